@@ -1,0 +1,1 @@
+//! ConnectX drivers.

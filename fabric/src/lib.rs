@@ -1,0 +1,1 @@
+//! The topology graph, its file formats and discovery.

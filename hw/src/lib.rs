@@ -1,0 +1,1 @@
+//! PCI devices from userspace: registers, DMA memory and interrupts.

@@ -1,0 +1,1 @@
+//! Management datagrams: wire formats, transactions and the port traits.

@@ -1,0 +1,1 @@
+//! Opening a port: configuration, loading, the service and its clients.

@@ -1,0 +1,1 @@
+//! Bindings to rdma-core's libraries, loaded at run time.

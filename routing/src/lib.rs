@@ -1,0 +1,1 @@
+//! Routing engines and the verifier of forwarding tables.

@@ -1,0 +1,1 @@
+//! Fabric simulator and adapter models.

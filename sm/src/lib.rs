@@ -1,0 +1,1 @@
+//! Subnet manager and subnet administration.

@@ -1,0 +1,1 @@
+//! Userspace InfiniBand management.

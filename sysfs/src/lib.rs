@@ -1,0 +1,1 @@
+//! Cards and port types as the operating system shows them.

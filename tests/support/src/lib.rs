@@ -1,0 +1,1 @@
+//! What the tests share: field files, stock peers and child processes.
