@@ -1,0 +1,141 @@
+//! The interface between a driver and whatever provides its device.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::Duration;
+
+/// The unit of DMA memory as devices see it, whatever the host's page size.
+pub const PAGE_SIZE: usize = 4096;
+
+/// Why a device could not be reached.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The system refused a request.
+    #[error("cannot {action}: {cause}")]
+    System {
+        /// What was tried, as a verb phrase.
+        action: String,
+        cause: io::Error,
+    },
+    /// The host is not set up for a userspace driver.
+    #[error("{problem}; {remedy}")]
+    Setup { problem: String, remedy: String },
+}
+
+impl Error {
+    /// The system refused `action`, a verb phrase such as "map BAR 0".
+    pub fn system(action: impl Into<String>, cause: impl Into<io::Error>) -> Self {
+        Self::System { action: action.into(), cause: cause.into() }
+    }
+}
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// One PCI function, owned by the caller.
+///
+/// It starts with memory decoding on. The driver turns bus mastering on through [`crate::config`], and off again
+/// before it drops its DMA memory. Dropping the device turns it off too.
+pub trait PciDevice: Send {
+    /// What to call the device in messages: its PCI address.
+    fn name(&self) -> &str;
+
+    /// Reads 1, 2 or 4 naturally aligned bytes of configuration space, in bus (little-endian) order.
+    fn read_config(&mut self, offset: u16, data: &mut [u8]) -> Result<()>;
+
+    /// Writes 1, 2 or 4 naturally aligned bytes of configuration space.
+    fn write_config(&mut self, offset: u16, data: &[u8]) -> Result<()>;
+
+    /// Maps a whole memory BAR. `index` counts 32-bit registers, so a second 64-bit BAR is number 2.
+    fn map_bar(&mut self, index: u8) -> Result<Box<dyn Registers>>;
+
+    /// Allocates `len` zeroed bytes that the device can read and write until they are dropped.
+    ///
+    /// `len` is a multiple of [`PAGE_SIZE`]. The memory is contiguous in the device's address space, and its
+    /// address is aligned to the largest power of two that does not exceed `len`, or to 2 MiB if that is less.
+    fn allocate_dma(&mut self, len: usize) -> Result<Box<dyn DmaMemory>>;
+
+    /// Resets the function by the bus's own means, keeping its configuration space.
+    fn reset(&mut self) -> Result<()>;
+
+    /// Enables the first `count` MSI-X vectors. Returns none where interrupts cannot be delivered.
+    fn enable_interrupts(&mut self, count: u16) -> Result<Vec<Interrupt>>;
+
+    /// Disables MSI-X.
+    fn disable_interrupts(&mut self) -> Result<()>;
+
+    /// Lets at least `duration` pass for the device. Drivers have no other clock: a wait times out when the
+    /// delays that it asked for add up to its limit.
+    fn delay(&mut self, duration: Duration);
+}
+
+/// A mapped BAR. Bytes are in address order, and each call is one access.
+///
+/// Offsets must be naturally aligned. Outside the BAR, as on the bus, reads give all ones and writes are lost.
+pub trait Registers: Send + Sync {
+    /// The size in bytes.
+    fn size(&self) -> usize;
+
+    fn read32(&self, offset: usize) -> [u8; 4];
+
+    fn write32(&self, offset: usize, bytes: [u8; 4]);
+
+    fn write64(&self, offset: usize, bytes: [u8; 8]);
+
+    fn read_be32(&self, offset: usize) -> u32 {
+        u32::from_be_bytes(self.read32(offset))
+    }
+
+    fn write_be32(&self, offset: usize, value: u32) {
+        self.write32(offset, value.to_be_bytes());
+    }
+}
+
+/// Memory shared with a device. Values are copied in and out, since the device may write at any time.
+///
+/// An aligned copy of four bytes is one access. Longer copies happen in no particular order: see
+/// [`crate::barrier`]. A range outside the memory is a bug in the driver, and panics.
+pub trait DmaMemory: Send + Sync {
+    /// Where the device finds the first byte.
+    fn address(&self) -> u64;
+
+    /// The size in bytes.
+    fn size(&self) -> usize;
+
+    fn read(&self, offset: usize, data: &mut [u8]);
+
+    fn write(&self, offset: usize, data: &[u8]);
+
+    fn read_be32(&self, offset: usize) -> u32 {
+        let mut bytes = [0; 4];
+        self.read(offset, &mut bytes);
+        u32::from_be_bytes(bytes)
+    }
+
+    fn write_be32(&self, offset: usize, value: u32) {
+        self.write(offset, &value.to_be_bytes());
+    }
+}
+
+/// A descriptor that becomes readable when an interrupt vector fires.
+#[derive(Debug)]
+pub struct Interrupt(File);
+
+impl Interrupt {
+    /// Wraps a non-blocking eventfd, pipe or socket.
+    pub fn new(descriptor: OwnedFd) -> Self {
+        Self(descriptor.into())
+    }
+
+    /// Forgets the interrupts so far, and says whether there were any.
+    pub fn clear(&self) -> bool {
+        let mut pending = [0; 4096];
+        matches!((&self.0).read(&mut pending), Ok(1..))
+    }
+}
+
+impl AsFd for Interrupt {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
