@@ -1,1 +1,25 @@
 //! Management datagrams: wire formats, transactions and the port traits.
+
+mod address;
+pub mod attr;
+mod device;
+pub mod layout;
+mod link;
+mod packet;
+pub mod perf;
+mod pipeline;
+mod port;
+mod show;
+mod time;
+mod wire;
+
+pub use address::{Address, DirectedPath, GlobalRoute, QP1_QKEY, lid};
+pub use device::{DeviceStatus, LinkLayer, PortStatus};
+pub use layout::{Attribute, Field, Layout};
+pub use link::{NodeKind, PortState, Rate, Speed, SpeedCode, Width, physical_state};
+pub use packet::{COMMON_HEADER_SIZE, MAD_SIZE, Packet, class, method, status};
+pub use pipeline::Pipeline;
+pub use port::{AgentId, MadPort, Message, Patience, PortError, Registration};
+pub use show::Show;
+pub use time::Time;
+pub use wire::Wire;

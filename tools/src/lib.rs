@@ -1,1 +1,5 @@
 //! The commands and their output.
+
+pub mod cli;
+mod exec;
+mod logging;

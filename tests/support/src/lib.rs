@@ -1,1 +1,10 @@
 //! What the tests share: field files, stock peers and child processes.
+
+mod needs;
+mod process;
+mod served;
+
+pub use needs::{field, have, skip};
+pub use process::{Daemon, Ran, Run, qpzero, qpzero_path, wait_until};
+pub use served::Served;
+pub use tempfile::{TempDir, tempdir};

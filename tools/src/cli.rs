@@ -1,0 +1,90 @@
+//! The command line: which command runs, and how its failure is reported.
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser};
+
+/// Exit status of a command that ran and found a problem.
+pub const FOUND_A_PROBLEM: u8 = 1;
+/// Exit status of a command that could not run.
+pub const COULD_NOT_RUN: u8 = 2;
+
+macro_rules! commands {
+    ($($(#[$meta:meta])* $variant:ident => $($module:ident)::+,)*) => {
+        /// InfiniBand from userspace: a ConnectX driver, a subnet manager, diagnostics and a simulator
+        #[derive(Parser)]
+        #[command(name = "qpzero", version)]
+        enum Command {
+            $($(#[$meta])* $variant(Box<crate::$($module)::+::Args>),)*
+        }
+
+        impl Command {
+            fn run(self) -> anyhow::Result<ExitCode> {
+                match self {
+                    $(Self::$variant(args) => crate::$($module)::+::run(*args),)*
+                }
+            }
+        }
+    };
+}
+
+commands! {
+    // The service.
+    Exec => exec,
+
+    // Cards.
+
+    // The subnet manager.
+
+    // Routing.
+
+    // The simulator.
+
+    // Looking at a fabric.
+
+    // The stock diagnostics.
+
+    // The stock client of subnet administration.
+}
+
+/// The whole command tree, for man pages and completions.
+pub fn command() -> clap::Command {
+    Command::command()
+}
+
+/// Runs the command that the process's arguments name.
+pub fn main() -> ExitCode {
+    crate::logging::start();
+    match Command::parse_from(with_implied_command(std::env::args_os().collect())).run() {
+        Ok(status) => status,
+        Err(error) if reader_left(&error) => ExitCode::from(128 + nix::libc::SIGPIPE as u8),
+        Err(error) => {
+            eprintln!("qpzero: {error:#}");
+            ExitCode::from(COULD_NOT_RUN)
+        }
+    }
+}
+
+/// Called through a link with a stock tool's name, we are that tool.
+fn with_implied_command(mut arguments: Vec<OsString>) -> Vec<OsString> {
+    let called_as = arguments.first().and_then(|path| Path::new(path).file_name()?.to_str());
+    let implied = match called_as {
+        None | Some("qpzero") => None,
+        Some("opensm") => Some("sm"),
+        Some("ibsim") => Some("sim"),
+        Some(name) => command().find_subcommand(name).is_some().then_some(name),
+    };
+    if let Some(name) = implied.map(OsString::from) {
+        arguments.splice(..1, ["qpzero".into(), name]);
+    }
+    arguments
+}
+
+/// As in `qpzero ibnetdiscover | head`, which deserves no message.
+fn reader_left(error: &anyhow::Error) -> bool {
+    error
+        .downcast_ref::<std::io::Error>()
+        .is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe)
+}
