@@ -2,7 +2,8 @@
 //!
 //! Volatile access alone does not order a descriptor before its doorbell on weakly ordered processors, and the
 //! fences of [`std::sync::atomic`] order only what other processors see. The instructions are those of rdma-core's
-//! util/udma_barrier.h (`udma_to_device_barrier`, `udma_from_device_barrier`).
+//! util/udma_barrier.h (`udma_to_device_barrier`, `udma_from_device_barrier`), with two differences in
+//! [`from_device`]: it also orders later writes, and x86 needs no `lfence`, as it keeps the order of ordinary loads.
 #![allow(unsafe_code, reason = "barriers for devices exist only as instructions")]
 
 macro_rules! barrier {

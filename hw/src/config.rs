@@ -1,21 +1,34 @@
 //! Standard configuration space. Offsets are those of Linux's include/uapi/linux/pci_regs.h.
 
-use crate::{PciDevice, Result};
+use std::io::ErrorKind;
+use std::time::Duration;
+
+use crate::{Error, PciDevice, Result};
 
 pub const VENDOR_ID: u16 = 0x00;
 pub const DEVICE_ID: u16 = 0x02;
 pub const COMMAND: u16 = 0x04;
 pub const REVISION: u16 = 0x08;
+pub const FIRST_BAR: u16 = 0x10;
 const CAPABILITY_LIST: u16 = 0x34;
 
 /// Bits of [`COMMAND`].
 pub const COMMAND_MEMORY: u16 = 1 << 1;
 pub const COMMAND_BUS_MASTER: u16 = 1 << 2;
+pub const COMMAND_NO_INTX: u16 = 1 << 10;
 
 /// The PCI Express capability, and registers within it.
 pub const EXPRESS_CAPABILITY: u8 = 0x10;
+pub const EXPRESS_DEVICE_CAPABILITIES: u16 = 0x04;
 pub const EXPRESS_DEVICE_CONTROL: u16 = 0x08;
 pub const EXPRESS_LINK_CONTROL: u16 = 0x10;
+
+/// Function Level Reset, in Device Capabilities and in Device Control.
+pub const CAN_RESET_FUNCTION: u32 = 1 << 28;
+pub const RESET_FUNCTION: u16 = 1 << 15;
+
+/// How long a device may take to answer again after the pause that follows a reset.
+const RETURN_TIMEOUT_MILLISECONDS: u32 = 2000;
 
 /// As many capabilities as fit after the header; a longer list has a loop.
 const MAX_CAPABILITIES: usize = 48;
@@ -67,3 +80,51 @@ pub trait ConfigSpace: PciDevice {
 }
 
 impl<T: PciDevice + ?Sized> ConfigSpace for T {}
+
+/// What a reset loses of configuration space. The registers and their order are those of Linux's
+/// drivers/net/ethernet/mellanox/mlx4/reset.c, `mlx4_reset`.
+pub struct Saved {
+    header: [u32; 16],
+    express: Vec<(u16, u16)>,
+}
+
+impl Saved {
+    pub fn read(device: &mut dyn PciDevice) -> Result<Self> {
+        let mut saved = Self { header: [0; 16], express: Vec::new() };
+        for (offset, value) in (0..).step_by(4).zip(&mut saved.header) {
+            *value = device.config32(offset)?;
+        }
+        if let Some(express) = device.find_capability(EXPRESS_CAPABILITY)? {
+            for offset in [express + EXPRESS_DEVICE_CONTROL, express + EXPRESS_LINK_CONTROL] {
+                saved.express.push((offset, device.config16(offset)?));
+            }
+        }
+        Ok(saved)
+    }
+
+    /// Waits for the device to answer again, then writes everything back, the command register last.
+    pub fn restore(&self, device: &mut dyn PciDevice) -> Result<()> {
+        Self::await_return(device)?;
+        for &(offset, value) in &self.express {
+            device.set_config16(offset, value)?;
+        }
+        for (offset, &value) in
+            (0..).step_by(4).zip(&self.header).filter(|&(offset, _)| offset != COMMAND)
+        {
+            device.set_config32(offset, value)?;
+        }
+        device.set_config16(COMMAND, self.header[usize::from(COMMAND / 4)] as u16)
+    }
+
+    /// Watches the class code as well as the vendor, since VFIO answers for the vendor from a copy.
+    fn await_return(device: &mut dyn PciDevice) -> Result<()> {
+        for _ in 0..RETURN_TIMEOUT_MILLISECONDS {
+            let mut answers = |offset| device.config32(offset).is_ok_and(|value| value != u32::MAX);
+            if answers(VENDOR_ID) && answers(REVISION) {
+                return Ok(());
+            }
+            device.delay(Duration::from_millis(1));
+        }
+        Err(Error::system("reach the device after its reset", ErrorKind::TimedOut))
+    }
+}

@@ -8,6 +8,9 @@ use std::time::Duration;
 /// The unit of DMA memory as devices see it, whatever the host's page size.
 pub const PAGE_SIZE: usize = 4096;
 
+/// The most that one DMA allocation holds: a large page.
+pub const MAX_DMA_SIZE: usize = 2 << 20;
+
 /// Why a device could not be reached.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -51,8 +54,8 @@ pub trait PciDevice: Send {
 
     /// Allocates `len` zeroed bytes that the device can read and write until they are dropped.
     ///
-    /// `len` is a multiple of [`PAGE_SIZE`]. The memory is contiguous in the device's address space, and its
-    /// address is aligned to the largest power of two that does not exceed `len`, or to 2 MiB if that is less.
+    /// `len` is a multiple of [`PAGE_SIZE`], at most [`MAX_DMA_SIZE`]. The memory is contiguous in the device's
+    /// address space, and its address is aligned to the largest power of two that does not exceed `len`.
     fn allocate_dma(&mut self, len: usize) -> Result<Box<dyn DmaMemory>>;
 
     /// Resets the function by the bus's own means, keeping its configuration space.
@@ -137,5 +140,16 @@ impl Interrupt {
 impl AsFd for Interrupt {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
+    }
+}
+
+/// Waits in real time. A pause shorter than the scheduler's slack is spun.
+pub(crate) fn pause(duration: Duration) {
+    if duration >= Duration::from_micros(50) {
+        return std::thread::sleep(duration);
+    }
+    let start = std::time::Instant::now();
+    while start.elapsed() < duration {
+        std::hint::spin_loop();
     }
 }

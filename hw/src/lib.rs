@@ -5,5 +5,13 @@
 pub mod barrier;
 pub mod config;
 mod device;
+pub mod devpci;
+mod mapping;
+mod ranges;
+#[cfg(target_os = "linux")]
+pub mod vfio;
 
-pub use device::{DmaMemory, Error, Interrupt, PAGE_SIZE, PciDevice, Registers, Result};
+pub use device::{
+    DmaMemory, Error, Interrupt, MAX_DMA_SIZE, PAGE_SIZE, PciDevice, Registers, Result,
+};
+pub use ranges::RangeAllocator;
