@@ -1,0 +1,302 @@
+//! What the kernel's MAD layer does, for a port whose driver is ours.
+
+mod agent;
+mod directed;
+mod inbound;
+mod inbox;
+pub(crate) mod outbox;
+
+use std::collections::{BTreeMap, VecDeque};
+
+use self::agent::{Agent, Request, Step};
+use self::directed::Next;
+use self::inbox::{Delivery, Inbox};
+use self::outbox::Outbox;
+use crate::rmpp::{self, Receiver, Sender};
+use crate::{
+    Address, AgentId, COMMON_HEADER_SIZE, Layout, MAD_SIZE, MadPort, Message, Packet, Patience,
+    PortError, PortStatus, Registration, Time, Wire, class,
+};
+
+/// MADs taken from the wire in one poll, so that a flood cannot starve timers and sending.
+const RECEIVE_BUDGET: usize = 256;
+/// Requests to our own port that one poll handles; each may cost a firmware command.
+const LOCAL_BUDGET: usize = 16;
+const LOCAL_LIMIT: usize = 1024;
+
+/// Agents, transactions and RMPP over a [`Wire`], and the relay to its firmware.
+///
+/// It works only inside [`poll`](Self::poll), which is told the time. A port that is not polled does not answer its
+/// subnet manager. Once the queues have grown to their working size, single MADs cost no allocation.
+pub struct Mux<W: Wire> {
+    wire: W,
+    agents: BTreeMap<AgentId, Agent>,
+    last_agent: u32,
+    is_sm: bool,
+    outbox: Outbox,
+    /// Directed SMPs from our port to itself.
+    local: VecDeque<Packet>,
+    inbox: Inbox,
+    sender: Sender,
+    receiver: Receiver,
+}
+
+impl<W: Wire> Mux<W> {
+    pub fn new(wire: W) -> Self {
+        Self {
+            wire,
+            agents: BTreeMap::new(),
+            last_agent: 0,
+            is_sm: false,
+            outbox: Outbox::default(),
+            local: VecDeque::new(),
+            inbox: Inbox::default(),
+            sender: Sender::default(),
+            receiver: Receiver::default(),
+        }
+    }
+
+    pub fn wire(&mut self) -> &mut W {
+        &mut self.wire
+    }
+
+    /// Receives, runs the timers and sends. Returns whether any MAD moved.
+    pub fn poll(&mut self, now: Time) -> Result<bool, PortError> {
+        let mut packet = Packet::default();
+        let mut received = 0;
+        while received < RECEIVE_BUDGET
+            && let Some(from) = self.wire.receive(&mut packet)?
+        {
+            received += 1;
+            if !packet.is_directed() || directed::arrive(&mut packet, self.wire.port_number()) {
+                self.dispatch(now, from, packet)?;
+            }
+        }
+        // A request has not timed out while its answer may still be in the ring.
+        let drained = received < RECEIVE_BUDGET;
+        self.advance_requests(now, drained);
+        self.receiver.expire(now, &mut self.outbox);
+        Ok(self.transmit(now)? || received > 0)
+    }
+
+    /// Takes a message that a poll has made ready.
+    pub fn take(&mut self, message: &mut Message) -> bool {
+        self.inbox.take(message)
+    }
+
+    /// When to poll even if nothing arrives.
+    pub fn deadline(&self) -> Time {
+        if self.outbox.front().is_some() || !self.local.is_empty() {
+            return Time::ZERO;
+        }
+        self.agents
+            .values()
+            .map(Agent::deadline)
+            .fold(self.sender.deadline().min(self.receiver.deadline()), Time::min)
+    }
+
+    fn advance_requests(&mut self, now: Time, may_expire: bool) {
+        let may_start = !self.inbox.is_full();
+        for (&id, agent) in &mut self.agents {
+            let splits = agent.registration.rmpp;
+            let mut step = |step: Step| match step {
+                // The segments have retries of their own.
+                Step::Resend(request) if splits && request.packet.is_rmpp() => {}
+                Step::Send(request) | Step::Resend(request) => match request.whole.take() {
+                    Some(whole) => self.sender.start(request.to, whole, request.patience),
+                    None if request.is_local => self.local.push_back(request.packet),
+                    None => self.outbox.push(request.to, request.packet),
+                },
+                Step::GiveUp(&Request { to: peer, packet, .. }) => {
+                    self.inbox.push(Delivery {
+                        agent: id,
+                        peer,
+                        timed_out: true,
+                        packet,
+                        whole: None,
+                    });
+                }
+            };
+            if may_expire {
+                agent.expire(now, &mut step);
+            }
+            if may_start {
+                agent.start(now, &mut step);
+            }
+        }
+    }
+
+    fn transmit(&mut self, now: Time) -> Result<bool, PortError> {
+        let local = self.local.len().min(LOCAL_BUDGET);
+        for _ in 0..local {
+            if let Some(packet) = self.local.pop_front() {
+                self.dispatch(now, Address::DIRECTED, packet)?;
+            }
+        }
+        self.sender.advance(now, &mut self.outbox);
+        let mut sent = false;
+        while let Some((to, packet)) = self.outbox.front()
+            && self.wire.send(to, packet)?
+        {
+            self.outbox.pop();
+            sent = true;
+        }
+        if sent {
+            self.wire.flush()?;
+        }
+        Ok(sent || local > 0)
+    }
+
+    fn next_hop(&self, packet: &mut Packet) -> Next {
+        if packet.is_directed() {
+            directed::leave(packet, self.wire.port_number())
+        } else {
+            Next::Wire
+        }
+    }
+
+    /// Queues a MAD that waits for no answer.
+    fn post(&mut self, to: Address, packet: Packet, next: Next) {
+        match next {
+            Next::Wire => self.outbox.push(to, packet),
+            Next::ThisPort if self.local.len() < LOCAL_LIMIT => self.local.push_back(packet),
+            Next::ThisPort | Next::Nowhere => {}
+        }
+    }
+}
+
+impl<W: Wire> MadPort for Mux<W> {
+    fn register(&mut self, new: &Registration) -> Result<AgentId, PortError> {
+        let scope = |r: &Registration| {
+            (r.class, r.class_version, if class::has_oui(r.class) { r.oui } else { 0 })
+        };
+        let overlaps =
+            |old: &Registration| scope(old) == scope(new) && old.methods & new.methods != 0;
+        if self.agents.values().any(|agent| overlaps(&agent.registration)) {
+            let class = new.class;
+            return Err(PortError::Refused(format!(
+                "another program already serves class {class:#04x} on this port; stop it or use another port"
+            )));
+        }
+        // Ids are not reused soon, so a late response never reaches a later agent.
+        self.last_agent = self.last_agent.wrapping_add(1);
+        while self.last_agent == 0 || self.agents.contains_key(&AgentId(self.last_agent)) {
+            self.last_agent = self.last_agent.wrapping_add(1);
+        }
+        self.agents.insert(AgentId(self.last_agent), Agent::new(*new));
+        Ok(AgentId(self.last_agent))
+    }
+
+    fn unregister(&mut self, agent: AgentId) -> Result<(), PortError> {
+        self.inbox.forget(agent);
+        self.agents.remove(&agent).map(drop).ok_or_else(|| unknown(agent))
+    }
+
+    fn send(
+        &mut self,
+        id: AgentId,
+        to: &Address,
+        mad: &[u8],
+        patience: Patience,
+    ) -> Result<(), PortError> {
+        let mut packet = Packet::from_bytes(mad);
+        let next = self.next_hop(&mut packet);
+        let agent = self.agents.get_mut(&id).ok_or_else(|| unknown(id))?;
+        let is_split = agent.registration.rmpp && packet.is_rmpp();
+        let longest = match (is_split, packet.is_response()) {
+            (false, _) => MAD_SIZE,
+            (true, false) => rmpp::LONGEST_REQUEST,
+            (true, true) => rmpp::LONGEST_RESPONSE,
+        };
+        if !(COMMON_HEADER_SIZE..=longest).contains(&mad.len()) {
+            let length = mad.len();
+            return Err(PortError::Refused(format!(
+                "this MAD has {length} bytes; it may have 24 to {longest}"
+            )));
+        }
+        if !packet.is_response() {
+            packet.set_tid(u64::from(id.0) << 32 | (packet.tid() & 0xffff_ffff));
+        }
+        let whole = is_split
+            .then(|| [&packet.0[..COMMON_HEADER_SIZE], &mad[COMMON_HEADER_SIZE..]].concat());
+        let awaits_answer = !patience.timeout.is_zero() && !packet.is_response();
+
+        if self.outbox.is_busy() || (awaits_answer && !agent.has_room()) {
+            return Err(PortError::Busy);
+        }
+        match (awaits_answer, next, whole) {
+            (true, Next::Nowhere, _) if self.inbox.is_full() => return Err(PortError::Busy),
+            (true, Next::Nowhere, _) => {
+                self.inbox.push(Delivery {
+                    agent: id,
+                    peer: *to,
+                    timed_out: true,
+                    packet,
+                    whole: None,
+                });
+            }
+            (true, next, whole) => {
+                agent.enqueue(Request {
+                    to: *to,
+                    packet,
+                    whole,
+                    is_local: next == Next::ThisPort,
+                    patience,
+                });
+            }
+            (false, _, Some(whole)) => self.sender.start(*to, whole, patience),
+            (false, next, None) => self.post(*to, packet, next),
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self) -> Result<(), PortError> {
+        let now = self.wire.now();
+        self.advance_requests(now, false);
+        self.transmit(now).map(drop)
+    }
+
+    fn receive(&mut self, message: &mut Message, deadline: Time) -> Result<bool, PortError> {
+        while !self.take(message) {
+            let now = self.wire.now();
+            let moved = self.poll(now)?;
+            if self.take(message) {
+                break;
+            }
+            if now >= deadline {
+                return Ok(false);
+            }
+            if !moved {
+                self.wire.wait(deadline.min(self.deadline()))?;
+            }
+        }
+        Ok(true)
+    }
+
+    fn set_is_sm(&mut self, is_sm: bool) -> Result<(), PortError> {
+        if is_sm != self.is_sm {
+            self.wire.set_is_sm(is_sm)?;
+            self.is_sm = is_sm;
+        }
+        Ok(())
+    }
+
+    fn status(&mut self) -> Result<PortStatus, PortError> {
+        self.wire.status()
+    }
+
+    fn now(&self) -> Time {
+        self.wire.now()
+    }
+}
+
+impl<W: Wire> Drop for Mux<W> {
+    fn drop(&mut self) {
+        // If the port has failed, there is nothing left to release.
+        let _ = self.flush().and_then(|()| self.set_is_sm(false));
+    }
+}
+
+fn unknown(agent: AgentId) -> PortError {
+    PortError::Refused(format!("agent {} is not registered on this port", agent.0))
+}
