@@ -117,6 +117,10 @@ impl Node {
         &self.ports
     }
 
+    pub fn ports_mut(&mut self) -> impl Iterator<Item = &mut Port> {
+        self.ports.iter_mut()
+    }
+
     pub fn port(&self, number: u8) -> Option<&Port> {
         self.ports.get(usize::from(number))
     }

@@ -1,0 +1,113 @@
+//! Topology files: `ibnetdiscover` output in all its forms, and ibsim's hand-written dialect.
+
+mod cursor;
+mod port_list;
+mod rate;
+mod records;
+mod wiring;
+mod write;
+
+use std::borrow::Cow;
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+pub use rate::parse_rate;
+pub use write::write;
+
+use crate::{SpecError, Topology, generate, text};
+
+/// A topology, with what its reader has to tell the user.
+#[derive(Clone, Debug, Default)]
+pub struct Loaded {
+    pub topology: Topology,
+    /// Each begins with `file:line:` and is safe to print.
+    pub warnings: Vec<String>,
+    /// The simulator console commands of the file's `do` lines.
+    pub commands: Vec<String>,
+}
+
+/// Why a topology could not be loaded.
+#[derive(Debug, thiserror::Error)]
+pub enum LoadError {
+    #[error("cannot read {file}: {cause}")]
+    Unreadable { file: String, cause: std::io::Error },
+    #[error("{file}:{line}: {cause}")]
+    Invalid { file: String, line: usize, cause: String },
+    #[error(transparent)]
+    Spec(#[from] SpecError),
+}
+
+/// Loads a topology file, or generates a fabric if `source` is no file but a spec such as `fat-tree:8,3`.
+pub fn load(source: impl AsRef<Path>) -> Result<Loaded, LoadError> {
+    let path = source.as_ref();
+    let name = path.to_string_lossy();
+    if generate::is_spec(&name) && !path.is_file() {
+        return Ok(Loaded { topology: generate(&name)?, ..Loaded::default() });
+    }
+    let content = text::read(path)
+        .map_err(|cause| LoadError::Unreadable { file: text::printable(&name).into(), cause })?;
+    parse(&name, &content)
+}
+
+/// Reads the text of a topology file. `file` names it in messages and anchors its `include` lines.
+pub fn parse(file: &str, content: &str) -> Result<Loaded, LoadError> {
+    let file: Arc<str> = file.into();
+    let mut reader = records::Reader::default();
+    reader.read(&file, content, 0)?;
+    let draft = match reader.finish() {
+        draft if draft.topology.is_empty() => port_list::read(&file, content)?,
+        draft => draft,
+    };
+    if draft.topology.is_empty() {
+        return Err(Place { file, line: 1 }.error(
+            "no nodes found; expected the output of ibnetdiscover, or records such as: Switch 8 \"name\"",
+        ));
+    }
+    draft.wire()
+}
+
+/// A line of a file.
+#[derive(Clone, Debug)]
+struct Place {
+    file: Arc<str>,
+    line: usize,
+}
+
+impl Place {
+    fn error(&self, cause: impl AsRef<str>) -> LoadError {
+        LoadError::Invalid {
+            file: text::printable(&self.file).into(),
+            line: self.line,
+            cause: text::printable(cause.as_ref()).into(),
+        }
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", text::printable(&self.file), self.line)
+    }
+}
+
+/// A line of a terminal log without the colour codes and pager prompts before and after it.
+fn without_terminal_codes(line: &str) -> Cow<'_, str> {
+    // What precedes a carriage return was overwritten on the screen.
+    let line = line.rsplit_once('\r').filter(|(before, _)| !before.contains('"')).map_or(line, |(_, shown)| shown);
+    if !line.contains('\x1b') {
+        return line.trim().into();
+    }
+    let mut clean = String::new();
+    let mut quoted = false;
+    let mut characters = line.chars();
+    while let Some(character) = characters.next() {
+        quoted ^= character == '"';
+        if character != '\x1b' || quoted {
+            clean.push(character);
+        } else if characters.next() == Some('[') {
+            // ECMA-48 control sequences end with a byte from `@` to `~`.
+            characters.find(|last| ('@'..='~').contains(last));
+        }
+    }
+    clean.trim().to_owned().into()
+}
