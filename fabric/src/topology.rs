@@ -242,7 +242,9 @@ impl Topology {
     pub fn end_ports(&self) -> impl Iterator<Item = PortId> + '_ {
         self.nodes().flat_map(|(id, node)| {
             let numbers = if node.is_switch() { 0..=0 } else { 1..=node.port_count() };
-            numbers.map(move |n| id.port(n)).filter(|&port| port.number == 0 || self[port].peer.is_some())
+            numbers
+                .map(move |n| id.port(n))
+                .filter(|&port| port.number == 0 || self[port].peer.is_some())
         })
     }
 
@@ -259,7 +261,8 @@ impl Topology {
     /// Every node that [`find`](Self::find) could mean. Descriptions are often shared.
     pub fn matching(&self, name: &str) -> Vec<NodeId> {
         let guid = text::hexadecimal(name).filter(|_| name.len() > 6);
-        let has_port_guid = |node: &Node| node.ports[1..].iter().any(|port| Some(port.guid) == guid);
+        let has_port_guid =
+            |node: &Node| node.ports[1..].iter().any(|port| Some(port.guid) == guid);
         let tests: [&dyn Fn(&Node) -> bool; 4] = [
             &|node| node.id == name,
             &|node| node.description == name,
@@ -268,7 +271,9 @@ impl Topology {
         ];
         tests
             .iter()
-            .map(|test| self.nodes().filter(|(_, node)| test(node)).map(|(id, _)| id).collect::<Vec<_>>())
+            .map(|test| {
+                self.nodes().filter(|(_, node)| test(node)).map(|(id, _)| id).collect::<Vec<_>>()
+            })
             .find(|found| !found.is_empty())
             .unwrap_or_default()
     }
