@@ -30,8 +30,6 @@ impl<T> ::std::fmt::Debug for __IncompleteArrayField<T> {
         fmt.write_str("__IncompleteArrayField")
     }
 }
-pub const UMAD_CA_NAME_LEN: u32 = 20;
-pub const UMAD_MAX_PORTS: u32 = 64;
 pub type __uint8_t = ::core::ffi::c_uchar;
 pub type __uint16_t = ::core::ffi::c_ushort;
 pub type __uint32_t = ::core::ffi::c_uint;
@@ -124,71 +122,10 @@ impl Default for ib_user_mad {
         }
     }
 }
-#[repr(C)]
-#[derive(Debug, Copy, Clone)]
-pub struct umad_port {
-    pub ca_name: [::core::ffi::c_char; 20usize],
-    pub portnum: ::core::ffi::c_int,
-    pub base_lid: ::core::ffi::c_uint,
-    pub lmc: ::core::ffi::c_uint,
-    pub sm_lid: ::core::ffi::c_uint,
-    pub sm_sl: ::core::ffi::c_uint,
-    pub state: ::core::ffi::c_uint,
-    pub phys_state: ::core::ffi::c_uint,
-    pub rate: ::core::ffi::c_uint,
-    pub capmask: __be32,
-    pub gid_prefix: __be64,
-    pub port_guid: __be64,
-    pub pkeys_size: ::core::ffi::c_uint,
-    pub pkeys: *mut u16,
-    pub link_layer: [::core::ffi::c_char; 20usize],
-}
-impl Default for umad_port {
-    fn default() -> Self {
-        let mut s = ::std::mem::MaybeUninit::<Self>::uninit();
-        unsafe {
-            ::std::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
-            s.assume_init()
-        }
-    }
-}
-pub type umad_port_t = umad_port;
-#[repr(C)]
-#[derive(Debug, Copy, Clone)]
-pub struct umad_ca {
-    pub ca_name: [::core::ffi::c_char; 20usize],
-    pub node_type: ::core::ffi::c_uint,
-    pub numports: ::core::ffi::c_int,
-    pub fw_ver: [::core::ffi::c_char; 20usize],
-    pub ca_type: [::core::ffi::c_char; 40usize],
-    pub hw_ver: [::core::ffi::c_char; 20usize],
-    pub node_guid: __be64,
-    pub system_guid: __be64,
-    pub ports: [*mut umad_port_t; 10usize],
-}
-impl Default for umad_ca {
-    fn default() -> Self {
-        let mut s = ::std::mem::MaybeUninit::<Self>::uninit();
-        unsafe {
-            ::std::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
-            s.assume_init()
-        }
-    }
-}
-pub type umad_ca_t = umad_ca;
 extern crate libloading;
 pub struct Libibumad {
     __library: ::libloading::Library,
     pub umad_init: unsafe extern "C" fn() -> ::core::ffi::c_int,
-    pub umad_get_cas_names: unsafe extern "C" fn(
-        cas: *mut [::core::ffi::c_char; 20usize],
-        max: ::core::ffi::c_int,
-    ) -> ::core::ffi::c_int,
-    pub umad_get_ca: unsafe extern "C" fn(
-        ca_name: *const ::core::ffi::c_char,
-        ca: *mut umad_ca_t,
-    ) -> ::core::ffi::c_int,
-    pub umad_release_ca: unsafe extern "C" fn(ca: *mut umad_ca_t) -> ::core::ffi::c_int,
     pub umad_get_issm_path: unsafe extern "C" fn(
         ca_name: *const ::core::ffi::c_char,
         portnum: ::core::ffi::c_int,
@@ -252,9 +189,6 @@ impl Libibumad {
     {
         let __library = library.into();
         let umad_init = __library.get(b"umad_init\0").map(|sym| *sym)?;
-        let umad_get_cas_names = __library.get(b"umad_get_cas_names\0").map(|sym| *sym)?;
-        let umad_get_ca = __library.get(b"umad_get_ca\0").map(|sym| *sym)?;
-        let umad_release_ca = __library.get(b"umad_release_ca\0").map(|sym| *sym)?;
         let umad_get_issm_path = __library.get(b"umad_get_issm_path\0").map(|sym| *sym)?;
         let umad_open_port = __library.get(b"umad_open_port\0").map(|sym| *sym)?;
         let umad_close_port = __library.get(b"umad_close_port\0").map(|sym| *sym)?;
@@ -268,9 +202,6 @@ impl Libibumad {
         Ok(Libibumad {
             __library,
             umad_init,
-            umad_get_cas_names,
-            umad_get_ca,
-            umad_release_ca,
             umad_get_issm_path,
             umad_open_port,
             umad_close_port,
@@ -285,23 +216,6 @@ impl Libibumad {
     }
     pub unsafe fn umad_init(&self) -> ::core::ffi::c_int {
         (self.umad_init)()
-    }
-    pub unsafe fn umad_get_cas_names(
-        &self,
-        cas: *mut [::core::ffi::c_char; 20usize],
-        max: ::core::ffi::c_int,
-    ) -> ::core::ffi::c_int {
-        (self.umad_get_cas_names)(cas, max)
-    }
-    pub unsafe fn umad_get_ca(
-        &self,
-        ca_name: *const ::core::ffi::c_char,
-        ca: *mut umad_ca_t,
-    ) -> ::core::ffi::c_int {
-        (self.umad_get_ca)(ca_name, ca)
-    }
-    pub unsafe fn umad_release_ca(&self, ca: *mut umad_ca_t) -> ::core::ffi::c_int {
-        (self.umad_release_ca)(ca)
     }
     pub unsafe fn umad_get_issm_path(
         &self,

@@ -12,7 +12,6 @@
     unused
 )]
 mod bindings;
-mod device;
 mod port;
 
 use std::ffi::{CString, c_char, c_int};
@@ -20,7 +19,6 @@ use std::io;
 use std::sync::OnceLock;
 
 use bindings::Libibumad;
-pub use device::{Device, DevicePort};
 pub use port::{Destination, Grh, IsSm, Port, Received, Registration};
 
 /// The library's versioned names: rdma-core's, then the one in FreeBSD's base system.
