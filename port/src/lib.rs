@@ -1,1 +1,4 @@
 //! Opening a port: configuration, loading, the service and its clients.
+
+pub mod config;
+pub mod umad;

@@ -38,7 +38,11 @@ impl Files {
 impl Attributes for Files {
     fn read(&self, name: &str) -> io::Result<String> {
         // Not `File::open`: it calls `open64`, and ibsim's preload library redirects only `open`.
-        let file = File::from(open(&self.0.join(name), OFlag::O_RDONLY | OFlag::O_CLOEXEC, Mode::empty())?);
+        let file = File::from(open(
+            &self.0.join(name),
+            OFlag::O_RDONLY | OFlag::O_CLOEXEC,
+            Mode::empty(),
+        )?);
         let mut bytes = Vec::new();
         file.take(LONGEST_ATTRIBUTE).read_to_end(&mut bytes)?;
         Ok(String::from_utf8_lossy(&bytes).into_owned())

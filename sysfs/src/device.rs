@@ -62,7 +62,10 @@ impl System {
             hardware: text("hw_rev"),
             node_guid: guid("node_guid"),
             system_guid: guid("sys_image_guid"),
-            ports: ports.iter().filter_map(|port| Some(self.device_port(name, port.parse().ok()?))).collect(),
+            ports: ports
+                .iter()
+                .filter_map(|port| Some(self.device_port(name, port.parse().ok()?)))
+                .collect(),
         }
     }
 

@@ -1,0 +1,201 @@
+//! The configuration file: our TOML, or rdma-core's mlx4.conf as it is.
+
+mod error;
+mod matching;
+mod mlx4_conf;
+mod save;
+#[cfg(test)]
+mod tests;
+mod toml;
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use sysfs::{Card, PortType};
+
+pub use error::ConfigError;
+pub use matching::CardMatch;
+pub use save::Edit;
+
+/// The file that is read when none is named.
+pub const DEFAULT_PATH: &str =
+    if cfg!(target_os = "freebsd") { "/usr/local/etc/qpzero.toml" } else { "/etc/qpzero.toml" };
+
+/// No ConnectX function has more.
+const MOST_PORTS: usize = 2;
+const LONGEST_FILE: u64 = 1 << 20;
+
+/// A whole file. The default is that of an empty one.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Config {
+    /// Where it was read from.
+    pub path: PathBuf,
+    pub cards: Vec<CardConfig>,
+    pub sm: SmConfig,
+    /// The group that may use the service's socket, besides its owner.
+    pub socket_group: Option<String>,
+}
+
+/// One `[[card]]`.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct CardConfig {
+    /// The line of its `match`.
+    pub line: usize,
+    pub matches: CardMatch,
+    pub driver: Driver,
+    /// From port 1 on. The kernel's driver keeps a port that is not listed as it is, and ours senses it.
+    pub ports: Vec<PortType>,
+    /// Consent to DMA that no IOMMU confines, which our driver needs on FreeBSD.
+    pub unsafe_no_iommu: bool,
+}
+
+/// Who drives a card.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Driver {
+    #[default]
+    Kernel,
+    /// Ours: through VFIO on Linux, through /dev/pci on FreeBSD.
+    Vfio,
+}
+
+/// The `[sm]` table.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct SmConfig {
+    pub enabled: bool,
+    /// An opensm.conf. A relative name has been resolved against the file's folder.
+    pub config: Option<PathBuf>,
+}
+
+impl Default for SmConfig {
+    fn default() -> Self {
+        Self { enabled: true, config: None }
+    }
+}
+
+impl Config {
+    /// Reads the named file, which must exist, or else [`DEFAULT_PATH`], which need not.
+    pub fn load(path: Option<&Path>) -> Result<Self, ConfigError> {
+        match path {
+            Some(path) => Self::parse(
+                path,
+                &read(path).map_err(|error| ConfigError::io(path, "read", &error))?,
+            ),
+            None => Self::load_or_default(Path::new(DEFAULT_PATH)),
+        }
+    }
+
+    /// Reads a file that counts as empty if it does not exist.
+    pub fn load_or_default(path: &Path) -> Result<Self, ConfigError> {
+        Self::parse(path, &read_or_empty(path)?)
+    }
+
+    /// Reads a file's bytes, in UTF-8 or, after a byte-order mark, UTF-16.
+    pub fn parse(path: &Path, bytes: &[u8]) -> Result<Self, ConfigError> {
+        let text = decode(bytes);
+        let parsed = if is_mlx4_conf(&text) { mlx4_conf::parse(&text) } else { toml::parse(&text) };
+        let mut config =
+            parsed.and_then(Self::checked).map_err(|fault| fault.in_file(path, &text))?;
+        config.sm.config =
+            config.sm.config.map(|file| path.parent().unwrap_or(Path::new("")).join(file));
+        config.path = path.into();
+        Ok(config)
+    }
+
+    /// The entry for a card: the first that names it, or else the one for `*`.
+    pub fn card(&self, card: &Card) -> Option<&CardConfig> {
+        self.cards
+            .iter()
+            .filter(|entry| entry.matches.matches(card))
+            .min_by_key(|entry| entry.matches == CardMatch::Any)
+    }
+
+    /// The entries that name a card which is not among `cards`.
+    pub fn unmatched(&self, cards: &[Card]) -> Vec<ConfigError> {
+        let absent = |entry: &&CardConfig| {
+            entry.matches != CardMatch::Any && !cards.iter().any(|card| entry.matches.matches(card))
+        };
+        self.cards
+            .iter()
+            .filter(absent)
+            .map(|entry| self.error(entry, entry.matches.not_among(cards)))
+            .collect()
+    }
+
+    /// An error that points at an entry.
+    pub fn error(&self, entry: &CardConfig, cause: impl Into<String>) -> ConfigError {
+        error::Fault::new(entry.line, cause).in_file(&self.path, "")
+    }
+
+    fn checked(self) -> Result<Self, error::Fault> {
+        for (index, entry) in self.cards.iter().enumerate() {
+            if let Some(first) =
+                self.cards[..index].iter().find(|earlier| earlier.matches == entry.matches)
+            {
+                let cause = format!(
+                    "{} already has an entry, on line {}; keep one",
+                    entry.matches, first.line
+                );
+                return Err(error::Fault::new(entry.line, cause));
+            }
+        }
+        Ok(self)
+    }
+}
+
+fn read(path: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(LONGEST_FILE + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > LONGEST_FILE {
+        Err(io::ErrorKind::FileTooLarge.into())
+    } else {
+        Ok(bytes)
+    }
+}
+
+fn read_or_empty(path: &Path) -> Result<Vec<u8>, ConfigError> {
+    match read(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+        result => result.map_err(|error| ConfigError::io(path, "read", &error)),
+    }
+}
+
+/// The text, with plain line ends and spaces whatever the editor used.
+fn decode(bytes: &[u8]) -> String {
+    let (text, _, _) = encoding_rs::UTF_8.decode(bytes);
+    text.replace("\r\n", "\n").replace('\r', "\n").replace('\u{a0}', " ")
+}
+
+/// TOML starts with a table or an assignment, and mlx4.conf has neither.
+fn is_mlx4_conf(text: &str) -> bool {
+    let mut lines = text.lines().map(without_comment).filter(|line| !line.trim().is_empty());
+    lines.next().is_some_and(|line| {
+        line.contains(':') && !line.contains(['[', '=']) && !line.contains(": ")
+    })
+}
+
+fn without_comment(line: &str) -> &str {
+    line.split('#').next().unwrap_or("")
+}
+
+fn port_type(word: &str, line: usize) -> Result<PortType, error::Fault> {
+    word.parse().map_err(|_| {
+        let guess = error::closest(word, PortType::SPELLINGS.map(|(spelling, _)| spelling));
+        error::Fault::unknown(line, "port type", word, guess, "ib, eth or auto")
+    })
+}
+
+/// Reads the port types of an entry or of the command line.
+pub fn parse_port_type(word: &str) -> Result<PortType, String> {
+    port_type(word, 0).map_err(error::Fault::into_cause)
+}
+
+fn check_port_count(ports: &[PortType], line: usize) -> Result<(), error::Fault> {
+    if (1..=MOST_PORTS).contains(&ports.len()) {
+        return Ok(());
+    }
+    Err(error::Fault::new(
+        line,
+        format!("{} port types; give one for each port, at most {MOST_PORTS}", ports.len()),
+    ))
+}
