@@ -17,6 +17,7 @@ use super::{
 /// Changes to a configuration file, which stays untouched until [`Edit::save`].
 pub struct Edit {
     path: PathBuf,
+    existed: bool,
     original: Vec<u8>,
     text: String,
     config: Config,
@@ -28,6 +29,7 @@ impl Edit {
         let original = read_or_empty(path)?;
         Ok(Self {
             path: path.into(),
+            existed: path.exists(),
             text: decode(&original),
             config: Config::parse(path, &original)?,
             original,
@@ -89,8 +91,12 @@ impl Edit {
         if !self.is_changed() {
             return Ok(());
         }
-        replace_file(&self.path, &self.original)
-            .map_err(|error| ConfigError::io(&self.path, "restore", &error))
+        let undone = if self.existed {
+            replace_file(&self.path, &self.original)
+        } else {
+            fs::remove_file(&self.path)
+        };
+        undone.map_err(|error| ConfigError::io(&self.path, "restore", &error))
     }
 }
 
@@ -179,7 +185,7 @@ fn replace_values(
 }
 
 /// Writes beside the file and renames, keeping a link to it, its mode and its owner.
-pub(crate) fn replace_file(path: &Path, bytes: &[u8]) -> io::Result<()> {
+fn replace_file(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
     let old = fs::metadata(&path).ok();
     if old.as_ref().is_some_and(|old| !old.is_file()) {
