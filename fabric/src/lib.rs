@@ -1,5 +1,6 @@
 //! The topology graph, its file formats and discovery.
 
+pub mod discovery;
 mod file;
 mod generate;
 pub mod text;
