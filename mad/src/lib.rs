@@ -11,6 +11,7 @@ pub mod perf;
 mod pipeline;
 mod port;
 mod rmpp;
+pub mod sa;
 mod show;
 mod time;
 mod wire;
