@@ -1,1 +1,5 @@
 //! Subnet manager and subnet administration.
+
+pub mod partitions;
+mod policy_text;
+pub mod qos_policy;

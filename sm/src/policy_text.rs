@@ -1,0 +1,67 @@
+//! What the readers of `partitions.conf` and `qos-policy.conf` share.
+
+use mad::sa::{Mtu, PathRate};
+
+/// A fault, or a doubt, at one line of a policy file.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{file}:{line}: {message}")]
+pub struct Finding {
+    pub file: String,
+    pub line: usize,
+    pub message: String,
+}
+
+impl Finding {
+    pub(crate) fn new(file: &str, line: usize, message: String) -> Self {
+        Self { file: file.to_owned(), line, message }
+    }
+}
+
+/// The lines that say something, numbered from 1, without comments or outer blanks.
+pub(crate) fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
+    fabric::text::lines(text)
+        .map(|(number, line)| (number, line.split('#').next().unwrap_or_default().trim()))
+        .filter(|(_, line)| !line.is_empty())
+}
+
+/// A number as C's `strtoull` reads it with base 0: hexadecimal, octal or decimal.
+pub(crate) fn number(text: &str) -> Option<u64> {
+    let (digits, radix) = match text.as_bytes() {
+        [b'0', b'x' | b'X', ..] => (&text[2..], 16),
+        [b'0', _, ..] => (&text[1..], 8),
+        _ => (text, 10),
+    };
+    u64::from_str_radix(digits, radix).ok()
+}
+
+/// A number within `range`, or a message that says what `name` takes.
+pub(crate) fn bounded(
+    name: &str,
+    text: &str,
+    range: std::ops::RangeInclusive<u64>,
+) -> Result<u64, String> {
+    number(text).filter(|value| range.contains(value)).ok_or_else(|| {
+        let (low, high) = range.into_inner();
+        if high > 255 {
+            format!("{name} takes a number from {low} to {high:#x}, not {text:?}")
+        } else {
+            format!("{name} takes a number from {low} to {high}, not {text:?}")
+        }
+    })
+}
+
+/// An MTU, which these files give by its code.
+pub(crate) fn mtu(name: &str, text: &str) -> Result<Mtu, String> {
+    let code = number(text).and_then(|code| u8::try_from(code).ok());
+    code.and_then(Mtu::from_code).ok_or_else(|| {
+        format!("{name} takes a code from 1 (256 bytes) to 5 (4096 bytes), not {text:?}")
+    })
+}
+
+/// A rate, which these files give by its code.
+pub(crate) fn rate(name: &str, text: &str) -> Result<PathRate, String> {
+    let code = number(text).and_then(|code| u8::try_from(code).ok());
+    code.and_then(PathRate::from_code).ok_or_else(|| {
+        format!("{name} takes a code from 2 to 24 (3 is 10 Gb/s, 7 is 40, 12 is 56, 16 is 100), not {text:?}")
+    })
+}
