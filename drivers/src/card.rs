@@ -1,0 +1,95 @@
+//! What every driver offers.
+
+use std::os::fd::BorrowedFd;
+
+use mad::{DeviceStatus, Wire};
+use sysfs::{PortMode, PortType};
+
+use crate::{Result, Trace};
+
+/// How to load a card.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// The name that the tools show, such as `mlx4_0`.
+    pub name: String,
+    /// From port 1 on. Ports that are left out are `auto`.
+    pub port_types: Vec<PortType>,
+    /// The node description, in place of the firmware's.
+    pub description: Option<String>,
+    /// Load even though the card's ownership lock is held, because its holder is known to be gone.
+    pub take_over: bool,
+    /// Where to record firmware commands.
+    pub trace: Option<Trace>,
+}
+
+/// What does not change while a card is loaded.
+#[derive(Clone, Debug)]
+pub struct Facts {
+    /// Such as `mlx4`.
+    pub driver: &'static str,
+    /// The PCI address.
+    pub address: String,
+    pub device_id: u16,
+    pub node_guid: u64,
+    pub firmware_version: String,
+    pub board_id: String,
+    /// Whether one port may be InfiniBand while another is Ethernet.
+    pub mixed_types: bool,
+    pub ports: Vec<PortFacts>,
+    /// The firmware's limits and features by name, for people to read.
+    pub capabilities: Vec<(&'static str, u64)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PortFacts {
+    pub number: u8,
+    /// `ib`, `eth` or both.
+    pub supported: Vec<PortType>,
+    pub mode: PortMode,
+}
+
+impl Facts {
+    /// The refusal that loading this card with these port types would meet, if any.
+    pub fn check(&self, port_types: &[PortType]) -> Result<()> {
+        let supported: Vec<_> = self.ports.iter().map(|port| port.supported.clone()).collect();
+        crate::port_types::combinations(&supported, self.mixed_types, port_types).map(drop)
+    }
+}
+
+/// News of a port, by number. Some firmware is silent when a link reaches Init, so look at the status too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Event {
+    PortUp(u8),
+    PortDown(u8),
+    /// A subnet manager changed the port's LID, SM, GUIDs, P_Keys or lanes.
+    PortChanged(u8),
+}
+
+/// A loaded card. Dropping it unloads it.
+///
+/// Once firmware has failed, every call fails, on the wires too. The cure is to unload and load again.
+pub trait Card: Send {
+    fn facts(&self) -> &Facts;
+
+    /// Asks firmware about every port.
+    fn status(&mut self) -> Result<DeviceStatus>;
+
+    /// The queue pairs of an InfiniBand port, once. A wire that outlives the card fails.
+    fn take_wire(&mut self, port: u8) -> Option<Box<dyn Wire>>;
+
+    /// The oldest event not yet taken. Without one, this only reads memory.
+    fn next_event(&mut self) -> Result<Option<Event>>;
+
+    /// Looks for a catastrophic error, which raises no event. It reads one register; call it about once a second.
+    fn check_health(&mut self) -> Result<()>;
+
+    /// What to sleep on after [`arm`](Self::arm). Without it, the card must be polled.
+    fn interrupt(&self) -> Option<BorrowedFd<'_>>;
+
+    /// Asks for an interrupt at the next MAD or event, or when queued sends finish.
+    /// Returns `false` if a MAD is waiting already, and `true` if the caller may sleep.
+    fn arm(&mut self) -> Result<bool>;
+
+    /// Undoes the load in reverse order. Whatever the result, the card is stopped before its memory is freed.
+    fn unload(self: Box<Self>) -> Result<()>;
+}

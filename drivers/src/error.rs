@@ -1,0 +1,62 @@
+//! Why a card does not load or stops working.
+
+use std::time::Duration;
+
+use mad::PortError;
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Pci(#[from] hw::Error),
+    #[error("firmware refused {command} with status {status:#04x} ({meaning}); {remedy}")]
+    Command { command: &'static str, status: u8, meaning: &'static str, remedy: &'static str },
+    #[error(
+        "firmware did not finish {command} within {} s; load the card again, which resets it, and power-cycle the \
+         machine if that does not help",
+        .limit.as_secs()
+    )]
+    Timeout { command: &'static str, limit: Duration },
+    #[error(
+        "the card's ownership lock is held, by another driver or by a tool that read its registers; stop that \
+         user, or use --force to reset the card regardless"
+    )]
+    Owned,
+    #[error(
+        "the card's flash semaphore is held, so it cannot be reset; wait for any firmware update to finish, or free \
+         a stale semaphore with `mstflint -d ADDRESS -clear_semaphore`"
+    )]
+    FlashBusy,
+    /// The card cannot do the requested port types. The text says what it can do.
+    #[error("{0}")]
+    PortTypes(String),
+    /// The card or its firmware is not one that the driver can run.
+    #[error("{0}")]
+    Unsupported(String),
+    /// The card failed while it was running.
+    #[error("{0}; the card must be reset and loaded again")]
+    Fatal(String),
+    #[error("the card has been unloaded")]
+    Unloaded,
+}
+
+impl From<Error> for PortError {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Command { .. } => Self::Refused(error.to_string()),
+            _ => Self::Failed(error.to_string()),
+        }
+    }
+}
+
+/// Lets firmware refuse a command that the driver can do without. Any other failure stands.
+pub(crate) fn optional<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error @ Error::Command { .. }) => {
+            tracing::debug!("{error}");
+            Ok(None)
+        }
+        other => other.map(Some),
+    }
+}

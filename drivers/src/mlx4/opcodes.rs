@@ -1,0 +1,86 @@
+//! Firmware commands and their statuses (Linux include/linux/mlx4/cmd.h, and `CMD_STAT_*` of mlx4/cmd.c).
+
+use crate::Error;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Opcode {
+    pub name: &'static str,
+    pub number: u16,
+}
+
+macro_rules! opcodes {
+    ($($name:ident = $number:literal,)*) => {
+        $(pub const $name: Opcode = Opcode { name: stringify!($name), number: $number };)*
+    };
+}
+
+opcodes! {
+    QUERY_DEV_CAP = 0x03,
+    QUERY_FW = 0x04,
+    QUERY_ADAPTER = 0x06,
+    INIT_HCA = 0x07,
+    CLOSE_HCA = 0x08,
+    INIT_PORT = 0x09,
+    CLOSE_PORT = 0x0a,
+    SET_PORT = 0x0c,
+    SW2HW_MPT = 0x0d,
+    HW2SW_MPT = 0x0f,
+    MAP_EQ = 0x12,
+    SW2HW_EQ = 0x13,
+    HW2SW_EQ = 0x14,
+    SW2HW_CQ = 0x16,
+    HW2SW_CQ = 0x17,
+    RST2INIT_QP = 0x19,
+    INIT2RTR_QP = 0x1a,
+    RTR2RTS_QP = 0x1b,
+    SQERR2RTS_QP = 0x1d,
+    CONF_SPECIAL_QP = 0x23,
+    MAD_IFC = 0x24,
+    MOD_STAT_CFG = 0x34,
+    QUERY_PORT = 0x43,
+    SENSE_PORT = 0x4d,
+    QUERY_FUNC = 0x56,
+    SET_NODE = 0x5a,
+    MAD_DEMUX = 0x203,
+    RUN_FW = 0xff6,
+    UNMAP_ICM = 0xff9,
+    MAP_ICM = 0xffa,
+    UNMAP_ICM_AUX = 0xffb,
+    MAP_ICM_AUX = 0xffc,
+    SET_ICM_SIZE = 0xffd,
+    UNMAP_FA = 0xffe,
+    MAP_FA = 0xfff,
+}
+
+pub const TO_RESET_QP: Opcode = Opcode { name: "2RST_QP", number: 0x21 };
+
+pub const STATUS_EXCEEDS_LIMIT: u8 = 0x08;
+
+/// Says what a status means, and what the operator can do.
+pub fn refusal(opcode: Opcode, status: u8) -> Error {
+    const RETRY: &str =
+        "load the card again, which resets it, and power-cycle the machine if that does not help";
+    const REPORT: &str = "send the report of `qpzero selftest` to the project, and use the kernel's driver meanwhile";
+    const UPDATE: &str = "update the card's firmware";
+    let (meaning, remedy) = match status {
+        0x01 => ("internal error", RETRY),
+        0x02 => ("command not supported", UPDATE),
+        0x03 => ("bad parameter", REPORT),
+        0x04 => ("bad system state", RETRY),
+        0x05 => ("reserved or unallocated resource", REPORT),
+        0x06 => ("resource busy", RETRY),
+        STATUS_EXCEEDS_LIMIT => ("exceeds the card's limits", REPORT),
+        0x09 => ("resource in the wrong state", REPORT),
+        0x0a => ("index out of range", REPORT),
+        0x0b => ("corrupt firmware image", "write the card's firmware again with mstflint"),
+        0x0c => ("context memory not mapped", REPORT),
+        0x10 => ("queue pair in the wrong state", REPORT),
+        0x20 => ("bad segment", REPORT),
+        0x30 => ("bad management packet", REPORT),
+        0x50 => {
+            ("not the card's primary function", "name the card's first PCI function in the config")
+        }
+        _ => ("unknown status", REPORT),
+    };
+    Error::Command { command: opcode.name, status, meaning, remedy }
+}
