@@ -61,7 +61,7 @@ impl<'a> Pipeline<'a> {
         requests: impl IntoIterator<Item = (T, Address, Packet)>,
         mut answered: impl FnMut(T, Option<&Message>),
     ) -> Result<(), PortError> {
-        let mut requests = requests.into_iter().fuse();
+        let mut requests = requests.into_iter().fuse().peekable();
         let mut tags = FxHashMap::default();
         let mut message = Message::default();
         // Zero would mean that no answer is awaited.
@@ -71,12 +71,16 @@ impl<'a> Pipeline<'a> {
         };
         loop {
             while tags.len() < self.window.max(1)
-                && let Some((tag, to, request)) = requests.next()
+                && let Some((_, to, request)) = requests.peek()
             {
-                let agent = self.agent_for(&request)?;
+                let agent = self.agent_for(request)?;
                 self.next_tid = self.next_tid.wrapping_add(1);
-                self.port.send(agent, &to, &request.with_tid(self.next_tid.into()).0, patience)?;
-                tags.insert((agent, self.next_tid), tag);
+                match self.port.send(agent, to, &request.with_tid(self.next_tid.into()).0, patience)
+                {
+                    Err(PortError::Busy) if !tags.is_empty() => break,
+                    sent => sent?,
+                }
+                tags.extend(requests.next().map(|(tag, ..)| ((agent, self.next_tid), tag)));
             }
             if tags.is_empty() {
                 return Ok(());

@@ -203,17 +203,7 @@ impl<W: Wire> MadPort for Mux<W> {
         let next = self.next_hop(&mut packet);
         let agent = self.agents.get_mut(&id).ok_or_else(|| unknown(id))?;
         let is_split = agent.registration.rmpp && packet.is_rmpp();
-        let longest = match (is_split, packet.is_response()) {
-            (false, _) => MAD_SIZE,
-            (true, false) => rmpp::LONGEST_REQUEST,
-            (true, true) => rmpp::LONGEST_RESPONSE,
-        };
-        if !(COMMON_HEADER_SIZE..=longest).contains(&mad.len()) {
-            let length = mad.len();
-            return Err(PortError::Refused(format!(
-                "this MAD has {length} bytes; it may have 24 to {longest}"
-            )));
-        }
+        check_length(mad, agent.registration.rmpp)?;
         if !packet.is_response() {
             packet.set_tid(u64::from(id.0) << 32 | (packet.tid() & 0xffff_ffff));
         }
@@ -295,6 +285,26 @@ impl<W: Wire> Drop for Mux<W> {
         // If the port has failed, there is nothing left to release.
         let _ = self.flush().and_then(|()| self.set_is_sm(false));
     }
+}
+
+/// Refuses a message that is too short, or too long for an agent with or without RMPP.
+pub fn check_length(mad: &[u8], rmpp: bool) -> Result<(), PortError> {
+    if (COMMON_HEADER_SIZE..=MAD_SIZE).contains(&mad.len()) {
+        return Ok(());
+    }
+    let headers = Packet::from_bytes(mad);
+    let longest = match (rmpp && headers.is_rmpp(), headers.is_response()) {
+        (false, _) => MAD_SIZE,
+        (true, false) => rmpp::LONGEST_REQUEST,
+        (true, true) => rmpp::LONGEST_RESPONSE,
+    };
+    if (COMMON_HEADER_SIZE..=longest).contains(&mad.len()) {
+        return Ok(());
+    }
+    Err(PortError::Refused(format!(
+        "this MAD has {} bytes; it may have 24 to {longest}",
+        mad.len()
+    )))
 }
 
 fn unknown(agent: AgentId) -> PortError {

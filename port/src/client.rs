@@ -1,0 +1,285 @@
+//! A connection to the service.
+
+use std::collections::VecDeque;
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::time::Duration;
+
+use mad::{
+    Address, AgentId, DeviceStatus, MadPort, Message, Patience, PortError, PortStatus,
+    Registration, Time,
+};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use protocol::{Choice, Reply, Request};
+
+use crate::convert::{from_device, from_peer, from_port, to_peer};
+use crate::stream::{Buffer, Scratch};
+
+/// Longer than a firmware command may take (60 s), which is the longest that the service is ever away.
+const REPLY_TIMEOUT: Duration = Duration::from_secs(90);
+/// Sends are written from this many bytes on, without waiting for a flush.
+const BATCH: usize = 32 << 10;
+/// Sends are refused while this many bytes wait to be written.
+const UNSENT_LIMIT: usize = 2 * protocol::LONGEST_FRAME;
+
+/// A MAD that passed through one of the service's ports.
+pub struct Captured {
+    pub unix_time: Duration,
+    pub outbound: bool,
+    pub local_lid: u16,
+    pub peer: Address,
+    /// How many were dropped before this one because the reader was slow.
+    pub missed: u32,
+    pub packet: mad::Packet,
+}
+
+/// A connection to the service. Once a port is [`open`](Self::open), it is a [`MadPort`].
+pub struct Client {
+    socket: UnixStream,
+    unsent: Buffer,
+    unread: Buffer,
+    scratch: Scratch,
+    /// Deliveries that arrived while we waited for a reply.
+    early: VecDeque<Message>,
+}
+
+impl Client {
+    /// `host` names our node if the service is a simulator.
+    pub fn connect(path: &Path, host: &str) -> io::Result<Self> {
+        Self::over(UnixStream::connect(path)?, host)
+    }
+
+    pub(crate) fn over(socket: UnixStream, host: &str) -> io::Result<Self> {
+        socket.set_nonblocking(true)?;
+        let (unsent, unread, scratch, early) = Default::default();
+        let mut client = Self { socket, unsent, unread, scratch, early };
+        Request::Hello { version: protocol::VERSION, host: host.into() }
+            .write(client.unsent.back());
+        Ok(client)
+    }
+
+    /// The service's devices, and whether the host has others that libibumad reaches.
+    pub fn devices(&mut self) -> Result<(Vec<DeviceStatus>, bool), PortError> {
+        self.call(&Request::Devices, |reply| match reply {
+            Reply::Devices { devices, kernel_too } => {
+                Some((devices.into_iter().map(from_device).collect(), kernel_too))
+            }
+            _ => None,
+        })
+    }
+
+    /// Opens the port that the service chooses among those named.
+    pub fn open(mut self, device: Option<&str>, port: Option<u8>) -> Result<Self, PortError> {
+        let choice = Choice { device: device.map(String::from), port };
+        self.call(&Request::Open { choice }, |reply| {
+            matches!(reply, Reply::Port { .. }).then_some(())
+        })?;
+        Ok(self)
+    }
+
+    /// The cards under our driver.
+    pub fn cards(&mut self) -> Result<Vec<protocol::Card>, PortError> {
+        self.call(&Request::Cards, |reply| {
+            if let Reply::Cards { cards } = reply { Some(cards) } else { None }
+        })
+    }
+
+    /// Has the service read its config again, and waits until that is applied or refused.
+    pub fn reload(&mut self) -> Result<(), PortError> {
+        self.call(&Request::Reload, done)
+    }
+
+    pub fn start_capture(&mut self) -> Result<(), PortError> {
+        self.call(&Request::Capture, done)
+    }
+
+    pub fn next_captured(&mut self, deadline: Time) -> Result<Option<Captured>, PortError> {
+        self.next(deadline, |reply| match reply {
+            Reply::Captured { unix_ns, outbound, lid, peer, missed, mad } => Ok(Captured {
+                unix_time: Duration::from_nanos(unix_ns),
+                outbound,
+                local_lid: lid,
+                peer: from_peer(peer),
+                missed,
+                packet: mad::Layout::from_bytes(mad),
+            }),
+            _ => Err(garbled()),
+        })
+    }
+
+    fn call<T>(
+        &mut self,
+        request: &Request,
+        expect: impl Fn(Reply) -> Option<T>,
+    ) -> Result<T, PortError> {
+        request.write(self.unsent.back());
+        let deadline = Time::now() + REPLY_TIMEOUT;
+        loop {
+            let mut early = Message::default();
+            let answer = self.next(deadline, |reply| match reply {
+                Reply::Refused { reason } => Err(PortError::Refused(reason)),
+                Reply::Delivery { .. } => deliver(reply, &mut early).map(|()| None),
+                _ => expect(reply).map(Some).ok_or_else(garbled),
+            })?;
+            match answer.ok_or_else(silent)? {
+                Some(answer) => return Ok(answer),
+                None => self.early.push_back(early),
+            }
+        }
+    }
+
+    /// Hands the next frame to `take`. While there is none, it writes what is unsent and waits.
+    fn next<T>(
+        &mut self,
+        deadline: Time,
+        take: impl FnOnce(Reply) -> Result<T, PortError>,
+    ) -> Result<Option<T>, PortError> {
+        loop {
+            if let Some(body) =
+                protocol::first_frame(self.unread.pending()).map_err(|_| garbled())?
+            {
+                let (length, taken) =
+                    (4 + body.len(), Reply::read(body).ok_or_else(garbled).and_then(take));
+                self.unread.consume(length);
+                return taken.map(Some);
+            }
+            if !self.exchange(deadline)? && Time::now() >= deadline {
+                return Ok(None);
+            }
+        }
+    }
+
+    /// Writes, waits for the socket, and reads. Returns whether anything was read.
+    fn exchange(&mut self, deadline: Time) -> Result<bool, PortError> {
+        // After a failed write the service's last words may still be there to read.
+        let all_sent = self.unsent.drain_into(&self.socket).unwrap_or(true);
+        let events =
+            if all_sent { PollFlags::POLLIN } else { PollFlags::POLLIN | PollFlags::POLLOUT };
+        let milliseconds = (deadline - Time::now()).as_micros().div_ceil(1000);
+        match poll(
+            &mut [PollFd::new(self.socket.as_fd(), events)],
+            milliseconds.try_into().unwrap_or(PollTimeout::MAX),
+        ) {
+            Ok(0) | Err(nix::Error::EINTR) => Ok(false),
+            Ok(_) => self.unread.fill_from(&self.socket, &mut self.scratch).map_err(lost),
+            Err(error) => Err(lost(error.into())),
+        }
+    }
+}
+
+impl MadPort for Client {
+    fn register(&mut self, registration: &Registration) -> Result<AgentId, PortError> {
+        let Registration { class, class_version, methods, oui, rmpp } = *registration;
+        self.call(&Request::Register { class, class_version, methods, oui, rmpp }, |reply| {
+            match reply {
+                Reply::Agent { agent } => Some(AgentId(agent.into())),
+                _ => None,
+            }
+        })
+    }
+
+    fn unregister(&mut self, agent: AgentId) -> Result<(), PortError> {
+        self.call(&Request::Unregister { agent: slot(agent)? }, done)?;
+        self.early.retain(|message| message.agent != agent);
+        Ok(())
+    }
+
+    fn send(
+        &mut self,
+        agent: AgentId,
+        to: &Address,
+        mad: &[u8],
+        patience: Patience,
+    ) -> Result<(), PortError> {
+        mad::check_length(mad, true)?;
+        if self.unsent.pending().len() >= UNSENT_LIMIT {
+            return Err(PortError::Busy);
+        }
+        let (timeout_us, retries) =
+            (patience.timeout.as_nanos().div_ceil(1000) as u64, patience.retries);
+        Request::Send { agent: slot(agent)?, to: to_peer(to), timeout_us, retries, mad }
+            .write(self.unsent.back());
+        if self.unsent.pending().len() >= BATCH {
+            self.unsent.drain_into(&self.socket).map_err(lost)?;
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self) -> Result<(), PortError> {
+        let deadline = Time::now() + REPLY_TIMEOUT;
+        while !self.unsent.drain_into(&self.socket).map_err(lost)? {
+            if Time::now() >= deadline {
+                return Err(silent());
+            }
+            self.exchange(deadline.min(Time::now() + Duration::from_millis(1)))?;
+        }
+        Ok(())
+    }
+
+    fn receive(&mut self, message: &mut Message, deadline: Time) -> Result<bool, PortError> {
+        if let Some(early) = self.early.pop_front() {
+            *message = early;
+            return Ok(true);
+        }
+        Ok(self.next(deadline, |reply| deliver(reply, message))?.is_some())
+    }
+
+    fn set_is_sm(&mut self, is_sm: bool) -> Result<(), PortError> {
+        self.call(&Request::SetIsSm { is_sm }, done)
+    }
+
+    fn status(&mut self) -> Result<PortStatus, PortError> {
+        self.call(&Request::Status, |reply| {
+            if let Reply::Status { port } = reply { Some(from_port(port)) } else { None }
+        })
+    }
+}
+
+impl Drop for Client {
+    fn drop(&mut self) {
+        // Last responses should still go out; if the service is gone, they cannot.
+        let _ = self.flush();
+    }
+}
+
+fn deliver(reply: Reply, message: &mut Message) -> Result<(), PortError> {
+    match reply {
+        Reply::Delivery { agent, timed_out, peer, mad } => {
+            (message.agent, message.timed_out, message.peer) =
+                (AgentId(agent.into()), timed_out, from_peer(peer));
+            mad.clone_into(&mut message.bytes);
+            Ok(())
+        }
+        Reply::Refused { reason } => Err(PortError::Failed(reason)),
+        _ => Err(garbled()),
+    }
+}
+
+fn slot(agent: AgentId) -> Result<u8, PortError> {
+    agent.0.try_into().map_err(|_| {
+        PortError::Refused(format!("agent {} is not registered on this port", agent.0))
+    })
+}
+
+fn done(reply: Reply) -> Option<()> {
+    (reply == Reply::Done).then_some(())
+}
+
+fn lost(error: io::Error) -> PortError {
+    PortError::Failed(format!("the connection to the service ended ({error}); see its log"))
+}
+
+fn silent() -> PortError {
+    PortError::Failed(format!(
+        "the service did not answer in {} s; see its log",
+        REPLY_TIMEOUT.as_secs()
+    ))
+}
+
+fn garbled() -> PortError {
+    PortError::Failed(
+        "the socket's answer is not in qpzero's protocol; check which program serves it".into(),
+    )
+}

@@ -1,0 +1,130 @@
+//! The listening socket: private from its first moment, there only while it serves.
+
+use std::fs::{self, DirBuilder, Permissions};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt, PermissionsExt};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+
+use mio::net::UnixListener;
+use nix::unistd::{Group, geteuid};
+
+/// Why the service cannot listen.
+#[derive(Debug, thiserror::Error)]
+pub enum SocketError {
+    #[error("{} is served by another process; stop it, or name another socket with --socket", .0.display())]
+    Served(PathBuf),
+    #[error("{} exists and is not a socket; name another path with --socket", .0.display())]
+    NotASocket(PathBuf),
+    #[error("there is no group named {0:?}; create it, or correct the config")]
+    NoGroup(String),
+    #[error("cannot create the socket {}: {cause}; name a short path in a writable folder with --socket", path.display())]
+    Create { path: PathBuf, cause: io::Error },
+}
+
+/// A socket that is bound, but appears under its name only once it is [published](crate::service::Service::listen).
+pub struct Socket {
+    pub(super) listener: UnixListener,
+    path: PathBuf,
+    /// Where it is until then: in a folder that only we can enter, so that no umask matters.
+    hidden: PathBuf,
+    inode: u64,
+}
+
+impl Socket {
+    /// Mode 0600, or 0660 with a group. Call it before changing anything, since it finds most reasons to fail.
+    pub fn bind(path: &Path, group: Option<&str>) -> Result<Self, SocketError> {
+        let failed = |cause| SocketError::Create { path: path.into(), cause };
+        refuse_if_taken(path)?;
+        let group = group
+            .map(|name| {
+                Group::from_name(name)
+                    .ok()
+                    .flatten()
+                    .ok_or_else(|| SocketError::NoGroup(name.into()))
+            })
+            .transpose()?;
+        std::os::unix::net::SocketAddr::from_pathname(path).map_err(failed)?;
+        let hidden = path.with_file_name(format!(".q{}", std::process::id())).join("s");
+        remove_hidden(&hidden);
+        DirBuilder::new().mode(0o700).create(hidden.parent().unwrap_or(path)).map_err(failed)?;
+        let prepare = || {
+            let listener = UnixListener::bind(&hidden)?;
+            std::os::unix::fs::chown(
+                &hidden,
+                None,
+                group.as_ref().map(|group| group.gid.as_raw()),
+            )?;
+            fs::set_permissions(
+                &hidden,
+                Permissions::from_mode(if group.is_some() { 0o660 } else { 0o600 }),
+            )?;
+            Ok((listener, fs::metadata(&hidden)?.ino()))
+        };
+        let (listener, inode) =
+            prepare().inspect_err(|_| remove_hidden(&hidden)).map_err(failed)?;
+        Ok(Self { listener, path: path.into(), hidden, inode })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub(super) fn publish(&self) -> Result<(), SocketError> {
+        refuse_if_taken(&self.path)?;
+        fs::rename(&self.hidden, &self.path)
+            .map_err(|cause| SocketError::Create { path: self.path.clone(), cause })?;
+        remove_hidden(&self.hidden);
+        Ok(())
+    }
+}
+
+impl Drop for Socket {
+    fn drop(&mut self) {
+        remove_hidden(&self.hidden);
+        if fs::symlink_metadata(&self.path).is_ok_and(|file| file.ino() == self.inode) {
+            let _ = fs::remove_file(&self.path);
+        }
+    }
+}
+
+/// A socket that nobody serves was left by a crash, and may be replaced.
+fn refuse_if_taken(path: &Path) -> Result<(), SocketError> {
+    match fs::symlink_metadata(path) {
+        Ok(file) if !file.file_type().is_socket() => Err(SocketError::NotASocket(path.into())),
+        Ok(_) => match UnixStream::connect(path) {
+            Err(error)
+                if matches!(error.kind(), ErrorKind::ConnectionRefused | ErrorKind::NotFound) =>
+            {
+                Ok(())
+            }
+            _ => Err(SocketError::Served(path.into())),
+        },
+        Err(_) => Ok(()),
+    }
+}
+
+fn remove_hidden(hidden: &Path) {
+    let _ = fs::remove_file(hidden);
+    let _ = hidden.parent().map(fs::remove_dir);
+}
+
+/// A folder under `parent` that only this user can enter, created if need be.
+pub fn private_folder(parent: &Path) -> io::Result<PathBuf> {
+    let folder = parent.join(format!("qpzero-{}", geteuid()));
+    DirBuilder::new().mode(0o700).recursive(true).create(&folder)?;
+    let found = fs::symlink_metadata(&folder)?;
+    if !found.is_dir() || found.uid() != geteuid().as_raw() || found.mode() & 0o077 != 0 {
+        return Err(io::Error::other(format!(
+            "{} is open to other users; remove it",
+            folder.display()
+        )));
+    }
+    Ok(folder)
+}
+
+/// Where a simulated fabric is served when no socket is named: never where tools look for real ports.
+pub fn simulation_socket() -> io::Result<PathBuf> {
+    let parent = std::env::var_os("XDG_RUNTIME_DIR").map_or_else(std::env::temp_dir, PathBuf::from);
+    Ok(private_folder(&parent)?.join(format!("sim-{}.sock", std::process::id())))
+}

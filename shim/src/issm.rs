@@ -1,0 +1,75 @@
+//! IsSM, which programs claim by opening a device file and release by closing it.
+//!
+//! We name a path that does not exist and answer `open` for it with a connection that holds IsSM. Closing that, or
+//! dying, releases it, just as with the kernel's file.
+
+use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
+use std::os::fd::IntoRawFd;
+use std::sync::atomic::{AtomicPtr, Ordering};
+
+use protocol::{Choice, Request};
+
+use crate::devices::find;
+use crate::link::{choice, explain, with_link};
+use crate::os::{EAGAIN, ENODEV, fail, hidden_symbol};
+
+const PREFIX: &str = "/dev/infiniband/qpzero-issm/";
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn umad_get_issm_path(
+    name: *const c_char,
+    port: c_int,
+    path: *mut u8,
+    room: c_int,
+) -> c_int {
+    // SAFETY: the caller passes null or a C string.
+    let Some((device, port)) = find(unsafe { choice(name, port) }) else { return fail(ENODEV) };
+    if let Ok(room @ 1..) = usize::try_from(room) {
+        let mut text = format!("{PREFIX}{}/{port}", device.name).into_bytes();
+        text.truncate(room - 1);
+        text.push(0);
+        // SAFETY: the caller's buffer holds `room` bytes.
+        unsafe { path.copy_from_nonoverlapping(text.as_ptr(), text.len()) };
+    }
+    0
+}
+
+/// The result of `open`, if the path is one of ours.
+fn claim(path: &CStr) -> Option<c_int> {
+    let rest = str::from_utf8(path.to_bytes().strip_prefix(PREFIX.as_bytes())?).ok()?;
+    let (device, port) = rest.rsplit_once('/')?;
+    let choice = Choice { device: Some(device.into()), port: port.parse().ok() };
+    let claimed = with_link(|mut link| {
+        link.port(&Request::Open { choice })?;
+        link.command(&Request::SetIsSm { is_sm: true })?;
+        Ok(link.0.into_raw_fd())
+    });
+    Some(claimed.inspect_err(explain).unwrap_or_else(|_| fail(EAGAIN).signum()))
+}
+
+macro_rules! interpose {
+    ($($name:ident = $text:literal),*) => {$(
+        /// C declares the mode as a variadic argument. On our targets that travels like a named one.
+        #[unsafe(no_mangle)]
+        pub unsafe extern "C" fn $name(path: *const c_char, flags: c_int, mode: c_uint) -> c_int {
+            type Open = unsafe extern "C" fn(*const c_char, c_int, ...) -> c_int;
+            static HIDDEN: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::null_mut());
+            // SAFETY: the caller passes a C string.
+            if let Some(result) = (!path.is_null()).then(|| unsafe { CStr::from_ptr(path) }).and_then(claim) {
+                return result;
+            }
+            if HIDDEN.load(Ordering::Relaxed).is_null() {
+                HIDDEN.store(hidden_symbol($text), Ordering::Relaxed);
+            }
+            // SAFETY: the symbol is null or the C library's function of this name, and gets the caller's arguments.
+            unsafe {
+                let hidden = std::mem::transmute::<*mut c_void, Option<Open>>(HIDDEN.load(Ordering::Relaxed));
+                hidden.map_or_else(|| fail(ENODEV).signum(), |open| open(path, flags, mode))
+            }
+        }
+    )*};
+}
+
+interpose!(open = c"open");
+#[cfg(target_os = "linux")]
+interpose!(open64 = c"open64");

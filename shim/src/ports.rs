@@ -1,0 +1,264 @@
+//! Open ports: agents, sending and receiving.
+
+use std::collections::BTreeMap;
+use std::ffi::{c_char, c_int, c_long, c_uint};
+use std::os::fd::AsRawFd;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use protocol::{Reply, Request};
+
+use crate::buffer::{Address, Header, umad_get_mad};
+use crate::link::{Link, choice, explain, with_link};
+use crate::os::*;
+
+/// What `umad_register` gives a vendor class (libibumad/umad.c `IB_OPENIB_OUI`).
+const OPENIB_OUI: u32 = 0x00_1405;
+const USER_RMPP: u32 = 1;
+const COMMON_HEADER_SIZE: usize = 24;
+
+/// Two connections, so that one thread can wait for MADs while others send and register.
+struct Port {
+    requests: Mutex<Link>,
+    /// With the frame that the last caller's buffer was too short for.
+    deliveries: Mutex<(Link, Option<Vec<u8>>)>,
+}
+
+/// By the descriptor of the deliveries, which programs may poll.
+static PORTS: Mutex<BTreeMap<c_int, Arc<Port>>> = Mutex::new(BTreeMap::new());
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn with_port(fd: c_int, action: impl FnOnce(&Port) -> c_int) -> c_int {
+    without_cancellation(|| {
+        let port = lock(&PORTS).get(&fd).cloned();
+        port.map_or_else(|| fail(EINVAL), |port| action(&port))
+    })
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn umad_init() -> c_int {
+    0
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn umad_done() -> c_int {
+    0
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn umad_open_port(name: *const c_char, port: c_int) -> c_int {
+    // SAFETY: the caller passes null or a C string.
+    let choice = unsafe { choice(name, port) };
+    let opened = with_link(|mut requests| {
+        let (_, _, session) = requests.port(&Request::Open { choice })?;
+        let mut deliveries = Link::connect()?;
+        deliveries.command(&Request::Listen { session })?;
+        let fd = deliveries.0.as_raw_fd();
+        lock(&PORTS).insert(
+            fd,
+            Arc::new(Port { requests: requests.into(), deliveries: (deliveries, None).into() }),
+        );
+        Ok(fd)
+    });
+    opened.inspect_err(explain).unwrap_or_else(|_| fail(ENODEV))
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn umad_open_smi_port(name: *const c_char, port: c_int) -> c_int {
+    // SAFETY: the same contract.
+    unsafe { umad_open_port(name, port) }
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn umad_close_port(fd: c_int) -> c_int {
+    without_cancellation(|| lock(&PORTS).remove(&fd).map_or_else(|| fail(EINVAL), |_| 0))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn umad_get_fd(fd: c_int) -> c_int {
+    fd
+}
+
+/// A mask of 128 methods, in the words of a kernel bitmap.
+type MethodMask = [c_long; 16 / size_of::<c_long>()];
+
+fn methods(mask: Option<&MethodMask>) -> u128 {
+    let words = mask.into_iter().flatten().rev();
+    words.fold(0, |all, word| all << c_long::BITS | u128::from(word.cast_unsigned()))
+}
+
+fn register(fd: c_int, class: u8, class_version: u8, methods: u128, oui: u32, rmpp: bool) -> c_int {
+    with_port(fd, |port| {
+        let request = Request::Register { class, class_version, methods, oui, rmpp };
+        let agent = lock(&port.requests).call(&request, |reply| match reply {
+            Reply::Agent { agent } => Some(agent.into()),
+            _ => None,
+        });
+        agent.inspect_err(explain).unwrap_or_else(|_| fail(EPERM))
+    })
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn umad_register(
+    fd: c_int,
+    class: c_int,
+    version: c_int,
+    rmpp: u8,
+    mask: Option<&MethodMask>,
+) -> c_int {
+    register(fd, class as u8, version as u8, methods(mask), OPENIB_OUI, rmpp != 0)
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn umad_register_oui(
+    fd: c_int,
+    class: c_int,
+    rmpp: u8,
+    oui: &[u8; 3],
+    mask: Option<&MethodMask>,
+) -> c_int {
+    if !(0x30..=0x4f).contains(&class) {
+        return fail(EINVAL);
+    }
+    register(
+        fd,
+        class as u8,
+        1,
+        methods(mask),
+        u32::from_be_bytes([0, oui[0], oui[1], oui[2]]),
+        rmpp != 0,
+    )
+}
+
+/// `struct umad_reg_attr`.
+#[repr(C)]
+pub struct Registration {
+    class: u8,
+    class_version: u8,
+    flags: u32,
+    methods: [u64; 2],
+    oui: u32,
+    rmpp_version: u8,
+}
+
+/// Unlike the others, it returns a positive code.
+#[unsafe(no_mangle)]
+pub extern "C" fn umad_register2(
+    fd: c_int,
+    wanted: Option<&mut Registration>,
+    agent: Option<&mut c_uint>,
+) -> c_int {
+    let (Some(wanted), Some(agent)) = (wanted, agent) else { return EINVAL };
+    if wanted.flags & !USER_RMPP != 0 {
+        wanted.flags = USER_RMPP;
+        return EINVAL;
+    }
+    if (0x30..=0x4f).contains(&wanted.class) && !(1..=0xff_ffff).contains(&wanted.oui) {
+        return EINVAL;
+    }
+    let methods = u128::from(wanted.methods[1]) << 64 | u128::from(wanted.methods[0]);
+    let rmpp = wanted.rmpp_version != 0 && wanted.flags & USER_RMPP == 0;
+    let Ok(id) =
+        register(fd, wanted.class, wanted.class_version, methods, wanted.oui, rmpp).try_into()
+    else {
+        return EINVAL;
+    };
+    *agent = id;
+    0
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn umad_unregister(fd: c_int, agent: c_int) -> c_int {
+    let request = Request::Unregister { agent: agent.try_into().unwrap_or(u8::MAX) };
+    with_port(fd, |port| {
+        lock(&port.requests).command(&request).map_or_else(|_| fail(EINVAL).signum(), |()| 0)
+    })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn umad_send(
+    fd: c_int,
+    agent: c_int,
+    buffer: *mut Header,
+    length: c_int,
+    timeout_ms: c_int,
+    retries: c_int,
+) -> c_int {
+    let (Ok(slot), Ok(length @ COMMON_HEADER_SIZE..=protocol::LONGEST_MESSAGE)) =
+        (u8::try_from(agent), length.try_into())
+    else {
+        fail(EINVAL);
+        return -EIO;
+    };
+    // SAFETY: the caller's buffer holds a header and `length` bytes after it.
+    let (header, mad) =
+        unsafe { (&mut *buffer, std::slice::from_raw_parts(umad_get_mad(buffer).cast(), length)) };
+    (header.agent, header.timeout_ms, header.retries) =
+        (slot.into(), timeout_ms as u32, retries as u32);
+    let (to, timeout_us) = (header.address.peer(), u64::from(header.timeout_ms) * 1000);
+    let request = Request::Send { agent: slot, to, timeout_us, retries: header.retries, mad };
+    with_port(fd, |port| lock(&port.requests).send(&request).map_or_else(|_| fail(EIO), |()| 0))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn umad_poll(fd: c_int, timeout_ms: c_int) -> c_int {
+    match with_port(fd, |port| lock(&port.deliveries).1.is_some().into()) {
+        // The one place where a thread may be cancelled: it holds nothing here.
+        0 => wait_for_input(fd, timeout_ms),
+        held => held.min(0),
+    }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn umad_recv(
+    fd: c_int,
+    buffer: *mut Header,
+    length: Option<&mut c_int>,
+    timeout_ms: c_int,
+) -> c_int {
+    let Some(length) = length.filter(|length| !buffer.is_null() && **length >= 0) else {
+        return fail(EINVAL);
+    };
+    if timeout_ms != 0
+        && let code @ ..0 = umad_poll(fd, timeout_ms)
+    {
+        return fail(-code);
+    }
+    with_port(fd, |port| {
+        let (link, held) = &mut *lock(&port.deliveries);
+        if held.is_none() && wait_for_input(fd, 0) != 0 {
+            return fail(EAGAIN);
+        }
+        let frame = held.take().map_or_else(|| link.read_frame(), Ok).unwrap_or_default();
+        let Some(Reply::Delivery { agent, timed_out, peer, mad }) = Reply::read(&frame) else {
+            // The service is gone. Programs answer an error by asking again at once.
+            std::thread::sleep(Duration::from_millis(100));
+            return fail(EIO);
+        };
+        // Of a request that timed out, the kernel returns the common header (core/user_mad.c `send_handler`).
+        let mad = if timed_out { &mad[..mad.len().min(COMMON_HEADER_SIZE)] } else { mad };
+        let room = std::mem::replace(length, mad.len() as c_int) as usize;
+        let header = Header {
+            agent: agent.into(),
+            status: if timed_out { ETIMEDOUT as u32 } else { 0 },
+            length: (size_of::<Header>() + mad.len()) as u32,
+            address: Address::of(peer),
+            ..Header::default()
+        };
+        // SAFETY: the caller's buffer holds a header and `room` bytes after it.
+        unsafe {
+            buffer.write(header);
+            umad_get_mad(buffer)
+                .cast::<u8>()
+                .copy_from_nonoverlapping(mad.as_ptr(), mad.len().min(room));
+        }
+        if mad.len() > room {
+            *held = Some(frame);
+            return fail(ENOSPC);
+        }
+        agent.into()
+    })
+}
