@@ -3,12 +3,12 @@
 mod choice;
 mod client;
 pub mod config;
-pub mod firmware;
-pub mod types;
 mod convert;
+pub mod firmware;
 mod open;
 pub mod service;
 mod stream;
+pub mod types;
 pub mod umad;
 
 pub use choice::choose;

@@ -23,6 +23,8 @@ const RECEIVE_BUDGET: usize = 256;
 /// Requests to our own port that one poll handles; each may cost a firmware command.
 const LOCAL_BUDGET: usize = 16;
 const LOCAL_LIMIT: usize = 1024;
+/// The top 16 bits of a transaction id stay zero, for a simulator to mark who shares a port.
+const LAST_AGENT: u32 = 0xffff;
 
 /// Agents, transactions and RMPP over a [`Wire`], and the relay to its firmware.
 ///
@@ -179,12 +181,16 @@ impl<W: Wire> MadPort for Mux<W> {
             )));
         }
         // Ids are not reused soon, so a late response never reaches a later agent.
-        self.last_agent = self.last_agent.wrapping_add(1);
-        while self.last_agent == 0 || self.agents.contains_key(&AgentId(self.last_agent)) {
-            self.last_agent = self.last_agent.wrapping_add(1);
-        }
-        self.agents.insert(AgentId(self.last_agent), Agent::new(*new));
-        Ok(AgentId(self.last_agent))
+        let mut candidates =
+            (self.last_agent..=LAST_AGENT).skip(1).chain(1..=self.last_agent).map(AgentId);
+        let Some(id) = candidates.find(|id| !self.agents.contains_key(id)) else {
+            return Err(PortError::Refused(format!(
+                "the port already has {LAST_AGENT} agents; close some programs"
+            )));
+        };
+        self.last_agent = id.0;
+        self.agents.insert(id, Agent::new(*new));
+        Ok(id)
     }
 
     fn unregister(&mut self, agent: AgentId) -> Result<(), PortError> {
