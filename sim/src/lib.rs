@@ -1,1 +1,27 @@
-//! Fabric simulator and adapter models.
+//! A simulated InfiniBand fabric, and models of the adapters that are cabled into it.
+//!
+//! Programs reach a [`Simulator`] through a [`SimWire`] on any node, and adapter models through a [`Card`].
+
+mod agent;
+mod card;
+mod console;
+mod counters;
+mod device;
+mod forward;
+mod frame;
+mod host;
+mod link;
+mod network;
+mod queue;
+mod simulator;
+mod turns;
+mod wire;
+
+pub use agent::Relay;
+pub use card::{Card, CardIdentity, Change, PortEvent};
+pub use console::{Command, CommandError};
+pub use frame::{Frame, Header};
+pub use network::Statistics;
+pub use simulator::{Clock, Error, Options, Simulator};
+pub use turns::Program;
+pub use wire::SimWire;

@@ -1,0 +1,130 @@
+//! Commands that plant faults.
+
+use fabric::{PortId, text};
+use mad::physical_state;
+
+use super::words::{milliseconds, percentage};
+use super::{CommandError, Outcome, Words};
+use crate::device::Flapping;
+use crate::network::Network;
+
+/// Every external port of every switch.
+fn switch_ports(network: &Network) -> Vec<PortId> {
+    network.topology.switches().flat_map(|(id, _)| network.ports_of(id).skip(1)).collect()
+}
+
+fn lose(network: &mut Network, ports: Vec<PortId>, loss: f64, attribute: u16) -> Outcome {
+    for port in ports {
+        let faults = network[port].faults_mut();
+        (faults.loss, faults.lost_attribute) = (loss, attribute);
+    }
+    Ok(String::new())
+}
+
+pub fn error(network: &mut Network, words: &mut Words) -> Outcome {
+    let target = words.target(network)?;
+    let loss = words.value("a percentage", percentage)?;
+    let attribute = words.optional("an attribute id", text::number)?;
+    words.finish()?;
+    let mut ports = target.ports(network);
+    // A packet for a switch has passed one of its external ports already, and is not to be drawn twice.
+    ports.retain(|port| port.number != 0 || target.port.is_some() || loss == 0.0);
+    lose(network, ports, loss, attribute.unwrap_or(0))
+}
+
+pub fn loss(network: &mut Network, words: &mut Words) -> Outcome {
+    let loss = words.value("a percentage", percentage)?;
+    words.finish()?;
+    lose(network, switch_ports(network), loss, 0)
+}
+
+pub fn delay(network: &mut Network, words: &mut Words) -> Outcome {
+    let ports = if words.has_name() { words.target(network)?.ports(network) } else { switch_ports(network) };
+    let delay = words.value("a time in milliseconds", milliseconds)?;
+    let jitter = words.optional("a time in milliseconds", milliseconds)?.unwrap_or_default();
+    words.finish()?;
+    for port in ports {
+        let faults = network[port].faults_mut();
+        (faults.delay, faults.jitter) = (delay, jitter);
+    }
+    Ok(String::new())
+}
+
+pub fn silent(network: &mut Network, words: &mut Words) -> Outcome {
+    let node = words.node(network)?;
+    let silent = words.keyword("on") || !words.keyword("off");
+    words.finish()?;
+    network[node].silent = silent;
+    Ok(String::new())
+}
+
+/// A port and the other end of its cable.
+fn cable(network: &Network, words: &mut Words) -> Result<[PortId; 2], CommandError> {
+    let port = words.external_port(network)?;
+    let peer = network.topology.peer(port);
+    Ok([port, peer.ok_or_else(|| CommandError(format!("{} is not linked", network.topology.port_name(port))))?])
+}
+
+pub fn degrade(network: &mut Network, words: &mut Words) -> Outcome {
+    let [port, peer] = cable(network, words)?;
+    let limit = if words.keyword("off") { None } else { Some(words.value("a rate", fabric::parse_rate)?) };
+    words.finish()?;
+    network[peer].faults_mut().cable_limit = None;
+    network[port].faults_mut().cable_limit = limit;
+    if network[port].info.physical_state() != physical_state::DISABLED {
+        network.drop_link(port);
+        network.train(port);
+    }
+    Ok(String::new())
+}
+
+pub fn flap(network: &mut Network, words: &mut Words) -> Outcome {
+    let ends = cable(network, words)?;
+    let series = network.next_serial();
+    let flapping = if words.keyword("off") {
+        None
+    } else {
+        let at_least_one = |word: &str| milliseconds(word).filter(|period| period.as_millis() >= 1);
+        let period = words.value("a period of 1 ms or more", at_least_one)?;
+        let count = words.optional("a count above 0", |word| text::number(word).filter(|&count| count != 0))?;
+        Some(Flapping { series, period, flaps_left: count.unwrap_or(u32::MAX) })
+    };
+    words.finish()?;
+    for end in ends {
+        let faults = network[end].faults_mut();
+        (faults.flapping, faults.dark) = (None, false);
+    }
+    network[ends[0]].faults_mut().flapping = flapping;
+    network.train(ends[0]);
+    network.flap(ends[0], series);
+    Ok(String::new())
+}
+
+pub fn noise(network: &mut Network, words: &mut Words) -> Outcome {
+    let port = words.external_port(network)?;
+    let per_second: u32 = words.value("a number of errors", text::number)?;
+    words.finish()?;
+    network.count_noise(port);
+    network[port].faults_mut().noise = (per_second != 0).then_some((per_second.into(), network.now));
+    Ok(String::new())
+}
+
+pub fn trap(network: &mut Network, words: &mut Words) -> Outcome {
+    let target = words.target(network)?;
+    let number = words.value("a trap number", text::number)?;
+    words.finish()?;
+    let port = target.port.unwrap_or(network.end_port(target.node.port(1)));
+    if !network[port.node].has_port(port.number) || network[network.end_port(port)].info.sm_lid() == 0 {
+        let name = network.topology.port_name(port);
+        return Err(CommandError(format!("{name} knows no subnet manager to send a trap to; start one first")));
+    }
+    network.raise_trap(port, number);
+    Ok(String::new())
+}
+
+pub fn reboot(network: &mut Network, words: &mut Words) -> Outcome {
+    let node = words.node(network)?;
+    words.finish()?;
+    network.reboot(node);
+    Ok(String::new())
+}

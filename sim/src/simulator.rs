@@ -1,0 +1,263 @@
+//! The handle that threads share, and the two clocks.
+
+use std::ops::{Deref, DerefMut};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use fabric::{NodeId, PortId, Topology};
+use mad::attr::PortInfo;
+use mad::{PortError, PortState, Time};
+
+use crate::network::Network;
+use crate::turns::Turns;
+use crate::wire::WireId;
+use crate::Statistics;
+
+/// How time passes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Clock {
+    /// Time jumps to the next event whenever every program waits, so a run is quick and repeats exactly.
+    #[default]
+    Jumping,
+    /// The process's clock, for outside programs and cards. A packet arrives before the call that sent it returns.
+    Real,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    pub clock: Clock,
+    /// Decides which packets are lost or delayed.
+    pub seed: u64,
+    /// The number of LIDs in each switch's unicast forwarding table.
+    pub unicast_capacity: u16,
+    /// The number of LIDs in each switch's multicast forwarding table.
+    pub multicast_capacity: u16,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { clock: Clock::Jumping, seed: 0, unicast_capacity: 0xc000, multicast_capacity: 1024 }
+    }
+}
+
+/// Why something cannot be attached to a node.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{node} has no port {port} to attach to; a switch has port 0, and other nodes count from 1")]
+    NoEndPort { node: String, port: u8 },
+    #[error("{0} is not a host, so a card cannot take its place")]
+    NotAHost(String),
+    #[error("{0} is taken by a card or a program; choose another node")]
+    Occupied(String),
+    #[error("{node} has a cable on port {port}, but the card has {ports} ports; choose another host")]
+    TooManyPorts { node: String, port: u8, ports: u8 },
+}
+
+pub(crate) struct State {
+    pub network: Network,
+    pub turns: Turns,
+    wakers: Vec<Box<dyn Fn() + Send>>,
+    /// The threads that wait for input on the real clock.
+    readers: usize,
+    /// When the timer thread will next look at the queue.
+    timer_due: Time,
+    closed: bool,
+}
+
+pub(crate) struct Shared {
+    state: Mutex<State>,
+    /// Signals input for a wire, and a change of turn.
+    pub changed: Condvar,
+    timer: Condvar,
+    clock: Clock,
+}
+
+impl Shared {
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Runs what is due, and wakes whoever that concerns.
+    fn settle(&self, state: &mut State) {
+        state.network.settle();
+        if std::mem::take(&mut state.network.listeners.woken) {
+            state.wakers.iter().for_each(|waker| waker());
+            if state.readers != 0 {
+                self.changed.notify_all();
+            }
+        }
+        if state.network.queue.next() < state.timer_due {
+            state.timer_due = state.network.queue.next();
+            self.timer.notify_one();
+        }
+    }
+
+    /// Runs events on the real clock while nobody else calls.
+    fn keep_time(&self) {
+        let mut state = self.state();
+        while !state.closed {
+            state.network.now = Time::now();
+            self.settle(&mut state);
+            state.timer_due = state.network.queue.next();
+            let pause = (state.timer_due - Time::now()).min(Duration::from_secs(3600));
+            state = self.timer.wait_timeout(state, pause).unwrap_or_else(PoisonError::into_inner).0;
+        }
+    }
+}
+
+/// Ends the timer thread when the last handle goes.
+struct Owner(Arc<Shared>);
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        self.0.state().closed = true;
+        self.0.timer.notify_one();
+    }
+}
+
+/// The locked fabric. Whatever became due is run when the lock is given back.
+pub(crate) struct Locked<'a> {
+    shared: &'a Shared,
+    state: MutexGuard<'a, State>,
+}
+
+impl Deref for Locked<'_> {
+    type Target = Network;
+    fn deref(&self) -> &Network {
+        &self.state.network
+    }
+}
+
+impl DerefMut for Locked<'_> {
+    fn deref_mut(&mut self) -> &mut Network {
+        &mut self.state.network
+    }
+}
+
+impl Drop for Locked<'_> {
+    fn drop(&mut self) {
+        self.shared.settle(&mut self.state);
+    }
+}
+
+/// A simulated fabric. Clones share it.
+#[derive(Clone)]
+pub struct Simulator(Arc<Owner>);
+
+impl Simulator {
+    /// The fabric at power-on: every cabled port is in Init, with the LID that the topology gives it, if any.
+    pub fn new(topology: &Topology, options: Options) -> Self {
+        let state = State {
+            network: Network::new(topology.clone(), options),
+            turns: Turns::default(),
+            wakers: Vec::new(),
+            readers: 0,
+            timer_due: Time::ZERO,
+            closed: false,
+        };
+        let (changed, timer) = (Condvar::new(), Condvar::new());
+        let shared = Arc::new(Shared { state: Mutex::new(state), changed, timer, clock: options.clock });
+        if options.clock == Clock::Real {
+            let shared = shared.clone();
+            std::thread::spawn(move || shared.keep_time());
+        }
+        Self(Arc::new(Owner(shared)))
+    }
+
+    pub(crate) fn shared(&self) -> &Shared {
+        &self.0.0
+    }
+
+    pub(crate) fn lock(&self) -> Locked<'_> {
+        let shared = self.shared();
+        let mut state = shared.state();
+        if shared.clock == Clock::Real {
+            state.network.now = Time::now();
+        }
+        Locked { shared, state }
+    }
+
+    /// Fails on the thread of a program that has been killed.
+    pub(crate) fn lock_if_alive(&self) -> Result<Locked<'_>, PortError> {
+        let locked = self.lock();
+        locked.state.turns.check_alive()?;
+        Ok(locked)
+    }
+
+    pub fn clock(&self) -> Clock {
+        self.shared().clock
+    }
+
+    pub fn now(&self) -> Time {
+        if self.clock() == Clock::Real { Time::now() } else { self.shared().state().network.now }
+    }
+
+    /// Lets time pass, and with it the fabric's timers and the [spawned](Self::spawn) programs.
+    pub fn run_for(&self, span: Duration) {
+        let deadline = self.now() + span;
+        while self.wait(None, deadline).is_ok() && self.now() < deadline {}
+    }
+
+    /// Passes time until the wire has input, or at most until the deadline.
+    pub(crate) fn wait(&self, wire: Option<WireId>, deadline: Time) -> Result<(), PortError> {
+        if self.clock() == Clock::Jumping {
+            return self.give_way(wire, deadline);
+        }
+        let shared = self.shared();
+        let mut state = shared.state();
+        state.turns.check_alive()?;
+        if !wire.is_some_and(|wire| state.network.listeners.has_input(wire)) {
+            let pause = (deadline - Time::now()).min(Duration::from_secs(3600));
+            state.readers += 1;
+            state = shared.changed.wait_timeout(state, pause).unwrap_or_else(PoisonError::into_inner).0;
+            state.readers -= 1;
+        }
+        Ok(())
+    }
+
+    /// Has `waker` called whenever a wire that had no input gets some, beside any earlier wakers. The fabric is locked
+    /// meanwhile, so it may only signal.
+    pub fn set_waker(&self, waker: impl Fn() + Send + 'static) {
+        self.shared().state().wakers.push(Box::new(waker));
+    }
+
+    /// The first node with this id, description or GUID.
+    pub fn find(&self, name: &str) -> Option<NodeId> {
+        self.lock().topology.find(name)
+    }
+
+    /// The fabric as it is now: its LIDs, and the links that are up. Nodes keep their ids.
+    pub fn topology(&self) -> Topology {
+        let network = self.lock();
+        let mut topology = network.topology.clone();
+        for port in network.topology.nodes().flat_map(|(id, _)| network.ports_of(id)) {
+            (topology[port].lid, topology[port].lmc) = (network[port].info.lid(), network[port].info.lmc());
+            if !network[port].has_link() {
+                topology.disconnect(port);
+            }
+        }
+        topology
+    }
+
+    pub fn port_info(&self, node: NodeId, port: u8) -> PortInfo {
+        self.lock()[node.port(port)].info
+    }
+
+    /// A switch's exit ports by LID, up to the top of its table. It is empty on other nodes.
+    pub fn forwarding_table(&self, node: NodeId) -> Vec<u8> {
+        self.lock()[node].switch.as_ref().map_or_else(Vec::new, |switch| {
+            (0..=switch.info.linear_fdb_top()).map(|lid| switch.route(lid).unwrap_or(u8::MAX)).collect()
+        })
+    }
+
+    /// The ports that have a link and are not Active, switches' management ports included.
+    pub fn inactive_ports(&self) -> Vec<PortId> {
+        let network = self.lock();
+        let ports = network.topology.nodes().flat_map(|(id, _)| network.ports_of(id));
+        ports.filter(|&port| network[port].has_link() && network[port].state() != PortState::Active).collect()
+    }
+
+    pub fn statistics(&self) -> Statistics {
+        self.lock().statistics.clone()
+    }
+}
