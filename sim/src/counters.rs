@@ -74,7 +74,8 @@ impl Counters {
         match counter {
             Counter(EXTENDED, index @ ..8) => self.extended[usize::from(index)] = value,
             Counter(PortCounters::ID, index @ FIRST_TRAFFIC..16) => {
-                self.traffic[usize::from(index - FIRST_TRAFFIC)] = value.try_into().unwrap_or(u32::MAX);
+                self.traffic[usize::from(index - FIRST_TRAFFIC)] =
+                    value.try_into().unwrap_or(u32::MAX);
             }
             _ => {
                 self.rare.retain(|(held, _)| *held != counter);
@@ -173,8 +174,16 @@ pub(crate) const COUNTER_SETS: &[CounterSet] = &[
             ],
         ),
     },
-    CounterSet { id: 0x17, name: "PortOpRcvCounters", shape: Shape::Row(32, &["PortOpRcvPkts", "PortOpRcvData"]) },
-    CounterSet { id: 0x18, name: "PortFlowCtlCounters", shape: Shape::Row(32, &["PortXmitFlowPkts", "PortRcvFlowPkts"]) },
+    CounterSet {
+        id: 0x17,
+        name: "PortOpRcvCounters",
+        shape: Shape::Row(32, &["PortOpRcvPkts", "PortOpRcvData"]),
+    },
+    CounterSet {
+        id: 0x18,
+        name: "PortFlowCtlCounters",
+        shape: Shape::Row(32, &["PortXmitFlowPkts", "PortRcvFlowPkts"]),
+    },
     CounterSet { id: 0x19, name: "PortVLOpPackets", shape: Shape::Sixteen(16, "PortVLOpPackets") },
     CounterSet { id: 0x1a, name: "PortVLOpData", shape: Shape::Sixteen(32, "PortVLOpData") },
     CounterSet {
@@ -182,7 +191,11 @@ pub(crate) const COUNTER_SETS: &[CounterSet] = &[
         name: "PortVLXmitFlowCtlUpdateErrors",
         shape: Shape::Sixteen(2, "PortVLXmitFlowCtlUpdateErrors"),
     },
-    CounterSet { id: 0x1c, name: "PortVLXmitWaitCounters", shape: Shape::Sixteen(16, "PortVLXmitWaitCounters") },
+    CounterSet {
+        id: 0x1c,
+        name: "PortVLXmitWaitCounters",
+        shape: Shape::Sixteen(16, "PortVLXmitWaitCounters"),
+    },
 ];
 
 impl CounterSet {
