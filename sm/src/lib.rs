@@ -3,3 +3,4 @@
 pub mod partitions;
 mod policy_text;
 pub mod qos_policy;
+pub mod subnet;
