@@ -10,6 +10,7 @@ pub mod service;
 mod stream;
 pub mod types;
 pub mod umad;
+pub mod vfio;
 
 pub use choice::choose;
 pub use client::{Captured, Client};

@@ -1,0 +1,110 @@
+//! Detaching a card's driver and attaching it again, with devctl(8).
+
+use std::path::PathBuf;
+
+use sysfs::{Card, PciAddress};
+
+use super::record::Binding;
+use super::{Host, Result, Take, names_in, run, setup};
+
+pub struct FreeBsd {
+    pub root: PathBuf,
+    pub card: Card,
+}
+
+/// Whether `name` is one of `stems` followed by a unit number.
+fn is_unit_of(name: &str, stems: &[&str]) -> bool {
+    stems.iter().any(|stem| {
+        name.strip_prefix(stem).is_some_and(|unit| unit.starts_with(|c: char| c.is_ascii_digit()))
+    })
+}
+
+impl FreeBsd {
+    fn selector(&self) -> String {
+        let PciAddress { domain, bus, device, function } = self.card.address;
+        format!("pci{domain}:{bus}:{device}:{function}")
+    }
+
+    fn devctl(&self, command: &str) -> Result<()> {
+        run(&self.root.join("usr/sbin/devctl"), &[command, &self.selector()]).map(drop)
+    }
+
+    /// The lines of fstat(1) after its heading start with the user, the command and its process id.
+    fn processes(&self) -> Result<Vec<String>> {
+        let mut users = Vec::new();
+        let folder = self.root.join("dev");
+        for node in
+            names_in(&folder).iter().filter(|name| is_unit_of(name, &["umad", "issm", "uverbs"]))
+        {
+            let holders =
+                run(&self.root.join("usr/bin/fstat"), &[&folder.join(node).to_string_lossy()])?;
+            for line in holders.lines().skip(1) {
+                if let [_, command, pid, ..] = line.split_whitespace().collect::<Vec<_>>()[..] {
+                    users.push(format!(
+                        "{} (process {pid}) has {node} open",
+                        command.escape_debug()
+                    ));
+                }
+            }
+        }
+        Ok(users)
+    }
+
+    fn interfaces(&self) -> Result<Vec<String>> {
+        let up = run(&self.root.join("sbin/ifconfig"), &["-l", "-u"])?;
+        let ours = up.split_whitespace().filter(|name| is_unit_of(name, &["ib", "mlxen"]));
+        Ok(ours.map(|name| format!("the interface {name} is up")).collect())
+    }
+}
+
+impl Host for FreeBsd {
+    fn check(&self, allowed: &Take) -> Result<()> {
+        if allowed.no_iommu {
+            return Ok(());
+        }
+        Err(setup(
+            format!(
+                "on FreeBSD no IOMMU confines {}, so it could write anywhere in memory",
+                self.card
+            ),
+            "set unsafe_no_iommu = true in its [[card]] entry to accept that",
+        ))
+    }
+
+    /// The users of every card count, since FreeBSD does not say which card an interface belongs to. Its only
+    /// storage client over RDMA, iSER, needs an interface that is up.
+    fn users(&self) -> Vec<String> {
+        let unknown = |error| vec![format!("its users are unknown ({error})")];
+        [self.processes().unwrap_or_else(unknown), self.interfaces().unwrap_or_else(unknown)]
+            .concat()
+    }
+
+    /// `pciconf -l SELECTOR` starts with the driver's name and unit, or with `none` and a number.
+    fn binding(&self) -> Binding {
+        let Ok(listing) = run(&self.root.join("usr/sbin/pciconf"), &["-l", &self.selector()])
+        else {
+            return Binding { driver: self.card.driver.clone(), driver_override: None };
+        };
+        let driver = listing
+            .split('@')
+            .next()
+            .unwrap_or_default()
+            .trim_end_matches(|c: char| c.is_ascii_digit());
+        Binding {
+            driver: (!["", "none"].contains(&driver)).then(|| driver.into()),
+            driver_override: None,
+        }
+    }
+
+    fn is_detached(&self) -> bool {
+        self.binding().driver.is_none()
+    }
+
+    fn detach(&self) -> Result<()> {
+        if self.is_detached() { Ok(()) } else { self.devctl("detach") }
+    }
+
+    fn restore(&self, binding: &Binding) -> Result<()> {
+        if binding.driver.is_some() && self.is_detached() { self.devctl("attach") } else { Ok(()) }
+    }
+}

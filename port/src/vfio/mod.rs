@@ -1,0 +1,222 @@
+//! Taking a card from the kernel for our driver, and giving it back.
+//!
+//! On Linux the card goes to vfio-pci. On FreeBSD its driver is detached, and we reach it through /dev/pci.
+
+mod freebsd;
+mod linux;
+mod record;
+#[cfg(test)]
+mod tests;
+mod users;
+
+use std::io;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use hw::PciDevice;
+use sysfs::{Card, Family, Os, PciAddress, System};
+
+use self::record::{Binding, Record};
+
+/// Why a card was not taken or given back.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{card} is in use: {}; stop that, or use --force to take the card regardless", .users.join("; "))]
+    InUse { card: String, users: Vec<String> },
+    #[error("{problem}; {remedy}")]
+    Setup { problem: String, remedy: String },
+    #[error("cannot {action}: {cause}{}", if .cause.kind() == io::ErrorKind::PermissionDenied { "; run as root" } else { "" })]
+    System { action: String, cause: io::Error },
+    #[error(transparent)]
+    Pci(#[from] hw::Error),
+    #[error(transparent)]
+    Driver(#[from] drivers::Error),
+}
+
+type Result<T> = std::result::Result<T, Error>;
+
+fn setup(problem: impl Into<String>, remedy: impl Into<String>) -> Error {
+    Error::Setup { problem: problem.into(), remedy: remedy.into() }
+}
+
+fn failed(action: impl Into<String>) -> impl FnOnce(io::Error) -> Error {
+    |cause| Error::System { action: action.into(), cause }
+}
+
+/// What the operator allows.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Take {
+    /// Take a card that is in use, or whose ownership lock is held.
+    pub force: bool,
+    /// Let the card do DMA that nothing confines, as it must on FreeBSD.
+    pub no_iommu: bool,
+}
+
+/// How an operating system moves a card between drivers.
+trait Host: Send {
+    /// Refuses, before anything has changed, a host on which our driver could not run.
+    fn check(&self, allowed: &Take) -> Result<()>;
+
+    /// Who would lose the card, each as a clause.
+    fn users(&self) -> Vec<String>;
+
+    fn binding(&self) -> Binding;
+
+    /// Whether the card is ready for our driver.
+    fn is_detached(&self) -> bool;
+
+    fn detach(&self) -> Result<()>;
+
+    fn restore(&self, binding: &Binding) -> Result<()>;
+}
+
+fn host(system: &System, card: &Card) -> Box<dyn Host> {
+    match system.os() {
+        Os::Linux => Box::new(linux::Linux { root: system.path(""), card: card.clone() }),
+        Os::FreeBsd => Box::new(freebsd::FreeBsd { root: system.path(""), card: card.clone() }),
+    }
+}
+
+/// A card that the kernel has let go of. Dropping the claim gives it back, so unload the card first.
+pub struct Claim {
+    host: Box<dyn Host>,
+    address: PciAddress,
+    /// Until the card has been given back.
+    record: Option<Record>,
+    former: Binding,
+    forced: bool,
+    /// An earlier process was killed while it had the card, and nobody has opened it since.
+    abandoned: bool,
+    inherited: bool,
+}
+
+/// Checks the host and the card's users, then takes the card from the kernel's driver. A failure changes nothing.
+pub fn take(system: &System, card: &Card, allowed: &Take) -> Result<Claim> {
+    if card.family != Family::Mlx4 {
+        let problem =
+            format!("{card} is an {} card, which our driver does not run", card.family.as_str());
+        return Err(setup(problem, "set driver = \"kernel\" for it"));
+    }
+    let host = host(system, card);
+    host.check(allowed)?;
+    if !allowed.force && !host.is_detached() {
+        let users = host.users();
+        if !users.is_empty() {
+            return Err(Error::InUse { card: card.to_string(), users });
+        }
+    }
+    let mut record = Record::lock(system, card)?;
+    let left_behind = record.read().filter(|_| host.is_detached());
+    let inherited = left_behind.is_some();
+    let former = left_behind.unwrap_or_else(|| host.binding());
+    record.write(&former)?;
+    let address = card.address;
+    let claim = Claim {
+        host,
+        address,
+        record: Some(record),
+        former,
+        forced: allowed.force,
+        abandoned: inherited,
+        inherited,
+    };
+    claim.host.detach()?;
+    Ok(claim)
+}
+
+impl Claim {
+    /// Opens the card for [`drivers::load`]. It can be opened again after each unload.
+    pub fn open(&mut self) -> Result<Box<dyn PciDevice>> {
+        let device = open_device(self.address)?;
+        self.abandoned = false;
+        Ok(device)
+    }
+
+    /// Whether a held ownership lock is to be ignored: on the operator's word, or because its holder was killed.
+    pub fn take_over(&self) -> bool {
+        self.forced || self.inherited
+    }
+
+    /// Puts the card back with the driver that it had, if any.
+    pub fn give_back(mut self) -> Result<()> {
+        self.restore()
+    }
+
+    fn restore(&mut self) -> Result<()> {
+        let Some(record) = self.record.take() else { return Ok(()) };
+        if self.abandoned {
+            drivers::recover(open_device(self.address)?)?;
+        }
+        self.host.restore(&self.former)?;
+        record.remove()
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        if let Err(error) = self.restore() {
+            tracing::error!(
+                "{}: {error}; `qpzero port release` tries again to give the card back",
+                self.address
+            );
+        }
+    }
+}
+
+/// Gives a card to the kernel's driver, whoever left it without. Returns `false` if that driver has it already.
+pub fn release(system: &System, card: &Card) -> Result<bool> {
+    if card.has_kernel_driver() {
+        return Ok(false);
+    }
+    let host = host(system, card);
+    let mut record = Record::lock(system, card)?;
+    // The kernel's driver refuses a card whose ownership lock a killed process still holds.
+    if record.read().is_some() && host.is_detached() {
+        drivers::recover(open_device(card.address)?)?;
+    }
+    host.restore(&Binding {
+        driver: Some(card.family.kernel_driver().into()),
+        driver_override: None,
+    })?;
+    record.remove().map(|()| true)
+}
+
+#[cfg(target_os = "linux")]
+fn open_device(address: PciAddress) -> Result<Box<dyn PciDevice>> {
+    Ok(Box::new(hw::vfio::Vfio::open(&address.to_string())?))
+}
+
+#[cfg(target_os = "freebsd")]
+fn open_device(address: PciAddress) -> Result<Box<dyn PciDevice>> {
+    let address = address.to_string();
+    Ok(Box::new(hw::devpci::DevPci::open(&address, hw::devpci::FreeBsd::open(&address)?)?))
+}
+
+/// Runs one of the system's programs, and returns what it printed.
+fn run(program: &Path, arguments: &[&str]) -> Result<String> {
+    let action = || format!("run `{} {}`", program.display(), arguments.join(" "));
+    let output = Command::new(program)
+        .args(arguments)
+        .stdin(Stdio::null())
+        .output()
+        .map_err(failed(action()))?;
+    if !output.status.success() {
+        let complaint = String::from_utf8_lossy(&output.stderr).trim().escape_debug().to_string();
+        return Err(failed(action())(io::Error::other(format!("{} ({complaint})", output.status))));
+    }
+    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+}
+
+/// The names in a folder, in order; none if it cannot be read.
+fn names_in(folder: &Path) -> Vec<String> {
+    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+    let mut names: Vec<_> =
+        entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+    names.sort();
+    names
+}
+
+/// A short file's text; empty if it cannot be read.
+fn text_of(path: &Path) -> String {
+    String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).trim().into()
+}

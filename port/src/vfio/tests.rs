@@ -1,0 +1,202 @@
+//! Refusals and records, on trees shaped like each system's. A real kernel binds and unbinds in the guest tests.
+
+use std::fs;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::PathBuf;
+
+use sysfs::Files;
+use tempfile::TempDir;
+
+use super::*;
+
+const DEVICE: &str = "sys/bus/pci/devices/0000:0b:00.0";
+
+struct Tree(TempDir);
+
+impl Tree {
+    fn path(&self, name: &str) -> PathBuf {
+        let path = self.0.path().join(name.replace("DEVICE", DEVICE));
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        path
+    }
+
+    fn file(&self, name: &str, text: &str) -> &Self {
+        fs::write(self.path(name), text).unwrap();
+        self
+    }
+
+    fn link(&self, name: &str, target: impl AsRef<Path>) -> &Self {
+        symlink(target, self.path(name)).unwrap();
+        self
+    }
+
+    fn text(&self, name: &str) -> String {
+        text_of(&self.path(name))
+    }
+
+    /// A card under mlx4_core, with an Active port and an interface that is down.
+    fn linux() -> Self {
+        let tree = Self(tempfile::tempdir().unwrap());
+        for name in ["mlx4_core/bind", "mlx4_core/unbind", "vfio-pci/bind", "vfio-pci/unbind"] {
+            tree.file(&format!("sys/bus/pci/drivers/{name}"), "");
+        }
+        tree.file("sys/module/vfio_iommu_type1/refcnt", "0")
+            .file("DEVICE/driver_override", "(null)\n")
+            .file("DEVICE/infiniband/mlx4_0/ports/1/state", "4: ACTIVE\n")
+            .file("DEVICE/infiniband_mad/umad0/port", "1\n")
+            .file("DEVICE/infiniband_verbs/uverbs0/ibdev", "mlx4_0\n")
+            .file("DEVICE/net/ib0/flags", "0x1002\n")
+            .link("DEVICE/driver", tree.path("sys/bus/pci/drivers/mlx4_core"))
+            .link("DEVICE/iommu_group", tree.path("sys/kernel/iommu_groups/7"))
+            .link("sys/kernel/iommu_groups/7/devices/0000:0b:00.0", tree.path(DEVICE));
+        tree
+    }
+
+    fn take(&self, allowed: Take) -> Result<Claim> {
+        take(&System::linux_at(self.0.path()), &card(), &allowed)
+    }
+
+    /// Also checks that the refusal left everything alone.
+    fn refusal(&self) -> String {
+        let message = self.take(Take::default()).err().expect("a refusal").to_string();
+        assert_eq!(self.text("DEVICE/driver_override"), "(null)");
+        assert_eq!(self.text("sys/bus/pci/drivers/mlx4_core/unbind"), "");
+        message
+    }
+}
+
+fn card() -> Card {
+    Card {
+        address: "0b:00.0".parse().unwrap(),
+        driver: Some("mlx4_core".into()),
+        ..Card::default()
+    }
+}
+
+#[test]
+fn an_active_port_and_users_of_other_cards_are_no_obstacle() {
+    let tree = Tree::linux();
+    tree.link("proc/41/fd/3", "/dev/infiniband/umad01")
+        .file("sys/class/scsi_host/host4/local_ib_device", "mlx4_1\n")
+        .file("sys/class/nvme/nvme0/transport", "rdma\n")
+        .link("sys/kernel/iommu_groups/7/devices/0000:00:03.0/driver", "../pcieport");
+    let claim = tree.take(Take::default()).unwrap();
+    assert!(!claim.take_over());
+    assert_eq!(tree.text("DEVICE/driver_override"), "vfio-pci");
+    assert_eq!(tree.text("sys/bus/pci/drivers/mlx4_core/unbind"), "0000:0b:00.0");
+    assert_eq!(tree.text("sys/bus/pci/drivers/vfio-pci/bind"), "0000:0b:00.0");
+    assert_eq!(tree.text("run/qpzero-cards/0000:0b:00.0"), "mlx4_core");
+    assert!(
+        tree.take(Take::default())
+            .err()
+            .unwrap()
+            .to_string()
+            .starts_with("another qpzero process has")
+    );
+    claim.give_back().unwrap();
+    assert_eq!(tree.text("DEVICE/driver_override"), "");
+    assert!(!tree.path("run/qpzero-cards/0000:0b:00.0").exists());
+}
+
+#[test]
+fn every_user_is_named_and_force_overrules_them() {
+    let tree = Tree::linux();
+    tree.link("proc/41/fd/3", "/dev/infiniband/umad0")
+        .file("proc/41/comm", "opensm\n")
+        .link("proc/52/fd/9", "/dev/infiniband/uverbs0")
+        .file("proc/52/comm", "mpi\x1b[2J\n")
+        .file("DEVICE/net/ib0/flags", "0x1003\n")
+        .file("sys/class/scsi_host/host4/local_ib_device", "mlx4_0\n")
+        .file("sys/class/nvme/nvme0/transport", "rdma\n")
+        .file("sys/class/nvme/nvme1/transport", "pcie\n")
+        .file("proc/mounts", "nas:/a /mnt/a nfs4 rw,proto=rdma,port=20049 0 0\nnas:/b /mnt/b nfs4 rw,proto=tcp 0 0\n");
+    assert_eq!(
+        tree.refusal(),
+        "0000:0b:00.0 is in use: opensm (process 41) has umad0 open; mpi\\u{1b}[2J (process 52) has uverbs0 open; \
+         the interface ib0 is up; the SRP storage client host4 is connected through it; \
+         the NVMe controller nvme0 may be using it for storage; the mount /mnt/a may be using it for storage; \
+         stop that, or use --force to take the card regardless"
+    );
+    assert!(tree.take(Take { force: true, ..Take::default() }).unwrap().take_over());
+}
+
+#[test]
+fn a_host_without_an_iommu_is_told_how_to_enable_it() {
+    let tree = Tree::linux();
+    fs::remove_file(tree.path("DEVICE/iommu_group")).unwrap();
+    let message = tree.refusal();
+    assert!(
+        message.contains("not behind an IOMMU") && message.contains("intel_iommu=on"),
+        "{message}"
+    );
+}
+
+#[test]
+fn a_shared_group_names_the_other_device() {
+    let tree = Tree::linux();
+    tree.link("sys/kernel/iommu_groups/7/devices/0000:0c:00.0/driver", "../ahci");
+    let message = tree.refusal();
+    assert!(
+        message.contains("shares its IOMMU group with 0000:0c:00.0 (ahci); move the card"),
+        "{message}"
+    );
+}
+
+#[test]
+fn a_low_memlock_limit_matters_only_without_the_capability() {
+    let tree = Tree::linux();
+    tree.file(
+        "proc/self/limits",
+        "Max locked memory         65536                65536                bytes\n",
+    )
+    .file("proc/self/status", "CapEff:\t0000000000000000\n");
+    let message = tree.refusal();
+    assert!(
+        message.contains("locked memory is 64 KiB") && message.contains("ulimit -l"),
+        "{message}"
+    );
+    tree.file("proc/self/status", "CapEff:\t000001ffffffffff\n");
+    tree.take(Take::default()).unwrap();
+}
+
+#[test]
+fn a_kernel_without_vfio_keeps_the_card() {
+    let tree = Tree::linux();
+    fs::remove_dir_all(tree.path("sys/bus/pci/drivers/vfio-pci")).unwrap();
+    assert!(tree.refusal().contains("modprobe vfio-pci"));
+    assert!(!tree.path("run/qpzero-cards/0000:0b:00.0").exists());
+}
+
+#[test]
+fn freebsd_needs_consent_and_an_idle_card_and_gets_it_back() {
+    let tree = Tree(tempfile::tempdir().unwrap());
+    let root = tree.0.path().display();
+    // Written by a child, since a descriptor of ours that another test's fork copied would make them busy.
+    let program = |name: &str, body: &str| {
+        tree.file("script", &format!("#!/bin/sh\ncd '{root}'\n{body}\n"));
+        run(Path::new("cp"), &[&format!("{root}/script"), &tree.path(name).to_string_lossy()])
+            .unwrap();
+        fs::set_permissions(tree.path(name), fs::Permissions::from_mode(0o755)).unwrap();
+    };
+    program("usr/sbin/pciconf", r#"echo "$(cat unit)@$2: class=0x028000""#);
+    program(
+        "usr/sbin/devctl",
+        r#"echo "$*" >>log; if [ "$1" = detach ]; then echo none3; else echo mlx4_core0; fi >unit"#,
+    );
+    program("usr/bin/fstat", "echo 'USER CMD PID FD MOUNT INUM MODE SZ|DV R/W NAME'; cat holders");
+    program("sbin/ifconfig", "cat up");
+    tree.file("unit", "mlx4_core0").file("dev/umad0", "").file("up", "igb0 lo0 ib0");
+    tree.file("holders", "root opensm 812 5 /dev 99 crw------- umad0 rw /dev/umad0\n");
+    let system = System::new(Os::FreeBsd, tree.0.path(), Files::new(tree.0.path()));
+    let attempt = |no_iommu| take(&system, &card(), &Take { force: false, no_iommu });
+
+    assert!(attempt(false).err().unwrap().to_string().contains("unsafe_no_iommu = true"));
+    let message = attempt(true).err().unwrap().to_string();
+    assert!(
+        message.contains("opensm (process 812) has umad0 open; the interface ib0 is up;"),
+        "{message}"
+    );
+    tree.file("holders", "").file("up", "igb0 lo0");
+    attempt(true).unwrap().give_back().unwrap();
+    assert_eq!(tree.text("log"), "detach pci0:11:0:0\nattach pci0:11:0:0");
+}
