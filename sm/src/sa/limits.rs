@@ -1,0 +1,68 @@
+//! What one host may ask of the SA. Any host on the fabric can send requests.
+
+use std::time::Duration;
+
+use mad::Time;
+use rustc_hash::FxHashMap;
+
+/// Work is counted in records looked at. A request, a path traced and a record sent each cost this much.
+pub const STEP: u64 = 8;
+/// The work that a host may cause each second, and the seconds' worth that it may save up.
+pub const WORK_PER_SECOND: u64 = 1_000_000;
+const WORK_SAVED: Duration = Duration::from_secs(4);
+/// The work of one request.
+pub const WORK_PER_REQUEST: u64 = 10_000_000;
+/// The bytes of one answer. It holds the PortInfoRecords of a subnet that fills the LID space.
+pub const ANSWER_BYTES: usize = 32 << 20;
+
+/// Multicast memberships that one port may ask for. It may create groups on half the MLIDs.
+pub const JOINS: usize = 4096;
+pub const SERVICES: usize = 256;
+pub const SUBSCRIPTIONS: usize = 64;
+/// Services outlive the port that registered them, so their total has a bound too.
+pub const ALL_SERVICES: usize = 1 << 17;
+
+/// Reports that wait to be sent.
+pub const QUEUED_REPORTS: usize = 1 << 16;
+/// Requests that wait for the sweep that finds their sender, how many of them one LID may have,
+/// and how long they wait.
+pub const HELD_REQUESTS: usize = 1 << 16;
+pub const HELD_PER_LID: usize = 16;
+pub const HOLD: Duration = Duration::from_millis(750);
+
+/// A host's refusals are logged once a second, after a first burst.
+const LOG_INTERVAL: Duration = Duration::from_secs(1);
+const LOG_SAVED: Duration = Duration::from_secs(16);
+
+/// For each allowance, the time at which what the host has used is paid off.
+#[derive(Clone, Copy, Default)]
+struct Account {
+    work: Time,
+    log: Time,
+}
+
+/// The allowances of all hosts, by base LID.
+#[derive(Default)]
+pub struct Allowances(FxHashMap<u16, Account>);
+
+impl Allowances {
+    pub fn may_work(&self, now: Time, lid: u16) -> bool {
+        self.0.get(&lid).is_none_or(|account| account.work - now < WORK_SAVED)
+    }
+
+    pub fn charge(&mut self, now: Time, lid: u16, work: u64) {
+        let account = self.0.entry(lid).or_default();
+        account.work =
+            account.work.max(now) + Duration::from_nanos(work * (1_000_000_000 / WORK_PER_SECOND));
+    }
+
+    /// Whether a line about this host may be logged now. It counts as logged.
+    pub fn may_log(&mut self, now: Time, lid: u16) -> bool {
+        let account = self.0.entry(lid).or_default();
+        let allowed = account.log - now < LOG_SAVED;
+        if allowed {
+            account.log = account.log.max(now) + LOG_INTERVAL;
+        }
+        allowed
+    }
+}

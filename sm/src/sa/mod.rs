@@ -1,0 +1,371 @@
+//! Subnet administration: the answers to SA requests, and what hosts register.
+//!
+//! [`Sa`] does no I/O and has no clock. It answers from the last [`Subnet`] that the manager
+//! published, so a sweep does not interrupt it, and it takes and gives whole RMPP messages.
+
+mod aliases;
+mod inventory;
+mod limits;
+mod members;
+mod paths;
+mod request;
+mod services;
+mod subscriptions;
+mod trace;
+mod view;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use mad::attr::{ClassPortInfo, Notice};
+use mad::sa::*;
+use mad::{Address, Attribute, Layout, Packet, Time, class, method};
+use rustc_hash::FxHashMap;
+
+use crate::multicast::{Groups, MulticastTables};
+use crate::partitions::{Partitions, holds};
+use crate::qos_policy::QosPolicy;
+use crate::subnet::Subnet;
+use aliases::Aliases;
+use limits::Allowances;
+use request::{Answer, Outcome, Refusal, Request};
+use services::Services;
+use subscriptions::{Audience, Change, Subscriptions};
+use view::View;
+
+/// The keys of `opensm.conf` that concern the SA, under their own names.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Settings {
+    pub sa_key: u64,
+    pub subnet_prefix: u64,
+    pub subnet_timeout: u8,
+    pub qos: bool,
+    pub disable_multicast: bool,
+    pub use_mfttop: bool,
+    pub consolidate_ipv6_snm_req: bool,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            sa_key: 1,
+            subnet_prefix: Gid::LINK_LOCAL_PREFIX,
+            subnet_timeout: 18,
+            qos: false,
+            disable_multicast: false,
+            use_mfttop: true,
+            consolidate_ipv6_snm_req: false,
+        }
+    }
+}
+
+#[derive(Clone)]
+struct Policy {
+    settings: Settings,
+    partitions: Arc<Partitions>,
+    qos_policy: Option<Arc<QosPolicy>>,
+}
+
+/// What the SA wants done.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Output {
+    /// Send this response. A table has RMPP's active flag, and may have any length.
+    Reply { to: Address, bytes: Vec<u8> },
+    /// Send this request, and repeat it if no response comes.
+    Report { to: Address, bytes: Vec<u8> },
+    /// Write this block of a port's GUIDInfo.
+    SetGuids { port_guid: u64, block: u8, guids: [u64; 8] },
+}
+
+/// A request from a port that the last published subnet does not have.
+struct Held {
+    until: Time,
+    from: Address,
+    packet: Packet,
+}
+
+/// What hosts have registered.
+#[derive(Default)]
+struct Registry {
+    groups: Groups,
+    aliases: Aliases,
+    services: Services,
+    subscriptions: Subscriptions,
+}
+
+/// The subnet administrator.
+pub struct Sa {
+    policy: Policy,
+    view: Option<View>,
+    registry: Registry,
+    /// Whether the groups of the partition file are yet to be made from the present policy.
+    presets_due: bool,
+    allowances: Allowances,
+    held: VecDeque<Held>,
+    held_by_lid: FxHashMap<u16, usize>,
+    outputs: VecDeque<Output>,
+}
+
+impl Sa {
+    pub fn new(
+        settings: Settings,
+        partitions: Arc<Partitions>,
+        qos_policy: Option<Arc<QosPolicy>>,
+    ) -> Self {
+        Self {
+            policy: Policy { settings, partitions, qos_policy },
+            view: None,
+            registry: Registry::default(),
+            presets_due: true,
+            allowances: Allowances::default(),
+            held: VecDeque::new(),
+            held_by_lid: FxHashMap::default(),
+            outputs: VecDeque::new(),
+        }
+    }
+
+    /// Changes the policy from the next [`publish`](Self::publish) on, when the fabric has it too.
+    pub fn configure(
+        &mut self,
+        settings: Settings,
+        partitions: Arc<Partitions>,
+        qos_policy: Option<Arc<QosPolicy>>,
+    ) {
+        self.policy = Policy { settings, partitions, qos_policy };
+        self.presets_due = true;
+    }
+
+    /// Answers from `subnet` from now on. Ports that are gone lose what they had registered, but
+    /// for their services, and subscribers hear of the ports that came and went.
+    pub fn publish(&mut self, now: Time, subnet: Arc<Subnet>) {
+        let view = View::new(subnet, self.policy.clone());
+        let Registry { groups, aliases, subscriptions, .. } = &mut self.registry;
+        aliases.retain(&view);
+        subscriptions.retain(&view);
+        groups.retain_members(|group, guid, _| {
+            aliases.port(&view, guid).is_some_and(|port| holds(view.p_keys(port), group.p_key()))
+        });
+        if std::mem::take(&mut self.presets_due) {
+            members::apply_presets(&view, groups);
+        }
+        groups.reroute();
+        if let Some(old) = self.view.as_ref().filter(|_| !subscriptions.is_empty()) {
+            for (change, with, without) in
+                [(Change::PortWent, old, &view), (Change::PortCame, &view, old)]
+            {
+                for port in with
+                    .end_ports()
+                    .filter(|&port| without.subnet.by_guid(with.guid(port)).is_none())
+                {
+                    let audience = Audience::OfPort(with.lid(port), with.p_keys(port));
+                    subscriptions.announce(&view, change, view.gid(with.guid(port)), audience);
+                }
+            }
+        }
+        self.registry.announce_groups(&view);
+        self.view = Some(view);
+
+        self.held_by_lid.clear();
+        for Held { until, from, packet } in std::mem::take(&mut self.held) {
+            self.serve(now, until, &from, &packet.0);
+        }
+    }
+
+    /// Takes a whole message of the SA's class. Call [`poll`](Self::poll) until it is empty afterwards.
+    pub fn receive(&mut self, now: Time, from: &Address, message: &[u8]) {
+        self.registry.services.expire(now);
+        self.serve(now, now + limits::HOLD, from, message);
+    }
+
+    fn serve(&mut self, now: Time, hold_until: Time, from: &Address, message: &[u8]) {
+        let packet = Packet::from_bytes(message);
+        if packet.class() != class::SUBNET_ADMIN || packet.is_response() {
+            return;
+        }
+        let sender =
+            self.view.as_ref().and_then(|view| Some((view, view.subnet.by_lid(from.lid)?)));
+        let Some((view, port)) = sender else {
+            return self.hold(Held { until: hold_until, from: *from, packet }, message.len());
+        };
+        let lid = view.lid(port);
+        let log = |allowances: &mut Allowances, reason: &str| {
+            if allowances.may_log(now, lid) {
+                tracing::warn!(
+                    "SA: refused {} from {}: {reason}",
+                    describe(&packet),
+                    view.name(port)
+                );
+            }
+        };
+        // A wrong key gets no answer, which stock osmtest checks (`osmtest_wrong_sm_key_ignored`).
+        if ![0, view.policy.settings.sa_key].contains(&packet.sa_key()) {
+            return log(&mut self.allowances, "its SA_Key is wrong");
+        }
+
+        let mut answer = Answer::new(&packet);
+        let outcome = if self.allowances.may_work(now, lid) {
+            let data = message.get(HEADER_SIZE..).unwrap_or_default();
+            let request = Request {
+                view,
+                now,
+                from,
+                port,
+                trusted: packet.sa_key() != 0,
+                packet: &packet,
+                data,
+            };
+            let outcome = self.registry.dispatch(&request, &mut answer, &mut self.outputs);
+            self.allowances.charge(now, lid, answer.work);
+            self.registry.announce_groups(view);
+            outcome
+        } else {
+            Err(Refusal::new(mad::status::BUSY, "the port has used up its share of the SA's time"))
+        };
+        let bytes = match outcome {
+            Ok(()) => answer.finish(&packet),
+            Err(Refusal { status, reason }) => {
+                reason.inspect(|reason| log(&mut self.allowances, reason));
+                request::refuse(&packet, status)
+            }
+        };
+        self.outputs.push_back(Output::Reply { to: *from, bytes });
+    }
+
+    /// A port speaks as soon as it is Active, which is before the sweep that found it ends.
+    fn hold(&mut self, held: Held, length: usize) {
+        let count = self.held_by_lid.entry(held.from.lid).or_default();
+        if *count < limits::HELD_PER_LID
+            && self.held.len() < limits::HELD_REQUESTS
+            && length <= mad::MAD_SIZE
+        {
+            *count += 1;
+            self.held.push_back(held);
+        } else {
+            self.reply_busy(&held);
+        }
+    }
+
+    fn reply_busy(&mut self, held: &Held) {
+        self.outputs.push_back(Output::Reply {
+            to: held.from,
+            bytes: request::refuse(&held.packet, mad::status::BUSY),
+        });
+    }
+
+    /// Passes a trap on to those who have subscribed to it.
+    pub fn notice(&mut self, notice: &Notice) {
+        let Some(view) = &self.view else { return };
+        if let Some(issuer) = view.subnet.by_lid(notice.issuer_lid()) {
+            let audience = Audience::OfPort(view.lid(issuer), view.p_keys(issuer));
+            self.registry.subscriptions.report(view, issuer, *notice, audience);
+        }
+    }
+
+    /// When [`tick`](Self::tick) next has something to do; [`Time::NEVER`] if nothing waits.
+    pub fn deadline(&self) -> Time {
+        self.registry
+            .services
+            .deadline()
+            .min(self.held.front().map_or(Time::NEVER, |held| held.until))
+    }
+
+    pub fn tick(&mut self, now: Time) {
+        self.registry.services.expire(now);
+        while let Some(held) = self.held.pop_front_if(|held| held.until <= now) {
+            self.held_by_lid.entry(held.from.lid).and_modify(|count| *count -= 1);
+            self.reply_busy(&held);
+        }
+    }
+
+    /// The next thing to do. Replies come before reports.
+    pub fn poll(&mut self) -> Option<Output> {
+        self.outputs.pop_front().or_else(|| self.registry.subscriptions.next_report())
+    }
+
+    /// Whether [`multicast_tables`](Self::multicast_tables) may have blocks to write.
+    pub fn multicast_changed(&self) -> bool {
+        self.view.is_some() && self.registry.groups.tables_changed()
+    }
+
+    /// The multicast tables for the last published subnet and the present members.
+    pub fn multicast_tables(&mut self) -> &mut MulticastTables {
+        self.registry.groups.tables(self.view.as_ref().map(|view| &*view.subnet))
+    }
+}
+
+impl Registry {
+    fn dispatch(
+        &mut self,
+        request: &Request,
+        answer: &mut Answer,
+        outputs: &mut VecDeque<Output>,
+    ) -> Outcome {
+        use method::{DELETE, GET, GET_MULTI, GET_TABLE, SET};
+        let Self { groups, aliases, services, subscriptions } = self;
+        let packet = request.packet;
+        if (packet.base_version(), packet.class_version())
+            != (1, class::version(class::SUBNET_ADMIN))
+        {
+            return Err(mad::status::BAD_VERSION.into());
+        }
+        match (packet.method(), packet.attribute()) {
+            (GET | GET_TABLE, PathRecord::ID) => paths::query(request, answer, aliases, groups),
+            (GET_MULTI, MultiPathRecord::ID) => paths::query_many(request, answer, aliases),
+            (GET, ClassPortInfo::ID) => inventory::class_port_info(request, answer),
+            (GET | GET_TABLE, NodeRecord::ID) => inventory::nodes(request, answer),
+            (GET | GET_TABLE, PortInfoRecord::ID) => inventory::ports(request, answer),
+            (GET | GET_TABLE, LinkRecord::ID) => inventory::links(request, answer),
+            (GET | GET_TABLE, SwitchInfoRecord::ID) => inventory::switches(request, answer),
+            (GET | GET_TABLE, SlToVlRecord::ID) => inventory::sl_to_vl_tables(request, answer),
+            (GET | GET_TABLE, VlArbitrationRecord::ID) => {
+                inventory::arbitration_tables(request, answer)
+            }
+            (GET | GET_TABLE, PKeyRecord::ID) => inventory::p_key_tables(request, answer),
+            (GET | GET_TABLE, LinearForwardingRecord::ID) => {
+                inventory::unicast_tables(request, answer)
+            }
+            (GET | GET_TABLE, MulticastForwardingRecord::ID) => inventory::multicast_tables(
+                request,
+                answer,
+                groups.tables(Some(&request.view.subnet)),
+            ),
+            (GET | GET_TABLE, SmInfoRecord::ID) => inventory::managers(request, answer),
+            (GET | GET_TABLE, GuidInfoRecord::ID) => aliases.query(request, answer),
+            (SET | DELETE, GuidInfoRecord::ID) => aliases.change(request, answer, groups, outputs),
+            (GET | GET_TABLE, ServiceRecord::ID) => services.query(request, answer),
+            (SET, ServiceRecord::ID) => services.register(request, answer, aliases),
+            (DELETE, ServiceRecord::ID) => services.delete(request, answer, aliases),
+            (GET | GET_TABLE, McMemberRecord::ID) => members::query(request, answer, groups),
+            (SET, McMemberRecord::ID) => members::join(request, answer, groups, aliases),
+            (DELETE, McMemberRecord::ID) => members::leave(request, answer, groups),
+            (GET | GET_TABLE, InformInfoRecord::ID) => subscriptions.query(request, answer),
+            (SET, InformInfo::ID) => subscriptions.change(request, answer),
+            (GET | GET_TABLE | GET_MULTI | SET | DELETE, _) => {
+                Err(mad::status::UNSUPPORTED_ATTRIBUTE.into())
+            }
+            _ => Err(mad::status::UNSUPPORTED_METHOD.into()),
+        }
+    }
+
+    fn announce_groups(&mut self, view: &View) {
+        for event in self.groups.take_events() {
+            let change = if event.alive { Change::GroupCame } else { Change::GroupWent };
+            let audience = Audience::OfPartition(event.record.p_key());
+            self.subscriptions.announce(view, change, event.record.mgid(), audience);
+        }
+    }
+}
+
+/// A request, for the log.
+fn describe(packet: &Packet) -> String {
+    let mgid = || packet.payload::<McMemberRecord>().mgid();
+    match (packet.method(), packet.attribute()) {
+        (method::SET, McMemberRecord::ID) => format!("a join of multicast group {}", mgid()),
+        (method::DELETE, McMemberRecord::ID) => format!("a leave of multicast group {}", mgid()),
+        (method::SET, InformInfo::ID) => "a subscription".to_owned(),
+        (method::SET | method::DELETE, ServiceRecord::ID) => "a change of a service".to_owned(),
+        (method::SET | method::DELETE, GuidInfoRecord::ID) => "a change of alias GUIDs".to_owned(),
+        (_, PathRecord::ID | MultiPathRecord::ID) => "a path query".to_owned(),
+        (_, attribute) => format!("a query for attribute {attribute:#06x}"),
+    }
+}

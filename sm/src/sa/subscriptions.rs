@@ -1,0 +1,238 @@
+//! InformInfo subscriptions, and the reports that notices cause (OpenSM, osm_sa_informinfo.c and osm_inform.c).
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::RangeInclusive;
+
+use fabric::PortId;
+use mad::attr::Notice;
+use mad::sa::{InformInfo, InformInfoRecord, status};
+use mad::{Address, method};
+
+use super::Output;
+use super::limits::{QUEUED_REPORTS, SUBSCRIPTIONS};
+use super::request::{Answer, Outcome, Refusal, Request};
+use super::view::View;
+use crate::partitions::{holds, share_a_key};
+
+/// Traps about bad keys, which carry the keys.
+const SECURITY_TRAPS: RangeInclusive<u16> = 256..=259;
+const ANY: u16 = 0xffff;
+const ANY_PRODUCER: u32 = 0xff_ffff;
+
+/// The notices that the SA itself issues.
+#[derive(Clone, Copy)]
+pub enum Change {
+    PortCame = 64,
+    PortWent = 65,
+    GroupCame = 66,
+    GroupWent = 67,
+}
+
+/// Who may hear of a notice.
+#[derive(Clone, Copy)]
+pub enum Audience<'a> {
+    /// Those who share a partition with the port that has this LID and these P_Keys.
+    OfPort(u16, &'a [u16]),
+    OfPartition(u16),
+}
+
+struct Subscription {
+    info: InformInfo,
+    address: Address,
+    trusted: bool,
+}
+
+#[derive(Default)]
+pub struct Subscriptions {
+    by_port: BTreeMap<u64, Vec<Subscription>>,
+    reports: VecDeque<Output>,
+    last_tid: u32,
+    /// Whether reports have been dropped since the queue was last empty.
+    overflowed: bool,
+}
+
+/// The LIDs that a subscription without a GID is about; `None` for all.
+fn lids(info: &InformInfo) -> Option<RangeInclusive<u16>> {
+    let (first, last) = (info.first_lid(), info.last_lid());
+    (first != ANY).then_some(first..=if last == 0 { first } else { last })
+}
+
+impl Subscription {
+    fn is_same(&self, other: &Self) -> bool {
+        let subject = |info: &InformInfo| {
+            let info = info.with_subscribe(0).with_qp(0).with_response_time(0);
+            if info.gid().is_zero() { info } else { info.with_first_lid(0).with_last_lid(0) }
+        };
+        self.address.qp == other.address.qp && subject(&self.info) == subject(&other.info)
+    }
+
+    fn wants(&self, notice: &Notice, audience: Audience) -> bool {
+        let info = &self.info;
+        let is_own = notice.is_generic() && (64..=67).contains(&notice.trap_number());
+        let is_subject = if info.gid().is_zero() {
+            let is_about = |lids: &RangeInclusive<u16>| matches!(audience, Audience::OfPort(lid, _) if lids.contains(&lid));
+            lids(info).is_none_or(|lids| lids.contains(&notice.issuer_lid()) || is_about(&lids))
+        } else {
+            info.gid().0 == notice.issuer_gid() || (is_own && info.gid().0 == notice.gid())
+        };
+        is_subject
+            && (info.is_generic() != 0) == notice.is_generic()
+            && [ANY, notice.notice_type().into()].contains(&info.notice_type())
+            && [ANY, notice.trap_number()].contains(&info.trap_number())
+            && [ANY_PRODUCER, notice.producer_type()].contains(&info.producer_type())
+            && (self.trusted
+                || !notice.is_generic()
+                || !SECURITY_TRAPS.contains(&notice.trap_number()))
+    }
+}
+
+/// Refuses a subscription to ports that the requester may not know of.
+fn check_subject(request: &Request, answer: &mut Answer, info: &InformInfo) -> Outcome {
+    let subnet = &request.view.subnet;
+    let hidden =
+        || Refusal::invalid("it subscribes to a port that is not in the sender's partitions");
+    if info.gid().is_multicast() {
+        Ok(())
+    } else if !info.gid().is_zero() {
+        subnet
+            .by_guid(info.gid().guid())
+            .filter(|&port| request.sees(port))
+            .map(drop)
+            .ok_or_else(hidden)
+    } else if let Some(lids) = lids(info) {
+        if !mad::lid::is_unicast(*lids.start()) && *lids.start() != 0 {
+            return Err(Refusal::invalid(format!("{:#06x} is not a unicast LID", lids.start())));
+        }
+        answer.spend(lids.len() as u64)?;
+        lids.filter_map(|lid| subnet.by_lid(lid))
+            .all(|port| request.sees(port))
+            .then_some(())
+            .ok_or_else(hidden)
+    } else {
+        Ok(())
+    }
+}
+
+impl Subscriptions {
+    pub fn is_empty(&self) -> bool {
+        self.by_port.is_empty()
+    }
+
+    /// Serves Set, which subscribes or unsubscribes.
+    pub fn change(&mut self, request: &Request, answer: &mut Answer) -> Outcome {
+        let info: InformInfo = request.record();
+        if info.subscribe() > 1 {
+            return Err(Refusal::invalid("its Subscribe field is neither 0 nor 1"));
+        }
+        if !request.trusted
+            && info.is_generic() != 0
+            && SECURITY_TRAPS.contains(&info.trap_number())
+        {
+            return Err(Refusal::invalid(format!(
+                "subscribing to trap {} takes the SA_Key",
+                info.trap_number()
+            )));
+        }
+        let new = Subscription {
+            info: info.with_qp(request.from.qp),
+            address: *request.from,
+            trusted: request.trusted,
+        };
+        let held = self.by_port.get(&request.guid()).map_or(&[][..], Vec::as_slice);
+        let exists = held.iter().any(|old| old.is_same(&new));
+        if info.subscribe() == 0 && !exists {
+            return Err(status::REQUEST_INVALID.into());
+        }
+        if info.subscribe() == 1 {
+            check_subject(request, answer, &info)?;
+            if !exists && held.len() >= SUBSCRIPTIONS {
+                return Err(Refusal::new(
+                    status::NO_RESOURCES,
+                    format!("a port may have {SUBSCRIPTIONS} subscriptions"),
+                ));
+            }
+        }
+        let held = self.by_port.entry(request.guid()).or_default();
+        held.retain(|old| !old.is_same(&new));
+        if info.subscribe() == 1 {
+            held.push(new);
+        } else if held.is_empty() {
+            self.by_port.remove(&request.guid());
+        }
+        answer.push(&info)
+    }
+
+    pub fn query(&self, request: &Request, answer: &mut Answer) -> Outcome {
+        let pattern = request.pattern(0);
+        for (&guid, held) in &self.by_port {
+            answer.spend(1)?;
+            if request.view.subnet.by_guid(guid).is_some_and(|port| request.sees(port)) {
+                for (number, Subscription { info, .. }) in (0..).zip(held) {
+                    let record = InformInfoRecord::default()
+                        .with_subscriber(request.view.gid(guid))
+                        .with_number(number);
+                    answer.offer(
+                        &pattern,
+                        &record.with_info(if request.trusted { *info } else { info.with_qp(0) }),
+                    )?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Forgets the subscriptions of ports that are gone.
+    pub fn retain(&mut self, view: &View) {
+        self.by_port.retain(|&guid, _| view.subnet.by_guid(guid).is_some());
+    }
+
+    /// Issues one of the SA's own notices, about the port or group `gid`.
+    pub fn announce(&mut self, view: &View, change: Change, gid: mad::sa::Gid, audience: Audience) {
+        let Some(own) = view.own_port() else { return };
+        // Type 3 is subnet management and producer 4 a class manager (OpenSM, `mgrp_send_notice`).
+        let notice =
+            Notice::default().with_is_generic(true).with_notice_type(3).with_producer_type(4);
+        self.report(view, own, notice.with_trap_number(change as u16).with_gid(gid.0), audience);
+    }
+
+    /// Sends a notice to each address that has subscribed to it, once.
+    pub fn report(&mut self, view: &View, issuer: PortId, notice: Notice, audience: Audience) {
+        let notice =
+            notice.with_issuer_lid(view.lid(issuer)).with_issuer_gid(view.gid(view.guid(issuer)).0);
+        for (&guid, held) in &self.by_port {
+            if self.reports.len() >= QUEUED_REPORTS {
+                if !std::mem::replace(&mut self.overflowed, true) {
+                    tracing::warn!(
+                        "SA: {QUEUED_REPORTS} reports wait to be sent; further ones are dropped"
+                    );
+                }
+                return;
+            }
+            let Some(port) = view.subnet.by_guid(guid) else { continue };
+            let may_hear = || match audience {
+                Audience::OfPort(lid, p_keys) => {
+                    lid == view.lid(port) || share_a_key(view.p_keys(port), p_keys)
+                }
+                Audience::OfPartition(p_key) => holds(view.p_keys(port), p_key),
+            };
+            let mut told = Vec::new();
+            for Subscription { address, .. } in
+                held.iter().filter(|one| one.wants(&notice, audience))
+            {
+                if !told.contains(&address.qp) && may_hear() {
+                    told.push(address.qp);
+                    self.last_tid = self.last_tid.wrapping_add(1);
+                    let report =
+                        mad::sa::request(method::REPORT, &notice, 0).with_tid(self.last_tid.into());
+                    let to = Address { lid: view.lid(port), ..*address };
+                    self.reports.push_back(Output::Report { to, bytes: report.0.to_vec() });
+                }
+            }
+        }
+    }
+
+    pub fn next_report(&mut self) -> Option<Output> {
+        self.overflowed &= !self.reports.is_empty();
+        self.reports.pop_front()
+    }
+}

@@ -1,0 +1,195 @@
+//! One path: what the forwarding tables, the partitions and the QoS policy make of it.
+//!
+//! The rules are those of OpenSM's `pr_rcv_get_path_parms` (osm_sa_path_record.c).
+
+use fabric::PortId;
+use mad::attr::{capability, capability2};
+use mad::sa::{Mtu, PathRate, PathRecord, Selector, status};
+use mad::{DirectedPath, PortState};
+
+use super::request::{Demand, Outcome, Refusal};
+use super::view::View;
+use crate::partitions::{self, base};
+use crate::qos_policy::{Asked, End, Level};
+
+/// The lane that drops what is mapped to it.
+const DROP: u8 = 15;
+
+/// What a query asks of every path.
+pub struct Wishes {
+    asked: Asked,
+    sl: Option<u8>,
+    raw_traffic: bool,
+    pub reversible: bool,
+    mtu: Demand<Mtu>,
+    rate: Demand<PathRate>,
+    packet_life: Demand<u8>,
+}
+
+/// One LID of an end port.
+#[derive(Clone, Copy)]
+pub struct Terminal {
+    pub port: PortId,
+    pub lid: u16,
+}
+
+/// What the links of a route can carry.
+struct Route {
+    mtu: Mtu,
+    rate: PathRate,
+    /// A bit for each SL that no hop drops.
+    live_sls: u16,
+}
+
+impl Wishes {
+    pub fn read(query: &PathRecord, mask: u64) -> Outcome<Self> {
+        type R = PathRecord;
+        let has = |components| mask & components == components;
+        if mask & R::SERVICE_ID != 0 && !has(R::SERVICE_ID) {
+            return Err(Refusal::new(
+                status::INSUFFICIENT_COMPONENTS,
+                "it gives half a service ID",
+            ));
+        }
+        let has_life = has(R::PACKET_LIFE_SELECTOR | R::PACKET_LIFE);
+        Ok(Self {
+            asked: Asked {
+                service_id: has(R::SERVICE_ID).then(|| query.service_id()),
+                qos_class: has(R::QOS_CLASS).then(|| query.qos_class()),
+                p_key: has(R::P_KEY).then(|| query.p_key()),
+            },
+            sl: has(R::SL).then(|| query.sl()),
+            raw_traffic: has(R::RAW_TRAFFIC) && query.raw_traffic(),
+            reversible: has(R::REVERSIBLE) && query.reversible(),
+            mtu: Demand::read(has(R::MTU_SELECTOR | R::MTU), query.mtu_selector(), query.mtu())?,
+            rate: Demand::read(
+                has(R::RATE_SELECTOR | R::RATE),
+                query.rate_selector(),
+                query.rate(),
+            )?,
+            packet_life: Demand::read(has_life, query.packet_life_selector(), query.packet_life())?,
+        })
+    }
+}
+
+/// The record of the path between two LIDs, without its GIDs, if there is one that meets the wishes.
+pub fn path(view: &View, wishes: &Wishes, from: Terminal, to: Terminal) -> Option<PathRecord> {
+    let settings = &view.policy.settings;
+    let mut route = follow(view, from.port, to)?;
+    let unrestricted = Level::default();
+    let level = level(view, wishes.asked, from.port, to.port).unwrap_or(&unrestricted);
+    let p_key = p_key(view, wishes, level, from.port, to.port)?;
+
+    let sl = match (wishes.sl, level.sl) {
+        (Some(asked), Some(imposed)) if asked != imposed => return None,
+        (Some(sl), _) | (_, Some(sl)) => sl,
+        _ if settings.qos => view.policy.partitions.sl(p_key),
+        _ => 0,
+    };
+    let carries_sl = |route: &Route| route.live_sls >> sl & 1 != 0;
+    let back = follow(view, to.port, from).filter(carries_sl);
+    if !carries_sl(&route) || (wishes.reversible && back.is_none()) {
+        return None;
+    }
+    // The answer to a reversible path comes back with the same MTU, perhaps over other links.
+    if let Some(back) = &back {
+        route.mtu = route.mtu.min(back.mtu);
+    }
+
+    let mtu = wishes.mtu.best(route.mtu.min(level.mtu_limit.unwrap_or(Mtu::LARGEST)))?;
+    let rate = route.rate.min(level.rate_limit.unwrap_or(PathRate::FASTEST));
+    let rate = wishes.rate.best(
+        [from.port, to.port].into_iter().fold(rate, |rate, end| known_rate(view, end, rate)),
+    )?;
+    let life =
+        if from.port == to.port { 0 } else { level.packet_life.unwrap_or(settings.subnet_timeout) };
+    let life = wishes.packet_life.best(life)?;
+
+    let exactly = Selector::Exactly as u8;
+    let record =
+        PathRecord::default().with_slid(from.lid).with_dlid(to.lid).with_reversible(back.is_some());
+    let record = record.with_raw_traffic(wishes.raw_traffic).with_sl(sl);
+    let record = record.with_p_key(if wishes.raw_traffic { 0 } else { p_key });
+    let record = record.with_mtu_selector(exactly).with_mtu(mtu.code());
+    let record = record.with_rate_selector(exactly).with_rate(rate.code());
+    Some(record.with_packet_life_selector(exactly).with_packet_life(life))
+}
+
+/// Follows the forwarding tables.
+fn follow(view: &View, from: PortId, to: Terminal) -> Option<Route> {
+    let mut route = Route {
+        mtu: view.mtu_cap(from).min(view.mtu_cap(to.port)),
+        rate: view.rate(from).min(view.rate(to.port)),
+        live_sls: u16::MAX,
+    };
+    let mut at = from;
+    for hop in 0..=DirectedPath::MAX_HOPS + 1 {
+        if at == to.port {
+            return Some(route);
+        }
+        let exit = match view.is_switch(at) {
+            true => at.node.port(*view.subnet.unicast(at.node).get(usize::from(to.lid))?),
+            false if hop == 0 => at,
+            false => return None,
+        };
+        if exit.number == 0 {
+            return (exit == to.port).then_some(route);
+        }
+        let next = view.topology().peer(exit)?;
+        if view.info(exit)?.state() == PortState::Down {
+            return None;
+        }
+        route.mtu = route.mtu.min(view.mtu_cap(exit)).min(view.mtu_cap(next));
+        route.rate = route.rate.min(view.rate(exit));
+        if view.policy.settings.qos {
+            let lanes = view.subnet.sl_to_vl(exit).unwrap_or_default();
+            (0..16).filter(|&sl| lanes.get(sl) == DROP).for_each(|sl| route.live_sls &= !(1 << sl));
+        }
+        at = next;
+    }
+    None
+}
+
+fn level(view: &View, asked: Asked, from: PortId, to: PortId) -> Option<&Level> {
+    let policy = view.policy.qos_policy.as_ref().filter(|_| view.policy.settings.qos)?;
+    let end = |port: PortId| End {
+        guid: view.guid(port),
+        kind: view.topology()[port.node].kind,
+        is_manager: view.own_port() == Some(port),
+        description: &view.description(port.node).0,
+        number: port.number,
+        p_keys: view.p_keys(port),
+    };
+    Some(policy.level(asked, &end(from), &end(to), &view.policy.partitions))
+}
+
+fn p_key(view: &View, wishes: &Wishes, level: &Level, from: PortId, to: PortId) -> Option<u16> {
+    let (source, destination) = (view.p_keys(from), view.p_keys(to));
+    let usable = |&key: &u16| {
+        partitions::may_talk_on(source, destination, key)
+            && level.partitions.admits(Some(base(key)))
+    };
+    match wishes.asked.p_key {
+        Some(key) if !wishes.raw_traffic => Some(key).filter(usable),
+        _ if level.partitions.is_empty() => partitions::common_key(source, destination),
+        _ => source.iter().copied().filter(usable).min_by_key(|&key| base(key)),
+    }
+}
+
+/// The fastest rate up to `rate` whose code a port understands: those for 2x and HDR links came
+/// late (OpenSM, osm_helper.c `ib_path_rate_2x_hdr_fixups`).
+fn known_rate(view: &View, port: PortId, rate: PathRate) -> PathRate {
+    let (needs, instead) = match rate.mbps() {
+        28_000 => (capability2::WIDTH_2X, 25_000),
+        50_000 => (capability2::WIDTH_2X | capability2::HDR, 40_000),
+        400_000 | 600_000 => (capability2::HDR | capability2::NDR, 300_000),
+        _ => return rate,
+    };
+    let info =
+        view.info(port).filter(|info| info.capability_mask() & capability::CAPABILITY_MASK_2 != 0);
+    if info.is_some_and(|info| info.capability_mask2() & needs != 0) {
+        rate
+    } else {
+        PathRate::at_most(instead)
+    }
+}
