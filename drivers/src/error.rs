@@ -43,10 +43,7 @@ pub enum Error {
 
 impl From<Error> for PortError {
     fn from(error: Error) -> Self {
-        match error {
-            Error::Command { .. } => Self::Refused(error.to_string()),
-            _ => Self::Failed(error.to_string()),
-        }
+        Self::Failed(error.to_string())
     }
 }
 

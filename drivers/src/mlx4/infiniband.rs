@@ -1,10 +1,7 @@
 //! A port of type `ib`: opening it, and moving MADs through its two special queue pairs.
 
 use mad::attr::{GuidInfo, NodeDescription, PortInfo, capability};
-use mad::{
-    Address, Attribute, COMMON_HEADER_SIZE, Layout, Packet, PortError, PortStatus, class, lid,
-    method,
-};
+use mad::{Address, Attribute, COMMON_HEADER_SIZE, Layout, Packet, PortStatus, class, lid, method};
 
 use super::agent;
 use super::firmware::{Command, Firmware};
@@ -100,13 +97,8 @@ impl Port {
         )
     }
 
-    /// Queues a MAD, or returns `false` if there is no room.
-    pub fn send(
-        &mut self,
-        firmware: &mut Firmware,
-        to: &Address,
-        packet: &Packet,
-    ) -> std::result::Result<bool, PortError> {
+    /// Queues a MAD, or returns `false` if there is no room. One that cannot be addressed is dropped.
+    pub fn send(&mut self, firmware: &mut Firmware, to: &Address, packet: &Packet) -> Result<bool> {
         let role = usize::from(!class::is_subnet_management(packet.class()));
         if !self.qps[role].can_send() {
             self.qps[role].announce();
@@ -115,15 +107,9 @@ impl Port {
                 return Ok(false);
             }
         }
-        let headers = self.headers(firmware, role, to)?;
-        if role == 1 && headers.local().lane() == MANAGEMENT_LANE {
-            tracing::debug!(
-                "port {}: service level {} maps to no lane, so a MAD is dropped",
-                self.number,
-                to.sl
-            );
-        } else {
-            self.qps[role].post(&headers, packet);
+        match self.headers(firmware, role, to)? {
+            Some(headers) => self.qps[role].post(&headers, packet),
+            None => tracing::debug!("port {}: no lane, P_Key or GID fits {to:?}", self.number),
         }
         Ok(true)
     }
@@ -134,29 +120,22 @@ impl Port {
         firmware: &mut Firmware,
         role: usize,
         to: &Address,
-    ) -> std::result::Result<Headers, PortError> {
-        let number = self.number;
-        let missing = |what: &str, index: usize| {
-            PortError::Refused(format!("port {number} has no {what} at index {index}"))
-        };
+    ) -> Result<Option<Headers>> {
         let (lane, pkey_index) = match role {
             0 => (MANAGEMENT_LANE, 0),
-            _ => (self.tables.lane(firmware, to.sl & 0xf)?, to.pkey_index.into()),
+            _ => match self.tables.lane(firmware, to.sl & 0xf)? {
+                MANAGEMENT_LANE => return Ok(None),
+                lane => (lane, usize::from(to.pkey_index)),
+            },
         };
-        let pkey = *self
-            .tables
-            .pkeys(firmware)?
-            .get(pkey_index)
-            .ok_or_else(|| missing("P_Key", pkey_index))?;
-        let global = match &to.global {
-            Some(route) if role == 1 => {
-                let index = route.gid_index.into();
-                let own =
-                    *self.tables.gids(firmware)?.get(index).ok_or_else(|| missing("GID", index))?;
-                Some(GlobalHeader::new(route, own, route.gid))
-            }
-            _ => None,
-        };
+        let Some(&pkey) = self.tables.pkeys(firmware)?.get(pkey_index) else { return Ok(None) };
+        let mut global = None;
+        if let Some(route) = to.global.filter(|_| role == 1) {
+            let Some(&own) = self.tables.gids(firmware)?.get(usize::from(route.gid_index)) else {
+                return Ok(None);
+            };
+            global = Some(GlobalHeader::new(&route, own, route.gid));
+        }
         // The card adds the port's LID to the path bits.
         let source = if to.lid == lid::PERMISSIVE {
             lid::PERMISSIVE
@@ -174,7 +153,7 @@ impl Port {
             .with_sequence_number(self.qps[role].sequence_number())
             .with_qkey(if to.qkey & OWN_QKEY == 0 { to.qkey } else { qkey_of(role as u32) })
             .with_source_qp(role as u32);
-        Ok(Headers::new(local, global, transport))
+        Ok(Some(Headers::new(local, global, transport)))
     }
 
     pub fn flush(&mut self) {

@@ -35,10 +35,7 @@ use crate::{Card, Error, Event, Facts, Options, Result};
 struct Shared(Arc<Mutex<Option<Adapter>>>);
 
 impl Shared {
-    fn with<T, E: From<Error>>(
-        &self,
-        act: impl FnOnce(&mut Adapter) -> std::result::Result<T, E>,
-    ) -> std::result::Result<T, E> {
+    fn with<T>(&self, act: impl FnOnce(&mut Adapter) -> Result<T>) -> Result<T> {
         let mut guard = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let adapter = guard.as_mut().ok_or(Error::Unloaded)?;
         adapter.firmware().check_not_failed()?;
@@ -145,12 +142,12 @@ type WireResult<T> = std::result::Result<T, PortError>;
 impl PortWire {
     fn with_port<T>(
         &self,
-        act: impl FnOnce(&mut Port, &mut Firmware) -> WireResult<T>,
+        act: impl FnOnce(&mut Port, &mut Firmware) -> Result<T>,
     ) -> WireResult<T> {
-        self.adapter.with(|adapter| {
+        Ok(self.adapter.with(|adapter| {
             let (port, firmware) = adapter.port(self.number).ok_or(Error::Unloaded)?;
             act(port, firmware)
-        })
+        })?)
     }
 }
 
@@ -179,7 +176,7 @@ impl Wire for PortWire {
     }
 
     fn set_is_sm(&mut self, is_sm: bool) -> WireResult<()> {
-        self.with_port(|port, firmware| Ok(port.set_is_sm(firmware, is_sm)?))
+        self.with_port(|port, firmware| port.set_is_sm(firmware, is_sm))
     }
 
     fn status(&mut self) -> WireResult<PortStatus> {
