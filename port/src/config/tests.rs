@@ -14,7 +14,7 @@ enabled = false
 config = "opensm.conf"
 
 [service]
-group = "rdma"
+socket_group = "rdma"
 "#;
 
 fn parse(text: impl AsRef<[u8]>) -> Result<Config, ConfigError> {

@@ -12,7 +12,7 @@ use super::{CardConfig, CardMatch, Config, Driver, check_port_count, port_type};
 const TABLES: [(&str, &[&str]); 3] = [
     ("card", &["match", "driver", "ports", "unsafe_no_iommu"]),
     ("sm", &["enabled", "config"]),
-    ("service", &["group"]),
+    ("service", &["socket_group"]),
 ];
 
 pub(super) fn parse(text: &str) -> Result<Config, Fault> {
