@@ -35,6 +35,9 @@ commands! {
     Exec => exec,
 
     // Cards.
+    Port => port_mode,
+    #[command(hide = true)]
+    Generate => generate,
 
     // The subnet manager.
 

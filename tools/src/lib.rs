@@ -2,4 +2,6 @@
 
 pub mod cli;
 mod exec;
+mod generate;
 mod logging;
+mod port_mode;

@@ -1,0 +1,4 @@
+//! The host's side: `qpzero port`, the firmware's link types and the files that packages ship.
+
+mod packaging;
+mod port_command;

@@ -1,0 +1,171 @@
+//! The cards of this host, whichever driver has them, and changing their types.
+
+use std::io::{Write, stdout};
+use std::path::PathBuf;
+
+use anyhow::{Context, bail, ensure};
+use port::Client;
+use port::config::{CardMatch, Config, ConfigError, DEFAULT_PATH};
+use sysfs::{Card, PortMode, PortType, System, describe};
+
+use super::Common;
+
+pub struct Host {
+    pub system: System,
+    pub cards: Vec<Card>,
+    pub config_path: PathBuf,
+    pub dry_run: bool,
+    config_is_named: bool,
+    service: Option<Client>,
+    served: Vec<protocol::Card>,
+}
+
+impl Host {
+    pub fn survey(common: &Common) -> anyhow::Result<Self> {
+        let system = common.root.as_ref().map_or_else(System::host, System::linux_at);
+        let has_service = common.root.is_none() || common.socket.is_some();
+        let mut host = Self {
+            cards: Vec::new(),
+            config_path: common.config.clone().unwrap_or_else(|| system.path(DEFAULT_PATH)),
+            dry_run: common.dry_run,
+            config_is_named: common.config.is_some(),
+            service: if has_service { port::service(common.socket.as_deref())? } else { None },
+            served: Vec::new(),
+            system,
+        };
+        host.find_cards()?;
+        Ok(host)
+    }
+
+    fn find_cards(&mut self) -> anyhow::Result<()> {
+        // A simulator's clients see none of the machine's own cards.
+        let kernel_too = self
+            .service
+            .as_mut()
+            .map(Client::devices)
+            .transpose()?
+            .is_none_or(|(_, kernel_too)| kernel_too);
+        self.cards = if kernel_too { self.system.cards() } else { Vec::new() };
+        self.served = self.service.as_mut().map(Client::cards).transpose()?.unwrap_or_default();
+        for served in &self.served {
+            let address = served.pci_address.parse().context("the service names a card oddly")?;
+            let known = self
+                .cards
+                .iter()
+                .position(|card| card.address == address)
+                .map(|at| self.cards.remove(at));
+            let current = |port: &protocol::PortTypes| {
+                if port.is_ethernet { PortType::Eth } else { PortType::Ib }
+            };
+            self.cards.push(Card {
+                address,
+                driver: Some("qpzero".into()),
+                name: Some(served.name.clone()),
+                guid: Some(served.node_guid),
+                ports: served.ports.iter().map(current).map(PortMode::fixed).collect(),
+                ..known.unwrap_or_default()
+            });
+        }
+        self.cards.sort_by_key(|card| card.address);
+        Ok(())
+    }
+
+    pub fn config(&self) -> Result<Config, ConfigError> {
+        if self.config_is_named {
+            Config::load(Some(&self.config_path))
+        } else {
+            Config::load_or_default(&self.config_path)
+        }
+    }
+
+    /// What the running service says of a card, if it drives that card.
+    pub fn served(&self, card: &Card) -> Option<&protocol::Card> {
+        self.served.iter().find(|served| served.pci_address.parse().ok() == Some(card.address))
+    }
+
+    /// The cards that a name on the command line means; at least one, unless the name is `*`.
+    pub fn matching(&self, name: &CardMatch) -> anyhow::Result<Vec<Card>> {
+        let cards: Vec<Card> =
+            self.cards.iter().filter(|card| name.matches(card)).cloned().collect();
+        ensure!(!cards.is_empty() || *name == CardMatch::Any, "{}", name.not_among(&self.cards));
+        Ok(cards)
+    }
+
+    /// Changes a card's types and says so, or in a dry run says how. Our own driver reads them from the config file.
+    pub fn change(&mut self, card: &Card, wanted: &[PortType]) -> anyhow::Result<()> {
+        let steps = port::types::plan(card, wanted)?;
+        if steps.is_empty() {
+            return Ok(());
+        }
+        let served = self.served(card);
+        if let Some(served) = served {
+            check_support(card, served, wanted)?;
+        }
+        let now = match (served.is_some(), self.dry_run) {
+            (true, true) => {
+                return Ok(writeln!(
+                    stdout(),
+                    "{card}: would have the service reload it as {}",
+                    describe(wanted)
+                )?);
+            }
+            (false, true) => {
+                for step in steps {
+                    let attribute = self.system.port_attribute(card, step.port);
+                    let attribute =
+                        if attribute.contains('/') { format!("/{attribute}") } else { attribute };
+                    writeln!(stdout(), "{card}: would write {} to {attribute}", step.to)?;
+                }
+                return Ok(());
+            }
+            (true, false) => self.reload(card, wanted)?,
+            (false, false) => port::types::change(&self.system, card, wanted)?,
+        };
+        if now != card.ports {
+            writeln!(stdout(), "{card}: {} -> {}", describe(&card.ports), describe(&now))?;
+        }
+        Ok(())
+    }
+
+    fn reload(&mut self, card: &Card, wanted: &[PortType]) -> anyhow::Result<Vec<PortMode>> {
+        self.service
+            .as_mut()
+            .map(Client::reload)
+            .transpose()
+            .context("the service refused its config")?;
+        self.find_cards()?;
+        let now =
+            self.cards.iter().find(|now| now.address == card.address).map(|now| now.ports.clone());
+        let now = now.with_context(|| format!("the service no longer has {card}; see its log"))?;
+        if sysfs::plan(&now, wanted).iter().any(|step| step.to != PortType::Auto) {
+            let path = self.config_path.display();
+            bail!(
+                "{card} is still {}; does the service read another config than {path}?",
+                describe(&now)
+            );
+        }
+        Ok(now)
+    }
+}
+
+fn check_support(card: &Card, served: &protocol::Card, wanted: &[PortType]) -> anyhow::Result<()> {
+    for (number, (port, &to)) in (1..).zip(served.ports.iter().zip(wanted)) {
+        let can = supported(port);
+        ensure!(
+            can.contains(&to) || to == PortType::Auto,
+            "{card}: port {number} cannot be {to}; it can do {}",
+            describe(&can)
+        );
+    }
+    let mixed = wanted.contains(&PortType::Ib) && wanted.contains(&PortType::Eth);
+    ensure!(
+        served.can_mix_types || !mixed,
+        "{card} cannot mix port types; it can do ib/ib or eth/eth"
+    );
+    Ok(())
+}
+
+pub fn supported(port: &protocol::PortTypes) -> Vec<PortType> {
+    let types = [(port.can_be_infiniband, PortType::Ib), (port.can_be_ethernet, PortType::Eth)];
+    types.into_iter().filter_map(|(can, port_type)| can.then_some(port_type)).collect()
+}

@@ -1,0 +1,64 @@
+//! `qpzero port`: port types, under the kernel's driver or ours.
+
+mod apply;
+mod competing;
+mod host;
+mod persist;
+mod set;
+mod show;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use host::Host;
+use port::config::CardMatch;
+
+/// Show and set whether ports are InfiniBand or Ethernet
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(clap::Args)]
+struct Common {
+    /// The configuration, or rdma-core's mlx4.conf [default: /etc/qpzero.toml; in /usr/local/etc on FreeBSD]
+    #[arg(long, global = true, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Print what would be done, and change nothing
+    #[arg(long, global = true)]
+    dry_run: bool,
+    /// The socket of a running `qpzero up` [default: $QPZERO_SOCKET, else the system's]
+    #[arg(long, global = true, value_name = "PATH")]
+    socket: Option<PathBuf>,
+    /// For tests: a folder that stands for the root of a Linux system
+    #[arg(long, global = true, hide = true)]
+    root: Option<PathBuf>,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Show the current, configured and supported types, and any setting that competes with ours
+    Show {
+        /// PCI address, node GUID or name [default: every card]
+        card: Option<CardMatch>,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Set a card's types now
+    Set(set::Args),
+    /// Give every card its configured types; silent if they have them
+    Apply,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let mut host = Host::survey(&args.common)?;
+    match args.action {
+        Action::Show { card, json } => show::run(&host, &card.unwrap_or_default(), json),
+        Action::Set(args) => set::run(&mut host, &args),
+        Action::Apply => apply::run(&mut host),
+    }
+}

@@ -1,0 +1,130 @@
+//! `qpzero port set`: now, and on request in the config and in flash.
+
+use std::io::{Write, stdout};
+use std::process::ExitCode;
+
+use anyhow::{anyhow, bail, ensure};
+use port::config::{CardMatch, Edit, parse_port_type};
+use sysfs::{Card, PortType};
+
+use super::Host;
+use super::persist::FlashWrite;
+
+#[derive(clap::Args)]
+#[command(override_usage = "qpzero port set [OPTIONS] [CARD] <TYPE> [TYPE]")]
+pub struct Args {
+    /// The card's PCI address, node GUID or name, unless it is the only one; then ib, eth or auto for each port
+    #[arg(required = true, value_name = "CARD|TYPE")]
+    words: Vec<String>,
+    /// Also write the types to the config, so that they hold after a reboot
+    #[arg(long)]
+    save: bool,
+    /// Also write the types to a ConnectX-3's flash. Not yet run on a physical card
+    #[arg(long)]
+    persist: bool,
+    /// Write the flash without asking
+    #[arg(long, requires = "persist")]
+    yes: bool,
+}
+
+pub fn run(host: &mut Host, args: &Args) -> anyhow::Result<ExitCode> {
+    let (name, wanted) = read_words(&args.words)?;
+    let card = one_card(host, name)?;
+    // Without a driver there is nothing to change now, but the other two places still count.
+    let live = !card.ports.is_empty() || !(args.save || args.persist);
+    if live {
+        port::types::plan(&card, &wanted)?;
+    }
+    ensure!(
+        args.save || host.served(&card).is_none(),
+        "the running service drives {card} and takes the types from its config; add --save"
+    );
+
+    let edit = args.save.then(|| edit_config(host, &card, &wanted)).transpose()?;
+    let flash = args.persist.then(|| FlashWrite::prepare(host, &card, &wanted)).transpose()?;
+    if let Some(flash) = flash.as_ref().filter(|_| !host.dry_run && !args.yes) {
+        flash.confirm(host)?;
+    }
+
+    // The file goes first: our own driver reads it, and it is the easier to put back.
+    let saved = edit.as_ref().filter(|_| !host.dry_run);
+    saved.map(Edit::save).transpose()?;
+    if live && let Err(error) = host.change(&card, &wanted) {
+        return Err(match saved.map(Edit::undo) {
+            Some(Err(also)) => anyhow!("{error:#}; and {also}"),
+            _ => error,
+        });
+    }
+    if edit.as_ref().is_some_and(Edit::is_changed) {
+        let verb = if host.dry_run { "would save" } else { "saved" };
+        writeln!(stdout(), "{card}: {verb} in {}", host.config_path.display())?;
+    }
+    match flash {
+        Some(flash) => flash.finish(host)?,
+        None if !args.save => warn_if_config_differs(host, &card, &wanted),
+        None => {}
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Reads `[CARD] TYPE...`, where the types may also be joined as in `ib/eth` or `ib,eth`.
+fn read_words(words: &[String]) -> anyhow::Result<(Option<CardMatch>, Vec<PortType>)> {
+    let types = |words: &[String]| -> Result<Vec<PortType>, String> {
+        words
+            .iter()
+            .flat_map(|word| word.split([',', '/']))
+            .filter(|word| !word.is_empty())
+            .map(parse_port_type)
+            .collect()
+    };
+    let (name, types) = match words {
+        // Every card's name has a digit, so a word without one is a slip for a type.
+        [first, rest @ ..] if first == "*" || first.contains(|c: char| c.is_ascii_digit()) => {
+            (Some(first.parse().map_err(anyhow::Error::msg)?), types(rest))
+        }
+        _ => (None, types(words)),
+    };
+    let types = types.map_err(anyhow::Error::msg)?;
+    ensure!(
+        (1..=2).contains(&types.len()),
+        "give one type for each port, as in: qpzero port set mlx4_0 ib eth"
+    );
+    Ok((name, types))
+}
+
+fn one_card(host: &Host, name: Option<CardMatch>) -> anyhow::Result<Card> {
+    match &host.matching(&name.unwrap_or_default())?[..] {
+        [] => bail!("this host has no ConnectX card"),
+        [card] => Ok(card.clone()),
+        cards => {
+            let names: Vec<String> = cards.iter().map(Card::to_string).collect();
+            bail!("name one card before the types; this host has {}", names.join(", "))
+        }
+    }
+}
+
+/// A port that the command leaves out keeps the type that the file gave it.
+fn edit_config(host: &Host, card: &Card, wanted: &[PortType]) -> anyhow::Result<Edit> {
+    let mut edit = Edit::open(&host.config_path)?;
+    let before = edit
+        .config()
+        .card(card)
+        .map_or(&[][..], |entry| port::types::wanted(entry, card.ports.len()));
+    let ports: Vec<PortType> =
+        wanted.iter().chain(before.iter().skip(wanted.len())).copied().collect();
+    edit.set_ports(card, &ports)?;
+    Ok(edit)
+}
+
+fn warn_if_config_differs(host: &Host, card: &Card, wanted: &[PortType]) {
+    let Ok(config) = host.config() else { return };
+    if let Some(entry) =
+        config.card(card).filter(|entry| entry.ports.iter().zip(wanted).any(|(a, b)| a != b))
+    {
+        let cause = format!(
+            "says {}, which the next boot restores; --save changes that",
+            sysfs::describe(&entry.ports)
+        );
+        eprintln!("qpzero: {}", config.error(entry, cause));
+    }
+}
