@@ -33,6 +33,7 @@ macro_rules! commands {
 commands! {
     // The service.
     Exec => exec,
+    Capture => capture,
 
     // Cards.
     Port => port_mode,

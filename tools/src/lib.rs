@@ -1,7 +1,9 @@
 //! The commands and their output.
 
+mod capture;
 pub mod cli;
 mod exec;
 mod generate;
 mod logging;
 mod port_mode;
+mod signals;
