@@ -1,1 +1,21 @@
 //! Routing engines and the verifier of forwarding tables.
+//!
+//! [`route`] takes a graph whose ports have LIDs and returns tables that [`verify`] has checked.
+//! Nothing here opens a file or reads a clock, and the same input always gives the same tables.
+
+mod engine;
+mod files;
+mod lids;
+mod multicast;
+mod routes;
+mod tables;
+mod verify;
+mod writes;
+
+pub use files::{ParseError, TableDump, dump, read_guids};
+pub use lids::{OutOfLids, assign_lids};
+pub use multicast::MulticastTree;
+pub use routes::{Engine, Error, Options, Routes, route};
+pub use tables::{BLOCK_SIZE, NO_ROUTE, Tables};
+pub use verify::{CreditLoop, Lanes, MissingRoute, Report, verify, verify_lanes};
+pub use writes::{BlockWrite, ordered_writes};

@@ -1,0 +1,313 @@
+//! Evens out link loads by moving one entry at a time.
+//!
+//! A link costs a high power of its load, relative to its rate, so the busiest links dominate the
+//! total. An entry moves when another permitted link carries its hosts' routes more cheaply.
+
+use rayon::prelude::*;
+
+use super::Rules;
+use super::columns::{Columns, Flows, link_taken};
+use super::graph::Graph;
+use super::paths::Paths;
+
+/// A pass that lowers the total cost by less than would this share off every load ends its stage.
+const LEAST_GAIN: f64 = 0.001;
+
+const MOST_PASSES: usize = 12;
+
+/// What a hop costs besides its load, as a share of the cost of the busiest link. It keeps routes
+/// from wandering to spare links that are not busy.
+const HOP_COST: f64 = 0.01;
+
+/// Which entries may move, and where to.
+#[derive(Clone, Copy)]
+pub enum Freedom<'a> {
+    /// Any entry, among the shortest ways.
+    Shortest,
+    /// Any entry, to any way that the order permits.
+    Detours,
+    /// Entries that differ from these may move among the shortest ways. The others may move only
+    /// to a way over one of the marked links.
+    Repair { before: &'a Columns, new_links: &'a [bool] },
+}
+
+/// Host routes on each link. Each LID offset within an LMC is balanced by itself.
+#[derive(Clone)]
+pub struct Loads(Vec<Vec<u32>>);
+
+impl Loads {
+    pub fn measure(graph: &Graph, columns: &Columns) -> Self {
+        let layers =
+            graph.targets.iter().map(|target| usize::from(target.offset) + 1).max().unwrap_or(1);
+        let empty = || Self(vec![vec![0; graph.links.len()]; layers]);
+        let hosts = graph
+            .targets
+            .par_iter()
+            .enumerate()
+            .with_min_len(256)
+            .filter(|(_, target)| target.is_host());
+        let parts = hosts.fold(
+            || (empty(), Flows::default()),
+            |(mut loads, mut flows), (index, target)| {
+                let (column, layer) =
+                    (columns.get(index), &mut loads.0[usize::from(target.offset)]);
+                flows.measure(graph, column);
+                for (switch, &senders) in
+                    flows.senders.iter().enumerate().filter(|&(_, &senders)| senders > 0)
+                {
+                    if let Some(link) = link_taken(graph, column, switch) {
+                        layer[link] += senders;
+                    }
+                }
+                (loads, flows)
+            },
+        );
+        parts.map(|(loads, _)| loads).reduce(empty, |mut sum, part| {
+            sum.0
+                .iter_mut()
+                .flatten()
+                .zip(part.0.iter().flatten())
+                .for_each(|(sum, part)| *sum += part);
+            sum
+        })
+    }
+
+    fn weighted<'a>(&'a self, graph: &'a Graph) -> impl Iterator<Item = f64> + 'a {
+        self.0.iter().flat_map(|layer| {
+            layer
+                .iter()
+                .zip(&graph.links)
+                .map(|(&load, link)| f64::from(load) * f64::from(link.slowness))
+        })
+    }
+
+    /// The load of the busiest link, with slower links counting for more.
+    pub fn peak(&self, graph: &Graph) -> f64 {
+        self.weighted(graph).fold(0.0, f64::max)
+    }
+
+    /// The load that, on one link alone, would cost as much as all links do.
+    fn norm(&self, graph: &Graph, power: i32) -> f64 {
+        let peak = self.peak(graph);
+        peak * self
+            .weighted(graph)
+            .map(|load| (load / peak).powi(power))
+            .sum::<f64>()
+            .powf(1.0 / f64::from(power))
+    }
+}
+
+/// No routing has a lower peak: each switch's own hosts have to leave by its links.
+pub fn least_possible_peak(graph: &Graph) -> f64 {
+    let host_count = graph.host_count() as f64;
+    let at = |switch: usize| {
+        let capacity: f64 =
+            graph.links_of(switch).map(|link| 1.0 / f64::from(graph.links[link].slowness)).sum();
+        let hosts = f64::from(graph.hosts[switch]);
+        if capacity > 0.0 { hosts * (host_count - hosts) / capacity } else { 0.0 }
+    };
+    (0..graph.len()).map(at).fold(0.0, f64::max)
+}
+
+/// Moves entries until that gains little, or about `effort` links have been looked at.
+pub fn balance(
+    rules: &Rules<'_>,
+    columns: &mut Columns,
+    loads: &mut Loads,
+    freedom: Freedom<'_>,
+    effort: u64,
+) {
+    let graph = rules.graph;
+    let good_enough = least_possible_peak(graph) * (1.0 + LEAST_GAIN);
+    let mut paths = Paths::new(rules);
+    let mut mover = Mover {
+        rules,
+        freedom,
+        flows: Flows::default(),
+        descending: Vec::new(),
+        scale: 0.0,
+        squarings: 0,
+        work: 0,
+    };
+    // A gentle power first lets loads flow across the fabric; a steep one then shaves the peak.
+    for (squarings, effort) in [(3, effort / 2), (5, effort)] {
+        for pass in 0..MOST_PASSES {
+            let peak = loads.peak(graph);
+            if peak <= good_enough || mover.work > effort && (pass > 0 || mover.work > 2 * effort) {
+                break;
+            }
+            (mover.scale, mover.squarings) = (1.0 / peak, squarings);
+            let before = loads.norm(graph, 1 << squarings);
+            mover.pass(&mut paths, columns, loads);
+            if loads.norm(graph, 1 << squarings) > before * (1.0 - LEAST_GAIN) {
+                break;
+            }
+        }
+    }
+}
+
+struct Mover<'a> {
+    rules: &'a Rules<'a>,
+    freedom: Freedom<'a>,
+    flows: Flows,
+    /// For each switch, how many switches descend to it. While any does, it must descend too.
+    descending: Vec<u8>,
+    scale: f64,
+    squarings: u32,
+    work: u64,
+}
+
+impl Mover<'_> {
+    fn pass(&mut self, paths: &mut Paths<'_>, columns: &mut Columns, loads: &mut Loads) {
+        let graph = self.rules.graph;
+        let repair = match self.freedom {
+            Freedom::Repair { before, new_links } => Some((before, new_links.contains(&true))),
+            _ => None,
+        };
+        for goal in 0..graph.len() {
+            let mut aimed = matches!(self.freedom, Freedom::Detours);
+            for target in graph.targets_of(goal).filter(|&target| graph.targets[target].is_host()) {
+                let column = columns.get_mut(target);
+                if repair.is_some_and(|(before, any_new)| !any_new && before.get(target) == column)
+                {
+                    continue;
+                }
+                if !std::mem::replace(&mut aimed, true) {
+                    paths.aim_at(goal);
+                }
+                self.improve_column(
+                    paths,
+                    target,
+                    column,
+                    &mut loads.0[usize::from(graph.targets[target].offset)],
+                );
+            }
+        }
+    }
+
+    fn improve_column(
+        &mut self,
+        paths: &Paths<'_>,
+        target: usize,
+        column: &mut [u8],
+        loads: &mut [u32],
+    ) {
+        let Rules { graph, descends, .. } = self.rules;
+        self.flows.measure(graph, column);
+        self.descending.clear();
+        self.descending.resize(graph.len(), 0);
+        for link in (0..graph.len()).filter_map(|switch| link_taken(graph, column, switch)) {
+            self.descending[graph.to(link)] += u8::from(descends[link]);
+        }
+        self.work += 4 * graph.len() as u64;
+        for position in (0..self.flows.farthest_first.len()).rev() {
+            let switch = self.flows.farthest_first[position] as usize;
+            let Some(old) = link_taken(graph, column, switch) else { continue };
+            let senders = self.flows.senders[switch];
+            let new = match self.freedom {
+                Freedom::Detours => {
+                    self.reconsider(column, loads, switch, old, graph.links_of(switch))
+                }
+                _ if paths.choices(switch) == [old as u32] => continue,
+                Freedom::Repair { before, new_links }
+                    if before.get(target)[switch] == column[switch] =>
+                {
+                    let onward = |&link: &usize| link_taken(graph, column, graph.to(link));
+                    let is_new = |&link: &usize| {
+                        std::iter::successors(Some(link), onward).any(|link| new_links[link])
+                    };
+                    if senders == 0 && !graph.links_of(switch).any(|link| new_links[link]) {
+                        continue;
+                    }
+                    let choices = paths.choices(switch).iter().map(|&link| link as usize);
+                    self.reconsider(column, loads, switch, old, choices.filter(is_new))
+                }
+                _ => self.reconsider(
+                    column,
+                    loads,
+                    switch,
+                    old,
+                    paths.choices(switch).iter().map(|&link| link as usize),
+                ),
+            };
+            column[switch] = (new - graph.first_link(switch)) as u8;
+            self.descending[graph.to(old)] -= u8::from(descends[old]);
+            self.descending[graph.to(new)] += u8::from(descends[new]);
+        }
+    }
+
+    /// Takes a switch's senders off `old`, and puts them on the cheapest of it and `others`.
+    ///
+    /// A switch that no host sends through chooses too, so that it offers a good way to those
+    /// farther out.
+    fn reconsider(
+        &mut self,
+        column: &[u8],
+        loads: &mut [u32],
+        switch: usize,
+        old: usize,
+        others: impl Iterator<Item = usize>,
+    ) -> usize {
+        let senders = self.flows.senders[switch];
+        self.shift(column, loads, old, senders.wrapping_neg());
+        let weight = senders.max(1);
+        // Moves that gain next to nothing would only undo the regular pattern of the first routes.
+        let (mut best, mut lowest) =
+            (old, self.cost(column, loads, old, weight, f64::INFINITY) * (1.0 - 1e-6));
+        for link in others {
+            let permitted = if self.rules.descends[link] {
+                self.rules.may_take(column, link)
+            } else {
+                self.descending[switch] == 0
+            };
+            if permitted && link != old {
+                let cost = self.cost(column, loads, link, weight, lowest);
+                if cost < lowest {
+                    (best, lowest) = (link, cost);
+                }
+            }
+        }
+        self.shift(column, loads, best, senders);
+        best
+    }
+
+    /// Adds `senders`, which may wrap round to subtract, to the way that begins with `first`.
+    fn shift(&mut self, column: &[u8], loads: &mut [u32], first: usize, senders: u32) {
+        let graph = self.rules.graph;
+        let mut next = Some(first).filter(|_| senders != 0);
+        while let Some(link) = next {
+            let switch = graph.to(link);
+            loads[link] = loads[link].wrapping_add(senders);
+            self.flows.senders[switch] = self.flows.senders[switch].wrapping_add(senders);
+            next = link_taken(graph, column, switch);
+        }
+    }
+
+    /// What it costs to add `senders` to the way that begins with `first`, or more than `limit`.
+    #[inline]
+    fn cost(
+        &mut self,
+        column: &[u8],
+        loads: &[u32],
+        first: usize,
+        senders: u32,
+        limit: f64,
+    ) -> f64 {
+        let graph = self.rules.graph;
+        let hop = HOP_COST * f64::from(senders << self.squarings) * self.scale;
+        let (mut next, mut cost) = (Some(first), 0.0);
+        while let Some(link) = next.filter(|_| cost < limit) {
+            let scale = self.scale * f64::from(graph.links[link].slowness);
+            let (mut without, mut with) =
+                (f64::from(loads[link]) * scale, f64::from(loads[link] + senders) * scale);
+            let mut squarings = self.squarings;
+            while squarings > 0 {
+                (without, with, squarings) = (without * without, with * with, squarings - 1);
+            }
+            cost += with - without + hop;
+            self.work += 1;
+            next = link_taken(graph, column, graph.to(link));
+        }
+        cost
+    }
+}

@@ -1,0 +1,145 @@
+//! The first routes, made without looking at loads, so that all LIDs can be routed at once.
+//!
+//! In a tree, each host gets a trunk: a chain of links from its leaf to the top, dealt out evenly.
+//! Every switch below the trunk sends to it. On a full fat tree this is the routing known as
+//! D-mod-k, under which no two flows of a shift permutation share a link.
+
+use rayon::prelude::*;
+use rustc_hash::FxHashMap;
+
+use super::Rules;
+use super::columns::{Columns, UNSET};
+use super::graph::Graph;
+use super::levels::Levels;
+use super::paths::Paths;
+
+pub fn spread(rules: &Rules<'_>) -> Columns {
+    let graph = rules.graph;
+    let trunks = rules.levels.map(|levels| (levels, deal_trunks(graph, levels)));
+    let mut columns = Columns::new(graph);
+    columns.by_goal(graph).into_par_iter().enumerate().for_each_init(
+        || (Paths::new(rules), vec![UNSET; graph.len()]),
+        |(paths, wishes), (goal, columns)| {
+            paths.aim_at(goal);
+            for (target, column) in graph.targets_of(goal).zip(columns.chunks_mut(graph.len())) {
+                if let Some((levels, trunks)) = &trunks {
+                    wish_for_trunk(graph, levels, paths, &trunks[target], wishes);
+                }
+                paths.complete(column, wishes, target as u32);
+            }
+        },
+    );
+    columns
+}
+
+/// The links of each LID's trunk, upwards. Switches' own LIDs have none.
+fn deal_trunks(graph: &Graph, levels: &Levels) -> Vec<Vec<usize>> {
+    // The first top switch above a switch names its plane alike in every pod, however it is cabled.
+    let mut falling: Vec<_> = (0..graph.len()).collect();
+    falling.sort_by_key(|&switch| -levels.0[switch]);
+    let mut plane = vec![0; graph.len()];
+    for &switch in &falling {
+        plane[switch] =
+            levels.parents(graph, switch).map(|parent| plane[parent]).min().unwrap_or(switch);
+    }
+    let uplinks_of = |switch: usize| {
+        let mut links: Vec<_> = graph
+            .links_of(switch)
+            .filter(|&link| levels.0[graph.to(link)] > levels.0[switch])
+            .collect();
+        links.sort_by_key(|&link| (graph.links[link].strand, plane[graph.to(link)]));
+        links
+    };
+    let uplinks: Vec<_> = (0..graph.len()).map(uplinks_of).collect();
+    let mut numbering = FxHashMap::default();
+    let mut kind_of = |link: usize| {
+        let (next, count) = (graph.to(link), numbering.len());
+        *numbering.entry((levels.0[next], plane[next], graph.links[link].strand)).or_insert(count)
+    };
+    let kinds: Vec<_> = (0..graph.links.len()).map(&mut kind_of).collect();
+
+    let mut targets: Vec<_> = left_to_right(graph, levels, &falling)
+        .into_iter()
+        .flat_map(|switch| graph.targets_of(switch).map(move |target| (switch, target)))
+        .filter(|&(_, target)| graph.targets[target].is_host())
+        .collect();
+    let offset = |&(_, target): &(usize, usize)| usize::from(graph.targets[target].offset);
+    targets.sort_by_key(offset);
+    let mut trunks = vec![Vec::new(); graph.targets.len()];
+    for layer in targets.chunk_by(|a, b| offset(a) == offset(b)) {
+        let (mut link_uses, mut kind_uses) =
+            (vec![0_u32; graph.links.len()], vec![0_u32; numbering.len()]);
+        // Each further LID of a port begins the deal one link later, and so takes another way.
+        let shift = offset(&layer[0]);
+        for &(mut switch, target) in layer {
+            loop {
+                let links = &uplinks[switch];
+                let burden = |link: usize| {
+                    ((link_uses[link] + 1) as f32 * graph.links[link].slowness).to_bits()
+                };
+                let rotated = links.iter().cycle().skip(shift).take(links.len());
+                let Some(&link) =
+                    rotated.min_by_key(|&&link| (burden(link), kind_uses[kinds[link]]))
+                else {
+                    break;
+                };
+                link_uses[link] += 1;
+                kind_uses[kinds[link]] += 1;
+                trunks[target].push(link);
+                switch = graph.to(link);
+            }
+        }
+    }
+    trunks
+}
+
+/// The switches depth first from the top, by port number, so that each pod's leaves are together.
+fn left_to_right(graph: &Graph, levels: &Levels, falling: &[usize]) -> Vec<usize> {
+    let mut seen = vec![false; graph.len()];
+    let mut switches = Vec::new();
+    let mut stack: Vec<_> = falling.iter().rev().copied().collect();
+    while let Some(switch) = stack.pop() {
+        if !std::mem::replace(&mut seen[switch], true) {
+            switches.push(switch);
+            let first = stack.len();
+            stack.extend(levels.children(graph, switch));
+            stack[first..].reverse();
+        }
+    }
+    switches
+}
+
+/// Points the trunk's switches down it, and every switch below one of them up to it.
+fn wish_for_trunk(
+    graph: &Graph,
+    levels: &Levels,
+    paths: &Paths<'_>,
+    trunk: &[usize],
+    wishes: &mut [u8],
+) {
+    wishes.fill(UNSET);
+    let reverse =
+        |link: usize| (graph.links[link].back as usize - graph.first_link(graph.to(link))) as u8;
+    let mut below = Vec::new();
+    for (height, &link) in trunk.iter().enumerate() {
+        wishes[graph.to(link)] = reverse(link);
+        below.push((graph.to(link), height));
+        while let Some((switch, height)) = below.pop() {
+            let strand = graph.links[trunk[height]].strand;
+            for link in graph.links_of(switch) {
+                let (child, cable) = (graph.to(link), graph.links[link]);
+                if levels.0[child] >= levels.0[switch] || !paths.is_choice(cable.back as usize) {
+                    continue;
+                }
+                if wishes[child] == UNSET {
+                    wishes[child] = reverse(link);
+                    below.extend(height.checked_sub(1).map(|height| (child, height)));
+                } else if cable.strand == strand
+                    && graph.to(graph.first_link(child) + usize::from(wishes[child])) == switch
+                {
+                    wishes[child] = reverse(link);
+                }
+            }
+        }
+    }
+}

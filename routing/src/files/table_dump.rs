@@ -1,0 +1,115 @@
+//! Forwarding tables as `ibroute`, `dump_fts` and OpenSM's `opensm-lfts.dump` print them (OpenSM,
+//! osm_ucast_file.c: `do_ucast_file_load`):
+//!
+//! ```text
+//! Unicast lids [0x0-0x91] of switch Lid 2 guid 0x000b8cffff004939 (name):
+//! 0x0001 015 : (Channel Adapter portguid 0x0002c9030002da23: 'host')
+//! ```
+
+use std::collections::BTreeMap;
+
+use fabric::{LAST_UNICAST_LID, Topology, text};
+use rustc_hash::FxHashMap;
+
+use super::ParseError;
+use crate::{NO_ROUTE, Tables};
+
+/// Tables read from text, not yet tied to a topology.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct TableDump {
+    /// Ports by LID, for each switch's GUID.
+    tables: BTreeMap<u64, Vec<u8>>,
+    /// The port GUID that had each LID, where the dump says.
+    owners: BTreeMap<u16, u64>,
+}
+
+impl TableDump {
+    /// Reads a dump of any number of switches. `file` names it in errors.
+    pub fn parse(file: &str, content: &str) -> Result<Self, ParseError> {
+        let mut dump = Self::default();
+        let mut switch = None;
+        let mut in_multicast = false;
+        for (number, line) in text::lines(content) {
+            let invalid = |cause: &str| ParseError::new(file, number, cause);
+            let mut words = line.split_whitespace();
+            let first = words.next().unwrap_or_default();
+            if first.eq_ignore_ascii_case("Unicast") {
+                let guid = guid_after("guid", words)
+                    .ok_or_else(|| invalid("this heading lacks the switch's GUID"))?;
+                dump.tables.insert(guid, Vec::new());
+                (switch, in_multicast) = (Some(guid), false);
+            } else if first.eq_ignore_ascii_case("Multicast") {
+                in_multicast = true;
+            } else if !in_multicast && (first.starts_with("0x") || first.starts_with("0X")) {
+                let switch = switch
+                    .ok_or_else(|| invalid("this entry follows no \"Unicast lids\" heading"))?;
+                let lid = text::number(first).filter(|&lid| lid <= LAST_UNICAST_LID);
+                let lid =
+                    lid.ok_or_else(|| invalid(&format!("\"{first}\" is not a unicast LID")))?;
+                let port = words.next().and_then(|port| port.parse().ok());
+                dump.set(
+                    switch,
+                    lid,
+                    port.ok_or_else(|| invalid("expected a port number after the LID"))?,
+                );
+                if !dump.owners.contains_key(&lid) {
+                    dump.owners.extend(guid_after("portguid", words).map(|guid| (lid, guid)));
+                }
+            }
+        }
+        if dump.tables.is_empty() {
+            let cause =
+                "no tables found; expected the output of ibroute or dump_fts, or opensm-lfts.dump";
+            return Err(ParseError::new(file, 1, cause));
+        }
+        Ok(dump)
+    }
+
+    fn set(&mut self, switch: u64, lid: u16, port: u8) {
+        let table = self.tables.entry(switch).or_default();
+        table.resize(table.len().max(usize::from(lid) + 1), NO_ROUTE);
+        table[usize::from(lid)] = port;
+    }
+
+    /// Adds the switches of another dump, which wins where both have one.
+    pub fn merge(&mut self, other: Self) {
+        self.tables.extend(other.tables);
+        self.owners.extend(other.owners);
+    }
+
+    /// The GUIDs of the switches that it has tables for.
+    pub fn switches(&self) -> impl Iterator<Item = u64> + '_ {
+        self.tables.keys().copied()
+    }
+
+    /// The tables for `topology`. Where a port's LIDs have changed since the dump, its entries follow it.
+    pub fn tables(&self, topology: &Topology) -> Tables {
+        let mut lids_then: FxHashMap<u64, Vec<u16>> = FxHashMap::default();
+        self.owners.iter().for_each(|(&lid, &guid)| lids_then.entry(guid).or_default().push(lid));
+        let mut renumbering = Vec::new();
+        for port in topology.end_ports().map(|port| &topology[port]) {
+            let then = lids_then.get(&port.guid).filter(|lids| !lids.contains(&port.lid));
+            let then = |offset: usize, now: u16| then.map_or(now, |lids| lids[offset % lids.len()]);
+            renumbering
+                .extend(port.lids().enumerate().map(|(offset, now)| (then(offset, now), now)));
+        }
+        let mut tables = Tables::new(topology);
+        for (switch, node) in topology.switches() {
+            let Some(table) = self.tables.get(&node.guid) else { continue };
+            for &(then, now) in &renumbering {
+                tables.set_port(
+                    switch,
+                    now,
+                    table.get(usize::from(then)).copied().unwrap_or(NO_ROUTE),
+                );
+            }
+        }
+        tables
+    }
+}
+
+fn guid_after<'a>(key: &str, words: impl Iterator<Item = &'a str>) -> Option<u64> {
+    let value =
+        words.skip_while(|word| !word.trim_start_matches('(').eq_ignore_ascii_case(key)).nth(1)?;
+    text::hexadecimal(value.trim_end_matches([':', ')']))
+}

@@ -1,0 +1,58 @@
+//! Linear forwarding tables.
+
+use fabric::{NodeId, Topology};
+
+/// The entry that makes a switch drop a packet (`OSM_NO_PATH` in OpenSM's osm_base.h).
+pub const NO_ROUTE: u8 = 0xff;
+
+/// LIDs in one LinearForwardingTable attribute.
+pub const BLOCK_SIZE: usize = 64;
+
+/// The output port for each LID on each switch of one [`Topology`].
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Tables {
+    by_node: Vec<Vec<u8>>,
+}
+
+impl Tables {
+    /// Tables without any route.
+    pub fn new(topology: &Topology) -> Self {
+        Self { by_node: vec![Vec::new(); topology.len()] }
+    }
+
+    /// A switch's ports by LID. LIDs past its end have no route.
+    pub fn table(&self, switch: NodeId) -> &[u8] {
+        self.by_node.get(switch.index()).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn set_table(&mut self, switch: NodeId, ports: Vec<u8>) {
+        self.by_node[switch.index()] = ports;
+    }
+
+    pub fn port(&self, switch: NodeId, lid: u16) -> u8 {
+        self.table(switch).get(usize::from(lid)).copied().unwrap_or(NO_ROUTE)
+    }
+
+    pub fn set_port(&mut self, switch: NodeId, lid: u16, port: u8) {
+        let table = &mut self.by_node[switch.index()];
+        if table.len() <= lid.into() {
+            table.resize(usize::from(lid) + 1, NO_ROUTE);
+        }
+        table[usize::from(lid)] = port;
+    }
+
+    pub fn block(&self, switch: NodeId, block: u16) -> [u8; BLOCK_SIZE] {
+        let rest = self.table(switch).get(usize::from(block) * BLOCK_SIZE..).unwrap_or_default();
+        rest.first_chunk().copied().unwrap_or_else(|| {
+            let mut ports = [NO_ROUTE; BLOCK_SIZE];
+            ports[..rest.len()].copy_from_slice(rest);
+            ports
+        })
+    }
+
+    /// The highest LID that any table has an entry for.
+    pub fn top_lid(&self) -> u16 {
+        let longest = self.by_node.iter().map(Vec::len).max().unwrap_or(0);
+        longest.saturating_sub(1).try_into().unwrap_or(u16::MAX)
+    }
+}
