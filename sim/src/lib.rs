@@ -10,6 +10,8 @@ mod device;
 mod forward;
 mod frame;
 mod host;
+#[cfg(target_os = "linux")]
+mod ibsim;
 mod link;
 mod network;
 mod queue;
@@ -21,6 +23,8 @@ pub use agent::Relay;
 pub use card::{Card, CardIdentity, Change, PortEvent};
 pub use console::{Command, CommandError};
 pub use frame::{Frame, Header};
+#[cfg(target_os = "linux")]
+pub use ibsim::IbsimServer;
 pub use network::Statistics;
 pub use simulator::{Clock, Error, Options, Simulator};
 pub use turns::Program;

@@ -107,6 +107,9 @@ impl Network {
 
     /// Tells whoever watches a port that its link came or went.
     fn announce(&mut self, port: PortId, change: Change) {
+        if self.verbose {
+            tracing::info!("{}: link {change:?}", self.topology.port_name(port));
+        }
         match &mut self[port.node].switch {
             Some(switch) => {
                 switch.info.set_port_state_change(true);

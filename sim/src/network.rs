@@ -45,6 +45,8 @@ pub(crate) struct Network {
     pub queue: EventQueue,
     pub random: fastrand::Rng,
     pub statistics: Statistics,
+    /// Whether to log links and traps.
+    pub verbose: bool,
     /// The traps that each end port has not had repressed.
     pub traps: FxHashMap<PortId, Vec<PendingTrap>>,
     /// When the M_Key protection of an end port ends, unless its manager calls.
@@ -73,6 +75,7 @@ impl Network {
             random: fastrand::Rng::with_seed(options.seed),
             options,
             statistics: Statistics::default(),
+            verbose: false,
             traps: FxHashMap::default(),
             leases: FxHashMap::default(),
             former_peers: FxHashMap::default(),

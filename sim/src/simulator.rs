@@ -268,6 +268,15 @@ impl Simulator {
             .collect()
     }
 
+    /// Whether links that come and go, and traps, are logged.
+    pub fn is_verbose(&self) -> bool {
+        self.lock().verbose
+    }
+
+    pub fn set_verbose(&self, verbose: bool) {
+        self.lock().verbose = verbose;
+    }
+
     pub fn statistics(&self) -> Statistics {
         self.lock().statistics.clone()
     }

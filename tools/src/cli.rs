@@ -45,6 +45,7 @@ commands! {
     // Routing.
 
     // The simulator.
+    Sim => sim,
 
     // Looking at a fabric.
 

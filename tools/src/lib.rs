@@ -7,3 +7,4 @@ mod generate;
 mod logging;
 mod port_mode;
 mod signals;
+mod sim;

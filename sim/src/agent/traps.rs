@@ -62,6 +62,9 @@ impl Network {
         if self[end].info.sm_lid() == 0 {
             return;
         }
+        if self.verbose {
+            tracing::info!("{}: trap {}", self.topology.port_name(port), notice.trap_number());
+        }
         let tid = self.next_serial();
         let pending = self.traps.entry(end).or_default();
         pending.retain(|trap| trap.notice != notice);
