@@ -8,8 +8,8 @@ use std::io;
 use std::time::Duration;
 
 use mad::{
-    Address, AgentId, COMMON_HEADER_SIZE, GlobalRoute, Layout, MAD_SIZE, MadPort, Message, Packet,
-    Patience, PortError, PortStatus, QP1_QKEY, Registration, Time, class,
+    Address, AgentId, COMMON_HEADER_SIZE, GlobalRoute, Layout, MadPort, Message, Packet, Patience,
+    PortError, PortStatus, QP1_QKEY, Registration, Time, class,
 };
 use rdma_core_sys::umad::{self, Destination, Grh, IsSm, Library};
 use sysfs::System;
@@ -200,13 +200,10 @@ impl MadPort for UmadPort {
         mad: &[u8],
         patience: Patience,
     ) -> Result<(), PortError> {
+        let rmpp = self.agents.get(&agent).ok_or_else(|| unknown(agent))?.rmpp;
+        mad::check_length(mad, rmpp)?;
         let packet = Packet::from_bytes(mad);
-        let segmented =
-            self.agents.get(&agent).ok_or_else(|| unknown(agent))?.rmpp && packet.is_rmpp();
-        if mad.len() > MAD_SIZE && !segmented {
-            return Err(PortError::Refused(format!("a message of {} bytes needs RMPP", mad.len())));
-        }
-        let bytes = if segmented { mad } else { packet.as_bytes() };
+        let bytes = if rmpp && packet.is_rmpp() { mad } else { packet.as_bytes() };
         if patience.timeout.is_zero() {
             return self.transmit(agent, to, bytes, patience);
         }

@@ -4,6 +4,7 @@ mod apply;
 mod competing;
 mod host;
 mod persist;
+mod release;
 mod set;
 mod show;
 
@@ -52,6 +53,11 @@ enum Action {
     Set(set::Args),
     /// Give every card its configured types; silent if they have them
     Apply,
+    /// Give a card that a killed `qpzero up` left behind back to the kernel's driver
+    Release {
+        /// PCI address or node GUID [default: every card that `qpzero up` may have taken]
+        card: Option<CardMatch>,
+    },
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -60,5 +66,6 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         Action::Show { card, json } => show::run(&host, &card.unwrap_or_default(), json),
         Action::Set(args) => set::run(&mut host, &args),
         Action::Apply => apply::run(&mut host),
+        Action::Release { card } => release::run(&host, card),
     }
 }

@@ -1,0 +1,38 @@
+//! `qpzero port release`.
+
+use std::io::{Write, stdout};
+use std::process::ExitCode;
+
+use anyhow::ensure;
+use port::config::CardMatch;
+use sysfs::Card;
+
+use super::Host;
+use crate::cli::COULD_NOT_RUN;
+
+pub fn run(host: &Host, name: Option<CardMatch>) -> anyhow::Result<ExitCode> {
+    let mut status = 0;
+    for card in
+        host.matching(&name.unwrap_or_default())?.iter().filter(|card| !card.has_kernel_driver())
+    {
+        if let Err(error) = release(host, card) {
+            eprintln!("qpzero: {error:#}");
+            status = COULD_NOT_RUN;
+        }
+    }
+    Ok(status.into())
+}
+
+fn release(host: &Host, card: &Card) -> anyhow::Result<()> {
+    ensure!(
+        host.served(card).is_none(),
+        "the running service drives {card}; stop it, and it gives the card back"
+    );
+    let driver = card.family.kernel_driver();
+    if host.dry_run {
+        writeln!(stdout(), "{card}: would give it to {driver}")?;
+    } else if port::vfio::release(&host.system, card)? {
+        writeln!(stdout(), "{card}: given back to {driver}")?;
+    }
+    Ok(())
+}
