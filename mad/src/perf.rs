@@ -2,6 +2,28 @@
 //!
 //! Offsets, widths and labels: rdma-core libibmad/fields.c. Attribute ids: libibmad/mad.h `GSI_ATTR_ID`.
 
+pub mod groups;
+
+/// The PortSelect value that stands for the sum over a node's ports.
+pub const ALL_PORTS: u8 = 0xff;
+
+/// Bits of the class's CapabilityMask (rdma-core libibmad/iba_types.h `IB_PM_*`).
+pub mod capability {
+    pub const ALL_PORT_SELECT: u16 = 1 << 8;
+    pub const EXTENDED_WIDTH: u16 = 1 << 9;
+    /// PortCountersExtended without its unicast and multicast counters.
+    pub const EXTENDED_WIDTH_NO_IETF: u16 = 1 << 10;
+    pub const TRANSMIT_WAIT: u16 = 1 << 12;
+    pub const RS_FEC_COUNTERS: u16 = 1 << 14;
+    pub const QP1_DROPPED: u16 = 1 << 15;
+}
+
+/// Bits of the class's CapabilityMask2.
+pub mod capability2 {
+    /// PortCountersExtended has the error counters too.
+    pub const EXTENDED_ERRORS: u32 = 1 << 1;
+}
+
 crate::layout! {
     /// Counters that stop at their highest value. The data counters are in units of four bytes.
     pub struct PortCounters[44] = 0x12 {

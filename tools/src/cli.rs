@@ -50,6 +50,14 @@ commands! {
     // Looking at a fabric.
 
     // The stock diagnostics.
+    Ibstat => diags::ibstat,
+    Ibstatus => diags::ibstatus,
+    Ibnetdiscover => diags::ibnetdiscover,
+    Ibhosts => diags::ibnodes::ibhosts,
+    Ibswitches => diags::ibnodes::ibswitches,
+    Ibnodes => diags::ibnodes::ibnodes,
+    Iblinkinfo => diags::iblinkinfo,
+    Smpquery => diags::smpquery,
 
     // The stock client of subnet administration.
 }

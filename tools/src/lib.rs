@@ -2,9 +2,11 @@
 
 mod capture;
 pub mod cli;
+pub mod diags;
 mod exec;
 mod generate;
 mod logging;
 mod port_mode;
 mod signals;
 mod sim;
+pub mod progress;

@@ -68,4 +68,24 @@ impl NodeInfo {
     pub fn kind(&self) -> Option<NodeKind> {
         NodeKind::from_code(self.node_type())
     }
+
+    pub fn is_switch(&self) -> bool {
+        self.kind() == Some(NodeKind::Switch)
+    }
+
+    /// Whether the device knows [`MellanoxPortInfo`](super::MellanoxPortInfo): Mellanox's, and Bull's versions of
+    /// them (rdma-core libibnetdisc/ibnetdisc.c `is_mlnx_ext_port_info_supported`).
+    pub fn has_mellanox_port_info(&self) -> bool {
+        const BULL: u32 = 0x119f;
+        match self.device_id() {
+            0x1003..=0x101b | 0xa2d2 => true,
+            0xc738..=0xc73b | 0xc839 | 0xcb20 | 0xcf08 | 0xcf09 | 0xd2f0 => true,
+            0x1b02 | 0x1b50 | 0x1ba0 | 0x1bd0..=0x1bd5 | 0x1bf0 => self.vendor_id() == BULL,
+            0x1b33 | 0x1b73 | 0x1b40 | 0x1b41 | 0x1b60 | 0x1b61 => self.vendor_id() == BULL,
+            0x1b83 | 0x1b93 | 0x1b94 | 0x1bb4 | 0x1bb5 | 0x1bc4..=0x1bc6 => {
+                self.vendor_id() == BULL
+            }
+            _ => false,
+        }
+    }
 }

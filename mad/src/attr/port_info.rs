@@ -90,6 +90,20 @@ crate::layout! {
         speed_ext_enabled: u8 = 507, 5, "LinkSpeedExtEnabled", ExtendedSpeedEnabled;
     }
 
+    /// Forward error correction. The modifier is the port's number.
+    pub struct PortInfoExtended[64] = 0x33 {
+        capability_mask: u32 = 0, 32, "CapMask", Hex;
+        fec_mode_active: u16 = 32, 16, "FECModeActive";
+        fdr_fec_supported: u16 = 48, 16, "FDRFECModeSupported", Hex;
+        fdr_fec_enabled: u16 = 64, 16, "FDRFECModeEnabled", Hex;
+        edr_fec_supported: u16 = 80, 16, "EDRFECModeSupported", Hex;
+        edr_fec_enabled: u16 = 96, 16, "EDRFECModeEnabled", Hex;
+        hdr_fec_supported: u16 = 112, 16, "HDRFECModeSupported", Hex;
+        hdr_fec_enabled: u16 = 128, 16, "HDRFECModeEnabled", Hex;
+        ndr_fec_supported: u16 = 144, 16, "NDRFECModeSupported", Hex;
+        ndr_fec_enabled: u16 = 160, 16, "NDRFECModeEnabled", Hex;
+    }
+
     /// Where Mellanox devices report FDR10. The modifier is the port's number.
     pub struct MellanoxPortInfo[64] = 0xff90 {
         state_change_enable: u8 = 24, 8, "StateChangeEnable", Hex;
