@@ -43,6 +43,7 @@ commands! {
     // The subnet manager.
 
     // Routing.
+    Route => route,
 
     // The simulator.
     Sim => sim,

@@ -7,6 +7,7 @@ mod exec;
 mod generate;
 mod logging;
 mod port_mode;
+mod route;
 mod signals;
 mod sim;
 pub mod progress;

@@ -6,7 +6,7 @@
 use rayon::prelude::*;
 
 use super::Rules;
-use super::columns::{Columns, Flows, link_taken};
+use super::columns::{Columns, Flows, UNSET, link_taken};
 use super::graph::Graph;
 use super::paths::Paths;
 
@@ -26,9 +26,9 @@ pub enum Freedom<'a> {
     Shortest,
     /// Any entry, to any way that the order permits.
     Detours,
-    /// Entries that differ from these may move among the shortest ways. The others may move only
-    /// to a way over one of the marked links.
-    Repair { before: &'a Columns, new_links: &'a [bool] },
+    /// Entries that are unset in `kept` may move among the shortest ways. The others may move only
+    /// to a way over one of the marked links, and back.
+    Repair { kept: &'a Columns, new_links: &'a [bool] },
 }
 
 /// Host routes on each link. Each LID offset within an LMC is balanced by itself.
@@ -161,14 +161,14 @@ impl Mover<'_> {
     fn pass(&mut self, paths: &mut Paths<'_>, columns: &mut Columns, loads: &mut Loads) {
         let graph = self.rules.graph;
         let repair = match self.freedom {
-            Freedom::Repair { before, new_links } => Some((before, new_links.contains(&true))),
+            Freedom::Repair { kept, new_links } => Some((kept,, new_links.contains(&true))),
             _ => None,
         };
         for goal in 0..graph.len() {
             let mut aimed = matches!(self.freedom, Freedom::Detours);
             for target in graph.targets_of(goal).filter(|&target| graph.targets[target].is_host()) {
                 let column = columns.get_mut(target);
-                if repair.is_some_and(|(before, any_new)| !any_new && before.get(target) == column)
+                if repair.is_some_and(|(kept, any_new)| !any_new && !kept.get(target).contains(&UNSET))
                 {
                     continue;
                 }
@@ -209,9 +209,8 @@ impl Mover<'_> {
                     self.reconsider(column, loads, switch, old, graph.links_of(switch))
                 }
                 _ if paths.choices(switch) == [old as u32] => continue,
-                Freedom::Repair { before, new_links }
-                    if before.get(target)[switch] == column[switch] =>
-                {
+                Freedom::Repair { kept, new_links } if kept.get(target)[switch] != UNSET => {
+let original = graph.first_link(switch) + usize::from(kept.get(target)[switch]);
                     let onward = |&link: &usize| link_taken(graph, column, graph.to(link));
                     let is_new = |&link: &usize| {
                         std::iter::successors(Some(link), onward).any(|link| new_links[link])
@@ -220,7 +219,7 @@ impl Mover<'_> {
                         continue;
                     }
                     let choices = paths.choices(switch).iter().map(|&link| link as usize);
-                    self.reconsider(column, loads, switch, old, choices.filter(is_new))
+                    self.reconsider(column, loads, switch, old, choices.filter(|link| *link == original || is_new(link)))
                 }
                 _ => self.reconsider(
                     column,

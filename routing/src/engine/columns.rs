@@ -64,6 +64,12 @@ impl Columns {
         &mut self.entries[target * self.height..][..self.height]
     }
 
+    /// Unsets the entries in which `other` differs.
+    pub fn shared_with(mut self, other: &Self) -> Self {
+        self.entries.iter_mut().zip(&other.entries).filter(|(own, other)| **own != **other).for_each(|(own, _)| *own = UNSET);
+        self
+    }
+
     /// For each switch, the columns of its LIDs, back to back.
     pub fn by_goal(&mut self, graph: &Graph) -> Vec<&mut [u8]> {
         let mut rest = &mut self.entries[..];

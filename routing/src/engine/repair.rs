@@ -148,7 +148,8 @@ pub fn repair(topology: &Topology, graph: &Graph, memory: &Memory) -> Solution {
         .zip(new_links)
         .map(|(cable, new)| new && !intact.cables.contains(&cable))
         .collect();
-    let freedom = Freedom::Repair { before: &start, new_links: &unknown_links };
+    let kept = start.shared_with(&columns);
+let freedom = Freedom::Repair { kept: &kept, new_links: &unknown_links };
     let mut loads = Loads::measure(graph, &columns);
     balance(&rules, &mut columns, &mut loads, freedom, EFFORT);
 

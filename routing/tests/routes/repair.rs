@@ -1,0 +1,192 @@
+//! Repair, and the order of its writes.
+
+use qpzero_routing::{BLOCK_SIZE, NO_ROUTE, ordered_writes};
+
+use super::*;
+
+fn repaired(topology: &Topology, previous: &Routes) -> Routes {
+    let routes = route(topology, &Options::default(), Some(previous)).unwrap();
+    assert!(routes.repaired, "{:?}", routes.notices);
+    routes
+}
+
+fn without(topology: &Topology, cable: PortId) -> Topology {
+    let mut damaged = topology.clone();
+    damaged.disconnect(cable);
+    damaged
+}
+
+/// The switches and LIDs whose entries differ.
+fn moved(topology: &Topology, old: &Tables, new: &Tables) -> Vec<(NodeId, u16)> {
+    let entries = topology
+        .switches()
+        .flat_map(|(id, _)| (0..=old.top_lid().max(new.top_lid())).map(move |lid| (id, lid)));
+    entries.filter(|&(id, lid)| old.port(id, lid) != new.port(id, lid)).collect()
+}
+
+/// Applies the writes one at a time, each wave in a random order, and follows the changed routes after each.
+fn install(topology: &Topology, mut tables: Tables, wanted: &Tables, random: &mut fastrand::Rng) {
+    for mut wave in ordered_writes(topology, &tables, wanted) {
+        random.shuffle(&mut wave);
+        for write in wave {
+            assert_ne!(tables.block(write.switch, write.block), write.ports);
+            let lids = write.block * BLOCK_SIZE as u16..;
+            for (lid, port) in lids.zip(write.ports) {
+                if tables.port(write.switch, lid) != port {
+                    tables.set_port(write.switch, lid, port);
+                    path(topology, &tables, write.switch, lid);
+                }
+            }
+        }
+    }
+    assert_eq!(moved(topology, &tables, wanted), []);
+}
+
+/// The whole fabric without the failed cables, and without the failed nodes, which renumbers the rest.
+fn remains(whole: &Topology, cables: &[PortId], nodes: &[NodeId]) -> Topology {
+    let mut topology = whole.clone();
+    cables.iter().for_each(|&cable| _ = topology.disconnect(cable));
+    topology.retaining(|id| !nodes.contains(&id))
+}
+
+proptest! {
+    #![proptest_config(seeded(100))]
+
+    #[test]
+    fn any_sequence_of_failures_and_returns_stays_sound_and_is_installed_safely(spec in any_spec(), seed: u64) {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let whole = addressed(&spec);
+        let links: Vec<_> = whole.links().map(|(a, _)| a).collect();
+        // What is out from the start is new to the routes when it arrives.
+        let mut cables: Vec<_> = random.choice(&links).copied().into_iter().collect();
+        let mut nodes = Vec::new();
+        let mut topology = remains(&whole, &cables, &nodes);
+        let mut routes = auto(&topology);
+        for _ in 0..10 {
+            match random.u8(..6) {
+                0..3 => cables.extend(random.choice(&links)),
+                3 => nodes.push(NodeId(random.u32(..whole.len() as u32))),
+                4 if !cables.is_empty() => _ = cables.swap_remove(random.usize(..cables.len())),
+                _ => _ = nodes.pop(),
+            }
+            let next = remains(&whole, &cables, &nodes);
+            let mut installed = Tables::new(&next);
+            for (id, node) in next.switches() {
+                installed.set_table(id, topology.find(&node.id).map_or(Vec::new(), |old| routes.tables.table(old).to_vec()));
+            }
+            routes = route(&next, &Options::default(), Some(&routes)).unwrap();
+            prop_assert!(routes.repaired || routes.notices[0].contains("doubled"), "{:?}", routes.notices);
+            prop_assert!(routes.report.is_sound());
+            install(&next, installed, &routes.tables, &mut random);
+            topology = next;
+        }
+    }
+
+    #[test]
+    fn a_host_reboot_moves_no_other_route(spec in any_spec(), which: proptest::sample::Index) {
+        let whole = addressed(&format!("{spec},upper-hosts=2"));
+        let host = *which.get(&hosts(&whole));
+        let before = auto(&whole);
+        let down = repaired(&without(&whole, host), &before);
+        let expected: Vec<_> = whole.switches().map(|(id, _)| (id, whole[host].lid)).collect();
+        prop_assert_eq!(moved(&whole, &before.tables, &down.tables), expected.clone());
+        prop_assert_eq!(down.tables.port(expected[0].0, expected[0].1), NO_ROUTE);
+        let up = repaired(&whole, &down);
+        prop_assert_eq!(moved(&whole, &before.tables, &up.tables), []);
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded(30))]
+
+    #[test]
+    fn repaired_trees_keep_shortest_host_routes(seed: u64) {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let whole = addressed("fat-tree:8,3");
+        let links = trunks(&whole);
+        let mut cables: Vec<_> = (0..2).map(|_| links[random.usize(..links.len())].0).collect();
+        let mut routes = auto(&remains(&whole, &cables, &[]));
+        for step in 0..9 {
+            match step % 3 {
+                2 => _ = cables.swap_remove(random.usize(..cables.len())),
+                _ => cables.push(links[random.usize(..links.len())].0),
+            }
+            let topology = remains(&whole, &cables, &[]);
+            routes = repaired(&topology, &routes);
+            assert_routes_go_up_then_down(&topology, &routes.tables);
+        }
+    }
+}
+
+#[test]
+fn a_cut_moves_only_host_routes_that_crossed_it_and_its_return_restores_them() {
+    let whole = addressed("fat-tree:6,3");
+    let before = auto(&whole);
+    for (a, b) in trunks(&whole) {
+        let damaged = without(&whole, a);
+        let after = repaired(&damaged, &before);
+        for (from, to) in hosts(&whole)
+            .into_iter()
+            .step_by(3)
+            .flat_map(|from| hosts(&whole).into_iter().map(move |to| (from, to)))
+        {
+            let (leaf, lid) = (switch_of(&whole, from), whole[to].lid);
+            let old = path(&whole, &before.tables, leaf, lid);
+            assert!(
+                old.contains(&a)
+                    || old.contains(&b)
+                    || old == path(&damaged, &after.tables, leaf, lid)
+            );
+        }
+        // The 153 routes of a leaf with two uplinks left are 77 for each.
+        assert!(peak(&after) <= 85, "{}: {}", whole.port_name(a), peak(&after));
+        assert_eq!(repaired(&whole, &after).tables, before.tables);
+    }
+}
+
+#[test]
+fn nothing_moves_when_nothing_changed() {
+    for spec in ["fat-tree:8,3,cut=5%", "torus:4x4", "directors:8,4,2"] {
+        let topology = addressed(spec);
+        let before = auto(&topology);
+        assert!(
+            ordered_writes(&topology, &before.tables, &repaired(&topology, &before).tables)
+                .is_empty()
+        );
+    }
+}
+
+#[test]
+fn a_new_switch_takes_its_share_of_the_load() {
+    let whole = addressed("fat-tree:12,2");
+    let spine = whole.find("spine-6").unwrap();
+    let before = auto(&remains(&whole, &[], &[spine]));
+    let after = repaired(&whole, &before);
+    assert!(peak(&before) >= 80 && peak(&after) <= 72, "{} then {}", peak(&before), peak(&after));
+    for (switch, lid) in moved(&whole, &before.tables, &after.tables) {
+        let is_new = switch == spine || lid == whole[spine.port(0)].lid;
+        assert!(
+            is_new
+                || path(&whole, &after.tables, switch, lid).iter().any(|port| port.node == spine)
+        );
+    }
+}
+
+#[test]
+fn a_fabric_that_has_more_than_doubled_is_routed_anew() {
+    let whole = addressed("fat-tree:8,3");
+    let early = auto(&whole.retaining(|id| id.index() == 0 || whole[id].is_switch()));
+    let routes = route(&whole, &Options::default(), Some(&early)).unwrap();
+    assert_eq!((routes.repaired, peak(&routes)), (false, 124));
+}
+
+#[test]
+fn even_wholly_different_tables_are_installed_without_a_forwarding_loop() {
+    let topology = addressed("torus:6x5");
+    let shortest = route(&topology, &engines("minhop"), None).unwrap();
+    install(&topology, shortest.tables, &auto(&topology).tables, &mut fastrand::Rng::with_seed(1));
+    assert_eq!(
+        ordered_writes(&topology, &Tables::new(&topology), &auto(&topology).tables).len(),
+        1
+    );
+}
