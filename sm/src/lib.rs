@@ -1,8 +1,27 @@
 //! Subnet manager and subnet administration.
+//!
+//! [`run`] manages the subnet behind one port. It drives a state machine that has no I/O and no
+//! clock, whose sweeps discover the fabric, give out LIDs, route it and program what differs.
 
+pub mod config;
+mod dump;
+mod job;
+mod lids;
+mod manager;
 pub mod multicast;
+mod outcome;
 pub mod partitions;
+mod policy;
 mod policy_text;
+mod program;
+pub mod qos;
 pub mod qos_policy;
+mod runner;
 pub mod sa;
+mod store;
 pub mod subnet;
+
+pub use config::Config;
+pub use outcome::{Outcome, Role};
+pub use policy::Policy;
+pub use runner::{Control, Setup, run, run_all};

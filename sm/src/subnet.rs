@@ -1,11 +1,39 @@
 //! The subnet as the manager last read and programmed it. The SA answers from a copy.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use fabric::discovery::Discovered;
+use fabric::discovery::{Discovered, NodeData};
 use fabric::{NodeId, PortId, Topology};
+use mad::PortState;
 use mad::attr::{PortInfo, SlToVlTable, SmInfo, VlArbitrationTable};
+use routing::Routes;
 use rustc_hash::FxHashMap;
+
+use crate::qos::LaneTables;
+
+/// What a port is known to hold, beyond its PortInfo.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct PortTables {
+    pub p_keys: Option<Arc<[u16]>>,
+    pub lanes: Option<Arc<LaneTables>>,
+    /// The port took its PortInfo. Some fields never read back, so comparing would never end.
+    pub configured: bool,
+}
+
+/// What a node is known to hold.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct NodeTables {
+    pub ports: Vec<PortTables>,
+    /// The switch's id in the topology that [`Subnet::routes`] was made for.
+    pub routed_as: Option<NodeId>,
+    /// Whether the switch is sure to hold that table.
+    pub unicast_known: bool,
+    /// Multicast blocks from this one on may hold anything.
+    pub multicast_blocks: u16,
+    /// The blocks below that which are not all zero, by block and position.
+    pub multicast: BTreeMap<(u16, u8), [u16; 32]>,
+}
 
 /// One view of a subnet. Ids are those of its own topology, and differ from sweep to sweep.
 #[derive(Clone, Debug)]
@@ -14,24 +42,91 @@ pub struct Subnet {
     pub fabric: Arc<Discovered>,
     /// The subnet managers, this one first.
     pub managers: Vec<(PortId, SmInfo)>,
-    p_keys: FxHashMap<PortId, Vec<u16>>,
-    maps: FxHashMap<PortId, SlToVlTable>,
-    arbitration: FxHashMap<(PortId, u8), VlArbitrationTable>,
-    unicast: FxHashMap<NodeId, Vec<u8>>,
-    parents: FxHashMap<NodeId, u8>,
+    pub(crate) nodes: Vec<NodeTables>,
+    pub(crate) routes: Option<Arc<Routes>>,
+    /// Whether the routes were made for this very topology.
+    pub(crate) routes_are_current: bool,
+    by_lid: Vec<Option<PortId>>,
+    by_guid: FxHashMap<u64, PortId>,
 }
 
 impl Subnet {
     /// A subnet of which nothing is known but what discovery tells.
     pub fn new(fabric: Discovered) -> Self {
-        Self {
+        let blank = |node: &NodeData| NodeTables {
+            ports: vec![PortTables::default(); node.ports.len()],
+            ..NodeTables::default()
+        };
+        let mut subnet = Self {
+            nodes: fabric.nodes.iter().map(blank).collect(),
             fabric: Arc::new(fabric),
             managers: Vec::new(),
-            p_keys: FxHashMap::default(),
-            maps: FxHashMap::default(),
-            arbitration: FxHashMap::default(),
-            unicast: FxHashMap::default(),
-            parents: FxHashMap::default(),
+            routes: None,
+            routes_are_current: false,
+            by_lid: Vec::new(),
+            by_guid: FxHashMap::default(),
+        };
+        subnet.index();
+        subnet
+    }
+
+    /// Follows the topology's LIDs and GUIDs.
+    fn index(&mut self) {
+        let topology = &self.fabric.topology;
+        self.by_guid = topology.end_ports().map(|port| (topology[port].guid, port)).collect();
+        self.by_lid.clear();
+        for port in topology.end_ports() {
+            for lid in topology[port].lids().map(usize::from) {
+                self.by_lid.resize(self.by_lid.len().max(lid + 1), None);
+                self.by_lid[lid] = Some(port);
+            }
+        }
+    }
+
+    /// Takes over what is known about everything that has stayed in service since `earlier`.
+    /// A port that has been out of service may have lost its tables, or be another port.
+    pub(crate) fn inherit(&mut self, earlier: &Self) {
+        self.routes.clone_from(&earlier.routes);
+        let (now, then) = (&self.fabric, &earlier.fabric);
+        let old_ids: FxHashMap<_, _> = then.topology.nodes().map(|(id, n)| (n.guid, id)).collect();
+        let active = |fabric: &Discovered, port| {
+            fabric.port(port).is_some_and(|data| data.info.state() == PortState::Active)
+        };
+        for ((id, node), tables) in now.topology.nodes().zip(&mut self.nodes) {
+            let Some(&old_id) = old_ids.get(&node.guid) else { continue };
+            let old = &earlier.nodes[old_id.index()];
+            let mut in_service = false;
+            for (number, peer) in node.cables() {
+                let old_peer = then.topology.peer(old_id.port(number));
+                if old_peer.is_some_and(|old| then.topology[old].guid == now.topology[peer].guid)
+                    && active(now, id.port(number))
+                    && active(now, peer)
+                {
+                    tables.ports[usize::from(number)] = old.ports[usize::from(number)].clone();
+                    in_service = true;
+                }
+            }
+            let top = |node: &NodeData| node.switch.map(|switch| switch.linear_fdb_top());
+            let alone = node.cables().next().is_none();
+            if node.is_switch()
+                && (in_service || alone)
+                && top(now.node(id)) == top(then.node(old_id))
+            {
+                tables.ports[0] = old.ports[0].clone();
+                tables.routed_as = old.routed_as;
+                tables.unicast_known = old.unicast_known;
+                tables.multicast_blocks = old.multicast_blocks;
+                tables.multicast.clone_from(&old.multicast);
+            }
+        }
+    }
+
+    /// Records routes that were made for this very topology.
+    pub fn set_routes(&mut self, routes: Arc<Routes>) {
+        self.routes = Some(routes);
+        self.routes_are_current = true;
+        for (id, _) in self.fabric.topology.switches() {
+            self.nodes[id.index()].routed_as = Some(id);
         }
     }
 
@@ -39,14 +134,17 @@ impl Subnet {
         &self.fabric.topology
     }
 
+    /// The end port that answers to a LID.
     pub fn by_lid(&self, lid: u16) -> Option<PortId> {
-        self.topology().end_ports().find(|&port| self.topology()[port].lids().contains(&lid))
+        *self.by_lid.get(usize::from(lid))?
     }
 
+    /// The end port with this port GUID.
     pub fn by_guid(&self, guid: u64) -> Option<PortId> {
-        self.topology().end_ports().find(|&port| self.port_guid(port) == guid)
+        self.by_guid.get(&guid).copied()
     }
 
+    /// As last read back.
     pub fn port_info(&self, port: PortId) -> Option<&PortInfo> {
         Some(&self.fabric.port(port)?.info)
     }
@@ -59,23 +157,54 @@ impl Subnet {
         self.topology().peer(port)
     }
 
+    /// The whole P_Key table; empty on a port whose table the manager does not keep.
     pub fn pkeys(&self, port: PortId) -> &[u16] {
-        self.p_keys.get(&port).map_or(&[], Vec::as_slice)
+        self.tables(port).p_keys.as_deref().unwrap_or_default()
     }
 
+    /// The lanes of packets that leave by `port`, whichever port they entered by. `None` if the
+    /// manager has not programmed them.
     pub fn sl_to_vl(&self, port: PortId) -> Option<SlToVlTable> {
-        self.maps.get(&port).copied()
+        self.tables(port).lanes.as_ref()?.map
     }
 
+    /// Block 1 to 4 of the arbitration table, if the port has it and the manager programmed it.
     pub fn vl_arbitration(&self, port: PortId, block: u8) -> Option<VlArbitrationTable> {
-        self.arbitration.get(&(port, block)).copied()
+        *self.tables(port).lanes.as_ref()?.arbitration.get(usize::from(block).checked_sub(1)?)?
     }
 
+    /// A switch's exit port for each LID; empty if it has no routes.
     pub fn unicast(&self, switch: NodeId) -> &[u8] {
-        self.unicast.get(&switch).map_or(&[], Vec::as_slice)
+        self.routed(switch).map_or(&[], |(routes, id)| routes.tables.table(id))
     }
 
+    /// A switch's port towards the root of the tree that multicast follows.
     pub fn tree_parent(&self, switch: NodeId) -> Option<u8> {
-        self.parents.get(&switch).copied()
+        let (routes, id) = self.routed(switch)?;
+        routes.tree_parent(id).filter(|&number| self.peer(switch.port(number)).is_some())
+    }
+
+    fn routed(&self, switch: NodeId) -> Option<(&Routes, NodeId)> {
+        self.routes.as_deref().zip(self.nodes[switch.index()].routed_as)
+    }
+
+    pub(crate) fn state(&self, port: PortId) -> PortState {
+        self.port_info(port).map_or(PortState::Down, PortInfo::state)
+    }
+
+    pub(crate) fn tables(&self, port: PortId) -> &PortTables {
+        &self.nodes[port.node.index()].ports[usize::from(port.number)]
+    }
+
+    pub(crate) fn tables_mut(&mut self, port: PortId) -> &mut PortTables {
+        &mut self.nodes[port.node.index()].ports[usize::from(port.number)]
+    }
+
+    /// The ports that the manager programs: port 0 of each switch, and both ends of every link.
+    pub(crate) fn managed_ports(&self) -> impl Iterator<Item = PortId> + '_ {
+        self.topology().nodes().flat_map(|(id, node)| {
+            let cabled = node.cables().map(|(number, _)| number);
+            node.is_switch().then_some(0).into_iter().chain(cabled).map(move |n| id.port(n))
+        })
     }
 }

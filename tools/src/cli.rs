@@ -41,6 +41,7 @@ commands! {
     Generate => generate,
 
     // The subnet manager.
+    Sm => manager,
 
     // Routing.
     Route => route,

@@ -6,6 +6,7 @@ pub mod diags;
 mod exec;
 mod generate;
 mod logging;
+mod manager;
 mod port_mode;
 mod route;
 mod signals;

@@ -1,0 +1,52 @@
+use super::*;
+
+fn parse(text: &str) -> Result<(Config, Vec<String>), String> {
+    Config::parse("opensm.conf", text).map_err(|error| error.to_string())
+}
+
+#[test]
+fn values_are_read_as_opensm_spells_them() {
+    let text = "lmc 2 # four LIDs\r\n\tM_KEY\t0xABC\nqos true\nlog_file \"/a b\"\nsm_sl 010\n\
+                qos_ca_sl2vl 1, 2,3\nqos_high_limit -1\nqos_swe_vlarb_low 1:128,2:64\n";
+    let (config, idle) = parse(text).unwrap();
+    assert_eq!((config.lmc, config.m_key, config.qos, config.sm_sl), (2, 0xabc, true, 8));
+    assert_eq!(config.log_file, Some("/a b".into()));
+    assert_eq!(config.qos_keys[1].sl2vl.unwrap().0[..4], [1, 2, 3, 0]);
+    assert_eq!(config.qos_keys[3].vlarb_low, Some(Weights(vec![(1, 128), (2, 64)])));
+    assert!(idle.is_empty());
+    assert_eq!(parse(&config.to_text()).unwrap(), (config, idle));
+}
+
+#[test]
+fn other_keys_are_listed_once() {
+    let (_, idle) = parse("perfmgr TRUE\nar_mode 3\nperfmgr FALSE\n").unwrap();
+    assert_eq!(idle, ["perfmgr", "ar_mode"]);
+}
+
+#[test]
+fn a_bad_value_is_named_with_its_line() {
+    for (text, message) in [
+        ("\nlmc 8", "opensm.conf:2: lmc is \"8\", but must be a number from 0 to 7"),
+        ("qos yes", "opensm.conf:1: qos is \"yes\", but must be TRUE or FALSE"),
+        ("m_key", "opensm.conf:1: m_key has no value"),
+        ("lmc=2", "opensm.conf:1: \"lmc=2\" is not a key"),
+        ("log_file {{ log }}", "opensm.conf:1: log_file is \"{{ log }}\", a template placeholder"),
+        ("qos_vlarb_low 15:1", "opensm.conf:1: qos_vlarb_low is \"15:1\", but must be up to 64"),
+    ] {
+        let error = parse(text).unwrap_err();
+        assert!(error.starts_with(message), "{error}");
+    }
+}
+
+#[test]
+fn only_a_security_setting_that_is_on_stops_the_start() {
+    for on in ["m_key_per_port TRUE", "vs_key_enable 2", "allowed_sm_guids 0x1,0x2", "cc_key 1"] {
+        assert!(parse(on).unwrap_err().contains("security setting"), "{on}");
+    }
+    for (key, _) in SECURITY_KEYS {
+        for off in ["0", "0x0000000000000000", "FALSE", "(null)"] {
+            assert_eq!(parse(&format!("{key} {off}")).unwrap().1, [key]);
+        }
+    }
+    parse("vs_key_enable 1\nsa_check_sgid_spoofing TRUE\nm_key (null)").unwrap();
+}

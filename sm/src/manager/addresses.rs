@@ -1,0 +1,75 @@
+//! The LIDs and M_Keys of a sweep's ports, and what is remembered of them.
+
+use fabric::PortId;
+use fabric::discovery::Discovered;
+use mad::PortState;
+
+use crate::config::Config;
+use crate::lids::{self, Claim};
+use crate::store::Memory;
+
+/// Writes a LID for each end port into the topology, and returns the ports that got none.
+pub(super) fn give_lids(
+    fabric: &mut Discovered,
+    config: &Config,
+    memory: &mut Memory,
+    first_time: bool,
+) -> Vec<PortId> {
+    let afresh = first_time && config.reassign_lids;
+    if afresh {
+        memory.lids.clear();
+    }
+    let topology = &fabric.topology;
+    let active =
+        |port| fabric.port(port).is_some_and(|data| data.info.state() == PortState::Active);
+    let claim = |&port: &PortId| {
+        let node = &topology[port.node];
+        let has_lmc = !node.is_switch() || node.enhanced_port0 && config.lmc_esp0;
+        let mut links =
+            node.cables().filter(|&(number, _)| node.is_switch() || number == port.number);
+        Claim {
+            guid: topology[port].guid,
+            lmc: if has_lmc { config.lmc } else { 0 },
+            held: fabric.port(port).filter(|_| !afresh).map_or(0, |data| data.info.lid()),
+            live: links.any(|(number, _)| active(port.node.port(number))),
+        }
+    };
+    let ports: Vec<_> = topology.end_ports().collect();
+    let claims: Vec<_> = ports.iter().map(claim).collect();
+    let capacities =
+        fabric.nodes.iter().filter_map(|node| node.switch?.linear_fdb_cap().checked_sub(1));
+    let top = capacities.min().unwrap_or(lids::TOP);
+    let bases = lids::assign(&claims, &mut memory.lids, top, config.honor_guid2lid_file);
+
+    let mut without = Vec::new();
+    for ((port, claim), base) in ports.into_iter().zip(claims).zip(bases) {
+        if let Some(base) = base.filter(|&base| claim.live && ![0, base].contains(&claim.held)) {
+            let (name, held) = (fabric.topology.port_name(port), claim.held);
+            tracing::warn!("{name} cannot keep LID {held}, and gets {base}");
+        }
+        (fabric.topology[port].lid, fabric.topology[port].lmc) = (base.unwrap_or(0), claim.lmc);
+        without.extend(base.is_none().then_some(port));
+    }
+    without
+}
+
+/// At protection level 1 a port answers a Get with any key, and hides its own. The remembered key
+/// is then the best guess for a Set.
+pub(super) fn guess_hidden_keys(fabric: &mut Discovered, memory: &Memory) {
+    for port in fabric.nodes.iter_mut().flat_map(|node| node.ports.iter_mut().flatten()) {
+        if port.info.m_key_protect_bits() == 1 && port.info.m_key() == 0 {
+            port.m_key = memory.m_keys.get(&port.guid).copied().unwrap_or(port.m_key);
+        }
+    }
+}
+
+/// Notes the key that each port now has. A crash before this is saved leaves each port with
+/// either its remembered key or the configured one, and both are tried.
+pub(super) fn note_keys(fabric: &Discovered, memory: &mut Memory) {
+    for port in fabric.topology.end_ports().filter_map(|port| fabric.port(port)) {
+        match port.m_key {
+            0 => memory.m_keys.remove(&port.guid),
+            key => memory.m_keys.insert(port.guid, key),
+        };
+    }
+}

@@ -1,0 +1,112 @@
+//! SMPs that belong to no sweep.
+
+use fabric::discovery::{Finished, Pace, Queue};
+use mad::attr::GuidInfo;
+use mad::{Attribute, DirectedPath, Packet, Patience, Time, method};
+use rustc_hash::FxHashMap;
+
+use super::Manager;
+use super::election::{ACKNOWLEDGE, Peer};
+use crate::outcome::Role;
+
+#[derive(Clone, Copy)]
+pub(super) enum Errand {
+    Poll(Peer),
+    Acknowledge(Peer),
+    /// A block of alias GUIDs, for the port with this GUID.
+    Guids(u64, u8),
+}
+
+pub(super) struct Errands {
+    queue: Queue<Errand>,
+    /// The latest contents of each block that is due, and whether they have yet to be sent.
+    /// One write of a block is in flight at a time, so that a retry cannot undo a later one.
+    guids: FxHashMap<(u64, u8), (GuidInfo, bool)>,
+    polling: bool,
+}
+
+impl Errands {
+    pub fn new(pace: Pace) -> Self {
+        Self { queue: Queue::new(pace, 0), guids: FxHashMap::default(), polling: false }
+    }
+
+    pub fn set_pace(&mut self, pace: Pace) {
+        if self.queue.is_empty() {
+            self.queue = Queue::new(pace, 0);
+        }
+    }
+
+    pub fn push(&mut self, errand: Errand) {
+        match errand {
+            Errand::Poll(_) if std::mem::replace(&mut self.polling, true) => {}
+            Errand::Poll(_) | Errand::Acknowledge(_) => self.queue.push(0, errand),
+            Errand::Guids(guid, _) => self.queue.push(1 + (guid % 61) as usize, errand),
+        }
+    }
+
+    pub fn write_guids(&mut self, port_guid: u64, block: u8, guids: [u64; 8]) {
+        if self.guids.insert((port_guid, block), (guids.into_iter().collect(), true)).is_none() {
+            self.push(Errand::Guids(port_guid, block));
+        }
+    }
+}
+
+impl Manager {
+    pub(super) fn next_errand(&mut self, now: Time) -> Option<(Packet, Patience)> {
+        if self.errands.queue.is_empty() {
+            return None;
+        }
+        // OpenSM takes an acknowledgement only from a standby (`smi_rcv_check_set_req_legality`).
+        let as_standby = self.sm_info().with_state(Role::Standby as u8);
+        self.errands.queue.poll(now, |errand| match errand {
+            Errand::Poll(peer) => peer.get(),
+            Errand::Acknowledge(peer) => peer.set(ACKNOWLEDGE, as_standby),
+            Errand::Guids(guid, block) => {
+                let guids = self.errands.guids.get_mut(&(guid, block)).map(|(guids, due)| {
+                    *due = false;
+                    *guids
+                });
+                let target = self.subnet.as_ref().and_then(|subnet| {
+                    let port = subnet.by_guid(guid)?;
+                    Some((subnet.fabric.path_to(port), subnet.fabric.port(port)?.m_key, guids?))
+                });
+                match target {
+                    Some((path, m_key, guids)) => {
+                        Packet::directed(method::SET, GuidInfo::ID, block.into(), &path)
+                            .with_m_key(m_key)
+                            .with_payload(&guids)
+                    }
+                    // The port has gone; a harmless query ends the errand.
+                    None => Packet::directed(method::GET, GuidInfo::ID, 0, &DirectedPath::LOCAL),
+                }
+            }
+        })
+    }
+
+    pub(super) fn errand_answered(&mut self, now: Time, packet: &Packet, timed_out: bool) {
+        let Some(Finished { task, answer, .. }) =
+            self.errands.queue.receive(now, packet, timed_out)
+        else {
+            return;
+        };
+        match task {
+            Errand::Poll(_) => {
+                self.errands.polling = false;
+                if let Ok(answer) = answer {
+                    self.polled(answer.payload());
+                }
+            }
+            Errand::Acknowledge(_) => {}
+            Errand::Guids(guid, block) => {
+                if let Err(failure) = answer {
+                    tracing::warn!("cannot write the alias GUIDs of port {guid:#018x}: {failure}");
+                }
+                if self.errands.guids.get(&(guid, block)).is_some_and(|(_, due)| *due) {
+                    self.errands.push(task);
+                } else {
+                    self.errands.guids.remove(&(guid, block));
+                }
+            }
+        }
+    }
+}

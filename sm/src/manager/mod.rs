@@ -1,0 +1,257 @@
+//! The subnet manager of one port, as a state machine without I/O or a clock.
+//!
+//! Tell it what arrives, do what [`Manager::poll`] asks, and come back by [`Manager::deadline`].
+
+mod addresses;
+mod election;
+mod errands;
+mod sweep;
+mod traps;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use election::Watched;
+use errands::Errands;
+use fabric::discovery::Pace;
+use mad::attr::{Notice, SmInfo};
+use mad::{Address, Attribute, Message, Packet, Patience, Time, class, method, status};
+use rustc_hash::FxHashSet;
+use sweep::{Activity, Depth};
+use traps::TrapCounts;
+
+use crate::job::RoutingJob;
+use crate::outcome::{Outcome, Role};
+use crate::policy::Policy;
+use crate::program::Routed;
+use crate::sa::{Output, Sa};
+use crate::store::Memory;
+use crate::subnet::Subnet;
+
+/// What the manager asks of the world. Each must be done before the next is taken.
+#[expect(clippy::large_enum_variant, reason = "nearly every action is an SMP")]
+pub(crate) enum Action {
+    Smp(Address, Packet, Patience),
+    /// A whole message of the SA's class.
+    Administration(Address, Vec<u8>, Patience),
+    /// Run this, and pass the result to [`Manager::routed`].
+    Route(Box<RoutingJob>),
+    Save(Memory),
+    /// Pass what is saved to [`Manager::remember`].
+    Recall,
+    Dump(Arc<Subnet>),
+    /// A sweep has ended. Unless the outcome is `settled`, another follows soon.
+    Report {
+        outcome: Outcome,
+        settled: bool,
+    },
+}
+
+pub(crate) struct Manager {
+    policy: Policy,
+    /// Takes effect between sweeps.
+    next_policy: Option<Policy>,
+    guid: u64,
+    role: Role,
+    memory: Memory,
+    sa: Sa,
+    /// Only a master has one.
+    subnet: Option<Subnet>,
+    activity: Activity,
+    actions: VecDeque<Action>,
+    errands: Errands,
+    traps: TrapCounts,
+    /// The manager that a standby polls.
+    watched: Option<Watched>,
+
+    next_sweep: Time,
+    next_depth: Depth,
+    /// Nodes to read again in the next sweep, by GUID.
+    suspects: FxHashSet<u64>,
+    /// Hosts have yet to be told that their registrations are lost.
+    newly_master: bool,
+    lids_given: bool,
+    last_outcome: Option<Outcome>,
+    /// Sweeps in a row that left the subnet incomplete, and those of them that gained nothing.
+    setbacks: u32,
+    stalls: u32,
+    /// Managers with another SM_Key that have been logged.
+    strangers: FxHashSet<u64>,
+    activity_count: u32,
+    channel: u8,
+}
+
+impl Manager {
+    /// `guid` is that of the manager's port.
+    pub fn new(policy: Policy, guid: u64, memory: Memory, now: Time) -> Self {
+        let inactive = policy.config.sm_inactive;
+        let mut manager = Self {
+            sa: policy.new_sa(),
+            errands: Errands::new(pace(&policy, &memory)),
+            policy,
+            next_policy: None,
+            guid,
+            role: Role::Discovering,
+            memory,
+            subnet: None,
+            activity: Activity::Idle,
+            actions: VecDeque::new(),
+            traps: TrapCounts::default(),
+            watched: None,
+            next_sweep: now,
+            next_depth: Depth::Full,
+            suspects: FxHashSet::default(),
+            newly_master: false,
+            lids_given: false,
+            last_outcome: None,
+            setbacks: 0,
+            stalls: 0,
+            strangers: FxHashSet::default(),
+            activity_count: 0,
+            channel: 0,
+        };
+        if inactive {
+            manager.enter(Role::Inactive, now);
+            let problems = vec!["sm_inactive is set, so the subnet was not swept".into()];
+            let outcome =
+                Outcome { local_guid: guid, role: Role::Inactive, problems, ..Outcome::default() };
+            manager.actions.push_back(Action::Report { outcome, settled: true });
+        }
+        manager
+    }
+
+    /// Applies a policy, after the present sweep, and checks the whole subnet against it.
+    pub fn reload(&mut self, policy: Policy) {
+        self.next_policy = Some(policy);
+    }
+
+    pub fn remember(&mut self, memory: Memory) {
+        self.memory.lids = memory.lids;
+        self.memory.m_keys.extend(memory.m_keys);
+    }
+
+    /// Takes a request, a response or a timeout.
+    pub fn receive(&mut self, now: Time, message: &Message) {
+        let packet = message.packet();
+        if packet.class() == class::SUBNET_ADMIN {
+            if self.role == Role::Master && !message.timed_out {
+                self.sa.receive(now, &message.peer, &message.bytes);
+            }
+        } else if message.timed_out || packet.is_response() {
+            self.errand_answered(now, &packet, message.timed_out);
+            self.sweep_answered(now, &packet, message.timed_out);
+        } else {
+            match (packet.method(), packet.attribute()) {
+                (method::GET | method::SET, SmInfo::ID) => {
+                    self.serve_sm_info(now, message.peer, packet)
+                }
+                (method::TRAP, Notice::ID) => self.take_trap(now, message.peer, packet),
+                (method::GET | method::SET, _) => {
+                    self.reply(message.peer, packet.into_response(status::UNSUPPORTED_ATTRIBUTE));
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// Takes the result of [`Action::Route`].
+    pub fn routed(&mut self, result: Result<Routed, String>) {
+        if let Activity::Programming(programming) = &mut self.activity {
+            programming.routed = Some(result);
+        }
+    }
+
+    /// Whether only [`routed`](Self::routed) can move the sweep on.
+    pub fn awaits_routes(&self) -> bool {
+        matches!(&self.activity, Activity::Programming(programming) if programming.waiting)
+    }
+
+    /// The next thing to do, until there is none.
+    pub fn poll(&mut self, now: Time) -> Option<Action> {
+        if self.sa.deadline() <= now {
+            self.sa.tick(now);
+        }
+        self.watch(now);
+        if self.actions.is_empty() {
+            self.advance(now);
+        }
+        if let Some(action) = self.actions.pop_front() {
+            return Some(action);
+        }
+        while let Some(output) = self.sa.poll() {
+            match output {
+                Output::Reply { to, bytes } => {
+                    return Some(Action::Administration(to, bytes, Patience::NO_RESPONSE));
+                }
+                Output::Report { to, bytes } => {
+                    return Some(Action::Administration(to, bytes, patience(&self.policy)));
+                }
+                Output::SetGuids { port_guid, block, guids } => {
+                    self.errands.write_guids(port_guid, block, guids);
+                }
+            }
+        }
+        let (packet, patience) = self.next_errand(now).or_else(|| self.next_sweep_smp(now))?;
+        self.activity_count = self.activity_count.wrapping_add(1);
+        Some(Action::Smp(Address::DIRECTED, packet, patience))
+    }
+
+    /// When to [`poll`](Self::poll) if nothing arrives.
+    pub fn deadline(&self) -> Time {
+        let idle = matches!(self.activity, Activity::Idle);
+        let sweep = if idle { self.next_sweep } else { Time::NEVER };
+        let watch = self.watched.as_ref().map_or(Time::NEVER, |watched| watched.next_poll);
+        sweep.min(watch).min(self.sa.deadline())
+    }
+
+    fn reply(&mut self, to: Address, packet: Packet) {
+        self.actions.push_back(Action::Smp(to, packet, Patience::NO_RESPONSE));
+    }
+
+    /// Changes role, and drops the work of the old one.
+    fn enter(&mut self, role: Role, now: Time) {
+        if role != self.role {
+            tracing::info!("Entering {} state", role.name().to_ascii_uppercase());
+            self.sa = self.policy.new_sa();
+        }
+        if self.role == Role::Standby
+            && role != Role::Standby
+            && self.policy.config.honor_guid2lid_file
+        {
+            self.actions.push_back(Action::Recall);
+        }
+        self.role = role;
+        self.newly_master = role == Role::Master;
+        self.activity = Activity::Idle;
+        self.subnet = None;
+        self.watched = None;
+        self.next_depth = Depth::Full;
+        let sweeps = matches!(role, Role::Discovering | Role::Master);
+        self.next_sweep = if sweeps { now } else { Time::NEVER };
+    }
+
+    /// The pace and the channel for a new queue of SMPs. Channel 0 belongs to the errands.
+    fn new_channel(&mut self) -> (Pace, u8) {
+        self.channel = self.channel.checked_add(1).unwrap_or(1);
+        (pace(&self.policy, &self.memory), self.channel)
+    }
+}
+
+fn patience(policy: &Policy) -> Patience {
+    let timeout = Duration::from_millis(policy.config.transaction_timeout.into());
+    Patience { timeout, retries: policy.config.transaction_retries }
+}
+
+fn pace(policy: &Policy, memory: &Memory) -> Pace {
+    // Each further key lengthens the wait for a node that is really dead.
+    const MOST_KEYS: usize = 8;
+    let config = &policy.config;
+    let mut m_keys = vec![config.m_key];
+    for key in memory.m_keys.values().filter(|_| config.m_key_lookup) {
+        if m_keys.len() < MOST_KEYS && !m_keys.contains(key) {
+            m_keys.push(*key);
+        }
+    }
+    Pace { window: config.max_wire_smps as usize, patience: patience(policy), m_keys }
+}

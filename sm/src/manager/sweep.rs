@@ -1,0 +1,372 @@
+//! A sweep: discover, ask the other managers, route and program.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use fabric::discovery::{self, Discovered, Discovery, Earlier};
+use fabric::{PortId, Topology};
+use mad::attr::{SmInfo, SwitchInfo};
+use mad::{Attribute, Packet, Patience, PortState, Time};
+use rustc_hash::FxHashSet;
+
+use super::election::Canvass;
+use super::{Action, Manager, addresses};
+use crate::job::RoutingJob;
+use crate::outcome::{Outcome, Role};
+use crate::program::{Context, Need, Program, Routed};
+use crate::subnet::{PortTables, Subnet};
+
+/// The pause before an incomplete subnet is swept again. It doubles each time, up to the longest.
+const FIRST_RETRY: Duration = Duration::from_millis(100);
+const LONGEST_RETRY: Duration = Duration::from_secs(10);
+/// How often a manager without a link looks for one.
+const LINK_POLL: Duration = Duration::from_secs(1);
+/// An outcome is final after this many sweeps that gained nothing, or this many in all.
+const MOST_STALLS: u32 = 3;
+const MOST_SETBACKS: u32 = 20;
+
+/// How much of what is known a sweep doubts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Depth {
+    /// Asks each switch whether a port has changed, and looks further only there.
+    Light,
+    /// Reads every node and port.
+    Full,
+    /// Also checks P_Keys, rewrites the QoS tables and routes afresh.
+    Reload,
+}
+
+pub(super) enum Activity {
+    Idle,
+    Discovering(Box<Discovery>, Depth),
+    Canvassing(Box<Canvass>, Depth),
+    Programming(Box<Programming>),
+}
+
+pub(super) struct Programming {
+    program: Program,
+    /// `None` when only multicast tables are written.
+    problems: Option<Vec<String>>,
+    pub routed: Option<Result<Routed, String>>,
+    pub waiting: bool,
+    /// Whether the routes are new, so that they are logged and dumped.
+    rerouted: bool,
+}
+
+impl Manager {
+    /// Asks for a sweep no later than `at`.
+    pub(super) fn sweep_by(&mut self, at: Time) {
+        self.next_sweep = self.next_sweep.min(at);
+    }
+
+    /// Moves on from every phase that has ended.
+    pub(super) fn advance(&mut self, now: Time) {
+        loop {
+            match std::mem::replace(&mut self.activity, Activity::Idle) {
+                Activity::Idle if self.begin(now) => {}
+                Activity::Discovering(discovery, depth) if discovery.is_done() => {
+                    self.discovered(now, discovery.finish(), depth);
+                }
+                Activity::Canvassing(canvass, depth) if canvass.is_done() => {
+                    self.canvassed(now, *canvass, depth);
+                }
+                Activity::Programming(mut programming) => {
+                    if !self.program(now, &mut programming) {
+                        self.activity = Activity::Programming(programming);
+                        return;
+                    }
+                    self.programmed(now, *programming);
+                }
+                unfinished => {
+                    self.activity = unfinished;
+                    return;
+                }
+            }
+        }
+    }
+
+    pub(super) fn next_sweep_smp(&mut self, now: Time) -> Option<(Packet, Patience)> {
+        let ours = self.sm_info();
+        match &mut self.activity {
+            Activity::Idle => None,
+            Activity::Discovering(discovery, _) => discovery.poll(now),
+            Activity::Canvassing(canvass, _) => canvass.poll(now, ours),
+            Activity::Programming(programming) => {
+                let (subnet, policy, sa) = (self.subnet.as_mut()?, &self.policy, &mut self.sa);
+                programming.program.poll(now, &Context { subnet, policy, sa })
+            }
+        }
+    }
+
+    pub(super) fn sweep_answered(&mut self, now: Time, packet: &Packet, timed_out: bool) {
+        match (&mut self.activity, &mut self.subnet) {
+            (Activity::Discovering(discovery, _), _) => discovery.receive(now, packet, timed_out),
+            (Activity::Canvassing(canvass, _), _) => canvass.receive(now, packet, timed_out),
+            (Activity::Programming(programming), Some(subnet)) => {
+                let context = &mut Context { subnet, policy: &self.policy, sa: &mut self.sa };
+                programming.program.receive(now, packet, timed_out, context);
+            }
+            _ => {}
+        }
+    }
+
+    /// Starts what is due, and tells whether anything was.
+    fn begin(&mut self, now: Time) -> bool {
+        if let Some(policy) = self.next_policy.take() {
+            tracing::info!("applying the new configuration");
+            policy.configure_sa(&mut self.sa);
+            self.policy = policy;
+            self.errands.set_pace(super::pace(&self.policy, &self.memory));
+            self.last_outcome = None;
+            if self.role != Role::Inactive {
+                (self.next_depth, self.next_sweep) = (Depth::Reload, now);
+            }
+        }
+        if self.next_sweep <= now {
+            self.discover();
+        } else if self.subnet.is_some() && self.sa.multicast_changed() {
+            let (pace, channel) = self.new_channel();
+            self.activity = Activity::Programming(Box::new(Programming {
+                program: Program::multicast(pace, channel),
+                problems: None,
+                routed: None,
+                waiting: false,
+                rerouted: false,
+            }));
+        }
+        !matches!(self.activity, Activity::Idle)
+    }
+
+    fn discover(&mut self) {
+        let depth = std::mem::replace(&mut self.next_depth, Depth::Light);
+        self.next_sweep = Time::NEVER;
+        let suspects = std::mem::take(&mut self.suspects);
+        let earlier = self.subnet.as_ref().filter(|_| depth == Depth::Light);
+        let earlier = earlier.map(|subnet| Earlier { fabric: subnet.fabric.clone(), suspects });
+        let (pace, channel) = self.new_channel();
+        let options = discovery::Options {
+            pace,
+            fdr10: self.policy.config.fdr10 != 0,
+            keep_incumbents: true,
+            acknowledge_changes: self.role == Role::Master,
+            ..discovery::Options::default()
+        };
+        tracing::debug!("sweep begins: {depth:?}");
+        self.activity =
+            Activity::Discovering(Box::new(Discovery::new(options, earlier, channel)), depth);
+    }
+
+    fn discovered(&mut self, now: Time, found: Result<Discovered, discovery::Error>, depth: Depth) {
+        let fabric = match found {
+            Ok(fabric) => fabric,
+            Err(error) => {
+                self.next_depth = self.next_depth.max(depth).max(Depth::Full);
+                let (local_guid, role, problems) = (self.guid, self.role, vec![error.to_string()]);
+                return self
+                    .conclude(now, Outcome { local_guid, role, problems, ..Outcome::default() });
+            }
+        };
+        if fabric.origin.number != 0 && fabric.topology.peer(fabric.origin).is_none() {
+            self.enter(Role::Discovering, now);
+            self.next_sweep = now + LINK_POLL;
+            return self.conclude(now, Outcome::of(&fabric, self.role));
+        }
+        // A known switch may be silent only because the remembered path to it is broken.
+        let silent_switch = fabric.unanswered.iter().any(|query| query.attribute == SwitchInfo::ID);
+        if depth == Depth::Light && silent_switch {
+            (self.next_depth, self.next_sweep) = (self.next_depth.max(Depth::Full), now);
+            return;
+        }
+        let (pace, channel) = self.new_channel();
+        let canvass = Canvass::new(fabric, !self.policy.config.ignore_other_sm, pace, channel);
+        self.activity = Activity::Canvassing(Box::new(canvass), depth);
+    }
+
+    /// Takes charge of a discovered fabric, as its master.
+    pub(super) fn manage(
+        &mut self,
+        now: Time,
+        mut fabric: Discovered,
+        others: Vec<(PortId, SmInfo)>,
+        depth: Depth,
+    ) {
+        let managers: Vec<_> =
+            [(fabric.origin, self.sm_info())].into_iter().chain(others).collect();
+        let standing = |&(port, info): &(PortId, SmInfo)| (port, info.with_activity_count(0));
+        if let Some(subnet) = &self.subnet
+            && let Some(outcome) = self.last_outcome.as_ref().filter(|outcome| outcome.is_up())
+            && depth == Depth::Light
+            && subnet.managers.iter().map(standing).eq(managers.iter().map(standing))
+            && is_unchanged(&subnet.fabric, &fabric)
+        {
+            return self.conclude(now, outcome.clone());
+        }
+
+        let (config, first_time) = (&self.policy.config, !self.lids_given);
+        addresses::guess_hidden_keys(&mut fabric, &self.memory);
+        let without_lid = addresses::give_lids(&mut fabric, config, &mut self.memory, first_time);
+        self.lids_given = true;
+        // Saved before any port hears of its LID, so that a crash cannot lose one.
+        self.actions.push_back(Action::Save(self.memory.clone()));
+        let no_lid = |port| format!("no LID is left for {}", fabric.topology.port_name(port));
+        let problems = without_lid.into_iter().map(no_lid).collect();
+
+        let mut subnet = Subnet::new(fabric);
+        subnet.managers = managers;
+        let mut routed = None;
+        if let Some(earlier) = self.subnet.take() {
+            log_link_changes(&earlier.fabric, &subnet.fabric);
+            subnet.inherit(&earlier);
+            let same = earlier.routes_are_current && earlier.topology() == subnet.topology();
+            let routes = earlier.routes.filter(|_| same && depth != Depth::Reload);
+            routed = routes.map(|routes| Ok(Routed { routes, waves: Vec::new() }));
+        }
+        for port in subnet.nodes.iter_mut().flat_map(|node| &mut node.ports) {
+            match depth {
+                Depth::Light => {}
+                Depth::Full => port.configured = false,
+                Depth::Reload => *port = PortTables::default(),
+            }
+        }
+        let rerouted = routed.is_none();
+        if rerouted {
+            let job = RoutingJob::new(&subnet, &self.policy.routing, depth != Depth::Reload);
+            self.actions.push_back(Action::Route(Box::new(job)));
+        }
+        let reregister = self.newly_master && !config.no_clients_rereg;
+        let (pace, channel) = self.new_channel();
+        let program = Program::whole(&subnet, reregister, pace, channel);
+        self.subnet = Some(subnet);
+        let programming =
+            Programming { program, problems: Some(problems), routed, waiting: false, rerouted };
+        self.activity = Activity::Programming(Box::new(programming));
+    }
+
+    /// Gives the program what it needs, and tells whether it has ended.
+    fn program(&mut self, now: Time, programming: &mut Programming) -> bool {
+        let Some(subnet) = &mut self.subnet else { return true };
+        loop {
+            let context = &mut Context { subnet, policy: &self.policy, sa: &mut self.sa };
+            match programming.program.advance(context) {
+                None => return false,
+                Some(Need::Nothing) => return true,
+                Some(Need::Publication) => self.sa.publish(now, Arc::new(subnet.clone())),
+                Some(Need::Routes) => {
+                    programming.waiting = programming.routed.is_none();
+                    let Some(routed) = programming.routed.take() else { return false };
+                    match &routed {
+                        Ok(routed) if programming.rerouted => log_routes(routed),
+                        Ok(_) => {}
+                        Err(cause) => programming.problems.get_or_insert_default().push(format!(
+                            "routing failed, so the switches keep their tables: {cause}"
+                        )),
+                    }
+                    programming.program.give_routes(subnet, routed.ok());
+                }
+            }
+        }
+    }
+
+    fn programmed(&mut self, now: Time, programming: Programming) {
+        let Some(subnet) = &self.subnet else { return };
+        let (topology, sent) = (subnet.topology(), programming.program.sent());
+        let failures = programming.program.into_failures();
+        self.suspects.extend(failures.keys().map(|port| topology[port.node].guid));
+        let Some(problems) = programming.problems else {
+            if !failures.is_empty() {
+                self.last_outcome = None;
+                self.sweep_by(now + FIRST_RETRY);
+            }
+            return;
+        };
+        tracing::debug!("sweep ends after {sent} SMPs of programming");
+        let mut outcome = Outcome::of(&subnet.fabric, self.role);
+        outcome.problems.extend(problems);
+        let describe = |(port, failure)| format!("{}: {failure}", topology.port_name(port));
+        outcome.problems.extend(failures.into_iter().map(describe));
+        let idle = subnet
+            .managed_ports()
+            .filter(|&port| port.number != 0 && subnet.state(port) != PortState::Active);
+        let unread = subnet.fabric.unanswered.iter().filter_map(|query| query.port);
+        self.suspects.extend(idle.chain(unread).map(|port| topology[port.node].guid));
+
+        addresses::note_keys(&subnet.fabric, &mut self.memory);
+        self.actions.push_back(Action::Save(self.memory.clone()));
+        let published = Arc::new(subnet.clone());
+        self.sa.publish(now, published.clone());
+        if programming.rerouted {
+            self.actions.push_back(Action::Dump(published));
+        }
+        if std::mem::take(&mut self.newly_master) {
+            // A switch sends no trap 128 for what happened before it knew its manager.
+            self.sweep_by(now + FIRST_RETRY);
+        }
+        self.conclude(now, outcome);
+    }
+
+    /// Reports a sweep, and sets the time of the next.
+    pub(super) fn conclude(&mut self, now: Time, outcome: Outcome) {
+        let faults = |outcome: &Outcome| outcome.inactive.len() + outcome.problems.len();
+        let gained = self.last_outcome.as_ref().is_none_or(|last| {
+            faults(&outcome) < faults(last) || outcome.active_links > last.active_links
+        });
+        if outcome.is_up() || self.role == Role::Standby {
+            (self.setbacks, self.stalls) = (0, 0);
+        } else {
+            self.sweep_by(now + (FIRST_RETRY * (1 << self.stalls.min(10))).min(LONGEST_RETRY));
+            self.setbacks = self.setbacks.saturating_add(1);
+            self.stalls = if gained { 0 } else { self.stalls.saturating_add(1) };
+        }
+        let interval = self.policy.config.sweep_interval;
+        if self.role == Role::Master && interval != 0 {
+            self.sweep_by(now + Duration::from_secs(interval.into()));
+        }
+        if self.policy.config.force_heavy_sweep {
+            self.next_depth = self.next_depth.max(Depth::Full);
+        }
+        if self.last_outcome.as_ref() != Some(&outcome) {
+            outcome.log();
+            self.last_outcome = Some(outcome.clone());
+        }
+        let settled =
+            self.setbacks == 0 || self.stalls >= MOST_STALLS || self.setbacks >= MOST_SETBACKS;
+        self.actions.push_back(Action::Report { outcome, settled });
+    }
+}
+
+/// Whether a discovery found what the manager had left. Paths may differ.
+fn is_unchanged(known: &Discovered, found: &Discovered) -> bool {
+    let mut nodes = known.nodes.iter().zip(&found.nodes);
+    known.topology == found.topology
+        && found.unanswered.is_empty()
+        && found.duplicates.is_empty()
+        && nodes.all(|(known, found)| known.ports == found.ports && known.switch == found.switch)
+}
+
+fn log_routes(Routed { routes, waves }: &Routed) {
+    routes.notices.iter().chain(&routes.warnings).for_each(|line| tracing::warn!("{line}"));
+    let (engine, blocks) = (routes.engine, waves.iter().map(Vec::len).sum::<usize>());
+    match blocks {
+        0 => tracing::info!("routed with {engine}, and verified"),
+        _ => tracing::info!("routed with {engine}, and verified; {blocks} table blocks change"),
+    }
+}
+
+fn log_link_changes(before: &Discovered, after: &Discovered) {
+    const MOST_LINES: usize = 100;
+    let key = |topology: &Topology, (a, b): (PortId, PortId)| {
+        let [a, b] = [a, b].map(|port| (topology[port.node].guid, port.number));
+        (a.min(b), a.max(b))
+    };
+    for (with, without, change) in [(before, after, "down"), (after, before, "up")] {
+        let (with_links, others) = (with.topology.links(), without.topology.links());
+        let others: FxHashSet<_> = others.map(|link| key(&without.topology, link)).collect();
+        let mut changed = with_links.filter(|&link| !others.contains(&key(&with.topology, link)));
+        for (port, _) in changed.by_ref().take(MOST_LINES) {
+            tracing::info!("link {change}: {}", with.link_name(port));
+        }
+        if let more @ 1.. = changed.count() {
+            tracing::info!("link {change}: and {more} more");
+        }
+    }
+}

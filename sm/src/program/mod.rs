@@ -1,0 +1,263 @@
+//! Bringing a discovered subnet to the wanted state, in steps that each end before the next begins.
+//!
+//! A step compares what is wanted with what is known and sends only the difference.
+
+mod port;
+mod steps;
+mod task;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use fabric::PortId;
+use fabric::discovery::{Failure, Finished, Pace, Queue};
+use mad::{Packet, Patience, PortState, Time, status};
+pub(crate) use port::Port;
+use routing::{BlockWrite, Routes};
+use rustc_hash::{FxHashMap, FxHashSet};
+use task::Task;
+
+use crate::policy::Policy;
+use crate::sa::Sa;
+use crate::subnet::Subnet;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Step {
+    /// Takes links out of service whose lanes or MTU must change.
+    Withdraw,
+    AwaitWithdrawal,
+    ReadKeys,
+    WriteKeys,
+    /// Tables go first where lanes are removed, so that none points to a missing lane.
+    TablesOfNarrowedPorts,
+    /// Port 0 goes before the other ports, because it changes the M_Key for all of them.
+    ConfigureSwitches,
+    ConfigurePorts,
+    TablesOfOtherPorts,
+    Arm,
+    /// Links between switches open before any route uses them.
+    OpenTrunks,
+    Switches,
+    Unicast,
+    Multicast,
+    /// Hosts come last: they start to send, and to ask the SA, at once.
+    OpenEnds,
+    Reregister,
+}
+
+/// What a [`Program`] needs from its owner before it can go on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Need {
+    /// Call [`Program::give_routes`].
+    Routes,
+    /// Let the SA see the subnet, so that it can make multicast tables and answer new hosts.
+    Publication,
+    /// The program has ended.
+    Nothing,
+}
+
+#[derive(Clone, Copy)]
+enum Stage {
+    Do(Step),
+    Ask(Need),
+}
+
+const WHOLE: &[Stage] = &[
+    Stage::Do(Step::Withdraw),
+    Stage::Do(Step::AwaitWithdrawal),
+    Stage::Do(Step::ReadKeys),
+    Stage::Do(Step::WriteKeys),
+    Stage::Do(Step::TablesOfNarrowedPorts),
+    Stage::Do(Step::ConfigureSwitches),
+    Stage::Do(Step::ConfigurePorts),
+    Stage::Do(Step::TablesOfOtherPorts),
+    Stage::Ask(Need::Routes),
+    Stage::Do(Step::Arm),
+    Stage::Do(Step::OpenTrunks),
+    Stage::Ask(Need::Publication),
+    Stage::Do(Step::Switches),
+    Stage::Do(Step::Unicast),
+    Stage::Do(Step::Multicast),
+    Stage::Do(Step::OpenEnds),
+    Stage::Do(Step::Reregister),
+];
+
+const MULTICAST_ONLY: &[Stage] = &[Stage::Do(Step::Switches), Stage::Do(Step::Multicast)];
+
+/// What a program works on.
+pub(crate) struct Context<'a> {
+    pub subnet: &'a mut Subnet,
+    pub policy: &'a Policy,
+    pub sa: &'a mut Sa,
+}
+
+/// What one step leaves for a later one.
+#[derive(Default)]
+struct Plan {
+    is_whole: bool,
+    keys_read: FxHashMap<PortId, Vec<u16>>,
+    /// Ports that must not carry traffic, because their address or partitions are not in place.
+    unfit: FxHashSet<PortId>,
+    /// Ports whose tables are forgotten when the step ends; other writes still read them.
+    doubtful_keys: Vec<PortId>,
+    doubtful_lanes: Vec<PortId>,
+    withdrawn: Vec<PortId>,
+    /// End ports that were in service under an earlier master.
+    reregister: Vec<PortId>,
+    /// Set once there are routes for this topology.
+    top_lid: Option<u16>,
+    top_mlid: Option<u16>,
+    multicast_writes: Vec<Task>,
+    whole_tables_sent: bool,
+    wave: Vec<BlockWrite>,
+    later_waves: std::vec::IntoIter<Vec<BlockWrite>>,
+}
+
+/// New routes, and the order in which to write them to switches whose tables are known.
+pub(crate) struct Routed {
+    pub routes: Arc<Routes>,
+    pub waves: Vec<Vec<BlockWrite>>,
+}
+
+pub(crate) struct Program {
+    stages: &'static [Stage],
+    queue: Queue<Task>,
+    plan: Plan,
+    /// The first failure on each port.
+    failures: BTreeMap<PortId, String>,
+    /// Nodes that have stopped answering. Each SMP to one would cost seconds.
+    silent: FxHashSet<fabric::NodeId>,
+    sent: u64,
+}
+
+impl Program {
+    /// Programs everything. With `reregister`, hosts in service are told that the SA is new.
+    pub fn whole(subnet: &Subnet, reregister: bool, pace: Pace, channel: u8) -> Self {
+        let mut program = Self { stages: WHOLE, ..Self::multicast(pace, channel) };
+        program.plan.is_whole = true;
+        let topology = subnet.topology();
+        program.plan.unfit.extend(topology.end_ports().filter(|&port| topology[port].lid == 0));
+        if reregister {
+            let in_service = |port: &PortId| subnet.state(*port) == PortState::Active;
+            program.plan.reregister.extend(topology.end_ports().filter(in_service));
+        }
+        program
+    }
+
+    /// Programs only the multicast tables.
+    pub fn multicast(pace: Pace, channel: u8) -> Self {
+        Self {
+            stages: MULTICAST_ONLY,
+            queue: Queue::new(pace, channel),
+            plan: Plan::default(),
+            failures: BTreeMap::new(),
+            silent: FxHashSet::default(),
+            sent: 0,
+        }
+    }
+
+    /// Starts steps until one has SMPs to send, which gives `None`, or something else is needed.
+    pub fn advance(&mut self, context: &mut Context) -> Option<Need> {
+        while self.queue.is_empty() {
+            for port in self.plan.doubtful_keys.drain(..) {
+                context.subnet.tables_mut(port).p_keys = None;
+            }
+            for port in self.plan.doubtful_lanes.drain(..) {
+                context.subnet.tables_mut(port).lanes = None;
+            }
+            let mut tasks = Vec::new();
+            match self.stages.first() {
+                None => return Some(Need::Nothing),
+                Some(Stage::Ask(Need::Routes)) => return Some(Need::Routes),
+                Some(&Stage::Ask(need)) => {
+                    self.stages = &self.stages[1..];
+                    return Some(need);
+                }
+                Some(&Stage::Do(step)) => {
+                    if steps::plan(step, context, &mut self.plan, &mut tasks).is_break() {
+                        self.stages = &self.stages[1..];
+                    }
+                }
+            }
+            for task in tasks {
+                if self.silent.contains(&task.port().node) {
+                    task.forget(context.subnet, &mut self.plan);
+                } else {
+                    self.queue.push(task.port().node.index(), task);
+                }
+            }
+        }
+        None
+    }
+
+    /// Answers [`Need::Routes`]. Without routes the old tables stay, and no link enters service.
+    pub fn give_routes(&mut self, subnet: &mut Subnet, routed: Option<Routed>) {
+        self.stages = &self.stages[1..];
+        if let Some(Routed { routes, waves }) = routed {
+            self.plan.top_lid = Some(routes.tables.top_lid());
+            self.plan.later_waves = waves.into_iter();
+            subnet.set_routes(routes);
+        }
+    }
+
+    pub fn poll(&mut self, now: Time, context: &Context) -> Option<(Packet, Patience)> {
+        let next = self.queue.poll(now, |task| task.packet(context, &self.plan))?;
+        self.sent += 1;
+        Some(next)
+    }
+
+    pub fn receive(&mut self, now: Time, packet: &Packet, timed_out: bool, context: &mut Context) {
+        let Some(Finished { task, answer, m_key }) = self.queue.receive(now, packet, timed_out)
+        else {
+            return;
+        };
+        let port = task.port();
+        let failure = match (task, answer) {
+            (_, Ok(answer)) => {
+                task.absorb(answer, m_key, context, &mut self.plan);
+                let state = context.subnet.state(port);
+                match task {
+                    Task::Confirm(_, wanted) if !has_reached(state, wanted) => {
+                        Failure::Refused(status::INVALID_VALUE)
+                    }
+                    Task::Configure(_) if !steps::holds_its_lid(context.subnet, port) => {
+                        context.subnet.tables_mut(port).configured = false;
+                        Failure::Malformed
+                    }
+                    _ => return,
+                }
+            }
+            (Task::Enter(_, state), Err(Failure::Refused(_))) if state != PortState::Down => {
+                return self.queue.push(port.node.index(), Task::Confirm(port, state));
+            }
+            // The next step checks on a link that was sent down.
+            (Task::Enter(_, PortState::Down), Err(Failure::Silent)) => return,
+            (_, Err(failure)) => failure,
+        };
+        task.forget(context.subnet, &mut self.plan);
+        self.failures
+            .entry(port)
+            .or_insert_with(|| format!("cannot {}: {failure}", task.purpose()));
+        if failure == Failure::Silent {
+            self.silent.insert(port.node);
+            for task in self.queue.abandon(port.node.index()) {
+                task.forget(context.subnet, &mut self.plan);
+            }
+        }
+    }
+
+    /// The number of SMPs sent so far.
+    pub fn sent(&self) -> u64 {
+        self.sent
+    }
+
+    /// The first failure on each port.
+    pub fn into_failures(self) -> BTreeMap<PortId, String> {
+        self.failures
+    }
+}
+
+/// A data packet takes an Armed port on to Active.
+fn has_reached(state: PortState, wanted: PortState) -> bool {
+    state == wanted || (state, wanted) == (PortState::Active, PortState::Armed)
+}

@@ -1,0 +1,234 @@
+//! The SMPs that program a subnet, and what their answers tell.
+
+use std::sync::Arc;
+
+use fabric::{NodeId, PortId};
+use mad::attr::{
+    LinearForwardingTable, MellanoxPortInfo, MulticastForwardingTable, PKeyTable, PortInfo,
+    SlToVlTable, SwitchInfo, VlArbitrationTable, capability,
+};
+use mad::{Attribute, Layout, Packet, PortState, lid, method};
+
+use super::port::Port;
+use super::{Context, Plan};
+use crate::subnet::Subnet;
+
+/// Which pairs of ports one SL-to-VL table is written for.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Inputs {
+    /// The only table of an adapter or router port.
+    Own,
+    One(u8),
+    All,
+    AllToEveryOutput,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Task {
+    Configure(PortId),
+    Fdr10(PortId),
+    Enter(PortId, PortState),
+    /// Reads a port that refused to enter a state. A repeated Set is refused too, when only the
+    /// answer to the first was lost.
+    Confirm(PortId, PortState),
+    Reregister(PortId),
+    ReadKeys(PortId, u16),
+    WriteKeys(PortId, u16),
+    LaneMap(PortId, Inputs),
+    Arbitration(PortId, u8),
+    Switch(NodeId),
+    /// A block of the final table.
+    Unicast(NodeId, u16),
+    /// A write of the present wave of a repair.
+    Repair(NodeId, u32),
+    Multicast(NodeId, u16, u8),
+}
+
+impl Task {
+    pub fn port(self) -> PortId {
+        match self {
+            Self::Configure(port)
+            | Self::Fdr10(port)
+            | Self::Enter(port, _)
+            | Self::Confirm(port, _)
+            | Self::Reregister(port)
+            | Self::ReadKeys(port, _)
+            | Self::WriteKeys(port, _)
+            | Self::LaneMap(port, _)
+            | Self::Arbitration(port, _) => port,
+            Self::Switch(node)
+            | Self::Unicast(node, _)
+            | Self::Repair(node, _)
+            | Self::Multicast(node, ..) => node.port(0),
+        }
+    }
+
+    /// What was being done, to follow "cannot".
+    pub fn purpose(self) -> String {
+        match self {
+            Self::Enter(_, state) | Self::Confirm(_, state) => {
+                return format!("set the state {}", state.name());
+            }
+            Self::Configure(_) => "set PortInfo",
+            Self::Fdr10(_) => "set FDR10",
+            Self::Reregister(_) => "ask for reregistration",
+            Self::ReadKeys(..) => "read the P_Key table",
+            Self::WriteKeys(..) => "write the P_Key table",
+            Self::LaneMap(..) => "write the SL-to-VL table",
+            Self::Arbitration(..) => "write the VL arbitration table",
+            Self::Switch(_) => "set SwitchInfo",
+            Self::Unicast(..) | Self::Repair(..) => "write the forwarding table",
+            Self::Multicast(..) => "write the multicast table",
+        }
+        .into()
+    }
+
+    pub fn packet(self, context: &Context, plan: &Plan) -> Packet {
+        let Context { subnet, policy, .. } = context;
+        let id = self.port();
+        let node = subnet.fabric.node(id.node);
+        let m_key = node.end_port(id.number).map_or(0, |end| end.m_key);
+        let path = subnet.fabric.path_to(id);
+        let blank = Packet::directed(method::SET, 0, 0, &path).with_m_key(m_key);
+        let Some(port) = Port::new(subnet, &policy.config, id) else { return blank };
+        let set_port = |info: PortInfo| carrying(blank, node.port_modifier(id.number), info);
+        let switch_port = if node.is_switch() { u32::from(id.number) } else { 0 };
+        match self {
+            Self::Configure(_) => set_port(port.wanted_with_rates()),
+            Self::Fdr10(_) => carrying::<MellanoxPortInfo>(
+                blank,
+                id.number.into(),
+                port.wanted_fdr10().unwrap_or_default(),
+            ),
+            Self::Enter(_, PortState::Down) => {
+                set_port(port.as_it_is().with_port_state(PortState::Down as u8))
+            }
+            Self::Enter(_, state) => set_port(port.wanted().with_port_state(state as u8)),
+            Self::Confirm(..) => set_port(PortInfo::default()).with_method(method::GET),
+            Self::Reregister(_) => set_port(port.wanted().with_client_reregister(true)),
+            Self::ReadKeys(_, block) => {
+                carrying(blank, switch_port << 16 | u32::from(block), PKeyTable::default())
+                    .with_method(method::GET)
+            }
+            Self::WriteKeys(_, block) => {
+                let keys = subnet.pkeys(id).iter().skip(usize::from(block) * PKeyTable::ENTRIES);
+                let table: PKeyTable = keys.copied().collect();
+                carrying(blank, switch_port << 16 | u32::from(block), table)
+            }
+            Self::LaneMap(_, inputs) => {
+                let modifier = match inputs {
+                    Inputs::Own => 0,
+                    Inputs::One(input) => u32::from(input) << 8 | switch_port,
+                    Inputs::All => SlToVlTable::ALL_INPUT_PORTS | switch_port,
+                    Inputs::AllToEveryOutput => {
+                        SlToVlTable::ALL_INPUT_PORTS | SlToVlTable::ALL_OUTPUT_PORTS
+                    }
+                };
+                carrying(blank, modifier, subnet.sl_to_vl(id).unwrap_or_default())
+            }
+            Self::Arbitration(_, block) => carrying::<VlArbitrationTable>(
+                blank,
+                u32::from(block) << 16 | switch_port,
+                subnet.vl_arbitration(id, block).unwrap_or_default(),
+            ),
+            Self::Switch(_) => carrying(blank, 0, wanted_switch(context, plan, id.node)),
+            Self::Unicast(_, block) => {
+                let mut ports = [LinearForwardingTable::NO_PORT; 64];
+                let table = subnet.unicast(id.node).get(usize::from(block) * 64..);
+                mad::layout::copy_prefix(&mut ports, table.unwrap_or_default());
+                carrying(blank, block.into(), LinearForwardingTable(ports))
+            }
+            Self::Repair(_, index) => {
+                let write = &plan.wave[index as usize];
+                carrying(blank, write.block.into(), LinearForwardingTable(write.ports))
+            }
+            Self::Multicast(_, block, position) => {
+                let masks = subnet.nodes[id.node.index()].multicast.get(&(block, position));
+                let table: MulticastForwardingTable =
+                    masks.into_iter().flatten().copied().collect();
+                carrying(blank, u32::from(position) << 28 | u32::from(block), table)
+            }
+        }
+    }
+
+    /// Records a successful answer.
+    pub fn absorb(self, answer: &Packet, m_key: u64, context: &mut Context, plan: &mut Plan) {
+        let id = self.port();
+        if let Self::ReadKeys(_, block) = self
+            && let Some(keys) = plan.keys_read.get_mut(&id)
+        {
+            let block = keys.iter_mut().skip(usize::from(block) * PKeyTable::ENTRIES);
+            block.zip(answer.payload::<PKeyTable>().iter()).for_each(|(key, read)| *key = read);
+        }
+        let configured = matches!(self, Self::Configure(_));
+        context.subnet.tables_mut(id).configured |= configured;
+        let node = &mut Arc::make_mut(&mut context.subnet.fabric).nodes[id.node.index()];
+        if let Self::Switch(_) = self {
+            node.switch = Some(answer.payload());
+        }
+        let end = if node.is_switch() { 0 } else { id.number };
+        if let Some(port) = node.port_mut(id.number) {
+            match answer.attribute() {
+                PortInfo::ID => port.info = answer.payload(),
+                MellanoxPortInfo::ID => port.mellanox = Some(Box::new(answer.payload())),
+                _ => {}
+            }
+        }
+        // An unprotected Get succeeds with any key, so only a Set proves one.
+        if !matches!(self, Self::Confirm(..) | Self::ReadKeys(..))
+            && let Some(port) = node.port_mut(end)
+        {
+            port.m_key =
+                if configured && end == id.number { context.policy.config.m_key } else { m_key };
+        }
+    }
+
+    /// Records that the task's target may now hold anything.
+    pub fn forget(self, subnet: &mut Subnet, plan: &mut Plan) {
+        let id = self.port();
+        match self {
+            Self::Configure(_) | Self::Confirm(_, PortState::Init) => {
+                plan.unfit.insert(id);
+            }
+            Self::ReadKeys(..) | Self::WriteKeys(..) => {
+                plan.keys_read.remove(&id);
+                plan.doubtful_keys.push(id);
+                plan.unfit.insert(id);
+            }
+            Self::LaneMap(_, Inputs::AllToEveryOutput) => {
+                let cabled = subnet.topology()[id.node].cables();
+                plan.doubtful_lanes.extend(cabled.map(|(number, _)| id.node.port(number)));
+            }
+            Self::LaneMap(..) | Self::Arbitration(..) => plan.doubtful_lanes.push(id),
+            Self::Unicast(..) | Self::Repair(..) => {
+                subnet.nodes[id.node.index()].unicast_known = false;
+            }
+            Self::Multicast(..) => subnet.nodes[id.node.index()].multicast_blocks = 0,
+            Self::Fdr10(_) | Self::Enter(..) | Self::Confirm(..) => {}
+            Self::Reregister(_) | Self::Switch(_) => {}
+        }
+    }
+}
+
+fn carrying<A: Attribute + Layout>(packet: Packet, modifier: u32, attribute: A) -> Packet {
+    packet.with_attribute(A::ID).with_modifier(modifier).with_payload(&attribute)
+}
+
+/// The SwitchInfo that a switch should have. It leaves PortStateChange for discovery to clear.
+pub(super) fn wanted_switch(context: &Context, plan: &Plan, switch: NodeId) -> SwitchInfo {
+    let (node, config) = (context.subnet.fabric.node(switch), &context.policy.config);
+    let mut info = node.switch.unwrap_or_default().with_port_state_change(false);
+    info.set_life_time(config.packet_life_time);
+    if let Some(top) = plan.top_lid {
+        info.set_linear_fdb_top(top);
+    }
+    let mask = node.port(0).map_or(0, |port| port.info.capability_mask());
+    if mask & capability::MULTICAST_FDB_TOP != 0 && config.use_mfttop {
+        // One below the first multicast LID forwards none (OpenSM's osm_mcast_mgr.c,
+        // `mcast_mgr_set_mfttop`).
+        let last = (lid::FIRST_MULTICAST - 1).saturating_add(info.multicast_fdb_cap());
+        let top = plan.top_mlid.unwrap_or(lid::FIRST_MULTICAST - 1);
+        info.set_multicast_fdb_top(top.min(last));
+    }
+    info
+}

@@ -1,0 +1,209 @@
+//! State that outlives the process: `guid2lid` and `guid2mkey`, in OpenSM's format
+//! (osm_db_files.c, `dump_tbl_entry`; osm_db_pack.c, `pack_lids` and `pack_mkey`).
+
+use std::collections::BTreeMap;
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use crate::config::number;
+use crate::lids::{self, Ledger};
+
+const LIDS: &str = "guid2lid";
+const KEYS: &str = "guid2mkey";
+
+/// What the manager remembers about ports, by port GUID.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Memory {
+    pub lids: Ledger,
+    /// The M_Key of each port that has one.
+    pub m_keys: BTreeMap<u64, u64>,
+}
+
+/// The cache folder, and what its files hold.
+pub(crate) struct Store {
+    folder: PathBuf,
+    saved: Memory,
+}
+
+impl Store {
+    /// Reads the folder's files. A damaged one is reported and kept aside; its sound lines count.
+    pub fn open(folder: &Path) -> (Self, Memory) {
+        let mut taken = vec![false; usize::from(lids::TOP) + 1];
+        let (lids, lids_sound) = read(&folder.join(LIDS), |values| {
+            let &[first, last] = values else { return Err("expected a GUID and two LIDs") };
+            if first == 0 || first > last || last > lids::TOP.into() {
+                return Err("not a range of unicast LIDs");
+            }
+            let range = &mut taken[first as usize..=last as usize];
+            if range.contains(&true) {
+                return Err("these LIDs belong to an earlier line");
+            }
+            range.fill(true);
+            Ok((first as u16, last as u16))
+        });
+        let (mut m_keys, keys_sound) = read(&folder.join(KEYS), |values| match *values {
+            [key] => Ok(key),
+            _ => Err("expected a GUID and a key"),
+        });
+        m_keys.retain(|_, key| *key != 0);
+        let memory = Memory { lids, m_keys };
+        let saved = Memory {
+            lids: if lids_sound { memory.lids.clone() } else { Ledger::new() },
+            m_keys: if keys_sound { memory.m_keys.clone() } else { BTreeMap::new() },
+        };
+        (Self { folder: folder.into(), saved }, memory)
+    }
+
+    /// Reads the files again; another host's manager may have shared its own.
+    pub fn reread(&mut self) -> Memory {
+        let memory;
+        (*self, memory) = Self::open(&self.folder);
+        memory
+    }
+
+    /// Writes the files whose contents have changed. A failure is logged, the earlier file stays,
+    /// and the next call tries again.
+    pub fn save(&mut self, memory: Memory) {
+        if memory.lids != self.saved.lids {
+            let lines =
+                memory.lids.iter().map(|(g, (a, b))| format!("{g:#018x} {a:#06x} {b:#06x}"));
+            if self.write(LIDS, 0o644, lines) {
+                self.saved.lids = memory.lids;
+            }
+        }
+        if memory.m_keys != self.saved.m_keys {
+            let lines = memory.m_keys.iter().map(|(guid, key)| format!("{guid:#018x} {key:#018x}"));
+            if self.write(KEYS, 0o600, lines) {
+                self.saved.m_keys = memory.m_keys;
+            }
+        }
+    }
+
+    fn write(&self, name: &str, mode: u32, mut lines: impl Iterator<Item = String>) -> bool {
+        let path = self.folder.join(name);
+        let written = fs::create_dir_all(&self.folder).and_then(|()| {
+            replace(&path, mode, true, |out| lines.try_for_each(|line| write!(out, "{line}\n\n")))
+        });
+        if let Err(error) = &written {
+            let path = path.display();
+            tracing::warn!("cannot write {path}: {error}; OSM_CACHE_DIR names another folder");
+        }
+        written.is_ok()
+    }
+}
+
+/// Replaces a file in one step, so that a crash or a full disk leaves the old one or the new one.
+/// A `durable` file also survives a loss of power.
+pub(crate) fn replace(
+    path: &Path,
+    mode: u32,
+    durable: bool,
+    fill: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>,
+) -> io::Result<()> {
+    let temporary = path.with_added_extension("tmp");
+    // A leftover may have a wider mode, or be a link to elsewhere.
+    let _ = fs::remove_file(&temporary);
+    let file = OpenOptions::new().write(true).create_new(true).mode(mode).open(&temporary)?;
+    let mut out = BufWriter::new(file);
+    let written = fill(&mut out)
+        .and_then(|()| out.flush())
+        .and_then(|()| if durable { out.get_ref().sync_all() } else { Ok(()) })
+        .and_then(|()| fs::rename(&temporary, path));
+    if written.is_err() {
+        let _ = fs::remove_file(&temporary);
+    }
+    written?;
+    match path.parent() {
+        Some(folder) if durable => File::open(folder)?.sync_all(),
+        _ => Ok(()),
+    }
+}
+
+/// The sound entries of a file, and whether they were all of it.
+fn read<T>(
+    path: &Path,
+    mut entry: impl FnMut(&[u64]) -> Result<T, &'static str>,
+) -> (BTreeMap<u64, T>, bool) {
+    let mut entries = BTreeMap::new();
+    let text = match fabric::text::read(path) {
+        Ok(text) => text,
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return (entries, true),
+        Err(error) => {
+            set_aside(path, &format!("{}: {error}", path.display()));
+            return (entries, false);
+        }
+    };
+    let mut damage = None;
+    for (line_number, line) in fabric::text::lines(&text) {
+        let words = line.split('#').next().unwrap_or_default().split_whitespace();
+        let fault = match words.map(number).collect::<Option<Vec<_>>>().as_deref() {
+            None => Some("expected only numbers"),
+            Some([]) => None,
+            Some([guid, ..]) if entries.contains_key(guid) => Some("the GUID has an earlier line"),
+            Some([guid, values @ ..]) => entry(values).map(|v| entries.insert(*guid, v)).err(),
+        };
+        damage = damage.or(fault.map(|cause| (line_number, cause)));
+    }
+    if let Some((line, cause)) = damage {
+        set_aside(path, &format!("{}:{line}: {cause}", path.display()));
+    }
+    (entries, damage.is_none())
+}
+
+fn set_aside(path: &Path, cause: &str) {
+    let name = |n| if n == 0 { "damaged".into() } else { format!("damaged.{n}") };
+    let mut names = (0..).map(|n: u32| path.with_added_extension(name(n)));
+    let Some(aside) = names.find(|name| !name.exists()) else { return };
+    match fs::rename(path, &aside) {
+        Ok(()) => tracing::warn!(
+            "{cause}; the damaged file is kept as {}, and its sound lines are used",
+            aside.display()
+        ),
+        Err(error) => tracing::warn!("{cause}; the damaged file cannot be kept aside: {error}"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn files_have_opensms_format_and_read_back() {
+        let folder = tempfile::tempdir().unwrap();
+        let memory = Memory { lids: [(0x2c9, (4, 7))].into(), m_keys: [(0x2c9, 0xabc)].into() };
+        Store::open(folder.path()).0.save(memory.clone());
+        let text = |name| fs::read_to_string(folder.path().join(name)).unwrap();
+        assert_eq!(text(LIDS), "0x00000000000002c9 0x0004 0x0007\n\n");
+        assert_eq!(text(KEYS), "0x00000000000002c9 0x0000000000000abc\n\n");
+        assert_eq!(Store::open(folder.path()).1, memory);
+    }
+
+    #[test]
+    fn a_damaged_file_is_kept_and_its_sound_lines_are_used() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join(LIDS);
+        let cases = ["0x2 0x4", "0x2 1 1", "0x1 2 2", "0x2 9 8", "0x2 0xc000 0xc000", "\0\0"];
+        for (round, damage) in cases.iter().enumerate() {
+            let text = format!("0x1 0x0001 0x0001\r\n\r\n{damage}\n");
+            fs::write(&path, &text).unwrap();
+            let (mut store, memory) = Store::open(folder.path());
+            assert_eq!(memory.lids, [(1, (1, 1))].into());
+            let aside = if round == 0 { "damaged".into() } else { format!("damaged.{round}") };
+            assert_eq!(fs::read_to_string(path.with_added_extension(aside)).unwrap(), text);
+            store.save(memory);
+            assert!(path.exists());
+        }
+    }
+
+    #[test]
+    fn a_failed_write_leaves_the_earlier_file() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join(LIDS);
+        fs::write(&path, "old").unwrap();
+        replace(&path, 0o644, true, |_| Err(io::ErrorKind::StorageFull.into())).unwrap_err();
+        assert_eq!(fs::read_to_string(&path).unwrap(), "old");
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+    }
+}

@@ -1,0 +1,60 @@
+//! `-B` and `-J`. The command starts itself again instead of forking, and returns once the new
+//! process has its ports, so that a failure to start reaches the caller.
+
+use std::fs::File;
+use std::io::{Read, Write};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode, Stdio};
+
+use anyhow::Context;
+use nix::unistd;
+
+/// Set in the process that is to run in the background.
+const MARK: &str = "QPZERO_SM_IN_BACKGROUND";
+const READY: u8 = 0;
+
+pub(super) fn is_child() -> bool {
+    std::env::var_os(MARK).is_some()
+}
+
+pub(super) fn start_child() -> anyhow::Result<ExitCode> {
+    let mut arguments = std::env::args_os();
+    let mut command = Command::new(std::env::current_exe()?);
+    command.arg0(arguments.next().unwrap_or_default()).args(arguments).env(MARK, "1");
+    let child = command.stdin(Stdio::null()).stdout(Stdio::piped()).spawn();
+    let mut child = child.context("cannot start the background process")?;
+    let mut said = Vec::new();
+    child.stdout.take().context("the pipe is missing")?.read_to_end(&mut said)?;
+    if said.contains(&READY) {
+        return Ok(ExitCode::SUCCESS);
+    }
+    Ok(ExitCode::from(child.wait()?.code().map_or(crate::cli::COULD_NOT_RUN, |code| code as u8)))
+}
+
+/// Leaves the terminal, which lets the parent return.
+pub(super) fn detach() -> anyhow::Result<()> {
+    unistd::setsid()?;
+    let null = File::options().write(true).open("/dev/null")?;
+    let mut out = std::io::stdout().lock();
+    out.write_all(&[READY]).and_then(|()| out.flush())?;
+    unistd::dup2_stderr(&null)?;
+    Ok(unistd::dup2_stdout(&null)?)
+}
+
+/// Removed when dropped.
+pub(super) struct PidFile(PathBuf);
+
+impl PidFile {
+    pub fn create(path: &Path) -> anyhow::Result<Self> {
+        std::fs::write(path, format!("{}\n", std::process::id()))
+            .with_context(|| format!("cannot write {}", path.display()))?;
+        Ok(Self(path.into()))
+    }
+}
+
+impl Drop for PidFile {
+    fn drop(&mut self) {
+        let _ = std::fs::remove_file(&self.0);
+    }
+}
