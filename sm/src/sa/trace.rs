@@ -98,9 +98,10 @@ pub fn path(view: &View, wishes: &Wishes, from: Terminal, to: Terminal) -> Optio
 
     let mtu = wishes.mtu.best(route.mtu.min(level.mtu_limit.unwrap_or(Mtu::LARGEST)))?;
     let rate = route.rate.min(level.rate_limit.unwrap_or(PathRate::FASTEST));
-    let rate = wishes.rate.best(
-        [from.port, to.port].into_iter().fold(rate, |rate, end| known_rate(view, end, rate)),
-    )?;
+    let rate = known_rate(view, to.port, known_rate(view, from.port, wishes.rate.best(rate)?));
+    if !wishes.rate.admits(rate) {
+        return None;
+    }
     let life =
         if from.port == to.port { 0 } else { level.packet_life.unwrap_or(settings.subnet_timeout) };
     let life = wishes.packet_life.best(life)?;
