@@ -62,6 +62,7 @@ commands! {
     Smpquery => diags::smpquery,
 
     // The stock client of subnet administration.
+    Saquery => saquery,
 }
 
 /// The whole command tree, for man pages and completions.

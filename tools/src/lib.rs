@@ -9,6 +9,7 @@ mod logging;
 mod manager;
 mod port_mode;
 mod route;
+pub mod progress;
+mod saquery;
 mod signals;
 mod sim;
-pub mod progress;
