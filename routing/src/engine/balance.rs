@@ -161,14 +161,15 @@ impl Mover<'_> {
     fn pass(&mut self, paths: &mut Paths<'_>, columns: &mut Columns, loads: &mut Loads) {
         let graph = self.rules.graph;
         let repair = match self.freedom {
-            Freedom::Repair { kept, new_links } => Some((kept,, new_links.contains(&true))),
+            Freedom::Repair { kept, new_links } => Some((kept, new_links.contains(&true))),
             _ => None,
         };
         for goal in 0..graph.len() {
             let mut aimed = matches!(self.freedom, Freedom::Detours);
             for target in graph.targets_of(goal).filter(|&target| graph.targets[target].is_host()) {
                 let column = columns.get_mut(target);
-                if repair.is_some_and(|(kept, any_new)| !any_new && !kept.get(target).contains(&UNSET))
+                if repair
+                    .is_some_and(|(kept, any_new)| !any_new && !kept.get(target).contains(&UNSET))
                 {
                     continue;
                 }
@@ -210,7 +211,7 @@ impl Mover<'_> {
                 }
                 _ if paths.choices(switch) == [old as u32] => continue,
                 Freedom::Repair { kept, new_links } if kept.get(target)[switch] != UNSET => {
-let original = graph.first_link(switch) + usize::from(kept.get(target)[switch]);
+                    let original = graph.first_link(switch) + usize::from(kept.get(target)[switch]);
                     let onward = |&link: &usize| link_taken(graph, column, graph.to(link));
                     let is_new = |&link: &usize| {
                         std::iter::successors(Some(link), onward).any(|link| new_links[link])
@@ -219,7 +220,13 @@ let original = graph.first_link(switch) + usize::from(kept.get(target)[switch]);
                         continue;
                     }
                     let choices = paths.choices(switch).iter().map(|&link| link as usize);
-                    self.reconsider(column, loads, switch, old, choices.filter(|link| *link == original || is_new(link)))
+                    self.reconsider(
+                        column,
+                        loads,
+                        switch,
+                        old,
+                        choices.filter(|link| *link == original || is_new(link)),
+                    )
                 }
                 _ => self.reconsider(
                     column,

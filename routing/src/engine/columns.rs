@@ -66,7 +66,11 @@ impl Columns {
 
     /// Unsets the entries in which `other` differs.
     pub fn shared_with(mut self, other: &Self) -> Self {
-        self.entries.iter_mut().zip(&other.entries).filter(|(own, other)| **own != **other).for_each(|(own, _)| *own = UNSET);
+        self.entries
+            .iter_mut()
+            .zip(&other.entries)
+            .filter(|(own, other)| **own != **other)
+            .for_each(|(own, _)| *own = UNSET);
         self
     }
 

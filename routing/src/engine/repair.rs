@@ -149,7 +149,7 @@ pub fn repair(topology: &Topology, graph: &Graph, memory: &Memory) -> Solution {
         .map(|(cable, new)| new && !intact.cables.contains(&cable))
         .collect();
     let kept = start.shared_with(&columns);
-let freedom = Freedom::Repair { kept: &kept, new_links: &unknown_links };
+    let freedom = Freedom::Repair { kept: &kept, new_links: &unknown_links };
     let mut loads = Loads::measure(graph, &columns);
     balance(&rules, &mut columns, &mut loads, freedom, EFFORT);
 
