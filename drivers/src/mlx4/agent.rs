@@ -1,7 +1,6 @@
 //! The management agents in firmware, reached through MAD_IFC (Linux drivers/infiniband/hw/mlx4/mad.c).
 
-use mad::attr::SmInfo;
-use mad::{Address, Attribute, Layout, Packet, class, method};
+use mad::{Address, Layout, Packet, class, method};
 
 use super::firmware::{Command, Firmware};
 use super::layouts::RelayedMad;
@@ -30,21 +29,6 @@ impl Agent for Firmware {
             })),
             status => Err(refused_query(MAD_IFC.name, status)),
         }
-    }
-}
-
-/// Whether firmware takes this request (`ib_process_mad`).
-pub fn is_for_firmware(packet: &Packet) -> bool {
-    match (packet.class(), packet.method()) {
-        (
-            class::SUBNET_LID | class::SUBNET_DIRECTED,
-            method::GET | method::SET | method::TRAP_REPRESS,
-        ) => packet.attribute() != SmInfo::ID,
-        (
-            class::PERFORMANCE | class::CONGESTION | class::MELLANOX_1 | class::MELLANOX_2,
-            method::GET | method::SET,
-        ) => true,
-        _ => false,
     }
 }
 

@@ -7,7 +7,7 @@ use super::agent;
 use super::firmware::{Command, Firmware};
 use super::hca::Hca;
 use super::layouts::{Completion, InfinibandPort, PortCapabilities};
-use super::opcodes::{CLOSE_PORT, INIT_PORT, SET_PORT, STATUS_EXCEEDS_LIMIT};
+use super::opcodes::{CLOSE_PORT, INIT_PORT, SET_PORT, STATUS_BAD_SIZE, STATUS_EXCEEDS_LIMIT};
 use super::queues::CompletionQueue;
 use super::special_qp::{
     MANAGEMENT_LANE, MTU_4096, Placement, RECEIVE_ENTRIES, SEND_ENTRIES, SpecialQp, qkey_of,
@@ -42,7 +42,11 @@ fn configure(firmware: &mut Firmware, port: u8) -> Result<()> {
     let mut lanes = 8;
     loop {
         match firmware.send(Command::new(SET_PORT).on(port), &settings.with_lanes(lanes)) {
-            Err(Error::Command { status: STATUS_EXCEEDS_LIMIT, .. }) if lanes > 1 => lanes /= 2,
+            Err(Error::Command { status: STATUS_EXCEEDS_LIMIT | STATUS_BAD_SIZE, .. })
+                if lanes > 1 =>
+            {
+                lanes /= 2
+            }
             result => return result,
         }
     }
@@ -259,9 +263,6 @@ impl Port {
         request: &Packet,
         description: Option<&NodeDescription>,
     ) -> Result<Option<(Packet, bool)>> {
-        if !agent::is_for_firmware(request) {
-            return Ok(None);
-        }
         let mut global = None;
         if let Some(route) = &from.global {
             let own = self.tables.gids(firmware)?.get(usize::from(route.gid_index)).copied();
@@ -280,9 +281,6 @@ impl Port {
             && response.status() == 0
         {
             response = response.with_payload(description);
-        }
-        if request.is_directed() {
-            response.set_returning(true);
         }
         Ok(Some((response, changed)))
     }

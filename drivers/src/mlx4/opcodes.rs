@@ -54,7 +54,9 @@ opcodes! {
 
 pub const TO_RESET_QP: Opcode = Opcode { name: "2RST_QP", number: 0x21 };
 
+/// Linux takes either of these to mean that the card lacks room (`mlx4_status_to_errno`).
 pub const STATUS_EXCEEDS_LIMIT: u8 = 0x08;
+pub const STATUS_BAD_SIZE: u8 = 0x40;
 
 /// Says what a status means, and what the operator can do.
 pub fn refusal(opcode: Opcode, status: u8) -> Error {
@@ -77,6 +79,7 @@ pub fn refusal(opcode: Opcode, status: u8) -> Error {
         0x10 => ("queue pair in the wrong state", REPORT),
         0x20 => ("bad segment", REPORT),
         0x30 => ("bad management packet", REPORT),
+        STATUS_BAD_SIZE => ("bad size", REPORT),
         0x50 => {
             ("not the card's primary function", "name the card's first PCI function in the config")
         }
