@@ -16,7 +16,7 @@ use std::process::{Command, Stdio};
 use hw::PciDevice;
 use sysfs::{Card, Family, Os, PciAddress, System};
 
-use self::record::{Binding, Record};
+use self::record::{Binding, Former, Record};
 
 /// Why a card was not taken or given back.
 #[derive(Debug, thiserror::Error)]
@@ -90,6 +90,24 @@ pub struct Claim {
     inherited: bool,
 }
 
+/// The host's cards. One that we have taken keeps the names and GUID that the kernel's driver gave it.
+pub fn cards(system: &System) -> Vec<Card> {
+    let with_names = |card: Card| match Former::of(system, &card)
+        .filter(|_| !card.has_kernel_driver())
+    {
+        Some(former) => {
+            Card { name: former.name, unit: former.unit, guid: former.guid.or(card.guid), ..card }
+        }
+        None => card,
+    };
+    system.cards().into_iter().map(with_names).collect()
+}
+
+/// Whether a process of ours, alive or killed, has taken this card and not given it back.
+pub fn was_taken(system: &System, card: &Card) -> bool {
+    Former::of(system, card).is_some()
+}
+
 /// Checks the host and the card's users, then takes the card from the kernel's driver. A failure changes nothing.
 pub fn take(system: &System, card: &Card, allowed: &Take) -> Result<Claim> {
     if card.family != Family::Mlx4 {
@@ -105,11 +123,11 @@ pub fn take(system: &System, card: &Card, allowed: &Take) -> Result<Claim> {
             return Err(Error::InUse { card: card.to_string(), users });
         }
     }
-    let mut record = Record::lock(system, card)?;
-    let left_behind = record.read().filter(|_| host.is_detached());
+    let record = Record::lock(system, card)?;
+    let left_behind = Former::of(system, card).filter(|_| host.is_detached());
     let inherited = left_behind.is_some();
-    let former = left_behind.unwrap_or_else(|| host.binding());
-    record.write(&former)?;
+    let former = left_behind.map_or_else(|| host.binding(), |former| former.binding);
+    record.write(&former, card)?;
     let address = card.address;
     let claim = Claim {
         host,
@@ -169,9 +187,9 @@ pub fn release(system: &System, card: &Card) -> Result<bool> {
         return Ok(false);
     }
     let host = host(system, card);
-    let mut record = Record::lock(system, card)?;
+    let record = Record::lock(system, card)?;
     // The kernel's driver refuses a card whose ownership lock a killed process still holds.
-    if record.read().is_some() && host.is_detached() {
+    if was_taken(system, card) && host.is_detached() {
         drivers::recover(open_device(card.address)?)?;
     }
     host.restore(&Binding {

@@ -3,7 +3,7 @@
 //! It is locked while its process lives. One that has content and no lock was left by a process that was killed.
 
 use std::fs::{self, File, TryLockError};
-use std::io::{self, Read};
+use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
 
@@ -24,14 +24,40 @@ pub struct Record {
     file: File,
 }
 
+/// Not in the service's own folder, which systemd removes when the service dies.
+fn folder(system: &System) -> PathBuf {
+    system.path(if system.os() == Os::Linux {
+        "/run/qpzero-cards"
+    } else {
+        "/var/run/qpzero-cards"
+    })
+}
+
+/// What is known of a card from before it was taken.
+pub struct Former {
+    pub binding: Binding,
+    pub name: Option<String>,
+    pub unit: Option<String>,
+    pub guid: Option<u64>,
+}
+
+impl Former {
+    /// The file has one value on each line, in the order of the fields.
+    pub fn of(system: &System, card: &Card) -> Option<Self> {
+        let text = fs::read_to_string(folder(system).join(card.address.to_string())).ok()?;
+        let mut values = text.lines().map(|value| (!value.is_empty()).then(|| value.to_owned()));
+        Some(Self {
+            binding: Binding { driver: values.next()?, driver_override: values.next()? },
+            name: values.next()?,
+            unit: values.next()?,
+            guid: values.next()?.and_then(|digits| u64::from_str_radix(&digits, 16).ok()),
+        })
+    }
+}
+
 impl Record {
     pub fn lock(system: &System, card: &Card) -> Result<Self> {
-        // Not in the service's own folder, which systemd removes when the service dies.
-        let folder = system.path(if system.os() == Os::Linux {
-            "/run/qpzero-cards"
-        } else {
-            "/var/run/qpzero-cards"
-        });
+        let folder = folder(system);
         let path = folder.join(card.address.to_string());
         let open = || {
             fs::create_dir_all(&folder)?;
@@ -53,18 +79,12 @@ impl Record {
         }
     }
 
-    /// What an earlier process wrote.
-    pub fn read(&mut self) -> Option<Binding> {
-        let mut text = String::new();
-        self.file.read_to_string(&mut text).ok()?;
-        let mut names = text.lines().map(|name| (!name.is_empty()).then(|| name.to_owned()));
-        Some(Binding { driver: names.next()?, driver_override: names.next()? })
-    }
-
-    pub fn write(&mut self, binding: &Binding) -> Result<()> {
-        let [driver, only] = [&binding.driver, &binding.driver_override]
-            .map(|name| name.as_deref().unwrap_or_default());
-        let text = format!("{driver}\n{only}\n");
+    pub fn write(&self, binding: &Binding, card: &Card) -> Result<()> {
+        let guid = card.guid.map(|guid| format!("{guid:016x}"));
+        let values = [&binding.driver, &binding.driver_override, &card.name, &card.unit, &guid];
+        let text = values
+            .map(|value| value.as_deref().unwrap_or_default().replace('\n', " ") + "\n")
+            .concat();
         let write = || -> io::Result<()> {
             self.file.write_all_at(text.as_bytes(), 0)?;
             self.file.set_len(text.len() as u64)

@@ -99,6 +99,21 @@ fn an_active_port_and_users_of_other_cards_are_no_obstacle() {
 }
 
 #[test]
+fn a_taken_card_is_still_found_by_its_name_and_guid() {
+    let tree = Tree::linux();
+    tree.file("DEVICE/vendor", "0x15b3\n").file("DEVICE/device", "0x1003\n");
+    let system = System::linux_at(tree.0.path());
+    let named = Card { name: Some("mlx4_3".into()), guid: Some(0x2_c903_00a1_b2c0), ..card() };
+    assert!(!was_taken(&system, &named));
+    let _claim = take(&system, &named, &Take::default()).unwrap();
+    fs::remove_dir_all(tree.path("DEVICE/infiniband")).unwrap();
+    fs::remove_file(tree.path("DEVICE/driver")).unwrap();
+    let found = cards(&system).remove(0);
+    assert!(was_taken(&system, &found));
+    assert_eq!((found.name, found.guid), (named.name, named.guid));
+}
+
+#[test]
 fn every_user_is_named_and_force_overrules_them() {
     let tree = Tree::linux();
     tree.link("proc/41/fd/3", "/dev/infiniband/umad0")
