@@ -13,6 +13,7 @@ mod host;
 #[cfg(target_os = "linux")]
 mod ibsim;
 mod link;
+pub mod mlx4;
 mod network;
 mod queue;
 mod simulator;

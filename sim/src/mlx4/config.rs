@@ -1,0 +1,136 @@
+//! PCI configuration space. Offsets are those of Linux's include/uapi/linux/pci_regs.h.
+
+use super::bus::VECTORS;
+use super::profile::Profile;
+
+pub(crate) const CONFIG_SIZE: usize = 4096;
+/// The sizes of BAR 0, the registers, and BAR 2, the doorbell pages.
+pub(crate) const REGISTERS_SIZE: usize = 1 << 20;
+pub(crate) const DOORBELLS_SIZE: usize = 8 << 20;
+/// The MSI-X table and, a page later, its pending bits, in BAR 0.
+pub(super) const MSIX_TABLE: usize = 0x7_c000;
+
+/// The window through which tools reach BAR 0's registers (mstflint, mtcr_ul_com.c `mtcr_pciconf_mread4_old`).
+pub(super) const WINDOW_ADDRESS: usize = 0x58;
+pub(super) const WINDOW_DATA: usize = 0x5c;
+
+const COMMAND: usize = 0x04;
+const BAR0: usize = 0x10;
+const BAR2: usize = 0x18;
+const POWER: usize = 0x40;
+const EXPRESS: usize = 0x60;
+const DEVICE_CONTROL: usize = EXPRESS + 0x08;
+const MSIX: usize = 0x9c;
+
+const MEMORY_ENABLE: u32 = 1 << 1;
+const BUS_MASTER: u32 = 1 << 2;
+const PIN_DISABLE: u32 = 1 << 10;
+const PIN_ASSERTED: u32 = 1 << 19;
+const FUNCTION_RESET: u32 = 1 << 15;
+const MSIX_ENABLE: u32 = 1 << 31;
+
+/// The conventional 256 bytes; the extended space reads as zero.
+pub(super) struct Config {
+    words: [u32; 64],
+}
+
+impl Config {
+    /// As after power-on, with nothing assigned or enabled.
+    pub fn new(profile: &Profile) -> Self {
+        let mut config = Self { words: [0; 64] };
+        for (offset, value) in [
+            (0x00, u32::from(profile.device_id) << 16 | 0x15b3),
+            (COMMAND, 1 << 20),  // There is a capability list.
+            (0x08, 0x0280_0000), // A network controller.
+            (BAR0, 0x4),
+            (BAR2, 0xc),
+            (0x2c, 0x0050_15b3),
+            (0x34, POWER as u32),
+            (0x3c, 0x100), // INTA.
+            (POWER, 0x0003_0001 | (MSIX as u32) << 8),
+            (POWER + 4, 1 << 3), // Leaving D3 is not a reset.
+            (MSIX, (VECTORS as u32 - 1) << 16 | (EXPRESS as u32) << 8 | 0x11),
+            (MSIX + 4, MSIX_TABLE as u32),
+            (MSIX + 8, MSIX_TABLE as u32 + 0x1000),
+            (EXPRESS, 0x0002_0010),
+            (EXPRESS + 0x04, 0x1000_8001), // Function-level reset; payloads of 256 bytes.
+            (DEVICE_CONTROL, 0x2000),
+            (EXPRESS + 0x0c, 0x83), // 8 GT/s on eight lanes,
+            (EXPRESS + 0x10, 0x83 << 16),
+            (EXPRESS + 0x2c, 0xe), // and every lower speed.
+        ] {
+            config.words[offset / 4] = value;
+        }
+        config
+    }
+
+    /// What a host's firmware does at boot, where there is no such host.
+    pub fn assign_addresses(&mut self) {
+        self.write(BAR0, 0xfb00_0000, !0);
+        self.write(BAR2, 0xfa00_0000, !0);
+    }
+
+    pub fn read(&self, offset: usize) -> u32 {
+        self.words.get(offset / 4).copied().unwrap_or(0)
+    }
+
+    /// Writes the bits of `lanes` in one word, and says whether that asks for a function-level reset.
+    pub fn write(&mut self, offset: usize, value: u32, lanes: u32) -> bool {
+        let writable = match offset {
+            COMMAND => 0x0546,
+            0x0c | 0x3c => 0xff,
+            BAR0 => !(REGISTERS_SIZE as u32 - 1),
+            BAR2 => !(DOORBELLS_SIZE as u32 - 1),
+            0x14 | 0x1c | WINDOW_ADDRESS => !0,
+            0x44 => 0x3,
+            DEVICE_CONTROL => 0x7fff,
+            0x70 => 0x00cb,
+            MSIX => 0xc000_0000,
+            _ => return false,
+        };
+        self.set(offset, writable & lanes, value);
+        offset == DEVICE_CONTROL && value & lanes & FUNCTION_RESET != 0
+    }
+
+    fn set(&mut self, offset: usize, mask: u32, value: u32) {
+        self.words[offset / 4] = self.words[offset / 4] & !mask | value & mask;
+    }
+
+    fn set_flag(&mut self, offset: usize, flag: u32, on: bool) {
+        self.set(offset, flag, if on { flag } else { 0 });
+    }
+
+    pub fn memory_enabled(&self) -> bool {
+        self.read(COMMAND) & MEMORY_ENABLE != 0
+    }
+
+    pub fn has_addresses(&self) -> bool {
+        [BAR0, BAR2].into_iter().all(|bar| self.read(bar) & !0xf | self.read(bar + 4) != 0)
+    }
+
+    pub fn bus_master(&self) -> bool {
+        self.read(COMMAND) & BUS_MASTER != 0
+    }
+
+    /// Memory decoding on and bus mastering off: how a card is handed to a driver, and taken back.
+    pub fn hand_over(&mut self) {
+        self.set(COMMAND, MEMORY_ENABLE | BUS_MASTER, MEMORY_ENABLE);
+    }
+
+    pub fn msix_enabled(&self) -> bool {
+        self.read(MSIX) & MSIX_ENABLE != 0
+    }
+
+    pub fn enable_msix(&mut self, on: bool) {
+        self.set_flag(MSIX, MSIX_ENABLE, on);
+    }
+
+    pub fn assert_pin(&mut self, on: bool) {
+        self.set_flag(COMMAND, PIN_ASSERTED, on);
+    }
+
+    /// Whether the interrupt pin is asserted and allowed to be.
+    pub fn pin_active(&self) -> bool {
+        self.read(COMMAND) & (PIN_ASSERTED | PIN_DISABLE) == PIN_ASSERTED
+    }
+}

@@ -1,0 +1,207 @@
+//! The card as an [`hw::PciDevice`] for a driver in the same process.
+
+use std::fs::File;
+use std::os::fd::OwnedFd;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use hw::{DmaMemory, Error, Interrupt, PciDevice, Registers};
+use nix::errno::Errno;
+use nix::sys::eventfd::{EfdFlags, EventFd};
+
+use super::bus::{Memory, VECTORS, Window};
+use super::config::{DOORBELLS_SIZE, REGISTERS_SIZE};
+use super::device::{Device, PAGE};
+use super::record::{Rule, refusal};
+use super::shared::Shared;
+use crate::{Clock, Simulator};
+
+const MAX_ALIGNMENT: u64 = 2 << 20;
+
+/// Addresses start above 4 GiB and are never reused, so that a truncated or stale one is caught.
+pub(super) const FIRST_ADDRESS: u64 = 0x12_0000_0000;
+
+pub(super) struct LocalDevice {
+    pub card: Arc<Shared>,
+    pub simulator: Simulator,
+    pub next_address: Arc<AtomicU64>,
+}
+
+impl PciDevice for LocalDevice {
+    fn name(&self) -> &str {
+        "0000:01:00.0"
+    }
+
+    fn read_config(&mut self, offset: u16, data: &mut [u8]) -> hw::Result<()> {
+        self.card.with(|device| device.read_config(offset.into(), data));
+        Ok(())
+    }
+
+    fn write_config(&mut self, offset: u16, data: &[u8]) -> hw::Result<()> {
+        self.card.with(|device| device.write_config(offset.into(), data));
+        Ok(())
+    }
+
+    fn map_bar(&mut self, index: u8) -> hw::Result<Box<dyn Registers>> {
+        match index {
+            0 | 2 => Ok(Box::new(Bar { card: Arc::clone(&self.card), index })),
+            _ => Err(Error::system(format!("map BAR {index}"), Errno::EINVAL)),
+        }
+    }
+
+    fn allocate_dma(&mut self, len: usize) -> hw::Result<Box<dyn DmaMemory>> {
+        if len == 0 || !len.is_multiple_of(PAGE) {
+            return Err(Error::system(format!("allocate {len} bytes for DMA"), Errno::EINVAL));
+        }
+        // No more aligned than was promised, and with a gap on each side.
+        let alignment = MAX_ALIGNMENT.min(1 << len.ilog2());
+        let room = self.next_address.fetch_add(len as u64 + 4 * alignment, Ordering::Relaxed);
+        let address = room.next_multiple_of(2 * alignment) + alignment;
+        let bytes = Arc::new(Bytes(Mutex::new(vec![0; len])));
+        let window = Window { memory: bytes.clone(), offset: 0, len: len as u64, writable: true };
+        self.card.with(|device| device.bus.map(address, window));
+        Ok(Box::new(Allocation { card: Arc::clone(&self.card), bytes, address, len }))
+    }
+
+    fn reset(&mut self) -> hw::Result<()> {
+        self.card.with(Device::reset_function);
+        Ok(())
+    }
+
+    fn enable_interrupts(&mut self, count: u16) -> hw::Result<Vec<Interrupt>> {
+        let failed = |cause| Error::system(format!("enable {count} interrupts"), cause);
+        if usize::from(count) > VECTORS {
+            return Err(failed(Errno::EINVAL.into()));
+        }
+        self.card.start_courier().map_err(failed)?;
+        let enable = |vector| {
+            let eventfd =
+                OwnedFd::from(EventFd::from_flags(EfdFlags::EFD_NONBLOCK | EfdFlags::EFD_CLOEXEC)?);
+            let ours = File::from(eventfd.try_clone()?);
+            self.card.with(|device| {
+                device.config.enable_msix(true);
+                device.bus.set_vector(vector, ours);
+            });
+            Ok(Interrupt::new(eventfd))
+        };
+        (0..count.into()).map(enable).collect::<std::io::Result<_>>().map_err(failed)
+    }
+
+    fn disable_interrupts(&mut self) -> hw::Result<()> {
+        self.card.with(disable_interrupts);
+        Ok(())
+    }
+
+    fn delay(&mut self, duration: Duration) {
+        if self.simulator.clock() == Clock::Jumping {
+            self.simulator.run_for(duration);
+        }
+        self.card.with(|device| device.elapse(duration));
+    }
+}
+
+fn disable_interrupts(device: &mut Device) {
+    device.config.enable_msix(false);
+    device.bus.clear_vectors();
+}
+
+/// Memory decoding on and bus mastering off, as a host leaves a card between drivers.
+pub(super) fn hand_over(device: &mut Device) {
+    device.elapse(Duration::MAX);
+    device.config.assign_addresses();
+    device.config.hand_over();
+    device.bus.master = false;
+    disable_interrupts(device);
+}
+
+impl Drop for LocalDevice {
+    fn drop(&mut self) {
+        self.card.with(hand_over);
+    }
+}
+
+struct Bar {
+    card: Arc<Shared>,
+    index: u8,
+}
+
+impl Registers for Bar {
+    fn size(&self) -> usize {
+        if self.index == 0 { REGISTERS_SIZE } else { DOORBELLS_SIZE }
+    }
+
+    fn read32(&self, offset: usize) -> [u8; 4] {
+        let mut bytes = [0; 4];
+        self.card.with(|device| device.read_bar(self.index, offset, &mut bytes));
+        bytes
+    }
+
+    fn write32(&self, offset: usize, bytes: [u8; 4]) {
+        self.card.with(|device| device.write_bar(self.index, offset, &bytes));
+    }
+
+    fn write64(&self, offset: usize, bytes: [u8; 8]) {
+        self.card.with(|device| device.write_bar(self.index, offset, &bytes));
+    }
+}
+
+struct Bytes(Mutex<Vec<u8>>);
+
+impl Bytes {
+    fn lock(&self) -> MutexGuard<'_, Vec<u8>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Memory for Bytes {
+    fn read(&self, offset: usize, data: &mut [u8]) {
+        data.copy_from_slice(&self.lock()[offset..][..data.len()]);
+    }
+
+    fn write(&self, offset: usize, data: &[u8]) {
+        self.lock()[offset..][..data.len()].copy_from_slice(data);
+    }
+}
+
+struct Allocation {
+    card: Arc<Shared>,
+    bytes: Arc<Bytes>,
+    address: u64,
+    len: usize,
+}
+
+impl DmaMemory for Allocation {
+    fn address(&self) -> u64 {
+        self.address
+    }
+
+    fn size(&self) -> usize {
+        self.len
+    }
+
+    fn read(&self, offset: usize, data: &mut [u8]) {
+        self.card.catch_up();
+        self.bytes.read(offset, data);
+    }
+
+    fn write(&self, offset: usize, data: &[u8]) {
+        self.bytes.write(offset, data);
+    }
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        let range = self.address..self.address + self.len as u64;
+        self.card.with(|device| {
+            // Firmware writes to its memory at any time.
+            if device.bus.master && device.firmware.memory.holds(&range) {
+                device.record.refuse(refusal!(
+                    Rule::UnmappedDma,
+                    "{range:#x?} was freed while the firmware held it"
+                ));
+            }
+            device.bus.unmap(range.start, range.end - range.start);
+        });
+    }
+}

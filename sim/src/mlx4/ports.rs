@@ -1,0 +1,311 @@
+//! Ports: their types, links and events, and the management agents behind MAD_IFC.
+//!
+//! No command names a port's type. As far as Linux's and iPXE's drivers show, it follows the kind of the last SET_PORT.
+
+use mad::MAD_SIZE;
+use mad::attr::PortInfo;
+
+use super::bytes::{KnownBits, be16, be32, only_known_bits, put16, put32, put64};
+use super::commands::{Failure, Outcome, Request};
+use super::device::Device;
+use super::events::{PORT_CHANGE, PORT_MANAGEMENT};
+use super::flash::StoredType;
+use super::profile::{MANAGEMENT_EVENTS, MIXED_PORTS, PORT_TABLE_LEN, PORTS};
+use super::record::{Rule, Verdict, require};
+use crate::{Change, PortEvent, Relay};
+
+/// What firmware says of more lanes than fit (Linux, mlx4/cmd.c `mlx4_cmd_wait`), and of a MAD that it drops.
+const BAD_SIZE: u8 = 0x40;
+const BAD_PACKET: u8 = 0x30;
+
+pub(super) const MTU_4096: u8 = 5;
+/// PortInfo's code for VL0 to VL7.
+pub(super) const EIGHT_LANES: u8 = 4;
+
+// Subtypes of events (include/linux/mlx4/device.h).
+const PORT_DOWN: u8 = 1;
+const PORT_ACTIVE: u8 = 4;
+const GUID_INFO: u8 = 0x14;
+const PORT_INFO: u8 = 0x15;
+const PKEY_TABLE: u8 = 0x16;
+
+/// From mlx4/port.c `mlx4_SET_PORT` and mlx4_ib's main.c `mlx4_ib_SET_PORT`.
+const SET_PORT_BITS: &KnownBits = &[(0x00, 1, CHANGE_MTU | CHANGE_LANES | 0xf0f1), (0x04, 1, !0)];
+const CHANGE_LANES: u32 = 1 << 21;
+const CHANGE_MTU: u32 = 1 << 22;
+
+/// What follows the MAD when the sender is described (mlx4_ib's mad.c `mlx4_MAD_IFC`).
+const SENDER_BITS: &KnownBits = &[
+    (0x00, 1, 0x00ff_ffff),
+    (0x08, 1, 0x00ff_ffff),
+    (0x0c, 1, 0xf0ff_0000),
+    (0x10, 1, 0xffff),
+    (0x40, 10, !0),
+];
+const TRAP_REPRESS: u8 = 0x07;
+
+/// What is plugged into a port.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Cable {
+    /// Whatever the topology has there, which may be nothing.
+    #[default]
+    Fabric,
+    /// A live Ethernet link on which nothing else speaks.
+    Ethernet,
+    Unplugged,
+}
+
+/// What a port runs as. The numbers are those of QUERY_PORT and SENSE_PORT.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PortType {
+    Ib = 1,
+    Eth = 2,
+}
+
+/// What outlasts a reset.
+pub(super) struct Port {
+    pub cable: Cable,
+    pub history: Vec<PortType>,
+}
+
+impl Port {
+    pub fn new(cable: Cable) -> Self {
+        Self { cable, history: Vec::new() }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct PortState {
+    /// The kind of the last SET_PORT.
+    chosen: Option<PortType>,
+    /// Between INIT_PORT and CLOSE_PORT, what it runs as.
+    pub open: Option<PortType>,
+    ethernet_up: bool,
+    /// Copies of what the subnet manager set, which every send needs.
+    pub lid: u16,
+    pub lmc: u8,
+}
+
+impl PortState {
+    pub fn path_mask(&self) -> u16 {
+        (1 << self.lmc) - 1
+    }
+}
+
+impl Device {
+    pub(super) fn require_port(number: u32) -> Verdict<u8> {
+        require!(
+            (1..=PORTS.into()).contains(&number),
+            Rule::BadParameter,
+            "there is no port {number}"
+        );
+        Ok(number as u8)
+    }
+
+    pub(super) fn port(&mut self, port: u8) -> &mut PortState {
+        &mut self.hca.ports[usize::from(port) - 1]
+    }
+
+    fn cable(&self, port: u8) -> Cable {
+        self.ports[usize::from(port) - 1].cable
+    }
+
+    fn stored_type(&self, port: u8) -> StoredType {
+        if self.profile.ethernet {
+            self.flash.active[usize::from(port) - 1]
+        } else {
+            StoredType::Ib
+        }
+    }
+
+    /// The layout is the one that mlx4/fw.c `mlx4_QUERY_PORT` and en_port.c `mlx4_en_QUERY_PORT` read.
+    pub(super) fn query_port(&mut self, request: &mut Request) -> Outcome {
+        let (port, out) = (Self::require_port(request.in_modifier)?, &mut *request.output);
+        let supported = if self.profile.ethernet { 3 } else { 1 };
+        let hint = match self.stored_type(port) {
+            StoredType::Ib => 0,
+            StoredType::Eth => 1 << 3,
+            StoredType::Auto => 1 << 4,
+        };
+        let linked = self.port(port).ethernet_up
+            || self.card.port_info(port).state() != mad::PortState::Down;
+        out[0x00] = u8::from(linked) << 7 | hint | supported;
+        out[0x01] = MTU_4096;
+        put16(out, 0x02, 9900); // The largest Ethernet frame.
+        out[0x05] = 0x40; // 40 Gb/s Ethernet.
+        out[0x06] = 3; // One lane or four.
+        out[0x07] = PORT_TABLE_LEN.ilog2() as u8 * 0x11; // GIDs and P_Keys.
+        out[0x0a] = 0x77; // Logs of VLANs and MACs.
+        out[0x0b] = 0x88; // Traffic classes and data lanes.
+        // Cards make a port's MAC from its GUID, less the middle two bytes. It must not be a group address.
+        let guid = self.card.port_guid(port);
+        put64(out, 0x10, (guid >> 40 << 24 | guid & 0xff_ffff) & !(1 << 40));
+        Ok(())
+    }
+
+    pub(super) fn sense_port(&mut self, request: &mut Request) -> Outcome {
+        let port = Self::require_port(request.in_modifier)?;
+        require!(self.profile.ethernet, Rule::UnknownCommand, "this card does not sense");
+        request.out_param = match self.cable(port) {
+            Cable::Fabric if self.card.cabled(port) => PortType::Ib as u64,
+            Cable::Ethernet => PortType::Eth as u64,
+            _ => 0,
+        };
+        Ok(())
+    }
+
+    /// For Ethernet's filters and counters, which have no traffic to act on.
+    pub(super) fn ethernet_only(&mut self, request: &mut Request) -> Outcome {
+        Self::require_port(request.in_modifier & 0xff)?;
+        require!(self.profile.ethernet, Rule::BadParameter, "this card has no Ethernet");
+        Ok(())
+    }
+
+    pub(super) fn set_port(&mut self, request: &mut Request) -> Outcome {
+        let port = Self::require_port(request.in_modifier & 0xff)?;
+        let kind = if request.op_modifier == 0 { PortType::Ib } else { PortType::Eth };
+        let open = self.port(port).open;
+        require!(
+            open.is_none_or(|open| open == kind),
+            Rule::OutOfOrder,
+            "port {port} is open, and not as {kind:?}"
+        );
+        match kind {
+            PortType::Ib => self.set_ib_port(port, request)?,
+            PortType::Eth => self.ethernet_only(request)?,
+        }
+        self.port(port).chosen = Some(kind);
+        Ok(())
+    }
+
+    fn set_ib_port(&mut self, port: u8, request: &Request) -> Outcome {
+        require!(
+            request.in_modifier == port.into(),
+            Rule::UnknownBit,
+            "input modifier {:#x}",
+            request.in_modifier
+        );
+        only_known_bits(request.input, SET_PORT_BITS)?;
+        let flags = be32(request.input, 0);
+        let mtu = (flags & CHANGE_MTU != 0).then_some((flags >> 12 & 0xf) as u8);
+        // A count of lanes, not PortInfo's code for it.
+        let lanes = (flags & CHANGE_LANES != 0).then_some(flags >> 4 & 0xf);
+        require!(
+            mtu.is_none_or(|mtu| (1..=MTU_4096).contains(&mtu)),
+            Rule::BadParameter,
+            "MTU code {mtu:?}"
+        );
+        require!(
+            lanes.is_none_or(u32::is_power_of_two),
+            Rule::BadParameter,
+            "{lanes:?} data lanes"
+        );
+        if mtu == Some(MTU_4096) && lanes > Some(self.profile.lanes_at_4096) {
+            return Err(Failure::Status(BAD_SIZE));
+        }
+        mtu.into_iter().for_each(|mtu| self.card.set_mtu_cap(port, mtu));
+        lanes.into_iter().for_each(|lanes| self.card.set_vl_cap(port, lanes.ilog2() as u8 + 1));
+        self.card.set_capability_mask(port, be32(request.input, 4));
+        Ok(())
+    }
+
+    pub(super) fn init_port(&mut self, request: &mut Request) -> Outcome {
+        let port = Self::require_port(request.in_modifier)?;
+        require!(self.port(port).open.is_none(), Rule::OutOfOrder, "port {port} is already open");
+        let stored =
+            if self.stored_type(port) == StoredType::Eth { PortType::Eth } else { PortType::Ib };
+        let kind = self.port(port).chosen.unwrap_or(stored);
+        let mixed = self.hca.ports.iter().any(|other| other.open.is_some_and(|open| open != kind));
+        require!(
+            !mixed || self.profile.has(MIXED_PORTS),
+            Rule::BadParameter,
+            "both ports must be of one type"
+        );
+        self.port(port).open = Some(kind);
+        self.ports[usize::from(port) - 1].history.push(kind);
+        self.update_link(port);
+        Ok(())
+    }
+
+    /// Linux closes ports that it never opened (mlx4/main.c `mlx4_unload_one`).
+    pub(super) fn close_port(&mut self, request: &mut Request) -> Outcome {
+        let port = Self::require_port(request.in_modifier)?;
+        self.port(port).open = None;
+        self.update_link(port);
+        Ok(())
+    }
+
+    /// There is a link when the port is open as the type that its cable carries.
+    pub(super) fn update_link(&mut self, port: u8) {
+        let (open, cable) =
+            (self.port(port).open.filter(|_| !self.firmware.dead), self.cable(port));
+        self.card.set_link(port, open == Some(PortType::Ib) && cable == Cable::Fabric);
+        let up = open == Some(PortType::Eth) && cable == Cable::Ethernet;
+        if std::mem::replace(&mut self.port(port).ethernet_up, up) != up {
+            self.port_changed(PortEvent {
+                port,
+                change: if up { Change::Active } else { Change::Down },
+            });
+        }
+    }
+
+    fn refresh_address(&mut self, port: u8) -> PortInfo {
+        let info = self.card.port_info(port);
+        let state = self.port(port);
+        (state.lid, state.lmc) = (info.lid(), info.lmc());
+        info
+    }
+
+    /// Tells the driver, in the layouts of include/linux/mlx4/device.h `mlx4_eqe`.
+    pub(super) fn port_changed(&mut self, PortEvent { port, change }: PortEvent) {
+        let info = self.refresh_address(port);
+        let (subtype, attributes) = match change {
+            // Some firmware says nothing on reaching Init (iPXE commit def46cf34), and only later firmware than
+            // these reports lane mappings.
+            Change::Up | Change::SlToVl => return,
+            Change::Down | Change::Active => {
+                let subtype = if change == Change::Down { PORT_DOWN } else { PORT_ACTIVE };
+                return self.raise(PORT_CHANGE, subtype, |entry| entry[0x0c] = port << 4);
+            }
+            Change::MasterSm => (PORT_INFO, 1 << 0 | 1 << 4),
+            Change::GidPrefix => (PORT_INFO, 1 << 1),
+            Change::Lid => (PORT_INFO, 1 << 2),
+            Change::Reregister => (PORT_INFO, 1 << 3),
+            Change::PKeys => (PKEY_TABLE, !0),
+            Change::Guids => (GUID_INFO, !0),
+        };
+        if self.profile.has(MANAGEMENT_EVENTS) {
+            self.raise(PORT_MANAGEMENT, subtype, |entry| {
+                entry[0x07] = port;
+                put32(entry, 0x0c, attributes);
+                if subtype == PORT_INFO {
+                    put16(entry, 0x08, info.sm_lid());
+                    put16(entry, 0x0a, info.lid());
+                    entry[0x13] = info.sm_sl();
+                    put64(entry, 0x14, info.gid_prefix());
+                }
+            });
+        }
+    }
+
+    pub(super) fn mad_ifc(&mut self, request: &mut Request) -> Outcome {
+        let port = Self::require_port(request.in_modifier & 0xff)?;
+        let (given, sender) = request.input.split_at(MAD_SIZE);
+        only_known_bits(sender, SENDER_BITS)?;
+        let source_lid =
+            (!sender.is_empty()).then_some(be16(&request.in_modifier.to_be_bytes(), 0));
+        let mut mad = [0; MAD_SIZE];
+        mad.copy_from_slice(given);
+        let answered = self.card.process_mad(
+            port,
+            &mut mad,
+            Relay { check_m_key: request.op_modifier & 1 == 0, source_lid },
+        );
+        self.refresh_address(port);
+        if !answered && given[3] != TRAP_REPRESS {
+            return Err(Failure::Status(BAD_PACKET));
+        }
+        request.output.copy_from_slice(&mad);
+        Ok(())
+    }
+}

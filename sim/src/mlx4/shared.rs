@@ -1,0 +1,78 @@
+//! One card, reached from the driver's threads and woken by the fabric's.
+//!
+//! Whoever touches the card also hands it what the fabric has queued. A thread of its own is needed only when the
+//! driver sleeps until an interrupt, so a polling driver costs no system call.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::thread::{self, Thread};
+
+use super::device::Device;
+
+#[derive(Default)]
+struct Signals {
+    /// The fabric has queued something.
+    pending: AtomicBool,
+    /// A thread is inside the card, and will look at `pending` before it leaves.
+    attended: AtomicBool,
+    courier: OnceLock<Thread>,
+}
+
+pub(crate) struct Shared {
+    device: Mutex<Device>,
+    signals: Arc<Signals>,
+}
+
+impl Shared {
+    pub(super) fn new(device: Device) -> Arc<Self> {
+        let signals = Arc::new(Signals::default());
+        let woken = Arc::clone(&signals);
+        device.card.set_waker(Box::new(move || {
+            woken.pending.store(true, SeqCst);
+            if !woken.attended.load(SeqCst) {
+                woken.courier.get().into_iter().for_each(Thread::unpark);
+            }
+        }));
+        Arc::new(Self { device: Mutex::new(device), signals })
+    }
+
+    pub fn with<T>(&self, action: impl FnOnce(&mut Device) -> T) -> T {
+        let mut device = self.device.lock().unwrap_or_else(PoisonError::into_inner);
+        let Signals { pending, attended, .. } = &*self.signals;
+        attended.store(true, SeqCst);
+        let result = action(&mut device);
+        attended.store(false, SeqCst);
+        while pending.swap(false, SeqCst) {
+            device.service();
+        }
+        result
+    }
+
+    /// Lets the card take what the fabric has queued, if anything.
+    pub(super) fn catch_up(&self) {
+        if self.signals.pending.load(SeqCst) {
+            self.with(|_| ());
+        }
+    }
+
+    /// From now on, packets arrive even while nobody touches the card.
+    pub fn start_courier(self: &Arc<Self>) -> std::io::Result<()> {
+        if self.signals.courier.get().is_none() {
+            let card = Arc::downgrade(self);
+            let courier = thread::Builder::new().name("mlx4-model".into()).spawn(move || {
+                while card.upgrade().map(|card| card.catch_up()).is_some() {
+                    thread::park();
+                }
+            })?;
+            self.signals.courier.get_or_init(|| courier.thread().clone()).unpark();
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        self.signals.courier.get().into_iter().for_each(Thread::unpark);
+    }
+}
