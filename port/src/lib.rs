@@ -6,6 +6,7 @@ pub mod config;
 mod convert;
 pub mod firmware;
 mod open;
+pub mod owner;
 pub mod service;
 mod stream;
 pub mod types;

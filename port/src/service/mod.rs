@@ -53,7 +53,7 @@ pub trait Backend {
 
     /// Makes sure that the next MAD wakes the service, through its [`Handle`] or a [watched](Service::watch)
     /// descriptor. Where it cannot, it returns how long the service may sleep. The ports are polled once more after it.
-    fn before_sleep(&mut self) -> Duration {
+    fn before_sleep(&mut self, _idle: Duration) -> Duration {
         Duration::MAX
     }
 
@@ -170,13 +170,18 @@ impl<B: Backend> Service<B> {
         Ok(())
     }
 
-    /// Ends a sleep whenever something is written to the descriptor, until it is closed.
+    /// Ends a sleep whenever something is written to the descriptor.
     pub fn watch(&mut self, descriptor: BorrowedFd) -> io::Result<()> {
         self.poll.registry().register(
             &mut SourceFd(&descriptor.as_raw_fd()),
             WAKE,
             Interest::READABLE,
         )
+    }
+
+    pub fn unwatch(&mut self, descriptor: BorrowedFd) {
+        // It fails only if the descriptor is not watched.
+        let _ = self.poll.registry().deregister(&mut SourceFd(&descriptor.as_raw_fd()));
     }
 
     /// Polls this wire from now on, with or without clients. If the port had another, its agents and IsSM carry over.
@@ -210,7 +215,7 @@ impl<B: Backend> Service<B> {
         if self.work(now) {
             self.last_busy = now;
         } else if now - self.last_busy >= self.backend.spin() && self.events.is_empty() {
-            let allowed = self.backend.before_sleep().min(if self.may_accept {
+            let allowed = self.backend.before_sleep(now - self.last_busy).min(if self.may_accept {
                 ACCEPT_RETRY
             } else {
                 longest_sleep

@@ -1,0 +1,123 @@
+//! Cards under our driver, as the service's backend.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use drivers::{Card, Event};
+use mad::{DeviceStatus, PortError, Wire};
+use sysfs::PortType;
+
+use super::Offers;
+use crate::service::{self, Backend, PortKey};
+
+/// How long a card that has moved a MAD is polled without a pause. An interrupt costs about as much.
+const SPIN: Duration = Duration::from_micros(200);
+/// The pauses between polls of a card without interrupts. They grow with the time that it has been idle.
+const SHORTEST_PAUSE: Duration = Duration::from_micros(100);
+const LONGEST_PAUSE: Duration = Duration::from_millis(10);
+
+pub(super) struct Cards {
+    /// By the name that `-C` selects.
+    pub loaded: BTreeMap<String, Box<dyn Card>>,
+    /// Every name that was ever loaded, so that a card that comes back has its old keys and its clients.
+    names: Vec<String>,
+    offers: Offers,
+}
+
+impl Cards {
+    pub fn new(offers: Offers) -> Self {
+        Self { loaded: BTreeMap::new(), names: Vec::new(), offers }
+    }
+
+    pub fn key_of(&mut self, name: &str, port: u8) -> PortKey {
+        let index = self.names.iter().position(|known| known == name).unwrap_or_else(|| {
+            self.names.push(name.into());
+            self.names.len() - 1
+        });
+        PortKey((index as u64) << 8 | u64::from(port))
+    }
+
+    pub fn name_of(&self, key: PortKey) -> String {
+        self.names.get((key.0 >> 8) as usize).cloned().unwrap_or_default()
+    }
+
+    /// A card that has failed is left out; the next check reports it.
+    pub fn statuses(&mut self) -> Vec<DeviceStatus> {
+        self.loaded.values_mut().filter_map(|card| card.status().ok()).collect()
+    }
+
+    /// Logs the cards' news, and returns the cards that have failed, each with the cause.
+    pub fn check(&mut self) -> Vec<(String, String)> {
+        let failure = |(name, card): (&String, &mut Box<dyn Card>)| {
+            let checked = card.check_health().and_then(|()| log_events(name, card.as_mut()));
+            checked.err().map(|error| (name.clone(), error.to_string()))
+        };
+        self.loaded.iter_mut().filter_map(failure).collect()
+    }
+}
+
+fn log_events(name: &str, card: &mut dyn Card) -> drivers::Result<()> {
+    // A flapping link must not keep us here.
+    for _ in 0..64 {
+        match card.next_event()? {
+            Some(Event::PortUp(port)) => tracing::debug!("{name} port {port} is up"),
+            Some(Event::PortDown(port)) => tracing::info!("{name} port {port} has lost its link"),
+            Some(Event::PortChanged(_)) => {}
+            None => break,
+        }
+    }
+    Ok(())
+}
+
+impl Backend for Cards {
+    fn devices(&mut self, _: &str) -> Result<Vec<DeviceStatus>, PortError> {
+        Ok(self.statuses())
+    }
+
+    fn key(&mut self, _: &str, device: &str, port: u8) -> Result<PortKey, PortError> {
+        Ok(self.key_of(device, port))
+    }
+
+    fn open(&mut self, key: PortKey) -> Result<Box<dyn Wire>, PortError> {
+        Err(PortError::Refused(format!("that port of {} carries no MADs", self.name_of(key))))
+    }
+
+    fn spin(&self) -> Duration {
+        if self.loaded.is_empty() { Duration::ZERO } else { SPIN }
+    }
+
+    fn before_sleep(&mut self, idle: Duration) -> Duration {
+        let pause = (idle / 8).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+        let allowed =
+            |card: &mut Box<dyn Card>| match card.interrupt().is_some().then(|| card.arm()) {
+                Some(Ok(true)) => Duration::MAX,
+                Some(Ok(false)) => Duration::ZERO,
+                Some(Err(_)) | None => pause,
+            };
+        self.loaded.values_mut().map(allowed).min().unwrap_or(Duration::MAX)
+    }
+
+    fn cards(&mut self) -> Vec<service::Card> {
+        let types = |port: &drivers::PortFacts| service::PortTypes {
+            is_ethernet: port.mode.current == PortType::Eth,
+            can_be_infiniband: port.supported.contains(&PortType::Ib),
+            can_be_ethernet: port.supported.contains(&PortType::Eth),
+        };
+        let summary = |name: &String, facts: &drivers::Facts| service::Card {
+            name: name.clone(),
+            pci_address: facts.address.clone(),
+            node_guid: facts.node_guid,
+            can_mix_types: facts.mixed_types,
+            ports: facts.ports.iter().map(types).collect(),
+        };
+        self.loaded.iter().map(|(name, card)| summary(name, card.facts())).collect()
+    }
+
+    fn leaves_cards_to_the_kernel(&self) -> bool {
+        self.offers.kernel_too
+    }
+
+    fn has_config(&self) -> bool {
+        self.offers.reload
+    }
+}

@@ -1,0 +1,245 @@
+//! The cards under our driver: taking and loading them as the config says, reviving them, giving them back.
+
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use drivers::Facts;
+use mad::{DeviceStatus, LinkLayer, PortStatus, Time};
+use port::config::{CardConfig, Config};
+use port::owner::Poller;
+use sysfs::{Card, PortType};
+
+use super::machine::{Machine, Taken};
+
+/// The pauses before loading a failed card again. They double, so a dead card does not fill the log.
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(300);
+
+/// A device of this host.
+pub struct Local {
+    pub device: DeviceStatus,
+    /// `None` under the kernel's driver.
+    pub ours: Option<Load>,
+}
+
+/// One load of a card by our driver.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Load {
+    pub driver: &'static str,
+    at: Time,
+}
+
+/// The InfiniBand ports of these devices.
+pub fn infiniband_ports(locals: &[Local]) -> impl Iterator<Item = (&Local, &PortStatus)> {
+    let ports = locals.iter().flat_map(|local| local.device.ports.iter().map(move |port| (local, port)));
+    ports.filter(|(_, port)| port.link_layer == LinkLayer::InfiniBand)
+}
+
+struct Owned {
+    /// As the host showed it before we took it.
+    card: Card,
+    name: String,
+    taken: Box<dyn Taken>,
+    types: Vec<PortType>,
+    /// From the last load.
+    facts: Option<Facts>,
+    /// When to load it, while it is not loaded.
+    due: Option<Time>,
+    pause: Duration,
+    loaded_at: Time,
+}
+
+impl Owned {
+    fn load(&mut self, poller: &Poller) -> anyhow::Result<()> {
+        let options = drivers::Options {
+            name: self.name.clone(),
+            port_types: self.types.clone(),
+            description: self.taken.description(&self.name),
+            // Once we have loaded it, a lock that is still held is our own.
+            take_over: self.taken.take_over() || self.facts.is_some(),
+            ..drivers::Options::default()
+        };
+        let card = drivers::load(self.taken.open()?, &options).with_context(|| self.card.to_string())?;
+        let facts = card.facts().clone();
+        poller.add(&self.name, card)?;
+        let modes: Vec<_> = facts.ports.iter().map(|port| port.mode).collect();
+        let (name, firmware) = (&self.name, &facts.firmware_version);
+        tracing::info!("{name} is loaded: firmware {firmware}, ports {}", sysfs::describe(&modes));
+        self.card.guid = Some(facts.node_guid);
+        (self.facts, self.due, self.loaded_at) = (Some(facts), None, Time::now());
+        Ok(())
+    }
+
+    /// Whatever the result, the card is stopped.
+    fn unload(&mut self, poller: &Poller) -> anyhow::Result<()> {
+        self.due = Some(Time::now());
+        Ok(poller.remove(&self.name)?.map_or(Ok(()), |card| card.unload())?)
+    }
+
+    fn change_types(&mut self, poller: &Poller, types: &[PortType]) -> anyhow::Result<()> {
+        let former = std::mem::replace(&mut self.types, types.into());
+        let is_so = |(index, port): (usize, &drivers::PortFacts)| match types.get(index) {
+            None | Some(PortType::Auto) => port.mode.chosen == PortType::Auto,
+            Some(fixed) => port.mode.current == *fixed,
+        };
+        if self.due.is_none() && self.facts.iter().flat_map(|facts| facts.ports.iter().enumerate()).all(is_so) {
+            return Ok(());
+        }
+        // If this fails, the card is due, and comes back as it was.
+        self.unload(poller).and_then(|()| self.load(poller)).inspect_err(|_| self.types = former)
+    }
+
+    fn give_back(mut self, poller: &Poller) -> anyhow::Result<()> {
+        let unloaded = self.unload(poller);
+        self.taken.give_back().and(unloaded).with_context(|| self.card.to_string())
+    }
+
+    fn try_later(&mut self) {
+        self.due = Some(Time::now() + self.pause);
+        self.pause = (2 * self.pause).clamp(FIRST_PAUSE, LONGEST_PAUSE);
+    }
+}
+
+pub struct Fleet<'a> {
+    machine: &'a dyn Machine,
+    poller: &'a Poller,
+    owned: Vec<Owned>,
+}
+
+impl<'a> Fleet<'a> {
+    pub fn new(machine: &'a dyn Machine, poller: &'a Poller) -> Self {
+        Self { machine, poller, owned: Vec::new() }
+    }
+
+    /// Makes the cards what the config says. What can be known to fail is refused before anything changes.
+    pub fn configure(&mut self, config: &Config) -> anyhow::Result<()> {
+        let cards = self.cards();
+        if let Some(error) = config.unmatched(&cards).into_iter().next() {
+            return Err(error.into());
+        }
+        port::types::configured(&cards, config)?;
+        let with_entries = cards.iter().map(|card| (card, config.card(card)));
+        let ours: Vec<_> = with_entries.filter(|(_, entry)| self.machine.is_ours(*entry)).collect();
+        for (card, entry) in &ours {
+            if let (Some(facts), Some(entry)) = (self.find(card).and_then(|owned| owned.facts.as_ref()), entry) {
+                let wanted = port::types::wanted(entry, facts.ports.len());
+                facts.check(wanted).map_err(|error| config.error(entry, error.to_string()))?;
+            }
+        }
+
+        let known = self.owned.len();
+        let result = ours.iter().try_for_each(|(card, entry)| self.drive(card, *entry, &cards));
+        let is_leaving = |index: usize, owned: &Owned| match result {
+            Ok(()) => !ours.iter().any(|(card, _)| card.address == owned.card.address),
+            Err(_) => index >= known,
+        };
+        let mut failures = Vec::new();
+        for (index, owned) in std::mem::take(&mut self.owned).into_iter().enumerate() {
+            if is_leaving(index, &owned) {
+                failures.extend(owned.give_back(self.poller).err().map(|error| format!("{error:#}")));
+            } else {
+                self.owned.push(owned);
+            }
+        }
+        match result {
+            Ok(()) => failures.extend(self.machine.set_kernel_types(config)),
+            Err(error) => failures.insert(0, format!("{error:#}")),
+        }
+        if !failures.is_empty() {
+            bail!(failures.join("\n"));
+        }
+        Ok(())
+    }
+
+    /// Stops a card that has failed, for [`revive`](Self::revive) to load again.
+    pub fn failed(&mut self, name: &str, cause: &str) {
+        let Some(owned) = self.owned.iter_mut().find(|owned| owned.name == name && owned.due.is_none()) else { return };
+        tracing::error!("{name}: {cause}; resetting the card");
+        // Dead firmware refuses the teardown too, which is no news.
+        let _ = owned.unload(self.poller);
+        if Time::now() - owned.loaded_at > LONGEST_PAUSE {
+            owned.pause = Duration::ZERO;
+        }
+        owned.try_later();
+    }
+
+    /// Loads the cards that are due.
+    pub fn revive(&mut self) {
+        for owned in self.owned.iter_mut().filter(|owned| owned.due.is_some_and(|due| due <= Time::now())) {
+            if let Err(error) = owned.load(self.poller) {
+                tracing::error!("{error:#}; trying again in {} s", owned.pause.as_secs());
+                owned.try_later();
+            }
+        }
+    }
+
+    pub fn next_revival(&self) -> Time {
+        self.owned.iter().filter_map(|owned| owned.due).min().unwrap_or(Time::NEVER)
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.owned.iter().map(|owned| owned.name.as_str())
+    }
+
+    /// Every device that works, ours first.
+    pub fn locals(&self) -> anyhow::Result<Vec<Local>> {
+        let load = |name: &str| {
+            let owned = self.owned.iter().find(|owned| owned.name == name)?;
+            Some(Load { driver: owned.facts.as_ref()?.driver, at: owned.loaded_at })
+        };
+        let ours = self.poller.devices()?.into_iter().map(|device| Local { ours: load(&device.name), device });
+        Ok(ours.chain(self.machine.kernel_devices().into_iter().map(|device| Local { device, ours: None })).collect())
+    }
+
+    /// Unloads every card and gives it back, and returns the first failure.
+    pub fn release(&mut self) -> anyhow::Result<()> {
+        let results: Vec<_> = self.owned.drain(..).rev().map(|owned| owned.give_back(self.poller)).collect();
+        results.into_iter().collect()
+    }
+
+    /// The host forgets the name and GUID of a card that we have, but the config may still use them.
+    fn cards(&self) -> Vec<Card> {
+        let remembered = |card: Card| self.find(&card).map_or(card, |owned| owned.card.clone());
+        self.machine.cards().into_iter().map(remembered).collect()
+    }
+
+    fn find(&self, card: &Card) -> Option<&Owned> {
+        self.owned.iter().find(|owned| owned.card.address == card.address)
+    }
+
+    fn drive(&mut self, card: &Card, entry: Option<&CardConfig>, cards: &[Card]) -> anyhow::Result<()> {
+        let wanted = |ports| entry.map_or(&[][..], |entry| port::types::wanted(entry, ports));
+        if let Some(owned) = self.owned.iter_mut().find(|owned| owned.card.address == card.address) {
+            return owned.change_types(self.poller, wanted(owned.facts.as_ref().map_or(0, |facts| facts.ports.len())));
+        }
+        let name = card.name.clone().unwrap_or_else(|| self.free_name(card, cards));
+        let mut owned = Owned {
+            card: Card { name: Some(name.clone()), ..card.clone() },
+            name,
+            taken: self.machine.take(card, entry)?,
+            types: wanted(card.ports.len()).into(),
+            facts: None,
+            due: None,
+            pause: Duration::ZERO,
+            loaded_at: Time::ZERO,
+        };
+        let loaded = owned.load(self.poller);
+        self.owned.push(owned);
+        loaded
+    }
+
+    fn free_name(&self, card: &Card, cards: &[Card]) -> String {
+        let is_used = |name: &String| {
+            self.owned.iter().any(|owned| owned.name == *name) || cards.iter().any(|card| card.name.as_ref() == Some(name))
+        };
+        (0..).map(|number| format!("{}_{number}", card.family.as_str())).find(|name| !is_used(name)).unwrap_or_default()
+    }
+}
+
+impl Drop for Fleet<'_> {
+    fn drop(&mut self) {
+        if let Err(error) = self.release() {
+            tracing::error!("{error:#}");
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! Where `up` finds cards: on this host, or in a simulation.
+
+use std::time::Duration;
+
+use hw::PciDevice;
+use mad::DeviceStatus;
+use port::config::{CardConfig, Config, Driver};
+use sysfs::{Card, System};
+
+pub trait Machine {
+    fn cards(&self) -> Vec<Card>;
+
+    /// Whether our driver is to run a card that has this entry in the config.
+    fn is_ours(&self, entry: Option<&CardConfig>) -> bool;
+
+    fn take(&self, card: &Card, entry: Option<&CardConfig>) -> anyhow::Result<Box<dyn Taken>>;
+
+    /// Sets the port types of the cards that stay with the kernel, and returns what failed.
+    fn set_kernel_types(&self, config: &Config) -> Vec<String>;
+
+    /// Every RDMA device under the kernel's drivers, of any make.
+    fn kernel_devices(&self) -> Vec<DeviceStatus>;
+
+    /// How long a cabled port may take to get its link.
+    fn link_training(&self) -> Duration;
+}
+
+/// A card that our driver may load.
+pub trait Taken {
+    /// For each load.
+    fn open(&mut self) -> anyhow::Result<Box<dyn PciDevice>>;
+
+    /// Whether a held ownership lock is to be ignored.
+    fn take_over(&self) -> bool;
+
+    /// The node description, unless the card has a good one.
+    fn description(&self, name: &str) -> Option<String>;
+
+    fn give_back(self: Box<Self>) -> anyhow::Result<()>;
+}
+
+pub struct Host {
+    pub system: System,
+    pub force: bool,
+}
+
+impl Machine for Host {
+    fn cards(&self) -> Vec<Card> {
+        port::vfio::cards(&self.system)
+    }
+
+    fn is_ours(&self, entry: Option<&CardConfig>) -> bool {
+        entry.is_some_and(|entry| entry.driver == Driver::Vfio)
+    }
+
+    fn take(&self, card: &Card, entry: Option<&CardConfig>) -> anyhow::Result<Box<dyn Taken>> {
+        let allowed = port::vfio::Take { force: self.force, no_iommu: entry.is_some_and(|entry| entry.unsafe_no_iommu) };
+        Ok(Box::new(port::vfio::take(&self.system, card, &allowed)?))
+    }
+
+    fn set_kernel_types(&self, config: &Config) -> Vec<String> {
+        port::types::apply(&self.system, config).iter().map(ToString::to_string).collect()
+    }
+
+    fn kernel_devices(&self) -> Vec<DeviceStatus> {
+        port::umad::list(&self.system).devices
+    }
+
+    /// iPXE's limit for a link to come up (src/usr/ifmgmt.c `LINK_WAIT_TIMEOUT`).
+    fn link_training(&self) -> Duration {
+        Duration::from_secs(15)
+    }
+}
+
+impl Taken for port::vfio::Claim {
+    fn open(&mut self) -> anyhow::Result<Box<dyn PciDevice>> {
+        Ok(self.open()?)
+    }
+
+    fn take_over(&self) -> bool {
+        self.take_over()
+    }
+
+    /// As rdma-core's rdma-ndd names a node: the host without its domain, then the device.
+    fn description(&self, name: &str) -> Option<String> {
+        let host = nix::unistd::gethostname().ok()?;
+        Some(format!("{} {name}", host.to_string_lossy().split('.').next()?))
+    }
+
+    fn give_back(self: Box<Self>) -> anyhow::Result<()> {
+        Ok((*self).give_back()?)
+    }
+}

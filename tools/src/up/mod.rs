@@ -1,0 +1,121 @@
+//! `qpzero up`: load the cards, set their ports, manage their subnets and serve the socket.
+
+mod fleet;
+mod machine;
+mod managers;
+mod report;
+mod simulated;
+mod supervisor;
+mod systemd;
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::Context;
+use port::config::Config;
+use port::service::{Socket, simulation_socket};
+
+use self::machine::{Host, Machine};
+use self::simulated::Simulation;
+
+/// Where the managers keep LIDs and keys, unless `OSM_CACHE_DIR` says otherwise.
+const STATE_FOLDER: &str = if cfg!(target_os = "freebsd") { "/var/db/qpzero" } else { "/var/lib/qpzero" };
+
+/// Load the cards, set their port types, bring their subnets up, and serve the tools
+#[derive(clap::Args)]
+pub struct Args {
+    /// Our config file, or rdma-core's mlx4.conf [default: the system's; none with --sim]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Report and exit: 0 if the fabric is wholly up, 1 if not
+    #[arg(long)]
+    once: bool,
+    /// Run no subnet manager
+    #[arg(long)]
+    no_sm: bool,
+    /// Print the report as JSON
+    #[arg(long)]
+    json: bool,
+    /// Where to listen [default: $QPZERO_SOCKET, else the system's socket; with --sim, a path that is printed]
+    #[arg(long, value_name = "PATH")]
+    socket: Option<PathBuf>,
+    /// Take a card from the kernel even though it is in use
+    #[arg(long)]
+    force: bool,
+    #[command(flatten)]
+    simulation: simulated::Args,
+}
+
+/// Everything that is read from files, at the start and at each reload.
+struct Settings {
+    config: Config,
+    /// `None` if no subnet manager is to run.
+    manager: Option<sm::Setup>,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let settings = args.settings()?;
+    let machine: Box<dyn Machine> = match Simulation::start(&args.simulation)? {
+        Some(simulation) => Box::new(simulation),
+        None => Box::new(Host { system: sysfs::System::host(), force: args.force }),
+    };
+    anyhow::ensure!(
+        !machine.cards().is_empty() || !machine.kernel_devices().is_empty(),
+        "this host has no InfiniBand card; `qpzero up --sim` runs on a modelled one"
+    );
+    let group = settings.config.socket_group.as_deref();
+    let socket = args.socket_path()?.map(|path| Socket::bind(&path, group)).transpose()?;
+    supervisor::run(&args, &*machine, settings, socket)
+}
+
+impl Args {
+    fn is_simulated(&self) -> bool {
+        self.simulation.sim.is_some()
+    }
+
+    fn settings(&self) -> anyhow::Result<Settings> {
+        let config = match &self.config {
+            None if self.is_simulated() => Config::default(),
+            path => Config::load(path.as_deref())?,
+        };
+        let manager = (config.sm.enabled && !self.no_sm).then(|| self.manager_setup(&config)).transpose()?;
+        Ok(Settings { config, manager })
+    }
+
+    fn manager_setup(&self, config: &Config) -> anyhow::Result<sm::Setup> {
+        let is_real = !self.is_simulated();
+        let stock_file = Some(Path::new(sm::config::DEFAULT_FILE)).filter(|file| is_real && file.exists());
+        let policy = match config.sm.config.as_deref().or(stock_file) {
+            Some(file) => {
+                let (config, without_effect) = sm::Config::read(file)?;
+                if !without_effect.is_empty() {
+                    tracing::info!("{}: these keys have no effect: {}", file.display(), without_effect.join(", "));
+                }
+                sm::Policy::load(config)?
+            }
+            None if is_real => sm::Policy::load(sm::Config::default())?,
+            None => sm::Policy::default(),
+        };
+        let folder = |name| std::env::var_os(name).filter(|folder| !folder.is_empty()).map(PathBuf::from);
+        let cache = folder("OSM_CACHE_DIR").or_else(|| is_real.then(|| STATE_FOLDER.into()));
+        Ok(sm::Setup { policy, cache, dumps: folder("OSM_TMP_DIR"), once: self.once })
+    }
+
+    /// A run that only reports needs no socket unless one is named.
+    fn socket_path(&self) -> anyhow::Result<Option<PathBuf>> {
+        let named = port::named_socket(self.socket.as_deref());
+        if named.is_some() || self.once {
+            return Ok(named);
+        }
+        if self.is_simulated() {
+            let path = simulation_socket()?;
+            tracing::info!("to reach the fabric: export QPZERO_SOCKET={}", path.display());
+            return Ok(Some(path));
+        }
+        let path = PathBuf::from(port::SYSTEM_SOCKET);
+        let folder = path.parent().unwrap_or(&path);
+        std::fs::create_dir_all(folder)
+            .with_context(|| format!("cannot create {}; run as root, or name a socket with --socket", folder.display()))?;
+        Ok(Some(path))
+    }
+}

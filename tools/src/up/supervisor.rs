@@ -1,0 +1,169 @@
+//! The main thread of `up`. It does whatever takes time, so that the polling thread never has to.
+
+use std::process::ExitCode;
+use std::sync::mpsc;
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use mad::{PortState, Time};
+use port::owner::{News, Offers, Poller};
+use port::service::Socket;
+
+use super::fleet::{Fleet, infiniband_ports};
+use super::machine::Machine;
+use super::managers::Managers;
+use super::report::Report;
+use super::{Args, Settings, systemd};
+use crate::cli::FOUND_A_PROBLEM;
+use crate::signals::Signals;
+
+/// How often to look for a port that has got its link and needs a manager.
+const RESCAN: Duration = Duration::from_secs(3);
+/// How often to look while waiting for a link or a first sweep.
+const GLANCE: Duration = Duration::from_millis(50);
+
+pub fn run(args: &Args, machine: &dyn Machine, settings: Settings, socket: Option<Socket>) -> anyhow::Result<ExitCode> {
+    let (wake, inbox) = mpsc::channel();
+    let (on_signal, on_news) = (wake.clone(), wake.clone());
+    let signals = Signals::catch(move || drop(on_signal.send(None)))?;
+    let offers = Offers { kernel_too: !args.is_simulated(), reload: true };
+    let poller = Poller::start(offers, move |news| drop(on_news.send(Some(news))))?;
+    let fleet = Fleet::new(machine, &poller);
+    let mut supervisor = Supervisor { args, machine, poller: &poller, managers: Managers::default(), fleet, signals, wake, inbox };
+    supervisor.configure(settings)?;
+    if let Some(socket) = socket {
+        poller.listen(socket)??;
+    }
+    systemd::notify("READY=1");
+    let status = if args.once { supervisor.once()? } else { supervisor.serve()? };
+    systemd::notify("STOPPING=1");
+    supervisor.managers.stop();
+    supervisor.fleet.release()?;
+    Ok(status)
+}
+
+/// The managers come first, so that they are stopped before their cards are unloaded.
+struct Supervisor<'a> {
+    managers: Managers,
+    fleet: Fleet<'a>,
+    args: &'a Args,
+    machine: &'a dyn Machine,
+    poller: &'a Poller,
+    signals: Signals,
+    /// `None` only ends a pause.
+    wake: mpsc::Sender<Option<News>>,
+    inbox: mpsc::Receiver<Option<News>>,
+}
+
+impl Supervisor<'_> {
+    fn once(&mut self) -> anyhow::Result<ExitCode> {
+        self.await_links()?;
+        self.start_managers()?;
+        let locals = self.fleet.locals()?;
+        let (outcomes, mut problems) = (self.managers.outcomes(), self.managers.failures());
+        if let Some(failure) = problems.first().filter(|_| outcomes.is_empty()) {
+            bail!("{failure}");
+        }
+        if self.signals.stop_requested() {
+            problems.push("stopped by a signal".into());
+        } else if self.managers.is_enabled() && outcomes.is_empty() {
+            let ports = infiniband_ports(&locals);
+            problems.extend(ports.map(|(local, port)| format!("{} port {} has no link; check its cable", local.device.name, port.number)));
+        }
+        let lost = self.fleet.names().filter(|name| !locals.iter().any(|local| local.device.name == *name));
+        problems.extend(lost.map(|name| format!("{name} has failed; see the log")));
+        if locals.is_empty() {
+            problems.push("no driver has a card; load the kernel's, or set driver = \"vfio\" in the config".into());
+        }
+        let report = Report::new(&locals, self.args.is_simulated(), outcomes, problems);
+        report.print(self.args.json)?;
+        Ok(if report.is_up() { ExitCode::SUCCESS } else { ExitCode::from(FOUND_A_PROBLEM) })
+    }
+
+    fn serve(&mut self) -> anyhow::Result<ExitCode> {
+        let mut has_reported = !self.args.json;
+        while !self.signals.stop_requested() {
+            self.start_managers()?;
+            if !std::mem::replace(&mut has_reported, true) {
+                let (outcomes, problems) = (self.managers.outcomes(), self.managers.failures());
+                Report::new(&self.fleet.locals()?, self.args.is_simulated(), outcomes, problems).print(true)?;
+            }
+            self.pause(RESCAN)?;
+            if self.managers.is_enabled() && !self.managers.is_starting() {
+                let locals = self.fleet.locals()?;
+                self.managers.weed(&locals);
+            }
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+
+    /// Starts managers one after another, since each one's first sweep tells which ports need no other.
+    fn start_managers(&mut self) -> anyhow::Result<()> {
+        while self.managers.is_enabled() && !self.signals.stop_requested() {
+            if self.managers.is_starting() {
+                self.pause(GLANCE)?;
+                continue;
+            }
+            let (locals, wake) = (self.fleet.locals()?, self.wake.clone());
+            if !self.managers.start_next(&locals, self.poller, move || drop(wake.send(None))) {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// A port that we have just opened takes a while to train. One without a cable never does, so once any port has
+    /// link, the others get a fifth of the time.
+    fn await_links(&mut self) -> anyhow::Result<()> {
+        let (mut end, grace) = (Time::now() + self.machine.link_training(), self.machine.link_training() / 5);
+        while Time::now() < end && !self.signals.stop_requested() {
+            let locals = self.fleet.locals()?;
+            let (down, up): (Vec<_>, Vec<_>) = infiniband_ports(&locals).partition(|(_, port)| port.state == PortState::Down);
+            if down.is_empty() || (!up.is_empty() && !down.iter().any(|(local, _)| local.ours.is_some())) {
+                break;
+            }
+            if !up.is_empty() {
+                end = end.min(Time::now() + grace);
+            }
+            self.pause(GLANCE)?;
+        }
+        Ok(())
+    }
+
+    /// Waits for news, and sees to it.
+    fn pause(&mut self, longest: Duration) -> anyhow::Result<()> {
+        let next_revival = self.fleet.next_revival();
+        match self.inbox.recv_timeout(longest.min(next_revival - Time::now())).ok().flatten() {
+            Some(News::Reload(ticket)) => {
+                let result = self.reload();
+                self.poller.reloaded(ticket, result)?;
+            }
+            Some(News::CardFailed { name, cause }) => self.fleet.failed(&name, &cause),
+            Some(News::Ended(error)) => return Err(error).context("the polling thread failed"),
+            None => {}
+        }
+        if self.signals.take_reload() {
+            // The log has the failure.
+            let _ = self.reload();
+        }
+        self.fleet.revive();
+        Ok(())
+    }
+
+    fn reload(&mut self) -> Result<(), String> {
+        systemd::notify("RELOADING=1");
+        let result = self.args.settings().and_then(|settings| self.configure(settings)).map_err(|error| format!("{error:#}"));
+        match &result {
+            Ok(()) => tracing::info!("the config is reloaded"),
+            Err(error) => tracing::error!("the config is not reloaded: {error}"),
+        }
+        systemd::notify("READY=1");
+        result
+    }
+
+    fn configure(&mut self, settings: Settings) -> anyhow::Result<()> {
+        self.fleet.configure(&settings.config)?;
+        self.managers.configure(settings.manager);
+        Ok(())
+    }
+}
