@@ -1,7 +1,10 @@
 //! A port of type `ib`: opening it, and moving MADs through its two special queue pairs.
 
 use mad::attr::{GuidInfo, NodeDescription, PortInfo, capability};
-use mad::{Address, Attribute, COMMON_HEADER_SIZE, Layout, Packet, PortStatus, class, lid, method};
+use mad::{
+    Address, Attribute, COMMON_HEADER_SIZE, Layout, MAD_SIZE, Packet, PortStatus, class, lid,
+    method,
+};
 
 use super::agent;
 use super::firmware::{Command, Firmware};
@@ -222,7 +225,7 @@ impl Port {
             // The rest of a short packet's buffer holds an earlier MAD.
             let length = (completion.length() as usize).saturating_sub(GlobalHeader::SIZE);
             packet.0.get_mut(length..).unwrap_or_default().fill(0);
-            if length >= COMMON_HEADER_SIZE {
+            if (COMMON_HEADER_SIZE..=MAD_SIZE).contains(&length) {
                 return self.sender(firmware, role, &completion, global).map(Some);
             }
         }

@@ -33,7 +33,11 @@ const SEND_DOORBELL: usize = 0x14;
 pub const MANAGEMENT_LANE: u8 = 15;
 /// Every receive starts with room for a GRH.
 const RECEIVE_SIZE: usize = GlobalHeader::SIZE + MAD_SIZE;
-const RECEIVE_STRIDE: usize = RECEIVE_SIZE.next_multiple_of(64);
+const RECEIVE_BUFFER_STRIDE: usize = RECEIVE_SIZE.next_multiple_of(64);
+/// A receive has a second segment, which all share, for the rest of a packet as long as the largest MTU. A packet
+/// that did not fit would put the queue pair in the error state, and any host on the fabric can send one.
+const RECEIVE_STRIDE: usize = 2 * DataSegment::SIZE;
+const OVERFLOW_SIZE: usize = 4096;
 
 const STATE_INIT: u8 = 1;
 const STATE_READY_TO_RECEIVE: u8 = 2;
@@ -77,7 +81,7 @@ impl SpecialQp {
     /// Makes QP0 or QP1, as `role` says, ready to send and with every receive posted.
     pub fn create(hca: &mut Hca, role: u32, placement: &Placement) -> Result<Self> {
         let (send_size, receive_size) =
-            (SEND_ENTRIES as usize * SEND_STRIDE, RECEIVE_ENTRIES as usize * DataSegment::SIZE);
+            (SEND_ENTRIES as usize * SEND_STRIDE, RECEIVE_ENTRIES as usize * RECEIVE_STRIDE);
         // The queue with the wider stride comes first.
         let (rings, translations) = hca.queue_memory(send_size + receive_size)?;
         // `get_sqp_num`.
@@ -94,11 +98,13 @@ impl SpecialQp {
             halted: false,
             doorbells: hca.doorbells.clone(),
             doorbell: hca.doorbell(SEND_DOORBELL),
-            receive_buffers: hca.firmware.pages(RECEIVE_ENTRIES as usize * RECEIVE_STRIDE)?,
+            receive_buffers: hca
+                .firmware
+                .pages(RECEIVE_ENTRIES as usize * RECEIVE_BUFFER_STRIDE)?,
             receive_record: hca.firmware.doorbell_record()?,
             received: 0,
         };
-        qp.prepare_rings(&rings.part(send_size, receive_size));
+        qp.prepare_rings(&rings.part(send_size, receive_size), &hca.firmware.pages(OVERFLOW_SIZE)?);
 
         let initial = (qp.context.with_state(STATE_INIT))
             .with_has_pkey_index(true)
@@ -127,7 +133,7 @@ impl SpecialQp {
     }
 
     /// A receive entry always names the same buffer, so posting it again takes only the doorbell record.
-    fn prepare_rings(&self, receive_ring: &Buffer) {
+    fn prepare_rings(&self, receive_ring: &Buffer, overflow: &Buffer) {
         let whole_entry = RawControl::default().with_size((SEND_STRIDE / 16) as u8);
         for index in 0..SEND_ENTRIES {
             self.send_ring.store(send_offset(index), &whole_entry);
@@ -135,8 +141,11 @@ impl SpecialQp {
             self.send_ring.write_be32(send_offset(index) + BLOCK, STAMP);
         }
         for index in 0..RECEIVE_ENTRIES as usize {
-            let address = self.receive_buffers.address() + (index * RECEIVE_STRIDE) as u64;
-            receive_ring.store(index * DataSegment::SIZE, &self.segment(address, RECEIVE_SIZE));
+            let address = self.receive_buffers.address() + (index * RECEIVE_BUFFER_STRIDE) as u64;
+            let (first, second) =
+                (index * RECEIVE_STRIDE, index * RECEIVE_STRIDE + DataSegment::SIZE);
+            receive_ring.store(first, &self.segment(address, RECEIVE_SIZE));
+            receive_ring.store(second, &self.segment(overflow.address(), OVERFLOW_SIZE));
         }
     }
 
@@ -222,7 +231,7 @@ impl SpecialQp {
 
     /// Copies the oldest receive out, and gives its buffer back. Receives complete in order.
     pub fn take_received(&mut self, global: Option<&mut GlobalHeader>, packet: &mut Packet) {
-        let offset = (self.received % RECEIVE_ENTRIES) as usize * RECEIVE_STRIDE;
+        let offset = (self.received % RECEIVE_ENTRIES) as usize * RECEIVE_BUFFER_STRIDE;
         if let Some(global) = global {
             self.receive_buffers.read(offset, &mut global.0);
         }
@@ -251,7 +260,7 @@ fn common_context(hca: &Hca, number: u32, placement: &Placement) -> QpTransition
         .with_mtu(MTU_4096)
         .with_log_max_message(11)
         .with_log_receive_entries(RECEIVE_ENTRIES.ilog2() as u8)
-        .with_log_receive_stride((DataSegment::SIZE / 16).ilog2() as u8)
+        .with_log_receive_stride((RECEIVE_STRIDE / 16).ilog2() as u8)
         .with_log_send_entries(SEND_ENTRIES.ilog2() as u8)
         .with_log_send_stride((SEND_STRIDE / 16).ilog2() as u8)
         .with_uar(hca.uar)
