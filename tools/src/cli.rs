@@ -37,6 +37,7 @@ commands! {
 
     // Cards.
     Port => port_mode,
+    Selftest => selftest,
     #[command(hide = true)]
     Generate => generate,
 

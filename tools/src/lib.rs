@@ -11,5 +11,6 @@ mod port_mode;
 mod route;
 pub mod progress;
 mod saquery;
+mod selftest;
 mod signals;
 mod sim;

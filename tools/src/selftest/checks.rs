@@ -1,0 +1,196 @@
+//! What the self-test asks of a loaded card.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use drivers::Card;
+use mad::attr::{ClassPortInfo, NodeInfo, PortInfo};
+use mad::{
+    Address, Attribute, DirectedPath, LinkLayer, MadPort, Mux, Packet, Patience, Pipeline,
+    PortState, Registration,
+};
+use mad::{Wire, class, lid, method};
+use nix::poll::{PollFd, PollFlags, poll};
+
+/// Training an FDR link can take many seconds.
+const LINK_TIMEOUT: Duration = Duration::from_secs(30);
+/// How much longer the other ports get once one has link.
+const LINK_GRACE: Duration = Duration::from_secs(1);
+const LINK_POLL: Duration = Duration::from_millis(100);
+/// With their answers, enough to go round every ring.
+const LOOPBACK_MADS: usize = 1100;
+const INTERRUPT_TIMEOUT_MILLISECONDS: u16 = 5000;
+const PATIENCE: Patience = Patience { timeout: Duration::from_secs(1), retries: 2 };
+
+pub enum Outcome {
+    Passed(String),
+    Skipped(&'static str),
+    Failed(String),
+}
+
+#[derive(Default)]
+pub struct Checks(pub Vec<(String, Outcome)>);
+
+impl Checks {
+    pub fn note(&mut self, name: impl Into<String>, result: Result<Outcome>) {
+        self.0.push((
+            name.into(),
+            result.unwrap_or_else(|error| Outcome::Failed(format!("{error:#}"))),
+        ));
+    }
+
+    pub fn failures(&self) -> usize {
+        self.0.iter().filter(|(_, outcome)| matches!(outcome, Outcome::Failed(_))).count()
+    }
+}
+
+type Port = Mux<Box<dyn Wire>>;
+
+pub fn exercise(card: &mut dyn Card, checks: &mut Checks) {
+    checks.note("links", await_links(card));
+    for number in card.facts().ports.iter().map(|port| port.number).collect::<Vec<_>>() {
+        let Some(wire) = card.take_wire(number) else { continue };
+        let port = &mut Mux::new(wire);
+        let mut note = |name: &str, result| checks.note(format!("port {number} {name}"), result);
+        note("agent", own_node(port, card.facts().node_guid));
+        if port.status().is_ok_and(|status| status.state == PortState::Down) {
+            note("loopback", Ok(Outcome::Skipped("no link")));
+            continue;
+        }
+        note("neighbour", neighbour(port));
+        note("interrupt", interrupt(card, port));
+        note("QP0 loopback", subnet_loopback(port));
+        note("QP1 loopback", general_loopback(port));
+    }
+    checks.note(
+        "health",
+        card.check_health()
+            .map(|()| Outcome::Passed("no catastrophic error".into()))
+            .map_err(Into::into),
+    );
+}
+
+fn await_links(card: &mut dyn Card) -> Result<Outcome> {
+    let mut deadline = Instant::now() + LINK_TIMEOUT;
+    loop {
+        let ports = card.status()?.ports;
+        let mut infiniband = ports.iter().filter(|port| port.link_layer == LinkLayer::InfiniBand);
+        if infiniband.clone().any(|port| port.state != PortState::Down) {
+            deadline = deadline.min(Instant::now() + LINK_GRACE);
+        }
+        if infiniband.all(|port| port.state != PortState::Down) || Instant::now() >= deadline {
+            let describe = |port: &mad::PortStatus| match port
+                .rate
+                .filter(|_| port.state != PortState::Down)
+            {
+                Some(rate) => format!("port {} {} at {rate}", port.number, port.state.name()),
+                None => format!("port {} {}", port.number, port.state.name()),
+            };
+            return Ok(Outcome::Passed(ports.iter().map(describe).collect::<Vec<_>>().join(", ")));
+        }
+        std::thread::sleep(LINK_POLL);
+    }
+}
+
+/// Sends `count` copies of a request, and returns the last answer if all succeed.
+fn ask(port: &mut Port, to: Address, request: Packet, count: usize) -> Result<Packet> {
+    let mut pipeline = Pipeline::new(port);
+    pipeline.patience = PATIENCE;
+    // One first, so that a dead path costs one timeout.
+    let mut last = pipeline.ask(to, request)?.context("no answer")?.packet();
+    for answer in pipeline.ask_all(std::iter::repeat_n((to, request), count - 1))? {
+        last = answer.context("some requests got no answer")?;
+        ensure!(last.status() == 0, "an answer has status {:#06x}", last.status());
+    }
+    ensure!(last.status() == 0, "the answer has status {:#06x}", last.status());
+    Ok(last)
+}
+
+fn node_query(ports: &[u8]) -> Packet {
+    Packet::directed(
+        method::GET,
+        NodeInfo::ID,
+        0,
+        &DirectedPath::from_ports(ports).unwrap_or_default(),
+    )
+}
+
+fn own_node(port: &mut Port, guid: u64) -> Result<Outcome> {
+    let node: NodeInfo = ask(port, Address::DIRECTED, node_query(&[]), 1)?.payload();
+    ensure!(
+        node.node_guid() == guid,
+        "firmware answers with another GUID, {:#018x}",
+        node.node_guid()
+    );
+    Ok(Outcome::Passed("firmware answers a relayed SMP".into()))
+}
+
+fn neighbour(port: &mut Port) -> Result<Outcome> {
+    let query = node_query(&[port.wire().port_number()]);
+    let node: NodeInfo = ask(port, Address::DIRECTED, query, 1)
+        .context("a directed SMP, sent without an M_Key")?
+        .payload();
+    Ok(Outcome::Passed(format!("node {:#018x}, its port {}", node.node_guid(), node.local_port())))
+}
+
+fn interrupt(card: &mut dyn Card, port: &mut Port) -> Result<Outcome> {
+    if card.interrupt().is_none() {
+        return Ok(Outcome::Skipped("this system delivers none, so the card is polled"));
+    }
+    let agent = port.register(&Registration::client(class::SUBNET_DIRECTED))?;
+    port.poll(port.now())?;
+    card.arm()?;
+    let query = node_query(&[port.wire().port_number()]);
+    port.send(agent, &Address::DIRECTED, &query.0, PATIENCE)?;
+    port.flush()?;
+    let mut waiting: Vec<_> =
+        card.interrupt().map(|fd| PollFd::new(fd, PollFlags::POLLIN)).into_iter().collect();
+    let ready = poll(&mut waiting, INTERRUPT_TIMEOUT_MILLISECONDS)?;
+    port.unregister(agent)?;
+    ensure!(ready > 0, "none came with the answer to an SMP");
+    Ok(Outcome::Passed("an answer woke us".into()))
+}
+
+/// The port's LID. One that no subnet manager has reached is lent the last LID, which it loses when it closes.
+fn own_lid(port: &mut Port) -> Result<u16> {
+    let number = port.wire().port_number().into();
+    let request = |method| Packet::directed(method, PortInfo::ID, number, &DirectedPath::LOCAL);
+    let info: PortInfo = ask(port, Address::DIRECTED, request(method::GET), 1)?.payload();
+    if lid::is_unicast(info.lid()) {
+        return Ok(info.lid());
+    }
+    // Zero leaves a state as it is.
+    let lent = info
+        .with_lid(lid::LAST_UNICAST)
+        .with_sm_lid(lid::LAST_UNICAST)
+        .with_port_state(0)
+        .with_physical_state(0);
+    ask(port, Address::DIRECTED, request(method::SET).with_payload(&lent), 1)
+        .context("setting a LID")?;
+    Ok(lid::LAST_UNICAST)
+}
+
+fn subnet_loopback(port: &mut Port) -> Result<Outcome> {
+    let (to, guid) = (Address::qp0(own_lid(port)?), port.status()?.guid);
+    let node: NodeInfo = ask(
+        port,
+        to,
+        Packet::request(class::SUBNET_LID, method::GET, NodeInfo::ID, 0),
+        LOOPBACK_MADS,
+    )?
+    .payload();
+    ensure!(node.port_guid() == guid, "another port answered, {:#018x}", node.port_guid());
+    Ok(Outcome::Passed(format!("{LOOPBACK_MADS} SMPs to our own LID, and their answers")))
+}
+
+fn general_loopback(port: &mut Port) -> Result<Outcome> {
+    let status = port.status()?;
+    if status.state != PortState::Active {
+        return Ok(Outcome::Skipped("no subnet manager has made the port Active"));
+    }
+    let request = Packet::request(class::PERFORMANCE, method::GET, ClassPortInfo::ID, 0);
+    ask(port, Address::qp1(status.lid), request, LOOPBACK_MADS)?;
+    Ok(Outcome::Passed(format!(
+        "{LOOPBACK_MADS} performance queries to our own LID, and their answers"
+    )))
+}

@@ -1,0 +1,133 @@
+//! `qpzero selftest`: load a card, send MADs through it, unload it, and report all that it said.
+
+mod checks;
+mod report;
+
+use std::io::{self, BufWriter, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, anyhow, bail};
+use drivers::{Facts, Options, Trace};
+use hw::PciDevice;
+use port::config::{CardMatch, Config, Driver};
+use port::vfio::{self, Take};
+use sim::mlx4::{Model, Setup};
+use sim::{Clock, Simulator};
+use sysfs::{Card, Family, System};
+
+use self::checks::{Checks, Outcome};
+use crate::cli::FOUND_A_PROBLEM;
+
+/// Test a card under our driver, and print a report with its capabilities and every firmware command
+///
+/// The card is taken from the kernel, reset, tested and given back. Its ports are down meanwhile.
+#[derive(clap::Args)]
+pub struct Args {
+    /// A PCI address, node GUID or name [default: the card that the config gives to our driver, or that has no
+    /// kernel driver]
+    #[arg(conflicts_with = "sim")]
+    card: Option<CardMatch>,
+    /// The config file, for the card's port types
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Take the card even if it is in use or its ownership lock is held
+    #[arg(long, conflicts_with = "sim")]
+    force: bool,
+    /// Test the modelled card, in the built-in fabric
+    #[arg(long)]
+    sim: bool,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let config = if args.sim && args.config.is_none() {
+        Config::default()
+    } else {
+        Config::load(args.config.as_deref())?
+    };
+    let trace = Trace::default();
+    let options = |card: &Card| Options {
+        port_types: config.card(card).map(|entry| entry.ports.clone()).unwrap_or_default(),
+        trace: Some(trace.clone()),
+        ..Options::default()
+    };
+    let mut checks = Checks::default();
+    let (subject, facts) = if args.sim {
+        let (card, model) = modelled_card()?;
+        let facts = examine(model.open(), &options(&card), &mut checks);
+        let verdict =
+            model.refusals().first().map_or(Ok(()), |refusal| Err(anyhow!("{}", refusal.detail)));
+        checks.note("model", passed(verdict, "it refused nothing"));
+        ("a modelled card, not a physical one".into(), facts)
+    } else {
+        let system = System::host();
+        let card = choose(vfio::cards(&system), args.card.as_ref(), &config)?;
+        let no_iommu = config.card(&card).is_some_and(|entry| entry.unsafe_no_iommu);
+        let mut claim = vfio::take(&system, &card, &Take { force: args.force, no_iommu })?;
+        let options = Options { take_over: claim.take_over(), ..options(&card) };
+        let facts = examine(claim.open()?, &options, &mut checks);
+        checks
+            .note("give back", passed(claim.give_back(), "the card has the driver it had before"));
+        (card.to_string(), facts)
+    };
+    let mut out = BufWriter::new(io::stdout().lock());
+    report::write(&mut out, &subject, facts.as_ref(), &trace.commands(), &checks)?;
+    out.flush()?;
+    Ok(if checks.failures() == 0 { ExitCode::SUCCESS } else { FOUND_A_PROBLEM.into() })
+}
+
+fn passed(result: Result<(), impl Into<anyhow::Error>>, detail: &str) -> Result<Outcome> {
+    result.map(|()| Outcome::Passed(detail.into())).map_err(Into::into)
+}
+
+fn modelled_card() -> Result<(Card, Model)> {
+    let topology = fabric::generate("demo")?;
+    let (host, node) = topology.nodes().next().context("the built-in fabric is empty")?;
+    let simulator =
+        Simulator::new(&topology, sim::Options { clock: Clock::Real, ..Default::default() });
+    let model = Model::new(&simulator, host, Setup::default())?;
+    let address = model.open().name().parse()?;
+    Ok((
+        Card { address, name: Some("mlx4_0".into()), guid: Some(node.guid), ..Card::default() },
+        model,
+    ))
+}
+
+/// A card that the kernel drives is taken only if it is named, here or in the config.
+fn choose(cards: Vec<Card>, named: Option<&CardMatch>, config: &Config) -> Result<Card> {
+    let is_offered = |card: &Card| {
+        let is_ours = config.card(card).is_some_and(|entry| entry.driver == Driver::Vfio);
+        card.family == Family::Mlx4 && (is_ours || !card.has_kernel_driver())
+    };
+    let fitting: Vec<_> = cards
+        .iter()
+        .filter(|card| named.map_or_else(|| is_offered(card), |name| name.matches(card)))
+        .collect();
+    match (&fitting[..], named, cards.first()) {
+        ([card], ..) => Ok((*card).clone()),
+        ([], Some(name), _) => Err(anyhow!(name.not_among(&cards))),
+        (.., None) => {
+            bail!("this host has no ConnectX card; `qpzero selftest --sim` tests the modelled one")
+        }
+        (.., Some(first)) => {
+            let present: Vec<_> = cards.iter().map(Card::to_string).collect();
+            bail!(
+                "name the card to test, as in `qpzero selftest {}`; this host has {}",
+                first.address,
+                present.join(", ")
+            )
+        }
+    }
+}
+
+fn examine(device: Box<dyn PciDevice>, options: &Options, checks: &mut Checks) -> Option<Facts> {
+    tracing::info!("resetting and testing {}", device.name());
+    let mut card = drivers::load(device, options)
+        .map_err(|error| checks.note("load", Err(error.into())))
+        .ok()?;
+    checks.note("load", Ok(Outcome::Passed("firmware runs, and the ports are open".into())));
+    checks::exercise(&mut *card, checks);
+    let facts = card.facts().clone();
+    checks.note("unload", passed(card.unload(), "firmware gave every page back"));
+    Some(facts)
+}
