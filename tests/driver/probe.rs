@@ -1,0 +1,125 @@
+//! A device that watches what passes between the driver and the model, and can run out of memory.
+
+use std::cell::Cell;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
+
+use hw::{DmaMemory, Interrupt, PciDevice, Registers, config};
+
+thread_local! {
+    /// Set on a thread whose own work is being counted. It is cleared while the model runs in the card's place.
+    pub static COUNTING: Cell<Option<&'static AtomicBool>> = const { Cell::new(None) };
+}
+
+fn in_model<T>(work: impl FnOnce() -> T) -> T {
+    let Some(counting) = COUNTING.get() else { return work() };
+    let was = counting.swap(false, SeqCst);
+    let result = work();
+    counting.store(was, SeqCst);
+    result
+}
+
+#[derive(Default)]
+pub struct Watch {
+    pub allocations: AtomicUsize,
+    /// The allocation to fail, from 1.
+    pub failing_allocation: AtomicUsize,
+    pub freed_while_running: AtomicBool,
+    bus_master: AtomicBool,
+}
+
+struct Watched<T: ?Sized>(Arc<Watch>, Box<T>);
+
+pub fn watch(device: Box<dyn PciDevice>) -> (Box<dyn PciDevice>, Arc<Watch>) {
+    let watch = Arc::new(Watch::default());
+    (Box::new(Watched(watch.clone(), device)), watch)
+}
+
+impl PciDevice for Watched<dyn PciDevice> {
+    fn name(&self) -> &str {
+        self.1.name()
+    }
+
+    fn read_config(&mut self, offset: u16, data: &mut [u8]) -> hw::Result<()> {
+        self.1.read_config(offset, data)
+    }
+
+    fn write_config(&mut self, offset: u16, data: &[u8]) -> hw::Result<()> {
+        if offset == config::COMMAND {
+            self.0.bus_master.store(u16::from(data[0]) & config::COMMAND_BUS_MASTER != 0, SeqCst);
+        }
+        self.1.write_config(offset, data)
+    }
+
+    fn map_bar(&mut self, index: u8) -> hw::Result<Box<dyn Registers>> {
+        Ok(Box::new(Watched(self.0.clone(), self.1.map_bar(index)?)))
+    }
+
+    fn allocate_dma(&mut self, len: usize) -> hw::Result<Box<dyn DmaMemory>> {
+        if self.0.allocations.fetch_add(1, SeqCst) + 1 == self.0.failing_allocation.load(SeqCst) {
+            return Err(hw::Error::system("allocate", std::io::ErrorKind::OutOfMemory));
+        }
+        Ok(Box::new(Memory(self.0.clone(), self.1.allocate_dma(len)?)))
+    }
+
+    fn reset(&mut self) -> hw::Result<()> {
+        self.1.reset()
+    }
+
+    fn enable_interrupts(&mut self, count: u16) -> hw::Result<Vec<Interrupt>> {
+        self.1.enable_interrupts(count)
+    }
+
+    fn disable_interrupts(&mut self) -> hw::Result<()> {
+        self.1.disable_interrupts()
+    }
+
+    fn delay(&mut self, duration: Duration) {
+        self.1.delay(duration);
+    }
+}
+
+impl Registers for Watched<dyn Registers> {
+    fn size(&self) -> usize {
+        self.1.size()
+    }
+
+    fn read32(&self, offset: usize) -> [u8; 4] {
+        in_model(|| self.1.read32(offset))
+    }
+
+    fn write32(&self, offset: usize, bytes: [u8; 4]) {
+        in_model(|| self.1.write32(offset, bytes));
+    }
+
+    fn write64(&self, offset: usize, bytes: [u8; 8]) {
+        in_model(|| self.1.write64(offset, bytes));
+    }
+}
+
+struct Memory(Arc<Watch>, Box<dyn DmaMemory>);
+
+impl DmaMemory for Memory {
+    fn address(&self) -> u64 {
+        self.1.address()
+    }
+
+    fn size(&self) -> usize {
+        self.1.size()
+    }
+
+    fn read(&self, offset: usize, data: &mut [u8]) {
+        in_model(|| self.1.read(offset, data));
+    }
+
+    fn write(&self, offset: usize, data: &[u8]) {
+        in_model(|| self.1.write(offset, data));
+    }
+}
+
+impl Drop for Memory {
+    fn drop(&mut self) {
+        self.0.freed_while_running.fetch_or(self.0.bus_master.load(SeqCst), SeqCst);
+    }
+}

@@ -1,0 +1,150 @@
+//! A loaded card's status, events, interrupts and failures.
+
+use std::iter::from_fn;
+
+use drivers::{Card, Event, Options};
+use mad::attr::{NodeDescription, capability};
+use mad::{Address, Attribute, MadPort, Mux, Packet, PortError, PortState, Wire, class, method};
+use nix::poll::{PollFd, PollFlags, poll};
+use sim::mlx4::{Cable, Fault};
+
+use crate::rig::{
+    CARD_GUID, CARD_LID, PEER_LID, PREFIX, PROFILES, Rig, ask, edit_port, next_mad, node_query,
+    send, types,
+};
+
+fn await_event(card: &mut dyn Card, event: Event) {
+    support::wait_until("an event", || {
+        from_fn(|| card.next_event().unwrap()).any(|next| next == event)
+    });
+}
+
+fn interrupt_within(card: &dyn Card, milliseconds: u16) -> bool {
+    poll(&mut [PollFd::new(card.interrupt().unwrap(), PollFlags::POLLIN)], milliseconds).unwrap()
+        == 1
+}
+
+#[test]
+fn the_status_is_the_fabric_s_view_of_the_port() {
+    let rig = Rig::new("connectx3");
+    let (mut card, _port) = rig.active();
+    let status = card.status().unwrap();
+    assert_eq!(
+        (status.name.as_str(), status.model.as_str(), status.node_guid),
+        ("mlx4_0", "MT4099", CARD_GUID)
+    );
+    assert_eq!(status.ports, rig.simulator.device(rig.node).ports);
+    let [first, second] = &status.ports[..] else { panic!("{status:?}") };
+    assert_eq!(
+        (first.state, first.lid, first.lmc, first.sm_lid),
+        (PortState::Active, CARD_LID, 2, PEER_LID)
+    );
+    assert_eq!(
+        (first.gid_prefix, first.capability_mask, first.pkeys[0]),
+        (PREFIX, 0x0251_4868, 0xffff)
+    );
+    assert_eq!(second.state, PortState::Init);
+    assert_eq!(
+        (card.facts().board_id.as_str(), status.firmware_version.as_str()),
+        ("QPZERO_MODEL", "2.31.5000")
+    );
+}
+
+#[test]
+fn a_card_with_few_buffers_gets_fewer_lanes() {
+    let rig = Rig::new("connectx2");
+    let _card = rig.load();
+    let info = rig.simulator.port_info(rig.node, 1);
+    assert_eq!(
+        (mad::attr::data_vls(info.vl_cap()), mad::attr::mtu_bytes(info.mtu_cap())),
+        (4, 4096)
+    );
+}
+
+#[test]
+fn is_sm_changes_that_bit_of_that_port_alone() {
+    let rig = Rig::new("connectx3");
+    let mut card = rig.load();
+    let masks = || [1, 2].map(|port| rig.simulator.port_info(rig.node, port).capability_mask());
+    let [first, second] = masks();
+    let mut wire = card.take_wire(2).unwrap();
+    wire.set_is_sm(true).unwrap();
+    assert_eq!(masks(), [first, second | capability::IS_SM]);
+    wire.set_is_sm(false).unwrap();
+    assert_eq!(masks(), [first, second]);
+}
+
+#[test]
+fn a_description_replaces_the_firmware_s() {
+    let rig = Rig::new("connectx3");
+    let mut card =
+        rig.try_load(&Options { description: Some("node01 mlx4_0".into()), ..types(&[]) }).unwrap();
+    let query = node_query(&[]).with_attribute(NodeDescription::ID);
+    let answer = ask(&mut Mux::new(card.take_wire(1).unwrap()), Address::DIRECTED, query);
+    assert_eq!(answer.payload::<NodeDescription>().bytes(), b"node01 mlx4_0");
+}
+
+#[test]
+fn ports_report_their_changes_with_or_without_management_events() {
+    for profile in PROFILES {
+        let rig = Rig::new(profile);
+        let (mut card, mut port) = rig.active();
+        await_event(&mut *card, Event::PortUp(1));
+        while card.next_event().unwrap().is_some() {}
+        edit_port(&mut port, &[], |info| info.with_lid(0x40));
+        await_event(&mut *card, Event::PortChanged(1));
+        rig.model.set_cable(1, Cable::Unplugged);
+        await_event(&mut *card, Event::PortDown(1));
+        assert_eq!(port.status().unwrap().state, PortState::Down);
+    }
+}
+
+#[test]
+fn an_armed_card_interrupts_for_each_mad_and_event_and_is_otherwise_quiet() {
+    for profile in PROFILES {
+        let rig = Rig::new(profile);
+        let (mut card, mut port) = rig.active();
+        let mut peer = rig.peer_wire();
+        let request = Packet::request(class::SUBNET_ADMIN, method::GET, 1, 0);
+        // More rounds than the event queue has entries.
+        for round in 0..600 {
+            support::wait_until("an idle card", || {
+                card.arm().unwrap() && !interrupt_within(&*card, 0)
+            });
+            send(&mut peer, &Address::qp1(CARD_LID), &request.with_tid(round));
+            assert!(interrupt_within(&*card, 30_000), "{profile}, round {round}");
+            assert!(!card.arm().unwrap(), "a MAD is waiting");
+            assert_eq!(next_mad(port.wire(), || ()).1.tid(), round);
+        }
+        support::wait_until("an idle card", || card.arm().unwrap() && !interrupt_within(&*card, 0));
+        rig.model.set_cable(1, Cable::Unplugged);
+        assert!(interrupt_within(&*card, 30_000));
+        card.unload().unwrap();
+        rig.assert_clean(profile);
+    }
+}
+
+#[test]
+fn a_catastrophic_error_fails_everything_until_the_card_is_loaded_again() {
+    let rig = Rig::new("connectx3");
+    let (mut card, mut port) = rig.active();
+    card.check_health().unwrap();
+    rig.model.fail_catastrophically();
+    let message = card.check_health().unwrap_err().to_string();
+    assert!(message.starts_with("firmware reports a catastrophic error ("), "{message}");
+    assert!(matches!(port.poll(port.now()), Err(PortError::Failed(cause)) if cause == message));
+    card.unload().unwrap();
+    rig.assert_clean("after the error");
+    rig.active();
+}
+
+#[test]
+fn a_command_that_hangs_in_service_fails_the_card() {
+    let rig = Rig::new("connectx3");
+    let (mut card, mut port) = rig.active();
+    rig.model.fault_command(0, Fault::Hang);
+    assert!(port.status().unwrap_err().to_string().contains("did not finish MAD_IFC"));
+    assert!(card.check_health().is_err());
+    card.unload().unwrap();
+    rig.assert_clean("after the hang");
+}
