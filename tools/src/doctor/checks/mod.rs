@@ -1,0 +1,12 @@
+//! The checks. Each reads a [`Survey`](super::survey::Survey), or the local system, and adds its findings.
+
+pub mod cabling;
+pub mod counters;
+pub mod drift;
+pub mod identities;
+pub mod lanes;
+pub mod local;
+pub mod managers;
+pub mod partitions;
+pub mod rates;
+pub mod routes;

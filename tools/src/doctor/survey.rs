@@ -1,0 +1,250 @@
+//! Reading all that the checks need. Nothing here writes to the fabric.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use fabric::PortId;
+use fabric::discovery::Discovered;
+use mad::attr::{
+    LinearForwardingTable, PKeyTable, PortInfo, SlToVlTable, SmInfo, VlArbitrationTable, capability,
+};
+use mad::perf::PortCounters;
+use mad::sa::{Gid, McMemberRecord, PathRecord};
+use mad::{Address, Attribute, MadPort, Message, Packet, Patience, Pipeline, PortError, PortState, Time, method};
+use routing::Tables;
+
+use crate::progress::Progress;
+use crate::reach::{self, Question, has_performance_agent};
+
+/// SMInfo's state of a master (OpenSM include/iba/ib_types.h `IB_SMINFO_STATE_MASTER`).
+pub const MASTER: u8 = 3;
+
+/// The QoS tables of one output port.
+#[derive(Clone, Debug, Default)]
+pub struct LaneTables {
+    /// Each distinct SL-to-VL table, with the input ports that it applies to.
+    pub maps: Vec<(SlToVlTable, Vec<u8>)>,
+    /// The blocks that were read, by their number less one, and cut to the port's capacity.
+    pub arbitration: BTreeMap<usize, Vec<u16>>,
+}
+
+pub struct Survey {
+    pub fabric: Discovered,
+    /// The ports that claim IsSM, and what each says of itself.
+    pub managers: BTreeMap<PortId, Option<SmInfo>>,
+    pub lanes: BTreeMap<PortId, LaneTables>,
+    /// The keys of each end port, and of each switch port that enforces partitions.
+    pub pkeys: BTreeMap<PortId, BTreeSet<u16>>,
+    pub routes: Tables,
+    /// The service levels of the paths that the subnet administrator hands out from our port.
+    pub path_levels: BTreeSet<u8>,
+    pub multicast_levels: BTreeSet<u8>,
+    /// Two readings of each port, and the time between them.
+    pub counters: BTreeMap<PortId, [PortCounters; 2]>,
+    pub counted_for: Duration,
+    /// Ports whose counters should have been readable, and were not.
+    pub uncounted: Vec<PortId>,
+    /// The attributes that a port failed to give. What it gave of them is left out.
+    pub unread: BTreeSet<(PortId, u16)>,
+}
+
+impl Survey {
+    /// The counters are read before the tables, and again at least `interval` later.
+    pub fn take(port: &mut dyn MadPort, fabric: Discovered, patience: Patience, interval: Duration) -> Result<Self, PortError> {
+        let mut survey = Self {
+            routes: Tables::new(&fabric.topology),
+            fabric,
+            managers: BTreeMap::new(),
+            lanes: BTreeMap::new(),
+            pkeys: BTreeMap::new(),
+            path_levels: BTreeSet::new(),
+            multicast_levels: BTreeSet::new(),
+            counters: BTreeMap::new(),
+            counted_for: Duration::ZERO,
+            uncounted: Vec::new(),
+            unread: BTreeSet::new(),
+        };
+        let is_active = survey.info(survey.fabric.origin).is_some_and(|info| info.state() == PortState::Active);
+        let countable: Vec<_> =
+            survey.linked_ports().filter(|&port| is_active && has_performance_agent(&survey.fabric, port)).collect();
+        let started = port.now();
+        let first = survey.read_counters(port, patience, countable.clone())?;
+        let first_ended = port.now();
+        survey.read_tables(port, patience)?;
+        if is_active && survey.masters().next().is_some() {
+            survey.read_levels(port, patience)?;
+        }
+        while !first.is_empty() && port.receive(&mut Message::default(), first_ended + interval)? {}
+        survey.counted_for = port.now() - started;
+        let second = survey.read_counters(port, patience, first.keys().copied().collect())?;
+        survey.uncounted = countable.into_iter().filter(|port| !second.contains_key(port)).collect();
+        survey.counters = second.into_iter().map(|(port, now)| (port, [first[&port], now])).collect();
+        Ok(survey)
+    }
+
+    pub fn info(&self, port: PortId) -> Option<&PortInfo> {
+        self.fabric.port(port).map(|data| &data.info)
+    }
+
+    /// Both ends of every link.
+    pub fn linked_ports(&self) -> impl Iterator<Item = PortId> + '_ {
+        self.fabric.topology.nodes().flat_map(|(id, node)| node.cables().map(move |(number, _)| id.port(number)))
+    }
+
+    /// Every link whose two ends gave their PortInfo.
+    pub fn links(&self) -> impl Iterator<Item = [(PortId, &PortInfo); 2]> {
+        self.fabric.topology.links().filter_map(|(a, b)| Some([(a, self.info(a)?), (b, self.info(b)?)]))
+    }
+
+    pub fn masters(&self) -> impl Iterator<Item = (PortId, SmInfo)> + '_ {
+        self.managers.iter().filter_map(|(port, info)| Some((*port, info.filter(|info| info.state() == MASTER)?)))
+    }
+
+    fn read_counters(
+        &self,
+        port: &mut dyn MadPort,
+        patience: Patience,
+        ports: Vec<PortId>,
+    ) -> Result<BTreeMap<PortId, PortCounters>, PortError> {
+        let progress = Progress::towards("reading counters", ports.len(), "ports");
+        let mut counters = BTreeMap::new();
+        let questions = ports.into_iter().map(Question::performance::<PortCounters>);
+        reach::ask(port, &self.fabric, (patience, Time::NEVER), questions, |question, answer| {
+            counters.insert(question.port, answer.payload());
+            progress.set(counters.len());
+        })?;
+        Ok(counters)
+    }
+
+    fn read_tables(&mut self, port: &mut dyn MadPort, patience: Patience) -> Result<(), PortError> {
+        let questions = self.table_questions();
+        let progress = Progress::towards("reading tables", questions.len(), "blocks");
+        let mut missing: BTreeMap<_, usize> = BTreeMap::new();
+        for question in &questions {
+            *missing.entry((question.port, question.attribute)).or_default() += 1;
+            if question.attribute == SmInfo::ID {
+                self.managers.insert(question.port, None);
+            }
+        }
+        let Self { fabric, managers, lanes, pkeys, routes, .. } = self;
+        let mut done = 0;
+        reach::ask(port, fabric, (patience, Time::NEVER), questions, |Question { port, attribute, modifier, .. }, answer| {
+            missing.entry((port, attribute)).and_modify(|left| *left -= 1);
+            done += 1;
+            progress.set(done);
+            match attribute {
+                SmInfo::ID => drop(managers.insert(port, Some(answer.payload()))),
+                PKeyTable::ID => {
+                    let block: PKeyTable = answer.payload();
+                    pkeys.entry(port).or_default().extend(block.iter().filter(|key| key & 0x7fff != 0));
+                }
+                LinearForwardingTable::ID => note_routes(fabric, routes, port, modifier, answer),
+                _ => lanes.entry(port).or_default().note(fabric, port, attribute, modifier, answer),
+            }
+        })?;
+        self.unread = missing.into_iter().filter(|(_, left)| *left != 0).map(|(key, _)| key).collect();
+        for (port, attribute) in &self.unread {
+            match *attribute {
+                PKeyTable::ID => drop(self.pkeys.remove(port)),
+                SlToVlTable::ID | VlArbitrationTable::ID => drop(self.lanes.remove(port)),
+                _ => {}
+            }
+        }
+        for tables in self.lanes.values_mut() {
+            tables.maps.iter_mut().for_each(|(_, inputs)| inputs.sort_unstable());
+            tables.maps.sort_by_key(|(_, inputs)| inputs[0]);
+        }
+        Ok(())
+    }
+
+    fn table_questions(&self) -> Vec<Question> {
+        let topology = &self.fabric.topology;
+        let highest_lid = topology.end_ports().map(|port| *topology[port].lids().end()).max().unwrap_or(0);
+        let mut questions = Vec::new();
+        for port in topology.end_ports() {
+            let node = self.fabric.node(port.node);
+            if self.info(port).is_some_and(|info| info.capability_mask() & capability::IS_SM != 0) {
+                questions.push(Question::management::<SmInfo>(port, 0));
+            }
+            let blocks = 0..u32::from(node.info.partition_cap()).div_ceil(32);
+            questions.extend(blocks.map(|block| Question::management::<PKeyTable>(port, block)));
+            if let Some(top) = node.switch.map(|switch| switch.linear_fdb_top()).filter(|top| *top != 0) {
+                let blocks = 0..=u32::from(top.min(highest_lid)) / 64;
+                questions.extend(blocks.map(|block| Question::management::<LinearForwardingTable>(port, block)));
+            }
+        }
+        for port in self.linked_ports() {
+            self.link_questions(port, &mut questions);
+        }
+        questions
+    }
+
+    fn link_questions(&self, port: PortId, questions: &mut Vec<Question>) {
+        let node = self.fabric.node(port.node);
+        let (Some(info), Some(end)) = (self.info(port), node.end_port(port.number)) else { return };
+        let number = if node.is_switch() { u32::from(port.number) } else { 0 };
+        // A port with one lane needs neither table (OpenSM opensm/osm_qos.c `vlarb_update`, `qos_endport_setup`).
+        if end.info.capability_mask() & capability::SL_MAPPING != 0 || (node.is_switch() && info.vl_cap() > 1) {
+            let others = self.fabric.topology[port.node].cables().map(|(input, _)| input);
+            let inputs = others.filter(|&input| node.is_switch() && input != port.number).chain([0]);
+            questions.extend(inputs.map(|input| Question::management::<SlToVlTable>(port, u32::from(input) << 8 | number)));
+        }
+        let blocks = (0..4).filter(|&block| info.vl_cap() > 1 && arbitration_entries(info, block) != 0);
+        questions.extend(blocks.map(|block| Question::management::<VlArbitrationTable>(port, (block as u32 + 1) << 16 | number)));
+        let enforces = info.partition_enforcement_inbound() || info.partition_enforcement_outbound();
+        if let Some(switch) = node.switch.filter(|_| enforces) {
+            let blocks = 0..u32::from(switch.partition_enforcement_cap()).div_ceil(32);
+            questions.extend(blocks.map(|block| Question::management::<PKeyTable>(port, number << 16 | block)));
+        }
+    }
+
+    /// An administrator that does not answer leaves only the service levels that the ports themselves show.
+    fn read_levels(&mut self, port: &mut dyn MadPort, patience: Patience) -> Result<(), PortError> {
+        let local = port.status()?;
+        let to = Address { sl: local.sm_sl, ..Address::qp1(local.sm_lid) };
+        let mut pipeline = Pipeline::new(port);
+        pipeline.patience = Patience { timeout: patience.timeout * 10, retries: 1 };
+        let from_here = PathRecord::default().with_sgid(Gid::new(local.gid_prefix, local.guid)).with_path_count(1);
+        let paths = mad::sa::request(method::GET_TABLE, &from_here, PathRecord::SGID | PathRecord::PATH_COUNT);
+        let groups = mad::sa::request(method::GET_TABLE, &McMemberRecord::default(), 0);
+        pipeline.ask_each([(true, to, paths), (false, to, groups)], |are_paths, answer| {
+            let Some(table) = answer.filter(|answer| answer.packet().status() == 0) else { return };
+            if are_paths {
+                self.path_levels.extend(mad::sa::table::<PathRecord>(&table.bytes).map(|path| path.sl()));
+            } else {
+                self.multicast_levels.extend(mad::sa::table::<McMemberRecord>(&table.bytes).map(|group| group.sl()));
+            }
+        })
+    }
+}
+
+/// How many entries a port has in an arbitration block: 0 and 1 are of low priority, 2 and 3 of high.
+fn arbitration_entries(info: &PortInfo, block: usize) -> usize {
+    let capacity = if block < 2 { info.vl_arbitration_low_cap() } else { info.vl_arbitration_high_cap() };
+    usize::from(capacity).saturating_sub(block % 2 * VlArbitrationTable::ENTRIES).min(VlArbitrationTable::ENTRIES)
+}
+
+/// A switch ignores the entries above the top of its table.
+fn note_routes(fabric: &Discovered, routes: &mut Tables, port: PortId, block: u32, answer: &Packet) {
+    let top = fabric.node(port.node).switch.map_or(0, |switch| switch.linear_fdb_top());
+    for (lid, exit) in (block as u16 * 64..=top).zip(answer.payload::<LinearForwardingTable>().iter()) {
+        routes.set_port(port.node, lid, exit);
+    }
+}
+
+impl LaneTables {
+    fn note(&mut self, fabric: &Discovered, port: PortId, attribute: u16, modifier: u32, answer: &Packet) {
+        if attribute == SlToVlTable::ID {
+            let (map, input) = (answer.payload(), (modifier >> 8) as u8);
+            match self.maps.iter_mut().find(|(known, _)| *known == map) {
+                Some((_, inputs)) => inputs.push(input),
+                None => self.maps.push((map, vec![input])),
+            }
+        } else if let Some(data) = fabric.port(port) {
+            let block = (modifier >> 16) as usize - 1;
+            let table: VlArbitrationTable = answer.payload();
+            let entries = table.iter().take(arbitration_entries(&data.info, block));
+            self.arbitration.insert(block, entries.map(|entry| entry & 0x0fff).collect());
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! How the commands that look at a whole fabric reach it, and ask it many things at once.
+
+use std::cell::RefCell;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use fabric::discovery::{self, Discovered, Pace};
+use fabric::{NodeId, PortId, text};
+use mad::perf::PortCounters;
+use mad::{Address, Attribute, MadPort, Packet, Patience, Pipeline, PortError, PortState, Time, class, lid, method};
+
+use crate::progress::Progress;
+
+#[derive(clap::Args, Clone)]
+pub struct Reach {
+    /// The local adapter to use
+    #[arg(short = 'C', long = "Ca", value_name = "CA", display_order = 90)]
+    device: Option<String>,
+    /// The local port to use
+    #[arg(short = 'P', long = "Port", value_name = "PORT", display_order = 90)]
+    port: Option<u8>,
+    /// How long to wait for each of the four tries of a query
+    #[arg(short, long, value_name = "MS", default_value_t = 200, display_order = 90)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=60_000))]
+    timeout: u32,
+    /// The M_Key to send
+    #[arg(short = 'y', long = "m_key", value_name = "KEY", value_parser = key, display_order = 90)]
+    m_key: Option<u64>,
+    /// The socket of the service or the simulator [default: $QPZERO_SOCKET]
+    #[arg(long, value_name = "PATH", display_order = 90)]
+    socket: Option<PathBuf>,
+}
+
+fn key(word: &str) -> Result<u64, &'static str> {
+    text::number(word).ok_or("expected a number of up to 64 bits")
+}
+
+/// A flag's number of seconds, up to a day.
+pub fn seconds(word: &str) -> Result<Duration, &'static str> {
+    let seconds = word.parse().ok().filter(|seconds| (0.0..=86_400.0).contains(seconds));
+    seconds.map(Duration::from_secs_f64).ok_or("expected a number of seconds from 0 to 86400")
+}
+
+impl Reach {
+    pub fn selector(&self) -> port::Selector {
+        port::Selector { socket: self.socket.clone(), device: self.device.clone(), port: self.port }
+    }
+
+    pub fn patience(&self) -> Patience {
+        Patience { timeout: Duration::from_millis(self.timeout.into()), ..Patience::default() }
+    }
+
+    pub fn discovery(&self) -> discovery::Options {
+        let pace = Pace { patience: self.patience(), m_keys: self.m_key.into_iter().collect(), ..Pace::default() };
+        discovery::Options { pace, ..Default::default() }
+    }
+
+    /// Discovers the fabric, showing progress on a terminal.
+    pub fn discover(&self, port: &mut dyn MadPort) -> Result<Discovered, discovery::Error> {
+        let progress = Progress::counting("discovering", "nodes");
+        discovery::discover(port, &self.discovery(), |nodes| progress.set(nodes))
+    }
+}
+
+/// One thing to ask about a port.
+#[derive(Clone, Copy)]
+pub struct Question {
+    pub port: PortId,
+    pub class: u8,
+    pub attribute: u16,
+    pub modifier: u32,
+}
+
+impl Question {
+    /// For the subnet-management agent, by a directed route.
+    pub fn management<A: Attribute>(port: PortId, modifier: u32) -> Self {
+        Self { port, class: class::SUBNET_DIRECTED, attribute: A::ID, modifier }
+    }
+
+    /// For the performance agent, by LID.
+    pub fn performance<A: Attribute>(port: PortId) -> Self {
+        Self { port, class: class::PERFORMANCE, attribute: A::ID, modifier: 0 }
+    }
+
+    fn request(&self, fabric: &Discovered) -> (Address, Packet) {
+        let end = fabric.node(self.port.node).end_port(self.port.number);
+        if self.class == class::PERFORMANCE {
+            let selection = PortCounters::default().with_port_select(self.port.number);
+            let request = Packet::request(self.class, method::GET, self.attribute, self.modifier);
+            return (Address::qp1(end.map_or(0, |end| end.info.lid())), request.with_payload(&selection));
+        }
+        let request = Packet::directed(method::GET, self.attribute, self.modifier, &fabric.path_to(self.port));
+        (Address::DIRECTED, request.with_m_key(end.map_or(0, |end| end.m_key)))
+    }
+}
+
+/// Whether the agent that counts for this port has an address that data packets can reach.
+pub fn has_performance_agent(fabric: &Discovered, port: PortId) -> bool {
+    let node = fabric.node(port.node);
+    node.end_port(port.number)
+        .is_some_and(|end| lid::is_unicast(end.info.lid()) && (node.is_switch() || end.info.state() == PortState::Active))
+}
+
+/// Asks every question with Get, and gives `answered` those that get an attribute back.
+///
+/// The nodes take turns, because an agent drops what it has no room for. A node that has let a question time out is
+/// asked no more, and no question is sent after `deadline`.
+pub fn ask(
+    port: &mut dyn MadPort,
+    fabric: &Discovered,
+    (patience, deadline): (Patience, Time),
+    questions: impl IntoIterator<Item = Question>,
+    mut answered: impl FnMut(Question, &Packet),
+) -> Result<(), PortError> {
+    let mut by_node = vec![Vec::new(); fabric.nodes.len()];
+    questions.into_iter().for_each(|question| by_node[question.port.node.index()].push(question));
+    let mut waiting: Vec<_> = by_node.into_iter().filter(|list| !list.is_empty()).map(Vec::into_iter).collect();
+    let silent = RefCell::new(vec![false; fabric.nodes.len()]);
+    let is_silent = |node: NodeId| silent.borrow()[node.index()];
+    let (started, mut pipeline) = (port.now(), Pipeline::new(port));
+    let stopwatch = std::time::Instant::now();
+    pipeline.patience = patience;
+    // Each pass lasts until half of its nodes are done, so that the window stays at a few questions a node.
+    while !waiting.is_empty() && started + stopwatch.elapsed() < deadline {
+        pipeline.window = (2 * waiting.len()).min(64);
+        let mut lengths: Vec<_> = waiting.iter().map(ExactSizeIterator::len).collect();
+        let rounds = *lengths.select_nth_unstable(waiting.len() / 2).1;
+        let turns = (0..rounds * waiting.len()).take_while(|_| started + stopwatch.elapsed() < deadline);
+        let nodes = waiting.len();
+        let requests = turns.filter_map(|turn| waiting[turn % nodes].next()).filter(|question| !is_silent(question.port.node));
+        let requests = requests.map(|question| {
+            let (to, request) = question.request(fabric);
+            (question, to, request)
+        });
+        pipeline.ask_each(requests, |question, response| match response.map(mad::Message::packet) {
+            Some(packet) if packet.status() == 0 => answered(question, &packet),
+            Some(_) => {}
+            None => silent.borrow_mut()[question.port.node.index()] = true,
+        })?;
+        waiting.retain(|list| list.len() != 0);
+    }
+    Ok(())
+}
