@@ -51,6 +51,7 @@ commands! {
     Sim => sim,
 
     // Looking at a fabric.
+    Doctor => doctor,
 
     // The stock diagnostics.
     Ibstat => diags::ibstat,

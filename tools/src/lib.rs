@@ -3,13 +3,15 @@
 mod capture;
 pub mod cli;
 pub mod diags;
+mod doctor;
 mod exec;
 mod generate;
 mod logging;
 mod manager;
 mod port_mode;
-mod route;
 pub mod progress;
+mod reach;
+mod route;
 mod saquery;
 mod selftest;
 mod signals;

@@ -7,7 +7,10 @@ use std::time::Duration;
 use fabric::discovery::{self, Discovered, Pace};
 use fabric::{NodeId, PortId, text};
 use mad::perf::PortCounters;
-use mad::{Address, Attribute, MadPort, Packet, Patience, Pipeline, PortError, PortState, Time, class, lid, method};
+use mad::{
+    Address, Attribute, MadPort, Packet, Patience, Pipeline, PortError, PortState, Time, class,
+    lid, method,
+};
 
 use crate::progress::Progress;
 
@@ -51,7 +54,11 @@ impl Reach {
     }
 
     pub fn discovery(&self) -> discovery::Options {
-        let pace = Pace { patience: self.patience(), m_keys: self.m_key.into_iter().collect(), ..Pace::default() };
+        let pace = Pace {
+            patience: self.patience(),
+            m_keys: self.m_key.into_iter().collect(),
+            ..Pace::default()
+        };
         discovery::Options { pace, ..Default::default() }
     }
 
@@ -87,9 +94,17 @@ impl Question {
         if self.class == class::PERFORMANCE {
             let selection = PortCounters::default().with_port_select(self.port.number);
             let request = Packet::request(self.class, method::GET, self.attribute, self.modifier);
-            return (Address::qp1(end.map_or(0, |end| end.info.lid())), request.with_payload(&selection));
+            return (
+                Address::qp1(end.map_or(0, |end| end.info.lid())),
+                request.with_payload(&selection),
+            );
         }
-        let request = Packet::directed(method::GET, self.attribute, self.modifier, &fabric.path_to(self.port));
+        let request = Packet::directed(
+            method::GET,
+            self.attribute,
+            self.modifier,
+            &fabric.path_to(self.port),
+        );
         (Address::DIRECTED, request.with_m_key(end.map_or(0, |end| end.m_key)))
     }
 }
@@ -97,8 +112,10 @@ impl Question {
 /// Whether the agent that counts for this port has an address that data packets can reach.
 pub fn has_performance_agent(fabric: &Discovered, port: PortId) -> bool {
     let node = fabric.node(port.node);
-    node.end_port(port.number)
-        .is_some_and(|end| lid::is_unicast(end.info.lid()) && (node.is_switch() || end.info.state() == PortState::Active))
+    node.end_port(port.number).is_some_and(|end| {
+        lid::is_unicast(end.info.lid())
+            && (node.is_switch() || end.info.state() == PortState::Active)
+    })
 }
 
 /// Asks every question with Get, and gives `answered` those that get an attribute back.
@@ -114,7 +131,8 @@ pub fn ask(
 ) -> Result<(), PortError> {
     let mut by_node = vec![Vec::new(); fabric.nodes.len()];
     questions.into_iter().for_each(|question| by_node[question.port.node.index()].push(question));
-    let mut waiting: Vec<_> = by_node.into_iter().filter(|list| !list.is_empty()).map(Vec::into_iter).collect();
+    let mut waiting: Vec<_> =
+        by_node.into_iter().filter(|list| !list.is_empty()).map(Vec::into_iter).collect();
     let silent = RefCell::new(vec![false; fabric.nodes.len()]);
     let is_silent = |node: NodeId| silent.borrow()[node.index()];
     let (started, mut pipeline) = (port.now(), Pipeline::new(port));
@@ -125,17 +143,22 @@ pub fn ask(
         pipeline.window = (2 * waiting.len()).min(64);
         let mut lengths: Vec<_> = waiting.iter().map(ExactSizeIterator::len).collect();
         let rounds = *lengths.select_nth_unstable(waiting.len() / 2).1;
-        let turns = (0..rounds * waiting.len()).take_while(|_| started + stopwatch.elapsed() < deadline);
+        let turns =
+            (0..rounds * waiting.len()).take_while(|_| started + stopwatch.elapsed() < deadline);
         let nodes = waiting.len();
-        let requests = turns.filter_map(|turn| waiting[turn % nodes].next()).filter(|question| !is_silent(question.port.node));
+        let requests = turns
+            .filter_map(|turn| waiting[turn % nodes].next())
+            .filter(|question| !is_silent(question.port.node));
         let requests = requests.map(|question| {
             let (to, request) = question.request(fabric);
             (question, to, request)
         });
-        pipeline.ask_each(requests, |question, response| match response.map(mad::Message::packet) {
-            Some(packet) if packet.status() == 0 => answered(question, &packet),
-            Some(_) => {}
-            None => silent.borrow_mut()[question.port.node.index()] = true,
+        pipeline.ask_each(requests, |question, response| {
+            match response.map(mad::Message::packet) {
+                Some(packet) if packet.status() == 0 => answered(question, &packet),
+                Some(_) => {}
+                None => silent.borrow_mut()[question.port.node.index()] = true,
+            }
         })?;
         waiting.retain(|list| list.len() != 0);
     }

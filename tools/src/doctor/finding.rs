@@ -109,8 +109,20 @@ pub struct Finding {
 }
 
 impl Finding {
-    pub fn new(check: Check, severity: Severity, summary: impl Into<String>, remedy: impl Into<String>) -> Self {
-        Self { check, severity, summary: summary.into(), ports: Vec::new(), evidence: Vec::new(), remedy: remedy.into() }
+    pub fn new(
+        check: Check,
+        severity: Severity,
+        summary: impl Into<String>,
+        remedy: impl Into<String>,
+    ) -> Self {
+        Self {
+            check,
+            severity,
+            summary: summary.into(),
+            ports: Vec::new(),
+            evidence: Vec::new(),
+            remedy: remedy.into(),
+        }
     }
 
     #[must_use]
@@ -133,7 +145,9 @@ pub struct Findings(Vec<Finding>);
 
 impl Findings {
     pub fn add(&mut self, new: Finding) {
-        let is_alike = |old: &&mut Finding| (old.check, old.severity, &old.summary) == (new.check, new.severity, &new.summary);
+        let is_alike = |old: &&mut Finding| {
+            (old.check, old.severity, &old.summary) == (new.check, new.severity, &new.summary)
+        };
         match self.0.iter_mut().rev().find(is_alike) {
             Some(old) => {
                 old.ports.extend(new.ports);

@@ -15,7 +15,9 @@ use mad::MadPort;
 use port::config::Config;
 use sysfs::System;
 
-use self::checks::{cabling, counters, drift, identities, lanes, local, managers, partitions, rates, routes};
+use self::checks::{
+    cabling, counters, drift, identities, lanes, local, managers, partitions, rates, routes,
+};
 use self::finding::{Findings, Severity};
 pub use self::report::Report;
 use self::survey::Survey;
@@ -72,10 +74,22 @@ impl Examination {
     pub fn run(&self) -> anyhow::Result<Report> {
         let socket = port::named_socket(self.reach.selector().socket.as_deref());
         // A named socket may lead to a simulator, which this host's settings say nothing about.
-        let config = if socket.is_none() || self.config.is_some() { Config::load(self.config.as_deref())? } else { Config::default() };
-        let sm_config = self.sm_config.as_ref().or(config.sm.config.as_ref()).map(|file| sm::Config::read(file)).transpose()?;
+        let config = if socket.is_none() || self.config.is_some() {
+            Config::load(self.config.as_deref())?
+        } else {
+            Config::default()
+        };
+        let sm_config = self
+            .sm_config
+            .as_ref()
+            .or(config.sm.config.as_ref())
+            .map(|file| sm::Config::read(file))
+            .transpose()?;
         let expected = self.expect.as_ref().map(fabric::load).transpose()?;
-        expected.iter().flat_map(|loaded| &loaded.warnings).for_each(|warning| tracing::warn!("{warning}"));
+        expected
+            .iter()
+            .flat_map(|loaded| &loaded.warnings)
+            .for_each(|warning| tracing::warn!("{warning}"));
 
         let mut findings = Findings::default();
         let Some(mut port) = self.open(socket.as_deref(), &config, &mut findings)? else {
@@ -102,7 +116,12 @@ impl Examination {
     }
 
     /// Checks the local host and opens the port. `None` means that a finding says why it cannot be used.
-    fn open(&self, socket: Option<&Path>, config: &Config, findings: &mut Findings) -> anyhow::Result<Option<Box<dyn MadPort>>> {
+    fn open(
+        &self,
+        socket: Option<&Path>,
+        config: &Config,
+        findings: &mut Findings,
+    ) -> anyhow::Result<Option<Box<dyn MadPort>>> {
         let selector = self.reach.selector();
         let host = socket.is_none().then(System::host);
         if let Some(system) = &host {
@@ -119,8 +138,11 @@ impl Examination {
             Err(error) => error,
         };
         let was_chosen = port::choose(&devices, selector.device.as_deref(), selector.port).is_ok();
-        let is_explained = local::explain_socket(socket.unwrap_or(Path::new(port::SYSTEM_SOCKET)), findings)
-            || host.is_some_and(|system| was_chosen && local::explain_device_files(&system, findings));
+        let is_explained =
+            local::explain_socket(socket.unwrap_or(Path::new(port::SYSTEM_SOCKET)), findings)
+                || host.is_some_and(|system| {
+                    was_chosen && local::explain_device_files(&system, findings)
+                });
         if is_explained { Ok(None) } else { Err(error.into()) }
     }
 }

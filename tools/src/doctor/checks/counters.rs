@@ -6,10 +6,12 @@ use mad::{Field, Layout};
 use crate::doctor::finding::{Check, Finding, Findings, Severity};
 use crate::doctor::survey::Survey;
 
-const CABLE: &str = "Clean and reseat the cable, then swap it; if the errors stay with the port, suspect the port.";
+const CABLE: &str =
+    "Clean and reseat the cable, then swap it; if the errors stay with the port, suspect the port.";
 const CONGESTION: &str = "The port drops what it cannot send in time. Look for congestion behind it, \
                           and at the findings on lanes and routes.";
-const CLEAR: &str = "Note the values, clear them with `qpzero perfquery -R LID PORT`, and run the doctor again.";
+const CLEAR: &str =
+    "Note the values, clear them with `qpzero perfquery -R LID PORT`, and run the doctor again.";
 
 /// The counters of trouble with a link. Relay errors and dropped SMPs also rise on sound fabrics.
 const WATCHED: [(&str, &str); 8] = [
@@ -17,38 +19,73 @@ const WATCHED: [(&str, &str); 8] = [
     ("link_error_recoveries", CABLE),
     ("link_downed", CABLE),
     ("receive_errors", CABLE),
-    ("receive_remote_physical_errors", "These packets were damaged on an earlier link; look for the port that counts PortRcvErrors."),
+    (
+        "receive_remote_physical_errors",
+        "These packets were damaged on an earlier link; look for the port that counts PortRcvErrors.",
+    ),
     ("local_link_integrity_errors", CABLE),
-    ("excessive_buffer_overruns", "The sender ignores flow control. Check that both ends have the same VLs, and their firmware."),
+    (
+        "excessive_buffer_overruns",
+        "The sender ignores flow control. Check that both ends have the same VLs, and their firmware.",
+    ),
     ("transmit_discards", CONGESTION),
 ];
 
 fn watched() -> impl Iterator<Item = (&'static Field, &'static str)> {
-    PortCounters::FIELDS.iter().filter_map(|field| Some((field, WATCHED.iter().find(|(name, _)| *name == field.name)?.1)))
+    PortCounters::FIELDS
+        .iter()
+        .filter_map(|field| Some((field, WATCHED.iter().find(|(name, _)| *name == field.name)?.1)))
 }
 
 pub fn check(survey: &Survey, findings: &mut Findings) {
     let (fabric, topology) = (&survey.fabric, &survey.fabric.topology);
     for (&port, [first, second]) in &survey.counters {
         for (field, remedy) in watched() {
-            let (before, now, label) = (field.number(&first.0), field.number(&second.0), field.label);
+            let (before, now, label) =
+                (field.number(&first.0), field.number(&second.0), field.label);
             let (severity, summary, value, remedy) = if now > before {
-                let rise = format!("rose from {before} to {now} in {:.1} s", survey.counted_for.as_secs_f64());
+                let rise = format!(
+                    "rose from {before} to {now} in {:.1} s",
+                    survey.counted_for.as_secs_f64()
+                );
                 (Severity::Warning, format!("{label} is rising"), rise, remedy)
             } else if now == (1 << field.width) - 1 {
-                (Severity::Warning, format!("{label} is saturated, and hides new errors"), format!("is {now}"), CLEAR)
+                (
+                    Severity::Warning,
+                    format!("{label} is saturated, and hides new errors"),
+                    format!("is {now}"),
+                    CLEAR,
+                )
             } else if now != 0 && remedy == CABLE && field.name != "link_downed" {
-                (Severity::Info, format!("{label} shows earlier errors, and is not rising"), format!("is {now}"), CLEAR)
+                (
+                    Severity::Info,
+                    format!("{label} shows earlier errors, and is not rising"),
+                    format!("is {now}"),
+                    CLEAR,
+                )
             } else {
                 continue;
             };
             let evidence = format!("{}: {label} {value} at the first", fabric.link_name(port));
-            findings.add(Finding::new(Check::LinkErrors, severity, summary, remedy).at(topology, [port]).because([evidence]));
+            findings.add(
+                Finding::new(Check::LinkErrors, severity, summary, remedy)
+                    .at(topology, [port])
+                    .because([evidence]),
+            );
         }
     }
     if !survey.uncounted.is_empty() {
         let remedy = "Counters are read by LID on SL 0, so this needs routes, lanes and a shared partition. See to the other findings first.";
-        let finding = Finding::new(Check::LinkErrors, Severity::Info, "counters could not be read, and are unchecked", remedy);
-        findings.add(finding.at(topology, survey.uncounted.iter().copied()).because(["PortCounters was refused or not answered".into()]));
+        let finding = Finding::new(
+            Check::LinkErrors,
+            Severity::Info,
+            "counters could not be read, and are unchecked",
+            remedy,
+        );
+        findings.add(
+            finding
+                .at(topology, survey.uncounted.iter().copied())
+                .because(["PortCounters was refused or not answered".into()]),
+        );
     }
 }

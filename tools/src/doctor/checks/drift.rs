@@ -16,12 +16,14 @@ const ARBITRATION: &str = "VL arbitration";
 
 /// A port's tables as text, each under its title.
 fn texts(tables: &LaneTables) -> impl Iterator<Item = (&'static str, String)> {
-    let arbitration = (!tables.arbitration.is_empty()).then(|| (ARBITRATION, show_arbitration(tables.arbitration.iter())));
+    let arbitration = (!tables.arbitration.is_empty())
+        .then(|| (ARBITRATION, show_arbitration(tables.arbitration.iter())));
     tables.maps.iter().map(|(map, _)| (MAP, show_map(map))).chain(arbitration)
 }
 
 fn running_ports(survey: &Survey) -> impl Iterator<Item = (PortId, &PortInfo, &LaneTables)> {
-    let ports = survey.lanes.iter().filter_map(|(&port, tables)| Some((port, survey.info(port)?, tables)));
+    let ports =
+        survey.lanes.iter().filter_map(|(&port, tables)| Some((port, survey.info(port)?, tables)));
     ports.filter(|(_, info, _)| info.state() >= PortState::Armed)
 }
 
@@ -31,17 +33,28 @@ pub fn among_peers(survey: &Survey, findings: &mut Findings) {
     let mut groups: BTreeMap<_, BTreeMap<String, Vec<PortId>>> = BTreeMap::new();
     for (port, info, tables) in running_ports(survey) {
         let node = &topology[port.node];
-        let model = (node.kind, node.device_id, info.vl_arbitration_low_cap(), info.vl_arbitration_high_cap());
+        let model = (
+            node.kind,
+            node.device_id,
+            info.vl_arbitration_low_cap(),
+            info.vl_arbitration_high_cap(),
+        );
         for (title, text) in texts(tables) {
             let lanes = (info.vl_cap(), info.operational_vls());
             groups.entry((title, model, lanes)).or_default().entry(text).or_default().push(port);
         }
     }
     for ((title, ..), variants) in groups {
-        let Some((usual, holders)) = variants.iter().max_by_key(|(_, ports)| ports.len()) else { continue };
+        let Some((usual, holders)) = variants.iter().max_by_key(|(_, ports)| ports.len()) else {
+            continue;
+        };
         for (text, ports) in variants.iter().filter(|(text, _)| *text != usual) {
             let summary = format!("{title} tables differ from those of like ports: {text}");
-            let evidence = format!("{} like ports, such as {}, have {usual}", holders.len(), topology.port_name(holders[0]));
+            let evidence = format!(
+                "{} like ports, such as {}, have {usual}",
+                holders.len(),
+                topology.port_name(holders[0])
+            );
             let finding = Finding::new(Check::QosDrift, Severity::Warning, summary, REPROGRAM);
             findings.add(finding.at(topology, ports.iter().copied()).because([evidence]));
         }
@@ -59,22 +72,42 @@ pub fn from_config(survey: &Survey, config: &sm::Config, findings: &mut Findings
         };
         let arbitration_caps = [info.vl_arbitration_low_cap(), info.vl_arbitration_high_cap()];
         let tables_for = |lanes| {
-            let wanted = sm::qos::tables(config, Shape { kind, lanes, has_map: true, arbitration_caps });
+            let wanted =
+                sm::qos::tables(config, Shape { kind, lanes, has_map: true, arbitration_caps });
             let blocks = held.arbitration.iter().map(|(&block, entries)| {
-                (block, wanted.arbitration[block].unwrap_or_default().iter().take(entries.len()).collect())
+                (
+                    block,
+                    wanted.arbitration[block]
+                        .unwrap_or_default()
+                        .iter()
+                        .take(entries.len())
+                        .collect(),
+                )
             });
             let maps = wanted.map.map(|map| (map, Vec::new())).into_iter().collect();
             texts(&LaneTables { maps, arbitration: blocks.collect() }).collect::<Vec<_>>()
         };
         // A manager may fold the tables onto fewer lanes than are operational, to honour qos_max_vls.
-        let is_limited = |code: &u8| *code >= sm::qos::lane_limit(config, PortKind::Adapter).min(sm::qos::lane_limit(config, kind));
+        let is_limited = |code: &u8| {
+            *code
+                >= sm::qos::lane_limit(config, PortKind::Adapter)
+                    .min(sm::qos::lane_limit(config, kind))
+        };
         let wanted = tables_for(info.operational_vls());
-        let folded: Vec<_> = (1..info.operational_vls()).filter(is_limited).flat_map(tables_for).collect();
+        let folded: Vec<_> =
+            (1..info.operational_vls()).filter(is_limited).flat_map(tables_for).collect();
         for table @ (title, text) in &texts(held).collect::<Vec<_>>() {
             if !wanted.contains(table) && !folded.contains(table) {
                 let summary = format!("{title} tables differ from the configuration: {text}");
-                let evidence = wanted.iter().filter(|(other, _)| other == title).map(|(_, text)| format!("the configuration gives {text}"));
-                findings.add(Finding::new(Check::QosDrift, Severity::Warning, summary, REPROGRAM).at(topology, [port]).because(evidence));
+                let evidence = wanted
+                    .iter()
+                    .filter(|(other, _)| other == title)
+                    .map(|(_, text)| format!("the configuration gives {text}"));
+                findings.add(
+                    Finding::new(Check::QosDrift, Severity::Warning, summary, REPROGRAM)
+                        .at(topology, [port])
+                        .because(evidence),
+                );
             }
         }
     }
