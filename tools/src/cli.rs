@@ -52,6 +52,8 @@ commands! {
 
     // Looking at a fabric.
     Doctor => doctor,
+    Map => map,
+    Monitor => monitor,
 
     // The stock diagnostics.
     Ibstat => diags::ibstat,

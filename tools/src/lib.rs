@@ -8,6 +8,8 @@ mod exec;
 mod generate;
 mod logging;
 mod manager;
+mod map;
+mod monitor;
 mod port_mode;
 pub mod progress;
 mod reach;

@@ -89,23 +89,36 @@ impl Question {
         Self { port, class: class::PERFORMANCE, attribute: A::ID, modifier: 0 }
     }
 
+    /// The same question by LID, which follows the routes around a link that has failed since discovery.
+    pub fn by_lid(self) -> Self {
+        Self { class: class::SUBNET_LID, ..self }
+    }
+
     fn request(&self, fabric: &Discovered) -> (Address, Packet) {
         let end = fabric.node(self.port.node).end_port(self.port.number);
+        let lid = end.map_or(0, |end| end.info.lid());
         if self.class == class::PERFORMANCE {
             let selection = PortCounters::default().with_port_select(self.port.number);
             let request = Packet::request(self.class, method::GET, self.attribute, self.modifier);
-            return (
-                Address::qp1(end.map_or(0, |end| end.info.lid())),
-                request.with_payload(&selection),
-            );
+            return (Address::qp1(lid), request.with_payload(&selection));
         }
-        let request = Packet::directed(
-            method::GET,
-            self.attribute,
-            self.modifier,
-            &fabric.path_to(self.port),
-        );
-        (Address::DIRECTED, request.with_m_key(end.map_or(0, |end| end.m_key)))
+        let (to, request) = if self.class == class::SUBNET_LID {
+            (
+                Address::qp0(lid),
+                Packet::request(self.class, method::GET, self.attribute, self.modifier),
+            )
+        } else {
+            (
+                Address::DIRECTED,
+                Packet::directed(
+                    method::GET,
+                    self.attribute,
+                    self.modifier,
+                    &fabric.path_to(self.port),
+                ),
+            )
+        };
+        (to, request.with_m_key(end.map_or(0, |end| end.m_key)))
     }
 }
 

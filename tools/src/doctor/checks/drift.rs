@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use fabric::PortId;
+use mad::PortState;
 use mad::attr::PortInfo;
-use mad::{NodeKind, PortState};
-use sm::qos::{PortKind, Shape};
+use sm::subnet::Subnet;
 
 use super::lanes::{REPROGRAM, show_arbitration, show_map};
 use crate::doctor::finding::{Check, Finding, Findings, Severity};
@@ -63,51 +63,21 @@ pub fn among_peers(survey: &Survey, findings: &mut Findings) {
 
 /// Compares ports with what a manager with this configuration writes.
 pub fn from_config(survey: &Survey, config: &sm::Config, findings: &mut Findings) {
-    let topology = &survey.fabric.topology;
-    for (port, info, held) in running_ports(survey) {
-        let kind = match topology[port.node].kind {
-            NodeKind::Adapter => PortKind::Adapter,
-            NodeKind::Router => PortKind::Router,
-            NodeKind::Switch => PortKind::SwitchExternal,
-        };
-        let arbitration_caps = [info.vl_arbitration_low_cap(), info.vl_arbitration_high_cap()];
-        let tables_for = |lanes| {
-            let wanted =
-                sm::qos::tables(config, Shape { kind, lanes, has_map: true, arbitration_caps });
-            let blocks = held.arbitration.iter().map(|(&block, entries)| {
-                (
-                    block,
-                    wanted.arbitration[block]
-                        .unwrap_or_default()
-                        .iter()
-                        .take(entries.len())
-                        .collect(),
-                )
-            });
-            let maps = wanted.map.map(|map| (map, Vec::new())).into_iter().collect();
-            texts(&LaneTables { maps, arbitration: blocks.collect() }).collect::<Vec<_>>()
-        };
-        // A manager may fold the tables onto fewer lanes than are operational, to honour qos_max_vls.
-        let is_limited = |code: &u8| {
-            *code
-                >= sm::qos::lane_limit(config, PortKind::Adapter)
-                    .min(sm::qos::lane_limit(config, kind))
-        };
-        let wanted = tables_for(info.operational_vls());
-        let folded: Vec<_> =
-            (1..info.operational_vls()).filter(is_limited).flat_map(tables_for).collect();
-        for table @ (title, text) in &texts(held).collect::<Vec<_>>() {
-            if !wanted.contains(table) && !folded.contains(table) {
+    let subnet = Subnet::new(survey.fabric.clone());
+    for (port, _, held) in running_ports(survey) {
+        let Some(wanted) = sm::qos::wanted(&subnet, config, port) else { continue };
+        let blocks = held.arbitration.iter().filter_map(|(&block, entries)| {
+            Some((block, wanted.arbitration[block]?.iter().take(entries.len()).collect()))
+        });
+        let maps = wanted.map.map(|map| (map, Vec::new())).into_iter().collect();
+        let wanted: BTreeMap<_, _> =
+            texts(&LaneTables { maps, arbitration: blocks.collect() }).collect();
+        for (title, text) in texts(held) {
+            if let Some(configured) = wanted.get(title).filter(|configured| **configured != text) {
                 let summary = format!("{title} tables differ from the configuration: {text}");
-                let evidence = wanted
-                    .iter()
-                    .filter(|(other, _)| other == title)
-                    .map(|(_, text)| format!("the configuration gives {text}"));
-                findings.add(
-                    Finding::new(Check::QosDrift, Severity::Warning, summary, REPROGRAM)
-                        .at(topology, [port])
-                        .because(evidence),
-                );
+                let finding = Finding::new(Check::QosDrift, Severity::Warning, summary, REPROGRAM)
+                    .at(&survey.fabric.topology, [port]);
+                findings.add(finding.because([format!("the configuration gives {configured}")]));
             }
         }
     }

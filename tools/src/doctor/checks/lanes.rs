@@ -156,7 +156,7 @@ fn check_weights(
             .arbitration
             .values()
             .flatten()
-            .any(|entry| entry >> 8 == lane.into() && entry & 0xff != 0)
+            .any(|entry| entry >> 8 == u16::from(lane) && entry & 0xff != 0)
     };
     let carries = |lane: u8, sl: u8| tables.maps.iter().any(|(map, _)| map.get(sl.into()) == lane);
     let starved = (0..data_vls(code))

@@ -1,0 +1,70 @@
+//! The topology that scrapes go by. It is discovered again in the background, so that no scrape waits for that.
+
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use fabric::discovery::{Discovered, discover};
+
+use crate::reach::Reach;
+
+/// Between discoveries, the fabric rests for this many times the length of the last one, and at least a second.
+const REST: u32 = 4;
+
+#[derive(Clone)]
+pub struct Snapshot {
+    pub fabric: Arc<Discovered>,
+    pub taken: Instant,
+    pub discoveries: u64,
+}
+
+struct State {
+    snapshot: Snapshot,
+    is_stale: bool,
+}
+
+#[derive(Clone)]
+pub struct TopologyCache(Arc<(Mutex<State>, Condvar)>);
+
+impl TopologyCache {
+    pub fn new(fabric: Discovered) -> Self {
+        let snapshot = Snapshot { fabric: Arc::new(fabric), taken: Instant::now(), discoveries: 1 };
+        Self(Arc::new((Mutex::new(State { snapshot, is_stale: false }), Condvar::new())))
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn snapshot(&self) -> Snapshot {
+        self.state().snapshot.clone()
+    }
+
+    /// Asks for a discovery soon.
+    pub fn mark_stale(&self) {
+        self.state().is_stale = true;
+        self.0.1.notify_one();
+    }
+
+    /// Never returns. A discovery that fails leaves the old topology in use.
+    pub fn keep_fresh(&self, reach: &Reach, refresh: Duration) {
+        loop {
+            let waited =
+                self.0.1.wait_timeout_while(self.state(), refresh, |state| !state.is_stale);
+            waited.unwrap_or_else(PoisonError::into_inner).0.is_stale = false;
+            let started = Instant::now();
+            let opened = port::open(&reach.selector()).map_err(Into::into);
+            match opened.and_then(|mut port| discover(&mut *port, &reach.discovery(), |_| ())) {
+                Ok(fabric) => {
+                    let snapshot = &mut self.state().snapshot;
+                    *snapshot = Snapshot {
+                        fabric: Arc::new(fabric),
+                        taken: Instant::now(),
+                        discoveries: snapshot.discoveries + 1,
+                    };
+                }
+                Err(error) => tracing::warn!("keeping the old topology: {error}"),
+            }
+            std::thread::sleep((started.elapsed() * REST).max(Duration::from_secs(1)));
+        }
+    }
+}

@@ -1,0 +1,193 @@
+//! A scrape in the OpenMetrics text format.
+
+use std::fmt;
+
+use fabric::{PortId, Topology, text};
+use mad::{NodeKind, physical_state};
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric};
+use prometheus_client::metrics::counter::ConstCounter;
+use prometheus_client::metrics::gauge::ConstGauge;
+use prometheus_client::registry::Registry;
+
+use super::history::EXPORTED;
+use super::scrape::{Reading, Scrape};
+
+pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+type Labels = Vec<(&'static str, String)>;
+
+pub fn encode(scrape: Scrape) -> Result<String, fmt::Error> {
+    let mut registry = Registry::with_prefix("qpzero");
+    registry.register_collector(Box::new(scrape));
+    let mut text = String::new();
+    prometheus_client::encoding::text::encode(&mut text, &registry).map(|()| text)
+}
+
+/// The encoder writes label values as they are, and a description is whatever its host chose.
+fn escaped(description: &str) -> String {
+    text::printable(description).replace('\\', "\\\\").replace('"', "\\\"")
+}
+
+fn labels(topology: &Topology, port: PortId, [guid, name, number]: [&'static str; 3]) -> Labels {
+    let node = &topology[port.node];
+    vec![
+        (guid, format!("{:#018x}", node.guid)),
+        (name, escaped(&node.description)),
+        (number, port.number.to_string()),
+    ]
+}
+
+fn family<M: EncodeMetric + Default, L: AsRef<[(&'static str, String)]>>(
+    encoder: &mut DescriptorEncoder,
+    (name, help): (&str, &str),
+    samples: impl Iterator<Item = (L, M)>,
+) -> fmt::Result {
+    let mut encoder = encoder.encode_descriptor(name, help, None, M::default().metric_type())?;
+    for (labels, sample) in samples {
+        sample.encode(encoder.encode_family(&labels.as_ref())?)?;
+    }
+    Ok(())
+}
+
+fn single(
+    encoder: &mut DescriptorEncoder,
+    name: &str,
+    help: &str,
+    sample: impl EncodeMetric,
+) -> fmt::Result {
+    sample.encode(encoder.encode_descriptor(name, help, None, sample.metric_type())?)
+}
+
+impl fmt::Debug for Scrape {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "scrape {}", self.number)
+    }
+}
+
+impl Collector for Scrape {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        let (encoder, snapshot) = (&mut encoder, &self.snapshot);
+        let complete = ConstGauge::new(i64::from(self.is_complete()));
+        single(encoder, "scrape_complete", "Whether every port answered in time.", complete)?;
+        single(
+            encoder,
+            "scrape_duration_seconds",
+            "Time spent reading the fabric.",
+            ConstGauge::new(self.took.as_secs_f64()),
+        )?;
+        let age = ConstGauge::new(snapshot.taken.elapsed().as_secs_f64());
+        single(encoder, "topology_age_seconds", "Time since the fabric was last discovered.", age)?;
+        single(
+            encoder,
+            "topology_discoveries",
+            "Times the fabric was discovered.",
+            ConstCounter::new(snapshot.discoveries),
+        )?;
+        let own = |reading: &Reading| {
+            labels(&snapshot.fabric.topology, reading.port, ["node_guid", "node", "port"])
+        };
+        let ports: Vec<_> = self.readings.iter().map(|reading| (own(reading), reading)).collect();
+        self.encode_states(encoder, &ports)?;
+        self.encode_counters(encoder, &ports)
+    }
+}
+
+impl Scrape {
+    fn encode_states(
+        &self,
+        encoder: &mut DescriptorEncoder,
+        ports: &[(Labels, &Reading)],
+    ) -> fmt::Result {
+        let topology = &self.snapshot.fabric.topology;
+        let described = ports.iter().map(|(own, reading)| {
+            let kind = match topology[reading.port.node].kind {
+                NodeKind::Adapter => "adapter",
+                NodeKind::Switch => "switch",
+                NodeKind::Router => "router",
+            };
+            let lid = topology[topology.end_port(reading.port)].lid;
+            let peer = topology
+                .peer(reading.port)
+                .map(|peer| labels(topology, peer, ["peer_guid", "peer", "peer_port"]));
+            let all = [
+                own.clone(),
+                vec![("kind", kind.into()), ("lid", lid.to_string())],
+                peer.unwrap_or_default(),
+            ];
+            (all.concat(), ConstGauge::new(1i64))
+        });
+        family(
+            encoder,
+            ("port_link_info", "The port's node and the other end of its cable."),
+            described,
+        )?;
+        let mut gauge = |name, help, value: &dyn Fn(&Reading) -> Option<i64>| {
+            family(
+                encoder,
+                (name, help),
+                ports
+                    .iter()
+                    .filter_map(|(own, reading)| Some((own, ConstGauge::new(value(reading)?)))),
+            )
+        };
+        gauge("port_answered", "Whether the port gave its state and counters.", &|reading| {
+            Some(self.is_answered(reading).into())
+        })?;
+        gauge("port_state", "1 Down, 2 Initializing, 3 Armed, 4 Active.", &|reading| {
+            Some(reading.info?.state() as i64)
+        })?;
+        gauge("port_physical_state", "2 Polling, 3 Disabled, 5 LinkUp.", &|reading| {
+            Some(reading.info?.physical_state().into())
+        })?;
+        gauge(
+            "port_rate_bytes_per_second",
+            "The link's nominal rate, or 0 without a link.",
+            &|reading| self.rate(reading),
+        )
+    }
+
+    fn rate(&self, reading: &Reading) -> Option<i64> {
+        let (info, node) = (reading.info?, self.snapshot.fabric.node(reading.port.node));
+        if info.physical_state() != physical_state::LINK_UP {
+            return Some(0);
+        }
+        // FDR10 reads as QDR here, and has the same nominal rate.
+        let rate = info.rate(&node.end_port(reading.port.number)?.info)?;
+        Some(i64::from(rate.mbps()) * 125_000)
+    }
+
+    fn encode_counters(
+        &self,
+        encoder: &mut DescriptorEncoder,
+        ports: &[(Labels, &Reading)],
+    ) -> fmt::Result {
+        let flaps =
+            ports.iter().map(|(own, reading)| (own, ConstCounter::new(reading.history.flaps)));
+        family(
+            encoder,
+            ("port_link_flaps", "Times the link went down since the monitor started."),
+            flaps,
+        )?;
+        let mut saturated = Vec::new();
+        for (index, counter) in EXPORTED.iter().enumerate() {
+            let totals = ports.iter().filter_map(|(own, reading)| {
+                Some((own, reading.history.total(index, self.number)?))
+            });
+            let stuck = totals.clone().filter(|(_, total)| total.is_saturated);
+            saturated.extend(
+                stuck.map(|(own, _)| [&own[..], &[("counter", counter.metric.into())]].concat()),
+            );
+            let samples = totals.map(|(own, total)| {
+                (own, ConstCounter::new(total.sum.saturating_mul(counter.scale)))
+            });
+            family(encoder, (&format!("port_{}", counter.metric), counter.help), samples)?;
+        }
+        let help = "A counter that has stopped at its highest value, and needs clearing.";
+        family(
+            encoder,
+            ("port_counter_saturated", help),
+            saturated.into_iter().map(|labels: Labels| (labels, ConstGauge::new(1i64))),
+        )
+    }
+}
