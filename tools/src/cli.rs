@@ -32,6 +32,7 @@ macro_rules! commands {
 
 commands! {
     // The service.
+    Up => up,
     Exec => exec,
     Capture => capture,
 

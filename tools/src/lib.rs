@@ -18,3 +18,4 @@ mod saquery;
 mod selftest;
 mod signals;
 mod sim;
+mod up;

@@ -22,12 +22,16 @@ struct Manager {
 
 impl Manager {
     fn outcome(&self) -> Option<Outcome> {
-        self.result.as_ref().map_or_else(|| self.control.outcomes().pop(), |result| result.clone().ok())
+        self.result
+            .as_ref()
+            .map_or_else(|| self.control.outcomes().pop(), |result| result.clone().ok())
     }
 
     fn join(&mut self) {
         let Some(thread) = self.thread.take() else { return };
-        let result = thread.join().unwrap_or_else(|_| Err(PortError::Failed("the subnet manager crashed".into())));
+        let result = thread
+            .join()
+            .unwrap_or_else(|_| Err(PortError::Failed("the subnet manager crashed".into())));
         self.result = Some(result.map_err(|error| format!("{}: {error}", self.place)));
     }
 }
@@ -51,7 +55,9 @@ pub struct Managers {
 impl Managers {
     pub fn configure(&mut self, setup: Option<Setup>) {
         match &setup {
-            Some(setup) => self.running.iter().for_each(|manager| manager.control.reload(setup.policy.clone())),
+            Some(setup) => {
+                self.running.iter().for_each(|manager| manager.control.reload(setup.policy.clone()))
+            }
             None => self.stop(),
         }
         self.setup = setup;
@@ -63,14 +69,22 @@ impl Managers {
 
     /// Whether a manager is still finding out which ports its subnet has.
     pub fn is_starting(&mut self) -> bool {
-        let has_ended = |manager: &&mut Manager| manager.thread.as_ref().is_some_and(JoinHandle::is_finished);
+        let has_ended =
+            |manager: &&mut Manager| manager.thread.as_ref().is_some_and(JoinHandle::is_finished);
         self.running.iter_mut().filter(has_ended).for_each(Manager::join);
         let is_once = self.setup.as_ref().is_some_and(|setup| setup.once);
-        self.running.iter().any(|manager| manager.thread.is_some() && (is_once || manager.outcome().is_none()))
+        self.running
+            .iter()
+            .any(|manager| manager.thread.is_some() && (is_once || manager.outcome().is_none()))
     }
 
     /// Starts a manager on the next port that has link and is in no managed subnet. Returns whether there was one.
-    pub fn start_next(&mut self, locals: &[Local], poller: &Poller, ended: impl FnOnce() + Send + 'static) -> bool {
+    pub fn start_next(
+        &mut self,
+        locals: &[Local],
+        poller: &Poller,
+        ended: impl FnOnce() + Send + 'static,
+    ) -> bool {
         let Some(mut setup) = self.setup.clone() else { return false };
         let outcomes = self.outcomes();
         let needs_one = |port: &PortStatus| {
@@ -78,22 +92,43 @@ impl Managers {
                 && !self.running.iter().any(|manager| manager.guid == port.guid)
                 && !outcomes.iter().any(|outcome| outcome.has_port(port.guid))
         };
-        let Some((local, port)) = infiniband_ports(locals).find(|(_, port)| needs_one(port)) else { return false };
+        let Some((local, port)) = infiniband_ports(locals).find(|(_, port)| needs_one(port)) else {
+            return false;
+        };
 
         let has_main_folder = !self.running.iter().any(|manager| manager.has_main_folder);
         if !has_main_folder {
-            [&mut setup.cache, &mut setup.dumps].into_iter().flatten().for_each(|f| f.push(format!("{:#018x}", port.guid)));
+            [&mut setup.cache, &mut setup.dumps]
+                .into_iter()
+                .flatten()
+                .for_each(|f| f.push(format!("{:#018x}", port.guid)));
         }
-        let (place, control) = (format!("{} port {}", local.device.name, port.number), Control::default());
-        let (opened, steering, span) = (open(local, port.number, poller), control.clone(), tracing::error_span!("sm", on = %place));
+        let (place, control) =
+            (format!("{} port {}", local.device.name, port.number), Control::default());
+        let (opened, steering, span) = (
+            open(local, port.number, poller),
+            control.clone(),
+            tracing::error_span!("sm", on = %place),
+        );
         let thread = std::thread::Builder::new().name("sm".into()).spawn(move || {
             let _span = (!has_main_folder).then(|| span.entered());
-            let result = opened.and_then(|mut port| sm::run(&mut *port, setup, &steering));
+            let result = opened.and_then(|mut port| sm::run(&mut *port, &setup, &steering));
             ended();
             result
         });
-        let result = thread.as_ref().err().map(|error| Err(format!("{place}: no thread for its manager: {error}")));
-        self.running.push(Manager { guid: port.guid, load: local.ours, place, has_main_folder, control, thread: thread.ok(), result });
+        let result = thread
+            .as_ref()
+            .err()
+            .map(|error| Err(format!("{place}: no thread for its manager: {error}")));
+        self.running.push(Manager {
+            guid: port.guid,
+            load: local.ours,
+            place,
+            has_main_folder,
+            control,
+            thread: thread.ok(),
+            result,
+        });
         true
     }
 
@@ -107,7 +142,10 @@ impl Managers {
             }
         }
         self.complaints.drain(..self.complaints.len().saturating_sub(64));
-        let is_there = |manager: &Manager| infiniband_ports(locals).any(|(local, port)| (port.guid, local.ours) == (manager.guid, manager.load));
+        let is_there = |manager: &Manager| {
+            infiniband_ports(locals)
+                .any(|(local, port)| (port.guid, local.ours) == (manager.guid, manager.load))
+        };
         self.running.retain(|manager| manager.thread.is_some() && is_there(manager));
     }
 

@@ -50,10 +50,16 @@ impl Simulation {
         let Some(file) = &args.sim else { return Ok(None) };
         let loaded = fabric::load(file)?;
         loaded.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-        let host = host(&loaded.topology, args.at.as_deref()).with_context(|| file.display().to_string())?;
-        let simulator = Simulator::new(&loaded.topology, sim::Options { clock: Clock::Real, ..Default::default() });
+        let host = host(&loaded.topology, args.at.as_deref())
+            .with_context(|| file.display().to_string())?;
+        let simulator = Simulator::new(
+            &loaded.topology,
+            sim::Options { clock: Clock::Real, ..Default::default() },
+        );
         for line in &loaded.commands {
-            simulator.command(line).with_context(|| format!("{}: do {}", file.display(), printable(line)))?;
+            simulator
+                .command(line)
+                .with_context(|| format!("{}: do {}", file.display(), printable(line)))?;
         }
         let mut setup = Setup::default();
         setup.profile = args.profile.as_deref().and_then(Profile::named).unwrap_or(setup.profile);
@@ -61,7 +67,7 @@ impl Simulation {
         let model = Model::new(&simulator, host, setup)?;
         let node = &loaded.topology[host];
         let card = Card {
-            address: model.open().address().parse()?,
+            address: model.open().name().parse()?,
             family: Family::Mlx4,
             device_id,
             name: Some("mlx4_0".into()),
@@ -70,7 +76,9 @@ impl Simulation {
         };
         if args.console {
             let model = model.clone();
-            std::thread::Builder::new().name("console".into()).spawn(move || console(&simulator, &model))?;
+            std::thread::Builder::new()
+                .name("console".into())
+                .spawn(move || console(&simulator, &model))?;
         }
         Ok(Some(Self { model, card, description: node.description.clone() }))
     }
@@ -79,13 +87,23 @@ impl Simulation {
 fn host(topology: &Topology, name: Option<&str>) -> anyhow::Result<NodeId> {
     let is_host = |node: &NodeId| topology[*node].kind == NodeKind::Adapter;
     let Some(name) = name else {
-        let mut candidates = topology.origin.map(|port| port.node).into_iter().chain(topology.nodes().map(|(id, _)| id));
-        return candidates.find(is_host).context("there is no host for the card to replace; add one");
+        let mut candidates = topology
+            .origin
+            .map(|port| port.node)
+            .into_iter()
+            .chain(topology.nodes().map(|(id, _)| id));
+        return candidates
+            .find(is_host)
+            .context("there is no host for the card to replace; add one");
     };
     match topology.matching(name)[..] {
         [node] => Ok(node),
         [] => bail!("--at: no node has the id, description or GUID \"{}\"", printable(name)),
-        [first, ..] => bail!("--at: several nodes are called \"{}\"; use a GUID, such as {:#018x}", printable(name), topology[first].guid),
+        [first, ..] => bail!(
+            "--at: several nodes are called \"{}\"; use a GUID, such as {:#018x}",
+            printable(name),
+            topology[first].guid
+        ),
     }
 }
 
@@ -145,7 +163,9 @@ impl Taken for Simulation {
     /// The model is strict, and whatever it refused is a fault of our driver.
     fn give_back(self: Box<Self>) -> anyhow::Result<()> {
         match self.model.refusals().first() {
-            Some(refusal) => bail!("the model refused what our driver did: {refusal:?}; please report this"),
+            Some(refusal) => {
+                bail!("the model refused what our driver did: {refusal:?}; please report this")
+            }
             None => Ok(()),
         }
     }

@@ -15,7 +15,7 @@ pub fn notify(state: &str) {
 fn send(name: &str, state: &str) -> io::Result<()> {
     let address = match name.strip_prefix('@') {
         #[cfg(target_os = "linux")]
-        Some(name) => std::os::linux::net::SocketAddrExt::from_abstract_name(name)?,
+        Some(name) => <SocketAddr as std::os::linux::net::SocketAddrExt>::from_abstract_name(name)?,
         _ => SocketAddr::from_pathname(name)?,
     };
     let socket = UnixDatagram::unbound()?;
