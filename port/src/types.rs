@@ -89,20 +89,20 @@ fn advice(abilities: Option<Abilities>, wanted: &[PortType], now: &[PortMode]) -
     let auto = wanted.contains(&PortType::Auto);
     let current = describe(&now.iter().map(|mode| mode.current).collect::<Vec<_>>());
     match abilities {
-        Some(card) if !card.switchable.contains(&true) => {
+        Some(Abilities { switchable: [false, false], .. }) => {
             format!("Its firmware offers no choice of protocol, so it can do {current}")
         }
-        Some(card) if auto && !card.senses => {
+        Some(Abilities { senses: Some(false), .. }) if auto => {
             "This card cannot sense the type; choose ib or eth".into()
         }
-        Some(card) if mixed && !card.mixes => {
+        Some(Abilities { mixes: Some(false), .. }) if mixed => {
             "This card cannot mix port types; it can do ib/ib or eth/eth".into()
         }
-        None if auto => {
+        _ if auto => {
             "A card that cannot sense the type takes only ib or eth; the kernel's log says more"
                 .into()
         }
-        None if mixed => {
+        _ if mixed => {
             "A card that cannot mix port types can do ib/ib or eth/eth; the kernel's log says more"
                 .into()
         }

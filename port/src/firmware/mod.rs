@@ -132,10 +132,10 @@ fn explain(status: u8) -> &'static str {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Abilities {
     /// For each port, whether its link type can be stored, which means that it speaks both protocols.
-    pub switchable: Vec<bool>,
-    /// Whether the two ports may differ.
-    pub mixes: bool,
-    pub senses: bool,
+    pub switchable: [bool; 2],
+    /// Whether the two ports may differ. mstconfig reads neither this nor the next, so firmware may not tell tools.
+    pub mixes: Option<bool>,
+    pub senses: Option<bool>,
 }
 
 /// One port's link type, to be written.
@@ -172,12 +172,12 @@ impl Firmware {
     pub fn abilities(&mut self) -> Result<Abilities, FirmwareError> {
         let answer =
             DeviceCapabilities::from_bytes(&Commands::lock(&mut self.0)?.query(QUERY_DEV_CAP, 0)?);
-        let switchable = [answer.port1_has_link_type(), answer.port2_has_link_type()];
+        let is_complete = (1..=2).contains(&answer.ports());
         Ok(Abilities {
-            switchable: switchable.into_iter().take(answer.ports().into()).collect(),
-            mixes: answer.different_port_types(),
+            switchable: [answer.port1_has_link_type(), answer.port2_has_link_type()],
+            mixes: is_complete.then(|| answer.different_port_types()),
             // Linux mlx4/main.c `mlx4_dev_cap`.
-            senses: answer.different_port_types() && answer.sense_support(),
+            senses: is_complete.then(|| answer.different_port_types() && answer.sense_support()),
         })
     }
 
@@ -204,7 +204,7 @@ impl Firmware {
                 (_, None) => {}
             }
         }
-        if !abilities.mixes && outcome.windows(2).any(|pair| pair[0] != pair[1]) {
+        if abilities.mixes == Some(false) && outcome.windows(2).any(|pair| pair[0] != pair[1]) {
             return Err(FirmwareError::Mixed);
         }
         Ok(differences)

@@ -45,7 +45,7 @@ impl Host {
             .map(Client::devices)
             .transpose()?
             .is_none_or(|(_, kernel_too)| kernel_too);
-        self.cards = if kernel_too { self.system.cards() } else { Vec::new() };
+        self.cards = if kernel_too { port::vfio::cards(&self.system) } else { Vec::new() };
         self.served = self.service.as_mut().map(Client::cards).transpose()?.unwrap_or_default();
         for served in &self.served {
             let address = served.pci_address.parse().context("the service names a card oddly")?;

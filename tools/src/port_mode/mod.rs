@@ -55,7 +55,7 @@ enum Action {
     Apply,
     /// Give a card that a killed `qpzero up` left behind back to the kernel's driver
     Release {
-        /// PCI address or node GUID [default: every card that `qpzero up` may have taken]
+        /// PCI address, node GUID or name [default: every card that `qpzero up` took]
         card: Option<CardMatch>,
     },
 }

@@ -12,9 +12,11 @@ use crate::cli::COULD_NOT_RUN;
 
 pub fn run(host: &Host, name: Option<CardMatch>) -> anyhow::Result<ExitCode> {
     let mut status = 0;
-    for card in
-        host.matching(&name.unwrap_or_default())?.iter().filter(|card| !card.has_kernel_driver())
-    {
+    // A card that is not named may be kept from the kernel on purpose, for a virtual machine.
+    let is_meant = |card: &&Card| {
+        !card.has_kernel_driver() && (name.is_some() || port::vfio::was_taken(&host.system, card))
+    };
+    for card in host.matching(&name.clone().unwrap_or_default())?.iter().filter(is_meant) {
         if let Err(error) = release(host, card) {
             eprintln!("qpzero: {error:#}");
             status = COULD_NOT_RUN;

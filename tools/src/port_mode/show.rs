@@ -100,14 +100,18 @@ fn report(host: &Host, config: &Config, card: &Card) -> CardReport {
 fn ask_firmware(host: &Host, card: &Card, report: &mut CardReport) -> Result<(), FirmwareError> {
     let mut firmware = Firmware::open(&host.system, card)?;
     let abilities = firmware.abilities()?;
-    report.mixes_types = Some(abilities.mixes);
+    report.mixes_types = abilities.mixes;
     for (number, (port, switchable)) in (1..).zip(report.ports.iter_mut().zip(abilities.switchable))
     {
         if !switchable {
             return Err(FirmwareError::NoSetting(number));
         }
-        port.supported =
-            Some(["ib", "eth"].into_iter().chain(abilities.senses.then_some("auto")).collect());
+        port.supported = Some(
+            ["ib", "eth"]
+                .into_iter()
+                .chain((abilities.senses == Some(true)).then_some("auto"))
+                .collect(),
+        );
         port.flash = firmware.link_type(number)?.map(PortType::as_str);
     }
     Ok(())
