@@ -137,7 +137,7 @@ impl Network {
         let sl = frame.header.sl & 15;
         let vl = (port.lane_map(entry.number)[usize::from(sl / 2)] >> (4 - sl % 2 * 4)) & 15;
         let lanes = data_vls(port.info.operational_vls());
-        let has_weight = |entry: &u16| entry >> 8 == vl.into() && entry & 0xff != 0;
+        let has_weight = |entry: &u16| entry >> 8 == u16::from(vl) && entry & 0xff != 0;
         if port.state() != PortState::Active {
             self.discard(out, Counter::INACTIVE);
         } else if frame.payload.len() > mtu_bytes(port.info.neighbor_mtu()).into() {

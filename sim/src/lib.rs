@@ -18,6 +18,8 @@ mod network;
 mod queue;
 mod simulator;
 mod turns;
+#[cfg(target_os = "linux")]
+mod vfio_user;
 mod wire;
 
 pub use agent::Relay;

@@ -162,6 +162,13 @@ impl Device {
         self.reset_firmware();
     }
 
+    /// Leaves the card as a new host would find it.
+    #[cfg(target_os = "linux")]
+    pub fn power_cycle(&mut self) {
+        self.reset_function();
+        (self.config, self.bus) = (Config::new(self.profile), Bus::default());
+    }
+
     fn reset_firmware(&mut self) {
         self.close_hca();
         self.firmware = Firmware::default();

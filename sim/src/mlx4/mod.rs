@@ -38,9 +38,13 @@ pub use ports::{Cable, PortType};
 pub use profile::Profile;
 pub use record::{Command, Counts, Refusal, Rule};
 
-use self::device::Device;
 use self::profile::{PORT_TABLE_LEN, PORTS};
-use self::shared::Shared;
+#[cfg(target_os = "linux")]
+pub(crate) use self::{
+    bus::{Memory, VECTORS, Window},
+    config::{CONFIG_SIZE, DOORBELLS_SIZE, REGISTERS_SIZE},
+};
+pub(crate) use self::{device::Device, shared::Shared};
 use crate::{CardIdentity, Error, Frame, Simulator};
 
 /// Which card it is, and what to remember of its use.
@@ -66,7 +70,7 @@ impl Default for Setup {
 /// A card in the place of one host of a fabric. Clones are the same card.
 #[derive(Clone)]
 pub struct Model {
-    card: Arc<Shared>,
+    pub(crate) card: Arc<Shared>,
     simulator: Simulator,
     next_address: Arc<AtomicU64>,
 }

@@ -180,7 +180,7 @@ impl Device {
 
     fn set_ib_port(&mut self, port: u8, request: &Request) -> Outcome {
         require!(
-            request.in_modifier == port.into(),
+            request.in_modifier == u32::from(port),
             Rule::UnknownBit,
             "input modifier {:#x}",
             request.in_modifier

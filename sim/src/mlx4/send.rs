@@ -250,7 +250,7 @@ impl Device {
             "the control segment's LID is not the LRH's {dlid}"
         );
         require!(
-            flags >> 8 & 0xf == sl.into(),
+            flags >> 8 & 0xf == u32::from(sl),
             Rule::BadDescriptor,
             "the control segment's SL is not the LRH's {sl}"
         );

@@ -1,7 +1,10 @@
 //! `qpzero sim`: a simulated fabric on a socket, with ibsim's flags and console.
 
 mod backend;
+#[cfg(target_os = "linux")]
+mod card;
 mod console;
+pub(crate) mod host;
 
 use std::fs::File;
 use std::io::Write;
@@ -55,6 +58,9 @@ pub struct Args {
     /// Print help
     #[arg(short, long, short_alias = 'u', alias = "usage", action = ArgAction::Help)]
     help: Option<bool>,
+    #[cfg(target_os = "linux")]
+    #[command(flatten)]
+    card: card::CardArgs,
 }
 
 /// The flags of ibsim (ibsim/ibsim.c `main`) that have nothing to do here.
@@ -107,6 +113,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     };
     let simulator = Simulator::new(&loaded.topology, options);
     simulator.set_verbose(args.verbose != 0);
+    #[cfg(target_os = "linux")]
+    let _card_socket = args.card.serve(&simulator, &loaded.topology)?;
     let output: Box<dyn Write + Send> = match &args.output {
         Some(file) => Box::new(
             File::create(file).with_context(|| format!("cannot write {}", file.display()))?,

@@ -1,0 +1,34 @@
+#!/bin/sh
+# What the tests put ahead of each of their guest and host scripts.
+set -eu
+
+# shellcheck disable=SC2034 # The scripts use it.
+card=0000:01:00.0
+
+# Start a part of the output that the test can pick out.
+section() {
+    echo "=== $1"
+}
+
+# Repeat a command until it succeeds. Only a fault reaches the deadline.
+await() {
+    await_end=$(($(date +%s) + 240))
+    until "$@" >/dev/null 2>&1; do
+        if [ "$(date +%s)" -gt "$await_end" ]; then
+            echo "gave up waiting for: $*" >&2
+            return 1
+        fi
+        sleep 0.2
+    done
+}
+
+# Whether a port of the kernel's device is in a state, such as INIT or ACTIVE.
+port_is() {
+    grep -q "$2" /sys/class/infiniband/*/ports/"$1"/state
+}
+
+# The kernel's warnings and errors since the script began. A busy host makes the kernel's clocks complain, which
+# says nothing about the card.
+kernel_complaints() {
+    /opt/guest/busybox/dmesg -r | grep '^<[0-4]>' | grep -Ev 'hrtimer: |clocksource|sched: |tsc: |TSC ' || true
+}
