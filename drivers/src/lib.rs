@@ -9,6 +9,7 @@ mod port_tables;
 mod port_types;
 mod ring;
 mod trace;
+pub mod verbs;
 
 pub use card::{Card, Event, Facts, Options, PortFacts};
 pub use error::{Error, Result};
