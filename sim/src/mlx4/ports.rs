@@ -211,7 +211,10 @@ impl Device {
 
     pub(super) fn init_port(&mut self, request: &mut Request) -> Outcome {
         let port = Self::require_port(request.in_modifier)?;
-        require!(self.port(port).open.is_none(), Rule::OutOfOrder, "port {port} is already open");
+        // mlx4_en opens a port when it makes the interface, and again when that goes up (mlx4/en_netdev.c).
+        if self.port(port).open.is_some() {
+            return Ok(());
+        }
         let stored =
             if self.stored_type(port) == StoredType::Eth { PortType::Eth } else { PortType::Ib };
         let kind = self.port(port).chosen.unwrap_or(stored);
