@@ -203,3 +203,29 @@ impl PortInfoRecord {
     /// In `options`: the requester knows of extended speeds.
     pub const KNOWS_EXTENDED_SPEEDS: u8 = 0x80;
 }
+
+/// On little-endian hosts OpenSM and `saquery` keep ProxyJoin, a C bit field, at the other end of
+/// its byte than Linux does (`ib_member_rec_t`). These methods serve both.
+impl McMemberRecord {
+    const PROXY_BYTE: usize = 49;
+
+    pub fn is_proxy(&self) -> bool {
+        self.0[Self::PROXY_BYTE] & 0x81 != 0
+    }
+
+    #[must_use]
+    pub fn with_proxy(mut self, is_proxy: bool) -> Self {
+        self.0[Self::PROXY_BYTE] = if is_proxy { 0x81 } else { 0 };
+        self
+    }
+}
+
+impl PKeyRecord {
+    /// Turns the block number from the order of a query into that of an answer, or back. OpenSM
+    /// answers in little-endian order (osm_sa_pkey_record.c `sa_pkey_create`), and `saquery`
+    /// expects that (`dump_one_pkey_tbl_record`).
+    #[must_use]
+    pub fn with_block_swapped(self) -> Self {
+        self.with_block(self.block().swap_bytes())
+    }
+}

@@ -220,7 +220,11 @@ pub fn p_key_tables(request: &Request, answer: &mut Answer) -> Outcome {
                 keys.iter().copied().skip(usize::from(block) * PKeyTable::ENTRIES).collect();
             let record = PKeyRecord::default().with_lid(view.lid(port)).with_port(port.number);
             let record = record.with_block(block).with_table(table);
-            answer.offer(if view.is_switch(port) { &on_switch } else { &on_host }, &record)?;
+            answer.spend(1)?;
+            let pattern = if view.is_switch(port) { &on_switch } else { &on_host };
+            if pattern.matches(&record) {
+                answer.push(&record.with_block_swapped())?;
+            }
         }
         Ok(())
     })

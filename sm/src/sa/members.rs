@@ -1,7 +1,7 @@
 //! MCMemberRecords: joins, leaves and queries (OpenSM, osm_sa_mcmember_record.c).
 
 use fabric::PortId;
-use mad::sa::{Gid, McMemberRecord, Mtu, PathRate, Selector, status};
+use mad::sa::{Gid, McMemberRecord, Mtu, PathRate, Pattern, Selector, status};
 
 use super::aliases::Aliases;
 use super::limits::JOINS;
@@ -149,7 +149,7 @@ fn check_authority(request: &Request, group: &Group, member: &Member) -> Outcome
 }
 
 fn member_record(group: &R, gid: Gid, member: &Member) -> R {
-    group.with_port_gid(gid).with_join_state(member.join_state).with_proxy_join(member.is_proxy())
+    group.with_port_gid(gid).with_join_state(member.join_state).with_proxy(member.is_proxy())
 }
 
 pub fn join(
@@ -258,7 +258,7 @@ fn new_group(request: &Request, asked: &Asked, port: PortId, groups: &Groups) ->
         )
     })?;
     let record =
-        asked.record.with_mgid(mgid).with_mlid(mlid).with_port_gid(Gid(0)).with_proxy_join(false);
+        asked.record.with_mgid(mgid).with_mlid(mlid).with_port_gid(Gid(0)).with_proxy(false);
     Ok(with_exactly(record.with_scope(mgid.scope()), mtu, rate))
 }
 
@@ -338,7 +338,8 @@ pub fn query(request: &Request, answer: &mut Answer, groups: &Groups) -> Outcome
         asked.record.packet_life_selector(),
         asked.record.packet_life(),
     )?;
-    let pattern = request.pattern(!(R::MLID | R::SCOPE | R::JOIN_STATE | R::PROXY_JOIN));
+    let compared = request.mask() & (R::MLID | R::SCOPE | R::JOIN_STATE | R::PROXY_JOIN);
+    let pattern = Pattern::new(asked.record.with_proxy(asked.record.is_proxy()), compared);
     let mgid = request.given(R::MGID, asked.record.mgid());
     let only = request.given(R::PORT_GID, asked.record.port_gid().guid());
     for group in groups.range(mgid.unwrap_or(Gid(0)), mgid.unwrap_or(Gid(u128::MAX))) {

@@ -8,7 +8,7 @@ use mad::sa::{McMemberRecord, NodeRecord, PortInfoRecord};
 
 use super::args::Args;
 use super::client::{Client, Query};
-use super::show::{Sheet, Shown, Style, is_proxy, selected};
+use super::show::{Sheet, Shown, Style, selected};
 use crate::diags::output::{Outcome, Output};
 use crate::diags::{dump, number};
 
@@ -30,7 +30,7 @@ pub fn nodes(args: &Args, sa: &mut Client, style: &Style, out: &mut Output) -> O
     for node in nodes.iter().filter(is_wanted).take(if args.first_lid { 1 } else { usize::MAX }) {
         out.push("records", || node.json(style));
         if args.list {
-            writeln!(out, "{:6} \"{}\"", node.lid(), style.name(node));
+            writeln!(out, "{:6}  \"{}\"", node.lid(), style.name(node));
         } else if args.lids || args.first_lid {
             writeln!(out, "{}", node.lid());
         } else if args.guids {
@@ -114,7 +114,7 @@ pub fn members(args: &Args, sa: &mut Client, style: &Style, out: &mut Output) ->
             .hex("Mlid", member.mlid())
             .row("PortGid", member.port_gid())
             .hex("ScopeState", member.scope() << 4 | member.join_state())
-            .hex("ProxyJoin", u8::from(is_proxy(member)))
+            .hex("ProxyJoin", u8::from(member.is_proxy()))
             .row("NodeDescription", name);
         write!(out, "{}", sheet.text);
     }

@@ -200,5 +200,5 @@ fn member_query(given: &Components) -> Outcome<Query<McMemberRecord>> {
         .with(R::Q_KEY, key(given.qkey.as_ref(), "Q_Key: ")?, |it, key| it.with_q_key(key as u32))
         .with(R::SCOPE, nonzero(given.scope), R::with_scope)
         .with(R::JOIN_STATE, nonzero(given.join_state), R::with_join_state)
-        .with(R::PROXY_JOIN, given.proxy_join.map(|flag| flag != 0), R::with_proxy_join))
+        .with(R::PROXY_JOIN, given.proxy_join.map(|flag| flag != 0), R::with_proxy))
 }

@@ -225,18 +225,13 @@ impl Shown for McMemberRecord {
             .lower_hex("HopLimit", self.hop_limit())
             .lower_hex("Scope", self.scope())
             .lower_hex("JoinState", self.join_state())
-            .lower_hex("ProxyJoin", is_proxy(self))
+            .lower_hex("ProxyJoin", self.is_proxy())
             .text
     }
 
     fn json(&self, _: &Style) -> Value {
-        fields(self, json!({"proxy_join": is_proxy(self)}))
+        fields(self, json!({"proxy_join": self.is_proxy()}))
     }
-}
-
-/// On a little-endian host OpenSM keeps ProxyJoin, a C bit field, at the wrong end of its byte.
-pub fn is_proxy(record: &McMemberRecord) -> bool {
-    record.proxy_join() || read_bits(&record.0, 399, 1) != 0
 }
 
 fn service_name(record: &ServiceRecord) -> String {
@@ -421,8 +416,10 @@ impl Shown for VlArbitrationRecord {
 impl Shown for PKeyRecord {
     fn text(&self, _: &Style) -> String {
         let sheet = Sheet::new("PKeyTableRecord dump", 27);
-        let sheet =
-            sheet.row("LID", self.lid()).row("Port", self.port()).row("Block", self.block());
+        let sheet = sheet
+            .row("LID", self.lid())
+            .row("Port", self.port())
+            .row("Block", self.with_block_swapped().block());
         let keys: Vec<_> = self.table().iter().map(|key| format!("{key:#06x}")).collect();
         keys.chunks(8)
             .fold(sheet.line("PKey Table:"), |sheet, keys| sheet.line(keys.join(" ")))
@@ -431,7 +428,7 @@ impl Shown for PKeyRecord {
     }
 
     fn json(&self, _: &Style) -> Value {
-        fields(self, json!({"table": Value::from_iter(self.table().iter())}))
+        fields(&self.with_block_swapped(), json!({"table": Value::from_iter(self.table().iter())}))
     }
 }
 

@@ -1,0 +1,12 @@
+//! Subnet administration: hosts on a simulated fabric, and the stock tools, ask our SA.
+
+mod files;
+mod floods;
+mod harness;
+mod multicast;
+mod paths;
+mod records;
+mod registrations;
+mod saquery;
+mod served;
+mod stock;
