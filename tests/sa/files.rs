@@ -1,4 +1,4 @@
-//! A real site's partitions, and files as people save them.
+//! A real site's partitions.
 
 use mad::attr::{PKeyTable, PortInfo};
 use mad::method;
@@ -16,9 +16,10 @@ fn a_sites_five_ipoib_partitions_are_programmed_enforced_and_joined() {
     let fabric = Site { partitions: &partitions, config: &config, ..Site::default() }.start();
     let mut host = fabric.host("host-2");
     let keys = [0xffff, 0x8001, 0x8002, 0x8003, 0x9000];
+    let table = PKeyTable::from_iter([0xffff, 0x9000, 0x8001, 0x8002, 0x8003]);
     let leaf = fabric.lid("leaf-1");
-    assert_eq!(host.smp::<PKeyTable>(host.lid, 0), PKeyTable::from_iter(keys));
-    assert_eq!(host.smp::<PKeyTable>(leaf, 2 << 16), PKeyTable::from_iter(keys));
+    assert_eq!(host.smp::<PKeyTable>(host.lid, 0), table);
+    assert_eq!(host.smp::<PKeyTable>(leaf, 2 << 16), table);
     let facing: PortInfo = host.smp(leaf, 2);
     assert!(facing.partition_enforcement_inbound() && facing.partition_enforcement_outbound());
     for (key, mlid) in keys.into_iter().zip(0xc000..) {

@@ -272,6 +272,7 @@ pub fn member(mgid: Gid) -> McMemberRecord {
         .with_join_state(join_state::FULL)
         .with_p_key(0xffff)
         .with_q_key(0xb1b)
+        .with_scope(2)
 }
 
 /// The MGID of a group that is not IPoIB's.

@@ -9,10 +9,10 @@ use crate::served::{Manager, Subnet};
 /// Each of these prints something.
 const QUERIES: &str = "\
     ;-N;-N host-1;-D;--list;-L host-1;-l host-1;-G leaf-2;-O 3;-c;CPI;-s;-g;-m;-m 0xc001;-x;-x 3;-S;-I;-p;
-    nr 3;NodeRecord leaf-1;host-3;4;PIR;PIR leaf-1/2;PIR 3/1/128;PIR 3//0x80;-K --smkey 1 PIR 3;
+    nr 3;NodeRecord leaf-1;host-3;4;PIR;PIR leaf-1/2;PIR host-3/1/128;PIR 3//0x80;-K --smkey 1 PIR 3;
     SL2VL leaf-1;SL2VL leaf-1/1/2;SL2VL leaf-1//2;VLAR host-3;VLAR leaf-1/2/1;--smkey 1 PKTR;--smkey 1 PKTR leaf-1/1/0;
     LR;LR leaf-1/5;LR leaf-1 spine-1;LR leaf-1/1 host-1/1;SR;-K SR;-K --smkey 1 SR;IIR;-K --smkey 1 IIR;
-    LFTR;LFTR leaf-1/0;MFTR;MFTR leaf-1/0/0;GIR;GIR 3/1;SWIR;SWIR spine-2;MCMR;--smkey 1 MCMR;--smkey 1 -m;
+    LFTR;LFTR leaf-1/0;MFTR;MFTR leaf-1/0/0;GIR;GIR host-3/1;SWIR;SWIR spine-2;MCMR;--smkey 1 MCMR;--smkey 1 -m;
     --smkey 1 -m 0xc001;MCMR --mlid 0xc000 -M 0x84 -R 0x83 --pkey 0xffff -q 0xb1b --sl 0 --scope 2;
     --smkey 1 MCMR --mgid ff12::1 -J 1 -X 0 -H 0;--src-to-dst host-3:host-9;--src-to-dst 3:;--src-to-dst :leaf-1;
     PR --slid 3 --dlid 4 -M 0x44 -R 0x47 --pkt_lifetime 0x45 -r 1 -n 1 --sl 2 -Q 3 --service_id 9 --pkey 0xffff;
@@ -46,6 +46,7 @@ fn agrees_with_stock(manager: Manager) {
         "-U {:#x};--sgid-to-dgid {a}-{b};-p --sgid {a};IIR {a};MCMR --gid {b};SMIR",
         a.guid()
     );
+    let mut faults = Vec::new();
     for query in QUERIES.split(';').chain(by_guid.split(';')) {
         // A manager may still be writing tables, and counts its own activity.
         let alike = (0..5).find_map(|tries| {
@@ -53,20 +54,25 @@ fn agrees_with_stock(manager: Manager) {
             (stock == ours || tries == 4).then_some((stock, ours))
         });
         let (stock, ours) = alike.unwrap();
-        assert!(!stock.is_empty(), "saquery {query}");
-        assert_eq!(ours, stock, "saquery {query}");
+        if stock.is_empty() || ours != stock {
+            let first = stock.lines().zip(ours.lines()).find(|(stock, ours)| stock != ours);
+            faults.push(format!(
+                "saquery {query}: {} bytes from stock, {} from ours; {first:?}",
+                stock.len(),
+                ours.len()
+            ));
+        }
     }
     for (query, status) in EMPTY {
         for stock in [true, false] {
             let ran = subnet.saquery(stock, query);
-            assert_eq!(
-                (ran.status, &*ran.stdout),
-                (Some(status), ""),
-                "saquery {query}, stock: {stock}"
-            );
-            assert_eq!(ran.stderr.is_empty(), status == 0, "saquery {query}: {}", ran.stderr);
+            if (ran.status, &*ran.stdout, ran.stderr.is_empty()) != (Some(status), "", status == 0)
+            {
+                faults.push(format!("saquery {query}, stock: {stock}: {ran:?}"));
+            }
         }
     }
+    assert!(faults.is_empty(), "{}", faults.join("\n"));
 }
 
 #[test]

@@ -63,12 +63,18 @@ fn both(flags: &[&str], files: &[(&str, &str)]) -> [Subnet; 2] {
     [theirs, ours]
 }
 
+/// Checks queries that are separated by semicolons.
 #[track_caller]
-fn assert_alike(subnets: &[Subnet; 2], query: &str, varying: &[&str]) {
-    let [theirs, ours] = subnets.each_ref().map(|subnet| records(subnet, query, varying));
-    assert!(!theirs.is_empty(), "saquery {query}");
-    let differing = theirs.iter().zip(&ours).find(|(theirs, ours)| theirs != ours);
-    assert_eq!((differing, ours.len()), (None, theirs.len()), "saquery {query}");
+fn assert_alike(subnets: &[Subnet; 2], queries: &str, varying: &[&str]) {
+    let fault = |query: &str| {
+        let [theirs, ours] = subnets.each_ref().map(|subnet| records(subnet, query, varying));
+        let first = theirs.iter().zip(&ours).find(|(theirs, ours)| theirs != ours);
+        let counts = format!("{} records from OpenSM, {} from us", theirs.len(), ours.len());
+        (theirs.is_empty() || theirs != ours)
+            .then(|| format!("saquery {query}: {counts}; {first:#?}"))
+    };
+    let faults = Vec::from_iter(queries.split(';').filter_map(fault));
+    assert!(faults.is_empty(), "{}", faults.join("\n"));
 }
 
 #[test]
@@ -82,10 +88,10 @@ fn answers_are_opensms() {
         --src-to-dst host-3:leaf-4;MCMR;--smkey 1 MCMR;--smkey 1 -m;SR;-K --smkey 1 SR;IIR;-K --smkey 1 IIR;\
         PIR host-3;PIR host-3/1/128;--smkey 1 PKTR host-3;--smkey 1 PKTR leaf-1/2;SL2VL host-3;SL2VL leaf-1/2/5;\
         VLAR host-3/1/1;VLAR leaf-1/5/3";
-    queries.split(';').for_each(|query| assert_alike(&subnets, query, &[]));
+    assert_alike(&subnets, queries, &[]);
     assert_alike(&subnets, "SMIR", &["ActCount"]);
     assert_alike(&subnets, "PIR leaf-2/5", &["LocalPort"]);
-    // OpenSM lengthens the switches' packet lifetime, and raises the multicast top only for groups with members.
+    // These two are the managers' own choices.
     assert_alike(&subnets, "SWIR", &["LifeTimeValue", "MulticastFDBTop"]);
 }
 
@@ -107,7 +113,8 @@ fn with_partitions_lmc_and_a_qos_policy_answers_are_opensms() {
         qos-ulps\nrds: 4\nipoib, pkey 1: 5\nend-qos-ulps\n";
     let files = [("partitions.conf", &*partitions), ("policy.conf", policy)];
     let subnets = both(&["-Q", "-l", "1", "-P", "partitions.conf", "-Y", "policy.conf"], &files);
-    let queries = "NR;LR;GIR;MCMR;-p;-p -n 1;-p --pkey 0x8001;-p --pkey 0x1200;-p --service_id 0x10648ca;\
+    // Not all links: OpenSM hides those of limited members even from the full members of their partition.
+    let queries = "NR;LR host-2;GIR;MCMR;-p;-p -n 1;-p --pkey 0x8001;-p --pkey 0x1200;-p --service_id 0x10648ca;\
         --smkey 1 PKTR host-2;--smkey 1 PKTR host-4;--smkey 1 PKTR host-9";
-    queries.split(';').for_each(|query| assert_alike(&subnets, query, &[]));
+    assert_alike(&subnets, queries, &[]);
 }

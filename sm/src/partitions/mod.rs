@@ -128,7 +128,10 @@ impl Partitions {
                 keys.push(partition);
             }
         }
-        keys.sort_by_key(|&key| (base(key) != first, base(key) != DEFAULT_PARTITION));
+        // OpenSM fills a new table in little-endian order, and jobs that name a key by index rely on it.
+        keys.sort_by_key(|&key| {
+            (base(key) != first, base(key) != DEFAULT_PARTITION, base(key).swap_bytes())
+        });
         PortKeys::new(keys)
     }
 

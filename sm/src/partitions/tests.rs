@@ -35,10 +35,10 @@ fn definitions_merge_and_the_last_word_on_a_port_holds() {
         "Io = 0x80 , defmember=full : 1, 2, 3=limi ; Io = 0x8080 : 2,\n 4\n 5=f;\n\
          Auto: ALL_SWITCHES=full, 1; Auto: 2; 0x300: 1=full, ALL_CAS;",
     );
-    assert_eq!(host_keys(&partitions, 1), [0x7fff, 0x0001, 0x8080, 0x0300]);
-    assert_eq!(host_keys(&partitions, 2), [0x7fff, 0x0001, 0x0080, 0x0300]);
-    assert_eq!(host_keys(&partitions, 3), [0x7fff, 0x0080, 0x0300]);
-    assert_eq!(host_keys(&partitions, 5), [0x7fff, 0x8080, 0x0300]);
+    assert_eq!(host_keys(&partitions, 1), [0x7fff, 0x0300, 0x0001, 0x8080]);
+    assert_eq!(host_keys(&partitions, 2), [0x7fff, 0x0300, 0x0001, 0x0080]);
+    assert_eq!(host_keys(&partitions, 3), [0x7fff, 0x0300, 0x0080]);
+    assert_eq!(host_keys(&partitions, 5), [0x7fff, 0x0300, 0x8080]);
     assert_eq!(partitions.keys(9, NodeKind::Switch, false, false).as_slice(), [0x7fff, 0x8001]);
     assert_eq!(partitions.name(0x8001), Some("Auto"));
     assert!(partitions.warnings().is_empty());
