@@ -68,7 +68,7 @@ impl Site<'_> {
         };
         let text = format!(
             "partition_config_file {}\nqos_policy_file {}\n{}",
-            file("partitions.conf", self.partitions),
+            file("partitions.conf", &format!("# Partitions\n{}", self.partitions)),
             file("qos-policy.conf", self.qos_policy),
             self.config
         );

@@ -86,6 +86,10 @@ impl Groups {
         self.by_mgid.values()
     }
 
+    pub fn count(&self) -> usize {
+        self.by_mgid.len()
+    }
+
     pub fn usage(&self, requester: u64) -> Usage {
         self.usage.get(&requester).copied().unwrap_or_default()
     }

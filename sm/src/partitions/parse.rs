@@ -43,6 +43,12 @@ struct Parser<'a> {
 }
 
 pub(super) fn parse(file: &str, text: &str) -> Result<Partitions, Finding> {
+    // A failed copy leaves this, and taking it for "no partitions" would lift all isolation.
+    if text.trim().is_empty() {
+        let message =
+            "the file is empty; to have no partitions, write `Default=0x7fff, ipoib: ALL=full;`";
+        return Err(Finding::new(file, 1, message.to_owned()));
+    }
     if lines(text).next().is_none() {
         let message = "no partition is defined, so every port is a full member of the default one";
         let warnings = vec![Finding::new(file, 1, message.to_owned())];

@@ -78,6 +78,7 @@ fn faults_name_their_line_and_cause() {
     for (text, line, cause) in [
         ("A=1: ALL;\nB=2 ALL;", 2, "expected a definition"),
         ("A=1: ALL\nB=2: ALL;", 2, "lack its `;`"),
+        ("", 1, "empty"),
         ("A=0x10000: ALL;", 1, "P_Key"),
         ("\nA=1, mtu=4096: ALL;", 2, "5 (4096 bytes)"),
         ("A=1, rate=100: ALL;", 1, "16 is 100"),

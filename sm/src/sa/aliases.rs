@@ -110,6 +110,7 @@ impl Aliases {
         let wanted = |index: u16| asked.table().get(usize::from(index % 8));
         for &index in &indexes {
             let Some(&held) = self.tables.get(&(own, index)) else { continue };
+            answer.spend(if deleting { groups.count() as u64 } else { 0 })?;
             if deleting && groups.iter().any(|group| group.members().contains_key(&held)) {
                 return Err(Refusal::new(
                     status::DENIED,

@@ -4,7 +4,7 @@ use fabric::PortId;
 use mad::sa::{Gid, McMemberRecord, Mtu, PathRate, Pattern, Selector, status};
 
 use super::aliases::Aliases;
-use super::limits::JOINS;
+use super::limits::{JOINS, STEP};
 use super::request::{Answer, Demand, Outcome, Refusal, Request};
 use super::view::View;
 use crate::multicast::{Group, Groups, Member, SUSTAINING};
@@ -148,6 +148,11 @@ fn check_authority(request: &Request, group: &Group, member: &Member) -> Outcome
     }
 }
 
+/// What a change of members costs: a share of building the tree again, which many changes share.
+fn rerouting(group: &Group) -> u64 {
+    group.members().len() as u64 / STEP
+}
+
 fn member_record(group: &R, gid: Gid, member: &Member) -> R {
     group.with_port_gid(gid).with_join_state(member.join_state).with_proxy(member.is_proxy())
 }
@@ -201,6 +206,7 @@ pub fn join(
     }
     member.join_state |= asked.record.join_state();
 
+    answer.spend(existing.map_or(groups.count() as u64 / STEP, rerouting))?;
     if is_new {
         groups.create(record, Some(request.guid()));
     }
@@ -325,6 +331,7 @@ pub fn leave(request: &Request, answer: &mut Answer, groups: &mut Groups) -> Out
     check_authority(request, group, &member)?;
     let member = Member { join_state: member.join_state & !asked.join_state(), ..member };
     let record = member_record(&group.record, asked.port_gid(), &member);
+    answer.spend(rerouting(group))?;
     groups.set_member(asked.mgid(), guid, member);
     answer.push(&record)
 }

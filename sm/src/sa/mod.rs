@@ -149,7 +149,7 @@ impl Sa {
             members::apply_presets(&view, groups);
         }
         groups.reroute();
-        if let Some(old) = self.view.as_ref().filter(|_| !subscriptions.is_empty()) {
+        if let Some(old) = self.view.as_ref().filter(|_| subscriptions.subscribers() > 0) {
             for (change, with, without) in
                 [(Change::PortWent, old, &view), (Change::PortCame, &view, old)]
             {
@@ -215,8 +215,8 @@ impl Sa {
                 data,
             };
             let outcome = self.registry.dispatch(&request, &mut answer, &mut self.outputs);
-            self.allowances.charge(now, lid, answer.work);
-            self.registry.announce_groups(view);
+            let told = self.registry.announce_groups(view);
+            self.allowances.charge(now, lid, answer.work + told);
             outcome
         } else {
             Err(Refusal::new(mad::status::BUSY, "the port has used up its share of the SA's time"))
@@ -347,12 +347,15 @@ impl Registry {
         }
     }
 
-    fn announce_groups(&mut self, view: &View) {
-        for event in self.groups.take_events() {
+    /// Reports the groups that came and went, and returns the work that it took.
+    fn announce_groups(&mut self, view: &View) -> u64 {
+        let events = self.groups.take_events();
+        for event in &events {
             let change = if event.alive { Change::GroupCame } else { Change::GroupWent };
             let audience = Audience::OfPartition(event.record.p_key());
             self.subscriptions.announce(view, change, event.record.mgid(), audience);
         }
+        (events.len() * self.subscriptions.subscribers()) as u64
     }
 }
 

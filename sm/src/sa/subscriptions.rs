@@ -114,8 +114,8 @@ fn check_subject(request: &Request, answer: &mut Answer, info: &InformInfo) -> O
 }
 
 impl Subscriptions {
-    pub fn is_empty(&self) -> bool {
-        self.by_port.is_empty()
+    pub fn subscribers(&self) -> usize {
+        self.by_port.len()
     }
 
     /// Serves Set, which subscribes or unsubscribes.
