@@ -2,6 +2,8 @@
 
 use mad::sa::{Mtu, PathRate};
 
+use crate::config::number;
+
 /// A fault, or a doubt, at one line of a policy file.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{file}:{line}: {message}")]
@@ -22,16 +24,6 @@ pub(crate) fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
     fabric::text::lines(text)
         .map(|(number, line)| (number, line.split('#').next().unwrap_or_default().trim()))
         .filter(|(_, line)| !line.is_empty())
-}
-
-/// A number as C's `strtoull` reads it with base 0: hexadecimal, octal or decimal.
-pub(crate) fn number(text: &str) -> Option<u64> {
-    let (digits, radix) = match text.as_bytes() {
-        [b'0', b'x' | b'X', ..] => (&text[2..], 16),
-        [b'0', _, ..] => (&text[1..], 8),
-        _ => (text, 10),
-    };
-    u64::from_str_radix(digits, radix).ok()
 }
 
 /// A number within `range`, or a message that says what `name` takes.

@@ -2,6 +2,7 @@
 
 mod files;
 mod floods;
+mod guest;
 mod harness;
 mod multicast;
 mod paths;

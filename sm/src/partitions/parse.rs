@@ -10,7 +10,8 @@ use super::{
     DEFAULT_PARTITION, FULL, Finding, Grant, IPOIB_Q_KEY, Membership, Partition, Partitions, Ports,
     PresetGroup, base,
 };
-use crate::policy_text::{bounded, lines, number};
+use crate::config::number;
+use crate::policy_text::{bounded, lines};
 
 /// The settings of a multicast group, which a partition hands down to its groups.
 #[derive(Clone, Copy)]
