@@ -100,6 +100,7 @@ pub fn run_all(
 ) -> Vec<Result<Outcome, PortError>> {
     let log = tracing::dispatcher::get_default(Clone::clone);
     let several = ports.len() > 1;
+    control.shared().outcomes.clear();
     thread::scope(|scope| {
         let (mut managers, mut failures) = (Vec::new(), Vec::new());
         for mut port in ports {

@@ -136,7 +136,7 @@ fn read<T>(
         }
     };
     let mut damage = None;
-    for (line_number, line) in fabric::text::lines(&text) {
+    for (line_number, line) in (1..).zip(text.lines()) {
         let words = line.split('#').next().unwrap_or_default().split_whitespace();
         let fault = match words.map(number).collect::<Option<Vec<_>>>().as_deref() {
             None => Some("expected only numbers"),

@@ -50,3 +50,14 @@ fn only_a_security_setting_that_is_on_stops_the_start() {
     }
     parse("vs_key_enable 1\nsa_check_sgid_spoofing TRUE\nm_key (null)").unwrap();
 }
+
+#[test]
+fn the_manual_has_every_key() {
+    let manual = include_str!("../../../docs/subnet-manager.md");
+    let kinds = &QOS_PREFIXES[1..];
+    let honoured = Config::default().keys().into_iter().map(|(key, ..)| key);
+    let honoured = honoured.filter(|key| !kinds.iter().any(|kind| key.starts_with(kind)));
+    for key in honoured.chain(SECURITY_KEYS.map(|(key, _)| key.into())) {
+        assert!(manual.contains(&format!("`{key}`")), "{key}");
+    }
+}

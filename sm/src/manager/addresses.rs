@@ -66,6 +66,7 @@ pub(super) fn guess_hidden_keys(fabric: &mut Discovered, memory: &Memory) {
 /// Notes the key that each port now has. A crash before this is saved leaves each port with
 /// either its remembered key or the configured one, and both are tried.
 pub(super) fn note_keys(fabric: &Discovered, memory: &mut Memory) {
+    memory.m_keys.retain(|guid, _| memory.lids.contains_key(guid));
     for port in fabric.topology.end_ports().filter_map(|port| fabric.port(port)) {
         match port.m_key {
             0 => memory.m_keys.remove(&port.guid),

@@ -180,8 +180,7 @@ impl Manager {
             self.reply(Address::qp0(peer.lid), nudge(&canvass.fabric, peer));
             let mut outcome = Outcome::of(&canvass.fabric, self.role);
             outcome.problems.push(format!("waiting for the master on {} to hand over", name(port)));
-            self.next_depth = self.next_depth.max(depth).max(Depth::Full);
-            self.newly_master = true;
+            (self.newly_master, self.subnet) = (true, None);
             return self.conclude(now, outcome);
         }
         if superior([Role::Discovering; 2]).is_some() {
@@ -192,12 +191,9 @@ impl Manager {
     }
 
     fn stand_by(&mut self, now: Time, fabric: &Discovered, leader: PortId) {
-        let waited_for = self.watched.as_ref().map(|watched| watched.peer.guid);
         self.enter(Role::Standby, now);
         let peer = Peer::at(fabric, leader);
-        if waited_for != Some(peer.guid) {
-            tracing::info!("standing by for the manager on {}", fabric.topology.port_name(leader));
-        }
+        tracing::info!("standing by for the manager on {}", fabric.topology.port_name(leader));
         self.watched =
             Some(Watched { peer, nudge: nudge(fabric, peer), next_poll: now, missed: 0 });
         self.conclude(now, Outcome::of(fabric, self.role));

@@ -6,6 +6,8 @@ mod addresses;
 mod election;
 mod errands;
 mod sweep;
+#[cfg(test)]
+mod tests;
 mod traps;
 
 use std::collections::VecDeque;
@@ -71,6 +73,8 @@ pub(crate) struct Manager {
     suspects: FxHashSet<u64>,
     /// Hosts have yet to be told that their registrations are lost.
     newly_master: bool,
+    /// The GUIDs of ports that may not have heard that.
+    uninformed: FxHashSet<u64>,
     lids_given: bool,
     last_outcome: Option<Outcome>,
     /// Sweeps in a row that left the subnet incomplete, and those of them that gained nothing.
@@ -103,6 +107,7 @@ impl Manager {
             next_depth: Depth::Full,
             suspects: FxHashSet::default(),
             newly_master: false,
+            uninformed: FxHashSet::default(),
             lids_given: false,
             last_outcome: None,
             setbacks: 0,

@@ -213,6 +213,7 @@ impl Manager {
 
         let mut subnet = Subnet::new(fabric);
         subnet.managers = managers;
+        let reregister = self.ports_to_reregister(&subnet);
         let mut routed = None;
         if let Some(earlier) = self.subnet.take() {
             log_link_changes(&earlier.fabric, &subnet.fabric);
@@ -233,13 +234,29 @@ impl Manager {
             let job = RoutingJob::new(&subnet, &self.policy.routing, depth != Depth::Reload);
             self.actions.push_back(Action::Route(Box::new(job)));
         }
-        let reregister = self.newly_master && !config.no_clients_rereg;
         let (pace, channel) = self.new_channel();
         let program = Program::whole(&subnet, reregister, pace, channel);
         self.subnet = Some(subnet);
         let programming =
             Programming { program, problems: Some(problems), routed, waiting: false, rerouted };
         self.activity = Activity::Programming(Box::new(programming));
+    }
+
+    /// Ports in service whose registrations the SA does not have: it is new, or it dropped them
+    /// while they were out of reach. A port that enters service registers without being told.
+    fn ports_to_reregister(&mut self, subnet: &Subnet) -> Vec<PortId> {
+        let topology = subnet.topology();
+        let known = |port: PortId| {
+            let earlier = self.subnet.as_ref().filter(|_| !self.newly_master);
+            let lid =
+                earlier.and_then(|old| Some(old.topology()[old.by_guid(topology[port].guid)?].lid));
+            lid == Some(topology[port].lid) && !self.uninformed.contains(&topology[port].guid)
+        };
+        let due = |&port: &PortId| subnet.state(port) == PortState::Active && !known(port);
+        let ports = topology.end_ports().filter(|_| !self.policy.config.no_clients_rereg);
+        let ports: Vec<_> = ports.filter(due).collect();
+        self.uninformed = ports.iter().map(|&port| topology[port].guid).collect();
+        ports
     }
 
     /// Gives the program what it needs, and tells whether it has ended.
@@ -279,6 +296,9 @@ impl Manager {
             }
             return;
         };
+        let failed =
+            |guid: &u64| subnet.by_guid(*guid).is_some_and(|port| failures.contains_key(&port));
+        self.uninformed.retain(failed);
         tracing::debug!("sweep ends after {sent} SMPs of programming");
         let mut outcome = Outcome::of(&subnet.fabric, self.role);
         outcome.problems.extend(problems);
@@ -346,9 +366,10 @@ fn is_unchanged(known: &Discovered, found: &Discovered) -> bool {
 fn log_routes(Routed { routes, waves }: &Routed) {
     routes.notices.iter().chain(&routes.warnings).for_each(|line| tracing::warn!("{line}"));
     let (engine, blocks) = (routes.engine, waves.iter().map(Vec::len).sum::<usize>());
+    let verdict = if routes.report.is_sound() { "proven sound" } else { "NOT sound" };
     match blocks {
-        0 => tracing::info!("routed with {engine}, and verified"),
-        _ => tracing::info!("routed with {engine}, and verified; {blocks} table blocks change"),
+        0 => tracing::info!("routed with {engine}, {verdict}"),
+        _ => tracing::info!("routed with {engine}, {verdict}; {blocks} table blocks change"),
     }
 }
 

@@ -102,7 +102,6 @@ struct Plan {
     doubtful_keys: Vec<PortId>,
     doubtful_lanes: Vec<PortId>,
     withdrawn: Vec<PortId>,
-    /// End ports that were in service under an earlier master.
     reregister: Vec<PortId>,
     /// Set once there are routes for this topology.
     top_lid: Option<u16>,
@@ -131,16 +130,13 @@ pub(crate) struct Program {
 }
 
 impl Program {
-    /// Programs everything. With `reregister`, hosts in service are told that the SA is new.
-    pub fn whole(subnet: &Subnet, reregister: bool, pace: Pace, channel: u8) -> Self {
+    /// Programs everything. The ports in `reregister` are told to register with the SA again.
+    pub fn whole(subnet: &Subnet, reregister: Vec<PortId>, pace: Pace, channel: u8) -> Self {
         let mut program = Self { stages: WHOLE, ..Self::multicast(pace, channel) };
         program.plan.is_whole = true;
         let topology = subnet.topology();
         program.plan.unfit.extend(topology.end_ports().filter(|&port| topology[port].lid == 0));
-        if reregister {
-            let in_service = |port: &PortId| subnet.state(*port) == PortState::Active;
-            program.plan.reregister.extend(topology.end_ports().filter(in_service));
-        }
+        program.plan.reregister = reregister;
         program
     }
 

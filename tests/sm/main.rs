@@ -1,0 +1,13 @@
+//! The subnet manager: in one process on the simulator's jumping clock, as a command, and beside
+//! the stock tools.
+
+mod bring_up;
+mod command;
+mod discovery;
+mod election;
+mod harness;
+mod keys;
+mod qos;
+mod repair;
+mod stock;
+mod traps;

@@ -1,0 +1,206 @@
+//! On stock ibsim, and face to face with stock OpenSM.
+
+use std::fs;
+
+use fabric::Topology;
+use nix::sys::signal::Signal;
+use support::{Daemon, Run, Served, TempDir, wait_until};
+
+use crate::command::{lids, look, sm};
+use crate::harness::{Fabric, SMALL};
+use crate::qos::ODD;
+
+fn ibsim(topology: &Topology, more: &str) -> (Served, TempDir) {
+    let folder = support::tempdir().unwrap();
+    let file = folder.path().join("fabric.topo");
+    fs::write(&file, fabric::write(topology) + more).unwrap();
+    (Served::stock_ibsim(&file), folder)
+}
+
+/// What stock smpquery reads of every linked port's lanes and tables.
+fn qos_tables(served: &Served) -> Vec<String> {
+    let found = fabric::discovery::discover(
+        &mut Fabric::new(SMALL).open("host-1"),
+        &Default::default(),
+        drop,
+    )
+    .unwrap();
+    let ports = found.topology.links().flat_map(|(a, b)| [a, b]);
+    let read = |port: fabric::PortId| {
+        let (path, number) = (found.path_to(port).to_string(), port.number.to_string());
+        let query = |what| {
+            served
+                .stock(&["smpquery", "-D", what, &path, &number])
+                .env("SIM_HOST", "host-1")
+                .run()
+                .ok()
+        };
+        let lanes =
+            query("portinfo").lines().find(|line| line.starts_with("OperVLs")).unwrap().to_owned();
+        lanes + &query("sl2vl") + &query("vlarb")
+    };
+    ports.map(read).collect()
+}
+
+#[test]
+fn tables_that_opensm_left_do_not_survive() {
+    if !support::have(&["ibsim", "ibsim-run", "opensm", "smpquery"]) {
+        return;
+    }
+    let topology = fabric::generate(SMALL).unwrap();
+    let [(fresh, _a), (used, _b)] = [(); 2].map(|()| ibsim(&topology, ""));
+    fs::write(used.folder().join("odd.conf"), ODD).unwrap();
+    used.stock(&["opensm", "-o", "-F", "odd.conf", "-f", "osm.log"]).run().ok();
+    let odd = qos_tables(&used);
+    sm(&fresh, &["-o"]).run().ok();
+    let expected = qos_tables(&fresh);
+    assert!(odd.iter().zip(&expected).all(|(odd, expected)| odd != expected));
+    sm(&used, &["-o"]).run().ok();
+    assert_eq!(qos_tables(&used), expected);
+}
+
+#[test]
+fn one_percent_loss_on_every_switch_still_ends_with_every_port_active() {
+    if !support::have(&["ibsim", "ibsim-run", "iblinkinfo"]) {
+        return;
+    }
+    let topology = fabric::generate("fat-tree:8,3").unwrap();
+    let errors = |prefix: &str, percent: u8| -> String {
+        topology
+            .switches()
+            .map(|(_, node)| format!("{prefix}Error \"{}\" {percent}\n", node.id))
+            .collect()
+    };
+    let (mut served, _folder) = ibsim(&topology, &errors("do ", 1));
+    sm(&served, &["-o"]).run().ok();
+    let lossy = served.stock(&["iblinkinfo"]).run().stderr;
+    assert!(lossy.contains("timed out"), "nothing is being lost: {lossy}");
+    served.daemon.type_line(&errors("", 0));
+    wait_until("stock iblinkinfo sees every port Active", || {
+        let seen = served.stock(&["iblinkinfo"]).run().stdout;
+        seen.matches(" Active/").count() == 2 * topology.links().count()
+    });
+}
+
+fn opensm(served: &Served, priority: &str) -> Daemon {
+    let config = "sminfo_polling_timeout 300\nforce_log_flush TRUE\npartition_config_file none\n";
+    fs::write(served.folder().join("stock.conf"), config).unwrap();
+    fs::create_dir_all(served.folder().join("stock")).unwrap();
+    let mut command =
+        served.stock(&["opensm", "-F", "stock.conf", "-f", "osm.log", "-p", priority]);
+    command.env("SIM_HOST", "host-8").env("OSM_CACHE_DIR", "stock").start()
+}
+
+fn ours(served: &Served, priority: &str) -> Daemon {
+    fs::write(
+        served.folder().join("opensm.conf"),
+        "sminfo_polling_timeout 300\npartition_config_file (null)\n",
+    )
+    .unwrap();
+    sm(served, &["-p", priority]).start()
+}
+
+/// Waits until every port is Active and names this host's LID as its manager's.
+fn await_master(served: &Served, manager: &mut Daemon, host: &str) {
+    manager.wait_until(&format!("{host} is master"), |_| {
+        let found = look(served);
+        let lid = found.topology[found.topology.find(host).unwrap().port(1)].lid;
+        let mut ports = found.topology.end_ports().map(|port| found.port(port).unwrap().info);
+        ports.all(|info| info.sm_lid() == lid && info.state() == mad::PortState::Active)
+    });
+}
+
+/// A link that left service would have raised trap 128 at whichever was master.
+fn assert_no_bounce(served: &Served, manager: &Daemon) {
+    let log = fs::read_to_string(served.folder().join("osm.log")).unwrap();
+    assert!(
+        !manager.output().contains("restarting") && !manager.output().contains("trap 128"),
+        "{}",
+        manager.output()
+    );
+    assert!(!log.contains("Link state change"), "{log}");
+}
+
+#[test]
+fn opensm_hands_over_to_us_and_takes_over_when_we_die() {
+    if !support::have(&["opensm"]) {
+        return;
+    }
+    let served = Served::qpzero(&["sim", SMALL]);
+    let mut stock = opensm(&served, "1");
+    await_master(&served, &mut stock, "host-8");
+    let before = lids(&served);
+    let mut manager = ours(&served, "9");
+    manager.wait_for("hands over");
+    manager.wait_for("SUBNET UP");
+    stock.wait_for("Entering STANDBY state");
+    await_master(&served, &mut manager, "host-1");
+    manager.signal(Signal::SIGKILL);
+    await_master(&served, &mut stock, "host-8");
+    assert_eq!(lids(&served), before);
+    assert_no_bounce(&served, &manager);
+}
+
+#[test]
+fn we_hand_over_to_opensm_and_take_over_when_it_dies() {
+    if !support::have(&["opensm"]) {
+        return;
+    }
+    let served = Served::qpzero(&["sim", SMALL]);
+    let mut manager = ours(&served, "1");
+    manager.wait_for("SUBNET UP");
+    let before = lids(&served);
+    let mut stock = opensm(&served, "9");
+    manager.wait_for("Entering STANDBY state");
+    await_master(&served, &mut stock, "host-8");
+    stock.signal(Signal::SIGKILL);
+    await_master(&served, &mut manager, "host-1");
+    assert_eq!(lids(&served), before);
+    assert_no_bounce(&served, &manager);
+}
+
+#[test]
+fn a_takeover_from_opensm_also_works_on_stock_ibsim() {
+    if !support::have(&["ibsim", "ibsim-run", "opensm"]) {
+        return;
+    }
+    let (served, _folder) = ibsim(&fabric::generate(SMALL).unwrap(), "");
+    let mut stock = opensm(&served, "5");
+    let log = || fs::read_to_string(served.folder().join("osm.log")).unwrap_or_default();
+    stock.wait_until("OpenSM has the subnet up", |_| log().contains("SUBNET UP"));
+    let mut manager = ours(&served, "9");
+    manager.wait_for("hands over");
+    manager.wait_for("SUBNET UP");
+    stock.wait_for("Entering STANDBY state");
+    assert_no_bounce(&served, &manager);
+    assert!(!manager.output().contains("cannot keep LID"), "{}", manager.output());
+
+    manager.stop().exits(0);
+    stock.wait_until("OpenSM has it up again", |_| log().matches("SUBNET UP").count() > 1);
+}
+
+#[test]
+fn each_reads_the_others_guid2lid_and_configuration() {
+    if !support::have(&["opensm"]) {
+        return;
+    }
+    let first = Served::qpzero(&["sim", SMALL]);
+    sm(&first, &["-l", "1", "-c", "both.conf"]).run().ok();
+    sm(&first, &["-o", "-F", "both.conf"]).env("SIM_HOST", "host-5").run().ok();
+    let copy = |from: &Served, to: &Served, name| {
+        fs::copy(from.folder().join(name), to.folder().join(name)).unwrap()
+    };
+
+    let second = Served::qpzero(&["sim", SMALL]);
+    copy(&first, &second, "guid2lid");
+    copy(&first, &second, "both.conf");
+    let said = second.stock(&["opensm", "-o", "-F", "both.conf", "-P", "none"]).run().ok();
+    assert_eq!(lids(&second), lids(&first));
+    assert!(!said.contains("Invalid"), "{said}");
+
+    let third = Served::qpzero(&["sim", SMALL]);
+    copy(&second, &third, "guid2lid");
+    third.stock(&["opensm", "-l", "1", "-c", "stock.conf"]).run().ok();
+    sm(&third, &["-o", "-F", "stock.conf", "--dump_files_dir", "."]).run().ok();
+    assert_eq!(lids(&third), lids(&first));
+}
