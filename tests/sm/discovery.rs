@@ -6,8 +6,10 @@ use mad::{DirectedPath, Rate};
 
 use crate::harness::{Fabric, SMALL};
 
-/// Each link by node GUID, port number and port GUID of both ends, with its rate.
-fn links(topology: &Topology) -> BTreeSet<([(u64, u8, u64); 2], Rate)> {
+/// A node GUID, a port number and a port GUID.
+type End = (u64, u8, u64);
+
+fn links(topology: &Topology) -> BTreeSet<([End; 2], Rate)> {
     let link = |(a, b): (fabric::PortId, fabric::PortId)| {
         let mut ends = [a, b].map(|end| (topology[end.node].guid, end.number, topology[end].guid));
         ends.sort_unstable();
