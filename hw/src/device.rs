@@ -58,6 +58,9 @@ pub trait PciDevice: Send {
     /// address space, and its address is aligned to the largest power of two that does not exceed `len`.
     fn allocate_dma(&mut self, len: usize) -> Result<Box<dyn DmaMemory>>;
 
+    /// The same for at least `len` bytes, of any size. Each piece is aligned as above.
+    fn allocate_region(&mut self, len: usize) -> Result<crate::Region>;
+
     /// Resets the function by the bus's own means, keeping its configuration space.
     fn reset(&mut self) -> Result<()>;
 
@@ -101,6 +104,11 @@ pub trait Registers: Send + Sync {
 pub trait DmaMemory: Send + Sync {
     /// Where the device finds the first byte.
     fn address(&self) -> u64;
+
+    /// Where the device finds any byte.
+    fn address_of(&self, offset: usize) -> u64 {
+        self.address() + offset as u64
+    }
 
     /// The size in bytes.
     fn size(&self) -> usize;

@@ -22,7 +22,7 @@ pub(crate) struct Mapping {
 
 // SAFETY: a mapping belongs to the process, not to a thread.
 unsafe impl Send for Mapping {}
-// SAFETY: `Memory` reaches it through atomics only, and `Bar` by single volatile accesses to a device.
+// SAFETY: `HostMemory` reaches it through atomics only, and `Bar` by single volatile accesses to a device.
 unsafe impl Sync for Mapping {}
 
 impl Mapping {
@@ -36,13 +36,13 @@ impl Mapping {
         Ok(Self { base, len })
     }
 
-    /// Zeroed pages for DMA. A child process does not inherit them, so a fork cannot move them from under a device.
-    #[cfg(target_os = "linux")]
+    /// Zeroed pages for DMA. On Linux a child process does not inherit them, so a fork cannot move them from under a device.
     pub fn anonymous(len: usize) -> nix::Result<Self> {
         let size = NonZeroUsize::new(len).ok_or(Errno::EINVAL)?;
         // SAFETY: the kernel picks an unused address, so nothing that exists is replaced.
         let base = unsafe { mman::mmap_anonymous(None, size, READ_WRITE, MapFlags::MAP_PRIVATE) }?;
         let mapping = Self { base, len };
+        #[cfg(target_os = "linux")]
         // SAFETY: the range is the new mapping, and neither advice changes its contents.
         unsafe {
             mman::madvise(base, len, mman::MmapAdvise::MADV_DONTFORK)?;
@@ -113,17 +113,31 @@ impl Registers for Bar {
 }
 
 /// A mapping of host memory that a device may change at any time.
-pub(crate) struct Memory(pub Mapping);
+pub struct HostMemory(pub(crate) Mapping);
 
-impl Memory {
+impl HostMemory {
+    /// `len` zeroed bytes, which start a page.
+    pub fn new(len: usize) -> std::io::Result<Self> {
+        Ok(Self(Mapping::anonymous(len)?))
+    }
+
+    pub fn size(&self) -> usize {
+        self.0.len
+    }
+
+    /// The first byte. Whoever uses it must keep away from what the device or the copies below may be touching.
+    pub fn start(&self) -> NonNull<u8> {
+        self.0.base.cast()
+    }
+
     /// Where the process has it mapped.
-    pub fn virtual_address(&self) -> u64 {
+    pub(crate) fn virtual_address(&self) -> u64 {
         self.0.base.as_ptr().expose_provenance() as u64
     }
 
     fn words(&self) -> &[AtomicU32] {
         // SAFETY: the mapping is page-aligned, readable and writable, and outlives the borrow. Atomics may change
-        // behind a shared reference, and the process reaches these bytes in no other way.
+        // behind a shared reference, and users of `start` keep away from bytes that are being copied.
         unsafe { std::slice::from_raw_parts(self.0.base.cast().as_ptr(), self.0.len / 4) }
     }
 
@@ -182,7 +196,7 @@ mod tests {
     #[test]
     fn copies_of_every_alignment_touch_exactly_their_bytes() {
         let (file, mapping) = mapped_file();
-        let memory = Memory(mapping);
+        let memory = HostMemory(mapping);
         let pattern: Vec<u8> = (1..=13).collect();
         for (offset, len) in (0..8).flat_map(|offset| (0..=13).map(move |len| (offset, len))) {
             let mut expected = [0xee; 24];

@@ -47,7 +47,7 @@ impl RangeAllocator {
 
     /// Room for a DMA buffer, aligned as [`crate::PciDevice::allocate_dma`] promises.
     pub(crate) fn allocate_buffer(&mut self, len: usize) -> Option<Range<u64>> {
-        self.allocate(len as u64, 1 << len.checked_ilog2()?)
+        self.allocate(len as u64, 1 << len.min(crate::MAX_DMA_SIZE).checked_ilog2()?)
     }
 }
 

@@ -152,6 +152,15 @@ impl System for Process {
         Ok(Box::new(Mapped(page)))
     }
 
+    fn create_large_pages(&mut self, name: &str, count: usize) -> io::Result<hw::Region> {
+        let mut kernel = self.enter()?;
+        let region = Arc::new(
+            kernel.device.allocate_region(count * MAX_DMA_SIZE).map_err(io::Error::other)?,
+        );
+        assert!(kernel.pages.insert(name.into(), region.clone()).is_none(), "{name} exists");
+        Ok(region.share())
+    }
+
     fn remove_large_page(&mut self, name: &str) -> io::Result<()> {
         let mut kernel = self.enter()?;
         kernel.pages.remove(name).ok_or(io::ErrorKind::NotFound)?;
@@ -230,4 +239,20 @@ fn a_function_reset_keeps_the_configuration() {
     device.reset().unwrap();
     assert_eq!(device.config32(config::FIRST_BAR).unwrap(), bar);
     drivers::load(device, &types(&[])).unwrap();
+}
+
+#[test]
+fn a_freed_region_is_used_again_zeroed_and_goes_with_the_device() {
+    let rig = Rig::new("connectx3");
+    let kernel = Kernel::boot(&rig);
+    let mut device = Process::start(&kernel).open().unwrap();
+    let first = device.allocate_region(3 << 20).unwrap();
+    first.write_be32(5 << 19, 7);
+    let (address, second) = (first.address(), device.allocate_region(4096).unwrap());
+    assert_ne!(second.address(), address);
+    drop(first);
+    let third = device.allocate_region(4 << 20).unwrap();
+    assert_eq!((third.address(), third.read_be32(5 << 19)), (address, 0));
+    drop((second, third, device));
+    rig.assert_clean("after closing");
 }

@@ -63,6 +63,10 @@ impl PciDevice for Watched<dyn PciDevice> {
         Ok(Box::new(Memory(self.0.clone(), self.1.allocate_dma(len)?)))
     }
 
+    fn allocate_region(&mut self, len: usize) -> hw::Result<hw::Region> {
+        self.1.allocate_region(len)
+    }
+
     fn reset(&mut self) -> hw::Result<()> {
         self.1.reset()
     }

@@ -12,8 +12,8 @@ use nix::errno::Errno;
 
 use super::System;
 use super::abi::{self, BarMmap, ConfigIo, MemoryExtract, Selector};
-use crate::mapping::{Bar, Mapping, Memory};
-use crate::{DmaMemory, Error, MAX_DMA_SIZE, Registers, Result};
+use crate::mapping::{Bar, HostMemory, Mapping};
+use crate::{DmaMemory, Error, MAX_DMA_SIZE, Region, Registers, Result};
 
 /// The running kernel, for one PCI function.
 pub struct FreeBsd {
@@ -90,29 +90,6 @@ fn large_page_index() -> io::Result<c_int> {
         .ok_or_else(|| io::Error::other("the kernel offers no 2 MiB pages"))
 }
 
-struct LargePage {
-    memory: Memory,
-    physical_address: u64,
-}
-
-impl DmaMemory for LargePage {
-    fn address(&self) -> u64 {
-        self.physical_address
-    }
-
-    fn size(&self) -> usize {
-        MAX_DMA_SIZE
-    }
-
-    fn read(&self, offset: usize, data: &mut [u8]) {
-        self.memory.read(offset, data);
-    }
-
-    fn write(&self, offset: usize, data: &[u8]) {
-        self.memory.write(offset, data);
-    }
-}
-
 impl System for FreeBsd {
     fn has_driver(&mut self) -> io::Result<bool> {
         Ok(self.config_request(abi::PCIOCATTACHED, 0, 0, 0)? != 0)
@@ -149,6 +126,10 @@ impl System for FreeBsd {
     }
 
     fn create_large_page(&mut self, name: &str) -> io::Result<Box<dyn DmaMemory>> {
+        Ok(Box::new(self.create_large_pages(name, 1)?))
+    }
+
+    fn create_large_pages(&mut self, name: &str, count: usize) -> io::Result<Region> {
         let (name, index) = (CString::new(name)?, large_page_index()?);
         let flags = libc::O_RDWR | libc::O_EXCL | libc::O_CLOEXEC;
         // SAFETY: the name is a terminated string, and the result is a new descriptor that nothing else owns.
@@ -162,18 +143,26 @@ impl System for FreeBsd {
             );
             File::from_raw_fd(Errno::result(created)?)
         };
-        object.set_len(MAX_DMA_SIZE as u64)?;
-        let memory = Memory(Mapping::of_file(&object, 0, MAX_DMA_SIZE)?);
-        // Only a page that has been touched has a translation (sys/dev/mem/memdev.c, `memioctl`).
-        memory.write(0, &[0; 4]);
-        let mut extract =
-            MemoryExtract { virtual_address: memory.virtual_address(), ..Default::default() };
-        // SAFETY: the request takes a `mem_extract`.
-        unsafe { ioctl(&self.memory, abi::MEM_EXTRACT_PADDR, &mut extract) }?;
-        if extract.state != abi::ME_STATE_MAPPED {
-            return Err(io::Error::other("the page has no physical address"));
-        }
-        Ok(Box::new(LargePage { memory, physical_address: extract.physical_address }))
+        let len = count * MAX_DMA_SIZE;
+        object.set_len(len as u64)?;
+        let memory = HostMemory(Mapping::of_file(&object, 0, len)?);
+        let physical_address = |offset: usize| {
+            // Only a page that has been touched has a translation (sys/dev/mem/memdev.c, `memioctl`).
+            memory.write(offset, &[0; 4]);
+            let mut extract = MemoryExtract {
+                virtual_address: memory.virtual_address() + offset as u64,
+                ..Default::default()
+            };
+            // SAFETY: the request takes a `mem_extract`.
+            unsafe { ioctl(&self.memory, abi::MEM_EXTRACT_PADDR, &mut extract) }?;
+            match extract.state {
+                abi::ME_STATE_MAPPED => Ok(extract.physical_address),
+                _ => Err(io::Error::other("a page has no physical address")),
+            }
+        };
+        let pieces =
+            (0..len).step_by(MAX_DMA_SIZE).map(physical_address).collect::<io::Result<_>>()?;
+        Ok(Region::new(memory.into(), pieces, ()))
     }
 
     fn remove_large_page(&mut self, name: &str) -> io::Result<()> {

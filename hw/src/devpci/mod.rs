@@ -18,8 +18,8 @@ pub use freebsd::FreeBsd;
 
 use crate::config::{self, ConfigSpace};
 use crate::{
-    DmaMemory, Error, Interrupt, MAX_DMA_SIZE, PAGE_SIZE, PciDevice, RangeAllocator, Registers,
-    Result,
+    DmaMemory, Error, Interrupt, MAX_DMA_SIZE, PAGE_SIZE, PciDevice, RangeAllocator, Region,
+    Registers, Result,
 };
 
 /// What [`DevPci`] asks of the kernel, for one PCI function.
@@ -40,6 +40,9 @@ pub trait System: Send {
     /// The page is freed once it is unmapped and its name is removed. A failure may leave the name behind.
     fn create_large_page(&mut self, name: &str) -> io::Result<Box<dyn DmaMemory>>;
 
+    /// The same with any number of pages.
+    fn create_large_pages(&mut self, name: &str, count: usize) -> io::Result<Region>;
+
     /// shm_unlink(2).
     fn remove_large_page(&mut self, name: &str) -> io::Result<()>;
 
@@ -51,6 +54,8 @@ pub struct DevPci<S: System> {
     address: String,
     system: S,
     pages: Vec<Arc<Page>>,
+    /// Objects are numbered without gaps, so that the next owner finds them all. One that is free is used again.
+    regions: Vec<Arc<Region>>,
     /// Whether the device is ours to stop.
     owned: bool,
 }
@@ -88,7 +93,13 @@ impl<S: System> DevPci<S> {
                 remedy,
             });
         }
-        let mut device = Self { address: address.into(), system, pages: Vec::new(), owned: false };
+        let mut device = Self {
+            address: address.into(),
+            system,
+            pages: Vec::new(),
+            regions: Vec::new(),
+            owned: false,
+        };
         device.stop_and_remove_pages()?;
         device.owned = true;
         let command = device.config16(config::COMMAND)?;
@@ -124,16 +135,20 @@ impl<S: System> DevPci<S> {
         Ok(())
     }
 
-    fn add_page(&mut self) -> Result<Arc<Page>> {
-        let name = self.page_name(self.pages.len());
-        let memory = self.system.create_large_page(&name).map_err(|error| {
+    fn create<T>(&mut self, create: impl FnOnce(&mut S, &str) -> io::Result<T>) -> Result<T> {
+        let name = self.page_name(self.pages.len() + self.regions.len());
+        create(&mut self.system, &name).map_err(|error| {
             // The device has never heard of this page, and the name may not even exist.
             let _ = self.system.remove_large_page(&name);
             Error::Setup {
                 problem: format!("cannot get 2 MiB of contiguous memory: {error}"),
                 remedy: "free some memory, or start earlier after boot".into(),
             }
-        })?;
+        })
+    }
+
+    fn add_page(&mut self) -> Result<Arc<Page>> {
+        let memory = self.create(S::create_large_page)?;
         let page = Arc::new(Page {
             memory,
             free_offsets: Mutex::new(RangeAllocator::new(0..MAX_DMA_SIZE as u64)),
@@ -181,6 +196,25 @@ impl<S: System> PciDevice for DevPci<S> {
             Some(buffer) => Ok(buffer),
             None => self.add_page()?.carve(len).ok_or_else(refused),
         }
+    }
+
+    fn allocate_region(&mut self, len: usize) -> Result<Region> {
+        let free = self
+            .regions
+            .iter()
+            .filter(|region| Arc::strong_count(region) == 1 && region.size() >= len);
+        if let Some(region) = free.min_by_key(|region| region.size()) {
+            (0..region.size())
+                .step_by(PAGE_SIZE)
+                .for_each(|offset| region.write(offset, &[0; PAGE_SIZE]));
+            return Ok(region.share());
+        }
+        let region =
+            Arc::new(self.create(|system, name| {
+                system.create_large_pages(name, len.div_ceil(MAX_DMA_SIZE))
+            })?);
+        self.regions.push(region.clone());
+        Ok(region.share())
     }
 
     fn reset(&mut self) -> Result<()> {

@@ -23,8 +23,10 @@ use nix::unistd::{SysconfVar, sysconf};
 use vfio_bindings::bindings::vfio::{VFIO_PCI_CONFIG_REGION_INDEX, VFIO_REGION_INFO_FLAG_MMAP};
 
 use crate::config::{self, ConfigSpace};
-use crate::mapping::{Bar, Mapping, Memory};
-use crate::{DmaMemory, Error, Interrupt, PAGE_SIZE, PciDevice, RangeAllocator, Registers, Result};
+use crate::mapping::{Bar, HostMemory, Mapping};
+use crate::{
+    DmaMemory, Error, Interrupt, PAGE_SIZE, PciDevice, RangeAllocator, Region, Registers, Result,
+};
 
 /// Below 4 GiB lie interrupt windows and regions that firmware reserves.
 const LOWEST_ADDRESS: u64 = 1 << 32;
@@ -217,11 +219,15 @@ impl PciDevice for Vfio {
     }
 
     fn allocate_dma(&mut self, len: usize) -> Result<Box<dyn DmaMemory>> {
+        Ok(Box::new(self.allocate_region(len)?))
+    }
+
+    fn allocate_region(&mut self, len: usize) -> Result<Region> {
         let failed = |error| Error::system(format!("allocate {len} bytes for DMA"), error);
         let host_page =
             sysconf(SysconfVar::PAGE_SIZE).map_err(failed)?.map_or(PAGE_SIZE, |size| size as usize);
         let mapped_len = len.next_multiple_of(host_page);
-        let memory = Memory(Mapping::anonymous(mapped_len).map_err(failed)?);
+        let memory = HostMemory(Mapping::anonymous(mapped_len).map_err(failed)?);
         let addresses = self
             .domain
             .free_addresses()
@@ -231,7 +237,11 @@ impl PciDevice for Vfio {
             self.domain.free_addresses().release(addresses);
             return Err(pinning_error(len, error));
         }
-        Ok(Box::new(Buffer { memory, len, addresses, domain: self.domain.clone() }))
+        Ok(Region::contiguous(
+            Arc::new(memory),
+            addresses.start,
+            Mapped { addresses, domain: self.domain.clone() },
+        ))
     }
 
     fn reset(&mut self) -> Result<()> {
@@ -272,32 +282,13 @@ impl Drop for Vfio {
     }
 }
 
-struct Buffer {
-    memory: Memory,
-    len: usize,
+/// An entry in the IOMMU.
+struct Mapped {
     addresses: Range<u64>,
     domain: Arc<Domain>,
 }
 
-impl DmaMemory for Buffer {
-    fn address(&self) -> u64 {
-        self.addresses.start
-    }
-
-    fn size(&self) -> usize {
-        self.len
-    }
-
-    fn read(&self, offset: usize, data: &mut [u8]) {
-        self.memory.read(offset, data);
-    }
-
-    fn write(&self, offset: usize, data: &[u8]) {
-        self.memory.write(offset, data);
-    }
-}
-
-impl Drop for Buffer {
+impl Drop for Mapped {
     fn drop(&mut self) {
         match sys::unmap_dma(&self.domain.container, &self.addresses) {
             Ok(()) => self.domain.free_addresses().release(self.addresses.clone()),

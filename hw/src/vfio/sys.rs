@@ -9,7 +9,7 @@ use std::os::fd::{AsRawFd, FromRawFd, RawFd};
 use nix::errno::Errno;
 use vfio_bindings::bindings::vfio::*;
 
-use crate::mapping::Memory;
+use crate::mapping::HostMemory;
 
 const GET_API_VERSION: u32 = 0;
 const CHECK_EXTENSION: u32 = 1;
@@ -143,7 +143,7 @@ fn parse_address_ranges(info: &[u8]) -> Option<Vec<Range<u64>>> {
 }
 
 /// Pins `memory` and lets the container's devices reach it at `addresses`.
-pub fn map_dma(container: &File, memory: &Memory, addresses: &Range<u64>) -> nix::Result<()> {
+pub fn map_dma(container: &File, memory: &HostMemory, addresses: &Range<u64>) -> nix::Result<()> {
     let map = vfio_iommu_type1_dma_map {
         argsz: size::<vfio_iommu_type1_dma_map>(),
         flags: VFIO_DMA_MAP_FLAG_READ | VFIO_DMA_MAP_FLAG_WRITE,
@@ -151,7 +151,7 @@ pub fn map_dma(container: &File, memory: &Memory, addresses: &Range<u64>) -> nix
         iova: addresses.start,
         size: addresses.end - addresses.start,
     };
-    // SAFETY: the kernel reads this struct. `Memory` expects the device's writes, and the kernel keeps the pages
+    // SAFETY: the kernel reads this struct. `HostMemory` expects the device's writes, and the kernel keeps the pages
     // pinned, so they cannot be reused while the device can reach them.
     unsafe { request(container, IOMMU_MAP_DMA, &raw const map) }.map(drop)
 }

@@ -28,6 +28,21 @@ pub(super) struct LocalDevice {
     pub next_address: Arc<AtomicU64>,
 }
 
+impl LocalDevice {
+    fn map(&self, memory: Arc<dyn Memory>, len: usize) -> hw::Result<Mapping> {
+        if len == 0 || !len.is_multiple_of(PAGE) {
+            return Err(Error::system(format!("allocate {len} bytes for DMA"), Errno::EINVAL));
+        }
+        // No more aligned than was promised, and with a gap on each side.
+        let alignment = MAX_ALIGNMENT.min(1 << len.ilog2());
+        let room = self.next_address.fetch_add(len as u64 + 4 * alignment, Ordering::Relaxed);
+        let address = room.next_multiple_of(2 * alignment) + alignment;
+        let window = Window { memory, offset: 0, len: len as u64, writable: true };
+        self.card.with(|device| device.bus.map(address, window));
+        Ok(Mapping { card: Arc::clone(&self.card), address, len })
+    }
+}
+
 impl PciDevice for LocalDevice {
     fn name(&self) -> &str {
         "0000:01:00.0"
@@ -51,17 +66,16 @@ impl PciDevice for LocalDevice {
     }
 
     fn allocate_dma(&mut self, len: usize) -> hw::Result<Box<dyn DmaMemory>> {
-        if len == 0 || !len.is_multiple_of(PAGE) {
-            return Err(Error::system(format!("allocate {len} bytes for DMA"), Errno::EINVAL));
-        }
-        // No more aligned than was promised, and with a gap on each side.
-        let alignment = MAX_ALIGNMENT.min(1 << len.ilog2());
-        let room = self.next_address.fetch_add(len as u64 + 4 * alignment, Ordering::Relaxed);
-        let address = room.next_multiple_of(2 * alignment) + alignment;
         let bytes = Arc::new(Bytes(Mutex::new(vec![0; len])));
-        let window = Window { memory: bytes.clone(), offset: 0, len: len as u64, writable: true };
-        self.card.with(|device| device.bus.map(address, window));
-        Ok(Box::new(Allocation { card: Arc::clone(&self.card), bytes, address, len }))
+        Ok(Box::new(Allocation { mapping: self.map(bytes.clone(), len)?, bytes }))
+    }
+
+    fn allocate_region(&mut self, len: usize) -> hw::Result<hw::Region> {
+        let memory = hw::HostMemory::new(len)
+            .map_err(|error| Error::system(format!("allocate {len} bytes"), error))?;
+        let memory = Arc::new(memory);
+        let mapping = self.map(memory.clone(), len)?;
+        Ok(hw::Region::contiguous(memory, mapping.address, mapping))
     }
 
     fn reset(&mut self) -> hw::Result<()> {
@@ -164,24 +178,38 @@ impl Memory for Bytes {
     }
 }
 
-struct Allocation {
+impl Memory for hw::HostMemory {
+    fn read(&self, offset: usize, data: &mut [u8]) {
+        self.read(offset, data);
+    }
+
+    fn write(&self, offset: usize, data: &[u8]) {
+        self.write(offset, data);
+    }
+}
+
+struct Mapping {
     card: Arc<Shared>,
-    bytes: Arc<Bytes>,
     address: u64,
     len: usize,
 }
 
+struct Allocation {
+    mapping: Mapping,
+    bytes: Arc<Bytes>,
+}
+
 impl DmaMemory for Allocation {
     fn address(&self) -> u64 {
-        self.address
+        self.mapping.address
     }
 
     fn size(&self) -> usize {
-        self.len
+        self.mapping.len
     }
 
     fn read(&self, offset: usize, data: &mut [u8]) {
-        self.card.catch_up();
+        self.mapping.card.catch_up();
         self.bytes.read(offset, data);
     }
 
@@ -190,7 +218,7 @@ impl DmaMemory for Allocation {
     }
 }
 
-impl Drop for Allocation {
+impl Drop for Mapping {
     fn drop(&mut self) {
         let range = self.address..self.address + self.len as u64;
         self.card.with(|device| {
