@@ -77,6 +77,10 @@ pub trait Card: Send {
     /// The queue pairs of an InfiniBand port, once. A wire that outlives the card fails.
     fn take_wire(&mut self, port: u8) -> Option<Box<dyn Wire>>;
 
+    /// The card's verbs. Their descriptors become readable only while someone polls or [arms](Self::arm) the card.
+    /// Drop them, and all that was made from them, before unloading: the card is reset if any is left.
+    fn verbs(&mut self) -> Result<Box<dyn crate::verbs::provider::Provider>>;
+
     /// The oldest event not yet taken. Without one, this only reads memory.
     fn next_event(&mut self) -> Result<Option<Event>>;
 

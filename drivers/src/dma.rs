@@ -1,8 +1,9 @@
 //! DMA memory that stays allocated until its card has stopped.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use hw::{DmaMemory, MAX_DMA_SIZE, PAGE_SIZE, PciDevice};
+use hw::{DmaMemory, HostMemory, MAX_DMA_SIZE, PAGE_SIZE, PciDevice};
 use mad::Layout;
 
 /// Parts of a shared page start on cache lines of their own.
@@ -18,7 +19,11 @@ pub struct Buffer {
 
 impl Buffer {
     pub fn address(&self) -> u64 {
-        self.memory.address() + self.start as u64
+        self.address_of(0)
+    }
+
+    pub fn address_of(&self, offset: usize) -> u64 {
+        self.memory.address_of(self.start + offset)
     }
 
     pub fn size(&self) -> usize {
@@ -58,18 +63,43 @@ impl Buffer {
 /// Holds on to every allocation of one card, so that dropping a queue cannot free what the card still uses.
 #[derive(Default)]
 pub struct Pool {
-    allocations: Vec<Buffer>,
+    /// By address.
+    allocations: BTreeMap<u64, Buffer>,
     /// What is left of the page that small buffers share.
     spare: Option<Buffer>,
 }
 
 impl Pool {
-    /// Zeroed whole pages, aligned as [`PciDevice::allocate_dma`] says.
+    /// Zeroed whole pages, aligned as [`PciDevice::allocate_dma`] says. Only up to its limit are they contiguous.
     pub fn pages(&mut self, device: &mut dyn PciDevice, size: usize) -> hw::Result<Buffer> {
         let size = size.next_multiple_of(PAGE_SIZE);
-        let buffer = Buffer { memory: device.allocate_dma(size)?.into(), start: 0, size };
-        self.allocations.push(buffer.clone());
-        Ok(buffer)
+        if size > MAX_DMA_SIZE {
+            return self.region(device, size).map(|(buffer, _)| buffer);
+        }
+        Ok(self.keep(device.allocate_dma(size)?.into(), size))
+    }
+
+    /// Zeroed whole pages that the process can address too.
+    pub fn region(
+        &mut self,
+        device: &mut dyn PciDevice,
+        size: usize,
+    ) -> hw::Result<(Buffer, Arc<HostMemory>)> {
+        let size = size.next_multiple_of(PAGE_SIZE);
+        let region = device.allocate_region(size)?;
+        let host = region.host().clone();
+        Ok((self.keep(Arc::new(region), size), host))
+    }
+
+    fn keep(&mut self, memory: Arc<dyn DmaMemory>, size: usize) -> Buffer {
+        let buffer = Buffer { memory, start: 0, size };
+        self.allocations.insert(buffer.address(), buffer.clone());
+        buffer
+    }
+
+    /// Lets go of pages that the card is known to have finished with.
+    pub fn release(&mut self, pages: &Buffer) {
+        self.allocations.remove(&pages.address());
     }
 
     /// `pages` zeroed pages in pieces, each a power of two that is aligned to its size.

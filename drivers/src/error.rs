@@ -47,6 +47,17 @@ impl From<Error> for PortError {
     }
 }
 
+impl From<Error> for crate::verbs::Error {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Pci(_) | Error::Command { .. } | Error::Unsupported(_) => {
+                Self::refused(error.to_string())
+            }
+            _ => Self::failed(error.to_string()),
+        }
+    }
+}
+
 /// Lets firmware refuse a command that the driver can do without. Any other failure stands.
 pub(crate) fn optional<T>(result: Result<T>) -> Result<Option<T>> {
     match result {

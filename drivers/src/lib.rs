@@ -5,6 +5,7 @@ mod dma;
 mod error;
 mod headers;
 mod mlx4;
+mod notify;
 mod port_tables;
 mod port_types;
 mod ring;

@@ -106,8 +106,8 @@ fn an_armed_card_interrupts_for_each_mad_and_event_and_is_otherwise_quiet() {
         let (mut card, mut port) = rig.active();
         let mut peer = rig.peer_wire();
         let request = Packet::request(class::SUBNET_ADMIN, method::GET, 1, 0);
-        // More rounds than the event queue has entries.
-        for round in 0..600 {
+        // Once, more rounds than the event queue has entries.
+        for round in 0..if profile == PROFILES[0] { 4200 } else { 10 } {
             support::wait_until("an idle card", || {
                 card.arm().unwrap() && !interrupt_within(&*card, 0)
             });

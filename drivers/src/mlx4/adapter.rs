@@ -1,6 +1,7 @@
 //! A running card: its ports and events.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use hw::Interrupt;
 use hw::config::{self, ConfigSpace};
@@ -17,11 +18,18 @@ use super::layouts::{Capabilities, EventEntry};
 use super::opcodes::SET_NODE;
 use super::queues::{EventQueue, event};
 use crate::error::optional;
+use crate::notify::Listeners;
 use crate::port_tables::Agent;
-use crate::{Error, Event, Facts, Options, Result};
+use crate::{Error, Event, Facts, Options, Result, verbs};
 
 pub struct Adapter {
-    hca: Hca,
+    pub hca: Hca,
+    /// Once the card's verbs are in use.
+    pub listeners: Option<Arc<Listeners>>,
+    /// How many of their objects the card holds.
+    pub objects: usize,
+    /// The raw Ethernet queue pairs, with their ports.
+    pub receivers: Vec<(u8, u32)>,
     event_queue: EventQueue,
     /// The InfiniBand ports.
     ports: Vec<Port>,
@@ -92,11 +100,40 @@ impl Adapter {
             hardware_revision: node.revision(),
             interrupt,
         };
-        Ok((Self { hca, event_queue, ports, port_count, description, events }, identity))
+        Ok((
+            Self {
+                hca,
+                listeners: None,
+                objects: 0,
+                receivers: Vec::new(),
+                event_queue,
+                ports,
+                port_count,
+                description,
+                events,
+            },
+            identity,
+        ))
     }
 
     pub fn firmware(&mut self) -> &mut Firmware {
         &mut self.hca.firmware
+    }
+
+    /// Tells the users of the verbs if the card has failed.
+    pub fn spread_failure(&self) {
+        if let (Some(listeners), Err(_)) = (&self.listeners, self.hca.firmware.check_not_failed()) {
+            listeners.card_failed();
+        }
+    }
+
+    /// Firmware that still holds a program's queues or keys cannot be taken down in order, so it is reset.
+    pub fn shut_down(mut self) -> Result<()> {
+        if self.objects > 0 {
+            self.hca.firmware.fail("the card was unloaded while its verbs were in use".into());
+        }
+        self.listeners.iter().for_each(|listeners| listeners.card_failed());
+        self.hca.firmware.shut_down()
     }
 
     /// An InfiniBand port, and the firmware that its calls need.
@@ -162,6 +199,13 @@ impl Adapter {
     fn report(&mut self, event: Event) {
         self.events.retain(|earlier| *earlier != event);
         self.events.push_back(event);
+        if let Some(listeners) = &self.listeners {
+            listeners.report(match event {
+                Event::PortUp(port) => verbs::Event::PortActive(port),
+                Event::PortDown(port) => verbs::Event::PortDown(port),
+                Event::PortChanged(port) => verbs::Event::PortChanged(port),
+            });
+        }
     }
 
     fn drain_events(&mut self) -> Result<()> {
@@ -177,7 +221,17 @@ impl Adapter {
         let name = self.hca.firmware.device.name();
         match entry.kind() {
             event::COMPLETION => {
-                self.ports.iter_mut().for_each(|port| port.completion_event(entry.queue()))
+                self.ports.iter_mut().for_each(|port| port.completion_event(entry.queue()));
+                self.listeners
+                    .iter()
+                    .for_each(|listeners| listeners.completion_event(entry.queue()));
+            }
+            event::QP_CATASTROPHIC | event::QP_INVALID_REQUEST | event::QP_ACCESS_ERROR
+                if !self.ports.iter().any(|port| port.has_qp(entry.queue())) =>
+            {
+                self.listeners.iter().for_each(|listeners| {
+                    listeners.report(verbs::Event::QueuePairFailed(entry.queue()))
+                });
             }
             event::PORT_CHANGE if entry.subtype() == event::PORT_DOWN => {
                 self.port_event(entry.changed_port(), Event::PortDown);

@@ -125,6 +125,14 @@ impl Firmware {
         Ok(self.pool.pages(&mut *self.device, size)?)
     }
 
+    pub fn region(&mut self, size: usize) -> Result<(Buffer, Arc<hw::HostMemory>)> {
+        Ok(self.pool.region(&mut *self.device, size)?)
+    }
+
+    pub fn release(&mut self, pages: &Buffer) {
+        self.pool.release(pages);
+    }
+
     pub fn scattered_pages(&mut self, count: usize) -> Result<Vec<Buffer>> {
         Ok(self.pool.scattered(&mut *self.device, count)?)
     }

@@ -19,8 +19,55 @@ const SOFTWARE_OWNS: u8 = 0xf;
 const INVALIDATION_ENABLED: u8 = 3;
 /// QP0 and QP1 of both ports lie in one aligned block (Linux mlx4/qp.c `mlx4_init_qp_table`).
 const SPECIAL_QPS: u64 = 8;
+/// `MLX4_NUM_PDS`.
+const LOG_MAX_DOMAINS: u8 = 15;
 /// The variant of the HW2SW commands that returns no context.
 pub const WITHOUT_OUTPUT: u8 = 1;
+
+/// Memory, and its entries in the translation table.
+pub struct Translated {
+    pub memory: Buffer,
+    /// Of its first entry, in bytes (Linux mlx4/mr.c `mlx4_mtt_addr`).
+    pub offset: u64,
+    entries: Range<u64>,
+}
+
+/// What is handed out by number.
+#[derive(Clone, Copy)]
+pub enum Numbered {
+    Domain,
+    Region,
+    Cq,
+    Qp,
+    /// From the upper half of the numbers, since a completion does not say what kind of queue pair it is for.
+    DatagramQp,
+}
+
+impl Numbered {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Domain => "protection domains",
+            Self::Region => "memory keys",
+            Self::Cq => "completion queues",
+            Self::Qp | Self::DatagramQp => "queue pairs",
+        }
+    }
+
+    fn tables(self) -> &'static [Kind] {
+        match self {
+            Self::Domain => &[],
+            Self::Region => &[Kind::Mpt],
+            Self::Cq => &[Kind::Cq, Kind::CqControl],
+            Self::Qp | Self::DatagramQp => &[
+                Kind::Qp,
+                Kind::QpAuxiliary,
+                Kind::QpAlternatePath,
+                Kind::QpReads,
+                Kind::QpControl,
+            ],
+        }
+    }
+}
 
 pub struct Hca {
     pub firmware: Firmware,
@@ -32,14 +79,15 @@ pub struct Hca {
     pub eq_number: u8,
     icm: Icm,
     translations: RangeAllocator,
-    regions: RangeAllocator,
-    cqs: RangeAllocator,
-    qps: RangeAllocator,
+    /// In the order of [`Numbered`].
+    numbers: [RangeAllocator; 5],
+    pub first_datagram_qp: u32,
+    spare_records: Vec<Buffer>,
 }
 
 fn take(numbers: &mut RangeAllocator, count: u64, what: &str) -> Result<Range<u64>> {
     let taken = numbers.allocate(count, count.next_power_of_two());
-    taken.ok_or_else(|| Error::Unsupported(format!("firmware leaves too few {what} free")))
+    taken.ok_or_else(|| Error::Unsupported(format!("the card has no more {what}")))
 }
 
 impl Hca {
@@ -52,6 +100,13 @@ impl Hca {
         eq_number: u8,
     ) -> Self {
         let regions = icm.free_entries(Kind::Mpt);
+        let qps = icm.free_entries(Kind::Qp);
+        let middle = qps.start.midpoint(qps.end);
+        let domains = u64::from(capabilities.reserved_pds()) + 1
+            ..1 << capabilities.log_max_pds().min(LOG_MAX_DOMAINS);
+        let regions = regions.start.max(FIRST_USABLE_MPT)..regions.end;
+        let numbers =
+            [domains, regions, icm.free_entries(Kind::Cq), qps.start..middle, middle..qps.end];
         Self {
             firmware,
             capabilities,
@@ -59,14 +114,14 @@ impl Hca {
             uar,
             eq_number,
             translations: RangeAllocator::new(icm.free_entries(Kind::Mtt)),
-            regions: RangeAllocator::new(regions.start.max(FIRST_USABLE_MPT)..regions.end),
-            cqs: RangeAllocator::new(icm.free_entries(Kind::Cq)),
-            qps: RangeAllocator::new(icm.free_entries(Kind::Qp)),
+            numbers: numbers.map(RangeAllocator::new),
+            first_datagram_qp: middle as u32,
+            spare_records: Vec::new(),
             icm,
         }
     }
 
-    /// The first one that firmware does not reserve. It has no context, so it needs no command.
+    /// The special queue pairs' domain: the first that firmware does not reserve.
     pub fn protection_domain(&self) -> u32 {
         self.capabilities.reserved_pds().into()
     }
@@ -76,61 +131,106 @@ impl Hca {
         self.uar as usize * PAGE_SIZE + offset
     }
 
-    /// Memory for a queue, and the offset of its translations in their table (Linux mlx4/mr.c `mlx4_mtt_addr`).
-    pub fn queue_memory(&mut self, size: usize) -> Result<(Buffer, u64)> {
+    /// Zeroed memory for a queue.
+    pub fn queue_memory(&mut self, size: usize) -> Result<Translated> {
         let memory = self.firmware.pages(size)?;
+        self.translate(memory, PAGE_SIZE)
+    }
+
+    /// Enters fresh memory in the translation table, or frees it.
+    pub fn translate(&mut self, memory: Buffer, page_size: usize) -> Result<Translated> {
         let entries = take(
             &mut self.translations,
-            (memory.size() / PAGE_SIZE) as u64,
+            memory.size().div_ceil(page_size) as u64,
             "translation entries",
-        )?;
-        self.icm.back(&mut self.firmware, Kind::Mtt, entries.clone())?;
-        for (index, page) in entries.clone().zip((memory.address()..).step_by(PAGE_SIZE)) {
-            self.icm.write(Kind::Mtt, index, &(page | TRANSLATION_PRESENT).to_be_bytes());
+        );
+        let entries = entries.inspect_err(|_| self.firmware.release(&memory))?;
+        let translated =
+            Translated { memory, offset: entries.start * self.icm.entry_size(Kind::Mtt), entries };
+        self.icm
+            .back(&mut self.firmware, Kind::Mtt, translated.entries.clone())
+            .inspect_err(|_| self.release(&translated))?;
+        for (index, offset) in translated.entries.clone().zip((0..).step_by(page_size)) {
+            self.icm.write(
+                Kind::Mtt,
+                index,
+                &(translated.memory.address_of(offset) | TRANSLATION_PRESENT).to_be_bytes(),
+            );
         }
-        Ok((memory, entries.start * self.icm.entry_size(Kind::Mtt)))
+        Ok(translated)
+    }
+
+    /// Frees memory that the card has given back.
+    pub fn release(&mut self, translated: &Translated) {
+        self.translations.release(translated.entries.clone());
+        self.firmware.release(&translated.memory);
+    }
+
+    /// Eight zeroed bytes.
+    pub fn doorbell_record(&mut self) -> Result<Buffer> {
+        let spare = self.spare_records.pop().inspect(|record| record.write(0, &[0; 8]));
+        spare.map_or_else(|| self.firmware.doorbell_record(), Ok)
+    }
+
+    pub fn release_record(&mut self, record: Buffer) {
+        self.spare_records.push(record);
+    }
+
+    /// The first of `count` aligned numbers, whose contexts have memory.
+    pub fn reserve(&mut self, kind: Numbered, count: u64) -> Result<u32> {
+        let block = take(&mut self.numbers[kind as usize], count, kind.name())?;
+        let backed = kind
+            .tables()
+            .iter()
+            .try_for_each(|&table| self.icm.back(&mut self.firmware, table, block.clone()));
+        backed.inspect_err(|_| self.numbers[kind as usize].release(block.clone()))?;
+        Ok(block.start as u32)
+    }
+
+    pub fn release_number(&mut self, kind: Numbered, number: u32) {
+        self.numbers[kind as usize].release(number.into()..u64::from(number) + 1);
+    }
+
+    /// Gives firmware a region that can be read and written locally. Returns its key, which ends in `tag`, and the
+    /// command that takes it back.
+    pub fn enable_region(
+        &mut self,
+        index: u32,
+        tag: u8,
+        region: MemoryRegion,
+    ) -> Result<(u32, Command)> {
+        let tagged = u32::from(tag) << 24 | index;
+        let region = region
+            .with_status(SOFTWARE_OWNS)
+            .with_memory_io(true)
+            .with_is_region(true)
+            .with_local_read(true)
+            .with_local_write(true)
+            .with_index(tagged)
+            .with_invalidation(INVALIDATION_ENABLED);
+        self.firmware.send(Command::new(SW2HW_MPT).on(index), &region)?;
+        // Linux mlx4/mr.c `hw_index_to_key`.
+        Ok((tagged.rotate_left(8), Command::new(HW2SW_MPT).variant(WITHOUT_OUTPUT).on(index)))
     }
 
     /// A key for local reads and writes at any device address, as Linux's hw/mlx4/mr.c `mlx4_ib_get_dma_mr` makes.
     pub fn create_local_key(&mut self) -> Result<u32> {
-        let entry = take(&mut self.regions, 1, "memory keys")?;
-        let index = entry.start as u32;
-        self.icm.back(&mut self.firmware, Kind::Mpt, entry)?;
-        let region = MemoryRegion::default()
-            .with_status(SOFTWARE_OWNS)
-            .with_memory_io(true)
-            .with_is_region(true)
-            .with_physical(true)
-            .with_local_read(true)
-            .with_local_write(true)
-            .with_index(index)
-            .with_invalidation(INVALIDATION_ENABLED)
-            .with_protection_domain(self.protection_domain())
-            .with_length(u64::MAX);
-        self.firmware.send(Command::new(SW2HW_MPT).on(index), &region)?;
-        self.firmware.on_unload(Command::new(HW2SW_MPT).variant(WITHOUT_OUTPUT).on(index));
-        // Linux mlx4/mr.c `hw_index_to_key`.
-        Ok(index.rotate_left(8))
-    }
-
-    pub fn reserve_cq(&mut self) -> Result<u32> {
-        let entry = take(&mut self.cqs, 1, "completion queues")?;
-        for kind in [Kind::Cq, Kind::CqControl] {
-            self.icm.back(&mut self.firmware, kind, entry.clone())?;
-        }
-        Ok(entry.start as u32)
+        let index = self.reserve(Numbered::Region, 1)?;
+        let everything = MemoryRegion::default().with_physical(true).with_length(u64::MAX);
+        let (key, undo) = self.enable_region(
+            index,
+            0,
+            everything.with_protection_domain(self.protection_domain()),
+        )?;
+        self.firmware.on_unload(undo);
+        Ok(key)
     }
 
     /// Tells firmware which numbers are the special queue pairs, and returns the first.
     pub fn reserve_special_qps(&mut self) -> Result<u32> {
-        let block = take(&mut self.qps, SPECIAL_QPS, "queue pairs")?;
-        for kind in
-            [Kind::Qp, Kind::QpAuxiliary, Kind::QpAlternatePath, Kind::QpReads, Kind::QpControl]
-        {
-            self.icm.back(&mut self.firmware, kind, block.clone())?;
-        }
-        self.firmware.run(Command::new(CONF_SPECIAL_QP).on(block.start as u32))?;
+        let first = self.reserve(Numbered::Qp, SPECIAL_QPS)?;
+        self.firmware.run(Command::new(CONF_SPECIAL_QP).on(first))?;
         self.firmware.on_unload(Command::new(CONF_SPECIAL_QP));
-        Ok(block.start as u32)
+        Ok(first)
     }
 }

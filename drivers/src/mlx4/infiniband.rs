@@ -11,15 +11,15 @@ use super::firmware::{Command, Firmware};
 use super::hca::Hca;
 use super::layouts::{Completion, InfinibandPort, PortCapabilities};
 use super::opcodes::{CLOSE_PORT, INIT_PORT, SET_PORT, STATUS_BAD_SIZE, STATUS_EXCEEDS_LIMIT};
-use super::queues::CompletionQueue;
+use super::qp_context::MTU_4096;
+use super::queues::{CompletionQueue, OPCODE_ERROR};
 use super::special_qp::{
-    MANAGEMENT_LANE, MTU_4096, Placement, RECEIVE_ENTRIES, SEND_ENTRIES, SpecialQp, qkey_of,
+    MANAGEMENT_LANE, Placement, RECEIVE_ENTRIES, SEND_ENTRIES, SpecialQp, qkey_of,
 };
 use crate::headers::{GlobalHeader, Headers, LocalRoute, Transport};
 use crate::port_tables::{Agent, PortTables};
 use crate::{Error, Result};
 
-const OPCODE_ERROR: u8 = 0x1e;
 const SYNDROME_FLUSHED: u8 = 0x05;
 /// A Q_Key with this bit stands for the sending queue pair's own.
 const OWN_QKEY: u32 = 1 << 31;
@@ -161,6 +161,10 @@ impl Port {
             .with_qkey(if to.qkey & OWN_QKEY == 0 { to.qkey } else { qkey_of(role as u32) })
             .with_source_qp(role as u32);
         Ok(Some(Headers::new(local, global, transport)))
+    }
+
+    pub fn has_qp(&self, number: u32) -> bool {
+        self.qps.iter().any(|qp| qp.number == number)
     }
 
     pub fn flush(&mut self) {

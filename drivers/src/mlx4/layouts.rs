@@ -50,6 +50,7 @@ mad::layout! {
         log_reserved_mpts: u8 = byte(0x22) + 4, 4;
         system_eqs: u16 = byte(0x26) + 4, 12;
         ports: u8 = byte(0x37) + 4, 4;
+        log_max_message: u8 = byte(0x38) + 3, 5;
         large_cqes: bool = bit(0x40, 30), 1;
         large_eqes: bool = bit(0x40, 29), 1;
         port_management_events: bool = bit(0x40, 27), 1;
@@ -58,6 +59,7 @@ mad::layout! {
         counters: bool = bit(0x40, 16), 1;
         multicast_steering: bool = bit(0x40, 10), 1;
         unicast_steering: bool = bit(0x40, 9), 1;
+        atomics: bool = bit(0x44, 18), 1;
         memory_windows: bool = bit(0x44, 16), 1;
         mixed_port_types: bool = bit(0x44, 12), 1;
         ipoib_checksums: bool = bit(0x44, 7), 1;
@@ -65,6 +67,7 @@ mad::layout! {
         log_uar_megabytes: u8 = byte(0x49) + 2, 6;
         log_min_page_size: u8 = byte(0x4b), 8;
         reserved_pds: u8 = byte(0x64), 4;
+        log_max_pds: u8 = byte(0x65) + 2, 6;
         max_counters: u32 = byte(0x68), 32;
         software_cq_init: bool = bit(0x70, 23), 1;
         rdmarc_entry_size: u16 = byte(0x80), 16;
@@ -185,6 +188,9 @@ mad::layout! {
     pub struct MemoryRegion[64] {
         status: u8 = bit(0, 31), 4;
         memory_io: bool = bit(0, 17), 1;
+        atomic: bool = bit(0, 14), 1;
+        remote_write: bool = bit(0, 13), 1;
+        remote_read: bool = bit(0, 12), 1;
         local_write: bool = bit(0, 11), 1;
         local_read: bool = bit(0, 10), 1;
         physical: bool = bit(0, 9), 1;
@@ -192,12 +198,17 @@ mad::layout! {
         index: u32 = byte(0x08), 32;
         invalidation: u8 = bit(0x0c, 25), 2;
         protection_domain: u32 = byte(0x0d), 24;
+        start: u64 = byte(0x10), 64;
         length: u64 = byte(0x18), 64;
+        mtt_offset: u64 = byte(0x2c), 64;
+        log_page_size: u32 = byte(0x38), 32;
     }
 
     /// The mailbox of a QP transition: a mask of optional fields, then at byte 8 include/linux/mlx4/qp.h
     /// `mlx4_qp_context` (qp.c `__mlx4_qp_modify`).
     pub struct QpTransition[0x100] {
+        /// `mlx4_qp_optpar`, of which the next two are bits.
+        optional_fields: u32 = 0, 32;
         has_qkey: bool = bit(0, 5), 1;
         has_pkey_index: bool = bit(0, 4), 1;
         state: u8 = bit(0x08, 31), 4;
@@ -214,10 +225,25 @@ mad::layout! {
         reserved_lkey: bool = byte(0x13) + 3, 1;
         uar: u32 = byte(0x15), 24;
         number: u32 = byte(0x19), 24;
+        remote_number: u32 = byte(0x1d), 24;
+        pkey_index: u8 = byte(0x23), 8;
         counter_index: u8 = byte(0x24), 8;
+        remote_lid: u16 = byte(0x26), 16;
+        ack_timeout: u8 = byte(0x28), 5;
+        is_ethernet: bool = byte(0x28) + 7, 1;
         schedule_queue: u8 = byte(0x40), 8;
         ack_request_frequency: u8 = bit(0x78, 31), 4;
+        log_reads_sent: u8 = bit(0x78, 23), 3;
+        retries: u8 = bit(0x78, 18), 3;
+        not_ready_retries: u8 = bit(0x78, 15), 3;
         fast_registration: bool = bit(0x78, 11), 1;
+        send_psn: u32 = byte(0x81), 24;
+        log_reads_served: u8 = bit(0x98, 23), 3;
+        /// Read, write and atomic.
+        remote_access: u8 = bit(0x98, 15), 3;
+        not_ready_timer: u8 = byte(0x9c) + 3, 5;
+        receive_psn: u32 = byte(0x9d), 24;
+        keep_vlan_tags: bool = bit(0xc8, 30), 1;
         send_cq: u32 = byte(0x85), 24;
         receive_cq: u32 = byte(0xa5), 24;
         doorbell_record: u64 = byte(0xa8), 64;
@@ -270,6 +296,7 @@ mad::layout! {
     /// include/linux/mlx4/cq.h `mlx4_cqe` and `mlx4_err_cqe`; drivers/infiniband/hw/mlx4/cq.c `mlx4_ib_poll_one`.
     pub struct Completion[32] {
         qp: u32 = byte(1), 24;
+        immediate: u32 = byte(4), 32;
         pkey_index: u16 = byte(7) + 1, 7;
         has_global_header: bool = byte(8), 1;
         path_bits: u8 = byte(8) + 1, 7;
@@ -280,19 +307,66 @@ mad::layout! {
         wqe_index: u16 = byte(24), 16;
         vendor_syndrome: u8 = byte(26), 8;
         syndrome: u8 = byte(27), 8;
+        is_send: bool = byte(31) + 1, 1;
         opcode: u8 = byte(31) + 3, 5;
     }
 
-    /// include/linux/mlx4/qp.h `mlx4_wqe_mlx_seg`. Its first word, with the owner bit, is written apart.
+    /// include/linux/mlx4/qp.h `mlx4_wqe_mlx_seg`. Its first word and its size are the send queue's to write.
     pub struct RawControl[16] {
-        /// In units of 16 bytes.
-        size: u8 = byte(7) + 2, 6;
         lane_15: bool = bit(8, 17), 1;
         /// Keeps the source LID of the header, to which the card otherwise adds the port's.
         keep_source_lid: bool = bit(8, 16), 1;
         service_level: u8 = bit(8, 11), 4;
         completion: u8 = bit(8, 3), 2;
         destination_lid: u16 = byte(12), 16;
+    }
+
+    /// include/linux/mlx4/qp.h `mlx4_wqe_ctrl_seg`, but for its first word and its size.
+    pub struct Control[16] {
+        completion: u8 = bit(8, 3), 2;
+        /// On raw Ethernet it means that no ICRC is added.
+        solicited: bool = bit(8, 1), 1;
+        immediate: u32 = byte(12), 32;
+    }
+
+    /// include/linux/mlx4/qp.h `mlx4_wqe_datagram_seg`, which starts with device.h `mlx4_av`.
+    pub struct DatagramSegment[48] {
+        port: u8 = 0, 8;
+        protection_domain: u32 = byte(1), 24;
+        lid: u16 = byte(6), 16;
+        service_level: u8 = byte(12), 4;
+        qp: u32 = byte(32), 32;
+        qkey: u32 = byte(36), 32;
+    }
+
+    /// include/linux/mlx4/qp.h `mlx4_wqe_raddr_seg`.
+    pub struct RemoteSegment[16] {
+        address: u64 = 0, 64;
+        key: u32 = byte(8), 32;
+    }
+
+    /// include/linux/mlx4/qp.h `mlx4_wqe_atomic_seg`.
+    pub struct AtomicSegment[16] {
+        swap_or_add: u64 = 0, 64;
+        compare: u64 = byte(8), 64;
+    }
+
+    /// The start of mlx4.h `mlx4_mgm`; its members follow, a word each.
+    pub struct SteeringEntry[32] {
+        protocol: u8 = byte(4), 2;
+        members: u32 = byte(5), 24;
+    }
+
+    /// mlx4.h `mlx4_set_port_rqp_calc_context`.
+    pub struct ReceiveSteering[0x100] {
+        base_qp: u32 = byte(1), 24;
+        unknown_mac_index: u8 = byte(11), 8;
+        no_vlan_index: u8 = byte(13), 8;
+        unknown_vlan_index: u8 = byte(15), 8;
+        promiscuous: bool = byte(20), 1;
+        promiscuous_qp: u32 = byte(21), 24;
+        multicast_mode: u8 = byte(24), 2;
+        multicast_qp: u32 = byte(25), 24;
     }
 
     /// include/linux/mlx4/qp.h `mlx4_wqe_data_seg`.

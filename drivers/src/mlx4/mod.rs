@@ -13,14 +13,18 @@ mod icm;
 mod infiniband;
 mod layouts;
 mod opcodes;
+mod qp_context;
 mod queues;
 mod reset;
+mod send_queue;
 mod special_qp;
+mod verbs;
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use hw::PciDevice;
+use hw::config::ConfigSpace;
 use mad::{Address, DeviceStatus, NodeKind, Packet, PortError, PortStatus, Wire};
 use sysfs::PortType;
 
@@ -39,7 +43,18 @@ impl Shared {
         let mut guard = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let adapter = guard.as_mut().ok_or(Error::Unloaded)?;
         adapter.firmware().check_not_failed()?;
-        act(adapter)
+        act(adapter).inspect_err(|_| adapter.spread_failure())
+    }
+
+    /// Turns a failed card's DMA off, which is as far as it can be stopped before it is unloaded.
+    fn stop_if_failed(&self) -> Result<bool> {
+        let mut guard = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let Some(firmware) = guard.as_mut().map(Adapter::firmware) else { return Ok(true) };
+        let has_failed = firmware.check_not_failed().is_err();
+        if has_failed {
+            firmware.device.set_bus_master(false)?;
+        }
+        Ok(has_failed)
     }
 
     fn take(&self) -> Option<Adapter> {
@@ -102,6 +117,10 @@ impl Card for Mlx4 {
         Some(Box::new(PortWire { adapter: self.adapter.clone(), number: port }))
     }
 
+    fn verbs(&mut self) -> Result<Box<dyn crate::verbs::provider::Provider>> {
+        Ok(Box::new(verbs::Verbs::new(self.adapter.clone(), &self.name, &self.identity.facts)?))
+    }
+
     fn next_event(&mut self) -> Result<Option<Event>> {
         self.adapter.with(Adapter::next_event)
     }
@@ -122,13 +141,15 @@ impl Card for Mlx4 {
     }
 
     fn unload(self: Box<Self>) -> Result<()> {
-        self.adapter.take().map_or(Ok(()), |mut adapter| adapter.firmware().shut_down())
+        self.adapter.take().map_or(Ok(()), Adapter::shut_down)
     }
 }
 
 impl Drop for Mlx4 {
     fn drop(&mut self) {
-        self.adapter.take();
+        if let Some(Err(error)) = self.adapter.take().map(Adapter::shut_down) {
+            tracing::warn!("{}: while unloading: {error}", self.name);
+        }
     }
 }
 

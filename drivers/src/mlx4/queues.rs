@@ -5,7 +5,7 @@ use std::sync::Arc;
 use hw::{PAGE_SIZE, Registers, barrier};
 
 use super::firmware::Command;
-use super::hca::{Hca, WITHOUT_OUTPUT};
+use super::hca::{Hca, Numbered, Translated, WITHOUT_OUTPUT};
 use super::layouts::{Completion, CqContext, EqContext, EventEntry};
 use super::opcodes::{HW2SW_CQ, HW2SW_EQ, MAP_EQ, SW2HW_CQ, SW2HW_EQ};
 use crate::Result;
@@ -28,7 +28,11 @@ pub mod event {
     pub const PORT_DOWN: u8 = 1;
 }
 
-const EVENTS: u32 = 512;
+/// The opcode of a completion that reports an error.
+pub const OPCODE_ERROR: u8 = 0x1e;
+const EVENTS: u32 = 4096;
+/// Each may have an event waiting, and the rest of the event queue is for the card's own news.
+pub const MAX_COMPLETION_QUEUES: usize = EVENTS as usize - 512;
 const EQ_ARMED: u8 = 9;
 const UNMAP_EVENTS: u32 = 1 << 31;
 const REQUEST_EVENT: u32 = 1 << 31;
@@ -37,10 +41,8 @@ const REQUEST_ANY_COMPLETION: u32 = 2 << 24;
 /// The variant of SW2HW_CQ that says software has initialised the ring.
 const RING_IS_READY: u8 = 1;
 
-fn new_ring(hca: &mut Hca, entries: u32, large: bool) -> Result<(Ring, u64)> {
-    let stride = if large { 2 * CONTENT_SIZE } else { CONTENT_SIZE };
-    let (memory, translations) = hca.queue_memory(entries as usize * stride)?;
-    Ok((Ring::new(memory, entries, stride), translations))
+pub fn stride(large: bool) -> usize {
+    if large { 2 * CONTENT_SIZE } else { CONTENT_SIZE }
 }
 
 /// The card's one event queue, on interrupt vector 0.
@@ -52,7 +54,10 @@ pub struct EventQueue {
 
 impl EventQueue {
     pub fn create(hca: &mut Hca) -> Result<Self> {
-        let (ring, translations) = new_ring(hca, EVENTS, hca.capabilities.large_eqes())?;
+        let stride = stride(hca.capabilities.large_eqes());
+        let Translated { memory, offset: translations, .. } =
+            hca.queue_memory(EVENTS as usize * stride)?;
+        let ring = Ring::new(memory, EVENTS, stride);
         let number = hca.eq_number;
         let context = EqContext::default()
             .with_state(EQ_ARMED)
@@ -106,26 +111,40 @@ pub struct CompletionQueue {
     record: Buffer,
     doorbells: Arc<dyn Registers>,
     doorbell: usize,
-    /// Counts events from 1, so that the card can tell a new request from a repeated one.
-    request_sequence: u32,
+    /// How many events it has had, by which the card tells a new request from a repeated one.
+    pub events: u32,
 }
 
 impl CompletionQueue {
-    /// `entries` is a power of two.
+    /// A queue that lasts until the card is unloaded. `entries` is a power of two.
     pub fn create(hca: &mut Hca, entries: u32) -> Result<Self> {
-        let (ring, translations) = new_ring(hca, entries, hca.capabilities.large_cqes())?;
-        let (number, record) = (hca.reserve_cq()?, hca.firmware.doorbell_record()?);
+        let memory = hca.queue_memory(entries as usize * stride(hca.capabilities.large_cqes()))?;
+        let (number, record) = (hca.reserve(Numbered::Cq, 1)?, hca.doorbell_record()?);
+        let (queue, undo) = Self::enable(hca, number, entries, &memory, record)?;
+        hca.firmware.on_unload(undo);
+        Ok(queue)
+    }
+
+    /// Gives the queue to the card. Also returns the command that takes it back.
+    pub fn enable(
+        hca: &mut Hca,
+        number: u32,
+        entries: u32,
+        memory: &Translated,
+        record: Buffer,
+    ) -> Result<(Self, Command)> {
+        let ring = Ring::new(memory.memory.clone(), entries, stride(hca.capabilities.large_cqes()));
         let context = CqContext::default()
             .with_log_entries(entries.ilog2() as u8)
             .with_uar(hca.uar)
             .with_eq(hca.eq_number)
-            .with_mtt_offset(translations)
+            .with_mtt_offset(memory.offset)
             .with_doorbell_record(record.address());
         let variant = if hca.capabilities.software_cq_init() { RING_IS_READY } else { 0 };
         hca.firmware.send(Command::new(SW2HW_CQ).variant(variant).on(number), &context)?;
-        hca.firmware.on_unload(Command::new(HW2SW_CQ).variant(WITHOUT_OUTPUT).on(number));
+        let undo = Command::new(HW2SW_CQ).variant(WITHOUT_OUTPUT).on(number);
         let (doorbells, doorbell) = (hca.doorbells.clone(), hca.doorbell(CQ_DOORBELL));
-        Ok(Self { number, ring, record, doorbells, doorbell, request_sequence: 1 })
+        Ok((Self { number, ring, record, doorbells, doorbell, events: 0 }, undo))
     }
 
     pub fn capacity(&self) -> u32 {
@@ -144,7 +163,7 @@ impl CompletionQueue {
 
     /// Asks for an event when there is an entry that has not been taken (`mlx4_cq_arm`).
     pub fn arm(&self) {
-        let request = (self.request_sequence & 3) << 28 | REQUEST_ANY_COMPLETION;
+        let request = (self.events.wrapping_add(1) & 3) << 28 | REQUEST_ANY_COMPLETION;
         self.record.write_be32(4, request | self.ring.consumer_index());
         barrier::to_device();
         let doorbell =
@@ -155,7 +174,7 @@ impl CompletionQueue {
     /// Notes a completion event, if it is this queue's.
     pub fn event_arrived(&mut self, number: u32) {
         if number == self.number {
-            self.request_sequence = self.request_sequence.wrapping_add(1);
+            self.events = self.events.wrapping_add(1);
         }
     }
 }

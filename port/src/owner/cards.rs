@@ -88,12 +88,11 @@ impl Backend for Cards {
 
     fn before_sleep(&mut self, idle: Duration) -> Duration {
         let pause = (idle / 8).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
-        let allowed =
-            |card: &mut Box<dyn Card>| match card.interrupt().is_some().then(|| card.arm()) {
-                Some(Ok(true)) => Duration::MAX,
-                Some(Ok(false)) => Duration::ZERO,
-                Some(Err(_)) | None => pause,
-            };
+        let allowed = |card: &mut Box<dyn Card>| match card.arm() {
+            Ok(true) if card.interrupt().is_some() => Duration::MAX,
+            Ok(false) => Duration::ZERO,
+            _ => pause,
+        };
         self.loaded.values_mut().map(allowed).min().unwrap_or(Duration::MAX)
     }
 
