@@ -9,6 +9,7 @@ mod open;
 pub mod owner;
 pub mod service;
 mod stream;
+pub mod tap;
 pub mod types;
 pub mod umad;
 pub mod vfio;

@@ -48,6 +48,8 @@ pub struct CardConfig {
     pub ports: Vec<PortType>,
     /// Consent to DMA that no IOMMU confines, which our driver needs on FreeBSD.
     pub unsafe_no_iommu: bool,
+    /// Whether each Ethernet port under our driver gets a network interface.
+    pub tap: bool,
 }
 
 /// Who drives a card.

@@ -116,6 +116,9 @@ fn append_table(text: &mut String, card: &Card, inherited: &CardConfig, ports: &
     if inherited.driver == Driver::Vfio {
         *text += "driver = \"vfio\"\n";
     }
+    if inherited.tap {
+        *text += "tap = true\n";
+    }
     if inherited.unsafe_no_iommu {
         *text += "unsafe_no_iommu = true\n";
     }

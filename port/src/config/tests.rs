@@ -39,6 +39,7 @@ fn every_key_is_read() {
         driver: Driver::Vfio,
         ports: vec![Ib, Eth],
         unsafe_no_iommu: true,
+        tap: false,
     };
     let sm = SmConfig { enabled: false, config: Some("/etc/opensm.conf".into()) };
     let expected = Config {

@@ -10,7 +10,7 @@ use super::{CardConfig, CardMatch, Config, Driver, check_port_count, port_type};
 
 /// Each table and its keys.
 const TABLES: [(&str, &[&str]); 3] = [
-    ("card", &["match", "driver", "ports", "unsafe_no_iommu"]),
+    ("card", &["match", "driver", "ports", "tap", "unsafe_no_iommu"]),
     ("sm", &["enabled", "config"]),
     ("service", &["socket_group"]),
 ];
@@ -50,6 +50,7 @@ fn parse_card(line: usize, entries: &[Entry]) -> Result<CardConfig, Fault> {
             "match" => card.matches = entry.card()?,
             "driver" => card.driver = entry.driver()?,
             "ports" => card.ports = entry.ports()?,
+            "tap" => card.tap = entry.boolean()?,
             _ => card.unsafe_no_iommu = entry.boolean()?,
         }
     }

@@ -7,6 +7,7 @@ use drivers::Facts;
 use mad::{DeviceStatus, LinkLayer, PortStatus, Time};
 use port::config::{CardConfig, Config};
 use port::owner::Poller;
+use port::tap::Interfaces;
 use sysfs::{Card, PortType};
 
 use super::machine::{Machine, Taken};
@@ -42,6 +43,10 @@ struct Owned {
     name: String,
     taken: Box<dyn Taken>,
     types: Vec<PortType>,
+    /// If the config asks for them.
+    interfaces: Option<Interfaces>,
+    /// While it is loaded.
+    verbs: Option<drivers::verbs::Device>,
     /// From the last load.
     facts: Option<Facts>,
     /// When to load it, while it is not loaded.
@@ -60,21 +65,42 @@ impl Owned {
             take_over: self.taken.take_over() || self.facts.is_some(),
             ..drivers::Options::default()
         };
-        let card =
+        let mut card =
             drivers::load(self.taken.open()?, &options).with_context(|| self.card.to_string())?;
         let facts = card.facts().clone();
+        let verbs = drivers::verbs::device_of(card.verbs()?, ());
         poller.add(&self.name, card)?;
+        self.verbs = Some(verbs);
         let modes: Vec<_> = facts.ports.iter().map(|port| port.mode).collect();
         let (name, firmware) = (&self.name, &facts.firmware_version);
         tracing::info!("{name} is loaded: firmware {firmware}, ports {}", sysfs::describe(&modes));
         self.card.guid = Some(facts.node_guid);
         (self.facts, self.due, self.loaded_at) = (Some(facts), None, Time::now());
+        // The card's InfiniBand ports are of use even so.
+        self.attach_interfaces().unwrap_or_else(|error| tracing::error!("{error}"));
         Ok(())
+    }
+
+    fn attach_interfaces(&mut self) -> Result<(), port::tap::Error> {
+        self.interfaces
+            .as_mut()
+            .zip(self.verbs.as_ref())
+            .map_or(Ok(()), |(interfaces, verbs)| interfaces.attach(verbs))
+    }
+
+    fn want_interfaces(&mut self, wanted: bool) -> anyhow::Result<()> {
+        if wanted == self.interfaces.is_some() {
+            return Ok(());
+        }
+        self.interfaces = wanted.then(Interfaces::default);
+        Ok(self.attach_interfaces().inspect_err(|_| self.interfaces = None)?)
     }
 
     /// Whatever the result, the card is stopped.
     fn unload(&mut self, poller: &Poller) -> anyhow::Result<()> {
         self.due = Some(Time::now());
+        self.interfaces.iter_mut().for_each(Interfaces::detach);
+        self.verbs = None;
         Ok(poller.remove(&self.name)?.map_or(Ok(()), |card| card.unload())?)
     }
 
@@ -239,12 +265,14 @@ impl<'a> Fleet<'a> {
         cards: &[Card],
     ) -> anyhow::Result<()> {
         let wanted = |ports| entry.map_or(&[][..], |entry| port::types::wanted(entry, ports));
+        let tap = self.machine.is_real() && entry.is_some_and(|entry| entry.tap);
         if let Some(owned) = self.owned.iter_mut().find(|owned| owned.card.address == card.address)
         {
-            return owned.change_types(
+            owned.change_types(
                 self.poller,
                 wanted(owned.facts.as_ref().map_or(0, |facts| facts.ports.len())),
-            );
+            )?;
+            return owned.want_interfaces(tap);
         }
         let name = card.name.clone().unwrap_or_else(|| self.free_name(card, cards));
         let mut owned = Owned {
@@ -252,12 +280,14 @@ impl<'a> Fleet<'a> {
             name,
             taken: self.machine.take(card, entry)?,
             types: wanted(card.ports.len()).into(),
+            interfaces: None,
+            verbs: None,
             facts: None,
             due: None,
             pause: Duration::ZERO,
             loaded_at: Time::ZERO,
         };
-        let loaded = owned.load(self.poller);
+        let loaded = owned.load(self.poller).and_then(|()| owned.want_interfaces(tap));
         self.owned.push(owned);
         loaded
     }

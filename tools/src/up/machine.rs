@@ -15,6 +15,9 @@ pub trait Machine {
 
     fn take(&self, card: &Card, entry: Option<&CardConfig>) -> anyhow::Result<Box<dyn Taken>>;
 
+    /// Whether network interfaces may be made for its cards.
+    fn is_real(&self) -> bool;
+
     /// Sets the port types of the cards that stay with the kernel, and returns what failed.
     fn set_kernel_types(&self, config: &Config) -> Vec<String>;
 
@@ -59,6 +62,10 @@ impl Machine for Host {
             no_iommu: entry.is_some_and(|entry| entry.unsafe_no_iommu),
         };
         Ok(Box::new(port::vfio::take(&self.system, card, &allowed)?))
+    }
+
+    fn is_real(&self) -> bool {
+        true
     }
 
     fn set_kernel_types(&self, config: &Config) -> Vec<String> {

@@ -134,6 +134,10 @@ impl Machine for Simulation {
         Ok(Box::new(self.clone()))
     }
 
+    fn is_real(&self) -> bool {
+        false
+    }
+
     fn set_kernel_types(&self, _: &Config) -> Vec<String> {
         Vec::new()
     }
