@@ -10,4 +10,5 @@ mod probe;
 mod rig;
 mod running;
 mod selftest;
+mod verbs;
 mod wireshark;
