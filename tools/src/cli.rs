@@ -65,6 +65,17 @@ commands! {
     Ibnodes => diags::ibnodes::ibnodes,
     Iblinkinfo => diags::iblinkinfo,
     Smpquery => diags::smpquery,
+    Smpdump => diags::smpdump,
+    Sminfo => diags::sminfo,
+    Ibaddr => diags::ibaddr,
+    Ibroute => diags::ibroute,
+    #[command(name = "dump_fts")]
+    DumpFts => diags::dump_fts,
+    Ibtracert => diags::ibtracert,
+    Perfquery => diags::perfquery,
+    Ibqueryerrors => diags::ibqueryerrors,
+    Ibportstate => diags::ibportstate,
+    Ibping => diags::ibping,
 
     // The stock client of subnet administration.
     Saquery => saquery,

@@ -1,6 +1,7 @@
 //! `ibstat`: the local adapters and their ports.
 
 use std::process::ExitCode;
+use std::sync::LazyLock;
 
 use mad::{DeviceStatus, LinkLayer, NodeKind, PortStatus, Show, Speed};
 use serde_json::{Value, json};
@@ -89,7 +90,17 @@ fn report(args: &Args, out: &mut Output) -> Outcome {
     Ok(())
 }
 
-pub fn link_layer(port: &PortStatus) -> &'static str {
+/// Where the kernel does not name a port's link layer, as under `ibsim-run`, stock calls it `IB`.
+pub fn shown_link_layer(port: &PortStatus) -> &'static str {
+    static UNNAMED: LazyLock<Vec<u64>> = LazyLock::new(|| {
+        let ports = sysfs::System::host().devices().into_iter().flat_map(|device| device.ports);
+        let unnamed = ports.filter(|port| matches!(port.link_layer.as_deref(), None | Some("IB")));
+        unnamed.filter_map(|port| Some(port.gid? as u64)).collect()
+    });
+    if UNNAMED.contains(&port.guid) { "IB" } else { link_layer(port) }
+}
+
+fn link_layer(port: &PortStatus) -> &'static str {
     match port.link_layer {
         LinkLayer::InfiniBand => "InfiniBand",
         LinkLayer::Ethernet => "Ethernet",
@@ -120,7 +131,7 @@ fn print_port(port: &PortStatus, indent: &str, out: &mut Output) {
         ("SM lid", port.sm_lid.to_string()),
         ("Capability mask", format!("{:#010x}", port.capability_mask)),
         ("Port GUID", dump::guid(port.guid)),
-        ("Link layer", link_layer(port).into()),
+        ("Link layer", shown_link_layer(port).into()),
     ] {
         writeln!(out, "{indent}{indent}{label}: {value}");
     }

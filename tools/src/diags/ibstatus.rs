@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use mad::{DeviceStatus, PortStatus, Show};
 
 use super::dump;
-use super::ibstat::{device_json, devices, link_layer};
+use super::ibstat::{device_json, devices, shown_link_layer};
 use super::options::Basic;
 use super::output::{self, FAILED, Failure, Outcome, Output};
 
@@ -101,6 +101,6 @@ fn values(port: &PortStatus) -> [String; 7] {
         format!("{}: {state}", port.state as u8),
         format!("{}: {physical}", port.physical_state),
         rate,
-        link_layer(port).into(),
+        shown_link_layer(port).into(),
     ]
 }

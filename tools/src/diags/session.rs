@@ -1,5 +1,6 @@
 //! Queries through one local port, many at a time.
 
+use std::collections::HashMap;
 use std::fmt;
 
 use mad::attr::ClassPortInfo;
@@ -16,13 +17,16 @@ use super::target::{Form, Target, unicast_lid};
 
 /// Stock tries three times in all (rdma-core libibmad/mad.h `MAD_DEF_RETRIES`).
 const RETRIES: u32 = 2;
+/// The most queries in flight for each destination. VL15 has no flow control, so a full agent drops them.
+const AGENT_WINDOW: usize = 4;
+const NO_LID: &str = "the port has no LID; is a subnet manager running?";
 
 /// Why a query brought no attribute.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Unanswered {
     TimedOut,
     Status(u16),
-    /// The local port could not send or receive.
+    /// The query could not be sent, or its answer could not be used.
     Port(String),
 }
 
@@ -101,18 +105,42 @@ impl<'a> Session<'a> {
         responses
     }
 
+    /// Takes one request for each destination in turn, so that no agent is flooded and a silent one holds little of
+    /// the window.
     fn exchange(&mut self, requests: &[(Address, Packet)]) -> Vec<Answer> {
+        let mut counts = HashMap::<_, usize>::new();
+        let mut turns = Vec::with_capacity(requests.len());
+        for (place, (to, request)) in requests.iter().enumerate().filter(|(_, (to, _))| to.lid != 0)
+        {
+            let count =
+                counts.entry((to.lid, request.is_directed().then(|| request.path()))).or_default();
+            turns.push((*count, place));
+            *count += 1;
+        }
+        turns.sort_unstable();
+
+        let window = self.pipeline.window;
+        self.pipeline.window = window.min(AGENT_WINDOW * counts.len());
         let mut responses = vec![None; requests.len()];
-        let numbered = requests.iter().enumerate().map(|(place, (to, mad))| (place, *to, *mad));
+        let numbered =
+            turns.into_iter().map(|(_, place)| (place, requests[place].0, requests[place].1));
         let ended = self.pipeline.ask_each(numbered, |place, response| {
             responses[place] = Some(response.map(Message::packet).ok_or(Unanswered::TimedOut));
         });
-        let lost = ended
-            .map_or_else(|error| Unanswered::Port(error.to_string()), |()| Unanswered::TimedOut);
+        self.pipeline.window = window;
+        let lost =
+            Unanswered::Port(ended.map_or_else(|error| error.to_string(), |()| NO_LID.into()));
         responses
             .into_iter()
             .map(|response| response.unwrap_or_else(|| Err(lost.clone())))
             .collect()
+    }
+
+    /// [`ask_all`](Self::ask_all) for lists of requests, such as one for each node.
+    pub fn ask_lists(&mut self, lists: Vec<Vec<(Address, Packet)>>) -> Vec<Vec<Answer>> {
+        let lengths: Vec<_> = lists.iter().map(Vec::len).collect();
+        let mut answers = self.ask_all(lists.into_iter().flatten()).into_iter();
+        lengths.into_iter().map(|length| answers.by_ref().take(length).collect()).collect()
     }
 
     /// [`ask_all`](Self::ask_all) for a fixed number of requests.

@@ -6,7 +6,7 @@
 
 use fabric::discovery::{self, Discovered, Pace};
 use mad::attr::{MellanoxPortInfo, NodeDescription, NodeInfo, PortInfo, SwitchInfo, capability};
-use mad::{Address, Attribute, Packet, Show, Speed, SpeedCode, physical_state};
+use mad::{Address, Attribute, Packet, Patience, Show, Speed, SpeedCode, physical_state};
 
 use super::{Node, Scan, chassis};
 use crate::diags::dump;
@@ -36,7 +36,8 @@ impl Scanner {
     pub fn whole(&self, session: &mut Session, out: &mut Output) -> Result<Scan, String> {
         let mut pace = Pace { m_keys: vec![session.settings.m_key], ..Pace::default() };
         pace.window = self.window().unwrap_or(pace.window);
-        pace.patience = session.pipeline.patience;
+        // Discovery makes five tries of this; stock's scan makes four.
+        pace.patience = Patience { timeout: session.settings.timeout, retries: 1 };
         let fdr10 = session.settings.mellanox_port_info;
         let options = discovery::Options { pace, fdr10, ..Default::default() };
         let progress = Progress::counting("discovering", "nodes");

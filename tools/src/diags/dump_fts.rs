@@ -1,0 +1,70 @@
+//! `dump_fts`: every switch's forwarding table.
+
+use std::collections::HashMap;
+use std::process::ExitCode;
+
+use mad::NodeKind;
+
+use super::forwarding::{Directory, Holder, Options, Table};
+use super::names::Names;
+use super::options::Settings;
+use super::output::{FAILED, Failure, Outcome, Output};
+use super::scan::{Scan, Scanner};
+use super::session::Session;
+
+/// How many switches are read at once.
+const SWITCHES_AT_ONCE: usize = 64;
+
+/// Show every switch's forwarding table
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    options: Options,
+}
+
+pub fn run(Args { options }: Args) -> anyhow::Result<ExitCode> {
+    options.common.run("dump_fts", |settings, out| report(&options, settings, out))
+}
+
+fn report(options: &Options, settings: &Settings, out: &mut Output) -> Outcome {
+    let names = options.names.load(out);
+    let mut port = port::open(&settings.selector).map_err(|error| Failure::exit(FAILED, error))?;
+    let mut session = Session::new(&mut *port, settings)?;
+    let scan = Scanner::default()
+        .whole(&mut session, out)
+        .map_err(|cause| Failure::exit(FAILED, cause))?;
+    let directory = Directory {
+        holders: holders(&scan, &names),
+        unknown: "node info not available fabric scan",
+    };
+
+    out.list("switches");
+    let tables: Vec<_> = (scan.nodes_of(NodeKind::Switch))
+        .map(|node| Table::new(options, node.route, node.name(&names), node.info, node.switch))
+        .collect();
+    for tables in tables.chunks(SWITCHES_AT_ONCE) {
+        let blocks =
+            session.ask_lists(tables.iter().map(|table| table.requests().collect()).collect());
+        tables.iter().zip(blocks).for_each(|(table, blocks)| table.print(&blocks, &directory, out));
+        if !out.flush() {
+            break;
+        }
+    }
+    Ok(())
+}
+
+/// Where two ports claim a LID, the one found first is named.
+fn holders(scan: &Scan, names: &Names) -> HashMap<u16, Holder> {
+    let ports = scan.nodes().flat_map(|node| node.all_ports());
+    let mut holders = HashMap::new();
+    for port in ports.filter(|port| port.lid != 0 && (port.number == 0 || !port.node.is_switch())) {
+        for lid in port.lid..port.lid.saturating_add(1 << port.lmc) {
+            let (node_type, name) = (port.node.info.node_type(), port.node.name(names));
+            holders.insert(
+                lid,
+                Holder { node_type, guid: port.guid, name, lid: port.lid, lmc: port.lmc },
+            );
+        }
+    }
+    holders
+}

@@ -1,0 +1,279 @@
+//! A switch's forwarding tables as `ibroute` and `dump_fts` print them (rdma-core infiniband-diags/ibroute.c).
+
+use std::collections::HashMap;
+use std::ops::RangeInclusive;
+
+use mad::attr::{LinearForwardingTable, MulticastForwardingTable, NodeInfo, SwitchInfo};
+use mad::lid::{FIRST_MULTICAST, LAST_UNICAST, PERMISSIVE};
+use mad::{Address, Packet, Show};
+use serde_json::{Value, json};
+
+use super::names::NameMap;
+use super::options::Common;
+use super::output::Output;
+use super::session::{Answer, payload};
+use super::target::Target;
+use super::{dump, number};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The first LID to show
+    #[arg(default_value = "0", hide_default_value = true)]
+    first_lid: String,
+    /// The last LID to show
+    #[arg(default_value = "0", hide_default_value = true)]
+    last_lid: String,
+    /// Also show the LIDs without a route
+    #[arg(short, long)]
+    all: bool,
+    /// Do not name the destinations
+    #[arg(short = 'n', long = "no_dests")]
+    pub brief: bool,
+    /// Show the multicast table
+    #[arg(short = 'M', long = "Multicast")]
+    multicast: bool,
+    #[command(flatten)]
+    pub names: NameMap,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+/// The port that holds a LID.
+pub struct Holder {
+    pub node_type: u8,
+    pub guid: u64,
+    pub name: String,
+    pub lid: u16,
+    pub lmc: u8,
+}
+
+/// Who holds the LIDs, and what to print for one that nobody is known to hold.
+pub struct Directory {
+    pub holders: HashMap<u16, Holder>,
+    pub unknown: &'static str,
+}
+
+/// The part of one switch's table that was asked for.
+pub struct Table<'a> {
+    options: &'a Options,
+    route: Target,
+    name: String,
+    node: NodeInfo,
+    switch: SwitchInfo,
+    lids: RangeInclusive<u32>,
+}
+
+impl<'a> Table<'a> {
+    pub fn new(
+        options: &'a Options,
+        route: Target,
+        name: String,
+        node: NodeInfo,
+        switch: SwitchInfo,
+    ) -> Self {
+        let [first, last] =
+            [&options.first_lid, &options.last_lid].map(|text| number::leading(text) as u32);
+        let last = if last == 0 { u32::MAX } else { last };
+        let lids = if options.multicast {
+            let before_first = u32::from(FIRST_MULTICAST) - 1;
+            let top = Some(switch.multicast_fdb_top().into())
+                .filter(|top| !options.all && *top >= before_first);
+            let end = before_first + u32::from(switch.multicast_fdb_cap());
+            first.max(before_first + 1)
+                ..=last.min(end).min(top.unwrap_or(end)).min(u32::from(PERMISSIVE) - 1)
+        } else {
+            first..=last.min(switch.linear_fdb_top().min(LAST_UNICAST).into())
+        };
+        Self { options, route, name, node, switch, lids }
+    }
+
+    fn block_size(&self) -> u32 {
+        if self.options.multicast { 32 } else { 64 }
+    }
+
+    /// How many SMPs one block takes: a multicast block has one for each 16 ports.
+    fn parts(&self) -> usize {
+        if self.options.multicast { usize::from(self.node.port_count()) / 16 + 1 } else { 1 }
+    }
+
+    fn blocks(&self) -> std::ops::Range<u32> {
+        if self.lids.is_empty() || *self.lids.end() == 0 {
+            return 0..0;
+        }
+        self.lids.start() / self.block_size()..self.lids.end() / self.block_size() + 1
+    }
+
+    /// The other methods take the answers to these.
+    pub fn requests(&self) -> impl Iterator<Item = (Address, Packet)> {
+        self.blocks().flat_map(move |block| {
+            (0..self.parts() as u32).map(move |part| match self.options.multicast {
+                true => self.route.get::<MulticastForwardingTable>(
+                    part << 28 | (block - u32::from(FIRST_MULTICAST) / 32),
+                ),
+                false => self.route.get::<LinearForwardingTable>(block),
+            })
+        })
+    }
+
+    /// Each LID of the range whose block was read, with its entry in each part of the block.
+    fn entries<'b>(
+        &self,
+        answers: &'b [Answer],
+    ) -> impl Iterator<Item = (u16, usize, &'b [Answer])> {
+        let read = self
+            .blocks()
+            .zip(answers.chunks(self.parts()))
+            .filter(|(_, parts)| parts.iter().all(Result::is_ok));
+        read.flat_map(move |(block, parts)| {
+            let lids = (block * self.block_size()..).zip(0..self.block_size() as usize);
+            lids.filter(|(lid, _)| self.lids.contains(lid))
+                .map(move |(lid, index)| (lid as u16, index, parts))
+        })
+    }
+
+    /// Each LID with its entry, and whether that is one of the switch's ports.
+    fn exits(&self, answers: &[Answer]) -> impl Iterator<Item = (u16, u8, bool)> {
+        self.entries(answers).map(|(lid, index, parts)| {
+            let exit = parts[0]
+                .as_ref()
+                .map_or(LinearForwardingTable::NO_PORT, |block| block.data()[index]);
+            (lid, exit, exit <= self.node.port_count())
+        })
+    }
+
+    /// The LIDs whose holders [`print`](Self::print) would name.
+    pub fn destinations(&self, answers: &[Answer]) -> Vec<u16> {
+        if self.options.multicast || self.options.brief {
+            return Vec::new();
+        }
+        self.exits(answers)
+            .filter(|(lid, _, valid)| *valid && *lid != 0)
+            .map(|(lid, ..)| lid)
+            .collect()
+    }
+
+    pub fn print(&self, answers: &[Answer], directory: &Directory, out: &mut Output) {
+        let (cast, lids) =
+            if self.options.multicast { ("Multicast", "mlids") } else { ("Unicast", "lids") };
+        let (first, last, guid) =
+            (self.lids.start(), self.lids.end(), dump::guid(self.node.node_guid()));
+        writeln!(
+            out,
+            "{cast} {lids} [{first:#x}-{last:#x}] of switch {} guid {guid} ({}):",
+            self.route, self.name
+        );
+        let mut entries = Vec::new();
+        let count = if self.options.multicast {
+            self.print_multicast(answers, &mut entries, out)
+        } else {
+            self.print_unicast(answers, directory, &mut entries, out)
+        };
+        writeln!(out, "{count} {}{lids} dumped ", if self.options.all { "" } else { "valid " });
+        out.push("switches", || {
+            json!({"guid": guid, "name": self.name, "target": self.route.json(), "entries": entries})
+        });
+        let mut failures = answers.iter().filter_map(|answer| answer.as_ref().err());
+        if let Some(cause) = failures.next() {
+            let count = failures.count() + 1;
+            out.incomplete(format_args!(
+                "{count} blocks of switch \"{}\" ({guid}) are left out: {cause}",
+                self.name
+            ));
+        }
+    }
+
+    fn print_unicast(
+        &self,
+        answers: &[Answer],
+        directory: &Directory,
+        json: &mut Vec<Value>,
+        out: &mut Output,
+    ) -> usize {
+        writeln!(out, "  Lid  Out   Destination\n       Port     Info ");
+        // The last port seen with several LIDs: its first and last, and its GUID.
+        let (mut base, mut last, mut guid) = (0, 0, 0);
+        let mut count = 0;
+        for (lid, exit, valid) in
+            self.exits(answers).filter(|(.., valid)| *valid || self.options.all)
+        {
+            count += 1;
+            let holder = directory.holders.get(&lid).filter(|_| valid && !self.options.brief);
+            if out.is_json() {
+                json.push(json!({
+                    "lid": lid,
+                    "port": valid.then_some(exit),
+                    "port_guid": holder.map(|holder| dump::guid(holder.guid)),
+                    "name": holder.map(|holder| &holder.name),
+                }));
+            }
+            write!(out, "{lid:#06x} {exit:03} ");
+            let (path, paths) = (i32::from(lid) - base + 1, last - base + 1);
+            match (i32::from(lid) <= last, valid, holder) {
+                _ if self.options.brief => writeln!(out),
+                (true, false, _) => writeln!(out, ": (path #{} - illegal port)", path - 1),
+                (true, true, _) if guid == 0 => writeln!(out, ": (path #{path} out of {paths})"),
+                (true, true, _) => {
+                    writeln!(out, ": (path #{path} out of {paths}: portguid {guid:#018x})")
+                }
+                (false, false, _) => writeln!(out, ": (illegal port)"),
+                (false, true, None) => writeln!(out, ": ({})", directory.unknown),
+                (false, true, Some(holder)) => {
+                    guid = holder.guid;
+                    if holder.lmc > 0 {
+                        base = holder.lid.into();
+                        last = base + (1 << holder.lmc) - 1;
+                    }
+                    let kind = dump::words(Show::NodeType, holder.node_type);
+                    writeln!(out, ": ({kind} portguid {guid:#018x}: '{}')", holder.name);
+                }
+            }
+        }
+        count
+    }
+
+    fn print_multicast(
+        &self,
+        answers: &[Answer],
+        json: &mut Vec<Value>,
+        out: &mut Output,
+    ) -> usize {
+        let ports = || 0..=self.node.port_count();
+        let row = |cell: &dyn Fn(u8) -> char| {
+            ports().flat_map(|port| [cell(port), ' ']).collect::<String>()
+        };
+        if self.options.brief {
+            writeln!(out, " MLid       Port Mask");
+        } else {
+            if self.node.port_count() > 9 {
+                let tens = |port: u8| {
+                    if port.is_multiple_of(10) { char::from(b'0' + port / 10) } else { ' ' }
+                };
+                writeln!(out, "            {}", row(&tens));
+            }
+            writeln!(out, "     Ports: {}\n MLid", row(&|port| char::from(b'0' + port % 10)));
+        }
+        if self.options.common.basic.verbose > 0 {
+            let (cap, top) = (self.switch.multicast_fdb_cap(), self.switch.multicast_fdb_top());
+            writeln!(out, "Switch multicast mlid capability is {cap} top is {top:#x}");
+        }
+        for (lid, index, parts) in self.entries(answers) {
+            let mask = |part| {
+                payload::<MulticastForwardingTable>(part).map_or(0, |block| block.get(index))
+            };
+            let masks: Vec<_> = parts.iter().map(mask).collect();
+            if !self.options.all && masks.iter().all(|mask| *mask == 0) {
+                continue;
+            }
+            let has = |port: u8| masks[usize::from(port / 16)] >> (port % 16) & 1 != 0;
+            let shown = match self.options.brief {
+                true => masks.iter().map(|mask| format!("{mask:04x}")).collect(),
+                false => row(&|port| if has(port) { 'x' } else { ' ' }),
+            };
+            writeln!(out, "{lid:#06x}      {shown}");
+            json.push(
+                json!({"lid": lid, "ports": ports().filter(|port| has(*port)).collect::<Vec<_>>()}),
+            );
+        }
+        json.len()
+    }
+}

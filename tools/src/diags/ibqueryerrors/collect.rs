@@ -1,0 +1,315 @@
+//! Reading many nodes' counters at once, in rounds: capabilities, sums, single ports, causes, and clearing.
+
+use std::collections::HashMap;
+
+use mad::attr::ClassPortInfo;
+use mad::perf::groups::{CounterGroup, RECEIVE_ERROR_DETAILS, TRANSMIT_DISCARD_DETAILS};
+use mad::perf::{ALL_PORTS, PortCounters, PortCountersExtended, capability};
+use mad::{Address, Attribute, Field, Layout, Packet};
+
+use super::Args;
+use super::limits::Limits;
+use crate::diags::counters::{self, Capabilities, traffic_fields};
+use crate::diags::scan::NodeRef;
+use crate::diags::session::{Answer, Session, Unanswered, payload};
+use crate::diags::target::Target;
+
+pub struct Count {
+    pub field: &'static Field,
+    pub value: u64,
+}
+
+pub struct Error {
+    pub count: Count,
+    pub causes: Vec<Count>,
+}
+
+/// One port, or with [`ALL_PORTS`] their sum.
+pub struct Reading {
+    pub port: u8,
+    pub errors: Vec<Error>,
+    pub traffic: Vec<Count>,
+}
+
+pub struct Failed {
+    pub what: String,
+    pub cause: Unanswered,
+    /// Whether errors may have gone unseen or uncleared.
+    pub serious: bool,
+}
+
+pub struct Checked<'a> {
+    pub node: NodeRef<'a>,
+    pub readings: Vec<Reading>,
+    pub ports_checked: usize,
+    pub failed_reads: Vec<Failed>,
+    pub failed_clears: Vec<Failed>,
+    capabilities: Capabilities,
+    /// A LID that did not answer. It is not waited for again.
+    silent: Option<u16>,
+}
+
+impl Checked<'_> {
+    fn ports(&self) -> Vec<u8> {
+        let counted = |number: &u8| *number != 0 || self.node.switch.enhanced_port_0();
+        self.node.all_ports().map(|port| port.number).filter(counted).collect()
+    }
+
+    fn can_sum(&self) -> bool {
+        self.capabilities.has(capability::ALL_PORT_SELECT)
+    }
+
+    fn lid(&self, port: u8) -> u16 {
+        self.node
+            .port(port)
+            .or_else(|| self.node.all_ports().next())
+            .map_or(0, |port| port.shown_lid())
+    }
+
+    fn fail(&mut self, attribute: &str, port: u8, cause: Unanswered, serious: bool) {
+        self.failed_reads.push(Failed {
+            what: format!("{attribute} of port {port}"),
+            cause,
+            serious,
+        });
+    }
+}
+
+pub struct Collector<'a> {
+    pub args: &'a Args,
+    pub limits: &'a Limits,
+    pub levels: HashMap<u16, u8>,
+    pub session: Session<'a>,
+}
+
+type Request = (Address, Packet);
+
+impl Collector<'_> {
+    pub fn collect<'n>(&mut self, nodes: &[NodeRef<'n>]) -> Vec<Checked<'n>> {
+        let unchecked = |node: &NodeRef<'n>| Checked {
+            node: *node,
+            readings: Vec::new(),
+            ports_checked: 0,
+            failed_reads: Vec::new(),
+            failed_clears: Vec::new(),
+            capabilities: Capabilities::default(),
+            silent: None,
+        };
+        let mut nodes: Vec<_> = nodes.iter().map(unchecked).collect();
+        self.read_capabilities(&mut nodes);
+
+        // A node whose sum is sound needs no query for each port.
+        let by_sum = |node: &Checked| node.can_sum() && !self.args.counters;
+        self.read(&mut nodes, |node| if by_sum(node) { vec![ALL_PORTS] } else { Vec::new() });
+        let cleared_by_sum = |node: &Checked| {
+            by_sum(node)
+                && node.readings.iter().all(|sum| sum.port == ALL_PORTS && sum.errors.is_empty())
+        };
+        for node in &mut nodes {
+            let count = node.node.info.port_count();
+            node.ports_checked =
+                if cleared_by_sum(node) { count.into() } else { node.ports().len() };
+        }
+        self.read(&mut nodes, |node| if cleared_by_sum(node) { Vec::new() } else { node.ports() });
+        if self.args.details {
+            self.read_causes(&mut nodes);
+        }
+        self.clear(&mut nodes);
+        nodes
+    }
+
+    fn target(&self, node: &Checked, port: u8) -> Target {
+        let mut target = Target::at(node.lid(port));
+        target.sl = self.levels.get(&target.lid).copied().unwrap_or(0);
+        target
+    }
+
+    /// Sends each node's requests, but for those to its silent LID, which fail at once.
+    fn ask(
+        &mut self,
+        nodes: &[Checked],
+        requests: impl Fn(&Self, &Checked) -> Vec<Request>,
+    ) -> Vec<Vec<Answer>> {
+        let all: Vec<_> = nodes.iter().map(|node| requests(self, node)).collect();
+        let live = |node: &Checked, request: &Request| node.silent != Some(request.0.lid);
+        let sent = nodes
+            .iter()
+            .zip(&all)
+            .map(|(node, all)| all.iter().filter(|request| live(node, request)).copied().collect());
+        let answers = self.session.ask_lists(sent.collect());
+        let merged = nodes.iter().zip(&all).zip(answers).map(|((node, all), answers)| {
+            let mut answers = answers.into_iter();
+            let answer = |request| live(node, request).then(|| answers.next()).flatten();
+            all.iter()
+                .map(answer)
+                .map(|answer| answer.unwrap_or(Err(Unanswered::TimedOut)))
+                .collect()
+        });
+        merged.collect()
+    }
+
+    fn read_capabilities(&mut self, nodes: &mut [Checked]) {
+        let first_port =
+            |node: &Checked| node.node.all_ports().next().map_or(0, |port| port.number);
+        let answers = self.ask(nodes, |this, node| {
+            vec![counters::read(
+                &this.target(node, first_port(node)),
+                ClassPortInfo::ID,
+                first_port(node),
+            )]
+        });
+        for (node, answer) in nodes.iter_mut().zip(answers.iter().flatten()) {
+            match payload(answer) {
+                Ok(info) => node.capabilities = Capabilities(info),
+                Err(cause) => {
+                    node.silent =
+                        (cause == Unanswered::TimedOut).then(|| node.lid(first_port(node)));
+                    node.fail("ClassPortInfo", first_port(node), cause, true);
+                }
+            }
+        }
+    }
+
+    /// The attributes that hold what is to be printed.
+    fn attributes(&self, node: &Checked) -> &'static [u16] {
+        match (node.capabilities.has_extended(), self.args.counters) {
+            (false, _) => &[PortCounters::ID],
+            (true, true) => &[PortCountersExtended::ID],
+            (true, false) if self.args.data || node.capabilities.has_extended_errors() => {
+                &[PortCounters::ID, PortCountersExtended::ID]
+            }
+            (true, false) => &[PortCounters::ID],
+        }
+    }
+
+    fn read(&mut self, nodes: &mut [Checked], ports: impl Fn(&Checked) -> Vec<u8>) {
+        let answers = self.ask(nodes, |this, node| {
+            let each = |port| {
+                this.attributes(node)
+                    .iter()
+                    .map(move |id| counters::read(&this.target(node, port), *id, port))
+            };
+            ports(node).into_iter().flat_map(each).collect()
+        });
+        for (node, answers) in nodes.iter_mut().zip(answers) {
+            for (port, answers) in
+                ports(node).into_iter().zip(answers.chunks(self.attributes(node).len()))
+            {
+                match answers.iter().cloned().collect::<Answer<Vec<_>>>() {
+                    Ok(answers) => {
+                        node.readings.push(self.reading(node.capabilities, port, &answers))
+                    }
+                    Err(cause) => node.fail("the counters", port, cause, true),
+                }
+            }
+        }
+    }
+
+    fn reading(&self, capabilities: Capabilities, port: u8, answers: &[Packet]) -> Reading {
+        let find = |id| answers.iter().find(|answer| answer.attribute() == id);
+        let basic =
+            capabilities.trusted(find(PortCounters::ID).map(Packet::payload).unwrap_or_default());
+        let extended = find(PortCountersExtended::ID);
+        let count = |field: &'static Field, data: &[u8]| Count { field, value: field.number(data) };
+
+        let wide = extended.filter(|_| capabilities.has_extended_errors());
+        let error = |&(field, highest): &(&'static Field, u64)| {
+            let twin = PortCountersExtended::FIELDS.iter().find(|twin| twin.name == field.name);
+            let count = wide
+                .zip(twin)
+                .map_or_else(|| count(field, &basic.0), |(wide, twin)| count(twin, wide.data()));
+            (count.value > highest && !self.args.counters)
+                .then_some(Error { count, causes: Vec::new() })
+        };
+        let traffic = match extended {
+            _ if !self.args.data && !self.args.counters => Vec::new(),
+            Some(extended) => capabilities
+                .extended_traffic_fields()
+                .map(|field| count(field, extended.data()))
+                .collect(),
+            None => traffic_fields::<PortCounters>().map(|field| count(field, &basic.0)).collect(),
+        };
+        Reading { port, errors: self.limits.checked.iter().filter_map(error).collect(), traffic }
+    }
+
+    fn read_causes(&mut self, nodes: &mut [Checked]) {
+        fn explained_by(error: &Error) -> Option<CounterGroup> {
+            match error.count.field.name {
+                "transmit_discards" => Some(TRANSMIT_DISCARD_DETAILS),
+                "receive_errors" => Some(RECEIVE_ERROR_DETAILS),
+                _ => None,
+            }
+        }
+        let answers = self.ask(nodes, |this, node| {
+            let mut requests = Vec::new();
+            for Reading { port, errors, .. } in &node.readings {
+                let groups = errors.iter().filter_map(explained_by);
+                requests.extend(
+                    groups.map(|group| counters::read(&this.target(node, *port), group.id, *port)),
+                );
+            }
+            requests
+        });
+        for (node, answers) in nodes.iter_mut().zip(answers) {
+            let mut readings = std::mem::take(&mut node.readings);
+            let errors = readings.iter_mut().flat_map(|Reading { port, errors, .. }| {
+                errors.iter_mut().filter_map(|error| Some((*port, explained_by(error)?, error)))
+            });
+            for ((port, group, error), answer) in errors.zip(answers) {
+                match answer {
+                    Ok(answer) => {
+                        let counts = group
+                            .counters()
+                            .map(|field| Count { field, value: field.number(answer.data()) });
+                        error.causes = counts.filter(|count| count.value != 0).collect();
+                    }
+                    Err(cause) => node.fail(group.name, port, cause, false),
+                }
+            }
+            node.readings = readings;
+        }
+    }
+
+    /// The masks are those of infiniband-diags/ibqueryerrors.c `clear_port`.
+    fn clearing(&self, node: &Checked) -> Vec<Request> {
+        let (errors, traffic, has) =
+            (self.args.clear_errors, self.args.clear_counts, node.capabilities);
+        let when = |condition: bool, bits: u32| if condition { bits } else { 0 };
+        let waits = has.has(capability::TRANSMIT_WAIT);
+        let basic = when(errors, 0xfff | when(waits, 1 << 16)) | when(traffic, 0xf000);
+        let extended = when(traffic, 0x0f | when(has.has(capability::EXTENDED_WIDTH), 0xf0))
+            | when(errors && has.has_extended_errors(), 0xfff << 16 | when(waits, 1 << 28));
+
+        let mut requests = Vec::new();
+        for port in if node.can_sum() { vec![ALL_PORTS] } else { node.ports() } {
+            let to = self.target(node, port);
+            requests.extend((basic != 0).then(|| counters::clear_basic(&to, port, basic)));
+            requests.extend(
+                (extended != 0 && has.has_extended())
+                    .then(|| counters::clear_extended(&to, port, extended)),
+            );
+            if errors && self.args.details {
+                requests.push(counters::clear_group(&to, &TRANSMIT_DISCARD_DETAILS, port, 0xf));
+                requests.push(counters::clear_group(&to, &RECEIVE_ERROR_DETAILS, port, 0x3f));
+            }
+        }
+        requests
+    }
+
+    fn clear(&mut self, nodes: &mut [Checked]) {
+        let answers = self.ask(nodes, Self::clearing);
+        for (node, answers) in nodes.iter_mut().zip(answers) {
+            for ((_, request), answer) in self.clearing(node).into_iter().zip(answers) {
+                let (id, port) =
+                    (request.attribute(), request.payload::<PortCounters>().port_select());
+                let serious = [PortCounters::ID, PortCountersExtended::ID].contains(&id);
+                let what = format!("clearing attribute {id:#x} of port {port}");
+                node.failed_clears.extend(answer.err().map(|cause| Failed {
+                    what,
+                    cause,
+                    serious,
+                }));
+            }
+        }
+    }
+}
