@@ -74,7 +74,7 @@ fn answer(lid: u16, request: &Packet) -> Packet {
                 .with_vl_arbitration_high_cap(random.u8(..=64));
             answer.with_payload(
                 &info
-                    .with_width_supported(lid as u8)
+                    .with_width_supported(lid as u8 % 40)
                     .with_capability_mask(info.capability_mask() | 1 << 15),
             )
         }

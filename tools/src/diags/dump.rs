@@ -159,7 +159,7 @@ pub fn words(show: Show, code: impl Into<u64>) -> String {
         (Show::CapabilityMask, _) => capabilities(&CAPABILITIES, code),
         (Show::CapabilityMask2, _) => capabilities(&CAPABILITIES_2, code),
         (Show::Width, _) => one_of(WIDTHS, code),
-        (Show::WidthSupported, 1..32) if !is_standard_set_of_widths(code as u8) => {
+        (Show::WidthSupported, 0..32) if !is_standard_set_of_widths(code as u8) => {
             any_of(WIDTHS, code) + " (IBA extension)"
         }
         (Show::WidthSupported | Show::WidthEnabled, _) => any_of(WIDTHS, code),
