@@ -2,7 +2,7 @@
 
 use mad::{COMMON_HEADER_SIZE, DirectedPath, Layout, MAD_SIZE, Packet, class};
 
-use crate::Error;
+use crate::{Error, refused};
 
 /// The other end of a MAD. The MAD's class chooses between QP0 and QP1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -85,14 +85,14 @@ impl Mad {
     /// An empty path reaches our own port.
     pub fn directed(path: &[u8], method: u8, attribute: u16, modifier: u32) -> Result<Self, Error> {
         let path = DirectedPath::from_ports(path)
-            .ok_or_else(|| Error::refused("a directed route has 63 hops at most"))?;
+            .ok_or_else(|| refused("a directed route has 63 hops at most"))?;
         Ok(Self(Packet::directed(method, attribute, modifier, &path).0.into()))
     }
 
     /// Bytes as they go on the wire, for header fields that have no method here.
     pub fn from_bytes(bytes: Vec<u8>) -> Result<Self, Error> {
         if bytes.len() < COMMON_HEADER_SIZE {
-            return Err(Error::refused(format!(
+            return Err(refused(format!(
                 "a MAD has at least 24 bytes, not {}",
                 bytes.len()
             )));
@@ -143,7 +143,7 @@ impl Mad {
         let mut headers = self.headers();
         let (class, room) = (headers.class(), headers.data().len());
         if data.len() > room && !class::has_rmpp(class) {
-            return Err(Error::refused(format!(
+            return Err(refused(format!(
                 "class {class:#04x} carries {room} bytes at most, not {}",
                 data.len()
             )));

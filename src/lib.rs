@@ -1,4 +1,5 @@
-//! InfiniBand management from Rust: open a port, then send, receive and serve management datagrams (MADs).
+//! InfiniBand from Rust: open a [`Port`] to send, receive and serve management datagrams (MADs), or move data with
+//! [`verbs`].
 //!
 //! The same program runs on a card under the qpzero service, on a card under the kernel's driver, and on the
 //! simulator. Timeouts, retries and messages longer than one packet (RMPP) are handled for you.
@@ -18,9 +19,13 @@
 #![deny(missing_docs)]
 
 mod datagram;
-mod error;
 mod management;
+pub mod verbs;
 
 pub use datagram::{Address, Class, Mad};
-pub use error::{Error, ErrorKind};
+pub use drivers::verbs::{Error, ErrorKind};
 pub use management::{Event, Port, PortStatus, RequestId, Selector};
+
+fn refused(text: impl Into<String>) -> Error {
+    Error::new(ErrorKind::Refused, text.into())
+}

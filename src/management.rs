@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use mad::{AgentId, MadPort, Message, Patience, PortState, Registration, class};
 
-use crate::{Address, Class, Error, Mad};
+use crate::{Address, Class, Error, ErrorKind, Mad, refused};
 
 /// Which port to open. What is not named is chosen as the command line does it.
 #[derive(Clone, Debug, Default)]
@@ -101,14 +101,14 @@ pub struct Port {
 impl Port {
     /// Opens the port that `selector` means. The error lists the ports that were seen, and why none would do.
     pub fn open(selector: &Selector) -> Result<Self, Error> {
-        let inner = port::open(&selector.0).map_err(Error::of_port)?;
+        let inner = port::open(&selector.0).map_err(port_error)?;
         Ok(Self { inner, agents: HashMap::new(), patience: Patience::default(), last_id: 0 })
     }
 
     /// The port as it is now.
     pub fn status(&mut self) -> Result<PortStatus, Error> {
         let mad::PortStatus { number, guid, state, lid, sm_lid, .. } =
-            self.inner.status().map_err(Error::of_port)?;
+            self.inner.status().map_err(port_error)?;
         Ok(PortStatus { number, guid, is_active: state == PortState::Active, lid, sm_lid })
     }
 
@@ -128,7 +128,7 @@ impl Port {
     /// leave together, at the latest when [`receive`](Self::receive) finds nothing ready.
     pub fn request(&mut self, to: &Address, mad: &Mad) -> Result<RequestId, Error> {
         if mad.headers().is_response() {
-            return Err(Error::refused("this MAD is a response; use `send`"));
+            return Err(refused("this MAD is a response; use `send`"));
         }
         self.last_id = self.last_id.wrapping_add(1);
         let mut bytes = mad.0.clone();
@@ -140,14 +140,14 @@ impl Port {
     /// Sends a response, or another MAD that gets no answer, at once.
     pub fn send(&mut self, to: &Address, mad: &Mad) -> Result<(), Error> {
         self.queue(to, mad.class(), &mad.0, Patience::NO_RESPONSE)?;
-        self.inner.flush().map_err(Error::of_port)
+        self.inner.flush().map_err(port_error)
     }
 
     /// The next event, or `None` if there is none within `wait`.
     pub fn receive(&mut self, wait: Duration) -> Result<Option<Event>, Error> {
         let mut message = Message::default();
         let deadline = self.inner.now() + wait;
-        if !self.inner.receive(&mut message, deadline).map_err(Error::of_port)? {
+        if !self.inner.receive(&mut message, deadline).map_err(port_error)? {
             return Ok(None);
         }
         let headers = message.packet();
@@ -174,7 +174,7 @@ impl Port {
         }
         self.inner
             .send(self.agents[&class], &to.for_class(class.id), bytes, patience)
-            .map_err(Error::of_port)
+            .map_err(port_error)
     }
 
     fn register(&mut self, class: Class, methods: &[u8]) -> Result<AgentId, Error> {
@@ -185,7 +185,7 @@ impl Port {
             rmpp: class::has_rmpp(id),
             ..Registration::server(id, methods)
         };
-        self.inner.register(&registration).map_err(Error::of_port)
+        self.inner.register(&registration).map_err(port_error)
     }
 }
 
@@ -193,4 +193,13 @@ impl std::fmt::Debug for Port {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Port").finish_non_exhaustive()
     }
+}
+
+fn port_error(error: mad::PortError) -> Error {
+    let kind = match error {
+        mad::PortError::Busy => ErrorKind::Busy,
+        mad::PortError::Refused(_) => ErrorKind::Refused,
+        mad::PortError::Failed(_) => ErrorKind::Failed,
+    };
+    Error::new(kind, error.to_string())
 }

@@ -8,6 +8,7 @@ mod mlx4;
 mod notify;
 mod port_tables;
 mod port_types;
+pub mod rdma_core;
 mod ring;
 mod trace;
 pub mod verbs;

@@ -12,6 +12,7 @@ mod stream;
 pub mod tap;
 pub mod types;
 pub mod umad;
+pub mod verbs;
 pub mod vfio;
 
 pub use choice::choose;

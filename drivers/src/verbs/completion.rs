@@ -193,7 +193,7 @@ impl CompletionQueue {
         let posted = self.lanes.get_mut(&key).and_then(|lane| lane.take_for(&entry.finished));
         let posted = posted
             .ok_or_else(|| Error::failed("the card completed a request that was never posted"))?;
-        let sequence = posted.sequence;
+        let Posted { sequence, is_datagram, .. } = posted;
         let mut completion = posted.into_completion(entry.queue_pair, entry.status);
         match entry.finished {
             Finished::Send { sequence: last } if last != sequence => {
@@ -209,7 +209,8 @@ impl CompletionQueue {
                     completion.length.min(length as usize)
                 };
                 completion.kind = if was_write { Kind::WriteReceived } else { Kind::Receive };
-                (completion.immediate, completion.sender) = (immediate, sender);
+                (completion.immediate, completion.sender) =
+                    (immediate, sender.filter(|_| is_datagram));
             }
             _ => {}
         }

@@ -205,7 +205,7 @@ pub enum Finished {
         length: u32,
         immediate: Option<u32>,
         was_write: bool,
-        /// Of a datagram.
+        /// Ignored unless the pair carries datagrams.
         sender: Option<Sender>,
     },
 }

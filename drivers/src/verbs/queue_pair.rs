@@ -208,7 +208,7 @@ impl QueuePair {
         let live = Arc::new(Live { core, parked: Mutex::default() });
         Ok(Self {
             sends: SendQueue::new(parts.sends, sent, live.clone(), options, port.mtu),
-            receives: ReceiveQueue::new(parts.receives, offered, live.clone()),
+            receives: ReceiveQueue::new(parts.receives, offered, live.clone(), transport),
             live,
             options: options.clone(),
             psn: RandomState::new().hash_one(number) as u32 & 0xff_ffff,

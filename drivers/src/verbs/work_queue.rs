@@ -20,6 +20,7 @@ const VLAN_TAG: usize = 4;
 /// A request that the card has, with all that must outlive it.
 pub(super) struct Posted {
     pub sequence: u16,
+    pub is_datagram: bool,
     kind: Kind,
     length: u32,
     tag: u64,
@@ -153,6 +154,7 @@ impl SendQueue {
         let segments = work.data.buffers.segments();
         self.queue.keep(Posted {
             sequence: self.sequence,
+            is_datagram: work.destination.is_some(),
             kind: work.kind(),
             length: length as u32,
             tag: work.tag,
@@ -230,6 +232,7 @@ impl SendQueue {
 pub struct ReceiveQueue {
     ring: Box<dyn ReceiveRing>,
     queue: Queue,
+    is_datagram: bool,
 }
 
 impl ReceiveQueue {
@@ -237,8 +240,13 @@ impl ReceiveQueue {
         ring: Box<dyn ReceiveRing>,
         posted: Producer<Posted>,
         live: Arc<Live>,
+        transport: Transport,
     ) -> Self {
-        Self { ring, queue: Queue { posted: Some(posted), live } }
+        Self {
+            ring,
+            queue: Queue { posted: Some(posted), live },
+            is_datagram: transport == Transport::Datagram,
+        }
     }
 
     /// How many more receives fit now.
@@ -271,6 +279,7 @@ impl ReceiveQueue {
         let segments = buffers.segments();
         self.queue.keep(Posted {
             sequence: 0,
+            is_datagram: self.is_datagram,
             kind: Kind::Receive,
             length,
             tag,

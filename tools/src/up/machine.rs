@@ -91,10 +91,8 @@ impl Taken for port::vfio::Claim {
         self.take_over()
     }
 
-    /// As rdma-core's rdma-ndd names a node: the host without its domain, then the device.
     fn description(&self, name: &str) -> Option<String> {
-        let host = nix::unistd::gethostname().ok()?;
-        Some(format!("{} {name}", host.to_string_lossy().split('.').next()?))
+        port::verbs::node_description(name)
     }
 
     fn give_back(self: Box<Self>) -> anyhow::Result<()> {

@@ -1,10 +1,10 @@
 //! `qpzero up`: load the cards, set their ports, manage their subnets and serve the socket.
 
 mod fleet;
-mod machine;
+pub mod machine;
 mod managers;
 mod report;
-mod simulated;
+pub mod simulated;
 mod supervisor;
 mod systemd;
 

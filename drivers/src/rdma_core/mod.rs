@@ -1,0 +1,187 @@
+//! The verbs provider for cards under the kernel's driver: rdma-core's libibverbs.
+
+mod queues;
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use rdma_core_sys::verbs::{self as sys, Context, c};
+
+use crate::verbs::provider::{
+    self, CompletionRing, Handle, Identity, Parts, Provider, Route, Shape,
+};
+use crate::verbs::{Access, Error, ErrorKind, Event, PortAddress, PortInfo, Result};
+
+/// `IBV_LINK_LAYER_ETHERNET`, of an enumeration without a name.
+const ETHERNET: u8 = 2;
+/// How many GIDs of an Ethernet port to look through. Each address of its interface has one or two.
+const GIDS: i32 = 32;
+const HOP_LIMIT: u8 = 64;
+
+/// The names of the kernel's RDMA devices.
+pub fn names() -> Result<Vec<String>> {
+    Context::names().map_err(|error| Error::failed(error.to_string()))
+}
+
+/// Opens the kernel's device with this name.
+pub fn open(name: &str) -> Result<Box<dyn Provider>> {
+    let context = Context::open(name).map_err(failure("open the device"))?;
+    let attributes = context.attributes().map_err(failure("query the device"))?;
+    let (ports, has_atomics) =
+        (attributes.phys_port_cnt, attributes.atomic_cap != c::IBV_ATOMIC_NONE);
+    Ok(Box::new(Device {
+        context,
+        identity: Identity { name: name.into(), provider: "rdma-core", ports, has_atomics },
+    }))
+}
+
+fn failure(action: &'static str) -> impl Fn(io::Error) -> Error {
+    move |error| {
+        let (kind, remedy) = match error.kind() {
+            io::ErrorKind::OutOfMemory => {
+                (ErrorKind::Refused, "; ask for less, or raise the memlock limit (ulimit -l)")
+            }
+            io::ErrorKind::PermissionDenied => {
+                (ErrorKind::Refused, "; check the modes of /dev/infiniband, and the Q_Key")
+            }
+            io::ErrorKind::InvalidInput | io::ErrorKind::NotFound => (ErrorKind::Refused, ""),
+            _ => (ErrorKind::Failed, "; see the kernel's log"),
+        };
+        Error::new(kind, format!("libibverbs cannot {action}: {error}{remedy}"))
+    }
+}
+
+struct Device {
+    context: Arc<Context>,
+    identity: Identity,
+}
+
+/// A port's GID and its index. On Ethernet it is the last that holds an IPv4 address, which is that of RoCE v2 where
+/// there is one, and else the first.
+fn own_gid(context: &Context, number: u8, port: &c::ibv_port_attr) -> (u8, u128) {
+    let count = if port.link_layer == ETHERNET { port.gid_tbl_len.min(GIDS) } else { 1 };
+    let gids = (0..count as u8).filter_map(|index| Some((index, context.gid(number, index).ok()?)));
+    let is_ipv4 = |gid: u128| gid >> 32 == 0xffff;
+    gids.filter(|(_, gid)| *gid != 0)
+        .reduce(|best, next| if is_ipv4(next.1) { next } else { best })
+        .unwrap_or_default()
+}
+
+fn path(context: &Context, route: &Route) -> Result<c::ibv_ah_attr> {
+    let port = context.port(route.port).map_err(failure("query a port"))?;
+    let mut path = c::ibv_ah_attr {
+        dlid: route.to.lid,
+        sl: route.sl,
+        port_num: route.port,
+        ..Default::default()
+    };
+    if port.link_layer == ETHERNET {
+        (path.is_global, path.grh.hop_limit) = (1, HOP_LIMIT);
+        (path.grh.dgid.raw, path.grh.sgid_index) =
+            (route.to.gid.to_be_bytes(), own_gid(context, route.port, &port).0);
+    }
+    Ok(path)
+}
+
+impl Provider for Device {
+    fn identity(&self) -> &Identity {
+        &self.identity
+    }
+
+    fn port(&self, number: u8) -> Result<PortInfo> {
+        let port = self.context.port(number).map_err(failure("query a port"))?;
+        Ok(PortInfo {
+            is_ethernet: port.link_layer == ETHERNET,
+            is_active: port.state == c::IBV_PORT_ACTIVE,
+            address: PortAddress { lid: port.lid, gid: own_gid(&self.context, number, &port).1 },
+            mtu: mad::attr::mtu_bytes(port.active_mtu as u8).into(),
+            mac: None,
+        })
+    }
+
+    fn next_event(&self) -> Result<Option<Event>> {
+        while let Some(sys::AsyncEvent { kind, number }) =
+            self.context.next_event().map_err(failure("read an event"))?
+        {
+            return Ok(Some(match kind {
+                c::IBV_EVENT_PORT_ACTIVE => Event::PortActive(number as u8),
+                c::IBV_EVENT_PORT_ERR => Event::PortDown(number as u8),
+                c::IBV_EVENT_LID_CHANGE..=c::IBV_EVENT_SM_CHANGE
+                | c::IBV_EVENT_CLIENT_REREGISTER
+                | c::IBV_EVENT_GID_CHANGE => Event::PortChanged(number as u8),
+                c::IBV_EVENT_QP_FATAL | c::IBV_EVENT_QP_REQ_ERR | c::IBV_EVENT_QP_ACCESS_ERR => {
+                    Event::QueuePairFailed(number)
+                }
+                c::IBV_EVENT_DEVICE_FATAL | c::IBV_EVENT_CQ_ERR => Event::DeviceFailed,
+                _ => continue,
+            }));
+        }
+        Ok(None)
+    }
+
+    fn event_descriptor(&self) -> BorrowedFd<'_> {
+        self.context.as_fd()
+    }
+
+    fn domain(&self) -> Result<Box<dyn provider::Domain>> {
+        let inner = sys::Domain::new(&self.context).map_err(failure("make a protection domain"))?;
+        Ok(Box::new(Domain { inner, context: self.context.clone() }))
+    }
+
+    fn completion_queue(&self, depth: u32) -> Result<(Handle, Box<dyn CompletionRing>)> {
+        let queue = sys::CompletionQueue::new(&self.context, depth as i32)
+            .map_err(failure("make a completion queue"))?;
+        Ok((Box::new(queue.clone()), Box::new(queues::Completions(queue))))
+    }
+}
+
+struct Domain {
+    inner: Arc<sys::Domain>,
+    context: Arc<Context>,
+}
+
+impl provider::Domain for Domain {
+    fn allocate(&self, length: usize, remote: Access) -> Result<Box<dyn provider::Region>> {
+        let rights = [
+            (Access::READ, c::IBV_ACCESS_REMOTE_READ),
+            (Access::WRITE, c::IBV_ACCESS_REMOTE_WRITE),
+            (Access::ATOMIC, c::IBV_ACCESS_REMOTE_ATOMIC),
+        ];
+        let granted = rights.iter().filter(|(right, _)| remote.contains(*right));
+        let access = granted.fold(c::IBV_ACCESS_LOCAL_WRITE, |all, (_, flag)| all | flag);
+        Ok(Box::new(
+            sys::Region::new(&self.inner, length, access).map_err(failure("register memory"))?,
+        ))
+    }
+
+    fn address_handle(&self, route: &Route) -> Result<Handle> {
+        let handle = sys::AddressHandle::new(&self.inner, path(&self.context, route)?);
+        Ok(Box::new(handle.map_err(failure("make an address handle"))?))
+    }
+
+    fn queue_pair(&self, shape: &Shape) -> Result<Parts> {
+        queues::queue_pair(self, shape)
+    }
+}
+
+// SAFETY: a region has fresh anonymous pages of its own, which it frees only after the card has lost them.
+#[allow(unsafe_code)]
+unsafe impl provider::Region for sys::Region {
+    fn start(&self) -> NonNull<u8> {
+        self.start()
+    }
+
+    fn address(&self) -> u64 {
+        self.start().addr().get() as u64
+    }
+
+    fn local_key(&self) -> u32 {
+        self.keys().0
+    }
+
+    fn remote_key(&self) -> u32 {
+        self.keys().1
+    }
+}

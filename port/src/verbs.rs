@@ -1,0 +1,94 @@
+//! Opening a card for verbs: with our driver if the config says so, else through libibverbs.
+
+use std::any::Any;
+use std::fmt::Display;
+use std::sync::Arc;
+
+use drivers::verbs::{Device, Error, ErrorKind, Result, device_of};
+use hw::PciDevice;
+use sysfs::System;
+
+use crate::config::{CardMatch, Config, Driver};
+use crate::owner::{News, Offers, Poller};
+use crate::vfio;
+
+/// What keeps a card under our driver running: the thread that answers its subnet manager, and the claim on it.
+pub struct Owner {
+    pub poller: Poller,
+    _claim: Box<dyn Any + Send + Sync>,
+}
+
+pub struct Opened {
+    pub device: Device,
+    /// `None` under the kernel's driver.
+    pub owner: Option<Arc<Owner>>,
+}
+
+/// Opens the card with this name, PCI address or GUID. Without one, it is the first that the config gives to our
+/// driver, else the kernel's first with an active port, else the kernel's first.
+pub fn open(config: &Config, wanted: Option<&str>) -> Result<Opened> {
+    let system = System::host();
+    let cards = vfio::cards(&system);
+    if let Some(error) = config.unmatched(&cards).first() {
+        return Err(refused(error));
+    }
+    let pattern = wanted.map_or(Some(CardMatch::Any), |name| name.parse().ok());
+    let named = || cards.iter().filter(|card| pattern.as_ref().is_some_and(|pattern| pattern.matches(card)));
+    let mut ours = named().filter_map(|card| Some((card, config.card(card).filter(|entry| entry.driver == Driver::Vfio)?)));
+    let Some((card, entry)) = ours.next() else {
+        let name = wanted.map(|wanted| named().find_map(|card| card.name.as_deref()).unwrap_or(wanted));
+        return Ok(Opened { device: open_kernels(name)?, owner: None });
+    };
+    let allowed = vfio::Take { force: false, no_iommu: entry.unsafe_no_iommu };
+    let mut claim = vfio::take(&system, card, &allowed).map_err(refused)?;
+    let name = card.name.clone().unwrap_or_else(|| card.address.to_string());
+    let options = drivers::Options {
+        description: node_description(&name),
+        name,
+        port_types: crate::types::wanted(entry, card.ports.len()).into(),
+        take_over: claim.take_over(),
+        ..drivers::Options::default()
+    };
+    own(claim.open().map_err(refused)?, &options, std::sync::Mutex::new(claim))
+}
+
+/// Loads a card and starts the thread that keeps its ports answering. `claim` is dropped after the card is unloaded.
+pub fn own(device: Box<dyn PciDevice>, options: &drivers::Options, claim: impl Any + Send + Sync) -> Result<Opened> {
+    let failed = |error: &dyn Display| Error::new(ErrorKind::Failed, format!("{}: {error}", options.name));
+    let mut card = drivers::load(device, options).map_err(|error| failed(&error))?;
+    let provider = card.verbs().map_err(|error| failed(&error))?;
+    // The program learns of a failure from its device's events.
+    let log = |news| {
+        if let News::CardFailed { name, cause } = news {
+            tracing::debug!("{name}: {cause}");
+        }
+    };
+    let poller = Poller::start(Offers::default(), log).map_err(|error| failed(&error))?;
+    poller.add(&options.name, card).map_err(|error| failed(&error))?;
+    let owner = Arc::new(Owner { poller, _claim: Box::new(claim) });
+    Ok(Opened { device: device_of(provider, owner.clone()), owner: Some(owner) })
+}
+
+/// As rdma-core's rdma-ndd names a node: the host without its domain, then the device.
+pub fn node_description(device: &str) -> Option<String> {
+    let host = nix::unistd::gethostname().ok()?;
+    Some(format!("{} {device}", host.to_string_lossy().split('.').next()?))
+}
+
+fn open_kernels(wanted: Option<&str>) -> Result<Device> {
+    let names = drivers::rdma_core::names()?;
+    let open = |name: &str| Ok(device_of(drivers::rdma_core::open(name)?, ()));
+    let is_active = |device: &Device| (1..=device.port_count()).any(|port| device.port(port).is_ok_and(|port| port.is_active));
+    match (wanted, names.first()) {
+        (_, None) => Err(refused(
+            "the kernel has no RDMA device; load its driver and ib_uverbs, or give a card to ours with driver = \"vfio\"",
+        )),
+        (Some(name), _) if names.iter().any(|known| known == name) => open(name),
+        (Some(name), _) => Err(refused(format!("there is no device {name:?}; the kernel has {}", names.join(", ")))),
+        (None, Some(first)) => names.iter().filter_map(|name| open(name).ok()).find(is_active).map_or_else(|| open(first), Ok),
+    }
+}
+
+fn refused(cause: impl Display) -> Error {
+    Error::new(ErrorKind::Refused, cause.to_string())
+}

@@ -1,0 +1,100 @@
+//! Protection domains, with their memory and address handles.
+
+use std::io;
+use std::ptr::{NonNull, null_mut};
+use std::sync::Arc;
+
+use super::bindings::*;
+use super::{Context, Object};
+
+pub struct Domain {
+    pub(super) object: Object<ibv_pd>,
+    pub(super) context: Arc<Context>,
+}
+
+impl Domain {
+    pub fn new(context: &Arc<Context>) -> io::Result<Arc<Self>> {
+        // SAFETY: the context is open.
+        let object = Object::new(unsafe { context.library.ibv_alloc_pd(context.object.get()) })?;
+        Ok(Arc::new(Self { object, context: context.clone() }))
+    }
+}
+
+impl Drop for Domain {
+    fn drop(&mut self) {
+        // SAFETY: whatever was made from the domain holds it, so all that is gone.
+        unsafe { self.context.library.ibv_dealloc_pd(self.object.get()) };
+    }
+}
+
+/// Zeroed pages of their own, registered.
+pub struct Region {
+    object: Object<ibv_mr>,
+    pages: Object<u8>,
+    length: usize,
+    domain: Arc<Domain>,
+}
+
+impl Region {
+    pub fn new(domain: &Arc<Domain>, length: usize, access: ibv_access_flags) -> io::Result<Self> {
+        let (protection, flags) =
+            (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+        // SAFETY: a new anonymous mapping overlaps nothing. It is unmapped only if nobody else has it.
+        unsafe {
+            let start = libc::mmap(null_mut(), length, protection, flags, -1, 0);
+            let pages =
+                Object::new(if start == libc::MAP_FAILED { null_mut() } else { start.cast() })?;
+            let object = Object::new(domain.context.library.ibv_reg_mr(
+                domain.object.get(),
+                start,
+                length,
+                access as i32,
+            ))
+            .inspect_err(|_| _ = libc::munmap(start, length))?;
+            Ok(Self { object, pages, length, domain: domain.clone() })
+        }
+    }
+
+    pub fn start(&self) -> NonNull<u8> {
+        self.pages.0
+    }
+
+    /// The local key and the remote one.
+    pub fn keys(&self) -> (u32, u32) {
+        // SAFETY: the region is registered, and the fields do not change.
+        unsafe { ((*self.object.get()).lkey, (*self.object.get()).rkey) }
+    }
+}
+
+impl Drop for Region {
+    fn drop(&mut self) {
+        // SAFETY: the pages are ours, and are unmapped only once the card has lost them.
+        unsafe {
+            if self.domain.context.library.ibv_dereg_mr(self.object.get()) == 0 {
+                libc::munmap(self.pages.get().cast(), self.length);
+            }
+        }
+    }
+}
+
+pub struct AddressHandle {
+    pub(super) object: Object<ibv_ah>,
+    domain: Arc<Domain>,
+}
+
+impl AddressHandle {
+    pub fn new(domain: &Arc<Domain>, mut attributes: ibv_ah_attr) -> io::Result<Arc<Self>> {
+        // SAFETY: the domain is live, and the attributes hold no pointer.
+        let object = Object::new(unsafe {
+            domain.context.library.ibv_create_ah(domain.object.get(), &mut attributes)
+        })?;
+        Ok(Arc::new(Self { object, domain: domain.clone() }))
+    }
+}
+
+impl Drop for AddressHandle {
+    fn drop(&mut self) {
+        // SAFETY: a batch that names the handle holds it.
+        unsafe { self.domain.context.library.ibv_destroy_ah(self.object.get()) };
+    }
+}

@@ -1,0 +1,46 @@
+//! RDMA: one safe API over our kernel-bypass drivers and over rdma-core's libibverbs.
+//!
+//! A [`Buffer`] that you post moves into its queue and comes back in its [`Completion`], so you cannot touch or free
+//! what the card has. Memory that peers can reach is a [`SharedRegion`], which is never a plain slice. Each object
+//! keeps alive what it was made from, so drop them in any order.
+//!
+//! ```no_run
+//! use qpzero::verbs::{self, Access, QueuePairOptions, Transport, Work};
+//!
+//! let device = verbs::open(None, None)?;
+//! let domain = device.protection_domain()?;
+//! let mut completions = device.completion_queue(512)?;
+//! let options = QueuePairOptions::new(Transport::Reliable, 1);
+//! let mut ours = domain.queue_pair(&options, &completions, &completions)?;
+//! let mut theirs = domain.queue_pair(&options, &completions, &completions)?;
+//! ours.connect(&theirs.endpoint()?)?;
+//! theirs.connect(&ours.endpoint()?)?;
+//!
+//! let region = domain.shared_region(4096, Access::WRITE)?;
+//! let mut buffer = domain.buffer(5)?;
+//! buffer.copy_from_slice(b"hello");
+//! ours.sends().post(Work::write(buffer, region.remote_address()))?;
+//! while completions.poll()?.is_none() {}
+//! # Ok::<(), qpzero::Error>(())
+//! ```
+
+use std::path::Path;
+
+pub use drivers::verbs::{
+    Access, AddressHandle, Buffer, Buffers, Completion, CompletionQueue, Data, Device, Endpoint, Event, Kind, PortAddress,
+    PortInfo, ProtectionDomain, QueuePair, QueuePairOptions, ReceiveQueue, Rejected, RemoteAddress, Retries, SendQueue,
+    Sender, SharedRegion, Status, Transport, Work,
+};
+
+use crate::Error;
+
+/// Opens the card with this name, PCI address or GUID, as this config file or else the system's says.
+///
+/// A card with `driver = "vfio"` is taken from the kernel, run by our driver with a thread that keeps its ports
+/// answering the subnet manager, and given back when the device and all that was made from it are dropped. Any other
+/// goes through libibverbs. Without a name, the card is the first that is ours, else the kernel's first with an active
+/// port.
+pub fn open(card: Option<&str>, config: Option<&Path>) -> Result<Device, Error> {
+    let config = port::config::Config::load(config).map_err(|error| crate::refused(error.to_string()))?;
+    Ok(port::verbs::open(&config, card)?.device)
+}

@@ -1,0 +1,163 @@
+//! `qpzero perf`: latency, bandwidth and message rate between two ports.
+
+mod card;
+mod control;
+mod initiator;
+mod side;
+mod target;
+
+use std::io::Write;
+use std::net::{TcpListener, TcpStream, ToSocketAddrs};
+use std::os::unix::net::UnixStream;
+use std::process::ExitCode;
+
+use anyhow::{Context, anyhow};
+use clap::ValueEnum;
+use serde::{Deserialize, Serialize};
+
+use self::control::{Control, PATIENCE, Plan};
+use self::initiator::{Latency, Measured};
+use crate::cli::FOUND_A_PROBLEM;
+
+/// The messages in flight take no more memory than this, unless there is only one.
+const MEMORY: usize = 32 << 20;
+
+/// Measure RDMA latency, bandwidth and message rate between two ports
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("ends").required(true))]
+pub struct Args {
+    operation: Operation,
+    /// Run both ends on one port
+    #[arg(long, group = "ends")]
+    loopback: bool,
+    /// Be the far end of one run: wait on this TCP address, such as 10.0.0.1:18515
+    #[arg(long, group = "ends", value_name = "ADDRESS")]
+    listen: Option<String>,
+    /// Measure against the end that listens on this TCP address
+    #[arg(long, group = "ends", value_name = "ADDRESS")]
+    connect: Option<String>,
+    /// Bytes in a message; K and M multiply by 1024
+    #[arg(short, long, value_name = "BYTES", default_value = "65536", value_parser = size)]
+    size: usize,
+    /// Messages to time
+    #[arg(short = 'n', long, value_name = "N", default_value_t = 1000, value_parser = clap::value_parser!(u64).range(1..=1 << 32))]
+    iters: u64,
+    /// Messages in flight
+    #[arg(long, value_name = "N", default_value_t = 64, value_parser = clap::value_parser!(u32).range(1..=4096))]
+    depth: u32,
+    /// Fill each message with seeded random data, and compare every byte
+    #[arg(long)]
+    check: bool,
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    card: card::Args,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Operation {
+    /// RDMA writes
+    Write,
+    /// RDMA reads
+    Read,
+    /// Sends and receives
+    Send,
+}
+
+fn size(word: &str) -> Result<usize, String> {
+    let digits = word.trim_end_matches(char::is_alphabetic);
+    let shift = match word[digits.len()..].to_ascii_lowercase().as_str() {
+        "" => Some(0),
+        "k" | "kib" => Some(10),
+        "m" | "mib" => Some(20),
+        _ => None,
+    };
+    let bytes = digits.parse::<usize>().ok().zip(shift).and_then(|(number, shift)| number.checked_mul(1 << shift));
+    bytes.filter(|bytes| *bytes <= Plan::LARGEST).ok_or_else(|| "expected 0 to 1024M, such as 4096, 64K or 16M".into())
+}
+
+#[derive(Serialize)]
+struct Report<'a> {
+    provider: &'a str,
+    device: &'a str,
+    port: u8,
+    /// The figures are then those of the model's software, and say nothing about a card.
+    modelled: bool,
+    operation: Operation,
+    size: usize,
+    iterations: u64,
+    bytes: u64,
+    seconds: f64,
+    gigabits_per_second: f64,
+    messages_per_second: f64,
+    /// From posting one message until its completion, with no other in flight.
+    round_trip_us: Latency,
+    /// Bytes that differed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    mismatches: Option<u64>,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let depth = args.depth.min((MEMORY / args.size.max(1)).max(1) as u32).min(args.iters.try_into().unwrap_or(u32::MAX));
+    let plan = Plan { operation: args.operation, size: args.size, depth, check: args.check };
+    let card = card::open(&args.card)?;
+    let measured = if let Some(address) = &args.listen {
+        let listener = TcpListener::bind(address).with_context(|| format!("cannot listen on {address}"))?;
+        tracing::info!("waiting for `qpzero perf --connect` on {}", listener.local_addr()?);
+        target::serve(&card, Control::over_tcp(listener.accept()?.0)?, args.operation)?;
+        return Ok(ExitCode::SUCCESS);
+    } else if let Some(address) = &args.connect {
+        let connect = || TcpStream::connect_timeout(&address.to_socket_addrs()?.next().ok_or(std::io::ErrorKind::NotFound)?, PATIENCE);
+        let stream = connect().with_context(|| format!("cannot reach {address}; start `qpzero perf --listen` there"))?;
+        initiator::measure(&card, Control::over_tcp(stream)?, &plan, args.iters)?
+    } else {
+        let (near, far) = UnixStream::pair()?;
+        let (near, far) = (Control::over_pair(near)?, Control::over_pair(far)?);
+        std::thread::scope(|scope| {
+            let target = scope.spawn(|| target::serve(&card, far, args.operation));
+            let measured = initiator::measure(&card, near, &plan, args.iters);
+            // When one end fails, the other only sees it leave.
+            match (measured, target.join().map_err(|_| anyhow!("the far end crashed"))?) {
+                (Err(near), Err(far)) if near.is::<control::Left>() => Err(far),
+                (measured, _) => measured,
+            }
+        })?
+    };
+    print(&args, &card, measured)
+}
+
+fn print(args: &Args, card: &card::Card, measured: Measured) -> anyhow::Result<ExitCode> {
+    let (bytes, seconds) = (args.size as u64 * args.iters, measured.elapsed.as_secs_f64());
+    let report = Report {
+        provider: card.device.provider(),
+        device: card.device.name(),
+        port: card.port,
+        modelled: card.is_modelled,
+        operation: args.operation,
+        size: args.size,
+        iterations: args.iters,
+        bytes,
+        seconds,
+        gigabits_per_second: bytes as f64 * 8.0 / seconds / 1e9,
+        messages_per_second: args.iters as f64 / seconds,
+        round_trip_us: measured.latency,
+        mismatches: args.check.then_some(measured.mismatches),
+    };
+    let mut out = std::io::stdout().lock();
+    if args.json {
+        writeln!(out, "{}", serde_json::to_string_pretty(&report)?)?;
+    } else {
+        let Report { provider, device, port, operation, size, iterations, round_trip_us: latency, .. } = &report;
+        writeln!(out, "{operation:?}: {iterations} messages of {size} bytes on {device} port {port}, provider {provider}")?;
+        writeln!(out, "bandwidth     {:.3} Gb/s ({bytes} bytes in {seconds:.3} s)", report.gigabits_per_second)?;
+        writeln!(out, "message rate  {:.0} per second", report.messages_per_second)?;
+        writeln!(out, "round trip    {:.2} µs least, {:.2} median, {:.2} at 99%", latency.min, latency.median, latency.p99)?;
+        report.mismatches.iter().try_for_each(|count| writeln!(out, "mismatches    {count}"))?;
+        if report.modelled {
+            writeln!(out, "These figures come from the adapter model, not from a card.")?;
+        }
+    }
+    Ok(if measured.mismatches == 0 { ExitCode::SUCCESS } else { ExitCode::from(FOUND_A_PROBLEM) })
+}
