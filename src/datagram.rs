@@ -92,10 +92,7 @@ impl Mad {
     /// Bytes as they go on the wire, for header fields that have no method here.
     pub fn from_bytes(bytes: Vec<u8>) -> Result<Self, Error> {
         if bytes.len() < COMMON_HEADER_SIZE {
-            return Err(refused(format!(
-                "a MAD has at least 24 bytes, not {}",
-                bytes.len()
-            )));
+            return Err(refused(format!("a MAD has at least 24 bytes, not {}", bytes.len())));
         }
         Ok(Self(bytes))
     }

@@ -15,6 +15,7 @@ use crate::vfio;
 /// What keeps a card under our driver running: the thread that answers its subnet manager, and the claim on it.
 pub struct Owner {
     pub poller: Poller,
+    pub board_id: String,
     _claim: Box<dyn Any + Send + Sync>,
 }
 
@@ -33,10 +34,15 @@ pub fn open(config: &Config, wanted: Option<&str>) -> Result<Opened> {
         return Err(refused(error));
     }
     let pattern = wanted.map_or(Some(CardMatch::Any), |name| name.parse().ok());
-    let named = || cards.iter().filter(|card| pattern.as_ref().is_some_and(|pattern| pattern.matches(card)));
-    let mut ours = named().filter_map(|card| Some((card, config.card(card).filter(|entry| entry.driver == Driver::Vfio)?)));
+    let named = || {
+        cards.iter().filter(|card| pattern.as_ref().is_some_and(|pattern| pattern.matches(card)))
+    };
+    let mut ours = named().filter_map(|card| {
+        Some((card, config.card(card).filter(|entry| entry.driver == Driver::Vfio)?))
+    });
     let Some((card, entry)) = ours.next() else {
-        let name = wanted.map(|wanted| named().find_map(|card| card.name.as_deref()).unwrap_or(wanted));
+        let name =
+            wanted.map(|wanted| named().find_map(|card| card.name.as_deref()).unwrap_or(wanted));
         return Ok(Opened { device: open_kernels(name)?, owner: None });
     };
     let allowed = vfio::Take { force: false, no_iommu: entry.unsafe_no_iommu };
@@ -53,10 +59,16 @@ pub fn open(config: &Config, wanted: Option<&str>) -> Result<Opened> {
 }
 
 /// Loads a card and starts the thread that keeps its ports answering. `claim` is dropped after the card is unloaded.
-pub fn own(device: Box<dyn PciDevice>, options: &drivers::Options, claim: impl Any + Send + Sync) -> Result<Opened> {
-    let failed = |error: &dyn Display| Error::new(ErrorKind::Failed, format!("{}: {error}", options.name));
+pub fn own(
+    device: Box<dyn PciDevice>,
+    options: &drivers::Options,
+    claim: impl Any + Send + Sync,
+) -> Result<Opened> {
+    let failed =
+        |error: &dyn Display| Error::new(ErrorKind::Failed, format!("{}: {error}", options.name));
     let mut card = drivers::load(device, options).map_err(|error| failed(&error))?;
     let provider = card.verbs().map_err(|error| failed(&error))?;
+    let board_id = card.facts().board_id.clone();
     // The program learns of a failure from its device's events.
     let log = |news| {
         if let News::CardFailed { name, cause } = news {
@@ -65,7 +77,7 @@ pub fn own(device: Box<dyn PciDevice>, options: &drivers::Options, claim: impl A
     };
     let poller = Poller::start(Offers::default(), log).map_err(|error| failed(&error))?;
     poller.add(&options.name, card).map_err(|error| failed(&error))?;
-    let owner = Arc::new(Owner { poller, _claim: Box::new(claim) });
+    let owner = Arc::new(Owner { poller, board_id, _claim: Box::new(claim) });
     Ok(Opened { device: device_of(provider, owner.clone()), owner: Some(owner) })
 }
 
@@ -78,14 +90,23 @@ pub fn node_description(device: &str) -> Option<String> {
 fn open_kernels(wanted: Option<&str>) -> Result<Device> {
     let names = drivers::rdma_core::names()?;
     let open = |name: &str| Ok(device_of(drivers::rdma_core::open(name)?, ()));
-    let is_active = |device: &Device| (1..=device.port_count()).any(|port| device.port(port).is_ok_and(|port| port.is_active));
+    let is_active = |device: &Device| {
+        (1..=device.port_count()).any(|port| device.port(port).is_ok_and(|port| port.is_active))
+    };
     match (wanted, names.first()) {
         (_, None) => Err(refused(
             "the kernel has no RDMA device; load its driver and ib_uverbs, or give a card to ours with driver = \"vfio\"",
         )),
         (Some(name), _) if names.iter().any(|known| known == name) => open(name),
-        (Some(name), _) => Err(refused(format!("there is no device {name:?}; the kernel has {}", names.join(", ")))),
-        (None, Some(first)) => names.iter().filter_map(|name| open(name).ok()).find(is_active).map_or_else(|| open(first), Ok),
+        (Some(name), _) => Err(refused(format!(
+            "there is no device {name:?}; the kernel has {}",
+            names.join(", ")
+        ))),
+        (None, Some(first)) => names
+            .iter()
+            .filter_map(|name| open(name).ok())
+            .find(is_active)
+            .map_or_else(|| open(first), Ok),
     }
 }
 

@@ -32,3 +32,6 @@ pub use network::Statistics;
 pub use simulator::{Clock, Error, Options, Simulator};
 pub use turns::Program;
 pub use wire::SimWire;
+
+/// The board id of every modelled card, by which programs can tell one from a real card.
+pub const BOARD_ID: &str = "QPZERO_MODEL";

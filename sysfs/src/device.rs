@@ -12,6 +12,7 @@ pub struct Device {
     /// 1 adapter, 2 switch, 3 router; larger numbers, such as iWARP's 4, are not InfiniBand.
     pub node_type: Option<u8>,
     pub model: Option<String>,
+    pub board: Option<String>,
     pub firmware: Option<String>,
     pub hardware: Option<String>,
     pub node_guid: Option<u64>,
@@ -58,6 +59,7 @@ impl System {
             name: name.into(),
             node_type: text("node_type").and_then(|text| number(&text)),
             model: text("hca_type"),
+            board: text("board_id"),
             firmware: text("fw_ver"),
             hardware: text("hw_rev"),
             node_guid: guid("node_guid"),

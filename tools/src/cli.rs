@@ -37,6 +37,7 @@ commands! {
     Capture => capture,
 
     // Cards.
+    Perf => perf,
     Port => port_mode,
     Selftest => selftest,
     #[command(hide = true)]

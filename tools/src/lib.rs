@@ -10,6 +10,7 @@ mod logging;
 mod manager;
 mod map;
 mod monitor;
+mod perf;
 mod port_mode;
 pub mod progress;
 mod reach;

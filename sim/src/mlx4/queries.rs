@@ -127,7 +127,7 @@ impl Device {
     pub(super) fn query_adapter(&mut self, request: &mut Request) -> Outcome {
         // The board id comes with each word's bytes reversed (`get_board_id`).
         let board = &mut request.output[0xf0..];
-        board.copy_from_slice(b"QPZERO_MODEL\0\0\0\0");
+        board[..crate::BOARD_ID.len()].copy_from_slice(crate::BOARD_ID.as_bytes());
         board.chunks_exact_mut(4).for_each(<[u8]>::reverse);
         Ok(())
     }

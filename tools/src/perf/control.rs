@@ -59,7 +59,10 @@ impl Greeting {
 
     pub fn into_parts(self) -> (Endpoint, RemoteAddress) {
         let Self { lid, gid, number, psn, mtu, address, key } = self;
-        (Endpoint { address: PortAddress { lid, gid }, number, psn, mtu }, RemoteAddress { address, key })
+        (
+            Endpoint { address: PortAddress { lid, gid }, number, psn, mtu },
+            RemoteAddress { address, key },
+        )
     }
 }
 
@@ -96,7 +99,11 @@ impl Control {
     }
 
     pub fn say(&mut self, value: &impl Serialize) -> anyhow::Result<()> {
-        Ok(self.0.get_mut().write_all((serde_json::to_string(value)? + "\n").as_bytes()).map_err(|_| Left)?)
+        Ok(self
+            .0
+            .get_mut()
+            .write_all((serde_json::to_string(value)? + "\n").as_bytes())
+            .map_err(|_| Left)?)
     }
 
     /// Empty lines only say that the other end is still at work.
@@ -106,7 +113,9 @@ impl Control {
             line.clear();
             match self.0.by_ref().take(LONGEST_LINE).read_line(&mut line) {
                 Ok(1..) => {}
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => anyhow::bail!("the other end has fallen silent"),
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                    anyhow::bail!("the other end has fallen silent")
+                }
                 _ => return Err(Left.into()),
             }
         }

@@ -74,8 +74,14 @@ fn size(word: &str) -> Result<usize, String> {
         "m" | "mib" => Some(20),
         _ => None,
     };
-    let bytes = digits.parse::<usize>().ok().zip(shift).and_then(|(number, shift)| number.checked_mul(1 << shift));
-    bytes.filter(|bytes| *bytes <= Plan::LARGEST).ok_or_else(|| "expected 0 to 1024M, such as 4096, 64K or 16M".into())
+    let bytes = digits
+        .parse::<usize>()
+        .ok()
+        .zip(shift)
+        .and_then(|(number, shift)| number.checked_mul(1 << shift));
+    bytes
+        .filter(|bytes| *bytes <= Plan::LARGEST)
+        .ok_or_else(|| "expected 0 to 1024M, such as 4096, 64K or 16M".into())
 }
 
 #[derive(Serialize)]
@@ -100,17 +106,28 @@ struct Report<'a> {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let depth = args.depth.min((MEMORY / args.size.max(1)).max(1) as u32).min(args.iters.try_into().unwrap_or(u32::MAX));
+    let depth = args
+        .depth
+        .min((MEMORY / args.size.max(1)).max(1) as u32)
+        .min(args.iters.try_into().unwrap_or(u32::MAX));
     let plan = Plan { operation: args.operation, size: args.size, depth, check: args.check };
     let card = card::open(&args.card)?;
     let measured = if let Some(address) = &args.listen {
-        let listener = TcpListener::bind(address).with_context(|| format!("cannot listen on {address}"))?;
+        let listener =
+            TcpListener::bind(address).with_context(|| format!("cannot listen on {address}"))?;
         tracing::info!("waiting for `qpzero perf --connect` on {}", listener.local_addr()?);
         target::serve(&card, Control::over_tcp(listener.accept()?.0)?, args.operation)?;
         return Ok(ExitCode::SUCCESS);
     } else if let Some(address) = &args.connect {
-        let connect = || TcpStream::connect_timeout(&address.to_socket_addrs()?.next().ok_or(std::io::ErrorKind::NotFound)?, PATIENCE);
-        let stream = connect().with_context(|| format!("cannot reach {address}; start `qpzero perf --listen` there"))?;
+        let connect = || {
+            TcpStream::connect_timeout(
+                &address.to_socket_addrs()?.next().ok_or(std::io::ErrorKind::NotFound)?,
+                PATIENCE,
+            )
+        };
+        let stream = connect().with_context(|| {
+            format!("cannot reach {address}; start `qpzero perf --listen` there")
+        })?;
         initiator::measure(&card, Control::over_tcp(stream)?, &plan, args.iters)?
     } else {
         let (near, far) = UnixStream::pair()?;
@@ -149,11 +166,31 @@ fn print(args: &Args, card: &card::Card, measured: Measured) -> anyhow::Result<E
     if args.json {
         writeln!(out, "{}", serde_json::to_string_pretty(&report)?)?;
     } else {
-        let Report { provider, device, port, operation, size, iterations, round_trip_us: latency, .. } = &report;
-        writeln!(out, "{operation:?}: {iterations} messages of {size} bytes on {device} port {port}, provider {provider}")?;
-        writeln!(out, "bandwidth     {:.3} Gb/s ({bytes} bytes in {seconds:.3} s)", report.gigabits_per_second)?;
+        let Report {
+            provider,
+            device,
+            port,
+            operation,
+            size,
+            iterations,
+            round_trip_us: latency,
+            ..
+        } = &report;
+        writeln!(
+            out,
+            "{operation:?}: {iterations} messages of {size} bytes on {device} port {port}, provider {provider}"
+        )?;
+        writeln!(
+            out,
+            "bandwidth     {:.3} Gb/s ({bytes} bytes in {seconds:.3} s)",
+            report.gigabits_per_second
+        )?;
         writeln!(out, "message rate  {:.0} per second", report.messages_per_second)?;
-        writeln!(out, "round trip    {:.2} µs least, {:.2} median, {:.2} at 99%", latency.min, latency.median, latency.p99)?;
+        writeln!(
+            out,
+            "round trip    {:.2} µs least, {:.2} median, {:.2} at 99%",
+            latency.min, latency.median, latency.p99
+        )?;
         report.mismatches.iter().try_for_each(|count| writeln!(out, "mismatches    {count}"))?;
         if report.modelled {
             writeln!(out, "These figures come from the adapter model, not from a card.")?;

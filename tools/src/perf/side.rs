@@ -4,7 +4,10 @@ use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use anyhow::{bail, ensure};
-use drivers::verbs::{Buffer, Completion, CompletionQueue, ProtectionDomain, QueuePair, QueuePairOptions, Status, Transport};
+use drivers::verbs::{
+    Buffer, Completion, CompletionQueue, ProtectionDomain, QueuePair, QueuePairOptions, Status,
+    Transport,
+};
 use nix::poll::{PollFd, PollFlags, poll};
 
 use super::card::Card;
@@ -25,7 +28,11 @@ impl Side {
         let completions = card.device.completion_queue(2 * plan.depth)?;
         let mut options = QueuePairOptions::new(Transport::Reliable, card.port);
         (options.send_depth, options.receive_depth) = (plan.depth, plan.depth);
-        Ok(Self { pair: domain.queue_pair(&options, &completions, &completions)?, domain, completions })
+        Ok(Self {
+            pair: domain.queue_pair(&options, &completions, &completions)?,
+            domain,
+            completions,
+        })
     }
 
     /// One for each slot.
@@ -52,8 +59,15 @@ impl Side {
             }
             match start.elapsed() {
                 waited if waited < SPIN => continue,
-                waited if waited > PATIENCE => bail!("nothing completed in {} s", PATIENCE.as_secs()),
-                _ if is_armed => _ = poll(&mut [PollFd::new(self.completions.as_fd(), PollFlags::POLLIN)], 1000u16),
+                waited if waited > PATIENCE => {
+                    bail!("nothing completed in {} s", PATIENCE.as_secs())
+                }
+                _ if is_armed => {
+                    _ = poll(
+                        &mut [PollFd::new(self.completions.as_fd(), PollFlags::POLLIN)],
+                        1000u16,
+                    )
+                }
                 _ => self.completions.arm()?,
             }
             is_armed = !is_armed;
@@ -70,7 +84,11 @@ pub fn fill(message: u64, bytes: &mut [u8]) {
 pub fn mismatches(message: u64, bytes: &[u8]) -> u64 {
     let mut expected = vec![0; bytes.len()];
     fill(message, &mut expected);
-    if expected == bytes { 0 } else { expected.iter().zip(bytes).filter(|(expected, found)| expected != found).count() as u64 }
+    if expected == bytes {
+        0
+    } else {
+        expected.iter().zip(bytes).filter(|(expected, found)| expected != found).count() as u64
+    }
 }
 
 #[cfg(test)]

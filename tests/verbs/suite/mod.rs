@@ -1,0 +1,6 @@
+//! The tests that every provider must pass.
+
+mod datagrams;
+mod errors;
+mod lifetimes;
+mod transfers;
