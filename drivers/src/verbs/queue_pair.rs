@@ -117,7 +117,8 @@ pub struct Endpoint {
     pub mtu: u32,
 }
 
-/// A send queue and a receive queue. It stops once both are dropped; their requests then end as flushed.
+/// A send queue and a receive queue. It stops once both are dropped. Their requests then end as flushed at the next
+/// poll; the card writes nothing for those, so they wake no sleeper.
 pub struct QueuePair {
     sends: SendQueue,
     receives: ReceiveQueue,
