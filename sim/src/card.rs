@@ -4,11 +4,13 @@ use std::collections::VecDeque;
 
 use fabric::{Node, NodeId, PortId};
 use mad::attr::{PortInfo, capability};
-use mad::{MAD_SIZE, NodeKind, Packet};
+use mad::{MAD_SIZE, NodeKind, Packet, Time};
 
 use crate::counters::Counter;
 use crate::device::{Device, MELLANOX};
+use crate::frame::ETHERNET;
 use crate::network::Network;
+use crate::queue::Event;
 use crate::{Error, Frame, Header, Relay, Simulator};
 
 /// A card that does not collect its frames or events loses those beyond these numbers.
@@ -63,7 +65,7 @@ pub(crate) struct CardQueues {
 }
 
 impl CardQueues {
-    fn wake(&self) {
+    pub fn wake(&self) {
         if let Some(waker) = &self.waker {
             waker();
         }
@@ -152,6 +154,7 @@ impl Network {
     }
 
     fn reset_card(&mut self, node: NodeId, identity: &CardIdentity) {
+        self.ethernet.retain(|port| port.node != node);
         for port in self.ports_of(node) {
             self[port].closed = true;
             self.drop_link(port);
@@ -263,6 +266,34 @@ impl Card {
             let frame = network.frame(*header, payload);
             network.transmit(port, frame);
         });
+    }
+
+    /// Joins or leaves the Ethernet segment that all the fabric's cards share.
+    pub(crate) fn set_ethernet_link(&self, port: u8, up: bool) {
+        self.on_port(port, |network, port| {
+            network.ethernet.retain(|other| *other != port);
+            network.ethernet.extend(up.then_some(port));
+        });
+    }
+
+    /// Every other port on the segment gets the frame, as from a hub.
+    pub(crate) fn send_ethernet(&self, port: u8, frame: &[u8]) {
+        self.on_port(port, |network, port| {
+            let count = if network.ethernet.contains(&port) { network.ethernet.len() } else { 0 };
+            for index in 0..count {
+                let other = network.ethernet[index];
+                if other != port {
+                    let copy =
+                        network.frame(Header { opcode: ETHERNET, ..Header::default() }, frame);
+                    network.hand_to_card(other, copy);
+                }
+            }
+        });
+    }
+
+    /// Has the waker called at that time too.
+    pub(crate) fn wake_at(&self, time: Time) {
+        self.simulator.lock().queue.push(time, Event::Alarm(self.node));
     }
 
     /// Takes the next packet that arrived on any port, in exchange for the buffer in `frame`.

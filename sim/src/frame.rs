@@ -6,6 +6,8 @@ use mad::{GlobalRoute, Layout, MAD_SIZE, Packet, class, lid};
 pub(crate) const MANAGEMENT_VL: u8 = 15;
 /// The opcode of an unreliable datagram (Linux include/rdma/ib_pack.h `IB_OPCODE_UD_SEND_ONLY`).
 pub(crate) const DATAGRAM: u8 = 0x64;
+/// No InfiniBand opcode: the payload is a whole Ethernet frame.
+pub(crate) const ETHERNET: u8 = 0xff;
 pub(crate) const DEFAULT_PKEY: u16 = 0xffff;
 
 /// The fields of the local route, base transport and datagram headers.
@@ -23,6 +25,24 @@ pub struct Header {
     pub qkey: u32,
     pub src_qp: u32,
     pub grh: Option<[u8; 40]>,
+    pub extended: Extended,
+}
+
+/// What verbs traffic has in its transport headers and MADs have not. The opcode says which fields count.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Extended {
+    pub solicited: bool,
+    pub ack_request: bool,
+    pub immediate: Option<u32>,
+    /// The remote memory of a read, a write or an atomic.
+    pub address: u64,
+    pub key: u32,
+    pub length: u32,
+    /// What an atomic adds or swaps in; in its answer, what it found.
+    pub operand: u64,
+    pub compare: u64,
+    /// The kind of an acknowledgement.
+    pub syndrome: u8,
 }
 
 impl Header {
@@ -54,6 +74,10 @@ pub struct Frame {
 }
 
 impl Frame {
+    pub(crate) fn is_ethernet(&self) -> bool {
+        self.header.opcode == ETHERNET
+    }
+
     /// The MAD, if this is a datagram of a MAD's size for the queue pair of its class.
     pub(crate) fn mad(&self) -> Option<Packet> {
         if self.header.opcode != DATAGRAM || self.payload.len() != MAD_SIZE {

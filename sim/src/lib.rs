@@ -17,6 +17,7 @@ pub mod mlx4;
 mod network;
 mod queue;
 mod simulator;
+mod transport;
 mod turns;
 #[cfg(target_os = "linux")]
 mod vfio_user;
@@ -25,7 +26,7 @@ mod wire;
 pub use agent::Relay;
 pub use card::{Card, CardIdentity, Change, PortEvent};
 pub use console::{Command, CommandError};
-pub use frame::{Frame, Header};
+pub use frame::{Extended, Frame, Header};
 #[cfg(target_os = "linux")]
 pub use ibsim::IbsimServer;
 pub use network::Statistics;

@@ -55,6 +55,8 @@ pub(crate) struct Network {
     pub former_peers: FxHashMap<PortId, PortId>,
     pub listeners: Listeners,
     pub cards: FxHashMap<NodeId, CardQueues>,
+    /// The cards' ports that are up on the one Ethernet segment.
+    pub ethernet: Vec<PortId>,
     /// Numbers traps and series of flaps.
     serial: u64,
     #[expect(clippy::vec_box, reason = "frames move between queues by pointer")]
@@ -81,6 +83,7 @@ impl Network {
             former_peers: FxHashMap::default(),
             listeners: Listeners::default(),
             cards: FxHashMap::default(),
+            ethernet: Vec::new(),
             serial: 0,
             spare_frames: Vec::new(),
         };
@@ -97,6 +100,7 @@ impl Network {
                 Event::Trap(port, tid) => self.send_trap(port, tid),
                 Event::Watchdog(port) => self.watchdog_expired(port),
                 Event::Flap(port, series) => self.flap(port, series),
+                Event::Alarm(node) => self.cards.get(&node).into_iter().for_each(CardQueues::wake),
             }
         }
     }

@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 use std::collections::BinaryHeap;
 
-use fabric::PortId;
+use fabric::{NodeId, PortId};
 use mad::Time;
 
 use crate::Frame;
@@ -19,6 +19,8 @@ pub(crate) enum Event {
     Watchdog(PortId),
     /// A flapping link changes state, unless another series of flaps has replaced this one.
     Flap(PortId, u64),
+    /// The card in this node asked to be woken.
+    Alarm(NodeId),
 }
 
 struct Entry {

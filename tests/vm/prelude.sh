@@ -28,7 +28,8 @@ port_is() {
 }
 
 # The kernel's warnings and errors since the script began. A busy host makes the kernel's clocks complain, which
-# says nothing about the card.
+# says nothing about the card, and mlx4_en announces every port at warning level (en_netdev.c `mlx4_en_init_netdev`).
 kernel_complaints() {
-    /opt/guest/busybox/dmesg -r | grep '^<[0-4]>' | grep -Ev 'hrtimer: |clocksource|sched: |tsc: |TSC ' || true
+    /opt/guest/busybox/dmesg -r | grep '^<[0-4]>' | grep -Ev 'hrtimer: |clocksource|sched: |tsc: |TSC ' |
+        grep -Ev 'mlx4_en: .*(Using [0-9]+ [RT]X rings|Initializing port)$' || true
 }

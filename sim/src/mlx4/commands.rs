@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 
 use super::device::{Device, Stage};
+use super::ethernet::MAC_TABLE;
 use super::record::{Refusal, Rule, require};
 
 pub(super) const MAILBOX_SIZE: usize = 4096;
@@ -154,6 +155,7 @@ impl Device {
             (MOD_STAT_CFG | CONFIG_DEV | MAD_DEMUX, 0) => (0x100, 0),
             (MOD_STAT_CFG, 2) | (CONFIG_DEV | MAD_DEMUX, _) => (0, 0x100),
             (HW2SW_EQ | HW2SW_MPT | HW2SW_CQ | HW2SW_SRQ, 1) => (0, 0),
+            (SET_PORT, 1) if request.in_modifier >> 8 == MAC_TABLE => (0x400, 0),
             (READ_MCG, _) => (0, group),
             (WRITE_MCG, _) => (group, 0),
             _ => definition.mailboxes,

@@ -5,15 +5,12 @@ use super::commands::{Outcome, Request};
 use super::device::Device;
 use super::events::{COMPLETION, CQ_ERROR, Entry, INDEX_MASK, Ring};
 use super::icm::Table;
+use super::queue_pairs::{QueuePair, Service};
 use super::record::{Refusal, Rule, Verdict, refusal, require};
+use crate::transport::Status;
 
 pub(super) const IS_SEND: u8 = 0x40;
 const OPCODE_ERROR: u8 = 0x1e;
-
-pub(super) const SYNDROME_LENGTH: u8 = 0x01;
-const SYNDROME_OPERATION: u8 = 0x02;
-const SYNDROME_PROTECTION: u8 = 0x04;
-pub(super) const SYNDROME_FLUSHED: u8 = 0x05;
 
 const IGNORE_OVERRUN: u32 = 1 << 17;
 
@@ -51,8 +48,20 @@ pub(super) struct CompletionQueue {
     overrun: bool,
 }
 
-/// The entry for a work request that ended with `syndrome`.
-pub(super) fn error_entry(qp: u32, index: u16, side: u8, syndrome: u8) -> Entry {
+/// The entry for a work request that failed.
+pub(super) fn error_entry(qp: u32, index: u16, side: u8, status: Status) -> Entry {
+    let syndrome = match status {
+        Status::LocalLength => 0x01,
+        Status::LocalOperation => 0x02,
+        Status::LocalProtection => 0x04,
+        Status::Flushed => 0x05,
+        Status::BadResponse => 0x10,
+        Status::RemoteInvalid => 0x12,
+        Status::RemoteAccess => 0x13,
+        Status::RemoteOperation => 0x14,
+        Status::RetriesExceeded => 0x15,
+        Status::NotReadyRetriesExceeded => 0x16,
+    };
     let mut entry = [0; 32];
     put32(&mut entry, 0x00, qp);
     put16(&mut entry, 0x18, index);
@@ -60,14 +69,23 @@ pub(super) fn error_entry(qp: u32, index: u16, side: u8, syndrome: u8) -> Entry 
     entry
 }
 
-pub(super) fn syndrome(refusal: &Refusal) -> u8 {
-    match refusal.rule {
-        Rule::Protection | Rule::UnmappedDma => SYNDROME_PROTECTION,
-        _ => SYNDROME_OPERATION,
-    }
-}
-
 impl Device {
+    /// What a faulty work request ends with. A wrong key or length in an application's request is not the driver's
+    /// doing, so that is not recorded.
+    pub(super) fn blame(&mut self, qp: &QueuePair, refusal: Refusal) -> Status {
+        let rule = refusal.rule;
+        if matches!(qp.service, Service::Special(_))
+            || !matches!(rule, Rule::Protection | Rule::TooShort)
+        {
+            self.record.refuse(refusal.during(format_args!("QP {:#x}", qp.number)));
+        }
+        match rule {
+            Rule::Protection | Rule::UnmappedDma => Status::LocalProtection,
+            Rule::TooShort => Status::LocalLength,
+            _ => Status::LocalOperation,
+        }
+    }
+
     pub(super) fn sw2hw_cq(&mut self, request: &mut Request) -> Outcome {
         let (context, number) = (request.input, request.in_modifier);
         only_known_bits(context, CONTEXT_BITS)?;

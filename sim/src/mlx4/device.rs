@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use mad::Time;
 use rustc_hash::FxHashMap;
 
 use super::Setup;
@@ -19,6 +20,7 @@ use super::profile::{PORTS, Profile};
 use super::queue_pairs::QueuePair;
 use super::record::{Record, Rule, Verdict, refusal, require};
 use super::regions::Region;
+use crate::transport::Connection;
 use crate::{Card, Frame};
 
 // BAR 0, from Linux's mlx4/mlx4.h, main.c `mlx4_get_ownership` and reset.c `mlx4_reset`.
@@ -67,6 +69,7 @@ pub(super) struct Resources {
     pub event_routes: FxHashMap<u8, u32>,
     pub cqs: FxHashMap<u32, CompletionQueue>,
     pub qps: FxHashMap<u32, QueuePair>,
+    pub connections: FxHashMap<u32, Box<Connection>>,
     pub srqs: FxHashMap<u32, Vec<u8>>,
     pub regions: FxHashMap<u32, Region>,
     pub groups: FxHashMap<u32, Vec<u8>>,
@@ -106,9 +109,14 @@ pub(crate) struct Device {
     /// Whether the driver runs in a virtual machine: beside the model, in real time, with emulated BARs.
     pub in_guest: bool,
     resetting: Duration,
+    /// No connection has a deadline before this.
+    pub(super) next_timeout: Time,
+    /// When the fabric was last asked to wake the card.
+    pub(super) alarm: Time,
     /// Buffers that are reused, so that a packet costs no allocation.
     pub(super) frame: Frame,
     pub(super) packet: Vec<u8>,
+    pub(super) targets: Vec<u32>,
 }
 
 impl Device {
@@ -129,8 +137,11 @@ impl Device {
             record: Record { keep: setup.record, trace: setup.trace, ..Record::default() },
             in_guest: false,
             resetting: Duration::ZERO,
+            next_timeout: Time::NEVER,
+            alarm: Time::NEVER,
             frame: Frame::default(),
             packet: Vec::new(),
+            targets: Vec::new(),
         }
     }
 
@@ -193,7 +204,7 @@ impl Device {
 
     pub(super) fn fail_catastrophically(&mut self) {
         self.firmware.dead = true;
-        (1..=PORTS).for_each(|port| self.card.set_link(port, false));
+        (1..=PORTS).for_each(|port| self.update_link(port));
     }
 
     /// The host has served the interrupt pin and listens to it again.

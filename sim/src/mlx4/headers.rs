@@ -14,6 +14,7 @@ const LOCAL: u8 = 2;
 const GLOBAL: u8 = 3;
 const GRH_NEXT_HEADER: u8 = 0x1b;
 pub(super) const SEND_ONLY: u8 = 0x64;
+pub(super) const SEND_ONLY_IMMEDIATE: u8 = 0x65;
 
 /// The GRH of a datagram. `class_and_flow` is the low 28 bits of its first word.
 pub(super) fn global_route(
@@ -84,6 +85,7 @@ pub(super) fn parse(packet: &[u8]) -> Verdict<(Header, &[u8])> {
         qkey: be32(transport, 12),
         src_qp: be24(transport, 16),
         grh,
+        ..Header::default()
     };
     Ok((header, &padded[..padded.len().saturating_sub(usize::from(transport[1] >> 4 & 3))]))
 }

@@ -1,8 +1,8 @@
 //! A strict model of a ConnectX-3, cabled into the simulated fabric.
 //!
 //! It is written from Linux's mlx4 drivers and shares no layout with ours, so that the two cannot agree on a mistake.
-//! It refuses what a card would refuse or choke on, and keeps a record of that. It carries MADs and unreliable
-//! datagrams; connected transports and Ethernet can be set up, but carry nothing.
+//! It refuses what a card would refuse or choke on, and keeps a record of that. It carries MADs, unreliable
+//! datagrams, reliable connections and Ethernet frames.
 
 mod bus;
 mod bytes;
@@ -10,6 +10,7 @@ mod commands;
 mod completions;
 mod config;
 mod device;
+mod ethernet;
 mod events;
 mod flash;
 mod hcr;
@@ -24,6 +25,8 @@ mod queue_pairs;
 mod receive;
 mod record;
 mod regions;
+mod reliable;
+mod segments;
 mod send;
 mod shared;
 

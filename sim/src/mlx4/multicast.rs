@@ -8,6 +8,18 @@ use super::icm::Table;
 const GID: std::ops::Range<usize> = 0x10..0x20;
 const MEMBERS: usize = 0x20;
 
+#[derive(Clone, Copy)]
+pub(super) enum Protocol {
+    InfiniBand = 0,
+    Ethernet = 1,
+}
+
+/// The queue pairs of an entry, which is empty if it was never written.
+pub(super) fn members(entry: &[u8]) -> impl Iterator<Item = u32> {
+    let list = entry.get(MEMBERS..).map(|list| list.chunks_exact(4).take(be24(entry, 4) as usize));
+    list.into_iter().flatten().map(|member| be24(member, 0))
+}
+
 impl Device {
     /// The function is the firmware's own affair, which is why drivers ask for its value.
     fn bucket(&self, gid: &[u8]) -> u32 {
@@ -29,31 +41,29 @@ impl Device {
         Ok(())
     }
 
-    /// Modifier 1 sets the promiscuous Ethernet queues, for which nothing ever arrives.
+    /// Modifier 1 sets a port's entry for the Ethernet frames that match no other (`mlx4_WRITE_PROMISC`).
     pub(super) fn write_mcg(&mut self, request: &mut Request) -> Outcome {
+        let (place, entry) = (request.in_modifier, request.input.to_vec());
         if request.op_modifier == 0 {
-            self.require_context(Table::Mcg, request.in_modifier)?;
-            self.hca.groups.insert(request.in_modifier, request.input.to_vec());
+            self.require_context(Table::Mcg, place)?;
+            self.hca.groups.insert(place, entry);
+        } else {
+            let port = Self::require_port(place >> 16)?;
+            self.port(port).ethernet.promiscuous[(place >> 1 & 1) as usize] = entry;
         }
         Ok(())
     }
 
-    /// The queue pairs attached to an InfiniBand group.
-    pub(super) fn group_members(&self, gid: &[u8]) -> Vec<u32> {
+    /// The entry of a group that has members.
+    pub(super) fn group(&self, gid: &[u8], protocol: Protocol) -> Option<&[u8]> {
         let groups = &self.hca.groups;
         let next = |entry: &&Vec<u8>| {
             Some(be32(entry, 0) >> 6).filter(|index| *index != 0).and_then(|at| groups.get(&at))
         };
         // A driver can tie a chain into a loop.
-        let mut chain =
-            std::iter::successors(groups.get(&self.bucket(gid)), next).take(groups.len());
-        let Some(entry) = chain.find(|entry| entry[GID] == *gid && entry[4] >> 6 == 0) else {
-            return Vec::new();
-        };
-        entry[MEMBERS..]
-            .chunks_exact(4)
-            .take(be24(entry, 4) as usize)
-            .map(|member| be24(member, 0))
-            .collect()
+        let chain = std::iter::successors(groups.get(&self.bucket(gid)), next).take(groups.len());
+        chain.map(Vec::as_slice).find(|entry| {
+            entry[GID] == *gid && entry[4] >> 6 == protocol as u8 && be24(entry, 4) != 0
+        })
     }
 }

@@ -8,6 +8,7 @@ use mad::attr::PortInfo;
 use super::bytes::{KnownBits, be16, be32, only_known_bits, put16, put32, put64};
 use super::commands::{Failure, Outcome, Request};
 use super::device::Device;
+use super::ethernet::{EthernetPort, MAX_FRAME};
 use super::events::{PORT_CHANGE, PORT_MANAGEMENT};
 use super::flash::StoredType;
 use super::profile::{MANAGEMENT_EVENTS, MIXED_PORTS, PORT_TABLE_LEN, PORTS};
@@ -50,7 +51,7 @@ pub enum Cable {
     /// Whatever the topology has there, which may be nothing.
     #[default]
     Fabric,
-    /// A live Ethernet link on which nothing else speaks.
+    /// An Ethernet hub, which all such ports of the fabric's cards share.
     Ethernet,
     Unplugged,
 }
@@ -81,6 +82,7 @@ pub(super) struct PortState {
     /// Between INIT_PORT and CLOSE_PORT, what it runs as.
     pub open: Option<PortType>,
     ethernet_up: bool,
+    pub ethernet: EthernetPort,
     /// Copies of what the subnet manager set, which every send needs.
     pub lid: u16,
     pub lmc: u8,
@@ -131,7 +133,7 @@ impl Device {
             || self.card.port_info(port).state() != mad::PortState::Down;
         out[0x00] = u8::from(linked) << 7 | hint | supported;
         out[0x01] = MTU_4096;
-        put16(out, 0x02, 9900); // The largest Ethernet frame.
+        put16(out, 0x02, MAX_FRAME);
         out[0x05] = 0x40; // 40 Gb/s Ethernet.
         out[0x06] = 3; // One lane or four.
         out[0x07] = PORT_TABLE_LEN.ilog2() as u8 * 0x11; // GIDs and P_Keys.
@@ -154,7 +156,7 @@ impl Device {
         Ok(())
     }
 
-    /// For Ethernet's filters and counters, which have no traffic to act on.
+    /// For Ethernet's filters, which let everything pass, and its counters, which stay zero.
     pub(super) fn ethernet_only(&mut self, request: &mut Request) -> Outcome {
         Self::require_port(request.in_modifier & 0xff)?;
         require!(self.profile.ethernet, Rule::BadParameter, "this card has no Ethernet");
@@ -172,7 +174,10 @@ impl Device {
         );
         match kind {
             PortType::Ib => self.set_ib_port(port, request)?,
-            PortType::Eth => self.ethernet_only(request)?,
+            PortType::Eth => {
+                self.ethernet_only(request)?;
+                self.set_ethernet_port(port, request);
+            }
         }
         self.port(port).chosen = Some(kind);
         Ok(())
@@ -244,6 +249,7 @@ impl Device {
             (self.port(port).open.filter(|_| !self.firmware.dead), self.cable(port));
         self.card.set_link(port, open == Some(PortType::Ib) && cable == Cable::Fabric);
         let up = open == Some(PortType::Eth) && cable == Cable::Ethernet;
+        self.card.set_ethernet_link(port, up);
         if std::mem::replace(&mut self.port(port).ethernet_up, up) != up {
             self.port_changed(PortEvent {
                 port,

@@ -1,6 +1,8 @@
 //! Queue pairs and their states, after Linux's include/linux/mlx4/qp.h and mlx4/qp.c `__mlx4_qp_modify`.
 
-use super::bytes::{KnownBits, be24, be32, be64, only_known_bits, put32};
+use std::ops::Range;
+
+use super::bytes::{KnownBits, be16, be24, be32, be64, only_known_bits, put32};
 use super::commands::{INIT2INIT_QP, INIT2RTR_QP, Outcome, RTR2RTS_QP, RTS2RTS_QP, Request};
 use super::device::Device;
 use super::icm::Table;
@@ -10,18 +12,22 @@ use super::regions::{Buffer, Domain};
 
 /// The mailbox is a mask of optional parameters, then the context.
 const CONTEXT: usize = 8;
+/// Each optional right of the peer, with its bit in the third byte of `ACCESS`.
+const OPTIONAL_RIGHTS: [(u32, u8); 3] = [(1 << 1, 0x80), (1 << 2, 0x20), (1 << 3, 0x40)];
 const OPTIONAL_PKEY_INDEX: u32 = 1 << 4;
 const OPTIONAL_QKEY: u32 = 1 << 5;
 
 // Offsets in the context.
+pub(super) const PATH: usize = 0x18;
 const PKEY_INDEX: usize = 0x1b;
 const LINK_TYPE: usize = 0x20;
-const SCHEDULE_QUEUE: usize = 0x38;
+pub(super) const SCHEDULE_QUEUE: usize = 0x38;
 const SEND_PSN: usize = 0x78;
+pub(super) const ACCESS: usize = 0x90;
 const QKEY: usize = 0xa8;
 
 /// The queue pair only spreads received packets over others, and has no queues.
-const RSS: u32 = 1 << 13;
+pub(super) const RSS: u32 = 1 << 13;
 /// Its hash key lies over this part of the context (`MLX4_RSS_OFFSET_IN_QPC_PRI_PATH`).
 const RSS_END: usize = 0x74;
 
@@ -60,8 +66,9 @@ pub(super) enum Service {
     Special(u32),
     Datagram,
     Ethernet,
-    /// RC, UC or XRC, which can be set up but carry nothing.
-    Connected,
+    Reliable,
+    /// UC or XRC, which can be set up but carry nothing.
+    Unmodelled,
 }
 
 #[derive(Clone, Copy)]
@@ -112,7 +119,25 @@ pub(super) struct QueuePair {
     pub pkey_index: u8,
     pub qkey: u32,
     pub psn: u32,
-    context: [u8; 0xf8],
+    pub context: [u8; 0xf8],
+    /// Whether the send queue was ever started, and so is stamped.
+    started: bool,
+}
+
+impl QueuePair {
+    pub fn peer_lid(&self) -> u16 {
+        be16(&self.context, PATH + 6)
+    }
+
+    fn adopt(&mut self, context: &[u8], part: Range<usize>) {
+        self.context[part.clone()].copy_from_slice(&context[part]);
+    }
+}
+
+impl Service {
+    fn is_infiniband(self) -> bool {
+        matches!(self, Self::Special(_) | Self::Datagram | Self::Reliable)
+    }
 }
 
 fn parse_context<'a>(request: &Request<'a>) -> Verdict<&'a [u8]> {
@@ -165,7 +190,8 @@ impl Device {
                 "CONF_SPECIAL_QP did not make QP {number:#x} special"
             )),
             (3, None) => Ok(Service::Datagram),
-            (0 | 1 | 6, None) => Ok(Service::Connected),
+            (0, None) => Ok(Service::Reliable),
+            (1 | 6, None) => Ok(Service::Unmodelled),
             (other, None) => Err(refusal!(Rule::BadParameter, "service type {other}")),
         }
     }
@@ -193,8 +219,11 @@ impl Device {
         }
         let buffer = Buffer::from_context(context, 0xc8, 0);
         let shared_receives = be32(context, 0xac) & 1 << 24 != 0;
-        let has_queues = matches!(service, Service::Special(_) | Service::Datagram);
-        let record = Some(be64(context, 0xa0)).filter(|_| has_queues && !shared_receives);
+        let has_queues = service.is_infiniband();
+        // mlx4_en makes queue pairs that only send, and leaves nonsense where their doorbell record would be.
+        let receives = has_queues || service == Service::Ethernet && context[0x09] != 0;
+        let record =
+            Some(be64(context, 0xa0)).filter(|record| receives && !shared_receives && *record != 0);
         if let Some(record) = record {
             require!(
                 record.is_multiple_of(4),
@@ -240,6 +269,7 @@ impl Device {
             qkey: be32(context, QKEY),
             psn: 0,
             context: [0; _],
+            started: false,
         };
         qp.context.copy_from_slice(context);
         self.hca.qps.insert(number, qp);
@@ -272,9 +302,18 @@ impl Device {
         if optional & OPTIONAL_QKEY != 0 {
             qp.qkey = be32(context, QKEY);
         }
+        for (_, right) in OPTIONAL_RIGHTS.into_iter().filter(|(option, _)| optional & option != 0) {
+            qp.context[ACCESS + 2] = qp.context[ACCESS + 2] & !right | context[ACCESS + 2] & right;
+        }
         if to == State::ReadyToReceive {
             qp.port = 1 + (context[SCHEDULE_QUEUE] >> 6 & 1);
-            qp.context[SCHEDULE_QUEUE] = context[SCHEDULE_QUEUE];
+            // The MTU, the peer and the path to it, and the first sequence number expected.
+            [0x08..0x09, 0x14..SCHEDULE_QUEUE + 1, 0x94..0x98]
+                .into_iter()
+                .for_each(|part| qp.adopt(context, part));
+            if qp.service == Service::Reliable {
+                self.connect(&qp)?;
+            }
             if let Service::Special(kind) = qp.service {
                 let on_its_port = self.special_number(kind, qp.port) == Some(number);
                 require!(
@@ -287,9 +326,16 @@ impl Device {
         }
         if from == State::ReadyToReceive {
             qp.psn = be24(context, SEND_PSN);
-            if matches!(qp.service, Service::Special(_) | Service::Datagram) {
+            if qp.service.is_infiniband() {
                 self.require_stamped(&qp, qp.send.len)?;
             }
+            // The timeout and the retry counts.
+            [LINK_TYPE..LINK_TYPE + 1, 0x70..0x74]
+                .into_iter()
+                .for_each(|part| qp.adopt(context, part));
+            // Ethernet queue pairs that only receive have a send queue of one slot, which nothing ever fills.
+            qp.started = qp.service != Service::Ethernet || qp.send.len > 1;
+            self.start_sending(&qp);
         }
         qp.state = to;
         self.hca.qps.insert(number, qp);
@@ -304,9 +350,10 @@ impl Device {
     /// Completes every outstanding work request as flushed.
     pub(super) fn enter_error(&mut self, number: u32) -> Verdict {
         let Some(qp) = self.hca.qps.get_mut(&number) else { return Ok(()) };
-        let was_sending = matches!(qp.state, State::ReadyToSend | State::SendError);
         qp.state = State::Error;
-        if was_sending {
+        let qp = *qp;
+        self.disconnect(qp);
+        if qp.started {
             self.run_send_queue(number)?;
         }
         self.flush_receives(number)
@@ -320,6 +367,7 @@ impl Device {
             "a reset that returns the context"
         );
         self.hca.qps.remove(&request.in_modifier);
+        self.hca.connections.remove(&request.in_modifier);
         Ok(())
     }
 

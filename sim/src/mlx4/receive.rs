@@ -3,19 +3,33 @@
 use std::sync::atomic::{Ordering, fence};
 
 use super::bytes::{put16, put32};
-use super::completions::{SYNDROME_FLUSHED, SYNDROME_LENGTH, error_entry, syndrome};
+use super::completions::error_entry;
 use super::device::Device;
-use super::headers::GRH;
+use super::headers::{GRH, SEND_ONLY, SEND_ONLY_IMMEDIATE};
+use super::multicast::{Protocol, members};
 use super::queries::MAX_RECEIVE_DESCRIPTOR;
 use super::queue_pairs::{QueuePair, Service, State};
-use super::record::{Rule, Verdict, refusal, require};
+use super::record::{Rule, Verdict, require};
 use super::regions::Segment;
-use crate::Frame;
+use super::segments::Piece;
+use crate::transport::Status;
+use crate::{Frame, Header};
 
+pub(super) const OPCODE_WRITE_IMMEDIATE: u8 = 0x00;
 const OPCODE_RECEIVE: u8 = 0x01;
+const OPCODE_RECEIVE_IMMEDIATE: u8 = 0x02;
 /// The key that ends a list of segments.
 const END_OF_LIST: u32 = 0x100;
 const MULTICAST_QP: u32 = 0xff_ffff;
+
+/// What the completion of a receive tells.
+pub(super) struct Arrival {
+    pub len: u32,
+    /// If it was not a send.
+    pub opcode: Option<u8>,
+    pub pkey_index: u16,
+    pub header: Header,
+}
 
 impl Device {
     pub(super) fn receive(&mut self, frame: &Frame) {
@@ -23,47 +37,58 @@ impl Device {
             return;
         }
         match (frame.header.dest_qp, &frame.header.grh) {
+            _ if frame.is_ethernet() => self.receive_ethernet(frame),
             (qp @ (0 | 1), _) => self.receive_on(self.special_number(qp, frame.port), frame),
             (MULTICAST_QP, Some(grh)) => {
-                self.group_members(&grh[24..])
+                let attached: Vec<u32> = self
+                    .group(&grh[24..], Protocol::InfiniBand)
                     .into_iter()
-                    .for_each(|qp| self.receive_on(Some(qp), frame));
+                    .flat_map(members)
+                    .collect();
+                attached.into_iter().for_each(|qp| self.receive_on(Some(qp), frame));
             }
             (qp, _) => self.receive_on(Some(qp), frame),
         }
     }
 
     fn receive_on(&mut self, number: Option<u32>, frame: &Frame) {
-        let qp = number
-            .and_then(|number| self.hca.qps.get(&number))
-            .filter(|qp| self.admits(qp, frame))
-            .copied();
-        match qp.map(|qp| (qp.number, self.deliver(&qp, frame))) {
-            Some((_, Ok(true))) => {}
-            Some((number, Err(refusal))) => {
-                self.record.refuse(refusal.during(format_args!("a receive of QP {number:#x}")))
-            }
-            _ => self.record.counts.dropped += 1,
+        let qp = number.and_then(|number| self.hca.qps.get(&number));
+        let Some(&qp) = qp.filter(|qp| self.admits(qp, frame)) else {
+            self.record.counts.dropped += 1;
+            return;
+        };
+        if qp.service == Service::Reliable {
+            let verdict = self.run_connection(qp.number, Some(frame));
+            return self.record.check(verdict);
         }
+        // The buffer always begins with room for a GRH, which is left alone if the packet has none.
+        let Frame { header, pkey_index, ref payload, .. } = *frame;
+        let grh = header.grh.as_ref().map_or(&[][..], |grh| grh);
+        let arrival =
+            Arrival { len: (GRH + payload.len()) as u32, opcode: None, pkey_index, header };
+        self.deliver(qp, &[(GRH, payload), (0, grh)], arrival);
     }
 
     fn admits(&self, qp: &QueuePair, Frame { port, header, .. }: &Frame) -> bool {
-        let keyed = header.vl != 15 && header.qkey == qp.qkey;
+        let datagram = matches!(header.opcode, SEND_ONLY | SEND_ONLY_IMMEDIATE);
+        let keyed = datagram && header.vl != 15 && header.qkey == qp.qkey;
+        // The partition must match, and one of the two ends be a full member.
+        let in_partition = || {
+            let own = self.card.pkey(qp.port, qp.pkey_index.into());
+            (own ^ header.pkey) & 0x7fff == 0 && (own | header.pkey) & 0x8000 != 0
+        };
         let allowed = match qp.service {
-            Service::Special(0) => header.vl == 15 && header.dest_qp == 0,
+            Service::Special(0) => datagram && header.vl == 15 && header.dest_qp == 0,
             Service::Special(_) => keyed && header.dest_qp == 1,
-            // The partition must match, and one of the two ends be a full member.
-            Service::Datagram => {
-                let own = self.card.pkey(qp.port, qp.pkey_index.into());
-                keyed && (own ^ header.pkey) & 0x7fff == 0 && (own | header.pkey) & 0x8000 != 0
-            }
-            Service::Ethernet | Service::Connected => false,
+            Service::Datagram => keyed && in_partition(),
+            Service::Reliable => header.slid == qp.peer_lid() && in_partition(),
+            Service::Ethernet | Service::Unmodelled => false,
         };
         allowed && qp.port == *port && !matches!(qp.state, State::Init | State::Error)
     }
 
     /// How many receives wait, by the 16-bit count in the doorbell record.
-    fn posted_receives(&self, qp: &QueuePair) -> Verdict<u32> {
+    pub(super) fn posted_receives(&self, qp: &QueuePair) -> Verdict<u32> {
         let Some(record) = qp.record else { return Ok(0) };
         let posted = self.bus.read_be32(record)?.wrapping_sub(qp.receive.next) & 0xffff;
         fence(Ordering::Acquire);
@@ -76,34 +101,69 @@ impl Device {
         Ok(posted)
     }
 
-    fn consume_receives(&mut self, number: u32, count: u32) {
-        self.hca
-            .qps
-            .entry(number)
-            .and_modify(|qp| qp.receive.next = qp.receive.next.wrapping_add(count));
+    /// Puts a packet's parts, each at its offset, into the oldest receive. Without one the packet is lost.
+    pub(super) fn deliver(
+        &mut self,
+        mut qp: QueuePair,
+        parts: &[(usize, &[u8])],
+        arrival: Arrival,
+    ) {
+        let stored = match self.posted_receives(&qp) {
+            Ok(0) => return self.record.counts.dropped += 1,
+            posted => posted.and_then(|_| {
+                parts.iter().try_for_each(|(offset, data)| self.scatter(&qp, *offset, data))
+            }),
+        };
+        let outcome = stored.map(|()| arrival).map_err(|refusal| self.blame(&qp, refusal));
+        let failed = outcome.is_err();
+        self.complete_receive(&mut qp, outcome);
+        self.hca.qps.entry(qp.number).and_modify(|kept| kept.receive = qp.receive);
+        if failed {
+            let verdict = self.enter_error(qp.number);
+            self.record.check(verdict);
+        }
     }
 
-    /// Says whether there was a receive to take the packet.
-    fn deliver(&mut self, qp: &QueuePair, frame: &Frame) -> Verdict<bool> {
-        if self.posted_receives(qp)? == 0 {
-            return Ok(false);
-        }
-        self.consume_receives(qp.number, 1);
-        let (header, index) = (&frame.header, qp.receive.next as u16);
-        if let Err(refusal) = self.scatter(qp, frame) {
-            let syndrome = if refusal.rule == Rule::BadDescriptor {
-                SYNDROME_LENGTH
-            } else {
-                syndrome(&refusal)
-            };
-            self.complete(qp.receive.cq, error_entry(qp.number, index, 0, syndrome), false);
-            self.enter_error(qp.number)?;
-            return Err(refusal);
-        }
-        let path_bits = header.dlid & self.port(qp.port).path_mask();
+    /// Writes into the oldest receive.
+    pub(super) fn scatter(&self, qp: &QueuePair, offset: usize, data: &[u8]) -> Verdict {
+        let mut request = [0; MAX_RECEIVE_DESCRIPTOR];
+        let request = &mut request[..qp.receive.stride];
+        self.read_buffer(qp.buffer, qp.receive.slot(qp.receive.next), request)?;
+        let segments = request
+            .chunks_exact(16)
+            .map(Segment::parse)
+            .take_while(|segment| segment.key != END_OF_LIST);
+        self.write_pieces(
+            qp.domain,
+            segments.map(|segment| Ok(Piece::Pointer(segment))),
+            offset,
+            data,
+        )
+    }
+
+    /// Uses up the oldest receive.
+    pub(super) fn complete_receive(
+        &mut self,
+        qp: &mut QueuePair,
+        outcome: Result<Arrival, Status>,
+    ) {
+        let index = qp.receive.next as u16;
+        qp.receive.next = qp.receive.next.wrapping_add(1);
+        let Arrival { len, opcode, pkey_index, header } = match outcome {
+            Ok(arrival) => arrival,
+            Err(status) => {
+                return self.complete(
+                    qp.receive.cq,
+                    error_entry(qp.number, index, 0, status),
+                    false,
+                );
+            }
+        };
+        let (path_bits, immediate) =
+            (header.dlid & self.port(qp.port).path_mask(), header.extended.immediate);
         let mut entry = [0; 32];
         put32(&mut entry, 0x00, qp.number);
-        put32(&mut entry, 0x04, frame.pkey_index.into());
+        put32(&mut entry, 0x04, immediate.unwrap_or(pkey_index.into()));
         put32(
             &mut entry,
             0x08,
@@ -111,61 +171,21 @@ impl Device {
         );
         entry[0x0c] = header.sl << 4;
         put16(&mut entry, 0x0e, header.slid);
-        put32(&mut entry, 0x14, (GRH + frame.payload.len()) as u32);
+        put32(&mut entry, 0x14, len);
         put16(&mut entry, 0x18, index);
-        entry[0x1f] = OPCODE_RECEIVE;
-        self.complete(qp.receive.cq, entry, false);
-        Ok(true)
-    }
-
-    /// The buffer always begins with room for a GRH, which is left alone if the packet has none.
-    fn scatter(&self, qp: &QueuePair, frame: &Frame) -> Verdict {
-        let mut request = [0; MAX_RECEIVE_DESCRIPTOR];
-        let request = &mut request[..qp.receive.stride];
-        self.read_buffer(qp.buffer, qp.receive.slot(qp.receive.next), request)?;
-        let grh = frame.header.grh.as_ref().map_or(&[][..], |grh| grh);
-        let (mut start, total) = (0, GRH + frame.payload.len());
-        for segment in request
-            .chunks_exact(16)
-            .map(Segment::parse)
-            .take_while(|segment| segment.key != END_OF_LIST)
-        {
-            let end = total.min(start + segment.len);
-            for (part_start, part) in [(0, grh), (GRH, &frame.payload)] {
-                let (from, to) = (start.max(part_start), end.min(part_start + part.len()));
-                if from < to {
-                    let address = segment.address.wrapping_add((from - start) as u64);
-                    let data = &part[from - part_start..to - part_start];
-                    self.walk_segment(
-                        qp.domain,
-                        Segment { len: data.len(), address, ..segment },
-                        true,
-                        |at, piece| self.bus.write(at, &data[piece]),
-                    )?;
-                }
-            }
-            if end == total {
-                return Ok(());
-            }
-            start = end;
-        }
-        Err(refusal!(
-            Rule::BadDescriptor,
-            "a buffer of {start} bytes for a packet that needs {total}"
-        ))
+        entry[0x1f] = opcode.unwrap_or(if immediate.is_some() {
+            OPCODE_RECEIVE_IMMEDIATE
+        } else {
+            OPCODE_RECEIVE
+        });
+        self.complete(qp.receive.cq, entry, header.extended.solicited);
     }
 
     pub(super) fn flush_receives(&mut self, number: u32) -> Verdict {
-        let qp = self.queue_pair(number)?;
-        let posted = self.posted_receives(&qp)?;
-        self.consume_receives(number, posted);
-        for index in (0..posted).map(|ahead| qp.receive.next.wrapping_add(ahead)) {
-            self.complete(
-                qp.receive.cq,
-                error_entry(number, index as u16, 0, SYNDROME_FLUSHED),
-                false,
-            );
-        }
+        let mut qp = self.queue_pair(number)?;
+        (0..self.posted_receives(&qp)?)
+            .for_each(|_| self.complete_receive(&mut qp, Err(Status::Flushed)));
+        self.hca.qps.insert(number, qp);
         Ok(())
     }
 }

@@ -34,6 +34,8 @@ pub enum Rule {
     BadState,
     /// A work request or the packet in it is malformed.
     BadDescriptor,
+    /// Data does not fit in a buffer or a packet.
+    TooShort,
     /// A memory key does not allow an access.
     Protection,
     /// An event or completion queue was full.

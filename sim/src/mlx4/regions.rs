@@ -15,7 +15,6 @@ const MTT_PRESENT: u64 = 1;
 
 const REGION: u32 = 1 << 8;
 const PHYSICAL: u32 = 1 << 9;
-const LOCAL_WRITE: u32 = 1 << 11;
 /// The status of a region that awaits fast registration.
 const FREE: u32 = 0x3;
 
@@ -65,6 +64,16 @@ impl Segment {
     pub fn parse(bytes: &[u8]) -> Self {
         Self { len: be32(bytes, 0) as usize, key: be32(bytes, 4), address: be64(bytes, 8) }
     }
+}
+
+/// The flag of a region that an access needs.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Access {
+    LocalRead = 0,
+    LocalWrite = 1 << 11,
+    RemoteRead = 1 << 12,
+    RemoteWrite = 1 << 13,
+    Atomic = 1 << 14,
 }
 
 /// What a queue pair may reach.
@@ -191,22 +200,32 @@ impl Device {
         Ok(())
     }
 
-    /// Checks a segment against its key, then calls `access` as [`Self::walk_buffer`] does.
+    /// Checks a segment against its key, then calls `copy` as [`Self::walk_buffer`] does.
     pub(super) fn walk_segment(
         &self,
         domain: Domain,
         segment: Segment,
-        write: bool,
-        mut access: impl FnMut(u64, Range<usize>) -> Verdict,
+        access: Access,
+        mut copy: impl FnMut(u64, Range<usize>) -> Verdict,
     ) -> Verdict {
-        let Segment { len, key, address } = segment;
+        match self.check_key(domain, segment, access)? {
+            Some((buffer, offset)) => self.walk_buffer(buffer, offset, segment.len, copy),
+            None => copy(segment.address, 0..segment.len),
+        }
+    }
+
+    /// Gives the segment's pages and its offset in them, unless its address is a bus address.
+    pub(super) fn check_key(
+        &self,
+        domain: Domain,
+        Segment { len, key, address }: Segment,
+        access: Access,
+    ) -> Verdict<Option<(Buffer, u64)>> {
         if key == self.profile.reserved_lkey {
-            require!(
-                domain.privileged,
-                Rule::Protection,
-                "this queue pair may not use the reserved key"
-            );
-            return access(address, 0..len);
+            let allowed =
+                domain.privileged && matches!(access, Access::LocalRead | Access::LocalWrite);
+            require!(allowed, Rule::Protection, "this queue pair may not use the reserved key");
+            return Ok(None);
         }
         let index = key.rotate_right(8);
         let entry =
@@ -222,20 +241,17 @@ impl Device {
             "key {key:#x} is of another domain"
         );
         require!(
-            !write || flags & LOCAL_WRITE != 0,
+            !flags & access as u32 == 0,
             Rule::Protection,
-            "key {key:#x} does not allow writing"
+            "key {key:#x} does not allow {access:?}"
         );
         let offset =
             address.checked_sub(start).filter(|offset| offset.saturating_add(len as u64) <= size);
         let offset = offset.ok_or_else(|| {
             refusal!(Rule::Protection, "{address:#x}+{len} is outside key {key:#x}")
         })?;
-        if flags & PHYSICAL != 0 {
-            return access(address, 0..len);
-        }
-        let log_page = be32(entry, 0x38);
-        let buffer = Buffer { list: be64(entry, 0x2c), log_page, start: start % (1 << log_page) };
-        self.walk_buffer(buffer, offset, len, access)
+        let (list, log_page) = (be64(entry, 0x2c), be32(entry, 0x38));
+        Ok((flags & PHYSICAL == 0)
+            .then(|| (Buffer { list, log_page, start: start % (1 << log_page) }, offset)))
     }
 }

@@ -42,11 +42,17 @@ impl Shared {
         let Signals { pending, attended, .. } = &*self.signals;
         attended.store(true, SeqCst);
         let result = action(&mut device);
-        attended.store(false, SeqCst);
-        while pending.swap(false, SeqCst) {
-            device.service();
+        loop {
+            while pending.swap(false, SeqCst) {
+                device.service();
+            }
+            device.keep_time();
+            attended.store(false, SeqCst);
+            if !pending.load(SeqCst) {
+                return result;
+            }
+            attended.store(true, SeqCst);
         }
-        result
     }
 
     /// Lets the card take what the fabric has queued, if anything.

@@ -203,7 +203,7 @@ fn a_receive_without_room_for_a_grh_is_too_short() {
     rig.send(0, rig.request());
     assert_eq!(rig.completion(1), (0x01, 0x1e));
     assert_eq!(rig.queues.read_be32(INBOUND + 256), 0);
-    rig.broke(&[BadDescriptor]);
+    rig.broke(&[TooShort]);
 }
 
 #[test]

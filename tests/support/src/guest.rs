@@ -98,9 +98,13 @@ impl Guest {
 }
 
 impl GuestRun {
-    /// What the model refused.
+    /// What the modelled cards refused.
     pub fn refusals(&self) -> Vec<&str> {
-        self.trace.lines().filter_map(|line| line.strip_prefix("# refused ")).collect()
+        self.ran
+            .stderr
+            .lines()
+            .filter_map(|line| Some(line.split_once("card refused: ")?.1))
+            .collect()
     }
 
     /// Checks that the script succeeded and that the model refused nothing.

@@ -6,7 +6,7 @@ use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 
-use anyhow::Context;
+use anyhow::{Context, bail};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use fabric::Topology;
 use sim::Simulator;
@@ -15,19 +15,19 @@ use sim::mlx4::{Cable, Model, Profile, Setup};
 #[derive(clap::Args)]
 #[command(next_help_heading = "A card for a virtual machine")]
 pub struct CardArgs {
-    /// Serve a modelled ConnectX card on this socket, for QEMU's vfio-user-pci device
+    /// Serve a modelled ConnectX card on this socket, for QEMU's vfio-user-pci device; repeat it for more cards
     #[arg(long, value_name = "SOCKET")]
-    vfio_user: Option<PathBuf>,
-    /// The host whose place the card takes [default: the one that the file was captured from, else the first]
+    vfio_user: Vec<PathBuf>,
+    /// The host whose place each card takes [default for the first card: the one that the file was captured from, else the first]
     #[arg(long, value_name = "NODE", requires = "vfio_user")]
-    at: Option<String>,
+    at: Vec<String>,
     /// Which card it is [default: connectx3]
     #[arg(long, value_name = "NAME", requires = "vfio_user", value_parser = profiles())]
     profile: Option<&'static Profile>,
     /// What is plugged into a port: fabric (the default), ethernet or none
     #[arg(long, value_name = "PORT=WHAT", requires = "vfio_user", value_parser = cable)]
     cable: Vec<(usize, Cable)>,
-    /// Write each firmware command, with its mailboxes, to a file
+    /// Write each firmware command of the first card, with its mailboxes, to a file
     #[arg(long, value_name = "FILE", requires = "vfio_user")]
     trace: Option<PathBuf>,
 }
@@ -60,21 +60,40 @@ impl Drop for CardSocket {
 }
 
 impl CardArgs {
-    /// Starts to serve the card, if one was asked for.
+    /// Starts to serve the cards that were asked for.
     pub fn serve(
         &self,
         simulator: &Simulator,
         topology: &Topology,
-    ) -> anyhow::Result<Option<CardSocket>> {
-        let Some(path) = &self.vfio_user else { return Ok(None) };
-        let node = super::host::host(topology, self.at.as_deref())?;
+    ) -> anyhow::Result<Vec<CardSocket>> {
+        let Some(unplaced @ (0 | 1)) = self.vfio_user.len().checked_sub(self.at.len()) else {
+            bail!("give one --at for each --vfio-user; only the first card can do without");
+        };
+        let places = std::iter::repeat_n(None, unplaced)
+            .chain(self.at.iter().map(|name| Some(name.as_str())));
+        let mut trace = self.trace.as_deref();
+        let serve = |(path, place): (&PathBuf, _)| {
+            self.serve_one(simulator, topology, path, place, trace.take())
+        };
+        self.vfio_user.iter().zip(places).map(serve).collect()
+    }
+
+    fn serve_one(
+        &self,
+        simulator: &Simulator,
+        topology: &Topology,
+        path: &Path,
+        place: Option<&str>,
+        trace: Option<&Path>,
+    ) -> anyhow::Result<CardSocket> {
+        let node = crate::up::simulated::host(topology, place)?;
         let mut setup = Setup::default();
         setup.profile = self.profile.unwrap_or(setup.profile);
         self.cable.iter().for_each(|(place, cable)| setup.cables[*place] = *cable);
         let listener =
             listen(path).with_context(|| format!("cannot listen on {}", path.display()))?;
-        let socket = CardSocket(path.clone());
-        if let Some(file) = &self.trace {
+        let socket = CardSocket(path.to_owned());
+        if let Some(file) = trace {
             setup.trace = Some(
                 File::create(file).with_context(|| format!("cannot write {}", file.display()))?,
             );
@@ -86,7 +105,7 @@ impl CardArgs {
             topology.node_name(node),
             path.display()
         );
-        Ok(Some(socket))
+        Ok(socket)
     }
 }
 

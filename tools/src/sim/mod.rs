@@ -4,7 +4,6 @@ mod backend;
 #[cfg(target_os = "linux")]
 mod card;
 mod console;
-pub(crate) mod host;
 
 use std::fs::File;
 use std::io::Write;
@@ -114,7 +113,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let simulator = Simulator::new(&loaded.topology, options);
     simulator.set_verbose(args.verbose != 0);
     #[cfg(target_os = "linux")]
-    let _card_socket = args.card.serve(&simulator, &loaded.topology)?;
+    let _card_sockets = args.card.serve(&simulator, &loaded.topology)?;
     let output: Box<dyn Write + Send> = match &args.output {
         Some(file) => Box::new(
             File::create(file).with_context(|| format!("cannot write {}", file.display()))?,

@@ -84,7 +84,8 @@ impl Simulation {
     }
 }
 
-fn host(topology: &Topology, name: Option<&str>) -> anyhow::Result<NodeId> {
+/// The host whose place a modelled card takes.
+pub(crate) fn host(topology: &Topology, name: Option<&str>) -> anyhow::Result<NodeId> {
     let is_host = |node: &NodeId| topology[*node].kind == NodeKind::Adapter;
     let Some(name) = name else {
         let mut candidates = topology

@@ -1,0 +1,193 @@
+//! What every adapter model shares: the reliable-connection protocol, and Ethernet's offloads.
+//!
+//! A [`Connection`] numbers, acknowledges and repeats packets. It knows nothing of queues, keys or completions: the
+//! model supplies those as an [`Adapter`]. Opcodes are those of Linux's include/rdma/ib_pack.h, and acknowledgement
+//! syndromes those of its Soft-RoCE (sw/rxe/rxe_hdr.h).
+
+pub(crate) mod offload;
+mod requester;
+mod responder;
+
+use std::time::Duration;
+
+use mad::Time;
+
+use self::requester::Requester;
+use self::responder::Responder;
+use crate::{Extended, Frame};
+
+const PSN_MASK: u32 = 0xff_ffff;
+const MAX_MTU: usize = 4096;
+/// The most packets that await an answer. It stands in for link-level flow control, which the fabric lacks.
+const WINDOW: u64 = 256;
+
+const SEND_FIRST: u8 = 0x00;
+const WRITE_FIRST: u8 = 0x06;
+const READ_REQUEST: u8 = 0x0c;
+const READ_RESPONSE_FIRST: u8 = 0x0d;
+const READ_RESPONSE_MIDDLE: u8 = 0x0e;
+const READ_RESPONSE_LAST: u8 = 0x0f;
+const READ_RESPONSE_ONLY: u8 = 0x10;
+const ACKNOWLEDGE: u8 = 0x11;
+const ATOMIC_ACKNOWLEDGE: u8 = 0x12;
+const COMPARE_SWAP: u8 = 0x13;
+const FETCH_ADD: u8 = 0x14;
+
+/// An acknowledgement that does not count credits.
+const ACK: u8 = 0x1f;
+/// The low five bits say how long to wait.
+const NOT_READY: u8 = 0x20;
+const NAK_SEQUENCE: u8 = 0x60;
+const NAK_INVALID: u8 = 0x61;
+const NAK_ACCESS: u8 = 0x62;
+const NAK_OPERATION: u8 = 0x63;
+
+/// Why a work request failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Status {
+    LocalLength,
+    LocalOperation,
+    LocalProtection,
+    Flushed,
+    BadResponse,
+    RemoteInvalid,
+    RemoteAccess,
+    RemoteOperation,
+    RetriesExceeded,
+    NotReadyRetriesExceeded,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Operation {
+    #[default]
+    Send,
+    Write,
+    Read,
+    CompareSwap,
+    FetchAdd,
+}
+
+/// A work request of the send queue.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Request {
+    /// Its place in the queue, by which the adapter finds it again.
+    pub index: u32,
+    pub operation: Operation,
+    /// Its length, remote address, immediate data, operands and whether it is solicited.
+    pub details: Extended,
+    /// Whether it waits for earlier reads and atomics.
+    pub fenced: bool,
+    /// What it ends with, unsent, once its turn comes.
+    pub fault: Option<Status>,
+}
+
+/// A message that used up a receive.
+pub(crate) struct Received {
+    /// A send, or a write with immediate data.
+    pub operation: Operation,
+    pub len: u32,
+    pub immediate: Option<u32>,
+    pub solicited: bool,
+}
+
+/// One queue pair's card.
+pub(crate) trait Adapter {
+    fn now(&self) -> Time;
+    fn transmit(&mut self, opcode: u8, psn: u32, extended: Extended, payload: &[u8]);
+
+    /// Takes the next request off the send queue.
+    fn next_request(&mut self) -> Option<Request>;
+    fn read_request(
+        &mut self,
+        request: &Request,
+        offset: usize,
+        data: &mut [u8],
+    ) -> Result<(), Status>;
+    fn write_request(
+        &mut self,
+        request: &Request,
+        offset: usize,
+        data: &[u8],
+    ) -> Result<(), Status>;
+    fn complete_request(&mut self, request: &Request, outcome: Result<(), Status>);
+
+    fn has_receive(&mut self) -> bool;
+    /// Writes into the oldest receive.
+    fn write_receive(&mut self, offset: usize, data: &[u8]) -> Result<(), Status>;
+    fn complete_receive(&mut self, outcome: Result<Received, Status>);
+
+    /// Whether the queue pair and the key allow the peer this operation on the whole range.
+    fn allows(&mut self, operation: Operation, key: u32, address: u64, len: usize) -> bool;
+    fn read_remote(&mut self, key: u32, address: u64, data: &mut [u8]) -> Result<(), Status>;
+    fn write_remote(&mut self, key: u32, address: u64, data: &[u8]) -> Result<(), Status>;
+
+    /// The queue pair has to enter its error state. `unreported` is a fault of the peer that no completion shows.
+    fn fail(&mut self, unreported: Option<Status>);
+}
+
+/// How hard a requester tries, in the codes of the verbs interface.
+#[derive(Clone, Copy)]
+pub(crate) struct Persistence {
+    pub timeout: u8,
+    pub retries: u8,
+    pub not_ready_retries: u8,
+}
+
+/// One end of a reliable connection.
+pub(crate) struct Connection {
+    mtu: usize,
+    responder: Responder,
+    requester: Option<Requester>,
+}
+
+impl Connection {
+    /// An end that is ready to receive. `mtu` is in bytes, and `not_ready_timer` a verbs code.
+    pub fn new(mtu: usize, psn: u32, not_ready_timer: u8) -> Self {
+        let mtu = mtu.min(MAX_MTU);
+        Self { mtu, responder: Responder::new(mtu, psn, not_ready_timer), requester: None }
+    }
+
+    pub fn start_sending(&mut self, psn: u32, persistence: Persistence) {
+        self.requester = Some(Requester::new(self.mtu, psn, persistence));
+    }
+
+    /// Sends what has been posted, and what is due to be repeated.
+    pub fn run(&mut self, adapter: &mut impl Adapter) {
+        self.requester.iter_mut().for_each(|requester| requester.run(adapter));
+    }
+
+    pub fn receive(&mut self, adapter: &mut impl Adapter, frame: &Frame) {
+        match frame.header.opcode {
+            READ_RESPONSE_FIRST..=ATOMIC_ACKNOWLEDGE => {
+                self.requester.iter_mut().for_each(|requester| requester.receive(adapter, frame));
+            }
+            ..=FETCH_ADD => self.responder.receive(adapter, frame),
+            _ => {}
+        }
+    }
+
+    /// When to call [`Self::run`] even if nothing happens.
+    pub fn deadline(&self) -> Time {
+        self.requester.as_ref().map_or(Time::NEVER, |requester| requester.deadline)
+    }
+
+    /// Completes the requests that were under way as flushed.
+    pub fn flush(self, adapter: &mut impl Adapter) {
+        self.requester.into_iter().for_each(|requester| requester.flush(adapter));
+    }
+}
+
+/// How long a code of a not-ready answer asks to wait (include/rdma/ib_verbs.h `ib_rnr_timeout`).
+fn not_ready_time(code: u8) -> Duration {
+    Duration::from_micros(match code & 0x1f {
+        0 => 655_360,
+        1 => 10,
+        code => (10 + 5 * u64::from(code % 2)) << (code / 2),
+    })
+}
+
+#[test]
+fn not_ready_times_are_the_kernels() {
+    let micros = [0, 1, 2, 3, 4, 12, 13, 29, 30].map(|code| not_ready_time(code).as_micros());
+    assert_eq!(micros, [655_360, 10, 20, 30, 40, 640, 960, 245_760, 327_680]);
+}
