@@ -477,7 +477,8 @@ impl Device {
     fn tables(&self, input: &[u8]) -> Verdict<[Extent; Table::ALL.len()]> {
         let log = |offset: usize| input[offset] & 0x1f;
         let log_eqs = match (log(0x87), u32::from(be16(input, 0x8a))) {
-            (0x1f, SYSTEM_EQS) if self.profile.recent => self.profile.max_eqs.ilog2() as u8,
+            // The mailbox then gives no length. Linux lays out 128, one for each vector (mlx4/profile.c).
+            (0x1f, SYSTEM_EQS) if self.profile.recent => 7,
             (log, 0) if 1 << log <= self.profile.max_eqs => log,
             (log, system) => {
                 return Err(refusal!(
