@@ -1,7 +1,10 @@
 //! A port's counters.
 
-use mad::Attribute;
-use mad::perf::PortCounters;
+use std::sync::LazyLock;
+
+use mad::perf::groups::{self, CounterGroup};
+use mad::perf::{PortCounters, PortCountersExtended};
+use mad::{Attribute, Field, Layout};
 
 /// A counter that seldom moves: its attribute, and its bit in that attribute's CounterSelect.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,16 +20,16 @@ impl Counter {
     pub const RECEIVE_CONSTRAINT: Self = Self(PortCounters::ID, 8);
     pub const VL15_DROPPED: Self = Self(PortCounters::ID, 11);
 
-    pub const DLID_MAPPING: Self = Self(0x15, 3);
-    pub const VL_MAPPING: Self = Self(0x15, 4);
-    pub const LOOPING: Self = Self(0x15, 5);
+    pub const DLID_MAPPING: Self = Self(groups::RECEIVE_ERROR_DETAILS.id, 3);
+    pub const VL_MAPPING: Self = Self(groups::RECEIVE_ERROR_DETAILS.id, 4);
+    pub const LOOPING: Self = Self(groups::RECEIVE_ERROR_DETAILS.id, 5);
 
-    pub const INACTIVE: Self = Self(0x16, 0);
-    pub const NEIGHBOR_MTU: Self = Self(0x16, 1);
-    pub const HEAD_OF_QUEUE: Self = Self(0x16, 3);
+    pub const INACTIVE: Self = Self(groups::TRANSMIT_DISCARD_DETAILS.id, 0);
+    pub const NEIGHBOR_MTU: Self = Self(groups::TRANSMIT_DISCARD_DETAILS.id, 1);
+    pub const HEAD_OF_QUEUE: Self = Self(groups::TRANSMIT_DISCARD_DETAILS.id, 3);
 
     pub const fn flow_control_updates(vl: u8) -> Self {
-        Self(0x1b, vl)
+        Self(groups::VL_FLOW_CONTROL_ERRORS.id, vl)
     }
 }
 
@@ -37,7 +40,7 @@ pub(crate) enum Direction {
     Receive = 1,
 }
 
-const EXTENDED: u16 = mad::perf::PortCountersExtended::ID;
+const EXTENDED: u16 = PortCountersExtended::ID;
 /// The first of the four traffic counters in PortCounters' CounterSelect.
 const FIRST_TRAFFIC: u8 = 12;
 
@@ -91,136 +94,41 @@ impl Counters {
     }
 }
 
+/// The optional attributes that ports have. Only the details of errors, and flow-control updates, count by themselves.
+const OPTIONAL: [CounterGroup; 8] = [
+    groups::RECEIVE_ERROR_DETAILS,
+    groups::TRANSMIT_DISCARD_DETAILS,
+    groups::OPCODE_RECEIVE,
+    groups::FLOW_CONTROL,
+    groups::VL_OPCODE_PACKETS,
+    groups::VL_OPCODE_DATA,
+    groups::VL_FLOW_CONTROL_ERRORS,
+    groups::VL_TRANSMIT_WAIT,
+];
+
 /// An attribute that holds counters.
 pub(crate) struct CounterSet {
     pub id: u16,
     pub name: &'static str,
-    shape: Shape,
+    /// In the order of their bits in CounterSelect.
+    pub counters: Vec<(Counter, &'static Field)>,
 }
-
-enum Shape {
-    /// Names, bit offsets and widths, in the order of CounterSelect.
-    Listed(&'static [(&'static str, usize, usize)]),
-    /// Counters of one width that follow the first word, under these names.
-    Row(usize, &'static [&'static str]),
-    /// Sixteen counters of one width, for the lanes or service levels, named by this prefix and their number.
-    Sixteen(usize, &'static str),
-}
-
-/// Ids, names and offsets: rdma-core libibmad/mad.h `GSI_ATTR_ID` and libibmad/fields.c.
-pub(crate) const COUNTER_SETS: &[CounterSet] = &[
-    CounterSet {
-        id: PortCounters::ID,
-        name: "PortCounters",
-        shape: Shape::Listed(&[
-            ("SymbolErrorCounter", 32, 16),
-            ("LinkErrorRecoveryCounter", 48, 8),
-            ("LinkDownedCounter", 56, 8),
-            ("PortRcvErrors", 64, 16),
-            ("PortRcvRemotePhysicalErrors", 80, 16),
-            ("PortRcvSwitchRelayErrors", 96, 16),
-            ("PortXmitDiscards", 112, 16),
-            ("PortXmitConstraintErrors", 128, 8),
-            ("PortRcvConstraintErrors", 136, 8),
-            ("LocalLinkIntegrityErrors", 152, 4),
-            ("ExcessiveBufferOverrunErrors", 156, 4),
-            ("VL15Dropped", 176, 16),
-            ("PortXmitData", 192, 32),
-            ("PortRcvData", 224, 32),
-            ("PortXmitPkts", 256, 32),
-            ("PortRcvPkts", 288, 32),
-            ("PortXmitWait", 320, 32),
-        ]),
-    },
-    CounterSet {
-        id: EXTENDED,
-        name: "PortCountersExtended",
-        shape: Shape::Listed(&[
-            ("PortXmitData", 64, 64),
-            ("PortRcvData", 128, 64),
-            ("PortXmitPkts", 192, 64),
-            ("PortRcvPkts", 256, 64),
-            ("PortUnicastXmitPkts", 320, 64),
-            ("PortUnicastRcvPkts", 384, 64),
-            ("PortMulticastXmitPkts", 448, 64),
-            ("PortMulticastRcvPkts", 512, 64),
-        ]),
-    },
-    CounterSet {
-        id: 0x15,
-        name: "PortRcvErrorDetails",
-        shape: Shape::Row(
-            16,
-            &[
-                "PortLocalPhysicalErrors",
-                "PortMalformedPacketErrors",
-                "PortBufferOverrunErrors",
-                "PortDLIDMappingErrors",
-                "PortVLMappingErrors",
-                "PortLoopingErrors",
-            ],
-        ),
-    },
-    CounterSet {
-        id: 0x16,
-        name: "PortXmitDiscardDetails",
-        shape: Shape::Row(
-            16,
-            &[
-                "PortInactiveDiscards",
-                "PortNeighborMTUDiscards",
-                "PortSwLifetimeLimitDiscards",
-                "PortSwHOQLifetimeLimitDiscards",
-            ],
-        ),
-    },
-    CounterSet {
-        id: 0x17,
-        name: "PortOpRcvCounters",
-        shape: Shape::Row(32, &["PortOpRcvPkts", "PortOpRcvData"]),
-    },
-    CounterSet {
-        id: 0x18,
-        name: "PortFlowCtlCounters",
-        shape: Shape::Row(32, &["PortXmitFlowPkts", "PortRcvFlowPkts"]),
-    },
-    CounterSet { id: 0x19, name: "PortVLOpPackets", shape: Shape::Sixteen(16, "PortVLOpPackets") },
-    CounterSet { id: 0x1a, name: "PortVLOpData", shape: Shape::Sixteen(32, "PortVLOpData") },
-    CounterSet {
-        id: 0x1b,
-        name: "PortVLXmitFlowCtlUpdateErrors",
-        shape: Shape::Sixteen(2, "PortVLXmitFlowCtlUpdateErrors"),
-    },
-    CounterSet {
-        id: 0x1c,
-        name: "PortVLXmitWaitCounters",
-        shape: Shape::Sixteen(16, "PortVLXmitWaitCounters"),
-    },
-];
 
 impl CounterSet {
-    /// Each counter with its bit offset and width.
-    pub fn fields(&self) -> impl Iterator<Item = (Counter, usize, usize)> + '_ {
-        (0..=16u8).map_while(|index| {
-            let at = usize::from(index);
-            let (offset, width) = match self.shape {
-                Shape::Listed(fields) => fields.get(at).map(|field| (field.1, field.2))?,
-                Shape::Row(width, names) => names.get(at).map(|_| (32 + at * width, width))?,
-                Shape::Sixteen(width, _) => (at < 16).then_some((32 + at * width, width))?,
-            };
-            Some((Counter(self.id, index), offset, width))
-        })
-    }
-
-    /// The name of one of its [`fields`](Self::fields).
-    pub fn name_of(&self, Counter(_, index): Counter) -> String {
-        match self.shape {
-            Shape::Listed(fields) => fields[usize::from(index)].0.into(),
-            Shape::Row(_, names) => names[usize::from(index)].into(),
-            Shape::Sixteen(_, prefix) => format!("{prefix}{index}"),
-        }
+    fn new(id: u16, name: &'static str, fields: impl Iterator<Item = &'static Field>) -> Self {
+        let counters = fields.filter(|field| !field.name.contains("_select") && field.name != "qp1_dropped");
+        Self { id, name, counters: (0..).map(|bit| Counter(id, bit)).zip(counters).collect() }
     }
 }
+
+pub(crate) static COUNTER_SETS: LazyLock<Vec<CounterSet>> = LazyLock::new(|| {
+    let traffic = PortCountersExtended::FIELDS.iter().take_while(|field| field.name != "counter_select2");
+    let required = [
+        CounterSet::new(PortCounters::ID, "PortCounters", PortCounters::FIELDS.iter()),
+        CounterSet::new(EXTENDED, "PortCountersExtended", traffic),
+    ];
+    required.into_iter().chain(OPTIONAL.map(|group| CounterSet::new(group.id, group.name, group.counters()))).collect()
+});
 
 /// The value at which a counter of this many bits stops.
 pub(crate) fn ceiling(width: usize) -> u64 {

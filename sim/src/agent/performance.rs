@@ -5,19 +5,13 @@ use std::time::Duration;
 use fabric::PortId;
 use mad::attr::ClassPortInfo;
 use mad::layout::write_bits;
-use mad::perf::PortCounters;
+use mad::perf::capability::{ALL_PORT_SELECT, EXTENDED_WIDTH, TRANSMIT_WAIT};
+use mad::perf::{ALL_PORTS, PortCounters};
 use mad::{Attribute, Packet, method, status};
 
 use super::require;
 use crate::counters::{COUNTER_SETS, Counter, ceiling};
 use crate::network::Network;
-
-/// Bits of the class's capability mask (OpenSM include/iba/ib_types.h `IB_PM_*`).
-const ALL_PORT_SELECT: u16 = 1 << 8;
-const EXTENDED_WIDTH: u16 = 1 << 9;
-const TRANSMIT_WAIT: u16 = 1 << 12;
-/// The PortSelect that means the sum over a switch's ports.
-const ALL_PORTS: u8 = 0xff;
 
 impl Network {
     /// Carries out a Get, or a Set, which clears the selected counters.
@@ -54,17 +48,17 @@ impl Network {
         for port in ports.clone() {
             self.count_noise(port);
             if packet.method() == method::SET {
-                let selected = set.fields().filter(|(counter, ..)| cleared >> counter.1 & 1 != 0);
-                selected.for_each(|(counter, ..)| self[port].counters.set(counter, 0));
+                let selected = set.counters.iter().filter(|(counter, ..)| cleared >> counter.1 & 1 != 0);
+                selected.for_each(|(counter, ..)| self[port].counters.set(*counter, 0));
             }
         }
         let data = packet.data_mut();
         data[4..].fill(0);
-        for (counter, offset, width) in set.fields() {
+        for &(counter, field) in &set.counters {
             let sum = ports
                 .clone()
                 .fold(0u64, |sum, port| sum.saturating_add(self[port].counters.get(counter)));
-            write_bits(data, offset, width, sum.min(ceiling(width)));
+            write_bits(data, field.offset, field.width, sum.min(ceiling(field.width)));
         }
         Ok(())
     }

@@ -133,10 +133,11 @@ pub fn set_counter(network: &mut Network, words: &mut Words) -> Outcome {
             CommandError(format!("attribute {attribute} not found; there are {}", names.join(", ")))
         },
     )?;
-    let found =
-        set.fields().find(|(counter, ..)| set.name_of(*counter).eq_ignore_ascii_case(field));
-    let (counter, _, width) = found.ok_or_else(|| {
-        let names: Vec<_> = set.fields().map(|(counter, ..)| set.name_of(counter)).collect();
+    // ibsim spells one name out that the tools shorten.
+    let label = field.to_ascii_lowercase().replace("malformedpacket", "malformedpkt");
+    let found = set.counters.iter().find(|(_, known)| known.label.eq_ignore_ascii_case(&label));
+    let &(counter, known) = found.ok_or_else(|| {
+        let names: Vec<_> = set.counters.iter().map(|(_, known)| known.label).collect();
         CommandError(format!(
             "field {field} cannot be found in attribute {attribute}; it has {}",
             names.join(", ")
@@ -147,7 +148,7 @@ pub fn set_counter(network: &mut Network, words: &mut Words) -> Outcome {
     if network[port.node].is_base_port_0(port.number) {
         return Err(CommandError("a base switch port 0 has no counters".into()));
     }
-    let value = value.min(ceiling(width));
+    let value = value.min(ceiling(known.width));
     network.count_noise(port);
     network[port].counters.set(counter, value);
     let id = text::printable(&network.topology[port.node].id);

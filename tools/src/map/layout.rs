@@ -88,7 +88,7 @@ impl Layout {
             width: PAGE_WIDTH.max(widest as f32 * (LINE + 2.0) + 2.0 * MARGIN),
             height: TOP,
         };
-        let gap = (layout.width / 14.0).clamp(110.0, 400.0);
+        let gap = (layout.width / 8.0).min(600.0);
         for (height, tier) in tiers.iter().enumerate().rev() {
             layout.add_tier(tier, &hosts, height == 0);
             layout.height += if height == 0 { MARGIN } else { gap };

@@ -38,7 +38,7 @@ fn watched() -> impl Iterator<Item = (&'static Field, &'static str)> {
 }
 
 pub fn check(survey: &Survey, findings: &mut Findings) {
-    let (fabric, topology) = (&survey.fabric, &survey.fabric.topology);
+    let topology = &survey.fabric.topology;
     for (&port, [first, second]) in &survey.counters {
         for (field, remedy) in watched() {
             let (before, now, label) =
@@ -66,7 +66,8 @@ pub fn check(survey: &Survey, findings: &mut Findings) {
             } else {
                 continue;
             };
-            let evidence = format!("{}: {label} {value} at the first", fabric.link_name(port));
+            let peer = topology.peer(port).map(|peer| topology.port_name(peer)).unwrap_or_default();
+ let evidence = format!("{}: {label} {value}; the cable leads to {peer}", topology.port_name(port));
             findings.add(
                 Finding::new(Check::LinkErrors, severity, summary, remedy)
                     .at(topology, [port])

@@ -1,0 +1,99 @@
+//! The metrics, over HTTP.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
+use support::{Daemon, Run, wait_until};
+
+use crate::patient::Patient;
+
+struct Monitor {
+    _daemon: Daemon,
+    address: String,
+}
+
+impl Monitor {
+    fn start(patient: &Patient, flags: &[&str]) -> Self {
+        let mut daemon = patient.ours("monitor --listen 127.0.0.1:0").args(flags).start();
+        daemon.wait_for("/metrics");
+        let address = daemon.output().split("http://").nth(1).unwrap().split('/').next().unwrap().into();
+        Self { _daemon: daemon, address }
+    }
+
+    fn request(&self, head: &str) -> String {
+        let (mut stream, mut response) = (TcpStream::connect(&self.address).unwrap(), String::new());
+        stream.write_all(format!("{head}\r\n\r\n").as_bytes()).unwrap();
+        stream.read_to_string(&mut response).unwrap();
+        response
+    }
+
+    fn scrape(&self) -> String {
+        self.request("GET /metrics HTTP/1.1")
+    }
+}
+
+/// The value of the sample of this metric whose line has these labels.
+fn sample(metrics: &str, name: &str, labels: &str) -> Option<u64> {
+    let mut lines = metrics.lines().filter(|line| line.split(['{', ' ']).next() == Some(&format!("qpzero_{name}")));
+    lines.find(|line| line.contains(labels))?.rsplit(' ').next()?.parse().ok()
+}
+
+const PORT: &str = r#"node="leaf-2",port="3""#;
+
+#[test]
+fn every_port_is_reported_from_one_discovery() {
+    let patient = Patient::up("demo");
+    let monitor = Monitor::start(&patient, &[]);
+    let [first, second] = [monitor.scrape(), monitor.scrape()];
+    assert!(second.starts_with("HTTP/1.1 200") && second.ends_with("# EOF\n"));
+    assert_eq!(second.matches("\nqpzero_port_symbol_errors_total{").count(), 6 * 12 + 17);
+    assert_eq!(["scrape_complete", "topology_discoveries_total"].map(|name| sample(&second, name, "")), [Some(1); 2]);
+    assert_eq!(sample(&second, "port_rate_bytes_per_second", PORT), Some(7_000_000_000));
+    assert!(sample(&second, "port_transmit_bytes_total", PORT) > sample(&first, "port_transmit_bytes_total", PORT));
+    assert!(monitor.request("GET / HTTP/1.1").starts_with("HTTP/1.1 404"));
+    assert!(monitor.request("\u{0}é").starts_with("HTTP/1.1 405"));
+}
+
+#[test]
+fn totals_survive_a_reset_and_nothing_is_reset() {
+    let mut patient = Patient::up("demo");
+    let monitor = Monitor::start(&patient, &[]);
+    for (counter, total) in [(100, 100), (130, 130), (5, 135), (65_535, 65_665)] {
+        patient.console(&format!("PerformanceSet \"leaf-2\"[3] PortCounters.SymbolErrorCounter={counter}"));
+        assert_eq!(sample(&monitor.scrape(), "port_symbol_errors_total", PORT), Some(total));
+    }
+    let fresh = patient.ours("monitor --once").run().ok();
+    assert_eq!(sample(&fresh, "port_symbol_errors_total", PORT), Some(65_535));
+    assert_eq!(sample(&fresh, "port_counter_saturated", &format!("{PORT},counter=\"symbol_errors\"")), Some(1));
+}
+
+#[test]
+fn flaps_are_counted_and_a_new_cable_is_found() {
+    let mut patient = Patient::up("demo");
+    let monitor = Monitor::start(&patient, &[]);
+    assert_eq!(sample(&monitor.scrape(), "port_link_flaps_total", PORT), Some(0));
+    patient.console(&"Unlink \"leaf-2\"[3]\nReLink \"leaf-2\"[3]\n".repeat(3));
+    assert_eq!(sample(&monitor.scrape(), "port_link_flaps_total", PORT), Some(3));
+    patient.console("Link \"leaf-1\"[12] \"leaf-4\"[12]");
+    wait_until("the cable shows", || monitor.scrape().contains(r#"peer="leaf-4",peer_port="12""#));
+}
+
+#[test]
+fn a_scrape_returns_what_it_has_at_its_deadline() {
+    let mut patient = Patient::up("demo");
+    // These tries would take four minutes without the deadline.
+    let monitor = Monitor::start(&patient, &["-t", "60000", "--deadline", "4"]);
+    patient.console("Silent \"leaf-3\"");
+    let metrics = monitor.scrape();
+    assert_eq!(sample(&metrics, "scrape_complete", ""), Some(0));
+    assert_eq!([r#""leaf-3",port="1""#, PORT].map(|port| sample(&metrics, "port_answered", port)), [Some(0), Some(1)]);
+    assert_eq!(sample(&metrics, "port_receive_errors_total", r#"node="leaf-3""#), None);
+}
+
+#[test]
+fn a_description_stays_one_label() {
+    let mut odd = Patient::cold("demo");
+    odd.console("Describe \"host-2\" \"a\\\"");
+    let metrics = odd.ours("monitor --once").run().exits(1).stdout;
+    assert_eq!(sample(&metrics, "port_state", r#"node="a\\",port="1""#), Some(2), "{metrics}");
+}
