@@ -170,6 +170,8 @@ pub fn ask(
             match response.map(mad::Message::packet) {
                 Some(packet) if packet.status() == 0 => answered(question, &packet),
                 Some(_) => {}
+                // SMInfo is answered by a program, whose silence says nothing about the node.
+                None if question.attribute == mad::attr::SmInfo::ID => {}
                 None => silent.borrow_mut()[question.port.node.index()] = true,
             }
         })?;

@@ -48,7 +48,8 @@ impl Network {
         for port in ports.clone() {
             self.count_noise(port);
             if packet.method() == method::SET {
-                let selected = set.counters.iter().filter(|(counter, ..)| cleared >> counter.1 & 1 != 0);
+                let selected =
+                    set.counters.iter().filter(|(counter, ..)| cleared >> counter.1 & 1 != 0);
                 selected.for_each(|(counter, ..)| self[port].counters.set(*counter, 0));
             }
         }

@@ -67,7 +67,8 @@ pub fn check(survey: &Survey, findings: &mut Findings) {
                 continue;
             };
             let peer = topology.peer(port).map(|peer| topology.port_name(peer)).unwrap_or_default();
- let evidence = format!("{}: {label} {value}; the cable leads to {peer}", topology.port_name(port));
+            let evidence =
+                format!("{}: {label} {value}; the cable leads to {peer}", topology.port_name(port));
             findings.add(
                 Finding::new(Check::LinkErrors, severity, summary, remedy)
                     .at(topology, [port])
