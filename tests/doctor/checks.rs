@@ -50,7 +50,7 @@ fn a_fabric_is_sound_under_opensm_on_either_simulator() {
 #[test]
 fn the_doctor_writes_nothing() {
     let mut patient = Patient::up("demo");
-    patient.console("Flap \"leaf-2\"[1] 2 1\nWait 0.05\nPerformanceSet \"leaf-1\"[2] PortCounters.PortRcvErrors=7\nDump");
+    patient.console("Unlink \"host-5\"\nReLink \"host-5\"\nPerformanceSet \"leaf-1\"[2] PortCounters.PortRcvErrors=7\nDump");
     assert_eq!(patient.doctor("").json, patient.doctor("").json);
     patient.doctor("").names(("link-errors", "info"), "PortRcvErrors is 7", &["leaf-1:2"]);
     patient.console("Dump");
@@ -73,7 +73,7 @@ fn ports_stuck_under_a_master() {
     let mut patient = Patient::cold("demo");
     let _manager = patient.manage(patient.ours("sm -f sm.log"));
     // The manager cannot reach this host's PortInfo, and nor can the doctor; the switch's end shows it.
-    patient.console("Error \"host-3\" 100 0x15\nFlap \"leaf-1\"[3] 2 1\nWait 0.05");
+    patient.console("Error \"host-3\" 100 0x15\nUnlink \"host-3\"\nReLink \"host-3\"");
     wait_until("it is named", || !patient.doctor("-t 20").of("no-sm").is_empty());
     patient.doctor("-t 50").names(("no-sm", "error"), "although there is a master", &[]);
 }

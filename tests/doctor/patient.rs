@@ -46,12 +46,8 @@ impl Patient {
         let mark = format!("# done {}.", self.commands);
         self.served.daemon.type_line(&format!("{line}\n{mark}"));
         self.served.daemon.wait_for(&mark);
-        assert_eq!(
-            self.served.daemon.output().matches("> # ").count(),
-            self.commands,
-            "{}",
-            self.served.daemon.output()
-        );
+        let output = self.served.daemon.output().replace("# Net status", "");
+        assert_eq!(output.matches("> # ").count(), self.commands, "a command failed:\n{output}");
     }
 
     /// Starts a manager, and waits until it is master of a fabric whose ports are all Active.

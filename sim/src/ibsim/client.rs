@@ -23,6 +23,7 @@ const BATCH: usize = 256;
 /// The vendor classes of `ibping` and `ibsysstat`, and their OUI (rdma-core libibmad/mad.h).
 const OPENIB_CLASSES: [u8; 2] = [0x32, 0x33];
 const OPENIB_OUI: u32 = 0x1405;
+const SM_CLASSES: [u8; 3] = [class::SUBNET_LID, class::SUBNET_DIRECTED, class::SUBNET_ADMIN];
 
 mad::layout! {
     /// `struct sim_request` of include/ibsim.h, on a little-endian 64-bit host.
@@ -53,6 +54,7 @@ pub(super) struct Client {
     /// A datagram that the port had no room for, and one that the client's socket had none for.
     unsent: Option<Datagram>,
     undelivered: Option<Datagram>,
+    may_be_ibping: bool,
     has_more: bool,
     message: Message,
 }
@@ -76,6 +78,7 @@ impl Client {
             requests: FxHashMap::default(),
             unsent: None,
             undelivered: None,
+            may_be_ibping: false,
             has_more: false,
             message: Message::default(),
         }
@@ -89,35 +92,29 @@ impl Client {
         !self.servers.is_empty()
     }
 
-    /// The protocol does not say which classes a client has registered, and any other class can crash it. So a subnet
-    /// manager gets its own three.
+    /// The protocol does not say which classes a client has registered, and any other class crashes it. So a client
+    /// gets the classes of a subnet manager, or those of `ibping -S`, and never both.
     pub fn set_is_sm(&mut self, is_sm: bool) -> Result<(), PortError> {
         self.mux.set_is_sm(is_sm)?;
-        if !is_sm {
-            return self.servers.drain(..).try_for_each(|agent| self.mux.unregister(agent));
-        }
-        if !self.is_sm() {
-            for class in [class::SUBNET_LID, class::SUBNET_DIRECTED, class::SUBNET_ADMIN] {
-                self.serve(class, 0)?;
-            }
+        self.servers.drain(..).try_for_each(|agent| self.mux.unregister(agent))?;
+        let (classes, oui) = if self.may_be_ibping {
+            (&OPENIB_CLASSES[..], OPENIB_OUI)
+        } else {
+            (&SM_CLASSES[..], 0)
+        };
+        for &class in classes.iter().filter(|_| is_sm) {
+            let registration =
+                Registration { methods: u128::MAX, oui, ..Registration::client(class) };
+            self.servers.push(self.mux.register(&registration)?);
         }
         Ok(())
     }
 
-    /// For a client with `SIM_SET_ISSM`, which is how the stock `ibping -S` gets its requests.
-    pub fn serve_everything(&mut self) -> Result<(), PortError> {
-        self.set_is_sm(true)?;
-        OPENIB_CLASSES.into_iter().try_for_each(|class| self.serve(class, OPENIB_OUI))
-    }
-
-    fn serve(&mut self, class: u8, oui: u32) -> Result<(), PortError> {
-        let agent = self.mux.register(&Registration {
-            methods: u128::MAX,
-            oui,
-            ..Registration::client(class)
-        })?;
-        self.servers.push(agent);
-        Ok(())
+    /// For a client with `SIM_SET_ISSM`, which is how the stock `ibping -S` gets its requests. It is taken for that
+    /// until it sends an SMP.
+    pub fn serve_from_the_start(&mut self) -> Result<(), PortError> {
+        self.may_be_ibping = true;
+        self.set_is_sm(true)
     }
 
     pub fn interest(&self) -> PollFlags {
@@ -170,6 +167,9 @@ impl Client {
         };
         self.agents.insert(key, agent);
         let is_smp = class::is_subnet_management(key.0);
+        if is_smp && std::mem::take(&mut self.may_be_ibping) {
+            self.set_is_sm(self.is_sm())?;
+        }
         let to = if is_smp {
             Address::qp0(datagram.dlid())
         } else {

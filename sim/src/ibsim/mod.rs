@@ -195,7 +195,7 @@ impl Clients {
         let wire = self.simulator.attach_wire(port, false).map_err(|error| error.to_string())?;
         let mut client = Client::new(id, port, wire, socket, peer);
         if as_sm {
-            client.serve_everything().map_err(|error| error.to_string())?;
+            client.serve_from_the_start().map_err(|error| error.to_string())?;
         }
         self.by_slot.insert(slot, client);
         payload[..4].copy_from_slice(&slot.to_ne_bytes());

@@ -72,16 +72,14 @@ pub fn check(survey: &Survey, findings: &mut Findings) {
     let everyone = || list(survey).into_iter().map(|manager| manager.to_string());
     let has_state = |port: &PortId| port.number != 0 || topology[port.node].enhanced_port0;
     let ports = topology
-        .switches()
-        .map(|(id, _)| id.port(0))
-        .filter(has_state)
-        .chain(survey.linked_ports());
+        .nodes()
+        .flat_map(|(id, node)| (0..=node.port_count()).map(move |number| id.port(number)));
     let is_stuck = |port: &PortId| {
         survey
             .info(*port)
             .is_some_and(|info| matches!(info.state(), PortState::Init | PortState::Armed))
     };
-    let stuck: Vec<_> = ports.filter(is_stuck).collect();
+    let stuck: Vec<_> = ports.filter(has_state).filter(is_stuck).collect();
     let masters: Vec<_> = survey.masters().collect();
 
     if masters.is_empty() {
