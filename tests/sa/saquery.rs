@@ -83,6 +83,13 @@ fn output_and_status_are_the_stock_tools_on_our_sa() {
 }
 
 #[test]
+fn output_and_status_are_the_stock_tools_on_opensm() {
+    if support::have(&["saquery", "opensm"]) {
+        agrees_with_stock(Manager::OpenSm);
+    }
+}
+
+#[test]
 fn json_has_whole_records_and_hides_keys() {
     let mut subnet = Subnet::start(Manager::Ours, &[], &[]);
     subnet.populate();
