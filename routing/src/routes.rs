@@ -7,7 +7,8 @@ use std::sync::Arc;
 use fabric::{NodeId, PortId, Topology, text};
 
 use crate::engine::{self, Memory, Solution};
-use crate::{MulticastTree, Report, TableDump, Tables, multicast, verify};
+use crate::verify::verify_with_tree;
+use crate::{MulticastTree, Report, TableDump, Tables, multicast};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Engine {
@@ -113,7 +114,7 @@ impl fmt::Debug for Routes {
 
 impl Routes {
     /// A switch's port towards the root of one spanning tree. Multicast on any part of that tree
-    /// adds no credit loop, except perhaps to the tables of `minhop` and `file`.
+    /// is verified to add no credit loop, unless there is a [warning](Self::warnings).
     pub fn tree_parent(&self, switch: NodeId) -> Option<u8> {
         self.tree_parents.get(switch.index()).copied().flatten()
     }
@@ -221,11 +222,17 @@ fn verified(
     let solved =
         catch_unwind(AssertUnwindSafe(solve)).map_err(|_| "it stopped on an internal error")?;
     let Solution { tables, tree_parents, memory, notice } = solved?;
-    let report = verify(topology, &tables);
-    let problems = report.problems(topology);
+    // Every group's tree is a part of this one, so it answers for them all.
+    let broadcast =
+        multicast::prune(topology, |switch| tree_parents[switch.index()], topology.end_ports());
+    let (report, multicast_loop) = verify_with_tree(topology, &tables, &broadcast);
+    let mut problems = report.problems(topology);
+    problems.extend(
+        multicast_loop.map(|found| format!("with multicast, {}", found.describe(topology))),
+    );
     // These two run only when named, and promise no freedom from loops.
     let may_loop = matches!(engine, Engine::MinHop | Engine::File);
-    if report.missing_routes > 0 || !report.is_sound() && !may_loop {
+    if report.missing_routes > 0 || !problems.is_empty() && !may_loop {
         return Err(format!("its tables fail verification: {}", problems.join("; ")));
     }
     let warn = |problem| {

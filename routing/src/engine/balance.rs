@@ -7,7 +7,7 @@ use rayon::prelude::*;
 
 use super::Rules;
 use super::columns::{Columns, Flows, UNSET, link_taken};
-use super::graph::Graph;
+use super::graph::{Graph, Target};
 use super::paths::Paths;
 
 /// A pass that lowers the total cost by less than would this share off every load ends its stage.
@@ -36,10 +36,12 @@ pub enum Freedom<'a> {
 pub struct Loads(Vec<Vec<u32>>);
 
 impl Loads {
+    pub fn new(graph: &Graph) -> Self {
+        let layers = graph.targets.iter().map(|target| usize::from(target.offset) + 1).max();
+        Self(vec![vec![0; graph.links.len()]; layers.unwrap_or(1)])
+    }
+
     pub fn measure(graph: &Graph, columns: &Columns) -> Self {
-        let layers =
-            graph.targets.iter().map(|target| usize::from(target.offset) + 1).max().unwrap_or(1);
-        let empty = || Self(vec![vec![0; graph.links.len()]; layers]);
         let hosts = graph
             .targets
             .par_iter()
@@ -47,29 +49,41 @@ impl Loads {
             .with_min_len(256)
             .filter(|(_, target)| target.is_host());
         let parts = hosts.fold(
-            || (empty(), Flows::default()),
-            |(mut loads, mut flows), (index, target)| {
-                let (column, layer) =
-                    (columns.get(index), &mut loads.0[usize::from(target.offset)]);
-                flows.measure(graph, column);
-                for (switch, &senders) in
-                    flows.senders.iter().enumerate().filter(|&(_, &senders)| senders > 0)
-                {
-                    if let Some(link) = link_taken(graph, column, switch) {
-                        layer[link] += senders;
-                    }
-                }
+            || (Self::new(graph), Flows::default()),
+            |(mut loads, mut flows), (index, &target)| {
+                flows.measure(graph, columns.get(index));
+                loads.add(graph, target, columns.get(index), flows.farthest_first.iter());
                 (loads, flows)
             },
         );
-        parts.map(|(loads, _)| loads).reduce(empty, |mut sum, part| {
-            sum.0
-                .iter_mut()
-                .flatten()
-                .zip(part.0.iter().flatten())
-                .for_each(|(sum, part)| *sum += part);
-            sum
-        })
+        parts.map(|(loads, _)| loads).reduce(|| Self::new(graph), Self::merge)
+    }
+
+    /// Adds the routes of one column, given each switch before the one it forwards to.
+    pub fn add<'a>(
+        &mut self,
+        graph: &Graph,
+        target: Target,
+        column: &[u8],
+        farthest_first: impl Iterator<Item = &'a u32>,
+    ) {
+        let layer = &mut self.0[usize::from(target.offset)];
+        let mut senders = graph.hosts.clone();
+        for switch in farthest_first.map(|&switch| switch as usize) {
+            if let Some(link) = link_taken(graph, column, switch).filter(|_| senders[switch] > 0) {
+                layer[link] += senders[switch];
+                senders[graph.to(link)] += senders[switch];
+            }
+        }
+    }
+
+    pub fn merge(mut self, other: Self) -> Self {
+        self.0
+            .iter_mut()
+            .flatten()
+            .zip(other.0.iter().flatten())
+            .for_each(|(sum, part)| *sum += part);
+        self
     }
 
     fn weighted<'a>(&'a self, graph: &'a Graph) -> impl Iterator<Item = f64> + 'a {
@@ -165,7 +179,6 @@ impl Mover<'_> {
             _ => None,
         };
         for goal in 0..graph.len() {
-            let mut aimed = matches!(self.freedom, Freedom::Detours);
             for target in graph.targets_of(goal).filter(|&target| graph.targets[target].is_host()) {
                 let column = columns.get_mut(target);
                 if repair
@@ -173,7 +186,7 @@ impl Mover<'_> {
                 {
                     continue;
                 }
-                if !std::mem::replace(&mut aimed, true) {
+                if !matches!(self.freedom, Freedom::Detours) {
                     paths.aim_at(goal);
                 }
                 self.improve_column(

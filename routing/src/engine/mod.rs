@@ -77,7 +77,7 @@ impl<'a> Rules<'a> {
     }
 
     /// Whether a route may take `link` and then go on as `column` says.
-    #[inline]
+    #[inline(always)]
     fn may_take(&self, column: &[u8], link: usize) -> bool {
         let next = self.graph.to(link);
         !self.descends[link]
@@ -227,7 +227,7 @@ fn from_file(topology: &Topology, graph: &Graph, options: &Options) -> Result<So
     let tables = dump.tables(topology);
     let given = Columns::from_tables(graph, |switch| tables.table(graph.nodes[switch]));
     let (plan, mut columns) = (unordered_plan(graph), given.clone());
-    repair::mend(&Rules::new(graph, &plan), &mut columns, &given, false);
+    repair::mend(&Rules::new(graph, &plan), &mut columns, &given, repair::Suspects::All);
     let mut solution = Solution::fresh(topology, graph, &plan, &columns);
     let differing = |&switch| {
         graph

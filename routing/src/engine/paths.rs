@@ -1,7 +1,10 @@
 //! The shortest permitted ways to one switch.
 
+use std::cmp::Ordering;
+
 use super::Rules;
 use super::columns::{HERE, UNSET};
+use super::levels::Levels;
 
 const FAR: u32 = u32::MAX / 2;
 
@@ -13,9 +16,31 @@ enum Course {
     Other,
 }
 
+/// What the search needs to know of a link, packed because it looks at every link for every goal.
+struct Way {
+    to: u32,
+    descends: bool,
+    /// The course of a way that begins with this link, by the course from its far end.
+    course: [Course; 3],
+}
+
+impl Way {
+    fn new(rules: &Rules<'_>, from: usize, link: usize) -> Self {
+        use Course::{Down, Other, UpThenDown};
+        let to = rules.graph.to(link);
+        let course = match rules.levels.map(|Levels(levels)| levels[to].cmp(&levels[from])) {
+            Some(Ordering::Less) => [Down, Other, Other],
+            Some(Ordering::Greater) => [UpThenDown, UpThenDown, Other],
+            _ => [Other; 3],
+        };
+        Self { to: to as u32, descends: rules.descends[link], course }
+    }
+}
+
 /// Made once and aimed at one switch after another.
 pub struct Paths<'a> {
     rules: &'a Rules<'a>,
+    ways: Vec<Way>,
     goal: usize,
     /// The switches that can reach the goal, nearest first, without the goal.
     pub nearest_first: Vec<u32>,
@@ -34,7 +59,12 @@ impl<'a> Paths<'a> {
         let (switches, links) = (rules.graph.len(), rules.graph.links.len());
         Self {
             rules,
-            goal: 0,
+            ways: (0..switches)
+                .flat_map(|from| {
+                    rules.graph.links_of(from).map(move |link| Way::new(rules, from, link))
+                })
+                .collect(),
+            goal: usize::MAX,
             nearest_first: Vec::new(),
             distance: vec![FAR; switches],
             descent: vec![FAR; switches],
@@ -46,7 +76,9 @@ impl<'a> Paths<'a> {
     }
 
     pub fn aim_at(&mut self, goal: usize) {
-        self.goal = goal;
+        if std::mem::replace(&mut self.goal, goal) == goal {
+            return;
+        }
         self.measure();
         self.nearest_first.clear();
         let reaching =
@@ -91,32 +123,29 @@ impl<'a> Paths<'a> {
     }
 
     fn find_choices(&mut self, switch: usize) {
-        let Rules { graph, descends, levels, .. } = self.rules;
-        let links = graph.links_of(switch);
-        let (first, remaining) = (links.start, self.distance[switch] - 1);
-        let (mut best, mut count) = (Course::Other, 0);
-        for (link, (next, &descends)) in
-            (first..).zip(graph.neighbours(switch).zip(&descends[links]))
-        {
-            if remaining != if descends { self.descent[next] } else { self.distance[next] } {
+        let links = self.rules.graph.links_of(switch);
+        let remaining = self.distance[switch] - 1;
+        let (ways, courses) = (&self.ways[links.clone()], &self.course[..]);
+        let (distance, descent) = (&self.distance[..], &self.descent[..]);
+        let (choices, mut count) = (&mut self.choices[links.clone()], 0);
+        let mut best = Course::Other;
+        for (link, way) in (links.start as u32..).zip(ways) {
+            let next = way.to as usize;
+            if remaining != if way.descends { descent[next] } else { distance[next] } {
                 continue;
             }
-            let course = match levels.map(|levels| levels.0[next] - levels.0[switch]) {
-                Some(..=-1) if self.course[next] == Course::Down => Course::Down,
-                Some(1..) if self.course[next] != Course::Other => Course::UpThenDown,
-                _ => Course::Other,
-            };
-            if course < best {
+            let course = way.course[courses[next] as usize];
+            if course != best {
+                if course > best {
+                    continue;
+                }
                 (best, count) = (course, 0);
             }
-            if course == best {
-                self.choices[first + count] = link as u32;
-                count += 1;
-            }
+            choices[count] = link;
+            count += 1;
         }
-        self.choices[first..first + count]
-            .iter()
-            .for_each(|&link| self.is_choice[link as usize] = true);
+        let is_choice = &mut self.is_choice[..];
+        choices[..count].iter().for_each(|&link| is_choice[link as usize] = true);
         (self.course[switch], self.choice_count[switch]) = (best, count as u8);
     }
 
@@ -132,8 +161,11 @@ impl<'a> Paths<'a> {
 
     /// Gives each switch that has no entry in `column` one: its entry in `wishes` if that is among
     /// its choices, else one picked by `seed`. The entries already there must form permitted routes.
-    pub fn complete(&self, column: &mut [u8], wishes: &[u8], seed: u32) {
+    ///
+    /// Returns whether all the new entries are choices, and so lead to nearer switches.
+    pub fn complete(&self, column: &mut [u8], wishes: &[u8], seed: u32) -> bool {
         let (rules, graph) = (self.rules, self.rules.graph);
+        let mut all_chosen = true;
         column[self.goal] = HERE;
         for switch in self.nearest_first.iter().map(|&switch| switch as usize) {
             if column[switch] != UNSET {
@@ -141,19 +173,36 @@ impl<'a> Paths<'a> {
             }
             let (first, choices) = (graph.first_link(switch), self.choices(switch));
             let wish = first + usize::from(wishes[switch]);
-            let start = (seed as usize + switch) % choices.len();
-            let link =
-                if wishes[switch] < HERE && self.is_choice[wish] && rules.may_take(column, wish) {
-                    Some(wish)
-                } else {
-                    let rotated = choices[start..].iter().chain(&choices[..start]);
-                    rotated.map(|&link| link as usize).find(|&link| rules.may_take(column, link))
-                };
-            match link {
-                Some(link) => column[switch] = (link - first) as u8,
-                None => self.make_way(column, switch),
+            let preferred = if wishes[switch] < HERE && self.is_choice[wish] {
+                wish
+            } else if let [only] = choices {
+                *only as usize
+            } else {
+                choices[((seed + switch as u32) % choices.len() as u32) as usize] as usize
+            };
+            if rules.may_take(column, preferred) {
+                column[switch] = (preferred - first) as u8;
+            } else {
+                all_chosen &= self.choose_another(column, switch, seed);
             }
         }
+        all_chosen
+    }
+
+    #[cold]
+    fn choose_another(&self, column: &mut [u8], switch: usize, seed: u32) -> bool {
+        let choices = self.choices(switch);
+        let (earlier, later) = choices.split_at((seed as usize + switch) % choices.len());
+        let link = later
+            .iter()
+            .chain(earlier)
+            .map(|&link| link as usize)
+            .find(|&link| self.rules.may_take(column, link));
+        match link {
+            Some(link) => column[switch] = (link - self.rules.graph.first_link(switch)) as u8,
+            None => self.make_way(column, switch),
+        }
+        link.is_some()
     }
 
     /// Routes a switch all of whose choices descend to switches that ascend. One of those is turned

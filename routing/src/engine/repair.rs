@@ -77,6 +77,15 @@ impl Snapshot {
         })
     }
 
+    /// Whether `order` has these switches, or some of them, in their old sequence.
+    fn has_order(&self, graph: &Graph, order: &Order) -> bool {
+        order
+            .switches
+            .iter()
+            .map(|&switch| self.switches.get(&graph.guids[switch]).map(|known| known.rank))
+            .is_sorted()
+    }
+
     /// The plan for `graph` that is most like the old one.
     fn plan(&self, graph: &Graph) -> Plan {
         let known: Vec<_> = graph.guids.iter().map(|guid| self.switches.get(guid)).collect();
@@ -126,32 +135,31 @@ pub fn repair(topology: &Topology, graph: &Graph, memory: &Memory) -> Solution {
     let plan = if links_came { intact.plan(graph) } else { latest.plan(graph) };
     let rules = Rules::new(graph, &plan);
 
-    let before = latest.columns(graph);
-    let mut start = before.clone();
-    let original = intact.columns(graph);
-    start.by_goal(graph).into_par_iter().enumerate().for_each_init(
-        Flows::default,
-        |flows, (goal, columns)| {
-            for (target, column) in graph.targets_of(goal).zip(columns.chunks_mut(graph.len())) {
-                let original = original.get(target);
-                if original != column && (links_came || column.iter().all(|&entry| entry >= HERE)) {
-                    restore(&rules, flows, column, original);
-                }
-            }
-        },
-    );
-    drop(original);
-
+    let mut start = latest.columns(graph);
+    let lids_came = (0..graph.targets.len()).any(|target| is_unrouted(start.get(target)));
+    if links_came || lids_came {
+        restore(&rules, &mut start, &intact.columns(graph), links_came);
+    }
+    let suspects = match links_came {
+        true if !plan.detours => Suspects::AllAndLong,
+        false if latest.has_order(graph, &plan.order) => Suspects::WithGaps,
+        _ => Suspects::All,
+    };
     let mut columns = start.clone();
-    mend(&rules, &mut columns, &start, links_came && !plan.detours);
+    mend(&rules, &mut columns, &start, suspects);
+
     let unknown_links: Vec<_> = cables(graph)
         .zip(new_links)
         .map(|(cable, new)| new && !intact.cables.contains(&cable))
         .collect();
     let kept = start.shared_with(&columns);
-    let freedom = Freedom::Repair { kept: &kept, new_links: &unknown_links };
-    let mut loads = Loads::measure(graph, &columns);
-    balance(&rules, &mut columns, &mut loads, freedom, EFFORT);
+    let mended =
+        |target: usize| graph.targets[target].is_host() && kept.get(target) != columns.get(target);
+    if unknown_links.contains(&true) || (0..graph.targets.len()).any(mended) {
+        let freedom = Freedom::Repair { kept: &kept, new_links: &unknown_links };
+        let mut loads = Loads::measure(graph, &columns);
+        balance(&rules, &mut columns, &mut loads, freedom, EFFORT);
+    }
 
     let tables = columns.to_tables(graph, topology);
     let mut memory = Memory::new(graph, &plan, &tables);
@@ -163,36 +171,52 @@ pub fn repair(topology: &Topology, graph: &Graph, memory: &Memory) -> Solution {
     Solution::new(topology, graph, &plan, tables, memory)
 }
 
-/// Goes back to the `original` column if all its routes work again.
-fn restore(rules: &Rules<'_>, flows: &mut Flows, column: &mut [u8], original: &[u8]) {
-    let mut working = original.to_vec();
-    drop_broken(rules, flows, &mut working, |_| true);
-    if !working.contains(&UNSET) || column.iter().all(|&entry| entry >= HERE) {
-        column.copy_from_slice(&working);
+fn is_unrouted(column: &[u8]) -> bool {
+    column.iter().all(|&entry| entry >= HERE)
+}
+
+/// Gives a LID that has come back what still works of its `originals`. If links have come back, so
+/// do the original columns whose routes all work again.
+fn restore(rules: &Rules<'_>, columns: &mut Columns, originals: &Columns, links_came: bool) {
+    let mut flows = Flows::default();
+    for target in 0..rules.graph.targets.len() {
+        let (column, original) = (columns.get_mut(target), originals.get(target));
+        if column != original && (links_came || is_unrouted(column)) {
+            let mut working = original.to_vec();
+            drop_broken(rules, &mut flows, &mut working, |_| true);
+            if !working.contains(&UNSET) || is_unrouted(column) {
+                column.copy_from_slice(&working);
+            }
+        }
     }
 }
 
-/// Replaces the entries of `columns` that are on no working route, and with `shorten` those that
-/// are on no shortest one. Where it can, a switch keeps its entry in `wishes` and leaves the change
-/// to a switch nearer the fault.
-pub fn mend(rules: &Rules<'_>, columns: &mut Columns, wishes: &Columns, shorten: bool) {
+/// The columns that may hold broken routes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Suspects {
+    /// Those that have lost an entry with its link.
+    WithGaps,
+    All,
+    /// All, and a route to a host also counts as broken if it is not among the shortest.
+    AllAndLong,
+}
+
+/// Replaces the entries of `columns` that are on no working route. Where it can, a switch keeps its
+/// entry in `wishes` and leaves the change to a switch nearer the fault.
+pub fn mend(rules: &Rules<'_>, columns: &mut Columns, wishes: &Columns, suspects: Suspects) {
     let graph = rules.graph;
     columns.by_goal(graph).into_par_iter().enumerate().for_each_init(
         || (Paths::new(rules), Flows::default()),
         |(paths, flows), (goal, columns)| {
-            let mut aimed = false;
             for (target, column) in graph.targets_of(goal).zip(columns.chunks_mut(graph.len())) {
-                let shorten = shorten && graph.targets[target].is_host();
-                if !shorten {
+                if suspects == Suspects::AllAndLong && graph.targets[target].is_host() {
+                    paths.aim_at(goal);
+                    drop_broken(rules, flows, column, |link| paths.is_choice(link));
+                } else if suspects != Suspects::WithGaps || column.contains(&UNSET) {
                     drop_broken(rules, flows, column, |_| true);
                 }
-                if (shorten || column.contains(&UNSET)) && !std::mem::replace(&mut aimed, true) {
-                    paths.aim_at(goal);
-                }
-                if shorten {
-                    drop_broken(rules, flows, column, |link| paths.is_choice(link));
-                }
                 if column.contains(&UNSET) {
+                    paths.aim_at(goal);
                     paths.complete(column, wishes.get(target), target as u32);
                 }
             }

@@ -26,8 +26,8 @@ pub struct Attempt {
 
 impl Attempt {
     fn new(graph: &Graph, plan: Plan) -> Self {
-        let columns = spread(&Rules::new(graph, &plan));
-        Self { loads: Loads::measure(graph, &columns), plan, columns }
+        let (columns, loads) = spread(&Rules::new(graph, &plan));
+        Self { plan, columns, loads }
     }
 
     fn balanced(mut self, graph: &Graph, effort: u64) -> Self {

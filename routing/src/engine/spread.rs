@@ -8,28 +8,39 @@ use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use super::Rules;
-use super::columns::{Columns, UNSET};
+use super::balance::Loads;
+use super::columns::{Columns, Flows, UNSET};
 use super::graph::Graph;
 use super::levels::Levels;
 use super::paths::Paths;
 
-pub fn spread(rules: &Rules<'_>) -> Columns {
+pub fn spread(rules: &Rules<'_>) -> (Columns, Loads) {
     let graph = rules.graph;
     let trunks = rules.levels.map(|levels| (levels, deal_trunks(graph, levels)));
     let mut columns = Columns::new(graph);
-    columns.by_goal(graph).into_par_iter().enumerate().for_each_init(
-        || (Paths::new(rules), vec![UNSET; graph.len()]),
-        |(paths, wishes), (goal, columns)| {
+    let parts = columns.by_goal(graph).into_par_iter().enumerate().with_min_len(32).fold(
+        || (Paths::new(rules), Loads::new(graph)),
+        |(mut paths, mut loads), (goal, columns)| {
+            let (mut wishes, mut flows) = (vec![UNSET; graph.len()], Flows::default());
             paths.aim_at(goal);
-            for (target, column) in graph.targets_of(goal).zip(columns.chunks_mut(graph.len())) {
+            for (index, column) in graph.targets_of(goal).zip(columns.chunks_mut(graph.len())) {
                 if let Some((levels, trunks)) = &trunks {
-                    wish_for_trunk(graph, levels, paths, &trunks[target], wishes);
+                    wish_for_trunk(graph, levels, &paths, &trunks[index], &mut wishes);
                 }
-                paths.complete(column, wishes, target as u32);
+                let target = graph.targets[index];
+                let by_distance = paths.complete(column, &wishes, index as u32);
+                if target.is_host() && by_distance {
+                    loads.add(graph, target, column, paths.nearest_first.iter().rev());
+                } else if target.is_host() {
+                    flows.measure(graph, column);
+                    loads.add(graph, target, column, flows.farthest_first.iter());
+                }
             }
+            (paths, loads)
         },
     );
-    columns
+    let loads = parts.map(|(_, loads)| loads).reduce(|| Loads::new(graph), Loads::merge);
+    (columns, loads)
 }
 
 /// The links of each LID's trunk, upwards. Switches' own LIDs have none.

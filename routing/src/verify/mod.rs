@@ -23,14 +23,36 @@ pub struct Lanes<'a> {
     pub multicast: &'a [(u8, &'a MulticastTree)],
 }
 
+const UNICAST_ALONE: Lanes<'_> = Lanes { unicast: &[0], multicast: &[] };
+
 /// Follows the route from every switch and host to every LID, all on lane 0.
 pub fn verify(topology: &Topology, tables: &Tables) -> Report {
-    verify_lanes(topology, tables, Lanes { unicast: &[0], multicast: &[] })
+    verify_lanes(topology, tables, UNICAST_ALONE)
 }
 
 /// [`verify`], with multicast trees, looking for a credit loop in each lane.
 pub fn verify_lanes(topology: &Topology, tables: &Tables, lanes: Lanes<'_>) -> Report {
     let channels = Channels::new(topology);
+    report(topology, &channels, &follow_all(topology, &channels, tables), lanes)
+}
+
+/// [`verify`], and the credit loop that multicast on `tree` would add to tables that have none.
+pub(crate) fn verify_with_tree(
+    topology: &Topology,
+    tables: &Tables,
+    tree: &MulticastTree,
+) -> (Report, Option<CreditLoop>) {
+    let channels = Channels::new(topology);
+    let found = follow_all(topology, &channels, tables);
+    let report = report(topology, &channels, &found, UNICAST_ALONE);
+    let lanes = Lanes { multicast: &[(0, tree)], ..UNICAST_ALONE };
+    let added = credit_loops(topology, &channels, &found, lanes)
+        .pop()
+        .filter(|_| report.credit_loops.is_empty());
+    (report, added)
+}
+
+fn follow_all(topology: &Topology, channels: &Channels, tables: &Tables) -> Findings {
     let mut targets: Vec<_> = topology
         .end_ports()
         .flat_map(|port| topology[port].lids().map(move |lid| (lid, port)))
@@ -39,30 +61,32 @@ pub fn verify_lanes(topology: &Topology, tables: &Tables, lanes: Lanes<'_>) -> R
     let block_of = |lid: u16| lid / BLOCK_SIZE as u16;
     let blocks: Vec<_> = targets.chunk_by(|a, b| block_of(a.0) == block_of(b.0)).collect();
     let share = blocks.len().div_ceil(4 * rayon::current_num_threads()).max(4);
-    let found = blocks
+    blocks
         .par_chunks(share)
         .map(|blocks| {
-            let mut tracer = Tracer::new(topology, &channels);
+            let mut tracer = Tracer::new(topology, channels);
             blocks
                 .iter()
                 .for_each(|targets| tracer.follow_block(tables, block_of(targets[0].0), targets));
             tracer.findings
         })
         .reduce_with(Findings::merge)
-        .unwrap_or_else(|| Findings::new(&channels));
+        .unwrap_or_else(|| Findings::new(channels))
+}
 
+fn report(topology: &Topology, channels: &Channels, found: &Findings, lanes: Lanes<'_>) -> Report {
     Report {
         islands: channels.island_count,
         missing_routes: found.missing_routes,
         missing_host_routes: found.missing_host_routes,
         host_routes: found.host_routes,
         longest_host_route: found.longest_host_route,
-        credit_loops: credit_loops(topology, &channels, &found, lanes),
+        credit_loops: credit_loops(topology, channels, found, lanes),
         link_loads: channels
             .between_switches()
             .map(|channel| (channels.port(channel), found.loads[channel]))
             .collect(),
-        missing: found.examples,
+        missing: found.examples.clone(),
     }
 }
 

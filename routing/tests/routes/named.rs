@@ -107,10 +107,7 @@ fn changed_options_route_anew() {
 fn file_follows_ports_to_new_lids_and_fills_gaps() {
     let mut topology = addressed("fat-tree:6,2");
     let original = auto(&topology).tables;
-    let mut text = Vec::new();
-    dump::lfts(&topology, &original, &mut text).unwrap();
-    let tables = Some(Arc::new(TableDump::parse("f", &String::from_utf8(text).unwrap()).unwrap()));
-    let options = Options { tables, ..engines("file") };
+    let options = from_file(&topology, &original);
     let routes = route(&topology, &options, None).unwrap();
     assert_eq!((routes.engine, &routes.tables, routes.notices.len()), (Engine::File, &original, 0));
 
@@ -128,4 +125,24 @@ fn file_follows_ports_to_new_lids_and_fills_gaps() {
         "{:?}",
         routes.notices
     );
+}
+
+#[test]
+fn file_warns_of_a_loop_that_only_multicast_closes() {
+    let topology = addressed("torus:6");
+    let elsewhere = Options { root_guids: guids(&topology, "switch-4"), ..engines("updn") };
+    let routes = route(
+        &topology,
+        &from_file(&topology, &route(&topology, &elsewhere, None).unwrap().tables),
+        None,
+    )
+    .unwrap();
+    assert!(routes.report.is_sound() && routes.warnings[0].contains("with multicast, credit loop"));
+}
+
+fn from_file(topology: &Topology, tables: &Tables) -> Options {
+    let mut text = Vec::new();
+    dump::lfts(topology, tables, &mut text).unwrap();
+    let dump = TableDump::parse("f", &String::from_utf8(text).unwrap()).unwrap();
+    Options { tables: Some(Arc::new(dump)), ..engines("file") }
 }

@@ -104,9 +104,11 @@ impl Moves {
 
 impl Verdict {
     pub fn of_routes(topology: &Topology, routes: &Routes) -> Self {
+        // A loop that only multicast closes is not among the report's problems.
+        let warnings = routes.warnings.iter().filter(|_| routes.report.is_sound());
         Self {
             engine: Some(routes.engine.name()),
-            notices: routes.notices.clone(),
+            notices: routes.notices.iter().chain(warnings).cloned().collect(),
             ..Self::new(topology, &routes.report)
         }
     }
