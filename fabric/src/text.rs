@@ -37,6 +37,31 @@ pub fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
     (1..).zip(text.split(end).map(move |line| line.trim_matches(padding)))
 }
 
+/// A line of a terminal log without the colour codes and pager prompts before and after it.
+pub fn without_terminal_codes(line: &str) -> Cow<'_, str> {
+    // What precedes a carriage return was overwritten on the screen.
+    let line = line
+        .rsplit_once('\r')
+        .filter(|(before, _)| !before.contains('"'))
+        .map_or(line, |(_, shown)| shown);
+    if !line.contains('\x1b') {
+        return line.trim().into();
+    }
+    let mut clean = String::new();
+    let mut quoted = false;
+    let mut characters = line.chars();
+    while let Some(character) = characters.next() {
+        quoted ^= character == '"';
+        if character != '\x1b' || quoted {
+            clean.push(character);
+        } else if characters.next() == Some('[') {
+            // ECMA-48 control sequences end with a byte from `@` to `~`.
+            characters.find(|last| ('@'..='~').contains(last));
+        }
+    }
+    clean.trim().to_owned().into()
+}
+
 /// The text of a fixed-size wire field such as NodeDescription, which ends at its first NUL.
 pub fn from_field(bytes: &[u8]) -> Cow<'_, str> {
     String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default())

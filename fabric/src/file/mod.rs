@@ -7,7 +7,6 @@ mod records;
 mod wiring;
 mod write;
 
-use std::borrow::Cow;
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
@@ -88,29 +87,4 @@ impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}", text::printable(&self.file), self.line)
     }
-}
-
-/// A line of a terminal log without the colour codes and pager prompts before and after it.
-fn without_terminal_codes(line: &str) -> Cow<'_, str> {
-    // What precedes a carriage return was overwritten on the screen.
-    let line = line
-        .rsplit_once('\r')
-        .filter(|(before, _)| !before.contains('"'))
-        .map_or(line, |(_, shown)| shown);
-    if !line.contains('\x1b') {
-        return line.trim().into();
-    }
-    let mut clean = String::new();
-    let mut quoted = false;
-    let mut characters = line.chars();
-    while let Some(character) = characters.next() {
-        quoted ^= character == '"';
-        if character != '\x1b' || quoted {
-            clean.push(character);
-        } else if characters.next() == Some('[') {
-            // ECMA-48 control sequences end with a byte from `@` to `~`.
-            characters.find(|last| ('@'..='~').contains(last));
-        }
-    }
-    clean.trim().to_owned().into()
 }

@@ -15,7 +15,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::cursor::Cursor;
 use super::rate::{DEFAULT_RATE, StatedRate};
 use super::wiring::{CableEnd, Draft, assigned_lid};
-use super::{LoadError, Place, without_terminal_codes};
+use super::{LoadError, Place};
 use crate::{MOST_PORTS, Node, NodeId, text};
 
 #[derive(Clone, Copy)]
@@ -43,7 +43,7 @@ pub fn read(file: &Arc<str>, content: &str) -> Result<Draft, LoadError> {
     let mut announced = Vec::new();
     for (number, line) in text::lines(content) {
         let place = Place { file: file.clone(), line: number };
-        let line = without_terminal_codes(line);
+        let line = text::without_terminal_codes(line);
         if line.starts_with("DR path") {
             announced.extend(announced_guid(&line));
         } else if is_row(Cursor(&line)) {

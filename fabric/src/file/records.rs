@@ -12,7 +12,7 @@ use mad::NodeKind;
 use super::cursor::{Cursor, split_description};
 use super::rate::{DEFAULT_RATE, Masks, StatedRate};
 use super::wiring::{CableEnd, Draft, assigned_lid};
-use super::{LoadError, Place, without_terminal_codes};
+use super::{LoadError, Place};
 use crate::{MOST_PORTS, Node, NodeId, PortId, text};
 
 const DEEPEST_INCLUDE: usize = 16;
@@ -75,7 +75,7 @@ impl Reader {
         let mut place = Place { file: file.clone(), line: 0 };
         for (number, line) in text::lines(content) {
             place.line = number;
-            self.line(Cursor(&without_terminal_codes(line)), &place, depth)?;
+            self.line(Cursor(&text::without_terminal_codes(line)), &place, depth)?;
         }
         self.current = None;
         Ok(())

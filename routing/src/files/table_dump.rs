@@ -31,6 +31,7 @@ impl TableDump {
         let mut in_multicast = false;
         for (number, line) in text::lines(content) {
             let invalid = |cause: &str| ParseError::new(file, number, cause);
+            let line = text::without_terminal_codes(line);
             let mut words = line.split_whitespace();
             let first = words.next().unwrap_or_default();
             if first.eq_ignore_ascii_case("Unicast") {

@@ -24,7 +24,7 @@ fn each_tools_dump_gives_the_same_tables() {
     for text in [
         "Unicast lids [0x0-0x2] of switch Lid 2 guid 0x0200000000200000 (a guid 0x5):\n  Lid  Out   Destination\n\
          0x0001 001 : (Channel Adapter portguid 0x0200000000100001: 'h')\n0x0002 000 : (Switch portguid 0x0200000000200000: 's')\n",
-        "$ dump_fts -n\r\nUnicast lids [0x0-0x2] of switch DR path slid 0; dlid 0; 0,1 guid 0x0200000000200000 (s):\r\n\
+        "$ dump_fts -n\r\n\x1b[0mUnicast lids [0x0-0x2] of switch DR path slid 0; dlid 0; 0,1 guid 0x0200000000200000 (s):\r\n\
          0x0001 001 \r\n0x0002 000 \r\nMulticast mlids [0xc000-0xc3ff] of switch Lid 2 guid 0x0200000000200000 (s):\r\n0xc000 x\r\n",
         "Unicast lids [0-9] of switch Lid 9 guid 0x0200000000200000 ('s'):\n\
          0x0001 000 # Switch portguid 0x0200000000200000: 's'\n0x0009 001 # Channel Adapter portguid 0x0200000000100001: 'h'\n",

@@ -107,6 +107,8 @@ fn options(args: &Args) -> anyhow::Result<Options> {
         options.root_guids = routing::read_guids(&path.to_string_lossy(), &read(path)?)?;
         if !names(Engine::UpDown) && !names(Engine::FatTree) {
             tracing::warn!("only the updn and ftree engines use root GUIDs");
+        } else if options.root_guids.is_empty() {
+            tracing::warn!("{} holds no GUID, so the roots are searched for", path.display());
         }
     }
     options.tables =
