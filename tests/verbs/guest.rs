@@ -50,6 +50,7 @@ fn between_stock_linux_and_our_driver() {
         export QPZERO_TEST_CONFIG=$PWD/ours.toml
         echo vfio-pci > /sys/bus/pci/devices/$ours/driver_override
         for module in mlx4_core mlx4_ib ib_umad ib_uverbs; do modprobe $module; done
+        touch /shared/loaded
         await port_is 1 ACTIVE
         perf() { qpzero perf "$@" --size 10000 --iters 20 --check --json; }
 
@@ -69,8 +70,10 @@ fn between_stock_linux_and_our_driver() {
         section complaints
         kernel_complaints
     "#;
+    // The kernel logs an error for an SMP that arrives while `ib_mad_init_device` is half done.
+    let manager = "await test -e loaded; SIM_HOST=manager exec qpzero sm -f stderr";
     let guest = guest.fabric_text(FABRIC).option("--at", "stock").option("--second-card", "ours");
-    let run = guest.host("SIM_HOST=manager exec qpzero sm -f stderr").run(&with_suite(script)).ok();
+    let run = guest.host(manager).run(&with_suite(script)).ok();
     assert_passed(&run, "suite", 17);
     assert_measured(&run, "kernel", "rdma-core", true);
     assert_measured(&run, "ours", "mlx4", true);
