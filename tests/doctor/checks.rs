@@ -239,6 +239,12 @@ fn link_errors() {
     let verdict = patient.doctor("");
     verdict.names(("link-errors", "warning"), "SymbolErrorCounter is rising", &["leaf-2:3"]);
     verdict.names(("link-errors", "warning"), "LinkDownedCounter is saturated", &["host-9:1"]);
+    patient.console("Error \"leaf-2\"[3] 100");
+    patient.doctor("-t 50").names(
+        ("link-errors", "warning"),
+        "leads to a node that does not answer",
+        &["leaf-2:3"],
+    );
 }
 
 #[test]

@@ -75,7 +75,7 @@ impl Survey {
         let is_active =
             survey.info(survey.fabric.origin).is_some_and(|info| info.state() == PortState::Active);
         let countable: Vec<_> = survey
-            .linked_ports()
+            .ports_with_link()
             .filter(|&port| is_active && has_performance_agent(&survey.fabric, port))
             .collect();
         let started = port.now();
@@ -97,6 +97,14 @@ impl Survey {
 
     pub fn info(&self, port: PortId) -> Option<&PortInfo> {
         self.fabric.port(port).map(|data| &data.info)
+    }
+
+    /// Every external port that is not Down, also where the node behind it did not answer.
+    fn ports_with_link(&self) -> impl Iterator<Item = PortId> + '_ {
+        let nodes = self.fabric.topology.nodes();
+        let ports =
+            nodes.flat_map(|(id, node)| (1..=node.port_count()).map(move |number| id.port(number)));
+        ports.filter(|&port| self.info(port).is_some_and(|info| info.state() != PortState::Down))
     }
 
     /// Both ends of every link.

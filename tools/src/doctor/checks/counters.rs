@@ -66,7 +66,8 @@ pub fn check(survey: &Survey, findings: &mut Findings) {
             } else {
                 continue;
             };
-            let peer = topology.peer(port).map(|peer| topology.port_name(peer)).unwrap_or_default();
+            let peer = topology.peer(port).map(|peer| topology.port_name(peer));
+            let peer = peer.as_deref().unwrap_or("a node that does not answer");
             let evidence =
                 format!("{}: {label} {value}; the cable leads to {peer}", topology.port_name(port));
             findings.add(
