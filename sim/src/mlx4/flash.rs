@@ -217,7 +217,8 @@ impl Device {
         let (words, kind, port) =
             (be16(mailbox, ITEM) >> 2 & 0xfff, be16(mailbox, ITEM + 2), mailbox[ITEM + 5]);
         if kind != PORT_TYPE_ITEM || !self.profile.ethernet {
-            return Ok(BAD_PARAMETER);
+            // mstconfig reads other items whatever is offered, and shows their defaults.
+            return Ok(if mailbox[6] == 1 { NOT_STORED } else { BAD_PARAMETER });
         }
         require!(
             words == 1 && be16(mailbox, 16) & 0x7ff >= 4,

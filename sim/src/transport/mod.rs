@@ -7,6 +7,8 @@
 pub(crate) mod offload;
 mod requester;
 mod responder;
+#[cfg(test)]
+mod tests;
 
 use std::time::Duration;
 
@@ -184,10 +186,4 @@ fn not_ready_time(code: u8) -> Duration {
         1 => 10,
         code => (10 + 5 * u64::from(code % 2)) << (code / 2),
     })
-}
-
-#[test]
-fn not_ready_times_are_the_kernels() {
-    let micros = [0, 1, 2, 3, 4, 12, 13, 29, 30].map(|code| not_ready_time(code).as_micros());
-    assert_eq!(micros, [655_360, 10, 20, 30, 40, 640, 960, 245_760, 327_680]);
 }
