@@ -67,6 +67,7 @@ impl CompletionNews {
 pub struct Listeners {
     signal: Signal,
     state: Mutex<State>,
+    has_failed: AtomicBool,
 }
 
 #[derive(Default)]
@@ -74,12 +75,11 @@ struct State {
     /// Each is here at most once, which bounds the queue.
     events: VecDeque<Event>,
     completion_queues: BTreeMap<u32, Arc<CompletionNews>>,
-    card_failed: bool,
 }
 
 impl Listeners {
     pub fn new() -> hw::Result<Self> {
-        Ok(Self { signal: Signal::new()?, state: Mutex::default() })
+        Ok(Self { signal: Signal::new()?, state: Mutex::default(), has_failed: false.into() })
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -131,9 +131,19 @@ impl Listeners {
         }
     }
 
+    /// Fails once the card has, after which its doorbells must be left alone.
+    pub fn check_card(&self) -> crate::verbs::Result<()> {
+        match self.has_failed.load(SeqCst) {
+            true => Err(crate::verbs::Error::failed(
+                "the card has failed or was unloaded; open it again",
+            )),
+            false => Ok(()),
+        }
+    }
+
     /// Wakes everyone, once.
     pub fn card_failed(&self) {
-        if std::mem::replace(&mut self.state().card_failed, true) {
+        if self.has_failed.swap(true, SeqCst) {
             return;
         }
         self.report(Event::DeviceFailed);

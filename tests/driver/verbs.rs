@@ -2,12 +2,14 @@
 
 use std::os::fd::AsFd;
 
-use drivers::verbs::{Access, Device, ErrorKind, Event, QueuePairOptions, Transport, device_of};
+use drivers::verbs::{
+    Access, Data, Device, ErrorKind, Event, QueuePairOptions, Transport, Work, device_of,
+};
 use nix::poll::{PollFd, PollFlags, poll};
-use sim::mlx4::Fault;
+use sim::mlx4::{Cable, Fault, Setup};
 use sysfs::PortType::{Eth, Ib};
 
-use crate::rig::{PROFILES, Rig, activate, types};
+use crate::rig::{PROFILES, Rig, activate, setup, types};
 
 fn open(rig: &Rig) -> (Box<dyn drivers::Card>, Device) {
     let mut card = rig.try_load(&types(&[Ib, Eth])).unwrap();
@@ -98,6 +100,7 @@ fn a_failed_card_wakes_its_users_and_is_reset_under_their_objects() {
     let mut pair =
         domain.queue_pair(&QueuePairOptions::new(Transport::Datagram, 1), &queue, &queue).unwrap();
     pair.receives().post(domain.buffer(100).unwrap(), 0).unwrap();
+    let handle = domain.address_handle(1, device.port(1).unwrap().address, 0).unwrap();
     queue.arm().unwrap();
     while device.next_event().unwrap().is_some() {}
     assert!(!is_readable(&device) && !is_readable(&queue));
@@ -108,6 +111,38 @@ fn a_failed_card_wakes_its_users_and_is_reset_under_their_objects() {
     assert_eq!(device.next_event().unwrap(), Some(Event::DeviceFailed));
     assert_eq!(queue.poll().unwrap_err().kind(), ErrorKind::Failed);
     card.unload().unwrap();
-    drop((pair, queue, domain, device));
+    let writes = rig.model.counts().register_writes;
+    let refused =
+        pair.sends().post(Work::send(Data::inline(b"late")).to(&handle, 9, 1)).unwrap_err();
+    assert_eq!(
+        (refused.error.kind(), rig.model.counts().register_writes),
+        (ErrorKind::Failed, writes)
+    );
+    drop((handle, pair, queue, domain, device));
     rig.assert_clean("after the failure");
+}
+
+#[test]
+fn a_bare_ethernet_header_is_padded_for_the_card() {
+    let rig = Rig::with(Setup { cables: [Cable::Ethernet; 2], ..setup(PROFILES[0]) });
+    let mut card = rig.try_load(&types(&[Eth, Eth])).unwrap();
+    let device = device_of(card.verbs().unwrap(), ());
+    let (domain, mut queue) =
+        (device.protection_domain().unwrap(), device.completion_queue(512).unwrap());
+    let [mut from, mut to] = [1, 2].map(|port| {
+        domain
+            .queue_pair(&QueuePairOptions::new(Transport::RawEthernet, port), &queue, &queue)
+            .unwrap()
+    });
+    let mut room = domain.buffer(100).unwrap();
+    room.fill(0xee);
+    to.receives().post(room, 0).unwrap();
+    from.sends().post(Work::send(Data::inline(&[0xff; 14])).unsignalled()).unwrap();
+    let mut received = None;
+    support::wait_until("the frame", || {
+        received = queue.poll().unwrap();
+        received.is_some()
+    });
+    assert_eq!(received.unwrap().buffers.pop().unwrap()[13..17], [0xff, 0, 0, 0]);
+    assert_eq!(rig.model.refusals(), []);
 }

@@ -208,7 +208,7 @@ impl Adapter {
         }
     }
 
-    fn drain_events(&mut self) -> Result<()> {
+    pub fn drain_events(&mut self) -> Result<()> {
         for _ in 0..self.event_queue.capacity() {
             let Some(entry) = self.event_queue.pop() else { break };
             self.handle(&entry)?;

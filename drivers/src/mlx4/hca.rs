@@ -216,7 +216,10 @@ impl Hca {
     /// A key for local reads and writes at any device address, as Linux's hw/mlx4/mr.c `mlx4_ib_get_dma_mr` makes.
     pub fn create_local_key(&mut self) -> Result<u32> {
         let index = self.reserve(Numbered::Region, 1)?;
-        let everything = MemoryRegion::default().with_physical(true).with_length(u64::MAX);
+        let everything = MemoryRegion::default()
+            .with_physical(true)
+            .with_log_page_size(PAGE_SIZE.ilog2())
+            .with_length(u64::MAX);
         let (key, undo) = self.enable_region(
             index,
             0,

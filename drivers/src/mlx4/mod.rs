@@ -57,8 +57,10 @@ impl Shared {
         Ok(has_failed)
     }
 
-    fn take(&self) -> Option<Adapter> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).take()
+    /// Keeps the lock meanwhile, so that whoever finds no adapter knows that the card has stopped.
+    fn shut_down(&self) -> Result<()> {
+        let mut guard = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        guard.take().map_or(Ok(()), Adapter::shut_down)
     }
 }
 
@@ -141,13 +143,13 @@ impl Card for Mlx4 {
     }
 
     fn unload(self: Box<Self>) -> Result<()> {
-        self.adapter.take().map_or(Ok(()), Adapter::shut_down)
+        self.adapter.shut_down()
     }
 }
 
 impl Drop for Mlx4 {
     fn drop(&mut self) {
-        if let Some(Err(error)) = self.adapter.take().map(Adapter::shut_down) {
+        if let Err(error) = self.adapter.shut_down() {
             tracing::warn!("{}: while unloading: {error}", self.name);
         }
     }

@@ -57,12 +57,16 @@ pub(in crate::mlx4) fn create(
     })?;
     let news = listeners.add_completion_queue(queue.number)?;
     let handle = Cq { number: queue.number, listeners: listeners.clone(), _resources: resources };
-    Ok((Box::new(handle), Box::new(Ring { queue, news, first_datagram_qp })))
+    Ok((
+        Box::new(handle),
+        Box::new(Ring { queue, news, listeners: listeners.clone(), first_datagram_qp }),
+    ))
 }
 
 struct Ring {
     queue: CompletionQueue,
     news: Arc<CompletionNews>,
+    listeners: Arc<Listeners>,
     first_datagram_qp: u32,
 }
 
@@ -101,18 +105,13 @@ impl Ring {
             sender: (completion.qp() >= self.first_datagram_qp).then(sender),
         }
     }
-
-    fn check_card(&self) -> verbs::Result<()> {
-        match self.news.card_failed() {
-            true => Err(verbs::Error::failed("the card has failed or was unloaded; open it again")),
-            false => Ok(()),
-        }
-    }
 }
 
 impl CompletionRing for Ring {
     fn poll(&mut self) -> verbs::Result<Option<Entry>> {
-        let Some(completion) = self.queue.pop() else { return self.check_card().map(|()| None) };
+        let Some(completion) = self.queue.pop() else {
+            return self.listeners.check_card().map(|()| None);
+        };
         let finished = match completion.is_send() {
             true => Finished::Send { sequence: completion.wqe_index() },
             false => self.received(&completion),
@@ -122,7 +121,7 @@ impl CompletionRing for Ring {
 
     fn arm(&mut self) -> verbs::Result<()> {
         self.queue.events = self.news.reset();
-        self.check_card()?;
+        self.listeners.check_card()?;
         self.queue.arm();
         Ok(())
     }

@@ -96,7 +96,12 @@ impl Provider for Verbs {
     fn domain(&self) -> Result<Box<dyn provider::Domain>> {
         let (resources, number) =
             Resources::create(&self.adapter, |hca, held| held.number(hca, Numbered::Domain))?;
-        Ok(Box::new(Domain { resources, number, next_tag: self.next_tag.clone() }))
+        Ok(Box::new(Domain {
+            resources,
+            number,
+            listeners: self.listeners.clone(),
+            next_tag: self.next_tag.clone(),
+        }))
     }
 
     fn completion_queue(&self, depth: u32) -> Result<(Handle, Box<dyn CompletionRing>)> {
@@ -107,6 +112,7 @@ impl Provider for Verbs {
 struct Domain {
     resources: Resources,
     number: u32,
+    listeners: Arc<Listeners>,
     next_tag: Arc<AtomicU8>,
 }
 
@@ -136,6 +142,6 @@ impl provider::Domain for Domain {
     }
 
     fn queue_pair(&self, shape: &Shape) -> Result<Parts> {
-        queue_pair::create(&self.resources.adapter, self.number, shape)
+        queue_pair::create(&self.resources.adapter, self.listeners.clone(), self.number, shape)
     }
 }

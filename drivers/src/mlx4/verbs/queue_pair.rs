@@ -1,6 +1,7 @@
 //! A program's queue pair, and its transitions (Linux drivers/infiniband/hw/mlx4/qp.c `__mlx4_ib_modify_qp`).
 
 use std::any::Any;
+use std::sync::Arc;
 
 use super::completion::Cq;
 use super::require_infiniband;
@@ -17,6 +18,7 @@ use crate::mlx4::qp_context::{
 };
 use crate::mlx4::send_queue::{self, SendQueue};
 use crate::mlx4::{Shared, ethernet};
+use crate::notify::Listeners;
 use crate::verbs::provider::{Connection, Parts, QueuePair, Shape};
 use crate::verbs::{self, Transport};
 use crate::{Error, Result};
@@ -49,6 +51,7 @@ fn cq_number(handle: &dyn Any) -> verbs::Result<u32> {
 
 pub(in crate::mlx4) fn create(
     adapter: &Shared,
+    listeners: Arc<Listeners>,
     domain: u32,
     shape: &Shape,
 ) -> verbs::Result<Parts> {
@@ -83,7 +86,7 @@ pub(in crate::mlx4) fn create(
     }
     Ok(Parts {
         queue_pair: Box::new(qp),
-        sends: Box::new(Sends { queue: sends, is_ethernet }),
+        sends: Box::new(Sends { queue: sends, is_ethernet, listeners }),
         receives: Box::new(receives),
     })
 }

@@ -69,8 +69,11 @@ impl Drop for Resources {
     fn drop(&mut self) {
         let held = std::mem::take(&mut self.held);
         // A failure is the card's, which everyone hears of.
-        let _ = self
-            .adapter
-            .with(|adapter| held.release(&mut adapter.hca).map(|()| adapter.objects -= 1));
+        let _ = self.adapter.with(|adapter| {
+            held.release(&mut adapter.hca)?;
+            adapter.objects -= 1;
+            // Its last events must not reach the next object with its number (Linux mlx4/cq.c `mlx4_cq_free`).
+            adapter.drain_events()
+        });
     }
 }

@@ -1,11 +1,14 @@
 //! Writing a program's work requests (rdma-core providers/mlx4/qp.c `mlx4_post_send`, `mlx4_post_recv`).
 
+use std::sync::Arc;
+
 use hw::barrier;
 use mad::Layout;
 
 use crate::dma::Buffer;
 use crate::mlx4::layouts::{AtomicSegment, Control, DataSegment, DatagramSegment, RemoteSegment};
 use crate::mlx4::send_queue::{COMPLETE, Entry, OPCODE_SEND, SendQueue};
+use crate::notify::Listeners;
 use crate::verbs::provider::{
     Operation, Payload, ReceiveRing, Request, SEGMENTS, Segment, SendRing,
 };
@@ -18,6 +21,8 @@ const OPCODE_COMPARE_SWAP: u32 = 0x11;
 const OPCODE_FETCH_ADD: u32 = 0x12;
 /// Ends a receive that has fewer segments than it has room for.
 const INVALID_KEY: u32 = 0x100;
+/// The card pads a frame only from this length on (Linux mlx4/en_tx.c `build_inline_wqe`, `MIN_PKT_LEN`).
+const SHORTEST_FRAME: usize = 17;
 pub const RECEIVE_STRIDE: usize = SEGMENTS * DataSegment::SIZE;
 
 fn data_segment(segment: &Segment) -> DataSegment {
@@ -30,6 +35,7 @@ fn data_segment(segment: &Segment) -> DataSegment {
 pub struct Sends {
     pub queue: SendQueue,
     pub is_ethernet: bool,
+    pub listeners: Arc<Listeners>,
 }
 
 impl SendRing for Sends {
@@ -62,16 +68,24 @@ impl SendRing for Sends {
             entry.add(&RemoteSegment::default().with_address(address).with_key(key));
         }
         atomic.iter().for_each(|segment| entry.add(segment));
-        match request.payload {
+        let length = match request.payload {
             Payload::Segments(segments) => {
-                segments.iter().for_each(|segment| entry.add(&data_segment(segment)))
+                segments.iter().for_each(|segment| entry.add(&data_segment(segment)));
+                segments.iter().map(|segment| segment.length as usize).sum()
             }
-            Payload::Inline(bytes) => entry.add_inline(bytes),
+            Payload::Inline(bytes) => {
+                entry.add_inline(bytes);
+                bytes.len()
+            }
+        };
+        if self.is_ethernet && length < SHORTEST_FRAME {
+            entry.add_inline(&[0; SHORTEST_FRAME][length..]);
         }
         self.queue.post(opcode + u32::from(immediate.is_some()), &mut entry);
     }
 
     fn ring(&mut self) -> Result<()> {
+        self.listeners.check_card()?;
         self.queue.announce();
         Ok(())
     }
