@@ -23,6 +23,15 @@
 //! while completions.poll()?.is_none() {}
 //! # Ok::<(), qpzero::Error>(())
 //! ```
+//!
+//! Touching a posted buffer does not compile:
+//!
+//! ```compile_fail,E0382
+//! fn touch(queue: &mut qpzero::verbs::SendQueue, mut buffer: qpzero::verbs::Buffer) {
+//!     let _ = queue.post(qpzero::verbs::Work::send(buffer));
+//!     buffer.fill(0);
+//! }
+//! ```
 
 use std::path::Path;
 

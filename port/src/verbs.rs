@@ -71,7 +71,7 @@ pub fn own(
     let board_id = card.facts().board_id.clone();
     // The program learns of a failure from its device's events.
     let log = |news| {
-        if let News::CardFailed { name, cause } = news {
+        if let News::CardFailed { name, cause, .. } = news {
             tracing::debug!("{name}: {cause}");
         }
     };

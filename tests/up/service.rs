@@ -109,7 +109,8 @@ fn after_a_catastrophic_error_the_card_is_reset_and_clients_carry_on() {
     assert!(
         mad::Pipeline::new(&mut client).ask(mad::Address::DIRECTED, neighbour).unwrap().is_some()
     );
-    served.daemon.stop().ok();
+    let log = served.daemon.stop().exits(0).stderr;
+    assert_eq!(log.matches("resetting the card").count(), 1, "{log}");
 }
 
 #[test]

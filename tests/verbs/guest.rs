@@ -50,6 +50,8 @@ fn between_stock_linux_and_our_driver() {
         export QPZERO_TEST_CONFIG=$PWD/ours.toml
         echo vfio-pci > /sys/bus/pci/devices/$ours/driver_override
         for module in mlx4_core mlx4_ib ib_umad ib_uverbs; do modprobe $module; done
+        section up
+        qpzero up --once --json --config ours.toml
         touch /shared/loaded
         await port_is 1 ACTIVE
         perf() { qpzero perf "$@" --size 10000 --iters 20 --check --json; }
@@ -74,6 +76,15 @@ fn between_stock_linux_and_our_driver() {
     let manager = "await test -e loaded; SIM_HOST=manager exec qpzero sm -f stderr";
     let guest = guest.fabric_text(FABRIC).option("--at", "stock").option("--second-card", "ours");
     let run = guest.host(manager).run(&with_suite(script)).ok();
+    // One process with a card of its own and one of the kernel's, and one manager for the subnet that they share.
+    let up: Value = serde_json::from_str(run.section("up")).unwrap();
+    let card =
+        |index: usize| [&up["cards"][index]["driver"], &up["cards"][index]["ports"][0]["state"]];
+    assert_eq!([card(0), card(1)], [["mlx4", "Active"], ["kernel", "Active"]], "{up}");
+    assert_eq!(
+        (up["subnets"].as_array().unwrap().len(), &up["subnets"][0]["active_links"]),
+        (1, &3.into())
+    );
     assert_passed(&run, "suite", 17);
     assert_measured(&run, "kernel", "rdma-core", true);
     assert_measured(&run, "ours", "mlx4", true);

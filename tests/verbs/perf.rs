@@ -43,3 +43,11 @@ fn what_cannot_run_exits_2() {
         assert!(ran.stderr.contains(words), "{}", ran.stderr);
     }
 }
+
+/// Only an orderly exit gives a card back.
+#[test]
+fn a_signal_ends_a_wait_in_order() {
+    let mut listener = qpzero(&["perf", "send", "--sim", "--listen", "127.0.0.1:0"]).start();
+    listener.wait_for("waiting");
+    assert!(listener.stop().exits(2).stderr.contains("stopped by a signal"));
+}

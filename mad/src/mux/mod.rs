@@ -20,6 +20,8 @@ use crate::{
 
 /// MADs taken from the wire in one poll, so that a flood cannot starve timers and sending.
 const RECEIVE_BUDGET: usize = 256;
+/// So many full polls take all that two receive rings of 512 held.
+const POLLS_PER_LAP: u8 = 4;
 /// Requests to our own port that one poll handles; each may cost a firmware command.
 const LOCAL_BUDGET: usize = 16;
 const LOCAL_LIMIT: usize = 1024;
@@ -35,6 +37,7 @@ pub struct Mux<W: Wire> {
     agents: BTreeMap<AgentId, Agent>,
     last_agent: u32,
     is_sm: bool,
+    full_polls: u8,
     outbox: Outbox,
     /// Directed SMPs from our port to itself.
     local: VecDeque<Packet>,
@@ -50,6 +53,7 @@ impl<W: Wire> Mux<W> {
             agents: BTreeMap::new(),
             last_agent: 0,
             is_sm: false,
+            full_polls: 0,
             outbox: Outbox::default(),
             local: VecDeque::new(),
             inbox: Inbox::default(),
@@ -74,9 +78,10 @@ impl<W: Wire> Mux<W> {
                 self.dispatch(now, from, packet)?;
             }
         }
-        // A request has not timed out while its answer may still be in the ring.
-        let drained = received < RECEIVE_BUDGET;
-        self.advance_requests(now, drained);
+        // A request has not timed out while its answer may still be in a ring, but a flood must not stop the clock.
+        self.full_polls =
+            if received < RECEIVE_BUDGET { 0 } else { (self.full_polls + 1) % POLLS_PER_LAP };
+        self.advance_requests(now, self.full_polls == 0);
         self.receiver.expire(now, &mut self.outbox);
         Ok(self.transmit(now)? || received > 0)
     }
@@ -88,13 +93,14 @@ impl<W: Wire> Mux<W> {
 
     /// When to poll even if nothing arrives.
     pub fn deadline(&self) -> Time {
-        if self.outbox.front().is_some() || !self.local.is_empty() {
+        if !self.local.is_empty() {
             return Time::ZERO;
         }
+        let transfers = self.sender.deadline(&self.outbox).min(self.receiver.deadline());
         self.agents
             .values()
             .map(Agent::deadline)
-            .fold(self.sender.deadline().min(self.receiver.deadline()), Time::min)
+            .fold(transfers.min(self.outbox.deadline()), Time::min)
     }
 
     fn advance_requests(&mut self, now: Time, may_expire: bool) {
@@ -136,13 +142,7 @@ impl<W: Wire> Mux<W> {
             }
         }
         self.sender.advance(now, &mut self.outbox);
-        let mut sent = false;
-        while let Some((to, packet)) = self.outbox.front()
-            && self.wire.send(to, packet)?
-        {
-            self.outbox.pop();
-            sent = true;
-        }
+        let sent = self.outbox.drain(now, |to, packet| self.wire.send(to, packet))?;
         if sent {
             self.wire.flush()?;
         }
@@ -217,7 +217,7 @@ impl<W: Wire> MadPort for Mux<W> {
             .then(|| [&packet.0[..COMMON_HEADER_SIZE], &mad[COMMON_HEADER_SIZE..]].concat());
         let awaits_answer = !patience.timeout.is_zero() && !packet.is_response();
 
-        if self.outbox.is_busy() || (awaits_answer && !agent.has_room()) {
+        if self.outbox.is_busy_for(&packet) || (awaits_answer && !agent.has_room()) {
             return Err(PortError::Busy);
         }
         match (awaits_answer, next, whole) {

@@ -109,6 +109,8 @@ impl Sender {
         let (segment, window_end) = (packet.rmpp_segment(), packet.rmpp_length_or_window());
         let fault = match packet.rmpp_type() {
             STOP | ABORT => None,
+            // Nothing has been sent, so no timer runs that would end a transfer which this misled.
+            _ if transfer.deadline == Time::NEVER => return true,
             _ if packet.rmpp_version() != VERSION => Some(UNSUPPORTED_VERSION),
             ACK if packet.rmpp_status() != 0 => Some(BAD_STATUS),
             ACK if window_end < segment => Some(WINDOW_TOO_SMALL),
@@ -154,7 +156,7 @@ impl Sender {
         if now >= self.earliest {
             self.expire(now, outbox);
         }
-        while outbox.len() < OUTBOX_SHARE
+        while outbox.waiting_for_qp1() < OUTBOX_SHARE
             && let Some(key) = self.ready.pop_front()
         {
             let Some(transfer) =
@@ -172,8 +174,9 @@ impl Sender {
         }
     }
 
-    pub fn deadline(&self) -> Time {
-        match (self.ready.is_empty(), self.transfers.is_empty()) {
+    pub fn deadline(&self, outbox: &Outbox) -> Time {
+        let must_wait = self.ready.is_empty() || outbox.waiting_for_qp1() >= OUTBOX_SHARE;
+        match (must_wait, self.transfers.is_empty()) {
             (false, _) => Time::ZERO,
             (true, false) => self.earliest,
             (true, true) => Time::NEVER,

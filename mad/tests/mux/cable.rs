@@ -11,6 +11,7 @@ pub struct End {
     pub doorbells: usize,
     pub asked_firmware: Vec<Packet>,
     pub firmware_is_silent: bool,
+    pub qp1_is_full: bool,
 }
 
 pub struct Cable {
@@ -31,6 +32,9 @@ impl Wire for Plug {
 
     fn send(&mut self, to: &Address, packet: &Packet) -> Result<bool, PortError> {
         let cable = &mut *self.0.lock().unwrap();
+        if cable.ends[self.1].qp1_is_full && to.qp == 1 {
+            return Ok(false);
+        }
         cable.ends[self.1].sent.push((*to, *packet));
         let mut happens = || cable.random.f64() < cable.faults;
         let copies = if cable.is_cut || happens() { 0 } else { 1 + usize::from(happens()) };

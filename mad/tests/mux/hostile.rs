@@ -54,3 +54,46 @@ fn no_mad_panics_or_wedges_the_mux() {
         assert!(!pair.next().unwrap().1.timed_out, "seed {seed}");
     }
 }
+
+#[test]
+fn a_flood_does_not_stop_a_request_from_timing_out() {
+    let mut pair = Pair::new(0);
+    let agent = pair.muxes[0].register(&Registration::client(class::PERFORMANCE)).unwrap();
+    let request = Packet::request(class::PERFORMANCE, method::GET, 0x12, 0);
+    pair.muxes[0].send(agent, &Address::qp1(2), &request.0, Patience::default()).unwrap();
+    for tenth in 0..30 {
+        pair.cable().ends[0].arriving.extend([(Address::qp1(9), request); 300]);
+        pair.muxes[0].poll(Time(tenth * 100_000_000)).unwrap();
+    }
+    let mut message = Message::default();
+    assert!(pair.muxes[0].take(&mut message) && message.timed_out);
+}
+
+#[test]
+fn a_stalled_qp1_neither_holds_up_smps_nor_keeps_the_port_awake() {
+    let mut pair = Pair::new(0);
+    pair.cable().ends[0].qp1_is_full = true;
+    let agent = pair.muxes[0].register(&Registration::client(class::SUBNET_ADMIN)).unwrap();
+    let [counters, node_info] = [class::PERFORMANCE, class::SUBNET_LID]
+        .map(|class| Packet::request(class, method::GET, 0x11, 0));
+    pair.muxes[0].send(agent, &Address::qp1(2), &counters.0, Patience::NO_RESPONSE).unwrap();
+    pair.muxes[0].send(agent, &Address::qp0(2), &node_info.0, Patience::default()).unwrap();
+    assert!(!pair.next().unwrap().1.timed_out);
+    assert_eq!((pair.cable().now, pair.muxes[0].deadline()), (Time::ZERO, Time(1_000_000)));
+}
+
+#[test]
+fn an_acknowledgement_of_nothing_does_not_strand_a_transfer() {
+    let mut pair = Pair::new(0);
+    pair.cable().is_cut = true;
+    let agent = pair.muxes[0].register(&Registration::client(class::SUBNET_ADMIN)).unwrap();
+    let headers = Packet::request(class::SUBNET_ADMIN, method::GET_TABLE, 0x11, 0)
+        .with_rmpp_version(1)
+        .with_rmpp_active(true);
+    let table = headers.into_response(0).with_rmpp_type(1).0.repeat(4);
+    pair.muxes[0].send(agent, &Address::qp1(2), &table, Patience::NO_RESPONSE).unwrap();
+    let early = headers.with_rmpp_type(2).with_rmpp_segment(1).with_rmpp_length_or_window(1);
+    pair.cable().ends[0].arriving.push_back((Address::qp1(2), early));
+    assert!(pair.next().is_none());
+    assert_eq!(pair.cable().ends[0].sent.last().map(|(_, abort)| abort.rmpp_type()), Some(4));
+}

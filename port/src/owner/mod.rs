@@ -26,8 +26,9 @@ type Job = Box<dyn FnOnce(&mut Service<Cards>) + Send>;
 pub enum News {
     /// A client waits for [`Poller::reloaded`].
     Reload(Ticket),
-    /// The card is of no use until it is [removed](Poller::remove), unloaded and loaded again. It may be said twice.
-    CardFailed { name: String, cause: String },
+    /// The card is of no use until it is [removed](Poller::remove), unloaded and loaded again. It may be said
+    /// several times, so `at` tells whether it is about the card's latest load.
+    CardFailed { name: String, cause: String, at: Time },
     /// The thread has ended, and dropped its cards.
     Ended(io::Error),
 }
@@ -159,7 +160,7 @@ fn poll(
                 .backend()
                 .check()
                 .into_iter()
-                .for_each(|(name, cause)| tell(News::CardFailed { name, cause }));
+                .for_each(|(name, cause)| tell(News::CardFailed { name, cause, at: now }));
         }
         for event in service.turn(next_check - now)? {
             tell(match event {
@@ -167,6 +168,7 @@ fn poll(
                 Event::WireFailed(key, error) => News::CardFailed {
                     name: service.backend().name_of(key),
                     cause: error.to_string(),
+                    at: now,
                 },
             });
         }

@@ -10,6 +10,7 @@ use port::config::Config;
 use port::owner::Poller;
 use port::verbs::{Opened, Owner};
 
+use crate::signals::Signals;
 use crate::up::machine::Machine;
 use crate::up::simulated::{self, Simulation};
 
@@ -38,9 +39,22 @@ pub struct Card {
     pub device: Device,
     pub port: u8,
     pub is_modelled: bool,
+    pub interrupt: Interrupt,
+}
+
+/// A signal must end the run through its errors, or a card that we took would not be given back.
+#[derive(Clone)]
+pub struct Interrupt(Signals);
+
+impl Interrupt {
+    pub fn check(&self) -> anyhow::Result<()> {
+        anyhow::ensure!(!self.0.stop_requested() && !self.0.take_reload(), "stopped by a signal");
+        Ok(())
+    }
 }
 
 pub fn open(args: &Args) -> anyhow::Result<Card> {
+    let interrupt = Interrupt(Signals::catch(|| {})?);
     let is_simulated = args.simulation.sim.is_some();
     let config = if is_simulated && args.config.is_none() {
         Config::default()
@@ -56,13 +70,19 @@ pub fn open(args: &Args) -> anyhow::Result<Card> {
     let mut manage_at = (config.sm.enabled)
         .then(|| start + if is_simulated { Duration::ZERO } else { MANAGER_WAIT });
     loop {
+        interrupt.check()?;
         for port in candidates.clone() {
             // Our drivers do no RDMA over Ethernet.
             if device
                 .port(port)
                 .map(|info| info.is_active && !(info.is_ethernet && owner.is_some()))?
             {
-                return Ok(Card { is_modelled: is_model(&device, owner.as_deref()), device, port });
+                return Ok(Card {
+                    is_modelled: is_model(&device, owner.as_deref()),
+                    device,
+                    port,
+                    interrupt,
+                });
             }
         }
         let Some(owner) = owner.as_ref().filter(|_| Time::now() < start + LINK_WAIT) else { break };

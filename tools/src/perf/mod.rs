@@ -7,15 +7,13 @@ mod side;
 mod target;
 
 use std::io::Write;
-use std::net::{TcpListener, TcpStream, ToSocketAddrs};
-use std::os::unix::net::UnixStream;
 use std::process::ExitCode;
 
-use anyhow::{Context, anyhow};
+use anyhow::anyhow;
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
-use self::control::{Control, PATIENCE, Plan};
+use self::control::{Control, Plan};
 use self::initiator::{Latency, Measured};
 use crate::cli::FOUND_A_PROBLEM;
 
@@ -113,25 +111,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let plan = Plan { operation: args.operation, size: args.size, depth, check: args.check };
     let card = card::open(&args.card)?;
     let measured = if let Some(address) = &args.listen {
-        let listener =
-            TcpListener::bind(address).with_context(|| format!("cannot listen on {address}"))?;
-        tracing::info!("waiting for `qpzero perf --connect` on {}", listener.local_addr()?);
-        target::serve(&card, Control::over_tcp(listener.accept()?.0)?, args.operation)?;
+        target::serve(&card, Control::accept(address, &card)?, args.operation)?;
         return Ok(ExitCode::SUCCESS);
     } else if let Some(address) = &args.connect {
-        let connect = || {
-            TcpStream::connect_timeout(
-                &address.to_socket_addrs()?.next().ok_or(std::io::ErrorKind::NotFound)?,
-                PATIENCE,
-            )
-        };
-        let stream = connect().with_context(|| {
-            format!("cannot reach {address}; start `qpzero perf --listen` there")
-        })?;
-        initiator::measure(&card, Control::over_tcp(stream)?, &plan, args.iters)?
+        initiator::measure(&card, Control::connect(address, &card)?, &plan, args.iters)?
     } else {
-        let (near, far) = UnixStream::pair()?;
-        let (near, far) = (Control::over_pair(near)?, Control::over_pair(far)?);
+        let (near, far) = Control::pair(&card)?;
         std::thread::scope(|scope| {
             let target = scope.spawn(|| target::serve(&card, far, args.operation));
             let measured = initiator::measure(&card, near, &plan, args.iters);

@@ -10,7 +10,7 @@ use drivers::verbs::{
 };
 use nix::poll::{PollFd, PollFlags, poll};
 
-use super::card::Card;
+use super::card::{Card, Interrupt};
 use super::control::{PATIENCE, Plan};
 
 /// Far above a card's round trip, so that sleeping never shows in its figures.
@@ -20,6 +20,7 @@ pub struct Side {
     pub domain: ProtectionDomain,
     pub pair: QueuePair,
     completions: CompletionQueue,
+    interrupt: Interrupt,
 }
 
 impl Side {
@@ -32,6 +33,7 @@ impl Side {
             pair: domain.queue_pair(&options, &completions, &completions)?,
             domain,
             completions,
+            interrupt: card.interrupt.clone(),
         })
     }
 
@@ -43,6 +45,7 @@ impl Side {
 
     /// A completion that has succeeded, if there is one.
     pub fn poll(&mut self) -> anyhow::Result<Option<Completion>> {
+        self.interrupt.check()?;
         let completion = self.completions.poll()?;
         if let Some(Completion { status, tag, .. }) = completion {
             ensure!(status == Status::Success, "message {tag} failed: {status}");

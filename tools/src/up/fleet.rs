@@ -185,9 +185,11 @@ impl<'a> Fleet<'a> {
     }
 
     /// Stops a card that has failed, for [`revive`](Self::revive) to load again.
-    pub fn failed(&mut self, name: &str, cause: &str) {
-        let Some(owned) =
-            self.owned.iter_mut().find(|owned| owned.name == name && owned.due.is_none())
+    pub fn failed(&mut self, name: &str, cause: &str, at: Time) {
+        let Some(owned) = self
+            .owned
+            .iter_mut()
+            .find(|owned| owned.name == name && owned.due.is_none() && owned.loaded_at <= at)
         else {
             return;
         };

@@ -23,8 +23,8 @@ pub struct Args {
     /// Use a modelled card, cabled into this topology file or generated fabric [default: demo]
     #[arg(long, value_name = "TOPOLOGY", num_args = 0..=1, default_missing_value = "demo")]
     pub sim: Option<PathBuf>,
-    /// The kind of card
-    #[arg(long, requires = "sim", value_parser = ["mlx4"])]
+    /// The kind of card; only mlx4 has a driver and a model
+    #[arg(long, requires = "sim", value_parser = ["mlx4", "mlx5"])]
     card: Option<String>,
     /// Whose capabilities the card has [default: connectx3]
     #[arg(long, requires = "sim", value_parser = PossibleValuesParser::new(Profile::ALL.map(|profile| profile.name)))]
@@ -48,6 +48,11 @@ impl Simulation {
     /// `None` without `--sim`.
     pub fn start(args: &Args) -> anyhow::Result<Option<Self>> {
         let Some(file) = &args.sim else { return Ok(None) };
+        if args.card.as_deref() == Some("mlx5") {
+            bail!(
+                "there is no mlx5 driver or model; ConnectX-4 and later work through the kernel's driver, so use --card mlx4 here"
+            );
+        }
         let loaded = fabric::load(file)?;
         loaded.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         let host = host(&loaded.topology, args.at.as_deref())

@@ -165,7 +165,7 @@ impl Supervisor<'_> {
                 let result = self.reload();
                 self.poller.reloaded(ticket, result)?;
             }
-            Some(News::CardFailed { name, cause }) => self.fleet.failed(&name, &cause),
+            Some(News::CardFailed { name, cause, at }) => self.fleet.failed(&name, &cause, at),
             Some(News::Ended(error)) => return Err(error).context("the polling thread failed"),
             None => {}
         }
