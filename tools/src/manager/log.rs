@@ -116,8 +116,8 @@ impl Write for &Log {
             let _ = file.write_all(&text);
         }
         let _ = match target {
-            Target::StandardOutput => io::stdout().write_all(&text),
-            _ => io::stderr().write_all(&text),
+            Target::StandardOutput => crate::progress::above(|| io::stdout().write_all(&text)),
+            _ => crate::progress::above(|| io::stderr().write_all(&text)),
         };
         Ok(line.len())
     }

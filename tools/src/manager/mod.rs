@@ -101,6 +101,7 @@ fn manage(args: &Args, setup: &Setup, log: &Arc<Log>) -> anyhow::Result<Vec<Outc
 
     let (control, done) = (Control::default(), AtomicBool::new(false));
     let dispatch = log.dispatch();
+    let _progress = setup.once.then(|| crate::progress::Progress::timing("sweeping"));
     thread::scope(|scope| {
         let managers = scope.spawn(|| {
             let results = tracing::dispatcher::with_default(&dispatch, || {

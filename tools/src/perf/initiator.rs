@@ -9,6 +9,7 @@ use super::Operation;
 use super::card::Card;
 use super::control::{Control, Greeting, PATIENCE, Plan, Round};
 use super::side::{Side, fill, mismatches};
+use crate::progress::Progress;
 
 /// Round trips are sampled this often at most, and no longer than this.
 const SAMPLES: u64 = 1000;
@@ -53,6 +54,7 @@ pub fn measure(
     // With a check, a slot is used once in a round. Filling and comparing happen between rounds, off the clock.
     let per_round = if plan.check { plan.depth.into() } else { iterations };
     let mut elapsed = Duration::ZERO;
+    let _progress = Progress::timing("measuring");
     for first in (0..iterations).step_by(per_round as usize) {
         let round = Round { first, count: per_round.min(iterations - first) };
         elapsed += initiator.round(round, usize::MAX, |_| {})?;

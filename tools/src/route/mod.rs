@@ -14,6 +14,7 @@ use fabric::{Topology, text};
 use routing::{Engine, Options, TableDump, Tables, dump};
 
 use crate::cli::FOUND_A_PROBLEM;
+use crate::progress::Progress;
 use outage::Outage;
 use verdict::{Moves, Verdict};
 
@@ -59,6 +60,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let outage = Outage::of(&whole, &args.without)?;
     let topology = outage.as_ref().map_or(&whole, |outage| &outage.remaining);
 
+    let progress = Progress::timing("routing and verifying");
     let (tables, mut verdict) = if args.tables.is_empty() {
         let options = options(&args)?;
         let before = routing::route(&whole, &options, None)?;
@@ -83,6 +85,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     if let Some(folder) = &args.dump {
         write_dumps(folder, topology, &tables)?;
     }
+    drop(progress);
     verdict.notices.iter().for_each(|notice| tracing::warn!("{notice}"));
     verdict.print(args.json, &mut std::io::stdout().lock())?;
     Ok(if verdict.is_fine() { ExitCode::SUCCESS } else { FOUND_A_PROBLEM.into() })

@@ -15,6 +15,7 @@ use super::managers::Managers;
 use super::report::Report;
 use super::{Args, Settings, systemd};
 use crate::cli::FOUND_A_PROBLEM;
+use crate::progress::Progress;
 use crate::signals::Signals;
 
 /// How often to look for a port that has got its link and needs a manager.
@@ -71,8 +72,10 @@ struct Supervisor<'a> {
 
 impl Supervisor<'_> {
     fn once(&mut self) -> anyhow::Result<ExitCode> {
+        let progress = Progress::timing("bringing the fabric up");
         self.await_links()?;
         self.start_managers()?;
+        drop(progress);
         let locals = self.fleet.locals()?;
         let (outcomes, mut problems) = (self.managers.outcomes(), self.managers.failures());
         if let Some(failure) = problems.first().filter(|_| outcomes.is_empty()) {
