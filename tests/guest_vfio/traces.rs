@@ -1,0 +1,102 @@
+//! Linux's firmware commands and ours, on the same card, compared bit by bit.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use sim::mlx4::Command;
+
+use crate::differences::{DIFFERENCES, Difference, Place};
+
+const MAILBOX_BITS: usize = 4096 * 8;
+
+/// What makes a command of ours and one of Linux's counterparts, besides their opcode.
+fn subject(command: &Command) -> Vec<u32> {
+    let word = |offset: usize| mad::layout::read_bits(&command.input, offset * 8, 32) as u32;
+    match command.name() {
+        "QUERY_PORT" | "SENSE_PORT" | "SET_PORT" | "INIT_PORT" | "CLOSE_PORT" => {
+            vec![command.in_modifier]
+        }
+        // The place in the block of special queue pairs.
+        name if name.ends_with("_QP") && name != "CONF_SPECIAL_QP" => vec![command.in_modifier % 8],
+        // Whether it sets up or takes down.
+        "CONF_SPECIAL_QP" => vec![(command.in_modifier == 0).into()],
+        "MAP_EQ" => vec![command.in_modifier >> 31],
+        "MAD_DEMUX" => vec![command.op_modifier.into()],
+        // The port, then the MAD's class and method, attribute and modifier.
+        "MAD_IFC" => {
+            vec![command.op_modifier.into(), command.in_modifier, word(0), word(16), word(20)]
+        }
+        _ => Vec::new(),
+    }
+}
+
+/// Every place where two commands differ: a parameter, or one bit of the mailbox.
+fn compare(ours: &Command, linux: &Command) -> Vec<Place> {
+    let bit = |command: &Command, at: usize| {
+        command.input.get(at / 8).is_some_and(|byte| byte << (at % 8) & 0x80 != 0)
+    };
+    let length = (ours.input.len().max(linux.input.len()) * 8).min(MAILBOX_BITS);
+    let parameters = [
+        (ours.op_modifier != linux.op_modifier, Place::OpcodeModifier),
+        (ours.in_modifier != linux.in_modifier, Place::InputModifier),
+        (ours.in_param != linux.in_param, Place::Parameter),
+    ];
+    let parameters = parameters.into_iter().filter_map(|(differs, place)| differs.then_some(place));
+    parameters
+        .chain(
+            (0..length).filter(|&at| bit(ours, at) != bit(linux, at)).map(|at| Place::Bits(at, 1)),
+        )
+        .collect()
+}
+
+fn found_differences(ours: &[Command], linux: &[Command]) -> BTreeSet<(&'static str, Place)> {
+    let names = |commands: &[Command]| commands.iter().map(Command::name).collect::<BTreeSet<_>>();
+    let mut found = BTreeSet::new();
+    found.extend(names(ours).difference(&names(linux)).map(|&name| (name, Place::OnlyOurs)));
+    found.extend(names(linux).difference(&names(ours)).map(|&name| (name, Place::OnlyLinux)));
+
+    let firsts = |commands: &'_ [Command]| -> BTreeMap<_, Command> {
+        commands
+            .iter()
+            .rev()
+            .map(|command| ((command.name(), subject(command)), command.clone()))
+            .collect()
+    };
+    let linux_firsts = firsts(linux);
+    let mut compared = BTreeSet::new();
+    for (key, ours) in firsts(ours) {
+        if let Some(linux) = linux_firsts.get(&key) {
+            found.extend(compare(&ours, linux).into_iter().map(|place| (key.0, place)));
+            compared.insert(key.0);
+        }
+    }
+    assert_eq!(
+        compared,
+        &names(ours) & &names(linux),
+        "a command that both send has no counterpart"
+    );
+    found
+}
+
+/// The trace starts with a load and an unload by Linux, then by us. Every difference must be listed with its reason,
+/// and everything listed must still differ.
+pub fn assert_only_listed_differences(trace: &str) {
+    let mut loads = Command::parse_trace(trace).unwrap();
+    loads.retain(|commands| commands.iter().any(|command| command.name() == "INIT_HCA"));
+    let found = found_differences(&loads[1], &loads[0]);
+    let explains = |listed: &Difference, &(name, place): &(&str, Place)| {
+        listed.commands.contains(&name) && listed.place.covers(place)
+    };
+
+    let unexplained =
+        found.iter().filter(|found| !DIFFERENCES.iter().any(|listed| explains(listed, found)));
+    let unexplained: Vec<_> = unexplained.map(|(name, place)| format!("{name} {place}")).collect();
+    let stale =
+        DIFFERENCES.iter().filter(|listed| !found.iter().any(|found| explains(listed, found)));
+    let stale: Vec<_> = stale
+        .map(|listed| format!("{:?} {}: {}", listed.commands, listed.place, listed.reason))
+        .collect();
+    assert!(
+        unexplained.is_empty() && stale.is_empty(),
+        "not listed: {unexplained:#?}\nno longer so: {stale:#?}"
+    );
+}
