@@ -1,4 +1,4 @@
-//! The cost of a MAD in steady state, counted: system calls, allocations, register reads and doorbells.
+//! The cost of a MAD and of a verb in steady state, counted: system calls, allocations, register reads and doorbells.
 #![allow(unsafe_code, reason = "counting needs an allocator and a seccomp filter")]
 
 use std::alloc::{GlobalAlloc, Layout, System};
@@ -6,6 +6,7 @@ use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
+use drivers::verbs::{Data, Device, QueuePairOptions, Status, Transport, Work, device_of};
 use mad::attr::NodeInfo;
 use mad::{
     Address, AgentId, MadPort, Message, Mux, Packet, Patience, Registration, Time, class, method,
@@ -97,6 +98,16 @@ fn counted(work: impl FnOnce()) -> (usize, usize) {
     (SYSTEM_CALLS.swap(0, SeqCst), ALLOCATIONS.swap(0, SeqCst))
 }
 
+#[track_caller]
+fn assert_costs_only_doorbells(rig: &Rig, batches: impl FnOnce()) {
+    let before = rig.model.counts();
+    assert_eq!(counted(batches), (0, 0), "system calls and allocations");
+    let after = rig.model.counts();
+    assert_eq!(after.register_reads, before.register_reads);
+    assert_eq!(after.register_writes - before.register_writes, BATCHES as u64);
+    assert_eq!(after.doorbells - before.doorbells, BATCHES as u64);
+}
+
 struct Exchange {
     agent: AgentId,
     to: Address,
@@ -135,26 +146,46 @@ fn measure(rig: &Rig, port: &mut Port) {
 
     let control = counted(|| drop(std::hint::black_box(Box::new(nix::unistd::getppid()))));
     assert_eq!(control, (1, 1), "the counters count");
-    let before = rig.model.counts();
-    assert_eq!(
-        counted(|| run_batches(port, &exchanges, &mut message)),
-        (0, 0),
-        "system calls and allocations"
-    );
-    let after = rig.model.counts();
+    assert_costs_only_doorbells(rig, || run_batches(port, &exchanges, &mut message));
     assert_eq!(message.packet().payload::<NodeInfo>().node_guid(), PEER_GUID);
-    assert_eq!(after.register_reads, before.register_reads);
-    assert_eq!(after.register_writes - before.register_writes, BATCHES as u64);
-    assert_eq!(after.doorbells - before.doorbells, BATCHES as u64);
+}
+
+/// A reliable pair that sends to itself: each batch is posted, received, and its buffers posted again.
+fn measure_verbs(rig: &Rig, device: &Device) {
+    let (domain, mut queue) =
+        (device.protection_domain().unwrap(), device.completion_queue(256).unwrap());
+    let mut pair =
+        domain.queue_pair(&QueuePairOptions::new(Transport::Reliable, 1), &queue, &queue).unwrap();
+    pair.connect(&pair.endpoint().unwrap()).unwrap();
+    pair.receives().post_all((0..BATCH).map(|_| (domain.buffer(64).unwrap(), 0))).unwrap();
+    let mut run = || {
+        for _ in 0..BATCHES {
+            pair.sends()
+                .post_all((0..BATCH).map(|_| Work::send(Data::inline(b"counted"))))
+                .unwrap();
+            for _ in 0..2 * BATCH {
+                let mut completion =
+                    std::iter::repeat_with(|| queue.poll().unwrap()).flatten().next().unwrap();
+                assert_eq!(completion.status, Status::Success);
+                if let Some(buffer) = completion.buffers.pop() {
+                    assert_eq!(&buffer[..completion.length], b"counted");
+                    pair.receives().post(buffer, 0).unwrap();
+                }
+            }
+        }
+    };
+    run();
+    assert_costs_only_doorbells(rig, run);
 }
 
 #[test]
-fn a_mad_costs_no_system_call_allocation_or_register_read_and_a_batch_one_doorbell() {
+fn a_mad_or_verb_costs_no_system_call_allocation_or_register_read_and_a_batch_one_doorbell() {
     const NOT_YET: i32 = i32::MIN;
     let rig = Rig::with(Setup { record: false, ..setup("connectx3") });
     let mut card = drivers::load(watch(rig.model.open()).0, &types(&[])).unwrap();
     let mut port = Mux::new(card.take_wire(1).unwrap());
     activate(&mut port);
+    let device = device_of(card.verbs().unwrap(), ());
     // A channel would wake us with a system call, which only we can let through.
     let listener = AtomicI32::new(NOT_YET);
     std::thread::scope(|scope| {
@@ -162,6 +193,7 @@ fn a_mad_costs_no_system_call_allocation_or_register_read_and_a_batch_one_doorbe
             listener.store(report_system_calls(), SeqCst);
             if listener.load(SeqCst) >= 0 {
                 measure(&rig, &mut port);
+                measure_verbs(&rig, &device);
             }
         });
         while listener.load(SeqCst) == NOT_YET {
