@@ -375,10 +375,13 @@ impl Device {
     /// Refuses a doorbell page that a completion queue or queue pair cannot have.
     pub(super) fn require_doorbell_page(&self, page: u32) -> Verdict<usize> {
         let page = page as usize;
+        // Where QUERY_FUNC counts the reserved pages, Linux uses the rest at once (mlx4/main.c `mlx4_init_hca`).
+        let reserved =
+            if self.profile.recent { self.profile.reserved_uars.into() } else { EVENT_PAGES };
         require!(
-            page >= EVENT_PAGES,
+            page >= reserved,
             Rule::ReservedNumber,
-            "doorbell page {page} belongs to event queues"
+            "doorbell page {page} is among the first {reserved}"
         );
         require!(
             page < self.hca.layout.doorbell_pages,
