@@ -31,17 +31,12 @@ fn main() -> ExitCode {
     std::fs::write(&clean, fabric::write(&fabric::load(&source).unwrap().topology)).unwrap();
     let stock = report("opensm -o -n 64, without ibsim's loading or memory", || {
         let served = Served::stock_ibsim(clean.path());
-        measure(
-            served.stock(&["time", "-f%M", "opensm", "-o", "-n", "64", "-f", "stdout"]),
-            "SUBNET UP",
-        )
+        measure(served.stock(&["time", "-f%M", "opensm", "-o", "-n", "64", "-f", "stdout"]), "SUBNET UP")
     });
 
     let idle = idle_percent(Path::new("demo"));
     println!("the idle service: {idle:.2}% of a core over {} s", IDLE_TIME.as_secs());
-    ExitCode::from(u8::from(
-        ours.0 >= stock.0 || ours.1 >= MOST_MEGABYTES || idle >= MOST_IDLE_PERCENT,
-    ))
+    ExitCode::from(u8::from(ours.0 >= stock.0 || ours.1 >= MOST_MEGABYTES || idle >= MOST_IDLE_PERCENT))
 }
 
 /// Seconds and peak megabytes of a run under `time -f%M` that prints `proof`.
@@ -58,11 +53,7 @@ fn report(name: &str, mut run: impl FnMut() -> (f64, f64)) -> (f64, f64) {
     let mut runs = [(); RUNS].map(|()| run());
     runs.sort_by(|a, b| a.0.total_cmp(&b.0));
     let (median, peak) = (runs[RUNS / 2].0, runs.iter().map(|run| run.1).fold(0.0, f64::max));
-    println!(
-        "{name}: {median:.2} s ({:.2} to {:.2} in {RUNS} runs), {peak:.0} MB",
-        runs[0].0,
-        runs[RUNS - 1].0
-    );
+    println!("{name}: {median:.2} s ({:.2} to {:.2} in {RUNS} runs), {peak:.0} MB", runs[0].0, runs[RUNS - 1].0);
     (median, peak)
 }
 
@@ -72,11 +63,7 @@ fn idle_percent(topology: &Path) -> f64 {
     let nanoseconds = || -> u64 {
         let threads = std::fs::read_dir(format!("/proc/{}/task", served.daemon.pid())).unwrap();
         let on_cpu = |text: String| text.split(' ').next()?.parse::<u64>().ok();
-        threads
-            .filter_map(|thread| {
-                on_cpu(std::fs::read_to_string(thread.ok()?.path().join("schedstat")).ok()?)
-            })
-            .sum()
+        threads.filter_map(|thread| on_cpu(std::fs::read_to_string(thread.ok()?.path().join("schedstat")).ok()?)).sum()
     };
     std::thread::sleep(Duration::from_secs(1));
     let before = nanoseconds();

@@ -36,8 +36,7 @@ fn main() -> ExitCode {
         }
         times.iter_mut().for_each(|times| times.sort_by(f64::total_cmp));
         let ratio = times[0][RUNS / 2] / times[1][RUNS / 2];
-        let [stock, ours] = times
-            .map(|all| format!("{:.2} ({:.2} to {:.2})", all[RUNS / 2], all[0], all[RUNS - 1]));
+        let [stock, ours] = times.map(|all| format!("{:.2} ({:.2} to {:.2})", all[RUNS / 2], all[0], all[RUNS - 1]));
         println!("| `{}` | {stock} | {ours} | {ratio:.1} |", line.join(" "));
     }
     ExitCode::SUCCESS

@@ -8,14 +8,8 @@ use std::process::ExitCode;
 
 use routing::{Options, Report};
 
-const FIELD: [&str; 6] = [
-    "ufm-lab.topo",
-    "plafrim.ports",
-    "small-fdr10.topo",
-    "topograph.topo",
-    "selene-storage.topo",
-    "ufm-director.topo",
-];
+const FIELD: [&str; 6] =
+    ["ufm-lab.topo", "plafrim.ports", "small-fdr10.topo", "topograph.topo", "selene-storage.topo", "ufm-director.topo"];
 
 const GENERATED: [&str; 12] = [
     "fat-tree:8,3",
@@ -39,21 +33,13 @@ fn main() -> ExitCode {
     if !support::have(&opensm::PROGRAMS) {
         return ExitCode::FAILURE;
     }
-    let mut sources: Vec<PathBuf> =
-        std::env::args().skip(1).filter(|word| word != "--bench").map(Into::into).collect();
+    let mut sources: Vec<PathBuf> = std::env::args().skip(1).filter(|word| word != "--bench").map(Into::into).collect();
     if sources.is_empty() {
         sources.extend(FIELD.iter().map_while(|name| support::field(&format!("fabrics/{name}"))));
         sources.extend(GENERATED.map(Into::into));
     }
-    println!(
-        "| Fabric | {} | auto | Ratio |\n|---{}|",
-        opensm::ENGINES.join(" | "),
-        "|--:".repeat(7)
-    );
-    let misses = sources
-        .iter()
-        .filter(|source| print_row(source).is_some_and(|ratio| ratio > LIMIT))
-        .count();
+    println!("| Fabric | {} | auto | Ratio |\n|---{}|", opensm::ENGINES.join(" | "), "|--:".repeat(7));
+    let misses = sources.iter().filter(|source| print_row(source).is_some_and(|ratio| ratio > LIMIT)).count();
     ExitCode::from(u8::from(misses > 0))
 }
 
@@ -71,9 +57,7 @@ fn print_row(source: &Path) -> Option<f64> {
     }
     routing::assign_lids(&mut topology, None).unwrap();
     let ours = routing::route(&topology, &Options::default(), None).unwrap().report;
-    let ratio = opensm::usable_peak(&ours)
-        .zip(peaks.into_iter().min())
-        .map(|(ours, best)| ours as f64 / best as f64);
+    let ratio = opensm::usable_peak(&ours).zip(peaks.into_iter().min()).map(|(ours, best)| ours as f64 / best as f64);
     let name = source.file_name().unwrap().display();
     println!(
         "| `{name}` | {} | {} | {} |",
@@ -85,8 +69,7 @@ fn print_row(source: &Path) -> Option<f64> {
 }
 
 fn cell(report: &Report) -> String {
-    let looping =
-        report.credit_loops.first().map_or("", |found| if found.among_hosts { " L" } else { " S" });
+    let looping = report.credit_loops.first().map_or("", |found| if found.among_hosts { " L" } else { " S" });
     let missing = match (report.missing_host_routes, report.missing_routes) {
         (1.., _) => " H",
         (0, 1..) => " U",

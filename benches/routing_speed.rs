@@ -16,8 +16,7 @@ const STARTED: &str = "building routing with";
 const FIRST_BLOCK_SET: &str = "osm_lft_rcv_process";
 
 fn main() -> ExitCode {
-    let source =
-        std::env::args().skip(1).find(|word| word != "--bench").unwrap_or(DEFAULT_FABRIC.into());
+    let source = std::env::args().skip(1).find(|word| word != "--bench").unwrap_or(DEFAULT_FABRIC.into());
     let mut topology = fabric::load(&source).unwrap().topology;
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, fabric::write(&topology)).unwrap();
@@ -40,20 +39,16 @@ fn main() -> ExitCode {
         println!("OpenSM's {engine} routes in {seconds:.2} s, {:.0} times as long", seconds / ours);
         seconds
     });
-    ExitCode::from(u8::from(
-        source == DEFAULT_FABRIC && stock.iter().any(|seconds| seconds / ours < LEAST_SPEEDUP),
-    ))
+    ExitCode::from(u8::from(source == DEFAULT_FABRIC && stock.iter().any(|seconds| seconds / ours < LEAST_SPEEDUP)))
 }
 
 fn opensm_seconds(topology: &Path, engine: &str) -> f64 {
     let served = Served::stock_ibsim(topology);
-    let write =
-        |name: &str, content: &str| std::fs::write(served.folder().join(name), content).unwrap();
+    let write = |name: &str, content: &str| std::fs::write(served.folder().join(name), content).unwrap();
     write("levels", "osm_ucast_mgr.c 0x07\nosm_lin_fwd_rcv.c 0x10\n");
     write("opensm.conf", "per_module_logging_file levels\nforce_log_flush TRUE\n");
-    let mut opensm = served
-        .stock(&["opensm", "-F", "opensm.conf", "-o", "-n", "64", "-f", "osm.log", "-R", engine])
-        .start();
+    let mut opensm =
+        served.stock(&["opensm", "-F", "opensm.conf", "-o", "-n", "64", "-f", "osm.log", "-R", engine]).start();
     let log = || std::fs::read_to_string(served.folder().join("osm.log")).unwrap_or_default();
     for mark in [STARTED, FIRST_BLOCK_SET] {
         opensm.wait_until(mark, |_| log().contains(mark));
@@ -64,9 +59,7 @@ fn opensm_seconds(topology: &Path, engine: &str) -> f64 {
 
 /// The second of the day of the first line that holds `mark`. Lines begin `Dec 25 13:06:27 025732`.
 fn logged_at(log: &str, mark: &str) -> f64 {
-    let words: Vec<_> =
-        log.lines().find(|line| line.contains(mark)).unwrap().split_whitespace().collect();
-    let seconds =
-        words[2].split(':').fold(0.0, |sum, part| sum * 60.0 + part.parse::<f64>().unwrap());
+    let words: Vec<_> = log.lines().find(|line| line.contains(mark)).unwrap().split_whitespace().collect();
+    let seconds = words[2].split(':').fold(0.0, |sum, part| sum * 60.0 + part.parse::<f64>().unwrap());
     seconds + words[3].parse::<f64>().unwrap() / 1e6
 }

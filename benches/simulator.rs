@@ -13,27 +13,14 @@ fn seconds(work: impl FnOnce()) -> f64 {
 
 fn peak_mebibytes(daemon: &Daemon) -> u64 {
     let status = std::fs::read_to_string(format!("/proc/{}/status", daemon.pid())).unwrap();
-    status
-        .split("VmHWM:")
-        .nth(1)
-        .unwrap()
-        .split_whitespace()
-        .next()
-        .unwrap()
-        .parse::<u64>()
-        .unwrap()
-        / 1024
+    status.split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap().parse::<u64>().unwrap() / 1024
 }
 
 fn measure(spec: &str, is_ours: bool, through_exec: bool) {
     let folder = tempdir().unwrap();
-    std::fs::write(folder.path().join("net"), fabric::write(&fabric::generate(spec).unwrap()))
-        .unwrap();
+    std::fs::write(folder.path().join("net"), fabric::write(&fabric::generate(spec).unwrap())).unwrap();
     let within = |mut command: Command, line: &str| {
-        command
-            .args(line.split(' '))
-            .current_dir(&folder)
-            .env("IBSIM_SOCKNAME", folder.path().file_name().unwrap());
+        command.args(line.split(' ')).current_dir(&folder).env("IBSIM_SOCKNAME", folder.path().file_name().unwrap());
         command
             .env("QPZERO_SOCKET", folder.path().join("socket"))
             .env("OSM_CACHE_DIR", folder.path())
@@ -48,12 +35,8 @@ fn measure(spec: &str, is_ours: bool, through_exec: bool) {
         let runner = if through_exec { qpzero(&["exec", "--"]) } else { Command::new("ibsim-run") };
         seconds(|| drop(within(runner, line).run().ok()))
     };
-    let (opensm, discovery) =
-        (client("opensm -o -n 64 -R ftree -f osm.log"), client("ibnetdiscover"));
-    let names = (
-        if is_ours { "qpzero sim" } else { "ibsim" },
-        if through_exec { "qpzero exec" } else { "ibsim-run" },
-    );
+    let (opensm, discovery) = (client("opensm -o -n 64 -R ftree -f osm.log"), client("ibnetdiscover"));
+    let names = (if is_ours { "qpzero sim" } else { "ibsim" }, if through_exec { "qpzero exec" } else { "ibsim-run" });
     println!(
         "| {spec} | {} | {} | {load:.2} s | {opensm:.2} s | {discovery:.2} s | {} MiB |",
         names.0,
@@ -66,8 +49,7 @@ fn main() {
     if !have(&["ibsim", "opensm", "ibnetdiscover"]) {
         return;
     }
-    let mut specs: Vec<_> =
-        std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
+    let mut specs: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
     if specs.is_empty() {
         specs = vec!["fat-tree:36,2".into(), "fat-tree:24,3".into()];
     }

@@ -22,10 +22,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         }
     };
     let text = "the quick brown fox ".repeat(1000);
-    port.request(
-        &Address::from_lid(lid.parse()?),
-        &Mad::new(class, SET, 0x10, 0).with_data(text.as_bytes())?,
-    )?;
+    port.request(&Address::from_lid(lid.parse()?), &Mad::new(class, SET, 0x10, 0).with_data(text.as_bytes())?)?;
     match port.receive(Duration::from_secs(30))? {
         Some(Event::Response { mad, .. }) if mad.data() == text.as_bytes() => {
             println!("{} bytes came back", text.len())

@@ -76,16 +76,14 @@ pub struct Mad(pub(crate) Vec<u8>);
 impl Mad {
     /// A request whose attribute is all zeros.
     pub fn new(class: Class, method: u8, attribute: u16, modifier: u32) -> Self {
-        let packet = Packet::request(class.id, method, attribute, modifier)
-            .with_class_version(class.version);
+        let packet = Packet::request(class.id, method, attribute, modifier).with_class_version(class.version);
         Self(if class::has_oui(class.id) { packet.with_oui(class.oui) } else { packet }.0.into())
     }
 
     /// A subnet-management request that leaves each node by the next port of `path`. It needs no subnet manager.
     /// An empty path reaches our own port.
     pub fn directed(path: &[u8], method: u8, attribute: u16, modifier: u32) -> Result<Self, Error> {
-        let path = DirectedPath::from_ports(path)
-            .ok_or_else(|| refused("a directed route has 63 hops at most"))?;
+        let path = DirectedPath::from_ports(path).ok_or_else(|| refused("a directed route has 63 hops at most"))?;
         Ok(Self(Packet::directed(method, attribute, modifier, &path).0.into()))
     }
 
@@ -140,10 +138,7 @@ impl Mad {
         let mut headers = self.headers();
         let (class, room) = (headers.class(), headers.data().len());
         if data.len() > room && !class::has_rmpp(class) {
-            return Err(refused(format!(
-                "class {class:#04x} carries {room} bytes at most, not {}",
-                data.len()
-            )));
+            return Err(refused(format!("class {class:#04x} carries {room} bytes at most, not {}", data.len())));
         }
         if data.len() > room || headers.is_rmpp() {
             let headers = headers.with_rmpp_version(1).with_rmpp_type(1).with_rmpp_active(true);

@@ -107,8 +107,7 @@ impl Port {
 
     /// The port as it is now.
     pub fn status(&mut self) -> Result<PortStatus, Error> {
-        let mad::PortStatus { number, guid, state, lid, sm_lid, .. } =
-            self.inner.status().map_err(port_error)?;
+        let mad::PortStatus { number, guid, state, lid, sm_lid, .. } = self.inner.status().map_err(port_error)?;
         Ok(PortStatus { number, guid, is_active: state == PortState::Active, lid, sm_lid })
     }
 
@@ -155,36 +154,23 @@ impl Port {
         Ok(Some(match (message.timed_out, headers.is_response()) {
             (true, _) => Event::TimedOut { id },
             (false, true) => Event::Response { id, mad: Mad::from_bytes(message.bytes)? },
-            (false, false) => Event::Request {
-                from: Address::of_peer(message.peer),
-                mad: Mad::from_bytes(message.bytes)?,
-            },
+            (false, false) => {
+                Event::Request { from: Address::of_peer(message.peer), mad: Mad::from_bytes(message.bytes)? }
+            }
         }))
     }
 
-    fn queue(
-        &mut self,
-        to: &Address,
-        class: Class,
-        bytes: &[u8],
-        patience: Patience,
-    ) -> Result<(), Error> {
+    fn queue(&mut self, to: &Address, class: Class, bytes: &[u8], patience: Patience) -> Result<(), Error> {
         if !self.agents.contains_key(&class) {
             self.serve(class, &[])?;
         }
-        self.inner
-            .send(self.agents[&class], &to.for_class(class.id), bytes, patience)
-            .map_err(port_error)
+        self.inner.send(self.agents[&class], &to.for_class(class.id), bytes, patience).map_err(port_error)
     }
 
     fn register(&mut self, class: Class, methods: &[u8]) -> Result<AgentId, Error> {
         let Class { id, version: class_version, oui } = class;
-        let registration = Registration {
-            class_version,
-            oui,
-            rmpp: class::has_rmpp(id),
-            ..Registration::server(id, methods)
-        };
+        let registration =
+            Registration { class_version, oui, rmpp: class::has_rmpp(id), ..Registration::server(id, methods) };
         self.inner.register(&registration).map_err(port_error)
     }
 }

@@ -21,12 +21,7 @@ fn main() {
 
 fn rustc(name: &str, crate_type: &str, output: &Path) -> Command {
     let mut command = Command::new(variable("RUSTC"));
-    command.arg(format!("../{name}/src/lib.rs")).args([
-        "--crate-name",
-        name,
-        "--crate-type",
-        crate_type,
-    ]);
+    command.arg(format!("../{name}/src/lib.rs")).args(["--crate-name", name, "--crate-type", crate_type]);
     // Unwind tables let `pthread_cancel` pass through the shim's frames.
     command.args(["--edition=2024", "-Copt-level=1", "-Cpanic=abort", "-Cforce-unwind-tables=yes"]);
     command.args(["--target", &variable("TARGET"), "-o"]).arg(output);

@@ -80,11 +80,7 @@ impl Pool {
     }
 
     /// Zeroed whole pages that the process can address too.
-    pub fn region(
-        &mut self,
-        device: &mut dyn PciDevice,
-        size: usize,
-    ) -> hw::Result<(Buffer, Arc<HostMemory>)> {
+    pub fn region(&mut self, device: &mut dyn PciDevice, size: usize) -> hw::Result<(Buffer, Arc<HostMemory>)> {
         let size = size.next_multiple_of(PAGE_SIZE);
         let region = device.allocate_region(size)?;
         let host = region.host().clone();
@@ -103,11 +99,7 @@ impl Pool {
     }
 
     /// `pages` zeroed pages in pieces, each a power of two that is aligned to its size.
-    pub fn scattered(
-        &mut self,
-        device: &mut dyn PciDevice,
-        pages: usize,
-    ) -> hw::Result<Vec<Buffer>> {
+    pub fn scattered(&mut self, device: &mut dyn PciDevice, pages: usize) -> hw::Result<Vec<Buffer>> {
         let mut pieces = Vec::new();
         let mut left = pages * PAGE_SIZE;
         while left > 0 {

@@ -50,9 +50,7 @@ impl From<Error> for PortError {
 impl From<Error> for crate::verbs::Error {
     fn from(error: Error) -> Self {
         match error {
-            Error::Pci(_) | Error::Command { .. } | Error::Unsupported(_) => {
-                Self::refused(error.to_string())
-            }
+            Error::Pci(_) | Error::Command { .. } | Error::Unsupported(_) => Self::refused(error.to_string()),
             _ => Self::failed(error.to_string()),
         }
     }

@@ -84,11 +84,7 @@ impl Headers {
     pub fn new(local: LocalRoute, global: Option<GlobalHeader>, transport: Transport) -> Self {
         let global = global.as_ref().map_or(&[][..], Layout::as_bytes);
         let local = local
-            .with_next_header(if global.is_empty() {
-                NEXT_HEADER_LOCAL
-            } else {
-                NEXT_HEADER_GLOBAL
-            })
+            .with_next_header(if global.is_empty() { NEXT_HEADER_LOCAL } else { NEXT_HEADER_GLOBAL })
             .with_length_in_words(((LocalRoute::SIZE + global.len() + PAYLOAD_LENGTH) / 4) as u16);
         let mut headers = Self { bytes: [0; _], len: 0 };
         for part in [&local.0[..], global, &transport.with_opcode(UD_SEND_ONLY).0] {

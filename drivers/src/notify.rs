@@ -111,11 +111,7 @@ impl Listeners {
     }
 
     pub fn add_completion_queue(&self, number: u32) -> hw::Result<Arc<CompletionNews>> {
-        let news = Arc::new(CompletionNews {
-            signal: Signal::new()?,
-            events: 0.into(),
-            card_failed: false.into(),
-        });
+        let news = Arc::new(CompletionNews { signal: Signal::new()?, events: 0.into(), card_failed: false.into() });
         self.state().completion_queues.insert(number, news.clone());
         Ok(news)
     }
@@ -134,9 +130,7 @@ impl Listeners {
     /// Fails once the card has, after which its doorbells must be left alone.
     pub fn check_card(&self) -> crate::verbs::Result<()> {
         match self.has_failed.load(SeqCst) {
-            true => Err(crate::verbs::Error::failed(
-                "the card has failed or was unloaded; open it again",
-            )),
+            true => Err(crate::verbs::Error::failed("the card has failed or was unloaded; open it again")),
             false => Ok(()),
         }
     }

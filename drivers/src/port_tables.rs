@@ -74,9 +74,7 @@ impl PortTables {
             let mut gids = Vec::new();
             for block in 0..count.div_ceil(GuidInfo::ENTRIES) {
                 let guids: GuidInfo = agent.get(self.port, block as u32)?;
-                gids.extend(
-                    guids.iter().map(|guid| u128::from(info.gid_prefix()) << 64 | u128::from(guid)),
-                );
+                gids.extend(guids.iter().map(|guid| u128::from(info.gid_prefix()) << 64 | u128::from(guid)));
             }
             gids.truncate(count);
             self.gids = Some(gids);
@@ -92,8 +90,7 @@ impl PortTables {
             if info.state() == PortState::Down {
                 *speed = Speed::Sdr;
             } else if *speed == Speed::Qdr {
-                let extended =
-                    optional(agent.get::<MellanoxPortInfo>(self.port, self.port.into()))?;
+                let extended = optional(agent.get::<MellanoxPortInfo>(self.port, self.port.into()))?;
                 if extended.is_some_and(|extended| extended.speed_active() & 1 != 0) {
                     *speed = Speed::Fdr10;
                 }

@@ -7,41 +7,30 @@ use crate::{Error, Result};
 /// Every assignment of types that the card can do and the request allows; a refusal if there is none.
 ///
 /// The rules are those of Linux's mlx4/main.c `mlx4_check_port_params`.
-pub fn combinations(
-    supported: &[Vec<PortType>],
-    mixed: bool,
-    requested: &[PortType],
-) -> Result<Vec<Vec<PortType>>> {
+pub fn combinations(supported: &[Vec<PortType>], mixed: bool, requested: &[PortType]) -> Result<Vec<Vec<PortType>>> {
     let mut possible = vec![Vec::new()];
     for types in supported {
-        let longer = |start: &Vec<PortType>| {
-            types.iter().map(|&next| [start, &[next][..]].concat()).collect::<Vec<_>>()
-        };
+        let longer =
+            |start: &Vec<PortType>| types.iter().map(|&next| [start, &[next][..]].concat()).collect::<Vec<_>>();
         possible = possible.iter().flat_map(longer).collect();
     }
     possible.retain(|types| mixed || types.windows(2).all(|pair| pair[0] == pair[1]));
 
     let fits = |types: &&Vec<PortType>| {
-        requested
-            .iter()
-            .enumerate()
-            .all(|(index, asked)| *asked == PortType::Auto || types.get(index) == Some(asked))
+        requested.iter().enumerate().all(|(index, asked)| *asked == PortType::Auto || types.get(index) == Some(asked))
     };
     let allowed: Vec<_> = possible.iter().filter(fits).cloned().collect();
     if !allowed.is_empty() {
         return Ok(allowed);
     }
     let choices: Vec<_> = possible.iter().map(|types| describe(types)).collect();
-    let choices =
-        if choices.is_empty() { "none that the driver knows".into() } else { choices.join(", ") };
+    let choices = if choices.is_empty() { "none that the driver knows".into() } else { choices.join(", ") };
     let (asked, cause) = (describe(requested), cause(supported, requested));
     Err(Error::PortTypes(format!("the card cannot do {asked}: {cause}; it can do {choices}")))
 }
 
 fn cause(supported: &[Vec<PortType>], requested: &[PortType]) -> String {
-    for (index, asked) in
-        requested.iter().enumerate().filter(|(_, asked)| **asked != PortType::Auto)
-    {
+    for (index, asked) in requested.iter().enumerate().filter(|(_, asked)| **asked != PortType::Auto) {
         match supported.get(index) {
             None => return format!("it has no port {}", index + 1),
             Some(types) if !types.contains(asked) => {
@@ -55,9 +44,7 @@ fn cause(supported: &[Vec<PortType>], requested: &[PortType]) -> String {
 
 /// The combination that agrees with `preferred` on the earliest ports.
 pub fn closest(combinations: Vec<Vec<PortType>>, preferred: &[PortType]) -> Vec<PortType> {
-    let agreement = |types: &Vec<PortType>| {
-        types.iter().zip(preferred).map(|(a, b)| a == b).collect::<Vec<_>>()
-    };
+    let agreement = |types: &Vec<PortType>| types.iter().zip(preferred).map(|(a, b)| a == b).collect::<Vec<_>>();
     combinations.into_iter().max_by_key(agreement).unwrap_or_default()
 }
 
@@ -81,20 +68,13 @@ mod tests {
 
     #[test]
     fn refusals_name_the_cause_and_what_the_card_can_do() {
-        let refusal = |supported: &[_], requested: &[_]| {
-            combinations(supported, false, requested).unwrap_err().to_string()
-        };
+        let refusal =
+            |supported: &[_], requested: &[_]| combinations(supported, false, requested).unwrap_err().to_string();
         assert_eq!(
             refusal(&[vec![Ib, Eth], vec![Ib, Eth]], &[Ib, Eth]),
             "the card cannot do ib/eth: all its ports must have the same type; it can do ib/ib, eth/eth"
         );
-        assert_eq!(
-            refusal(&[vec![Ib]], &[Eth]),
-            "the card cannot do eth: port 1 does not support eth; it can do ib"
-        );
-        assert_eq!(
-            refusal(&[vec![Ib]], &[Ib, Ib]),
-            "the card cannot do ib/ib: it has no port 2; it can do ib"
-        );
+        assert_eq!(refusal(&[vec![Ib]], &[Eth]), "the card cannot do eth: port 1 does not support eth; it can do ib");
+        assert_eq!(refusal(&[vec![Ib]], &[Ib, Ib]), "the card cannot do ib/ib: it has no port 2; it can do ib");
     }
 }

@@ -24,18 +24,13 @@ pub struct TracedCommand {
 /// One line, then the words of each mailbox that are not zero, by offset.
 impl fmt::Display for TracedCommand {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{} op_mod={:#x} in_mod={:#x} ",
-            self.name, self.opcode_modifier, self.input_modifier
-        )?;
+        write!(f, "{} op_mod={:#x} in_mod={:#x} ", self.name, self.opcode_modifier, self.input_modifier)?;
         match self.status {
             Some(status) => write!(f, "status={status:#04x}")?,
             None => f.write_str("status=none")?,
         }
         for (label, bytes) in [("in", &self.input), ("out", &self.output)] {
-            let words =
-                bytes.as_chunks().0.iter().map(|word| u32::from_be_bytes(*word)).enumerate();
+            let words = bytes.as_chunks().0.iter().map(|word| u32::from_be_bytes(*word)).enumerate();
             for (shown, (index, word)) in words.filter(|&(_, word)| word != 0).enumerate() {
                 if shown % 8 == 0 {
                     write!(f, "\n  {label:3}")?;

@@ -8,6 +8,4 @@ mod topology;
 
 pub use file::{LoadError, Loaded, load, parse, parse_rate, write};
 pub use generate::{SpecError, generate};
-pub use topology::{
-    ConnectError, LAST_UNICAST_LID, MOST_PORTS, Node, NodeId, Port, PortId, Topology,
-};
+pub use topology::{ConnectError, LAST_UNICAST_LID, MOST_PORTS, Node, NodeId, Port, PortId, Topology};

@@ -196,8 +196,7 @@ impl Topology {
     /// A copy with only the nodes that `keep` accepts, which get new ids.
     pub fn retaining(&self, keep: impl Fn(NodeId) -> bool) -> Self {
         let mut kept = Self::new();
-        let new_ids: Vec<_> =
-            self.nodes().map(|(id, node)| keep(id).then(|| kept.add(node.clone()))).collect();
+        let new_ids: Vec<_> = self.nodes().map(|(id, node)| keep(id).then(|| kept.add(node.clone()))).collect();
         let moved = |port: PortId| Some(new_ids[port.node.index()]?.port(port.number));
         for (a, b) in self.links().filter_map(|(a, b)| moved(a).zip(moved(b))) {
             kept[a].peer = Some(b);
@@ -242,9 +241,7 @@ impl Topology {
     pub fn end_ports(&self) -> impl Iterator<Item = PortId> + '_ {
         self.nodes().flat_map(|(id, node)| {
             let numbers = if node.is_switch() { 0..=0 } else { 1..=node.port_count() };
-            numbers
-                .map(move |n| id.port(n))
-                .filter(|&port| port.number == 0 || self[port].peer.is_some())
+            numbers.map(move |n| id.port(n)).filter(|&port| port.number == 0 || self[port].peer.is_some())
         })
     }
 
@@ -261,8 +258,7 @@ impl Topology {
     /// Every node that [`find`](Self::find) could mean. Descriptions are often shared.
     pub fn matching(&self, name: &str) -> Vec<NodeId> {
         let guid = text::hexadecimal(name).filter(|_| name.len() > 6);
-        let has_port_guid =
-            |node: &Node| node.ports[1..].iter().any(|port| Some(port.guid) == guid);
+        let has_port_guid = |node: &Node| node.ports[1..].iter().any(|port| Some(port.guid) == guid);
         let tests: [&dyn Fn(&Node) -> bool; 4] = [
             &|node| node.id == name,
             &|node| node.description == name,
@@ -271,9 +267,7 @@ impl Topology {
         ];
         tests
             .iter()
-            .map(|test| {
-                self.nodes().filter(|(_, node)| test(node)).map(|(id, _)| id).collect::<Vec<_>>()
-            })
+            .map(|test| self.nodes().filter(|(_, node)| test(node)).map(|(id, _)| id).collect::<Vec<_>>())
             .find(|found| !found.is_empty())
             .unwrap_or_default()
     }

@@ -24,8 +24,7 @@ fn topology(content: &str) -> Topology {
 }
 
 fn pair(near: &str, far: &str) -> Loaded {
-    parse("f", &format!("Switch 8 \"s\"\n[1] \"h\"[1] {near}\n\nHca 1 \"h\"\n[1] \"s\"[1] {far}\n"))
-        .unwrap()
+    parse("f", &format!("Switch 8 \"s\"\n[1] \"h\"[1] {near}\n\nHca 1 \"h\"\n[1] \"s\"[1] {far}\n")).unwrap()
 }
 
 fn rate(loaded: &Loaded) -> String {
@@ -37,14 +36,8 @@ fn a_capture_keeps_its_identities_and_names_are_only_names() {
     let fabric = topology(CAPTURE);
     let (uplink, host) = fabric.links().next().unwrap();
     let switch = &fabric[uplink.node];
-    assert_eq!(
-        (switch.guid, switch.system_guid, switch.vendor_id, switch.device_id),
-        (0x20, 0x99, 0x2c9, 0xc738)
-    );
-    assert_eq!(
-        (switch.ports()[0].guid, switch.ports()[0].lid, switch.enhanced_port0),
-        (0x21, 7, true)
-    );
+    assert_eq!((switch.guid, switch.system_guid, switch.vendor_id, switch.device_id), (0x20, 0x99, 0x2c9, 0xc738));
+    assert_eq!((switch.ports()[0].guid, switch.ports()[0].lid, switch.enhanced_port0), (0x21, 7, true));
     assert_eq!(fabric[host.node].description, r#"a "b" s=1 lid 5 1xSDR"#);
     assert_eq!((fabric[host].guid, fabric[host].lids()), (0x2c90300000012, 4..=7));
     assert_eq!(fabric[host].rate.to_string(), "4xFDR10");
@@ -78,11 +71,7 @@ fn files_as_people_save_them_load_the_same() {
     for content in saved {
         assert_eq!(topology(&content), topology(CAPTURE), "{content}");
     }
-    let utf16: Vec<u8> = "\u{feff}"
-        .encode_utf16()
-        .chain(CAPTURE.encode_utf16())
-        .flat_map(u16::to_le_bytes)
-        .collect();
+    let utf16: Vec<u8> = "\u{feff}".encode_utf16().chain(CAPTURE.encode_utf16()).flat_map(u16::to_le_bytes).collect();
     assert_eq!(topology(&text::decode(&utf16)), topology(CAPTURE));
 }
 
@@ -114,10 +103,7 @@ fn explicit_options_win_over_the_comment() {
 #[test]
 fn ends_that_disagree_get_the_lower_rate_and_a_warning() {
     let loaded = pair("# \"h\" lid 1 4xEDR", "# \"s\" lid 2 4xQDR");
-    assert_eq!(
-        loaded.warnings,
-        [r#"f:2: "s"[1] is 4xEDR, but its other end at f:5 is 4xQDR; using 4xQDR"#]
-    );
+    assert_eq!(loaded.warnings, [r#"f:2: "s"[1] is 4xEDR, but its other end at f:5 is 4xQDR; using 4xQDR"#]);
     assert_eq!(rate(&loaded), "4xQDR");
     let one_sided = pair("w=8", "");
     assert_eq!((rate(&one_sided).as_str(), one_sided.warnings.len()), ("12xSDR", 0));
@@ -134,10 +120,7 @@ fn ibsims_includes_modules_aliases_and_commands_work() {
     let (switch, host) = (fabric.find("r1#sw").unwrap(), fabric.find("h").unwrap());
     assert_eq!(fabric.peer(host.port(1)), Some(switch.port(2)));
     assert_eq!((fabric[switch].guid, fabric[host.port(1)].guid), (0x20_0000, 0x10_0001));
-    assert_eq!(
-        (rate(&loaded), &loaded.commands[..]),
-        ("4xQDR".into(), &["Dump \"h\"".to_owned()][..])
-    );
+    assert_eq!((rate(&loaded), &loaded.commands[..]), ("4xQDR".into(), &["Dump \"h\"".to_owned()][..]));
 
     std::fs::write(folder.path().join("rack"), "include \"rack\"\n").unwrap();
     assert!(load(folder.path().join("main")).unwrap_err().to_string().contains("include itself"));
@@ -152,11 +135,9 @@ fn a_port_list_joins_the_ports_of_one_adapter() {
          CA 3 2 0x0000000000000012 4x FDR - SW 1 2 0x0000000000000020 ( 'h' - 'it' - 's' )\n\
          CA 2 1 0x0000000000000011 1x DDR - SW 1 1 0x0000000000000020 ( 'h' - 'it' - 's' )\n",
     );
-    let nodes: Vec<_> =
-        fabric.nodes().map(|(_, node)| (node.description.as_str(), node.port_count())).collect();
+    let nodes: Vec<_> = fabric.nodes().map(|(_, node)| (node.description.as_str(), node.port_count())).collect();
     assert_eq!(nodes, [("it' - 's", 3), ("h", 2)]);
-    let ports: Vec<_> =
-        fabric.end_ports().map(|port| (fabric[port].guid, fabric[port].lid)).collect();
+    let ports: Vec<_> = fabric.end_ports().map(|port| (fabric[port].guid, fabric[port].lid)).collect();
     assert_eq!(ports, [(0x20, 1), (0x11, 2), (0x12, 3)]);
 }
 
@@ -173,39 +154,21 @@ fn faults_are_reported_with_file_line_and_cause() {
         ("[1] \"s\"[1]".into(), "f:1: this port line follows no"),
         ("caguid=0xzz".into(), "f:1: bad caguid"),
         ("Switch 8 \"s\"\nSwitch 8 \"s\"".into(), "f:2: node \"s\" is already defined at f:1"),
-        (
-            "caguid=5\nCa 1 \"a\"\ncaguid=5\nCa 1 \"b\"".into(),
-            "f:4: GUID 0x0000000000000005 already belongs",
-        ),
+        ("caguid=5\nCa 1 \"a\"\ncaguid=5\nCa 1 \"b\"".into(), "f:4: GUID 0x0000000000000005 already belongs"),
         ("Ca 1 \"a\"\n[1](7) \"b\"[1]\nCa 1 \"b\"\n[1](7) \"a\"[1]".into(), "f:4: port GUID"),
         ("Switch 8 \"s\"\n[9] \"h\"[1]".into(), "f:2: \"s\" has no port 9"),
         ("Switch 8 \"s\"\n[x] \"h\"[1]".into(), "f:2: bad port number"),
         ("Switch 8 \"s\"\n[1] \"h\"[1]".into(), "f:2: no node \"h\""),
-        (
-            "Switch 8 \"s\"\n[1] \"s\"[1]".into(),
-            "f:2: cannot cable \"s\"[1]: a port cannot be cabled to itself",
-        ),
+        ("Switch 8 \"s\"\n[1] \"s\"[1]".into(), "f:2: cannot cable \"s\"[1]: a port cannot be cabled to itself"),
         ("Switch 8 \"s\"\n[1".into(), "f:2: the port number lacks"),
         (format!("Switch 8 \"s\"\n[1] \"h\"[2]{host}"), "f:2: \"h\" has no port 2"),
-        (
-            format!("Switch 8 \"s\"\n[2] \"h\"[1]{host}"),
-            "f:2: \"s\"[2] is cabled to \"h\"[1], but f:4 cables",
-        ),
-        (
-            format!("Switch 8 \"s\"{host}"),
-            "f:3: \"h\"[1] is cabled to \"s\"[1], but the record at f:1",
-        ),
-        (
-            format!("Switch 8 \"s\"\n[1] \"h\"\n[1] \"h\"{host}"),
-            "f:3: \"s\"[1] is already listed at f:2",
-        ),
+        (format!("Switch 8 \"s\"\n[2] \"h\"[1]{host}"), "f:2: \"s\"[2] is cabled to \"h\"[1], but f:4 cables"),
+        (format!("Switch 8 \"s\"{host}"), "f:3: \"h\"[1] is cabled to \"s\"[1], but the record at f:1"),
+        (format!("Switch 8 \"s\"\n[1] \"h\"\n[1] \"h\"{host}"), "f:3: \"s\"[1] is already listed at f:2"),
         (format!("Switch 8 \"s\"\n[1] \"h\"[1] w=99{host}"), "f:2: bad width"),
         (format!("Switch 8 \"s\"\n[1] \"h\"[1] # \"h\" lid 1 3xQDR{host}"), "f:2: unknown width"),
         (format!("Switch 8 \"s\"\n[1] \"h\"[1] # \"h\" lid 1 4xQD{host}"), "f:2: unknown speed"),
-        (
-            "SW 1 1 0x20 4x QDR - CA 2 1 0x11 ( 's' - 'h' )".into(),
-            "f:1: port 0x0000000000000011 has no line",
-        ),
+        ("SW 1 1 0x20 4x QDR - CA 2 1 0x11 ( 's' - 'h' )".into(), "f:1: port 0x0000000000000011 has no line"),
     ] {
         let error = parse("f", &content).unwrap_err().to_string();
         assert!(error.starts_with(expected), "{content}\n{error}");
@@ -224,17 +187,9 @@ fn field_fabrics_load_whole_and_survive_being_written() {
     ] {
         let Some(path) = support::field(&format!("fabrics/{name}")) else { return };
         let Loaded { topology: fabric, warnings, .. } = load(path).unwrap();
-        assert_eq!(
-            (fabric.len(), fabric.switches().count(), warnings),
-            (nodes, switches, vec![]),
-            "{name}"
-        );
+        assert_eq!((fabric.len(), fabric.switches().count(), warnings), (nodes, switches, vec![]), "{name}");
         for (rate, count) in rates {
-            assert_eq!(
-                fabric.links().filter(|&(a, _)| fabric[a].rate.to_string() == *rate).count(),
-                *count,
-                "{name}"
-            );
+            assert_eq!(fabric.links().filter(|&(a, _)| fabric[a].rate.to_string() == *rate).count(), *count, "{name}");
         }
         assert!(fabric.origin.is_some(), "{name}");
         assert_eq!(write(&topology(&write(&fabric))), write(&fabric), "{name}");
@@ -256,19 +211,11 @@ fn generated_fabrics_have_the_sizes_their_shapes_imply() {
         ("dragonfly:4,2", 72, 36, 90),
     ] {
         let fabric = generate(spec).unwrap();
-        let sizes =
-            (fabric.len() - switches, fabric.switches().count(), fabric.links().count() - hosts);
+        let sizes = (fabric.len() - switches, fabric.switches().count(), fabric.links().count() - hosts);
         assert_eq!(sizes, (hosts, switches, trunks), "{spec}");
         assert_eq!(topology(&write(&fabric)), fabric, "{spec}");
     }
-    for spec in [
-        "fat-tree",
-        "fat-tree:7,2",
-        "fat-tree:64,9",
-        "torus:999x999",
-        "torus:3,cut=2",
-        "demo,size=1",
-    ] {
+    for spec in ["fat-tree", "fat-tree:7,2", "fat-tree:64,9", "torus:999x999", "torus:3,cut=2", "demo,size=1"] {
         assert!(load(spec).unwrap_err().to_string().starts_with("cannot generate"), "{spec}");
     }
 }

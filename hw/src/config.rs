@@ -108,9 +108,7 @@ impl Saved {
         for &(offset, value) in &self.express {
             device.set_config16(offset, value)?;
         }
-        for (offset, &value) in
-            (0..).step_by(4).zip(&self.header).filter(|&(offset, _)| offset != COMMAND)
-        {
+        for (offset, &value) in (0..).step_by(4).zip(&self.header).filter(|&(offset, _)| offset != COMMAND) {
             device.set_config32(offset, value)?;
         }
         device.set_config16(COMMAND, self.header[usize::from(COMMAND / 4)] as u16)

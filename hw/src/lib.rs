@@ -13,9 +13,7 @@ pub mod tap;
 #[cfg(target_os = "linux")]
 pub mod vfio;
 
-pub use device::{
-    DmaMemory, Error, Interrupt, MAX_DMA_SIZE, PAGE_SIZE, PciDevice, Registers, Result,
-};
+pub use device::{DmaMemory, Error, Interrupt, MAX_DMA_SIZE, PAGE_SIZE, PciDevice, Registers, Result};
 pub use mapping::HostMemory;
 pub use ranges::RangeAllocator;
 pub use region::Region;

@@ -31,8 +31,7 @@ impl Mapping {
         let size = NonZeroUsize::new(len).ok_or(Errno::EINVAL)?;
         let offset = offset.try_into().map_err(|_| Errno::EOVERFLOW)?;
         // SAFETY: the kernel picks an unused address, so nothing that exists is replaced.
-        let base =
-            unsafe { mman::mmap(None, size, READ_WRITE, MapFlags::MAP_SHARED, file, offset) }?;
+        let base = unsafe { mman::mmap(None, size, READ_WRITE, MapFlags::MAP_SHARED, file, offset) }?;
         Ok(Self { base, len })
     }
 
@@ -77,8 +76,7 @@ pub(crate) struct Bar(pub Mapping);
 
 impl Bar {
     fn register<T>(&self, offset: usize) -> Option<NonNull<T>> {
-        let inside = offset.is_multiple_of(size_of::<T>())
-            && offset.checked_add(size_of::<T>())? <= self.0.len;
+        let inside = offset.is_multiple_of(size_of::<T>()) && offset.checked_add(size_of::<T>())? <= self.0.len;
         // SAFETY: the offset was just found to lie within the mapping.
         inside.then(|| unsafe { self.0.base.byte_add(offset) }.cast())
     }
@@ -98,9 +96,7 @@ impl Registers for Bar {
 
     fn read32(&self, offset: usize) -> [u8; 4] {
         // SAFETY: the pointer is aligned and within a readable mapping that lives as long as `self`.
-        self.register(offset)
-            .map_or(u32::MAX, |register| unsafe { register.read_volatile() })
-            .to_ne_bytes()
+        self.register(offset).map_or(u32::MAX, |register| unsafe { register.read_volatile() }).to_ne_bytes()
     }
 
     fn write32(&self, offset: usize, bytes: [u8; 4]) {

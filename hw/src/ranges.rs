@@ -37,9 +37,7 @@ impl RangeAllocator {
             return;
         }
         let end = self.free.remove(&end).unwrap_or(end);
-        if let Some((&earlier, _)) =
-            self.free.range(..start).next_back().filter(|&(_, &end)| end == start)
-        {
+        if let Some((&earlier, _)) = self.free.range(..start).next_back().filter(|&(_, &end)| end == start) {
             start = earlier;
         }
         self.free.insert(start, end);

@@ -20,11 +20,7 @@ impl Region {
     }
 
     /// A region that is contiguous for the device too.
-    pub fn contiguous(
-        memory: Arc<HostMemory>,
-        address: u64,
-        mapping: impl Any + Send + Sync,
-    ) -> Self {
+    pub fn contiguous(memory: Arc<HostMemory>, address: u64, mapping: impl Any + Send + Sync) -> Self {
         let pieces = (address..address + memory.size() as u64).step_by(MAX_DMA_SIZE).collect();
         Self::new(memory, pieces, mapping)
     }

@@ -25,10 +25,7 @@ impl Tap {
     pub fn read(&self, frame: &mut [u8]) -> io::Result<Option<usize>> {
         match (&self.file).read(frame) {
             // FreeBSD answers so while the interface is down.
-            Err(error)
-                if error.kind() == ErrorKind::WouldBlock
-                    || error.raw_os_error() == Some(libc::EHOSTDOWN) =>
-            {
+            Err(error) if error.kind() == ErrorKind::WouldBlock || error.raw_os_error() == Some(libc::EHOSTDOWN) => {
                 Ok(None)
             }
             result => result.map(Some),
@@ -80,9 +77,7 @@ impl Tap {
     unsafe fn request<T>(&self, number: libc::Ioctl, argument: &mut T) -> io::Result<()> {
         use std::os::fd::AsRawFd;
         // SAFETY: the descriptor is open, and the caller vouches for the argument.
-        nix::errno::Errno::result(unsafe {
-            libc::ioctl(self.file.as_raw_fd(), number, std::ptr::from_mut(argument))
-        })?;
+        nix::errno::Errno::result(unsafe { libc::ioctl(self.file.as_raw_fd(), number, std::ptr::from_mut(argument)) })?;
         Ok(())
     }
 }

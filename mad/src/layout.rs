@@ -259,12 +259,7 @@ macro_rules! layout {
 pub use pastey::paste;
 
 #[doc(hidden)]
-pub fn debug(
-    f: &mut std::fmt::Formatter<'_>,
-    name: &str,
-    fields: &[Field],
-    data: &[u8],
-) -> std::fmt::Result {
+pub fn debug(f: &mut std::fmt::Formatter<'_>, name: &str, fields: &[Field], data: &[u8]) -> std::fmt::Result {
     if fields.is_empty() {
         return write!(f, "{name}({data:02x?})");
     }
@@ -285,13 +280,10 @@ mod tests {
     #[test]
     fn bits_agree_with_a_reading_of_one_bit_at_a_time() {
         let mut random = fastrand::Rng::with_seed(1);
-        let bit = |data: &[u8], at: usize| {
-            data.get(at / 8).map_or(0, |byte| u64::from(byte >> (7 - at % 8)) & 1)
-        };
+        let bit = |data: &[u8], at: usize| data.get(at / 8).map_or(0, |byte| u64::from(byte >> (7 - at % 8)) & 1);
         for _ in 0..5000 {
             let before: [u8; 12] = std::array::from_fn(|_| random.u8(..));
-            let (offset, width, value) =
-                (random.usize(..110), random.usize(1..=64), random.u64(..));
+            let (offset, width, value) = (random.usize(..110), random.usize(1..=64), random.u64(..));
             let expected = (offset..offset + width).fold(0, |sum, at| sum << 1 | bit(&before, at));
             assert_eq!(read_bits(&before, offset, width), expected);
 
@@ -299,8 +291,7 @@ mod tests {
             write_bits(&mut after, offset, width, value);
             for at in 0..96 {
                 let inside = (offset..offset + width).contains(&at);
-                let expected =
-                    if inside { value >> (offset + width - 1 - at) & 1 } else { bit(&before, at) };
+                let expected = if inside { value >> (offset + width - 1 - at) & 1 } else { bit(&before, at) };
                 assert_eq!(bit(&after, at), expected);
             }
         }

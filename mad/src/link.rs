@@ -121,17 +121,8 @@ pub enum SpeedCode {
 }
 
 impl Speed {
-    pub const ALL: [Self; 9] = [
-        Self::Sdr,
-        Self::Ddr,
-        Self::Qdr,
-        Self::Fdr10,
-        Self::Fdr,
-        Self::Edr,
-        Self::Hdr,
-        Self::Ndr,
-        Self::Xdr,
-    ];
+    pub const ALL: [Self; 9] =
+        [Self::Sdr, Self::Ddr, Self::Qdr, Self::Fdr10, Self::Fdr, Self::Edr, Self::Hdr, Self::Ndr, Self::Xdr];
 
     pub fn name(self) -> &'static str {
         ["SDR", "DDR", "QDR", "FDR10", "FDR", "EDR", "HDR", "NDR", "XDR"][self as usize]
@@ -144,17 +135,8 @@ impl Speed {
 
     pub fn code(self) -> SpeedCode {
         use SpeedCode::{Basic, Extended, Extended2, Mellanox};
-        [
-            Basic(1),
-            Basic(2),
-            Basic(4),
-            Mellanox(1),
-            Extended(1),
-            Extended(2),
-            Extended(4),
-            Extended(8),
-            Extended2(1),
-        ][self as usize]
+        [Basic(1), Basic(2), Basic(4), Mellanox(1), Extended(1), Extended(2), Extended(4), Extended(8), Extended2(1)]
+            [self as usize]
     }
 
     pub fn from_code(code: SpeedCode) -> Option<Self> {

@@ -148,8 +148,7 @@ impl Packet {
 
     /// The outbound path of a directed-route SMP.
     pub fn path(&self) -> DirectedPath {
-        DirectedPath::from_ports(&self.0[129..129 + usize::from(self.hop_count().min(63))])
-            .unwrap_or_default()
+        DirectedPath::from_ports(&self.0[129..129 + usize::from(self.hop_count().min(63))]).unwrap_or_default()
     }
 
     pub fn is_directed(&self) -> bool {

@@ -4,9 +4,7 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
-use crate::{
-    Address, AgentId, MadPort, Message, Packet, Patience, PortError, Registration, Time, class,
-};
+use crate::{Address, AgentId, MadPort, Message, Packet, Patience, PortError, Registration, Time, class};
 
 /// A port with agents registered on demand, and a window of requests in flight.
 pub struct Pipeline<'a> {
@@ -20,13 +18,7 @@ pub struct Pipeline<'a> {
 
 impl<'a> Pipeline<'a> {
     pub fn new(port: &'a mut dyn MadPort) -> Self {
-        Self {
-            port,
-            agents: FxHashMap::default(),
-            next_tid: 0,
-            patience: Patience::default(),
-            window: 32,
-        }
+        Self { port, agents: FxHashMap::default(), next_tid: 0, patience: Patience::default(), window: 32 }
     }
 
     pub fn port(&mut self) -> &mut dyn MadPort {
@@ -46,8 +38,7 @@ impl<'a> Pipeline<'a> {
         requests: impl IntoIterator<Item = (Address, Packet)>,
     ) -> Result<Vec<Option<Packet>>, PortError> {
         let mut answers = Vec::new();
-        let numbered =
-            requests.into_iter().enumerate().map(|(index, (to, request))| (index, to, request));
+        let numbered = requests.into_iter().enumerate().map(|(index, (to, request))| (index, to, request));
         self.ask_each(numbered, |index, response| {
             answers.resize(answers.len().max(index + 1), None);
             answers[index] = response.map(Message::packet);
@@ -65,18 +56,14 @@ impl<'a> Pipeline<'a> {
         let mut tags = FxHashMap::default();
         let mut message = Message::default();
         // Zero would mean that no answer is awaited.
-        let patience = Patience {
-            timeout: self.patience.timeout.max(Duration::from_millis(1)),
-            ..self.patience
-        };
+        let patience = Patience { timeout: self.patience.timeout.max(Duration::from_millis(1)), ..self.patience };
         loop {
             while tags.len() < self.window.max(1)
                 && let Some((_, to, request)) = requests.peek()
             {
                 let agent = self.agent_for(request)?;
                 self.next_tid = self.next_tid.wrapping_add(1);
-                match self.port.send(agent, to, &request.with_tid(self.next_tid.into()).0, patience)
-                {
+                match self.port.send(agent, to, &request.with_tid(self.next_tid.into()).0, patience) {
                     Err(PortError::Busy) if !tags.is_empty() => break,
                     sent => sent?,
                 }
@@ -86,9 +73,7 @@ impl<'a> Pipeline<'a> {
                 return Ok(());
             }
             if !self.port.receive(&mut message, self.give_up_at(patience))? {
-                return Err(PortError::Failed(
-                    "the port reported neither a response nor a timeout".into(),
-                ));
+                return Err(PortError::Failed("the port reported neither a response nor a timeout".into()));
             }
             if let Some(tag) = tags.remove(&(message.agent, message.packet().tid() as u32)) {
                 answered(tag, (!message.timed_out).then_some(&message));
@@ -98,9 +83,7 @@ impl<'a> Pipeline<'a> {
 
     /// The port ends every request by itself; this only guards against one that does not.
     fn give_up_at(&self, patience: Patience) -> Time {
-        self.port.now()
-            + patience.timeout.saturating_mul(patience.retries.saturating_add(1))
-            + Duration::from_secs(60)
+        self.port.now() + patience.timeout.saturating_mul(patience.retries.saturating_add(1)) + Duration::from_secs(60)
     }
 
     fn agent_for(&mut self, request: &Packet) -> Result<AgentId, PortError> {
@@ -108,8 +91,7 @@ impl<'a> Pipeline<'a> {
         if let Some(agent) = self.agents.get(&(request.class(), oui)) {
             return Ok(*agent);
         }
-        let agent =
-            self.port.register(&Registration { oui, ..Registration::client(request.class()) })?;
+        let agent = self.port.register(&Registration { oui, ..Registration::client(request.class()) })?;
         self.agents.insert((request.class(), oui), agent);
         Ok(agent)
     }

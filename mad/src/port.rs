@@ -38,21 +38,12 @@ pub struct Registration {
 impl Registration {
     /// An agent that only asks. An SMP agent may send both of the subnet-management classes.
     pub fn client(class: u8) -> Self {
-        Self {
-            class,
-            class_version: class::version(class),
-            methods: 0,
-            oui: 0,
-            rmpp: class == class::SUBNET_ADMIN,
-        }
+        Self { class, class_version: class::version(class), methods: 0, oui: 0, rmpp: class == class::SUBNET_ADMIN }
     }
 
     /// An agent that also receives the requests with these methods.
     pub fn server(class: u8, methods: &[u8]) -> Self {
-        Self {
-            methods: methods.iter().fold(0, |mask, method| mask | 1 << (method & 0x7f)),
-            ..Self::client(class)
-        }
+        Self { methods: methods.iter().fold(0, |mask, method| mask | 1 << (method & 0x7f)), ..Self::client(class) }
     }
 }
 
@@ -109,13 +100,7 @@ pub trait MadPort: Send {
     /// Queues a MAD, padded to 256 bytes, or a longer message that has RMPP's active flag.
     ///
     /// It may wait for [`flush`](Self::flush), or for a [`receive`](Self::receive) that finds nothing ready.
-    fn send(
-        &mut self,
-        agent: AgentId,
-        to: &Address,
-        mad: &[u8],
-        patience: Patience,
-    ) -> Result<(), PortError>;
+    fn send(&mut self, agent: AgentId, to: &Address, mad: &[u8], patience: Patience) -> Result<(), PortError>;
 
     /// Starts what is queued.
     fn flush(&mut self) -> Result<(), PortError>;

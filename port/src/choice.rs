@@ -18,18 +18,13 @@ pub fn choose<'a>(
             Some("another port was asked for")
         } else if port.link_layer == LinkLayer::Ethernet {
             Some("it is Ethernet; `qpzero port set` changes a port's type")
-        } else if !has_link(port)
-            && device.kind != NodeKind::Switch
-            && name.is_none()
-            && number.is_none()
-        {
+        } else if !has_link(port) && device.kind != NodeKind::Switch && name.is_none() && number.is_none() {
             Some("it has no link; check the cable, or name it with -C and -P")
         } else {
             None
         }
     };
-    let ports =
-        || devices.iter().flat_map(|device| device.ports.iter().map(move |port| (device, port)));
+    let ports = || devices.iter().flat_map(|device| device.ports.iter().map(move |port| (device, port)));
     let usable = ports().filter(|(device, port)| objection(device, port).is_none());
     usable.min_by_key(|(_, port)| (port.state != PortState::Active, !has_link(port))).ok_or_else(|| {
         let seen: String = ports()
@@ -65,12 +60,7 @@ mod tests {
             node_guid: 0,
             system_guid: 0,
             ports: ports
-                .map(|(number, (link_layer, state))| PortStatus {
-                    number,
-                    link_layer,
-                    state,
-                    ..Default::default()
-                })
+                .map(|(number, (link_layer, state))| PortStatus { number, link_layer, state, ..Default::default() })
                 .collect(),
         }
     }
@@ -81,9 +71,7 @@ mod tests {
             device("a", [(Ethernet, Active), (InfiniBand, Down)]),
             device("b", [(InfiniBand, Init), (InfiniBand, Active)]),
         ];
-        let chosen = |name, number| {
-            choose(&devices, name, number).map(|(d, p)| (d.name.as_str(), p.number)).ok()
-        };
+        let chosen = |name, number| choose(&devices, name, number).map(|(d, p)| (d.name.as_str(), p.number)).ok();
         assert_eq!(chosen(None, None), Some(("b", 2)));
         assert_eq!(chosen(None, Some(0)), Some(("b", 2)));
         assert_eq!(chosen(None, Some(1)), Some(("b", 1)));
@@ -93,8 +81,7 @@ mod tests {
 
         let refusal = choose(&devices[..1], None, None).unwrap_err().to_string();
         assert!(
-            refusal.contains("a port 1: it is Ethernet")
-                && refusal.contains("a port 2: it has no link"),
+            refusal.contains("a port 1: it is Ethernet") && refusal.contains("a port 2: it has no link"),
             "{refusal}"
         );
     }

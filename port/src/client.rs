@@ -7,10 +7,7 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::Duration;
 
-use mad::{
-    Address, AgentId, DeviceStatus, MadPort, Message, Patience, PortError, PortStatus,
-    Registration, Time,
-};
+use mad::{Address, AgentId, DeviceStatus, MadPort, Message, Patience, PortError, PortStatus, Registration, Time};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use protocol::{Choice, Reply, Request};
 
@@ -55,8 +52,7 @@ impl Client {
         socket.set_nonblocking(true)?;
         let (unsent, unread, scratch, early) = Default::default();
         let mut client = Self { socket, unsent, unread, scratch, early };
-        Request::Hello { version: protocol::VERSION, host: host.into() }
-            .write(client.unsent.back());
+        Request::Hello { version: protocol::VERSION, host: host.into() }.write(client.unsent.back());
         Ok(client)
     }
 
@@ -73,17 +69,13 @@ impl Client {
     /// Opens the port that the service chooses among those named.
     pub fn open(mut self, device: Option<&str>, port: Option<u8>) -> Result<Self, PortError> {
         let choice = Choice { device: device.map(String::from), port };
-        self.call(&Request::Open { choice }, |reply| {
-            matches!(reply, Reply::Port { .. }).then_some(())
-        })?;
+        self.call(&Request::Open { choice }, |reply| matches!(reply, Reply::Port { .. }).then_some(()))?;
         Ok(self)
     }
 
     /// The cards under our driver.
     pub fn cards(&mut self) -> Result<Vec<protocol::Card>, PortError> {
-        self.call(&Request::Cards, |reply| {
-            if let Reply::Cards { cards } = reply { Some(cards) } else { None }
-        })
+        self.call(&Request::Cards, |reply| if let Reply::Cards { cards } = reply { Some(cards) } else { None })
     }
 
     /// Has the service read its config again, and waits until that is applied or refused.
@@ -109,11 +101,7 @@ impl Client {
         })
     }
 
-    fn call<T>(
-        &mut self,
-        request: &Request,
-        expect: impl Fn(Reply) -> Option<T>,
-    ) -> Result<T, PortError> {
+    fn call<T>(&mut self, request: &Request, expect: impl Fn(Reply) -> Option<T>) -> Result<T, PortError> {
         request.write(self.unsent.back());
         let deadline = Time::now() + REPLY_TIMEOUT;
         loop {
@@ -137,11 +125,8 @@ impl Client {
         take: impl FnOnce(Reply) -> Result<T, PortError>,
     ) -> Result<Option<T>, PortError> {
         loop {
-            if let Some(body) =
-                protocol::first_frame(self.unread.pending()).map_err(|_| garbled())?
-            {
-                let (length, taken) =
-                    (4 + body.len(), Reply::read(body).ok_or_else(garbled).and_then(take));
+            if let Some(body) = protocol::first_frame(self.unread.pending()).map_err(|_| garbled())? {
+                let (length, taken) = (4 + body.len(), Reply::read(body).ok_or_else(garbled).and_then(take));
                 self.unread.consume(length);
                 return taken.map(Some);
             }
@@ -155,13 +140,10 @@ impl Client {
     fn exchange(&mut self, deadline: Time) -> Result<bool, PortError> {
         // After a failed write the service's last words may still be there to read.
         let all_sent = self.unsent.drain_into(&self.socket).unwrap_or(true);
-        let events =
-            if all_sent { PollFlags::POLLIN } else { PollFlags::POLLIN | PollFlags::POLLOUT };
+        let events = if all_sent { PollFlags::POLLIN } else { PollFlags::POLLIN | PollFlags::POLLOUT };
         let milliseconds = (deadline - Time::now()).as_micros().div_ceil(1000);
-        match poll(
-            &mut [PollFd::new(self.socket.as_fd(), events)],
-            milliseconds.try_into().unwrap_or(PollTimeout::MAX),
-        ) {
+        match poll(&mut [PollFd::new(self.socket.as_fd(), events)], milliseconds.try_into().unwrap_or(PollTimeout::MAX))
+        {
             Ok(0) | Err(nix::Error::EINTR) => Ok(false),
             Ok(_) => self.unread.fill_from(&self.socket, &mut self.scratch).map_err(lost),
             Err(error) => Err(lost(error.into())),
@@ -172,11 +154,9 @@ impl Client {
 impl MadPort for Client {
     fn register(&mut self, registration: &Registration) -> Result<AgentId, PortError> {
         let Registration { class, class_version, methods, oui, rmpp } = *registration;
-        self.call(&Request::Register { class, class_version, methods, oui, rmpp }, |reply| {
-            match reply {
-                Reply::Agent { agent } => Some(AgentId(agent.into())),
-                _ => None,
-            }
+        self.call(&Request::Register { class, class_version, methods, oui, rmpp }, |reply| match reply {
+            Reply::Agent { agent } => Some(AgentId(agent.into())),
+            _ => None,
         })
     }
 
@@ -186,21 +166,13 @@ impl MadPort for Client {
         Ok(())
     }
 
-    fn send(
-        &mut self,
-        agent: AgentId,
-        to: &Address,
-        mad: &[u8],
-        patience: Patience,
-    ) -> Result<(), PortError> {
+    fn send(&mut self, agent: AgentId, to: &Address, mad: &[u8], patience: Patience) -> Result<(), PortError> {
         mad::check_length(mad, true)?;
         if self.unsent.pending().len() >= UNSENT_LIMIT {
             return Err(PortError::Busy);
         }
-        let (timeout_us, retries) =
-            (patience.timeout.as_nanos().div_ceil(1000) as u64, patience.retries);
-        Request::Send { agent: slot(agent)?, to: to_peer(to), timeout_us, retries, mad }
-            .write(self.unsent.back());
+        let (timeout_us, retries) = (patience.timeout.as_nanos().div_ceil(1000) as u64, patience.retries);
+        Request::Send { agent: slot(agent)?, to: to_peer(to), timeout_us, retries, mad }.write(self.unsent.back());
         if self.unsent.pending().len() >= BATCH {
             self.unsent.drain_into(&self.socket).map_err(lost)?;
         }
@@ -231,9 +203,12 @@ impl MadPort for Client {
     }
 
     fn status(&mut self) -> Result<PortStatus, PortError> {
-        self.call(&Request::Status, |reply| {
-            if let Reply::Status { port } = reply { Some(from_port(port)) } else { None }
-        })
+        self.call(
+            &Request::Status,
+            |reply| {
+                if let Reply::Status { port } = reply { Some(from_port(port)) } else { None }
+            },
+        )
     }
 }
 
@@ -247,8 +222,7 @@ impl Drop for Client {
 fn deliver(reply: Reply, message: &mut Message) -> Result<(), PortError> {
     match reply {
         Reply::Delivery { agent, timed_out, peer, mad } => {
-            (message.agent, message.timed_out, message.peer) =
-                (AgentId(agent.into()), timed_out, from_peer(peer));
+            (message.agent, message.timed_out, message.peer) = (AgentId(agent.into()), timed_out, from_peer(peer));
             mad.clone_into(&mut message.bytes);
             Ok(())
         }
@@ -258,9 +232,7 @@ fn deliver(reply: Reply, message: &mut Message) -> Result<(), PortError> {
 }
 
 fn slot(agent: AgentId) -> Result<u8, PortError> {
-    agent.0.try_into().map_err(|_| {
-        PortError::Refused(format!("agent {} is not registered on this port", agent.0))
-    })
+    agent.0.try_into().map_err(|_| PortError::Refused(format!("agent {} is not registered on this port", agent.0)))
 }
 
 fn done(reply: Reply) -> Option<()> {
@@ -272,14 +244,9 @@ fn lost(error: io::Error) -> PortError {
 }
 
 fn silent() -> PortError {
-    PortError::Failed(format!(
-        "the service did not answer in {} s; see its log",
-        REPLY_TIMEOUT.as_secs()
-    ))
+    PortError::Failed(format!("the service did not answer in {} s; see its log", REPLY_TIMEOUT.as_secs()))
 }
 
 fn garbled() -> PortError {
-    PortError::Failed(
-        "the socket's answer is not in qpzero's protocol; check which program serves it".into(),
-    )
+    PortError::Failed("the socket's answer is not in qpzero's protocol; check which program serves it".into())
 }

@@ -25,9 +25,8 @@ pub struct Selector {
 
 /// The socket that the flag or else the environment names.
 pub fn named_socket(flag: Option<&Path>) -> Option<PathBuf> {
-    flag.map(PathBuf::from).or_else(|| {
-        std::env::var_os("QPZERO_SOCKET").filter(|path| !path.is_empty()).map(PathBuf::from)
-    })
+    flag.map(PathBuf::from)
+        .or_else(|| std::env::var_os("QPZERO_SOCKET").filter(|path| !path.is_empty()).map(PathBuf::from))
 }
 
 /// Connects to the named socket, which must answer, or else to the system's service if it runs.
@@ -43,14 +42,9 @@ pub fn service(socket: Option<&Path>) -> Result<Option<Client>, PortError> {
                 ErrorKind::PermissionDenied => {
                     "run as its owner, or join the group that the config's socket_group names"
                 }
-                _ => {
-                    "start `qpzero up` or `qpzero sim` on it, or correct --socket or QPZERO_SOCKET"
-                }
+                _ => "start `qpzero up` or `qpzero sim` on it, or correct --socket or QPZERO_SOCKET",
             };
-            Err(PortError::Failed(format!(
-                "the socket {} does not answer: {error}; {remedy}",
-                path.display()
-            )))
+            Err(PortError::Failed(format!("the socket {} does not answer: {error}; {remedy}", path.display())))
         }
     }
 }
@@ -63,14 +57,10 @@ pub fn devices(selector: &Selector) -> Result<Vec<DeviceStatus>, PortError> {
 /// Opens the port that the selector means.
 pub fn open(selector: &Selector) -> Result<Box<dyn MadPort>, PortError> {
     let survey = Survey::take(selector)?;
-    let (device, port) = choose(&survey.devices, selector.device.as_deref(), selector.port)
-        .map_err(|error| {
-            PortError::Refused(
-                survey.skipped.iter().fold(error.to_string(), |all, one| all + "\n  " + one),
-            )
-        })?;
-    let is_served =
-        survey.devices[..survey.served].iter().any(|served| std::ptr::eq(served, device));
+    let (device, port) = choose(&survey.devices, selector.device.as_deref(), selector.port).map_err(|error| {
+        PortError::Refused(survey.skipped.iter().fold(error.to_string(), |all, one| all + "\n  " + one))
+    })?;
+    let is_served = survey.devices[..survey.served].iter().any(|served| std::ptr::eq(served, device));
     match survey.client.filter(|_| is_served) {
         Some(client) => Ok(Box::new(client.open(Some(&device.name), Some(port.number))?)),
         None => Ok(Box::new(UmadPort::open(&device.name, port.number)?)),
@@ -89,20 +79,19 @@ struct Survey {
 impl Survey {
     fn take(selector: &Selector) -> Result<Self, PortError> {
         let mut client = service(selector.socket.as_deref())?;
-        let (mut devices, kernel_too) =
-            client.as_mut().map(Client::devices).transpose()?.unwrap_or((Vec::new(), true));
+        let (mut devices, kernel_too) = client.as_mut().map(Client::devices).transpose()?.unwrap_or((Vec::new(), true));
         let (served, mut skipped) = (devices.len(), Vec::new());
         if kernel_too {
             let listing = umad::list(&sysfs::System::host());
             devices.extend(listing.devices);
             skipped = listing.skipped;
         }
-        let is_denied = || {
-            std::fs::metadata(SYSTEM_SOCKET)
-                .map_or_else(|e| e.kind() == ErrorKind::PermissionDenied, |_| true)
-        };
+        let is_denied =
+            || std::fs::metadata(SYSTEM_SOCKET).map_or_else(|e| e.kind() == ErrorKind::PermissionDenied, |_| true);
         if client.is_none() && is_denied() {
-            skipped.push(format!("{SYSTEM_SOCKET}: it does not answer this user; check that the service runs, and its socket_group"));
+            skipped.push(format!(
+                "{SYSTEM_SOCKET}: it does not answer this user; check that the service runs, and its socket_group"
+            ));
         }
         Ok(Self { client, devices, served, skipped })
     }

@@ -24,9 +24,7 @@ impl Buffer {
 
     pub fn consume(&mut self, length: usize) {
         self.start += length;
-        if self.start >= self.bytes.len() - self.start
-            && (self.start == self.bytes.len() || self.start >= CHUNK)
-        {
+        if self.start >= self.bytes.len() - self.start && (self.start == self.bytes.len() || self.start >= CHUNK) {
             self.bytes.drain(..self.start);
             self.start = 0;
             self.bytes.shrink_to(KEPT_CAPACITY.max(2 * self.bytes.len()));

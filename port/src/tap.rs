@@ -8,8 +8,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use drivers::verbs::{
-    self, Buffer, CompletionQueue, Device, ErrorKind, Kind, QueuePair, QueuePairOptions, Status,
-    Transport, Work,
+    self, Buffer, CompletionQueue, Device, ErrorKind, Kind, QueuePair, QueuePairOptions, Status, Transport, Work,
 };
 use hw::tap::Tap;
 use nix::errno::Errno;
@@ -24,9 +23,7 @@ const LINK_INTERVAL: Duration = Duration::from_secs(1);
 /// Why a port has no interface, or stopped carrying its frames.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error(
-        "cannot create the interface {name}: {cause}; that needs root and the kernel's tun module"
-    )]
+    #[error("cannot create the interface {name}: {cause}; that needs root and the kernel's tun module")]
     Create { name: String, cause: io::Error },
     #[error("{0}")]
     Completion(Status),
@@ -53,9 +50,7 @@ impl Interfaces {
             let name = format!("{}p{number}", device.name());
             let tap = match former.iter().find(|(port, _)| *port == number) {
                 Some((_, tap)) => tap.clone(),
-                None => {
-                    Tap::create(&name, mac).map_err(|cause| Error::Create { name, cause })?.into()
-                }
+                None => Tap::create(&name, mac).map_err(|cause| Error::Create { name, cause })?.into(),
             };
             self.taps.push((number, tap.clone()));
             self.bridges.push(Bridge::start(device.clone(), number, tap)?);
@@ -81,8 +76,7 @@ impl Bridge {
             while let Err(error) = queues.carry(&device, port, &tap, &stop) {
                 tracing::warn!("{}: {error}", tap.name());
                 drop(queues);
-                let goes_on = matches!(error, Error::Completion(_))
-                    && wait(&stop, []).is_ok_and(|stopped| !stopped);
+                let goes_on = matches!(error, Error::Completion(_)) && wait(&stop, []).is_ok_and(|stopped| !stopped);
                 match goes_on.then(|| Queues::new(&device, port)) {
                     Some(Ok(fresh)) => queues = fresh,
                     _ => break,
@@ -104,13 +98,9 @@ impl Drop for Bridge {
 }
 
 /// Sleeps until a descriptor is readable or the link is due to be looked at. Returns whether to stop.
-fn wait<'a>(
-    stop: &'a UnixStream,
-    others: impl IntoIterator<Item = std::os::fd::BorrowedFd<'a>>,
-) -> io::Result<bool> {
+fn wait<'a>(stop: &'a UnixStream, others: impl IntoIterator<Item = std::os::fd::BorrowedFd<'a>>) -> io::Result<bool> {
     let descriptors = std::iter::once(stop.as_fd()).chain(others);
-    let mut waiting: Vec<_> =
-        descriptors.map(|descriptor| PollFd::new(descriptor, PollFlags::POLLIN)).collect();
+    let mut waiting: Vec<_> = descriptors.map(|descriptor| PollFd::new(descriptor, PollFlags::POLLIN)).collect();
     match poll(&mut waiting, LINK_INTERVAL.as_millis() as u16) {
         Ok(_) | Err(Errno::EINTR) => Ok(waiting[0].any().unwrap_or(true)),
         Err(error) => Err(error.into()),
@@ -126,26 +116,18 @@ struct Queues {
 
 impl Queues {
     fn new(device: &Device, port: u8) -> verbs::Result<Self> {
-        let (domain, completions) =
-            (device.protection_domain()?, device.completion_queue(2 * DEPTH)?);
+        let (domain, completions) = (device.protection_domain()?, device.completion_queue(2 * DEPTH)?);
         let mut options = QueuePairOptions::new(Transport::RawEthernet, port);
         (options.send_depth, options.receive_depth) = (DEPTH, DEPTH);
         let mut pair = domain.queue_pair(&options, &completions, &completions)?;
         let mut memory = domain.buffer(2 * DEPTH as usize * FRAME_ROOM)?;
-        let mut frames =
-            (0..2 * DEPTH as usize).rev().map(|index| memory.split_off(index * FRAME_ROOM));
+        let mut frames = (0..2 * DEPTH as usize).rev().map(|index| memory.split_off(index * FRAME_ROOM));
         pair.receives().post_all(frames.by_ref().take(DEPTH as usize).map(|frame| (frame, 0)))?;
         Ok(Self { pair, completions, free: frames.collect() })
     }
 
     /// Returns when told to stop.
-    fn carry(
-        &mut self,
-        device: &Device,
-        port: u8,
-        tap: &Tap,
-        stop: &UnixStream,
-    ) -> Result<(), Error> {
+    fn carry(&mut self, device: &Device, port: u8, tap: &Tap, stop: &UnixStream) -> Result<(), Error> {
         let mut link_due = Instant::now();
         loop {
             if Instant::now() >= link_due {

@@ -13,9 +13,7 @@ pub enum TypeError {
     TooMany { card: String, ports: usize, wanted: usize },
     #[error("{card} has no driver; load {driver}")]
     NoDriver { card: String, driver: &'static str },
-    #[error(
-        "{card} is bound to {driver}; give it back to the kernel's driver with \"qpzero port release\""
-    )]
+    #[error("{card} is bound to {driver}; give it back to the kernel's driver with \"qpzero port release\"")]
     OtherDriver { card: String, driver: String },
     #[error("{card} shows no port types; load {module}")]
     NoPorts { card: String, module: &'static str },
@@ -37,21 +35,13 @@ pub fn plan(card: &Card, wanted: &[PortType]) -> Result<Vec<Step>, TypeError> {
     if card.ports.is_empty() {
         return Err(match &card.driver {
             None => TypeError::NoDriver { card: name, driver: card.family.kernel_driver() },
-            Some(driver) if !card.has_kernel_driver() => {
-                TypeError::OtherDriver { card: name, driver: driver.clone() }
-            }
-            Some(_) if card.family == Family::Mlx5 => {
-                TypeError::NoPorts { card: name, module: "mlx5_ib" }
-            }
+            Some(driver) if !card.has_kernel_driver() => TypeError::OtherDriver { card: name, driver: driver.clone() },
+            Some(_) if card.family == Family::Mlx5 => TypeError::NoPorts { card: name, module: "mlx5_ib" },
             Some(_) => TypeError::NoPorts { card: name, module: "mlx4_core again" },
         });
     }
     if wanted.len() > card.ports.len() {
-        return Err(TypeError::TooMany {
-            card: name,
-            ports: card.ports.len(),
-            wanted: wanted.len(),
-        });
+        return Err(TypeError::TooMany { card: name, ports: card.ports.len(), wanted: wanted.len() });
     }
     let steps = sysfs::plan(&card.ports, wanted);
     match card.family {
@@ -62,19 +52,14 @@ pub fn plan(card: &Card, wanted: &[PortType]) -> Result<Vec<Step>, TypeError> {
 }
 
 /// Carries out a [`plan`], wholly or not at all, and returns what the ports then are.
-pub fn change(
-    system: &System,
-    card: &Card,
-    wanted: &[PortType],
-) -> Result<Vec<PortMode>, TypeError> {
+pub fn change(system: &System, card: &Card, wanted: &[PortType]) -> Result<Vec<PortMode>, TypeError> {
     if plan(card, wanted)?.is_empty() {
         return Ok(card.ports.clone());
     }
     system.change_port_types(card, wanted).map_err(|cause| {
         let advice = match &cause {
             ChangeError::Refused { wanted, now, .. } => {
-                let abilities =
-                    Firmware::open(system, card).and_then(|mut firmware| firmware.abilities());
+                let abilities = Firmware::open(system, card).and_then(|mut firmware| firmware.abilities());
                 format!(". {}", advice(abilities.ok(), wanted, now))
             }
             _ => String::new(),
@@ -98,14 +83,8 @@ fn advice(abilities: Option<Abilities>, wanted: &[PortType], now: &[PortMode]) -
         Some(Abilities { mixes: Some(false), .. }) if mixed => {
             "This card cannot mix port types; it can do ib/ib or eth/eth".into()
         }
-        _ if auto => {
-            "A card that cannot sense the type takes only ib or eth; the kernel's log says more"
-                .into()
-        }
-        _ if mixed => {
-            "A card that cannot mix port types can do ib/ib or eth/eth; the kernel's log says more"
-                .into()
-        }
+        _ if auto => "A card that cannot sense the type takes only ib or eth; the kernel's log says more".into(),
+        _ if mixed => "A card that cannot mix port types can do ib/ib or eth/eth; the kernel's log says more".into(),
         _ => format!("The card may be able to do only {current}; the kernel's log says more"),
     }
 }
@@ -126,10 +105,7 @@ pub struct Configured<'a> {
 }
 
 /// Each card that has an entry. An entry that does not fit its card fails the whole file.
-pub fn configured<'a>(
-    cards: &'a [Card],
-    config: &'a Config,
-) -> Result<Vec<Configured<'a>>, ConfigError> {
+pub fn configured<'a>(cards: &'a [Card], config: &'a Config) -> Result<Vec<Configured<'a>>, ConfigError> {
     let with_entry = cards.iter().filter_map(|card| Some((card, config.card(card)?)));
     let checked = with_entry.map(|(card, entry)| {
         let wanted = wanted(entry, card.ports.len());

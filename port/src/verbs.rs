@@ -34,15 +34,11 @@ pub fn open(config: &Config, wanted: Option<&str>) -> Result<Opened> {
         return Err(refused(error));
     }
     let pattern = wanted.map_or(Some(CardMatch::Any), |name| name.parse().ok());
-    let named = || {
-        cards.iter().filter(|card| pattern.as_ref().is_some_and(|pattern| pattern.matches(card)))
-    };
-    let mut ours = named().filter_map(|card| {
-        Some((card, config.card(card).filter(|entry| entry.driver == Driver::Vfio)?))
-    });
+    let named = || cards.iter().filter(|card| pattern.as_ref().is_some_and(|pattern| pattern.matches(card)));
+    let mut ours =
+        named().filter_map(|card| Some((card, config.card(card).filter(|entry| entry.driver == Driver::Vfio)?)));
     let Some((card, entry)) = ours.next() else {
-        let name =
-            wanted.map(|wanted| named().find_map(|card| card.name.as_deref()).unwrap_or(wanted));
+        let name = wanted.map(|wanted| named().find_map(|card| card.name.as_deref()).unwrap_or(wanted));
         return Ok(Opened { device: open_kernels(name)?, owner: None });
     };
     let allowed = vfio::Take { force: false, no_iommu: entry.unsafe_no_iommu };
@@ -59,13 +55,8 @@ pub fn open(config: &Config, wanted: Option<&str>) -> Result<Opened> {
 }
 
 /// Loads a card and starts the thread that keeps its ports answering. `claim` is dropped after the card is unloaded.
-pub fn own(
-    device: Box<dyn PciDevice>,
-    options: &drivers::Options,
-    claim: impl Any + Send + Sync,
-) -> Result<Opened> {
-    let failed =
-        |error: &dyn Display| Error::new(ErrorKind::Failed, format!("{}: {error}", options.name));
+pub fn own(device: Box<dyn PciDevice>, options: &drivers::Options, claim: impl Any + Send + Sync) -> Result<Opened> {
+    let failed = |error: &dyn Display| Error::new(ErrorKind::Failed, format!("{}: {error}", options.name));
     let mut card = drivers::load(device, options).map_err(|error| failed(&error))?;
     let provider = card.verbs().map_err(|error| failed(&error))?;
     let board_id = card.facts().board_id.clone();
@@ -90,23 +81,17 @@ pub fn node_description(device: &str) -> Option<String> {
 fn open_kernels(wanted: Option<&str>) -> Result<Device> {
     let names = drivers::rdma_core::names()?;
     let open = |name: &str| Ok(device_of(drivers::rdma_core::open(name)?, ()));
-    let is_active = |device: &Device| {
-        (1..=device.port_count()).any(|port| device.port(port).is_ok_and(|port| port.is_active))
-    };
+    let is_active =
+        |device: &Device| (1..=device.port_count()).any(|port| device.port(port).is_ok_and(|port| port.is_active));
     match (wanted, names.first()) {
         (_, None) => Err(refused(
             "the kernel has no RDMA device; load its driver and ib_uverbs, or give a card to ours with driver = \"vfio\"",
         )),
         (Some(name), _) if names.iter().any(|known| known == name) => open(name),
-        (Some(name), _) => Err(refused(format!(
-            "there is no device {name:?}; the kernel has {}",
-            names.join(", ")
-        ))),
-        (None, Some(first)) => names
-            .iter()
-            .filter_map(|name| open(name).ok())
-            .find(is_active)
-            .map_or_else(|| open(first), Ok),
+        (Some(name), _) => Err(refused(format!("there is no device {name:?}; the kernel has {}", names.join(", ")))),
+        (None, Some(first)) => {
+            names.iter().filter_map(|name| open(name).ok()).find(is_active).map_or_else(|| open(first), Ok)
+        }
     }
 }
 

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use mad::attr::{NodeInfo, PortInfo, SmInfo};
 use mad::{
-    Address, AgentId, Attribute, DirectedPath, Layout, LinkLayer, MadPort, Message, NodeKind,
-    Packet, Patience, PortError, Registration, Time, class, method,
+    Address, AgentId, Attribute, DirectedPath, Layout, LinkLayer, MadPort, Message, NodeKind, Packet, Patience,
+    PortError, Registration, Time, class, method,
 };
 use qpzero_port::umad::{UmadPort, list};
 use support::{Run, Served};
@@ -35,14 +35,12 @@ fn on_ibsim(console: &[&str], test: impl FnOnce(UmadPort)) {
     std::fs::write(folder.path().join("fabric"), format!("{FABRIC}{commands}")).unwrap();
     let ibsim = Served::stock_ibsim(&folder.path().join("fabric"));
     let (program, thread) = (std::env::current_exe().unwrap(), std::thread::current());
-    let output =
-        ibsim.stock(&[program.to_str().unwrap(), "--exact", thread.name().unwrap()]).run().ok();
+    let output = ibsim.stock(&[program.to_str().unwrap(), "--exact", thread.name().unwrap()]).run().ok();
     assert!(output.contains("1 passed"), "{output}");
 }
 
 fn get<A: Attribute>(path: &[u8], tid: u64) -> Packet {
-    let mut packet =
-        Packet::directed(method::GET, A::ID, 0, &DirectedPath::from_ports(path).unwrap());
+    let mut packet = Packet::directed(method::GET, A::ID, 0, &DirectedPath::from_ports(path).unwrap());
     packet.set_tid(tid);
     packet
 }
@@ -67,24 +65,12 @@ fn the_simulated_device_is_listed() {
     on_ibsim(&[], |mut port| {
         let devices = list(&System::host()).devices;
         let [device] = &devices[..] else { panic!("{devices:?}") };
-        assert_eq!(
-            (device.name.as_str(), device.kind, device.node_guid),
-            ("ibsim0", NodeKind::Adapter, 0x200000)
-        );
+        assert_eq!((device.name.as_str(), device.kind, device.node_guid), ("ibsim0", NodeKind::Adapter, 0x200000));
         let status = port.status().unwrap();
-        assert_eq!(
-            (status.link_layer, status.guid, status.pkeys[0]),
-            (LinkLayer::InfiniBand, 0x200001, 0xffff)
-        );
+        assert_eq!((status.link_layer, status.guid, status.pkeys[0]), (LinkLayer::InfiniBand, 0x200001, 0xffff));
         assert_eq!(status.rate.unwrap().to_string(), "4xSDR");
         assert_eq!(device.ports, [status]);
-        assert!(
-            UmadPort::open("ibsim0", 2)
-                .err()
-                .unwrap()
-                .to_string()
-                .contains("cannot open ibsim0 port 2")
-        );
+        assert!(UmadPort::open("ibsim0", 2).err().unwrap().to_string().contains("cannot open ibsim0 port 2"));
     });
 }
 
@@ -133,11 +119,7 @@ fn lost_requests_are_sent_again() {
         let agent = client(&mut port);
         let mut losses = |retries| {
             let patience = Patience { retries, ..PATIENT };
-            (0..100)
-                .filter(|&tid| {
-                    ask(&mut port, agent, &get::<NodeInfo>(&[1], tid), patience).timed_out
-                })
-                .count()
+            (0..100).filter(|&tid| ask(&mut port, agent, &get::<NodeInfo>(&[1], tid), patience).timed_out).count()
         };
         assert!(losses(0) > 0);
         assert_eq!(losses(200), 0);
@@ -148,9 +130,7 @@ fn lost_requests_are_sent_again() {
 fn a_flood_is_held_back_and_wholly_answered() {
     on_ibsim(&[], |mut port| {
         let agent = client(&mut port);
-        let mut send = |tid| {
-            port.send(agent, &Address::DIRECTED, get::<NodeInfo>(&[1], tid).as_bytes(), PATIENT)
-        };
+        let mut send = |tid| port.send(agent, &Address::DIRECTED, get::<NodeInfo>(&[1], tid).as_bytes(), PATIENT);
         let accepted = (0..).take_while(|&tid| !matches!(send(tid), Err(PortError::Busy))).count();
         assert!(matches!(send(0), Err(PortError::Refused(_))));
         assert_eq!((0..accepted).filter(|_| !next(&mut port).timed_out).count(), 128);
@@ -161,13 +141,11 @@ fn a_flood_is_held_back_and_wholly_answered() {
 fn a_subnet_manager_is_advertised_and_gets_its_requests() {
     on_ibsim(&[], |mut port| {
         const IS_SM: u32 = 2;
-        let server =
-            port.register(&Registration::server(class::SUBNET_DIRECTED, &[method::GET])).unwrap();
+        let server = port.register(&Registration::server(class::SUBNET_DIRECTED, &[method::GET])).unwrap();
         let agent = client(&mut port);
         for is_sm in [true, false, true] {
             port.set_is_sm(is_sm).unwrap();
-            let info: PortInfo =
-                ask(&mut port, agent, &get::<PortInfo>(&[], 1), PATIENT).packet().payload();
+            let info: PortInfo = ask(&mut port, agent, &get::<PortInfo>(&[], 1), PATIENT).packet().payload();
             assert_eq!(info.capability_mask() & IS_SM != 0, is_sm);
         }
         let request = ask(&mut port, agent, &get::<SmInfo>(&[], 2), PATIENT);
@@ -175,9 +153,6 @@ fn a_subnet_manager_is_advertised_and_gets_its_requests() {
         let response = request.packet().into_response(0);
         port.send(server, &request.peer, response.as_bytes(), Patience::NO_RESPONSE).unwrap();
         let answer = next(&mut port);
-        assert_eq!(
-            (answer.agent, answer.timed_out, answer.packet().method()),
-            (agent, false, method::GET_RESPONSE)
-        );
+        assert_eq!((answer.agent, answer.timed_out, answer.packet().method()), (agent, false, method::GET_RESPONSE));
     });
 }

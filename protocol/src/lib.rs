@@ -156,8 +156,7 @@ mod tests {
     #[test]
     fn a_send_has_the_documented_bytes() {
         let to = Peer { lid: 0x102, qp: 1, qkey: 0x8001_0000, sl: 3, ..Peer::default() };
-        let request =
-            Request::Send { agent: 5, to, timeout_us: 1000, retries: 2, mad: &[0xaa, 0xbb] };
+        let request = Request::Send { agent: 5, to, timeout_us: 1000, retries: 2, mad: &[0xaa, 0xbb] };
         let mut frame = Vec::new();
         request.write(&mut frame);
         let expected: [&[u8]; 5] = [
@@ -173,8 +172,7 @@ mod tests {
 
     #[test]
     fn a_cut_frame_is_never_read() {
-        let device =
-            Device { name: "mlx4_0".into(), ports: vec![Port::default()], ..Device::default() };
+        let device = Device { name: "mlx4_0".into(), ports: vec![Port::default()], ..Device::default() };
         let mut frame = Vec::new();
         Reply::Port { device, port: 1, session: 9 }.write(&mut frame);
         for length in 0..frame.len() {

@@ -15,12 +15,9 @@ pub fn assign_lids(topology: &mut Topology, lmc: Option<u8>) -> Result<(), OutOf
         let range = taken.get_mut(lid..lid + (1 << lmc)).filter(|range| !range.contains(&true));
         lid != 0 && lid.is_multiple_of(1 << lmc) && range.map(|range| range.fill(true)).is_some()
     };
-    let lmc_of =
-        |port: PortId| lmc.filter(|_| port.number != 0).unwrap_or(topology[port].lmc).min(7);
-    let mut addresses: Vec<_> =
-        topology.end_ports().map(|port| (port, topology[port].lid, lmc_of(port))).collect();
-    let homeless: Vec<_> =
-        addresses.iter_mut().filter(|(_, lid, lmc)| !claim((*lid).into(), *lmc)).collect();
+    let lmc_of = |port: PortId| lmc.filter(|_| port.number != 0).unwrap_or(topology[port].lmc).min(7);
+    let mut addresses: Vec<_> = topology.end_ports().map(|port| (port, topology[port].lid, lmc_of(port))).collect();
+    let homeless: Vec<_> = addresses.iter_mut().filter(|(_, lid, lmc)| !claim((*lid).into(), *lmc)).collect();
     let mut untried = [1; 8];
     for (_, lid, lmc) in homeless {
         let first = &mut untried[usize::from(*lmc)];

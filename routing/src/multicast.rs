@@ -13,9 +13,7 @@ pub(crate) fn prune(
     parent: impl Fn(NodeId) -> Option<u8>,
     members: impl IntoIterator<Item = PortId>,
 ) -> MulticastTree {
-    let above = |switch: NodeId| {
-        parent(switch).and_then(|number| Some((number, topology.peer(switch.port(number))?)))
-    };
+    let above = |switch: NodeId| parent(switch).and_then(|number| Some((number, topology.peer(switch.port(number))?)));
     let mut tree = MulticastTree::new();
     for member in members {
         let attached = if member.number == 0 { Some(member) } else { topology.peer(member) };
@@ -30,14 +28,11 @@ pub(crate) fn prune(
         }
     }
     // Above the switch where the members' branches meet, the tree leads nowhere.
-    let mut stubs: Vec<_> =
-        tree.keys().copied().filter(|&switch| above(switch).is_none()).collect();
+    let mut stubs: Vec<_> = tree.keys().copied().filter(|&switch| above(switch).is_none()).collect();
     while let Some(switch) = stubs.pop() {
         let only_port = tree[&switch].first().filter(|_| tree[&switch].len() == 1);
         let below = only_port.and_then(|&number| topology.peer(switch.port(number)));
-        if let Some((below, ports)) =
-            below.and_then(|below| Some((below, tree.get_mut(&below.node)?)))
-        {
+        if let Some((below, ports)) = below.and_then(|below| Some((below, tree.get_mut(&below.node)?))) {
             ports.remove(&below.number);
             tree.remove(&switch);
             stubs.push(below.node);

@@ -41,8 +41,7 @@ const REPLACED: [&str; 15] = [
 ];
 
 impl Engine {
-    pub const ALL: [Self; 6] =
-        [Self::Auto, Self::MinHop, Self::UpDown, Self::DownUp, Self::FatTree, Self::File];
+    pub const ALL: [Self; 6] = [Self::Auto, Self::MinHop, Self::UpDown, Self::DownUp, Self::FatTree, Self::File];
 
     /// The name that OpenSM's `routing_engine` gives it.
     pub fn name(self) -> &'static str {
@@ -105,10 +104,7 @@ pub struct Routes {
 
 impl fmt::Debug for Routes {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Routes")
-            .field("engine", &self.engine)
-            .field("notices", &self.notices)
-            .finish_non_exhaustive()
+        f.debug_struct("Routes").field("engine", &self.engine).field("notices", &self.notices).finish_non_exhaustive()
     }
 }
 
@@ -120,11 +116,7 @@ impl Routes {
     }
 
     /// The part of the spanning tree that joins these end ports of the topology that was routed.
-    pub fn multicast_tree(
-        &self,
-        topology: &Topology,
-        members: impl IntoIterator<Item = PortId>,
-    ) -> MulticastTree {
+    pub fn multicast_tree(&self, topology: &Topology, members: impl IntoIterator<Item = PortId>) -> MulticastTree {
         multicast::prune(topology, |switch| self.tree_parent(switch), members)
     }
 }
@@ -133,20 +125,12 @@ impl Routes {
 ///
 /// With `previous` routes made under the same options, whose switches are recognised by GUID, only
 /// the routes that must move do.
-pub fn route(
-    topology: &Topology,
-    options: &Options,
-    previous: Option<&Routes>,
-) -> Result<Routes, Error> {
+pub fn route(topology: &Topology, options: &Options, previous: Option<&Routes>) -> Result<Routes, Error> {
     check_lids(topology)?;
     let (engines, mut notices) = engines_to_try(&options.engines);
-    let previous =
-        previous.filter(|previous| previous.options == *options && previous.engine != Engine::File);
+    let previous = previous.filter(|previous| previous.options == *options && previous.engine != Engine::File);
     if let Some(previous) = previous {
-        let repair = || {
-            engine::repair(topology, &previous.memory)
-                .ok_or("the fabric has more than doubled".to_owned())
-        };
+        let repair = || engine::repair(topology, &previous.memory).ok_or("the fabric has more than doubled".to_owned());
         match verified(topology, options, previous.engine, repair) {
             Ok(routes) => return Ok(Routes { repaired: true, ..routes }),
             Err(reason) => notices.push(format!("routing anew instead of repairing: {reason}")),
@@ -161,11 +145,7 @@ pub fn route(
             }
             Err(reason) => {
                 let next = engines.get(position + 1);
-                notices.extend(
-                    next.map(|next| {
-                        format!("routing engine {engine} falls back to {next}: {reason}")
-                    }),
-                );
+                notices.extend(next.map(|next| format!("routing engine {engine} falls back to {next}: {reason}")));
                 failures.push(format!("{engine}: {reason}"));
             }
         }
@@ -191,19 +171,15 @@ fn check_lids(topology: &Topology) -> Result<(), Error> {
 
 fn engines_to_try(list: &[String]) -> (Vec<Engine>, Vec<String>) {
     let (mut engines, mut notices, mut last_resort) = (Vec::new(), Vec::new(), true);
-    for name in
-        list.iter().flat_map(|names| names.split([',', ' ', '\t'])).filter(|name| !name.is_empty())
-    {
+    for name in list.iter().flat_map(|names| names.split([',', ' ', '\t'])).filter(|name| !name.is_empty()) {
         match Engine::named(name) {
             Some(engine) => engines.push(engine),
             None if name.eq_ignore_ascii_case("no_fallback") => last_resort = false,
             None if Engine::is_known(name) => {
-                notices
-                    .push(format!("routing engine {name} is not built in; auto takes its place"));
+                notices.push(format!("routing engine {name} is not built in; auto takes its place"));
                 engines.push(Engine::Auto);
             }
-            None => notices
-                .push(format!("unknown routing engine \"{}\" is skipped", text::quotable(name))),
+            None => notices.push(format!("unknown routing engine \"{}\" is skipped", text::quotable(name))),
         }
     }
     if (last_resort || engines.is_empty()) && !engines.contains(&Engine::Auto) {
@@ -219,27 +195,20 @@ fn verified(
     engine: Engine,
     solve: impl FnOnce() -> Result<Solution, String>,
 ) -> Result<Routes, String> {
-    let solved =
-        catch_unwind(AssertUnwindSafe(solve)).map_err(|_| "it stopped on an internal error")?;
+    let solved = catch_unwind(AssertUnwindSafe(solve)).map_err(|_| "it stopped on an internal error")?;
     let Solution { tables, tree_parents, memory, notice } = solved?;
     // Every group's tree is a part of this one, so it answers for them all.
-    let broadcast =
-        multicast::prune(topology, |switch| tree_parents[switch.index()], topology.end_ports());
+    let broadcast = multicast::prune(topology, |switch| tree_parents[switch.index()], topology.end_ports());
     let (report, multicast_loop) = verify_with_tree(topology, &tables, &broadcast);
     let mut problems = report.problems(topology);
-    problems.extend(
-        multicast_loop.map(|found| format!("with multicast, {}", found.describe(topology))),
-    );
+    problems.extend(multicast_loop.map(|found| format!("with multicast, {}", found.describe(topology))));
     // These two run only when named, and promise no freedom from loops.
     let may_loop = matches!(engine, Engine::MinHop | Engine::File);
     if report.missing_routes > 0 || !problems.is_empty() && !may_loop {
         return Err(format!("its tables fail verification: {}", problems.join("; ")));
     }
-    let warn = |problem| {
-        format!(
-            "the tables of routing engine {engine} can deadlock, which those of auto cannot: {problem}"
-        )
-    };
+    let warn =
+        |problem| format!("the tables of routing engine {engine} can deadlock, which those of auto cannot: {problem}");
     Ok(Routes {
         tables,
         engine,
@@ -265,17 +234,14 @@ mod tests {
 
     #[test]
     fn an_engine_that_panics_has_merely_failed() {
-        let failed =
-            verified(&ring(), &Options::default(), Engine::Auto, || panic!("a fault in an engine"));
+        let failed = verified(&ring(), &Options::default(), Engine::Auto, || panic!("a fault in an engine"));
         assert_eq!(failed.unwrap_err(), "it stopped on an internal error");
     }
 
     #[test]
     fn looping_tables_are_refused_from_an_engine_that_promises_none() {
         let (topology, options) = (ring(), Options::default());
-        let failed = verified(&topology, &options, Engine::Auto, || {
-            engine::solve(&topology, Engine::MinHop, &options)
-        });
+        let failed = verified(&topology, &options, Engine::Auto, || engine::solve(&topology, Engine::MinHop, &options));
         assert!(failed.unwrap_err().contains("fail verification: credit loop on lane 0"));
     }
 }

@@ -19,11 +19,7 @@ pub struct BlockWrite {
 /// An entry changes only once every entry further along its new route has changed. A packet then
 /// follows old entries until it meets a new one, and new ones from there. Only blocks that differ
 /// are written, and one is written twice only where its LIDs need opposite orders.
-pub fn ordered_writes(
-    topology: &Topology,
-    installed: &Tables,
-    wanted: &Tables,
-) -> Vec<Vec<BlockWrite>> {
+pub fn ordered_writes(topology: &Topology, installed: &Tables, wanted: &Tables) -> Vec<Vec<BlockWrite>> {
     let mut waves: Vec<Vec<BlockWrite>> = Vec::new();
     for block in 0..=wanted.top_lid().max(installed.top_lid()) / BLOCK_SIZE as u16 {
         let mut pending = changes(topology, installed, wanted, block);
@@ -58,23 +54,15 @@ fn changes(topology: &Topology, installed: &Tables, wanted: &Tables, block: u16)
         was_routed.iter_mut().zip(ports).for_each(|(routed, port)| *routed |= port != NO_ROUTE);
         switch_count += 1;
         if ports != wanted {
-            changes.push(Change {
-                current: BlockWrite { switch, block, ports },
-                wanted,
-                waits: Vec::new(),
-            });
+            changes.push(Change { current: BlockWrite { switch, block, ports }, wanted, waits: Vec::new() });
         }
     }
     for Change { current, wanted: ports, waits } in &mut changes {
-        for entry in (0..BLOCK_SIZE)
-            .filter(|&entry| was_routed[entry] && current.ports[entry] != ports[entry])
-        {
+        for entry in (0..BLOCK_SIZE).filter(|&entry| was_routed[entry] && current.ports[entry] != ports[entry]) {
             let lid = block * BLOCK_SIZE as u16 + entry as u16;
-            let onward =
-                |switch: &NodeId| Some(topology.peer(switch.port(wanted.port(*switch, lid)))?.node);
+            let onward = |switch: &NodeId| Some(topology.peer(switch.port(wanted.port(*switch, lid)))?.node);
             let route = std::iter::successors(onward(&current.switch), onward).take(switch_count);
-            let mut changing =
-                route.filter(|&switch| installed.port(switch, lid) != wanted.port(switch, lid));
+            let mut changing = route.filter(|&switch| installed.port(switch, lid) != wanted.port(switch, lid));
             waits.extend(changing.next().map(|switch| (entry, switch)));
         }
     }
@@ -82,14 +70,12 @@ fn changes(topology: &Topology, installed: &Tables, wanted: &Tables, block: u16)
 }
 
 fn write_what_is_ready(pending: &mut Vec<Change>, wave: &mut Vec<BlockWrite>) {
-    let unwritten: FxHashMap<_, _> = pending
-        .iter()
-        .map(|change| (change.current.switch, (change.current.ports, change.wanted)))
-        .collect();
+    let unwritten: FxHashMap<_, _> =
+        pending.iter().map(|change| (change.current.switch, (change.current.ports, change.wanted))).collect();
     for change in pending.iter_mut() {
-        change.waits.retain(|(entry, switch)| {
-            unwritten.get(switch).is_some_and(|(now, then)| now[*entry] != then[*entry])
-        });
+        change
+            .waits
+            .retain(|(entry, switch)| unwritten.get(switch).is_some_and(|(now, then)| now[*entry] != then[*entry]));
     }
     let before = wave.len();
     let whole_blocks = pending.iter().any(|change| change.waits.is_empty());
@@ -103,9 +89,7 @@ fn write_what_is_ready(pending: &mut Vec<Change>, wave: &mut Vec<BlockWrite>) {
     }
     if wave.len() == before {
         // The wanted tables themselves make packets circle, so no order is safe.
-        wave.extend(
-            pending.drain(..).map(|change| BlockWrite { ports: change.wanted, ..change.current }),
-        );
+        wave.extend(pending.drain(..).map(|change| BlockWrite { ports: change.wanted, ..change.current }));
     }
     pending.retain(|change| change.current.ports != change.wanted);
 }

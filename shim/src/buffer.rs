@@ -39,28 +39,18 @@ const _: () = assert!(size_of::<Header>() == 64);
 impl Address {
     pub fn peer(self) -> Peer {
         let Self { sl, path_bits, pkey_index, gid_index, hop_limit, traffic_class, .. } = self;
-        let (gid, flow_label) =
-            (u128::from_be_bytes(self.gid), u32::from_be_bytes(self.flow_label));
-        let global = (self.has_grh != 0).then_some(GlobalRoute {
-            gid,
-            gid_index,
-            hop_limit,
-            traffic_class,
-            flow_label,
-        });
-        let (lid, qp, qkey) = (
-            u16::from_be_bytes(self.lid),
-            u32::from_be_bytes(self.qp),
-            u32::from_be_bytes(self.qkey),
-        );
+        let (gid, flow_label) = (u128::from_be_bytes(self.gid), u32::from_be_bytes(self.flow_label));
+        let global =
+            (self.has_grh != 0).then_some(GlobalRoute { gid, gid_index, hop_limit, traffic_class, flow_label });
+        let (lid, qp, qkey) =
+            (u16::from_be_bytes(self.lid), u32::from_be_bytes(self.qp), u32::from_be_bytes(self.qkey));
         Peer { lid, qp, qkey, sl, path_bits, pkey_index, global }
     }
 
     pub fn of(peer: Peer) -> Self {
         let Peer { lid, qp, qkey, sl, path_bits, pkey_index, global } = peer;
         let has_grh = global.is_some().into();
-        let GlobalRoute { gid, gid_index, hop_limit, traffic_class, flow_label } =
-            global.unwrap_or_default();
+        let GlobalRoute { gid, gid_index, hop_limit, traffic_class, flow_label } = global.unwrap_or_default();
         let (lid, qp, qkey) = (lid.to_be_bytes(), qp.to_be_bytes(), qkey.to_be_bytes());
         let (gid, flow_label, reserved) = (gid.to_be_bytes(), flow_label.to_be_bytes(), [0; 6]);
         Self {
@@ -113,27 +103,14 @@ pub extern "C" fn umad_set_pkey(header: &mut Header, index: c_int) -> c_int {
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn umad_set_addr(
-    header: &mut Header,
-    lid: c_int,
-    qp: c_int,
-    sl: c_int,
-    qkey: c_int,
-) -> c_int {
+pub extern "C" fn umad_set_addr(header: &mut Header, lid: c_int, qp: c_int, sl: c_int, qkey: c_int) -> c_int {
     umad_set_addr_net(header, (lid as u16).to_be(), (qp as u32).to_be(), sl, (qkey as u32).to_be())
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn umad_set_addr_net(
-    header: &mut Header,
-    lid: u16,
-    qp: u32,
-    sl: c_int,
-    qkey: u32,
-) -> c_int {
+pub extern "C" fn umad_set_addr_net(header: &mut Header, lid: u16, qp: u32, sl: c_int, qkey: u32) -> c_int {
     let address = &mut header.address;
-    (address.lid, address.qp, address.qkey) =
-        (lid.to_ne_bytes(), qp.to_ne_bytes(), qkey.to_ne_bytes());
+    (address.lid, address.qp, address.qkey) = (lid.to_ne_bytes(), qp.to_ne_bytes(), qkey.to_ne_bytes());
     address.sl = sl as u8;
     0
 }
@@ -145,8 +122,7 @@ pub unsafe extern "C" fn umad_set_grh(header: *mut Header, route: *const Address
     let (route, address) = unsafe { (route.as_ref().copied(), &mut (*header).address) };
     address.has_grh = route.is_some().into();
     if let Some(route) = route {
-        (address.gid, address.hop_limit, address.traffic_class) =
-            (route.gid, route.hop_limit, route.traffic_class);
+        (address.gid, address.hop_limit, address.traffic_class) = (route.gid, route.hop_limit, route.traffic_class);
         address.flow_label = u32::from_ne_bytes(route.flow_label).to_be_bytes();
     }
     0

@@ -65,33 +65,31 @@ pub struct Node {
 
 fn devices() -> Vec<Device> {
     let devices = with_link(|mut link| {
-        link.call(&Request::Devices, |reply| {
-            if let Reply::Devices { devices, .. } = reply { Some(devices) } else { None }
-        })
+        link.call(
+            &Request::Devices,
+            |reply| {
+                if let Reply::Devices { devices, .. } = reply { Some(devices) } else { None }
+            },
+        )
     });
     devices.inspect_err(explain).unwrap_or_default()
 }
 
 pub fn find(choice: Choice) -> Option<(Device, u8)> {
-    with_link(|mut link| link.port(&Request::Find { choice }))
-        .ok()
-        .map(|(device, port, _)| (device, port))
+    with_link(|mut link| link.port(&Request::Find { choice })).ok().map(|(device, port, _)| (device, port))
 }
 
 /// Ethernet ports count here, though none can be opened.
 fn device(name: Option<String>) -> Option<Device> {
     match name {
         Some(name) => devices().into_iter().find(|device| device.name == name),
-        None => find(Choice::default())
-            .map(|(device, _)| device)
-            .or_else(|| devices().into_iter().next()),
+        None => find(Choice::default()).map(|(device, _)| device).or_else(|| devices().into_iter().next()),
     }
 }
 
 fn port(device: &Device, number: u8) -> Option<Port> {
     let port = device.ports.iter().find(|port| port.number == number)?;
-    let pkeys: Box<[u16]> =
-        if port.pkeys.is_empty() { [0xffff].into() } else { port.pkeys[..].into() };
+    let pkeys: Box<[u16]> = if port.pkeys.is_empty() { [0xffff].into() } else { port.pkeys[..].into() };
     Some(Port {
         device: fixed_text(&device.name),
         number: number.into(),
@@ -123,32 +121,20 @@ fn pair(device: &Device, port: u8) -> Pair {
 /// Writes as many items as there is room for, and returns how many.
 unsafe fn fill<T>(array: *mut T, room: usize, items: impl Iterator<Item = T>) -> c_int {
     // SAFETY: the caller's array holds `room` items.
-    items
-        .take(room)
-        .enumerate()
-        .map(|(index, item)| unsafe { array.add(index).write(item) })
-        .count() as c_int
+    items.take(room).enumerate().map(|(index, item)| unsafe { array.add(index).write(item) }).count() as c_int
 }
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn umad_get_cas_names(names: *mut Name, room: c_int) -> c_int {
     // SAFETY: the caller's array holds `room` names.
-    unsafe {
-        fill(names, room.max(0) as usize, devices().iter().map(|device| fixed_text(&device.name)))
-    }
+    unsafe { fill(names, room.max(0) as usize, devices().iter().map(|device| fixed_text(&device.name))) }
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn umad_get_ca_portguids(
-    name: *const c_char,
-    guids: *mut u64,
-    room: c_int,
-) -> c_int {
+pub unsafe extern "C" fn umad_get_ca_portguids(name: *const c_char, guids: *mut u64, room: c_int) -> c_int {
     // SAFETY: the caller passes null or a C string.
     let Some(device) = device(unsafe { optional_text(name) }) else { return -1 };
-    let guid = |number| {
-        device.ports.iter().find(|port| port.number == number).map_or(0, |port| port.guid.to_be())
-    };
+    let guid = |number| device.ports.iter().find(|port| port.number == number).map_or(0, |port| port.guid.to_be());
     match last_port(&device) {
         _ if guids.is_null() => 0,
         last if c_int::from(last) >= room => -ENOMEM,
@@ -161,9 +147,7 @@ pub unsafe extern "C" fn umad_get_ca_portguids(
 pub unsafe extern "C" fn umad_get_ca(name: *const c_char, out: *mut Adapter) -> c_int {
     // SAFETY: the caller passes null or a C string.
     let Some(device) = device(unsafe { optional_text(name) }) else { return fail(ENODEV) };
-    let boxed_port = |number| {
-        port(&device, number as u8).map_or(null_mut(), |port| Box::into_raw(Box::new(port)))
-    };
+    let boxed_port = |number| port(&device, number as u8).map_or(null_mut(), |port| Box::into_raw(Box::new(port)));
     let adapter = Adapter {
         name: fixed_text(&device.name),
         node_type: device.node_type.into(),
@@ -183,11 +167,7 @@ pub unsafe extern "C" fn umad_get_ca(name: *const c_char, out: *mut Adapter) -> 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn umad_release_ca(adapter: Option<&mut Adapter>) -> c_int {
     let Some(adapter) = adapter else { return -ENODEV };
-    for port in adapter
-        .ports
-        .iter_mut()
-        .map(|port| std::mem::replace(port, null_mut()))
-        .filter(|port| !port.is_null())
+    for port in adapter.ports.iter_mut().map(|port| std::mem::replace(port, null_mut())).filter(|port| !port.is_null())
     {
         // SAFETY: `umad_get_ca` boxed it, and its pointer is now gone.
         unsafe { umad_release_port(Some(&mut Box::from_raw(port))) };
@@ -196,16 +176,10 @@ pub unsafe extern "C" fn umad_release_ca(adapter: Option<&mut Adapter>) -> c_int
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn umad_get_port(
-    name: *const c_char,
-    number: c_int,
-    out: *mut Port,
-) -> c_int {
+pub unsafe extern "C" fn umad_get_port(name: *const c_char, number: c_int, out: *mut Port) -> c_int {
     // SAFETY: the caller passes null or a C string.
     let found = match unsafe { choice(name, number) } {
-        Choice { device: name @ Some(_), port: Some(number) } => {
-            device(name).map(|device| (device, number))
-        }
+        Choice { device: name @ Some(_), port: Some(number) } => device(name).map(|device| (device, number)),
         open => find(open),
     };
     let Some((device, number)) = found else { return fail(ENODEV) };
@@ -218,8 +192,7 @@ pub unsafe extern "C" fn umad_get_port(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn umad_release_port(port: Option<&mut Port>) -> c_int {
     let Some(port) = port else { return -ENODEV };
-    let (pkeys, count) =
-        (std::mem::replace(&mut port.pkeys, null_mut()), std::mem::take(&mut port.pkey_count));
+    let (pkeys, count) = (std::mem::replace(&mut port.pkeys, null_mut()), std::mem::take(&mut port.pkey_count));
     if !pkeys.is_null() {
         // SAFETY: `port` boxed this many, and their pointer is now gone.
         drop(unsafe { Box::from_raw(std::ptr::slice_from_raw_parts_mut(pkeys, count as usize)) });
@@ -230,10 +203,7 @@ pub unsafe extern "C" fn umad_release_port(port: Option<&mut Port>) -> c_int {
 #[unsafe(no_mangle)]
 pub extern "C" fn umad_get_ca_device_list() -> *mut Node {
     let list = devices().into_iter().rev().fold(null_mut(), |next, device| {
-        Box::into_raw(Box::new(Node {
-            next,
-            name: CString::new(device.name).unwrap_or_default().into_raw(),
-        }))
+        Box::into_raw(Box::new(Node { next, name: CString::new(device.name).unwrap_or_default().into_raw() }))
     });
     // Callers tell an empty list from a failure by errno.
     fail(0);
@@ -254,9 +224,7 @@ pub unsafe extern "C" fn umad_free_ca_device_list(mut head: *mut Node) {
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn umad_get_smi_gsi_pairs(pairs: *mut Pair, room: usize) -> c_int {
-    let usable = devices()
-        .into_iter()
-        .filter_map(|device| find(Choice { device: Some(device.name), port: None }));
+    let usable = devices().into_iter().filter_map(|device| find(Choice { device: Some(device.name), port: None }));
     // SAFETY: the caller's array holds `room` pairs.
     unsafe { fill(pairs, room, usable.map(|(device, port)| pair(&device, port))) }
 }

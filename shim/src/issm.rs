@@ -16,12 +16,7 @@ use crate::os::{EAGAIN, ENODEV, fail, hidden_symbol};
 const PREFIX: &str = "/dev/infiniband/qpzero-issm/";
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn umad_get_issm_path(
-    name: *const c_char,
-    port: c_int,
-    path: *mut u8,
-    room: c_int,
-) -> c_int {
+pub unsafe extern "C" fn umad_get_issm_path(name: *const c_char, port: c_int, path: *mut u8, room: c_int) -> c_int {
     // SAFETY: the caller passes null or a C string.
     let Some((device, port)) = find(unsafe { choice(name, port) }) else { return fail(ENODEV) };
     if let Ok(room @ 1..) = usize::try_from(room) {

@@ -16,8 +16,7 @@ pub struct Link(pub UnixStream);
 
 impl Link {
     pub fn connect() -> io::Result<Self> {
-        let socket =
-            UnixStream::connect(std::env::var_os("QPZERO_SOCKET").ok_or(io::ErrorKind::NotFound)?)?;
+        let socket = UnixStream::connect(std::env::var_os("QPZERO_SOCKET").ok_or(io::ErrorKind::NotFound)?)?;
         socket.set_read_timeout(Some(TIMEOUT))?;
         socket.set_write_timeout(Some(TIMEOUT))?;
         let (mut link, host) = (Self(socket), std::env::var("SIM_HOST").unwrap_or_default());
@@ -41,11 +40,7 @@ impl Link {
         Ok(body)
     }
 
-    pub fn call<T>(
-        &mut self,
-        request: &Request,
-        expect: impl FnOnce(Reply) -> Option<T>,
-    ) -> io::Result<T> {
+    pub fn call<T>(&mut self, request: &Request, expect: impl FnOnce(Reply) -> Option<T>) -> io::Result<T> {
         self.send(request)?;
         match Reply::read(&self.read_frame()?) {
             Some(Reply::Refused { reason }) => Err(io::Error::other(reason)),

@@ -78,7 +78,5 @@ pub unsafe fn optional_text(text: *const c_char) -> Option<String> {
 
 /// A C string, cut to fit.
 pub fn fixed_text<const N: usize>(text: &str) -> [u8; N] {
-    std::array::from_fn(|index| {
-        text.as_bytes().get(index).copied().filter(|_| index + 1 < N).unwrap_or(0)
-    })
+    std::array::from_fn(|index| text.as_bytes().get(index).copied().filter(|_| index + 1 < N).unwrap_or(0))
 }

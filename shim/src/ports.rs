@@ -57,10 +57,7 @@ pub unsafe extern "C" fn umad_open_port(name: *const c_char, port: c_int) -> c_i
         let mut deliveries = Link::connect()?;
         deliveries.command(&Request::Listen { session })?;
         let fd = deliveries.0.as_raw_fd();
-        lock(&PORTS).insert(
-            fd,
-            Arc::new(Port { requests: requests.into(), deliveries: (deliveries, None).into() }),
-        );
+        lock(&PORTS).insert(fd, Arc::new(Port { requests: requests.into(), deliveries: (deliveries, None).into() }));
         Ok(fd)
     });
     opened.inspect_err(explain).unwrap_or_else(|_| fail(ENODEV))
@@ -102,13 +99,7 @@ fn register(fd: c_int, class: u8, class_version: u8, methods: u128, oui: u32, rm
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn umad_register(
-    fd: c_int,
-    class: c_int,
-    version: c_int,
-    rmpp: u8,
-    mask: Option<&MethodMask>,
-) -> c_int {
+pub extern "C" fn umad_register(fd: c_int, class: c_int, version: c_int, rmpp: u8, mask: Option<&MethodMask>) -> c_int {
     register(fd, class as u8, version as u8, methods(mask), OPENIB_OUI, rmpp != 0)
 }
 
@@ -123,14 +114,7 @@ pub extern "C" fn umad_register_oui(
     if !(0x30..=0x4f).contains(&class) {
         return fail(EINVAL);
     }
-    register(
-        fd,
-        class as u8,
-        1,
-        methods(mask),
-        u32::from_be_bytes([0, oui[0], oui[1], oui[2]]),
-        rmpp != 0,
-    )
+    register(fd, class as u8, 1, methods(mask), u32::from_be_bytes([0, oui[0], oui[1], oui[2]]), rmpp != 0)
 }
 
 /// `struct umad_reg_attr`.
@@ -146,11 +130,7 @@ pub struct Registration {
 
 /// Unlike the others, it returns a positive code.
 #[unsafe(no_mangle)]
-pub extern "C" fn umad_register2(
-    fd: c_int,
-    wanted: Option<&mut Registration>,
-    agent: Option<&mut c_uint>,
-) -> c_int {
+pub extern "C" fn umad_register2(fd: c_int, wanted: Option<&mut Registration>, agent: Option<&mut c_uint>) -> c_int {
     let (Some(wanted), Some(agent)) = (wanted, agent) else { return EINVAL };
     if wanted.flags & !USER_RMPP != 0 {
         wanted.flags = USER_RMPP;
@@ -161,9 +141,7 @@ pub extern "C" fn umad_register2(
     }
     let methods = u128::from(wanted.methods[1]) << 64 | u128::from(wanted.methods[0]);
     let rmpp = wanted.rmpp_version != 0 && wanted.flags & USER_RMPP == 0;
-    let Ok(id) =
-        register(fd, wanted.class, wanted.class_version, methods, wanted.oui, rmpp).try_into()
-    else {
+    let Ok(id) = register(fd, wanted.class, wanted.class_version, methods, wanted.oui, rmpp).try_into() else {
         return EINVAL;
     };
     *agent = id;
@@ -173,9 +151,7 @@ pub extern "C" fn umad_register2(
 #[unsafe(no_mangle)]
 pub extern "C" fn umad_unregister(fd: c_int, agent: c_int) -> c_int {
     let request = Request::Unregister { agent: agent.try_into().unwrap_or(u8::MAX) };
-    with_port(fd, |port| {
-        lock(&port.requests).command(&request).map_or_else(|_| fail(EINVAL).signum(), |()| 0)
-    })
+    with_port(fd, |port| lock(&port.requests).command(&request).map_or_else(|_| fail(EINVAL).signum(), |()| 0))
 }
 
 #[unsafe(no_mangle)]
@@ -194,10 +170,8 @@ pub unsafe extern "C" fn umad_send(
         return -EIO;
     };
     // SAFETY: the caller's buffer holds a header and `length` bytes after it.
-    let (header, mad) =
-        unsafe { (&mut *buffer, std::slice::from_raw_parts(umad_get_mad(buffer).cast(), length)) };
-    (header.agent, header.timeout_ms, header.retries) =
-        (slot.into(), timeout_ms as u32, retries as u32);
+    let (header, mad) = unsafe { (&mut *buffer, std::slice::from_raw_parts(umad_get_mad(buffer).cast(), length)) };
+    (header.agent, header.timeout_ms, header.retries) = (slot.into(), timeout_ms as u32, retries as u32);
     let (to, timeout_us) = (header.address.peer(), u64::from(header.timeout_ms) * 1000);
     let request = Request::Send { agent: slot, to, timeout_us, retries: header.retries, mad };
     with_port(fd, |port| lock(&port.requests).send(&request).map_or_else(|_| fail(EIO), |()| 0))
@@ -251,9 +225,7 @@ pub unsafe extern "C" fn umad_recv(
         // SAFETY: the caller's buffer holds a header and `room` bytes after it.
         unsafe {
             buffer.write(header);
-            umad_get_mad(buffer)
-                .cast::<u8>()
-                .copy_from_nonoverlapping(mad.as_ptr(), mad.len().min(room));
+            umad_get_mad(buffer).cast::<u8>().copy_from_nonoverlapping(mad.as_ptr(), mad.len().min(room));
         }
         if mad.len() > room {
             *held = Some(frame);

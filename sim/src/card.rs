@@ -74,9 +74,7 @@ impl CardQueues {
 
 impl Network {
     pub fn tell_card(&mut self, port: PortId, change: Change) {
-        if let Some(card) =
-            self.cards.get_mut(&port.node).filter(|card| card.events.len() < MOST_EVENTS)
-        {
+        if let Some(card) = self.cards.get_mut(&port.node).filter(|card| card.events.len() < MOST_EVENTS) {
             card.events.push_back(PortEvent { port: port.number, change });
             card.wake();
         }
@@ -84,9 +82,7 @@ impl Network {
 
     pub fn hand_to_card(&mut self, port: PortId, mut frame: Box<Frame>) {
         frame.port = port.number;
-        if let Some(card) =
-            self.cards.get_mut(&port.node).filter(|card| card.frames.len() < MOST_FRAMES)
-        {
+        if let Some(card) = self.cards.get_mut(&port.node).filter(|card| card.frames.len() < MOST_FRAMES) {
             card.frames.push_back(frame);
             return card.wake();
         }
@@ -101,9 +97,7 @@ impl Network {
         if old.kind != NodeKind::Adapter {
             return Err(Error::NotAHost(name));
         }
-        if self.cards.contains_key(&id)
-            || self.ports_of(id).any(|port| self.listeners.is_used(port))
-        {
+        if self.cards.contains_key(&id) || self.ports_of(id).any(|port| self.listeners.is_used(port)) {
             return Err(Error::Occupied(name));
         }
         if let Some((port, _)) = old.cables().find(|(number, _)| *number > identity.ports) {
@@ -120,13 +114,11 @@ impl Network {
         self.topology[id] = node;
         for number in 1..=identity.ports {
             let port = id.port(number);
-            self.topology[port].guid =
-                old.port(number).map_or_else(|| self.unused_guid(port), |given| given.guid);
+            self.topology[port].guid = old.port(number).map_or_else(|| self.unused_guid(port), |given| given.guid);
         }
         for (number, peer) in old.cables() {
             // This fails only for the second end of a cable between the card's own ports.
-            let _ =
-                self.topology.connect(id.port(number), peer, old.ports()[usize::from(number)].rate);
+            let _ = self.topology.connect(id.port(number), peer, old.ports()[usize::from(number)].rate);
         }
         self[id] = Device::new(&self.topology[id], &self.options);
         (self[id].revision, self[id].pkey_capacity) = (identity.revision, identity.pkeys);
@@ -139,11 +131,8 @@ impl Network {
     fn unused_guid(&self, port: PortId) -> u64 {
         let is_taken = |guid| {
             self.topology.nodes().any(|(id, node)| {
-                let others = (1..=node.port_count())
-                    .map(|number| id.port(number))
-                    .filter(|other| *other != port);
-                node.guid == guid
-                    || others.map(|other| self.topology[other].guid).any(|held| held == guid)
+                let others = (1..=node.port_count()).map(|number| id.port(number)).filter(|other| *other != port);
+                node.guid == guid || others.map(|other| self.topology[other].guid).any(|held| held == guid)
             })
         };
         let mut guid = self.topology[port].guid;
@@ -242,9 +231,7 @@ impl Card {
     }
 
     pub fn set_capability_mask(&self, port: u8, mask: u32) {
-        self.on_port(port, |network, port| {
-            network.set_capability_mask(port, network.card_capabilities(port, mask))
-        });
+        self.on_port(port, |network, port| network.set_capability_mask(port, network.card_capabilities(port, mask)));
     }
 
     pub fn set_vl_cap(&self, port: u8, code: u8) {
@@ -283,8 +270,7 @@ impl Card {
             for index in 0..count {
                 let other = network.ethernet[index];
                 if other != port {
-                    let copy =
-                        network.frame(Header { opcode: ETHERNET, ..Header::default() }, frame);
+                    let copy = network.frame(Header { opcode: ETHERNET, ..Header::default() }, frame);
                     network.hand_to_card(other, copy);
                 }
             }
@@ -299,9 +285,7 @@ impl Card {
     /// Takes the next packet that arrived on any port, in exchange for the buffer in `frame`.
     pub fn receive(&self, frame: &mut Frame) -> bool {
         let mut network = self.simulator.lock();
-        let Some(mut next) =
-            network.cards.get_mut(&self.node).and_then(|card| card.frames.pop_front())
-        else {
+        let Some(mut next) = network.cards.get_mut(&self.node).and_then(|card| card.frames.pop_front()) else {
             return false;
         };
         std::mem::swap(frame, &mut next);
@@ -317,8 +301,7 @@ impl Card {
     /// hop pointer is left to the driver.
     pub fn process_mad(&self, port: u8, mad: &mut [u8; MAD_SIZE], relay: Relay) -> bool {
         let mut packet = Packet(*mad);
-        let answered =
-            self.on_port(port, |network, port| network.ask_agent(port, &mut packet, relay));
+        let answered = self.on_port(port, |network, port| network.ask_agent(port, &mut packet, relay));
         *mad = packet.0;
         answered
     }

@@ -77,8 +77,7 @@ impl Counters {
         match counter {
             Counter(EXTENDED, index @ ..8) => self.extended[usize::from(index)] = value,
             Counter(PortCounters::ID, index @ FIRST_TRAFFIC..16) => {
-                self.traffic[usize::from(index - FIRST_TRAFFIC)] =
-                    value.try_into().unwrap_or(u32::MAX);
+                self.traffic[usize::from(index - FIRST_TRAFFIC)] = value.try_into().unwrap_or(u32::MAX);
             }
             _ => {
                 self.rare.retain(|(held, _)| *held != counter);
@@ -116,23 +115,18 @@ pub(crate) struct CounterSet {
 
 impl CounterSet {
     fn new(id: u16, name: &'static str, fields: impl Iterator<Item = &'static Field>) -> Self {
-        let counters =
-            fields.filter(|field| !field.name.contains("_select") && field.name != "qp1_dropped");
+        let counters = fields.filter(|field| !field.name.contains("_select") && field.name != "qp1_dropped");
         Self { id, name, counters: (0..).map(|bit| Counter(id, bit)).zip(counters).collect() }
     }
 }
 
 pub(crate) static COUNTER_SETS: LazyLock<Vec<CounterSet>> = LazyLock::new(|| {
-    let traffic =
-        PortCountersExtended::FIELDS.iter().take_while(|field| field.name != "counter_select2");
+    let traffic = PortCountersExtended::FIELDS.iter().take_while(|field| field.name != "counter_select2");
     let required = [
         CounterSet::new(PortCounters::ID, "PortCounters", PortCounters::FIELDS.iter()),
         CounterSet::new(EXTENDED, "PortCountersExtended", traffic),
     ];
-    required
-        .into_iter()
-        .chain(OPTIONAL.map(|group| CounterSet::new(group.id, group.name, group.counters())))
-        .collect()
+    required.into_iter().chain(OPTIONAL.map(|group| CounterSet::new(group.id, group.name, group.counters()))).collect()
 });
 
 /// The value at which a counter of this many bits stops.

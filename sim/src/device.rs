@@ -85,19 +85,13 @@ impl Port {
             .with_speed_active(1);
         // Two lanes came with HDR.
         let has_2x = best.width == Width::X2 || best.speed >= Speed::Hdr;
-        let widths = Width::ALL
-            .into_iter()
-            .filter(|&width| width <= best.width && (width != Width::X2 || has_2x));
+        let widths = Width::ALL.into_iter().filter(|&width| width <= best.width && (width != Width::X2 || has_2x));
         info.set_width_supported(widths.fold(0, |mask, width| mask | width.code()));
         for speed in Speed::ALL.into_iter().filter(|&speed| speed <= best.speed) {
             match speed.code() {
                 SpeedCode::Basic(bit) => info.set_speed_supported(info.speed_supported() | bit),
-                SpeedCode::Extended(bit) => {
-                    info.set_speed_ext_supported(info.speed_ext_supported() | bit)
-                }
-                SpeedCode::Extended2(bit) => {
-                    info.set_speed_ext2_supported(info.speed_ext2_supported() | bit)
-                }
+                SpeedCode::Extended(bit) => info.set_speed_ext_supported(info.speed_ext_supported() | bit),
+                SpeedCode::Extended2(bit) => info.set_speed_ext2_supported(info.speed_ext2_supported() | bit),
                 SpeedCode::Mellanox(_) => {}
             }
         }
@@ -157,11 +151,9 @@ impl Port {
     /// Spreads the service levels over the lanes that the port has, and gives those equal weights.
     pub fn spread_over_lanes(&mut self) {
         let lanes = data_vls(self.info.vl_cap()).clamp(1, ARBITRATION_ENTRIES as u8);
-        self.lanes =
-            std::array::from_fn(|at| ((at as u8 * 2 % lanes) << 4) | ((at as u8 * 2 + 1) % lanes));
+        self.lanes = std::array::from_fn(|at| ((at as u8 * 2 % lanes) << 4) | ((at as u8 * 2 + 1) % lanes));
         self.lanes_by_input = Box::default();
-        let entry =
-            |vl: usize, weight| if vl < lanes.into() { (vl as u16) << 8 | weight } else { 0 };
+        let entry = |vl: usize, weight| if vl < lanes.into() { (vl as u16) << 8 | weight } else { 0 };
         self.arbitration = [0x20, 0].map(|weight| std::array::from_fn(|vl| entry(vl, weight)));
     }
 
@@ -175,9 +167,7 @@ impl Port {
 
     /// Whether the port answers to this LID.
     pub fn owns(&self, lid: u16) -> bool {
-        lid::is_unicast(lid)
-            && self.info.lid() != 0
-            && (lid ^ self.info.lid()) >> self.info.lmc() == 0
+        lid::is_unicast(lid) && self.info.lid() != 0 && (lid ^ self.info.lid()) >> self.info.lmc() == 0
     }
 
     pub fn pkeys(&self) -> &[u16] {
@@ -200,9 +190,7 @@ impl Port {
             // FDR10 signals at QDR's rate.
             SpeedCode::Mellanox(_) => self.fdr10_enabled && self.speed_is_enabled(Speed::Qdr),
             SpeedCode::Extended(bit) => extended != EXTENDED_SPEEDS_OFF && extended & bit != 0,
-            SpeedCode::Extended2(bit) => {
-                extended != EXTENDED_SPEEDS_OFF && info.speed_ext2_enabled() & bit != 0
-            }
+            SpeedCode::Extended2(bit) => extended != EXTENDED_SPEEDS_OFF && info.speed_ext2_enabled() & bit != 0,
         }
     }
 
@@ -294,8 +282,7 @@ impl Switch {
     /// The exit port for a unicast LID.
     pub fn route(&self, lid: u16) -> Option<u8> {
         let port = *self.unicast.get(usize::from(lid))?;
-        (lid <= self.info.linear_fdb_top() && port != LinearForwardingTable::NO_PORT)
-            .then_some(port)
+        (lid <= self.info.linear_fdb_top() && port != LinearForwardingTable::NO_PORT).then_some(port)
     }
 }
 
@@ -314,22 +301,16 @@ pub(crate) struct Device {
 impl Device {
     /// Each cabled port can do the rate of its link, and the others the best rate on the node.
     pub fn new(node: &Node, options: &Options) -> Self {
-        let cabled =
-            || node.ports().iter().filter(|port| port.peer().is_some()).map(|port| port.rate);
-        let best = cabled()
-            .max_by_key(|rate| (rate.speed, rate.width))
-            .unwrap_or(Rate::new(Width::X4, Speed::Qdr));
+        let cabled = || node.ports().iter().filter(|port| port.peer().is_some()).map(|port| port.rate);
+        let best = cabled().max_by_key(|rate| (rate.speed, rate.width)).unwrap_or(Rate::new(Width::X4, Speed::Qdr));
         let rate_of = |port: &fabric::Port| if port.peer().is_some() { port.rate } else { best };
         let fdr10 = node.vendor_id == MELLANOX;
-        let mut ports: Box<[_]> =
-            node.ports().iter().map(|port| Port::new(rate_of(port), fdr10)).collect();
+        let mut ports: Box<[_]> = node.ports().iter().map(|port| Port::new(rate_of(port), fdr10)).collect();
         if node.is_switch() {
             let (mask, mask2) = ports
                 .iter()
                 .map(Port::link_capabilities)
-                .fold((capability::MULTICAST_FDB_TOP, 0), |all, one| {
-                    (all.0 | one.0, all.1 | one.1)
-                });
+                .fold((capability::MULTICAST_FDB_TOP, 0), |all, one| (all.0 | one.0, all.1 | one.1));
             ports[0].make_end_port((mask, mask2), 1);
             ports[0].show_link(best);
             if !node.enhanced_port0 {

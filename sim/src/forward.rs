@@ -42,9 +42,7 @@ impl Network {
             Step::Drop
         } else if !self.is_switch(from.node) {
             if self[from].owns(header.dlid) { Step::Arrive } else { Step::Leave(from.number) }
-        } else if let Some(smp) =
-            directed_smp(&traveller.frame).filter(|_| header.dlid == lid::PERMISSIVE)
-        {
+        } else if let Some(smp) = directed_smp(&traveller.frame).filter(|_| header.dlid == lid::PERMISSIVE) {
             let path = if smp.returning() { smp.return_path() } else { smp.initial_path() };
             path.get(usize::from(smp.hop_pointer())).map_or(Step::Drop, |&exit| Step::Leave(exit))
         } else {
@@ -84,8 +82,7 @@ impl Network {
             }
             Step::Flood => {
                 for exit in self.multicast_exits(at, frame.header.dlid) {
-                    let copy =
-                        Traveller { frame: self.frame(frame.header, &frame.payload), at, delay };
+                    let copy = Traveller { frame: self.frame(frame.header, &frame.payload), at, delay };
                     copies.push((copy, if exit == 0 { Step::Arrive } else { Step::Leave(exit) }));
                 }
             }
@@ -117,9 +114,7 @@ impl Network {
         let (words, multicast) = (frame.words(), frame.header.is_multicast());
         self[out].counters.count_packet(Direction::Transmit, words, multicast);
         *delay += self.latency(HOP_TIME);
-        if let Some(faults) =
-            &self.devices[peer.node.index()].ports[usize::from(peer.number)].faults
-        {
+        if let Some(faults) = &self.devices[peer.node.index()].ports[usize::from(peer.number)].faults {
             *delay += faults.delay + faults.jitter.mul_f64(self.random.f64());
             if faults.lost_attribute == 0 && self.random.f64() * 100.0 < faults.loss {
                 self[peer].counters.add(Counter::RECEIVE_ERRORS, 1);
@@ -146,9 +141,7 @@ impl Network {
             self.relay_error(entry, Counter::VL_MAPPING);
         } else if lanes > 1 && !port.arbitration.as_flattened().iter().any(has_weight) {
             self.discard(out, Counter::HEAD_OF_QUEUE);
-        } else if port.info.partition_enforcement_outbound()
-            && !self.enforces(out, frame.header.pkey, false)
-        {
+        } else if port.info.partition_enforcement_outbound() && !self.enforces(out, frame.header.pkey, false) {
             self[out].counters.add(Counter::TRANSMIT_CONSTRAINT, 1);
         } else {
             frame.header.vl = vl;
@@ -166,8 +159,7 @@ impl Network {
             self[at].counters.add(Counter::RECEIVE_ERRORS, 1);
             return false;
         }
-        if port.info.partition_enforcement_inbound() && !self.enforces(at, frame.header.pkey, true)
-        {
+        if port.info.partition_enforcement_inbound() && !self.enforces(at, frame.header.pkey, true) {
             self[at].counters.add(Counter::RECEIVE_CONSTRAINT, 1);
             return false;
         }
@@ -250,15 +242,10 @@ impl Network {
         let top = switch.info.multicast_fdb_top();
         let first = usize::from(dlid - lid::FIRST_MULTICAST) * device.ports.len().div_ceil(16);
         let is_member = |port: u8| {
-            switch
-                .multicast
-                .get(first + usize::from(port / 16))
-                .is_some_and(|mask| mask >> (port % 16) & 1 != 0)
+            switch.multicast.get(first + usize::from(port / 16)).is_some_and(|mask| mask >> (port % 16) & 1 != 0)
         };
         let in_table = top == 0 || dlid <= top;
-        (0..=device.port_count())
-            .filter(|&port| in_table && port != at.number && is_member(port))
-            .collect()
+        (0..=device.port_count()).filter(|&port| in_table && port != at.number && is_member(port)).collect()
     }
 }
 
@@ -304,11 +291,7 @@ fn advance(smp: &mut Packet, entry: u8, came_by_lid: bool) -> Hop {
         return Hop::Here;
     }
     smp.set_hop_pointer(pointer + 1);
-    if pointer == count {
-        Hop::Lid(smp.dr_dlid())
-    } else {
-        Hop::Port(smp.initial_path()[usize::from(pointer + 1)])
-    }
+    if pointer == count { Hop::Lid(smp.dr_dlid()) } else { Hop::Port(smp.initial_path()[usize::from(pointer + 1)]) }
 }
 
 /// Notes in an outbound SMP's return path the port by which it has just come in.

@@ -104,11 +104,7 @@ impl Network {
                 response.set_returning(true);
                 if response.dr_dlid() == lid::PERMISSIVE {
                     response.set_hop_pointer(response.hop_count());
-                    dlid = if response.hop_count() == 0 {
-                        response.dr_slid()
-                    } else {
-                        lid::PERMISSIVE
-                    };
+                    dlid = if response.hop_count() == 0 { response.dr_slid() } else { lid::PERMISSIVE };
                 }
             }
             Header::subnet_management(own_lid, dlid)

@@ -37,9 +37,7 @@ impl Network {
     fn negotiate(&self, port: PortId, peer: PortId) -> Option<Rate> {
         let ends = [&self[port], &self[peer]];
         let faults = || ends.iter().filter_map(|end| end.faults.as_deref());
-        if ends
-            .iter()
-            .any(|end| end.closed || end.info.physical_state() == physical_state::DISABLED)
+        if ends.iter().any(|end| end.closed || end.info.physical_state() == physical_state::DISABLED)
             || ends.iter().all(|end| end.info.physical_state() == physical_state::SLEEP)
             || faults().any(|faults| faults.dark)
         {
@@ -51,8 +49,7 @@ impl Network {
                 && limits().all(|limit| width <= limit.width)
         })?;
         let speed = Speed::ALL.into_iter().rfind(|&speed| {
-            ends.iter().all(|end| end.speed_is_enabled(speed))
-                && limits().all(|limit| speed <= limit.speed)
+            ends.iter().all(|end| end.speed_is_enabled(speed)) && limits().all(|limit| speed <= limit.speed)
         })?;
         Some(Rate::new(width, speed))
     }
@@ -162,13 +159,8 @@ impl Network {
     pub fn limit_port(&mut self, port: PortId, vl_cap: Option<u8>, mtu_cap: Option<u8>) {
         let end = &mut self[port];
         if let Some(code) = vl_cap.filter(|&code| code != end.info.vl_cap()) {
-            let at_cap =
-                end.info.operational_vls() == end.info.vl_cap() && end.state() < PortState::Armed;
-            end.info.set_operational_vls(if at_cap {
-                code
-            } else {
-                code.min(end.info.operational_vls())
-            });
+            let at_cap = end.info.operational_vls() == end.info.vl_cap() && end.state() < PortState::Armed;
+            end.info.set_operational_vls(if at_cap { code } else { code.min(end.info.operational_vls()) });
             end.info.set_vl_cap(code);
             end.spread_over_lanes();
         }
@@ -201,9 +193,7 @@ impl Network {
             self[port].watchdog_running = false;
             return;
         };
-        for vl in
-            data_vls(self[peer].info.operational_vls())..data_vls(self[port].info.operational_vls())
-        {
+        for vl in data_vls(self[peer].info.operational_vls())..data_vls(self[port].info.operational_vls()) {
             self[port].counters.add(Counter::flow_control_updates(vl), 1);
         }
         // Only switches have this trap.
@@ -216,8 +206,7 @@ impl Network {
     /// Takes a flapping link down, or lets it come back.
     pub fn flap(&mut self, port: PortId, series: u64) {
         let faults = self[port].faults_mut();
-        let Some(flapping) = faults.flapping.as_mut().filter(|flapping| flapping.series == series)
-        else {
+        let Some(flapping) = faults.flapping.as_mut().filter(|flapping| flapping.series == series) else {
             return;
         };
         let half_period = flapping.period / 2;

@@ -139,8 +139,7 @@ impl Network {
 
     /// The ports of a node, with port 0 if it is a switch.
     pub fn ports_of(&self, node: NodeId) -> impl Iterator<Item = PortId> + use<> {
-        (u8::from(!self.is_switch(node))..=self[node].port_count())
-            .map(move |number| node.port(number))
+        (u8::from(!self.is_switch(node))..=self[node].port_count()).map(move |number| node.port(number))
     }
 
     pub fn gid(&self, port: PortId, index: u8) -> u128 {
@@ -155,10 +154,7 @@ impl Network {
 fn name_fdr10_devices(topology: &mut Topology) {
     for node in (0..topology.len() as u32).map(NodeId) {
         let node = &mut topology[node];
-        let has_fdr10 = node
-            .ports()
-            .iter()
-            .any(|port| port.peer().is_some() && port.rate.speed == Speed::Fdr10);
+        let has_fdr10 = node.ports().iter().any(|port| port.peer().is_some() && port.rate.speed == Speed::Fdr10);
         if has_fdr10 && node.device_id == 0 {
             node.vendor_id = MELLANOX;
             node.device_id = if node.is_switch() { 0xc738 } else { 0x1003 };

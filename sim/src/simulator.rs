@@ -43,17 +43,13 @@ impl Default for Options {
 /// Why something cannot be attached to a node.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error(
-        "{node} has no port {port} to attach to; a switch has port 0, and other nodes count from 1"
-    )]
+    #[error("{node} has no port {port} to attach to; a switch has port 0, and other nodes count from 1")]
     NoEndPort { node: String, port: u8 },
     #[error("{0} is not a host, so a card cannot take its place")]
     NotAHost(String),
     #[error("{0} is taken by a card or a program; choose another node")]
     Occupied(String),
-    #[error(
-        "{node} has a cable on port {port}, but the card has {ports} ports; choose another host"
-    )]
+    #[error("{node} has a cable on port {port}, but the card has {ports} ports; choose another host")]
     TooManyPorts { node: String, port: u8, ports: u8 },
 }
 
@@ -160,8 +156,7 @@ impl Simulator {
             closed: false,
         };
         let (changed, timer) = (Condvar::new(), Condvar::new());
-        let shared =
-            Arc::new(Shared { state: Mutex::new(state), changed, timer, clock: options.clock });
+        let shared = Arc::new(Shared { state: Mutex::new(state), changed, timer, clock: options.clock });
         if options.clock == Clock::Real {
             let shared = shared.clone();
             std::thread::spawn(move || shared.keep_time());
@@ -214,8 +209,7 @@ impl Simulator {
         if !wire.is_some_and(|wire| state.network.listeners.has_input(wire)) {
             let pause = (deadline - Time::now()).min(Duration::from_secs(3600));
             state.readers += 1;
-            state =
-                shared.changed.wait_timeout(state, pause).unwrap_or_else(PoisonError::into_inner).0;
+            state = shared.changed.wait_timeout(state, pause).unwrap_or_else(PoisonError::into_inner).0;
             state.readers -= 1;
         }
         Ok(())
@@ -237,8 +231,7 @@ impl Simulator {
         let network = self.lock();
         let mut topology = network.topology.clone();
         for port in network.topology.nodes().flat_map(|(id, _)| network.ports_of(id)) {
-            (topology[port].lid, topology[port].lmc) =
-                (network[port].info.lid(), network[port].info.lmc());
+            (topology[port].lid, topology[port].lmc) = (network[port].info.lid(), network[port].info.lmc());
             if !network[port].has_link() {
                 topology.disconnect(port);
             }
@@ -253,9 +246,7 @@ impl Simulator {
     /// A switch's exit ports by LID, up to the top of its table. It is empty on other nodes.
     pub fn forwarding_table(&self, node: NodeId) -> Vec<u8> {
         self.lock()[node].switch.as_ref().map_or_else(Vec::new, |switch| {
-            (0..=switch.info.linear_fdb_top())
-                .map(|lid| switch.route(lid).unwrap_or(u8::MAX))
-                .collect()
+            (0..=switch.info.linear_fdb_top()).map(|lid| switch.route(lid).unwrap_or(u8::MAX)).collect()
         })
     }
 
@@ -263,9 +254,7 @@ impl Simulator {
     pub fn inactive_ports(&self) -> Vec<PortId> {
         let network = self.lock();
         let ports = network.topology.nodes().flat_map(|(id, _)| network.ports_of(id));
-        ports
-            .filter(|&port| network[port].has_link() && network[port].state() != PortState::Active)
-            .collect()
+        ports.filter(|&port| network[port].has_link() && network[port].state() != PortState::Active).collect()
     }
 
     /// Whether links that come and go, and traps, are logged.

@@ -82,9 +82,7 @@ impl Simulator {
             state = self.await_turn(state);
         }
         if std::mem::take(&mut state.turns.stuck) {
-            return Err(PortError::Failed(
-                "waiting for ever on a fabric where nothing is left to happen".into(),
-            ));
+            return Err(PortError::Failed("waiting for ever on a fabric where nothing is left to happen".into()));
         }
         state.turns.check_alive()
     }
@@ -97,10 +95,7 @@ impl Simulator {
 
     /// Runs a blocking program, such as a subnet manager, beside the caller. On the jumping clock it starts when the
     /// caller next waits, and no other thread may wait on this simulator unless it was started here.
-    pub fn spawn<T: Send + 'static>(
-        &self,
-        program: impl FnOnce() -> T + Send + 'static,
-    ) -> Program<T> {
+    pub fn spawn<T: Send + 'static>(&self, program: impl FnOnce() -> T + Send + 'static) -> Program<T> {
         let mut state = self.shared().state();
         let simulator = self.clone();
         let handle = thread::spawn(move || {
@@ -111,12 +106,7 @@ impl Simulator {
         let thread = handle.thread().id();
         state.turns.running.push(thread);
         if self.clock() == Clock::Jumping {
-            state.turns.sleepers.push(Sleeper {
-                thread,
-                wire: None,
-                deadline: Time::ZERO,
-                joining: None,
-            });
+            state.turns.sleepers.push(Sleeper { thread, wire: None, deadline: Time::ZERO, joining: None });
         }
         Program { simulator: self.clone(), thread, handle: Some(handle) }
     }
@@ -174,12 +164,7 @@ impl<T> Program<T> {
     fn finish(&mut self) -> Option<thread::Result<T>> {
         while self.simulator.clock() == Clock::Jumping && self.is_running() {
             let joining = Some(self.thread);
-            let sleeper = Sleeper {
-                thread: thread::current().id(),
-                wire: None,
-                deadline: Time::NEVER,
-                joining,
-            };
+            let sleeper = Sleeper { thread: thread::current().id(), wire: None, deadline: Time::NEVER, joining };
             if self.simulator.sleep(sleeper).is_err() {
                 self.cut_off();
             }

@@ -6,9 +6,7 @@ use std::collections::VecDeque;
 
 use fabric::{NodeId, PortId};
 use mad::attr::capability;
-use mad::{
-    Address, DeviceStatus, LinkLayer, Mux, Packet, PortError, PortStatus, Time, Wire, class,
-};
+use mad::{Address, DeviceStatus, LinkLayer, Mux, Packet, PortError, PortStatus, Time, Wire, class};
 use rustc_hash::FxHashMap;
 
 use crate::frame::{DATAGRAM, Grh};
@@ -45,22 +43,16 @@ impl Listeners {
     }
 
     pub fn has_input(&self, (port, slot): WireId) -> bool {
-        let listener =
-            self.by_port.get(&port).and_then(|slots| slots.get(usize::from(slot))?.as_ref());
+        let listener = self.by_port.get(&port).and_then(|slots| slots.get(usize::from(slot))?.as_ref());
         listener.is_some_and(|listener| !listener.frames.is_empty())
     }
 
     /// Each port that has wires, their number, and whether one is a subnet manager's.
     pub fn summary(&self) -> Vec<(PortId, usize, bool)> {
         let summary = |(port, slots): (&PortId, &Vec<Option<Listener>>)| {
-            (
-                *port,
-                slots.iter().flatten().count(),
-                slots.iter().flatten().any(|listener| listener.is_sm),
-            )
+            (*port, slots.iter().flatten().count(), slots.iter().flatten().any(|listener| listener.is_sm))
         };
-        let mut ports: Vec<_> =
-            self.by_port.iter().map(summary).filter(|(_, wires, _)| *wires != 0).collect();
+        let mut ports: Vec<_> = self.by_port.iter().map(summary).filter(|(_, wires, _)| *wires != 0).collect();
         ports.sort();
         ports
     }
@@ -74,20 +66,11 @@ impl Listeners {
     }
 
     /// Queues a MAD for the wire that should have it, or gives the frame back.
-    pub fn deliver(
-        &mut self,
-        port: PortId,
-        packet: &Packet,
-        frame: Box<Frame>,
-    ) -> Result<(), Box<Frame>> {
+    pub fn deliver(&mut self, port: PortId, packet: &Packet, frame: Box<Frame>) -> Result<(), Box<Frame>> {
         let Some(slots) = self.by_port.get_mut(&port) else { return Err(frame) };
-        let first = |test: fn(&Listener) -> bool| {
-            slots.iter().position(|slot| slot.as_ref().is_some_and(test))
-        };
+        let first = |test: fn(&Listener) -> bool| slots.iter().position(|slot| slot.as_ref().is_some_and(test));
         let slot = if packet.is_response() {
-            Some((packet.tid() >> SLOT_SHIFT) as usize)
-                .filter(|slot| *slot < slots.len())
-                .or(Some(0))
+            Some((packet.tid() >> SLOT_SHIFT) as usize).filter(|slot| *slot < slots.len()).or(Some(0))
         } else {
             first(|listener| listener.is_sm).or_else(|| first(|listener| listener.serves))
         };
@@ -205,9 +188,7 @@ impl Network {
             return Ok(());
         }
         if is_sm && mask & capability::IS_SM != 0 {
-            return Err(PortError::Refused(
-                "another subnet manager is running on this port".into(),
-            ));
+            return Err(PortError::Refused("another subnet manager is running on this port".into()));
         }
         if let Some(listener) = self.listeners.slot(id) {
             listener.is_sm = is_sm;
@@ -235,11 +216,7 @@ impl Wire for SimWire {
 
     fn send(&mut self, to: &Address, packet: &Packet) -> Result<bool, PortError> {
         let mut network = self.simulator.lock_if_alive()?;
-        let packet = if packet.is_response() {
-            *packet
-        } else {
-            packet.with_tid(packet.tid() ^ self.mark())
-        };
+        let packet = if packet.is_response() { *packet } else { packet.with_tid(packet.tid() ^ self.mark()) };
         let header = network.header_for(self.id.0, to, &packet);
         let frame = network.frame(header, &packet.0);
         network.transmit(self.id.0, frame);
@@ -267,11 +244,7 @@ impl Wire for SimWire {
             qp: header.src_qp,
             qkey: header.qkey,
             sl: header.sl,
-            path_bits: if port.owns(header.dlid) {
-                (header.dlid & path_mask(port.info.lmc())) as u8
-            } else {
-                0
-            },
+            path_bits: if port.owns(header.dlid) { (header.dlid & path_mask(port.info.lmc())) as u8 } else { 0 },
             pkey_index: frame.pkey_index,
             global: header.grh.map(|grh| Grh(grh).way_back()),
         };

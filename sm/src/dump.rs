@@ -98,9 +98,7 @@ fn write_all(folder: &Path, subnet: &Subnet, extent: Extent) -> io::Result<()> {
     let topology = subnet.topology();
     std::fs::create_dir_all(folder)?;
     write(dump::SUBNET_LIST, &|out| dump::subnet_list(topology, out))?;
-    if let Some(routes) =
-        subnet.routes.as_ref().filter(|_| extent.routes && subnet.routes_are_current)
-    {
+    if let Some(routes) = subnet.routes.as_ref().filter(|_| extent.routes && subnet.routes_are_current) {
         write(dump::LFTS, &|out| dump::lfts(topology, &routes.tables, out))?;
         write(dump::FDBS, &|out| dump::fdbs(topology, &routes.tables, out))?;
         let trees = multicast_trees(subnet);
@@ -119,8 +117,7 @@ fn multicast_trees(subnet: &Subnet) -> BTreeMap<u16, MulticastTree> {
         for (&(block, position), masks) in &subnet.nodes[switch.index()].multicast {
             for (index, mask) in (0..).zip(masks).filter(|(_, mask)| **mask != 0) {
                 let tree = trees.entry(lid::FIRST_MULTICAST + block * 32 + index).or_default();
-                let ports =
-                    (0..16).filter(|bit| mask >> bit & 1 != 0).map(|bit| position * 16 + bit);
+                let ports = (0..16).filter(|bit| mask >> bit & 1 != 0).map(|bit| position * 16 + bit);
                 tree.entry(switch).or_default().extend(ports);
             }
         }
@@ -139,17 +136,12 @@ fn lane_maps(subnet: &Subnet, out: &mut dyn Write) -> io::Result<()> {
             NodeKind::Adapter => "Channel Adapter",
             NodeKind::Router => "Router",
         };
-        let (guid, lid, name) =
-            (topology[end].guid, topology[end].lid, text::quotable(&node.description));
-        writeln!(
-            out,
-            "{kind} {guid:#018x}, base LID {lid}, \"{name}\"\n#in out :{levels}\n#{rule}"
-        )?;
+        let (guid, lid, name) = (topology[end].guid, topology[end].lid, text::quotable(&node.description));
+        writeln!(out, "{kind} {guid:#018x}, base LID {lid}, \"{name}\"\n#in out :{levels}\n#{rule}")?;
         for (number, _) in node.cables().filter(|&(n, _)| node.is_switch() || n == end.number) {
             let Some(map) = subnet.sl_to_vl(end.node.port(number)) else { continue };
             let lanes: String = map.iter().map(|lane| format!(" {lane:<2}")).collect();
-            let (output, last) =
-                if node.is_switch() { (number, node.port_count()) } else { (0, 0) };
+            let (output, last) = if node.is_switch() { (number, node.port_count()) } else { (0, 0) };
             (0..=last).try_for_each(|input| writeln!(out, "{input:<3} {output:<3} :{lanes}"))?;
         }
         writeln!(out, "#{rule}\n")?;

@@ -21,8 +21,7 @@ pub(crate) struct RoutingJob {
 
 impl RoutingJob {
     pub fn new(subnet: &Subnet, options: &Options, repair: bool) -> Self {
-        let installed =
-            subnet.nodes.iter().map(|node| node.routed_as.filter(|_| node.unicast_known));
+        let installed = subnet.nodes.iter().map(|node| node.routed_as.filter(|_| node.unicast_known));
         Self {
             topology: subnet.topology().clone(),
             options: options.clone(),
@@ -34,8 +33,7 @@ impl RoutingJob {
 
     /// Routes, verifies and orders the writes. Not even a panic in an engine stops the manager.
     pub fn run(self) -> Result<Routed, String> {
-        catch_unwind(AssertUnwindSafe(|| self.route()))
-            .unwrap_or_else(|_| Err("the engine crashed".into()))
+        catch_unwind(AssertUnwindSafe(|| self.route())).unwrap_or_else(|_| Err("the engine crashed".into()))
     }
 
     fn route(&self) -> Result<Routed, String> {

@@ -76,12 +76,7 @@ impl Allocation<'_> {
 ///
 /// A LID in use stays where it is, unless `ledger_first`. An idle port keeps its LID unless that
 /// is remembered for another. The LIDs of absent ports are given away last of all.
-pub(crate) fn assign(
-    claims: &[Claim],
-    ledger: &mut Ledger,
-    top: u16,
-    ledger_first: bool,
-) -> Vec<Option<u16>> {
+pub(crate) fn assign(claims: &[Claim], ledger: &mut Ledger, top: u16, ledger_first: bool) -> Vec<Option<u16>> {
     let mut owners = vec![None; usize::from(TOP) + 1];
     for (&guid, &(first, last)) in ledger.iter() {
         owners[usize::from(first)..=usize::from(last)].fill(Some(guid));

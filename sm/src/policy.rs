@@ -81,8 +81,6 @@ fn parse<T, E: ToString>(
         {
             Ok(None)
         }
-        text => parser(&file.display().to_string(), &text?)
-            .map(Some)
-            .map_err(|error| Error::Named(error.to_string())),
+        text => parser(&file.display().to_string(), &text?).map(Some).map_err(|error| Error::Named(error.to_string())),
     }
 }

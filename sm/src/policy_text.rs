@@ -27,11 +27,7 @@ pub(crate) fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
 }
 
 /// A number within `range`, or a message that says what `name` takes.
-pub(crate) fn bounded(
-    name: &str,
-    text: &str,
-    range: std::ops::RangeInclusive<u64>,
-) -> Result<u64, String> {
+pub(crate) fn bounded(name: &str, text: &str, range: std::ops::RangeInclusive<u64>) -> Result<u64, String> {
     number(text).filter(|value| range.contains(value)).ok_or_else(|| {
         let (low, high) = range.into_inner();
         if high > 255 {
@@ -45,9 +41,8 @@ pub(crate) fn bounded(
 /// An MTU, which these files give by its code.
 pub(crate) fn mtu(name: &str, text: &str) -> Result<Mtu, String> {
     let code = number(text).and_then(|code| u8::try_from(code).ok());
-    code.and_then(Mtu::from_code).ok_or_else(|| {
-        format!("{name} takes a code from 1 (256 bytes) to 5 (4096 bytes), not {text:?}")
-    })
+    code.and_then(Mtu::from_code)
+        .ok_or_else(|| format!("{name} takes a code from 1 (256 bytes) to 5 (4096 bytes), not {text:?}"))
 }
 
 /// A rate, which these files give by its code.

@@ -45,11 +45,7 @@ pub fn wanted(subnet: &Subnet, config: &Config, port: PortId) -> Option<LaneTabl
 }
 
 /// The value of a key for a kind of port, else for all ports. With QoS off no key counts.
-fn setting<'a, T>(
-    config: &'a Config,
-    kind: PortKind,
-    key: impl Fn(&'a QosKeys) -> Option<T>,
-) -> Option<T> {
+fn setting<'a, T>(config: &'a Config, kind: PortKind, key: impl Fn(&'a QosKeys) -> Option<T>) -> Option<T> {
     let [general, ..] = &config.qos_keys;
     key(&config.qos_keys[kind as usize]).or_else(|| key(general)).filter(|_| config.qos)
 }
@@ -73,8 +69,7 @@ pub(crate) fn tables(config: &Config, shape: Shape) -> LaneTables {
         .map(|lane| if lane == DROP { DROP } else { lane & mask });
 
     let weights = |high: bool| {
-        let key =
-            |keys: &QosKeys| if high { keys.vlarb_high.clone() } else { keys.vlarb_low.clone() };
+        let key = |keys: &QosKeys| if high { keys.vlarb_high.clone() } else { keys.vlarb_low.clone() };
         // By default lane 0 has high priority and the others share the low one.
         let default = (0..15).map(|lane| (lane, if (lane == 0) == high { 4 } else { 0 }));
         setting(config, shape.kind, key).map_or_else(|| default.collect(), |weights| weights.0)
@@ -92,8 +87,7 @@ pub(crate) fn tables(config: &Config, shape: Shape) -> LaneTables {
 mod tests {
     use super::*;
 
-    const SHAPE: Shape =
-        Shape { kind: PortKind::Adapter, lanes: 2, has_map: true, arbitration_caps: [40, 2] };
+    const SHAPE: Shape = Shape { kind: PortKind::Adapter, lanes: 2, has_map: true, arbitration_caps: [40, 2] };
 
     fn config(text: &str) -> Config {
         Config::parse("test", text).unwrap().0

@@ -7,9 +7,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::Duration;
 
-use mad::{
-    Address, AgentId, MadPort, Message, Patience, PortError, Registration, Time, class, method,
-};
+use mad::{Address, AgentId, MadPort, Message, Patience, PortError, Registration, Time, class, method};
 
 use crate::dump::Dumper;
 use crate::manager::{Action, Manager};
@@ -93,11 +91,7 @@ impl Control {
 ///
 /// The first subnet keeps its files in the folders of `setup`, and each other in a subfolder
 /// named after its port's GUID.
-pub fn run_all(
-    ports: Vec<Box<dyn MadPort>>,
-    setup: &Setup,
-    control: &Control,
-) -> Vec<Result<Outcome, PortError>> {
+pub fn run_all(ports: Vec<Box<dyn MadPort>>, setup: &Setup, control: &Control) -> Vec<Result<Outcome, PortError>> {
     let log = tracing::dispatcher::get_default(Clone::clone);
     let several = ports.len() > 1;
     control.shared().outcomes.clear();
@@ -121,9 +115,7 @@ pub fn run_all(
             let log = &log;
             let manager = scope.spawn(move || {
                 let _log = tracing::dispatcher::set_default(log);
-                let _span = several.then(|| {
-                    tracing::error_span!("sm", port = format_args!("{guid:#x}")).entered()
-                });
+                let _span = several.then(|| tracing::error_span!("sm", port = format_args!("{guid:#x}")).entered());
                 let result = run(&mut *port, &setup, control);
                 match &result {
                     Err(error) if !setup.once => {
@@ -175,8 +167,7 @@ fn attach(port: &mut dyn MadPort, agents: &mut Vec<AgentId>) -> Result<u64, Port
         other => other,
     };
     let guid = port.status()?.guid;
-    let every_request: Vec<_> =
-        (1..=0x7f).filter(|&method| method != method::TRAP_REPRESS).collect();
+    let every_request: Vec<_> = (1..=0x7f).filter(|&method| method != method::TRAP_REPRESS).collect();
     for registration in [
         Registration::server(class::SUBNET_DIRECTED, &[method::GET, method::SET]),
         Registration::server(class::SUBNET_LID, &[method::GET, method::SET, method::TRAP]),
@@ -215,17 +206,7 @@ impl<'a> Runner<'a> {
         let problems = vec!["stopped before the first sweep had ended".into()];
         let outcome = Outcome { local_guid: guid, problems, ..Outcome::default() };
         let unsent = VecDeque::new();
-        Self {
-            port,
-            agents,
-            manager,
-            once: setup.once,
-            store,
-            dumper,
-            routing: None,
-            unsent,
-            outcome,
-        }
+        Self { port, agents, manager, once: setup.once, store, dumper, routing: None, unsent, outcome }
     }
 
     fn run(mut self, control: &Control) -> Result<Outcome, PortError> {
@@ -272,16 +253,12 @@ impl<'a> Runner<'a> {
                 let agent = self.agents[usize::from(!packet.is_directed())];
                 self.send(agent, to, &packet.0, patience)?;
             }
-            Action::Administration(to, bytes, patience) => {
-                self.send(self.agents[2], to, &bytes, patience)?
-            }
+            Action::Administration(to, bytes, patience) => self.send(self.agents[2], to, &bytes, patience)?,
             Action::Route(job) => {
                 let (done, result) = mpsc::channel();
                 self.routing = Some(result);
                 // If no thread can be had, the closed channel reports it as a failed routing.
-                let _ = thread::Builder::new()
-                    .name("routing".into())
-                    .spawn(move || done.send(job.run()));
+                let _ = thread::Builder::new().name("routing".into()).spawn(move || done.send(job.run()));
             }
             Action::Save(memory) => {
                 if let Some(store) = &mut self.store {
@@ -313,13 +290,7 @@ impl<'a> Runner<'a> {
         self.routing = None;
     }
 
-    fn send(
-        &mut self,
-        agent: AgentId,
-        to: Address,
-        bytes: &[u8],
-        patience: Patience,
-    ) -> Result<(), PortError> {
+    fn send(&mut self, agent: AgentId, to: Address, bytes: &[u8], patience: Patience) -> Result<(), PortError> {
         // The manager counts on an end to each of its own SMPs, whose number its windows bound.
         let essential = agent == self.agents[0] && !patience.timeout.is_zero();
         match self.port.send(agent, &to, bytes, patience) {

@@ -67,8 +67,7 @@ impl Store {
     /// and the next call tries again.
     pub fn save(&mut self, memory: Memory) {
         if memory.lids != self.saved.lids {
-            let lines =
-                memory.lids.iter().map(|(g, (a, b))| format!("{g:#018x} {a:#06x} {b:#06x}"));
+            let lines = memory.lids.iter().map(|(g, (a, b))| format!("{g:#018x} {a:#06x} {b:#06x}"));
             if self.write(LIDS, 0o644, lines) {
                 self.saved.lids = memory.lids;
             }
@@ -83,9 +82,8 @@ impl Store {
 
     fn write(&self, name: &str, mode: u32, mut lines: impl Iterator<Item = String>) -> bool {
         let path = self.folder.join(name);
-        let written = fs::create_dir_all(&self.folder).and_then(|()| {
-            replace(&path, mode, true, |out| lines.try_for_each(|line| write!(out, "{line}\n\n")))
-        });
+        let written = fs::create_dir_all(&self.folder)
+            .and_then(|()| replace(&path, mode, true, |out| lines.try_for_each(|line| write!(out, "{line}\n\n"))));
         if let Err(error) = &written {
             let path = path.display();
             tracing::warn!("cannot write {path}: {error}; OSM_CACHE_DIR names another folder");
@@ -122,10 +120,7 @@ pub(crate) fn replace(
 }
 
 /// The sound entries of a file, and whether they were all of it.
-fn read<T>(
-    path: &Path,
-    mut entry: impl FnMut(&[u64]) -> Result<T, &'static str>,
-) -> (BTreeMap<u64, T>, bool) {
+fn read<T>(path: &Path, mut entry: impl FnMut(&[u64]) -> Result<T, &'static str>) -> (BTreeMap<u64, T>, bool) {
     let mut entries = BTreeMap::new();
     let text = match fabric::text::read(path) {
         Ok(text) => text,
@@ -157,10 +152,9 @@ fn set_aside(path: &Path, cause: &str) {
     let mut names = (0..).map(|n: u32| path.with_added_extension(name(n)));
     let Some(aside) = names.find(|name| !name.exists()) else { return };
     match fs::rename(path, &aside) {
-        Ok(()) => tracing::warn!(
-            "{cause}; the damaged file is kept as {}, and its sound lines are used",
-            aside.display()
-        ),
+        Ok(()) => {
+            tracing::warn!("{cause}; the damaged file is kept as {}, and its sound lines are used", aside.display())
+        }
         Err(error) => tracing::warn!("{cause}; the damaged file cannot be kept aside: {error}"),
     }
 }

@@ -89,9 +89,8 @@ impl Subnet {
         self.routes.clone_from(&earlier.routes);
         let (now, then) = (&self.fabric, &earlier.fabric);
         let old_ids: FxHashMap<_, _> = then.topology.nodes().map(|(id, n)| (n.guid, id)).collect();
-        let active = |fabric: &Discovered, port| {
-            fabric.port(port).is_some_and(|data| data.info.state() == PortState::Active)
-        };
+        let active =
+            |fabric: &Discovered, port| fabric.port(port).is_some_and(|data| data.info.state() == PortState::Active);
         for ((id, node), tables) in now.topology.nodes().zip(&mut self.nodes) {
             let Some(&old_id) = old_ids.get(&node.guid) else { continue };
             let old = &earlier.nodes[old_id.index()];
@@ -108,10 +107,7 @@ impl Subnet {
             }
             let top = |node: &NodeData| node.switch.map(|switch| switch.linear_fdb_top());
             let alone = node.cables().next().is_none();
-            if node.is_switch()
-                && (in_service || alone)
-                && top(now.node(id)) == top(then.node(old_id))
-            {
+            if node.is_switch() && (in_service || alone) && top(now.node(id)) == top(then.node(old_id)) {
                 tables.ports[0] = old.ports[0].clone();
                 tables.routed_as = old.routed_as;
                 tables.unicast_known = old.unicast_known;

@@ -38,11 +38,7 @@ impl Files {
 impl Attributes for Files {
     fn read(&self, name: &str) -> io::Result<String> {
         // Not `File::open`: it calls `open64`, and ibsim's preload library redirects only `open`.
-        let file = File::from(open(
-            &self.0.join(name),
-            OFlag::O_RDONLY | OFlag::O_CLOEXEC,
-            Mode::empty(),
-        )?);
+        let file = File::from(open(&self.0.join(name), OFlag::O_RDONLY | OFlag::O_CLOEXEC, Mode::empty())?);
         let mut bytes = Vec::new();
         file.take(LONGEST_ATTRIBUTE).read_to_end(&mut bytes)?;
         Ok(String::from_utf8_lossy(&bytes).into_owned())
@@ -81,25 +77,17 @@ mod sysctl_tree {
 
         fn write(&self, name: &str, value: &str) -> io::Result<()> {
             // The kernel appends the newline (linuxkpi linux/sysfs.h `sysctl_handle_attr`).
-            Ctl::new(name)
-                .and_then(|node| node.set_value(CtlValue::String(value.into())))
-                .map(drop)
-                .map_err(to_io)
+            Ctl::new(name).and_then(|node| node.set_value(CtlValue::String(value.into()))).map(drop).map_err(to_io)
         }
 
         fn list(&self, name: &str) -> Vec<String> {
             let prefix = format!("{name}.");
             let leaves = Ctl::new(name).into_iter().flatten().map_while(Result::ok);
-            leaves
-                .filter_map(|leaf| {
-                    Some(leaf.name().ok()?.strip_prefix(&prefix)?.split('.').next()?.into())
-                })
-                .collect()
+            leaves.filter_map(|leaf| Some(leaf.name().ok()?.strip_prefix(&prefix)?.split('.').next()?.into())).collect()
         }
 
         fn pciconf(&self) -> Option<String> {
-            String::from_utf8(Command::new("/usr/sbin/pciconf").arg("-l").output().ok()?.stdout)
-                .ok()
+            String::from_utf8(Command::new("/usr/sbin/pciconf").arg("-l").output().ok()?.stdout).ok()
         }
     }
 
@@ -107,9 +95,7 @@ mod sysctl_tree {
         match error {
             SysctlError::IoError(error) => error,
             SysctlError::NotFound(_) => io::ErrorKind::NotFound.into(),
-            SysctlError::NoReadAccess | SysctlError::NoWriteAccess => {
-                io::ErrorKind::PermissionDenied.into()
-            }
+            SysctlError::NoReadAccess | SysctlError::NoWriteAccess => io::ErrorKind::PermissionDenied.into(),
             other => io::Error::other(other.to_string()),
         }
     }

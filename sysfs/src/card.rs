@@ -21,12 +21,8 @@ impl Family {
     /// A virtual function has none: its ports are not its own to set.
     pub fn of(vendor: u16, device: u16) -> Option<Self> {
         match (vendor, device) {
-            (MELLANOX, 0x6340 | 0x634a | 0x6354 | 0x6368 | 0x6372 | 0x6732 | 0x673c | 0x6746) => {
-                Some(Self::Mlx4)
-            }
-            (MELLANOX, 0x6750 | 0x675a | 0x6764 | 0x676e | 0x1003 | 0x1005..=0x1010) => {
-                Some(Self::Mlx4)
-            }
+            (MELLANOX, 0x6340 | 0x634a | 0x6354 | 0x6368 | 0x6372 | 0x6732 | 0x673c | 0x6746) => Some(Self::Mlx4),
+            (MELLANOX, 0x6750 | 0x675a | 0x6764 | 0x676e | 0x1003 | 0x1005..=0x1010) => Some(Self::Mlx4),
             (MELLANOX, 0x1011..=0x1027) if device % 2 == 1 => Some(Self::Mlx5),
             (MELLANOX, 0xa2d2 | 0xa2d6 | 0xa2dc | 0xa2df) => Some(Self::Mlx5),
             _ => None,
@@ -78,10 +74,8 @@ impl Card {
         self.ports = system.port_modes(&self);
         if let Some(device) = device {
             if self.family == Family::Mlx5 {
-                let link_types = device
-                    .ports
-                    .iter()
-                    .map_while(|port| port.link_layer.as_ref()?.parse::<PortType>().ok());
+                let link_types =
+                    device.ports.iter().map_while(|port| port.link_layer.as_ref()?.parse::<PortType>().ok());
                 self.ports = link_types.map(PortMode::fixed).collect();
             }
             self.guid = device.node_guid.filter(|&guid| guid != 0).or(self.guid);

@@ -18,15 +18,9 @@ pub struct Step {
 
 #[derive(Debug, thiserror::Error)]
 pub enum ChangeError {
-    #[error(
-        "may not write {attribute}; run as root, and turn SR-IOV off, which fixes the port types"
-    )]
+    #[error("may not write {attribute}; run as root, and turn SR-IOV off, which fixes the port types")]
     Forbidden { attribute: String },
-    #[error(
-        "the kernel's driver refused {} ({cause}), so the ports stay {}",
-        describe(wanted),
-        describe(now)
-    )]
+    #[error("the kernel's driver refused {} ({cause}), so the ports stay {}", describe(wanted), describe(now))]
     Refused { wanted: Vec<PortType>, now: Vec<PortMode>, cause: String },
     #[error(
         "the kernel's driver refused {} ({cause}) and did not go back to {}; it now shows \"{}\". \
@@ -63,26 +57,18 @@ impl System {
 
     /// Reads an mlx4 card's port types afresh.
     pub fn port_modes(&self, card: &Card) -> Vec<PortMode> {
-        (1..=2)
-            .map_while(|port| PortMode::parse(&self.text(&[&self.port_attribute(card, port)])?))
-            .collect()
+        (1..=2).map_while(|port| PortMode::parse(&self.text(&[&self.port_attribute(card, port)])?)).collect()
     }
 
     /// Gives an mlx4 card's ports the `wanted` types, and returns what they then are.
-    pub fn change_port_types(
-        &self,
-        card: &Card,
-        wanted: &[PortType],
-    ) -> Result<Vec<PortMode>, ChangeError> {
+    pub fn change_port_types(&self, card: &Card, wanted: &[PortType]) -> Result<Vec<PortMode>, ChangeError> {
         let before = self.port_modes(card);
         let steps = plan(&before, wanted);
         let mut cause = None;
         for (index, &step) in steps.iter().enumerate() {
             match self.take(card, step) {
                 Err(error) if index == 0 && forbidden(&error) => {
-                    return Err(ChangeError::Forbidden {
-                        attribute: self.port_attribute(card, step.port),
-                    });
+                    return Err(ChangeError::Forbidden { attribute: self.port_attribute(card, step.port) });
                 }
                 Err(error) => cause = Some(error.to_string()),
                 Ok(()) => {}
@@ -106,8 +92,7 @@ impl System {
 
     fn roll_back(&self, card: &Card, before: &[PortMode], now: &[PortMode], taken: &[Step]) {
         let disturbed = (1..).zip(before).filter(|&(port, mode)| {
-            taken.iter().any(|step| step.port == port)
-                || now.get(usize::from(port) - 1) != Some(mode)
+            taken.iter().any(|step| step.port == port) || now.get(usize::from(port) - 1) != Some(mode)
         });
         // A sensing port keeps its last type while it senses nothing, so that type goes back first.
         let types = disturbed.clone().map(|(port, mode)| Step { port, to: mode.current });

@@ -64,10 +64,7 @@ impl System {
             hardware: text("hw_rev"),
             node_guid: guid("node_guid"),
             system_guid: guid("sys_image_guid"),
-            ports: ports
-                .iter()
-                .filter_map(|port| Some(self.device_port(name, port.parse().ok()?)))
-                .collect(),
+            ports: ports.iter().filter_map(|port| Some(self.device_port(name, port.parse().ok()?))).collect(),
         }
     }
 
@@ -109,7 +106,5 @@ fn groups(text: &str, count: usize) -> Option<u128> {
     if groups.clone().count() != count {
         return None;
     }
-    groups.try_fold(0, |value, group| {
-        Some(value << 16 | u128::from(u16::from_str_radix(group, 16).ok()?))
-    })
+    groups.try_fold(0, |value, group| Some(value << 16 | u128::from(u16::from_str_radix(group, 16).ok()?)))
 }

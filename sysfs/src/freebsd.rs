@@ -4,10 +4,8 @@ use crate::device::number;
 use crate::{Card, Family, System};
 
 pub(crate) fn cards(system: &System) -> Vec<Card> {
-    let mut cards: Vec<Card> =
-        [Family::Mlx4, Family::Mlx5].into_iter().flat_map(|f| attached(system, f)).collect();
-    let others: Vec<Card> =
-        system.attributes.pciconf().unwrap_or_default().lines().filter_map(listed).collect();
+    let mut cards: Vec<Card> = [Family::Mlx4, Family::Mlx5].into_iter().flat_map(|f| attached(system, f)).collect();
+    let others: Vec<Card> = system.attributes.pciconf().unwrap_or_default().lines().filter_map(listed).collect();
     for other in others {
         if cards.iter().all(|card| card.address != other.address) {
             cards.push(other);
@@ -33,8 +31,7 @@ fn attached(system: &System, family: Family) -> Vec<Card> {
     let card = |(index, unit): (usize, &String)| {
         // "slot=0 function=0 dbsf=pci0:11:0:0" (sys/dev/pci/pci.c `pci_child_location_str_method`).
         let location = system.text(&["dev", driver, unit, "%location"])?;
-        let device_id =
-            number(value(&system.text(&["dev", driver, unit, "%pnpinfo"])?, "device")?)?;
+        let device_id = number(value(&system.text(&["dev", driver, unit, "%pnpinfo"])?, "device")?)?;
         let unit = format!("{driver}{unit}");
         let card = Card {
             address: value(&location, "dbsf")?.parse().ok()?,

@@ -50,8 +50,7 @@ fn serial_number(config: &Path) -> Option<u64> {
         if header & 0xffff == SERIAL_NUMBER {
             return Some(u64::from(read(offset + 8)?) << 32 | u64::from(read(offset + 4)?));
         }
-        offset =
-            Some(u64::from(header >> 20) & !3).filter(|&next| next >= FIRST_EXTENDED_CAPABILITY)?;
+        offset = Some(u64::from(header >> 20) & !3).filter(|&next| next >= FIRST_EXTENDED_CAPABILITY)?;
     }
     None
 }

@@ -33,29 +33,19 @@ fn parse(text: &str) -> Option<PciAddress> {
             (slot.split(':').chain([function]).collect(), 16)
         }
     };
-    let number =
-        |part: &&str| u32::from_str_radix(part, radix).ok().filter(|_| !part.starts_with('+'));
-    let (domain, bus, device, function) =
-        match parts.iter().map(number).collect::<Option<Vec<_>>>()?[..] {
-            [domain, bus, device, function] => (domain, bus, device, function),
-            [bus, device, function] => (0, bus, device, function),
-            _ => return None,
-        };
+    let number = |part: &&str| u32::from_str_radix(part, radix).ok().filter(|_| !part.starts_with('+'));
+    let (domain, bus, device, function) = match parts.iter().map(number).collect::<Option<Vec<_>>>()?[..] {
+        [domain, bus, device, function] => (domain, bus, device, function),
+        [bus, device, function] => (0, bus, device, function),
+        _ => return None,
+    };
     let bus = bus.try_into().ok()?;
-    (device < 32 && function < 8).then_some(PciAddress {
-        domain,
-        bus,
-        device: device as u8,
-        function: function as u8,
-    })
+    (device < 32 && function < 8).then_some(PciAddress { domain, bus, device: device as u8, function: function as u8 })
 }
 
 impl fmt::Display for PciAddress {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.pad(&format!(
-            "{:04x}:{:02x}:{:02x}.{:x}",
-            self.domain, self.bus, self.device, self.function
-        ))
+        f.pad(&format!("{:04x}:{:02x}:{:02x}.{:x}", self.domain, self.bus, self.device, self.function))
     }
 }
 
@@ -65,15 +55,7 @@ mod tests {
 
     #[test]
     fn every_spelling_gives_the_same_address() {
-        for text in [
-            "0000:0b:00.0",
-            "0B:00.0",
-            "b:0.0",
-            " 0:0b:00.0 ",
-            "pci0:11:0:0",
-            "pci0:11:0:0:",
-            "pci11:0:0",
-        ] {
+        for text in ["0000:0b:00.0", "0B:00.0", "b:0.0", " 0:0b:00.0 ", "pci0:11:0:0", "pci0:11:0:0:", "pci11:0:0"] {
             assert_eq!(text.parse::<PciAddress>().unwrap().to_string(), "0000:0b:00.0", "{text}");
         }
         assert_eq!("10000:e1:1f.7".parse::<PciAddress>().unwrap().to_string(), "10000:e1:1f.7");
@@ -81,17 +63,8 @@ mod tests {
 
     #[test]
     fn near_misses_are_refused() {
-        for text in [
-            "",
-            "0b:00",
-            "0b:20.0",
-            "0b:00.8",
-            "100:00.0",
-            "0:0:0b:00.0",
-            "0b:00.0.0",
-            "+b:00.0",
-            "pci0:b:0:0",
-        ] {
+        for text in ["", "0b:00", "0b:20.0", "0b:00.8", "100:00.0", "0:0:0b:00.0", "0b:00.0.0", "+b:00.0", "pci0:b:0:0"]
+        {
             assert!(text.parse::<PciAddress>().is_err(), "{text}");
         }
     }

@@ -41,8 +41,7 @@ impl FromStr for PortType {
     type Err = UnknownPortType;
 
     fn from_str(text: &str) -> Result<Self, UnknownPortType> {
-        let found =
-            Self::SPELLINGS.iter().find(|(spelling, _)| spelling.eq_ignore_ascii_case(text.trim()));
+        let found = Self::SPELLINGS.iter().find(|(spelling, _)| spelling.eq_ignore_ascii_case(text.trim()));
         found.map(|&(_, port_type)| port_type).ok_or(UnknownPortType)
     }
 }
@@ -71,8 +70,7 @@ impl PortMode {
     /// Reads what `show_port_type` of mlx4/main.c prints.
     pub(crate) fn parse(text: &str) -> Option<Self> {
         let sensed = text.strip_prefix("auto (").and_then(|rest| rest.strip_suffix(')'));
-        let current =
-            sensed.unwrap_or(text).parse().ok().filter(|&current| current != PortType::Auto)?;
+        let current = sensed.unwrap_or(text).parse().ok().filter(|&current| current != PortType::Auto)?;
         Some(Self { chosen: if sensed.is_some() { PortType::Auto } else { current }, current })
     }
 }

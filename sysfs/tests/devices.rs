@@ -19,8 +19,7 @@ fn class(root: &Path) -> PathBuf {
 fn ports(devices: &[Device]) -> Vec<String> {
     let lines = devices.iter().flat_map(|device| {
         device.ports.iter().map(|port| {
-            let [link, rate] =
-                [&port.link_layer, &port.rate].map(|text| text.as_deref().unwrap_or("-"));
+            let [link, rate] = [&port.link_layer, &port.rate].map(|text| text.as_deref().unwrap_or("-"));
             format!("{}/{} {link} {:?} {rate}", device.name, port.number, port.state)
         })
     });
@@ -48,10 +47,7 @@ fn an_odd_attribute_hides_only_itself() {
         write(class(root.path()).join(name), content);
     }
     let devices = System::linux_at(&root).devices();
-    assert_eq!(
-        ports(&devices),
-        ["irdma0/1 Ethernet None -", "mlx5_10/1 - Some(1) -", "mlx5_10/2 - Some(4) -"]
-    );
+    assert_eq!(ports(&devices), ["irdma0/1 Ethernet None -", "mlx5_10/1 - Some(1) -", "mlx5_10/2 - Some(4) -"]);
     let [iwarp, empty, odd] = &devices[..] else { panic!("{devices:?}") };
     assert_eq!((iwarp.node_type, empty.name.as_str(), odd.node_guid), (Some(4), "mlx5_2", None));
     assert_eq!((odd.ports[0].lid, odd.ports[0].sm_lid), (None, Some(7)));
@@ -70,10 +66,7 @@ fn a_card_without_an_rdma_device_gives_its_serial_number_as_guid() {
     config[0x148..0x154].copy_from_slice(&[3, 0, 1, 0, 0xc0, 0xb2, 0xa1, 0, 3, 0xc9, 2, 0]);
     write(card.join("config"), config);
     let found = System::linux_at(&root).cards().remove(0);
-    assert_eq!(
-        (found.guid, found.driver.as_deref()),
-        (Some(0x0002_c903_00a1_b2c0), Some("vfio-pci"))
-    );
+    assert_eq!((found.guid, found.driver.as_deref()), (Some(0x0002_c903_00a1_b2c0), Some("vfio-pci")));
 
     // A capability that points at itself.
     config[0x100..0x104].copy_from_slice(&0x1001_000e_u32.to_le_bytes());
@@ -98,12 +91,7 @@ fn a_gpu_host_with_a_bonded_device_is_listed_whole() {
     let Some(archive) = support::field("sysfs/h100-host.tar.gz") else { return };
     let root = tempfile::tempdir().unwrap();
     fs::create_dir_all(class(root.path())).unwrap();
-    Command::new("tar")
-        .args(["--strip-components=1", "-xzf"])
-        .arg(archive)
-        .current_dir(class(root.path()))
-        .run()
-        .ok();
+    Command::new("tar").args(["--strip-components=1", "-xzf"]).arg(archive).current_dir(class(root.path())).run().ok();
     let ports = ports(&System::linux_at(&root).devices());
     assert_eq!(ports.len(), 9);
     assert_eq!(ports[0], "mlx5_0/1 InfiniBand Some(4) 400 Gb/sec (4X NDR)");
@@ -115,9 +103,7 @@ fn prometheus_s_partial_trees_are_listed_whole() {
     let Some(archive) = support::field("sysfs/procfs.ttar") else { return };
     let root = tempfile::tempdir().unwrap();
     for record in fs::read_to_string(archive).unwrap().split("Path: fixtures/").skip(1) {
-        let [name, _count, first_line] = record.lines().take(3).collect::<Vec<_>>()[..] else {
-            panic!("{record}")
-        };
+        let [name, _count, first_line] = record.lines().take(3).collect::<Vec<_>>()[..] else { panic!("{record}") };
         write(root.path().join(name), first_line.trim_end_matches("EOF"));
     }
     let devices = System::linux_at(&root).devices();

@@ -41,8 +41,7 @@ impl Driver {
         let Some(asked) = [Ib, Eth, Auto].into_iter().find(|known| known.as_str() == value) else {
             return refused;
         };
-        if (self.infiniband_only == Some(port) && asked != Ib)
-            || self.dies_after.is_some_and(|n| self.writes.len() > n)
+        if (self.infiniband_only == Some(port) && asked != Ib) || self.dies_after.is_some_and(|n| self.writes.len() > n)
         {
             return refused;
         }
@@ -51,9 +50,7 @@ impl Driver {
             self.asked[port] = self.current[port];
             return refused;
         }
-        let types = [0, 1].map(|port| {
-            if self.asked[port] == Auto { self.current[port] } else { self.asked[port] }
-        });
+        let types = [0, 1].map(|port| if self.asked[port] == Auto { self.current[port] } else { self.asked[port] });
         if (!self.mixes && types[0] != types[1]) || (self.refuses_eth_ib && types == [Eth, Ib]) {
             return refused;
         }
@@ -71,26 +68,16 @@ struct Tree {
 
 impl Attributes for Tree {
     fn read(&self, name: &str) -> io::Result<String> {
-        let port = self
-            .ports
-            .iter()
-            .position(|port| *port == name)
-            .map(|port| self.driver.lock().unwrap().show(port));
+        let port = self.ports.iter().position(|port| *port == name).map(|port| self.driver.lock().unwrap().show(port));
         port.or(self.texts.get(name).map(ToString::to_string)).ok_or(io::ErrorKind::NotFound.into())
     }
 
     fn write(&self, name: &str, value: &str) -> io::Result<()> {
-        self.driver
-            .lock()
-            .unwrap()
-            .store(self.ports.iter().position(|port| *port == name).unwrap(), value)
+        self.driver.lock().unwrap().store(self.ports.iter().position(|port| *port == name).unwrap(), value)
     }
 
     fn list(&self, name: &str) -> Vec<String> {
-        let below = self
-            .texts
-            .keys()
-            .filter_map(|key| key.strip_prefix(name)?.strip_prefix(self.separator));
+        let below = self.texts.keys().filter_map(|key| key.strip_prefix(name)?.strip_prefix(self.separator));
         below.map(|rest| rest.split(self.separator).next().unwrap().into()).collect()
     }
 
@@ -117,24 +104,15 @@ fn system(os: Os, driver: &Arc<Mutex<Driver>>) -> System {
                 ("sys/bus/pci/devices/0000:0b:00.1/device", "0x1004\n"),
                 ("sys/class/infiniband/mlx4_0/node_guid", "0002:c903:00a1:b2c0\n"),
             ]),
-            ports: [
-                "sys/bus/pci/devices/0000:0b:00.0/mlx4_port1",
-                "sys/bus/pci/devices/0000:0b:00.0/mlx4_port2",
-            ],
+            ports: ["sys/bus/pci/devices/0000:0b:00.0/mlx4_port1", "sys/bus/pci/devices/0000:0b:00.0/mlx4_port2"],
             driver,
         },
         Os::FreeBsd => Tree {
             separator: '.',
             texts: BTreeMap::from([
                 ("dev.mlx4_core.%parent", ""),
-                (
-                    "dev.mlx4_core.0.%location",
-                    "slot=0 function=0 dbsf=pci0:11:0:0 handle=\\_SB_.PCI0.NPE3.SLT2",
-                ),
-                (
-                    "dev.mlx4_core.0.%pnpinfo",
-                    "vendor=0x15b3 device=0x1003 subvendor=0x15b3 subdevice=0x0050",
-                ),
+                ("dev.mlx4_core.0.%location", "slot=0 function=0 dbsf=pci0:11:0:0 handle=\\_SB_.PCI0.NPE3.SLT2"),
+                ("dev.mlx4_core.0.%pnpinfo", "vendor=0x15b3 device=0x1003 subvendor=0x15b3 subdevice=0x0050"),
                 ("sys.class.infiniband.mlx4_0.node_guid", "0002:c903:00a1:b2c0"),
                 ("sys.class.infiniband.mlx4_0.ports.1.lid", "0x2a"),
                 ("sys.class.infiniband.mlx4_0.ports.1.pkeys.0", "0xffff"),
@@ -147,11 +125,7 @@ fn system(os: Os, driver: &Arc<Mutex<Driver>>) -> System {
 }
 
 /// Makes one change on each system, and hands over its result and the driver afterwards.
-fn change(
-    driver: &Driver,
-    wanted: &[PortType],
-    check: impl Fn(Result<Vec<PortMode>, ChangeError>, &Driver),
-) {
+fn change(driver: &Driver, wanted: &[PortType], check: impl Fn(Result<Vec<PortMode>, ChangeError>, &Driver)) {
     for os in [Os::Linux, Os::FreeBsd] {
         let driver = Arc::new(Mutex::new(driver.clone()));
         let system = system(os, &driver);
@@ -162,16 +136,11 @@ fn change(
 
 #[test]
 fn both_systems_show_the_same_card() {
-    let driver =
-        Arc::new(Mutex::new(Driver { asked: [Auto, Eth], ..Driver::new([Ib, Eth], true) }));
+    let driver = Arc::new(Mutex::new(Driver { asked: [Auto, Eth], ..Driver::new([Ib, Eth], true) }));
     let (linux, freebsd) = (system(Os::Linux, &driver), system(Os::FreeBsd, &driver));
     let summary = |card: &Card| (card.to_string(), card.guid, describe(&card.ports));
-    let expected =
-        ("0000:0b:00.0 (mlx4_0)".into(), Some(0x0002_c903_00a1_b2c0), "auto (ib)/eth".into());
-    assert_eq!(
-        linux.cards().iter().map(summary).collect::<Vec<_>>(),
-        std::slice::from_ref(&expected)
-    );
+    let expected = ("0000:0b:00.0 (mlx4_0)".into(), Some(0x0002_c903_00a1_b2c0), "auto (ib)/eth".into());
+    assert_eq!(linux.cards().iter().map(summary).collect::<Vec<_>>(), std::slice::from_ref(&expected));
 
     let [attached, unattached] = &freebsd.cards()[..] else { panic!("{:?}", freebsd.cards()) };
     assert_eq!((summary(attached), attached.unit.as_deref()), (expected, Some("mlx4_core0")));
@@ -184,32 +153,19 @@ fn both_systems_show_the_same_card() {
 fn every_change_is_made_in_an_order_that_old_drivers_take_too() {
     let states = [[Ib, Ib], [Ib, Eth], [Eth, Eth]];
     for (from, to) in states.into_iter().flat_map(|from| states.map(|to| (from, to))) {
-        change(
-            &Driver { refuses_eth_ib: true, ..Driver::new(from, true) },
-            &to,
-            |result, driver| {
-                assert_eq!(result.unwrap(), to.map(PortMode::fixed));
-                assert_eq!(
-                    driver.writes.len(),
-                    (0..2).filter(|&port| from[port] != to[port]).count()
-                );
-            },
-        );
+        change(&Driver { refuses_eth_ib: true, ..Driver::new(from, true) }, &to, |result, driver| {
+            assert_eq!(result.unwrap(), to.map(PortMode::fixed));
+            assert_eq!(driver.writes.len(), (0..2).filter(|&port| from[port] != to[port]).count());
+        });
     }
-    change(&Driver::new([Ib, Ib], true), &[Eth, Eth], |_, driver| {
-        assert_eq!(driver.writes, ["2=eth", "1=eth"])
-    });
-    change(&Driver::new([Eth, Eth], true), &[Ib, Ib], |_, driver| {
-        assert_eq!(driver.writes, ["1=ib", "2=ib"])
-    });
+    change(&Driver::new([Ib, Ib], true), &[Eth, Eth], |_, driver| assert_eq!(driver.writes, ["2=eth", "1=eth"]));
+    change(&Driver::new([Eth, Eth], true), &[Ib, Ib], |_, driver| assert_eq!(driver.writes, ["1=ib", "2=ib"]));
 }
 
 #[test]
 fn a_card_that_cannot_mix_changes_though_the_first_write_fails() {
     for (from, to) in [([Ib, Ib], [Eth, Eth]), ([Eth, Eth], [Ib, Ib])] {
-        change(&Driver::new(from, false), &to, |result, _| {
-            assert_eq!(result.unwrap(), to.map(PortMode::fixed))
-        });
+        change(&Driver::new(from, false), &to, |result, _| assert_eq!(result.unwrap(), to.map(PortMode::fixed)));
     }
 }
 
@@ -226,8 +182,7 @@ fn a_refusal_leaves_nothing_for_the_driver_to_remember() {
 #[test]
 fn a_change_that_is_half_done_is_rolled_back() {
     for (infiniband_only, asked) in [(0, [Ib, Ib]), (1, [Ib, Ib]), (0, [Ib, Auto])] {
-        let driver =
-            Driver { infiniband_only: Some(infiniband_only), asked, ..Driver::new([Ib, Ib], true) };
+        let driver = Driver { infiniband_only: Some(infiniband_only), asked, ..Driver::new([Ib, Ib], true) };
         change(&driver, &[Eth, Eth], |result, driver| {
             assert!(result.unwrap_err().to_string().contains("refused eth/eth"));
             assert_eq!((driver.current, driver.asked), ([Ib, Ib], asked));
@@ -237,29 +192,18 @@ fn a_change_that_is_half_done_is_rolled_back() {
 
 #[test]
 fn a_rollback_that_fails_says_what_is_left() {
-    change(
-        &Driver { dies_after: Some(1), ..Driver::new([Ib, Ib], true) },
-        &[Eth, Eth],
-        |result, _| {
-            let message = result.unwrap_err().to_string();
-            assert!(
-                message.contains("did not go back to ib/ib; it now shows \"ib/eth\""),
-                "{message}"
-            );
-        },
-    );
+    change(&Driver { dies_after: Some(1), ..Driver::new([Ib, Ib], true) }, &[Eth, Eth], |result, _| {
+        let message = result.unwrap_err().to_string();
+        assert!(message.contains("did not go back to ib/ib; it now shows \"ib/eth\""), "{message}");
+    });
 }
 
 #[test]
 fn a_sensing_port_is_pinned_and_an_unlisted_one_is_left() {
-    change(
-        &Driver { asked: [Auto, Auto], ..Driver::new([Ib, Ib], true) },
-        &[Ib],
-        |result, driver| {
-            assert_eq!(describe(&result.unwrap()), "ib/auto (ib)");
-            assert_eq!(driver.writes, ["1=ib"]);
-        },
-    );
+    change(&Driver { asked: [Auto, Auto], ..Driver::new([Ib, Ib], true) }, &[Ib], |result, driver| {
+        assert_eq!(describe(&result.unwrap()), "ib/auto (ib)");
+        assert_eq!(driver.writes, ["1=ib"]);
+    });
 }
 
 #[test]

@@ -11,8 +11,7 @@ fn twins(simulator: Simulator) -> Option<[Lab; 2]> {
 
 fn ports_are_shown(simulator: Simulator) {
     let Some(lab) = Lab::managed(simulator, "") else { return };
-    let ports =
-        ["-D 0 1", "-D 0,1 0", "-D 0,1 2", "-D 0,1 4", "-D 0,1 5", "{slow} 1", "-G {dual2.guid} 2"];
+    let ports = ["-D 0 1", "-D 0,1 0", "-D 0,1 2", "-D 0,1 4", "-D 0,1 5", "{slow} 1", "-G {dual2.guid} 2"];
     lab.same(&combinations(&[&["ibportstate"], &ports, &["", "query -K"]]));
     let refused = [
         "nonsense",
@@ -32,20 +31,13 @@ fn ports_are_shown(simulator: Simulator) {
         "mkey 1",
     ];
     lab.same(&combinations(&[&["ibportstate {leaf1} 2"], &refused]));
-    lab.same(
-        "ibportstate {leaf1}\nibportstate {leaf1} 9\nibportstate 0 1\nibportstate -t 100 999 1",
-    );
+    lab.same("ibportstate {leaf1}\nibportstate {leaf1} 9\nibportstate 0 1\nibportstate -t 100 999 1");
     if simulator == Simulator::Ours {
         lab.same("ibportstate {leaf1} 7\nibportstate -G {leaf2.guid} 11");
     }
     // Stock reads a word as the number 0, and acts on that.
     lab.ours("ibportstate {leaf1} two disable").exits(2);
-    assert!(
-        lab.ours("ibportstate {leaf1} 2 speed fast")
-            .exits(255)
-            .stdout
-            .contains("invalid speed value fast")
-    );
+    assert!(lab.ours("ibportstate {leaf1} 2 speed fast").exits(255).stdout.contains("invalid speed value fast"));
     assert_eq!(lab.json("ibportstate -D 0,1 3", 0)["peer"]["port_info"]["width_active"], "1X");
 }
 
@@ -73,15 +65,9 @@ fn ports_are_changed(simulator: Simulator) {
         ("0,1,2 1", "-K mkey 0x1234 mkeylease 60 mkeyprot 1"),
         ("0,1,2 1", "-y 0x1234 -K mkey 0"),
     ] {
-        let (line, look) =
-            (format!("ibportstate -D {port} {operations}"), format!("smpquery -K -D pi {port}"));
+        let (line, look) = (format!("ibportstate -D {port} {operations}"), format!("smpquery -K -D pi {port}"));
         differences.compare(&line, &theirs.stock(&line), &mine.ours(&line), str::to_owned);
-        differences.compare(
-            &format!("after {line}"),
-            &theirs.stock(&look),
-            &mine.stock(&look),
-            str::to_owned,
-        );
+        differences.compare(&format!("after {line}"), &theirs.stock(&look), &mine.stock(&look), str::to_owned);
     }
     differences.assert_none();
 }
@@ -103,14 +89,8 @@ fn counters_are_cleared(simulator: Simulator) {
         twins.iter_mut().for_each(|lab| lab.console(ERRORS));
         let [theirs, mine] = &twins;
         differences.compare(line, &theirs.stock(line), &mine.ours(line), without_traffic);
-        for look in ["ibqueryerrors --skip-sl", "perfquery -D {dual2} 2", "perfquery -E {spine1} 1"]
-        {
-            differences.compare(
-                &format!("{look} after {line}"),
-                &theirs.stock(look),
-                &mine.stock(look),
-                str::to_owned,
-            );
+        for look in ["ibqueryerrors --skip-sl", "perfquery -D {dual2} 2", "perfquery -E {spine1} 1"] {
+            differences.compare(&format!("{look} after {line}"), &theirs.stock(look), &mine.stock(look), str::to_owned);
         }
     }
     differences.assert_none();
@@ -118,9 +98,7 @@ fn counters_are_cleared(simulator: Simulator) {
     let [_, lab] = &mut twins;
     for line in ["perfquery -R -x {leaf1} 4", "ibqueryerrors --skip-sl -K"] {
         lab.console(r#"PerformanceSet "leaf1"[4] PortCountersExtended.PortXmitData=99"#);
-        let sent = || {
-            lab.json("perfquery -x {leaf1} 4", 0)["ports"][0]["counters"]["transmit_data"].clone()
-        };
+        let sent = || lab.json("perfquery -x {leaf1} 4", 0)["ports"][0]["counters"]["transmit_data"].clone();
         assert_eq!(sent(), 99);
         lab.ours(line);
         assert_eq!(sent(), 0, "{line}");

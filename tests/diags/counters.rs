@@ -20,9 +20,7 @@ pub const ERRORS: &str = r#"PerformanceSet "leaf1"[2] PortCounters.SymbolErrorCo
 
 /// Hides the counts of data and packets, which each query raises.
 pub fn without_traffic(text: &str) -> String {
-    let is_traffic = |label: &str| {
-        label.starts_with("Port") && (label.ends_with("Data") || label.ends_with("Pkts"))
-    };
+    let is_traffic = |label: &str| label.starts_with("Port") && (label.ends_with("Data") || label.ends_with("Pkts"));
     let part = |part: &str| match part.split_once([':', ' ']) {
         Some((label, _)) if is_traffic(label) => format!("{label}\n"),
         _ => part.into(),
@@ -33,20 +31,9 @@ pub fn without_traffic(text: &str) -> String {
 fn perfquery_reads(simulator: Simulator) {
     let Some(mut lab) = Lab::managed(simulator, "") else { return };
     lab.console(ERRORS);
-    let ports = [
-        "",
-        "{leaf1}",
-        "{leaf1} 3",
-        "{leaf1} 2-4",
-        "{spine1} 1,4",
-        "{dual2}",
-        "{dual2} 255",
-        "-G {gateway.guid} 1",
-    ];
-    lab.same_after(
-        &combinations(&[&["perfquery"], &["", "-x", "-a", "-l", "-a -l", "-xa"], &ports]),
-        without_traffic,
-    );
+    let ports =
+        ["", "{leaf1}", "{leaf1} 3", "{leaf1} 2-4", "{spine1} 1,4", "{dual2}", "{dual2} 255", "-G {gateway.guid} 1"];
+    lab.same_after(&combinations(&[&["perfquery"], &["", "-x", "-a", "-l", "-a -l", "-xa"], &ports]), without_traffic);
     let groups = [
         "-D",
         "-E",
@@ -61,15 +48,9 @@ fn perfquery_reads(simulator: Simulator) {
         "-T",
         "-c",
     ];
-    lab.same_after(
-        &combinations(&[&["perfquery -t 500"], &groups, &["{spine1} 1", "{dual2} 2"]]),
-        without_traffic,
-    );
+    lab.same_after(&combinations(&[&["perfquery -t 500"], &groups, &["{spine1} 1", "{dual2} 2"]]), without_traffic);
     lab.same("perfquery {leaf1} 4-2\nperfquery {leaf1} 9\nperfquery 0\nperfquery -t 100 999 1\nperfquery -C nosuch");
-    assert_eq!(
-        lab.json("perfquery -a {leaf1} 2-3", 0)["ports"][0]["counters"]["symbol_errors"],
-        65535
-    );
+    assert_eq!(lab.json("perfquery -a {leaf1} 2-3", 0)["ports"][0]["counters"]["symbol_errors"], 65535);
 }
 
 fn ibqueryerrors_reports(simulator: Simulator) {

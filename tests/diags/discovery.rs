@@ -8,12 +8,7 @@ use support::{Run, Served};
 
 use crate::lab::{Lab, NAME_MAP, Simulator, combinations, on_both_simulators, undated};
 
-on_both_simulators!(
-    every_report,
-    caches_and_differences,
-    chassis_of_each_vendor,
-    irregular_fabrics
-);
+on_both_simulators!(every_report, caches_and_differences, chassis_of_each_vendor, irregular_fabrics);
 
 fn every_report(simulator: Simulator) {
     let Some(mut lab) = Lab::cold(simulator) else { return };
@@ -21,29 +16,11 @@ fn every_report(simulator: Simulator) {
     lab.manage("-l 1");
     lab.write("names", NAME_MAP);
     lab.write("settings", "MLX_EPI=false\n");
-    let reports = [
-        "",
-        "-f",
-        "-g",
-        "-p",
-        "-l",
-        "-H",
-        "-S",
-        "-R",
-        "-m",
-        "-s",
-        "-H -S",
-        "-S -l",
-        "-gfm -o 1",
-        "-z settings -m",
-    ];
+    let reports =
+        ["", "-f", "-g", "-p", "-l", "-H", "-S", "-R", "-m", "-s", "-H -S", "-S -l", "-gfm -o 1", "-z settings -m"];
     lab.same(&combinations(&[&["ibnetdiscover"], &reports, &["", "--node-name-map names"]]));
     let reports = ["", "-l", "-d", "-p", "-dl", "--switches-only", "-n 1", "-n 2"];
-    lab.same(&combinations(&[
-        &["iblinkinfo --node-name-map names"],
-        &reports,
-        &["", "-D 0,1", "-a -D 0,1,7"],
-    ]));
+    lab.same(&combinations(&[&["iblinkinfo --node-name-map names"], &reports, &["", "-D 0,1", "-a -D 0,1,7"]]));
     lab.same("iblinkinfo --cas-only -l\niblinkinfo --switches-only --cas-only -a -D 0,1");
     lab.same(
         "ibhosts
@@ -60,14 +37,12 @@ fn every_report(simulator: Simulator) {
 
     lab.stock("ibnetdiscover theirs.topo").ok();
     assert_eq!(lab.ours("ibnetdiscover mine.topo").ok(), "");
-    let read =
-        |name: &str| undated(&std::fs::read_to_string(lab.served.folder().join(name)).unwrap());
+    let read = |name: &str| undated(&std::fs::read_to_string(lab.served.folder().join(name)).unwrap());
     assert_eq!(read("mine.topo"), read("theirs.topo"));
     lab.same("ibhosts theirs.topo\nibswitches theirs.topo\nibnodes theirs.topo");
 
     let json = lab.json("ibnetdiscover -S", 0);
-    let leaf =
-        json["nodes"].as_array().unwrap().iter().find(|node| node["name"] == "leaf one").unwrap();
+    let leaf = json["nodes"].as_array().unwrap().iter().find(|node| node["name"] == "leaf one").unwrap();
     assert_eq!(leaf["ports"][2]["rate"], "4xFDR10");
     assert_eq!(leaf["ports"][2]["peer"]["guid"], "0x0002c9000000b000");
     assert_eq!(lab.json("ibhosts", 0)["nodes"].as_array().unwrap().len(), 5);
@@ -96,13 +71,9 @@ fn caches_and_differences(simulator: Simulator) {
     let Some(mut lab) = Lab::managed(simulator, "-o") else { return };
     lab.stock("ibnetdiscover --cache theirs").ok();
     lab.ours("ibnetdiscover --cache mine").ok();
-    let readers =
-        ["ibnetdiscover -g", "ibnetdiscover -p", "iblinkinfo", "iblinkinfo -G {leaf2.guid}"];
+    let readers = ["ibnetdiscover -g", "ibnetdiscover -p", "iblinkinfo", "iblinkinfo -G {leaf2.guid}"];
     lab.same(&combinations(&[&readers, &["--load-cache theirs", "--load-cache mine"]]));
-    assert_eq!(
-        lab.stock("iblinkinfo --load-cache mine").ok(),
-        lab.stock("iblinkinfo --load-cache theirs").ok()
-    );
+    assert_eq!(lab.stock("iblinkinfo --load-cache mine").ok(), lab.stock("iblinkinfo --load-cache theirs").ok());
 
     lab.console(
         r#"Unlink "slow"
@@ -113,9 +84,7 @@ fn caches_and_differences(simulator: Simulator) {
         Guid "gateway" 0x2c9000000f000
         Baselid "twin1"[1] 77"#,
     );
-    support::wait_until("the new links are up", || {
-        lab.stock("ibnetdiscover -p").stdout.matches(" ( '").count() == 24
-    });
+    support::wait_until("the new links are up", || lab.stock("ibnetdiscover -p").stdout.matches(" ( '").count() == 24);
     lab.same(&combinations(&[
         &["ibnetdiscover --diff mine"],
         &[
@@ -163,15 +132,10 @@ fn topology_text(chips: &[Chip], cables: &[(usize, u8, usize, u8)]) -> String {
     let mut text = String::new();
     for (index, (vendor, device, guid, system, ports)) in chips.iter().enumerate() {
         let (kind, key) = if *ports < 3 { ("Ca", "caguid") } else { ("Switch", "switchguid") };
-        writeln!(
-            text,
-            "\nvendid={vendor:#x}\ndevid={device:#x}\nsysimgguid={system:#x}\n{key}={guid:#x}"
-        )
-        .unwrap();
+        writeln!(text, "\nvendid={vendor:#x}\ndevid={device:#x}\nsysimgguid={system:#x}\n{key}={guid:#x}").unwrap();
         writeln!(text, "{kind}\t{ports} \"n{index}\"").unwrap();
         let ends = cables.iter().flat_map(|&(a, p, b, q)| [(a, p, b, q), (b, q, a, p)]);
-        ends.filter(|end| end.0 == index)
-            .for_each(|(_, p, b, q)| writeln!(text, "[{p}]\t\"n{b}\"[{q}]").unwrap());
+        ends.filter(|end| end.0 == index).for_each(|(_, p, b, q)| writeln!(text, "[{p}]\t\"n{b}\"[{q}]").unwrap());
     }
     text
 }
@@ -191,19 +155,14 @@ fn chassis_of_each_vendor(simulator: Simulator) {
     ];
     for (number, (spine, line, front)) in (0..).zip(directors) {
         let (first, guid) = (chips.len(), 0x8f1_0400_0000 + 0x1000 * u64::from(number));
-        chips.extend(
-            (0..)
-                .zip([spine, spine, line, line])
-                .map(|(n, device)| (0x8f1, device, guid + 0x100 * n, 0, 36)),
-        );
+        chips.extend((0..).zip([spine, spine, line, line]).map(|(n, device)| (0x8f1, device, guid + 0x100 * n, 0, 36)));
         cables.extend([
             (first, 2, first + 2, 1),
             (first, 17, first + 3, 1),
             (first + 1, 2, first + 2, 12),
             (first + 1, 17, first + 3, 12),
         ]);
-        cables
-            .extend([(first + 2, front, 1, 2 + 2 * number), (first + 3, front, 1, 3 + 2 * number)]);
+        cables.extend([(first + 2, front, 1, 2 + 2 * number), (first + 3, front, 1, 3 + 2 * number)]);
     }
     let first = chips.len();
     chips.extend([
@@ -239,20 +198,13 @@ fn irregular_fabrics(simulator: Simulator) {
     }
 }
 
-const FIELD_FABRICS: [&str; 6] = [
-    "ufm-lab.topo",
-    "small-fdr10.topo",
-    "plafrim.ports",
-    "topograph.topo",
-    "selene-storage.topo",
-    "ufm-director.topo",
-];
+const FIELD_FABRICS: [&str; 6] =
+    ["ufm-lab.topo", "small-fdr10.topo", "plafrim.ports", "topograph.topo", "selene-storage.topo", "ufm-director.topo"];
 
 /// Each cable as the node GUID, number and port GUID of both ends, and its rate.
 fn cables(topology: &Topology) -> BTreeSet<String> {
-    let end = |port: fabric::PortId| {
-        format!("{:x}[{}]({:x})", topology[port.node].guid, port.number, topology[port].guid)
-    };
+    let end =
+        |port: fabric::PortId| format!("{:x}[{}]({:x})", topology[port.node].guid, port.number, topology[port].guid);
     let cable = |(a, b)| format!("{:?} {}", BTreeSet::from([end(a), end(b)]), topology[a].rate);
     topology.links().map(cable).collect()
 }
@@ -267,11 +219,7 @@ fn field_fabrics_come_back_with_the_same_links_rates_and_guids() {
         assert!(after.warnings.is_empty(), "{name}: {:?}", after.warnings);
         let [before, after] = [&before.topology, &after.topology].map(cables);
         assert!(!before.is_empty());
-        assert_eq!(
-            before.symmetric_difference(&after).take(6).collect::<Vec<_>>(),
-            Vec::<&String>::new(),
-            "{name}"
-        );
+        assert_eq!(before.symmetric_difference(&after).take(6).collect::<Vec<_>>(), Vec::<&String>::new(), "{name}");
     }
 }
 

@@ -11,11 +11,7 @@ fn a_partial_scan_prints_what_stock_prints_but_exits_1() {
         let mut ours = support::Run::start(&mut lab.command(false, &line));
         let (stock, ours) = (lab.stock(&line).ok(), ours.finish().exits(1));
         assert_eq!(undated(&ours.stdout), undated(&stock), "{tool}");
-        assert!(
-            ours.stderr.contains("\"leaf two\" (0x0002c90000002000) port 2 "),
-            "{}",
-            ours.stderr
-        );
+        assert!(ours.stderr.contains("\"leaf two\" (0x0002c90000002000) port 2 "), "{}", ours.stderr);
     }
     assert_eq!(lab.json("ibnetdiscover -t 200", 1)["warnings"].as_array().unwrap().len(), 4);
     assert_eq!(lab.ours("smpdump -t 50 -D 0,1,5 0x11").exits(255).stdout, "");
@@ -40,10 +36,7 @@ fn ibqueryerrors_without_a_subnet_manager_says_so() {
     lab.manage("-o");
     lab.console(r#"PerformanceSet "leaf1"[2] PortCounters.SymbolErrorCounter=3"#);
     let ours = lab.ours("ibqueryerrors").exits(1);
-    assert!(
-        ours.stdout.contains("port 2: [SymbolErrorCounter == 3]")
-            && ours.stderr.contains("--skip-sl")
-    );
+    assert!(ours.stdout.contains("port 2: [SymbolErrorCounter == 3]") && ours.stderr.contains("--skip-sl"));
 }
 
 #[test]
@@ -57,7 +50,9 @@ fn a_duplicate_guid_is_named() {
 fn protected_ports_need_their_key() {
     let Some(lab) = Lab::managed(Simulator::Ours, "-o") else { return };
     lab.ours("ibportstate {leaf2} 0 mkey 0x77 mkeyprot 2").ok();
-    lab.same("smpquery -t 100 ni {leaf2}\nsmpquery -y 0x77 -K pi {leaf2}\nibnetdiscover -y 0x77\nibroute -y 119 {leaf2}");
+    lab.same(
+        "smpquery -t 100 ni {leaf2}\nsmpquery -y 0x77 -K pi {leaf2}\nibnetdiscover -y 0x77\nibroute -y 119 {leaf2}",
+    );
     let mut asked = support::Run::start(&mut lab.command(false, "smpquery -y ask nd {leaf2}"));
     asked.type_line("0x77");
     assert!(asked.finish().ok().contains("leaf two"));
@@ -76,12 +71,7 @@ fn descriptions_stay_text() {
 fn xdr_is_not_shown_as_a_slower_speed() {
     let served = support::Served::qpzero(&["sim", "torus:2x2,rate=4xXDR"]);
     let run = |tool| support::Run::run(&mut served.ours(&[tool])).ok();
-    assert!(
-        run("ibnetdiscover")
-            .lines()
-            .filter(|line| line.starts_with('['))
-            .all(|line| line.ends_with("4xXDR"))
-    );
+    assert!(run("ibnetdiscover").lines().filter(|line| line.starts_with('[')).all(|line| line.ends_with("4xXDR")));
     assert!(run("iblinkinfo").contains("212.5 Gbps") && !run("iblinkinfo").contains("Could be"));
 }
 
@@ -91,31 +81,19 @@ fn files_saved_on_windows_read_the_same() {
     let files = [
         (NAME_MAP.into(), "ibnetdiscover -l --node-name-map file", "mapped host"),
         (lab.expand("{head} {slow}\n"), "ibtracert --ports-file file", "1 lid/guid pairs"),
-        (
-            "PortRcvErrors = 12 \n".into(),
-            "ibqueryerrors --skip-sl --threshold-file file",
-            "[PortRcvErrors = 12]",
-        ),
+        ("PortRcvErrors = 12 \n".into(), "ibqueryerrors --skip-sl --threshold-file file", "[PortRcvErrors = 12]"),
         ("CA=mlx9_9\n".into(), "smpquery -z file ni 1", "Failed to open 'mlx9_9' port"),
         (lab.ours("ibnetdiscover").ok(), "ibnodes file", "\"twin HCA-2\"\n"),
     ];
     for (content, line, expected) in files {
         let marked = format!("\u{feff}{}", content.replace('\n', "\r\n"));
-        for bytes in [
-            marked.clone().into_bytes(),
-            marked.encode_utf16().flat_map(u16::to_le_bytes).collect(),
-        ] {
+        for bytes in [marked.clone().into_bytes(), marked.encode_utf16().flat_map(u16::to_le_bytes).collect()] {
             lab.write("file", bytes);
             assert!(lab.ours(line).stdout.contains(expected), "{line}");
         }
     }
     lab.write("file", "0x1 \"one\"\nleaf \"two\"\n");
-    assert!(
-        lab.ours("smpquery --node-name-map file nd {leaf1}")
-            .exits(0)
-            .stderr
-            .contains("file:2: \"leaf\"")
-    );
+    assert!(lab.ours("smpquery --node-name-map file nd {leaf1}").exits(0).stderr.contains("file:2: \"leaf\""));
 }
 
 #[test]

@@ -92,11 +92,9 @@ impl Lab {
     }
 
     pub fn manage(&mut self, flags: &str) {
-        let mut manager =
-            self.command(true, &format!("opensm -s 0 -t 10000 -f opensm.log -d 2 {flags}")).start();
+        let mut manager = self.command(true, &format!("opensm -s 0 -t 10000 -f opensm.log -d 2 {flags}")).start();
         let log = self.served.folder().join("opensm.log");
-        let up =
-            |_: &Daemon| std::fs::read_to_string(&log).is_ok_and(|log| log.contains("SUBNET UP"));
+        let up = |_: &Daemon| std::fs::read_to_string(&log).is_ok_and(|log| log.contains("SUBNET UP"));
         manager.wait_until("OpenSM has brought the subnet up", up);
         if flags.contains("-o") {
             manager.finish();
@@ -154,13 +152,9 @@ impl Lab {
     #[track_caller]
     pub fn same_after(&self, lines: &str, mask: impl Fn(&str) -> String) {
         let differences = Differences::default();
-        for (number, line) in
-            lines.lines().map(str::trim).filter(|line| !line.is_empty()).enumerate()
-        {
+        for (number, line) in lines.lines().map(str::trim).filter(|line| !line.is_empty()).enumerate() {
             let mut runs = std::iter::repeat_with(|| [self.stock(line), self.ours(line)]);
-            let agree = |[stock, ours]: &[Ran; 2]| {
-                mask(&undated(&stock.stdout)) == mask(&undated(&ours.stdout))
-            };
+            let agree = |[stock, ours]: &[Ran; 2]| mask(&undated(&stock.stdout)) == mask(&undated(&ours.stdout));
             // On a loaded machine a short timeout can also catch a query that has an answer.
             let spare_tries = if line.contains("-t ") { 3 } else { 0 };
             let agreed = runs.by_ref().take(spare_tries).find(agree);
@@ -184,8 +178,7 @@ impl Differences {
             return;
         }
         let equal = theirs.split('\n').zip(mine.split('\n')).take_while(|(a, b)| a == b).count();
-        let [theirs, mine] =
-            [&theirs, &mine].map(|text| text.split('\n').skip(equal).take(2).collect::<Vec<_>>());
+        let [theirs, mine] = [&theirs, &mine].map(|text| text.split('\n').skip(equal).take(2).collect::<Vec<_>>());
         self.0.borrow_mut().push(format!(
             "{line}, from line {}\n  stock {:?} {theirs:?}\n  ours  {:?} {mine:?}\n  {}",
             equal + 1,
@@ -214,10 +207,7 @@ pub fn undated(text: &str) -> String {
 /// Every command line made of one choice from each list.
 pub fn combinations(choices: &[&[&str]]) -> String {
     let extend = |lines: Vec<String>, words: &&[&str]| {
-        lines
-            .iter()
-            .flat_map(|line| words.iter().map(move |word| format!("{line} {word}")))
-            .collect()
+        lines.iter().flat_map(|line| words.iter().map(move |word| format!("{line} {word}"))).collect()
     };
     choices.iter().fold(vec![String::new()], extend).join("\n")
 }

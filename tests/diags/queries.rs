@@ -5,15 +5,9 @@ use support::Run;
 
 use crate::lab::{Lab, NAME_MAP, Simulator, combinations, on_both_simulators};
 
-on_both_simulators!(
-    before_any_subnet_manager,
-    under_a_subnet_manager,
-    from_a_switch,
-    through_a_link
-);
+on_both_simulators!(before_any_subnet_manager, under_a_subnet_manager, from_a_switch, through_a_link);
 
-const OPERATIONS: &[&str] =
-    &["ni", "nd", "pi", "pie", "si", "pkeys", "sl2vl", "vlarb", "gi", "mepi"];
+const OPERATIONS: &[&str] = &["ni", "nd", "pi", "pie", "si", "pkeys", "sl2vl", "vlarb", "gi", "mepi"];
 
 fn local_device(lab: &Lab) -> String {
     lab.stock("ibstat -l").ok().trim().into()
@@ -22,11 +16,7 @@ fn local_device(lab: &Lab) -> String {
 fn before_any_subnet_manager(simulator: Simulator) {
     let Some(lab) = Lab::cold(simulator) else { return };
     let device = local_device(&lab);
-    lab.same(&combinations(&[
-        &["ibstat"],
-        &["", "-l", "-s", "-p"],
-        &["", &device, &format!("{device} 1"), "nosuch"],
-    ]));
+    lab.same(&combinations(&[&["ibstat"], &["", "-l", "-s", "-p"], &["", &device, &format!("{device} 1"), "nosuch"]]));
     lab.same(&combinations(&[&["smpquery -D"], OPERATIONS, &["0", "0,1 1"]]));
     lab.same(&format!(
         "ibstat {device} 9
@@ -54,20 +44,9 @@ fn under_a_subnet_manager(simulator: Simulator) {
     let Some(lab) = Lab::managed(simulator, "-l 1 -Q") else { return };
     lab.write("names", NAME_MAP);
     lab.write("settings", "# Defaults\ntimeout=2000\nCA=nosuch\n");
-    let places = [
-        "{leaf1}",
-        "{leaf2} 0",
-        "{leaf2} 17",
-        "{dual2} 2",
-        "-G {gateway.guid} 1",
-        "-D {slow.path}",
-    ];
+    let places = ["{leaf1}", "{leaf2} 0", "{leaf2} 17", "{dual2} 2", "-G {gateway.guid} 1", "-D {slow.path}"];
     lab.same(&combinations(&[&["smpquery"], OPERATIONS, &places]));
-    lab.same(&combinations(&[
-        &["ibaddr"],
-        &["", "-g", "-l", "-L", "-g -L"],
-        &["", "-G {dual2.guid}", "-D 0,1 0"],
-    ]));
+    lab.same(&combinations(&[&["ibaddr"], &["", "-g", "-l", "-L", "-g -L"], &["", "-G {dual2.guid}", "-D 0,1 0"]]));
     lab.same(
         "ibstat
         smpquery NodeInfo {dual}
@@ -112,20 +91,12 @@ fn under_a_subnet_manager(simulator: Simulator) {
 
     let node = lab.json("smpquery ni {leaf2}", 0);
     assert_eq!(node["node_info"]["node_guid"], "0x0002c90000002000");
-    assert_eq!(
-        (&node["node_info"]["node_type"], &node["node_info"]["port_count"]),
-        (&json!("Switch"), &json!(20))
-    );
+    assert_eq!((&node["node_info"]["node_type"], &node["node_info"]["port_count"]), (&json!("Switch"), &json!(20)));
     assert_eq!(lab.json("smpquery pi {leaf1} 3", 0)["port_info"]["width_active"], "1X");
     assert_eq!(lab.json("smpquery pi {dual}", 0)["port_info"]["m_key"], json!(null));
     assert_eq!(lab.json("smpquery pkeys {dual}", 0)["p_keys"][0], 0xffff);
     assert_eq!(lab.json("sminfo", 0)["state"], 3);
-    assert!(
-        lab.json("smpquery si {dual}", 255)["error"]
-            .as_str()
-            .unwrap()
-            .contains("switch info query failed")
-    );
+    assert!(lab.json("smpquery si {dual}", 255)["error"].as_str().unwrap().contains("switch info query failed"));
 }
 
 fn from_a_switch(simulator: Simulator) {
@@ -136,25 +107,17 @@ fn from_a_switch(simulator: Simulator) {
     lab.same("ibaddr\nibnetdiscover -s -m\niblinkinfo");
     if simulator == Simulator::Ours {
         // Stock learns of FDR10 from sysfs alone.
-        assert_eq!(
-            lab.ours("ibstat").ok(),
-            lab.stock("ibstat").ok().replacen("Rate: 40", "Rate: 40 (FDR10)", 1)
-        );
+        assert_eq!(lab.ours("ibstat").ok(), lab.stock("ibstat").ok().replacen("Rate: 40", "Rate: 40 (FDR10)", 1));
     }
 }
 
 fn through_a_link(simulator: Simulator) {
     let Some(lab) = Lab::cold(simulator) else { return };
-    for (tool, arguments) in
-        [("smpquery", "-D ni 0,1"), ("smpquery", "ni 0"), ("ibstat", ""), ("dump_fts", "-n")]
-    {
+    for (tool, arguments) in [("smpquery", "-D ni 0,1"), ("smpquery", "ni 0"), ("ibstat", ""), ("dump_fts", "-n")] {
         let link = lab.served.folder().join(tool);
         let _ = std::os::unix::fs::symlink(support::qpzero_path(), &link);
         // The simulator's wrapper runs it, whichever that is.
-        let (linked, stock) = (
-            lab.stock(&format!("./{tool} {arguments}")),
-            lab.stock(&format!("{tool} {arguments}")),
-        );
+        let (linked, stock) = (lab.stock(&format!("./{tool} {arguments}")), lab.stock(&format!("{tool} {arguments}")));
         assert_eq!(linked.status, stock.status, "{tool}: {}", linked.stderr);
         assert_eq!(linked.stdout, stock.stdout.replace("smpquery: iberror", "./smpquery: iberror"));
     }
@@ -171,8 +134,7 @@ fn combined_routes() {
 #[test]
 fn a_socket_is_named_by_flag() {
     let Some(lab) = Lab::cold(Simulator::Ours) else { return };
-    let run =
-        |socket: &str| support::qpzero(&["smpquery", "-D", "nd", "0,1", "--socket", socket]).run();
+    let run = |socket: &str| support::qpzero(&["smpquery", "-D", "nd", "0,1", "--socket", socket]).run();
     assert!(run(lab.served.socket().to_str().unwrap()).ok().ends_with(".leaf one\n"));
     let missing = lab.served.folder().join("missing");
     assert!(run(missing.to_str().unwrap()).exits(255).stderr.contains("missing"));
@@ -200,8 +162,7 @@ fn ibstatus_lays_ports_out_as_the_stock_script_does() {
     let script = std::fs::read_to_string(lab.stock("which ibstatus").ok().trim()).unwrap();
     lab.write("ibstatus.sh", script.replace("/sys/class/infiniband", "sys"));
     for ports in [format!("{device}:1"), format!("{device}:7 {device}:1"), "nosuch".into()] {
-        let (stock, ours) =
-            (lab.stock(&format!("sh ibstatus.sh {ports}")), lab.ours(&format!("ibstatus {ports}")));
+        let (stock, ours) = (lab.stock(&format!("sh ibstatus.sh {ports}")), lab.ours(&format!("ibstatus {ports}")));
         assert_eq!(
             (ours.status, ours.stdout),
             (stock.status, stock.stdout.replace("(sys/", "(/sys/class/infiniband/"))
@@ -214,27 +175,16 @@ fn ibstatus_lays_ports_out_as_the_stock_script_does() {
 fn either_ibping_answers_the_other() {
     let Some(lab) = Lab::managed(Simulator::Ours, "") else { return };
     let without_times = |text: &str| {
-        let line = |line: &str| {
-            line.split("time ").next().unwrap().split("max = ").next().unwrap().to_owned()
-        };
+        let line = |line: &str| line.split("time ").next().unwrap().split("max = ").next().unwrap().to_owned();
         text.split('\n').map(line).collect::<Vec<_>>().join("\n")
     };
     lab.same_after("ibping -t 50 -f -c 2 {twin1}\nibping\nibping 0", without_times);
     let pongs = [(true, "twin1"), (false, "slow")].map(|(stock, node)| {
         let _server = lab.command(stock, "ibping -S").env("SIM_HOST", node).start();
-        let answered =
-            || lab.json(&format!("ibping -t 100 -f -c 1 {{{node}}}"), 0)["received"] == 1;
+        let answered = || lab.json(&format!("ibping -t 100 -f -c 1 {{{node}}}"), 0)["received"] == 1;
         support::wait_until("the server answers", answered);
-        lab.same_after(
-            &format!("ibping -f -c 20 -G {{{node}.guid}}\nibping -c 1 {{{node}}}"),
-            without_times,
-        );
-        lab.stock(&format!("ibping -f -c 1 {{{node}}}"))
-            .ok()
-            .split(" (Lid")
-            .next()
-            .unwrap()
-            .to_owned()
+        lab.same_after(&format!("ibping -f -c 20 -G {{{node}.guid}}\nibping -c 1 {{{node}}}"), without_times);
+        lab.stock(&format!("ibping -f -c 1 {{{node}}}")).ok().split(" (Lid").next().unwrap().to_owned()
     });
     assert_eq!(pongs[0], pongs[1]);
 

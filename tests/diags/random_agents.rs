@@ -6,10 +6,7 @@ use std::time::Duration;
 
 use mad::attr::{ClassPortInfo, NodeInfo, PortInfo, SwitchInfo};
 use mad::perf::PortCounters;
-use mad::{
-    Address, Attribute, DeviceStatus, NodeKind, Packet, PortError, PortState, PortStatus, Wire,
-    class, status,
-};
+use mad::{Address, Attribute, DeviceStatus, NodeKind, Packet, PortError, PortState, PortStatus, Wire, class, status};
 use port::service::{Backend, PortKey, Service, Socket};
 
 use crate::lab::{Lab, Simulator, combinations};
@@ -20,21 +17,16 @@ const REDIRECTING_LID: u16 = 200;
 const DROPPING_LID: u16 = 300;
 
 fn answer(lid: u16, request: &Packet) -> Packet {
-    let is_counter =
-        request.class() == class::PERFORMANCE && request.attribute() != ClassPortInfo::ID;
+    let is_counter = request.class() == class::PERFORMANCE && request.attribute() != ClassPortInfo::ID;
     let port = if is_counter { request.payload::<PortCounters>().port_select() } else { 0 };
     let seed = [lid, request.attribute(), request.modifier() as u16, port.into()];
-    let mut random = fastrand::Rng::with_seed(
-        seed.into_iter().fold(0, |seed, part| seed << 16 | u64::from(part)),
-    );
+    let mut random = fastrand::Rng::with_seed(seed.into_iter().fold(0, |seed, part| seed << 16 | u64::from(part)));
     let mut answer = request.into_response(0);
     random.fill(answer.data_mut());
     match (request.class(), request.attribute()) {
         (class::PERFORMANCE, _) if lid == REDIRECTING_LID => {
             let next = ClassPortInfo::default().with_redirect_lid(lid + 1).with_redirect_qp(1);
-            request
-                .into_response(status::REDIRECT)
-                .with_payload(&next.with_redirect_q_key(mad::QP1_QKEY))
+            request.into_response(status::REDIRECT).with_payload(&next.with_redirect_q_key(mad::QP1_QKEY))
         }
         (class::PERFORMANCE, ClassPortInfo::ID) => {
             // Stock crashes on a node that claims 64-bit error counters but no other.
@@ -63,19 +55,16 @@ fn answer(lid: u16, request: &Packet) -> Packet {
             let info = info.with_node_type(random.u8(..5)).with_port_count(random.u8(2..6));
             answer.with_payload(&info.with_partition_cap(random.u16(..70)))
         }
-        (_, SwitchInfo::ID) => answer.with_payload(
-            &answer.payload::<SwitchInfo>().with_partition_enforcement_cap(random.u16(..70)),
-        ),
+        (_, SwitchInfo::ID) => {
+            answer.with_payload(&answer.payload::<SwitchInfo>().with_partition_enforcement_cap(random.u16(..70)))
+        }
         (_, PortInfo::ID) => {
             let info: PortInfo = answer.payload();
             let info = info.with_width_enabled(random.u8(..34)).with_width_active(random.u8(..18));
-            let info = info
-                .with_vl_arbitration_low_cap(random.u8(..=64))
-                .with_vl_arbitration_high_cap(random.u8(..=64));
+            let info =
+                info.with_vl_arbitration_low_cap(random.u8(..=64)).with_vl_arbitration_high_cap(random.u8(..=64));
             answer.with_payload(
-                &info
-                    .with_width_supported(lid as u8 % 40)
-                    .with_capability_mask(info.capability_mask() | 1 << 15),
+                &info.with_width_supported(lid as u8 % 40).with_capability_mask(info.capability_mask() | 1 << 15),
             )
         }
         // PortInfoExtended, with a FEC mode that exists.
@@ -89,8 +78,7 @@ fn answer(lid: u16, request: &Packet) -> Packet {
 }
 
 fn local_port() -> PortStatus {
-    let status =
-        PortStatus { number: 1, state: PortState::Active, physical_state: 5, ..Default::default() };
+    let status = PortStatus { number: 1, state: PortState::Active, physical_state: 5, ..Default::default() };
     PortStatus { lid: 0xbfff, guid: 1, pkeys: vec![0xffff], ..status }
 }
 
@@ -166,35 +154,25 @@ fn among_random_agents(test: impl FnOnce(&Lab) + Send) {
 }
 
 fn for_lids(lids: std::ops::Range<u16>, lines: &[&str]) -> String {
-    lids.flat_map(|lid| lines.iter().map(move |line| line.replace("LID", &lid.to_string()) + "\n"))
-        .collect()
+    lids.flat_map(|lid| lines.iter().map(move |line| line.replace("LID", &lid.to_string()) + "\n")).collect()
 }
 
 #[test]
 fn every_code_is_worded_as_in_stock() {
     among_random_agents(|lab| {
         lab.same(&for_lids(1..41, &["smpquery -K pi LID 1"]));
-        let operations = ["ni", "nd", "si", "pkeys", "sl2vl", "vlarb", "gi", "mepi"]
-            .map(|name| format!("smpquery {name} LID 1"));
+        let operations =
+            ["ni", "nd", "si", "pkeys", "sl2vl", "vlarb", "gi", "mepi"].map(|name| format!("smpquery {name} LID 1"));
         lab.same(&for_lids(1..6, &operations.each_ref().map(String::as_str)));
         // Stock reads these four fields from the wrong halves of their words.
-        let without_newer_modes =
-            |text: &str| {
-                text.lines()
-                    .map(|line| {
-                        if line.contains("HDR") || line.contains("NDR") {
-                            &line[..33]
-                        } else {
-                            line
-                        }
-                    })
-                    .collect()
-            };
+        let without_newer_modes = |text: &str| {
+            text.lines()
+                .map(|line| if line.contains("HDR") || line.contains("NDR") { &line[..33] } else { line })
+                .collect()
+        };
         lab.same_after(&for_lids(1..9, &["smpquery pie LID 1"]), without_newer_modes);
-        let pie = (1..9)
-            .map(|lid| format!("smpquery pie {lid} 1"))
-            .find(|line| lab.ours(line).status == Some(0))
-            .unwrap();
+        let pie =
+            (1..9).map(|lid| format!("smpquery pie {lid} 1")).find(|line| lab.ours(line).status == Some(0)).unwrap();
         assert!(lab.ours(&pie).stdout.contains("HDRFECModeSupported:.............0x004d"));
         assert!(lab.stock(&pie).stdout.contains("HDRFECModeSupported:.............0x00ed"));
     });
@@ -223,21 +201,13 @@ fn every_counter_is_shown_as_in_stock() {
             "--flowctlcounters",
         ];
         lab.same(&combinations(&[&["perfquery 5 1"], &[&groups[..], &more].concat()]));
-        let sums = [
-            "perfquery -a LID",
-            "perfquery -x -a LID",
-            "perfquery -x -a LID 1,2",
-            "perfquery -T LID 1",
-        ];
+        let sums = ["perfquery -a LID", "perfquery -x -a LID", "perfquery -x -a LID 1,2", "perfquery -T LID 1"];
         lab.same(&for_lids(1..13, &sums));
         assert!((1..30).any(|lid| {
             let line = format!("perfquery -T {lid} 1");
             lab.ours(&line).ok().contains("RS-FEC") && lab.ours(&line).ok() == lab.stock(&line).ok()
         }));
-        lab.same(&combinations(&[
-            &["ibqueryerrors --skip-sl --load-cache fabric"],
-            &["", "--data", "--counters"],
-        ]));
+        lab.same(&combinations(&[&["ibqueryerrors --skip-sl --load-cache fabric"], &["", "--data", "--counters"]]));
 
         let dropping = format!("perfquery {DROPPING_LID} 1");
         assert!(lab.ours(&dropping).ok().contains("QP1Dropped:......................1\n"));

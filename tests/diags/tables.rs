@@ -12,11 +12,7 @@ fn unicast_tables(simulator: Simulator) {
     let Some(lab) = Lab::managed(simulator, "-l 1") else { return };
     lab.write("names", NAME_MAP);
     let flags = ["", "-a", "-n", "-a -n", "-M", "-M -n -v", "--node-name-map names"];
-    lab.same(&combinations(&[
-        &["ibroute"],
-        &flags,
-        &["{leaf1}", "-D {leaf2.path} 3 9", "-G {spine1.guid} 5"],
-    ]));
+    lab.same(&combinations(&[&["ibroute"], &flags, &["{leaf1}", "-D {leaf2.path} 3 9", "-G {spine1.guid} 5"]]));
     lab.same(&combinations(&[&["dump_fts"], &flags, &["", "3 0x9"]]));
     lab.same("ibroute\nibroute {dual}\nibroute 0\nibroute -t 100 999\nibroute {leaf1} 500\nibroute -M -a {leaf2} 0xc01e 0xc021\ndump_fts -C nosuch");
     let entries = &lab.json("ibroute {leaf1} {slow} {slow}", 0)["switches"][0]["entries"];
@@ -50,14 +46,10 @@ fn unicast_routes(simulator: Simulator) {
 
 /// Changes an attribute of the node at a route.
 fn edit<A: Attribute>(lab: &Lab, route: &[u8], modifier: u32, change: impl FnOnce(&mut A)) {
-    let mut port =
-        port::open(&port::Selector { socket: Some(lab.served.socket()), ..Default::default() })
-            .unwrap();
+    let mut port = port::open(&port::Selector { socket: Some(lab.served.socket()), ..Default::default() }).unwrap();
     let mut pipeline = Pipeline::new(&mut *port);
     pipeline.patience = Patience { timeout: std::time::Duration::from_secs(60), retries: 0 };
-    let request = |method| {
-        Packet::directed(method, A::ID, modifier, &DirectedPath::from_ports(route).unwrap())
-    };
+    let request = |method| Packet::directed(method, A::ID, modifier, &DirectedPath::from_ports(route).unwrap());
     let mut ask = |request| pipeline.ask(Address::DIRECTED, request).unwrap().unwrap().packet();
     let mut value = ask(request(method::GET)).payload();
     change(&mut value);
@@ -84,13 +76,7 @@ fn multicast_trees() {
         }
     }
     lab.same("dump_fts -M\ndump_fts -M -n\nibroute -M {leaf2} 0xc002\nibroute -M -a -n {leaf2} 0xc000 0xc040");
-    let routes = [
-        "{head} {twin1}",
-        "{gateway} {slow}",
-        "{leaf1} {spine2}",
-        "{head} {dual2}",
-        "{head} {head}",
-    ];
+    let routes = ["{head} {twin1}", "{gateway} {slow}", "{leaf1} {spine2}", "{head} {dual2}", "{head} {head}"];
     lab.same(&combinations(&[&["ibtracert -m 0xc001", "ibtracert -n -m 0xc002"], &routes]));
     assert_eq!(
         lab.json("ibroute -M {leaf2}", 0)["switches"][0]["entries"][0],
@@ -106,15 +92,8 @@ fn broken_unicast_routes() {
         block.set(lid("{twin1}"), 3);
         block.set(lid("{gateway}"), 255);
     });
-    lab.same(&combinations(&[
-        &["ibtracert -t 100 -f", "ibtracert -t 100"],
-        &["{head} {gateway}", "{dual} {twin1}"],
-    ]));
-    assert!(
-        lab.ours("ibtracert -t 100 -f {head} {gateway}")
-            .stderr
-            .contains("\"leaf one\" has no route")
-    );
+    lab.same(&combinations(&[&["ibtracert -t 100 -f", "ibtracert -t 100"], &["{head} {gateway}", "{dual} {twin1}"]]));
+    assert!(lab.ours("ibtracert -t 100 -f {head} {gateway}").stderr.contains("\"leaf one\" has no route"));
 }
 
 #[test]

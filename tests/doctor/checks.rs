@@ -12,10 +12,7 @@ use crate::patient::Patient;
 fn sound_fabrics_give_no_warning() {
     let files = ["ufm-lab.topo", "small-fdr10.topo"].map(|name| field(&format!("fabrics/{name}")));
     let files = files.iter().flatten().map(|file| file.to_str().unwrap());
-    for topology in ["demo", "fat-tree:4,3", "torus:3x3", "dragonfly:4,2", "random:12,4"]
-        .into_iter()
-        .chain(files)
-    {
+    for topology in ["demo", "fat-tree:4,3", "torus:3x3", "dragonfly:4,2", "random:12,4"].into_iter().chain(files) {
         let patient = Patient::cold(topology);
         let _manager = patient.manage(patient.ours("sm -f sm.log"));
         patient.write("empty.conf", "");
@@ -33,30 +30,25 @@ fn a_fabric_is_sound_under_opensm_on_either_simulator() {
     let _opensm = patient.manage(patient.stock("opensm -R ftree -f osm.log"));
     let verdict = patient.doctor("");
     assert_eq!(verdict.json["managers"][0]["reason"], "the only manager");
-    assert!(
-        verdict.of("qos-drift").is_empty() && verdict.of("partition").is_empty(),
-        "{:#}",
-        verdict.json
-    );
+    assert!(verdict.of("qos-drift").is_empty() && verdict.of("partition").is_empty(), "{:#}", verdict.json);
 
     patient.write("one.topo", &fabric::write(&fabric::generate("fat-tree:8,1").unwrap()));
     let stock = Served::stock_ibsim(&patient.served.folder().join("one.topo"));
     let _opensm = stock.stock(&["opensm", "-f", "osm.log"]).env("SIM_HOST", "host-2").start();
-    wait_until("the doctor is content", || {
-        stock.ours(&["doctor", "--interval", "0"]).run().status == Some(0)
-    });
+    wait_until("the doctor is content", || stock.ours(&["doctor", "--interval", "0"]).run().status == Some(0));
 }
 
 #[test]
 fn the_doctor_writes_nothing() {
     let mut patient = Patient::up("demo");
-    patient.console("Unlink \"host-5\"\nReLink \"host-5\"\nPerformanceSet \"leaf-1\"[2] PortCounters.PortRcvErrors=7\nDump");
+    patient.console(
+        "Unlink \"host-5\"\nReLink \"host-5\"\nPerformanceSet \"leaf-1\"[2] PortCounters.PortRcvErrors=7\nDump",
+    );
     assert_eq!(patient.doctor("").json, patient.doctor("").json);
     patient.doctor("").names(("link-errors", "info"), "PortRcvErrors is 7", &["leaf-1:2"]);
     patient.console("Dump");
     let output = patient.served.daemon.output();
-    let dumps: Vec<_> =
-        output.split("# Net status").skip(1).map(|dump| dump.split("#  dumped").next()).collect();
+    let dumps: Vec<_> = output.split("# Net status").skip(1).map(|dump| dump.split("#  dumped").next()).collect();
     assert_eq!(dumps[0], dumps[1]);
 }
 
@@ -85,10 +77,7 @@ fn many_masters() {
     }
     let patient = Patient::cold("demo");
     let opensm = |host: &str, key: u8| {
-        patient.write(
-            host,
-            &format!("sm_key {key}\nignore_other_sm TRUE\nsweep_interval 0\nlog_file {host}.log\n"),
-        );
+        patient.write(host, &format!("sm_key {key}\nignore_other_sm TRUE\nsweep_interval 0\nlog_file {host}.log\n"));
         patient.stock(&format!("opensm -d0 -F {host}")).env("SIM_HOST", host).start()
     };
     let _first = opensm("host-2", 1);
@@ -97,11 +86,7 @@ fn many_masters() {
     wait_until("both are", || {
         patient.doctor("").of("many-masters").iter().any(|finding| finding["severity"] == "error")
     });
-    patient.doctor("").names(
-        ("many-masters", "error"),
-        "2 subnet managers",
-        &["host-2:1", "host-9:1"],
-    );
+    patient.doctor("").names(("many-masters", "error"), "2 subnet managers", &["host-2:1", "host-9:1"]);
 }
 
 #[test]
@@ -111,11 +96,7 @@ fn vl_mismatch() {
     }
     let patient = Patient::up("demo");
     patient.stock("ibportstate -D 0,1 2 vls 2").run().ok();
-    patient.doctor("").names(
-        ("vl-mismatch", "error"),
-        "port 2 runs VL0-1, but",
-        &["leaf-1:2", "host-2:1"],
-    );
+    patient.doctor("").names(("vl-mismatch", "error"), "port 2 runs VL0-1, but", &["leaf-1:2", "host-2:1"]);
 }
 
 #[test]
@@ -124,10 +105,7 @@ fn sl_dropped_and_vl_starved_by_what_opensm_left() {
         return;
     }
     let patient = Patient::cold("demo");
-    patient.write(
-        "old.conf",
-        "qos TRUE\nqos_sl2vl 0,15,2,2\nqos_vlarb_low 0:4,1:4\nqos_vlarb_high 0:4\n",
-    );
+    patient.write("old.conf", "qos TRUE\nqos_sl2vl 0,15,2,2\nqos_vlarb_low 0:4,1:4\nqos_vlarb_high 0:4\n");
     patient.write("new.conf", "qos FALSE\n");
     patient.stock("opensm -o -F old.conf -f osm.log").run().ok();
     patient.stock("opensm -o -F new.conf -f osm.log").run().ok();
@@ -155,11 +133,7 @@ fn one_stale_port_pair() {
     let patient = Patient::up("demo");
     patient.rewrite(&[1], 0x0304, |map: &mut SlToVlTable| map.set(0, 9));
     let verdict = patient.doctor("");
-    verdict.names(
-        ("qos-drift", "warning"),
-        "differ from those of like ports: 9,1,2",
-        &["leaf-1:4"],
-    );
+    verdict.names(("qos-drift", "warning"), "differ from those of like ports: 9,1,2", &["leaf-1:4"]);
     verdict.names(("sl-dropped", "error"), "VL9, which is not operational", &["leaf-1:4"]);
     verdict.names(("sl-dropped", "error"), "from input 3", &["leaf-1:4"]);
 }
@@ -178,15 +152,10 @@ fn credit_loop() {
 fn unreachable() {
     let mut patient = Patient::up("demo");
     let host: serde_json::Value =
-        serde_json::from_str(&patient.ours("ibstat --json").env("SIM_HOST", "host-3").run().ok())
-            .unwrap();
+        serde_json::from_str(&patient.ours("ibstat --json").env("SIM_HOST", "host-3").run().ok()).unwrap();
     let lid = host["devices"][0]["ports"][0]["lid"].as_u64().unwrap_or_else(|| panic!("{host}"));
     patient.rewrite(&[1], 0, |table: &mut LinearForwardingTable| table.set(lid as usize, 255));
-    patient.doctor("-t 50").names(
-        ("unreachable", "error"),
-        "has no entry for it",
-        &["host-3:1", "leaf-1:0"],
-    );
+    patient.doctor("-t 50").names(("unreachable", "error"), "has no entry for it", &["host-3:1", "leaf-1:0"]);
     patient.console("Silent \"host-8\"");
     patient.doctor("-t 50").names(("unreachable", "error"), "do not answer", &["leaf-2:4"]);
 }
@@ -223,39 +192,25 @@ fn a_link_slower_than_its_like() {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, fabric::write(&topology)).unwrap();
     let verdict = Patient::cold(file.path().to_str().unwrap()).doctor("");
-    verdict.names(
-        ("link-degraded", "warning"),
-        "while 16 like links run at 4xFDR",
-        &["leaf-1:3", "host-3:1"],
-    );
+    verdict.names(("link-degraded", "warning"), "while 16 like links run at 4xFDR", &["leaf-1:3", "host-3:1"]);
 }
 
 #[test]
 fn link_errors() {
     let mut patient = Patient::up("demo");
-    patient.console(
-        "Noise \"leaf-2\"[3] 100\nPerformanceSet \"host-9\"[1] PortCounters.LinkDownedCounter=255",
-    );
+    patient.console("Noise \"leaf-2\"[3] 100\nPerformanceSet \"host-9\"[1] PortCounters.LinkDownedCounter=255");
     let verdict = patient.doctor("");
     verdict.names(("link-errors", "warning"), "SymbolErrorCounter is rising", &["leaf-2:3"]);
     verdict.names(("link-errors", "warning"), "LinkDownedCounter is saturated", &["host-9:1"]);
     patient.console("Error \"leaf-2\"[3] 100");
-    patient.doctor("-t 50").names(
-        ("link-errors", "warning"),
-        "leads to a node that does not answer",
-        &["leaf-2:3"],
-    );
+    patient.doctor("-t 50").names(("link-errors", "warning"), "leads to a node that does not answer", &["leaf-2:3"]);
 }
 
 #[test]
 fn duplicate_guid() {
     let mut patient = Patient::up("demo");
     patient.console("Guid \"host-16\" \"host-3\"");
-    patient.doctor("").names(
-        ("duplicate-guid", "error"),
-        "is in two places",
-        &["host-3:1", "leaf-1:3", "leaf-4:4"],
-    );
+    patient.doctor("").names(("duplicate-guid", "error"), "is in two places", &["host-3:1", "leaf-1:3", "leaf-4:4"]);
 }
 
 #[test]
@@ -273,17 +228,12 @@ fn duplicate_lid() {
 #[test]
 fn partition() {
     let patient = Patient::cold("demo");
-    patient
-        .write("partitions.conf", "Default=0x7fff : ALL=full;\nStorage=0x10 : ALL_CAS=limited;\n");
+    patient.write("partitions.conf", "Default=0x7fff : ALL=full;\nStorage=0x10 : ALL_CAS=limited;\n");
     let _manager = patient.manage(patient.ours("sm -s 0 -f sm.log -P partitions.conf"));
     patient.doctor("").names(("partition", "warning"), "0x0010 has only limited members", &[]);
     patient.rewrite(&[1, 3], 0, |keys: &mut PKeyTable| *keys = [0x8022].into_iter().collect());
     let verdict = patient.doctor("-t 50");
-    verdict.names(
-        ("partition", "error"),
-        "share no partition with the subnet manager",
-        &["host-3:1", "host-1:1"],
-    );
+    verdict.names(("partition", "error"), "share no partition with the subnet manager", &["host-3:1", "host-1:1"]);
     verdict.names(
         ("partition", "error"),
         "0x8022, but the switch port before them blocks it",
@@ -296,21 +246,11 @@ fn cabling() {
     let mut patient = Patient::cold("demo");
     patient.write("saved.topo", &patient.ours("ibnetdiscover").run().ok());
     patient.console("Unlink \"host-2\"\nLink \"host-2\"[1] \"leaf-3\"[12]\nUnlink \"host-6\"\nUnlink \"spine-1\"[1]");
-    patient.console(
-        "Link \"leaf-1\"[12] \"leaf-4\"[12]\nDegrade \"host-9\"[1] 1xFDR\nGuid \"host-10\" 0x99",
-    );
+    patient.console("Link \"leaf-1\"[12] \"leaf-4\"[12]\nDegrade \"host-9\"[1] 1xFDR\nGuid \"host-10\" 0x99");
     let verdict = patient.doctor("--expect saved.topo");
     verdict.names(("cabling", "warning"), "lead elsewhere", &["host-2:1", "leaf-1:2", "leaf-3:12"]);
-    verdict.names(
-        ("cabling", "warning"),
-        "nodes of the saved topology are missing",
-        &["host-6:1", "leaf-2:2"],
-    );
-    verdict.names(
-        ("cabling", "warning"),
-        "links of the saved topology are missing",
-        &["spine-1:1", "leaf-1:5"],
-    );
+    verdict.names(("cabling", "warning"), "nodes of the saved topology are missing", &["host-6:1", "leaf-2:2"]);
+    verdict.names(("cabling", "warning"), "links of the saved topology are missing", &["spine-1:1", "leaf-1:5"]);
     verdict.names(("cabling", "warning"), "not in the saved topology", &["leaf-1:12", "leaf-4:12"]);
     verdict.names(("cabling", "warning"), "runs at 1xFDR, not 4xFDR", &["host-9:1", "leaf-3:1"]);
     verdict.names(("cabling", "info"), "another GUID", &["host-10:1"]);
@@ -325,26 +265,16 @@ fn local_port() {
     patient.console("Unlink \"host-1\"");
     patient.doctor("").names(("local-port", "error"), "ibsim0 port 1 is Down", &[]);
 
-    std::fs::set_permissions(patient.served.socket(), std::fs::Permissions::from_mode(0o000))
-        .unwrap();
+    std::fs::set_permissions(patient.served.socket(), std::fs::Permissions::from_mode(0o000)).unwrap();
     let mut doctor = patient.ours("doctor");
     if nix::unistd::geteuid().is_root() {
         // Another user may not be able to enter the build folder.
         let copy = patient.served.folder().join("qpzero");
         std::fs::copy(support::qpzero_path(), &copy).unwrap();
-        std::fs::set_permissions(patient.served.folder(), std::fs::Permissions::from_mode(0o755))
-            .unwrap();
+        std::fs::set_permissions(patient.served.folder(), std::fs::Permissions::from_mode(0o755)).unwrap();
         doctor = std::process::Command::new("sh");
-        doctor
-            .args(["-c", "until \"$0\" --version; do sleep 0.1; done; exec \"$0\" doctor"])
-            .arg(copy);
+        doctor.args(["-c", "until \"$0\" --version; do sleep 0.1; done; exec \"$0\" doctor"]).arg(copy);
         doctor.env("QPZERO_SOCKET", patient.served.socket()).uid(65534);
     }
-    assert!(
-        doctor
-            .run()
-            .exits(1)
-            .stdout
-            .contains("error[local-port]: this user may not use the service")
-    );
+    assert!(doctor.run().exits(1).stdout.contains("error[local-port]: this user may not use the service"));
 }

@@ -13,13 +13,7 @@ const MARKUP: &str = "</script></title><img src=x onerror=document.title=1>&amp;
 fn rendered(page: &std::path::Path, search: &str) -> String {
     let profile = tempdir().unwrap();
     let mut browser = Command::new("chromium");
-    browser.args([
-        "--headless",
-        "--no-sandbox",
-        "--disable-gpu",
-        "--disable-background-networking",
-        "--dump-dom",
-    ]);
+    browser.args(["--headless", "--no-sandbox", "--disable-gpu", "--disable-background-networking", "--dump-dom"]);
     browser
         .arg(format!("--user-data-dir={}", profile.path().display()))
         .arg(format!("file://{}#{search}", page.display()));
@@ -34,31 +28,16 @@ fn side_panel(document: &str) -> &str {
 fn a_live_fabric_is_drawn_with_its_findings_and_descriptions_stay_text() {
     let mut patient = Patient::up("demo");
     patient.console(&format!("Describe \"host-3\" \"{MARKUP}\"\nDegrade \"leaf-1\"[3] 1xSDR"));
-    let draw =
-        |format: &str| patient.ours(&format!("map --interval 0 --format {format}")).run().ok();
+    let draw = |format: &str| patient.ours(&format!("map --interval 0 --format {format}")).run().ok();
     let (svg, dot, html) = (draw("svg"), draw("dot"), draw("html"));
-    assert!(
-        svg.contains("&lt;/script&gt;&lt;/title&gt;")
-            && svg.contains("1xSDR: 1 link")
-            && !svg.contains("<img")
-    );
-    assert!(
-        dot.contains(r#"document.title=1>&amp;amp;\\", tooltip"#)
-            && dot.matches(" -- ").count() == 33,
-        "{dot}"
-    );
-    assert!(
-        !html.contains("<img")
-            && html.matches("</script>").count() == 2
-            && !html.contains("src=\"")
-    );
+    assert!(svg.contains("&lt;/script&gt;&lt;/title&gt;") && svg.contains("1xSDR: 1 link") && !svg.contains("<img"));
+    assert!(dot.contains(r#"document.title=1>&amp;amp;\\", tooltip"#) && dot.matches(" -- ").count() == 33, "{dot}");
+    assert!(!html.contains("<img") && html.matches("</script>").count() == 2 && !html.contains("src=\""));
     if have(&["chromium"]) {
         patient.write("map.html", &html);
         let document = rendered(&patient.served.folder().join("map.html"), "onerror");
         let panel = side_panel(&document);
-        assert!(
-            document.contains("<title>InfiniBand fabric: 6 switches") && !document.contains("<img")
-        );
+        assert!(document.contains("<title>InfiniBand fabric: 6 switches") && !document.contains("<img"));
         assert!(
             panel.contains("<h2>&lt;/script&gt;")
                 && panel.contains("warning link-degraded")
@@ -72,11 +51,8 @@ fn a_live_fabric_is_drawn_with_its_findings_and_descriptions_stay_text() {
 fn a_real_fabric_of_1407_nodes_has_its_tiers_and_can_be_searched() {
     let Some(file) = field("fabrics/selene-storage.topo") else { return };
     let draw = |format| qpzero(&["map", file.to_str().unwrap(), "--format", format]).run().ok();
-    let tiers: Vec<_> = draw("dot")
-        .lines()
-        .filter(|line| line.contains("rank=same"))
-        .map(|line| line.matches(" n").count())
-        .collect();
+    let tiers: Vec<_> =
+        draw("dot").lines().filter(|line| line.contains("rank=same")).map(|line| line.matches(" n").count()).collect();
     assert_eq!(tiers, [64, 64, 32]);
     if have(&["chromium"]) {
         let folder = tempdir().unwrap();

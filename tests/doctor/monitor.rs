@@ -16,14 +16,12 @@ impl Monitor {
     fn start(patient: &Patient, flags: &[&str]) -> Self {
         let mut daemon = patient.ours("monitor --listen 127.0.0.1:0").args(flags).start();
         daemon.wait_for("/metrics");
-        let address =
-            daemon.output().split("http://").nth(1).unwrap().split('/').next().unwrap().into();
+        let address = daemon.output().split("http://").nth(1).unwrap().split('/').next().unwrap().into();
         Self { _daemon: daemon, address }
     }
 
     fn request(&self, head: &str) -> String {
-        let (mut stream, mut response) =
-            (TcpStream::connect(&self.address).unwrap(), String::new());
+        let (mut stream, mut response) = (TcpStream::connect(&self.address).unwrap(), String::new());
         stream.write_all(format!("{head}\r\n\r\n").as_bytes()).unwrap();
         stream.read_to_string(&mut response).unwrap();
         response
@@ -36,9 +34,7 @@ impl Monitor {
 
 /// The value of the sample of this metric whose line has these labels.
 fn sample(metrics: &str, name: &str, labels: &str) -> Option<u64> {
-    let mut lines = metrics
-        .lines()
-        .filter(|line| line.split(['{', ' ']).next() == Some(&format!("qpzero_{name}")));
+    let mut lines = metrics.lines().filter(|line| line.split(['{', ' ']).next() == Some(&format!("qpzero_{name}")));
     lines.find(|line| line.contains(labels))?.rsplit(' ').next()?.parse().ok()
 }
 
@@ -51,15 +47,9 @@ fn every_port_is_reported_from_one_discovery() {
     let [first, second] = [monitor.scrape(), monitor.scrape()];
     assert!(second.starts_with("HTTP/1.1 200") && second.ends_with("# EOF\n"));
     assert_eq!(second.matches("\nqpzero_port_symbol_errors_total{").count(), 6 * 12 + 17);
-    assert_eq!(
-        ["scrape_complete", "topology_discoveries_total"].map(|name| sample(&second, name, "")),
-        [Some(1); 2]
-    );
+    assert_eq!(["scrape_complete", "topology_discoveries_total"].map(|name| sample(&second, name, "")), [Some(1); 2]);
     assert_eq!(sample(&second, "port_rate_bytes_per_second", PORT), Some(7_000_000_000));
-    assert!(
-        sample(&second, "port_transmit_bytes_total", PORT)
-            > sample(&first, "port_transmit_bytes_total", PORT)
-    );
+    assert!(sample(&second, "port_transmit_bytes_total", PORT) > sample(&first, "port_transmit_bytes_total", PORT));
     assert!(monitor.request("GET / HTTP/1.1").starts_with("HTTP/1.1 404"));
     assert!(monitor.request("\u{0}é").starts_with("HTTP/1.1 405"));
 }
@@ -69,17 +59,12 @@ fn totals_survive_a_reset_and_nothing_is_reset() {
     let mut patient = Patient::up("demo");
     let monitor = Monitor::start(&patient, &[]);
     for (counter, total) in [(100, 100), (130, 130), (5, 135), (65_535, 65_665)] {
-        patient.console(&format!(
-            "PerformanceSet \"leaf-2\"[3] PortCounters.SymbolErrorCounter={counter}"
-        ));
+        patient.console(&format!("PerformanceSet \"leaf-2\"[3] PortCounters.SymbolErrorCounter={counter}"));
         assert_eq!(sample(&monitor.scrape(), "port_symbol_errors_total", PORT), Some(total));
     }
     let fresh = patient.ours("monitor --once").run().ok();
     assert_eq!(sample(&fresh, "port_symbol_errors_total", PORT), Some(65_535));
-    assert_eq!(
-        sample(&fresh, "port_counter_saturated", &format!("{PORT},counter=\"symbol_errors\"")),
-        Some(1)
-    );
+    assert_eq!(sample(&fresh, "port_counter_saturated", &format!("{PORT},counter=\"symbol_errors\"")), Some(1));
 }
 
 #[test]
@@ -101,10 +86,7 @@ fn a_scrape_returns_what_it_has_at_its_deadline() {
     patient.console("Silent \"leaf-3\"");
     let metrics = monitor.scrape();
     assert_eq!(sample(&metrics, "scrape_complete", ""), Some(0));
-    assert_eq!(
-        [r#""leaf-3",port="1""#, PORT].map(|port| sample(&metrics, "port_answered", port)),
-        [Some(0), Some(1)]
-    );
+    assert_eq!([r#""leaf-3",port="1""#, PORT].map(|port| sample(&metrics, "port_answered", port)), [Some(0), Some(1)]);
     assert_eq!(sample(&metrics, "port_receive_errors_total", r#"node="leaf-3""#), None);
 }
 

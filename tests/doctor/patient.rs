@@ -59,50 +59,27 @@ impl Patient {
 
     /// Changes an attribute that no stock tool can write.
     pub fn rewrite<A: Attribute>(&self, path: &[u8], modifier: u32, change: impl FnOnce(&mut A)) {
-        let mut port = port::open(&port::Selector {
-            socket: Some(self.served.socket()),
-            ..Default::default()
-        })
-        .unwrap();
+        let mut port =
+            port::open(&port::Selector { socket: Some(self.served.socket()), ..Default::default() }).unwrap();
         let mut pipeline = Pipeline::new(&mut *port);
         pipeline.patience.retries = 100;
-        let request = |method| {
-            Packet::directed(method, A::ID, modifier, &DirectedPath::from_ports(path).unwrap())
-        };
-        let mut value: A = pipeline
-            .ask(Address::DIRECTED, request(method::GET))
-            .unwrap()
-            .unwrap()
-            .packet()
-            .payload();
+        let request = |method| Packet::directed(method, A::ID, modifier, &DirectedPath::from_ports(path).unwrap());
+        let mut value: A = pipeline.ask(Address::DIRECTED, request(method::GET)).unwrap().unwrap().packet().payload();
         change(&mut value);
-        let answer =
-            pipeline.ask(Address::DIRECTED, request(method::SET).with_payload(&value)).unwrap();
+        let answer = pipeline.ask(Address::DIRECTED, request(method::SET).with_payload(&value)).unwrap();
         assert_eq!(answer.unwrap().packet().status(), 0);
     }
 
     pub fn doctor(&self, flags: &str) -> Verdict {
-        let ran = self
-            .ours("doctor --json")
-            .args(flags.split_whitespace())
-            .args(["--interval", "0.05"])
-            .run();
-        Verdict {
-            json: serde_json::from_str(&ran.stdout).unwrap_or_else(|_| panic!("{ran:?}")),
-            status: ran.status,
-        }
+        let ran = self.ours("doctor --json").args(flags.split_whitespace()).args(["--interval", "0.05"]).run();
+        Verdict { json: serde_json::from_str(&ran.stdout).unwrap_or_else(|_| panic!("{ran:?}")), status: ran.status }
     }
 }
 
 impl Verdict {
     /// The findings of one check.
     pub fn of(&self, check: &str) -> Vec<&Value> {
-        self.json["findings"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .filter(|finding| finding["check"] == check)
-            .collect()
+        self.json["findings"].as_array().unwrap().iter().filter(|finding| finding["check"] == check).collect()
     }
 
     /// Asserts that a finding has this check and severity, these words, and exactly these ports, given as `leaf-1:3`.
@@ -110,12 +87,10 @@ impl Verdict {
     pub fn names(&self, (check, severity): (&str, &str), words: &str, ports: &[&str]) {
         let is_it = |finding: &&Value| {
             let places = finding["ports"].as_array().unwrap().iter();
-            let places: Vec<_> = places
-                .map(|place| format!("{}:{}", place["node"].as_str().unwrap(), place["port"]))
-                .collect();
+            let places: Vec<_> =
+                places.map(|place| format!("{}:{}", place["node"].as_str().unwrap(), place["port"])).collect();
             let has_ports = ports.is_empty()
-                || (places.len() == ports.len()
-                    && ports.iter().all(|port| places.iter().any(|place| place == port)));
+                || (places.len() == ports.len() && ports.iter().all(|port| places.iter().any(|place| place == port)));
             finding["severity"] == severity
                 && has_ports
                 && finding.to_string().contains(words)

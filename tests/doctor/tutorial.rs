@@ -25,21 +25,14 @@ impl Drop for Group {
 #[test]
 fn the_tutorial_shows_what_it_says() {
     let folder = tempdir().unwrap();
-    let path =
-        format!("{}:{}", qpzero_path().parent().unwrap().display(), std::env::var("PATH").unwrap());
+    let path = format!("{}:{}", qpzero_path().parent().unwrap().display(), std::env::var("PATH").unwrap());
     let mut shell = Command::new("sh");
-    shell
-        .args(["-c", &blocks("sh").collect::<String>()])
-        .env_clear()
-        .env("PATH", path)
-        .env("TMPDIR", folder.path());
+    shell.args(["-c", &blocks("sh").collect::<String>()]).env_clear().env("PATH", path).env("TMPDIR", folder.path());
     let mut script = shell.process_group(0).start();
     let _group = Group(Pid::from_raw(script.pid() as i32));
     let ran = script.finish().exits(0);
     let mut rest = ran.stdout.as_str();
-    for piece in
-        blocks("text").flat_map(str::lines).flat_map(|line| line.split("...")).map(str::trim)
-    {
+    for piece in blocks("text").flat_map(str::lines).flat_map(|line| line.split("...")).map(str::trim) {
         rest = rest
             .split_once(piece)
             .unwrap_or_else(|| panic!("{piece:?} is missing from\n{}\n{}", ran.stdout, ran.stderr))

@@ -29,12 +29,7 @@ impl Kernel {
         let mut device = rig.model.open();
         // A function without a driver may have its memory decoding off.
         device.set_config16(config::COMMAND, 0).unwrap();
-        Arc::new(Mutex::new(Self {
-            device,
-            pages: BTreeMap::new(),
-            page_limit: usize::MAX,
-            has_driver: false,
-        }))
+        Arc::new(Mutex::new(Self { device, pages: BTreeMap::new(), page_limit: usize::MAX, has_driver: false }))
     }
 
     fn command_has(&mut self, bit: u16) -> bool {
@@ -55,11 +50,7 @@ impl Process {
     }
 
     fn enter(&self) -> io::Result<MutexGuard<'_, Kernel>> {
-        if self.killed.load(SeqCst) {
-            Err(io::ErrorKind::Interrupted.into())
-        } else {
-            Ok(self.kernel.lock().unwrap())
-        }
+        if self.killed.load(SeqCst) { Err(io::ErrorKind::Interrupted.into()) } else { Ok(self.kernel.lock().unwrap()) }
     }
 
     fn open(&self) -> hw::Result<Box<dyn PciDevice>> {
@@ -116,18 +107,12 @@ impl System for Process {
 
     fn read_config(&mut self, register: u16, width: usize) -> io::Result<u32> {
         let mut bytes = [0; 4];
-        self.enter()?
-            .device
-            .read_config(register, &mut bytes[..width])
-            .map_err(io::Error::other)?;
+        self.enter()?.device.read_config(register, &mut bytes[..width]).map_err(io::Error::other)?;
         Ok(u32::from_le_bytes(bytes))
     }
 
     fn write_config(&mut self, register: u16, width: usize, value: u32) -> io::Result<()> {
-        self.enter()?
-            .device
-            .write_config(register, &value.to_le_bytes()[..width])
-            .map_err(io::Error::other)
+        self.enter()?.device.write_config(register, &value.to_le_bytes()[..width]).map_err(io::Error::other)
     }
 
     /// Refuses a BAR that is not enabled, as `pci_bar_mmap` of sys/dev/pci/pci_user.c does.
@@ -136,8 +121,7 @@ impl System for Process {
         if !kernel.command_has(config::COMMAND_MEMORY) {
             return Err(io::ErrorKind::ResourceBusy.into());
         }
-        let registers =
-            kernel.device.map_bar((register - 0x10) as u8 / 4).map_err(io::Error::other)?;
+        let registers = kernel.device.map_bar((register - 0x10) as u8 / 4).map_err(io::Error::other)?;
         Ok(Box::new(Bar(registers, self.killed.clone())))
     }
 
@@ -146,17 +130,14 @@ impl System for Process {
         if kernel.pages.len() == kernel.page_limit {
             return Err(io::ErrorKind::OutOfMemory.into());
         }
-        let page: Arc<dyn DmaMemory> =
-            kernel.device.allocate_dma(MAX_DMA_SIZE).map_err(io::Error::other)?.into();
+        let page: Arc<dyn DmaMemory> = kernel.device.allocate_dma(MAX_DMA_SIZE).map_err(io::Error::other)?.into();
         assert!(kernel.pages.insert(name.into(), page.clone()).is_none(), "{name} exists");
         Ok(Box::new(Mapped(page)))
     }
 
     fn create_large_pages(&mut self, name: &str, count: usize) -> io::Result<hw::Region> {
         let mut kernel = self.enter()?;
-        let region = Arc::new(
-            kernel.device.allocate_region(count * MAX_DMA_SIZE).map_err(io::Error::other)?,
-        );
+        let region = Arc::new(kernel.device.allocate_region(count * MAX_DMA_SIZE).map_err(io::Error::other)?);
         assert!(kernel.pages.insert(name.into(), region.clone()).is_none(), "{name} exists");
         Ok(region.share())
     }
@@ -164,10 +145,7 @@ impl System for Process {
     fn remove_large_page(&mut self, name: &str) -> io::Result<()> {
         let mut kernel = self.enter()?;
         kernel.pages.remove(name).ok_or(io::ErrorKind::NotFound)?;
-        assert!(
-            !kernel.command_has(config::COMMAND_BUS_MASTER),
-            "{name} was freed under a running card"
-        );
+        assert!(!kernel.command_has(config::COMMAND_BUS_MASTER), "{name} was freed under a running card");
         Ok(())
     }
 
@@ -208,9 +186,7 @@ fn a_killed_process_leaves_its_memory_until_the_next_has_stopped_the_card() {
     assert!(kernel.lock().unwrap().command_has(config::COMMAND_BUS_MASTER));
     assert_eq!(kernel.lock().unwrap().pages.len() * MAX_DMA_SIZE, held as usize);
 
-    bring_up(&Process::start(&kernel), &Options { take_over: true, ..types(&[]) })
-        .unload()
-        .unwrap();
+    bring_up(&Process::start(&kernel), &Options { take_over: true, ..types(&[]) }).unload().unwrap();
     assert!(kernel.lock().unwrap().pages.is_empty());
     assert!(!rig.model.is_owned());
 }

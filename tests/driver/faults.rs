@@ -68,18 +68,14 @@ fn fault_each_load_command(fault: Fault, expected: impl Fn(&str) -> Option<Strin
 #[test]
 fn each_refused_load_command_is_named_and_undone() {
     fault_each_load_command(Fault::Fail(INTERNAL_ERROR), |name| {
-        let text = format!(
-            "firmware refused {name} with status 0x01 (internal error); load the card again"
-        );
+        let text = format!("firmware refused {name} with status 0x01 (internal error); load the card again");
         (!DISPENSABLE.contains(&name)).then_some(text)
     });
 }
 
 #[test]
 fn each_hung_load_command_times_out_and_the_card_is_reset() {
-    fault_each_load_command(Fault::Hang, |name| {
-        Some(format!("firmware did not finish {name} within 60 s; load"))
-    });
+    fault_each_load_command(Fault::Hang, |name| Some(format!("firmware did not finish {name} within 60 s; load")));
 }
 
 #[test]
@@ -87,8 +83,7 @@ fn each_failed_unload_command_ends_in_a_reset() {
     let (_, names) = commands(PROFILES[0]);
     for (index, name) in names.into_iter().enumerate() {
         for fault in [Fault::Fail(INTERNAL_ERROR), Fault::Hang] {
-            let (rig, when) =
-                (Rig::new(PROFILES[0]), format!("command {index}, {name}, {fault:?}"));
+            let (rig, when) = (Rig::new(PROFILES[0]), format!("command {index}, {name}, {fault:?}"));
             let (device, watch) = watch(rig.model.open());
             let card = drivers::load(device, &options()).unwrap();
             rig.model.fault_command(index as u64, fault);
@@ -166,9 +161,6 @@ fn a_held_ownership_lock_is_respected_unless_taken_over() {
 fn a_held_flash_semaphore_prevents_the_reset_even_when_taking_over() {
     let rig = Rig::new(PROFILES[0]);
     read_register(&rig, 0xf03fc);
-    assert!(matches!(
-        rig.try_load(&Options { take_over: true, ..options() }),
-        Err(Error::FlashBusy)
-    ));
+    assert!(matches!(rig.try_load(&Options { take_over: true, ..options() }), Err(Error::FlashBusy)));
     rig.assert_clean("after the refusal");
 }

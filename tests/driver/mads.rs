@@ -59,9 +59,7 @@ fn a_flood_beyond_the_receive_ring_is_dropped_and_the_port_goes_on() {
     let (mut card, mut port) = rig.active();
     let mut peer = rig.peer_wire();
     (0..700).for_each(|tid| send(&mut peer, &Address::qp1(CARD_LID), &general_mad().with_tid(tid)));
-    support::wait_until("the overflow", || {
-        rig.model.counts().dropped > 0 || card.next_event().is_err()
-    });
+    support::wait_until("the overflow", || rig.model.counts().dropped > 0 || card.next_event().is_err());
     (0..512).for_each(|tid| assert_eq!(next_mad(port.wire(), || ()).1.tid(), tid));
     ask(&mut port, Address::DIRECTED, node_query(&[1]));
     assert_eq!(rig.model.refusals(), []);
@@ -80,40 +78,24 @@ fn qp1_carries_the_global_route_p_key_service_level_and_path_bits_both_ways() {
         let gid = |guid: u64| u128::from(PREFIX) << 64 | u128::from(guid);
         let peer_gid = gid(peer.status().unwrap().guid);
 
-        let route = GlobalRoute {
-            gid: gid(alias),
-            gid_index: 0,
-            hop_limit: 9,
-            traffic_class: 0x28,
-            flow_label: 0xabcde,
-        };
-        let to =
-            Address { sl: 2, pkey_index: 1, global: Some(route), ..Address::qp1(CARD_LID + 3) };
-        let request = Packet(std::array::from_fn(|index| index as u8))
-            .with_base_version(1)
-            .with_class(class::SUBNET_ADMIN);
+        let route =
+            GlobalRoute { gid: gid(alias), gid_index: 0, hop_limit: 9, traffic_class: 0x28, flow_label: 0xabcde };
+        let to = Address { sl: 2, pkey_index: 1, global: Some(route), ..Address::qp1(CARD_LID + 3) };
+        let request =
+            Packet(std::array::from_fn(|index| index as u8)).with_base_version(1).with_class(class::SUBNET_ADMIN);
         send(&mut peer, &to, &request);
         let (from, received) = next_mad(port.wire(), || ());
         let way_back = GlobalRoute { gid: peer_gid, gid_index: 2, hop_limit: 0xff, ..route };
         assert_eq!(
             from,
-            Address {
-                sl: 2,
-                path_bits: 3,
-                pkey_index: 3,
-                global: Some(way_back),
-                ..Address::qp1(PEER_LID)
-            }
+            Address { sl: 2, path_bits: 3, pkey_index: 3, global: Some(way_back), ..Address::qp1(PEER_LID) }
         );
         assert_eq!(received, request);
 
         send(port.wire(), &from, &request);
         let (from, received) = next_mad(&mut peer, || ());
         assert_eq!((from.lid, from.sl, from.pkey_index), (CARD_LID + 3, 2, 1));
-        assert_eq!(
-            from.global.map(|global| (global.gid, global.flow_label)),
-            Some((gid(alias), 0xabcde))
-        );
+        assert_eq!(from.global.map(|global| (global.gid, global.flow_label)), Some((gid(alias), 0xabcde)));
         assert_eq!(received, request);
         assert_eq!(rig.model.refusals(), []);
     }
@@ -127,11 +109,7 @@ fn a_mad_that_cannot_be_addressed_is_dropped_and_the_next_goes() {
     let (mut peer, to) = (rig.peer_wire(), Address::qp1(PEER_LID));
     rig.model.take_packets();
     let no_such_gid = Some(GlobalRoute { gid_index: 255, ..GlobalRoute::default() });
-    for bad in [
-        Address { sl: 1, ..to },
-        Address { pkey_index: 5000, ..to },
-        Address { global: no_such_gid, ..to },
-    ] {
+    for bad in [Address { sl: 1, ..to }, Address { pkey_index: 5000, ..to }, Address { global: no_such_gid, ..to }] {
         send(port.wire(), &bad, &general_mad());
     }
     send(port.wire(), &to, &general_mad().with_tid(7));
@@ -147,11 +125,7 @@ fn firmware_answers_the_peer_and_reports_a_wrong_m_key_in_a_trap() {
         edit_port(&mut port, &[], |info| info.with_m_key(0x5ec7e7).with_m_key_protect_bits(2));
         let mut peer = rig.peer_wire();
 
-        send(
-            &mut peer,
-            &Address::qp1(CARD_LID),
-            &Packet::request(class::PERFORMANCE, method::GET, 1, 0),
-        );
+        send(&mut peer, &Address::qp1(CARD_LID), &Packet::request(class::PERFORMANCE, method::GET, 1, 0));
         let (from, answer) = next_mad(&mut peer, || poll(&mut port));
         assert_eq!(
             (from.lid, answer.class(), answer.method(), answer.status()),
@@ -159,22 +133,16 @@ fn firmware_answers_the_peer_and_reports_a_wrong_m_key_in_a_trap() {
         );
 
         send(&mut peer, &Address::qp0(CARD_LID), &subnet_get(NodeInfo::ID).with_m_key(0x5ec7e7));
-        assert_eq!(
-            next_mad(&mut peer, || poll(&mut port)).1.payload::<NodeInfo>().node_guid(),
-            CARD_GUID
-        );
+        assert_eq!(next_mad(&mut peer, || poll(&mut port)).1.payload::<NodeInfo>().node_guid(), CARD_GUID);
 
         peer.set_is_sm(true).unwrap();
         send(&mut peer, &Address::qp0(CARD_LID), &subnet_get(PortInfo::ID).with_m_key(0xbad));
-        let trap = std::iter::repeat_with(|| next_mad(&mut peer, || poll(&mut port)))
-            .find(|(from, _)| from.lid == CARD_LID);
+        let trap =
+            std::iter::repeat_with(|| next_mad(&mut peer, || poll(&mut port))).find(|(from, _)| from.lid == CARD_LID);
         let trap = trap.unwrap().1;
         let notice: Notice = trap.payload();
         assert_eq!((trap.method(), notice.trap_number()), (method::TRAP, 256), "{profile}");
-        assert_eq!(
-            (notice.issuer_lid(), notice.lid(), notice.bad_m_key()),
-            (CARD_LID, PEER_LID, 0xbad)
-        );
+        assert_eq!((notice.issuer_lid(), notice.lid(), notice.bad_m_key()), (CARD_LID, PEER_LID, 0xbad));
         assert_eq!(port.status().unwrap().lid, CARD_LID, "the host's own queries need no key");
         assert_eq!(rig.model.refusals(), []);
     }
@@ -194,8 +162,7 @@ fn a_packet_of_the_wrong_size_neither_leaks_nor_stops_the_port() {
         qkey: mad::QP1_QKEY,
         ..Default::default()
     };
-    let inject =
-        |payload| rig.model.inject(&sim::Frame { port: 1, header, pkey_index: 0, payload });
+    let inject = |payload| rig.model.inject(&sim::Frame { port: 1, header, pkey_index: 0, payload });
     for _ in 0..512 {
         inject(vec![0xee; 256]);
         next_mad(port.wire(), || ());

@@ -8,9 +8,7 @@ use std::time::Duration;
 
 use drivers::verbs::{Data, Device, QueuePairOptions, Status, Transport, Work, device_of};
 use mad::attr::NodeInfo;
-use mad::{
-    Address, AgentId, MadPort, Message, Mux, Packet, Patience, Registration, Time, class, method,
-};
+use mad::{Address, AgentId, MadPort, Message, Mux, Packet, Patience, Registration, Time, class, method};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use sim::mlx4::Setup;
 
@@ -47,19 +45,14 @@ unsafe impl GlobalAlloc for Counter {
 
 /// Makes every system call of this thread wait for a listener, and returns the listener's descriptor or -1.
 fn report_system_calls() -> i32 {
-    let mut notify = libc::sock_filter {
-        code: (libc::BPF_RET | libc::BPF_K) as u16,
-        jt: 0,
-        jf: 0,
-        k: libc::SECCOMP_RET_USER_NOTIF,
-    };
+    let mut notify =
+        libc::sock_filter { code: (libc::BPF_RET | libc::BPF_K) as u16, jt: 0, jf: 0, k: libc::SECCOMP_RET_USER_NOTIF };
     let program = libc::sock_fprog { len: 1, filter: &raw mut notify };
     // SAFETY: both calls affect this thread alone, and the second only reads the one-instruction program.
     unsafe {
         libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
         let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
-        libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &raw const program)
-            as i32
+        libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &raw const program) as i32
     }
 }
 
@@ -67,19 +60,15 @@ fn report_system_calls() -> i32 {
 fn count_system_calls(listener: &OwnedFd) {
     loop {
         let mut ready = [PollFd::new(listener.as_fd(), PollFlags::POLLIN)];
-        if poll(&mut ready, PollTimeout::from(60_000u16)) != Ok(1)
-            || ready[0].revents() != Some(PollFlags::POLLIN)
-        {
+        if poll(&mut ready, PollTimeout::from(60_000u16)) != Ok(1) || ready[0].revents() != Some(PollFlags::POLLIN) {
             return;
         }
         // SAFETY: the structs are plain integers, and each request gets the one that it is defined with.
         unsafe {
             let mut call: libc::seccomp_notif = std::mem::zeroed();
-            if libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, &raw mut call) == 0
-            {
+            if libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, &raw mut call) == 0 {
                 // Where the machine's clock cannot be read from userspace, that is no fault of the driver.
-                let counts =
-                    ACTIVE.load(SeqCst) && i64::from(call.data.nr) != libc::SYS_clock_gettime;
+                let counts = ACTIVE.load(SeqCst) && i64::from(call.data.nr) != libc::SYS_clock_gettime;
                 SYSTEM_CALLS.fetch_add(counts.into(), SeqCst);
                 let flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32;
                 let mut go_on = libc::seccomp_notif_resp { id: call.id, val: 0, error: 0, flags };
@@ -117,8 +106,7 @@ struct Exchange {
 fn run_batches(port: &mut Port, exchanges: &[Exchange], message: &mut Message) {
     let patience = Patience { timeout: Duration::from_secs(60), retries: 0 };
     for Exchange { agent, to, request } in exchanges.iter().cycle().take(BATCHES) {
-        (0..BATCH as u64)
-            .for_each(|tid| port.send(*agent, to, &request.with_tid(tid).0, patience).unwrap());
+        (0..BATCH as u64).for_each(|tid| port.send(*agent, to, &request.with_tid(tid).0, patience).unwrap());
         port.flush().unwrap();
         for _ in 0..BATCH {
             while !port.receive(message, Time::ZERO).unwrap() {}
@@ -128,17 +116,10 @@ fn run_batches(port: &mut Port, exchanges: &[Exchange], message: &mut Message) {
 }
 
 fn measure(rig: &Rig, port: &mut Port) {
-    let mut exchange = |class, to, request| Exchange {
-        agent: port.register(&Registration::client(class)).unwrap(),
-        to,
-        request,
-    };
+    let mut exchange =
+        |class, to, request| Exchange { agent: port.register(&Registration::client(class)).unwrap(), to, request };
     let exchanges = [
-        exchange(
-            class::PERFORMANCE,
-            Address::qp1(PEER_LID),
-            Packet::request(class::PERFORMANCE, method::GET, 1, 0),
-        ),
+        exchange(class::PERFORMANCE, Address::qp1(PEER_LID), Packet::request(class::PERFORMANCE, method::GET, 1, 0)),
         exchange(class::SUBNET_DIRECTED, Address::DIRECTED, node_query(&[1])),
     ];
     let mut message = Message::default();
@@ -152,20 +133,15 @@ fn measure(rig: &Rig, port: &mut Port) {
 
 /// A reliable pair that sends to itself: each batch is posted, received, and its buffers posted again.
 fn measure_verbs(rig: &Rig, device: &Device) {
-    let (domain, mut queue) =
-        (device.protection_domain().unwrap(), device.completion_queue(256).unwrap());
-    let mut pair =
-        domain.queue_pair(&QueuePairOptions::new(Transport::Reliable, 1), &queue, &queue).unwrap();
+    let (domain, mut queue) = (device.protection_domain().unwrap(), device.completion_queue(256).unwrap());
+    let mut pair = domain.queue_pair(&QueuePairOptions::new(Transport::Reliable, 1), &queue, &queue).unwrap();
     pair.connect(&pair.endpoint().unwrap()).unwrap();
     pair.receives().post_all((0..BATCH).map(|_| (domain.buffer(64).unwrap(), 0))).unwrap();
     let mut run = || {
         for _ in 0..BATCHES {
-            pair.sends()
-                .post_all((0..BATCH).map(|_| Work::send(Data::inline(b"counted"))))
-                .unwrap();
+            pair.sends().post_all((0..BATCH).map(|_| Work::send(Data::inline(b"counted")))).unwrap();
             for _ in 0..2 * BATCH {
-                let mut completion =
-                    std::iter::repeat_with(|| queue.poll().unwrap()).flatten().next().unwrap();
+                let mut completion = std::iter::repeat_with(|| queue.poll().unwrap()).flatten().next().unwrap();
                 assert_eq!(completion.status, Status::Success);
                 if let Some(buffer) = completion.buffers.pop() {
                     assert_eq!(&buffer[..completion.length], b"counted");

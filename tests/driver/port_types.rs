@@ -48,11 +48,7 @@ fn auto_follows_the_cable_and_without_one_the_flash() {
         assert_loads_as(cabled([Cable::Ethernet; 2]), &[Ib], [Ib, Eth]);
     }
     let stored_types = [StoredType::Eth, StoredType::Ib];
-    assert_loads_as(
-        Setup { cables: [Cable::Unplugged; 2], stored_types, ..setup("connectx3") },
-        &[],
-        [Eth, Ib],
-    );
+    assert_loads_as(Setup { cables: [Cable::Unplugged; 2], stored_types, ..setup("connectx3") }, &[], [Eth, Ib]);
 }
 
 #[test]
@@ -70,11 +66,7 @@ fn a_refusal_says_what_the_card_can_do_and_opens_no_port() {
             "ib/eth: all its ports must have the same type; it can do ib/ib, eth/eth",
         ),
         ("connectx3-ib", &[Auto, Eth], "auto/eth: port 2 does not support eth; it can do ib/ib"),
-        (
-            "connectx3",
-            &[Ib, Ib, Ib],
-            "ib/ib/ib: it has no port 3; it can do ib/ib, ib/eth, eth/ib, eth/eth",
-        ),
+        ("connectx3", &[Ib, Ib, Ib], "ib/ib/ib: it has no port 3; it can do ib/ib, ib/eth, eth/ib, eth/eth"),
     ] {
         let (rig, message) = (Rig::new(profile), format!("the card cannot do {message}"));
         assert_eq!(rig.try_load(&types(requested)).err().unwrap().to_string(), message);
@@ -88,8 +80,5 @@ fn a_refusal_says_what_the_card_can_do_and_opens_no_port() {
 fn an_ethernet_port_has_link_only_on_an_ethernet_cable() {
     let rig = Rig::with(Setup { cables: [Cable::Fabric, Cable::Ethernet], ..setup("connectx3") });
     let status = rig.try_load(&types(&[Eth, Eth])).unwrap().status().unwrap();
-    assert_eq!(
-        [status.ports[0].state, status.ports[1].state],
-        [PortState::Down, PortState::Active]
-    );
+    assert_eq!([status.ports[0].state, status.ports[1].state], [PortState::Down, PortState::Active]);
 }

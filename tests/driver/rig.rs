@@ -4,8 +4,8 @@ use drivers::{Card, Options};
 use fabric::{Node, NodeId, Topology};
 use mad::attr::{NodeInfo, PortInfo};
 use mad::{
-    Address, Attribute, DirectedPath, Layout, MadPort, Mux, NodeKind, Packet, Pipeline, PortState,
-    Rate, Speed, Width, Wire, method,
+    Address, Attribute, DirectedPath, Layout, MadPort, Mux, NodeKind, Packet, Pipeline, PortState, Rate, Speed, Width,
+    Wire, method,
 };
 use sim::mlx4::{Model, Profile, Setup};
 use sim::{Clock, SimWire, Simulator};
@@ -50,12 +50,9 @@ impl Rig {
         let node = topology.add(Node::new(NodeKind::Adapter, CARD_GUID, 2, "card"));
         let peer = topology.add(Node::new(NodeKind::Adapter, PEER_GUID, 2, "peer"));
         for port in 1..=2 {
-            topology
-                .connect(node.port(port), peer.port(port), Rate::new(Width::X4, Speed::Qdr))
-                .unwrap();
+            topology.connect(node.port(port), peer.port(port), Rate::new(Width::X4, Speed::Qdr)).unwrap();
         }
-        let simulator =
-            Simulator::new(&topology, sim::Options { clock: Clock::Real, ..Default::default() });
+        let simulator = Simulator::new(&topology, sim::Options { clock: Clock::Real, ..Default::default() });
         Self { model: Model::new(&simulator, node, setup).unwrap(), simulator, node, peer }
     }
 
@@ -83,11 +80,7 @@ impl Rig {
     #[track_caller]
     pub fn assert_clean(&self, when: &str) {
         let counts = self.model.counts();
-        assert_eq!(
-            (counts.dma_mappings, counts.dma_bytes, counts.firmware_bytes),
-            (0, 0, 0),
-            "{when}"
-        );
+        assert_eq!((counts.dma_mappings, counts.dma_bytes, counts.firmware_bytes), (0, 0, 0), "{when}");
         assert!(!self.model.is_owned(), "{when}");
         assert_eq!(self.model.refusals(), [], "{when}");
     }
@@ -104,15 +97,8 @@ pub fn ask(port: &mut dyn MadPort, to: Address, request: Packet) -> Packet {
 }
 
 /// Reads, changes and writes an attribute of the node at the end of `path`.
-pub fn edit<A: Attribute>(
-    port: &mut dyn MadPort,
-    path: &[u8],
-    modifier: u32,
-    change: impl FnOnce(A) -> A,
-) {
-    let request = |method| {
-        Packet::directed(method, A::ID, modifier, &DirectedPath::from_ports(path).unwrap())
-    };
+pub fn edit<A: Attribute>(port: &mut dyn MadPort, path: &[u8], modifier: u32, change: impl FnOnce(A) -> A) {
+    let request = |method| Packet::directed(method, A::ID, modifier, &DirectedPath::from_ports(path).unwrap());
     let value = change(ask(port, Address::DIRECTED, request(method::GET)).payload());
     ask(port, Address::DIRECTED, request(method::SET).with_payload(&value));
 }
@@ -125,8 +111,7 @@ pub fn activate(port: &mut dyn MadPort) {
     for state in [PortState::Armed, PortState::Active] {
         for (path, lid, lmc) in [(&[][..], CARD_LID, 2), (&[1], PEER_LID, 0)] {
             edit_port(port, path, |info| {
-                let addressed =
-                    info.with_lid(lid).with_lmc(lmc).with_sm_lid(PEER_LID).with_gid_prefix(PREFIX);
+                let addressed = info.with_lid(lid).with_lmc(lmc).with_sm_lid(PEER_LID).with_gid_prefix(PREFIX);
                 addressed.with_operational_vls(3).with_port_state(state as u8)
             });
         }

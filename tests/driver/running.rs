@@ -9,19 +9,15 @@ use nix::poll::{PollFd, PollFlags, poll};
 use sim::mlx4::{Cable, Fault};
 
 use crate::rig::{
-    CARD_GUID, CARD_LID, PEER_LID, PREFIX, PROFILES, Rig, ask, edit_port, next_mad, node_query,
-    send, types,
+    CARD_GUID, CARD_LID, PEER_LID, PREFIX, PROFILES, Rig, ask, edit_port, next_mad, node_query, send, types,
 };
 
 fn await_event(card: &mut dyn Card, event: Event) {
-    support::wait_until("an event", || {
-        from_fn(|| card.next_event().unwrap()).any(|next| next == event)
-    });
+    support::wait_until("an event", || from_fn(|| card.next_event().unwrap()).any(|next| next == event));
 }
 
 fn interrupt_within(card: &dyn Card, milliseconds: u16) -> bool {
-    poll(&mut [PollFd::new(card.interrupt().unwrap(), PollFlags::POLLIN)], milliseconds).unwrap()
-        == 1
+    poll(&mut [PollFd::new(card.interrupt().unwrap(), PollFlags::POLLIN)], milliseconds).unwrap() == 1
 }
 
 #[test]
@@ -29,25 +25,13 @@ fn the_status_is_the_fabric_s_view_of_the_port() {
     let rig = Rig::new("connectx3");
     let (mut card, _port) = rig.active();
     let status = card.status().unwrap();
-    assert_eq!(
-        (status.name.as_str(), status.model.as_str(), status.node_guid),
-        ("mlx4_0", "MT4099", CARD_GUID)
-    );
+    assert_eq!((status.name.as_str(), status.model.as_str(), status.node_guid), ("mlx4_0", "MT4099", CARD_GUID));
     assert_eq!(status.ports, rig.simulator.device(rig.node).ports);
     let [first, second] = &status.ports[..] else { panic!("{status:?}") };
-    assert_eq!(
-        (first.state, first.lid, first.lmc, first.sm_lid),
-        (PortState::Active, CARD_LID, 2, PEER_LID)
-    );
-    assert_eq!(
-        (first.gid_prefix, first.capability_mask, first.pkeys[0]),
-        (PREFIX, 0x0251_4868, 0xffff)
-    );
+    assert_eq!((first.state, first.lid, first.lmc, first.sm_lid), (PortState::Active, CARD_LID, 2, PEER_LID));
+    assert_eq!((first.gid_prefix, first.capability_mask, first.pkeys[0]), (PREFIX, 0x0251_4868, 0xffff));
     assert_eq!(second.state, PortState::Init);
-    assert_eq!(
-        (card.facts().board_id.as_str(), status.firmware_version.as_str()),
-        ("QPZERO_MODEL", "2.31.5000")
-    );
+    assert_eq!((card.facts().board_id.as_str(), status.firmware_version.as_str()), ("QPZERO_MODEL", "2.31.5000"));
 }
 
 #[test]
@@ -55,10 +39,7 @@ fn a_card_with_few_buffers_gets_fewer_lanes() {
     let rig = Rig::new("connectx2");
     let _card = rig.load();
     let info = rig.simulator.port_info(rig.node, 1);
-    assert_eq!(
-        (mad::attr::data_vls(info.vl_cap()), mad::attr::mtu_bytes(info.mtu_cap())),
-        (4, 4096)
-    );
+    assert_eq!((mad::attr::data_vls(info.vl_cap()), mad::attr::mtu_bytes(info.mtu_cap())), (4, 4096));
 }
 
 #[test]
@@ -77,8 +58,7 @@ fn is_sm_changes_that_bit_of_that_port_alone() {
 #[test]
 fn a_description_replaces_the_firmware_s() {
     let rig = Rig::new("connectx3");
-    let mut card =
-        rig.try_load(&Options { description: Some("node01 mlx4_0".into()), ..types(&[]) }).unwrap();
+    let mut card = rig.try_load(&Options { description: Some("node01 mlx4_0".into()), ..types(&[]) }).unwrap();
     let query = node_query(&[]).with_attribute(NodeDescription::ID);
     let answer = ask(&mut Mux::new(card.take_wire(1).unwrap()), Address::DIRECTED, query);
     assert_eq!(answer.payload::<NodeDescription>().bytes(), b"node01 mlx4_0");
@@ -108,9 +88,7 @@ fn an_armed_card_interrupts_for_each_mad_and_event_and_is_otherwise_quiet() {
         let request = Packet::request(class::SUBNET_ADMIN, method::GET, 1, 0);
         // Once, more rounds than the event queue has entries.
         for round in 0..if profile == PROFILES[0] { 4200 } else { 10 } {
-            support::wait_until("an idle card", || {
-                card.arm().unwrap() && !interrupt_within(&*card, 0)
-            });
+            support::wait_until("an idle card", || card.arm().unwrap() && !interrupt_within(&*card, 0));
             send(&mut peer, &Address::qp1(CARD_LID), &request.with_tid(round));
             assert!(interrupt_within(&*card, 30_000), "{profile}, round {round}");
             assert!(!card.arm().unwrap(), "a MAD is waiting");

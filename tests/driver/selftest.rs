@@ -28,9 +28,5 @@ fn the_config_gives_the_port_types() {
     let config = folder.path().join("qpzero.toml");
     std::fs::write(&config, "[[card]]\nmatch = \"*\"\nports = [\"ib\", \"eth\"]\n").unwrap();
     let report = qpzero(&["selftest", "--sim", "--config"]).arg(&config).run().ok();
-    assert!(
-        report.contains("port 2 is eth, and supports ib and eth")
-            && !report.contains("port 2 agent"),
-        "{report}"
-    );
+    assert!(report.contains("port 2 is eth, and supports ib and eth") && !report.contains("port 2 agent"), "{report}");
 }

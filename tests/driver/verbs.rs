@@ -2,9 +2,7 @@
 
 use std::os::fd::AsFd;
 
-use drivers::verbs::{
-    Access, Data, Device, ErrorKind, Event, QueuePairOptions, Transport, Work, device_of,
-};
+use drivers::verbs::{Access, Data, Device, ErrorKind, Event, QueuePairOptions, Transport, Work, device_of};
 use nix::poll::{PollFd, PollFlags, poll};
 use sim::mlx4::{Cable, Fault, Setup};
 use sysfs::PortType::{Eth, Ib};
@@ -21,18 +19,10 @@ fn open(rig: &Rig) -> (Box<dyn drivers::Card>, Device) {
 /// Makes one of everything, and drops it all.
 fn make_everything(device: &Device) -> drivers::verbs::Result<()> {
     let (domain, queue) = (device.protection_domain()?, device.completion_queue(1024)?);
-    let _memory = (
-        domain.buffer(100)?,
-        domain.shared_region(5 << 20, Access::READ | Access::WRITE | Access::ATOMIC)?,
-    );
-    let make = |transport, port| {
-        domain.queue_pair(&QueuePairOptions::new(transport, port), &queue, &queue)
-    };
-    let (mut reliable, _datagram, _raw) = (
-        make(Transport::Reliable, 1)?,
-        make(Transport::Datagram, 1)?,
-        make(Transport::RawEthernet, 2)?,
-    );
+    let _memory = (domain.buffer(100)?, domain.shared_region(5 << 20, Access::READ | Access::WRITE | Access::ATOMIC)?);
+    let make = |transport, port| domain.queue_pair(&QueuePairOptions::new(transport, port), &queue, &queue);
+    let (mut reliable, _datagram, _raw) =
+        (make(Transport::Reliable, 1)?, make(Transport::Datagram, 1)?, make(Transport::RawEthernet, 2)?);
     reliable.connect(&reliable.endpoint()?)
 }
 
@@ -45,8 +35,7 @@ fn objects_that_are_dropped_leave_no_memory_behind() {
     for profile in PROFILES {
         let rig = Rig::new(profile);
         let (card, device) = open(&rig);
-        make_everything(&device)
-            .unwrap_or_else(|error| panic!("{profile}: {error}: {:?}", rig.model.refusals()));
+        make_everything(&device).unwrap_or_else(|error| panic!("{profile}: {error}: {:?}", rig.model.refusals()));
         let held = rig.model.counts().dma_bytes;
         (0..70).for_each(|_| make_everything(&device).unwrap());
         assert_eq!(rig.model.counts().dma_bytes, held);
@@ -77,14 +66,12 @@ fn each_refused_command_of_the_verbs_leaves_a_card_that_unloads_cleanly() {
 fn what_the_card_cannot_do_is_refused_with_its_limit() {
     let rig = Rig::new(PROFILES[0]);
     let (_card, device) = open(&rig);
-    let (domain, queue) =
-        (device.protection_domain().unwrap(), device.completion_queue(1 << 15).unwrap());
+    let (domain, queue) = (device.protection_domain().unwrap(), device.completion_queue(1 << 15).unwrap());
     let mut deep = QueuePairOptions::new(Transport::Reliable, 1);
     deep.send_depth = 16384;
-    for (options, text) in [
-        (deep, "at most 16367 sends"),
-        (QueuePairOptions::new(Transport::Reliable, 2), "only raw queue pairs"),
-    ] {
+    for (options, text) in
+        [(deep, "at most 16367 sends"), (QueuePairOptions::new(Transport::Reliable, 2), "only raw queue pairs")]
+    {
         let error = domain.queue_pair(&options, &queue, &queue).unwrap_err();
         assert!(error.kind() == ErrorKind::Refused && error.to_string().contains(text), "{error}");
     }
@@ -95,10 +82,8 @@ fn what_the_card_cannot_do_is_refused_with_its_limit() {
 fn a_failed_card_wakes_its_users_and_is_reset_under_their_objects() {
     let rig = Rig::new(PROFILES[0]);
     let (mut card, device) = open(&rig);
-    let (domain, mut queue) =
-        (device.protection_domain().unwrap(), device.completion_queue(256).unwrap());
-    let mut pair =
-        domain.queue_pair(&QueuePairOptions::new(Transport::Datagram, 1), &queue, &queue).unwrap();
+    let (domain, mut queue) = (device.protection_domain().unwrap(), device.completion_queue(256).unwrap());
+    let mut pair = domain.queue_pair(&QueuePairOptions::new(Transport::Datagram, 1), &queue, &queue).unwrap();
     pair.receives().post(domain.buffer(100).unwrap(), 0).unwrap();
     let handle = domain.address_handle(1, device.port(1).unwrap().address, 0).unwrap();
     queue.arm().unwrap();
@@ -112,12 +97,8 @@ fn a_failed_card_wakes_its_users_and_is_reset_under_their_objects() {
     assert_eq!(queue.poll().unwrap_err().kind(), ErrorKind::Failed);
     card.unload().unwrap();
     let writes = rig.model.counts().register_writes;
-    let refused =
-        pair.sends().post(Work::send(Data::inline(b"late")).to(&handle, 9, 1)).unwrap_err();
-    assert_eq!(
-        (refused.error.kind(), rig.model.counts().register_writes),
-        (ErrorKind::Failed, writes)
-    );
+    let refused = pair.sends().post(Work::send(Data::inline(b"late")).to(&handle, 9, 1)).unwrap_err();
+    assert_eq!((refused.error.kind(), rig.model.counts().register_writes), (ErrorKind::Failed, writes));
     drop((handle, pair, queue, domain, device));
     rig.assert_clean("after the failure");
 }
@@ -127,13 +108,9 @@ fn a_bare_ethernet_header_is_padded_for_the_card() {
     let rig = Rig::with(Setup { cables: [Cable::Ethernet; 2], ..setup(PROFILES[0]) });
     let mut card = rig.try_load(&types(&[Eth, Eth])).unwrap();
     let device = device_of(card.verbs().unwrap(), ());
-    let (domain, mut queue) =
-        (device.protection_domain().unwrap(), device.completion_queue(512).unwrap());
-    let [mut from, mut to] = [1, 2].map(|port| {
-        domain
-            .queue_pair(&QueuePairOptions::new(Transport::RawEthernet, port), &queue, &queue)
-            .unwrap()
-    });
+    let (domain, mut queue) = (device.protection_domain().unwrap(), device.completion_queue(512).unwrap());
+    let [mut from, mut to] = [1, 2]
+        .map(|port| domain.queue_pair(&QueuePairOptions::new(Transport::RawEthernet, port), &queue, &queue).unwrap());
     let mut room = domain.buffer(100).unwrap();
     room.fill(0xee);
     to.receives().post(room, 0).unwrap();

@@ -11,16 +11,10 @@ use crate::rig::{PEER_LID, Rig, edit, node_query, send};
 /// An ERF file: for each packet a record of type 21, InfiniBand, with room for both checksums.
 fn erf(packets: &[Vec<u8>]) -> Vec<u8> {
     let record = |packet: &Vec<u8>| {
-        let (on_wire, stored) =
-            (packet.len() as u16 + 6, (packet.len() as u16 + 6 + 16).next_multiple_of(8));
-        let mut record = [
-            &[0, 0, 0, 0, 1, 0, 0, 0, 21, 4][..],
-            &stored.to_be_bytes(),
-            &[0, 0],
-            &on_wire.to_be_bytes(),
-            packet,
-        ]
-        .concat();
+        let (on_wire, stored) = (packet.len() as u16 + 6, (packet.len() as u16 + 6 + 16).next_multiple_of(8));
+        let mut record =
+            [&[0, 0, 0, 0, 1, 0, 0, 0, 21, 4][..], &stored.to_be_bytes(), &[0, 0], &on_wire.to_be_bytes(), packet]
+                .concat();
         record.resize(stored.into(), 0);
         record
     };
@@ -34,8 +28,7 @@ fn assert_decodes(packet: &[u8], expected: &[(&str, &str)]) {
     std::fs::write(&file, erf(&[packet.into()])).unwrap();
     let mut tshark = Command::new("tshark");
     tshark.arg("-r").arg(&file).args(["-T", "fields", "-e", "_ws.malformed"]);
-    tshark
-        .args(expected.iter().flat_map(|(field, _)| ["-e".into(), format!("infiniband.{field}")]));
+    tshark.args(expected.iter().flat_map(|(field, _)| ["-e".into(), format!("infiniband.{field}")]));
     let output = tshark.run().ok();
     let mut values = output.trim_end_matches('\n').split('\t');
     assert_eq!(values.next(), Some(""), "malformed");
@@ -60,25 +53,12 @@ fn tshark_reads_the_fields_that_we_meant() {
         &node_query(&[1, 17]).with_hop_pointer(1).with_tid(0x1122_3344_5566_7788).with_m_key(0x99),
     );
     let lid_routed = Packet::request(class::SUBNET_LID, method::SET, PortInfo::ID, 1);
-    let settings =
-        PortInfo::default().with_lid(0x123).with_sm_lid(0x45).with_lmc(3).with_neighbor_mtu(4);
-    send(
-        wire,
-        &Address { path_bits: 1, ..Address::qp0(0x777) },
-        &lid_routed.with_payload(&settings),
-    );
+    let settings = PortInfo::default().with_lid(0x123).with_sm_lid(0x45).with_lmc(3).with_neighbor_mtu(4);
+    send(wire, &Address { path_bits: 1, ..Address::qp0(0x777) }, &lid_routed.with_payload(&settings));
     let gid = 0xfec0_0000_0000_0009_0002_c903_0000_0bee;
-    let route =
-        GlobalRoute { gid, gid_index: 0, hop_limit: 64, traffic_class: 0x28, flow_label: 0xabcde };
-    let to = Address {
-        sl: 5,
-        pkey_index: 1,
-        path_bits: 2,
-        global: Some(route),
-        ..Address::qp1(PEER_LID)
-    };
-    let query = Packet::request(class::SUBNET_ADMIN, method::GET_TABLE, 0x35, 0)
-        .with_sa_component_mask(0x30);
+    let route = GlobalRoute { gid, gid_index: 0, hop_limit: 64, traffic_class: 0x28, flow_label: 0xabcde };
+    let to = Address { sl: 5, pkey_index: 1, path_bits: 2, global: Some(route), ..Address::qp1(PEER_LID) };
+    let query = Packet::request(class::SUBNET_ADMIN, method::GET_TABLE, 0x35, 0).with_sa_component_mask(0x30);
     send(wire, &Address::qp1(PEER_LID), &query);
     send(wire, &to, &query);
     let mut packets = Vec::new();

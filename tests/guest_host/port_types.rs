@@ -35,19 +35,11 @@ fn every_change_is_made_and_ethernet_ports_get_interfaces() {
         kernel_complaints | grep -Ev 'Using [0-9]+ [RT]X rings|Initializing port' || true
     "#;
     let run = guest.run(&format!("{START}{script}")).ok();
-    let changes =
-        ["ib/eth [2]", "eth/eth [1 2]", "ib/ib []", "eth/eth [1 2]", "ib/eth [2]", "ib/ib []"];
+    let changes = ["ib/eth [2]", "eth/eth [1 2]", "ib/ib []", "eth/eth [1 2]", "ib/eth [2]", "ib/ib []"];
     assert_eq!(run.section("changes").lines().collect::<Vec<_>>(), changes);
-    assert_eq!(
-        run.section("apply"),
-        "0000:01:00.0 (mlx4_0): ib/ib -> ib/eth\nInfiniBand\nEthernet\n"
-    );
+    assert_eq!(run.section("apply"), "0000:01:00.0 (mlx4_0): ib/ib -> ib/eth\nInfiniBand\nEthernet\n");
     assert_eq!(run.section("again"), "");
-    assert!(
-        run.section("show").contains("  2     eth         eth         ib eth auto  auto\n"),
-        "{}",
-        run.ran.stdout
-    );
+    assert!(run.section("show").contains("  2     eth         eth         ib eth auto  auto\n"), "{}", run.ran.stdout);
     assert_eq!(run.section("complaints"), "");
 }
 
@@ -69,15 +61,8 @@ fn a_card_that_cannot_mix_types_refuses_clearly_and_still_changes_both() {
     "#;
     let run = guest.profile("connectx3-unmixed").run(&format!("{START}{script}")).ok();
     let refusal = run.section("refusal");
-    assert!(
-        refusal.contains("refused ib/eth") && refusal.contains("so the ports stay ib/ib"),
-        "{refusal}"
-    );
-    assert!(
-        refusal
-            .ends_with("This card cannot mix port types; it can do ib/ib or eth/eth\nstatus 2\n"),
-        "{refusal}"
-    );
+    assert!(refusal.contains("refused ib/eth") && refusal.contains("so the ports stay ib/ib"), "{refusal}");
+    assert!(refusal.ends_with("This card cannot mix port types; it can do ib/ib or eth/eth\nstatus 2\n"), "{refusal}");
     assert_eq!(run.section("after"), "ib/ib []\nib/ib []\n");
     assert_eq!(run.section("both"), "eth/eth [1 2]\nib/ib []\n");
 }
@@ -108,19 +93,12 @@ fn the_driver_attaches_in_the_persisted_types_and_mstconfig_agrees() {
     "#;
     let run = guest.run(&format!("{START}{script}")).ok();
     let declined = run.section("declined");
-    for words in [
-        "port 1 auto -> ib, port 2 auto -> eth",
-        "not run on a physical card",
-        "port_type_array=1,2",
-        "status 2",
-    ] {
+    for words in
+        ["port 1 auto -> ib, port 2 auto -> eth", "not run on a physical card", "port_type_array=1,2", "status 2"]
+    {
         assert!(declined.contains(words), "{declined}");
     }
     assert_eq!(run.section("flash"), "VPI(3) VPI(3)\nIB(1) ETH(2)\nib/eth [2]\n");
     assert_eq!(run.section("again"), "0000:01:00.0 (mlx4_0): the flash already says ib/eth\n");
-    assert!(
-        run.section("theirs").contains("would write the flash: port 1 eth -> ib\n"),
-        "{}",
-        run.ran.stdout
-    );
+    assert!(run.section("theirs").contains("would write the flash: port 1 eth -> ib\n"), "{}", run.ran.stdout);
 }

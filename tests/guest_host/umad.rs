@@ -33,9 +33,7 @@ fn our_manager_and_tools_work_through_the_kernel() {
         section complaints && { kernel_complaints | grep -v 'Method 1 already in use' || true; }
     "#;
     let run = guest.option("--fabric", "fat-tree:4,2").run(script).ok();
-    for tool in
-        ["ibstat", "smpquery -D portinfo 0,1 1", "smpquery nodeinfo 2", "ibswitches", "saquery NR"]
-    {
+    for tool in ["ibstat", "smpquery -D portinfo 0,1 1", "smpquery nodeinfo 2", "ibswitches", "saquery NR"] {
         let stock = run.section(&format!("stock {tool}"));
         assert!(stock.lines().count() > 3, "{tool}: {stock}");
         assert_eq!(run.section(&format!("our {tool}")), stock, "{tool}");
@@ -45,10 +43,7 @@ fn our_manager_and_tools_work_through_the_kernel() {
     assert!(run.section("perfquery").contains("PortXmitData"));
     assert_eq!(run.section("links").matches("Active/").count(), 32);
     assert!(run.section("sminfo").contains("SMINFO_MASTER"));
-    assert!(
-        run.section("second").contains("subnet manager")
-            && run.section("second").ends_with("status 2\n")
-    );
+    assert!(run.section("second").contains("subnet manager") && run.section("second").ends_with("status 2\n"));
     assert!(run.section("timeout").ends_with("status 255\n"), "{}", run.section("timeout"));
     assert_eq!(run.section("capabilities"), "0x0251486a\n0x02514868\n");
     assert_eq!(run.section("complaints"), "");

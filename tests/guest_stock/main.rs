@@ -26,9 +26,7 @@ fn stock_linux_loads_manages_the_fabric_unloads_and_reloads() {
     assert_eq!(run.section("complaints"), "");
 
     assert_eq!(count(&run, "before", "CA type: MT4099"), 1);
-    for line in
-        ["State: Initializing", "Rate: 56", "Capability mask: 0x02514868", "Link layer: InfiniBand"]
-    {
+    for line in ["State: Initializing", "Rate: 56", "Capability mask: 0x02514868", "Link layer: InfiniBand"] {
         assert_eq!(count(&run, "before", line), 2, "{line}");
     }
     // What Linux itself made of QUERY_DEV_CAP, against the log of a real card.
@@ -40,11 +38,7 @@ fn stock_linux_loads_manages_the_fabric_unloads_and_reloads() {
         "Max PDs: 131072, reserved PDs: 4, reserved UARs: 7",
         "6168 KB for FW",
     ] {
-        assert!(
-            run.section("limits").contains(limit),
-            "{limit} is not in:\n{}",
-            run.section("limits")
-        );
+        assert!(run.section("limits").contains(limit), "{limit} is not in:\n{}", run.section("limits"));
     }
 
     assert_eq!(count(&run, "managed", "State: Active"), 2);
@@ -53,11 +47,7 @@ fn stock_linux_loads_manages_the_fabric_unloads_and_reloads() {
     // The built-in fabric has 6 switches, 16 hosts and 33 links, each listed from both ends.
     assert_eq!(["Switch", "Ca ", "["].map(|start| count(&run, "topology", start)), [6, 16, 66]);
     assert_eq!(count(&run, "links", "Active"), 66);
-    assert_eq!(
-        count(&run, "records", "NodeRecord dump"),
-        23,
-        "the card has a record for each port"
-    );
+    assert_eq!(count(&run, "records", "NodeRecord dump"), 23, "the card has a record for each port");
     for section in ["own counters", "switch counters"] {
         assert_eq!(count(&run, section, "PortRcvPkts:"), 1);
         assert_eq!(count(&run, section, "PortRcvPkts: 0"), 0, "{section}");
@@ -68,15 +58,9 @@ fn stock_linux_loads_manages_the_fabric_unloads_and_reloads() {
 
 #[test]
 fn stock_linux_takes_the_other_profiles_with_a_manager_elsewhere() {
-    for (profile, kind, lanes) in
-        [("connectx2", "MT26428", "VL0-3"), ("connectx3-pro", "MT4103", "VL0-7")]
-    {
+    for (profile, kind, lanes) in [("connectx2", "MT26428", "VL0-3"), ("connectx3-pro", "MT4103", "VL0-7")] {
         let Some(guest) = Guest::new() else { return };
-        let run = guest
-            .profile(profile)
-            .host(include_str!("manager.sh"))
-            .run(include_str!("managed.sh"))
-            .ok();
+        let run = guest.profile(profile).host(include_str!("manager.sh")).run(include_str!("managed.sh")).ok();
         assert_eq!(run.section("complaints"), "", "{profile}");
         assert_eq!(count(&run, "ibstat", &format!("CA type: {kind}")), 1);
         assert_eq!(count(&run, "portinfo", &format!("VLCap: {lanes}")), 1);
@@ -147,18 +131,14 @@ fn the_cards_socket_replaces_no_file_and_survives_garbage() {
     let path = folder.path().join("card");
     let arguments = ["sim", "demo", "--vfio-user", path.to_str().unwrap()];
     std::fs::write(&path, "precious").unwrap();
-    let ran = support::qpzero(&arguments)
-        .env("QPZERO_SOCKET", folder.path().join("fabric"))
-        .run()
-        .exits(2);
+    let ran = support::qpzero(&arguments).env("QPZERO_SOCKET", folder.path().join("fabric")).run().exits(2);
     assert!(ran.stderr.contains("cannot listen on"), "{}", ran.stderr);
     assert_eq!(std::fs::read_to_string(&path).unwrap(), "precious");
 
     std::fs::remove_file(&path).unwrap();
     let mut served = support::Served::qpzero(&arguments);
     let exchange = |message: &[u8]| {
-        let (mut client, mut reply) =
-            (std::os::unix::net::UnixStream::connect(&path).unwrap(), Vec::new());
+        let (mut client, mut reply) = (std::os::unix::net::UnixStream::connect(&path).unwrap(), Vec::new());
         client.write_all(message).unwrap();
         client.shutdown(std::net::Shutdown::Write).unwrap();
         let _ = client.read_to_end(&mut reply);

@@ -46,11 +46,7 @@ const fn bytes(offset: usize, count: usize) -> Place {
     Place::Bits(offset * 8, count * 8)
 }
 
-const fn differs(
-    commands: &'static [&'static str],
-    place: Place,
-    reason: &'static str,
-) -> Difference {
+const fn differs(commands: &'static [&'static str], place: Place, reason: &'static str) -> Difference {
     Difference { commands, place, reason }
 }
 

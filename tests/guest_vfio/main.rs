@@ -24,16 +24,8 @@ fn run(guest: Guest, script: &str) -> GuestRun {
 fn assert_fabric_is_up(report: &str) {
     let report: Value = serde_json::from_str(report).unwrap();
     let (card, subnet) = (&report["cards"][0], &report["subnets"][0]);
-    assert_eq!(
-        (&card["driver"], &card["ports"][0]["state"]),
-        (&"mlx4".into(), &"Active".into()),
-        "{report}"
-    );
-    assert_eq!(
-        (&subnet["switches"], &subnet["active_links"]),
-        (&6.into(), &subnet["links"]),
-        "{report}"
-    );
+    assert_eq!((&card["driver"], &card["ports"][0]["state"]), (&"mlx4".into(), &"Active".into()), "{report}");
+    assert_eq!((&subnet["switches"], &subnet["active_links"]), (&6.into(), &subnet["links"]), "{report}");
 }
 
 #[track_caller]
@@ -111,11 +103,7 @@ fn a_card_in_use_is_refused_and_a_killed_service_leaves_it_stopped_and_recoverab
         kernel_driver_works
     "#;
     let run = run(guest, script);
-    assert_has(
-        &run,
-        "busy",
-        &["is in use: sleep (process ", "has umad0 open", "--force", "status 2"],
-    );
+    assert_has(&run, "busy", &["is in use: sleep (process ", "has umad0 open", "--force", "status 2"]);
     assert_has(&run, "memlock", &["locked memory is 64 KiB", "ulimit -l", "status 2\nmlx4_core\n"]);
     assert_eq!(run.section("running"), "vfio-pci 1\n");
     assert_has(&run, "second", &["another qpzero process has", "status 2"]);
@@ -164,11 +152,7 @@ fn stock_opensm_elsewhere_activates_our_port_and_reads_its_counters() {
         driver
     "#;
     let run = run(guest.profile("connectx2").fabric_text(fabric).host(host), script);
-    assert_has(
-        &run,
-        "selftest",
-        &["ok      port 1 interrupt", "ok      port 1 QP0 loopback", "No check failed."],
-    );
+    assert_has(&run, "selftest", &["ok      port 1 interrupt", "ok      port 1 QP0 loopback", "No check failed."]);
     assert_has(&run, "ours", &["State: Active"]);
     assert_has(&run, "seen", &["guest mlx4_0", "# Port counters: Lid"]);
     let received = run.section("seen").lines().find_map(|line| line.strip_prefix("PortRcvPkts:"));
@@ -208,10 +192,7 @@ fn stock_mlx4_en_pings_our_tap_interface_on_another_card() {
         test -e "/sys/class/net/$ours" || driver
     "#;
     let run = run(
-        guest
-            .option("--cable", "2=ethernet")
-            .option("--cable", "1=ethernet")
-            .option("--second-card", "host-2"),
+        guest.option("--cable", "2=ethernet").option("--cable", "1=ethernet").option("--second-card", "host-2"),
         script,
     );
     assert_has(&run, "inward", &["600 packets received"]);

@@ -31,9 +31,7 @@ fn subject(command: &Command) -> Vec<u32> {
 
 /// Every place where two commands differ: a parameter, or one bit of the mailbox.
 fn compare(ours: &Command, linux: &Command) -> Vec<Place> {
-    let bit = |command: &Command, at: usize| {
-        command.input.get(at / 8).is_some_and(|byte| byte << (at % 8) & 0x80 != 0)
-    };
+    let bit = |command: &Command, at: usize| command.input.get(at / 8).is_some_and(|byte| byte << (at % 8) & 0x80 != 0);
     let length = (ours.input.len().max(linux.input.len()) * 8).min(MAILBOX_BITS);
     let parameters = [
         (ours.op_modifier != linux.op_modifier, Place::OpcodeModifier),
@@ -41,11 +39,7 @@ fn compare(ours: &Command, linux: &Command) -> Vec<Place> {
         (ours.in_param != linux.in_param, Place::Parameter),
     ];
     let parameters = parameters.into_iter().filter_map(|(differs, place)| differs.then_some(place));
-    parameters
-        .chain(
-            (0..length).filter(|&at| bit(ours, at) != bit(linux, at)).map(|at| Place::Bits(at, 1)),
-        )
-        .collect()
+    parameters.chain((0..length).filter(|&at| bit(ours, at) != bit(linux, at)).map(|at| Place::Bits(at, 1))).collect()
 }
 
 fn found_differences(ours: &[Command], linux: &[Command]) -> BTreeSet<(&'static str, Place)> {
@@ -55,11 +49,7 @@ fn found_differences(ours: &[Command], linux: &[Command]) -> BTreeSet<(&'static 
     found.extend(names(linux).difference(&names(ours)).map(|&name| (name, Place::OnlyLinux)));
 
     let firsts = |commands: &'_ [Command]| -> BTreeMap<_, Command> {
-        commands
-            .iter()
-            .rev()
-            .map(|command| ((command.name(), subject(command)), command.clone()))
-            .collect()
+        commands.iter().rev().map(|command| ((command.name(), subject(command)), command.clone())).collect()
     };
     let linux_firsts = firsts(linux);
     let mut compared = BTreeSet::new();
@@ -69,11 +59,7 @@ fn found_differences(ours: &[Command], linux: &[Command]) -> BTreeSet<(&'static 
             compared.insert(key.0);
         }
     }
-    assert_eq!(
-        compared,
-        &names(ours) & &names(linux),
-        "a command that both send has no counterpart"
-    );
+    assert_eq!(compared, &names(ours) & &names(linux), "a command that both send has no counterpart");
     found
 }
 
@@ -87,16 +73,10 @@ pub fn assert_only_listed_differences(trace: &str) {
         listed.commands.contains(&name) && listed.place.covers(place)
     };
 
-    let unexplained =
-        found.iter().filter(|found| !DIFFERENCES.iter().any(|listed| explains(listed, found)));
+    let unexplained = found.iter().filter(|found| !DIFFERENCES.iter().any(|listed| explains(listed, found)));
     let unexplained: Vec<_> = unexplained.map(|(name, place)| format!("{name} {place}")).collect();
-    let stale =
-        DIFFERENCES.iter().filter(|listed| !found.iter().any(|found| explains(listed, found)));
-    let stale: Vec<_> = stale
-        .map(|listed| format!("{:?} {}: {}", listed.commands, listed.place, listed.reason))
-        .collect();
-    assert!(
-        unexplained.is_empty() && stale.is_empty(),
-        "not listed: {unexplained:#?}\nno longer so: {stale:#?}"
-    );
+    let stale = DIFFERENCES.iter().filter(|listed| !found.iter().any(|found| explains(listed, found)));
+    let stale: Vec<_> =
+        stale.map(|listed| format!("{:?} {}: {}", listed.commands, listed.place, listed.reason)).collect();
+    assert!(unexplained.is_empty() && stale.is_empty(), "not listed: {unexplained:#?}\nno longer so: {stale:#?}");
 }

@@ -32,18 +32,12 @@ struct Space {
 
 impl Space {
     fn store(&mut self) {
-        let (offset, hidden) = (
-            self.address.wrapping_sub(MAPPED_MAILBOX.start),
-            MAPPED_MAILBOX.contains(&self.address),
-        );
+        let (offset, hidden) =
+            (self.address.wrapping_sub(MAPPED_MAILBOX.start), MAPPED_MAILBOX.contains(&self.address));
         if offset == 4 {
             self.operation = self.data;
         }
-        if self.quirk == Quirk::LosesPort2
-            && offset == 24
-            && self.data >> 16 == 2
-            && self.operation >> 8 & 0x7f == 2
-        {
+        if self.quirk == Quirk::LosesPort2 && offset == 24 && self.data >> 16 == 2 && self.operation >> 8 & 0x7f == 2 {
             self.put(MAPPED_MAILBOX.start + 4, self.operation ^ 0x300);
         }
         if !(hidden && self.quirk == Quirk::NoMappedMailbox) {
@@ -60,11 +54,7 @@ impl Space {
 impl ConfigSpace for Space {
     fn read(&mut self, offset: u16) -> io::Result<u32> {
         if offset == ADDRESS {
-            return Ok(if self.quirk == Quirk::WriteOnlyAddress {
-                0xbada_cce5
-            } else {
-                self.address
-            });
+            return Ok(if self.quirk == Quirk::WriteOnlyAddress { 0xbada_cce5 } else { self.address });
         }
         assert_eq!(self.address & 1 == 1, self.quirk == Quirk::WriteOnlyAddress);
         let mut word = [0; 4];
@@ -75,11 +65,8 @@ impl ConfigSpace for Space {
 
     fn write(&mut self, offset: u16, value: u32) -> io::Result<()> {
         *(if offset == ADDRESS { &mut self.address } else { &mut self.data }) = value;
-        let starts = if self.quirk == Quirk::WriteOnlyAddress {
-            offset == ADDRESS && value & 1 == 0
-        } else {
-            offset != ADDRESS
-        };
+        let starts =
+            if self.quirk == Quirk::WriteOnlyAddress { offset == ADDRESS && value & 1 == 0 } else { offset != ADDRESS };
         // The probe for this quirk writes the read-only hardware id.
         if starts && self.address != 0xf0014 {
             self.store();
@@ -91,8 +78,7 @@ impl ConfigSpace for Space {
 fn card(profile: &str, stored_types: [StoredType; 2], quirk: Quirk) -> (Model, Firmware) {
     let topology = fabric::generate("demo").unwrap();
     let simulator = sim::Simulator::new(&topology, sim::Options::default());
-    let setup =
-        Setup { profile: Profile::named(profile).unwrap(), stored_types, ..Setup::default() };
+    let setup = Setup { profile: Profile::named(profile).unwrap(), stored_types, ..Setup::default() };
     let model = Model::new(&simulator, simulator.find("host-1").unwrap(), setup).unwrap();
     let space = Space { device: model.open(), quirk, address: 0, data: 0, operation: 0 };
     (model, Firmware::new(Box::new(space)).unwrap())

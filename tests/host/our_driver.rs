@@ -16,16 +16,7 @@ impl Service {
         let folder = support::tempdir().unwrap();
         let config = folder.path().join("qpzero.toml");
         fs::write(&config, entry(r#""ib", "ib""#)).unwrap();
-        Self {
-            served: Served::qpzero(&[
-                "up",
-                "--sim",
-                "--no-sm",
-                "--config",
-                config.to_str().unwrap(),
-            ]),
-            folder,
-        }
+        Self { served: Served::qpzero(&["up", "--sim", "--no-sm", "--config", config.to_str().unwrap()]), folder }
     }
 
     fn config(&self) -> PathBuf {
@@ -38,12 +29,7 @@ impl Service {
 
     fn ports(&self, key: &str) -> Value {
         let report: Value = serde_json::from_str(&self.port(&["show", "--json"]).ok()).unwrap();
-        report["cards"][0]["ports"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .map(|port| port[key].clone())
-            .collect()
+        report["cards"][0]["ports"].as_array().unwrap().iter().map(|port| port[key].clone()).collect()
     }
 }
 
@@ -63,16 +49,8 @@ fn set_and_apply_go_through_the_config() {
     assert_eq!(fs::read_to_string(service.config()).unwrap(), entry(r#""ib", "eth""#));
 
     fs::write(service.config(), entry(r#""eth", "eth""#)).unwrap();
-    assert!(
-        service
-            .port(&["apply", "--dry-run"])
-            .ok()
-            .contains("would have the service reload it as eth/eth")
-    );
-    assert_eq!(
-        (service.ports("type"), service.ports("configured")),
-        (json!(["ib", "eth"]), json!(["eth", "eth"]))
-    );
+    assert!(service.port(&["apply", "--dry-run"]).ok().contains("would have the service reload it as eth/eth"));
+    assert_eq!((service.ports("type"), service.ports("configured")), (json!(["ib", "eth"]), json!(["eth", "eth"])));
     assert!(service.port(&["apply"]).ok().contains("ib/eth -> eth/eth"));
     assert_eq!(service.ports("type"), json!(["eth", "eth"]));
 }
@@ -81,8 +59,7 @@ fn set_and_apply_go_through_the_config() {
 fn a_config_that_the_service_does_not_read_is_not_left_changed() {
     let service = Service::start();
     let other = service.folder.path().join("other.toml");
-    let ran =
-        service.served.ours(&["port", "set", "ib", "eth", "--save", "--config"]).arg(&other).run();
+    let ran = service.served.ours(&["port", "set", "ib", "eth", "--save", "--config"]).arg(&other).run();
     assert!(ran.exits(2).stderr.contains("does the service read another config"));
     assert!(!other.exists());
 }

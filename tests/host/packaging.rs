@@ -16,10 +16,7 @@ fn the_config_does_nothing_as_shipped_and_is_valid_once_uncommented() {
     assert_eq!(Config::parse(path, text.as_bytes()).unwrap(), Config::default());
     let uncommented = text.replace("\n# ", "\n## ").replace("\n#", "\n");
     let config = Config::parse(path, uncommented.as_bytes()).unwrap();
-    assert!(
-        config.cards.len() == 1 && config.sm.config.is_some() && config.socket_group.is_some(),
-        "{config:?}"
-    );
+    assert!(config.cards.len() == 1 && config.sm.config.is_some() && config.socket_group.is_some(), "{config:?}");
 }
 
 #[test]
@@ -27,19 +24,12 @@ fn man_pages_and_completions_cover_nested_commands() {
     let folder = support::tempdir().unwrap();
     qpzero(&["generate"]).arg(folder.path()).run().ok();
     for name in ["man8/qpzero-port-set.8", "qpzero.bash", "qpzero.fish", "_qpzero"] {
-        assert!(
-            fs::read_to_string(folder.path().join(name)).unwrap().contains("persist"),
-            "{name}"
-        );
+        assert!(fs::read_to_string(folder.path().join(name)).unwrap().contains("persist"), "{name}");
     }
     assert!(!folder.path().join("man8/qpzero-generate.8").exists());
 }
 
 #[test]
 fn the_freebsd_port_has_the_workspace_s_version() {
-    assert!(shipped("freebsd/Makefile").contains(concat!(
-        "DISTVERSION=\t",
-        env!("CARGO_PKG_VERSION"),
-        "\n"
-    )));
+    assert!(shipped("freebsd/Makefile").contains(concat!("DISTVERSION=\t", env!("CARGO_PKG_VERSION"), "\n")));
 }

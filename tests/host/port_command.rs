@@ -27,11 +27,7 @@ impl Host {
         self.write(&format!("{folder}/vendor"), "0x15b3\n");
         self.write(&format!("{folder}/device"), device);
         self.write(&format!("{folder}/infiniband/{name}/uevent"), "");
-        std::os::unix::fs::symlink(
-            format!("../drivers/{driver}"),
-            self.path(folder).join("driver"),
-        )
-        .unwrap();
+        std::os::unix::fs::symlink(format!("../drivers/{driver}"), self.path(folder).join("driver")).unwrap();
     }
 
     fn path(&self, name: &str) -> PathBuf {
@@ -80,8 +76,7 @@ fn a_dry_run_shows_the_writes_and_makes_none() {
     let host = Host::new();
     host.write("mlx4.conf", "\u{feff}# rdma-core\r\n0b:00.0 IB Ethernet\r\n");
     let plan = host.port(&["apply", "--config", "mlx4.conf", "--dry-run"]).ok();
-    let line =
-        |to, port| format!("0000:0b:00.0 (mlx4_0): would write {to} to /{CARD}/mlx4_port{port}\n");
+    let line = |to, port| format!("0000:0b:00.0 (mlx4_0): would write {to} to /{CARD}/mlx4_port{port}\n");
     assert_eq!(plan, line("ib", 1) + &line("eth", 2));
     assert!(host.port(&["set", "ib", "ib", "--save", "--dry-run"]).ok().contains("would save"));
     assert_eq!((host.types().as_str(), host.read(CONFIG).as_str()), ("eth/auto (eth)", ""));
@@ -92,10 +87,7 @@ fn a_typo_anywhere_changes_nothing() {
     let host = Host::new();
     host.write("mlx4.conf", "0b:00.0 ib ib\n0c:00.0 ib eht\n");
     let message = host.port(&["apply", "--config", "mlx4.conf"]).exits(2).stderr;
-    assert!(
-        message.contains("mlx4.conf:2: unknown port type \"eht\"; did you mean \"eth\"?"),
-        "{message}"
-    );
+    assert!(message.contains("mlx4.conf:2: unknown port type \"eht\"; did you mean \"eth\"?"), "{message}");
     for (arguments, hint) in [
         (&["set", "infinband", "ib"][..], "did you mean \"infiniband\"?"),
         (&["set", "mlx4_1", "ib"], "this host has 0000:0b:00.0 (mlx4_0)"),
@@ -124,12 +116,7 @@ fn a_single_port_card_fits_the_wildcard_but_not_two_types_of_its_own() {
     let host = Host::new();
     fs::remove_file(host.path(&format!("{CARD}/mlx4_port2"))).unwrap();
     host.configure("mlx4_0", r#"["ib", "ib"]"#);
-    assert!(
-        host.port(&["apply"])
-            .exits(2)
-            .stderr
-            .contains("qpzero.toml:2: 0000:0b:00.0 (mlx4_0) has 1 port")
-    );
+    assert!(host.port(&["apply"]).exits(2).stderr.contains("qpzero.toml:2: 0000:0b:00.0 (mlx4_0) has 1 port"));
     host.configure("*", r#"["ib", "ib"]"#);
     assert!(host.port(&["apply"]).ok().ends_with("eth -> ib\n"));
 }
@@ -140,10 +127,7 @@ fn set_saves_on_request_and_else_says_that_the_config_will_win() {
     host.configure("mlx4_0", r#"["eth", "eth"] # why"#);
     assert!(host.port(&["set", "ib/eth"]).exits(0).stderr.contains("qpzero.toml:2: says eth/eth"));
     host.port(&["set", "0b:00.0", "ib", "--save"]).ok();
-    assert_eq!(
-        host.read(CONFIG),
-        "[[card]]\nmatch = \"mlx4_0\" # ours\nports = [\"ib\", \"eth\"] # why\n"
-    );
+    assert_eq!(host.read(CONFIG), "[[card]]\nmatch = \"mlx4_0\" # ours\nports = [\"ib\", \"eth\"] # why\n");
     assert_eq!(host.types(), "ib/eth");
 }
 
@@ -177,20 +161,12 @@ fn show_points_out_competing_settings() {
     ];
     assert_eq!(report["cards"][0]["competing"], json!(competing));
     let port = |number, sensing, configured: Option<&str>| json!({"port": number, "type": "eth", "sensing": sensing, "configured": configured, "supported": null, "flash": null});
-    assert_eq!(
-        report["cards"][0]["ports"],
-        json!([port(1, false, Some("ib")), port(2, true, None)])
-    );
+    assert_eq!(report["cards"][0]["ports"], json!([port(1, false, Some("ib")), port(2, true, None)]));
 
     let text = host.port(&["show", "--config", "etc/rdma/mlx4.conf"]).ok();
+    assert!(text.starts_with("0000:0b:00.0  mlx4_0  0x0002c90300a1b2c0  driver mlx4_core\n"), "{text}");
     assert!(
-        text.starts_with("0000:0b:00.0  mlx4_0  0x0002c90300a1b2c0  driver mlx4_core\n"),
-        "{text}"
-    );
-    assert!(
-        text.contains("  2     auto (eth)  eth ")
-            && text.contains(competing[0])
-            && !text.contains("rdma"),
+        text.contains("  2     auto (eth)  eth ") && text.contains(competing[0]) && !text.contains("rdma"),
         "{text}"
     );
 }

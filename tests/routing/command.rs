@@ -4,8 +4,7 @@ use serde_json::{Value, json};
 use support::{Run, qpzero};
 
 fn verdict(arguments: &[&str], status: i32) -> Value {
-    serde_json::from_str(&qpzero(&["route", "--json"]).args(arguments).run().exits(status).stdout)
-        .unwrap()
+    serde_json::from_str(&qpzero(&["route", "--json"]).args(arguments).run().exits(status).stdout).unwrap()
 }
 
 #[test]
@@ -36,11 +35,7 @@ fn a_named_engine_with_a_loop_prints_it_and_exits_1() {
 #[test]
 fn a_fall_back_is_reported_with_its_reason() {
     let ran = qpzero(&["route", "torus:5x5", "-R", "ftree,nue"]).run().exits(0);
-    assert!(
-        ran.stderr.contains("ftree falls back to auto: the fabric is not a fat tree"),
-        "{}",
-        ran.stderr
-    );
+    assert!(ran.stderr.contains("ftree falls back to auto: the fabric is not a fat tree"), "{}", ran.stderr);
     assert!(ran.stderr.contains("nue is not built in"), "{}", ran.stderr);
 }
 
@@ -48,18 +43,12 @@ fn a_fall_back_is_reported_with_its_reason() {
 fn without_shows_what_a_failure_would_do() {
     for cable in ["leaf-2[5]", "leaf-2:5", "\"leaf-2\"[5]", "0x0200000000200001:5"] {
         let said = verdict(&["fat-tree:8,2", "--without", cable], 0);
-        assert_eq!(
-            (&said["links"], &said["repair"]["max_link_load_before"]),
-            (&json!(63), &json!(28))
-        );
+        assert_eq!((&said["links"], &said["repair"]["max_link_load_before"]), (&json!(63), &json!(28)));
         // The leaf sent 7 hosts and the spine's own LID up that cable, and 7 leaves sent one host down it.
         assert!((15..40).contains(&said["repair"]["moved_entries"].as_u64().unwrap()), "{said}");
     }
     assert_eq!(verdict(&["fat-tree:8,2", "--without", "spine-1"], 0)["switches"], 11);
-    assert_eq!(
-        verdict(&["fat-tree:8,2", "--without", "leaf-1"], 1)["cut_off"].as_array().unwrap().len(),
-        4
-    );
+    assert_eq!(verdict(&["fat-tree:8,2", "--without", "leaf-1"], 1)["cut_off"].as_array().unwrap().len(), 4);
     let split = verdict(&["torus:6", "--without", "switch-1", "--without", "switch-4"], 1);
     assert_eq!((&split["islands"], &split["complete"]), (&json!(2), &json!(false)));
 }
@@ -70,27 +59,16 @@ fn dumped_tables_can_be_checked_and_routed_from() {
     let (path, lfts) = (folder.path().to_str().unwrap(), folder.path().join("opensm-lfts.dump"));
     let routed = verdict(&["torus:4x4", "--dump", path], 0);
     let checked = verdict(&["torus:4x4", "--tables", path], 0);
-    assert_eq!(
-        (&checked["engine"], &checked["busiest_link"]),
-        (&Value::Null, &routed["busiest_link"])
-    );
+    assert_eq!((&checked["engine"], &checked["busiest_link"]), (&Value::Null, &routed["busiest_link"]));
     let reused = verdict(&["torus:4x4", "-R", "file", "-U", lfts.to_str().unwrap()], 0);
-    assert_eq!(
-        (&reused["engine"], &reused["busiest_link"]),
-        (&json!("file"), &routed["busiest_link"])
-    );
+    assert_eq!((&reused["engine"], &reused["busiest_link"]), (&json!("file"), &routed["busiest_link"]));
     let stale = verdict(&["torus:4x4", "--without", "switch-1[3]", "--tables", path], 1);
-    assert!(
-        stale["problems"][0].as_str().unwrap().ends_with("port 3, which has no link"),
-        "{stale}"
-    );
+    assert!(stale["problems"][0].as_str().unwrap().ends_with("port 3, which has no link"), "{stale}");
 }
 
 #[test]
 fn a_real_sites_tables_are_checked() {
-    let (Some(topology), Some(tables)) =
-        (support::field("fabrics/plafrim.ports"), support::field("tables"))
-    else {
+    let (Some(topology), Some(tables)) = (support::field("fabrics/plafrim.ports"), support::field("tables")) else {
         return;
     };
     let said = verdict(&[topology.to_str().unwrap(), "--tables", tables.to_str().unwrap()], 0);
@@ -103,11 +81,8 @@ fn a_real_sites_tables_are_checked() {
 fn bad_input_exits_2_with_its_cause_and_writes_nothing() {
     let folder = support::tempdir().unwrap();
     std::fs::write(folder.path().join("bad"), "Switch 8 \"s\"\n[9] \"h\"[1]\n").unwrap();
-    std::fs::write(
-        folder.path().join("other"),
-        "Unicast lids [0-1] of switch Lid 1 guid 0x1 ('x'):\n0x0001 000\n",
-    )
-    .unwrap();
+    std::fs::write(folder.path().join("other"), "Unicast lids [0-1] of switch Lid 1 guid 0x1 ('x'):\n0x0001 000\n")
+        .unwrap();
     for (arguments, cause) in [
         (&["bad"][..], "bad:2: \"s\" has no port 9"),
         (&["absent"], "cannot read absent"),
@@ -119,21 +94,10 @@ fn bad_input_exits_2_with_its_cause_and_writes_nothing() {
         (&["demo", "--tables", "bad"], "bad:1: no tables found"),
         (&["demo", "--tables", "other"], "none of the 1 tables is for a switch of this topology"),
         (&["fat-tree:36,2", "--lmc", "7"], "try a smaller LMC"),
-        (
-            &["torus:5x5", "-R", "ftree,no_fallback"],
-            "no routing engine succeeded: ftree: the fabric is not a fat tree",
-        ),
+        (&["torus:5x5", "-R", "ftree,no_fallback"], "no routing engine succeeded: ftree: the fabric is not a fat tree"),
     ] {
-        let ran = qpzero(&["route", "--dump", "out"])
-            .args(arguments)
-            .current_dir(folder.path())
-            .run()
-            .exits(2);
-        assert!(
-            ran.stderr.contains(cause) && ran.stdout.is_empty(),
-            "{arguments:?}: {}",
-            ran.stderr
-        );
+        let ran = qpzero(&["route", "--dump", "out"]).args(arguments).current_dir(folder.path()).run().exits(2);
+        assert!(ran.stderr.contains(cause) && ran.stdout.is_empty(), "{arguments:?}: {}", ran.stderr);
         assert!(!folder.path().join("out").exists());
     }
 }

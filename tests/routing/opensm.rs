@@ -23,25 +23,11 @@ pub fn route(topology: &Topology, engine: &str) -> Stock {
     std::fs::write(&file, fabric::write(topology)).unwrap();
     let served = Served::stock_ibsim(file.path());
     // The hop matrix is by far the largest dump, and of no use here.
-    std::os::unix::fs::symlink("/dev/null", served.folder().join("opensm-lid-matrix.dump"))
-        .unwrap();
-    let mut opensm = served.stock(&[
-        "opensm",
-        "-o",
-        "-n",
-        "64",
-        "-D",
-        "0x43",
-        "-f",
-        "osm.log",
-        "--dump_files_dir",
-        ".",
-        "-R",
-    ]);
+    std::os::unix::fs::symlink("/dev/null", served.folder().join("opensm-lid-matrix.dump")).unwrap();
+    let mut opensm =
+        served.stock(&["opensm", "-o", "-n", "64", "-D", "0x43", "-f", "osm.log", "--dump_files_dir", ".", "-R"]);
     opensm.args(engine.split(' ')).run().ok();
-    let topology = fabric::parse("ibnetdiscover", &served.stock(&["ibnetdiscover"]).run().ok())
-        .unwrap()
-        .topology;
+    let topology = fabric::parse("ibnetdiscover", &served.stock(&["ibnetdiscover"]).run().ok()).unwrap().topology;
     let lfts = fabric::text::read(served.folder().join(dump::LFTS)).unwrap();
     let tables = TableDump::parse(dump::LFTS, &lfts).unwrap().tables(&topology);
     Stock { served, topology, tables }
@@ -49,7 +35,6 @@ pub fn route(topology: &Topology, engine: &str) -> Stock {
 
 /// The load of the busiest link, if all hosts reach each other with no credit loop among their routes.
 pub fn usable_peak(report: &routing::Report) -> Option<u64> {
-    let usable = report.missing_host_routes == 0
-        && !report.credit_loops.iter().any(|found| found.among_hosts);
+    let usable = report.missing_host_routes == 0 && !report.credit_loops.iter().any(|found| found.among_hosts);
     report.busiest_link().map(|(_, load)| load).filter(|_| usable)
 }

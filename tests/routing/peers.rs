@@ -23,8 +23,7 @@ fn ibdmchk(folder: &Path, flags: &[&str]) -> Judgement {
     command.args(["-s", dump::SUBNET_LIST, "-f", dump::FDBS, "-m", dump::MULTICAST]).args(flags);
     // It crashes after its verdict, so only its text counts.
     let said = command.current_dir(folder).run().stdout;
-    let (clean, looping) =
-        (said.contains("-I- no credit loops found"), said.contains("-E- credit loops in routing"));
+    let (clean, looping) = (said.contains("-I- no credit loops found"), said.contains("-E- credit loops in routing"));
     let complete = !said.contains("missing paths");
     assert!(clean || looping || !complete, "ibdmchk gave no verdict:\n{said}");
     Judgement { complete, loop_free: complete.then_some(clean) }
@@ -61,8 +60,7 @@ fn ibdmchk_finds_our_tables_complete_and_loop_free() {
 #[test]
 fn ibdmchk_accepts_our_tables_for_field_fabrics() {
     for name in ["ufm-lab.topo", "small-fdr10.topo", "plafrim.ports", "topograph.topo"] {
-        let Some(path) = support::field(&format!("fabrics/{name}")).filter(|_| have(&["ibdmchk"]))
-        else {
+        let Some(path) = support::field(&format!("fabrics/{name}")).filter(|_| have(&["ibdmchk"])) else {
             return;
         };
         judge_our_dumps(&[path.to_str().unwrap()]);
@@ -86,29 +84,18 @@ fn our_verifier_agrees_with_ibdmchk_on_opensms_tables_and_auto_matches_their_bes
                 loop_free: (missing == 0).then_some(!looping),
             };
             let all = judgement(report.missing_routes, !report.credit_loops.is_empty());
-            let hosts = judgement(
-                report.missing_host_routes,
-                report.credit_loops.iter().any(|found| found.among_hosts),
-            );
+            let hosts =
+                judgement(report.missing_host_routes, report.credit_loops.iter().any(|found| found.among_hosts));
             assert_eq!(ibdmchk(stock.served.folder(), &["-a"]), all, "{spec} {engine}");
             assert_eq!(ibdmchk(stock.served.folder(), &[]), hosts, "{spec} {engine}, hosts only");
             verdicts.push(all.loop_free);
             peaks.extend(opensm::usable_peak(&report));
         }
         routing::assign_lids(&mut topology, None).unwrap();
-        let ours = opensm::usable_peak(
-            &routing::route(&topology, &Options::default(), None).unwrap().report,
-        )
-        .unwrap();
-        assert!(
-            ours as f64 <= 1.05 * *peaks.iter().min().unwrap() as f64,
-            "{spec}: {ours} against {peaks:?}"
-        );
+        let ours = opensm::usable_peak(&routing::route(&topology, &Options::default(), None).unwrap().report).unwrap();
+        assert!(ours as f64 <= 1.05 * *peaks.iter().min().unwrap() as f64, "{spec}: {ours} against {peaks:?}");
     }
-    assert!(
-        [None, Some(false), Some(true)].iter().all(|kind| verdicts.contains(kind)),
-        "{verdicts:?}"
-    );
+    assert!([None, Some(false), Some(true)].iter().all(|kind| verdicts.contains(kind)), "{verdicts:?}");
 }
 
 #[test]
@@ -122,10 +109,8 @@ fn ibdmchk_and_our_verifier_agree_on_multicast_trees() {
     let hosts = || topology.end_ports().filter(|port| port.number != 0);
     let ours = routes.multicast_tree(&topology, hosts());
     // The ring without another link is a spanning tree too, but it turns where unicast must not.
-    let root =
-        topology.switches().map(|(id, _)| id).find(|&id| routes.tree_parent(id).is_none()).unwrap();
-    let mut foreign: MulticastTree =
-        topology.switches().map(|(id, _)| (id, (1..=4).collect())).collect();
+    let root = topology.switches().map(|(id, _)| id).find(|&id| routes.tree_parent(id).is_none()).unwrap();
+    let mut foreign: MulticastTree = topology.switches().map(|(id, _)| (id, (1..=4).collect())).collect();
     for end in [root.port(3), topology.peer(root.port(3)).unwrap()] {
         foreign.get_mut(&end.node).unwrap().remove(&end.number);
     }

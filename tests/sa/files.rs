@@ -8,9 +8,9 @@ use crate::harness::{Site, member};
 
 #[test]
 fn a_sites_five_ipoib_partitions_are_programmed_enforced_and_joined() {
-    let [Some(partitions), Some(config)] = ["partitions.conf", "both-pkeys.conf"].map(|name| {
-        support::field(&format!("opensm/{name}")).map(|path| fabric::text::read(path).unwrap())
-    }) else {
+    let [Some(partitions), Some(config)] = ["partitions.conf", "both-pkeys.conf"]
+        .map(|name| support::field(&format!("opensm/{name}")).map(|path| fabric::text::read(path).unwrap()))
+    else {
         return;
     };
     let fabric = Site { partitions: &partitions, config: &config, ..Site::default() }.start();
@@ -23,11 +23,7 @@ fn a_sites_five_ipoib_partitions_are_programmed_enforced_and_joined() {
     let facing: PortInfo = host.smp(leaf, 2);
     assert!(facing.partition_enforcement_inbound() && facing.partition_enforcement_outbound());
     for (key, mlid) in keys.into_iter().zip(0xc000..) {
-        let joined = host.change(
-            method::SET,
-            member(Gid::ipoib_broadcast(key)).with_p_key(key),
-            McMemberRecord::P_KEY,
-        );
+        let joined = host.change(method::SET, member(Gid::ipoib_broadcast(key)).with_p_key(key), McMemberRecord::P_KEY);
         assert_eq!(joined.map(|record| (record.mlid(), record.q_key())), Ok((mlid, 0xb1b)));
     }
 }

@@ -10,8 +10,7 @@ use crate::registrations::subscription;
 
 /// How many attempts succeed before the first that is refused for lack of resources.
 fn room<T>(mut attempt: impl FnMut(u32) -> Result<T, u16>) -> u32 {
-    let (count, refusal) =
-        (0..10_000).find_map(|count| Some((count, attempt(count).err()?))).expect("a limit");
+    let (count, refusal) = (0..10_000).find_map(|count| Some((count, attempt(count).err()?))).expect("a limit");
     assert_eq!(refusal, status::NO_RESOURCES);
     count
 }
@@ -23,16 +22,9 @@ fn a_host_meets_the_stated_limits_and_others_do_not_notice() {
     let service = |id: u32, gid| ServiceRecord::default().with_service_id(id.into()).with_gid(gid);
     assert_eq!(room(|id| greedy.one(method::SET, service(id, greedy.gid), 3)), 256);
     assert_eq!(room(|trap| greedy.one(method::SET, subscription(1000 + trap as u16), 0)), 64);
-    assert_eq!(
-        room(|number| greedy.join(group(number))),
-        512,
-        "half the MLIDs of the simulated switches"
-    );
+    assert_eq!(room(|number| greedy.join(group(number))), 512, "half the MLIDs of the simulated switches");
     let by_proxy = |number: u32| {
-        let gid = Gid::new(
-            Gid::LINK_LOCAL_PREFIX,
-            crate::harness::guid(&format!("host-{}", 4 + number / 512)),
-        );
+        let gid = Gid::new(Gid::LINK_LOCAL_PREFIX, crate::harness::guid(&format!("host-{}", 4 + number / 512)));
         member(group(number % 512)).with_port_gid(gid)
     };
     let mask = McMemberRecord::MGID | McMemberRecord::PORT_GID | McMemberRecord::JOIN_STATE;
@@ -53,8 +45,7 @@ fn a_flood_of_queries_gets_busy_and_a_quiet_log_while_others_are_served() {
     let costly = subscription(64).with_first_lid(1).with_last_lid(0xbfff);
     let served = (0..1000).take_while(|_| greedy.one(method::SET, costly, 0).is_ok()).count();
     assert!((80..120).contains(&served), "{served} were served");
-    let refused =
-        (0..200).filter(|_| greedy.one(method::SET, costly, 0) == Err(mad::status::BUSY)).count();
+    let refused = (0..200).filter(|_| greedy.one(method::SET, costly, 0) == Err(mad::status::BUSY)).count();
     assert!(refused > 150);
     other.path("host-9", PathRecord::default(), 0).unwrap();
     assert!((1..=20).contains(&fabric.log().matches("used up its share").count()));
@@ -77,8 +68,7 @@ fn every_malformed_request_is_answered_and_none_harms_the_sa() {
     let fabric = Site { config: "lmc 1\nqos TRUE", ..Site::default() }.start();
     let mut host = fabric.host("host-2");
     let (gid, lid) = (host.gid, host.lid);
-    let joining =
-        TO_CREATE | McMemberRecord::MGID | McMemberRecord::PORT_GID | McMemberRecord::JOIN_STATE;
+    let joining = TO_CREATE | McMemberRecord::MGID | McMemberRecord::PORT_GID | McMemberRecord::JOIN_STATE;
     let mut seeds = vec![
         sa::request(method::SET, &member(group(1)).with_port_gid(gid), joining),
         sa::request(method::SET, &member(Gid(0)).with_port_gid(gid), joining),
@@ -90,11 +80,7 @@ fn every_malformed_request_is_answered_and_none_harms_the_sa() {
         sa::request(method::GET_MULTI, &MultiPathRecord::default().with_source_count(1), 3 << 19),
     ];
     for attribute in (0x11..=0x3b).chain([1, 2, 0xf3]) {
-        let by_lid = sa::request(
-            method::GET_TABLE,
-            &NodeRecord::default().with_lid(fabric.lid("leaf-1")),
-            1,
-        );
+        let by_lid = sa::request(method::GET_TABLE, &NodeRecord::default().with_lid(fabric.lid("leaf-1")), 1);
         seeds.push(by_lid.with_attribute(attribute));
     }
     let methods = [method::GET, method::SET, method::GET_TABLE, method::GET_MULTI, method::DELETE];
@@ -105,22 +91,15 @@ fn every_malformed_request_is_answered_and_none_harms_the_sa() {
         for _ in 0..random.usize(..6) {
             match random.u8(..8) {
                 0 => request.set_method(methods[random.usize(..methods.len())]),
-                1 => request
-                    .set_sa_component_mask(request.sa_component_mask() ^ 1 << random.u8(..24)),
+                1 => request.set_sa_component_mask(request.sa_component_mask() ^ 1 << random.u8(..24)),
                 2 => request.set_sa_component_mask(random.u64(..)),
                 3 => request.set_sa_key(KEY),
                 4 => request.set_modifier(random.u32(..)),
-                5 => request.0[random.usize(44..256)..]
-                    .iter_mut()
-                    .for_each(|byte| *byte = random.u8(..)),
-                _ => {
-                    request.0[random.usize(56..128)] =
-                        [0, 1, 0xff, random.u8(..)][random.usize(..4)]
-                }
+                5 => request.0[random.usize(44..256)..].iter_mut().for_each(|byte| *byte = random.u8(..)),
+                _ => request.0[random.usize(56..128)] = [0, 1, 0xff, random.u8(..)][random.usize(..4)],
             }
         }
-        let response =
-            host.exchange(&request.0).unwrap_or_else(|| panic!("no answer to {request:?}"));
+        let response = host.exchange(&request.0).unwrap_or_else(|| panic!("no answer to {request:?}"));
         let response = Packet::from_bytes(&response);
         assert!(response.is_response() && response.class() == class::SUBNET_ADMIN);
         accepted += usize::from(response.status() == 0);

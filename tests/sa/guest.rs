@@ -46,12 +46,8 @@ fn ipoib_joins_its_broadcast_groups_and_gets_carrier() {
     // Each group's MTU, less IPoIB's header.
     assert_eq!(lines("mtu"), ["2044", "1020"]);
     for mgid in ["ff12:401b:ffff::ffff:ffff", "ff12:401b:8012::ffff:ffff"] {
-        let is_member =
-            |record: &str| record.contains(mgid) && record.contains("ScopeState..............0x21");
+        let is_member = |record: &str| record.contains(mgid) && record.contains("ScopeState..............0x21");
         assert!(run.section("members").split("dump:").any(is_member), "{}", run.section("members"));
     }
-    assert!(
-        run.section("log")
-            .contains("the group's rate is 400 Gb/s, but the port's link runs at only 56 Gb/s")
-    );
+    assert!(run.section("log").contains("the group's rate is 400 Gb/s, but the port's link runs at only 56 Gb/s"));
 }

@@ -7,10 +7,7 @@ use std::time::Duration;
 use fabric::Topology;
 use mad::attr::Notice;
 use mad::sa::{self, Gid, McMemberRecord, PathRecord, join_state};
-use mad::{
-    Address, AgentId, Attribute, Layout, MadPort, Message, Packet, Patience, Registration, class,
-    method,
-};
+use mad::{Address, AgentId, Attribute, Layout, MadPort, Message, Packet, Patience, Registration, class, method};
 use sim::{Program, Simulator};
 use support::TempDir;
 
@@ -73,25 +70,15 @@ impl Site<'_> {
             self.config
         );
         let (config, _) = sm::Config::parse("opensm.conf", &text).unwrap();
-        sm::Setup {
-            policy: sm::Policy::load(config).unwrap(),
-            cache: None,
-            dumps: None,
-            once: false,
-        }
+        sm::Setup { policy: sm::Policy::load(config).unwrap(), cache: None, dumps: None, once: false }
     }
 
     /// Brings the fabric up, from `host-1`.
     pub fn start(&self) -> Fabric {
-        let topology = if self.topology.is_empty() {
-            demo()
-        } else {
-            fabric::generate(self.topology).unwrap()
-        };
+        let topology = if self.topology.is_empty() { demo() } else { fabric::generate(self.topology).unwrap() };
         let sim = Simulator::new(&topology, sim::Options::default());
         self.commands.iter().for_each(|command| drop(sim.command(command).unwrap()));
-        let (folder, log, control) =
-            (support::tempdir().unwrap(), Log::default(), sm::Control::default());
+        let (folder, log, control) = (support::tempdir().unwrap(), Log::default(), sm::Control::default());
         let mut port = sim.open(sim.find("host-1").unwrap(), 1).unwrap();
         let (setup, writer, shared) = (self.setup(&folder), log.clone(), control.clone());
         let manager = sim.spawn(move || {
@@ -158,8 +145,7 @@ pub type Answer<T> = Result<T, u16>;
 
 impl Host {
     pub fn new(mut port: Box<dyn MadPort>) -> Self {
-        let agent =
-            port.register(&Registration::server(class::SUBNET_ADMIN, &[method::REPORT])).unwrap();
+        let agent = port.register(&Registration::server(class::SUBNET_ADMIN, &[method::REPORT])).unwrap();
         let status = port.status().unwrap();
         let (sa, gid) = (Address::qp1(status.sm_lid), Gid::new(status.gid_prefix, status.guid));
         Self { port, agent, sa, gid, lid: status.lid, key: 0, tid: 0, reports: Vec::new() }
@@ -174,9 +160,7 @@ impl Host {
                 return Some(message);
             }
             self.reports.push(packet.payload());
-            self.port
-                .send(self.agent, &message.peer, &packet.into_response(0).0, Patience::NO_RESPONSE)
-                .unwrap();
+            self.port.send(self.agent, &message.peer, &packet.into_response(0).0, Patience::NO_RESPONSE).unwrap();
         }
         None
     }
@@ -220,14 +204,8 @@ impl Host {
     }
 
     /// Joins or leaves, with further components.
-    pub fn change(
-        &mut self,
-        method: u8,
-        record: McMemberRecord,
-        mask: u64,
-    ) -> Answer<McMemberRecord> {
-        let mask =
-            mask | McMemberRecord::MGID | McMemberRecord::PORT_GID | McMemberRecord::JOIN_STATE;
+    pub fn change(&mut self, method: u8, record: McMemberRecord, mask: u64) -> Answer<McMemberRecord> {
+        let mask = mask | McMemberRecord::MGID | McMemberRecord::PORT_GID | McMemberRecord::JOIN_STATE;
         self.one(method, record.with_port_gid(self.gid), mask)
     }
 
@@ -249,11 +227,7 @@ impl Host {
     /// Reads an attribute from a node itself.
     pub fn smp<A: Attribute>(&mut self, lid: u16, modifier: u32) -> A {
         let request = Packet::request(class::SUBNET_LID, method::GET, A::ID, modifier);
-        let response = mad::Pipeline::new(&mut *self.port)
-            .ask(Address::qp0(lid), request)
-            .unwrap()
-            .unwrap()
-            .packet();
+        let response = mad::Pipeline::new(&mut *self.port).ask(Address::qp0(lid), request).unwrap().unwrap().packet();
         assert_eq!(response.status(), 0);
         response.payload()
     }
@@ -283,7 +257,5 @@ pub fn group(number: u32) -> Gid {
 /// `host-2` and `host-3` are full members of partition 1 and `host-4` a limited one; `host-5` and `host-6` are in 2.
 pub fn tenants() -> String {
     let [a, b, c, d, e] = [2, 3, 4, 5, 6].map(|host| guid(&format!("host-{host}")));
-    format!(
-        "Blue=1, ipoib, sl=3: {a:#x}=full, {b:#x}=full, {c:#x};\nRed=2, ipoib, defmember=full: {d:#x}, {e:#x};"
-    )
+    format!("Blue=1, ipoib, sl=3: {a:#x}=full, {b:#x}=full, {c:#x};\nRed=2, ipoib, defmember=full: {d:#x}, {e:#x};")
 }

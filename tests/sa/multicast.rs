@@ -4,9 +4,7 @@ use std::collections::BTreeSet;
 
 use mad::attr::{MulticastForwardingTable, SwitchInfo};
 use mad::method;
-use mad::sa::{
-    Gid, McMemberRecord, MulticastForwardingRecord, PathRecord, Selector, join_state, status,
-};
+use mad::sa::{Gid, McMemberRecord, MulticastForwardingRecord, PathRecord, Selector, join_state, status};
 
 use crate::harness::{Fabric, Host, KEY, Site, TO_CREATE, group, member, tenants};
 
@@ -60,8 +58,7 @@ fn packets_reach_each_member_once_and_nobody_else_as_members_and_links_change() 
             _ => fabric.sim.run_for(std::time::Duration::from_millis(100)),
         }
         for sender in members.iter().step_by(3) {
-            let others: Vec<String> =
-                members.iter().filter(|name| *name != sender).cloned().collect();
+            let others: Vec<String> = members.iter().filter(|name| *name != sender).cloned().collect();
             assert_eq!(flood(&fabric, &mut reader, sender, mlid).0, others, "step {step}");
         }
     }
@@ -70,8 +67,7 @@ fn packets_reach_each_member_once_and_nobody_else_as_members_and_links_change() 
     for record in records {
         assert_eq!(
             record.table(),
-            reader
-                .smp(record.lid(), u32::from(record.position()) << 28 | u32::from(record.block()))
+            reader.smp(record.lid(), u32::from(record.position()) << 28 | u32::from(record.block()))
         );
     }
 }
@@ -94,71 +90,29 @@ fn a_tree_stops_where_its_members_meet_and_senders_receive_nothing() {
 
     b.leave(group(1)).unwrap();
     fabric.command("Unlink \"host-13\"");
-    assert_eq!(
-        b.table(member(group(1)), R::MGID),
-        Ok(vec![]),
-        "the group went with its last full member"
-    );
+    assert_eq!(b.table(member(group(1)), R::MGID), Ok(vec![]), "the group went with its last full member");
     assert_eq!(flood(&fabric, &mut b, "host-14", mlid), (vec![], 1));
 }
 
 #[test]
 fn a_refused_join_is_logged_in_plain_units() {
-    let partitions = format!(
-        "Default=0x7fff, ipoib, mtu=5, rate=12: ALL=full;\n{}\nBare=3: ALL=full;",
-        tenants()
-    );
+    let partitions = format!("Default=0x7fff, ipoib, mtu=5, rate=12: ALL=full;\n{}\nBare=3: ALL=full;", tenants());
     let commands = ["Limit \"host-7\" mtu 2048", "Degrade \"host-8\"[1] 1xSDR"];
     let fabric = Site { partitions: &partitions, commands: &commands, ..Site::default() }.start();
     let broadcast = member(Gid::ipoib_broadcast(0xffff));
     let exactly = broadcast.with_mtu_selector(Selector::Exactly as u8).with_mtu(4);
     for (name, record, mask, reason) in [
-        (
-            "host-7",
-            broadcast,
-            0,
-            "the group's MTU is 4096 bytes, but the port's link carries only 2048 bytes",
-        ),
-        (
-            "host-8",
-            broadcast,
-            0,
-            "the group's rate is 56 Gb/s, but the port's link runs at only 2.5 Gb/s",
-        ),
-        (
-            "host-9",
-            exactly,
-            R::MTU | R::MTU_SELECTOR,
-            "an MTU of exactly 2048 bytes, but the group has 4096 bytes",
-        ),
-        (
-            "host-9",
-            broadcast.with_q_key(7),
-            R::Q_KEY,
-            "asks for Q_Key 0x7, but the group has 0xb1b",
-        ),
-        (
-            "host-9",
-            member(Gid::ipoib_broadcast(0x8001)),
-            0,
-            "not in the group's partition, P_Key 0x8001",
-        ),
-        (
-            "host-9",
-            member(Gid::ipoib_broadcast(0x8003)),
-            0,
-            "give partition 0x0003 the `ipoib` flag",
-        ),
+        ("host-7", broadcast, 0, "the group's MTU is 4096 bytes, but the port's link carries only 2048 bytes"),
+        ("host-8", broadcast, 0, "the group's rate is 56 Gb/s, but the port's link runs at only 2.5 Gb/s"),
+        ("host-9", exactly, R::MTU | R::MTU_SELECTOR, "an MTU of exactly 2048 bytes, but the group has 4096 bytes"),
+        ("host-9", broadcast.with_q_key(7), R::Q_KEY, "asks for Q_Key 0x7, but the group has 0xb1b"),
+        ("host-9", member(Gid::ipoib_broadcast(0x8001)), 0, "not in the group's partition, P_Key 0x8001"),
+        ("host-9", member(Gid::ipoib_broadcast(0x8003)), 0, "give partition 0x0003 the `ipoib` flag"),
     ] {
         assert!(fabric.host(name).change(method::SET, record, mask).is_err());
         let log = fabric.log();
         let line = log.lines().last().unwrap();
-        assert!(
-            line.contains(reason)
-                && line.contains(name)
-                && line.contains(&record.mgid().to_string()),
-            "{line}"
-        );
+        assert!(line.contains(reason) && line.contains(name) && line.contains(&record.mgid().to_string()), "{line}");
     }
 }
 
@@ -167,15 +121,11 @@ fn members_are_listed_only_with_the_sa_key_and_only_they_can_leave() {
     let fabric = Site::default().start();
     let [mut a, mut b] = ["host-2", "host-3"].map(|name| fabric.host(name));
     a.join(group(1)).unwrap();
-    let listed = |host: &mut Host| {
-        Vec::from_iter(host.table(member(group(1)), R::MGID).unwrap().iter().map(R::port_gid))
-    };
+    let listed =
+        |host: &mut Host| Vec::from_iter(host.table(member(group(1)), R::MGID).unwrap().iter().map(R::port_gid));
     assert_eq!(listed(&mut b), [Gid(0)]);
     let of_a = member(group(1)).with_port_gid(a.gid);
-    assert_eq!(
-        b.one(method::DELETE, of_a, R::MGID | R::PORT_GID | R::JOIN_STATE),
-        Err(status::REQUEST_INVALID)
-    );
+    assert_eq!(b.one(method::DELETE, of_a, R::MGID | R::PORT_GID | R::JOIN_STATE), Err(status::REQUEST_INVALID));
     b.key = KEY;
     assert_eq!(listed(&mut b), [a.gid]);
 }
@@ -186,13 +136,10 @@ fn a_reload_moves_ports_out_of_groups_and_creates_and_ends_groups() {
     let fabric = Site { partitions: &partitions, ..Site::default() }.start();
     let blue = member(Gid::ipoib_broadcast(0x8001));
     let [mut a, mut b, mut c] = ["host-2", "host-3", "host-4"].map(|name| fabric.host(name));
-    let mlid =
-        [&mut a, &mut b, &mut c].map(|host| host.change(method::SET, blue, 0).unwrap().mlid())[0];
+    let mlid = [&mut a, &mut b, &mut c].map(|host| host.change(method::SET, blue, 0).unwrap().mlid())[0];
 
     let (a_guid, c_guid) = (a.gid.guid(), c.gid.guid());
-    let partitions = format!(
-        "Blue=1, ipoib: {a_guid}=full, {c_guid}; Green=4, ipoib: ALL=full; Red=2: ALL=full;"
-    );
+    let partitions = format!("Blue=1, ipoib: {a_guid}=full, {c_guid}; Green=4, ipoib: ALL=full; Red=2: ALL=full;");
     fabric.reload(Site { partitions: &partitions, ..Site::default() });
     assert_eq!(flood(&fabric, &mut a, "host-2", mlid).0, ["host-4"]);
     let groups = Vec::from_iter(a.all::<R>().iter().map(R::mgid));
@@ -204,8 +151,7 @@ fn solicited_node_groups_share_an_mlid_when_asked_to() {
     for (config, distinct) in [("", 3), ("consolidate_ipv6_snm_req TRUE", 2)] {
         let fabric = Site { config, ..Site::default() }.start();
         let mut host = fabric.host("host-2");
-        let mgids =
-            ["ff12:601b:ffff::1:ff00:1", "ff12:601b:ffff::1:ff12:3456", "ff12:601b:ffff::1"];
+        let mgids = ["ff12:601b:ffff::1:ff00:1", "ff12:601b:ffff::1:ff12:3456", "ff12:601b:ffff::1"];
         let mlids = mgids.map(|mgid| host.join(mgid.parse().unwrap()).unwrap().mlid());
         assert_eq!(BTreeSet::from(mlids).len(), distinct);
     }

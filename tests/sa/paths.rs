@@ -14,15 +14,12 @@ fn a_path_has_the_mtu_and_rate_of_its_worst_link() {
     let commands = ["Limit \"host-5\" mtu 1024", "Degrade \"host-9\"[1] 1xQDR"];
     let fabric = Site { commands: &commands, ..Site::default() }.start();
     let mut host = fabric.host("host-2");
-    let mut codes =
-        |to| host.path(to, ANY, 0).map(|path| (path.mtu(), path.rate(), path.packet_life()));
+    let mut codes = |to| host.path(to, ANY, 0).map(|path| (path.mtu(), path.rate(), path.packet_life()));
     assert_eq!(
         ["host-13", "host-5", "host-9", "host-2"].map(&mut codes),
         [(5, 12, 18), (3, 12, 18), (5, 3, 18), (5, 12, 0)].map(Ok)
     );
-    (5..=8).for_each(|port| {
-        drop(fabric.sim.command(&format!("Degrade \"leaf-4\"[{port}] 4xDDR")).unwrap())
-    });
+    (5..=8).for_each(|port| drop(fabric.sim.command(&format!("Degrade \"leaf-4\"[{port}] 4xDDR")).unwrap()));
     fabric.settle();
     assert_eq!(codes("host-13"), Ok((5, 6, 18)));
 }
@@ -43,10 +40,7 @@ fn selectors_bound_the_answer() {
     assert_eq!(mtu(Selector::Exactly, 6), Err(status::REQUEST_INVALID));
     // Below 30 Gb/s, whose code is 4, comes 28 Gb/s, which only ports with 2x links know.
     let below_30 = ANY.with_rate_selector(Selector::LessThan as u8).with_rate(4);
-    assert_eq!(
-        host.path("host-9", below_30, R::RATE_SELECTOR | R::RATE).map(|path| path.rate()),
-        Ok(15)
-    );
+    assert_eq!(host.path("host-9", below_30, R::RATE_SELECTOR | R::RATE).map(|path| path.rate()), Ok(15));
 }
 
 #[test]
@@ -57,10 +51,7 @@ fn with_lmc_the_paths_that_share_no_lid_come_first() {
     let query = ANY.with_sgid(host.gid).with_dgid(Gid::new(host.gid.prefix(), guid("host-9")));
     let mut lids = |query, mask| -> Vec<_> {
         let paths = host.table(query, R::SGID | R::DGID | mask).unwrap();
-        paths
-            .iter()
-            .map(|path: &R| (path.slid() - from, path.dlid() - to, path.preference()))
-            .collect()
+        paths.iter().map(|path: &R| (path.slid() - from, path.dlid() - to, path.preference())).collect()
     };
     assert_eq!(lids(query, 0), [(0, 0, 0), (1, 1, 0), (0, 1, 2), (1, 0, 2)]);
     assert_eq!(lids(query.with_path_count(2), R::PATH_COUNT), [(0, 0, 0), (1, 1, 0)]);
@@ -73,10 +64,7 @@ fn a_path_needs_a_shared_partition_and_takes_its_sl() {
     for (config, sl) in [("qos TRUE", 3), ("", 0)] {
         let fabric = Site { config, partitions: &partitions, ..Site::default() }.start();
         let mut host = fabric.host("host-4");
-        assert_eq!(
-            host.path("host-2", ANY, 0).map(|path| (path.p_key(), path.sl())),
-            Ok((0x0001, sl))
-        );
+        assert_eq!(host.path("host-2", ANY, 0).map(|path| (path.p_key(), path.sl())), Ok((0x0001, sl)));
         assert_eq!(host.path("host-2", ANY.with_p_key(0xffff), R::P_KEY), Err(status::NO_RECORDS));
         assert_eq!(host.path("host-5", ANY, 0), Err(status::NO_RECORDS));
     }
@@ -93,23 +81,15 @@ fn the_qos_policy_sets_the_sl_and_the_limits() {
             qos-match-rule\n destination: Storage\n qos-level-name: Bulk\n end-qos-match-rule
         end-qos-match-rules
         qos-ulps\n default: 1\n rds: 4\n iser: 15\n end-qos-ulps";
-    let site = Site {
-        config: "qos TRUE\nqos_sl2vl 0,1,2,3,4,5,6,7,0,1,2,3,4,5,6,15",
-        qos_policy,
-        ..Site::default()
-    };
+    let site = Site { config: "qos TRUE\nqos_sl2vl 0,1,2,3,4,5,6,7,0,1,2,3,4,5,6,15", qos_policy, ..Site::default() };
     let fabric = site.start();
     let mut host = fabric.host("host-2");
     let mut level = |to, wishes, mask| {
-        host.path(to, wishes, mask)
-            .map(|path| (path.sl(), path.mtu(), path.rate(), path.packet_life()))
+        host.path(to, wishes, mask).map(|path| (path.sl(), path.mtu(), path.rate(), path.packet_life()))
     };
     assert_eq!(level("host-9", ANY, 0), Ok((2, 3, 3, 9)));
     assert_eq!(level("host-5", ANY, 0), Ok((1, 5, 12, 18)));
-    assert_eq!(
-        level("host-5", ANY.with_service_id(0x0106_48ca), R::SERVICE_ID),
-        Ok((4, 5, 12, 18))
-    );
+    assert_eq!(level("host-5", ANY.with_service_id(0x0106_48ca), R::SERVICE_ID), Ok((4, 5, 12, 18)));
     assert_eq!(level("host-5", ANY.with_sl(6), R::SL), Err(status::NO_RECORDS));
     let dropped = ANY.with_service_id(0x0106_0cbc);
     assert_eq!(level("host-5", dropped, R::SERVICE_ID), Err(status::NO_RECORDS));
@@ -124,17 +104,13 @@ fn a_multipath_query_may_span_several_mads() {
     let mut host = fabric.host("host-2");
     let mut ask = |sources: &[u8], destinations: &[u8], count| -> Result<Vec<(u16, u16)>, u16> {
         type M = MultiPathRecord;
-        let query = M::default()
-            .with_source_count(sources.len() as u8)
-            .with_destination_count(destinations.len() as u8);
+        let query =
+            M::default().with_source_count(sources.len() as u8).with_destination_count(destinations.len() as u8);
         let mask = M::SOURCE_COUNT | M::DESTINATION_COUNT | M::PATH_COUNT | M::SL;
         let header = sa::request(method::GET_MULTI, &query.with_path_count(count).with_sl(5), mask);
-        let mut request =
-            header.with_rmpp_version(1).with_rmpp_type(1).with_rmpp_active(true).0[..80].to_vec();
+        let mut request = header.with_rmpp_version(1).with_rmpp_type(1).with_rmpp_active(true).0[..80].to_vec();
         for number in sources.iter().chain(destinations) {
-            request.extend(
-                Gid::new(Gid::LINK_LOCAL_PREFIX, guid(&format!("host-{number}"))).0.to_be_bytes(),
-            );
+            request.extend(Gid::new(Gid::LINK_LOCAL_PREFIX, guid(&format!("host-{number}"))).0.to_be_bytes());
         }
         let response = host.exchange(&request).unwrap();
         assert!(sa::table(&response).all(|path: R| path.sl() == 5));
@@ -145,10 +121,6 @@ fn a_multipath_query_may_span_several_mads() {
     };
     let lid = |number| fabric.lid(&format!("host-{number}"));
     assert_eq!(ask(&[2, 3], &[9, 10], 2), Ok(vec![(lid(2), lid(9)), (lid(3), lid(10))]));
-    assert_eq!(
-        ask(&[1, 2, 3, 4, 5, 6, 7, 8], &[9, 10, 11, 12, 13, 14, 15, 16], 127)
-            .map(|paths| paths.len()),
-        Ok(64)
-    );
+    assert_eq!(ask(&[1, 2, 3, 4, 5, 6, 7, 8], &[9, 10, 11, 12, 13, 14, 15, 16], 127).map(|paths| paths.len()), Ok(64));
     assert_eq!(ask(&[2], &[], 1), Err(status::REQUEST_INVALID));
 }

@@ -9,10 +9,7 @@ use mad::sa::*;
 use crate::harness::{Host, KEY, Site, group, guid, member, tenants};
 
 pub fn subscription(trap: u16) -> InformInfo {
-    let any = InformInfo::default()
-        .with_first_lid(0xffff)
-        .with_notice_type(0xffff)
-        .with_producer_type(0xff_ffff);
+    let any = InformInfo::default().with_first_lid(0xffff).with_notice_type(0xffff).with_producer_type(0xff_ffff);
     any.with_is_generic(1).with_subscribe(1).with_trap_number(trap)
 }
 
@@ -29,14 +26,9 @@ fn a_service_lasts_for_its_lease_and_stays_in_its_partition() {
     type S = ServiceRecord;
     let partitions = tenants();
     let fabric = Site { partitions: &partitions, ..Site::default() }.start();
-    let [mut owner, mut peer, mut stranger] =
-        ["host-2", "host-3", "host-5"].map(|name| fabric.host(name));
-    let service = S::default()
-        .with_service_id(7)
-        .with_gid(owner.gid)
-        .with_p_key(0x8001)
-        .with_lease(30)
-        .with_key([9; 16]);
+    let [mut owner, mut peer, mut stranger] = ["host-2", "host-3", "host-5"].map(|name| fabric.host(name));
+    let service =
+        S::default().with_service_id(7).with_gid(owner.gid).with_p_key(0x8001).with_lease(30).with_key([9; 16]);
     let mask = S::SERVICE_ID | S::GID | S::P_KEY | S::LEASE | S::KEY;
     owner.one(SET, service, mask).unwrap();
     assert_eq!(peer.all::<S>(), [service.with_key([0; 16])]);
@@ -69,10 +61,7 @@ fn subscribers_hear_of_ports_groups_and_traps_until_they_unsubscribe() {
     listener.one(SET, subscription(0xffff).with_subscribe(0), 0).unwrap();
     other.join(group(5)).unwrap();
     assert_eq!(heard(&mut listener), []);
-    assert_eq!(
-        listener.one(SET, subscription(0xffff).with_subscribe(0), 0),
-        Err(status::REQUEST_INVALID)
-    );
+    assert_eq!(listener.one(SET, subscription(0xffff).with_subscribe(0), 0), Err(status::REQUEST_INVALID));
 }
 
 #[test]
@@ -109,14 +98,8 @@ fn alias_guids_reach_the_port_and_serve_for_paths_and_joins() {
     let fabric = Site::default().start();
     let [mut host, mut other] = ["host-2", "host-3"].map(|name| fabric.host(name));
     let (own, alias) = (host.gid.guid(), 0xabcd);
-    let record = G::default().with_lid(host.lid).with_table(GuidInfo::from_iter([
-        0,
-        alias,
-        0,
-        other.gid.guid(),
-    ]));
-    let (entry_1, entries_1_to_3) =
-        (G::LID | G::BLOCK | 0b10 << 4, G::LID | G::BLOCK | 0b1110 << 4);
+    let record = G::default().with_lid(host.lid).with_table(GuidInfo::from_iter([0, alias, 0, other.gid.guid()]));
+    let (entry_1, entries_1_to_3) = (G::LID | G::BLOCK | 0b10 << 4, G::LID | G::BLOCK | 0b1110 << 4);
     assert_eq!(other.one(SET, record, entries_1_to_3), Err(status::DENIED));
     assert_eq!(host.one(SET, record, G::LID | G::BLOCK | G::TABLE), Err(status::REQUEST_INVALID));
     let table = host.one(SET, record, entries_1_to_3).unwrap().table();
@@ -126,8 +109,7 @@ fn alias_guids_reach_the_port_and_serve_for_paths_and_joins() {
 
     host.gid = Gid::new(host.gid.prefix(), alias);
     let query = PathRecord::default().with_sgid(other.gid).with_dgid(host.gid);
-    let mut lid_of_alias =
-        || other.one(GET, query, PathRecord::SGID | PathRecord::DGID).map(|path| path.dlid());
+    let mut lid_of_alias = || other.one(GET, query, PathRecord::SGID | PathRecord::DGID).map(|path| path.dlid());
     assert_eq!(lid_of_alias(), Ok(host.lid));
     assert_eq!(host.join(group(1)).map(|record| record.proxy_join()), Ok(false));
     assert_eq!(host.one(DELETE, record, entry_1), Err(status::DENIED));

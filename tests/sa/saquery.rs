@@ -42,10 +42,7 @@ fn agrees_with_stock(manager: Manager) {
     let subnet = Subnet::start(manager, &["-Q", "-s", "0"], &[("names", &names)]);
     subnet.populate();
     let [a, b] = ["host-3", "host-9"].map(|name| mad::sa::Gid::new(0xfe80 << 48, guid(name)));
-    let by_guid = format!(
-        "-U {:#x};--sgid-to-dgid {a}-{b};-p --sgid {a};IIR {a};MCMR --gid {b};SMIR",
-        a.guid()
-    );
+    let by_guid = format!("-U {:#x};--sgid-to-dgid {a}-{b};-p --sgid {a};IIR {a};MCMR --gid {b};SMIR", a.guid());
     let mut faults = Vec::new();
     for query in QUERIES.split(';').chain(by_guid.split(';')) {
         // A manager may still be writing tables, and counts its own activity.
@@ -66,8 +63,7 @@ fn agrees_with_stock(manager: Manager) {
     for (query, status) in EMPTY {
         for stock in [true, false] {
             let ran = subnet.saquery(stock, query);
-            if (ran.status, &*ran.stdout, ran.stderr.is_empty()) != (Some(status), "", status == 0)
-            {
+            if (ran.status, &*ran.stdout, ran.stderr.is_empty()) != (Some(status), "", status == 0) {
                 faults.push(format!("saquery {query}, stock: {stock}: {ran:?}"));
             }
         }
@@ -94,26 +90,19 @@ fn json_has_whole_records_and_hides_keys() {
     let mut subnet = Subnet::start(Manager::Ours, &[], &[]);
     subnet.populate();
     let records = |query: &str| -> Value {
-        serde_json::from_str::<Value>(&subnet.saquery(false, &format!("--json {query}")).ok())
-            .unwrap()["records"]
+        serde_json::from_str::<Value>(&subnet.saquery(false, &format!("--json {query}")).ok()).unwrap()["records"]
             .take()
     };
     let node = &records("-l host-3")[0];
     assert_eq!(node["info"]["port_guid"], format!("{:#018x}", guid("host-3")));
     assert_eq!(node["description"], "host-3");
     let path = &records("--src-to-dst host-3:host-9")[0];
-    assert_eq!(
-        [&path["slid"], &path["mtu"], &path["reversible"]],
-        [&node["lid"], &json!(5), &json!(true)]
-    );
+    assert_eq!([&path["slid"], &path["mtu"], &path["reversible"]], [&node["lid"], &json!(5), &json!(true)]);
     assert_eq!(records("--smkey 1 SR")[0]["key"], Value::Null);
     assert_eq!(records("--smkey 1 -K SR")[0]["key"], format!("0x{}", "a5".repeat(16)));
     assert_eq!(records("--smkey 1 -m 0xc000")[0]["description"], "host-3");
     assert_eq!(records("NR 999"), json!([]));
-    for name in [
-        "CPI", "SL2VL", "PKTR", "VLAR", "LR", "MCMR", "LFTR", "MFTR", "GIR", "SWIR", "SMIR", "IIR",
-        "PIR",
-    ] {
+    for name in ["CPI", "SL2VL", "PKTR", "VLAR", "LR", "MCMR", "LFTR", "MFTR", "GIR", "SWIR", "SMIR", "IIR", "PIR"] {
         let first = records(&format!("-K --smkey 1 {name}"))[0].take();
         assert!(first.is_object() && !first.to_string().contains("null"), "{name}: {first}");
     }

@@ -10,12 +10,8 @@ fn osmtest(flows: &[&[&str]]) {
     let subnet = Subnet::start(Manager::Ours, &[], &[]);
     for flow in flows {
         let ran = subnet.stock(&[&["osmtest", "-l", "osmtest.log", "-f"], *flow].concat());
-        let log =
-            std::fs::read_to_string(subnet.served.folder().join("osmtest.log")).unwrap_or_default();
-        assert!(
-            ran.status == Some(0) && ran.stdout.contains("PASS"),
-            "flow {flow:?}: {ran:?}\n{log}"
-        );
+        let log = std::fs::read_to_string(subnet.served.folder().join("osmtest.log")).unwrap_or_default();
+        assert!(ran.status == Some(0) && ran.stdout.contains("PASS"), "flow {flow:?}: {ran:?}\n{log}");
     }
 }
 
@@ -56,8 +52,7 @@ fn records(subnet: &Subnet, query: &str, varying: &[&str]) -> Vec<String> {
 /// The same fabric twice with the same flags and files, under OpenSM and under us with OpenSM's LIDs.
 fn both(flags: &[&str], files: &[(&str, &str)]) -> [Subnet; 2] {
     let theirs = Subnet::start(Manager::OpenSm, flags, files);
-    let lids =
-        || std::fs::read_to_string(theirs.served.folder().join("guid2lid")).unwrap_or_default();
+    let lids = || std::fs::read_to_string(theirs.served.folder().join("guid2lid")).unwrap_or_default();
     support::wait_until("OpenSM saves its LIDs", || lids().matches("0x").count() == 23 * 3);
     let ours = Subnet::start(Manager::Ours, flags, &[files, &[("guid2lid", &lids())]].concat());
     [theirs, ours]
@@ -70,8 +65,7 @@ fn assert_alike(subnets: &[Subnet; 2], queries: &str, varying: &[&str]) {
         let [theirs, ours] = subnets.each_ref().map(|subnet| records(subnet, query, varying));
         let first = theirs.iter().zip(&ours).find(|(theirs, ours)| theirs != ours);
         let counts = format!("{} records from OpenSM, {} from us", theirs.len(), ours.len());
-        (theirs.is_empty() || theirs != ours)
-            .then(|| format!("saquery {query}: {counts}; {first:#?}"))
+        (theirs.is_empty() || theirs != ours).then(|| format!("saquery {query}: {counts}; {first:#?}"))
     };
     let faults = Vec::from_iter(queries.split(';').filter_map(fault));
     assert!(faults.is_empty(), "{}", faults.join("\n"));

@@ -23,13 +23,10 @@ fn tshark_decodes_a_capture() {
         tshark.args(fields.iter().map(|field| format!("-einfiniband.{field}"))).run().ok()
     };
     assert_eq!(decode("_ws.malformed", &["lrh.vl"]), "");
-    let fields =
-        ["lrh.vl", "lrh.dlid", "mad.mgmtclass", "mad.method", "nodedescription.nodestring"];
+    let fields = ["lrh.vl", "lrh.dlid", "mad.mgmtclass", "mad.method", "nodedescription.nodestring"];
     let switch = description.trim().rsplit('.').next().unwrap();
     let expected = format!("0x0f\t65535\t0x81\t0x01\t\n0x0f\t65535\t0x81\t0x81\t{switch}\n");
     assert_eq!(decode("infiniband.mad.attributeid == 0x10", &fields), expected);
     let by_lid = "infiniband.mad.attributeid == 0x15 && infiniband.lrh.slid == 3";
-    assert!(
-        decode(by_lid, &["mad.method", "mad.attributemodifier"]).contains("0x81\t0x00000001\n")
-    );
+    assert!(decode(by_lid, &["mad.method", "mad.attributemodifier"]).contains("0x81\t0x00000001\n"));
 }

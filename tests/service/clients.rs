@@ -4,10 +4,7 @@ use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use mad::attr::{NodeInfo, capability};
-use mad::{
-    Address, Attribute, DirectedPath, MadPort, Packet, Pipeline, PortError, Registration, class,
-    method,
-};
+use mad::{Address, Attribute, DirectedPath, MadPort, Packet, Pipeline, PortError, Registration, class, method};
 use port::Client;
 use protocol::{Choice, Peer, Request};
 use support::{Run, Served, qpzero, tempdir, wait_until};
@@ -22,13 +19,8 @@ fn node_info() -> Packet {
 
 #[track_caller]
 fn assert_serves(served: &Served) {
-    let answers =
-        Pipeline::new(&mut open(served)).ask_all([(Address::DIRECTED, node_info()); 100]).unwrap();
-    assert!(
-        answers.iter().all(
-            |answer| answer.is_some_and(|answer| answer.payload::<NodeInfo>().node_type() == 2)
-        )
-    );
+    let answers = Pipeline::new(&mut open(served)).ask_all([(Address::DIRECTED, node_info()); 100]).unwrap();
+    assert!(answers.iter().all(|answer| answer.is_some_and(|answer| answer.payload::<NodeInfo>().node_type() == 2)));
 }
 
 /// A connection with a port open and agent 0 registered, whose replies nobody reads.
@@ -36,14 +28,8 @@ fn raw(served: &Served) -> UnixStream {
     let mut frames = Vec::new();
     Request::Hello { version: protocol::VERSION, host: "host-1".into() }.write(&mut frames);
     Request::Open { choice: Choice::default() }.write(&mut frames);
-    Request::Register {
-        class: class::SUBNET_DIRECTED,
-        class_version: 1,
-        methods: 0,
-        oui: 0,
-        rmpp: false,
-    }
-    .write(&mut frames);
+    Request::Register { class: class::SUBNET_DIRECTED, class_version: 1, methods: 0, oui: 0, rmpp: false }
+        .write(&mut frames);
     let mut socket = UnixStream::connect(served.socket()).unwrap();
     socket.set_write_timeout(Some(Duration::from_secs(2))).unwrap();
     socket.write_all(&frames).unwrap();
@@ -74,14 +60,7 @@ fn a_socket_left_by_a_crash_is_replaced_but_a_file_is_not() {
     server.stop().ok();
 
     std::fs::write(&path, "precious").unwrap();
-    assert!(
-        qpzero(&["sim", "demo"])
-            .env("QPZERO_SOCKET", &path)
-            .run()
-            .exits(2)
-            .stderr
-            .contains("not a socket")
-    );
+    assert!(qpzero(&["sim", "demo"]).env("QPZERO_SOCKET", &path).run().exits(2).stderr.contains("not a socket"));
     assert_eq!(std::fs::read_to_string(&path).unwrap(), "precious");
 }
 
@@ -111,14 +90,8 @@ fn a_client_that_never_reads_is_held_back_and_harms_no_other() {
     let mut socket = raw(&served);
     let held_back = (0..200_000).find(|tid| {
         let (mut frame, to) = (Vec::new(), Peer { lid: 0xffff, ..Peer::default() });
-        Request::Send {
-            agent: 0,
-            to,
-            timeout_us: 200_000,
-            retries: 0,
-            mad: &node_info().with_tid(*tid).0,
-        }
-        .write(&mut frame);
+        Request::Send { agent: 0, to, timeout_us: 200_000, retries: 0, mad: &node_info().with_tid(*tid).0 }
+            .write(&mut frame);
         socket.write_all(&frame).is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
     });
     assert!(held_back.is_some(), "the service queued 200,000 answers for one client");
@@ -143,8 +116,7 @@ fn garbage_harms_no_other_client() {
         let mut socket = raw(&served);
         for _ in 0..50 {
             // Mostly zeros, so that counts and flags often make sense.
-            let mut body: Vec<_> =
-                (0..random.usize(..80)).map(|_| random.u8(..).saturating_sub(200)).collect();
+            let mut body: Vec<_> = (0..random.usize(..80)).map(|_| random.u8(..).saturating_sub(200)).collect();
             body.insert(0, random.u8(..15));
             let _ = socket.write_all(&[&(body.len() as u32).to_le_bytes(), &body[..]].concat());
         }
@@ -161,9 +133,8 @@ fn garbage_harms_no_other_client() {
 fn a_connection_has_32_agents() {
     let served = Served::qpzero(&["sim", "demo"]);
     let mut client = open(&served);
-    let agents: Vec<_> = (0..40)
-        .map_while(|_| client.register(&Registration::client(class::PERFORMANCE)).ok())
-        .collect();
+    let agents: Vec<_> =
+        (0..40).map_while(|_| client.register(&Registration::client(class::PERFORMANCE)).ok()).collect();
     assert_eq!(agents.len(), 32);
     client.unregister(agents[5]).unwrap();
     client.register(&Registration::client(class::PERFORMANCE)).unwrap();

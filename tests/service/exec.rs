@@ -11,21 +11,14 @@ fn the_stock_stack_runs_a_real_fabric_through_our_driver() {
     }
     let mut served = Served::qpzero(&["up", "--sim", topology.to_str().unwrap(), "--no-sm"]);
     // The long timeout is for a loaded machine.
-    let mut opensm =
-        served.stock(&["opensm", "-n", "64", "-t", "2000", "-d2", "-f", "stdout"]).start();
+    let mut opensm = served.stock(&["opensm", "-n", "64", "-t", "2000", "-d2", "-f", "stdout"]).start();
     opensm.wait_for("SUBNET UP");
     let stock = |arguments: &[&str]| served.stock(arguments).run().ok();
 
     let discovered = stock(&["ibnetdiscover"]);
     assert_eq!(discovered.lines().filter(|line| line.starts_with('[')).count(), 2 * 3286);
-    assert_eq!(
-        stock(&["saquery", "-t", "60000", "NodeRecord"]).matches("NodeRecord dump").count(),
-        1407
-    );
-    assert!(
-        stock(&["smpquery", "portinfo", "1380", "1"])
-            .contains("LinkState:.......................Active")
-    );
+    assert_eq!(stock(&["saquery", "-t", "60000", "NodeRecord"]).matches("NodeRecord dump").count(), 1407);
+    assert!(stock(&["smpquery", "portinfo", "1380", "1"]).contains("LinkState:.......................Active"));
     assert!(stock(&["perfquery", "1380", "1"]).contains("PortXmitPkts:"));
     assert!(stock(&["ibstat"]).contains("CA type: MT4099"));
 
@@ -42,10 +35,7 @@ fn a_stock_program_gets_real_timeouts_and_a_second_opensm_is_refused() {
     let mut opensm = served.stock(&["opensm", "-d2", "-f", "stdout"]).start();
     opensm.wait_for("SUBNET UP");
     let silent = served.stock(&["smpquery", "-t", "20", "nodeinfo", "4000"]).run();
-    assert!(
-        silent.status == Some(255) && silent.stdout.contains("node info query failed"),
-        "{silent:?}"
-    );
+    assert!(silent.status == Some(255) && silent.stdout.contains("node info query failed"), "{silent:?}");
     let second = served.stock(&["opensm", "-o", "-f", "stdout"]).run();
     assert!(second.stderr.contains("another program already serves"), "{second:?}");
     opensm.stop().ok();
@@ -60,14 +50,7 @@ fn the_programs_status_and_children_pass_through() {
     let served = Served::qpzero(&["sim", "demo"]);
     let ran = served.stock(&["sh", "-c", "cd / && ibstat -l; exit 7"]).run().exits(7);
     assert_eq!(ran.stdout.lines().count(), 1, "{ran:?}");
-    assert!(
-        served
-            .stock(&["no-such-program"])
-            .run()
-            .exits(2)
-            .stderr
-            .contains("cannot run no-such-program")
-    );
+    assert!(served.stock(&["no-such-program"]).run().exits(2).stderr.contains("cannot run no-such-program"));
 }
 
 #[test]
@@ -78,20 +61,12 @@ fn the_shim_replaces_every_function_of_libibumad_that_touches_a_device_or_a_buff
     let served = Served::qpzero(&["sim", "demo"]);
     let libraries = served.stock(&["sh", "-c", "ldd $(command -v ibstat)"]).run().ok();
     let symbols = |name: &str| -> BTreeSet<String> {
-        let path = libraries
-            .split_whitespace()
-            .find(|word| word.starts_with('/') && word.contains(name))
-            .unwrap();
+        let path = libraries.split_whitespace().find(|word| word.starts_with('/') && word.contains(name)).unwrap();
         let listing = Command::new("nm").args(["-D", "--defined-only", path]).run().ok();
-        listing
-            .split([' ', '@', '\n'])
-            .filter(|word| word.starts_with("umad_"))
-            .map(String::from)
-            .collect()
+        listing.split([' ', '@', '\n']).filter(|word| word.starts_with("umad_")).map(String::from).collect()
     };
     let (real, ours) = (symbols("libibumad"), symbols("shim-"));
-    let only_prints =
-        |name: &str| name.ends_with("_str") || name.ends_with("_dump") || name == "umad_debug";
+    let only_prints = |name: &str| name.ends_with("_str") || name.ends_with("_dump") || name == "umad_debug";
     let left: Vec<_> = real.difference(&ours).filter(|name| !only_prints(name)).collect();
     // It reorders the caller's list, and neither allocates nor frees its nodes.
     assert_eq!(left, ["umad_sort_ca_device_list"]);

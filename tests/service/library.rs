@@ -27,10 +27,7 @@ fn the_examples_run() {
     let mut server = example(&served, "echo", "host-2").unwrap().start();
     server.wait_for("\n");
     let lid = server.output().split_whitespace().last().unwrap().to_owned();
-    assert_eq!(
-        example(&served, "echo", "host-9").unwrap().arg(lid).run().ok(),
-        "20000 bytes came back\n"
-    );
+    assert_eq!(example(&served, "echo", "host-9").unwrap().arg(lid).run().ok(), "20000 bytes came back\n");
 }
 
 #[test]
@@ -44,9 +41,7 @@ fn requests_end_in_a_response_or_a_timeout_and_mistakes_are_refused() {
     let lost = port.request(&Address::from_lid(0x4000), &node_info).unwrap();
     let mut next = || port.receive(Duration::from_secs(60)).unwrap().unwrap();
     let guid = status.guid.to_be_bytes();
-    assert!(
-        matches!(next(), Event::Response { id, mad, .. } if id == answered && mad.data()[20..28] == guid)
-    );
+    assert!(matches!(next(), Event::Response { id, mad, .. } if id == answered && mad.data()[20..28] == guid));
     assert!(matches!(next(), Event::TimedOut { id, .. } if id == lost));
 
     assert_eq!(node_info.with_data(&[0; 65]).unwrap_err().kind(), ErrorKind::Refused);

@@ -13,16 +13,14 @@ fn ibsims_flags_and_scripts_work() {
     fs::write(&topology, format!("{TWO_HOSTS}\ndo Unlink \"two\"\n")).unwrap();
     fs::write(&script, "\u{feff}baselid \"one\"[1] 7\r\nUnlink \"three\"\r\n# done\r\n").unwrap();
     let flags = "sim -s -N 16384 -S 2048 -P 131072 -L 0x1000 -M 64 -I -v";
-    let mut served = Served::qpzero(
-        &[&flags.split(' ').collect::<Vec<_>>()[..], &[topology.to_str().unwrap()]].concat(),
-    );
+    let mut served =
+        Served::qpzero(&[&flags.split(' ').collect::<Vec<_>>()[..], &[topology.to_str().unwrap()]].concat());
     served.daemon.type_line(&format!("!{}", script.display()));
     served.daemon.wait_for("# done");
     assert!(served.daemon.output().contains("script:2: nodeid \"three\" not found"));
     let found = served.ours(&["ibnetdiscover"]).run().ok();
     assert!(found.contains("\"one\" lid 7") && !found.contains("\"two\""), "{found}");
-    let switch =
-        served.ours(&["smpquery", "-D", "switchinfo", "0,1"]).env("SIM_HOST", "one").run().ok();
+    let switch = served.ours(&["smpquery", "-D", "switchinfo", "0,1"]).env("SIM_HOST", "one").run().ok();
     assert!(switch.contains("....4096\n") && switch.contains("....64\n"), "{switch}");
     served.daemon.type_line("q");
     served.daemon.finish().exits(0);

@@ -15,18 +15,15 @@ impl Fabric {
             return None;
         }
         let folder = tempdir().unwrap();
-        let mut simulator = within(&folder, qpzero(&["sim", topology]))
-            .env("QPZERO_SOCKET", folder.path().join("socket"))
-            .start();
+        let mut simulator =
+            within(&folder, qpzero(&["sim", topology])).env("QPZERO_SOCKET", folder.path().join("socket")).start();
         simulator.wait_for("sim>");
         Some(Self { simulator, folder })
     }
 
     fn stock(&self, line: &str) -> Command {
         let mut command = within(&self.folder, Command::new("ibsim-run"));
-        command
-            .args(line.split(' '))
-            .env("PATH", format!("{}:/usr/sbin", std::env::var("PATH").unwrap()));
+        command.args(line.split(' ')).env("PATH", format!("{}:/usr/sbin", std::env::var("PATH").unwrap()));
         command.env_remove("SIM_HOST");
         command
     }
@@ -34,17 +31,14 @@ impl Fabric {
     fn console(&mut self, line: &str) -> String {
         let before = self.simulator.output().matches("# done").count();
         self.simulator.type_line(&format!("{line}\n# done"));
-        self.simulator.wait_until("the command is done", |daemon| {
-            daemon.output().matches("# done").count() > before
-        });
+        self.simulator.wait_until("the command is done", |daemon| daemon.output().matches("# done").count() > before);
         self.simulator.output().split("# done").nth(before).unwrap().into()
     }
 
     /// The number of ports that are Active, and of those that are on their way.
     fn states(&mut self) -> (usize, usize) {
         let dump = self.console("Dump");
-        let external =
-            || dump.lines().filter(|line| !line.contains("Sma Port") && line.ends_with("/LinkUp"));
+        let external = || dump.lines().filter(|line| !line.contains("Sma Port") && line.ends_with("/LinkUp"));
         (
             external().filter(|line| line.contains("Active/")).count(),
             external().filter(|line| !line.contains("Active/")).count(),
@@ -97,13 +91,8 @@ fn real_fabrics_come_up_with_their_rates_and_tables_outlive_the_manager() {
 fn more_than_ten_clients_attach_and_dead_ones_are_forgotten() {
     let Some(mut fabric) = Fabric::start("demo") else { return };
     fabric.stock("opensm -o -f osm.log").run().ok();
-    let serve = |host| {
-        fabric
-            .stock("ibping -S")
-            .env("SIM_HOST", format!("host-{host}"))
-            .env("SIM_SET_ISSM", "1")
-            .start()
-    };
+    let serve =
+        |host| fabric.stock("ibping -S").env("SIM_HOST", format!("host-{host}")).env("SIM_SET_ISSM", "1").start();
     let servers: Vec<_> = (1..=14).map(serve).collect();
     wait_until("all are attached", || fabric.console("Attached").matches("Client ").count() == 14);
     wait_until("one answers", || {

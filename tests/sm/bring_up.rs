@@ -7,22 +7,12 @@ use crate::harness::{Fabric, SMALL, Watched};
 
 #[test]
 fn fabrics_of_many_shapes_come_up_without_a_refused_smp() {
-    for spec in [
-        "demo",
-        "fat-tree:6,3,cut=5%",
-        "torus:4x4",
-        "dragonfly:4,2",
-        "random:15,4",
-        "directors:8,4,2",
-    ] {
+    for spec in ["demo", "fat-tree:6,3,cut=5%", "torus:4x4", "dragonfly:4,2", "random:15,4", "directors:8,4,2"] {
         let fabric = Fabric::new(spec);
         let (outcome, topology) = (fabric.once(""), fabric.sim.topology());
         fabric.assert_sound();
         let (switches, links) = (topology.switches().count(), topology.links().count());
-        assert_eq!(
-            (outcome.switches, outcome.links, outcome.active_links),
-            (switches, links, links)
-        );
+        assert_eq!((outcome.switches, outcome.links, outcome.active_links), (switches, links, links));
         assert_eq!(outcome.port_guids, fabric.lids().into_keys().collect::<Vec<_>>());
         assert_eq!((outcome.is_up(), fabric.sim.statistics().refused), (true, 0), "{spec}");
     }
@@ -38,8 +28,7 @@ fn a_switch_can_host_the_manager() {
 #[test]
 fn two_hosts_come_up_back_to_back() {
     let mut topology = Topology::new();
-    let [one, two] =
-        [1, 2].map(|n| topology.add(Node::new(NodeKind::Adapter, n << 8, 1, format!("host-{n}"))));
+    let [one, two] = [1, 2].map(|n| topology.add(Node::new(NodeKind::Adapter, n << 8, 1, format!("host-{n}"))));
     topology.connect(one.port(1), two.port(1), fabric::parse_rate("4xFDR").unwrap()).unwrap();
     let fabric = Fabric::of(&topology, sim::Options::default());
     assert_eq!(fabric.once("").active_links, 1, "{}", fabric.log());
@@ -69,11 +58,9 @@ fn a_silent_host_is_named_and_the_rest_comes_up() {
 #[test]
 fn duplicate_guids_are_reported_and_the_rest_comes_up() {
     // The copy's own links stay idle, and so do those of the hosts behind a copied switch.
-    for (command, idle_ports) in [
-        (r#"Guid "host-8" "host-3""#, 2),
-        (r#"Guid "host-8"[1] "host-3""#, 2),
-        (r#"Guid "leaf-4" "leaf-1""#, 8),
-    ] {
+    for (command, idle_ports) in
+        [(r#"Guid "host-8" "host-3""#, 2), (r#"Guid "host-8"[1] "host-3""#, 2), (r#"Guid "leaf-4" "leaf-1""#, 8)]
+    {
         let fabric = Fabric::new(SMALL);
         fabric.command(command);
         let outcome = fabric.once("");
@@ -154,8 +141,7 @@ fn a_damaged_cache_is_reported() {
 /// Each run also changes the M_Key, so that a kill leaves ports with either key.
 #[test]
 fn death_at_any_smp_loses_no_lid() {
-    let (before, config) =
-        ("m_key 5\nm_key_protection_level 2", "m_key 6\nm_key_protection_level 2\nlmc 1");
+    let (before, config) = ("m_key 5\nm_key_protection_level 2", "m_key 6\nm_key_protection_level 2\nlmc 1");
     let smps = Fabric::new(SMALL).record(config).len();
     let mut random = fastrand::Rng::with_seed(5);
     for _ in 0..100 {
@@ -172,10 +158,7 @@ fn death_at_any_smp_loses_no_lid() {
         drop(fabric.spawn(port, fabric.setup("host-1", config, true)).program.join());
         let held = fabric.lids();
         fabric.bring_up(config);
-        assert!(
-            held.iter().all(|(guid, lid)| fabric.lids()[guid] == *lid),
-            "killed at SMP {point}"
-        );
+        assert!(held.iter().all(|(guid, lid)| fabric.lids()[guid] == *lid), "killed at SMP {point}");
     }
 }
 

@@ -57,10 +57,7 @@ fn once_reports_and_leaves_opensms_files() {
     assert_eq!(read(&served, "opensm-lfts.dump"), "");
     sm(&served, &["-o", "-Q", "-D", "0x43", "--dump_files_dir", "dumps"]).run().ok();
     assert_eq!(read(&served, "dumps/opensm-lfts.dump").matches("Unicast lids").count(), 6);
-    assert!(
-        read(&served, "dumps/opensm-sl2vl.dump")
-            .contains("\n4   1   : 0  1  2  3  4  5  6  7  0  1 ")
-    );
+    assert!(read(&served, "dumps/opensm-sl2vl.dump").contains("\n4   1   : 0  1  2  3  4  5  6  7  0  1 "));
     if support::have(&["ibdmchk"]) {
         let mut check = Command::new("ibdmchk");
         check.args(["-a", "-s", "opensm-subnet.lst", "-f", "opensm.fdbs", "-m", "opensm.mcfdbs"]);
@@ -74,10 +71,7 @@ fn once_exits_1_and_names_what_is_not_active() {
     let mut served = Served::qpzero(&["sim", SMALL]);
     console(&mut served, r#"Guid "host-8" "host-3""#);
     let ran = sm(&served, &["-o"]).run().exits(1);
-    assert!(
-        ran.stdout.contains("duplicate GUID") && ran.stdout.contains("not Active: \"leaf-"),
-        "{ran:?}"
-    );
+    assert!(ran.stdout.contains("duplicate GUID") && ran.stdout.contains("not Active: \"leaf-"), "{ran:?}");
 }
 
 #[test]
@@ -124,10 +118,7 @@ fn sites_files_work_or_say_why_not() {
     let ran = sm(&served, &["-o", "-F", vendor.to_str().unwrap()]).run().exits(2);
     let text = fs::read_to_string(&vendor).unwrap();
     let line = text.lines().position(|line| line.contains("<%=")).unwrap() + 1;
-    assert!(
-        ran.stderr
-            .contains(&format!("conf:{line}: sm_priority is \"<%= @sm_priority %>\", a template"))
-    );
+    assert!(ran.stderr.contains(&format!("conf:{line}: sm_priority is \"<%= @sm_priority %>\", a template")));
 
     write(&served, "filled.conf", &text.replace("<%= @sm_priority %>", "5"));
     let ran = sm(&served, &["-o", "-F", "filled.conf", "--dump_files_dir", "."]).run().exits(0);
@@ -216,10 +207,7 @@ fn kill_9_at_100_points_of_a_bring_up_loses_no_lid() {
                     let ran = sm(&served, &["-o"]).run().exits(0);
                     assert!(!ran.stderr.contains("damaged"), "{ran:?}");
                     let now = lids(&served);
-                    assert!(
-                        held.iter().all(|(guid, lid)| now[guid] == *lid),
-                        "{held:?} became {now:?}"
-                    );
+                    assert!(held.iter().all(|(guid, lid)| now[guid] == *lid), "{held:?} became {now:?}");
                 }
             });
         }

@@ -61,8 +61,7 @@ fn loss_and_delay_change_nothing_in_the_result() {
 fn a_hop_limit_counts_links_from_the_start() {
     let fabric = Fabric::new(SMALL);
     fabric.command("Loss 2");
-    let nodes =
-        |hops| look(&fabric, Options { max_hops: Some(hops), ..Options::default() }).nodes.len();
+    let nodes = |hops| look(&fabric, Options { max_hops: Some(hops), ..Options::default() }).nodes.len();
     assert_eq!([0, 1, 2, 3, 4].map(nodes), [1, 2, 5, 8, 14]);
 }
 
@@ -76,12 +75,8 @@ fn the_walk_can_start_at_any_node() {
         assert_eq!(found.topology[found.origin.node].description, name);
         assert_eq!(links(&found.topology), links(&whole.topology));
     }
-    let nowhere =
-        Options { start: DirectedPath::from_ports(&[1, 99]).unwrap(), ..Options::default() };
-    assert!(matches!(
-        discover(&mut fabric.open("host-1"), &nowhere, drop),
-        Err(Error::Start { .. })
-    ));
+    let nowhere = Options { start: DirectedPath::from_ports(&[1, 99]).unwrap(), ..Options::default() };
+    assert!(matches!(discover(&mut fabric.open("host-1"), &nowhere, drop), Err(Error::Start { .. })));
 }
 
 #[test]
@@ -89,15 +84,11 @@ fn a_silent_node_is_named_by_the_port_before_it() {
     let fabric = Fabric::new(SMALL);
     fabric.command(r#"Silent "host-8""#);
     let mut counts = Vec::new();
-    let found =
-        discover(&mut fabric.open("host-1"), &Options::default(), |n| counts.push(n)).unwrap();
+    let found = discover(&mut fabric.open("host-1"), &Options::default(), |n| counts.push(n)).unwrap();
     assert_eq!((found.nodes.len(), counts.last()), (13, Some(&13)));
     let [query] = &found.unanswered[..] else { panic!("{:?}", found.unanswered) };
     let line = found.describe_unanswered(query);
-    assert!(
-        line.starts_with("NodeInfo from behind \"leaf-4\"") && line.ends_with("no answer"),
-        "{line}"
-    );
+    assert!(line.starts_with("NodeInfo from behind \"leaf-4\"") && line.ends_with("no answer"), "{line}");
 }
 
 #[test]

@@ -54,8 +54,8 @@ fn of_managers_that_start_together_the_lowest_guid_wins() {
         let fabric = Fabric::of(&fabric::generate(SMALL).unwrap(), options);
         fabric.command("Delay 1 10");
         fabric.command("Loss 2");
-        let managers = ["host-8", "host-3", "host-5"]
-            .map(|host| fabric.spawn(fabric.open(host), fabric.setup(host, "", false)));
+        let managers =
+            ["host-8", "host-3", "host-5"].map(|host| fabric.spawn(fabric.open(host), fabric.setup(host, "", false)));
         fabric.pass(200);
         assert_eq!(managers.each_ref().map(|manager| manager.role()), [Standby, Master, Standby]);
         assert_master(&fabric, "host-3");
@@ -110,10 +110,7 @@ fn commands_need_a_master_with_the_right_keys() {
     let sender = SmInfo::default().with_sm_key(5).with_state(Master as u8);
     let (mut stranger, mut insider) = (fabric.observe(0), fabric.observe(9));
     let port = insider.at("host-8", 1);
-    assert_eq!(
-        (stranger.get::<SmInfo>(port, 0).sm_key(), insider.get::<SmInfo>(port, 0).sm_key()),
-        (0, 5)
-    );
+    assert_eq!((stranger.get::<SmInfo>(port, 0).sm_key(), insider.get::<SmInfo>(port, 0).sm_key()), (0, 5));
     assert_eq!(stranger.ask(method::SET, port, STANDBY, sender), None);
     for (command, sender, obeyed, role) in [
         (STANDBY, sender.with_sm_key(6), false, Inactive),
@@ -124,9 +121,6 @@ fn commands_need_a_master_with_the_right_keys() {
     ] {
         let answer = insider.ask(method::SET, port, command, sender).unwrap();
         fabric.pass(1);
-        assert_eq!(
-            (answer.status() == 0, insider.get::<SmInfo>(port, 0).state()),
-            (obeyed, role as u8)
-        );
+        assert_eq!((answer.status() == 0, insider.get::<SmInfo>(port, 0).state()), (obeyed, role as u8));
     }
 }

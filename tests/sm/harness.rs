@@ -199,13 +199,7 @@ impl Observer {
         self.found.topology.find(node).unwrap().port(number)
     }
 
-    pub fn ask<A: Attribute>(
-        &mut self,
-        method: u8,
-        port: PortId,
-        modifier: u32,
-        data: A,
-    ) -> Option<Packet> {
+    pub fn ask<A: Attribute>(&mut self, method: u8, port: PortId, modifier: u32, data: A) -> Option<Packet> {
         let request = Packet::directed(method, A::ID, modifier, &self.found.path_to(port));
         let request = request.with_m_key(self.m_key).with_payload(&data);
         let answer = Pipeline::new(&mut *self.port).ask(Address::DIRECTED, request).unwrap();
@@ -262,11 +256,7 @@ impl<P: MadPort, F: FnMut(&Packet) -> bool + Send> MadPort for Watched<P, F> {
         self.alive()?.flush()
     }
 
-    fn receive(
-        &mut self,
-        message: &mut mad::Message,
-        deadline: mad::Time,
-    ) -> Result<bool, PortError> {
+    fn receive(&mut self, message: &mut mad::Message, deadline: mad::Time) -> Result<bool, PortError> {
         self.alive()?.receive(message, deadline)
     }
 
@@ -287,8 +277,7 @@ impl Fabric {
     /// `sm -o` on host-1, and every MAD that it sent.
     pub fn record(&self, config: &str) -> Vec<Packet> {
         let (sender, sent) = std::sync::mpsc::channel();
-        let port =
-            Watched::new(self.open("host-1"), move |packet: &Packet| sender.send(*packet).is_ok());
+        let port = Watched::new(self.open("host-1"), move |packet: &Packet| sender.send(*packet).is_ok());
         let outcome = self.spawn(port, self.setup("host-1", config, true)).program.join().unwrap();
         assert!(outcome.is_up(), "{}", self.log());
         sent.try_iter().collect()

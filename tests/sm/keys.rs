@@ -2,9 +2,7 @@
 
 use std::time::Duration;
 
-use mad::attr::{
-    LinearForwardingTable, MulticastForwardingTable, NodeInfo, PKeyTable, PortInfo, SwitchInfo,
-};
+use mad::attr::{LinearForwardingTable, MulticastForwardingTable, NodeInfo, PKeyTable, PortInfo, SwitchInfo};
 use mad::{Attribute, Packet, PortState, method};
 
 use crate::harness::{Fabric, SMALL, Watched, policy};
@@ -16,13 +14,9 @@ fn addresses_and_timeouts_reach_the_ports() {
          vl_stall_count 2\nleaf_vl_stall_count 3\nhead_of_queue_lifetime 7\n\
          leaf_head_of_queue_lifetime 8\nlocal_phy_errors_threshold 4\noverrun_errors_threshold 5",
     );
-    let (host, to_host, trunk) =
-        (fabric.info("host-5", 1), fabric.info("leaf-3", 1), fabric.info("leaf-3", 3));
+    let (host, to_host, trunk) = (fabric.info("host-5", 1), fabric.info("leaf-3", 1), fabric.info("leaf-3", 3));
     for end in [host, fabric.info("leaf-3", 0)] {
-        assert_eq!(
-            (end.gid_prefix(), end.sm_sl(), end.subnet_timeout()),
-            (0xfe80000000000123, 3, 11)
-        );
+        assert_eq!((end.gid_prefix(), end.sm_sl(), end.subnet_timeout()), (0xfe80000000000123, 3, 11));
         assert_eq!(end.sm_lid(), fabric.info("host-1", 1).lid());
     }
     assert_eq!((trunk.vl_stall_count(), trunk.head_of_queue_life()), (2, 7));
@@ -62,29 +56,19 @@ fn held_lids_stay_unless_a_key_says_otherwise() {
 #[test]
 fn the_m_key_protects_ports_and_can_be_changed() {
     for level in 0..=2 {
-        let config =
-            |key| format!("m_key {key}\nm_key_protection_level {level}\nm_key_lease_period 900\n");
+        let config = |key| format!("m_key {key}\nm_key_protection_level {level}\nm_key_lease_period 900\n");
         let fabric = Fabric::up(&config(0xabc));
         for (node, number) in [("host-5", 1), ("spine-1", 0)] {
             let info = fabric.info(node, number);
-            assert_eq!(
-                (info.m_key(), info.m_key_protect_bits(), info.m_key_lease_period()),
-                (0xabc, level, 900)
-            );
+            assert_eq!((info.m_key(), info.m_key_protect_bits(), info.m_key_lease_period()), (0xabc, level, 900));
         }
         if level == 2 {
             assert!(!fabric.once(&(config(0xdef) + "m_key_lookup FALSE")).is_up());
         }
         fabric.bring_up(&config(0xdef));
-        assert_eq!(
-            (fabric.info("host-5", 1).m_key(), fabric.info("leaf-2", 0).m_key()),
-            (0xdef, 0xdef)
-        );
+        assert_eq!((fabric.info("host-5", 1).m_key(), fabric.info("leaf-2", 0).m_key()), (0xdef, 0xdef));
         fabric.bring_up("");
-        assert_eq!(
-            (fabric.info("host-5", 1).m_key(), fabric.sim.statistics().links_dropped),
-            (0, 0)
-        );
+        assert_eq!((fabric.info("host-5", 1).m_key(), fabric.sim.statistics().links_dropped), (0, 0));
     }
 }
 
@@ -103,8 +87,7 @@ fn both_ends_agree_on_the_lower_mtu_and_lanes() {
 #[test]
 fn widths_and_speeds_are_limited_and_set_free_again() {
     let fabric = Fabric::new("fat-tree:4,2,rate=4xEDR");
-    let enabled =
-        |info: PortInfo| (info.width_enabled(), info.speed_enabled(), info.speed_ext_enabled());
+    let enabled = |info: PortInfo| (info.width_enabled(), info.speed_enabled(), info.speed_ext_enabled());
     let all = enabled(fabric.info("spine-1", 2));
     fabric.bring_up("force_link_width 1\nforce_link_speed 3\nforce_link_speed_ext 1");
     assert_eq!(enabled(fabric.info("spine-1", 2)), (1, 3, 1));
@@ -127,8 +110,7 @@ fn fdr10_is_turned_off_and_on() {
 
 fn partitions(fabric: &Fabric, members: &str) -> String {
     let guid = fabric.sim.topology()[fabric.port("host-3", 1)].guid;
-    let text =
-        format!("Default=0x7fff : ALL=full ;\n{}", members.replace("HOST", &format!("{guid:#x}")));
+    let text = format!("Default=0x7fff : ALL=full ;\n{}", members.replace("HOST", &format!("{guid:#x}")));
     format!("partition_config_file {}\n", fabric.file("partitions.conf", &text))
 }
 
@@ -179,26 +161,17 @@ fn a_reload_applies_new_settings_without_a_bounce() {
     manager.control.reload(policy(&(partitions(&fabric, "a=0x10 : HOST ;") + "subnet_timeout 7")));
     fabric.pass(1);
     assert_eq!((p_keys(&fabric)[0][1], fabric.info("host-8", 1).subnet_timeout()), (0x10, 7));
-    assert_eq!(
-        (fabric.sim.statistics().links_dropped, fabric.sets::<LinearForwardingTable>()),
-        (0, unicast)
-    );
+    assert_eq!((fabric.sim.statistics().links_dropped, fabric.sets::<LinearForwardingTable>()), (0, unicast));
 }
 
 #[test]
 fn multicast_keys_decide_what_switches_are_given() {
-    for (config, top, written) in [
-        ("", 0xc000, true),
-        ("use_mfttop FALSE", 0, true),
-        ("disable_multicast TRUE", 0xbfff, false),
-    ] {
+    for (config, top, written) in
+        [("", 0xc000, true), ("use_mfttop FALSE", 0, true), ("disable_multicast TRUE", 0xbfff, false)]
+    {
         let fabric = Fabric::up(config);
         let mut observer = fabric.observe(0);
-        assert_eq!(
-            observer.get::<SwitchInfo>(observer.at("leaf-1", 0), 0).multicast_fdb_top(),
-            top,
-            "{config}"
-        );
+        assert_eq!(observer.get::<SwitchInfo>(observer.at("leaf-1", 0), 0).multicast_fdb_top(), top, "{config}");
         assert_eq!(fabric.sets::<MulticastForwardingTable>() > 0, written, "{config}");
     }
 }
@@ -206,9 +179,7 @@ fn multicast_keys_decide_what_switches_are_given() {
 #[test]
 fn hosts_in_service_are_told_to_register_again() {
     let told = |sent: Vec<Packet>| {
-        let sets = sent
-            .into_iter()
-            .filter(|smp| (smp.method(), smp.attribute()) == (method::SET, PortInfo::ID));
+        let sets = sent.into_iter().filter(|smp| (smp.method(), smp.attribute()) == (method::SET, PortInfo::ID));
         sets.filter(|smp| smp.payload::<PortInfo>().client_reregister()).count()
     };
     let fabric = Fabric::up("");
@@ -221,8 +192,7 @@ fn hosts_that_were_cut_off_are_told_too() {
     let fabric = Fabric::new(SMALL);
     let (sender, told) = std::sync::mpsc::channel();
     let port = Watched::new(fabric.open("host-1"), move |smp: &Packet| {
-        let tells =
-            smp.attribute() == PortInfo::ID && smp.payload::<PortInfo>().client_reregister();
+        let tells = smp.attribute() == PortInfo::ID && smp.payload::<PortInfo>().client_reregister();
         !tells || sender.send(smp.payload::<PortInfo>().lid()).is_ok()
     });
     let _manager = fabric.spawn(port, fabric.setup("host-1", "", false));
@@ -251,11 +221,7 @@ fn sweep_keys_set_how_often_and_how_deep() {
         fabric.pass(60);
         let after = fabric.sim.statistics();
         let gets = |id| after.gets[&id] - before.gets[&id];
-        assert_eq!(
-            (gets(SwitchInfo::ID), gets(NodeInfo::ID) > 2 * sweeps),
-            (6 * sweeps, full),
-            "{config}"
-        );
+        assert_eq!((gets(SwitchInfo::ID), gets(NodeInfo::ID) > 2 * sweeps), (6 * sweeps, full), "{config}");
         assert_eq!(after.sets, before.sets, "{config}");
     }
 }

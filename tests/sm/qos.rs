@@ -19,14 +19,11 @@ struct Lanes {
 
 fn read(observer: &mut crate::harness::Observer, port: PortId) -> Lanes {
     let node = observer.found.node(port.node);
-    let (last, own) =
-        if node.is_switch() { (node.info.port_count(), port.number.into()) } else { (0, 0) };
+    let (last, own) = if node.is_switch() { (node.info.port_count(), port.number.into()) } else { (0, 0) };
     let info = observer.found.port(port).unwrap().info;
-    let maps =
-        (0..=u32::from(last)).map(|input| observer.get::<SlToVlTable>(port, input << 8 | own));
+    let maps = (0..=u32::from(last)).map(|input| observer.get::<SlToVlTable>(port, input << 8 | own));
     let maps = maps.map(|map| map.iter().collect()).collect();
-    let [low, high] = [1, 3]
-        .map(|block| observer.get::<VlArbitrationTable>(port, block << 16 | own).iter().collect());
+    let [low, high] = [1, 3].map(|block| observer.get::<VlArbitrationTable>(port, block << 16 | own).iter().collect());
     Lanes { operational: info.operational_vls(), high_limit: info.vl_high_limit(), maps, low, high }
 }
 
@@ -39,9 +36,7 @@ fn read_all(fabric: &Fabric) -> Vec<Lanes> {
 #[test]
 fn the_result_never_depends_on_history() {
     let (fresh, odd) = (read_all(&Fabric::up("")), read_all(&Fabric::up(ODD)));
-    assert!(
-        fresh.iter().zip(&odd).all(|(fresh, odd)| fresh.maps != odd.maps && fresh.low != odd.low)
-    );
+    assert!(fresh.iter().zip(&odd).all(|(fresh, odd)| fresh.maps != odd.maps && fresh.low != odd.low));
     let fabric = Fabric::up(ODD);
     fabric.bring_up("");
     assert_eq!(read_all(&fabric), fresh);
@@ -68,8 +63,7 @@ fn each_kind_of_port_has_its_own_keys() {
     let (router, spine) = (topology.find("host-8").unwrap(), topology.find("spine-1").unwrap());
     topology[router].kind = mad::NodeKind::Router;
     topology[spine].enhanced_port0 = true;
-    let kinds =
-        [("ca", "host-3", 1), ("sw0", "spine-1", 0), ("swe", "spine-1", 2), ("rtr", "host-8", 1)];
+    let kinds = [("ca", "host-3", 1), ("sw0", "spine-1", 0), ("swe", "spine-1", 2), ("rtr", "host-8", 1)];
     let keys = (1..).zip(kinds).map(|(n, (kind, ..))| {
         format!(
             "qos_{kind}_sl2vl {n}\nqos_{kind}_high_limit {n}\nqos_{kind}_vlarb_low {n}:8\n\
@@ -84,11 +78,7 @@ fn each_kind_of_port_has_its_own_keys() {
         let lanes = read(&mut observer, port);
         assert!(lanes.maps.iter().all(|map| map[0] == n), "{kind}: {lanes:?}");
         let entry = u16::from(n) << 8;
-        assert_eq!(
-            (lanes.high_limit, lanes.low[0], lanes.high[0]),
-            (n, entry | 8, entry | 9),
-            "{kind}"
-        );
+        assert_eq!((lanes.high_limit, lanes.low[0], lanes.high[0]), (n, entry | 8, entry | 9), "{kind}");
     }
 }
 
@@ -97,10 +87,7 @@ fn max_vls_limits_a_link_from_either_end_but_bounces_none() {
     let config = "qos TRUE\nqos_max_vls 4\nqos_ca_max_vls 2";
     let fabric = Fabric::up(config);
     let operational = |node, number| fabric.info(node, number).operational_vls();
-    assert_eq!(
-        [operational("host-3", 1), operational("leaf-2", 1), operational("leaf-2", 3)],
-        [2, 2, 3]
-    );
+    assert_eq!([operational("host-3", 1), operational("leaf-2", 1), operational("leaf-2", 3)], [2, 2, 3]);
 
     let in_service = Fabric::up("");
     in_service.bring_up(config);
@@ -132,9 +119,7 @@ fn lanes_change_out_of_service_and_tables_follow_in_a_safe_order() {
                 (SlToVlTable::ID | VlArbitrationTable::ID, _) => Some("tables"),
                 (PortInfo::ID, 0) if info.client_reregister() || is_port_0 => None,
                 (PortInfo::ID, 0) if info.operational_vls() == code => Some("lanes"),
-                (PortInfo::ID, state) => {
-                    Some(["other", "down", "init", "arm", "activate"][usize::from(state)])
-                }
+                (PortInfo::ID, state) => Some(["other", "down", "init", "arm", "activate"][usize::from(state)]),
                 _ => None,
             }
         });

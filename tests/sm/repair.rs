@@ -17,8 +17,7 @@ fn a_cut_link_is_healed_at_once_with_few_smps() {
     assert!(fabric.sim.statistics().smps() - cold < cold / 20);
     let (topology, healed) = (fabric.sim.topology(), fabric.tables());
     let all = topology.switches().flat_map(|(id, _)| (0..4).map(move |block| (id, block)));
-    let changed =
-        all.filter(|&(id, block)| tables.block(id, block) != healed.block(id, block)).count();
+    let changed = all.filter(|&(id, block)| tables.block(id, block) != healed.block(id, block)).count();
     assert_eq!(fabric.sets::<LinearForwardingTable>() - blocks, changed as u64);
     let line = fabric.log().lines().find(|line| line.contains("link down: ")).unwrap().to_owned();
     assert!(line.contains("\"leaf-9\"") && line.contains(" <-> "), "{line}");
@@ -56,11 +55,8 @@ fn no_packet_can_circle_between_any_two_writes() {
             let topology = sim.topology();
             let tables: Vec<_> = topology.nodes().map(|(id, _)| sim.forwarding_table(id)).collect();
             for lid in 1..=topology.len() {
-                let next = |at: &fabric::NodeId| {
-                    Some(topology.peer(at.port(*tables[at.index()].get(lid)?))?.node)
-                };
-                let circles =
-                    |(id, _)| std::iter::successors(Some(id), next).nth(topology.len()).is_some();
+                let next = |at: &fabric::NodeId| Some(topology.peer(at.port(*tables[at.index()].get(lid)?))?.node);
+                let circles = |(id, _)| std::iter::successors(Some(id), next).nth(topology.len()).is_some();
                 assert!(!topology.switches().any(circles), "LID {lid} circles");
             }
         }
@@ -70,9 +66,7 @@ fn no_packet_can_circle_between_any_two_writes() {
     fabric.pass(2);
     fabric.command("Delay 1 5");
     let topology = fabric.sim.topology();
-    let trunks = topology
-        .links()
-        .filter(|(a, b)| topology[a.node].is_switch() && topology[b.node].is_switch());
+    let trunks = topology.links().filter(|(a, b)| topology[a.node].is_switch() && topology[b.node].is_switch());
     for (port, _) in trunks.step_by(7) {
         fabric.command(&format!("Unlink \"{}\"[{}]", topology[port.node].id, port.number));
         fabric.pass(5);
@@ -135,8 +129,7 @@ fn the_root_file_and_the_table_file_decide_the_routes() {
     let fabric = Fabric::new("torus:4x4");
     let topology = fabric.sim.topology();
     let rooted = |name| {
-        let roots =
-            fabric.file("roots", &format!("{:#x}\n", topology[topology.find(name).unwrap()].guid));
+        let roots = fabric.file("roots", &format!("{:#x}\n", topology[topology.find(name).unwrap()].guid));
         fabric.bring_up(&format!("routing_engine updn\nroot_guid_file {roots}"));
         fabric.tables()
     };

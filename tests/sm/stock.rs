@@ -19,24 +19,12 @@ fn ibsim(topology: &Topology, more: &str) -> (Served, TempDir) {
 
 /// What stock smpquery reads of every linked port's lanes and tables.
 fn qos_tables(served: &Served) -> Vec<String> {
-    let found = fabric::discovery::discover(
-        &mut Fabric::new(SMALL).open("host-1"),
-        &Default::default(),
-        drop,
-    )
-    .unwrap();
+    let found = fabric::discovery::discover(&mut Fabric::new(SMALL).open("host-1"), &Default::default(), drop).unwrap();
     let ports = found.topology.links().flat_map(|(a, b)| [a, b]);
     let read = |port: fabric::PortId| {
         let (path, number) = (found.path_to(port).to_string(), port.number.to_string());
-        let query = |what| {
-            served
-                .stock(&["smpquery", "-D", what, &path, &number])
-                .env("SIM_HOST", "host-1")
-                .run()
-                .ok()
-        };
-        let lanes =
-            query("portinfo").lines().find(|line| line.starts_with("OperVLs")).unwrap().to_owned();
+        let query = |what| served.stock(&["smpquery", "-D", what, &path, &number]).env("SIM_HOST", "host-1").run().ok();
+        let lanes = query("portinfo").lines().find(|line| line.starts_with("OperVLs")).unwrap().to_owned();
         lanes + &query("sl2vl") + &query("vlarb")
     };
     ports.map(read).collect()
@@ -66,10 +54,7 @@ fn one_percent_loss_on_every_switch_still_ends_with_every_port_active() {
     }
     let topology = fabric::generate("fat-tree:8,3").unwrap();
     let errors = |prefix: &str, percent: u8| -> String {
-        topology
-            .switches()
-            .map(|(_, node)| format!("{prefix}Error \"{}\" {percent}\n", node.id))
-            .collect()
+        topology.switches().map(|(_, node)| format!("{prefix}Error \"{}\" {percent}\n", node.id)).collect()
     };
     let (mut served, _folder) = ibsim(&topology, &errors("do ", 1));
     sm(&served, &["-o"]).run().ok();
@@ -86,17 +71,13 @@ fn opensm(served: &Served, priority: &str) -> Daemon {
     let config = "sminfo_polling_timeout 300\nforce_log_flush TRUE\npartition_config_file none\n";
     fs::write(served.folder().join("stock.conf"), config).unwrap();
     fs::create_dir_all(served.folder().join("stock")).unwrap();
-    let mut command =
-        served.stock(&["opensm", "-F", "stock.conf", "-f", "osm.log", "-p", priority]);
+    let mut command = served.stock(&["opensm", "-F", "stock.conf", "-f", "osm.log", "-p", priority]);
     command.env("SIM_HOST", "host-8").env("OSM_CACHE_DIR", "stock").start()
 }
 
 fn ours(served: &Served, priority: &str) -> Daemon {
-    fs::write(
-        served.folder().join("opensm.conf"),
-        "sminfo_polling_timeout 300\npartition_config_file (null)\n",
-    )
-    .unwrap();
+    fs::write(served.folder().join("opensm.conf"), "sminfo_polling_timeout 300\npartition_config_file (null)\n")
+        .unwrap();
     sm(served, &["-p", priority]).start()
 }
 
@@ -113,11 +94,7 @@ fn await_master(served: &Served, manager: &mut Daemon, host: &str) {
 /// A link that left service would have raised trap 128 at whichever was master.
 fn assert_no_bounce(served: &Served, manager: &Daemon) {
     let log = fs::read_to_string(served.folder().join("osm.log")).unwrap();
-    assert!(
-        !manager.output().contains("restarting") && !manager.output().contains("trap 128"),
-        "{}",
-        manager.output()
-    );
+    assert!(!manager.output().contains("restarting") && !manager.output().contains("trap 128"), "{}", manager.output());
     assert!(!log.contains("Link state change"), "{log}");
 }
 
@@ -187,9 +164,7 @@ fn each_reads_the_others_guid2lid_and_configuration() {
     let first = Served::qpzero(&["sim", SMALL]);
     sm(&first, &["-l", "1", "-c", "both.conf"]).run().ok();
     sm(&first, &["-o", "-F", "both.conf"]).env("SIM_HOST", "host-5").run().ok();
-    let copy = |from: &Served, to: &Served, name| {
-        fs::copy(from.folder().join(name), to.folder().join(name)).unwrap()
-    };
+    let copy = |from: &Served, to: &Served, name| fs::copy(from.folder().join(name), to.folder().join(name)).unwrap();
 
     let second = Served::qpzero(&["sim", SMALL]);
     copy(&first, &second, "guid2lid");

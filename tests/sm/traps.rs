@@ -34,9 +34,7 @@ fn a_storm_is_logged_briefly_and_still_ends_in_a_sweep() {
 
 #[test]
 fn a_new_description_is_read_on_its_trap_unless_that_is_turned_off() {
-    for (config, read) in
-        [("sweep_interval 0", true), ("sweep_interval 0\nsweep_on_trap FALSE", false)]
-    {
+    for (config, read) in [("sweep_interval 0", true), ("sweep_interval 0\nsweep_on_trap FALSE", false)] {
         let fabric = Fabric::new(SMALL);
         let _manager = fabric.start("host-1", config);
         fabric.command("Describe \"host-3\" \"new\u{1b}[2Jname\"");

@@ -11,13 +11,9 @@ fn assert_refused(arguments: &[&str], words: &[&str]) {
 #[test]
 fn a_faulty_file_gets_its_name_line_and_cause_before_the_card_is_loaded() {
     let files = Files::new();
-    let topology =
-        files.write("bad.topo", "Switch 4 \"s\"\n[1] \"h\"[1]\n[9] \"h\"[2]\n\nHca 2 \"h\"\n");
+    let topology = files.write("bad.topo", "Switch 4 \"s\"\n[1] \"h\"[1]\n[9] \"h\"[2]\n\nHca 2 \"h\"\n");
     assert_refused(&[&topology], &["bad.topo:3", "port 9"]);
-    assert_refused(
-        &["--config", &files.ports(r#"["ib", "ethrnet"]"#)],
-        &["qpzero.toml:3", "ethernet"],
-    );
+    assert_refused(&["--config", &files.ports(r#"["ib", "ethrnet"]"#)], &["qpzero.toml:3", "ethernet"]);
 
     let elsewhere = files.write("other.toml", "\n[[card]]\nmatch = \"0000:99:00.0\"\n");
     assert_refused(&["--config", &elsewhere], &["other.toml:3", "no card matches", "mlx4_0"]);

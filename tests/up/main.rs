@@ -41,17 +41,11 @@ fn json(text: &str) -> Value {
 /// Each port's type and state, as `ib Active`.
 fn ports(report: &Value) -> Vec<String> {
     let ports = report["cards"][0]["ports"].as_array().unwrap().iter();
-    ports
-        .map(|port| {
-            format!("{} {}", port["type"].as_str().unwrap(), port["state"].as_str().unwrap())
-        })
-        .collect()
+    ports.map(|port| format!("{} {}", port["type"].as_str().unwrap(), port["state"].as_str().unwrap())).collect()
 }
 
 /// Each subnet's switches, links and Active links.
 fn subnets(report: &Value) -> Vec<[u64; 3]> {
-    let counts = |subnet: &Value| {
-        ["switches", "links", "active_links"].map(|key| subnet[key].as_u64().unwrap())
-    };
+    let counts = |subnet: &Value| ["switches", "links", "active_links"].map(|key| subnet[key].as_u64().unwrap());
     report["subnets"].as_array().unwrap().iter().map(counts).collect()
 }

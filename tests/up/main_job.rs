@@ -12,11 +12,7 @@ fn the_built_in_fabric_comes_up_with_one_manager_for_both_ports() {
     assert_eq!(subnets(&report), [[switches, links, links]]);
 
     let text = qpzero(&["up", "--sim", "--once"]).run().ok();
-    assert!(
-        text.contains("modelled MT4099")
-            && text.contains(&format!("{links} of {links} links Active")),
-        "{text}"
-    );
+    assert!(text.contains("modelled MT4099") && text.contains(&format!("{links} of {links} links Active")), "{text}");
 }
 
 /// The counts are those that the files' source list gives.
@@ -85,10 +81,7 @@ fn ports_on_two_subnets_get_a_manager_each_and_at_moves_the_card() {
 #[test]
 fn without_a_manager_the_ports_wait_in_init() {
     let report = json(&once(&["--no-sm"]).ok());
-    assert_eq!(
-        (ports(&report), subnets(&report).len()),
-        (vec!["ib Initializing".to_owned(); 2], 0)
-    );
+    assert_eq!((ports(&report), subnets(&report).len()), (vec!["ib Initializing".to_owned(); 2], 0));
 }
 
 #[test]
@@ -97,16 +90,12 @@ fn a_fabric_that_does_not_come_wholly_up_exits_1_and_names_the_ports() {
     let silent = files.write("silent.topo", &format!("{TWO_SUBNETS}\ndo Silent \"a\"\n"));
     let text = qpzero(&["up", "--once", "--sim", &silent]).run().exits(1).stdout;
     assert!(
-        text.lines().any(|line| line.contains("not Active")
-            && line.contains("\"left\"")
-            && line.contains("port 2")),
+        text.lines().any(|line| line.contains("not Active") && line.contains("\"left\"") && line.contains("port 2")),
         "{text}"
     );
 
     let uncabled = files.write("alone.topo", "Hca 2 \"alone\"\n");
-    let text = qpzero(&["up", "--once", "--sim", &uncabled, "--config", &files.ports(r#"["ib"]"#)])
-        .run()
-        .exits(1)
-        .stdout;
+    let text =
+        qpzero(&["up", "--once", "--sim", &uncabled, "--config", &files.ports(r#"["ib"]"#)]).run().exits(1).stdout;
     assert!(text.contains("mlx4_0 port 1 has no link"), "{text}");
 }

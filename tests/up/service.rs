@@ -14,13 +14,7 @@ fn connect(served: &Served) -> Client {
 }
 
 fn ports(socket: &std::path::Path) -> Vec<PortStatus> {
-    Client::connect(socket, "")
-        .unwrap()
-        .devices()
-        .unwrap()
-        .0
-        .pop()
-        .map_or(Vec::new(), |device| device.ports)
+    Client::connect(socket, "").unwrap().devices().unwrap().0.pop().map_or(Vec::new(), |device| device.ports)
 }
 
 fn wait_for_ports(served: &mut Served, expected: [(LinkLayer, PortState); 2]) {
@@ -44,10 +38,7 @@ fn systemd_hears_when_it_serves_and_sigterm_stops_it_cleanly() {
         let length = systemd.recv(&mut message).unwrap();
         String::from_utf8_lossy(&message[..length]).into_owned()
     };
-    let mut service = qpzero(&["up", "--sim"])
-        .env("NOTIFY_SOCKET", &notify)
-        .env("QPZERO_SOCKET", &socket)
-        .start();
+    let mut service = qpzero(&["up", "--sim"]).env("NOTIFY_SOCKET", &notify).env("QPZERO_SOCKET", &socket).start();
     assert_eq!(hear(), "READY=1");
     assert_eq!(ports(&socket).len(), 2);
     service.signal(Signal::SIGHUP);
@@ -55,11 +46,7 @@ fn systemd_hears_when_it_serves_and_sigterm_stops_it_cleanly() {
     let log = service.stop().exits(0).stderr;
     assert_eq!(hear(), "STOPPING=1");
     assert!(!socket.exists());
-    assert_eq!(
-        log.matches("is loaded").count(),
-        1,
-        "a reload with nothing to change reset the card: {log}"
-    );
+    assert_eq!(log.matches("is loaded").count(), 1, "a reload with nothing to change reset the card: {log}");
 }
 
 #[test]
@@ -89,26 +76,16 @@ fn after_a_catastrophic_error_the_card_is_reset_and_clients_carry_on() {
     let mut served = Served::qpzero(&["up", "--sim", "--console"]);
     wait_for_ports(&mut served, [ACTIVE, ACTIVE]);
     let mut client = connect(&served).open(None, Some(2)).unwrap();
-    let lids =
-        |served: &Served| ports(&served.socket()).iter().map(|port| port.lid).collect::<Vec<_>>();
+    let lids = |served: &Served| ports(&served.socket()).iter().map(|port| port.lid).collect::<Vec<_>>();
     let before = lids(&served);
 
     served.daemon.type_line("FailCard");
-    served.daemon.wait_until("the card is loaded again", |daemon| {
-        daemon.output().matches("is loaded").count() == 2
-    });
+    served.daemon.wait_until("the card is loaded again", |daemon| daemon.output().matches("is loaded").count() == 2);
     assert!(served.daemon.output().contains("resetting the card"));
     wait_for_ports(&mut served, [ACTIVE, ACTIVE]);
     assert_eq!((lids(&served), client.status().unwrap().lid), (before.clone(), before[1]));
-    let neighbour = mad::Packet::directed(
-        mad::method::GET,
-        0x11,
-        0,
-        &mad::DirectedPath::from_ports(&[2]).unwrap(),
-    );
-    assert!(
-        mad::Pipeline::new(&mut client).ask(mad::Address::DIRECTED, neighbour).unwrap().is_some()
-    );
+    let neighbour = mad::Packet::directed(mad::method::GET, 0x11, 0, &mad::DirectedPath::from_ports(&[2]).unwrap());
+    assert!(mad::Pipeline::new(&mut client).ask(mad::Address::DIRECTED, neighbour).unwrap().is_some());
     let log = served.daemon.stop().exits(0).stderr;
     assert_eq!(log.matches("resetting the card").count(), 1, "{log}");
 }
@@ -117,8 +94,7 @@ fn after_a_catastrophic_error_the_card_is_reset_and_clients_carry_on() {
 fn a_group_may_be_given_the_socket() {
     let files = Files::new();
     let group = nix::unistd::Group::from_gid(nix::unistd::getegid()).unwrap().unwrap();
-    let config =
-        files.write("group.toml", &format!("[service]\nsocket_group = \"{}\"\n", group.name));
+    let config = files.write("group.toml", &format!("[service]\nsocket_group = \"{}\"\n", group.name));
     let served = Served::qpzero(&["up", "--sim", "--no-sm", "--config", &config]);
     let socket = served.socket().metadata().unwrap();
     assert_eq!((socket.permissions().mode() & 0o777, socket.gid()), (0o660, group.gid.as_raw()));

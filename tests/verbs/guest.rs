@@ -28,15 +28,10 @@ fn assert_passed(run: &GuestRun, section: &str, at_least: usize) {
 #[track_caller]
 fn assert_measured(run: &GuestRun, section: &str, provider: &str, modelled: bool) {
     let reports = serde_json::Deserializer::from_str(run.section(section)).into_iter::<Value>();
-    let facts = |report: Value| {
-        ["provider", "modelled", "bytes", "mismatches"].map(|key| report[key].clone())
-    };
+    let facts = |report: Value| ["provider", "modelled", "bytes", "mismatches"].map(|key| report[key].clone());
     let expected: [Value; 4] = [provider.into(), modelled.into(), 200_000.into(), 0.into()];
     let found: Vec<_> = reports.map(|report| facts(report.unwrap())).collect();
-    assert!(
-        !found.is_empty() && found.iter().all(|facts| *facts == expected),
-        "{section}: {found:?}"
-    );
+    assert!(!found.is_empty() && found.iter().all(|facts| *facts == expected), "{section}: {found:?}");
 }
 
 #[test]
@@ -78,13 +73,9 @@ fn between_stock_linux_and_our_driver() {
     let run = guest.host(manager).run(&with_suite(script)).ok();
     // One process with a card of its own and one of the kernel's, and one manager for the subnet that they share.
     let up: Value = serde_json::from_str(run.section("up")).unwrap();
-    let card =
-        |index: usize| [&up["cards"][index]["driver"], &up["cards"][index]["ports"][0]["state"]];
+    let card = |index: usize| [&up["cards"][index]["driver"], &up["cards"][index]["ports"][0]["state"]];
     assert_eq!([card(0), card(1)], [["mlx4", "Active"], ["kernel", "Active"]], "{up}");
-    assert_eq!(
-        (up["subnets"].as_array().unwrap().len(), &up["subnets"][0]["active_links"]),
-        (1, &3.into())
-    );
+    assert_eq!((up["subnets"].as_array().unwrap().len(), &up["subnets"][0]["active_links"]), (1, &3.into()));
     assert_passed(&run, "suite", 17);
     assert_measured(&run, "kernel", "rdma-core", true);
     assert_measured(&run, "ours", "mlx4", true);

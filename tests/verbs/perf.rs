@@ -6,39 +6,24 @@ use support::{Run, qpzero};
 #[test]
 fn every_operation_moves_checked_data_and_says_that_it_is_the_model() {
     for (operation, size) in [("write", 70_000), ("read", 4097), ("send", 300), ("send", 0)] {
-        let arguments = [
-            "perf",
-            operation,
-            "--loopback",
-            "--sim",
-            "--check",
-            "--json",
-            "--iters",
-            "100",
-            "--size",
-        ];
-        let report: Value =
-            serde_json::from_str(&qpzero(&arguments).arg(size.to_string()).run().ok()).unwrap();
+        let arguments = ["perf", operation, "--loopback", "--sim", "--check", "--json", "--iters", "100", "--size"];
+        let report: Value = serde_json::from_str(&qpzero(&arguments).arg(size.to_string()).run().ok()).unwrap();
         assert_eq!((&report["provider"], &report["modelled"]), (&"mlx4".into(), &true.into()));
         assert_eq!((&report["bytes"], &report["mismatches"]), (&(100 * size).into(), &0.into()));
         assert!(report["round_trip_us"]["median"].as_f64().unwrap() > 0.0);
     }
     let text = qpzero(&["perf", "send", "--loopback", "--sim", "-s", "1K", "-n", "300"]).run().ok();
     assert!(
-        text.contains("307200 bytes")
-            && text.contains("from the adapter model")
-            && !text.contains("mismatches"),
+        text.contains("307200 bytes") && text.contains("from the adapter model") && !text.contains("mismatches"),
         "{text}"
     );
 }
 
 #[test]
 fn what_cannot_run_exits_2() {
-    for (arguments, words) in [
-        (&["--size", "2G"][..], "1024M"),
-        (&["-P", "3"], "ports 1 to 2"),
-        (&["--iters", "0"], "--iters"),
-    ] {
+    for (arguments, words) in
+        [(&["--size", "2G"][..], "1024M"), (&["-P", "3"], "ports 1 to 2"), (&["--iters", "0"], "--iters")]
+    {
         let ran = qpzero(&["perf", "write", "--loopback", "--sim"]).args(arguments).run().exits(2);
         assert!(ran.stderr.contains(words), "{}", ran.stderr);
     }

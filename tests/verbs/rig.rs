@@ -20,9 +20,7 @@ pub struct Port {
 
 impl Port {
     fn active(device: Device, number: u8) -> Self {
-        wait_until(&format!("port {number} of {device:?} is active"), || {
-            device.port(number).unwrap().is_active
-        });
+        wait_until(&format!("port {number} of {device:?} is active"), || device.port(number).unwrap().is_active);
         Self { device, number }
     }
 }
@@ -32,19 +30,14 @@ pub fn modelled() -> (Simulator, [Port; 2]) {
     let options = sim::Options { clock: Clock::Real, ..Default::default() };
     let simulator = Simulator::new(&fabric::generate("demo").unwrap(), options);
     let cards = [("host-2", "connectx3"), ("host-9", "connectx2")].map(|(host, profile)| {
-        let setup = sim::mlx4::Setup {
-            profile: sim::mlx4::Profile::named(profile).unwrap(),
-            ..Default::default()
-        };
-        let model =
-            sim::mlx4::Model::new(&simulator, simulator.find(host).unwrap(), setup).unwrap();
+        let setup = sim::mlx4::Setup { profile: sim::mlx4::Profile::named(profile).unwrap(), ..Default::default() };
+        let model = sim::mlx4::Model::new(&simulator, simulator.find(host).unwrap(), setup).unwrap();
         let options = drivers::Options { name: profile.into(), ..Default::default() };
         port::verbs::own(model.open(), &options, ()).unwrap().device
     });
     // The manager is on a third host, so each card's own thread must answer it.
     let mut manager = simulator.open(simulator.find("host-1").unwrap(), 1).unwrap();
-    sm::run(&mut manager, &sm::Setup { once: true, ..Default::default() }, &sm::Control::default())
-        .unwrap();
+    sm::run(&mut manager, &sm::Setup { once: true, ..Default::default() }, &sm::Control::default()).unwrap();
     (simulator, cards.map(|device| Port::active(device, 1)))
 }
 
@@ -56,9 +49,7 @@ pub fn named_links() -> Option<&'static [[Port; 2]]> {
         let mut devices = HashMap::new();
         let mut port = |word: &str| {
             let (name, number) = word.split_once('@').unwrap();
-            let device = devices
-                .entry(name.to_owned())
-                .or_insert_with(|| open(Some(name), config.as_deref()).unwrap());
+            let device = devices.entry(name.to_owned()).or_insert_with(|| open(Some(name), config.as_deref()).unwrap());
             Port::active(device.clone(), number.parse().unwrap())
         };
         let words = std::env::var("QPZERO_TEST_LINKS").ok()?;
@@ -109,13 +100,8 @@ impl End {
         options.retries.timeout_exponent = 18;
         adjust(&mut options);
         let domain = port.device.protection_domain().unwrap();
-        let completions =
-            port.device.completion_queue(options.send_depth + options.receive_depth).unwrap();
-        Self {
-            pair: domain.queue_pair(&options, &completions, &completions).unwrap(),
-            domain,
-            completions,
-        }
+        let completions = port.device.completion_queue(options.send_depth + options.receive_depth).unwrap();
+        Self { pair: domain.queue_pair(&options, &completions, &completions).unwrap(), domain, completions }
     }
 
     pub fn holding(&self, bytes: &[u8]) -> Buffer {
@@ -143,11 +129,7 @@ impl End {
     }
 }
 
-pub fn connected_with(
-    from: &Port,
-    to: &Port,
-    adjust: impl Fn(&mut QueuePairOptions),
-) -> (End, End) {
+pub fn connected_with(from: &Port, to: &Port, adjust: impl Fn(&mut QueuePairOptions)) -> (End, End) {
     let [mut a, mut b] = [from, to].map(|port| End::new(port, Transport::Reliable, &adjust));
     a.pair.connect(&b.pair.endpoint().unwrap()).unwrap();
     b.pair.connect(&a.pair.endpoint().unwrap()).unwrap();
@@ -170,19 +152,14 @@ pub fn next_of(completions: &mut CompletionQueue) -> Completion {
         if let Some(completion) = completions.poll().unwrap() {
             return completion;
         }
-        assert!(
-            is_readable_within(completions, PATIENCE.saturating_sub(start.elapsed())),
-            "nothing completed"
-        );
+        assert!(is_readable_within(completions, PATIENCE.saturating_sub(start.elapsed())), "nothing completed");
     }
 }
 
 pub fn is_readable_within(source: &impl std::os::fd::AsFd, wait: Duration) -> bool {
     let (mut poll, mut events) = (mio::Poll::new().unwrap(), mio::Events::with_capacity(1));
     let descriptor = std::os::fd::AsRawFd::as_raw_fd(&source.as_fd());
-    poll.registry()
-        .register(&mut SourceFd(&descriptor), mio::Token(0), mio::Interest::READABLE)
-        .unwrap();
+    poll.registry().register(&mut SourceFd(&descriptor), mio::Token(0), mio::Interest::READABLE).unwrap();
     poll.poll(&mut events, Some(wait)).unwrap();
     !events.is_empty()
 }

@@ -117,7 +117,5 @@ fn with_implied_command(mut arguments: Vec<OsString>) -> Vec<OsString> {
 
 /// As in `qpzero ibnetdiscover | head`, which deserves no message.
 fn reader_left(error: &anyhow::Error) -> bool {
-    error
-        .downcast_ref::<std::io::Error>()
-        .is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe)
+    error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe)
 }

@@ -28,12 +28,10 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut command = Command::new(&args.program[0]);
     command.args(&args.program[1..]);
-    let service =
-        port::service(args.socket.as_deref())?.map(|mut client| client.devices()).transpose()?;
+    let service = port::service(args.socket.as_deref())?.map(|mut client| client.devices()).transpose()?;
     // Where the kernel has every card, the real libibumad is the way to them.
     if service.is_some_and(|(devices, kernel_too)| !devices.is_empty() || !kernel_too) {
-        let socket = port::named_socket(args.socket.as_deref())
-            .unwrap_or_else(|| port::SYSTEM_SOCKET.into());
+        let socket = port::named_socket(args.socket.as_deref()).unwrap_or_else(|| port::SYSTEM_SOCKET.into());
         let mut preload = OsString::from(unpack_shim()?);
         if let Some(others) = std::env::var_os("LD_PRELOAD") {
             preload.extend([":".into(), others]);
@@ -46,8 +44,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 /// The loader needs a file, which the program's children must also find, on a file system that allows execution.
 fn unpack_shim() -> anyhow::Result<PathBuf> {
     let cache = std::env::home_dir().map(|home| home.join(".cache"));
-    let parents =
-        [std::env::var_os("XDG_RUNTIME_DIR").map(PathBuf::from), Some(std::env::temp_dir()), cache];
+    let parents = [std::env::var_os("XDG_RUNTIME_DIR").map(PathBuf::from), Some(std::env::temp_dir()), cache];
     let mut failures = String::new();
     for parent in parents.into_iter().flatten() {
         match unpack_under(&parent) {
@@ -55,24 +52,17 @@ fn unpack_shim() -> anyhow::Result<PathBuf> {
             Err(error) => failures += &format!("\n  {}: {error:#}", parent.display()),
         }
     }
-    Err(anyhow!(
-        "cannot unpack the library to preload; set TMPDIR to a folder that allows execution{failures}"
-    ))
+    Err(anyhow!("cannot unpack the library to preload; set TMPDIR to a folder that allows execution{failures}"))
 }
 
 fn unpack_under(parent: &Path) -> anyhow::Result<PathBuf> {
     let folder = std::path::absolute(port::service::private_folder(parent)?)?;
-    ensure!(
-        !folder.to_string_lossy().contains([' ', ':']),
-        "LD_PRELOAD cannot hold a space or a colon"
-    );
+    ensure!(!folder.to_string_lossy().contains([' ', ':']), "LD_PRELOAD cannot hold a space or a colon");
     let mut hasher = DefaultHasher::new();
     SHIM.hash(&mut hasher);
     let path = folder.join(format!("shim-{:016x}.so", hasher.finish()));
     if !std::fs::read(&path).is_ok_and(|found| found == SHIM) {
-        let mut file = tempfile::Builder::new()
-            .permissions(Permissions::from_mode(0o700))
-            .tempfile_in(&folder)?;
+        let mut file = tempfile::Builder::new().permissions(Permissions::from_mode(0o700)).tempfile_in(&folder)?;
         file.write_all(SHIM)?;
         file.persist(&path)?;
     }

@@ -33,8 +33,5 @@ fn write_all(folder: &Path) -> std::io::Result<()> {
 fn write_pages(command: &clap::Command, folder: &Path) -> std::io::Result<()> {
     let source = concat!("qpzero ", env!("CARGO_PKG_VERSION"));
     clap_mangen::Man::new(command.clone()).section("8").source(source).generate_to(folder)?;
-    command
-        .get_subcommands()
-        .filter(|below| !below.is_hide_set())
-        .try_for_each(|below| write_pages(below, folder))
+    command.get_subcommands().filter(|below| !below.is_hide_set()).try_for_each(|below| write_pages(below, folder))
 }

@@ -7,10 +7,7 @@ use std::time::Duration;
 use fabric::discovery::{self, Discovered, Pace};
 use fabric::{NodeId, PortId, text};
 use mad::perf::PortCounters;
-use mad::{
-    Address, Attribute, MadPort, Packet, Patience, Pipeline, PortError, PortState, Time, class,
-    lid, method,
-};
+use mad::{Address, Attribute, MadPort, Packet, Patience, Pipeline, PortError, PortState, Time, class, lid, method};
 
 use crate::progress::Progress;
 
@@ -54,11 +51,7 @@ impl Reach {
     }
 
     pub fn discovery(&self) -> discovery::Options {
-        let pace = Pace {
-            patience: self.patience(),
-            m_keys: self.m_key.into_iter().collect(),
-            ..Pace::default()
-        };
+        let pace = Pace { patience: self.patience(), m_keys: self.m_key.into_iter().collect(), ..Pace::default() };
         discovery::Options { pace, ..Default::default() }
     }
 
@@ -103,19 +96,11 @@ impl Question {
             return (Address::qp1(lid), request.with_payload(&selection));
         }
         let (to, request) = if self.class == class::SUBNET_LID {
-            (
-                Address::qp0(lid),
-                Packet::request(self.class, method::GET, self.attribute, self.modifier),
-            )
+            (Address::qp0(lid), Packet::request(self.class, method::GET, self.attribute, self.modifier))
         } else {
             (
                 Address::DIRECTED,
-                Packet::directed(
-                    method::GET,
-                    self.attribute,
-                    self.modifier,
-                    &fabric.path_to(self.port),
-                ),
+                Packet::directed(method::GET, self.attribute, self.modifier, &fabric.path_to(self.port)),
             )
         };
         (to, request.with_m_key(end.map_or(0, |end| end.m_key)))
@@ -126,8 +111,7 @@ impl Question {
 pub fn has_performance_agent(fabric: &Discovered, port: PortId) -> bool {
     let node = fabric.node(port.node);
     node.end_port(port.number).is_some_and(|end| {
-        lid::is_unicast(end.info.lid())
-            && (node.is_switch() || end.info.state() == PortState::Active)
+        lid::is_unicast(end.info.lid()) && (node.is_switch() || end.info.state() == PortState::Active)
     })
 }
 
@@ -144,8 +128,7 @@ pub fn ask(
 ) -> Result<(), PortError> {
     let mut by_node = vec![Vec::new(); fabric.nodes.len()];
     questions.into_iter().for_each(|question| by_node[question.port.node.index()].push(question));
-    let mut waiting: Vec<_> =
-        by_node.into_iter().filter(|list| !list.is_empty()).map(Vec::into_iter).collect();
+    let mut waiting: Vec<_> = by_node.into_iter().filter(|list| !list.is_empty()).map(Vec::into_iter).collect();
     let silent = RefCell::new(vec![false; fabric.nodes.len()]);
     let is_silent = |node: NodeId| silent.borrow()[node.index()];
     let (started, mut pipeline) = (port.now(), Pipeline::new(port));
@@ -156,12 +139,10 @@ pub fn ask(
         pipeline.window = (2 * waiting.len()).min(64);
         let mut lengths: Vec<_> = waiting.iter().map(ExactSizeIterator::len).collect();
         let rounds = *lengths.select_nth_unstable(waiting.len() / 2).1;
-        let turns =
-            (0..rounds * waiting.len()).take_while(|_| started + stopwatch.elapsed() < deadline);
+        let turns = (0..rounds * waiting.len()).take_while(|_| started + stopwatch.elapsed() < deadline);
         let nodes = waiting.len();
-        let requests = turns
-            .filter_map(|turn| waiting[turn % nodes].next())
-            .filter(|question| !is_silent(question.port.node));
+        let requests =
+            turns.filter_map(|turn| waiting[turn % nodes].next()).filter(|question| !is_silent(question.port.node));
         let requests = requests.map(|question| {
             let (to, request) = question.request(fabric);
             (question, to, request)

@@ -24,8 +24,7 @@ impl Signals {
         let flags = Arc::clone(&signals.0);
         std::thread::Builder::new().name("signals".into()).spawn(move || {
             for signal in &mut arrivals {
-                (if signal == SIGHUP { &flags.reload } else { &flags.stop })
-                    .store(true, Ordering::SeqCst);
+                (if signal == SIGHUP { &flags.reload } else { &flags.stop }).store(true, Ordering::SeqCst);
                 wake();
             }
         })?;

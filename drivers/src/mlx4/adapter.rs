@@ -50,8 +50,7 @@ pub struct Identity {
 impl Adapter {
     /// A failure drops the firmware, which undoes the steps so far.
     pub fn start(firmware: Firmware, options: &Options) -> Result<(Self, Identity)> {
-        let Booted { mut hca, firmware_version, board_id, ports: chosen } =
-            boot(firmware, &options.port_types)?;
+        let Booted { mut hca, firmware_version, board_id, ports: chosen } = boot(firmware, &options.port_types)?;
         let interrupt = enable_interrupt(&mut hca.firmware);
         let event_queue = EventQueue::create(&mut hca)?;
         let first_special_qp = hca.reserve_special_qps()?;
@@ -62,8 +61,7 @@ impl Adapter {
             // Firmware needs it only for its traps (Linux hw/mlx4/main.c `mlx4_ib_modify_device`).
             optional(hca.firmware.send(Command::new(SET_NODE).on(1u8), description))?;
         }
-        let node: NodeInfo = match chosen.iter().find(|(port, _)| port.mode.current == PortType::Ib)
-        {
+        let node: NodeInfo = match chosen.iter().find(|(port, _)| port.mode.current == PortType::Ib) {
             Some((port, _)) => hca.firmware.get(port.number, 0)?,
             // The firmware of an Ethernet card may have no agent.
             None => optional(hca.firmware.get(1, 0))?.unwrap_or_default(),
@@ -71,9 +69,7 @@ impl Adapter {
         let mut ports = Vec::new();
         for (port, limits) in &chosen {
             match port.mode.current {
-                PortType::Ib => {
-                    ports.push(Port::open(&mut hca, port.number, limits, first_special_qp, key)?)
-                }
+                PortType::Ib => ports.push(Port::open(&mut hca, port.number, limits, first_special_qp, key)?),
                 _ => ethernet::open(&mut hca.firmware, port.number)?,
             }
         }
@@ -94,12 +90,8 @@ impl Adapter {
         };
         let port_count = hca.capabilities.ports();
         let events = VecDeque::with_capacity(3 * usize::from(port_count));
-        let identity = Identity {
-            facts,
-            system_guid: node.system_guid(),
-            hardware_revision: node.revision(),
-            interrupt,
-        };
+        let identity =
+            Identity { facts, system_guid: node.system_guid(), hardware_revision: node.revision(), interrupt };
         Ok((
             Self {
                 hca,
@@ -161,17 +153,10 @@ impl Adapter {
         Ok(from)
     }
 
-    pub fn ask_firmware(
-        &mut self,
-        number: u8,
-        from: &Address,
-        packet: &mut Packet,
-    ) -> Result<bool> {
+    pub fn ask_firmware(&mut self, number: u8, from: &Address, packet: &mut Packet) -> Result<bool> {
         let description = self.description;
         let (port, firmware) = self.port(number).ok_or(Error::Unloaded)?;
-        let Some((response, changed)) =
-            port.ask_firmware(firmware, from, packet, description.as_ref())?
-        else {
+        let Some((response, changed)) = port.ask_firmware(firmware, from, packet, description.as_ref())? else {
             return Ok(false);
         };
         *packet = response;
@@ -222,16 +207,14 @@ impl Adapter {
         match entry.kind() {
             event::COMPLETION => {
                 self.ports.iter_mut().for_each(|port| port.completion_event(entry.queue()));
-                self.listeners
-                    .iter()
-                    .for_each(|listeners| listeners.completion_event(entry.queue()));
+                self.listeners.iter().for_each(|listeners| listeners.completion_event(entry.queue()));
             }
             event::QP_CATASTROPHIC | event::QP_INVALID_REQUEST | event::QP_ACCESS_ERROR
                 if !self.ports.iter().any(|port| port.has_qp(entry.queue())) =>
             {
-                self.listeners.iter().for_each(|listeners| {
-                    listeners.report(verbs::Event::QueuePairFailed(entry.queue()))
-                });
+                self.listeners
+                    .iter()
+                    .for_each(|listeners| listeners.report(verbs::Event::QueuePairFailed(entry.queue())));
             }
             event::PORT_CHANGE if entry.subtype() == event::PORT_DOWN => {
                 self.port_event(entry.changed_port(), Event::PortDown);
@@ -241,19 +224,9 @@ impl Adapter {
             event::OVERHEATING => {
                 tracing::error!("{name}: the card is overheating, at {} °C", entry.temperature())
             }
-            event::BAD_CABLE => tracing::warn!(
-                "{name}: port {} has a bad or unsupported cable",
-                entry.managed_port()
-            ),
-            event::CQ_ERROR
-            | event::QP_CATASTROPHIC
-            | event::QP_INVALID_REQUEST
-            | event::QP_ACCESS_ERROR => {
-                let cause = format!(
-                    "the card reports error event {:#04x} on queue {:#x}",
-                    entry.kind(),
-                    entry.queue()
-                );
+            event::BAD_CABLE => tracing::warn!("{name}: port {} has a bad or unsupported cable", entry.managed_port()),
+            event::CQ_ERROR | event::QP_CATASTROPHIC | event::QP_INVALID_REQUEST | event::QP_ACCESS_ERROR => {
+                let cause = format!("the card reports error event {:#04x} on queue {:#x}", entry.kind(), entry.queue());
                 return Err(self.hca.firmware.fail(cause));
             }
             other => tracing::debug!("{name}: event {other:#04x} is ignored"),
@@ -275,8 +248,5 @@ impl Adapter {
 /// MSI-X is enabled after the reset, which would undo it. Without it the card still works, by polling.
 fn enable_interrupt(firmware: &mut Firmware) -> Option<Interrupt> {
     let enabled = firmware.device.enable_interrupts(1);
-    enabled
-        .inspect_err(|error| tracing::warn!("{}: {error}; polling instead", firmware.device.name()))
-        .ok()?
-        .pop()
+    enabled.inspect_err(|error| tracing::warn!("{}: {error}; polling instead", firmware.device.name())).ok()?.pop()
 }

@@ -18,15 +18,9 @@ impl Agent for Firmware {
     fn query(&mut self, port: u8, attribute: u16, modifier: u32) -> Result<[u8; 64]> {
         let request = Packet::request(class::SUBNET_LID, method::GET, attribute, modifier);
         let mut response = Packet::default();
-        self.exchange(
-            Command::new(MAD_IFC).variant(SKIP_KEY_CHECKS).on(port),
-            &request.0,
-            &mut response.0,
-        )?;
+        self.exchange(Command::new(MAD_IFC).variant(SKIP_KEY_CHECKS).on(port), &request.0, &mut response.0)?;
         match response.status_word() {
-            0 => Ok(std::array::from_fn(|index| {
-                response.0[class::data_offset(class::SUBNET_LID) + index]
-            })),
+            0 => Ok(std::array::from_fn(|index| response.0[class::data_offset(class::SUBNET_LID) + index])),
             status => Err(refused_query(MAD_IFC.name, status)),
         }
     }
@@ -49,11 +43,9 @@ pub fn relay(
         .with_pkey_index(from.pkey_index)
         .with_has_global_header(global.is_some())
         .with_global_header(global.unwrap_or_default());
-    let command =
-        Command::new(MAD_IFC).variant(WITH_SENDER).on(u32::from(from.lid) << 16 | u32::from(port));
+    let command = Command::new(MAD_IFC).variant(WITH_SENDER).on(u32::from(from.lid) << 16 | u32::from(port));
     let mut response = Packet::default();
     // Firmware fails the command to drop a request, as it does one with the wrong key.
-    let answered =
-        optional(firmware.exchange(command, input.as_bytes(), &mut response.0))?.is_some();
+    let answered = optional(firmware.exchange(command, input.as_bytes(), &mut response.0))?.is_some();
     Ok((answered && request.method() != method::TRAP_REPRESS).then_some(response))
 }

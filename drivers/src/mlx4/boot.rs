@@ -13,9 +13,7 @@ use sysfs::{PortMode, PortType};
 use super::firmware::{Command, ErrorBuffer, Firmware};
 use super::hca::Hca;
 use super::icm::{self, Icm};
-use super::layouts::{
-    AdapterInfo, Capabilities, FirmwareInfo, Function, MadDemux, PortCapabilities, StaticConfig,
-};
+use super::layouts::{AdapterInfo, Capabilities, FirmwareInfo, Function, MadDemux, PortCapabilities, StaticConfig};
 use super::opcodes::*;
 use crate::error::optional;
 use crate::{Error, PortFacts, Result, port_types};
@@ -58,12 +56,7 @@ pub fn boot(mut firmware: Firmware, requested: &[PortType]) -> Result<Booted> {
         configure_mad_demux(&mut firmware)?;
     }
     let firmware_version = format!("{}.{}.{}", info.major(), info.minor(), info.subminor());
-    Ok(Booted {
-        hca: Hca::new(firmware, capabilities, icm, uars, uar, eq_number),
-        firmware_version,
-        board_id,
-        ports,
-    })
+    Ok(Booted { hca: Hca::new(firmware, capabilities, icm, uars, uar, eq_number), firmware_version, board_id, ports })
 }
 
 fn start_firmware(firmware: &mut Firmware, uars: &Arc<dyn Registers>) -> Result<FirmwareInfo> {
@@ -78,9 +71,7 @@ fn start_firmware(firmware: &mut Firmware, uars: &Arc<dyn Registers>) -> Result<
     let registers = if info.error_bar() == 0 { firmware.registers.clone() } else { uars.clone() };
     let end = info.error_offset().saturating_add(4 * u64::from(info.error_words().max(1)));
     if info.error_bar() > 1 || end > registers.size() as u64 {
-        return Err(Error::Unsupported(
-            "firmware puts its error buffer outside the card's registers".into(),
-        ));
+        return Err(Error::Unsupported("firmware puts its error buffer outside the card's registers".into()));
     }
     let (offset, words) = (info.error_offset() as usize, info.error_words() as usize);
 
@@ -89,9 +80,7 @@ fn start_firmware(firmware: &mut Firmware, uars: &Arc<dyn Registers>) -> Result<
     firmware.run(Command::new(RUN_FW))?;
     firmware.error_buffer = Some(ErrorBuffer { registers, offset, words });
     // Asks for pages of 4 KiB. Linux, too, carries on if this is refused.
-    optional(
-        firmware.send(Command::new(MOD_STAT_CFG), &StaticConfig::default().with_set_page_size(1)),
-    )?;
+    optional(firmware.send(Command::new(MOD_STAT_CFG), &StaticConfig::default().with_set_page_size(1)))?;
     Ok(info)
 }
 
@@ -127,8 +116,7 @@ fn choose_port_types(
             .collect::<Vec<_>>()
     };
     let supported: Vec<_> = ports.iter().map(types_of).collect();
-    let combinations =
-        port_types::combinations(&supported, capabilities.mixed_port_types(), requested)?;
+    let combinations = port_types::combinations(&supported, capabilities.mixed_port_types(), requested)?;
 
     let suggestion = |port: &PortCapabilities| {
         if port.suggests_ethernet() { PortType::Eth } else { PortType::Ib }
@@ -136,9 +124,7 @@ fn choose_port_types(
     let mut preferred: Vec<_> = ports.iter().map(suggestion).collect();
     let is_old = firmware.device.config16(config::DEVICE_ID)? >= FIRST_OLD_DEVICE_ID;
     if capabilities.mixed_port_types() && (capabilities.sensing() || is_old) {
-        let is_open = |&index: &usize| {
-            combinations.iter().any(|types| types[index] != combinations[0][index])
-        };
+        let is_open = |&index: &usize| combinations.iter().any(|types| types[index] != combinations[0][index]);
         sense(firmware, (0..ports.len()).filter(is_open).collect(), &mut preferred)?;
     }
 
@@ -196,31 +182,24 @@ fn init_hca(firmware: &mut Firmware, card: &Capabilities, icm: &Icm) -> Result<(
 fn first_free_eq_and_uar(firmware: &mut Firmware, card: &Capabilities) -> Result<(u8, u32)> {
     let (eq, eq_count, reserved_uars) = if card.system_eqs() == 0 {
         let on_reserved_pages = u64::from(card.reserved_uars()) * EQS_PER_UAR;
-        (
-            on_reserved_pages.max(1 << card.log_reserved_eqs()),
-            1 << icm::log_eqs(card),
-            card.reserved_uars(),
-        )
+        (on_reserved_pages.max(1 << card.log_reserved_eqs()), 1 << icm::log_eqs(card), card.reserved_uars())
     } else {
         let function: Function = firmware.query(Command::new(QUERY_FUNC))?;
         (function.reserved_eqs().into(), function.max_eqs().into(), function.reserved_uars())
     };
     // A completion queue's context has one byte for its event queue.
     let free_eq = u8::try_from(eq).ok().filter(|_| eq < eq_count).ok_or_else(|| {
-        Error::Unsupported(format!(
-            "firmware reserves {eq} of {eq_count} event queues, which leaves none to use"
-        ))
+        Error::Unsupported(format!("firmware reserves {eq} of {eq_count} event queues, which leaves none to use"))
     })?;
     Ok((free_eq, EQ_UARS.max(reserved_uars.into()) as u32))
 }
 
 fn board_id(adapter: &AdapterInfo) -> String {
-    let bytes: Vec<u8> =
-        if [adapter.first_signature(), adapter.second_signature()] == [TOPSPIN_SIGNATURE; 2] {
-            adapter.topspin_board_id().into()
-        } else {
-            adapter.board_id().chunks(4).flat_map(|word| word.iter().rev().copied()).collect()
-        };
+    let bytes: Vec<u8> = if [adapter.first_signature(), adapter.second_signature()] == [TOPSPIN_SIGNATURE; 2] {
+        adapter.topspin_board_id().into()
+    } else {
+        adapter.board_id().chunks(4).flat_map(|word| word.iter().rev().copied()).collect()
+    };
     bytes.split(|&byte| byte == 0).next().unwrap_or_default().escape_ascii().to_string()
 }
 
@@ -229,10 +208,7 @@ fn configure_mad_demux(firmware: &mut Firmware) -> Result<()> {
     let command = Command::new(MAD_DEMUX).on(class::SUBNET_LID);
     let kept: MadDemux = firmware.query(command.variant(DEMUX_QUERY_RESTRICTIONS))?;
     firmware.send(command, &kept)?;
-    if [kept.set(), kept.get_response(), kept.trap(), kept.trap_repress()]
-        .iter()
-        .all(|&mask| mask != 0)
-    {
+    if [kept.set(), kept.get_response(), kept.trap(), kept.trap_repress()].iter().all(|&mask| mask != 0) {
         tracing::warn!(
             "{}: the card is in secure-host mode, so its firmware filters SMPs and a subnet manager may not work on it",
             firmware.device.name()

@@ -67,21 +67,14 @@ pub fn steer_all(hca: &mut Hca, port: u8, qps: &[u32]) -> Result<()> {
     let has_entries = hca.capabilities.unicast_steering() && hca.capabilities.multicast_steering();
     let limit = if has_entries { MAX_RECEIVERS } else { 1 };
     if qps.len() > limit {
-        return Err(Error::Unsupported(format!(
-            "a port of this card has at most {limit} raw Ethernet queue pairs"
-        )));
+        return Err(Error::Unsupported(format!("a port of this card has at most {limit} raw Ethernet queue pairs")));
     }
     if has_entries {
         // Linux mlx4/mcg.c `add_promisc_qp` and `mlx4_WRITE_PROMISC`.
-        let header = SteeringEntry::default()
-            .with_protocol(PROTOCOL_ETHERNET)
-            .with_members(qps.len() as u32);
-        let entry: Vec<u8> =
-            header.0.into_iter().chain(qps.iter().flat_map(|qp| qp.to_be_bytes())).collect();
+        let header = SteeringEntry::default().with_protocol(PROTOCOL_ETHERNET).with_members(qps.len() as u32);
+        let entry: Vec<u8> = header.0.into_iter().chain(qps.iter().flat_map(|qp| qp.to_be_bytes())).collect();
         for is_unicast in [1, 0] {
-            let command = Command::new(WRITE_MCG)
-                .variant(DEFAULT_ENTRY)
-                .on(u32::from(port) << 16 | is_unicast << 1);
+            let command = Command::new(WRITE_MCG).variant(DEFAULT_ENTRY).on(u32::from(port) << 16 | is_unicast << 1);
             hca.firmware.exchange(command, &entry, &mut [])?;
         }
     } else {
@@ -97,10 +90,8 @@ pub fn steer_all(hca: &mut Hca, port: u8, qps: &[u32]) -> Result<()> {
                 .with_multicast_mode(ALL_MULTICAST)
                 .with_multicast_qp(qp)
         });
-        hca.firmware.send(
-            Command::new(SET_PORT).variant(SET_ETHERNET).on(RECEIVE_STEERING | u32::from(port)),
-            &steering,
-        )?;
+        hca.firmware
+            .send(Command::new(SET_PORT).variant(SET_ETHERNET).on(RECEIVE_STEERING | u32::from(port)), &steering)?;
     }
     hca.firmware.run(Command::new(SET_MCAST_FLTR).variant(FILTER_OFF).on(port)).map(drop)
 }

@@ -93,11 +93,7 @@ pub struct Firmware {
 
 impl Firmware {
     /// Takes the card's lock, resets it and lets it do DMA.
-    pub fn take(
-        mut device: Box<dyn PciDevice>,
-        take_over: bool,
-        trace: Option<Trace>,
-    ) -> Result<Self> {
+    pub fn take(mut device: Box<dyn PciDevice>, take_over: bool, trace: Option<Trace>) -> Result<Self> {
         let registers: Arc<dyn Registers> = device.map_bar(0)?.into();
         if !reset::take_ownership(&*registers) && !take_over {
             return Err(Error::Owned);
@@ -166,24 +162,20 @@ impl Firmware {
         self.check_not_failed()?;
         let mailboxes = self.mailboxes.as_mut().ok_or(Error::Unloaded)?;
         mailboxes.input.write(0, input);
-        let stale =
-            std::mem::replace(&mut mailboxes.input_used, input.len()).saturating_sub(input.len());
+        let stale = std::mem::replace(&mut mailboxes.input_used, input.len()).saturating_sub(input.len());
         mailboxes.input.write(input.len(), &[0; MAILBOX_SIZE][..stale]);
         mailboxes.output.write(0, &[0; MAILBOX_SIZE][..output.len()]);
-        let input_parameter =
-            if input.is_empty() { command.parameter } else { mailboxes.input.address() };
+        let input_parameter = if input.is_empty() { command.parameter } else { mailboxes.input.address() };
         let outbox = (!output.is_empty()).then(|| mailboxes.output.clone());
 
-        let status =
-            self.execute(command, input_parameter, outbox.as_ref().map_or(0, Buffer::address));
+        let status = self.execute(command, input_parameter, outbox.as_ref().map_or(0, Buffer::address));
         let mut immediate = 0;
         if let Ok(0) = status {
             barrier::from_device();
             match outbox {
                 Some(outbox) => outbox.read(0, output),
                 None => {
-                    let word =
-                        |offset| u64::from(self.registers.read_be32(OUTPUT_PARAMETER + offset));
+                    let word = |offset| u64::from(self.registers.read_be32(OUTPUT_PARAMETER + offset));
                     immediate = word(0) << 32 | word(4);
                 }
             }
@@ -197,14 +189,8 @@ impl Firmware {
 
     fn execute(&mut self, command: Command, input: u64, output: u64) -> Result<u8> {
         self.await_idle(command.opcode)?;
-        let words = [
-            (input >> 32) as u32,
-            input as u32,
-            command.modifier,
-            (output >> 32) as u32,
-            output as u32,
-            POLLED_TOKEN,
-        ];
+        let words =
+            [(input >> 32) as u32, input as u32, command.modifier, (output >> 32) as u32, output as u32, POLLED_TOKEN];
         for (index, word) in words.into_iter().enumerate() {
             self.registers.write_be32(COMMAND_REGISTER + 4 * index, word);
         }
@@ -238,14 +224,7 @@ impl Firmware {
         Err(Error::Timeout { command: opcode.name, limit: COMMAND_TIMEOUT })
     }
 
-    fn record(
-        &self,
-        command: Command,
-        input: &[u8],
-        output: &[u8],
-        immediate: u64,
-        status: Option<u8>,
-    ) {
+    fn record(&self, command: Command, input: &[u8], output: &[u8], immediate: u64, status: Option<u8>) {
         if self.trace.is_none() && !tracing::enabled!(tracing::Level::TRACE) {
             return;
         }
@@ -286,9 +265,7 @@ impl Firmware {
             0 => return Ok(()),
             u32::MAX => GONE.into(),
             _ => {
-                let words: Vec<_> = (0..ERROR_WORDS_SHOWN.min(*words))
-                    .map(|at| format!("{:08x}", word(at)))
-                    .collect();
+                let words: Vec<_> = (0..ERROR_WORDS_SHOWN.min(*words)).map(|at| format!("{:08x}", word(at))).collect();
                 format!("firmware reports a catastrophic error ({})", words.join(" "))
             }
         };
@@ -302,14 +279,12 @@ impl Firmware {
         }
         let healthy = self.check_health().is_ok();
         let mut undo = std::mem::take(&mut self.undo).into_iter().rev();
-        let undone =
-            if healthy { undo.try_for_each(|command| self.run(command).map(drop)) } else { Ok(()) };
+        let undone = if healthy { undo.try_for_each(|command| self.run(command).map(drop)) } else { Ok(()) };
         let quiet = self.device.disable_interrupts();
         let was_reset = if healthy && undone.is_ok() {
             Ok(())
         } else {
-            reset::reset(&mut *self.device, &*self.registers)
-                .or_else(|error| self.device.reset().or(Err(error)))
+            reset::reset(&mut *self.device, &*self.registers).or_else(|error| self.device.reset().or(Err(error)))
         };
         let stopped = self.device.set_bus_master(false);
         if stopped.is_err() {

@@ -58,13 +58,9 @@ impl Numbered {
             Self::Domain => &[],
             Self::Region => &[Kind::Mpt],
             Self::Cq => &[Kind::Cq, Kind::CqControl],
-            Self::Qp | Self::DatagramQp => &[
-                Kind::Qp,
-                Kind::QpAuxiliary,
-                Kind::QpAlternatePath,
-                Kind::QpReads,
-                Kind::QpControl,
-            ],
+            Self::Qp | Self::DatagramQp => {
+                &[Kind::Qp, Kind::QpAuxiliary, Kind::QpAlternatePath, Kind::QpReads, Kind::QpControl]
+            }
         }
     }
 }
@@ -102,11 +98,9 @@ impl Hca {
         let regions = icm.free_entries(Kind::Mpt);
         let qps = icm.free_entries(Kind::Qp);
         let middle = qps.start.midpoint(qps.end);
-        let domains = u64::from(capabilities.reserved_pds()) + 1
-            ..1 << capabilities.log_max_pds().min(LOG_MAX_DOMAINS);
+        let domains = u64::from(capabilities.reserved_pds()) + 1..1 << capabilities.log_max_pds().min(LOG_MAX_DOMAINS);
         let regions = regions.start.max(FIRST_USABLE_MPT)..regions.end;
-        let numbers =
-            [domains, regions, icm.free_entries(Kind::Cq), qps.start..middle, middle..qps.end];
+        let numbers = [domains, regions, icm.free_entries(Kind::Cq), qps.start..middle, middle..qps.end];
         Self {
             firmware,
             capabilities,
@@ -139,14 +133,9 @@ impl Hca {
 
     /// Enters fresh memory in the translation table, or frees it.
     pub fn translate(&mut self, memory: Buffer, page_size: usize) -> Result<Translated> {
-        let entries = take(
-            &mut self.translations,
-            memory.size().div_ceil(page_size) as u64,
-            "translation entries",
-        );
+        let entries = take(&mut self.translations, memory.size().div_ceil(page_size) as u64, "translation entries");
         let entries = entries.inspect_err(|_| self.firmware.release(&memory))?;
-        let translated =
-            Translated { memory, offset: entries.start * self.icm.entry_size(Kind::Mtt), entries };
+        let translated = Translated { memory, offset: entries.start * self.icm.entry_size(Kind::Mtt), entries };
         self.icm
             .back(&mut self.firmware, Kind::Mtt, translated.entries.clone())
             .inspect_err(|_| self.release(&translated))?;
@@ -179,10 +168,8 @@ impl Hca {
     /// The first of `count` aligned numbers, whose contexts have memory.
     pub fn reserve(&mut self, kind: Numbered, count: u64) -> Result<u32> {
         let block = take(&mut self.numbers[kind as usize], count, kind.name())?;
-        let backed = kind
-            .tables()
-            .iter()
-            .try_for_each(|&table| self.icm.back(&mut self.firmware, table, block.clone()));
+        let backed =
+            kind.tables().iter().try_for_each(|&table| self.icm.back(&mut self.firmware, table, block.clone()));
         backed.inspect_err(|_| self.numbers[kind as usize].release(block.clone()))?;
         Ok(block.start as u32)
     }
@@ -193,12 +180,7 @@ impl Hca {
 
     /// Gives firmware a region that can be read and written locally. Returns its key, which ends in `tag`, and the
     /// command that takes it back.
-    pub fn enable_region(
-        &mut self,
-        index: u32,
-        tag: u8,
-        region: MemoryRegion,
-    ) -> Result<(u32, Command)> {
+    pub fn enable_region(&mut self, index: u32, tag: u8, region: MemoryRegion) -> Result<(u32, Command)> {
         let tagged = u32::from(tag) << 24 | index;
         let region = region
             .with_status(SOFTWARE_OWNS)
@@ -216,15 +198,9 @@ impl Hca {
     /// A key for local reads and writes at any device address, as Linux's hw/mlx4/mr.c `mlx4_ib_get_dma_mr` makes.
     pub fn create_local_key(&mut self) -> Result<u32> {
         let index = self.reserve(Numbered::Region, 1)?;
-        let everything = MemoryRegion::default()
-            .with_physical(true)
-            .with_log_page_size(PAGE_SIZE.ilog2())
-            .with_length(u64::MAX);
-        let (key, undo) = self.enable_region(
-            index,
-            0,
-            everything.with_protection_domain(self.protection_domain()),
-        )?;
+        let everything =
+            MemoryRegion::default().with_physical(true).with_log_page_size(PAGE_SIZE.ilog2()).with_length(u64::MAX);
+        let (key, undo) = self.enable_region(index, 0, everything.with_protection_domain(self.protection_domain()))?;
         self.firmware.on_unload(undo);
         Ok(key)
     }

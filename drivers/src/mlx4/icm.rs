@@ -19,8 +19,7 @@ use crate::{Error, Result};
 
 const CHUNK_SIZE: u64 = 256 << 10;
 /// The most that firmware may ask for in one area: what one mailbox can map.
-const MAX_AREA_PAGES: u64 =
-    (MAILBOX_SIZE / PageMapping::SIZE / 2 * hw::MAX_DMA_SIZE / PAGE_SIZE) as u64;
+const MAX_AREA_PAGES: u64 = (MAILBOX_SIZE / PageMapping::SIZE / 2 * hw::MAX_DMA_SIZE / PAGE_SIZE) as u64;
 /// The four control tables (cMPT) lie this many entries apart, at the start of the space.
 const CONTROL_TABLE_ENTRIES: u64 = 1 << 24;
 /// Firmware uses this many event queues' contexts, unless it names another number (`MLX4_MAX_EQ_NUM`).
@@ -91,8 +90,7 @@ fn tables(card: &Capabilities) -> BTreeMap<Kind, Table> {
     let srqs = counts(card.log_max_srqs(), card.log_reserved_srqs());
     let cqs = counts(card.log_max_cqs(), card.log_reserved_cqs());
     let mpts = counts(card.log_max_mpts(), card.log_reserved_mpts());
-    let mtts =
-        (1 << LOG_MTTS, (1u64 << card.log_reserved_mtts()).next_multiple_of(MTTS_PER_CACHE_LINE));
+    let mtts = (1 << LOG_MTTS, (1u64 << card.log_reserved_mtts()).next_multiple_of(MTTS_PER_CACHE_LINE));
     let eqs = if card.system_eqs() == 0 { PHYSICAL_EQS } else { card.system_eqs().into() };
     let groups = 1 << LOG_MULTICAST_ENTRIES;
     let entry = |size: u16| u64::from(size);
@@ -113,9 +111,7 @@ fn tables(card: &Capabilities) -> BTreeMap<Kind, Table> {
         (Kind::Multicast, 1 << LOG_MULTICAST_ENTRY_SIZE, (groups, groups)),
     ]
     .into_iter()
-    .map(|(kind, entry_size, (entries, reserved))| {
-        (kind, Table::new(entry_size, entries, reserved))
-    })
+    .map(|(kind, entry_size, (entries, reserved))| (kind, Table::new(entry_size, entries, reserved)))
     .collect()
 }
 
@@ -123,15 +119,9 @@ impl Icm {
     /// Lays the tables out. Nothing is allocated yet.
     pub fn plan(card: &Capabilities) -> Result<Self> {
         let mut tables = tables(card);
-        let odd = |table: &Table| {
-            !table.entry_size.is_power_of_two() || table.entry_size > PAGE_SIZE as u64
-        };
-        if let Some((kind, _)) =
-            tables.iter().find(|(_, table)| odd(table) || table.reserved > table.entries)
-        {
-            return Err(Error::Unsupported(format!(
-                "firmware reports impossible sizes for its {kind:?} table"
-            )));
+        let odd = |table: &Table| !table.entry_size.is_power_of_two() || table.entry_size > PAGE_SIZE as u64;
+        if let Some((kind, _)) = tables.iter().find(|(_, table)| odd(table) || table.reserved > table.entries) {
+            return Err(Error::Unsupported(format!("firmware reports impossible sizes for its {kind:?} table")));
         }
         let mut in_order: Vec<_> = tables.iter_mut().collect();
         let (control, others) = in_order.split_at_mut(Kind::Eq as usize);
@@ -159,8 +149,7 @@ impl Icm {
         let auxiliary_pages = firmware.run(Command::new(SET_ICM_SIZE).with(self.size))?;
         map_area(firmware, MAP_ICM_AUX, auxiliary_pages)?;
         firmware.on_unload(Command::new(UNMAP_ICM_AUX));
-        let reserved: Vec<_> =
-            self.tables.iter().map(|(&kind, table)| (kind, 0..table.reserved)).collect();
+        let reserved: Vec<_> = self.tables.iter().map(|(&kind, table)| (kind, 0..table.reserved)).collect();
         reserved.into_iter().try_for_each(|(kind, entries)| self.back(firmware, kind, entries))
     }
 
@@ -184,13 +173,8 @@ impl Icm {
             }
             let chunk = firmware.pages(chunk_size as usize)?;
             let address = table.base + offset;
-            firmware.send(
-                Command::new(MAP_ICM).on(1u32),
-                &mapping(&chunk).with_virtual_address(address),
-            )?;
-            firmware.on_unload(
-                Command::new(UNMAP_ICM).with(address).on((chunk.size() / PAGE_SIZE) as u32),
-            );
+            firmware.send(Command::new(MAP_ICM).on(1u32), &mapping(&chunk).with_virtual_address(address))?;
+            firmware.on_unload(Command::new(UNMAP_ICM).with(address).on((chunk.size() / PAGE_SIZE) as u32));
             table.chunks.insert(offset, chunk);
         }
         Ok(())
@@ -200,8 +184,7 @@ impl Icm {
     pub fn write(&self, kind: Kind, index: u64, entry: &[u8]) {
         let table = &self.tables[&kind];
         let (offset, chunk_size) = (index * table.entry_size, table.chunk_size());
-        table.chunks[&(offset / chunk_size * chunk_size)]
-            .write((offset % chunk_size) as usize, entry);
+        table.chunks[&(offset / chunk_size * chunk_size)].write((offset % chunk_size) as usize, entry);
     }
 
     /// The part of INIT_HCA that says where the tables are.

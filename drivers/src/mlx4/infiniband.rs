@@ -1,10 +1,7 @@
 //! A port of type `ib`: opening it, and moving MADs through its two special queue pairs.
 
 use mad::attr::{GuidInfo, NodeDescription, PortInfo, capability};
-use mad::{
-    Address, Attribute, COMMON_HEADER_SIZE, Layout, MAD_SIZE, Packet, PortStatus, class, lid,
-    method,
-};
+use mad::{Address, Attribute, COMMON_HEADER_SIZE, Layout, MAD_SIZE, Packet, PortStatus, class, lid, method};
 
 use super::agent;
 use super::firmware::{Command, Firmware};
@@ -13,9 +10,7 @@ use super::layouts::{Completion, InfinibandPort, PortCapabilities};
 use super::opcodes::{CLOSE_PORT, INIT_PORT, SET_PORT, STATUS_BAD_SIZE, STATUS_EXCEEDS_LIMIT};
 use super::qp_context::MTU_4096;
 use super::queues::{CompletionQueue, OPCODE_ERROR};
-use super::special_qp::{
-    MANAGEMENT_LANE, Placement, RECEIVE_ENTRIES, SEND_ENTRIES, SpecialQp, qkey_of,
-};
+use super::special_qp::{MANAGEMENT_LANE, Placement, RECEIVE_ENTRIES, SEND_ENTRIES, SpecialQp, qkey_of};
 use crate::headers::{GlobalHeader, Headers, LocalRoute, Transport};
 use crate::port_tables::{Agent, PortTables};
 use crate::{Error, Result};
@@ -45,11 +40,7 @@ fn configure(firmware: &mut Firmware, port: u8) -> Result<()> {
     let mut lanes = 8;
     loop {
         match firmware.send(Command::new(SET_PORT).on(port), &settings.with_lanes(lanes)) {
-            Err(Error::Command { status: STATUS_EXCEEDS_LIMIT | STATUS_BAD_SIZE, .. })
-                if lanes > 1 =>
-            {
-                lanes /= 2
-            }
+            Err(Error::Command { status: STATUS_EXCEEDS_LIMIT | STATUS_BAD_SIZE, .. }) if lanes > 1 => lanes /= 2,
             result => return result,
         }
     }
@@ -57,36 +48,17 @@ fn configure(firmware: &mut Firmware, port: u8) -> Result<()> {
 
 impl Port {
     /// The link comes up last, when both queue pairs can take what arrives.
-    pub fn open(
-        hca: &mut Hca,
-        port: u8,
-        limits: &PortCapabilities,
-        first_special_qp: u32,
-        key: u32,
-    ) -> Result<Self> {
+    pub fn open(hca: &mut Hca, port: u8, limits: &PortCapabilities, first_special_qp: u32, key: u32) -> Result<Self> {
         configure(&mut hca.firmware, port)?;
         let guid = hca.firmware.get::<GuidInfo>(port, 0)?.get(0);
         let sends = CompletionQueue::create(hca, 2 * SEND_ENTRIES)?;
         // Twice what can be outstanding, so that the card never finds the ring full.
         let receives = CompletionQueue::create(hca, 4 * RECEIVE_ENTRIES)?;
-        let placement = Placement {
-            first_special_qp,
-            port,
-            key,
-            send_cq: sends.number,
-            receive_cq: receives.number,
-        };
+        let placement = Placement { first_special_qp, port, key, send_cq: sends.number, receive_cq: receives.number };
         let qps = [SpecialQp::create(hca, 0, &placement)?, SpecialQp::create(hca, 1, &placement)?];
         hca.firmware.run(Command::new(INIT_PORT).on(port))?;
         hca.firmware.on_unload(Command::new(CLOSE_PORT).on(port));
-        Ok(Self {
-            number: port,
-            tables: PortTables::new(port, 1 << limits.log_pkeys()),
-            guid,
-            qps,
-            sends,
-            receives,
-        })
+        Ok(Self { number: port, tables: PortTables::new(port, 1 << limits.log_pkeys()), guid, qps, sends, receives })
     }
 
     pub fn status(&mut self, firmware: &mut Firmware) -> Result<PortStatus> {
@@ -95,13 +67,9 @@ impl Port {
 
     /// The whole mask is written each time (Linux hw/mlx4/main.c `mlx4_ib_modify_port`).
     pub fn set_is_sm(&mut self, firmware: &mut Firmware, is_sm: bool) -> Result<()> {
-        let others = firmware.get::<PortInfo>(self.number, self.number.into())?.capability_mask()
-            & !capability::IS_SM;
+        let others = firmware.get::<PortInfo>(self.number, self.number.into())?.capability_mask() & !capability::IS_SM;
         let mask = if is_sm { others | capability::IS_SM } else { others };
-        firmware.send(
-            Command::new(SET_PORT).on(self.number),
-            &InfinibandPort::default().with_capability_mask(mask),
-        )
+        firmware.send(Command::new(SET_PORT).on(self.number), &InfinibandPort::default().with_capability_mask(mask))
     }
 
     /// Queues a MAD, or returns `false` if there is no room. One that cannot be addressed is dropped.
@@ -122,12 +90,7 @@ impl Port {
     }
 
     /// Linux hw/mlx4/qp.c `build_mlx_header`.
-    fn headers(
-        &mut self,
-        firmware: &mut Firmware,
-        role: usize,
-        to: &Address,
-    ) -> Result<Option<Headers>> {
+    fn headers(&mut self, firmware: &mut Firmware, role: usize, to: &Address) -> Result<Option<Headers>> {
         let (lane, pkey_index) = match role {
             0 => (MANAGEMENT_LANE, 0),
             _ => match self.tables.lane(firmware, to.sl & 0xf)? {
@@ -144,11 +107,7 @@ impl Port {
             global = Some(GlobalHeader::new(&route, own, route.gid));
         }
         // The card adds the port's LID to the path bits.
-        let source = if to.lid == lid::PERMISSIVE {
-            lid::PERMISSIVE
-        } else {
-            u16::from(to.path_bits & 0x7f)
-        };
+        let source = if to.lid == lid::PERMISSIVE { lid::PERMISSIVE } else { u16::from(to.path_bits & 0x7f) };
         let local = LocalRoute::default()
             .with_lane(lane)
             .with_service_level(to.sl)
@@ -174,19 +133,13 @@ impl Port {
     fn role_of(&self, firmware: &mut Firmware, completion: &Completion) -> Result<usize> {
         let role = self.qps.iter().position(|qp| qp.number == completion.qp());
         role.ok_or_else(|| {
-            firmware.fail(format!(
-                "the card completed work of an unknown queue pair, {:#x}",
-                completion.qp()
-            ))
+            firmware.fail(format!("the card completed work of an unknown queue pair, {:#x}", completion.qp()))
         })
     }
 
     fn warn_of(&self, what: &str, role: usize, completion: &Completion) {
         let (syndrome, vendor) = (completion.syndrome(), completion.vendor_syndrome());
-        tracing::warn!(
-            "port {}: a {what} on QP{role} failed with syndrome {syndrome:#04x}/{vendor:#04x}",
-            self.number
-        );
+        tracing::warn!("port {}: a {what} on QP{role} failed with syndrome {syndrome:#04x}/{vendor:#04x}", self.number);
     }
 
     /// Frees the entries of finished sends. A MAD whose send failed is lost, as it might be on the wire.
@@ -198,19 +151,14 @@ impl Port {
                 self.warn_of("send", role, &completion);
             }
             if !self.qps[role].complete_send(completion.wqe_index(), failed) {
-                return Err(firmware
-                    .fail(format!("the card completed a send on QP{role} that was not the next")));
+                return Err(firmware.fail(format!("the card completed a send on QP{role} that was not the next")));
             }
             self.qps[role].resume_if_flushed(firmware)?;
         }
         Ok(())
     }
 
-    pub fn receive(
-        &mut self,
-        firmware: &mut Firmware,
-        packet: &mut Packet,
-    ) -> Result<Option<Address>> {
+    pub fn receive(&mut self, firmware: &mut Firmware, packet: &mut Packet) -> Result<Option<Address>> {
         for _ in 0..self.receives.capacity() {
             let Some(completion) = self.receives.pop() else { break };
             let role = self.role_of(firmware, &completion)?;
@@ -218,10 +166,7 @@ impl Port {
             self.qps[role].take_received(global.as_mut(), packet);
             if completion.opcode() == OPCODE_ERROR {
                 if completion.syndrome() == SYNDROME_FLUSHED {
-                    return Err(firmware.fail(format!(
-                        "QP{role} of port {} has stopped on an error",
-                        self.number
-                    )));
+                    return Err(firmware.fail(format!("QP{role} of port {} has stopped on an error", self.number)));
                 }
                 self.warn_of("receive", role, &completion);
                 continue;
@@ -254,8 +199,7 @@ impl Port {
         };
         if let Some(header) = global {
             // A packet to a GID that is not in the table, such as the SA's well-known one, is answered from the first.
-            let index =
-                self.tables.gids(firmware)?.iter().position(|&gid| gid == header.destination());
+            let index = self.tables.gids(firmware)?.iter().position(|&gid| gid == header.destination());
             address.global = Some(header.reply_route(index.unwrap_or(0) as u8));
         }
         Ok(address)
@@ -279,9 +223,7 @@ impl Port {
             return Ok(None);
         };
         let is_smp = class::is_subnet_management(request.class());
-        let changed = is_smp
-            && request.method() == method::SET
-            && self.tables.attribute_changed(request.attribute());
+        let changed = is_smp && request.method() == method::SET && self.tables.attribute_changed(request.attribute());
         if let Some(description) = description
             && is_smp
             && request.attribute() == NodeDescription::ID

@@ -76,15 +76,9 @@ impl Mlx4 {
     pub fn load(device: Box<dyn PciDevice>, options: &Options) -> Result<Self> {
         let firmware = Firmware::take(device, options.take_over, options.trace.clone())?;
         let (adapter, identity) = Adapter::start(firmware, options)?;
-        let infiniband =
-            identity.facts.ports.iter().filter(|port| port.mode.current == PortType::Ib);
+        let infiniband = identity.facts.ports.iter().filter(|port| port.mode.current == PortType::Ib);
         let wires = infiniband.map(|port| port.number).collect();
-        Ok(Self {
-            adapter: Shared(Arc::new(Mutex::new(Some(adapter)))),
-            name: options.name.clone(),
-            identity,
-            wires,
-        })
+        Ok(Self { adapter: Shared(Arc::new(Mutex::new(Some(adapter)))), name: options.name.clone(), identity, wires })
     }
 }
 
@@ -99,9 +93,8 @@ impl Card for Mlx4 {
 
     fn status(&mut self) -> Result<DeviceStatus> {
         let Identity { facts, system_guid, hardware_revision, .. } = &self.identity;
-        let ports = self.adapter.with(|adapter| {
-            facts.ports.iter().map(|port| adapter.port_status(port.number)).collect()
-        })?;
+        let ports =
+            self.adapter.with(|adapter| facts.ports.iter().map(|port| adapter.port_status(port.number)).collect())?;
         Ok(DeviceStatus {
             name: self.name.clone(),
             kind: NodeKind::Adapter,
@@ -163,10 +156,7 @@ struct PortWire {
 type WireResult<T> = std::result::Result<T, PortError>;
 
 impl PortWire {
-    fn with_port<T>(
-        &self,
-        act: impl FnOnce(&mut Port, &mut Firmware) -> Result<T>,
-    ) -> WireResult<T> {
+    fn with_port<T>(&self, act: impl FnOnce(&mut Port, &mut Firmware) -> Result<T>) -> WireResult<T> {
         Ok(self.adapter.with(|adapter| {
             let (port, firmware) = adapter.port(self.number).ok_or(Error::Unloaded)?;
             act(port, firmware)

@@ -62,8 +62,7 @@ pub const STATUS_BAD_SIZE: u8 = 0x40;
 
 /// Says what a status means, and what the operator can do.
 pub fn refusal(opcode: Opcode, status: u8) -> Error {
-    const RETRY: &str =
-        "load the card again, which resets it, and power-cycle the machine if that does not help";
+    const RETRY: &str = "load the card again, which resets it, and power-cycle the machine if that does not help";
     const REPORT: &str = "send the report of `qpzero selftest` to the project, and use the kernel's driver meanwhile";
     const UPDATE: &str = "update the card's firmware";
     let (meaning, remedy) = match status {
@@ -82,9 +81,7 @@ pub fn refusal(opcode: Opcode, status: u8) -> Error {
         0x20 => ("bad segment", REPORT),
         0x30 => ("bad management packet", REPORT),
         STATUS_BAD_SIZE => ("bad size", REPORT),
-        0x50 => {
-            ("not the card's primary function", "name the card's first PCI function in the config")
-        }
+        0x50 => ("not the card's primary function", "name the card's first PCI function in the config"),
         _ => ("unknown status", REPORT),
     };
     Error::Command { command: opcode.name, status, meaning, remedy }

@@ -30,13 +30,7 @@ impl QueueShape {
 }
 
 /// What every transition repeats.
-pub fn common(
-    hca: &Hca,
-    number: u32,
-    domain: u32,
-    send: QueueShape,
-    receive: QueueShape,
-) -> QpTransition {
+pub fn common(hca: &Hca, number: u32, domain: u32, send: QueueShape, receive: QueueShape) -> QpTransition {
     QpTransition::default()
         .with_migration_state(MIGRATED)
         .with_protection_domain(domain)

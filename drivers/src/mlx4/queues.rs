@@ -55,8 +55,7 @@ pub struct EventQueue {
 impl EventQueue {
     pub fn create(hca: &mut Hca) -> Result<Self> {
         let stride = stride(hca.capabilities.large_eqes());
-        let Translated { memory, offset: translations, .. } =
-            hca.queue_memory(EVENTS as usize * stride)?;
+        let Translated { memory, offset: translations, .. } = hca.queue_memory(EVENTS as usize * stride)?;
         let ring = Ring::new(memory, EVENTS, stride);
         let number = hca.eq_number;
         let context = EqContext::default()
@@ -66,12 +65,7 @@ impl EventQueue {
         hca.firmware.send(Command::new(SW2HW_EQ).on(number), &context)?;
         hca.firmware.on_unload(Command::new(HW2SW_EQ).variant(WITHOUT_OUTPUT).on(number));
 
-        let errors = [
-            event::CQ_ERROR,
-            event::QP_CATASTROPHIC,
-            event::QP_INVALID_REQUEST,
-            event::QP_ACCESS_ERROR,
-        ];
+        let errors = [event::CQ_ERROR, event::QP_CATASTROPHIC, event::QP_INVALID_REQUEST, event::QP_ACCESS_ERROR];
         let wanted = (errors.into_iter().chain([event::PORT_CHANGE, event::OVERHEATING]))
             .chain(hca.capabilities.port_management_events().then_some(event::PORT_MANAGEMENT))
             .chain(hca.capabilities.cable_events().then_some(event::BAD_CABLE));
@@ -166,8 +160,7 @@ impl CompletionQueue {
         let request = (self.events.wrapping_add(1) & 3) << 28 | REQUEST_ANY_COMPLETION;
         self.record.write_be32(4, request | self.ring.consumer_index());
         barrier::to_device();
-        let doorbell =
-            u64::from(request | self.number) << 32 | u64::from(self.ring.consumer_index());
+        let doorbell = u64::from(request | self.number) << 32 | u64::from(self.ring.consumer_index());
         self.doorbells.write64(self.doorbell, doorbell.to_be_bytes());
     }
 

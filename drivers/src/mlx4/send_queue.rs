@@ -80,8 +80,7 @@ impl SendQueue {
     pub fn new(hca: &Hca, qp: u32, ring: Buffer, stride: usize) -> Self {
         let (entries, doorbells, doorbell) =
             ((ring.size() / stride) as u32, hca.doorbells.clone(), hca.doorbell(DOORBELL));
-        let queue =
-            Self { ring, entries, stride, posted: 0, announced: 0, qp, doorbells, doorbell };
+        let queue = Self { ring, entries, stride, posted: 0, announced: 0, qp, doorbells, doorbell };
         for index in 0..entries {
             queue.ring.write_be32(queue.offset(index), OWNER_BIT);
             queue.ring.write_be32(queue.offset(index) + 4, (stride / SEGMENT_ALIGNMENT) as u32);
@@ -95,9 +94,7 @@ impl SendQueue {
     }
 
     fn stamp(&self, count: u32) {
-        (BLOCK..self.stride)
-            .step_by(BLOCK)
-            .for_each(|block| self.ring.write_be32(self.offset(count) + block, STAMP));
+        (BLOCK..self.stride).step_by(BLOCK).for_each(|block| self.ring.write_be32(self.offset(count) + block, STAMP));
     }
 
     /// How many requests have been written.
@@ -110,8 +107,7 @@ impl SendQueue {
         entry.bytes[SIZE_BYTE] = (entry.len / SEGMENT_ALIGNMENT) as u8;
         self.stamp(self.posted.wrapping_add(headroom(self.stride)));
         // The first word of a block makes the block valid, so it goes last, and the first block's last of all.
-        let blocks =
-            (self.offset(self.posted)..).step_by(BLOCK).zip(entry.bytes[..entry.len].chunks(BLOCK));
+        let blocks = (self.offset(self.posted)..).step_by(BLOCK).zip(entry.bytes[..entry.len].chunks(BLOCK));
         blocks.clone().for_each(|(offset, block)| self.ring.write(offset + 4, &block[4..]));
         barrier::to_device();
         blocks.skip(1).for_each(|(offset, block)| self.ring.write(offset, &block[..4]));

@@ -11,8 +11,7 @@ use super::hca::Hca;
 use super::layouts::{DataSegment, QpTransition, RawControl};
 use super::opcodes::{INIT2RTR_QP, RST2INIT_QP, RTR2RTS_QP, SQERR2RTS_QP};
 use super::qp_context::{
-    self, MTU_4096, QueueShape, SERVICE_RAW, STATE_INIT, STATE_READY_TO_RECEIVE,
-    STATE_READY_TO_SEND,
+    self, MTU_4096, QueueShape, SERVICE_RAW, STATE_INIT, STATE_READY_TO_RECEIVE, STATE_READY_TO_SEND,
 };
 use super::send_queue::{self, COMPLETE, Entry, OPCODE_SEND, SendQueue};
 use crate::Result;
@@ -62,11 +61,7 @@ impl SpecialQp {
     /// Makes QP0 or QP1, as `role` says, ready to send and with every receive posted.
     pub fn create(hca: &mut Hca, role: u32, placement: &Placement) -> Result<Self> {
         let send = QueueShape { entries: SEND_ENTRIES, stride: SEND_STRIDE, cq: placement.send_cq };
-        let receive = QueueShape {
-            entries: RECEIVE_ENTRIES,
-            stride: RECEIVE_STRIDE,
-            cq: placement.receive_cq,
-        };
+        let receive = QueueShape { entries: RECEIVE_ENTRIES, stride: RECEIVE_STRIDE, cq: placement.receive_cq };
         // The queue with the wider stride comes first.
         let rings = hca.queue_memory(send.size() + receive.size())?;
         // `get_sqp_num`.
@@ -83,16 +78,11 @@ impl SpecialQp {
             send_buffers: hca.firmware.pages(SEND_ENTRIES as usize * MAD_SIZE)?,
             completed: 0,
             halted: false,
-            receive_buffers: hca
-                .firmware
-                .pages(RECEIVE_ENTRIES as usize * RECEIVE_BUFFER_STRIDE)?,
+            receive_buffers: hca.firmware.pages(RECEIVE_ENTRIES as usize * RECEIVE_BUFFER_STRIDE)?,
             receive_record: hca.firmware.doorbell_record()?,
             received: 0,
         };
-        qp.prepare_receives(
-            &rings.memory.part(send.size(), receive.size()),
-            &hca.firmware.pages(OVERFLOW_SIZE)?,
-        );
+        qp.prepare_receives(&rings.memory.part(send.size(), receive.size()), &hca.firmware.pages(OVERFLOW_SIZE)?);
 
         let initial = (qp.context.with_state(STATE_INIT))
             .with_has_pkey_index(true)
@@ -113,10 +103,7 @@ impl SpecialQp {
             .with_schedule_queue(schedule_queue)
             .with_counter_index(qp_context::sink_counter(hca));
         hca.firmware.send(Command::new(INIT2RTR_QP).on(number), &receiving)?;
-        hca.firmware.send(
-            Command::new(RTR2RTS_QP).on(number),
-            &qp.context.with_state(STATE_READY_TO_SEND),
-        )?;
+        hca.firmware.send(Command::new(RTR2RTS_QP).on(number), &qp.context.with_state(STATE_READY_TO_SEND))?;
         Ok(qp)
     }
 
@@ -124,8 +111,7 @@ impl SpecialQp {
     fn prepare_receives(&self, receive_ring: &Buffer, overflow: &Buffer) {
         for index in 0..RECEIVE_ENTRIES as usize {
             let address = self.receive_buffers.address() + (index * RECEIVE_BUFFER_STRIDE) as u64;
-            let (first, second) =
-                (index * RECEIVE_STRIDE, index * RECEIVE_STRIDE + DataSegment::SIZE);
+            let (first, second) = (index * RECEIVE_STRIDE, index * RECEIVE_STRIDE + DataSegment::SIZE);
             receive_ring.store(first, &self.segment(address, RECEIVE_SIZE));
             receive_ring.store(second, &self.segment(overflow.address(), OVERFLOW_SIZE));
         }
@@ -178,8 +164,7 @@ impl SpecialQp {
 
     /// Frees the oldest send. Returns `false` if `index` is not that one's.
     pub fn complete_send(&mut self, index: u16, failed: bool) -> bool {
-        let is_oldest = self.sends_in_flight() > 0
-            && u32::from(index) % SEND_ENTRIES == self.completed % SEND_ENTRIES;
+        let is_oldest = self.sends_in_flight() > 0 && u32::from(index) % SEND_ENTRIES == self.completed % SEND_ENTRIES;
         if is_oldest {
             self.completed = self.completed.wrapping_add(1);
             self.halted |= failed;
@@ -190,13 +175,9 @@ impl SpecialQp {
     /// Restarts a halted send queue once the card has flushed it (Linux core/mad.c `ib_mad_send_error`).
     pub fn resume_if_flushed(&mut self, firmware: &mut Firmware) -> Result<()> {
         if self.halted && self.sends_in_flight() == 0 {
-            let resumed = firmware.send(
-                Command::new(SQERR2RTS_QP).on(self.number),
-                &self.context.with_state(STATE_READY_TO_SEND),
-            );
-            resumed.map_err(|error| {
-                firmware.fail(format!("a send queue does not restart: {error}"))
-            })?;
+            let resumed = firmware
+                .send(Command::new(SQERR2RTS_QP).on(self.number), &self.context.with_state(STATE_READY_TO_SEND));
+            resumed.map_err(|error| firmware.fail(format!("a send queue does not restart: {error}")))?;
             self.halted = false;
         }
         Ok(())

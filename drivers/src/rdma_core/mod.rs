@@ -9,9 +9,7 @@ use std::sync::Arc;
 
 use rdma_core_sys::verbs::{self as sys, Context, c};
 
-use crate::verbs::provider::{
-    self, CompletionRing, Handle, Identity, Parts, Provider, Route, Shape,
-};
+use crate::verbs::provider::{self, CompletionRing, Handle, Identity, Parts, Provider, Route, Shape};
 use crate::verbs::{Access, Error, ErrorKind, Event, PortAddress, PortInfo, Result};
 
 /// `IBV_LINK_LAYER_ETHERNET`, of an enumeration without a name.
@@ -29,8 +27,7 @@ pub fn names() -> Result<Vec<String>> {
 pub fn open(name: &str) -> Result<Box<dyn Provider>> {
     let context = Context::open(name).map_err(failure("open the device"))?;
     let attributes = context.attributes().map_err(failure("query the device"))?;
-    let (ports, has_atomics) =
-        (attributes.phys_port_cnt, attributes.atomic_cap != c::IBV_ATOMIC_NONE);
+    let (ports, has_atomics) = (attributes.phys_port_cnt, attributes.atomic_cap != c::IBV_ATOMIC_NONE);
     Ok(Box::new(Device {
         context,
         identity: Identity { name: name.into(), provider: "rdma-core", ports, has_atomics },
@@ -64,23 +61,15 @@ fn own_gid(context: &Context, number: u8, port: &c::ibv_port_attr) -> (u8, u128)
     let count = if port.link_layer == ETHERNET { port.gid_tbl_len.min(GIDS) } else { 1 };
     let gids = (0..count as u8).filter_map(|index| Some((index, context.gid(number, index).ok()?)));
     let is_ipv4 = |gid: u128| gid >> 32 == 0xffff;
-    gids.filter(|(_, gid)| *gid != 0)
-        .reduce(|best, next| if is_ipv4(next.1) { next } else { best })
-        .unwrap_or_default()
+    gids.filter(|(_, gid)| *gid != 0).reduce(|best, next| if is_ipv4(next.1) { next } else { best }).unwrap_or_default()
 }
 
 fn path(context: &Context, route: &Route) -> Result<c::ibv_ah_attr> {
     let port = context.port(route.port).map_err(failure("query a port"))?;
-    let mut path = c::ibv_ah_attr {
-        dlid: route.to.lid,
-        sl: route.sl,
-        port_num: route.port,
-        ..Default::default()
-    };
+    let mut path = c::ibv_ah_attr { dlid: route.to.lid, sl: route.sl, port_num: route.port, ..Default::default() };
     if port.link_layer == ETHERNET {
         (path.is_global, path.grh.hop_limit) = (1, HOP_LIMIT);
-        (path.grh.dgid.raw, path.grh.sgid_index) =
-            (route.to.gid.to_be_bytes(), own_gid(context, route.port, &port).0);
+        (path.grh.dgid.raw, path.grh.sgid_index) = (route.to.gid.to_be_bytes(), own_gid(context, route.port, &port).0);
     }
     Ok(path)
 }
@@ -131,8 +120,8 @@ impl Provider for Device {
     }
 
     fn completion_queue(&self, depth: u32) -> Result<(Handle, Box<dyn CompletionRing>)> {
-        let queue = sys::CompletionQueue::new(&self.context, depth as i32)
-            .map_err(failure("make a completion queue"))?;
+        let queue =
+            sys::CompletionQueue::new(&self.context, depth as i32).map_err(failure("make a completion queue"))?;
         Ok((Box::new(queue.clone()), Box::new(queues::Completions(queue))))
     }
 }
@@ -151,9 +140,7 @@ impl provider::Domain for Domain {
         ];
         let granted = rights.iter().filter(|(right, _)| remote.contains(*right));
         let access = granted.fold(c::IBV_ACCESS_LOCAL_WRITE, |all, (_, flag)| all | flag);
-        Ok(Box::new(
-            sys::Region::new(&self.inner, length, access).map_err(failure("register memory"))?,
-        ))
+        Ok(Box::new(sys::Region::new(&self.inner, length, access).map_err(failure("register memory"))?))
     }
 
     fn address_handle(&self, route: &Route) -> Result<Handle> {

@@ -8,8 +8,8 @@ use rdma_core_sys::verbs::{self as sys, Context, Target, c};
 
 use super::{Domain, failure, path};
 use crate::verbs::provider::{
-    self, CompletionRing, Connection, Entry, Finished, Operation, Parts, Payload, ReceiveRing,
-    Request, Segment, SendRing, Shape,
+    self, CompletionRing, Connection, Entry, Finished, Operation, Parts, Payload, ReceiveRing, Request, Segment,
+    SendRing, Shape,
 };
 use crate::verbs::{Error, RemoteAddress, Result, Sender, Status, Transport};
 
@@ -27,26 +27,16 @@ pub(super) fn queue_pair(domain: &Domain, shape: &Shape) -> Result<Parts> {
         }
     };
     let own = |queue: &dyn Any| {
-        queue
-            .downcast_ref()
-            .cloned()
-            .ok_or_else(|| Error::refused("a completion queue is of another device"))
+        queue.downcast_ref().cloned().ok_or_else(|| Error::refused("a completion queue is of another device"))
     };
     let completions = [own(shape.send_completions)?, own(shape.receive_completions)?];
-    let inner = sys::QueuePair::new(
-        &domain.inner,
-        kind,
-        completions,
-        [shape.send_depth, shape.receive_depth],
-    )
-    .map_err(failure("make a queue pair"))?;
+    let inner = sys::QueuePair::new(&domain.inner, kind, completions, [shape.send_depth, shape.receive_depth])
+        .map_err(failure("make a queue pair"))?;
     let pair = QueuePair { inner, context: domain.context.clone() };
 
     let (pkey_index, port_num, qkey) = (shape.pkey_index, shape.port, shape.qkey);
-    let qp_access_flags =
-        c::IBV_ACCESS_REMOTE_READ | c::IBV_ACCESS_REMOTE_WRITE | c::IBV_ACCESS_REMOTE_ATOMIC;
-    let attributes =
-        c::ibv_qp_attr { pkey_index, port_num, qkey, qp_access_flags, ..Default::default() };
+    let qp_access_flags = c::IBV_ACCESS_REMOTE_READ | c::IBV_ACCESS_REMOTE_WRITE | c::IBV_ACCESS_REMOTE_ATOMIC;
+    let attributes = c::ibv_qp_attr { pkey_index, port_num, qkey, qp_access_flags, ..Default::default() };
     let place = c::IBV_QP_PKEY_INDEX | c::IBV_QP_PORT;
     if kind == c::IBV_QPT_RC {
         pair.enter(c::IBV_QPS_INIT, attributes, place | c::IBV_QP_ACCESS_FLAGS)?;
@@ -56,10 +46,7 @@ pub(super) fn queue_pair(domain: &Domain, shape: &Shape) -> Result<Parts> {
         pair.enter(c::IBV_QPS_RTS, attributes, c::IBV_QP_SQ_PSN)?;
     }
     Ok(Parts {
-        sends: Box::new(Sends {
-            batch: sys::SendBatch::new(&pair.inner, shape.send_depth as usize),
-            sequence: 0,
-        }),
+        sends: Box::new(Sends { batch: sys::SendBatch::new(&pair.inner, shape.send_depth as usize), sequence: 0 }),
         receives: Box::new(sys::ReceiveBatch::new(&pair.inner, shape.receive_depth as usize)),
         queue_pair: Box::new(pair),
     })
@@ -71,16 +58,9 @@ struct QueuePair {
 }
 
 impl QueuePair {
-    fn enter(
-        &self,
-        qp_state: c::ibv_qp_state,
-        attributes: c::ibv_qp_attr,
-        mask: c::ibv_qp_attr_mask,
-    ) -> Result<()> {
+    fn enter(&self, qp_state: c::ibv_qp_state, attributes: c::ibv_qp_attr, mask: c::ibv_qp_attr_mask) -> Result<()> {
         let attributes = c::ibv_qp_attr { qp_state, ..attributes };
-        self.inner
-            .modify(attributes, mask | c::IBV_QP_STATE)
-            .map_err(failure("change a queue pair's state"))
+        self.inner.modify(attributes, mask | c::IBV_QP_STATE).map_err(failure("change a queue pair's state"))
     }
 }
 
@@ -105,17 +85,9 @@ impl provider::QueuePair for QueuePair {
             ..Default::default()
         };
         let peer = c::IBV_QP_AV | c::IBV_QP_PATH_MTU | c::IBV_QP_DEST_QPN | c::IBV_QP_RQ_PSN;
-        self.enter(
-            c::IBV_QPS_RTR,
-            attributes,
-            peer | c::IBV_QP_MAX_DEST_RD_ATOMIC | c::IBV_QP_MIN_RNR_TIMER,
-        )?;
+        self.enter(c::IBV_QPS_RTR, attributes, peer | c::IBV_QP_MAX_DEST_RD_ATOMIC | c::IBV_QP_MIN_RNR_TIMER)?;
         let retries = c::IBV_QP_TIMEOUT | c::IBV_QP_RETRY_CNT | c::IBV_QP_RNR_RETRY;
-        self.enter(
-            c::IBV_QPS_RTS,
-            attributes,
-            retries | c::IBV_QP_SQ_PSN | c::IBV_QP_MAX_QP_RD_ATOMIC,
-        )
+        self.enter(c::IBV_QPS_RTS, attributes, retries | c::IBV_QP_SQ_PSN | c::IBV_QP_MAX_QP_RD_ATOMIC)
     }
 
     fn stop(&self) -> Result<()> {
@@ -124,11 +96,7 @@ impl provider::QueuePair for QueuePair {
 }
 
 fn listed(segments: &[Segment]) -> impl Iterator<Item = c::ibv_sge> {
-    segments.iter().map(|&Segment { address, length, key }| c::ibv_sge {
-        addr: address,
-        length,
-        lkey: key,
-    })
+    segments.iter().map(|&Segment { address, length, key }| c::ibv_sge { addr: address, length, lkey: key })
 }
 
 struct Sends {
@@ -145,8 +113,7 @@ impl SendRing for Sends {
                 remote_qkey: to.qkey,
             })
         });
-        let memory =
-            |RemoteAddress { address, key }| Target::Memory { remote_addr: address, rkey: key };
+        let memory = |RemoteAddress { address, key }| Target::Memory { remote_addr: address, rkey: key };
         let word = |RemoteAddress { address, key }, compare_add, swap| Target::Word {
             remote_addr: address,
             rkey: key,
@@ -154,22 +121,16 @@ impl SendRing for Sends {
             swap,
         };
         let (opcode, immediate, target) = match request.operation {
-            Operation::Send { immediate: None } => {
-                (c::IBV_WR_SEND, 0, datagram.unwrap_or(Target::Peer))
-            }
+            Operation::Send { immediate: None } => (c::IBV_WR_SEND, 0, datagram.unwrap_or(Target::Peer)),
             Operation::Send { immediate: Some(number) } => {
                 (c::IBV_WR_SEND_WITH_IMM, number, datagram.unwrap_or(Target::Peer))
             }
-            Operation::Write { remote, immediate: None } => {
-                (c::IBV_WR_RDMA_WRITE, 0, memory(remote))
-            }
+            Operation::Write { remote, immediate: None } => (c::IBV_WR_RDMA_WRITE, 0, memory(remote)),
             Operation::Write { remote, immediate: Some(number) } => {
                 (c::IBV_WR_RDMA_WRITE_WITH_IMM, number, memory(remote))
             }
             Operation::Read { remote } => (c::IBV_WR_RDMA_READ, 0, memory(remote)),
-            Operation::FetchAdd { remote, add } => {
-                (c::IBV_WR_ATOMIC_FETCH_AND_ADD, 0, word(remote, add, 0))
-            }
+            Operation::FetchAdd { remote, add } => (c::IBV_WR_ATOMIC_FETCH_AND_ADD, 0, word(remote, add, 0)),
             Operation::CompareSwap { remote, compare, swap } => {
                 (c::IBV_WR_ATOMIC_CMP_AND_SWP, 0, word(remote, compare, swap))
             }
@@ -178,20 +139,14 @@ impl SendRing for Sends {
             Payload::Segments(segments) => (segments, &[][..]),
             Payload::Inline(bytes) => (&[][..], bytes),
         };
-        self.batch.push(
-            (self.sequence.into(), opcode, request.signalled),
-            listed(segments),
-            inline,
-            immediate,
-            target,
-        );
+        self.batch.push((self.sequence.into(), opcode, request.signalled), listed(segments), inline, immediate, target);
         self.sequence = self.sequence.wrapping_add(1);
     }
 
     fn ring(&mut self) -> Result<()> {
-        self.batch.post().map_err(|error| {
-            Error::failed(format!("libibverbs cannot post a send: {error}; drop the queue pair"))
-        })
+        self.batch
+            .post()
+            .map_err(|error| Error::failed(format!("libibverbs cannot post a send: {error}; drop the queue pair")))
     }
 }
 
@@ -201,9 +156,8 @@ impl ReceiveRing for sys::ReceiveBatch {
     }
 
     fn ring(&mut self) -> Result<()> {
-        sys::ReceiveBatch::post(self).map_err(|error| {
-            Error::failed(format!("libibverbs cannot post a receive: {error}; drop the queue pair"))
-        })
+        sys::ReceiveBatch::post(self)
+            .map_err(|error| Error::failed(format!("libibverbs cannot post a receive: {error}; drop the queue pair")))
     }
 }
 
@@ -211,9 +165,7 @@ pub(super) struct Completions(pub Arc<sys::CompletionQueue>);
 
 impl CompletionRing for Completions {
     fn poll(&mut self) -> Result<Option<Entry>> {
-        let Some(sys::WorkCompletion { fields, immediate }) =
-            self.0.poll().map_err(failure("poll"))?
-        else {
+        let Some(sys::WorkCompletion { fields, immediate }) = self.0.poll().map_err(failure("poll"))? else {
             return Ok(None);
         };
         let has_grh = fields.wc_flags & c::IBV_WC_GRH != 0;
@@ -222,21 +174,14 @@ impl CompletionRing for Completions {
                 length: fields.byte_len,
                 immediate,
                 was_write: fields.opcode == c::IBV_WC_RECV_RDMA_WITH_IMM,
-                sender: Some(Sender {
-                    queue_pair: fields.src_qp,
-                    lid: fields.slid,
-                    sl: fields.sl,
-                    has_grh,
-                }),
+                sender: Some(Sender { queue_pair: fields.src_qp, lid: fields.slid, sl: fields.sl, has_grh }),
             },
             sequence => Finished::Send { sequence: sequence as u16 },
         };
         let status = match fields.status {
             c::IBV_WC_SUCCESS => Status::Success,
             c::IBV_WC_LOC_LEN_ERR => Status::TooLong,
-            c::IBV_WC_LOC_QP_OP_ERR | c::IBV_WC_LOC_PROT_ERR | c::IBV_WC_LOC_ACCESS_ERR => {
-                Status::LocalError
-            }
+            c::IBV_WC_LOC_QP_OP_ERR | c::IBV_WC_LOC_PROT_ERR | c::IBV_WC_LOC_ACCESS_ERR => Status::LocalError,
             c::IBV_WC_WR_FLUSH_ERR => Status::Flushed,
             c::IBV_WC_REM_ACCESS_ERR => Status::RemoteAccess,
             c::IBV_WC_REM_INV_REQ_ERR => Status::RemoteInvalid,

@@ -52,9 +52,7 @@ impl fmt::Display for Status {
             Self::RemoteAccess => "the peer refused the key, the bounds or the kind of access",
             Self::RemoteInvalid => "the peer found the request invalid",
             Self::RemoteError => "the peer's card could not do it",
-            Self::RetriesExceeded => {
-                "the peer did not answer; check the link, the routes and the peer"
-            }
+            Self::RetriesExceeded => "the peer did not answer; check the link, the routes and the peer",
             Self::ReceiverNotReady => "the peer had no receive posted",
             Self::Other => "the card reported an error",
         })
@@ -161,18 +159,11 @@ impl Shared {
 impl CompletionQueue {
     pub(super) fn new(device: &Device, depth: u32) -> Result<Self> {
         if !(1..=DEEPEST).contains(&depth) {
-            return Err(Error::refused(format!(
-                "a completion queue holds 1 to {DEEPEST} entries, not {depth}"
-            )));
+            return Err(Error::refused(format!("a completion queue holds 1 to {DEEPEST} entries, not {depth}")));
         }
         let (handle, ring) = device.provider_object().completion_queue(depth)?;
         let roster = Mutex::new(Roster { arrivals: Some(Vec::new()), room: depth });
-        let shared = Arc::new(Shared {
-            handle,
-            device: device.clone(),
-            changed: AtomicBool::new(false),
-            roster,
-        });
+        let shared = Arc::new(Shared { handle, device: device.clone(), changed: AtomicBool::new(false), roster });
         Ok(Self { ring, lanes: FxHashMap::default(), current: None, stopped: Vec::new(), shared })
     }
 
@@ -191,8 +182,7 @@ impl CompletionQueue {
             self.note_changes();
         }
         let posted = self.lanes.get_mut(&key).and_then(|lane| lane.take_for(&entry.finished));
-        let posted = posted
-            .ok_or_else(|| Error::failed("the card completed a request that was never posted"))?;
+        let posted = posted.ok_or_else(|| Error::failed("the card completed a request that was never posted"))?;
         let Posted { sequence, is_datagram, .. } = posted;
         let mut completion = posted.into_completion(entry.queue_pair, entry.status);
         match entry.finished {
@@ -200,17 +190,10 @@ impl CompletionQueue {
                 completion.status = Status::Success;
                 self.current = Some(entry);
             }
-            Finished::Receive { length, immediate, was_write, sender }
-                if entry.status == Status::Success =>
-            {
-                completion.length = if was_write {
-                    length as usize
-                } else {
-                    completion.length.min(length as usize)
-                };
+            Finished::Receive { length, immediate, was_write, sender } if entry.status == Status::Success => {
+                completion.length = if was_write { length as usize } else { completion.length.min(length as usize) };
                 completion.kind = if was_write { Kind::WriteReceived } else { Kind::Receive };
-                (completion.immediate, completion.sender) =
-                    (immediate, sender.filter(|_| is_datagram));
+                (completion.immediate, completion.sender) = (immediate, sender.filter(|_| is_datagram));
             }
             _ => {}
         }
@@ -226,9 +209,7 @@ impl CompletionQueue {
     }
 
     fn note_changes(&mut self) {
-        if self.shared.changed.load(Ordering::Acquire)
-            && self.shared.changed.swap(false, Ordering::AcqRel)
-        {
+        if self.shared.changed.load(Ordering::Acquire) && self.shared.changed.swap(false, Ordering::AcqRel) {
             self.lanes.extend(self.shared.roster().arrivals.iter_mut().flat_map(std::mem::take));
             let stopped = self.lanes.iter().filter(|(_, lane)| lane.posted.is_abandoned());
             self.stopped = stopped.map(|(key, _)| *key).collect();
@@ -238,15 +219,11 @@ impl CompletionQueue {
     fn flush_stopped(&mut self) -> Option<Completion> {
         while let Some(&key) = self.stopped.last() {
             if let Some(posted) = self.lanes.get_mut(&key).and_then(|lane| lane.posted.pop().ok()) {
-                return Some(Completion {
-                    length: 0,
-                    ..posted.into_completion(key.0, Status::Flushed)
-                });
+                return Some(Completion { length: 0, ..posted.into_completion(key.0, Status::Flushed) });
             }
             self.stopped.pop();
             let lane = self.lanes.remove(&key);
-            self.shared.roster().room +=
-                lane.as_ref().map_or(0, |lane| lane.posted.buffer().capacity() as u32);
+            self.shared.roster().room += lane.as_ref().map_or(0, |lane| lane.posted.buffer().capacity() as u32);
         }
         None
     }
@@ -258,8 +235,7 @@ impl Lane {
         let oldest = self.posted.peek().ok()?.sequence;
         match finished {
             Finished::Send { sequence }
-                if *sequence != oldest
-                    && usize::from(sequence.wrapping_sub(oldest)) >= self.posted.slots() =>
+                if *sequence != oldest && usize::from(sequence.wrapping_sub(oldest)) >= self.posted.slots() =>
             {
                 None
             }

@@ -6,9 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
 use super::provider::{self, Handle, Provider, Route};
-use super::{
-    Access, Buffer, CompletionQueue, Error, QueuePair, QueuePairOptions, Result, SharedRegion,
-};
+use super::{Access, Buffer, CompletionQueue, Error, QueuePair, QueuePairOptions, Result, SharedRegion};
 
 /// An open card. It stays open until everything made from it is dropped.
 ///
@@ -86,11 +84,7 @@ impl Device {
     /// A port as it is now.
     pub fn port(&self, number: u8) -> Result<PortInfo> {
         if !(1..=self.port_count()).contains(&number) {
-            return Err(Error::refused(format!(
-                "{} has ports 1 to {}, not {number}",
-                self.name(),
-                self.port_count()
-            )));
+            return Err(Error::refused(format!("{} has ports 1 to {}, not {number}", self.name(), self.port_count())));
         }
         self.provider_object().port(number)
     }
@@ -102,10 +96,7 @@ impl Device {
 
     /// A new protection domain.
     pub fn protection_domain(&self) -> Result<ProtectionDomain> {
-        Ok(ProtectionDomain(Arc::new(Domain {
-            inner: self.provider_object().domain()?,
-            device: self.clone(),
-        })))
+        Ok(ProtectionDomain(Arc::new(Domain { inner: self.provider_object().domain()?, device: self.clone() })))
     }
 
     /// A completion queue for work queues whose depths add up to `depth` at most, so that it can never overflow.
@@ -130,10 +121,7 @@ impl AsFd for Device {
 
 impl fmt::Debug for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Device")
-            .field("name", &self.name())
-            .field("provider", &self.provider())
-            .finish()
+        f.debug_struct("Device").field("name", &self.name()).field("provider", &self.provider()).finish()
     }
 }
 
@@ -175,15 +163,10 @@ impl ProtectionDomain {
     }
 
     pub(super) fn route(&self, port: u8, to: PortAddress, sl: u8) -> Result<Route> {
-        let has_address = if self.0.device.port(port)?.is_ethernet {
-            to.gid != 0
-        } else {
-            mad::lid::is_unicast(to.lid)
-        };
+        let has_address =
+            if self.0.device.port(port)?.is_ethernet { to.gid != 0 } else { mad::lid::is_unicast(to.lid) };
         if !has_address {
-            return Err(Error::refused(
-                "the other port has no address yet; wait until it is active",
-            ));
+            return Err(Error::refused("the other port has no address yet; wait until it is active"));
         }
         if sl > 15 {
             return Err(Error::refused(format!("a service level is 0 to 15, not {sl}")));

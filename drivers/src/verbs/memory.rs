@@ -70,12 +70,7 @@ impl Registered {
             return Err(Error::refused(format!("{length} bytes cannot be registered")));
         }
         let region = domain.0.inner.allocate(length, remote)?;
-        Ok(Self {
-            address: region.address(),
-            key: region.local_key(),
-            region,
-            domain: domain.clone(),
-        })
+        Ok(Self { address: region.address(), key: region.local_key(), region, domain: domain.clone() })
     }
 }
 
@@ -104,11 +99,7 @@ impl Buffer {
     /// # Panics
     /// If `length` is above the capacity.
     pub fn set_len(&mut self, length: usize) {
-        assert!(
-            length <= self.capacity,
-            "a buffer of {} bytes cannot be {length} long",
-            self.capacity
-        );
+        assert!(length <= self.capacity, "a buffer of {} bytes cannot be {length} long", self.capacity);
         self.length = length;
     }
 
@@ -118,15 +109,9 @@ impl Buffer {
     /// If `at` is above the capacity.
     #[must_use]
     pub fn split_off(&mut self, at: usize) -> Self {
-        let rest =
-            self.capacity.checked_sub(at).expect("a buffer cannot be split past its capacity");
+        let rest = self.capacity.checked_sub(at).expect("a buffer cannot be split past its capacity");
         (self.capacity, self.length) = (at, self.length.min(at));
-        Self {
-            registered: self.registered.clone(),
-            offset: self.offset + at,
-            length: rest,
-            capacity: rest,
-        }
+        Self { registered: self.registered.clone(), offset: self.offset + at, length: rest, capacity: rest }
     }
 
     fn start(&self) -> *mut u8 {
@@ -152,10 +137,7 @@ impl DerefMut for Buffer {
 
 impl fmt::Debug for Buffer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Buffer")
-            .field("len", &self.length)
-            .field("capacity", &self.capacity)
-            .finish()
+        f.debug_struct("Buffer").field("len", &self.length).field("capacity", &self.capacity).finish()
     }
 }
 
@@ -234,9 +216,7 @@ impl SharedRegion {
     /// Its bytes, in place.
     pub fn bytes(&self) -> &[AtomicU8] {
         // SAFETY: the region is live and initialised, and no `&[u8]` or `&mut [u8]` of it is ever made.
-        unsafe {
-            std::slice::from_raw_parts(self.registered.region.start().as_ptr().cast(), self.length)
-        }
+        unsafe { std::slice::from_raw_parts(self.registered.region.start().as_ptr().cast(), self.length) }
     }
 
     /// Copies bytes out.

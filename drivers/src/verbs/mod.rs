@@ -17,9 +17,7 @@ mod work;
 mod work_queue;
 
 pub use completion::{Completion, CompletionQueue, Kind, Sender, Status};
-pub use device::{
-    AddressHandle, Device, Event, PortAddress, PortInfo, ProtectionDomain, device_of,
-};
+pub use device::{AddressHandle, Device, Event, PortAddress, PortInfo, ProtectionDomain, device_of};
 pub use error::{Error, ErrorKind, Rejected, Result};
 pub use memory::{Access, Buffer, Buffers, RemoteAddress, SharedRegion};
 pub use queue_pair::{Endpoint, QueuePair, QueuePairOptions, Retries, Transport};

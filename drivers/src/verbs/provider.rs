@@ -15,9 +15,7 @@ use std::any::Any;
 use std::os::fd::BorrowedFd;
 use std::ptr::NonNull;
 
-use super::{
-    Access, Event, PortAddress, PortInfo, RemoteAddress, Result, Retries, Sender, Status, Transport,
-};
+use super::{Access, Event, PortAddress, PortInfo, RemoteAddress, Result, Retries, Sender, Status, Transport};
 
 /// The most buffers in one request.
 pub const SEGMENTS: usize = 4;

@@ -11,9 +11,7 @@ use super::completion::{Lane, Shared};
 use super::device::opaque_debug;
 use super::provider::{self, Connection, DEPTH, Shape};
 use super::work_queue::Posted;
-use super::{
-    CompletionQueue, Error, PortAddress, ProtectionDomain, ReceiveQueue, Result, SendQueue,
-};
+use super::{CompletionQueue, Error, PortAddress, ProtectionDomain, ReceiveQueue, Result, SendQueue};
 
 /// What a queue pair carries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,16 +70,7 @@ impl QueuePairOptions {
     /// For this transport on the port with this number.
     pub fn new(transport: Transport, port: u8) -> Self {
         let retries = Retries { timeout_exponent: 14, after_timeout: 7, after_not_ready: 7 };
-        Self {
-            transport,
-            port,
-            send_depth: 128,
-            receive_depth: 128,
-            pkey_index: 0,
-            qkey: 0,
-            sl: 0,
-            retries,
-        }
+        Self { transport, port, send_depth: 128, receive_depth: 128, pkey_index: 0, qkey: 0, sl: 0, retries }
     }
 
     fn check(&self) -> Result<()> {
@@ -94,11 +83,9 @@ impl QueuePairOptions {
             ("after_not_ready", after_not_ready.into(), 0..=7),
         ];
         match limits.into_iter().find(|(_, value, range)| !range.contains(value)) {
-            Some((name, value, range)) => Err(Error::refused(format!(
-                "{name} is {} to {}, not {value}",
-                range.start(),
-                range.end()
-            ))),
+            Some((name, value, range)) => {
+                Err(Error::refused(format!("{name} is {} to {}, not {value}", range.start(), range.end())))
+            }
             None => Ok(()),
         }
     }
@@ -171,20 +158,14 @@ impl QueuePair {
         options.check()?;
         let port = domain.0.device.port(options.port)?;
         if options.transport == Transport::RawEthernet && !port.is_ethernet {
-            return Err(Error::refused(
-                "raw Ethernet needs an Ethernet port; `qpzero port set` changes a port's type",
-            ));
+            return Err(Error::refused("raw Ethernet needs an Ethernet port; `qpzero port set` changes a port's type"));
         }
         let completions = queues.map(|queue| queue.shared.clone());
         if !completions.iter().all(|queue| queue.device.is(&domain.0.device)) {
             return Err(Error::refused("a completion queue is of another device"));
         }
-        let QueuePairOptions { transport, send_depth, receive_depth, pkey_index, qkey, .. } =
-            *options;
-        let reserved = [
-            Reserved::new(&completions[0], send_depth)?,
-            Reserved::new(&completions[1], receive_depth)?,
-        ];
+        let QueuePairOptions { transport, send_depth, receive_depth, pkey_index, qkey, .. } = *options;
+        let reserved = [Reserved::new(&completions[0], send_depth)?, Reserved::new(&completions[1], receive_depth)?];
         let parts = domain.0.inner.queue_pair(&Shape {
             transport,
             port: options.port,
@@ -196,16 +177,10 @@ impl QueuePair {
             receive_completions: &*completions[1].handle,
         })?;
         let number = parts.queue_pair.number();
-        let core = Arc::new(Core {
-            inner: parts.queue_pair,
-            completions: completions.clone(),
-            domain: domain.clone(),
-        });
+        let core = Arc::new(Core { inner: parts.queue_pair, completions: completions.clone(), domain: domain.clone() });
         let [for_sends, for_receives] = reserved;
-        let (sent, offered) = (
-            for_sends.into_lane((number, true), &core),
-            for_receives.into_lane((number, false), &core),
-        );
+        let (sent, offered) =
+            (for_sends.into_lane((number, true), &core), for_receives.into_lane((number, false), &core));
         let live = Arc::new(Live { core, parked: Mutex::default() });
         Ok(Self {
             sends: SendQueue::new(parts.sends, sent, live.clone(), options, port.mtu),
@@ -276,7 +251,9 @@ impl<'a> Reserved<'a> {
     fn new(queue: &'a Shared, depth: u32) -> Result<Self> {
         let room = &mut queue.roster().room;
         *room = room.checked_sub(depth).ok_or_else(|| {
-            Error::refused(format!("the completion queue has room for {room} more requests, not {depth}; make it deeper"))
+            Error::refused(format!(
+                "the completion queue has room for {room} more requests, not {depth}; make it deeper"
+            ))
         })?;
         Ok(Self { queue, depth })
     }

@@ -8,8 +8,7 @@ use super::device::opaque_debug;
 use super::provider::{Destination, INLINE, Operation, Payload, ReceiveRing, Request, SendRing};
 use super::queue_pair::Live;
 use super::{
-    AddressHandle, Buffers, Completion, Error, ErrorKind, Kind, QueuePairOptions, Rejected, Status,
-    Transport, Work,
+    AddressHandle, Buffers, Completion, Error, ErrorKind, Kind, QueuePairOptions, Rejected, Status, Transport, Work,
 };
 
 /// The longest message of every ConnectX (`max_msg_sz`).
@@ -31,16 +30,7 @@ pub(super) struct Posted {
 impl Posted {
     pub fn into_completion(self, queue_pair: u32, status: Status) -> Completion {
         let Self { kind, length, tag, buffers, .. } = self;
-        Completion {
-            queue_pair,
-            tag,
-            kind,
-            status,
-            length: length as usize,
-            immediate: None,
-            sender: None,
-            buffers,
-        }
+        Completion { queue_pair, tag, kind, status, length: length as usize, immediate: None, sender: None, buffers }
     }
 }
 
@@ -59,10 +49,7 @@ impl Queue {
     /// Returns the buffers' length.
     fn check(&self, buffers: &Buffers) -> Result<usize, Error> {
         if self.posted.as_ref().is_none_or(Producer::is_full) {
-            return Err(Error::new(
-                ErrorKind::Busy,
-                "the queue is full; poll its completions, then post again",
-            ));
+            return Err(Error::new(ErrorKind::Busy, "the queue is full; poll its completions, then post again"));
         }
         if !buffers.belong_to(&self.live.core.domain) {
             return Err(Error::refused("a buffer is of another protection domain"));
@@ -86,10 +73,7 @@ impl Drop for Queue {
 }
 
 /// Rings for whatever was posted, whether or not a later request was rejected.
-fn finish_batch(
-    posted: Result<(), Rejected>,
-    ring: Option<Result<(), Error>>,
-) -> Result<(), Rejected> {
+fn finish_batch(posted: Result<(), Rejected>, ring: Option<Result<(), Error>>) -> Result<(), Rejected> {
     match (posted, ring) {
         (posted, Some(Err(error))) => {
             Err(Rejected { error, buffers: posted.err().map(|r| r.buffers).unwrap_or_default() })
@@ -120,8 +104,7 @@ impl SendQueue {
     ) -> Self {
         let QueuePairOptions { transport, port, .. } = *options;
         let has_atomics = live.core.domain.0.device.provider_object().identity().has_atomics;
-        let (queue, is_ready) =
-            (Queue { posted: Some(posted), live }, transport != Transport::Reliable);
+        let (queue, is_ready) = (Queue { posted: Some(posted), live }, transport != Transport::Reliable);
         Self { ring, queue, transport, port, mtu: mtu as usize, has_atomics, sequence: 0, is_ready }
     }
 
@@ -136,10 +119,7 @@ impl SendQueue {
     }
 
     /// Posts requests with one doorbell. It stops at the first that is rejected; those before it are on their way.
-    pub fn post_all<'a>(
-        &mut self,
-        batch: impl IntoIterator<Item = Work<'a>>,
-    ) -> Result<(), Rejected> {
+    pub fn post_all<'a>(&mut self, batch: impl IntoIterator<Item = Work<'a>>) -> Result<(), Rejected> {
         let mut any = false;
         let posted = batch.into_iter().try_for_each(|work| self.add(work).map(|()| any = true));
         finish_batch(posted, any.then(|| self.ring.ring()))
@@ -162,11 +142,8 @@ impl SendQueue {
             _destination: work.destination.map(|(handle, ..)| handle.clone()),
         });
         self.sequence = self.sequence.wrapping_add(1);
-        let payload = if work.data.inline.is_empty() {
-            Payload::Segments(&segments)
-        } else {
-            Payload::Inline(work.data.inline)
-        };
+        let payload =
+            if work.data.inline.is_empty() { Payload::Segments(&segments) } else { Payload::Inline(work.data.inline) };
         let destination = work.destination.map(|(handle, number, qkey)| Destination {
             address_handle: &*handle.0.inner,
             number,
@@ -188,35 +165,22 @@ impl SendQueue {
             }
             other => other,
         };
-        let is_ours = |handle: &AddressHandle| {
-            handle.0.port == self.port && handle.0.domain.is(&self.queue.live.core.domain)
-        };
+        let is_ours =
+            |handle: &AddressHandle| handle.0.port == self.port && handle.0.domain.is(&self.queue.live.core.domain);
         let objection = match (self.transport, work.kind(), work.destination) {
             _ if !self.is_ready => "the queue pair is not connected yet",
-            _ if work.data.inline.len() > INLINE => {
-                "64 bytes at most are sent inline; use a buffer"
-            }
-            (Transport::Reliable | Transport::RawEthernet, _, Some(_)) => {
-                "only a datagram names its destination"
-            }
-            (Transport::Reliable, Kind::Atomic, _) if !self.has_atomics => {
-                "this device has no atomics"
-            }
-            (Transport::Reliable, Kind::Atomic, _) if length != 8 => {
-                "the buffer of an atomic is 8 bytes long"
-            }
+            _ if work.data.inline.len() > INLINE => "64 bytes at most are sent inline; use a buffer",
+            (Transport::Reliable | Transport::RawEthernet, _, Some(_)) => "only a datagram names its destination",
+            (Transport::Reliable, Kind::Atomic, _) if !self.has_atomics => "this device has no atomics",
+            (Transport::Reliable, Kind::Atomic, _) if length != 8 => "the buffer of an atomic is 8 bytes long",
             (Transport::Reliable, ..) => return Ok((length, operation)),
-            (_, Kind::Write | Kind::Read | Kind::Atomic, _) => {
-                "RDMA and atomics need a reliable queue pair"
-            }
+            (_, Kind::Write | Kind::Read | Kind::Atomic, _) => "RDMA and atomics need a reliable queue pair",
             (Transport::Datagram, _, None) => "a datagram needs a destination",
             (_, _, Some((handle, ..))) if !is_ours(handle) => {
                 "the address handle is of another port or protection domain"
             }
             (_, _, Some((_, 0x100_0000.., _))) => "a queue pair's number has 24 bits",
-            (Transport::Datagram, ..) if length > self.mtu => {
-                "a datagram is no longer than its port's MTU"
-            }
+            (Transport::Datagram, ..) if length > self.mtu => "a datagram is no longer than its port's MTU",
             (Transport::RawEthernet, ..)
                 if !(ETHERNET_HEADER..=ETHERNET_HEADER + VLAN_TAG + self.mtu).contains(&length) =>
             {
@@ -242,11 +206,7 @@ impl ReceiveQueue {
         live: Arc<Live>,
         transport: Transport,
     ) -> Self {
-        Self {
-            ring,
-            queue: Queue { posted: Some(posted), live },
-            is_datagram: transport == Transport::Datagram,
-        }
+        Self { ring, queue: Queue { posted: Some(posted), live }, is_datagram: transport == Transport::Datagram }
     }
 
     /// How many more receives fit now.
@@ -260,14 +220,10 @@ impl ReceiveQueue {
     }
 
     /// Posts receives with one doorbell. It stops at the first that is rejected; those before it are posted.
-    pub fn post_all<B: Into<Buffers>>(
-        &mut self,
-        batch: impl IntoIterator<Item = (B, u64)>,
-    ) -> Result<(), Rejected> {
+    pub fn post_all<B: Into<Buffers>>(&mut self, batch: impl IntoIterator<Item = (B, u64)>) -> Result<(), Rejected> {
         let mut any = false;
-        let posted = batch
-            .into_iter()
-            .try_for_each(|(buffers, tag)| self.add(buffers.into(), tag).map(|()| any = true));
+        let posted =
+            batch.into_iter().try_for_each(|(buffers, tag)| self.add(buffers.into(), tag).map(|()| any = true));
         finish_batch(posted, any.then(|| self.ring.ring()))
     }
 

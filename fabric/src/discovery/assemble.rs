@@ -36,11 +36,7 @@ pub(super) fn assemble(mut walk: Discovery) -> Result<Discovered, Error> {
             });
             let rates = [port, peer].map(|end| walk.visits[end.node.index()].data.rate(end.number));
             // Met from its other end, a cable is there already.
-            let _ = topology.connect(
-                NodeId(next as u32).port(number),
-                peer_id.port(peer.number),
-                link_rate(rates),
-            );
+            let _ = topology.connect(NodeId(next as u32).port(number), peer_id.port(peer.number), link_rate(rates));
         }
         next += 1;
     }
@@ -54,8 +50,7 @@ pub(super) fn assemble(mut walk: Discovery) -> Result<Discovered, Error> {
     }
     unanswered.sort_by_key(|query| (query.port, query.attribute));
     let duplicates = walk.duplicates.iter().filter_map(|duplicate| {
-        let (first, second_behind) =
-            renumbered(duplicate.first).zip(renumbered(duplicate.second_behind))?;
+        let (first, second_behind) = renumbered(duplicate.first).zip(renumbered(duplicate.second_behind))?;
         Some(Duplicate { first, second_behind, ..*duplicate })
     });
     let mut duplicates: Vec<_> = duplicates.collect();

@@ -54,11 +54,7 @@ pub enum Error {
 }
 
 /// Discovers the fabric behind `port`. `progress` is told the number of nodes whenever it grows.
-pub fn discover(
-    port: &mut dyn MadPort,
-    options: &Options,
-    progress: impl FnMut(usize),
-) -> Result<Discovered, Error> {
+pub fn discover(port: &mut dyn MadPort, options: &Options, progress: impl FnMut(usize)) -> Result<Discovered, Error> {
     let agent = port.register(&Registration::client(class::SUBNET_DIRECTED))?;
     let mut discovery = Discovery::new(options.clone(), None, 0);
     let driven = drive(port, agent, &mut discovery, progress);
@@ -80,8 +76,7 @@ fn drive(
     let mut now = port.now();
     while !discovery.is_done() {
         while let Some((packet, patience)) = unsent.take().or_else(|| discovery.poll(now)) {
-            longest_wait = longest_wait
-                .max(patience.timeout.saturating_mul(patience.retries.saturating_add(1)));
+            longest_wait = longest_wait.max(patience.timeout.saturating_mul(patience.retries.saturating_add(1)));
             match port.send(agent, &Address::DIRECTED, &packet.0, patience) {
                 Err(PortError::Busy) => {
                     unsent = Some((packet, patience));

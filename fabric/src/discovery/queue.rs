@@ -139,11 +139,7 @@ impl<T: Copy> Queue<T> {
     }
 
     /// The next SMP to send, if the window has room. `build` gives it the likeliest M_Key.
-    pub fn poll(
-        &mut self,
-        now: Time,
-        build: impl FnOnce(T) -> Packet,
-    ) -> Option<(Packet, Patience)> {
+    pub fn poll(&mut self, now: Time, build: impl FnOnce(T) -> Packet) -> Option<(Packet, Patience)> {
         if self.flights.len() >= self.window {
             return None;
         }
@@ -176,12 +172,7 @@ impl<T: Copy> Queue<T> {
 
     /// Takes a response, or the header of a request that timed out. Returns `None` if it belongs
     /// to another queue or will be tried again.
-    pub fn receive<'a>(
-        &mut self,
-        now: Time,
-        packet: &'a Packet,
-        timed_out: bool,
-    ) -> Option<Finished<'a, T>> {
+    pub fn receive<'a>(&mut self, now: Time, packet: &'a Packet, timed_out: bool) -> Option<Finished<'a, T>> {
         let mut flight = self.flights.remove(&(packet.tid() as u32))?;
         self.lanes[flight.node].in_flight -= 1;
         let answer = match packet.status() {

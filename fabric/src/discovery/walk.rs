@@ -9,9 +9,7 @@ use mad::attr::{MellanoxPortInfo, NodeDescription, NodeInfo, PortInfo, SwitchInf
 use mad::{Attribute, DirectedPath, Packet, Patience, PortState, Speed, Time, method};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{
-    Discovered, Duplicate, Error, Failure, Finished, NodeData, Options, PortData, Queue, Unanswered,
-};
+use super::{Discovered, Duplicate, Error, Failure, Finished, NodeData, Options, PortData, Queue, Unanswered};
 use crate::{NodeId, PortId};
 
 /// An earlier discovery, still trusted wherever a switch reports no change of port state.
@@ -116,8 +114,7 @@ impl Discovery {
 
     /// Takes a response, or the header of a request that timed out. Others' are ignored.
     pub fn receive(&mut self, now: Time, packet: &Packet, timed_out: bool) {
-        let Some(Finished { task, answer, m_key }) = self.queue.receive(now, packet, timed_out)
-        else {
+        let Some(Finished { task, answer, m_key }) = self.queue.receive(now, packet, timed_out) else {
             return;
         };
         if let Err(failure) = answer.and_then(|answer| self.absorb(task, answer, m_key)) {
@@ -220,13 +217,7 @@ impl Discovery {
     }
 
     /// Adds a node, starts to read it, and returns the port by which it was entered.
-    fn add(
-        &mut self,
-        info: NodeInfo,
-        path: DirectedPath,
-        reached_from: Option<PortId>,
-        m_key: u64,
-    ) -> PortId {
+    fn add(&mut self, info: NodeInfo, path: DirectedPath, reached_from: Option<PortId>, m_key: u64) -> PortId {
         let node = NodeId(self.visits.len() as u32);
         let slots = usize::from(info.port_count()) + 1;
         let before = self.trusted.get(&info.node_guid()).copied().zip(self.earlier.as_ref());
@@ -428,8 +419,7 @@ impl Discovery {
 }
 
 fn request(visits: &[Visit], options: &Options, task: Task) -> Packet {
-    let get =
-        |attribute, modifier, path: &_| Packet::directed(method::GET, attribute, modifier, path);
+    let get = |attribute, modifier, path: &_| Packet::directed(method::GET, attribute, modifier, path);
     let first_key = options.pace.m_keys.first().copied().unwrap_or(0);
     let about = |port: PortId, attribute, modifier| {
         let visit = &visits[port.node.index()];
@@ -490,9 +480,7 @@ fn same_shape(one: &NodeInfo, other: &NodeInfo) -> bool {
 fn may_have_fdr10(info: &NodeInfo) -> bool {
     const BULL: u32 = 0x119f;
     match info.device_id() {
-        0x1003..=0x101b | 0xa2d2 | 0xc738..=0xc73b | 0xc839 | 0xcb20 | 0xcf08 | 0xcf09 | 0xd2f0 => {
-            true
-        }
+        0x1003..=0x101b | 0xa2d2 | 0xc738..=0xc73b | 0xc839 | 0xcb20 | 0xcf08 | 0xcf09 | 0xd2f0 => true,
         0x1b02..=0x1bf0 => info.vendor_id() == BULL,
         _ => false,
     }

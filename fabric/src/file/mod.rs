@@ -44,8 +44,8 @@ pub fn load(source: impl AsRef<Path>) -> Result<Loaded, LoadError> {
     if generate::is_spec(&name) && !path.is_file() {
         return Ok(Loaded { topology: generate(&name)?, ..Loaded::default() });
     }
-    let content = text::read(path)
-        .map_err(|cause| LoadError::Unreadable { file: text::printable(&name).into(), cause })?;
+    let content =
+        text::read(path).map_err(|cause| LoadError::Unreadable { file: text::printable(&name).into(), cause })?;
     parse(&name, &content)
 }
 
@@ -59,9 +59,8 @@ pub fn parse(file: &str, content: &str) -> Result<Loaded, LoadError> {
         draft => draft,
     };
     if draft.topology.is_empty() {
-        return Err(Place { file, line: 1 }.error(
-            "no nodes found; expected the output of ibnetdiscover, or records such as: Switch 8 \"name\"",
-        ));
+        return Err(Place { file, line: 1 }
+            .error("no nodes found; expected the output of ibnetdiscover, or records such as: Switch 8 \"name\""));
     }
     draft.wire()
 }

@@ -61,10 +61,7 @@ pub fn read(file: &Arc<str>, content: &str) -> Result<Draft, LoadError> {
         draft.topology[local].guid = row.local.guid;
         let Some(remote) = row.remote else { continue };
         let peer = owners.get(&remote.guid).ok_or_else(|| {
-            row.place.error(format!(
-                "port {:#018x} has no line of its own; is the file cut short?",
-                remote.guid
-            ))
+            row.place.error(format!("port {:#018x} has no line of its own; is the file cut short?", remote.guid))
         })?;
         draft.ends.push(CableEnd {
             place: row.place.clone(),
@@ -96,15 +93,12 @@ fn is_row(mut line: Cursor<'_>) -> bool {
 fn end(line: &mut Cursor<'_>) -> Result<End, String> {
     let [kind, lid, number, guid] = [(); 4].map(|()| line.word());
     Ok(End {
-        kind: kind_named(kind)
-            .ok_or_else(|| format!("unknown node type \"{kind}\"; expected SW, CA or RT"))?,
+        kind: kind_named(kind).ok_or_else(|| format!("unknown node type \"{kind}\"; expected SW, CA or RT"))?,
         lid: assigned_lid(lid)?,
         number: text::number(number)
             .filter(|number| (1..=MOST_PORTS).contains(number))
             .ok_or_else(|| format!("bad port number \"{number}\""))?,
-        guid: text::hexadecimal(guid)
-            .filter(|&guid| guid != 0)
-            .ok_or_else(|| format!("bad port GUID \"{guid}\""))?,
+        guid: text::hexadecimal(guid).filter(|&guid| guid != 0).ok_or_else(|| format!("bad port GUID \"{guid}\""))?,
     })
 }
 
@@ -113,8 +107,7 @@ fn row(mut line: Cursor<'_>, place: &Place) -> Result<Row, String> {
     let rate = StatedRate::printed(&[line.word(), line.word()].concat())?;
     let remote = if line.skip('-') { Some(end(&mut line)?) } else { None };
     let quoted = line.rest().split_once('\'').and_then(|(_, rest)| rest.rsplit_once('\''));
-    let (descriptions, _) =
-        quoted.ok_or("expected a description in single quotes; is the line cut short?")?;
+    let (descriptions, _) = quoted.ok_or("expected a description in single quotes; is the line cut short?")?;
     Ok(Row { place: place.clone(), local, remote, rate, descriptions: descriptions.to_owned() })
 }
 
@@ -122,11 +115,9 @@ fn row(mut line: Cursor<'_>, place: &Place) -> Result<Row, String> {
 fn description<'a>(row: &'a Row, by_port: &FxHashMap<(u64, u8), &Row>) -> &'a str {
     let Some(remote) = row.remote else { return &row.descriptions };
     let text = &row.descriptions;
-    let mut splits =
-        text.match_indices(SEPARATOR).map(|(at, _)| (&text[..at], &text[at + SEPARATOR.len()..]));
+    let mut splits = text.match_indices(SEPARATOR).map(|(at, _)| (&text[..at], &text[at + SEPARATOR.len()..]));
     let mirrored = by_port.get(&(remote.guid, remote.number)).map(|peer| &peer.descriptions);
-    let agreed =
-        splits.clone().find(|(own, peer)| mirrored == Some(&[peer, SEPARATOR, own].concat()));
+    let agreed = splits.clone().find(|(own, peer)| mirrored == Some(&[peer, SEPARATOR, own].concat()));
     agreed.or_else(|| splits.next()).map_or(text, |(own, _)| own)
 }
 
@@ -134,25 +125,16 @@ fn description<'a>(row: &'a Row, by_port: &FxHashMap<(u64, u8), &Row>) -> &'a st
 ///
 /// Ports of one adapter share a description, and their GUIDs count up with their numbers. The node's
 /// GUID precedes those; it is used if a progress line confirms it, else the first port's stands in.
-fn add_nodes(
-    draft: &mut Draft,
-    rows: &[Row],
-    announced: &FxHashSet<u64>,
-) -> Result<FxHashMap<u64, NodeId>, LoadError> {
+fn add_nodes(draft: &mut Draft, rows: &[Row], announced: &FxHashSet<u64>) -> Result<FxHashMap<u64, NodeId>, LoadError> {
     let by_port = rows.iter().map(|row| ((row.local.guid, row.local.number), row)).collect();
     let base = |end: End| {
-        if end.kind == NodeKind::Switch {
-            end.guid
-        } else {
-            end.guid.wrapping_sub(end.number.into())
-        }
+        if end.kind == NodeKind::Switch { end.guid } else { end.guid.wrapping_sub(end.number.into()) }
     };
     let mut groups: Vec<Vec<&Row>> = Vec::new();
     let mut group_of = FxHashMap::default();
     for row in rows {
         let name = if row.local.kind == NodeKind::Switch { "" } else { description(row, &by_port) };
-        let group =
-            *group_of.entry((row.local.kind, base(row.local), name)).or_insert(groups.len());
+        let group = *group_of.entry((row.local.kind, base(row.local), name)).or_insert(groups.len());
         if group == groups.len() {
             groups.push(Vec::new());
         }
@@ -163,22 +145,16 @@ fn add_nodes(
     for group in &mut groups {
         group.sort_by_key(|row| row.local.number);
         let (first, last) = (group[0], group[group.len() - 1]);
-        let confirmed =
-            announced.contains(&base(first.local)) && !announced.contains(&first.local.guid);
+        let confirmed = announced.contains(&base(first.local)) && !announced.contains(&first.local.guid);
         let guid = if confirmed { base(first.local) } else { first.local.guid };
-        let mut node =
-            Node::new(first.local.kind, guid, last.local.number, description(first, &by_port));
+        let mut node = Node::new(first.local.kind, guid, last.local.number, description(first, &by_port));
         if !node.is_switch() {
-            (0..)
-                .zip(node.ports_mut())
-                .for_each(|(number, port)| port.guid = base(first.local).wrapping_add(number));
+            (0..).zip(node.ports_mut()).for_each(|(number, port)| port.guid = base(first.local).wrapping_add(number));
         }
         let id = draft.add(node, &first.place)?;
         for row in group {
             if owners.insert(row.local.guid, id).is_some_and(|other| other != id) {
-                return Err(row
-                    .place
-                    .error(format!("two nodes have the port GUID {:#018x}", row.local.guid)));
+                return Err(row.place.error(format!("two nodes have the port GUID {:#018x}", row.local.guid)));
             }
         }
     }

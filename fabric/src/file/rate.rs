@@ -31,16 +31,12 @@ pub struct StatedRate {
 impl StatedRate {
     /// Reads `ibnetdiscover`'s `4xQDR`, in which question marks stand for what it did not know.
     pub fn printed(word: &str) -> Result<Self, String> {
-        let (lanes, name) =
-            word.split_once(['x', 'X']).unwrap_or(("?", word.trim_start_matches("??")));
+        let (lanes, name) = word.split_once(['x', 'X']).unwrap_or(("?", word.trim_start_matches("??")));
         let rate = Self { width: width_named(lanes), speed: speed_named(name) };
         if rate.width.is_none() && !lanes.starts_with('?') {
             Err(format!("unknown width in \"{word}\"; links are 1x, 2x, 4x, 8x or 12x"))
         } else if rate.speed.is_none() && !name.starts_with('?') {
-            Err(format!(
-                "unknown speed in \"{word}\"; known: {}",
-                Speed::ALL.map(Speed::name).join(", ")
-            ))
+            Err(format!("unknown speed in \"{word}\"; known: {}", Speed::ALL.map(Speed::name).join(", ")))
         } else {
             Ok(rate)
         }
@@ -68,10 +64,9 @@ pub struct Masks {
 
 impl Masks {
     pub fn set_width(&mut self, value: &str) -> Result<(), String> {
-        let mask: u8 =
-            text::number(value).filter(|mask| (1..=31).contains(mask)).ok_or_else(|| {
-                format!("bad width \"{value}\"; add up 1 (1x), 2 (4x), 4 (8x), 8 (12x) and 16 (2x)")
-            })?;
+        let mask: u8 = text::number(value)
+            .filter(|mask| (1..=31).contains(mask))
+            .ok_or_else(|| format!("bad width \"{value}\"; add up 1 (1x), 2 (4x), 4 (8x), 8 (12x) and 16 (2x)"))?;
         self.width = Width::ALL.into_iter().rfind(|width| width.code() & mask != 0);
         Ok(())
     }
@@ -85,9 +80,9 @@ impl Masks {
     }
 
     pub fn set_extended_speed(&mut self, value: &str) -> Result<(), String> {
-        let mask: u8 = text::number(value).filter(|&mask| mask <= 15).ok_or_else(|| {
-            format!("bad extended speed \"{value}\"; add up 1 (FDR), 2 (EDR), 4 (HDR) and 8 (NDR)")
-        })?;
+        let mask: u8 = text::number(value)
+            .filter(|&mask| mask <= 15)
+            .ok_or_else(|| format!("bad extended speed \"{value}\"; add up 1 (FDR), 2 (EDR), 4 (HDR) and 8 (NDR)"))?;
         self.extended = Some(best_speed(mask, SpeedCode::Extended));
         Ok(())
     }

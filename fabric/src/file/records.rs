@@ -98,10 +98,7 @@ impl Reader {
             (_, Some(kind)) if is_header(line) => self.header(kind, line, place),
             ("include", _) if rest.starts_with('"') => self.include(line, place, depth),
             // A banner may well begin "Do not ...", so this keyword alone is case-sensitive.
-            _ if word == "do"
-                && line.0.starts_with(char::is_whitespace)
-                && !rest.starts_with("not ") =>
-            {
+            _ if word == "do" && line.0.starts_with(char::is_whitespace) && !rest.starts_with("not ") => {
                 self.draft.commands.push(rest.to_owned());
                 Ok(())
             }
@@ -118,29 +115,19 @@ impl Reader {
         if let [first, _, _, node, _, port] = words[..]
             && first.eq_ignore_ascii_case("Initiated")
         {
-            self.draft.origin =
-                self.draft.origin.or(text::hexadecimal(node).zip(text::hexadecimal(port)));
+            self.draft.origin = self.draft.origin.or(text::hexadecimal(node).zip(text::hexadecimal(port)));
         }
     }
 
-    fn include(
-        &mut self,
-        mut line: Cursor<'_>,
-        place: &Place,
-        depth: usize,
-    ) -> Result<(), LoadError> {
-        let name =
-            line.quoted().ok_or_else(|| place.error("the file name lacks its closing quote"))?;
+    fn include(&mut self, mut line: Cursor<'_>, place: &Place, depth: usize) -> Result<(), LoadError> {
+        let name = line.quoted().ok_or_else(|| place.error("the file name lacks its closing quote"))?;
         if depth == DEEPEST_INCLUDE {
-            return Err(place.error(format!(
-                "includes are {DEEPEST_INCLUDE} deep; does \"{name}\" include itself?"
-            )));
+            return Err(place.error(format!("includes are {DEEPEST_INCLUDE} deep; does \"{name}\" include itself?")));
         }
         // ibsim looks in the working directory only.
         let beside = Path::new(&*place.file).with_file_name(name);
         let path = if beside.exists() { &beside } else { Path::new(name) };
-        let content = text::read(path)
-            .map_err(|error| place.error(format!("cannot read \"{name}\": {error}")))?;
+        let content = text::read(path).map_err(|error| place.error(format!("cannot read \"{name}\": {error}")))?;
         self.current = None;
         self.read(&path.to_string_lossy().into(), &content, depth + 1)
     }
@@ -149,17 +136,13 @@ impl Reader {
         let relative = line.run(|c| c == '=' || c == '+').contains('+');
         let value = line.run(|c| !c.is_whitespace() && !matches!(c, '(' | '#' | '"'));
         let bad = |what: &str| format!("bad {key} \"{value}\"; expected {what}");
-        let guid = || {
-            text::number::<u64>(value).ok_or_else(|| bad("a 64-bit number such as 0x2c903007b78b0"))
-        };
+        let guid = || text::number::<u64>(value).ok_or_else(|| bad("a 64-bit number such as 0x2c903007b78b0"));
         match key {
             "vendid" => {
                 let id = text::number(value).filter(|&id| id < 1 << 24);
                 self.preamble.vendor_id = id.ok_or_else(|| bad("a 24-bit number"))?;
             }
-            "devid" => {
-                self.device_id = text::number(value).ok_or_else(|| bad("a 16-bit number"))?
-            }
+            "devid" => self.device_id = text::number(value).ok_or_else(|| bad("a 16-bit number"))?,
             "sysimgguid" => self.preamble.system_guid = Some(guid()?),
             "caguid" | "hcaguids" => self.restart_guids(NodeKind::Adapter, guid()?, relative),
             "rtguid" | "rtguids" => self.restart_guids(NodeKind::Router, guid()?, relative),
@@ -170,10 +153,7 @@ impl Reader {
             "width" => self.default_masks.set_width(value)?,
             "speed" => self.default_masks.set_speed(value)?,
             "extspeed" => self.default_masks.set_extended_speed(value)?,
-            "module" => {
-                self.module =
-                    line.quoted().ok_or_else(|| bad("a name in double quotes"))?.to_owned()
-            }
+            "module" => self.module = line.quoted().ok_or_else(|| bad("a name in double quotes"))?.to_owned(),
             _ => return Ok(()),
         }
         self.current = None;
@@ -194,9 +174,7 @@ impl Reader {
         let counter = &mut self.counters[kind as usize - 1];
         let step = if kind == NodeKind::Switch { 1 } else { u64::from(port_count) + 1 };
         if !std::mem::take(&mut counter.stated) {
-            let digits = id
-                .split_once('-')
-                .filter(|(letter, digits)| letter.len() == 1 && digits.len() == 16);
+            let digits = id.split_once('-').filter(|(letter, digits)| letter.len() == 1 && digits.len() == 16);
             if let Some(guid) = digits.and_then(|(_, digits)| text::hexadecimal(digits)) {
                 return guid;
             }
@@ -228,16 +206,11 @@ impl Reader {
 
     fn node(&mut self, kind: NodeKind, mut line: Cursor<'_>) -> Result<Node, String> {
         let count = line.run(|c| !c.is_whitespace() && c != '"');
-        let port_count =
-            text::number(count).filter(|count| (1..=MOST_PORTS).contains(count)).ok_or_else(
-                || format!("bad number of ports \"{count}\"; a node has 1 to {MOST_PORTS}"),
-            )?;
-        let id = line
-            .quoted()
-            .filter(|id| !id.is_empty())
-            .ok_or("expected the node's name in double quotes")?;
-        let (description, details) =
-            header_comment(line.rest().split_once('#').map_or("", |(_, comment)| comment));
+        let port_count = text::number(count)
+            .filter(|count| (1..=MOST_PORTS).contains(count))
+            .ok_or_else(|| format!("bad number of ports \"{count}\"; a node has 1 to {MOST_PORTS}"))?;
+        let id = line.quoted().filter(|id| !id.is_empty()).ok_or("expected the node's name in double quotes")?;
+        let (description, details) = header_comment(line.rest().split_once('#').map_or("", |(_, comment)| comment));
 
         let guid = self.take_guid(kind, id, port_count);
         if guid == 0 {
@@ -273,26 +246,15 @@ impl Reader {
         let number = port_number(line)?.ok_or("expected a port number in square brackets")?;
         let owner = &self.draft.topology[node];
         if !(1..=owner.port_count()).contains(&number) {
-            return Err(format!(
-                "\"{}\" has no port {number}; its ports are 1 to {}",
-                owner.id,
-                owner.port_count()
-            ));
+            return Err(format!("\"{}\" has no port {number}; its ports are 1 to {}", owner.id, owner.port_count()));
         }
         Ok(node.port(number))
     }
 
-    fn port_line(
-        &mut self,
-        mut line: Cursor<'_>,
-        alias: bool,
-        place: &Place,
-    ) -> Result<(), String> {
+    fn port_line(&mut self, mut line: Cursor<'_>, alias: bool, place: &Place) -> Result<(), String> {
         let local = self.local_port(&mut line)?;
         let own_guid = port_guid(&mut line)?;
-        let name = line
-            .quoted()
-            .ok_or("expected the name of the node at the other end, in double quotes")?;
+        let name = line.quoted().ok_or("expected the name of the node at the other end, in double quotes")?;
         if alias {
             return match self.draft.aliases.insert(format!("{}@{name}", self.module), local) {
                 Some(_) => Err(format!("the alias \"{name}\" is already taken")),
@@ -364,8 +326,7 @@ fn is_port_line(mut line: Cursor<'_>, in_record: bool) -> bool {
     let rest = line.rest();
     let job = closed && rest.starts_with(|c: char| c.is_ascii_digit() || c == '+' || c == '-');
     rest.starts_with('"')
-        || numeric
-            && (rest.starts_with(['(', '[']) || in_record && !job && (closed || rest.is_empty()))
+        || numeric && (rest.starts_with(['(', '[']) || in_record && !job && (closed || rest.is_empty()))
 }
 
 /// Reads `[3]`, and the `[ext 7]` that `ibnetdiscover -g` may add.
@@ -384,8 +345,7 @@ fn port_guid(line: &mut Cursor<'_>) -> Result<Option<u64>, String> {
         return Ok(None);
     }
     let inside = line.between('(', ')').ok_or("the port GUID lacks its closing parenthesis")?;
-    let guid =
-        text::hexadecimal(inside.trim()).ok_or_else(|| format!("bad port GUID \"{inside}\""))?;
+    let guid = text::hexadecimal(inside.trim()).ok_or_else(|| format!("bad port GUID \"{inside}\""))?;
     Ok(Some(guid).filter(|&guid| guid != 0))
 }
 
@@ -399,10 +359,7 @@ fn header_comment(comment: &str) -> (Option<&str>, &str) {
         let mut found = comment.match_indices(marker).map(|(at, _)| at);
         found.find(|at| comment[at + marker.len()..].starts_with(|c: char| c.is_ascii_digit()))
     };
-    let end = [" enhanced port ", " base port ", " lid ", " lmc "]
-        .into_iter()
-        .filter_map(starts_details)
-        .min();
+    let end = [" enhanced port ", " base port ", " lid ", " lmc "].into_iter().filter_map(starts_details).min();
     let (description, details) = comment.split_at(end.unwrap_or(comment.len()));
     (Some(description.trim()).filter(|description| !description.is_empty()), details)
 }
@@ -417,19 +374,11 @@ impl Address {
     /// Finds the first `lid N` and `lmc N` among other words.
     fn parse(words: &str) -> Result<Self, String> {
         let after = |key: &str| {
-            let value =
-                words.split_whitespace().skip_while(|word| !word.eq_ignore_ascii_case(key)).nth(1);
+            let value = words.split_whitespace().skip_while(|word| !word.eq_ignore_ascii_case(key)).nth(1);
             value.filter(|value| value.starts_with(|c: char| c.is_ascii_digit() || c == '-'))
         };
-        let lmc = |word| {
-            text::number(word)
-                .filter(|&lmc| lmc <= 7)
-                .ok_or(format!("bad LMC \"{word}\"; it is 0 to 7"))
-        };
-        Ok(Self {
-            lid: after("lid").map_or(Ok(0), assigned_lid)?,
-            lmc: after("lmc").map_or(Ok(0), lmc)?,
-        })
+        let lmc = |word| text::number(word).filter(|&lmc| lmc <= 7).ok_or(format!("bad LMC \"{word}\"; it is 0 to 7"));
+        Ok(Self { lid: after("lid").map_or(Ok(0), assigned_lid)?, lmc: after("lmc").map_or(Ok(0), lmc)? })
     }
 }
 
@@ -442,12 +391,8 @@ fn stated_rate(options: &str, comment: [&str; 2]) -> Result<StatedRate, String> 
         let mut before = ["", ""];
         for word in part.split_whitespace() {
             let follows_lid = before[0].eq_ignore_ascii_case("lid");
-            let has_lanes =
-                word.split_once(['x', 'X']).is_some_and(|(lanes, _)| lanes.parse::<u8>().is_ok());
-            if follows_lid && has_lanes
-                || word.starts_with("??")
-                || super::parse_rate(word).is_some()
-            {
+            let has_lanes = word.split_once(['x', 'X']).is_some_and(|(lanes, _)| lanes.parse::<u8>().is_ok());
+            if follows_lid && has_lanes || word.starts_with("??") || super::parse_rate(word).is_some() {
                 printed = StatedRate::printed(word)?;
             } else if let Some((key, value)) = word.split_once('=') {
                 report |= key.eq_ignore_ascii_case("v");
@@ -461,9 +406,7 @@ fn stated_rate(options: &str, comment: [&str; 2]) -> Result<StatedRate, String> 
         let whole = options.rest();
         let key = options.run(|c| c.is_ascii_alphabetic());
         if key.is_empty() || !options.skip('=') {
-            return Err(format!(
-                "unexpected \"{whole}\"; options look like w=2, and a comment begins with #"
-            ));
+            return Err(format!("unexpected \"{whole}\"; options look like w=2, and a comment begins with #"));
         }
         report &= !key.eq_ignore_ascii_case("s");
         set_option(&mut masks, key, options.run(|c| !c.is_whitespace() && c != ','))?;

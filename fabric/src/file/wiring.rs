@@ -38,8 +38,7 @@ pub struct Draft {
 
 /// A LID as a file prints it. Ports that no manager has reached show 0 or 65535.
 pub fn assigned_lid(word: &str) -> Result<u16, String> {
-    let lid =
-        text::number(word).ok_or_else(|| format!("bad LID \"{word}\"; LIDs go up to 65535"))?;
+    let lid = text::number(word).ok_or_else(|| format!("bad LID \"{word}\"; LIDs go up to 65535"))?;
     Ok(if lid > LAST_UNICAST_LID { 0 } else { lid })
 }
 
@@ -55,10 +54,7 @@ impl Draft {
         }
         if let Some(&first) = self.guids.get(&node.guid) {
             let (id, first) = (&self.topology[first].id, &self.node_places[first.index()]);
-            return Err(place.error(format!(
-                "GUID {:#018x} already belongs to \"{id}\" at {first}",
-                node.guid
-            )));
+            return Err(place.error(format!("GUID {:#018x} already belongs to \"{id}\" at {first}", node.guid)));
         }
         let (name, guid) = (node.id.clone(), node.guid);
         let id = self.topology.add(node);
@@ -74,9 +70,7 @@ impl Draft {
         for end in &ends {
             if let Some((first, _)) = by_port.insert(end.local, (end, self.remote(end)?)) {
                 let port = self.name(end.local);
-                return Err(end
-                    .place
-                    .error(format!("{port} is already listed at {}", first.place)));
+                return Err(end.place.error(format!("{port} is already listed at {}", first.place)));
             }
         }
         let mut warnings = Vec::new();
@@ -89,9 +83,7 @@ impl Draft {
             if self.topology.peer(end.local) != Some(remote) {
                 let rate = self.agree_on_rate(end, other, &mut warnings);
                 let joined = self.topology.connect(end.local, remote, rate);
-                joined.map_err(|error| {
-                    end.place.error(format!("cannot cable {}: {error}", self.name(remote)))
-                })?;
+                joined.map_err(|error| end.place.error(format!("cannot cable {}: {error}", self.name(remote))))?;
             }
         }
         self.check_port_guids()?;
@@ -107,16 +99,12 @@ impl Draft {
         let name = &end.remote_name;
         let Some(&node) = self.ids.get(name) else {
             return self.aliases.get(name).copied().ok_or_else(|| {
-                end.place.error(format!(
-                    "no node \"{name}\" is defined; is the name misspelt, or the file cut short?"
-                ))
+                end.place.error(format!("no node \"{name}\" is defined; is the name misspelt, or the file cut short?"))
             });
         };
         let (number, count) = (end.remote_port, self.topology[node].port_count());
         if !(1..=count).contains(&number) {
-            return Err(end
-                .place
-                .error(format!("\"{name}\" has no port {number}; its ports are 1 to {count}")));
+            return Err(end.place.error(format!("\"{name}\" has no port {number}; its ports are 1 to {count}")));
         }
         Ok(node.port(number))
     }
@@ -139,11 +127,7 @@ impl Draft {
                 self.node_places[remote.node.index()]
             ),
         };
-        Err(end.place.error(format!(
-            "{} is cabled to {}, but {but}",
-            self.name(end.local),
-            self.name(remote)
-        )))
+        Err(end.place.error(format!("{} is cabled to {}, but {but}", self.name(end.local), self.name(remote))))
     }
 
     fn agree_on_rate(&self, end: &CableEnd, other: &CableEnd, warnings: &mut Vec<String>) -> Rate {
@@ -178,16 +162,13 @@ impl Draft {
     }
 
     fn check_port_guids(&self) -> Result<(), LoadError> {
-        let place = |port: PortId| {
-            self.guid_places.get(&port).unwrap_or(&self.node_places[port.node.index()])
-        };
+        let place = |port: PortId| self.guid_places.get(&port).unwrap_or(&self.node_places[port.node.index()]);
         let mut owners = FxHashMap::default();
         for port in self.topology.end_ports() {
             let guid = self.topology[port].guid;
             if let Some(first) = owners.insert(guid, port) {
                 let (owner, at) = (self.name(first), place(first));
-                return Err(place(port)
-                    .error(format!("port GUID {guid:#018x} already belongs to {owner} at {at}")));
+                return Err(place(port).error(format!("port GUID {guid:#018x} already belongs to {owner} at {at}")));
             }
         }
         Ok(())

@@ -48,16 +48,10 @@ impl Display for File<'_> {
 
 impl File<'_> {
     fn header(&self, f: &mut Formatter<'_>, id: NodeId, node: &Node) -> fmt::Result {
-        writeln!(
-            f,
-            "\nvendid={:#x}\ndevid={:#x}\nsysimgguid={:#x}",
-            node.vendor_id, node.device_id, node.system_guid
-        )?;
+        writeln!(f, "\nvendid={:#x}\ndevid={:#x}\nsysimgguid={:#x}", node.vendor_id, node.device_id, node.system_guid)?;
         let management = &node.ports()[0];
         match node.kind {
-            NodeKind::Switch => {
-                write!(f, "switchguid={:#x}({:x})\nSwitch", node.guid, management.guid)?
-            }
+            NodeKind::Switch => write!(f, "switchguid={:#x}({:x})\nSwitch", node.guid, management.guid)?,
             NodeKind::Adapter => write!(f, "caguid={:#x}\nCa", node.guid)?,
             NodeKind::Router => write!(f, "rtguid={:#x}\nRt", node.guid)?,
         }
@@ -81,11 +75,7 @@ impl File<'_> {
         if self.topology[local.node].is_switch() {
             write!(f, "[{}]\t{far}\t\t#", local.number)?;
         } else {
-            write!(
-                f,
-                "[{}]({:x})\t{far}\t\t# lid {} lmc {}",
-                local.number, port.guid, port.lid, port.lmc
-            )?;
+            write!(f, "[{}]({:x})\t{far}\t\t# lid {} lmc {}", local.number, port.guid, port.lid, port.lmc)?;
         }
         writeln!(f, " \"\" lid {} {}", self.topology[self.topology.end_port(peer)].lid, port.rate)
     }

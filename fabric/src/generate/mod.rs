@@ -39,35 +39,22 @@ struct Variation {
 impl Default for Variation {
     fn default() -> Self {
         let rate = Rate::new(Width::X4, Speed::Fdr);
-        Self {
-            hosts: None,
-            upper_hosts: 0,
-            parallel: 1,
-            loopbacks: 0,
-            cut_percent: 0.0,
-            seed: 0,
-            rate,
-        }
+        Self { hosts: None, upper_hosts: 0, parallel: 1, loopbacks: 0, cut_percent: 0.0, seed: 0, rate }
     }
 }
 
 impl Variation {
     fn set(&mut self, key: &str, value: &str) -> Result<(), String> {
         let bad = |expected: &str| format!("bad {key} \"{value}\"; expected {expected}");
-        let count =
-            || text::number::<u16>(value).map(usize::from).ok_or_else(|| bad("a whole number"));
+        let count = || text::number::<u16>(value).map(usize::from).ok_or_else(|| bad("a whole number"));
         match key {
             "hosts" => self.hosts = Some(count()?),
             "upper-hosts" => self.upper_hosts = count()?,
-            "parallel" => {
-                self.parallel = count().ok().filter(|&n| n > 0).ok_or_else(|| bad("1 or more"))?
-            }
+            "parallel" => self.parallel = count().ok().filter(|&n| n > 0).ok_or_else(|| bad("1 or more"))?,
             "loopbacks" => self.loopbacks = count()?,
             "cut" => {
                 let percent = value.strip_suffix('%').and_then(|number| number.parse().ok());
-                self.cut_percent = percent
-                    .filter(|n| (0.0..=100.0).contains(n))
-                    .ok_or_else(|| bad("0% to 100%"))?;
+                self.cut_percent = percent.filter(|n| (0.0..=100.0).contains(n)).ok_or_else(|| bad("0% to 100%"))?;
             }
             "seed" => self.seed = text::number(value).ok_or_else(|| bad("a whole number"))?,
             "rate" => self.rate = parse_rate(value).ok_or_else(|| bad("a rate such as 4xEDR"))?,
@@ -107,18 +94,14 @@ fn build(spec: &str) -> Result<Topology, String> {
             continue;
         }
         for size in argument.split('x') {
-            sizes.push(
-                size.parse::<u16>().ok().filter(|&size| size > 0).ok_or_else(misused)?.into(),
-            );
+            sizes.push(size.parse::<u16>().ok().filter(|&size| size > 0).ok_or_else(misused)?.into());
         }
     }
     let mut random = fastrand::Rng::with_seed(variation.seed);
     let plan = match (shape, &sizes[..]) {
         ("demo", []) => shapes::demo(),
         ("fat-tree", &[ports, levels]) => shapes::fat_tree(ports, levels),
-        ("directors", &[leaves, uplinks, directors]) => {
-            shapes::directors(leaves, uplinks, directors, &mut random)
-        }
+        ("directors", &[leaves, uplinks, directors]) => shapes::directors(leaves, uplinks, directors, &mut random),
         ("torus", [_, ..]) => shapes::torus(&sizes),
         ("dragonfly", &[group_size, global_links]) => shapes::dragonfly(group_size, global_links),
         ("random", &[switches, degree]) => shapes::random(switches, degree, &mut random),

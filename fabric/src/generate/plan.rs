@@ -57,15 +57,11 @@ impl Plan {
     pub fn build(mut self, variation: &Variation, random: &mut Rng) -> Result<Topology, String> {
         let switch_count = self.names.len();
         let host_switches = self.place_hosts(variation, random)?;
-        let loopbacks: Vec<_> =
-            (0..variation.loopbacks).map(|_| random.usize(..switch_count)).collect();
+        let loopbacks: Vec<_> = (0..variation.loopbacks).map(|_| random.usize(..switch_count)).collect();
         let mut needed = vec![0; switch_count];
         host_switches.iter().chain(&self.second_port).for_each(|&switch| needed[switch] += 1);
         loopbacks.iter().for_each(|&switch| needed[switch] += 2);
-        self.cables
-            .iter()
-            .flat_map(|&(a, b)| [a, b])
-            .for_each(|switch| needed[switch] += variation.parallel);
+        self.cables.iter().flat_map(|&(a, b)| [a, b]).for_each(|switch| needed[switch] += variation.parallel);
 
         let mut topology = Topology::new();
         for host in 0..host_switches.len() {
@@ -84,15 +80,10 @@ impl Plan {
             NodeId((host_switches.len() + switch) as u32).port(used[switch])
         };
         let mut links: Vec<(PortId, PortId)> = Vec::new();
-        links.extend(
-            (0..)
-                .zip(&host_switches)
-                .map(|(host, &switch)| (NodeId(host).port(1), next_port(switch))),
-        );
+        links.extend((0..).zip(&host_switches).map(|(host, &switch)| (NodeId(host).port(1), next_port(switch))));
         let second_port = self.second_port.filter(|_| !host_switches.is_empty());
         links.extend(second_port.map(|switch| (NodeId(0).port(2), next_port(switch))));
-        let trunks =
-            self.cables.iter().flat_map(|&cable| std::iter::repeat_n(cable, variation.parallel));
+        let trunks = self.cables.iter().flat_map(|&cable| std::iter::repeat_n(cable, variation.parallel));
         let mut trunks: Vec<_> = trunks.map(|(a, b)| (next_port(a), next_port(b))).collect();
         cut(&mut trunks, topology.len(), variation.cut_percent, random);
         links.extend(trunks);
@@ -107,23 +98,15 @@ impl Plan {
 
     /// The switch of each host.
     fn place_hosts(&self, variation: &Variation, random: &mut Rng) -> Result<Vec<usize>, String> {
-        let count =
-            |planned: usize| if planned == 0 { 0 } else { variation.hosts.unwrap_or(planned) };
+        let count = |planned: usize| if planned == 0 { 0 } else { variation.hosts.unwrap_or(planned) };
         let total: usize = self.hosts.iter().map(|&planned| count(planned)).sum();
         addressable(Some(total + variation.upper_hosts + self.names.len()))?;
-        let mut upper: Vec<_> =
-            (0..self.hosts.len()).filter(|&switch| self.hosts[switch] == 0).collect();
+        let mut upper: Vec<_> = (0..self.hosts.len()).filter(|&switch| self.hosts[switch] == 0).collect();
         if upper.is_empty() {
             upper.extend(0..self.hosts.len());
         }
-        let regular = self
-            .hosts
-            .iter()
-            .enumerate()
-            .flat_map(|(switch, &n)| std::iter::repeat_n(switch, count(n)));
-        Ok(regular
-            .chain((0..variation.upper_hosts).map(|_| upper[random.usize(..upper.len())]))
-            .collect())
+        let regular = self.hosts.iter().enumerate().flat_map(|(switch, &n)| std::iter::repeat_n(switch, count(n)));
+        Ok(regular.chain((0..variation.upper_hosts).map(|_| upper[random.usize(..upper.len())])).collect())
     }
 }
 
@@ -152,8 +135,7 @@ fn cut(links: &mut Vec<(PortId, PortId)>, node_count: usize, percent: f64, rando
         leader[a] = b;
         a != b
     };
-    let (tree, mut spare): (Vec<_>, Vec<_>) =
-        links.drain(..).partition(|link| joins_two_parts(link));
+    let (tree, mut spare): (Vec<_>, Vec<_>) = links.drain(..).partition(|link| joins_two_parts(link));
     to_cut = to_cut.min(spare.len());
     spare.truncate(spare.len() - to_cut);
     links.extend(tree.into_iter().chain(spare));

@@ -61,12 +61,7 @@ pub fn fat_tree(ports: usize, levels: usize) -> Result<Plan, String> {
 
 /// Leaves under director switches, each a two-level tree of line cards and spines. Every leaf has
 /// `uplinks` cables, dealt to the directors in turn and there to whichever line card has room.
-pub fn directors(
-    leaves: usize,
-    uplinks: usize,
-    directors: usize,
-    random: &mut Rng,
-) -> Result<Plan, String> {
+pub fn directors(leaves: usize, uplinks: usize, directors: usize, random: &mut Rng) -> Result<Plan, String> {
     if directors > uplinks {
         return Err("each leaf needs an uplink to every director".into());
     }
@@ -79,15 +74,12 @@ pub fn directors(
     }
     for director in 0..directors {
         let mut add = |role: &str, count: usize| -> Vec<usize> {
-            (1..=count)
-                .map(|slot| plan.switch(format!("director-{}-{role}-{slot}", director + 1), 0))
-                .collect()
+            (1..=count).map(|slot| plan.switch(format!("director-{}-{role}-{slot}", director + 1), 0)).collect()
         };
         let (cards, spines) = (add("card", cards), add("spine", uplinks));
         let mut sockets = cards.repeat(uplinks);
         random.shuffle(&mut sockets);
-        let cables =
-            (0..leaves).flat_map(|leaf| (director..uplinks).step_by(directors).map(move |_| leaf));
+        let cables = (0..leaves).flat_map(|leaf| (director..uplinks).step_by(directors).map(move |_| leaf));
         cables.zip(sockets).for_each(|(leaf, card)| plan.cable(leaf, card));
         for card in cards {
             spines.iter().for_each(|&spine| plan.cable(card, spine));
@@ -97,8 +89,7 @@ pub fn directors(
 }
 
 pub fn torus(sizes: &[usize]) -> Result<Plan, String> {
-    let count =
-        addressable(sizes.iter().try_fold(1_usize, |count, &size| count.checked_mul(size)))?;
+    let count = addressable(sizes.iter().try_fold(1_usize, |count, &size| count.checked_mul(size)))?;
     let mut plan = numbered_switches(count);
     let mut stride = 1;
     for &size in sizes {
@@ -129,10 +120,7 @@ pub fn dragonfly(group_size: usize, global_links: usize) -> Result<Plan, String>
     }
     for high in 0..groups {
         for low in 0..high {
-            plan.cable(
-                low * group_size + (high - 1) / global_links,
-                high * group_size + low / global_links,
-            );
+            plan.cable(low * group_size + (high - 1) / global_links, high * group_size + low / global_links);
         }
     }
     Ok(plan)
@@ -144,19 +132,12 @@ pub fn random(switches: usize, degree: usize, random: &mut Rng) -> Result<Plan, 
     let mut plan = numbered_switches(addressable(Some(switches))?);
     let mut sockets: Vec<usize> = vec![0; degree];
     for switch in 1..switches {
-        let earlier = if sockets.is_empty() {
-            switch - 1
-        } else {
-            sockets.swap_remove(random.usize(..sockets.len()))
-        };
+        let earlier = if sockets.is_empty() { switch - 1 } else { sockets.swap_remove(random.usize(..sockets.len())) };
         plan.cable(earlier, switch);
         sockets.extend(std::iter::repeat_n(switch, degree - 1));
     }
     random.shuffle(&mut sockets);
-    sockets
-        .chunks_exact(2)
-        .filter(|pair| pair[0] != pair[1])
-        .for_each(|pair| plan.cable(pair[0], pair[1]));
+    sockets.chunks_exact(2).filter(|pair| pair[0] != pair[1]).for_each(|pair| plan.cable(pair[0], pair[1]));
     Ok(plan)
 }
 

@@ -79,10 +79,7 @@ pub const VM_MEMATTR_DEVICE: c_int = 0;
 
 /// `_IOWR`.
 const fn read_write<T>(group: u8, number: u8) -> c_ulong {
-    0xc000_0000
-        | (size_of::<T>() as c_ulong & 0x1fff) << 16
-        | (group as c_ulong) << 8
-        | number as c_ulong
+    0xc000_0000 | (size_of::<T>() as c_ulong & 0x1fff) << 16 | (group as c_ulong) << 8 | number as c_ulong
 }
 
 pub const PCIOCREAD: c_ulong = read_write::<ConfigIo>(b'p', 2);
@@ -94,11 +91,7 @@ pub const MEM_EXTRACT_PADDR: c_ulong = read_write::<MemoryExtract>(b'm', 52);
 const _: () = {
     assert!(size_of::<Selector>() == 8);
     assert!(size_of::<ConfigIo>() == 20 && offset_of!(ConfigIo, data) == 16);
-    assert!(
-        size_of::<BarMmap>() == 48
-            && offset_of!(BarMmap, selector) == 28
-            && offset_of!(BarMmap, register) == 36
-    );
+    assert!(size_of::<BarMmap>() == 48 && offset_of!(BarMmap, selector) == 28 && offset_of!(BarMmap, register) == 36);
     assert!(size_of::<MemoryExtract>() == 64 && offset_of!(MemoryExtract, state) == 20);
     assert!(PCIOCREAD == 0xc014_7002 && PCIOCWRITE == 0xc014_7003 && PCIOCATTACHED == 0xc014_7004);
     assert!(PCIOCBARMMAP == 0xc030_7008 && MEM_EXTRACT_PADDR == 0xc040_6d34);

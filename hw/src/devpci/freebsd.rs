@@ -36,43 +36,26 @@ unsafe fn ioctl<T>(file: &File, request: c_ulong, argument: &mut T) -> io::Resul
 impl FreeBsd {
     /// Opens the kernel's interfaces for the function at a full PCI address, such as `0000:0b:00.0`.
     pub fn open(address: &str) -> Result<Self> {
-        let selector = Selector::parse(address).ok_or_else(|| {
-            Error::system(format!("read the PCI address {address:?}"), Errno::EINVAL)
+        let selector = Selector::parse(address)
+            .ok_or_else(|| Error::system(format!("read the PCI address {address:?}"), Errno::EINVAL))?;
+        let pci = File::options().read(true).write(true).open("/dev/pci").map_err(|error| Error::Setup {
+            problem: format!("cannot open /dev/pci for writing: {error}"),
+            remedy: "run as root, with kern.securelevel at 0 or below".into(),
         })?;
-        let pci = File::options().read(true).write(true).open("/dev/pci").map_err(|error| {
-            Error::Setup {
-                problem: format!("cannot open /dev/pci for writing: {error}"),
-                remedy: "run as root, with kern.securelevel at 0 or below".into(),
-            }
-        })?;
-        let memory =
-            File::open("/dev/mem").map_err(|error| Error::system("open /dev/mem", error))?;
+        let memory = File::open("/dev/mem").map_err(|error| Error::system("open /dev/mem", error))?;
         let path = format!("/var/run/qpzero-{selector}.lock");
-        let lock =
-            File::create(&path).map_err(|error| Error::system(format!("create {path}"), error))?;
+        let lock = File::create(&path).map_err(|error| Error::system(format!("create {path}"), error))?;
         lock.try_lock().map_err(|error| match error {
-            TryLockError::WouldBlock => Error::Setup {
-                problem: format!("another process drives {address}"),
-                remedy: "stop it first".into(),
-            },
+            TryLockError::WouldBlock => {
+                Error::Setup { problem: format!("another process drives {address}"), remedy: "stop it first".into() }
+            }
             TryLockError::Error(error) => Error::system(format!("lock {path}"), error),
         })?;
         Ok(Self { selector, pci, memory, _lock: lock })
     }
 
-    fn config_request(
-        &self,
-        request: c_ulong,
-        register: u16,
-        width: usize,
-        data: u32,
-    ) -> io::Result<u32> {
-        let mut io = ConfigIo {
-            selector: self.selector,
-            register: register.into(),
-            width: width as c_int,
-            data,
-        };
+    fn config_request(&self, request: c_ulong, register: u16, width: usize, data: u32) -> io::Result<u32> {
+        let mut io = ConfigIo { selector: self.selector, register: register.into(), width: width as c_int, data };
         // SAFETY: the three requests that come here take a `pci_io`.
         unsafe { ioctl(&self.pci, request, &mut io) }?;
         Ok(io.data)
@@ -85,9 +68,7 @@ fn large_page_index() -> io::Result<c_int> {
     // SAFETY: the function writes at most as many entries as it is told there are.
     Errno::result(unsafe { libc::getpagesizes(sizes.as_mut_ptr(), sizes.len() as c_int) })?;
     let index = sizes.iter().position(|&size| size == MAX_DMA_SIZE);
-    index
-        .map(|index| index as c_int)
-        .ok_or_else(|| io::Error::other("the kernel offers no 2 MiB pages"))
+    index.map(|index| index as c_int).ok_or_else(|| io::Error::other("the kernel offers no 2 MiB pages"))
 }
 
 impl System for FreeBsd {
@@ -134,13 +115,8 @@ impl System for FreeBsd {
         let flags = libc::O_RDWR | libc::O_EXCL | libc::O_CLOEXEC;
         // SAFETY: the name is a terminated string, and the result is a new descriptor that nothing else owns.
         let object = unsafe {
-            let created = libc::shm_create_largepage(
-                name.as_ptr(),
-                flags,
-                index,
-                libc::SHM_LARGEPAGE_ALLOC_DEFAULT,
-                0o600,
-            );
+            let created =
+                libc::shm_create_largepage(name.as_ptr(), flags, index, libc::SHM_LARGEPAGE_ALLOC_DEFAULT, 0o600);
             File::from_raw_fd(Errno::result(created)?)
         };
         let len = count * MAX_DMA_SIZE;
@@ -149,10 +125,8 @@ impl System for FreeBsd {
         let physical_address = |offset: usize| {
             // Only a page that has been touched has a translation (sys/dev/mem/memdev.c, `memioctl`).
             memory.write(offset, &[0; 4]);
-            let mut extract = MemoryExtract {
-                virtual_address: memory.virtual_address() + offset as u64,
-                ..Default::default()
-            };
+            let mut extract =
+                MemoryExtract { virtual_address: memory.virtual_address() + offset as u64, ..Default::default() };
             // SAFETY: the request takes a `mem_extract`.
             unsafe { ioctl(&self.memory, abi::MEM_EXTRACT_PADDR, &mut extract) }?;
             match extract.state {
@@ -160,8 +134,7 @@ impl System for FreeBsd {
                 _ => Err(io::Error::other("a page has no physical address")),
             }
         };
-        let pieces =
-            (0..len).step_by(MAX_DMA_SIZE).map(physical_address).collect::<io::Result<_>>()?;
+        let pieces = (0..len).step_by(MAX_DMA_SIZE).map(physical_address).collect::<io::Result<_>>()?;
         Ok(Region::new(memory.into(), pieces, ()))
     }
 

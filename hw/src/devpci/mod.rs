@@ -18,8 +18,7 @@ pub use freebsd::FreeBsd;
 
 use crate::config::{self, ConfigSpace};
 use crate::{
-    DmaMemory, Error, Interrupt, MAX_DMA_SIZE, PAGE_SIZE, PciDevice, RangeAllocator, Region,
-    Registers, Result,
+    DmaMemory, Error, Interrupt, MAX_DMA_SIZE, PAGE_SIZE, PciDevice, RangeAllocator, Region, Registers, Result,
 };
 
 /// What [`DevPci`] asks of the kernel, for one PCI function.
@@ -81,33 +80,17 @@ impl Page {
 impl<S: System> DevPci<S> {
     /// Takes the function at `address`, which `system` stands for.
     pub fn open(address: &str, mut system: S) -> Result<Self> {
-        if system
-            .has_driver()
-            .map_err(|error| Error::system(format!("find {address} in /dev/pci"), error))?
-        {
-            let name = abi::Selector::parse(address)
-                .map_or_else(|| address.into(), |selector| selector.to_string());
+        if system.has_driver().map_err(|error| Error::system(format!("find {address} in /dev/pci"), error))? {
+            let name = abi::Selector::parse(address).map_or_else(|| address.into(), |selector| selector.to_string());
             let remedy = format!("run `devctl detach {name}`");
-            return Err(Error::Setup {
-                problem: format!("a kernel driver is attached to {address}"),
-                remedy,
-            });
+            return Err(Error::Setup { problem: format!("a kernel driver is attached to {address}"), remedy });
         }
-        let mut device = Self {
-            address: address.into(),
-            system,
-            pages: Vec::new(),
-            regions: Vec::new(),
-            owned: false,
-        };
+        let mut device = Self { address: address.into(), system, pages: Vec::new(), regions: Vec::new(), owned: false };
         device.stop_and_remove_pages()?;
         device.owned = true;
         let command = device.config16(config::COMMAND)?;
         // An interrupt on a shared line, which nobody would clear, is not wanted either.
-        device.set_config16(
-            config::COMMAND,
-            command | config::COMMAND_MEMORY | config::COMMAND_NO_INTX,
-        )?;
+        device.set_config16(config::COMMAND, command | config::COMMAND_MEMORY | config::COMMAND_NO_INTX)?;
         Ok(device)
     }
 
@@ -118,8 +101,7 @@ impl<S: System> DevPci<S> {
     fn stop_and_remove_pages(&mut self) -> Result<()> {
         self.set_bus_master(false)?;
         if self.config16(config::COMMAND)? & config::COMMAND_BUS_MASTER != 0 {
-            let problem =
-                format!("{} does not stop its DMA, so its memory stays reserved", self.address);
+            let problem = format!("{} does not stop its DMA, so its memory stays reserved", self.address);
             return Err(Error::Setup { problem, remedy: "restart the machine".into() });
         }
         for index in 0.. {
@@ -149,10 +131,7 @@ impl<S: System> DevPci<S> {
 
     fn add_page(&mut self) -> Result<Arc<Page>> {
         let memory = self.create(S::create_large_page)?;
-        let page = Arc::new(Page {
-            memory,
-            free_offsets: Mutex::new(RangeAllocator::new(0..MAX_DMA_SIZE as u64)),
-        });
+        let page = Arc::new(Page { memory, free_offsets: Mutex::new(RangeAllocator::new(0..MAX_DMA_SIZE as u64)) });
         self.pages.push(page.clone());
         Ok(page)
     }
@@ -165,9 +144,7 @@ impl<S: System> PciDevice for DevPci<S> {
 
     fn read_config(&mut self, offset: u16, data: &mut [u8]) -> Result<()> {
         let value = self.system.read_config(offset, data.len());
-        let value = value.map_err(|error| {
-            Error::system(format!("read PCI configuration at {offset:#x}"), error)
-        })?;
+        let value = value.map_err(|error| Error::system(format!("read PCI configuration at {offset:#x}"), error))?;
         data.copy_from_slice(&value.to_le_bytes()[..data.len()]);
         Ok(())
     }
@@ -176,9 +153,7 @@ impl<S: System> PciDevice for DevPci<S> {
         let mut bytes = [0; 4];
         bytes[..data.len()].copy_from_slice(data);
         let written = self.system.write_config(offset, data.len(), u32::from_le_bytes(bytes));
-        written.map_err(|error| {
-            Error::system(format!("write PCI configuration at {offset:#x}"), error)
-        })
+        written.map_err(|error| Error::system(format!("write PCI configuration at {offset:#x}"), error))
     }
 
     fn map_bar(&mut self, index: u8) -> Result<Box<dyn Registers>> {
@@ -187,8 +162,7 @@ impl<S: System> PciDevice for DevPci<S> {
     }
 
     fn allocate_dma(&mut self, len: usize) -> Result<Box<dyn DmaMemory>> {
-        let refused =
-            || Error::system(format!("allocate {len} bytes for DMA"), ErrorKind::InvalidInput);
+        let refused = || Error::system(format!("allocate {len} bytes for DMA"), ErrorKind::InvalidInput);
         if !(1..=MAX_DMA_SIZE).contains(&len) || !len.is_multiple_of(PAGE_SIZE) {
             return Err(refused());
         }
@@ -199,20 +173,12 @@ impl<S: System> PciDevice for DevPci<S> {
     }
 
     fn allocate_region(&mut self, len: usize) -> Result<Region> {
-        let free = self
-            .regions
-            .iter()
-            .filter(|region| Arc::strong_count(region) == 1 && region.size() >= len);
+        let free = self.regions.iter().filter(|region| Arc::strong_count(region) == 1 && region.size() >= len);
         if let Some(region) = free.min_by_key(|region| region.size()) {
-            (0..region.size())
-                .step_by(PAGE_SIZE)
-                .for_each(|offset| region.write(offset, &[0; PAGE_SIZE]));
+            (0..region.size()).step_by(PAGE_SIZE).for_each(|offset| region.write(offset, &[0; PAGE_SIZE]));
             return Ok(region.share());
         }
-        let region =
-            Arc::new(self.create(|system, name| {
-                system.create_large_pages(name, len.div_ceil(MAX_DMA_SIZE))
-            })?);
+        let region = Arc::new(self.create(|system, name| system.create_large_pages(name, len.div_ceil(MAX_DMA_SIZE)))?);
         self.regions.push(region.clone());
         Ok(region.share())
     }
@@ -221,19 +187,13 @@ impl<S: System> PciDevice for DevPci<S> {
         // Function Level Reset, as sys/dev/pci/pci.c does it in `pcie_flr`; /dev/pci has no request for it.
         let unsupported = || Error::system("reset the PCI function", ErrorKind::Unsupported);
         let express = self.find_capability(config::EXPRESS_CAPABILITY)?.ok_or_else(unsupported)?;
-        if self.config32(express + config::EXPRESS_DEVICE_CAPABILITIES)?
-            & config::CAN_RESET_FUNCTION
-            == 0
-        {
+        if self.config32(express + config::EXPRESS_DEVICE_CAPABILITIES)? & config::CAN_RESET_FUNCTION == 0 {
             return Err(unsupported());
         }
         self.set_bus_master(false)?;
         let saved = config::Saved::read(self)?;
         let control = self.config16(express + config::EXPRESS_DEVICE_CONTROL)?;
-        self.set_config16(
-            express + config::EXPRESS_DEVICE_CONTROL,
-            control | config::RESET_FUNCTION,
-        )?;
+        self.set_config16(express + config::EXPRESS_DEVICE_CONTROL, control | config::RESET_FUNCTION)?;
         self.delay(Duration::from_millis(100));
         saved.restore(self)
     }

@@ -24,9 +24,7 @@ use vfio_bindings::bindings::vfio::{VFIO_PCI_CONFIG_REGION_INDEX, VFIO_REGION_IN
 
 use crate::config::{self, ConfigSpace};
 use crate::mapping::{Bar, HostMemory, Mapping};
-use crate::{
-    DmaMemory, Error, Interrupt, PAGE_SIZE, PciDevice, RangeAllocator, Region, Registers, Result,
-};
+use crate::{DmaMemory, Error, Interrupt, PAGE_SIZE, PciDevice, RangeAllocator, Region, Registers, Result};
 
 /// Below 4 GiB lie interrupt windows and regions that firmware reserves.
 const LOWEST_ADDRESS: u64 = 1 << 32;
@@ -69,16 +67,11 @@ fn sysfs_folder(address: &str) -> PathBuf {
 
 fn open_node(path: &Path) -> Result<File> {
     File::options().read(true).write(true).open(path).map_err(|error| match error.kind() {
-        ErrorKind::NotFound => {
-            setup(format!("{} does not exist", path.display()), "bind the device to vfio-pci")
+        ErrorKind::NotFound => setup(format!("{} does not exist", path.display()), "bind the device to vfio-pci"),
+        ErrorKind::PermissionDenied => setup(format!("no permission to open {}", path.display()), "run as root"),
+        ErrorKind::ResourceBusy => {
+            setup(format!("another process has {} open", path.display()), "stop that service or virtual machine")
         }
-        ErrorKind::PermissionDenied => {
-            setup(format!("no permission to open {}", path.display()), "run as root")
-        }
-        ErrorKind::ResourceBusy => setup(
-            format!("another process has {} open", path.display()),
-            "stop that service or virtual machine",
-        ),
         _ => Error::system(format!("open {}", path.display()), error),
     })
 }
@@ -97,8 +90,7 @@ fn open_domain(address: &str) -> Result<Domain> {
             "unbind that device, or move the card to another slot",
         ));
     }
-    sys::set_container(&group, &container)
-        .map_err(|error| Error::system("attach the IOMMU group", error))?;
+    sys::set_container(&group, &container).map_err(|error| Error::system("attach the IOMMU group", error))?;
     sys::set_iommu(&container).map_err(|error| match error {
         // drivers/vfio/vfio_iommu_type1.c, `vfio_iommu_type1_attach_group`.
         Errno::EPERM => setup(
@@ -108,8 +100,7 @@ fn open_domain(address: &str) -> Result<Domain> {
         ),
         _ => Error::system("set up the IOMMU", error),
     })?;
-    let ranges =
-        sys::address_ranges(&container).map_err(|error| Error::system("query the IOMMU", error))?;
+    let ranges = sys::address_ranges(&container).map_err(|error| Error::system("query the IOMMU", error))?;
     let ranges = ranges.unwrap_or_else(|| vec![FALLBACK_ADDRESSES]);
     let has_high_addresses = ranges.iter().any(|range| range.end > LOWEST_ADDRESS);
     let lowest = if has_high_addresses { LOWEST_ADDRESS } else { PAGE_SIZE as u64 };
@@ -122,13 +113,10 @@ impl Vfio {
     /// Opens the function at a full PCI address, such as `0000:0b:00.0`.
     pub fn open(address: &str) -> Result<Self> {
         let domain = open_domain(address)?;
-        let failed =
-            |error: io::Error| Error::system(format!("open {address} through VFIO"), error);
+        let failed = |error: io::Error| Error::system(format!("open {address} through VFIO"), error);
         let name = CString::new(address).map_err(|error| failed(error.into()))?;
-        let device =
-            sys::open_device(&domain.group, &name).map_err(|error| failed(error.into()))?;
-        let config = sys::region(&device, VFIO_PCI_CONFIG_REGION_INDEX)
-            .map_err(|error| failed(error.into()))?;
+        let device = sys::open_device(&domain.group, &name).map_err(|error| failed(error.into()))?;
+        let config = sys::region(&device, VFIO_PCI_CONFIG_REGION_INDEX).map_err(|error| failed(error.into()))?;
         let mut vfio = Self {
             address: address.into(),
             device,
@@ -138,10 +126,7 @@ impl Vfio {
             domain: Arc::new(domain),
         };
         let command = vfio.config16(config::COMMAND)?;
-        vfio.set_config16(
-            config::COMMAND,
-            command & !config::COMMAND_BUS_MASTER | config::COMMAND_MEMORY,
-        )?;
+        vfio.set_config16(config::COMMAND, command & !config::COMMAND_BUS_MASTER | config::COMMAND_MEMORY)?;
         if let Some(express) = vfio.find_capability(config::EXPRESS_CAPABILITY)? {
             let offset = express + config::EXPRESS_DEVICE_CONTROL;
             vfio.device_control = Some((offset, vfio.config16(offset)?));
@@ -153,29 +138,19 @@ impl Vfio {
     /// from the device (drivers/vfio/pci/vfio_pci_config.c, `vfio_exp_config_write`). The port above would then send
     /// packets that the device rejects, so the kernel's choice is put back through sysfs.
     fn restore_payload_size(&self, offset: u16, original: u16) -> io::Result<()> {
-        let space = File::options()
-            .read(true)
-            .write(true)
-            .open(sysfs_folder(&self.address).join("config"))?;
+        let space = File::options().read(true).write(true).open(sysfs_folder(&self.address).join("config"))?;
         let mut bytes = [0; 2];
         space.read_exact_at(&mut bytes, offset.into())?;
         let actual = u16::from_le_bytes(bytes);
         let wanted = actual & !PAYLOAD_SIZE | original & PAYLOAD_SIZE;
-        if actual == wanted {
-            Ok(())
-        } else {
-            space.write_all_at(&wanted.to_le_bytes(), offset.into())
-        }
+        if actual == wanted { Ok(()) } else { space.write_all_at(&wanted.to_le_bytes(), offset.into()) }
     }
 }
 
 fn pinning_error(len: usize, error: Errno) -> Error {
     match getrlimit(Resource::RLIMIT_MEMLOCK) {
         Ok((limit, _)) if error == Errno::ENOMEM && limit != RLIM_INFINITY => setup(
-            format!(
-                "the limit on locked memory, {} KiB, is too low for the card's DMA memory",
-                limit / 1024
-            ),
+            format!("the limit on locked memory, {} KiB, is too low for the card's DMA memory", limit / 1024),
             "raise it with `ulimit -l unlimited`, or with LimitMEMLOCK=infinity in the service's unit",
         ),
         _ => Error::system(format!("map {len} bytes for DMA"), error),
@@ -194,15 +169,11 @@ impl PciDevice for Vfio {
 
     fn write_config(&mut self, offset: u16, data: &[u8]) -> Result<()> {
         let written = self.device.write_all_at(data, self.config_offset + u64::from(offset));
-        written.map_err(|error| {
-            Error::system(format!("write PCI configuration at {offset:#x}"), error)
-        })?;
+        written.map_err(|error| Error::system(format!("write PCI configuration at {offset:#x}"), error))?;
         match self.device_control {
-            Some((at, original)) if at == offset && original & PAYLOAD_SIZE != 0 => {
-                self.restore_payload_size(at, original).map_err(|error| {
-                    Error::system("restore the PCI Express payload size through sysfs", error)
-                })
-            }
+            Some((at, original)) if at == offset && original & PAYLOAD_SIZE != 0 => self
+                .restore_payload_size(at, original)
+                .map_err(|error| Error::system("restore the PCI Express payload size through sysfs", error)),
             _ => Ok(()),
         }
     }
@@ -224,24 +195,16 @@ impl PciDevice for Vfio {
 
     fn allocate_region(&mut self, len: usize) -> Result<Region> {
         let failed = |error| Error::system(format!("allocate {len} bytes for DMA"), error);
-        let host_page =
-            sysconf(SysconfVar::PAGE_SIZE).map_err(failed)?.map_or(PAGE_SIZE, |size| size as usize);
+        let host_page = sysconf(SysconfVar::PAGE_SIZE).map_err(failed)?.map_or(PAGE_SIZE, |size| size as usize);
         let mapped_len = len.next_multiple_of(host_page);
         let memory = HostMemory(Mapping::anonymous(mapped_len).map_err(failed)?);
-        let addresses = self
-            .domain
-            .free_addresses()
-            .allocate_buffer(mapped_len)
-            .ok_or_else(|| failed(Errno::ENOSPC))?;
+        let addresses =
+            self.domain.free_addresses().allocate_buffer(mapped_len).ok_or_else(|| failed(Errno::ENOSPC))?;
         if let Err(error) = sys::map_dma(&self.domain.container, &memory, &addresses) {
             self.domain.free_addresses().release(addresses);
             return Err(pinning_error(len, error));
         }
-        Ok(Region::contiguous(
-            Arc::new(memory),
-            addresses.start,
-            Mapped { addresses, domain: self.domain.clone() },
-        ))
+        Ok(Region::contiguous(Arc::new(memory), addresses.start, Mapped { addresses, domain: self.domain.clone() }))
     }
 
     fn reset(&mut self) -> Result<()> {
@@ -263,8 +226,7 @@ impl PciDevice for Vfio {
 
     fn disable_interrupts(&mut self) -> Result<()> {
         if std::mem::take(&mut self.interrupts_enabled) {
-            sys::set_msix(&self.device, &[])
-                .map_err(|error| Error::system("disable MSI-X", error))?;
+            sys::set_msix(&self.device, &[]).map_err(|error| Error::system("disable MSI-X", error))?;
         }
         Ok(())
     }

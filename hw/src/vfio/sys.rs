@@ -70,27 +70,18 @@ pub fn set_container(group: &File, container: &File) -> nix::Result<()> {
 
 pub fn open_device(group: &File, name: &CStr) -> nix::Result<File> {
     // SAFETY: the kernel reads a terminated string, and returns a new descriptor that nothing else owns.
-    unsafe {
-        request(group, GROUP_GET_DEVICE_FD, name.as_ptr())
-            .map(|descriptor| File::from_raw_fd(descriptor))
-    }
+    unsafe { request(group, GROUP_GET_DEVICE_FD, name.as_ptr()).map(|descriptor| File::from_raw_fd(descriptor)) }
 }
 
 pub fn region(device: &File, index: u32) -> nix::Result<vfio_region_info> {
-    let mut info =
-        vfio_region_info { argsz: size::<vfio_region_info>(), index, ..Default::default() };
+    let mut info = vfio_region_info { argsz: size::<vfio_region_info>(), index, ..Default::default() };
     // SAFETY: the kernel writes at most `argsz` bytes of this struct.
     unsafe { request(device, DEVICE_GET_REGION_INFO, &raw mut info) }?;
     Ok(info)
 }
 
 pub fn msix_vectors(device: &File) -> nix::Result<u32> {
-    let mut info = vfio_irq_info {
-        argsz: size::<vfio_irq_info>(),
-        index: VFIO_PCI_MSIX_IRQ_INDEX,
-        flags: 0,
-        count: 0,
-    };
+    let mut info = vfio_irq_info { argsz: size::<vfio_irq_info>(), index: VFIO_PCI_MSIX_IRQ_INDEX, flags: 0, count: 0 };
     // SAFETY: the kernel writes at most `argsz` bytes of this struct.
     unsafe { request(device, DEVICE_GET_IRQ_INFO, &raw mut info) }?;
     Ok(info.count)
@@ -101,13 +92,8 @@ pub fn set_msix(device: &File, events: &[RawFd]) -> nix::Result<()> {
     let data = if events.is_empty() { VFIO_IRQ_SET_DATA_NONE } else { VFIO_IRQ_SET_DATA_EVENTFD };
     let count = events.len() as u32;
     // `vfio_irq_set`: argsz, flags, index, start and count, then the descriptors.
-    let mut words = vec![
-        size::<vfio_irq_set>() + 4 * count,
-        data | VFIO_IRQ_SET_ACTION_TRIGGER,
-        VFIO_PCI_MSIX_IRQ_INDEX,
-        0,
-        count,
-    ];
+    let mut words =
+        vec![size::<vfio_irq_set>() + 4 * count, data | VFIO_IRQ_SET_ACTION_TRIGGER, VFIO_PCI_MSIX_IRQ_INDEX, 0, count];
     words.extend(events.iter().map(|event| event.cast_unsigned()));
     // SAFETY: the kernel reads `argsz` bytes, which is the length of `words`.
     unsafe { request(device, DEVICE_SET_IRQS, words.as_ptr()) }.map(drop)
@@ -131,10 +117,8 @@ pub fn address_ranges(container: &File) -> nix::Result<Option<Vec<Range<u64>>>> 
 fn parse_address_ranges(info: &[u8]) -> Option<Vec<Range<u64>>> {
     let u32_at = |at: usize| Some(u32::from_ne_bytes(*info.get(at..)?.first_chunk()?) as usize);
     let u64_at = |at: usize| Some(u64::from_ne_bytes(*info.get(at..)?.first_chunk()?));
-    let mut capability =
-        u32_at(std::mem::offset_of!(vfio_iommu_type1_info, cap_offset)).filter(|&at| at != 0)?;
-    while u32::from(u16::from_ne_bytes(*info.get(capability..)?.first_chunk()?))
-        != VFIO_IOMMU_TYPE1_INFO_CAP_IOVA_RANGE
+    let mut capability = u32_at(std::mem::offset_of!(vfio_iommu_type1_info, cap_offset)).filter(|&at| at != 0)?;
+    while u32::from(u16::from_ne_bytes(*info.get(capability..)?.first_chunk()?)) != VFIO_IOMMU_TYPE1_INFO_CAP_IOVA_RANGE
     {
         capability = u32_at(capability + 4).filter(|&next| next > capability)?;
     }

@@ -125,11 +125,7 @@ impl PortInfo {
     /// masks: port 0's on a switch, else this one.
     pub fn rate(&self, capabilities: &PortInfo) -> Option<Rate> {
         let mask = capabilities.capability_mask();
-        let mask2 = if mask & capability::CAPABILITY_MASK_2 != 0 {
-            capabilities.capability_mask2()
-        } else {
-            0
-        };
+        let mask2 = if mask & capability::CAPABILITY_MASK_2 != 0 { capabilities.capability_mask2() } else { 0 };
         let code = if mask2 & capability2::EXTENDED_SPEEDS_2 != 0 && self.speed_ext2_active() != 0 {
             SpeedCode::Extended2(self.speed_ext2_active())
         } else if mask & capability::EXTENDED_SPEEDS != 0 && self.speed_ext_active() != 0 {

@@ -4,21 +4,12 @@ use super::Mux;
 use super::inbox::Delivery;
 use crate::attr::SmInfo;
 use crate::rmpp::{self, Progress};
-use crate::{
-    Address, AgentId, Attribute, Packet, PortError, Time, Wire, class, lid, method, status,
-};
+use crate::{Address, AgentId, Attribute, Packet, PortError, Time, Wire, class, lid, method, status};
 
 impl<W: Wire> Mux<W> {
-    pub(super) fn dispatch(
-        &mut self,
-        now: Time,
-        from: Address,
-        mut packet: Packet,
-    ) -> Result<(), PortError> {
+    pub(super) fn dispatch(&mut self, now: Time, from: Address, mut packet: Packet) -> Result<(), PortError> {
         // Linux core/mad.c `validate_mad`.
-        if packet.base_version() != 1
-            || class::is_subnet_management(packet.class()) != (from.qp == 0)
-        {
+        if packet.base_version() != 1 || class::is_subnet_management(packet.class()) != (from.qp == 0) {
             return Ok(());
         }
         if packet.method() == method::TRAP && from.lid == 0 {
@@ -42,9 +33,7 @@ impl<W: Wire> Mux<W> {
             && rmpp::is_about_our_transfer(&packet)
             && self.sender.handle(&from, &packet, &mut self.outbox)
         {
-            if let Some(agent) =
-                self.agents.get_mut(&requester(&packet)).filter(|_| packet.is_response())
-            {
+            if let Some(agent) = self.agents.get_mut(&requester(&packet)).filter(|_| packet.is_response()) {
                 agent.extend(&packet, now, rmpp::PATIENCE_WITH_PEER);
             }
         } else if packet.is_response() {
@@ -72,8 +61,7 @@ impl<W: Wire> Mux<W> {
         } else {
             // An agent that joins segments itself gets them all (Linux core/mad.c `ib_mad_complete_recv`).
             let has_room = !self.inbox.is_full();
-            if !agent.is_some_and(|agent| agent.complete(&packet) || (packet.is_rmpp() && has_room))
-            {
+            if !agent.is_some_and(|agent| agent.complete(&packet) || (packet.is_rmpp() && has_room)) {
                 return;
             }
         }
@@ -93,9 +81,7 @@ impl<W: Wire> Mux<W> {
         }
         let mut whole = None;
         if agent.registration.rmpp && packet.is_rmpp() {
-            let Progress::Complete(message) =
-                self.receiver.handle(now, &from, &packet, &mut self.outbox)
-            else {
+            let Progress::Complete(message) = self.receiver.handle(now, &from, &packet, &mut self.outbox) else {
                 return;
             };
             whole = Some(message);
@@ -113,8 +99,7 @@ impl<W: Wire> Mux<W> {
     fn forward_trap(&mut self, trap: Packet) -> Result<(), PortError> {
         let port = self.wire.status()?;
         if lid::is_unicast(port.sm_lid) && !trap.is_directed() {
-            let queue_pair =
-                if trap.class() == class::SUBNET_LID { Address::qp0 } else { Address::qp1 };
+            let queue_pair = if trap.class() == class::SUBNET_LID { Address::qp0 } else { Address::qp1 };
             self.outbox.push(Address { sl: port.sm_sl, ..queue_pair(port.sm_lid) }, trap);
         }
         Ok(())
@@ -130,12 +115,9 @@ fn is_for_firmware(packet: &Packet) -> bool {
     let reads_or_writes = matches!(packet.method(), method::GET | method::SET);
     match packet.class() {
         class::SUBNET_LID | class::SUBNET_DIRECTED => {
-            (reads_or_writes || packet.method() == method::TRAP_REPRESS)
-                && packet.attribute() != SmInfo::ID
+            (reads_or_writes || packet.method() == method::TRAP_REPRESS) && packet.attribute() != SmInfo::ID
         }
-        class::PERFORMANCE | class::MELLANOX_1 | class::MELLANOX_2 | class::CONGESTION => {
-            reads_or_writes
-        }
+        class::PERFORMANCE | class::MELLANOX_1 | class::MELLANOX_2 | class::CONGESTION => reads_or_writes,
         _ => false,
     }
 }

@@ -34,8 +34,7 @@ impl Inbox {
 
     pub fn take(&mut self, message: &mut Message) -> bool {
         let Some(delivery) = self.0.pop_front() else { return false };
-        (message.agent, message.peer, message.timed_out) =
-            (delivery.agent, delivery.peer, delivery.timed_out);
+        (message.agent, message.peer, message.timed_out) = (delivery.agent, delivery.peer, delivery.timed_out);
         match delivery.whole {
             Some(whole) => message.bytes = whole,
             None => delivery.packet.0[..].clone_into(&mut message.bytes),

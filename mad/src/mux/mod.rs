@@ -14,8 +14,8 @@ use self::inbox::{Delivery, Inbox};
 use self::outbox::Outbox;
 use crate::rmpp::{self, Receiver, Sender};
 use crate::{
-    Address, AgentId, COMMON_HEADER_SIZE, Layout, MAD_SIZE, MadPort, Message, Packet, Patience,
-    PortError, PortStatus, Registration, Time, Wire, class,
+    Address, AgentId, COMMON_HEADER_SIZE, Layout, MAD_SIZE, MadPort, Message, Packet, Patience, PortError, PortStatus,
+    Registration, Time, Wire, class,
 };
 
 /// MADs taken from the wire in one poll, so that a flood cannot starve timers and sending.
@@ -79,8 +79,7 @@ impl<W: Wire> Mux<W> {
             }
         }
         // A request has not timed out while its answer may still be in a ring, but a flood must not stop the clock.
-        self.full_polls =
-            if received < RECEIVE_BUDGET { 0 } else { (self.full_polls + 1) % POLLS_PER_LAP };
+        self.full_polls = if received < RECEIVE_BUDGET { 0 } else { (self.full_polls + 1) % POLLS_PER_LAP };
         self.advance_requests(now, self.full_polls == 0);
         self.receiver.expire(now, &mut self.outbox);
         Ok(self.transmit(now)? || received > 0)
@@ -97,10 +96,7 @@ impl<W: Wire> Mux<W> {
             return Time::ZERO;
         }
         let transfers = self.sender.deadline(&self.outbox).min(self.receiver.deadline());
-        self.agents
-            .values()
-            .map(Agent::deadline)
-            .fold(transfers.min(self.outbox.deadline()), Time::min)
+        self.agents.values().map(Agent::deadline).fold(transfers.min(self.outbox.deadline()), Time::min)
     }
 
     fn advance_requests(&mut self, now: Time, may_expire: bool) {
@@ -116,13 +112,7 @@ impl<W: Wire> Mux<W> {
                     None => self.outbox.push(request.to, request.packet),
                 },
                 Step::GiveUp(&Request { to: peer, packet, .. }) => {
-                    self.inbox.push(Delivery {
-                        agent: id,
-                        peer,
-                        timed_out: true,
-                        packet,
-                        whole: None,
-                    });
+                    self.inbox.push(Delivery { agent: id, peer, timed_out: true, packet, whole: None });
                 }
             };
             if may_expire {
@@ -150,11 +140,7 @@ impl<W: Wire> Mux<W> {
     }
 
     fn next_hop(&self, packet: &mut Packet) -> Next {
-        if packet.is_directed() {
-            directed::leave(packet, self.wire.port_number())
-        } else {
-            Next::Wire
-        }
+        if packet.is_directed() { directed::leave(packet, self.wire.port_number()) } else { Next::Wire }
     }
 
     /// Queues a MAD that waits for no answer.
@@ -169,11 +155,8 @@ impl<W: Wire> Mux<W> {
 
 impl<W: Wire> MadPort for Mux<W> {
     fn register(&mut self, new: &Registration) -> Result<AgentId, PortError> {
-        let scope = |r: &Registration| {
-            (r.class, r.class_version, if class::has_oui(r.class) { r.oui } else { 0 })
-        };
-        let overlaps =
-            |old: &Registration| scope(old) == scope(new) && old.methods & new.methods != 0;
+        let scope = |r: &Registration| (r.class, r.class_version, if class::has_oui(r.class) { r.oui } else { 0 });
+        let overlaps = |old: &Registration| scope(old) == scope(new) && old.methods & new.methods != 0;
         if self.agents.values().any(|agent| overlaps(&agent.registration)) {
             let class = new.class;
             return Err(PortError::Refused(format!(
@@ -181,12 +164,9 @@ impl<W: Wire> MadPort for Mux<W> {
             )));
         }
         // Ids are not reused soon, so a late response never reaches a later agent.
-        let mut candidates =
-            (self.last_agent..=LAST_AGENT).skip(1).chain(1..=self.last_agent).map(AgentId);
+        let mut candidates = (self.last_agent..=LAST_AGENT).skip(1).chain(1..=self.last_agent).map(AgentId);
         let Some(id) = candidates.find(|id| !self.agents.contains_key(id)) else {
-            return Err(PortError::Refused(format!(
-                "the port already has {LAST_AGENT} agents; close some programs"
-            )));
+            return Err(PortError::Refused(format!("the port already has {LAST_AGENT} agents; close some programs")));
         };
         self.last_agent = id.0;
         self.agents.insert(id, Agent::new(*new));
@@ -198,13 +178,7 @@ impl<W: Wire> MadPort for Mux<W> {
         self.agents.remove(&agent).map(drop).ok_or_else(|| unknown(agent))
     }
 
-    fn send(
-        &mut self,
-        id: AgentId,
-        to: &Address,
-        mad: &[u8],
-        patience: Patience,
-    ) -> Result<(), PortError> {
+    fn send(&mut self, id: AgentId, to: &Address, mad: &[u8], patience: Patience) -> Result<(), PortError> {
         let mut packet = Packet::from_bytes(mad);
         let next = self.next_hop(&mut packet);
         let agent = self.agents.get_mut(&id).ok_or_else(|| unknown(id))?;
@@ -213,8 +187,7 @@ impl<W: Wire> MadPort for Mux<W> {
         if !packet.is_response() {
             packet.set_tid(u64::from(id.0) << 32 | (packet.tid() & 0xffff_ffff));
         }
-        let whole = is_split
-            .then(|| [&packet.0[..COMMON_HEADER_SIZE], &mad[COMMON_HEADER_SIZE..]].concat());
+        let whole = is_split.then(|| [&packet.0[..COMMON_HEADER_SIZE], &mad[COMMON_HEADER_SIZE..]].concat());
         let awaits_answer = !patience.timeout.is_zero() && !packet.is_response();
 
         if self.outbox.is_busy_for(&packet) || (awaits_answer && !agent.has_room()) {
@@ -223,22 +196,10 @@ impl<W: Wire> MadPort for Mux<W> {
         match (awaits_answer, next, whole) {
             (true, Next::Nowhere, _) if self.inbox.is_full() => return Err(PortError::Busy),
             (true, Next::Nowhere, _) => {
-                self.inbox.push(Delivery {
-                    agent: id,
-                    peer: *to,
-                    timed_out: true,
-                    packet,
-                    whole: None,
-                });
+                self.inbox.push(Delivery { agent: id, peer: *to, timed_out: true, packet, whole: None });
             }
             (true, next, whole) => {
-                agent.enqueue(Request {
-                    to: *to,
-                    packet,
-                    whole,
-                    is_local: next == Next::ThisPort,
-                    patience,
-                });
+                agent.enqueue(Request { to: *to, packet, whole, is_local: next == Next::ThisPort, patience });
             }
             (false, _, Some(whole)) => self.sender.start(*to, whole, patience),
             (false, next, None) => self.post(*to, packet, next),
@@ -307,10 +268,7 @@ pub fn check_length(mad: &[u8], rmpp: bool) -> Result<(), PortError> {
     if (COMMON_HEADER_SIZE..=longest).contains(&mad.len()) {
         return Ok(());
     }
-    Err(PortError::Refused(format!(
-        "this MAD has {} bytes; it may have 24 to {longest}",
-        mad.len()
-    )))
+    Err(PortError::Refused(format!("this MAD has {} bytes; it may have 24 to {longest}", mad.len())))
 }
 
 fn unknown(agent: AgentId) -> PortError {

@@ -53,12 +53,7 @@ struct Key {
 
 impl Key {
     fn of_data(peer: &Address, packet: &Packet) -> Self {
-        Self {
-            peer: peer.lid,
-            tid: packet.tid(),
-            class: packet.class(),
-            carries_response: packet.is_response(),
-        }
+        Self { peer: peer.lid, tid: packet.tid(), class: packet.class(), carries_response: packet.is_response() }
     }
 
     /// Packets that go against the data have the method's response bit flipped.
@@ -108,7 +103,5 @@ fn acknowledgement(of: &Packet, segment: u32, window_end: u32) -> Packet {
 /// `nack_recv`.
 fn refusal(of: &Packet, status: u8) -> Packet {
     let rmpp_type = if status == RESOURCES_EXHAUSTED { STOP } else { ABORT };
-    with_headers_of(of, rmpp_type, 0, 0)
-        .with_method(of.method() ^ method::RESPONSE)
-        .with_rmpp_status(status)
+    with_headers_of(of, rmpp_type, 0, 0).with_method(of.method() ^ method::RESPONSE).with_rmpp_status(status)
 }

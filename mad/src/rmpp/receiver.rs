@@ -46,13 +46,7 @@ pub(crate) struct Receiver {
 
 impl Receiver {
     /// Takes a packet of a message that an agent wants (`process_rmpp_data`, `continue_rmpp`).
-    pub fn handle(
-        &mut self,
-        now: Time,
-        from: &Address,
-        packet: &Packet,
-        outbox: &mut Outbox,
-    ) -> Progress {
+    pub fn handle(&mut self, now: Time, from: &Address, packet: &Packet, outbox: &mut Outbox) -> Progress {
         let (key, segment) = (Key::of_data(from, packet), packet.rmpp_segment());
         let fault = match packet.rmpp_type() {
             ACK => return Progress::None,
@@ -79,10 +73,7 @@ impl Receiver {
     pub fn dismiss(&mut self, from: &Address, packet: &Packet, outbox: &mut Outbox) {
         self.transfers.remove(&Key::of_data(from, packet));
         if packet.rmpp_type() == DATA && packet.rmpp_last() {
-            outbox.push(
-                *from,
-                acknowledgement(packet, packet.rmpp_segment(), final_window(packet.rmpp_segment())),
-            );
+            outbox.push(*from, acknowledgement(packet, packet.rmpp_segment(), final_window(packet.rmpp_segment())));
         }
     }
 
@@ -97,27 +88,15 @@ impl Receiver {
     ) -> Option<Progress> {
         let segment = packet.rmpp_segment();
         if segment == 1 && !self.transfers.contains_key(&key) {
-            let of_peer = self
-                .transfers
-                .range(Key::of_peer(from.lid))
-                .filter(|(key, _)| !key.carries_response)
-                .count();
+            let of_peer = self.transfers.range(Key::of_peer(from.lid)).filter(|(key, _)| !key.carries_response).count();
             let is_full = of_peer >= REQUESTS_PER_PEER || self.transfers.len() >= REQUESTS;
             if is_full && !key.carries_response && !packet.rmpp_last() {
                 return None;
             }
             let message = packet.0[..class::data_offset(packet.class())].to_vec();
             let (from, headers, started, deadline) = (*from, *packet, now, now);
-            let new = Transfer {
-                from,
-                headers,
-                message,
-                received: 0,
-                window_end: 1,
-                reported: false,
-                started,
-                deadline,
-            };
+            let new =
+                Transfer { from, headers, message, received: 0, window_end: 1, reported: false, started, deadline };
             self.transfers.insert(key, new);
         }
         let Some(transfer) = self.transfers.get_mut(&key) else {
@@ -141,17 +120,14 @@ impl Receiver {
             self.dismiss(from, packet, outbox);
             return Some(Progress::Complete(message));
         }
-        if transfer.message.len()
-            >= if key.carries_response { LONGEST_RESPONSE } else { LONGEST_REQUEST }
-        {
+        if transfer.message.len() >= if key.carries_response { LONGEST_RESPONSE } else { LONGEST_REQUEST } {
             return None;
         }
         if segment == transfer.window_end {
             transfer.window_end += WINDOW;
             outbox.push(*from, acknowledgement(packet, segment, transfer.window_end));
         }
-        let limit =
-            if key.carries_response { Time::NEVER } else { transfer.started + REQUEST_TIMEOUT };
+        let limit = if key.carries_response { Time::NEVER } else { transfer.started + REQUEST_TIMEOUT };
         transfer.deadline = limit.min(now + STALL_TIMEOUT);
         self.earliest = self.earliest.min(transfer.deadline);
         Some(Progress::Some)

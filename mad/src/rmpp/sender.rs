@@ -68,13 +68,9 @@ impl Sender {
         let headers = Packet::from_bytes(&message);
         let key = Key::of_data(&to, &headers);
         let of_peer = self.transfers.range(Key::of_peer(to.lid));
-        let (count, bytes) =
-            of_peer.fold((0, 0), |(count, bytes), (_, t)| (count + 1, bytes + t.message.len()));
+        let (count, bytes) = of_peer.fold((0, 0), |(count, bytes), (_, t)| (count + 1, bytes + t.message.len()));
         let peer_is_full = count >= TRANSFERS_PER_PEER || bytes >= BYTES_PER_PEER;
-        if peer_is_full
-            || self.transfers.len() >= TRANSFERS
-            || self.bytes >= BYTES
-            || self.transfers.contains_key(&key)
+        if peer_is_full || self.transfers.len() >= TRANSFERS || self.bytes >= BYTES || self.transfers.contains_key(&key)
         {
             return;
         }
@@ -90,11 +86,7 @@ impl Sender {
             sent: 0,
             window_end: 1,
             rewound: false,
-            timeout: if patience.timeout.is_zero() {
-                ACK_TIMEOUT
-            } else {
-                patience.timeout.min(ACK_TIMEOUT)
-            },
+            timeout: if patience.timeout.is_zero() { ACK_TIMEOUT } else { patience.timeout.min(ACK_TIMEOUT) },
             retries: patience.retries,
             retries_left: patience.retries,
             deadline: Time::NEVER,
@@ -159,9 +151,7 @@ impl Sender {
         while outbox.waiting_for_qp1() < OUTBOX_SHARE
             && let Some(key) = self.ready.pop_front()
         {
-            let Some(transfer) =
-                self.transfers.get_mut(&key).filter(|transfer| transfer.can_send())
-            else {
+            let Some(transfer) = self.transfers.get_mut(&key).filter(|transfer| transfer.can_send()) else {
                 continue;
             };
             transfer.sent += 1;
@@ -189,8 +179,7 @@ impl Sender {
         self.transfers.retain(|key, transfer| {
             if transfer.deadline <= now {
                 let Some(retries_left) = transfer.retries_left.checked_sub(1) else {
-                    let abort = with_headers_of(&transfer.headers, ABORT, 0, 0)
-                        .with_rmpp_status(TOO_MANY_RETRIES);
+                    let abort = with_headers_of(&transfer.headers, ABORT, 0, 0).with_rmpp_status(TOO_MANY_RETRIES);
                     outbox.push(transfer.to, abort);
                     self.bytes -= transfer.message.len();
                     return false;

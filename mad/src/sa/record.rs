@@ -21,9 +21,7 @@ impl Component {
     fn parts(&self) -> Vec<(usize, usize)> {
         if self.fields.is_empty() {
             let count = self.mask.count_ones() as usize;
-            return (0..count)
-                .map(|part| (part * self.width / count, self.width / count))
-                .collect();
+            return (0..count).map(|part| (part * self.width / count, self.width / count)).collect();
         }
         let (mut parts, mut end) = (Vec::new(), 0);
         // These took the place of a reserved byte after the components were numbered.
@@ -92,12 +90,7 @@ impl<R: Record> Pattern<R> {
             for (part, (offset, width)) in component.parts().into_iter().enumerate() {
                 if chosen >> part & 1 != 0 {
                     for done in (0..width).step_by(64) {
-                        write_bits(
-                            &mut significant,
-                            component.offset + offset + done,
-                            (width - done).min(64),
-                            !0,
-                        );
+                        write_bits(&mut significant, component.offset + offset + done, (width - done).min(64), !0);
                     }
                 }
             }
@@ -109,17 +102,13 @@ impl<R: Record> Pattern<R> {
 
     pub fn matches(&self, record: &R) -> bool {
         let pairs = self.wanted.as_bytes().iter().zip(record.as_bytes());
-        pairs
-            .zip(&self.significant)
-            .all(|((wanted, found), significant)| (wanted ^ found) & significant == 0)
+        pairs.zip(&self.significant).all(|((wanted, found), significant)| (wanted ^ found) & significant == 0)
     }
 }
 
 /// A request about `record`, of which `mask` says which components count.
 pub fn request<A: Attribute>(method: u8, record: &A, mask: u64) -> Packet {
-    Packet::request(class::SUBNET_ADMIN, method, A::ID, 0)
-        .with_sa_component_mask(mask)
-        .with_payload(record)
+    Packet::request(class::SUBNET_ADMIN, method, A::ID, 0).with_sa_component_mask(mask).with_payload(record)
 }
 
 /// The records of a whole response to GetTable or GetMulti. A record that is cut short is left out.

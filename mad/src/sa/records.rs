@@ -3,8 +3,8 @@
 use super::Gid;
 use super::record::records;
 use crate::attr::{
-    GuidInfo, LinearForwardingTable, MulticastForwardingTable, NodeDescription, NodeInfo,
-    PKeyTable, PortInfo, SlToVlTable, SmInfo, SwitchInfo, VlArbitrationTable,
+    GuidInfo, LinearForwardingTable, MulticastForwardingTable, NodeDescription, NodeInfo, PKeyTable, PortInfo,
+    SlToVlTable, SmInfo, SwitchInfo, VlArbitrationTable,
 };
 
 crate::layout! {

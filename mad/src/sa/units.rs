@@ -105,9 +105,6 @@ mod tests {
         let code = |speed| PathRate::at_most(Rate::new(Width::X4, speed).mbps()).code();
         assert_eq!(Speed::ALL.map(code), [3, 6, 7, 7, 12, 16, 17, 21, 23]);
         assert!(RATES.is_sorted() && (2..=24).all(|code| PathRate::from_code(code).is_some()));
-        assert_eq!(
-            format!("{} {}", PathRate::SLOWEST, PathRate::IPOIB_DEFAULT),
-            "2.5 Gb/s 10 Gb/s"
-        );
+        assert_eq!(format!("{} {}", PathRate::SLOWEST, PathRate::IPOIB_DEFAULT), "2.5 Gb/s 10 Gb/s");
     }
 }

@@ -38,10 +38,7 @@ impl Wire for Plug {
         cable.ends[self.1].sent.push((*to, *packet));
         let mut happens = || cable.random.f64() < cable.faults;
         let copies = if cable.is_cut || happens() { 0 } else { 1 + usize::from(happens()) };
-        let from = Address {
-            lid: if to.lid == lid::PERMISSIVE { to.lid } else { self.1 as u16 + 1 },
-            ..*to
-        };
+        let from = Address { lid: if to.lid == lid::PERMISSIVE { to.lid } else { self.1 as u16 + 1 }, ..*to };
         let queue = &mut cable.ends[1 - self.1].arriving;
         for _ in 0..copies {
             queue.insert(queue.len().saturating_sub(happens().into()), (from, *packet));
@@ -75,13 +72,7 @@ impl Wire for Plug {
     }
 
     fn status(&mut self) -> Result<PortStatus, PortError> {
-        Ok(PortStatus {
-            number: 1,
-            lid: self.1 as u16 + 1,
-            sm_lid: 2,
-            sm_sl: 5,
-            ..PortStatus::default()
-        })
+        Ok(PortStatus { number: 1, lid: self.1 as u16 + 1, sm_lid: 2, sm_sl: 5, ..PortStatus::default() })
     }
 
     fn now(&self) -> Time {

@@ -15,12 +15,7 @@ fn malformed(random: &mut fastrand::Rng) -> Packet {
     let mut small = || *random.choice(&[0, 1, 1, 1, 2, 2, 3, 4, 63, 64, 65, u32::MAX]).unwrap();
     packet.set_hop_pointer(small() as u8);
     packet.set_hop_count(small() as u8);
-    packet.0[24..28].copy_from_slice(&[
-        small().min(1) as u8,
-        small() as u8,
-        small() as u8 | 1,
-        u8::from(small() == 4),
-    ]);
+    packet.0[24..28].copy_from_slice(&[small().min(1) as u8, small() as u8, small() as u8 | 1, u8::from(small() == 4)]);
     packet.with_rmpp_segment(small()).with_rmpp_length_or_window(small())
 }
 
@@ -37,11 +32,7 @@ fn no_mad_panics_or_wedges_the_mux() {
                 bytes.truncate(random.usize(..700));
                 let _ = pair.muxes[0].send(agent, &Address::qp1(2), &bytes, Patience::default());
             } else {
-                let from = if class::is_subnet_management(packet.class()) {
-                    Address::qp0
-                } else {
-                    Address::qp1
-                };
+                let from = if class::is_subnet_management(packet.class()) { Address::qp0 } else { Address::qp1 };
                 pair.cable().ends[0].arriving.push_back((from(random.u16(..3)), packet));
             }
             pair.settle();
@@ -74,8 +65,8 @@ fn a_stalled_qp1_neither_holds_up_smps_nor_keeps_the_port_awake() {
     let mut pair = Pair::new(0);
     pair.cable().ends[0].qp1_is_full = true;
     let agent = pair.muxes[0].register(&Registration::client(class::SUBNET_ADMIN)).unwrap();
-    let [counters, node_info] = [class::PERFORMANCE, class::SUBNET_LID]
-        .map(|class| Packet::request(class, method::GET, 0x11, 0));
+    let [counters, node_info] =
+        [class::PERFORMANCE, class::SUBNET_LID].map(|class| Packet::request(class, method::GET, 0x11, 0));
     pair.muxes[0].send(agent, &Address::qp1(2), &counters.0, Patience::NO_RESPONSE).unwrap();
     pair.muxes[0].send(agent, &Address::qp0(2), &node_info.0, Patience::default()).unwrap();
     assert!(!pair.next().unwrap().1.timed_out);
@@ -87,9 +78,8 @@ fn an_acknowledgement_of_nothing_does_not_strand_a_transfer() {
     let mut pair = Pair::new(0);
     pair.cable().is_cut = true;
     let agent = pair.muxes[0].register(&Registration::client(class::SUBNET_ADMIN)).unwrap();
-    let headers = Packet::request(class::SUBNET_ADMIN, method::GET_TABLE, 0x11, 0)
-        .with_rmpp_version(1)
-        .with_rmpp_active(true);
+    let headers =
+        Packet::request(class::SUBNET_ADMIN, method::GET_TABLE, 0x11, 0).with_rmpp_version(1).with_rmpp_active(true);
     let table = headers.into_response(0).with_rmpp_type(1).0.repeat(4);
     pair.muxes[0].send(agent, &Address::qp1(2), &table, Patience::NO_RESPONSE).unwrap();
     let early = headers.with_rmpp_type(2).with_rmpp_segment(1).with_rmpp_length_or_window(1);

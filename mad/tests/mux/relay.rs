@@ -7,8 +7,7 @@ const SM_INFO: u16 = 0x20;
 
 fn ask_directed(pair: &mut Pair, path: &[u8], attribute: u16) {
     let agent = pair.muxes[0].register(&Registration::client(class::SUBNET_DIRECTED)).unwrap();
-    let request =
-        Packet::directed(method::GET, attribute, 0, &DirectedPath::from_ports(path).unwrap());
+    let request = Packet::directed(method::GET, attribute, 0, &DirectedPath::from_ports(path).unwrap());
     pair.muxes[0].send(agent, &Address::DIRECTED, &request.0, Patience::default()).unwrap();
 }
 
@@ -49,9 +48,7 @@ fn sm_info_goes_to_an_agent_or_is_refused_but_never_to_firmware() {
         ask_directed(&mut pair, path, SM_INFO);
         assert_eq!(pair.next().unwrap().1.packet().status(), status::UNSUPPORTED_ATTRIBUTE);
 
-        let manager = pair.muxes[end]
-            .register(&Registration::server(class::SUBNET_DIRECTED, &[method::GET]))
-            .unwrap();
+        let manager = pair.muxes[end].register(&Registration::server(class::SUBNET_DIRECTED, &[method::GET])).unwrap();
         ask_directed(&mut pair, path, SM_INFO);
         let (_, request) = pair.next().unwrap();
         assert_eq!(request.agent, manager);
@@ -75,8 +72,7 @@ fn firmwares_silence_stays_silence() {
 #[test]
 fn a_firmware_trap_goes_to_the_sm_and_its_repress_to_firmware() {
     let mut pair = Pair::new(0);
-    let manager =
-        pair.muxes[1].register(&Registration::server(class::SUBNET_LID, &[method::TRAP])).unwrap();
+    let manager = pair.muxes[1].register(&Registration::server(class::SUBNET_LID, &[method::TRAP])).unwrap();
     let trap = Packet::request(class::SUBNET_LID, method::TRAP, 2, 0).with_tid(0x1234_0000_5678);
     pair.cable().ends[0].arriving.push_back((Address::qp0(0), trap));
     let (_, arrived) = pair.next().unwrap();

@@ -7,8 +7,7 @@ use crate::cable::Pair;
 const SA_HEADERS: usize = 56;
 
 fn in_segments(headers: Packet, data: &[u8]) -> Vec<u8> {
-    [&headers.with_rmpp_version(1).with_rmpp_type(1).with_rmpp_active(true).0[..SA_HEADERS], data]
-        .concat()
+    [&headers.with_rmpp_version(1).with_rmpp_type(1).with_rmpp_active(true).0[..SA_HEADERS], data].concat()
 }
 
 fn random_bytes(seed: u64, length: usize) -> Vec<u8> {
@@ -30,12 +29,7 @@ fn exchange(pair: &mut Pair, request: &[u8], table: &[u8]) -> Message {
                 assert_eq!(asked.bytes[SA_HEADERS..], request[SA_HEADERS..]);
                 let response = in_segments(asked.packet().into_response(0), table);
                 pair.muxes[1]
-                    .send(
-                        server,
-                        &asked.peer,
-                        &response,
-                        Patience { timeout: Duration::ZERO, ..patience },
-                    )
+                    .send(server, &asked.peer, &response, Patience { timeout: Duration::ZERO, ..patience })
                     .unwrap();
             }
         }
@@ -50,16 +44,9 @@ fn get_table() -> Packet {
 fn tables_of_every_awkward_length_arrive_whole() {
     for length in [0, 1, 199, 200, 201, 400, 65 * 200, 65 * 200 + 1, 129 * 200, 1 << 20] {
         let (mut pair, table) = (Pair::new(0), random_bytes(1, length));
-        assert!(
-            exchange(&mut pair, &get_table().0, &table).bytes[SA_HEADERS..] == table,
-            "{length} bytes"
-        );
+        assert!(exchange(&mut pair, &get_table().0, &table).bytes[SA_HEADERS..] == table, "{length} bytes");
         assert!(pair.next().is_none());
-        assert_eq!(
-            pair.cable().ends[1].sent.len(),
-            length.div_ceil(200).max(1),
-            "{length} bytes were sent again"
-        );
+        assert_eq!(pair.cable().ends[1].sent.len(), length.div_ceil(200).max(1), "{length} bytes were sent again");
     }
 }
 
@@ -69,11 +56,7 @@ fn headers_are_the_kernels() {
     let mut pair = Pair::new(0);
     exchange(&mut pair, &get_table().0, &[7; 450]);
     let headers = |end: usize| -> Vec<_> {
-        pair.cable().ends[end]
-            .sent
-            .iter()
-            .map(|(_, packet)| (packet.0[3], packet.0[24..36].to_vec()))
-            .collect()
+        pair.cable().ends[end].sent.iter().map(|(_, packet)| (packet.0[3], packet.0[24..36].to_vec())).collect()
     };
     let data = [
         (0x92, vec![1, 1, 0b011, 0, 0, 0, 0, 1, 0, 0, 0x01, 0xfe]),
@@ -81,10 +64,8 @@ fn headers_are_the_kernels() {
         (0x92, vec![1, 1, 0b101, 0, 0, 0, 0, 3, 0, 0, 0, 70]),
     ];
     assert_eq!(headers(1), data);
-    let acknowledgements = [
-        (0x12, vec![1, 2, 1, 0, 0, 0, 0, 1, 0, 0, 0, 65]),
-        (0x12, vec![1, 2, 1, 0, 0, 0, 0, 3, 0, 0, 0, 65]),
-    ];
+    let acknowledgements =
+        [(0x12, vec![1, 2, 1, 0, 0, 0, 0, 1, 0, 0, 0, 65]), (0x12, vec![1, 2, 1, 0, 0, 0, 0, 3, 0, 0, 0, 65])];
     assert_eq!(headers(0)[1..], acknowledgements);
 }
 
@@ -93,8 +74,7 @@ fn both_directions_survive_a_bad_cable() {
     for seed in 0..60 {
         let mut pair = Pair::new(seed);
         pair.cable().faults = 0.05;
-        let request =
-            in_segments(get_table().with_method(method::GET_MULTI), &random_bytes(seed, 3000));
+        let request = in_segments(get_table().with_method(method::GET_MULTI), &random_bytes(seed, 3000));
         let table = random_bytes(seed + 1, 60_000);
         let response = exchange(&mut pair, &request, &table);
         assert!(!response.timed_out && response.bytes[SA_HEADERS..] == table, "seed {seed}");
@@ -110,11 +90,8 @@ fn a_receiver_that_never_acknowledges_is_aborted_and_forgotten() {
     let response = in_segments(get_table().into_response(0), &[0; 1000]);
     pair.muxes[1].send(server, &Address::qp1(1), &response, Patience::NO_RESPONSE).unwrap();
     assert!(pair.next().is_none());
-    let sent: Vec<_> = pair.cable().ends[1]
-        .sent
-        .iter()
-        .map(|(_, packet)| (packet.rmpp_type(), packet.rmpp_status()))
-        .collect();
+    let sent: Vec<_> =
+        pair.cable().ends[1].sent.iter().map(|(_, packet)| (packet.rmpp_type(), packet.rmpp_status())).collect();
     assert_eq!(sent, [(1, 0), (1, 0), (1, 0), (1, 0), (4, 126)]);
 }
 
@@ -122,29 +99,14 @@ fn a_receiver_that_never_acknowledges_is_aborted_and_forgotten() {
 fn one_host_gets_eight_unfinished_requests_and_no_more() {
     let mut pair = Pair::new(0);
     pair.cable().is_cut = true;
-    pair.muxes[1]
-        .register(&Registration::server(class::SUBNET_ADMIN, &[method::GET_TABLE]))
-        .unwrap();
-    let first = get_table()
-        .with_rmpp_version(1)
-        .with_rmpp_type(1)
-        .with_rmpp_active(true)
-        .with_rmpp_first(true);
+    pair.muxes[1].register(&Registration::server(class::SUBNET_ADMIN, &[method::GET_TABLE])).unwrap();
+    let first = get_table().with_rmpp_version(1).with_rmpp_type(1).with_rmpp_active(true).with_rmpp_first(true);
     let starts = (0..20).map(|tid| (7, tid)).chain([(8, 0)]);
-    let starts =
-        starts.map(|(lid, tid)| (Address::qp1(lid), first.with_rmpp_segment(1).with_tid(tid)));
+    let starts = starts.map(|(lid, tid)| (Address::qp1(lid), first.with_rmpp_segment(1).with_tid(tid)));
     pair.cable().ends[1].arriving.extend(starts);
     assert!(pair.next().is_none());
-    let count = |lid, kind| {
-        pair.cable().ends[1]
-            .sent
-            .iter()
-            .filter(|(to, p)| (to.lid, p.rmpp_type()) == (lid, kind))
-            .count()
-    };
+    let count =
+        |lid, kind| pair.cable().ends[1].sent.iter().filter(|(to, p)| (to.lid, p.rmpp_type()) == (lid, kind)).count();
     let (acknowledged, stopped, aborted) = (2, 3, 4);
-    assert_eq!(
-        [count(7, acknowledged), count(7, stopped), count(7, aborted), count(8, acknowledged)],
-        [8, 12, 8, 1]
-    );
+    assert_eq!([count(7, acknowledged), count(7, stopped), count(7, aborted), count(8, acknowledged)], [8, 12, 8, 1]);
 }

@@ -23,10 +23,7 @@ fn two_agents_with_the_same_id_each_get_their_own_response() {
     agents.iter().for_each(|agent| ask(&mut pair, *agent, 0xdead_0000_0007).unwrap());
     for agent in agents {
         let (_, response) = pair.next().unwrap();
-        assert_eq!(
-            (response.agent, response.timed_out, response.packet().tid() as u32),
-            (agent, false, 7)
-        );
+        assert_eq!((response.agent, response.timed_out, response.packet().tid() as u32), (agent, false, 7));
     }
     assert!(pair.next().is_none());
 }
@@ -74,8 +71,7 @@ fn every_request_ends_exactly_once_on_a_bad_cable() {
         pair.cable().faults = 0.3;
         let agent = client(&mut pair);
         (0..500).for_each(|tid| ask(&mut pair, agent, tid).unwrap());
-        let mut ended: Vec<_> =
-            std::iter::from_fn(|| pair.next()).map(|(_, m)| m.packet().tid() as u32).collect();
+        let mut ended: Vec<_> = std::iter::from_fn(|| pair.next()).map(|(_, m)| m.packet().tid() as u32).collect();
         ended.sort();
         assert_eq!(ended, Vec::from_iter(0..500), "seed {seed}");
     }

@@ -15,12 +15,7 @@ pub struct ConfigError {
 
 impl ConfigError {
     pub(super) fn io(path: &Path, verb: &str, error: &io::Error) -> Self {
-        Self {
-            path: path.into(),
-            line: None,
-            cause: format!("cannot {verb} it: {error}"),
-            excerpt: String::new(),
-        }
+        Self { path: path.into(), line: None, cause: format!("cannot {verb} it: {error}"), excerpt: String::new() }
     }
 }
 
@@ -46,18 +41,10 @@ impl Fault {
         Self { line, cause: cause.into() }
     }
 
-    pub fn unknown(
-        line: usize,
-        what: &str,
-        word: &str,
-        guess: Option<&str>,
-        choices: &str,
-    ) -> Self {
+    pub fn unknown(line: usize, what: &str, word: &str, guess: Option<&str>, choices: &str) -> Self {
         let word = printable(word);
         match guess {
-            Some(guess) => {
-                Self::new(line, format!("unknown {what} \"{word}\"; did you mean \"{guess}\"?"))
-            }
+            Some(guess) => Self::new(line, format!("unknown {what} \"{word}\"; did you mean \"{guess}\"?")),
             None => Self::new(line, format!("unknown {what} \"{word}\"; use {choices}")),
         }
     }
@@ -89,14 +76,10 @@ pub(super) fn printable(text: &str) -> String {
 }
 
 /// The choice that `word` is most likely a slip for, if any is near.
-pub(super) fn closest<'a>(
-    word: &str,
-    choices: impl IntoIterator<Item = &'a str>,
-) -> Option<&'a str> {
+pub(super) fn closest<'a>(word: &str, choices: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let word = printable(word.trim()).to_lowercase();
     let distance = |choice: &str| strsim::damerau_levenshtein(&word, choice);
-    let near = |choice: &&str| {
-        distance(choice) <= choice.len().div_ceil(3) || (word.len() > 2 && choice.contains(&word))
-    };
+    let near =
+        |choice: &&str| distance(choice) <= choice.len().div_ceil(3) || (word.len() > 2 && choice.contains(&word));
     choices.into_iter().filter(near).min_by_key(|choice| distance(choice))
 }

@@ -25,9 +25,7 @@ impl CardMatch {
             Self::Any => true,
             Self::Address(address) => card.address == *address,
             Self::Guid(guid) => card.guid == Some(*guid),
-            Self::Name(name) => {
-                card.name.iter().chain(&card.unit).any(|known| known.eq_ignore_ascii_case(name))
-            }
+            Self::Name(name) => card.name.iter().chain(&card.unit).any(|known| known.eq_ignore_ascii_case(name)),
         }
     }
 

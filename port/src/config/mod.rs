@@ -79,10 +79,7 @@ impl Config {
     /// Reads the named file, which must exist, or else [`DEFAULT_PATH`], which need not.
     pub fn load(path: Option<&Path>) -> Result<Self, ConfigError> {
         match path {
-            Some(path) => Self::parse(
-                path,
-                &read(path).map_err(|error| ConfigError::io(path, "read", &error))?,
-            ),
+            Some(path) => Self::parse(path, &read(path).map_err(|error| ConfigError::io(path, "read", &error))?),
             None => Self::load_or_default(Path::new(DEFAULT_PATH)),
         }
     }
@@ -96,10 +93,8 @@ impl Config {
     pub fn parse(path: &Path, bytes: &[u8]) -> Result<Self, ConfigError> {
         let text = decode(bytes);
         let parsed = if is_mlx4_conf(&text) { mlx4_conf::parse(&text) } else { toml::parse(&text) };
-        let mut config =
-            parsed.and_then(Self::checked).map_err(|fault| fault.in_file(path, &text))?;
-        config.sm.config =
-            config.sm.config.map(|file| path.parent().unwrap_or(Path::new("")).join(file));
+        let mut config = parsed.and_then(Self::checked).map_err(|fault| fault.in_file(path, &text))?;
+        config.sm.config = config.sm.config.map(|file| path.parent().unwrap_or(Path::new("")).join(file));
         config.path = path.into();
         Ok(config)
     }
@@ -117,11 +112,7 @@ impl Config {
         let absent = |entry: &&CardConfig| {
             entry.matches != CardMatch::Any && !cards.iter().any(|card| entry.matches.matches(card))
         };
-        self.cards
-            .iter()
-            .filter(absent)
-            .map(|entry| self.error(entry, entry.matches.not_among(cards)))
-            .collect()
+        self.cards.iter().filter(absent).map(|entry| self.error(entry, entry.matches.not_among(cards))).collect()
     }
 
     /// An error that points at an entry.
@@ -131,13 +122,8 @@ impl Config {
 
     fn checked(self) -> Result<Self, error::Fault> {
         for (index, entry) in self.cards.iter().enumerate() {
-            if let Some(first) =
-                self.cards[..index].iter().find(|earlier| earlier.matches == entry.matches)
-            {
-                let cause = format!(
-                    "{} already has an entry, on line {}; keep one",
-                    entry.matches, first.line
-                );
+            if let Some(first) = self.cards[..index].iter().find(|earlier| earlier.matches == entry.matches) {
+                let cause = format!("{} already has an entry, on line {}; keep one", entry.matches, first.line);
                 return Err(error::Fault::new(entry.line, cause));
             }
         }
@@ -148,11 +134,7 @@ impl Config {
 fn read(path: &Path) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     File::open(path)?.take(LONGEST_FILE + 1).read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > LONGEST_FILE {
-        Err(io::ErrorKind::FileTooLarge.into())
-    } else {
-        Ok(bytes)
-    }
+    if bytes.len() as u64 > LONGEST_FILE { Err(io::ErrorKind::FileTooLarge.into()) } else { Ok(bytes) }
 }
 
 fn read_or_empty(path: &Path) -> Result<Vec<u8>, ConfigError> {
@@ -171,9 +153,7 @@ fn decode(bytes: &[u8]) -> String {
 /// TOML starts with a table or an assignment, and mlx4.conf has neither.
 fn is_mlx4_conf(text: &str) -> bool {
     let mut lines = text.lines().map(without_comment).filter(|line| !line.trim().is_empty());
-    lines.next().is_some_and(|line| {
-        line.contains(':') && !line.contains(['[', '=']) && !line.contains(": ")
-    })
+    lines.next().is_some_and(|line| line.contains(':') && !line.contains(['[', '=']) && !line.contains(": "))
 }
 
 fn without_comment(line: &str) -> &str {
@@ -196,8 +176,5 @@ fn check_port_count(ports: &[PortType], line: usize) -> Result<(), error::Fault>
     if (1..=MOST_PORTS).contains(&ports.len()) {
         return Ok(());
     }
-    Err(error::Fault::new(
-        line,
-        format!("{} port types; give one for each port, at most {MOST_PORTS}", ports.len()),
-    ))
+    Err(error::Fault::new(line, format!("{} port types; give one for each port, at most {MOST_PORTS}", ports.len())))
 }

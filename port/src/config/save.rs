@@ -9,10 +9,7 @@ use sysfs::{Card, PortType};
 use toml_edit::{Document, Item, TableLike};
 
 use super::toml::line_of;
-use super::{
-    CardConfig, CardMatch, Config, ConfigError, Driver, decode, is_mlx4_conf, read_or_empty,
-    without_comment,
-};
+use super::{CardConfig, CardMatch, Config, ConfigError, Driver, decode, is_mlx4_conf, read_or_empty, without_comment};
 
 /// Changes to a configuration file, which stays untouched until [`Edit::save`].
 pub struct Edit {
@@ -61,9 +58,8 @@ impl Edit {
             (false, false) => replace_list(&mut text, entry.line, ports),
         }
         let config = Config::parse(&self.path, text.as_bytes()).ok();
-        self.config = config
-            .filter(|config| config.card(card).is_some_and(|entry| entry.ports == ports))
-            .ok_or_else(|| {
+        self.config =
+            config.filter(|config| config.card(card).is_some_and(|entry| entry.ports == ports)).ok_or_else(|| {
                 let cause = "its cards are not written as [[card]] tables; edit it by hand";
                 ConfigError::io(&self.path, "change", &io::Error::other(cause))
             })?;
@@ -82,8 +78,7 @@ impl Edit {
         }
         let had_crlf = encoding_rs::UTF_8.decode(&self.original).0.contains("\r\n");
         let text = if had_crlf { self.text.replace('\n', "\r\n") } else { self.text.clone() };
-        replace_file(&self.path, text.as_bytes())
-            .map_err(|error| ConfigError::io(&self.path, "write", &error))
+        replace_file(&self.path, text.as_bytes()).map_err(|error| ConfigError::io(&self.path, "write", &error))
     }
 
     /// Puts back what the file held when it was opened.
@@ -91,11 +86,7 @@ impl Edit {
         if !self.is_changed() {
             return Ok(());
         }
-        let undone = if self.existed {
-            replace_file(&self.path, &self.original)
-        } else {
-            fs::remove_file(&self.path)
-        };
+        let undone = if self.existed { replace_file(&self.path, &self.original) } else { fs::remove_file(&self.path) };
         undone.map_err(|error| ConfigError::io(&self.path, "restore", &error))
     }
 }
@@ -140,28 +131,20 @@ fn replace_line(text: &str, line: usize, ports: &[PortType]) -> String {
 fn replace_list(text: &mut String, line: usize, ports: &[PortType]) {
     let Ok(document) = Document::parse(text.clone()) else { return };
     let span = |table: &dyn TableLike, key: &str| {
-        table
-            .iter()
-            .find(|(written, _)| written.eq_ignore_ascii_case(key))
-            .and_then(|(_, item)| item.span())
+        table.iter().find(|(written, _)| written.eq_ignore_ascii_case(key)).and_then(|(_, item)| item.span())
     };
-    let cards = document.iter().filter(|(key, _)| key.eq_ignore_ascii_case("card")).flat_map(
-        |(_, item)| match item {
-            Item::ArrayOfTables(tables) => tables.iter().collect(),
-            other => Vec::from_iter(other.as_table()),
-        },
-    );
+    let cards = document.iter().filter(|(key, _)| key.eq_ignore_ascii_case("card")).flat_map(|(_, item)| match item {
+        Item::ArrayOfTables(tables) => tables.iter().collect(),
+        other => Vec::from_iter(other.as_table()),
+    });
     for table in cards {
-        let Some(named) =
-            span(table, "match").filter(|span| line_of(text, Some(span.clone())) == line)
-        else {
+        let Some(named) = span(table, "match").filter(|span| line_of(text, Some(span.clone())) == line) else {
             continue;
         };
         match span(table, "ports") {
             Some(old) => replace_values(text, old, table, ports),
             None => {
-                let next_line =
-                    text[named.end..].find('\n').map_or(text.len(), |end| named.end + end + 1);
+                let next_line = text[named.end..].find('\n').map_or(text.len(), |end| named.end + end + 1);
                 text.insert_str(next_line, &format!("ports = {}\n", list(ports)));
             }
         }
@@ -170,12 +153,7 @@ fn replace_list(text: &mut String, line: usize, ports: &[PortType]) {
 }
 
 /// Changes the words inside the list, since comments may stand between them.
-fn replace_values(
-    text: &mut String,
-    old: std::ops::Range<usize>,
-    table: &dyn TableLike,
-    ports: &[PortType],
-) {
+fn replace_values(text: &mut String, old: std::ops::Range<usize>, table: &dyn TableLike, ports: &[PortType]) {
     let values = table.iter().filter_map(|(_, item)| item.as_array()).flatten();
     let spans: Vec<_> = values.filter_map(|value| value.span()).collect();
     if spans.len() > ports.len() {
@@ -199,8 +177,7 @@ fn replace_file(path: &Path, bytes: &[u8]) -> io::Result<()> {
     if let Some(old) = &old {
         fchown(new.as_file(), Some(old.uid()), Some(old.gid()))?;
     }
-    new.as_file()
-        .set_permissions(old.map_or(PermissionsExt::from_mode(0o644), |old| old.permissions()))?;
+    new.as_file().set_permissions(old.map_or(PermissionsExt::from_mode(0o644), |old| old.permissions()))?;
     new.as_file().sync_all()?;
     new.persist(&path).map(drop).map_err(|failure| failure.error)
 }

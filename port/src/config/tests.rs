@@ -42,12 +42,7 @@ fn every_key_is_read() {
         tap: false,
     };
     let sm = SmConfig { enabled: false, config: Some("/etc/opensm.conf".into()) };
-    let expected = Config {
-        path: "/etc/q.toml".into(),
-        cards: vec![entry],
-        sm,
-        socket_group: Some("rdma".into()),
-    };
+    let expected = Config { path: "/etc/q.toml".into(), cards: vec![entry], sm, socket_group: Some("rdma".into()) };
     assert_eq!(parse(FULL).unwrap(), expected);
 }
 
@@ -60,9 +55,7 @@ fn an_empty_file_takes_no_card_and_runs_the_sm() {
 #[test]
 fn files_as_people_save_them_read_like_clean_ones() {
     for clean in [FULL, "# rdma-core\n0000:0b:00.0 ib eth\n"] {
-        let utf16 = |bytes: fn(u16) -> [u8; 2]| {
-            format!("\u{feff}{clean}").encode_utf16().flat_map(bytes).collect()
-        };
+        let utf16 = |bytes: fn(u16) -> [u8; 2]| format!("\u{feff}{clean}").encode_utf16().flat_map(bytes).collect();
         let variants: [Vec<u8>; 9] = [
             clean.replace('\n', "\r\n").into(),
             clean.replace('\n', "\r").into(),
@@ -70,16 +63,8 @@ fn files_as_people_save_them_read_like_clean_ones() {
             utf16(u16::to_le_bytes),
             utf16(u16::to_be_bytes),
             clean.replace('\n', " \n\t").replace(' ', "\u{a0}").into(),
-            clean
-                .replace("0000:0b", "0B")
-                .replace("ib", "InfiniBand")
-                .replace("eth", "Ethernet")
-                .into(),
-            clean
-                .replace("card]", "Card]")
-                .replace("ports", "PORTS")
-                .replace("vfio", "VFIO")
-                .into(),
+            clean.replace("0000:0b", "0B").replace("ib", "InfiniBand").replace("eth", "Ethernet").into(),
+            clean.replace("card]", "Card]").replace("ports", "PORTS").replace("vfio", "VFIO").into(),
             [b"#\xe9", clean.as_bytes()].concat(),
         ];
         for variant in variants {
@@ -110,21 +95,14 @@ fn a_fault_gets_its_line_and_a_suggestion() {
         (FULL.replace("[[card]]\n", ""), 2, "belongs under [[card]]"),
         (FULL.replace("[sm]\n", ""), 8, "belongs under [sm]"),
         (FULL.replace("match", "#"), 2, "has no \"match\""),
-        (
-            FULL.replace("unsafe_no_iommu = true", "Driver = \"kernel\""),
-            6,
-            "already set, on line 4",
-        ),
+        (FULL.replace("unsafe_no_iommu = true", "Driver = \"kernel\""), 6, "already set, on line 4"),
         (format!("{FULL}[[card]]\nmatch = \"b:0.0\"\n"), 15, "already has an entry, on line 3"),
         ("\n0000:0b:00.0 ib ehternet\n".into(), 2, "did you mean \"ethernet\"?"),
         ("0000:0b:00.0\n".into(), 1, "0 port types"),
     ];
     for (text, line, hint) in cases {
         let message = parse(&text).expect_err(hint).to_string();
-        assert!(
-            message.starts_with(&format!("/etc/q.toml:{line}: ")) && message.contains(hint),
-            "{hint}: {message}"
-        );
+        assert!(message.starts_with(&format!("/etc/q.toml:{line}: ")) && message.contains(hint), "{hint}: {message}");
     }
 }
 
@@ -138,24 +116,14 @@ fn damaged_files_never_panic_or_reach_the_terminal() {
             bytes[at] = if random.bool() { random.u8(..) } else { 0x1b };
         }
         if let Err(error) = parse(&bytes) {
-            assert!(
-                !error.to_string().contains(|c: char| c.is_control() && c != '\n'),
-                "{error:?}"
-            );
+            assert!(!error.to_string().contains(|c: char| c.is_control() && c != '\n'), "{error:?}");
         }
     }
 }
 
 #[test]
 fn a_card_answers_to_its_address_guid_and_names() {
-    let names = [
-        "*",
-        "b:0.0",
-        "pci0:11:0:0",
-        "0x2c90300a1b2c0",
-        "0002:C903:00a1:b2c0",
-        "00-02-c9-03-00-a1-b2-c0",
-    ];
+    let names = ["*", "b:0.0", "pci0:11:0:0", "0x2c90300a1b2c0", "0002:C903:00a1:b2c0", "00-02-c9-03-00-a1-b2-c0"];
     for name in names.into_iter().chain(["0002c90300a1b2c0", "MLX4_0", "mlx4_core0"]) {
         assert!(name.parse::<CardMatch>().unwrap().matches(&card()), "{name}");
     }
@@ -167,15 +135,11 @@ fn a_card_answers_to_its_address_guid_and_names() {
 #[test]
 fn a_named_entry_wins_over_the_wildcard_and_an_absent_card_is_reported() {
     let entry = |name, port| format!("[[card]]\nmatch = \"{name}\"\nports = [\"{port}\"]\n");
-    let config =
-        parse(entry("*", "eth") + &entry("mlx4_0", "ib") + &entry("mlx4_1", "auto")).unwrap();
+    let config = parse(entry("*", "eth") + &entry("mlx4_0", "ib") + &entry("mlx4_1", "auto")).unwrap();
     assert_eq!(config.card(&card()).unwrap().ports, [Ib]);
     assert_eq!(config.card(&Card::default()).unwrap().ports, [Eth]);
     let absent: Vec<String> = config.unmatched(&[card()]).iter().map(ToString::to_string).collect();
-    assert_eq!(
-        absent,
-        ["/etc/q.toml:8: no card matches mlx4_1; this host has 0000:0b:00.0 (mlx4_0)"]
-    );
+    assert_eq!(absent, ["/etc/q.toml:8: no card matches mlx4_1; this host has 0000:0b:00.0 (mlx4_0)"]);
 }
 
 fn saved(name: &str, before: &str) -> Result<String, ConfigError> {
@@ -199,16 +163,8 @@ fn saving_changes_nothing_but_the_types() {
         (crlf.clone(), crlf.replace(old, new)),
         (format!("{named}[sm]"), format!("{named}ports = [{new}]\n[sm]\n")),
         (format!("{named}ports = ['ib']\n"), format!("{named}ports = [{new}]\n")),
-        (
-            format!("{named}ports = [\n'ib', # a\n'ib',\n]\n"),
-            format!("{named}ports = [\n\"eth\", # a\n\"auto\",\n]\n"),
-        ),
-        (
-            any.into(),
-            format!(
-                "{any}\n[[card]]\nmatch = \"0000:0b:00.0\"\ndriver = \"vfio\"\nports = [{new}]\n"
-            ),
-        ),
+        (format!("{named}ports = [\n'ib', # a\n'ib',\n]\n"), format!("{named}ports = [\n\"eth\", # a\n\"auto\",\n]\n")),
+        (any.into(), format!("{any}\n[[card]]\nmatch = \"0000:0b:00.0\"\ndriver = \"vfio\"\nports = [{new}]\n")),
         ("# a\n0b:00.0 ib ib  # b\n".into(), "# a\n0b:00.0 eth auto  # b\n".into()),
         ("0c:00.0 ib".into(), "0c:00.0 ib\n0000:0b:00.0 eth auto\n".into()),
     ] {

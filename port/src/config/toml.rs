@@ -25,10 +25,7 @@ pub(super) fn parse(text: &str) -> Result<Config, Fault> {
             }
             continue;
         }
-        let content = table
-            .item
-            .as_table_like()
-            .ok_or_else(|| table.expected(&format!("a table, [{}]", table.key)))?;
+        let content = table.item.as_table_like().ok_or_else(|| table.expected(&format!("a table, [{}]", table.key)))?;
         for entry in table.entries_of(content)? {
             match entry.key {
                 "enabled" => config.sm.enabled = entry.boolean()?,
@@ -65,11 +62,7 @@ struct Entry<'a> {
     item: &'a Item,
 }
 
-fn entries<'a>(
-    source: &'a str,
-    table: &'a dyn TableLike,
-    known: &[&'static str],
-) -> Result<Vec<Entry<'a>>, Fault> {
+fn entries<'a>(source: &'a str, table: &'a dyn TableLike, known: &[&'static str]) -> Result<Vec<Entry<'a>>, Fault> {
     let mut entries: Vec<Entry> = Vec::new();
     for (written, item) in table.iter() {
         let line = line_of(source, table.key(written).and_then(|key| key.span()).or(item.span()));
@@ -78,10 +71,7 @@ fn entries<'a>(
         };
         // TOML itself tells `[[Card]]` from `[[card]]`, and both may well appear.
         if let Some(first) = entries.iter().find(|entry| entry.key == key && key != "card") {
-            return Err(Fault::new(
-                line,
-                format!("\"{key}\" is already set, on line {}; keep one", first.line),
-            ));
+            return Err(Fault::new(line, format!("\"{key}\" is already set, on line {}; keep one", first.line)));
         }
         entries.push(Entry { source, key, line, item });
     }
@@ -92,13 +82,7 @@ fn unknown_key(line: usize, written: &str, known: &[&str]) -> Fault {
     match TABLES.iter().find(|(_, keys)| keys.iter().any(|key| key.eq_ignore_ascii_case(written))) {
         Some(("card", _)) => Fault::new(line, format!("\"{written}\" belongs under [[card]]")),
         Some((table, _)) => Fault::new(line, format!("\"{written}\" belongs under [{table}]")),
-        None => Fault::unknown(
-            line,
-            "key",
-            written,
-            closest(written, known.iter().copied()),
-            &known.join(", "),
-        ),
+        None => Fault::unknown(line, "key", written, closest(written, known.iter().copied()), &known.join(", ")),
     }
 }
 
@@ -108,8 +92,7 @@ impl<'a> Entry<'a> {
     }
 
     fn entries_of(&self, table: &'a dyn TableLike) -> Result<Vec<Entry<'a>>, Fault> {
-        let known =
-            TABLES.iter().find(|(name, _)| *name == self.key).map_or(&[][..], |(_, keys)| keys);
+        let known = TABLES.iter().find(|(name, _)| *name == self.key).map_or(&[][..], |(_, keys)| keys);
         entries(self.source, table, known)
     }
 
@@ -127,10 +110,7 @@ impl<'a> Entry<'a> {
     }
 
     fn text(&self) -> Result<&'a str, Fault> {
-        self.item
-            .as_str()
-            .filter(|text| !text.is_empty())
-            .ok_or_else(|| self.expected("some text in quotes"))
+        self.item.as_str().filter(|text| !text.is_empty()).ok_or_else(|| self.expected("some text in quotes"))
     }
 
     fn boolean(&self) -> Result<bool, Fault> {
@@ -147,20 +127,17 @@ impl<'a> Entry<'a> {
             "kernel" => Ok(Driver::Kernel),
             "vfio" => Ok(Driver::Vfio),
             other => {
-                let guess =
-                    closest(other, ["kernel", "vfio"]).or(other.contains("vfio").then_some("vfio"));
+                let guess = closest(other, ["kernel", "vfio"]).or(other.contains("vfio").then_some("vfio"));
                 Err(Fault::unknown(self.line, "driver", word, guess, "kernel or vfio"))
             }
         }
     }
 
     fn ports(&self) -> Result<Vec<PortType>, Fault> {
-        let expected =
-            || self.expected("a list with a type for each port, such as [\"ib\", \"eth\"]");
+        let expected = || self.expected("a list with a type for each port, such as [\"ib\", \"eth\"]");
         let values = self.item.as_array().ok_or_else(expected)?.iter();
-        let ports = values.map(|value| {
-            port_type(value.as_str().ok_or_else(expected)?, line_of(self.source, value.span()))
-        });
+        let ports =
+            values.map(|value| port_type(value.as_str().ok_or_else(expected)?, line_of(self.source, value.span())));
         let ports = ports.collect::<Result<Vec<_>, _>>()?;
         check_port_count(&ports, self.line)?;
         Ok(ports)
@@ -170,14 +147,10 @@ impl<'a> Entry<'a> {
 fn syntax(text: &str, error: &toml_edit::TomlError) -> Fault {
     let line = line_of(text, error.span()).min(text.lines().count().max(1));
     let content = text.lines().nth(line - 1).unwrap_or("");
-    let value =
-        super::without_comment(content).split_once('=').map_or("", |(_, value)| value.trim());
+    let value = super::without_comment(content).split_once('=').map_or("", |(_, value)| value.trim());
     let hint = if content.contains(['\u{201c}', '\u{201d}', '\u{2018}', '\u{2019}']) {
         "; replace the curly quotes with straight ones"
-    } else if ["true", "false", "yes", "no", "on", "off"]
-        .iter()
-        .any(|word| word.eq_ignore_ascii_case(value))
-    {
+    } else if ["true", "false", "yes", "no", "on", "off"].iter().any(|word| word.eq_ignore_ascii_case(value)) {
         "; a switch is true or false, in lower case"
     } else if !value.is_empty() && !value.contains(['"', '\'']) {
         "; text goes in quotes, as in match = \"0000:0b:00.0\" and ports = [\"ib\", \"eth\"]"

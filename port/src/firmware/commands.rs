@@ -43,8 +43,7 @@ pub(super) struct Commands<'a> {
 impl<'a> Commands<'a> {
     pub fn lock(window: &'a mut Window) -> Result<Self> {
         let signals = HeldSignals::new();
-        poll(SEMAPHORE_TIMEOUT, || Ok((window.read(SEMAPHORE)? == 0).then_some(())))?
-            .ok_or(FirmwareError::Locked)?;
+        poll(SEMAPHORE_TIMEOUT, || Ok((window.read(SEMAPHORE)? == 0).then_some(())))?.ok_or(FirmwareError::Locked)?;
         Ok(Self { window, _signals: signals })
     }
 
@@ -94,13 +93,7 @@ impl<'a> Commands<'a> {
         Ok(mailbox)
     }
 
-    fn run(
-        &mut self,
-        Opcode(command, code): Opcode,
-        modifier: u8,
-        input_modifier: u32,
-        input: u64,
-    ) -> Result<()> {
+    fn run(&mut self, Opcode(command, code): Opcode, modifier: u8, input_modifier: u32, input: u64) -> Result<()> {
         self.wait_until_idle(command)?;
         let control = u32::from(modifier) << 12 | code;
         let words = [(input >> 32) as u32, input as u32, input_modifier, 0, 0, 0, control];
@@ -115,10 +108,8 @@ impl<'a> Commands<'a> {
     }
 
     fn wait_until_idle(&mut self, command: &'static str) -> Result<u32> {
-        poll(COMMAND_TIMEOUT, || {
-            Ok(Some(self.window.read(CONTROL)?).filter(|control| control & GO == 0))
-        })?
-        .ok_or(FirmwareError::Timeout { command })
+        poll(COMMAND_TIMEOUT, || Ok(Some(self.window.read(CONTROL)?).filter(|control| control & GO == 0)))?
+            .ok_or(FirmwareError::Timeout { command })
     }
 }
 
@@ -134,9 +125,7 @@ fn poll<T>(timeout: Duration, mut attempt: impl FnMut() -> Result<Option<T>>) ->
     loop {
         let waited = start.elapsed();
         match attempt()? {
-            None if waited < timeout => {
-                std::thread::sleep((waited / 4).min(Duration::from_millis(8)))
-            }
+            None if waited < timeout => std::thread::sleep((waited / 4).min(Duration::from_millis(8))),
             outcome => return Ok(outcome),
         }
     }
@@ -146,8 +135,7 @@ struct HeldSignals(Option<SigSet>);
 
 impl HeldSignals {
     fn new() -> Self {
-        let fatal =
-            SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT]);
+        let fatal = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT]);
         Self(fatal.thread_swap_mask(SigmaskHow::SIG_BLOCK).ok())
     }
 }

@@ -77,43 +77,27 @@ mad::layout! {
 
 #[derive(Debug, thiserror::Error)]
 pub enum FirmwareError {
-    #[error(
-        "only a ConnectX-3 or ConnectX-3 Pro stores its link type this way; for later cards use mstconfig"
-    )]
+    #[error("only a ConnectX-3 or ConnectX-3 Pro stores its link type this way; for later cards use mstconfig")]
     OtherCard,
-    #[error(
-        "cannot reach the card's registers: {0}; this needs root, and a kernel that is not locked down"
-    )]
+    #[error("cannot reach the card's registers: {0}; this needs root, and a kernel that is not locked down")]
     Access(#[from] io::Error),
-    #[error(
-        "the card's registers are closed to the host (hardware id {0:#x}); turn secure-host mode off"
-    )]
+    #[error("the card's registers are closed to the host (hardware id {0:#x}); turn secure-host mode off")]
     Closed(u32),
-    #[error(
-        "another tool holds the card's tools semaphore; let it finish, or reboot if none is running"
-    )]
+    #[error("another tool holds the card's tools semaphore; let it finish, or reboot if none is running")]
     Locked,
     #[error("firmware did not finish {command}; load mlx4_core, or update the firmware")]
     Timeout { command: &'static str },
-    #[error(
-        "firmware refused {command} with status {status:#04x}; load mlx4_core, or update the firmware"
-    )]
+    #[error("firmware refused {command} with status {status:#04x}; load mlx4_core, or update the firmware")]
     Command { command: &'static str, status: u8 },
     #[error("firmware refused port {port}'s link type with status {status:#04x} ({})", explain(*status))]
     Item { port: u8, status: u8 },
-    #[error(
-        "firmware has no link type setting for port {0}; the card has one protocol, or its firmware is too old"
-    )]
+    #[error("firmware has no link type setting for port {0}; the card has one protocol, or its firmware is too old")]
     NoSetting(u8),
     #[error("this card cannot mix port types; it takes ib/ib or eth/eth")]
     Mixed,
-    #[error(
-        "port {0}'s link type read back differently from what was written; check it with mstconfig"
-    )]
+    #[error("port {0}'s link type read back differently from what was written; check it with mstconfig")]
     NotKept(u8),
-    #[error(
-        "{cause}. Port {port}'s link type could not be put back, so check it with \"qpzero port show\""
-    )]
+    #[error("{cause}. Port {port}'s link type could not be put back, so check it with \"qpzero port show\"")]
     HalfWritten { port: u8, cause: Box<FirmwareError> },
 }
 
@@ -170,8 +154,7 @@ impl Firmware {
     }
 
     pub fn abilities(&mut self) -> Result<Abilities, FirmwareError> {
-        let answer =
-            DeviceCapabilities::from_bytes(&Commands::lock(&mut self.0)?.query(QUERY_DEV_CAP, 0)?);
+        let answer = DeviceCapabilities::from_bytes(&Commands::lock(&mut self.0)?.query(QUERY_DEV_CAP, 0)?);
         let is_complete = (1..=2).contains(&answer.ports());
         Ok(Abilities {
             switchable: [answer.port1_has_link_type(), answer.port2_has_link_type()],
@@ -215,12 +198,7 @@ impl Firmware {
         let commands = &mut Commands::lock(&mut self.0)?;
         for (done, difference) in differences.iter().enumerate() {
             let mut after = difference.before;
-            after.set_link_type(
-                (1..)
-                    .zip(LINK_TYPES)
-                    .find(|&(_, to)| to == difference.to)
-                    .map_or(0, |(code, _)| code),
-            );
+            after.set_link_type((1..).zip(LINK_TYPES).find(|&(_, to)| to == difference.to).map_or(0, |(code, _)| code));
             let Err(cause) = store(commands, difference.port, &after) else { continue };
             for &Difference { port, from, before, .. } in &differences[..done] {
                 if from.is_none() || store(commands, port, &before).is_err() {
@@ -259,20 +237,11 @@ fn settings(commands: &mut Commands, port: u8) -> Result<VpiSettings, FirmwareEr
 fn store(commands: &mut Commands, port: u8, settings: &VpiSettings) -> Result<(), FirmwareError> {
     access(commands, SET, port, settings)?;
     let kept = access(commands, GET, port, &VpiSettings::default())?;
-    if kept.link_type() == settings.link_type() {
-        Ok(())
-    } else {
-        Err(FirmwareError::NotKept(port))
-    }
+    if kept.link_type() == settings.link_type() { Ok(()) } else { Err(FirmwareError::NotKept(port)) }
 }
 
 /// mtcr_ul_com.c `mreg_send_raw`, around mlxcfg_param_lib.cpp `mnvaCom4thGen`.
-fn access(
-    commands: &mut Commands,
-    method: u8,
-    port: u8,
-    item: &VpiSettings,
-) -> Result<VpiSettings, FirmwareError> {
+fn access(commands: &mut Commands, method: u8, port: u8, item: &VpiSettings) -> Result<VpiSettings, FirmwareError> {
     let mut request = ItemAccess::default();
     request.set_operation_type(1);
     request.set_operation_length(4);

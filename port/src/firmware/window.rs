@@ -54,18 +54,13 @@ impl ConfigSpace for hw::devpci::FreeBsd {
 pub(super) fn open(system: &System, card: &Card) -> io::Result<Box<dyn ConfigSpace>> {
     #[cfg(target_os = "freebsd")]
     if system.os() == sysfs::Os::FreeBsd {
-        return Ok(Box::new(
-            hw::devpci::FreeBsd::open(&card.address.to_string()).map_err(io::Error::other)?,
-        ));
+        return Ok(Box::new(hw::devpci::FreeBsd::open(&card.address.to_string()).map_err(io::Error::other)?));
     }
-    let file =
-        File::options().read(true).write(true).open(system.path(&card.node).join("config"))?;
+    let file = File::options().read(true).write(true).open(system.path(&card.node).join("config"))?;
     // mstflint makes this file when it opens a card (mtcr_ul_com.c `_create_lock`). Anybody can write there.
     let mstflint = system.path(&format!("/tmp/mstflint_lockfiles/{}_config", card.address));
-    let mstflint = File::options()
-        .read(true)
-        .custom_flags(nix::libc::O_NOFOLLOW | nix::libc::O_NONBLOCK)
-        .open(mstflint);
+    let mstflint =
+        File::options().read(true).custom_flags(nix::libc::O_NOFOLLOW | nix::libc::O_NONBLOCK).open(mstflint);
     let mstflint = mstflint.ok();
     for lock in mstflint.iter().chain([&file]) {
         lock.try_lock().map_err(|error| match error {

@@ -112,10 +112,7 @@ impl Poller {
     }
 
     /// Every wait on the polling thread has a deadline, so this one ends too.
-    fn run<T: Send + 'static>(
-        &self,
-        job: impl FnOnce(&mut Service<Cards>) -> T + Send + 'static,
-    ) -> io::Result<T> {
+    fn run<T: Send + 'static>(&self, job: impl FnOnce(&mut Service<Cards>) -> T + Send + 'static) -> io::Result<T> {
         let (done, result) = mpsc::channel();
         if let Some(jobs) = &self.jobs {
             // If the thread is gone, `done` is dropped, which the next step reports.
@@ -138,11 +135,7 @@ fn port_numbers(card: &dyn Card) -> Vec<u8> {
     card.facts().ports.iter().map(|port| port.number).collect()
 }
 
-fn poll(
-    service: &mut Service<Cards>,
-    jobs: &mpsc::Receiver<Job>,
-    tell: &impl Fn(News),
-) -> io::Result<()> {
+fn poll(service: &mut Service<Cards>, jobs: &mpsc::Receiver<Job>, tell: &impl Fn(News)) -> io::Result<()> {
     let mut next_check = Time::ZERO;
     loop {
         match jobs.try_recv() {
@@ -165,11 +158,9 @@ fn poll(
         for event in service.turn(next_check - now)? {
             tell(match event {
                 Event::Reload(ticket) => News::Reload(ticket),
-                Event::WireFailed(key, error) => News::CardFailed {
-                    name: service.backend().name_of(key),
-                    cause: error.to_string(),
-                    at: now,
-                },
+                Event::WireFailed(key, error) => {
+                    News::CardFailed { name: service.backend().name_of(key), cause: error.to_string(), at: now }
+                }
             });
         }
     }

@@ -24,13 +24,7 @@ pub(super) struct Attachment {
 
 impl Attachment {
     pub fn new(wire: Box<dyn Wire>) -> Self {
-        Self {
-            number: wire.port_number(),
-            wire: Some(wire),
-            failure: None,
-            tap: None,
-            is_sm: false,
-        }
+        Self { number: wire.port_number(), wire: Some(wire), failure: None, tap: None, is_sm: false }
     }
 
     pub fn replace(&mut self, wire: Option<Box<dyn Wire>>) {
@@ -40,16 +34,10 @@ impl Attachment {
         }
     }
 
-    fn attempt<T>(
-        &mut self,
-        otherwise: T,
-        action: impl FnOnce(&mut dyn Wire) -> Result<T, PortError>,
-    ) -> T {
+    fn attempt<T>(&mut self, otherwise: T, action: impl FnOnce(&mut dyn Wire) -> Result<T, PortError>) -> T {
         match self.wire.as_mut().map(|wire| action(wire.as_mut())) {
             Some(Ok(result)) => return result,
-            Some(Err(error @ PortError::Failed(_))) => {
-                (self.wire, self.failure) = (None, Some(error))
-            }
+            Some(Err(error @ PortError::Failed(_))) => (self.wire, self.failure) = (None, Some(error)),
             // One bad MAD must not end the port for everyone.
             Some(Err(error)) => tracing::debug!("port {}: {error}", self.number),
             None => {}
@@ -83,9 +71,7 @@ impl Wire for Attachment {
     }
 
     fn receive(&mut self, packet: &mut Packet) -> Result<Option<Address>, PortError> {
-        Ok(self
-            .attempt(None, |wire| wire.receive(packet))
-            .inspect(|from| self.record(false, from, packet)))
+        Ok(self.attempt(None, |wire| wire.receive(packet)).inspect(|from| self.record(false, from, packet)))
     }
 
     fn ask_firmware(&mut self, from: &Address, packet: &mut Packet) -> Result<bool, PortError> {
@@ -99,8 +85,6 @@ impl Wire for Attachment {
     }
 
     fn status(&mut self) -> Result<PortStatus, PortError> {
-        Ok(self.attempt(PortStatus { number: self.number, ..PortStatus::default() }, |wire| {
-            wire.status()
-        }))
+        Ok(self.attempt(PortStatus { number: self.number, ..PortStatus::default() }, |wire| wire.status()))
     }
 }

@@ -63,8 +63,7 @@ impl Connection {
 
     pub fn tell(&mut self, reply: &Reply) {
         reply.write(self.unsent.back());
-        if self.unsent.pending().len() >= DEAD_AT && !std::mem::replace(&mut self.must_close, true)
-        {
+        if self.unsent.pending().len() >= DEAD_AT && !std::mem::replace(&mut self.must_close, true) {
             tracing::warn!("disconnecting a client that has stopped reading");
         }
     }

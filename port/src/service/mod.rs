@@ -133,10 +133,7 @@ impl<B: Backend> Service<B> {
         Ok(Self {
             ports: HashMap::new(),
             backend,
-            handle: Handle {
-                waker: Arc::new(Waker::new(poll.registry(), WAKE)?),
-                arrivals: sender,
-            },
+            handle: Handle { waker: Arc::new(Waker::new(poll.registry(), WAKE)?), arrivals: sender },
             poll,
             readiness: Events::with_capacity(256),
             arrivals,
@@ -162,8 +159,7 @@ impl<B: Backend> Service<B> {
 
     /// Puts the socket under its name, and serves it.
     pub fn listen(&mut self, mut socket: Socket) -> Result<(), SocketError> {
-        let registered =
-            self.poll.registry().register(&mut socket.listener, LISTENER, Interest::READABLE);
+        let registered = self.poll.registry().register(&mut socket.listener, LISTENER, Interest::READABLE);
         registered.map_err(|cause| SocketError::Create { path: socket.path().into(), cause })?;
         socket.publish()?;
         (self.socket, self.may_accept) = (Some(socket), true);
@@ -172,11 +168,7 @@ impl<B: Backend> Service<B> {
 
     /// Ends a sleep whenever something is written to the descriptor.
     pub fn watch(&mut self, descriptor: BorrowedFd) -> io::Result<()> {
-        self.poll.registry().register(
-            &mut SourceFd(&descriptor.as_raw_fd()),
-            WAKE,
-            Interest::READABLE,
-        )
+        self.poll.registry().register(&mut SourceFd(&descriptor.as_raw_fd()), WAKE, Interest::READABLE)
     }
 
     pub fn unwatch(&mut self, descriptor: BorrowedFd) {
@@ -188,9 +180,7 @@ impl<B: Backend> Service<B> {
     pub fn attach(&mut self, key: PortKey, wire: Box<dyn Wire>) {
         match self.ports.get_mut(&key) {
             Some(port) => port.mux.wire().replace(Some(wire)),
-            None => drop(
-                self.ports.insert(key, ServedPort { is_permanent: true, ..ServedPort::new(wire) }),
-            ),
+            None => drop(self.ports.insert(key, ServedPort { is_permanent: true, ..ServedPort::new(wire) })),
         }
     }
 
@@ -221,12 +211,7 @@ impl<B: Backend> Service<B> {
                 longest_sleep
             });
             if !self.poll_ports(now) && self.events.is_empty() {
-                let next = self
-                    .ports
-                    .values()
-                    .map(|port| port.mux.deadline())
-                    .min()
-                    .unwrap_or(Time::NEVER);
+                let next = self.ports.values().map(|port| port.mux.deadline()).min().unwrap_or(Time::NEVER);
                 sleep = (next - now).min(allowed).min(longest_sleep);
             }
             self.connections.values_mut().for_each(Connection::write);
@@ -239,12 +224,7 @@ impl<B: Backend> Service<B> {
         self.admit();
         let mut ids = std::mem::take(&mut self.ids);
         ids.clear();
-        ids.extend(
-            self.connections
-                .iter()
-                .filter(|(_, client)| client.wants_attention())
-                .map(|(id, _)| *id),
-        );
+        ids.extend(self.connections.iter().filter(|(_, client)| client.wants_attention()).map(|(id, _)| *id));
         let mut busy = false;
         for &id in &ids {
             let Some(mut client) = self.connections.remove(&id) else { continue };
@@ -273,8 +253,7 @@ impl<B: Backend> Service<B> {
             port.share_tap(anybody_captures, &mut self.connections);
             busy |= port.poll(now, &mut self.message, &mut self.connections);
             port.share_tap(anybody_captures, &mut self.connections);
-            self.events
-                .extend(port.mux.wire().failure.take().map(|error| Event::WireFailed(*key, error)));
+            self.events.extend(port.mux.wire().failure.take().map(|error| Event::WireFailed(*key, error)));
             port.is_needed()
         });
         busy
@@ -301,9 +280,7 @@ impl<B: Backend> Service<B> {
         self.last_id += 1;
         let mut client = Connection::new(socket);
         let interest = Interest::READABLE | Interest::WRITABLE;
-        if let Err(error) =
-            self.poll.registry().register(&mut client.socket, Token(self.last_id), interest)
-        {
+        if let Err(error) = self.poll.registry().register(&mut client.socket, Token(self.last_id), interest) {
             client.dismiss(format!("the service cannot watch another client: {error}"));
         } else if self.connections.len() >= CLIENTS {
             client.dismiss(format!("the service already has {CLIENTS} clients; close some"));
@@ -314,8 +291,7 @@ impl<B: Backend> Service<B> {
     /// Releases all that a client held.
     fn close(&mut self, id: usize, mut client: Connection) {
         client.write();
-        if let Some(partner) = client.partner.and_then(|partner| self.connections.get_mut(&partner))
-        {
+        if let Some(partner) = client.partner.and_then(|partner| self.connections.get_mut(&partner)) {
             // The session's own connection may still hold sends to serve.
             (partner.partner, partner.has_hung_up, partner.may_read) = (None, true, true);
         }
@@ -336,10 +312,8 @@ impl<B: Backend> Service<B> {
         for event in &self.readiness {
             self.may_accept |= event.token() == LISTENER;
             if let Some(client) = self.connections.get_mut(&event.token().0) {
-                client.may_read |=
-                    event.is_readable() || event.is_read_closed() || event.is_error();
-                client.may_write |=
-                    event.is_writable() || event.is_write_closed() || event.is_error();
+                client.may_read |= event.is_readable() || event.is_read_closed() || event.is_error();
+                client.may_write |= event.is_writable() || event.is_write_closed() || event.is_error();
                 client.has_hung_up |= event.is_read_closed();
             }
         }

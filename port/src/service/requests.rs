@@ -26,10 +26,7 @@ impl<B: Backend> Service<B> {
                     break;
                 }
                 Err(protocol::TooLong) => {
-                    client.dismiss(format!(
-                        "a frame may have {} bytes at most",
-                        protocol::LONGEST_FRAME
-                    ));
+                    client.dismiss(format!("a frame may have {} bytes at most", protocol::LONGEST_FRAME));
                     break;
                 }
             };
@@ -57,13 +54,8 @@ impl<B: Backend> Service<B> {
     fn answer(&mut self, id: usize, client: &mut Connection, request: Option<Request>) -> Answer {
         if client.host.is_none() {
             match request {
-                Some(Request::Hello { version: protocol::VERSION, host }) => {
-                    client.host = Some(host)
-                }
-                _ => client.dismiss(format!(
-                    "expected the hello of protocol version {}",
-                    protocol::VERSION
-                )),
+                Some(Request::Hello { version: protocol::VERSION, host }) => client.host = Some(host),
+                _ => client.dismiss(format!("expected the hello of protocol version {}", protocol::VERSION)),
             }
             return Ok(None);
         }
@@ -82,15 +74,9 @@ impl<B: Backend> Service<B> {
             }
             Some(Request::Open { choice }) => return self.open(id, client, &choice),
             Some(Request::Listen { session }) => {
-                let is_it = |other: &Connection| {
-                    other.session.as_ref().is_some_and(|open| open.id == session)
-                };
-                let owner = self
-                    .connections
-                    .iter_mut()
-                    .find(|(_, other)| is_it(other) && other.partner.is_none());
-                let Some((&owner_id, owner)) =
-                    owner.filter(|_| client.partner.is_none() && client.session.is_none())
+                let is_it = |other: &Connection| other.session.as_ref().is_some_and(|open| open.id == session);
+                let owner = self.connections.iter_mut().find(|(_, other)| is_it(other) && other.partner.is_none());
+                let Some((&owner_id, owner)) = owner.filter(|_| client.partner.is_none() && client.session.is_none())
                 else {
                     return refuse("there is no such session to listen to");
                 };
@@ -102,21 +88,14 @@ impl<B: Backend> Service<B> {
                 let Some(slot) = session.agents.iter().position(Option::is_none) else {
                     return refuse("a connection may have 32 agents; unregister one");
                 };
-                let agent = port.mux.register(&Registration {
-                    class,
-                    class_version,
-                    methods,
-                    oui,
-                    rmpp,
-                })?;
+                let agent = port.mux.register(&Registration { class, class_version, methods, oui, rmpp })?;
                 session.agents[slot] = Some(agent);
                 port.owners.insert(agent, (id, slot as u8));
                 Reply::Agent { agent: slot as u8 }
             }
             Some(Request::Unregister { agent }) => {
                 let (session, port) = self.port_of(client)?;
-                let Some(agent) = session.agents.get_mut(usize::from(agent)).and_then(Option::take)
-                else {
+                let Some(agent) = session.agents.get_mut(usize::from(agent)).and_then(Option::take) else {
                     return refuse("that agent is not registered");
                 };
                 port.release(agent);
@@ -130,18 +109,14 @@ impl<B: Backend> Service<B> {
                 let (_, port) = self.port_of(client)?;
                 match port.manager {
                     Some(other) if other != id && is_sm => {
-                        return refuse(
-                            "a subnet manager already runs on this port; stop it, or use another port",
-                        );
+                        return refuse("a subnet manager already runs on this port; stop it, or use another port");
                     }
                     Some(other) if other != id => {}
                     _ => port.set_manager(is_sm.then_some(id)),
                 }
                 Reply::Done
             }
-            Some(Request::Status) => {
-                Reply::Status { port: to_port(self.port_of(client)?.1.mux.status()?) }
-            }
+            Some(Request::Status) => Reply::Status { port: to_port(self.port_of(client)?.1.mux.status()?) },
             Some(Request::Cards) => Reply::Cards { cards: self.backend.cards() },
             Some(Request::Reload) if !self.backend.has_config() => {
                 return refuse("this service has no config");
@@ -181,14 +156,7 @@ impl<B: Backend> Service<B> {
         Ok(Some(Reply::Port { device: to_device(device), port, session }))
     }
 
-    fn send(
-        &mut self,
-        client: &mut Connection,
-        slot: u8,
-        to: Peer,
-        mad: &[u8],
-        patience: Patience,
-    ) -> Answer {
+    fn send(&mut self, client: &mut Connection, slot: u8, to: Peer, mad: &[u8], patience: Patience) -> Answer {
         let sent = self.port_of(client).and_then(|(session, port)| {
             let agent = session.agents.get(usize::from(slot)).copied().flatten();
             port.mux.send(agent.unwrap_or_default(), &from_peer(to.clone()), mad, patience)
@@ -197,17 +165,9 @@ impl<B: Backend> Service<B> {
             Err(PortError::Busy) => return Err(PortError::Busy),
             // A send has no reply to carry the refusal, but a request must end.
             Err(_) if !patience.timeout.is_zero() => {
-                let delivery = Reply::Delivery {
-                    agent: slot,
-                    timed_out: true,
-                    peer: to,
-                    mad: &Packet::from_bytes(mad).0,
-                };
-                client
-                    .partner
-                    .and_then(|partner| self.connections.get_mut(&partner))
-                    .unwrap_or(client)
-                    .tell(&delivery);
+                let delivery =
+                    Reply::Delivery { agent: slot, timed_out: true, peer: to, mad: &Packet::from_bytes(mad).0 };
+                client.partner.and_then(|partner| self.connections.get_mut(&partner)).unwrap_or(client).tell(&delivery);
             }
             _ => {}
         }
@@ -218,10 +178,8 @@ impl<B: Backend> Service<B> {
         &'a mut self,
         client: &'a mut Connection,
     ) -> Result<(&'a mut Session, &'a mut ServedPort), PortError> {
-        let open = client
-            .session
-            .as_mut()
-            .and_then(|session| self.ports.get_mut(&session.port).map(|port| (session, port)));
+        let open =
+            client.session.as_mut().and_then(|session| self.ports.get_mut(&session.port).map(|port| (session, port)));
         open.ok_or_else(|| PortError::Refused("open a port first".into()))
     }
 }

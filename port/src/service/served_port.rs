@@ -44,12 +44,7 @@ impl ServedPort {
     }
 
     /// Returns whether any MAD moved.
-    pub fn poll(
-        &mut self,
-        now: Time,
-        message: &mut Message,
-        connections: &mut HashMap<usize, Connection>,
-    ) -> bool {
+    pub fn poll(&mut self, now: Time, message: &mut Message, connections: &mut HashMap<usize, Connection>) -> bool {
         let moved = self.mux.poll(now).unwrap_or(false);
         while self.mux.take(message) {
             let Some(&(owner, agent)) = self.owners.get(&message.agent) else { continue };
@@ -64,13 +59,8 @@ impl ServedPort {
     }
 
     /// Sends what the tap has seen to the clients that capture, and keeps the tap on only while there are any.
-    pub fn share_tap(
-        &mut self,
-        anybody_captures: bool,
-        connections: &mut HashMap<usize, Connection>,
-    ) {
-        let seen = std::mem::replace(&mut self.mux.wire().tap, anybody_captures.then(Vec::new))
-            .unwrap_or_default();
+    pub fn share_tap(&mut self, anybody_captures: bool, connections: &mut HashMap<usize, Connection>) {
+        let seen = std::mem::replace(&mut self.mux.wire().tap, anybody_captures.then(Vec::new)).unwrap_or_default();
         if seen.is_empty() {
             return;
         }
@@ -83,17 +73,9 @@ impl ServedPort {
                     continue;
                 }
                 client.capture = Some(0);
-                let unix_ns =
-                    tapped.time.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64;
+                let unix_ns = tapped.time.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64;
                 let (outbound, peer) = (tapped.outbound, to_peer(&tapped.peer));
-                client.tell(&Reply::Captured {
-                    unix_ns,
-                    outbound,
-                    lid,
-                    peer,
-                    missed,
-                    mad: &tapped.packet.0,
-                });
+                client.tell(&Reply::Captured { unix_ns, outbound, lid, peer, missed, mad: &tapped.packet.0 });
             }
         }
     }

@@ -37,12 +37,7 @@ impl Socket {
         let failed = |cause| SocketError::Create { path: path.into(), cause };
         refuse_if_taken(path)?;
         let group = group
-            .map(|name| {
-                Group::from_name(name)
-                    .ok()
-                    .flatten()
-                    .ok_or_else(|| SocketError::NoGroup(name.into()))
-            })
+            .map(|name| Group::from_name(name).ok().flatten().ok_or_else(|| SocketError::NoGroup(name.into())))
             .transpose()?;
         std::os::unix::net::SocketAddr::from_pathname(path).map_err(failed)?;
         let hidden = path.with_file_name(format!(".q{}", std::process::id())).join("s");
@@ -50,19 +45,11 @@ impl Socket {
         DirBuilder::new().mode(0o700).create(hidden.parent().unwrap_or(path)).map_err(failed)?;
         let prepare = || {
             let listener = UnixListener::bind(&hidden)?;
-            std::os::unix::fs::chown(
-                &hidden,
-                None,
-                group.as_ref().map(|group| group.gid.as_raw()),
-            )?;
-            fs::set_permissions(
-                &hidden,
-                Permissions::from_mode(if group.is_some() { 0o660 } else { 0o600 }),
-            )?;
+            std::os::unix::fs::chown(&hidden, None, group.as_ref().map(|group| group.gid.as_raw()))?;
+            fs::set_permissions(&hidden, Permissions::from_mode(if group.is_some() { 0o660 } else { 0o600 }))?;
             Ok((listener, fs::metadata(&hidden)?.ino()))
         };
-        let (listener, inode) =
-            prepare().inspect_err(|_| remove_hidden(&hidden)).map_err(failed)?;
+        let (listener, inode) = prepare().inspect_err(|_| remove_hidden(&hidden)).map_err(failed)?;
         Ok(Self { listener, path: path.into(), hidden, inode })
     }
 
@@ -72,8 +59,7 @@ impl Socket {
 
     pub(super) fn publish(&self) -> Result<(), SocketError> {
         refuse_if_taken(&self.path)?;
-        fs::rename(&self.hidden, &self.path)
-            .map_err(|cause| SocketError::Create { path: self.path.clone(), cause })?;
+        fs::rename(&self.hidden, &self.path).map_err(|cause| SocketError::Create { path: self.path.clone(), cause })?;
         remove_hidden(&self.hidden);
         Ok(())
     }
@@ -93,11 +79,7 @@ fn refuse_if_taken(path: &Path) -> Result<(), SocketError> {
     match fs::symlink_metadata(path) {
         Ok(file) if !file.file_type().is_socket() => Err(SocketError::NotASocket(path.into())),
         Ok(_) => match UnixStream::connect(path) {
-            Err(error)
-                if matches!(error.kind(), ErrorKind::ConnectionRefused | ErrorKind::NotFound) =>
-            {
-                Ok(())
-            }
+            Err(error) if matches!(error.kind(), ErrorKind::ConnectionRefused | ErrorKind::NotFound) => Ok(()),
             _ => Err(SocketError::Served(path.into())),
         },
         Err(_) => Ok(()),
@@ -115,10 +97,7 @@ pub fn private_folder(parent: &Path) -> io::Result<PathBuf> {
     DirBuilder::new().mode(0o700).recursive(true).create(&folder)?;
     let found = fs::symlink_metadata(&folder)?;
     if !found.is_dir() || found.uid() != geteuid().as_raw() || found.mode() & 0o077 != 0 {
-        return Err(io::Error::other(format!(
-            "{} is open to other users; remove it",
-            folder.display()
-        )));
+        return Err(io::Error::other(format!("{} is open to other users; remove it", folder.display())));
     }
     Ok(folder)
 }

@@ -18,20 +18,12 @@ pub fn list(system: &System) -> Listing {
     devices.sort_by(|a, b| a.name.cmp(&b.name));
     let mut listing = Listing::default();
     for device in devices {
-        match device
-            .node_type
-            .map_or(Ok(NodeKind::Adapter), |code| NodeKind::from_code(code).ok_or(code))
-        {
+        match device.node_type.map_or(Ok(NodeKind::Adapter), |code| NodeKind::from_code(code).ok_or(code)) {
             Ok(kind) => listing.devices.push(device_status(device, kind)),
             // Linux include/rdma/ib_verbs.h `enum rdma_node_type`.
-            Err(4) => {
-                listing.skipped.push(format!("{}: an iWARP device", device.name.escape_debug()))
-            }
+            Err(4) => listing.skipped.push(format!("{}: an iWARP device", device.name.escape_debug())),
             Err(code) => {
-                listing.skipped.push(format!(
-                    "{}: not InfiniBand (node type {code})",
-                    device.name.escape_debug()
-                ));
+                listing.skipped.push(format!("{}: not InfiniBand (node type {code})", device.name.escape_debug()));
             }
         }
     }

@@ -8,8 +8,8 @@ use std::io;
 use std::time::Duration;
 
 use mad::{
-    Address, AgentId, COMMON_HEADER_SIZE, GlobalRoute, Layout, MadPort, Message, Packet, Patience,
-    PortError, PortStatus, QP1_QKEY, Registration, Time, class,
+    Address, AgentId, COMMON_HEADER_SIZE, GlobalRoute, Layout, MadPort, Message, Packet, Patience, PortError,
+    PortStatus, QP1_QKEY, Registration, Time, class,
 };
 use rdma_core_sys::umad::{self, Destination, Grh, IsSm, Library};
 use sysfs::System;
@@ -62,11 +62,7 @@ impl UmadPort {
     }
 
     fn failed(&self, action: &str, error: &io::Error) -> PortError {
-        PortError::Failed(format!(
-            "cannot {action} on {} port {}: {error}",
-            self.device.escape_debug(),
-            self.number
-        ))
+        PortError::Failed(format!("cannot {action} on {} port {}: {error}", self.device.escape_debug(), self.number))
     }
 
     fn register_with_kernel(&mut self, registration: &Registration) -> io::Result<u32> {
@@ -89,13 +85,7 @@ impl UmadPort {
         }
     }
 
-    fn transmit(
-        &mut self,
-        agent: AgentId,
-        to: &Address,
-        bytes: &[u8],
-        patience: Patience,
-    ) -> Result<(), PortError> {
+    fn transmit(&mut self, agent: AgentId, to: &Address, bytes: &[u8], patience: Patience) -> Result<(), PortError> {
         match self.port.send(agent.0, &destination(to), bytes, milliseconds(patience.timeout), patience.retries) {
             Ok(()) => Ok(()),
             Err(error) if error.kind() == io::ErrorKind::OutOfMemory => Err(PortError::Busy),
@@ -107,11 +97,7 @@ impl UmadPort {
     }
 
     /// Waits once, and tells whether that gave something for the caller, something to drop, or nothing.
-    fn receive_one(
-        &mut self,
-        message: &mut Message,
-        wait: Duration,
-    ) -> Result<Option<bool>, PortError> {
+    fn receive_one(&mut self, message: &mut Message, wait: Duration) -> Result<Option<bool>, PortError> {
         let received = match self.port.receive(milliseconds(wait)) {
             Ok(Some(received)) => received,
             Ok(None) => return Ok(None),
@@ -132,8 +118,7 @@ impl UmadPort {
         } else if packet.is_response() {
             // An agent that does its own RMPP gets every segment (Linux core/mad.c `ib_mad_complete_recv`).
             self.requests.take(message.agent, &packet).is_some()
-                || (packet.is_rmpp()
-                    && self.agents.get(&message.agent).is_some_and(|agent| !agent.rmpp))
+                || (packet.is_rmpp() && self.agents.get(&message.agent).is_some_and(|agent| !agent.rmpp))
         } else {
             self.server(message.agent, &packet).map(|agent| message.agent = agent).is_some()
         }))
@@ -142,10 +127,7 @@ impl UmadPort {
     fn retry_or_report(&mut self, mut request: Request, message: &mut Message) -> bool {
         if request.was_not_retried(Time::now()) {
             request.patience.retries -= 1;
-            if self
-                .transmit(request.agent, &request.to, request.packet.as_bytes(), request.patience)
-                .is_ok()
-            {
+            if self.transmit(request.agent, &request.to, request.packet.as_bytes(), request.patience).is_ok() {
                 self.requests.insert(Request { sent: Time::now(), ..request });
                 return false;
             }
@@ -156,9 +138,7 @@ impl UmadPort {
 
     /// The agent for a request: the kernel's choice, or ours where ibsim chose by class alone.
     fn server(&self, chosen: AgentId, packet: &Packet) -> Option<AgentId> {
-        let serves = |agent: &Registration| {
-            agent.class == packet.class() && agent.methods >> packet.method() & 1 != 0
-        };
+        let serves = |agent: &Registration| agent.class == packet.class() && agent.methods >> packet.method() & 1 != 0;
         let ours = || self.agents.iter().find(|(_, agent)| serves(agent)).map(|(&id, _)| id);
         self.agents.get(&chosen).is_some_and(serves).then_some(chosen).or_else(ours)
     }
@@ -176,9 +156,7 @@ impl MadPort for UmadPort {
         self.agents.insert(AgentId(id), *registration);
         if class::is_subnet_management(class) {
             let twin = class::SUBNET_LID ^ class::SUBNET_DIRECTED ^ class;
-            if !self.spares.contains_key(&twin)
-                && self.agents.values().all(|agent| agent.class != twin)
-            {
+            if !self.spares.contains_key(&twin) && self.agents.values().all(|agent| agent.class != twin) {
                 self.renew_spare(&Registration::client(twin));
             }
         }
@@ -193,13 +171,7 @@ impl MadPort for UmadPort {
         Ok(())
     }
 
-    fn send(
-        &mut self,
-        agent: AgentId,
-        to: &Address,
-        mad: &[u8],
-        patience: Patience,
-    ) -> Result<(), PortError> {
+    fn send(&mut self, agent: AgentId, to: &Address, mad: &[u8], patience: Patience) -> Result<(), PortError> {
         let rmpp = self.agents.get(&agent).ok_or_else(|| unknown(agent))?.rmpp;
         mad::check_length(mad, rmpp)?;
         let packet = Packet::from_bytes(mad);
@@ -209,9 +181,7 @@ impl MadPort for UmadPort {
         }
         let request = Request { agent, to: *to, packet, patience, sent: Time::now() };
         if self.requests.contains(&request) {
-            return Err(PortError::Refused(
-                "a request with that transaction id is in flight".into(),
-            ));
+            return Err(PortError::Refused("a request with that transaction id is in flight".into()));
         }
         if self.requests.len() >= MOST_REQUESTS {
             return Err(PortError::Busy);
@@ -255,9 +225,9 @@ impl MadPort for UmadPort {
             self.is_sm = None;
         } else if self.is_sm.is_none() {
             self.is_sm = Some(self.port.claim_sm().map_err(|error| match error.kind() {
-                io::ErrorKind::WouldBlock => PortError::Refused(
-                    "another subnet manager runs on this port; stop it first".into(),
-                ),
+                io::ErrorKind::WouldBlock => {
+                    PortError::Refused("another subnet manager runs on this port; stop it first".into())
+                }
                 _ => self.failed("set IsSM", &error),
             })?);
         }
@@ -278,10 +248,7 @@ impl Drop for UmadPort {
     fn drop(&mut self) {
         self.is_sm = None;
         let (mut message, deadline) = (Message::default(), Time::now() + LINGER);
-        while self.requests.len() > 0
-            && Time::now() < deadline
-            && self.receive(&mut message, deadline).is_ok()
-        {}
+        while self.requests.len() > 0 && Time::now() < deadline && self.receive(&mut message, deadline).is_ok() {}
     }
 }
 
@@ -304,22 +271,25 @@ fn milliseconds(span: Duration) -> u32 {
 
 fn destination(to: &Address) -> Destination {
     let Address { lid, qp, qkey, sl, path_bits, pkey_index, global } = *to;
-    let grh = global.map(|GlobalRoute { gid, gid_index, hop_limit, traffic_class, flow_label }| {
-        Grh { gid: gid.to_be_bytes(), gid_index, hop_limit, traffic_class, flow_label }
+    let grh = global.map(|GlobalRoute { gid, gid_index, hop_limit, traffic_class, flow_label }| Grh {
+        gid: gid.to_be_bytes(),
+        gid_index,
+        hop_limit,
+        traffic_class,
+        flow_label,
     });
     Destination { lid, qp, qkey, sl, path_bits, pkey_index, grh }
 }
 
 fn address(from: &Destination) -> Address {
     let Destination { lid, qp, sl, path_bits, pkey_index, grh, .. } = *from;
-    let global =
-        grh.map(|Grh { gid, gid_index, hop_limit, traffic_class, flow_label }| GlobalRoute {
-            gid: u128::from_be_bytes(gid),
-            gid_index,
-            hop_limit,
-            traffic_class,
-            flow_label,
-        });
+    let global = grh.map(|Grh { gid, gid_index, hop_limit, traffic_class, flow_label }| GlobalRoute {
+        gid: u128::from_be_bytes(gid),
+        gid_index,
+        hop_limit,
+        traffic_class,
+        flow_label,
+    });
     // The kernel does not report the Q_Key (Linux core/user_mad.c `recv_handler`).
     Address { lid, qp, qkey: if qp == 0 { 0 } else { QP1_QKEY }, sl, path_bits, pkey_index, global }
 }

@@ -29,16 +29,12 @@ impl Request {
     }
 
     fn deadline(&self) -> Time {
-        self.sent
-            + self.patience.timeout.saturating_mul(self.patience.retries.saturating_add(1))
-            + GRACE
+        self.sent + self.patience.timeout.saturating_mul(self.patience.retries.saturating_add(1)) + GRACE
     }
 
     /// Whether a loss reported `now` came too early for anybody to have tried again.
     pub fn was_not_retried(&self, now: Time) -> bool {
-        self.patience.retries > 0
-            && now - self.sent < self.patience.timeout
-            && !self.packet.is_rmpp()
+        self.patience.retries > 0 && now - self.sent < self.patience.timeout && !self.packet.is_rmpp()
     }
 }
 

@@ -14,9 +14,7 @@ pub struct FreeBsd {
 
 /// Whether `name` is one of `stems` followed by a unit number.
 fn is_unit_of(name: &str, stems: &[&str]) -> bool {
-    stems.iter().any(|stem| {
-        name.strip_prefix(stem).is_some_and(|unit| unit.starts_with(|c: char| c.is_ascii_digit()))
-    })
+    stems.iter().any(|stem| name.strip_prefix(stem).is_some_and(|unit| unit.starts_with(|c: char| c.is_ascii_digit())))
 }
 
 impl FreeBsd {
@@ -33,17 +31,11 @@ impl FreeBsd {
     fn processes(&self) -> Result<Vec<String>> {
         let mut users = Vec::new();
         let folder = self.root.join("dev");
-        for node in
-            names_in(&folder).iter().filter(|name| is_unit_of(name, &["umad", "issm", "uverbs"]))
-        {
-            let holders =
-                run(&self.root.join("usr/bin/fstat"), &[&folder.join(node).to_string_lossy()])?;
+        for node in names_in(&folder).iter().filter(|name| is_unit_of(name, &["umad", "issm", "uverbs"])) {
+            let holders = run(&self.root.join("usr/bin/fstat"), &[&folder.join(node).to_string_lossy()])?;
             for line in holders.lines().skip(1) {
                 if let [_, command, pid, ..] = line.split_whitespace().collect::<Vec<_>>()[..] {
-                    users.push(format!(
-                        "{} (process {pid}) has {node} open",
-                        command.escape_debug()
-                    ));
+                    users.push(format!("{} (process {pid}) has {node} open", command.escape_debug()));
                 }
             }
         }
@@ -63,10 +55,7 @@ impl Host for FreeBsd {
             return Ok(());
         }
         Err(setup(
-            format!(
-                "on FreeBSD no IOMMU confines {}, so it could write anywhere in memory",
-                self.card
-            ),
+            format!("on FreeBSD no IOMMU confines {}, so it could write anywhere in memory", self.card),
             "set unsafe_no_iommu = true in its [[card]] entry to accept that",
         ))
     }
@@ -75,25 +64,16 @@ impl Host for FreeBsd {
     /// storage client over RDMA, iSER, needs an interface that is up.
     fn users(&self) -> Vec<String> {
         let unknown = |error| vec![format!("its users are unknown ({error})")];
-        [self.processes().unwrap_or_else(unknown), self.interfaces().unwrap_or_else(unknown)]
-            .concat()
+        [self.processes().unwrap_or_else(unknown), self.interfaces().unwrap_or_else(unknown)].concat()
     }
 
     /// `pciconf -l SELECTOR` starts with the driver's name and unit, or with `none` and a number.
     fn binding(&self) -> Binding {
-        let Ok(listing) = run(&self.root.join("usr/sbin/pciconf"), &["-l", &self.selector()])
-        else {
+        let Ok(listing) = run(&self.root.join("usr/sbin/pciconf"), &["-l", &self.selector()]) else {
             return Binding { driver: self.card.driver.clone(), driver_override: None };
         };
-        let driver = listing
-            .split('@')
-            .next()
-            .unwrap_or_default()
-            .trim_end_matches(|c: char| c.is_ascii_digit());
-        Binding {
-            driver: (!["", "none"].contains(&driver)).then(|| driver.into()),
-            driver_override: None,
-        }
+        let driver = listing.split('@').next().unwrap_or_default().trim_end_matches(|c: char| c.is_ascii_digit());
+        Binding { driver: (!["", "none"].contains(&driver)).then(|| driver.into()), driver_override: None }
     }
 
     fn is_detached(&self) -> bool {

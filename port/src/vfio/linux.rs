@@ -29,11 +29,7 @@ fn driver_of(device: &Path) -> Option<String> {
 
 /// One write, since sysfs acts on each.
 fn store(path: &Path, value: &str) -> std::io::Result<()> {
-    File::options()
-        .write(true)
-        .truncate(true)
-        .open(path)?
-        .write_all(format!("{value}\n").as_bytes())
+    File::options().write(true).truncate(true).open(path)?.write_all(format!("{value}\n").as_bytes())
 }
 
 impl Linux {
@@ -77,29 +73,18 @@ impl Linux {
         }
         let value = |file: &str, label: &str| {
             let text = text_of(&self.root.join("proc/self").join(file));
-            Some(
-                text.lines()
-                    .find_map(|line| line.strip_prefix(label))?
-                    .split_whitespace()
-                    .next()?
-                    .to_owned(),
-            )
+            Some(text.lines().find_map(|line| line.strip_prefix(label))?.split_whitespace().next()?.to_owned())
         };
-        let capabilities =
-            value("status", "CapEff:").and_then(|digits| u64::from_str_radix(&digits, 16).ok());
+        let capabilities = value("status", "CapEff:").and_then(|digits| u64::from_str_radix(&digits, 16).ok());
         match value("limits", "Max locked memory").and_then(|bytes| bytes.parse::<u64>().ok()) {
-            Some(limit)
-                if limit < LOCKED_MEMORY && capabilities.unwrap_or(0) & CAP_IPC_LOCK == 0 =>
-            {
-                Err(setup(
-                    format!(
-                        "the limit on locked memory is {} KiB, and a card needs {} KiB",
-                        limit >> 10,
-                        LOCKED_MEMORY >> 10
-                    ),
-                    "run as root, or raise it with `ulimit -l unlimited` or with LimitMEMLOCK=infinity in the service's unit",
-                ))
-            }
+            Some(limit) if limit < LOCKED_MEMORY && capabilities.unwrap_or(0) & CAP_IPC_LOCK == 0 => Err(setup(
+                format!(
+                    "the limit on locked memory is {} KiB, and a card needs {} KiB",
+                    limit >> 10,
+                    LOCKED_MEMORY >> 10
+                ),
+                "run as root, or raise it with `ulimit -l unlimited` or with LimitMEMLOCK=infinity in the service's unit",
+            )),
             _ => Ok(()),
         }
     }
@@ -108,9 +93,7 @@ impl Linux {
         // A service's PATH may lack /sbin, and not every system has the program there.
         let usual = self.root.join("sbin/modprobe");
         let on_path = std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())
-            .map(|folder| {
-                self.root.join(folder.strip_prefix("/").unwrap_or(&folder)).join("modprobe")
-            })
+            .map(|folder| self.root.join(folder.strip_prefix("/").unwrap_or(&folder)).join("modprobe"))
             .find(|program| program.is_file());
         run(&on_path.unwrap_or(usual), &[module]).map(drop)
     }
@@ -134,14 +117,9 @@ impl Linux {
         if driver_of(&self.device()).as_deref() == Some(driver) {
             return Ok(());
         }
-        store(&self.driver_folder(driver).join("bind"), &self.card.address.to_string()).map_err(
-            |error| {
-                setup(
-                    format!("{driver} does not take {}: {error}", self.card),
-                    "see the kernel's log for its reason",
-                )
-            },
-        )
+        store(&self.driver_folder(driver).join("bind"), &self.card.address.to_string()).map_err(|error| {
+            setup(format!("{driver} does not take {}: {error}", self.card), "see the kernel's log for its reason")
+        })
     }
 
     /// Unbinding vfio-pci would wait for as long as anyone has the device open.

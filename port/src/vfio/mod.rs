@@ -92,12 +92,8 @@ pub struct Claim {
 
 /// The host's cards. One that we have taken keeps the names and GUID that the kernel's driver gave it.
 pub fn cards(system: &System) -> Vec<Card> {
-    let with_names = |card: Card| match Former::of(system, &card)
-        .filter(|_| !card.has_kernel_driver())
-    {
-        Some(former) => {
-            Card { name: former.name, unit: former.unit, guid: former.guid.or(card.guid), ..card }
-        }
+    let with_names = |card: Card| match Former::of(system, &card).filter(|_| !card.has_kernel_driver()) {
+        Some(former) => Card { name: former.name, unit: former.unit, guid: former.guid.or(card.guid), ..card },
         None => card,
     };
     system.cards().into_iter().map(with_names).collect()
@@ -111,8 +107,7 @@ pub fn was_taken(system: &System, card: &Card) -> bool {
 /// Checks the host and the card's users, then takes the card from the kernel's driver. A failure changes nothing.
 pub fn take(system: &System, card: &Card, allowed: &Take) -> Result<Claim> {
     if card.family != Family::Mlx4 {
-        let problem =
-            format!("{card} is an {} card, which our driver does not run", card.family.as_str());
+        let problem = format!("{card} is an {} card, which our driver does not run", card.family.as_str());
         return Err(setup(problem, "set driver = \"kernel\" for it"));
     }
     let host = host(system, card);
@@ -129,15 +124,8 @@ pub fn take(system: &System, card: &Card, allowed: &Take) -> Result<Claim> {
     let former = left_behind.map_or_else(|| host.binding(), |former| former.binding);
     record.write(&former, card)?;
     let address = card.address;
-    let claim = Claim {
-        host,
-        address,
-        record: Some(record),
-        former,
-        forced: allowed.force,
-        abandoned: inherited,
-        inherited,
-    };
+    let claim =
+        Claim { host, address, record: Some(record), former, forced: allowed.force, abandoned: inherited, inherited };
     claim.host.detach()?;
     Ok(claim)
 }
@@ -173,10 +161,7 @@ impl Claim {
 impl Drop for Claim {
     fn drop(&mut self) {
         if let Err(error) = self.restore() {
-            tracing::error!(
-                "{}: {error}; `qpzero port release` tries again to give the card back",
-                self.address
-            );
+            tracing::error!("{}: {error}; `qpzero port release` tries again to give the card back", self.address);
         }
     }
 }
@@ -192,10 +177,7 @@ pub fn release(system: &System, card: &Card) -> Result<bool> {
     if was_taken(system, card) && host.is_detached() {
         drivers::recover(open_device(card.address)?)?;
     }
-    host.restore(&Binding {
-        driver: Some(card.family.kernel_driver().into()),
-        driver_override: None,
-    })?;
+    host.restore(&Binding { driver: Some(card.family.kernel_driver().into()), driver_override: None })?;
     record.remove().map(|()| true)
 }
 
@@ -213,11 +195,7 @@ fn open_device(address: PciAddress) -> Result<Box<dyn PciDevice>> {
 /// Runs one of the system's programs, and returns what it printed.
 fn run(program: &Path, arguments: &[&str]) -> Result<String> {
     let action = || format!("run `{} {}`", program.display(), arguments.join(" "));
-    let output = Command::new(program)
-        .args(arguments)
-        .stdin(Stdio::null())
-        .output()
-        .map_err(failed(action()))?;
+    let output = Command::new(program).args(arguments).stdin(Stdio::null()).output().map_err(failed(action()))?;
     if !output.status.success() {
         let complaint = String::from_utf8_lossy(&output.stderr).trim().escape_debug().to_string();
         return Err(failed(action())(io::Error::other(format!("{} ({complaint})", output.status))));
@@ -228,8 +206,7 @@ fn run(program: &Path, arguments: &[&str]) -> Result<String> {
 /// The names in a folder, in order; none if it cannot be read.
 fn names_in(folder: &Path) -> Vec<String> {
     let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
-    let mut names: Vec<_> =
-        entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+    let mut names: Vec<_> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
     names.sort();
     names
 }

@@ -26,11 +26,7 @@ pub struct Record {
 
 /// Not in the service's own folder, which systemd removes when the service dies.
 fn folder(system: &System) -> PathBuf {
-    system.path(if system.os() == Os::Linux {
-        "/run/qpzero-cards"
-    } else {
-        "/var/run/qpzero-cards"
-    })
+    system.path(if system.os() == Os::Linux { "/run/qpzero-cards" } else { "/var/run/qpzero-cards" })
 }
 
 /// What is known of a card from before it was taken.
@@ -66,25 +62,18 @@ impl Record {
         let file = open().map_err(failed(format!("create {}", path.display())))?;
         match file.try_lock() {
             // A file without a name was removed by its holder just now.
-            Ok(()) if file.metadata().is_ok_and(|metadata| metadata.nlink() > 0) => {
-                Ok(Self { path, file })
+            Ok(()) if file.metadata().is_ok_and(|metadata| metadata.nlink() > 0) => Ok(Self { path, file }),
+            Ok(()) | Err(TryLockError::WouldBlock) => {
+                Err(setup(format!("another qpzero process has {card}"), "stop it, and it gives the card back"))
             }
-            Ok(()) | Err(TryLockError::WouldBlock) => Err(setup(
-                format!("another qpzero process has {card}"),
-                "stop it, and it gives the card back",
-            )),
-            Err(TryLockError::Error(error)) => {
-                Err(failed(format!("lock {}", path.display()))(error))
-            }
+            Err(TryLockError::Error(error)) => Err(failed(format!("lock {}", path.display()))(error)),
         }
     }
 
     pub fn write(&self, binding: &Binding, card: &Card) -> Result<()> {
         let guid = card.guid.map(|guid| format!("{guid:016x}"));
         let values = [&binding.driver, &binding.driver_override, &card.name, &card.unit, &guid];
-        let text = values
-            .map(|value| value.as_deref().unwrap_or_default().replace('\n', " ") + "\n")
-            .concat();
+        let text = values.map(|value| value.as_deref().unwrap_or_default().replace('\n', " ") + "\n").concat();
         let write = || -> io::Result<()> {
             self.file.write_all_at(text.as_bytes(), 0)?;
             self.file.set_len(text.len() as u64)

@@ -66,11 +66,7 @@ impl Tree {
 }
 
 fn card() -> Card {
-    Card {
-        address: "0b:00.0".parse().unwrap(),
-        driver: Some("mlx4_core".into()),
-        ..Card::default()
-    }
+    Card { address: "0b:00.0".parse().unwrap(), driver: Some("mlx4_core".into()), ..Card::default() }
 }
 
 #[test]
@@ -86,13 +82,7 @@ fn an_active_port_and_users_of_other_cards_are_no_obstacle() {
     assert_eq!(tree.text("sys/bus/pci/drivers/mlx4_core/unbind"), "0000:0b:00.0");
     assert_eq!(tree.text("sys/bus/pci/drivers/vfio-pci/bind"), "0000:0b:00.0");
     assert_eq!(tree.text("run/qpzero-cards/0000:0b:00.0"), "mlx4_core");
-    assert!(
-        tree.take(Take::default())
-            .err()
-            .unwrap()
-            .to_string()
-            .starts_with("another qpzero process has")
-    );
+    assert!(tree.take(Take::default()).err().unwrap().to_string().starts_with("another qpzero process has"));
     claim.give_back().unwrap();
     assert_eq!(tree.text("DEVICE/driver_override"), "");
     assert!(!tree.path("run/qpzero-cards/0000:0b:00.0").exists());
@@ -140,10 +130,7 @@ fn a_host_without_an_iommu_is_told_how_to_enable_it() {
     let tree = Tree::linux();
     fs::remove_file(tree.path("DEVICE/iommu_group")).unwrap();
     let message = tree.refusal();
-    assert!(
-        message.contains("not behind an IOMMU") && message.contains("intel_iommu=on"),
-        "{message}"
-    );
+    assert!(message.contains("not behind an IOMMU") && message.contains("intel_iommu=on"), "{message}");
 }
 
 #[test]
@@ -151,25 +138,16 @@ fn a_shared_group_names_the_other_device() {
     let tree = Tree::linux();
     tree.link("sys/kernel/iommu_groups/7/devices/0000:0c:00.0/driver", "../ahci");
     let message = tree.refusal();
-    assert!(
-        message.contains("shares its IOMMU group with 0000:0c:00.0 (ahci); move the card"),
-        "{message}"
-    );
+    assert!(message.contains("shares its IOMMU group with 0000:0c:00.0 (ahci); move the card"), "{message}");
 }
 
 #[test]
 fn a_low_memlock_limit_matters_only_without_the_capability() {
     let tree = Tree::linux();
-    tree.file(
-        "proc/self/limits",
-        "Max locked memory         65536                65536                bytes\n",
-    )
-    .file("proc/self/status", "CapEff:\t0000000000000000\n");
+    tree.file("proc/self/limits", "Max locked memory         65536                65536                bytes\n")
+        .file("proc/self/status", "CapEff:\t0000000000000000\n");
     let message = tree.refusal();
-    assert!(
-        message.contains("locked memory is 64 KiB") && message.contains("ulimit -l"),
-        "{message}"
-    );
+    assert!(message.contains("locked memory is 64 KiB") && message.contains("ulimit -l"), "{message}");
     tree.file("proc/self/status", "CapEff:\t000001ffffffffff\n");
     tree.take(Take::default()).unwrap();
 }
@@ -189,8 +167,7 @@ fn freebsd_needs_consent_and_an_idle_card_and_gets_it_back() {
     // Written by a child, since a descriptor of ours that another test's fork copied would make them busy.
     let program = |name: &str, body: &str| {
         tree.file("script", &format!("#!/bin/sh\ncd '{root}'\n{body}\n"));
-        run(Path::new("cp"), &[&format!("{root}/script"), &tree.path(name).to_string_lossy()])
-            .unwrap();
+        run(Path::new("cp"), &[&format!("{root}/script"), &tree.path(name).to_string_lossy()]).unwrap();
         fs::set_permissions(tree.path(name), fs::Permissions::from_mode(0o755)).unwrap();
     };
     program("usr/sbin/pciconf", r#"echo "$(cat unit)@$2: class=0x028000""#);
@@ -207,10 +184,7 @@ fn freebsd_needs_consent_and_an_idle_card_and_gets_it_back() {
 
     assert!(attempt(false).err().unwrap().to_string().contains("unsafe_no_iommu = true"));
     let message = attempt(true).err().unwrap().to_string();
-    assert!(
-        message.contains("opensm (process 812) has umad0 open; the interface ib0 is up;"),
-        "{message}"
-    );
+    assert!(message.contains("opensm (process 812) has umad0 open; the interface ib0 is up;"), "{message}");
     tree.file("holders", "").file("up", "igb0 lo0");
     attempt(true).unwrap().give_back().unwrap();
     assert_eq!(tree.text("log"), "detach pci0:11:0:0\nattach pci0:11:0:0");

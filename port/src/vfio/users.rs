@@ -11,17 +11,11 @@ const IFF_UP: u32 = 1;
 pub fn on_linux(root: &Path, device: &Path) -> Vec<String> {
     let mut users = processes(root, device);
     let interfaces = interfaces_up(device);
-    users.extend(
-        interfaces.iter().map(|name| format!("the interface {} is up", name.escape_debug())),
-    );
+    users.extend(interfaces.iter().map(|name| format!("the interface {} is up", name.escape_debug())));
     users.extend(srp_hosts(root, device));
     // These reach their servers by IP address, so they can use the card only through one of its interfaces.
     if !interfaces.is_empty() {
-        users.extend(
-            storage_over_ip(root)
-                .into_iter()
-                .map(|client| format!("{client} may be using it for storage")),
-        );
+        users.extend(storage_over_ip(root).into_iter().map(|client| format!("{client} may be using it for storage")));
     }
     if device.join("virtfn0").exists() {
         users.push("it has virtual functions".into());
@@ -30,25 +24,16 @@ pub fn on_linux(root: &Path, device: &Path) -> Vec<String> {
 }
 
 fn processes(root: &Path, device: &Path) -> Vec<String> {
-    let nodes =
-        [names_in(&device.join("infiniband_mad")), names_in(&device.join("infiniband_verbs"))]
-            .concat();
+    let nodes = [names_in(&device.join("infiniband_mad")), names_in(&device.join("infiniband_verbs"))].concat();
     let mut users = Vec::new();
-    for pid in names_in(&root.join("proc"))
-        .iter()
-        .filter(|name| !nodes.is_empty() && name.parse::<u32>().is_ok())
-    {
+    for pid in names_in(&root.join("proc")).iter().filter(|name| !nodes.is_empty() && name.parse::<u32>().is_ok()) {
         let process = root.join("proc").join(pid);
         let targets = fs::read_dir(process.join("fd")).into_iter().flatten().flatten();
         let mut targets = targets.filter_map(|descriptor| fs::read_link(descriptor.path()).ok());
-        let held = targets.find_map(|target| {
-            nodes.iter().find(|node| target.ends_with(format!("dev/infiniband/{node}")))
-        });
+        let held =
+            targets.find_map(|target| nodes.iter().find(|node| target.ends_with(format!("dev/infiniband/{node}"))));
         if let Some(node) = held {
-            users.push(format!(
-                "{} (process {pid}) has {node} open",
-                text_of(&process.join("comm")).escape_debug()
-            ));
+            users.push(format!("{} (process {pid}) has {node} open", text_of(&process.join("comm")).escape_debug()));
         }
     }
     users
@@ -58,8 +43,7 @@ fn interfaces_up(device: &Path) -> Vec<String> {
     let mut names = names_in(&device.join("net"));
     names.retain(|name| {
         let flags = text_of(&device.join("net").join(name).join("flags"));
-        u32::from_str_radix(flags.trim_start_matches("0x"), 16)
-            .is_ok_and(|flags| flags & IFF_UP != 0)
+        u32::from_str_radix(flags.trim_start_matches("0x"), 16).is_ok_and(|flags| flags & IFF_UP != 0)
     });
     names
 }
@@ -77,29 +61,21 @@ fn members(root: &Path, class: &str, attribute: &str, values: &[impl AsRef<str>]
 
 /// Linux drivers/infiniband/ulp/srp/ib_srp.c `local_ib_device_show`.
 fn srp_hosts(root: &Path, device: &Path) -> Vec<String> {
-    let hosts =
-        members(root, "scsi_host", "local_ib_device", &names_in(&device.join("infiniband")));
-    hosts
-        .iter()
-        .map(|host| format!("the SRP storage client {host} is connected through it"))
-        .collect()
+    let hosts = members(root, "scsi_host", "local_ib_device", &names_in(&device.join("infiniband")));
+    hosts.iter().map(|host| format!("the SRP storage client {host} is connected through it")).collect()
 }
 
 fn storage_over_ip(root: &Path) -> Vec<String> {
-    let nvme = members(root, "nvme", "transport", &["rdma"])
-        .into_iter()
-        .map(|name| format!("the NVMe controller {name}"));
+    let nvme =
+        members(root, "nvme", "transport", &["rdma"]).into_iter().map(|name| format!("the NVMe controller {name}"));
     let iser = members(root, "scsi_host", "proc_name", &["iscsi_iser"])
         .into_iter()
         .map(|name| format!("the iSER client {name}"));
     let mounts = text_of(&root.join("proc/mounts"));
     let mounts = mounts.lines().filter_map(|line| match line.split(' ').collect::<Vec<_>>()[..] {
         [source, place, _, options, ..] => {
-            let over_rdma = options
-                .split(',')
-                .any(|option| matches!(option, "rdma" | "proto=rdma" | "proto=rdma6"));
-            (over_rdma || source.contains("@o2ib"))
-                .then(|| format!("the mount {}", place.escape_debug()))
+            let over_rdma = options.split(',').any(|option| matches!(option, "rdma" | "proto=rdma" | "proto=rdma6"));
+            (over_rdma || source.contains("@o2ib")).then(|| format!("the mount {}", place.escape_debug()))
         }
         _ => None,
     });

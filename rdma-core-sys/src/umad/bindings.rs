@@ -132,10 +132,8 @@ pub struct Libibumad {
         path: *mut ::core::ffi::c_char,
         max: ::core::ffi::c_int,
     ) -> ::core::ffi::c_int,
-    pub umad_open_port: unsafe extern "C" fn(
-        ca_name: *const ::core::ffi::c_char,
-        portnum: ::core::ffi::c_int,
-    ) -> ::core::ffi::c_int,
+    pub umad_open_port:
+        unsafe extern "C" fn(ca_name: *const ::core::ffi::c_char, portnum: ::core::ffi::c_int) -> ::core::ffi::c_int,
     pub umad_close_port: unsafe extern "C" fn(portid: ::core::ffi::c_int) -> ::core::ffi::c_int,
     pub umad_size: unsafe extern "C" fn() -> usize,
     pub umad_send: unsafe extern "C" fn(
@@ -152,10 +150,8 @@ pub struct Libibumad {
         length: *mut ::core::ffi::c_int,
         timeout_ms: ::core::ffi::c_int,
     ) -> ::core::ffi::c_int,
-    pub umad_poll: unsafe extern "C" fn(
-        portid: ::core::ffi::c_int,
-        timeout_ms: ::core::ffi::c_int,
-    ) -> ::core::ffi::c_int,
+    pub umad_poll:
+        unsafe extern "C" fn(portid: ::core::ffi::c_int, timeout_ms: ::core::ffi::c_int) -> ::core::ffi::c_int,
     pub umad_register: unsafe extern "C" fn(
         portid: ::core::ffi::c_int,
         mgmt_class: ::core::ffi::c_int,
@@ -170,10 +166,8 @@ pub struct Libibumad {
         oui: *mut u8,
         method_mask: *mut ::core::ffi::c_long,
     ) -> ::core::ffi::c_int,
-    pub umad_unregister: unsafe extern "C" fn(
-        portid: ::core::ffi::c_int,
-        agentid: ::core::ffi::c_int,
-    ) -> ::core::ffi::c_int,
+    pub umad_unregister:
+        unsafe extern "C" fn(portid: ::core::ffi::c_int, agentid: ::core::ffi::c_int) -> ::core::ffi::c_int,
 }
 impl Libibumad {
     pub unsafe fn new<P>(path: P) -> Result<Self, ::libloading::Error>
@@ -259,11 +253,7 @@ impl Libibumad {
     ) -> ::core::ffi::c_int {
         (self.umad_recv)(portid, umad, length, timeout_ms)
     }
-    pub unsafe fn umad_poll(
-        &self,
-        portid: ::core::ffi::c_int,
-        timeout_ms: ::core::ffi::c_int,
-    ) -> ::core::ffi::c_int {
+    pub unsafe fn umad_poll(&self, portid: ::core::ffi::c_int, timeout_ms: ::core::ffi::c_int) -> ::core::ffi::c_int {
         (self.umad_poll)(portid, timeout_ms)
     }
     pub unsafe fn umad_register(

@@ -77,8 +77,7 @@ impl Library {
         let result = unsafe { self.0.umad_open_port(device.as_ptr(), number.into()) };
         // EIO stands for whatever `open` said (libibumad/umad.c `umad_open_port`).
         let id = if result == -libc::EIO { check_errno(result) } else { check(result) }? as c_int;
-        let port =
-            Port { library: self, id, device, number, buffer: vec![0; (HEADER + MAD_SIZE) / 8] };
+        let port = Port { library: self, id, device, number, buffer: vec![0; (HEADER + MAD_SIZE) / 8] };
         // SAFETY: `umad_size` takes nothing.
         if unsafe { self.0.umad_size() } != HEADER {
             return Err(io::Error::other("the kernel's umad interface has no P_Key index"));
@@ -97,20 +96,10 @@ impl Port {
         // SAFETY: the mask has the 16 bytes and the OUI the three that the library reads.
         check_errno(unsafe {
             match agent.oui.map(u32::to_be_bytes) {
-                Some([_, mut oui @ ..]) => library.umad_register_oui(
-                    self.id,
-                    class,
-                    rmpp,
-                    oui.as_mut_ptr(),
-                    methods.as_mut_ptr(),
-                ),
-                None => library.umad_register(
-                    self.id,
-                    class,
-                    agent.class_version.into(),
-                    rmpp,
-                    methods.as_mut_ptr(),
-                ),
+                Some([_, mut oui @ ..]) => {
+                    library.umad_register_oui(self.id, class, rmpp, oui.as_mut_ptr(), methods.as_mut_ptr())
+                }
+                None => library.umad_register(self.id, class, agent.class_version.into(), rmpp, methods.as_mut_ptr()),
             }
         })
     }
@@ -137,10 +126,7 @@ impl Port {
         let umad = self.buffer.as_mut_ptr().cast();
         let [agent, timeout_ms, retries] = [agent, timeout_ms, retries].map(saturate);
         // SAFETY: the buffer holds a header and `length` bytes.
-        check_errno(unsafe {
-            self.library.0.umad_send(self.id, agent, umad, length, timeout_ms, retries)
-        })
-        .map(drop)
+        check_errno(unsafe { self.library.0.umad_send(self.id, agent, umad, length, timeout_ms, retries) }).map(drop)
     }
 
     /// Waits for a message. `None` means that none came: the time passed, or a signal arrived.
@@ -148,40 +134,24 @@ impl Port {
         // ibsim's `poll` overflows beyond 35 minutes, and fails when it is woken for nothing, so a
         // failed poll is told from a dead port by reading.
         // SAFETY: the call takes only numbers.
-        if unsafe { self.library.0.umad_poll(self.id, saturate(timeout_ms.min(60_000))) }
-            == -libc::ETIMEDOUT
-        {
+        if unsafe { self.library.0.umad_poll(self.id, saturate(timeout_ms.min(60_000))) } == -libc::ETIMEDOUT {
             return Ok(None);
         }
         loop {
             let capacity = self.message().len();
             let mut length = saturate(capacity);
             // SAFETY: the buffer has room for a header and `length` bytes.
-            let result = unsafe {
-                self.library.0.umad_recv(self.id, self.buffer.as_mut_ptr().cast(), &mut length, 0)
-            };
+            let result = unsafe { self.library.0.umad_recv(self.id, self.buffer.as_mut_ptr().cast(), &mut length, 0) };
             let length = usize::try_from(length).unwrap_or(0);
             match check(result) {
                 Ok(agent) => {
                     let header = self.header();
                     let (status, from) = (header.status, decode(&header.addr));
-                    return Ok(Some(Received {
-                        agent,
-                        status,
-                        from,
-                        bytes: &self.message()[..length.min(capacity)],
-                    }));
+                    return Ok(Some(Received { agent, status, from, bytes: &self.message()[..length.min(capacity)] }));
                 }
                 // The message stays queued (Linux core/user_mad.c `copy_recv_mad`).
-                Err(error) if error.raw_os_error() == Some(libc::ENOSPC) && length > capacity => {
-                    self.reserve(length)
-                }
-                Err(error)
-                    if matches!(
-                        error.kind(),
-                        io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted
-                    ) =>
-                {
+                Err(error) if error.raw_os_error() == Some(libc::ENOSPC) && length > capacity => self.reserve(length),
+                Err(error) if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) => {
                     return Ok(None);
                 }
                 Err(error) => return Err(error),
@@ -194,18 +164,12 @@ impl Port {
         let mut path = [0; 256];
         // SAFETY: the name is a valid C string, and the path has the room that we say.
         check(unsafe {
-            self.library.0.umad_get_issm_path(
-                self.device.as_ptr(),
-                self.number.into(),
-                path.as_mut_ptr(),
-                256,
-            )
+            self.library.0.umad_get_issm_path(self.device.as_ptr(), self.number.into(), path.as_mut_ptr(), 256)
         })?;
         let path = c_name(&text(&path))?;
         // Not `File::open`, which calls `open64` and so passes ibsim by.
         // SAFETY: the path is a valid C string.
-        let descriptor =
-            unsafe { libc::open(path.as_ptr(), libc::O_RDWR | libc::O_NONBLOCK | libc::O_CLOEXEC) };
+        let descriptor = unsafe { libc::open(path.as_ptr(), libc::O_RDWR | libc::O_NONBLOCK | libc::O_CLOEXEC) };
         if descriptor < 0 { Err(io::Error::last_os_error()) } else { Ok(IsSm(descriptor)) }
     }
 

@@ -815,10 +815,7 @@ impl Default for ibv_ah {
 #[derive(Default, Copy, Clone)]
 pub struct _ibv_device_ops {
     pub _dummy1: ::std::option::Option<
-        unsafe extern "C" fn(
-            device: *mut ibv_device,
-            cmd_fd: ::core::ffi::c_int,
-        ) -> *mut ibv_context,
+        unsafe extern "C" fn(device: *mut ibv_device, cmd_fd: ::core::ffi::c_int) -> *mut ibv_context,
     >,
     pub _dummy2: ::std::option::Option<unsafe extern "C" fn(context: *mut ibv_context)>,
 }
@@ -851,10 +848,7 @@ pub struct _compat_ibv_port_attr {
 #[derive(Default, Copy, Clone)]
 pub struct ibv_context_ops {
     pub _compat_query_device: ::std::option::Option<
-        unsafe extern "C" fn(
-            context: *mut ibv_context,
-            device_attr: *mut ibv_device_attr,
-        ) -> ::core::ffi::c_int,
+        unsafe extern "C" fn(context: *mut ibv_context, device_attr: *mut ibv_device_attr) -> ::core::ffi::c_int,
     >,
     pub _compat_query_port: ::std::option::Option<
         unsafe extern "C" fn(
@@ -864,51 +858,29 @@ pub struct ibv_context_ops {
         ) -> ::core::ffi::c_int,
     >,
     pub _compat_alloc_pd: ::std::option::Option<unsafe extern "C" fn() -> *mut ::core::ffi::c_void>,
-    pub _compat_dealloc_pd:
-        ::std::option::Option<unsafe extern "C" fn() -> *mut ::core::ffi::c_void>,
+    pub _compat_dealloc_pd: ::std::option::Option<unsafe extern "C" fn() -> *mut ::core::ffi::c_void>,
     pub _compat_reg_mr: ::std::option::Option<unsafe extern "C" fn() -> *mut ::core::ffi::c_void>,
     pub _compat_rereg_mr: ::std::option::Option<unsafe extern "C" fn() -> *mut ::core::ffi::c_void>,
     pub _compat_dereg_mr: ::std::option::Option<unsafe extern "C" fn() -> *mut ::core::ffi::c_void>,
-    pub alloc_mw: ::std::option::Option<
-        unsafe extern "C" fn(pd: *mut ibv_pd, type_: ibv_mw_type) -> *mut ibv_mw,
-    >,
+    pub alloc_mw: ::std::option::Option<unsafe extern "C" fn(pd: *mut ibv_pd, type_: ibv_mw_type) -> *mut ibv_mw>,
     pub bind_mw: ::std::option::Option<
-        unsafe extern "C" fn(
-            qp: *mut ibv_qp,
-            mw: *mut ibv_mw,
-            mw_bind: *mut ibv_mw_bind,
-        ) -> ::core::ffi::c_int,
+        unsafe extern "C" fn(qp: *mut ibv_qp, mw: *mut ibv_mw, mw_bind: *mut ibv_mw_bind) -> ::core::ffi::c_int,
     >,
-    pub dealloc_mw:
-        ::std::option::Option<unsafe extern "C" fn(mw: *mut ibv_mw) -> ::core::ffi::c_int>,
-    pub _compat_create_cq:
-        ::std::option::Option<unsafe extern "C" fn() -> *mut ::core::ffi::c_void>,
+    pub dealloc_mw: ::std::option::Option<unsafe extern "C" fn(mw: *mut ibv_mw) -> ::core::ffi::c_int>,
+    pub _compat_create_cq: ::std::option::Option<unsafe extern "C" fn() -> *mut ::core::ffi::c_void>,
     pub poll_cq: ::std::option::Option<
-        unsafe extern "C" fn(
-            cq: *mut ibv_cq,
-            num_entries: ::core::ffi::c_int,
-            wc: *mut ibv_wc,
-        ) -> ::core::ffi::c_int,
+        unsafe extern "C" fn(cq: *mut ibv_cq, num_entries: ::core::ffi::c_int, wc: *mut ibv_wc) -> ::core::ffi::c_int,
     >,
     pub req_notify_cq: ::std::option::Option<
-        unsafe extern "C" fn(
-            cq: *mut ibv_cq,
-            solicited_only: ::core::ffi::c_int,
-        ) -> ::core::ffi::c_int,
+        unsafe extern "C" fn(cq: *mut ibv_cq, solicited_only: ::core::ffi::c_int) -> ::core::ffi::c_int,
     >,
     pub _compat_cq_event: ::std::option::Option<unsafe extern "C" fn() -> *mut ::core::ffi::c_void>,
-    pub _compat_resize_cq:
-        ::std::option::Option<unsafe extern "C" fn() -> *mut ::core::ffi::c_void>,
-    pub _compat_destroy_cq:
-        ::std::option::Option<unsafe extern "C" fn() -> *mut ::core::ffi::c_void>,
-    pub _compat_create_srq:
-        ::std::option::Option<unsafe extern "C" fn() -> *mut ::core::ffi::c_void>,
-    pub _compat_modify_srq:
-        ::std::option::Option<unsafe extern "C" fn() -> *mut ::core::ffi::c_void>,
-    pub _compat_query_srq:
-        ::std::option::Option<unsafe extern "C" fn() -> *mut ::core::ffi::c_void>,
-    pub _compat_destroy_srq:
-        ::std::option::Option<unsafe extern "C" fn() -> *mut ::core::ffi::c_void>,
+    pub _compat_resize_cq: ::std::option::Option<unsafe extern "C" fn() -> *mut ::core::ffi::c_void>,
+    pub _compat_destroy_cq: ::std::option::Option<unsafe extern "C" fn() -> *mut ::core::ffi::c_void>,
+    pub _compat_create_srq: ::std::option::Option<unsafe extern "C" fn() -> *mut ::core::ffi::c_void>,
+    pub _compat_modify_srq: ::std::option::Option<unsafe extern "C" fn() -> *mut ::core::ffi::c_void>,
+    pub _compat_query_srq: ::std::option::Option<unsafe extern "C" fn() -> *mut ::core::ffi::c_void>,
+    pub _compat_destroy_srq: ::std::option::Option<unsafe extern "C" fn() -> *mut ::core::ffi::c_void>,
     pub post_srq_recv: ::std::option::Option<
         unsafe extern "C" fn(
             srq: *mut ibv_srq,
@@ -916,13 +888,10 @@ pub struct ibv_context_ops {
             bad_recv_wr: *mut *mut ibv_recv_wr,
         ) -> ::core::ffi::c_int,
     >,
-    pub _compat_create_qp:
-        ::std::option::Option<unsafe extern "C" fn() -> *mut ::core::ffi::c_void>,
+    pub _compat_create_qp: ::std::option::Option<unsafe extern "C" fn() -> *mut ::core::ffi::c_void>,
     pub _compat_query_qp: ::std::option::Option<unsafe extern "C" fn() -> *mut ::core::ffi::c_void>,
-    pub _compat_modify_qp:
-        ::std::option::Option<unsafe extern "C" fn() -> *mut ::core::ffi::c_void>,
-    pub _compat_destroy_qp:
-        ::std::option::Option<unsafe extern "C" fn() -> *mut ::core::ffi::c_void>,
+    pub _compat_modify_qp: ::std::option::Option<unsafe extern "C" fn() -> *mut ::core::ffi::c_void>,
+    pub _compat_destroy_qp: ::std::option::Option<unsafe extern "C" fn() -> *mut ::core::ffi::c_void>,
     pub post_send: ::std::option::Option<
         unsafe extern "C" fn(
             qp: *mut ibv_qp,
@@ -937,16 +906,11 @@ pub struct ibv_context_ops {
             bad_wr: *mut *mut ibv_recv_wr,
         ) -> ::core::ffi::c_int,
     >,
-    pub _compat_create_ah:
-        ::std::option::Option<unsafe extern "C" fn() -> *mut ::core::ffi::c_void>,
-    pub _compat_destroy_ah:
-        ::std::option::Option<unsafe extern "C" fn() -> *mut ::core::ffi::c_void>,
-    pub _compat_attach_mcast:
-        ::std::option::Option<unsafe extern "C" fn() -> *mut ::core::ffi::c_void>,
-    pub _compat_detach_mcast:
-        ::std::option::Option<unsafe extern "C" fn() -> *mut ::core::ffi::c_void>,
-    pub _compat_async_event:
-        ::std::option::Option<unsafe extern "C" fn() -> *mut ::core::ffi::c_void>,
+    pub _compat_create_ah: ::std::option::Option<unsafe extern "C" fn() -> *mut ::core::ffi::c_void>,
+    pub _compat_destroy_ah: ::std::option::Option<unsafe extern "C" fn() -> *mut ::core::ffi::c_void>,
+    pub _compat_attach_mcast: ::std::option::Option<unsafe extern "C" fn() -> *mut ::core::ffi::c_void>,
+    pub _compat_detach_mcast: ::std::option::Option<unsafe extern "C" fn() -> *mut ::core::ffi::c_void>,
+    pub _compat_async_event: ::std::option::Option<unsafe extern "C" fn() -> *mut ::core::ffi::c_void>,
 }
 #[repr(C)]
 pub struct ibv_context {
@@ -970,22 +934,16 @@ impl Default for ibv_context {
 extern crate libloading;
 pub struct Libibverbs {
     __library: ::libloading::Library,
-    pub ibv_get_device_list:
-        unsafe extern "C" fn(num_devices: *mut ::core::ffi::c_int) -> *mut *mut ibv_device,
+    pub ibv_get_device_list: unsafe extern "C" fn(num_devices: *mut ::core::ffi::c_int) -> *mut *mut ibv_device,
     pub ibv_free_device_list: unsafe extern "C" fn(list: *mut *mut ibv_device),
-    pub ibv_get_device_name:
-        unsafe extern "C" fn(device: *mut ibv_device) -> *const ::core::ffi::c_char,
+    pub ibv_get_device_name: unsafe extern "C" fn(device: *mut ibv_device) -> *const ::core::ffi::c_char,
     pub ibv_open_device: unsafe extern "C" fn(device: *mut ibv_device) -> *mut ibv_context,
     pub ibv_close_device: unsafe extern "C" fn(context: *mut ibv_context) -> ::core::ffi::c_int,
-    pub ibv_get_async_event: unsafe extern "C" fn(
-        context: *mut ibv_context,
-        event: *mut ibv_async_event,
-    ) -> ::core::ffi::c_int,
+    pub ibv_get_async_event:
+        unsafe extern "C" fn(context: *mut ibv_context, event: *mut ibv_async_event) -> ::core::ffi::c_int,
     pub ibv_ack_async_event: unsafe extern "C" fn(event: *mut ibv_async_event),
-    pub ibv_query_device: unsafe extern "C" fn(
-        context: *mut ibv_context,
-        device_attr: *mut ibv_device_attr,
-    ) -> ::core::ffi::c_int,
+    pub ibv_query_device:
+        unsafe extern "C" fn(context: *mut ibv_context, device_attr: *mut ibv_device_attr) -> ::core::ffi::c_int,
     pub ibv_query_port: unsafe extern "C" fn(
         context: *mut ibv_context,
         port_num: u8,
@@ -1006,10 +964,8 @@ pub struct Libibverbs {
         access: ::core::ffi::c_int,
     ) -> *mut ibv_mr,
     pub ibv_dereg_mr: unsafe extern "C" fn(mr: *mut ibv_mr) -> ::core::ffi::c_int,
-    pub ibv_create_comp_channel:
-        unsafe extern "C" fn(context: *mut ibv_context) -> *mut ibv_comp_channel,
-    pub ibv_destroy_comp_channel:
-        unsafe extern "C" fn(channel: *mut ibv_comp_channel) -> ::core::ffi::c_int,
+    pub ibv_create_comp_channel: unsafe extern "C" fn(context: *mut ibv_context) -> *mut ibv_comp_channel,
+    pub ibv_destroy_comp_channel: unsafe extern "C" fn(channel: *mut ibv_comp_channel) -> ::core::ffi::c_int,
     pub ibv_create_cq: unsafe extern "C" fn(
         context: *mut ibv_context,
         cqe: ::core::ffi::c_int,
@@ -1024,8 +980,7 @@ pub struct Libibverbs {
         cq_context: *mut *mut ::core::ffi::c_void,
     ) -> ::core::ffi::c_int,
     pub ibv_ack_cq_events: unsafe extern "C" fn(cq: *mut ibv_cq, nevents: ::core::ffi::c_uint),
-    pub ibv_create_qp:
-        unsafe extern "C" fn(pd: *mut ibv_pd, qp_init_attr: *mut ibv_qp_init_attr) -> *mut ibv_qp,
+    pub ibv_create_qp: unsafe extern "C" fn(pd: *mut ibv_pd, qp_init_attr: *mut ibv_qp_init_attr) -> *mut ibv_qp,
     pub ibv_modify_qp: unsafe extern "C" fn(
         qp: *mut ibv_qp,
         attr: *mut ibv_qp_attr,
@@ -1062,10 +1017,8 @@ impl Libibverbs {
         let ibv_dealloc_pd = __library.get(b"ibv_dealloc_pd\0").map(|sym| *sym)?;
         let ibv_reg_mr = __library.get(b"ibv_reg_mr\0").map(|sym| *sym)?;
         let ibv_dereg_mr = __library.get(b"ibv_dereg_mr\0").map(|sym| *sym)?;
-        let ibv_create_comp_channel =
-            __library.get(b"ibv_create_comp_channel\0").map(|sym| *sym)?;
-        let ibv_destroy_comp_channel =
-            __library.get(b"ibv_destroy_comp_channel\0").map(|sym| *sym)?;
+        let ibv_create_comp_channel = __library.get(b"ibv_create_comp_channel\0").map(|sym| *sym)?;
+        let ibv_destroy_comp_channel = __library.get(b"ibv_destroy_comp_channel\0").map(|sym| *sym)?;
         let ibv_create_cq = __library.get(b"ibv_create_cq\0").map(|sym| *sym)?;
         let ibv_destroy_cq = __library.get(b"ibv_destroy_cq\0").map(|sym| *sym)?;
         let ibv_get_cq_event = __library.get(b"ibv_get_cq_event\0").map(|sym| *sym)?;
@@ -1104,19 +1057,13 @@ impl Libibverbs {
             ibv_destroy_ah,
         })
     }
-    pub unsafe fn ibv_get_device_list(
-        &self,
-        num_devices: *mut ::core::ffi::c_int,
-    ) -> *mut *mut ibv_device {
+    pub unsafe fn ibv_get_device_list(&self, num_devices: *mut ::core::ffi::c_int) -> *mut *mut ibv_device {
         (self.ibv_get_device_list)(num_devices)
     }
     pub unsafe fn ibv_free_device_list(&self, list: *mut *mut ibv_device) -> () {
         (self.ibv_free_device_list)(list)
     }
-    pub unsafe fn ibv_get_device_name(
-        &self,
-        device: *mut ibv_device,
-    ) -> *const ::core::ffi::c_char {
+    pub unsafe fn ibv_get_device_name(&self, device: *mut ibv_device) -> *const ::core::ffi::c_char {
         (self.ibv_get_device_name)(device)
     }
     pub unsafe fn ibv_open_device(&self, device: *mut ibv_device) -> *mut ibv_context {
@@ -1177,16 +1124,10 @@ impl Libibverbs {
     pub unsafe fn ibv_dereg_mr(&self, mr: *mut ibv_mr) -> ::core::ffi::c_int {
         (self.ibv_dereg_mr)(mr)
     }
-    pub unsafe fn ibv_create_comp_channel(
-        &self,
-        context: *mut ibv_context,
-    ) -> *mut ibv_comp_channel {
+    pub unsafe fn ibv_create_comp_channel(&self, context: *mut ibv_context) -> *mut ibv_comp_channel {
         (self.ibv_create_comp_channel)(context)
     }
-    pub unsafe fn ibv_destroy_comp_channel(
-        &self,
-        channel: *mut ibv_comp_channel,
-    ) -> ::core::ffi::c_int {
+    pub unsafe fn ibv_destroy_comp_channel(&self, channel: *mut ibv_comp_channel) -> ::core::ffi::c_int {
         (self.ibv_destroy_comp_channel)(channel)
     }
     pub unsafe fn ibv_create_cq(
@@ -1213,11 +1154,7 @@ impl Libibverbs {
     pub unsafe fn ibv_ack_cq_events(&self, cq: *mut ibv_cq, nevents: ::core::ffi::c_uint) -> () {
         (self.ibv_ack_cq_events)(cq, nevents)
     }
-    pub unsafe fn ibv_create_qp(
-        &self,
-        pd: *mut ibv_pd,
-        qp_init_attr: *mut ibv_qp_init_attr,
-    ) -> *mut ibv_qp {
+    pub unsafe fn ibv_create_qp(&self, pd: *mut ibv_pd, qp_init_attr: *mut ibv_qp_init_attr) -> *mut ibv_qp {
         (self.ibv_create_qp)(pd, qp_init_attr)
     }
     pub unsafe fn ibv_modify_qp(

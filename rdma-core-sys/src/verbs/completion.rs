@@ -46,9 +46,7 @@ impl CompletionQueue {
         let channel = Channel { object, context: context.clone() };
         set_nonblocking(channel.descriptor())?;
         // SAFETY: the channel is of this context, and outlives the queue.
-        let object = Object::new(unsafe {
-            library.ibv_create_cq(device, depth, null_mut(), channel.object.get(), 0)
-        })?;
+        let object = Object::new(unsafe { library.ibv_create_cq(device, depth, null_mut(), channel.object.get(), 0) })?;
         Ok(Arc::new(Self { object, channel }))
     }
 
@@ -56,8 +54,7 @@ impl CompletionQueue {
         let poll = self.channel.context.operations().poll_cq.ok_or(io::ErrorKind::Unsupported)?;
         let mut fields = ibv_wc::default();
         // SAFETY: the queue is live, there is room for one entry, and both members of its union are integers.
-        let (count, immediate) =
-            unsafe { (poll(self.object.get(), 1, &mut fields), fields.__bindgen_anon_1.imm_data) };
+        let (count, immediate) = unsafe { (poll(self.object.get(), 1, &mut fields), fields.__bindgen_anon_1.imm_data) };
         let immediate = (fields.wc_flags & IBV_WC_WITH_IMM != 0).then(|| u32::from_be(immediate));
         match count {
             ..0 => Err(io::Error::other("the provider could not read the completion queue")),
@@ -71,9 +68,7 @@ impl CompletionQueue {
         let notify = context.operations().req_notify_cq.ok_or(io::ErrorKind::Unsupported)?;
         // SAFETY: the queue and its channel are live, and every event is of this queue.
         unsafe {
-            while context.library.ibv_get_cq_event(channel.get(), &mut null_mut(), &mut null_mut())
-                == 0
-            {
+            while context.library.ibv_get_cq_event(channel.get(), &mut null_mut(), &mut null_mut()) == 0 {
                 context.library.ibv_ack_cq_events(self.object.get(), 1);
             }
             checked(notify(self.object.get(), 0))

@@ -57,17 +57,14 @@ impl Context {
     pub fn attributes(&self) -> io::Result<ibv_device_attr> {
         let mut attributes = ibv_device_attr::default();
         // SAFETY: the context is open, and the structure is ours to fill.
-        checked(unsafe { self.library.ibv_query_device(self.object.get(), &mut attributes) })
-            .map(|()| attributes)
+        checked(unsafe { self.library.ibv_query_device(self.object.get(), &mut attributes) }).map(|()| attributes)
     }
 
     /// The exported function fills the fields up to `flags`; the header's inline wrapper casts likewise.
     pub fn port(&self, number: u8) -> io::Result<ibv_port_attr> {
         let mut attributes = ibv_port_attr::default();
         // SAFETY: the context is open, and the structure starts with the older one.
-        checked(unsafe {
-            self.library.ibv_query_port(self.object.get(), number, (&raw mut attributes).cast())
-        })?;
+        checked(unsafe { self.library.ibv_query_port(self.object.get(), number, (&raw mut attributes).cast()) })?;
         Ok(attributes)
     }
 
@@ -92,12 +89,10 @@ impl Context {
         // SAFETY: the type says which member is set, and a queue pair is not destroyed before its event is acknowledged.
         let number = unsafe {
             let number = match event.event_type {
-                IBV_EVENT_QP_FATAL | IBV_EVENT_QP_REQ_ERR | IBV_EVENT_QP_ACCESS_ERR => {
-                    (*event.element.qp).qp_num
+                IBV_EVENT_QP_FATAL | IBV_EVENT_QP_REQ_ERR | IBV_EVENT_QP_ACCESS_ERR => (*event.element.qp).qp_num,
+                IBV_EVENT_PORT_ACTIVE..=IBV_EVENT_SM_CHANGE | IBV_EVENT_CLIENT_REREGISTER | IBV_EVENT_GID_CHANGE => {
+                    event.element.port_num as u32
                 }
-                IBV_EVENT_PORT_ACTIVE..=IBV_EVENT_SM_CHANGE
-                | IBV_EVENT_CLIENT_REREGISTER
-                | IBV_EVENT_GID_CHANGE => event.element.port_num as u32,
                 _ => 0,
             };
             self.library.ibv_ack_async_event(&mut event);

@@ -37,20 +37,14 @@ pub struct Region {
 
 impl Region {
     pub fn new(domain: &Arc<Domain>, length: usize, access: ibv_access_flags) -> io::Result<Self> {
-        let (protection, flags) =
-            (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+        let (protection, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
         // SAFETY: a new anonymous mapping overlaps nothing. It is unmapped only if nobody else has it.
         unsafe {
             let start = libc::mmap(null_mut(), length, protection, flags, -1, 0);
-            let pages =
-                Object::new(if start == libc::MAP_FAILED { null_mut() } else { start.cast() })?;
-            let object = Object::new(domain.context.library.ibv_reg_mr(
-                domain.object.get(),
-                start,
-                length,
-                access as i32,
-            ))
-            .inspect_err(|_| _ = libc::munmap(start, length))?;
+            let pages = Object::new(if start == libc::MAP_FAILED { null_mut() } else { start.cast() })?;
+            let object =
+                Object::new(domain.context.library.ibv_reg_mr(domain.object.get(), start, length, access as i32))
+                    .inspect_err(|_| _ = libc::munmap(start, length))?;
             Ok(Self { object, pages, length, domain: domain.clone() })
         }
     }
@@ -85,9 +79,8 @@ pub struct AddressHandle {
 impl AddressHandle {
     pub fn new(domain: &Arc<Domain>, mut attributes: ibv_ah_attr) -> io::Result<Arc<Self>> {
         // SAFETY: the domain is live, and the attributes hold no pointer.
-        let object = Object::new(unsafe {
-            domain.context.library.ibv_create_ah(domain.object.get(), &mut attributes)
-        })?;
+        let object =
+            Object::new(unsafe { domain.context.library.ibv_create_ah(domain.object.get(), &mut attributes) })?;
         Ok(Arc::new(Self { object, domain: domain.clone() }))
     }
 }

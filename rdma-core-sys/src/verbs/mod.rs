@@ -42,7 +42,9 @@ fn library() -> io::Result<&'static Libibverbs> {
     // SAFETY: the library has no initialisers with preconditions, and its soname promises the signatures that the
     // bindings were generated from.
     LOADED.get_or_init(|| unsafe { Libibverbs::new(SONAME) }).as_ref().map_err(|error| {
-        io::Error::other(format!("cannot load libibverbs ({error}); install it (Debian: libibverbs1 and ibverbs-providers)"))
+        io::Error::other(format!(
+            "cannot load libibverbs ({error}); install it (Debian: libibverbs1 and ibverbs-providers)"
+        ))
     })
 }
 
@@ -77,10 +79,6 @@ fn checked(code: c_int) -> io::Result<()> {
 fn set_nonblocking(descriptor: c_int) -> io::Result<()> {
     // SAFETY: these commands take and return integers only.
     checked(unsafe {
-        libc::fcntl(
-            descriptor,
-            libc::F_SETFL,
-            libc::fcntl(descriptor, libc::F_GETFL) | libc::O_NONBLOCK,
-        )
+        libc::fcntl(descriptor, libc::F_SETFL, libc::fcntl(descriptor, libc::F_GETFL) | libc::O_NONBLOCK)
     })
 }

@@ -25,20 +25,13 @@ impl QueuePair {
         [max_send_wr, max_recv_wr]: [u32; 2],
     ) -> io::Result<Arc<Self>> {
         let (segments, max_inline_data) = (SEGMENTS as u32, INLINE as u32);
-        let cap = ibv_qp_cap {
-            max_send_wr,
-            max_recv_wr,
-            max_send_sge: segments,
-            max_recv_sge: segments,
-            max_inline_data,
-        };
+        let cap =
+            ibv_qp_cap { max_send_wr, max_recv_wr, max_send_sge: segments, max_recv_sge: segments, max_inline_data };
         let [send_cq, recv_cq] = completions.each_ref().map(|queue| queue.object.get());
-        let mut attributes =
-            ibv_qp_init_attr { send_cq, recv_cq, cap, qp_type, ..Default::default() };
+        let mut attributes = ibv_qp_init_attr { send_cq, recv_cq, cap, qp_type, ..Default::default() };
         // SAFETY: the domain and the queues are live, and outlive the pair.
-        let object = Object::new(unsafe {
-            domain.context.library.ibv_create_qp(domain.object.get(), &mut attributes)
-        })?;
+        let object =
+            Object::new(unsafe { domain.context.library.ibv_create_qp(domain.object.get(), &mut attributes) })?;
         Ok(Arc::new(Self { object, _completions: completions, domain: domain.clone() }))
     }
 
@@ -49,13 +42,7 @@ impl QueuePair {
 
     pub fn modify(&self, mut attributes: ibv_qp_attr, mask: ibv_qp_attr_mask) -> io::Result<()> {
         // SAFETY: the pair is live, and the attributes hold no pointer.
-        checked(unsafe {
-            self.domain.context.library.ibv_modify_qp(
-                self.object.get(),
-                &mut attributes,
-                mask as i32,
-            )
-        })
+        checked(unsafe { self.domain.context.library.ibv_modify_qp(self.object.get(), &mut attributes, mask as i32) })
     }
 }
 
@@ -128,23 +115,15 @@ impl SendBatch {
         match target {
             Target::Peer => {}
             Target::Datagram { port, remote_qpn, remote_qkey } => {
-                request.wr.ud = ibv_send_wr__bindgen_ty_2__bindgen_ty_3 {
-                    ah: port.object.get(),
-                    remote_qpn,
-                    remote_qkey,
-                };
+                request.wr.ud =
+                    ibv_send_wr__bindgen_ty_2__bindgen_ty_3 { ah: port.object.get(), remote_qpn, remote_qkey };
                 listed.port = Some(port.clone());
             }
             Target::Memory { remote_addr, rkey } => {
                 request.wr.rdma = ibv_send_wr__bindgen_ty_2__bindgen_ty_1 { remote_addr, rkey };
             }
             Target::Word { remote_addr, rkey, compare_add, swap } => {
-                request.wr.atomic = ibv_send_wr__bindgen_ty_2__bindgen_ty_2 {
-                    remote_addr,
-                    compare_add,
-                    swap,
-                    rkey,
-                };
+                request.wr.atomic = ibv_send_wr__bindgen_ty_2__bindgen_ty_2 { remote_addr, compare_add, swap, rkey };
             }
         }
         self.list.push(listed);
@@ -153,8 +132,7 @@ impl SendBatch {
     /// # Safety
     /// On a datagram pair every request must have [`Target::Datagram`], since the library follows its pointer.
     unsafe fn post_unchecked(&mut self) -> io::Result<()> {
-        let post =
-            self.pair.domain.context.operations().post_send.ok_or(io::ErrorKind::Unsupported)?;
+        let post = self.pair.domain.context.operations().post_send.ok_or(io::ErrorKind::Unsupported)?;
         let first = self.list.iter_mut().rev().fold(null_mut(), |next, listed| {
             if listed.request.send_flags & IBV_SEND_INLINE != 0 {
                 listed.segments[0].addr = listed.inline.as_ptr().expose_provenance() as u64;
@@ -194,16 +172,14 @@ impl ReceiveBatch {
     }
 
     pub fn push(&mut self, wr_id: u64, segments: impl Iterator<Item = ibv_sge>) {
-        let (mut listed, count) =
-            Listed::new(ibv_recv_wr { wr_id, ..Default::default() }, segments);
+        let (mut listed, count) = Listed::new(ibv_recv_wr { wr_id, ..Default::default() }, segments);
         listed.request.num_sge = count;
         self.list.push(listed);
     }
 
     /// Posts the requests and forgets them.
     pub fn post(&mut self) -> io::Result<()> {
-        let post =
-            self.pair.domain.context.operations().post_recv.ok_or(io::ErrorKind::Unsupported)?;
+        let post = self.pair.domain.context.operations().post_recv.ok_or(io::ErrorKind::Unsupported)?;
         let first = self.list.iter_mut().rev().fold(null_mut(), |next, listed| {
             (listed.request.next, listed.request.sg_list) = (next, listed.segments.as_mut_ptr());
             &raw mut listed.request

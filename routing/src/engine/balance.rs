@@ -42,12 +42,7 @@ impl Loads {
     }
 
     pub fn measure(graph: &Graph, columns: &Columns) -> Self {
-        let hosts = graph
-            .targets
-            .par_iter()
-            .enumerate()
-            .with_min_len(256)
-            .filter(|(_, target)| target.is_host());
+        let hosts = graph.targets.par_iter().enumerate().with_min_len(256).filter(|(_, target)| target.is_host());
         let parts = hosts.fold(
             || (Self::new(graph), Flows::default()),
             |(mut loads, mut flows), (index, &target)| {
@@ -78,20 +73,13 @@ impl Loads {
     }
 
     pub fn merge(mut self, other: Self) -> Self {
-        self.0
-            .iter_mut()
-            .flatten()
-            .zip(other.0.iter().flatten())
-            .for_each(|(sum, part)| *sum += part);
+        self.0.iter_mut().flatten().zip(other.0.iter().flatten()).for_each(|(sum, part)| *sum += part);
         self
     }
 
     fn weighted<'a>(&'a self, graph: &'a Graph) -> impl Iterator<Item = f64> + 'a {
         self.0.iter().flat_map(|layer| {
-            layer
-                .iter()
-                .zip(&graph.links)
-                .map(|(&load, link)| f64::from(load) * f64::from(link.slowness))
+            layer.iter().zip(&graph.links).map(|(&load, link)| f64::from(load) * f64::from(link.slowness))
         })
     }
 
@@ -103,11 +91,7 @@ impl Loads {
     /// The load that, on one link alone, would cost as much as all links do.
     fn norm(&self, graph: &Graph, power: i32) -> f64 {
         let peak = self.peak(graph);
-        peak * self
-            .weighted(graph)
-            .map(|load| (load / peak).powi(power))
-            .sum::<f64>()
-            .powf(1.0 / f64::from(power))
+        peak * self.weighted(graph).map(|load| (load / peak).powi(power)).sum::<f64>().powf(1.0 / f64::from(power))
     }
 }
 
@@ -115,8 +99,7 @@ impl Loads {
 pub fn least_possible_peak(graph: &Graph) -> f64 {
     let host_count = graph.host_count() as f64;
     let at = |switch: usize| {
-        let capacity: f64 =
-            graph.links_of(switch).map(|link| 1.0 / f64::from(graph.links[link].slowness)).sum();
+        let capacity: f64 = graph.links_of(switch).map(|link| 1.0 / f64::from(graph.links[link].slowness)).sum();
         let hosts = f64::from(graph.hosts[switch]);
         if capacity > 0.0 { hosts * (host_count - hosts) / capacity } else { 0.0 }
     };
@@ -124,25 +107,12 @@ pub fn least_possible_peak(graph: &Graph) -> f64 {
 }
 
 /// Moves entries until that gains little, or about `effort` links have been looked at.
-pub fn balance(
-    rules: &Rules<'_>,
-    columns: &mut Columns,
-    loads: &mut Loads,
-    freedom: Freedom<'_>,
-    effort: u64,
-) {
+pub fn balance(rules: &Rules<'_>, columns: &mut Columns, loads: &mut Loads, freedom: Freedom<'_>, effort: u64) {
     let graph = rules.graph;
     let good_enough = least_possible_peak(graph) * (1.0 + LEAST_GAIN);
     let mut paths = Paths::new(rules);
-    let mut mover = Mover {
-        rules,
-        freedom,
-        flows: Flows::default(),
-        descending: Vec::new(),
-        scale: 0.0,
-        squarings: 0,
-        work: 0,
-    };
+    let mut mover =
+        Mover { rules, freedom, flows: Flows::default(), descending: Vec::new(), scale: 0.0, squarings: 0, work: 0 };
     // A gentle power first lets loads flow across the fabric; a steep one then shaves the peak.
     for (squarings, effort) in [(3, effort / 2), (5, effort)] {
         for pass in 0..MOST_PASSES {
@@ -181,31 +151,18 @@ impl Mover<'_> {
         for goal in 0..graph.len() {
             for target in graph.targets_of(goal).filter(|&target| graph.targets[target].is_host()) {
                 let column = columns.get_mut(target);
-                if repair
-                    .is_some_and(|(kept, any_new)| !any_new && !kept.get(target).contains(&UNSET))
-                {
+                if repair.is_some_and(|(kept, any_new)| !any_new && !kept.get(target).contains(&UNSET)) {
                     continue;
                 }
                 if !matches!(self.freedom, Freedom::Detours) {
                     paths.aim_at(goal);
                 }
-                self.improve_column(
-                    paths,
-                    target,
-                    column,
-                    &mut loads.0[usize::from(graph.targets[target].offset)],
-                );
+                self.improve_column(paths, target, column, &mut loads.0[usize::from(graph.targets[target].offset)]);
             }
         }
     }
 
-    fn improve_column(
-        &mut self,
-        paths: &Paths<'_>,
-        target: usize,
-        column: &mut [u8],
-        loads: &mut [u32],
-    ) {
+    fn improve_column(&mut self, paths: &Paths<'_>, target: usize, column: &mut [u8], loads: &mut [u32]) {
         let Rules { graph, descends, .. } = self.rules;
         self.flows.measure(graph, column);
         self.descending.clear();
@@ -219,16 +176,12 @@ impl Mover<'_> {
             let Some(old) = link_taken(graph, column, switch) else { continue };
             let senders = self.flows.senders[switch];
             let new = match self.freedom {
-                Freedom::Detours => {
-                    self.reconsider(column, loads, switch, old, graph.links_of(switch))
-                }
+                Freedom::Detours => self.reconsider(column, loads, switch, old, graph.links_of(switch)),
                 _ if paths.choices(switch) == [old as u32] => continue,
                 Freedom::Repair { kept, new_links } if kept.get(target)[switch] != UNSET => {
                     let original = graph.first_link(switch) + usize::from(kept.get(target)[switch]);
                     let onward = |&link: &usize| link_taken(graph, column, graph.to(link));
-                    let is_new = |&link: &usize| {
-                        std::iter::successors(Some(link), onward).any(|link| new_links[link])
-                    };
+                    let is_new = |&link: &usize| std::iter::successors(Some(link), onward).any(|link| new_links[link]);
                     if senders == 0 && !graph.links_of(switch).any(|link| new_links[link]) {
                         continue;
                     }
@@ -241,13 +194,9 @@ impl Mover<'_> {
                         choices.filter(|link| *link == original || is_new(link)),
                     )
                 }
-                _ => self.reconsider(
-                    column,
-                    loads,
-                    switch,
-                    old,
-                    paths.choices(switch).iter().map(|&link| link as usize),
-                ),
+                _ => {
+                    self.reconsider(column, loads, switch, old, paths.choices(switch).iter().map(|&link| link as usize))
+                }
             };
             column[switch] = (new - graph.first_link(switch)) as u8;
             self.descending[graph.to(old)] -= u8::from(descends[old]);
@@ -271,8 +220,7 @@ impl Mover<'_> {
         self.shift(column, loads, old, senders.wrapping_neg());
         let weight = senders.max(1);
         // Moves that gain next to nothing would only undo the regular pattern of the first routes.
-        let (mut best, mut lowest) =
-            (old, self.cost(column, loads, old, weight, f64::INFINITY) * (1.0 - 1e-6));
+        let (mut best, mut lowest) = (old, self.cost(column, loads, old, weight, f64::INFINITY) * (1.0 - 1e-6));
         for link in others {
             let permitted = if self.rules.descends[link] {
                 self.rules.may_take(column, link)
@@ -304,21 +252,13 @@ impl Mover<'_> {
 
     /// What it costs to add `senders` to the way that begins with `first`, or more than `limit`.
     #[inline]
-    fn cost(
-        &mut self,
-        column: &[u8],
-        loads: &[u32],
-        first: usize,
-        senders: u32,
-        limit: f64,
-    ) -> f64 {
+    fn cost(&mut self, column: &[u8], loads: &[u32], first: usize, senders: u32, limit: f64) -> f64 {
         let graph = self.rules.graph;
         let hop = HOP_COST * f64::from(senders << self.squarings) * self.scale;
         let (mut next, mut cost) = (Some(first), 0.0);
         while let Some(link) = next.filter(|_| cost < limit) {
             let scale = self.scale * f64::from(graph.links[link].slowness);
-            let (mut without, mut with) =
-                (f64::from(loads[link]) * scale, f64::from(loads[link] + senders) * scale);
+            let (mut without, mut with) = (f64::from(loads[link]) * scale, f64::from(loads[link] + senders) * scale);
             let mut squarings = self.squarings;
             while squarings > 0 {
                 (without, with, squarings) = (without * without, with * with, squarings - 1);

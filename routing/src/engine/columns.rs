@@ -38,10 +38,7 @@ impl Columns {
         };
         let switches: Vec<_> = (0..graph.len()).map(slots_by_port).collect();
         let mut columns = Self::new(graph);
-        let tiles = columns
-            .entries
-            .par_chunks_mut(TILE * graph.len().max(1))
-            .zip(graph.targets.par_chunks(TILE));
+        let tiles = columns.entries.par_chunks_mut(TILE * graph.len().max(1)).zip(graph.targets.par_chunks(TILE));
         tiles.for_each(|(entries, targets)| {
             for (switch, (table, slots)) in switches.iter().enumerate() {
                 for (column, target) in targets.iter().enumerate() {
@@ -82,8 +79,7 @@ impl Columns {
     }
 
     pub fn to_tables(&self, graph: &Graph, topology: &Topology) -> Tables {
-        let length =
-            graph.targets.iter().map(|target| usize::from(target.lid) + 1).max().unwrap_or(0);
+        let length = graph.targets.iter().map(|target| usize::from(target.lid) + 1).max().unwrap_or(0);
         let mut rows = vec![Vec::new(); graph.len()];
         rows.par_chunks_mut(TILE).enumerate().for_each(|(tile, rows)| {
             rows.fill(vec![NO_ROUTE; length]);
@@ -91,12 +87,11 @@ impl Columns {
                 for (switch, row) in (tile * TILE..).zip(rows.iter_mut()) {
                     let links = &graph.links[graph.links_of(switch)];
                     for (column, target) in (first..).zip(targets) {
-                        row[usize::from(target.lid)] =
-                            match self.entries[column * self.height + switch] {
-                                HERE => target.exit,
-                                UNSET => NO_ROUTE,
-                                slot => links[usize::from(slot)].port,
-                            };
+                        row[usize::from(target.lid)] = match self.entries[column * self.height + switch] {
+                            HERE => target.exit,
+                            UNSET => NO_ROUTE,
+                            slot => links[usize::from(slot)].port,
+                        };
                     }
                 }
             }
@@ -128,15 +123,13 @@ impl Flows {
         let end = graph.len();
         self.senders.clone_from(&graph.hosts);
         self.next.clear();
-        self.next.extend((0..end).map(|switch| {
-            link_taken(graph, column, switch).map_or(end, |link| graph.to(link)) as u32
-        }));
+        self.next
+            .extend((0..end).map(|switch| link_taken(graph, column, switch).map_or(end, |link| graph.to(link)) as u32));
         self.feeders.clear();
         self.feeders.resize(end + 1, 0);
         self.next.iter().for_each(|&next| self.feeders[next as usize] += 1);
         self.farthest_first.clear();
-        self.farthest_first
-            .extend((0..end as u32).filter(|&switch| self.feeders[switch as usize] == 0));
+        self.farthest_first.extend((0..end as u32).filter(|&switch| self.feeders[switch as usize] == 0));
         let mut done = 0;
         while let Some(&switch) = self.farthest_first.get(done) {
             let next = self.next[switch as usize] as usize;

@@ -59,11 +59,7 @@ impl Graph {
         for &id in &nodes {
             let mut host_count = 0;
             let mut add_targets = |port: PortId, exit| {
-                targets.extend(topology[port].lids().zip(0..).map(|(lid, offset)| Target {
-                    lid,
-                    exit,
-                    offset,
-                }));
+                targets.extend(topology[port].lids().zip(0..).map(|(lid, offset)| Target { lid, exit, offset }));
             };
             for (port, peer) in topology[id].cables().filter(|(_, peer)| peer.node != id) {
                 if let Some(to) = index[peer.node.index()] {
@@ -89,10 +85,7 @@ impl Graph {
             for link in self.links_of(switch) {
                 let Link { to, port, .. } = self.links[link];
                 let port = &topology[self.nodes[switch].port(port)];
-                let back = port
-                    .peer()
-                    .and_then(|peer| self.link_at(to as usize, peer.number))
-                    .unwrap_or(link);
+                let back = port.peer().and_then(|peer| self.link_at(to as usize, peer.number)).unwrap_or(link);
                 self.links[link].back = back as u32;
                 speeds[link] = port.rate.mbps();
                 if switch < to as usize {
@@ -103,10 +96,7 @@ impl Graph {
             }
         }
         let fastest = speeds.iter().copied().max().unwrap_or(1);
-        self.links
-            .iter_mut()
-            .zip(speeds)
-            .for_each(|(link, speed)| link.slowness = fastest as f32 / speed as f32);
+        self.links.iter_mut().zip(speeds).for_each(|(link, speed)| link.slowness = fastest as f32 / speed as f32);
     }
 
     pub fn len(&self) -> usize {
@@ -147,13 +137,9 @@ impl Graph {
     }
 
     /// Each switch's distance from the nearest of `starts`, and the switches reached, nearest first.
-    pub fn distances(
-        &self,
-        starts: impl IntoIterator<Item = usize>,
-    ) -> (Vec<Option<u32>>, Vec<usize>) {
+    pub fn distances(&self, starts: impl IntoIterator<Item = usize>) -> (Vec<Option<u32>>, Vec<usize>) {
         let mut distances = vec![None; self.len()];
-        let mut reached: Vec<_> =
-            starts.into_iter().filter(|&start| distances[start].replace(0).is_none()).collect();
+        let mut reached: Vec<_> = starts.into_iter().filter(|&start| distances[start].replace(0).is_none()).collect();
         let mut done = 0;
         while let Some(&switch) = reached.get(done) {
             for next in self.neighbours(switch) {

@@ -15,21 +15,12 @@ pub struct Levels(pub Vec<i32>);
 impl Levels {
     /// The levels of a fat tree, even a damaged one with some hosts on upper switches, or why it is none.
     pub fn of_tree(graph: &Graph) -> Result<Self, String> {
-        let most = graph
-            .hosts
-            .iter()
-            .copied()
-            .max()
-            .filter(|&most| most > 0)
-            .ok_or("the fabric has no hosts")?;
+        let most = graph.hosts.iter().copied().max().filter(|&most| most > 0).ok_or("the fabric has no hosts")?;
         let mut fewest_hosts = vec![most / 2 + 1, most / 4 + 1, 2.min(most), 1];
         fewest_hosts.dedup();
         let attempts = fewest_hosts.into_iter().map(|fewest| {
-            let leaves: Vec<_> =
-                (0..graph.len()).filter(|&switch| graph.hosts[switch] >= fewest).collect();
-            if 2 * leaves.iter().map(|&leaf| graph.hosts[leaf] as usize).sum::<usize>()
-                <= graph.host_count()
-            {
+            let leaves: Vec<_> = (0..graph.len()).filter(|&switch| graph.hosts[switch] >= fewest).collect();
+            if 2 * leaves.iter().map(|&leaf| graph.hosts[leaf] as usize).sum::<usize>() <= graph.host_count() {
                 return Err("most hosts are not on leaves".to_owned());
             }
             Self::above(graph, &leaves)
@@ -38,13 +29,7 @@ impl Levels {
         for attempt in attempts {
             match attempt {
                 // Hosts below the leaves mean that some true leaves were not counted as such.
-                Ok(levels)
-                    if levels
-                        .0
-                        .iter()
-                        .zip(&graph.hosts)
-                        .all(|(&level, &hosts)| level >= 0 || hosts == 0) =>
-                {
+                Ok(levels) if levels.0.iter().zip(&graph.hosts).all(|(&level, &hosts)| level >= 0 || hosts == 0) => {
                     return Ok(levels);
                 }
                 attempt if fallback.is_err() => fallback = attempt,
@@ -56,8 +41,7 @@ impl Levels {
 
     /// Heights by distance from the nearest switch with a host, whatever the fabric's shape.
     pub fn above_hosts(graph: &Graph) -> Self {
-        let (distances, _) =
-            graph.distances((0..graph.len()).filter(|&switch| graph.hosts[switch] > 0));
+        let (distances, _) = graph.distances((0..graph.len()).filter(|&switch| graph.hosts[switch] > 0));
         Self(distances.into_iter().map(|distance| distance.unwrap_or(0) as i32).collect())
     }
 
@@ -65,18 +49,12 @@ impl Levels {
     pub fn below_roots(graph: &Graph, roots: &[usize]) -> Self {
         let (depths, _) = graph.distances(roots.iter().copied());
         let deepest = depths.iter().flatten().copied().max().unwrap_or(0);
-        Self(
-            depths
-                .into_iter()
-                .map(|depth| depth.map_or(0, |depth| (deepest - depth) as i32))
-                .collect(),
-        )
+        Self(depths.into_iter().map(|depth| depth.map_or(0, |depth| (deepest - depth) as i32)).collect())
     }
 
     fn above(graph: &Graph, leaves: &[usize]) -> Result<Self, String> {
         let (distances, rising) = graph.distances(leaves.iter().copied());
-        let mut levels =
-            Self(distances.into_iter().map(|distance| distance.unwrap_or(0) as i32).collect());
+        let mut levels = Self(distances.into_iter().map(|distance| distance.unwrap_or(0) as i32).collect());
         levels.check_layered(graph)?;
         let mut below = LeafSets::new(graph.len(), leaves);
         for &switch in &rising {
@@ -91,8 +69,7 @@ impl Levels {
                 && levels.parents(graph, switch).all(|parent| idle[parent])
                 && levels.children(graph, switch).any(|child| below.of(child) == below.of(switch));
         }
-        let pairs: u32 =
-            leaves.iter().flat_map(|&leaf| joined.of(leaf)).map(|word| word.count_ones()).sum();
+        let pairs: u32 = leaves.iter().flat_map(|&leaf| joined.of(leaf)).map(|word| word.count_ones()).sum();
         if f64::from(pairs) < LEAST_JOINED_SHARE * (leaves.len() as f64).powi(2) {
             return Err("too many pairs of leaves have no switch above both".into());
         }
@@ -113,31 +90,20 @@ impl Levels {
     }
 
     fn flat_links(&self, graph: &Graph) -> usize {
-        let flat = |switch: usize| {
-            graph.neighbours(switch).filter(|&next| self.0[next] == self.0[switch]).count()
-        };
+        let flat = |switch: usize| graph.neighbours(switch).filter(|&next| self.0[next] == self.0[switch]).count();
         (0..graph.len()).map(flat).sum()
     }
 
     /// Whether all hosts are on leaves and all links join different levels.
     pub fn is_regular(&self, graph: &Graph) -> bool {
-        self.flat_links(graph) == 0
-            && self.0.iter().zip(&graph.hosts).all(|(&level, &hosts)| level == 0 || hosts == 0)
+        self.flat_links(graph) == 0 && self.0.iter().zip(&graph.hosts).all(|(&level, &hosts)| level == 0 || hosts == 0)
     }
 
-    pub fn parents<'a>(
-        &'a self,
-        graph: &'a Graph,
-        switch: usize,
-    ) -> impl Iterator<Item = usize> + 'a {
+    pub fn parents<'a>(&'a self, graph: &'a Graph, switch: usize) -> impl Iterator<Item = usize> + 'a {
         graph.neighbours(switch).filter(move |&next| self.0[next] > self.0[switch])
     }
 
-    pub fn children<'a>(
-        &'a self,
-        graph: &'a Graph,
-        switch: usize,
-    ) -> impl Iterator<Item = usize> + 'a {
+    pub fn children<'a>(&'a self, graph: &'a Graph, switch: usize) -> impl Iterator<Item = usize> + 'a {
         graph.neighbours(switch).filter(move |&next| self.0[next] < self.0[switch])
     }
 }
@@ -154,10 +120,7 @@ impl LeafSets {
     fn new(switch_count: usize, leaves: &[usize]) -> Self {
         let words = leaves.len().div_ceil(64);
         let mut bits = vec![0; words * switch_count];
-        leaves
-            .iter()
-            .enumerate()
-            .for_each(|(bit, leaf)| bits[leaf * words + bit / 64] = 1 << (bit % 64));
+        leaves.iter().enumerate().for_each(|(bit, leaf)| bits[leaf * words + bit / 64] = 1 << (bit % 64));
         Self { words, bits }
     }
 

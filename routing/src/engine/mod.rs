@@ -51,15 +51,9 @@ struct Rules<'a> {
 impl<'a> Rules<'a> {
     fn new(graph: &'a Graph, plan: &'a Plan) -> Self {
         let rank = &plan.order.rank;
-        let descends = |switch| {
-            graph.neighbours(switch).map(move |next| plan.loop_free && rank[next] > rank[switch])
-        };
+        let descends = |switch| graph.neighbours(switch).map(move |next| plan.loop_free && rank[next] > rank[switch]);
         let earlier = |switch| {
-            graph
-                .neighbours(switch)
-                .filter(|&next| rank[next] < rank[switch])
-                .map(|next| next as u32)
-                .collect()
+            graph.neighbours(switch).filter(|&next| rank[next] < rank[switch]).map(|next| next as u32).collect()
         };
         Self {
             graph,
@@ -96,13 +90,7 @@ pub struct Solution {
 }
 
 impl Solution {
-    fn new(
-        topology: &Topology,
-        graph: &Graph,
-        plan: &Plan,
-        tables: Tables,
-        memory: Memory,
-    ) -> Self {
+    fn new(topology: &Topology, graph: &Graph, plan: &Plan, tables: Tables, memory: Memory) -> Self {
         let mut tree_parents = vec![None; topology.len()];
         for (node, link) in graph.nodes.iter().zip(plan.order.spanning_tree(graph)) {
             tree_parents[node.index()] = link.map(|link| graph.links[link].port);
@@ -123,12 +111,7 @@ pub fn solve(topology: &Topology, engine: Engine, options: &Options) -> Result<S
     let tree = || Levels::of_tree(graph);
     let attempt = match engine {
         _ if graph.len() == 0 => {
-            return Ok(Solution::fresh(
-                topology,
-                graph,
-                &unordered_plan(graph),
-                &Columns::new(graph),
-            ));
+            return Ok(Solution::fresh(topology, graph, &unordered_plan(graph), &Columns::new(graph)));
         }
         Engine::File => return from_file(topology, graph, options),
         Engine::Auto => auto(graph),
@@ -136,17 +119,13 @@ pub fn solve(topology: &Topology, engine: Engine, options: &Options) -> Result<S
         Engine::DownUp => along(graph, &Levels::above_hosts(graph)),
         Engine::UpDown => match rooted_levels(topology, graph, options)? {
             Some(levels) => along(graph, &levels),
-            None => along(
-                graph,
-                &tree().map_err(|why| {
-                    format!("no root GUIDs are given, and none can be found: {why}")
-                })?,
-            ),
+            None => {
+                along(graph, &tree().map_err(|why| format!("no root GUIDs are given, and none can be found: {why}"))?)
+            }
         },
         Engine::FatTree => {
             let rooted = rooted_levels(topology, graph, options)?;
-            let levels =
-                rooted.map_or_else(tree, |levels| levels.check_layered(graph).map(|()| levels));
+            let levels = rooted.map_or_else(tree, |levels| levels.check_layered(graph).map(|()| levels));
             along(graph, &levels.map_err(|why| format!("the fabric is not a fat tree: {why}"))?)
         }
     };
@@ -167,8 +146,7 @@ fn auto(graph: &Graph) -> Attempt {
     };
     plans.truncate(4);
     let mut plans = plans.into_iter().chain(general_plans(graph));
-    best_of(graph, plans.next().expect("a graph with a switch has a root"), plans)
-        .with_detours(graph)
+    best_of(graph, plans.next().expect("a graph with a switch has a root"), plans).with_detours(graph)
 }
 
 fn along(graph: &Graph, levels: &Levels) -> Attempt {
@@ -188,32 +166,20 @@ fn unordered_plan(graph: &Graph) -> Plan {
 
 /// The levels below the given roots, if any are given. A host's GUID stands for its switch, as in
 /// OpenSM's manual (opensm.8, "Purpose of UPDN Algorithm").
-fn rooted_levels(
-    topology: &Topology,
-    graph: &Graph,
-    options: &Options,
-) -> Result<Option<Levels>, String> {
+fn rooted_levels(topology: &Topology, graph: &Graph, options: &Options) -> Result<Option<Levels>, String> {
     if options.root_guids.is_empty() {
         return Ok(None);
     }
     let named = |port: fabric::PortId| {
-        [topology[port].guid, topology[port.node].guid]
-            .iter()
-            .any(|guid| options.root_guids.contains(guid))
+        [topology[port].guid, topology[port.node].guid].iter().any(|guid| options.root_guids.contains(guid))
     };
     let is_root = |&switch: &usize| {
         let id = graph.nodes[switch];
-        named(id.port(0))
-            || topology[id]
-                .cables()
-                .any(|(_, peer)| !topology[peer.node].is_switch() && named(peer))
+        named(id.port(0)) || topology[id].cables().any(|(_, peer)| !topology[peer.node].is_switch() && named(peer))
     };
     let roots: Vec<_> = (0..graph.len()).filter(is_root).collect();
     if roots.is_empty() {
-        return Err(format!(
-            "none of the {} root GUIDs is on this fabric",
-            options.root_guids.len()
-        ));
+        return Err(format!("none of the {} root GUIDs is on this fabric", options.root_guids.len()));
     }
     Ok(Some(Levels::below_roots(graph, &roots)))
 }
@@ -233,12 +199,12 @@ fn from_file(topology: &Topology, graph: &Graph, options: &Options) -> Result<So
         graph
             .targets
             .iter()
-            .filter(|target| {
-                tables.port(switch, target.lid) != solution.tables.port(switch, target.lid)
-            })
+            .filter(|target| tables.port(switch, target.lid) != solution.tables.port(switch, target.lid))
             .count()
     };
     let replaced: usize = graph.nodes.iter().map(differing).sum();
-    solution.notice = (replaced > 0).then(|| format!("{replaced} entries are missing from the file of tables or lead nowhere; they take shortest routes"));
+    solution.notice = (replaced > 0).then(|| {
+        format!("{replaced} entries are missing from the file of tables or lead nowhere; they take shortest routes")
+    });
     Ok(solution)
 }

@@ -27,8 +27,7 @@ impl Order {
     /// it obeys the order. Routes between switches turn at the root, which is a leaf.
     pub fn grow(graph: &Graph, root: usize, levels: Option<&Levels>, preference: &[usize]) -> Self {
         let level = |switch: usize| levels.map_or(0, |levels| levels.0[switch]);
-        let mut order =
-            Self { switches: Vec::with_capacity(graph.len()), rank: vec![usize::MAX; graph.len()] };
+        let mut order = Self { switches: Vec::with_capacity(graph.len()), rank: vec![usize::MAX; graph.len()] };
         let mut starts: Vec<_> = (0..graph.len()).collect();
         starts.sort_by_key(|&switch| (switch != root, level(switch).abs(), preference[switch]));
         let mut best_key = vec![(2, 0); graph.len()];
@@ -38,13 +37,8 @@ impl Order {
                 if !order.place(switch) {
                     continue;
                 }
-                for next in graph.neighbours(switch).filter(|&next| order.rank[next] == usize::MAX)
-                {
-                    let key = if level(next) > level(switch) {
-                        (0, level(next))
-                    } else {
-                        (1, -level(next))
-                    };
+                for next in graph.neighbours(switch).filter(|&next| order.rank[next] == usize::MAX) {
+                    let key = if level(next) > level(switch) { (0, level(next)) } else { (1, -level(next)) };
                     if key < best_key[next] {
                         best_key[next] = key;
                         frontier.push(Reverse((key, preference[next], next)));
@@ -58,12 +52,7 @@ impl Order {
     /// Nearest to `root` first.
     pub fn breadth_first(graph: &Graph, root: usize) -> Self {
         let distances = graph.distances([root]).0.into_iter();
-        Self::grow(
-            graph,
-            root,
-            None,
-            &distances.map(|distance| distance.unwrap_or(0) as usize).collect::<Vec<_>>(),
-        )
+        Self::grow(graph, root, None, &distances.map(|distance| distance.unwrap_or(0) as usize).collect::<Vec<_>>())
     }
 
     /// Appends a switch, unless it is placed already.
@@ -94,15 +83,9 @@ impl Order {
     pub fn spanning_tree(&self, graph: &Graph) -> Vec<Option<usize>> {
         let (mut depths, mut parents) = (vec![0; graph.len()], vec![None; graph.len()]);
         for &switch in &self.switches {
-            let ascending = graph
-                .links_of(switch)
-                .filter(|&link| self.rank[graph.to(link)] < self.rank[switch]);
+            let ascending = graph.links_of(switch).filter(|&link| self.rank[graph.to(link)] < self.rank[switch]);
             parents[switch] = ascending.min_by_key(|&link| {
-                (
-                    graph.links[link].slowness.to_bits(),
-                    depths[graph.to(link)],
-                    self.rank[graph.to(link)],
-                )
+                (graph.links[link].slowness.to_bits(), depths[graph.to(link)], self.rank[graph.to(link)])
             });
             depths[switch] = parents[switch].map_or(0, |link| depths[graph.to(link)] + 1);
         }

@@ -60,9 +60,7 @@ impl<'a> Paths<'a> {
         Self {
             rules,
             ways: (0..switches)
-                .flat_map(|from| {
-                    rules.graph.links_of(from).map(move |link| Way::new(rules, from, link))
-                })
+                .flat_map(|from| rules.graph.links_of(from).map(move |link| Way::new(rules, from, link)))
                 .collect(),
             goal: usize::MAX,
             nearest_first: Vec::new(),
@@ -81,8 +79,7 @@ impl<'a> Paths<'a> {
         }
         self.measure();
         self.nearest_first.clear();
-        let reaching =
-            (0..).zip(&self.distance).filter(|&(_, distance)| (1..FAR).contains(distance));
+        let reaching = (0..).zip(&self.distance).filter(|&(_, distance)| (1..FAR).contains(distance));
         self.nearest_first.extend(reaching.map(|(switch, _)| switch));
         self.nearest_first.sort_by_key(|&switch| self.distance[switch as usize]);
         self.is_choice.fill(false);
@@ -96,12 +93,7 @@ impl<'a> Paths<'a> {
     fn measure(&mut self) {
         let Rules { graph, order, .. } = self.rules;
         if !self.rules.loop_free {
-            self.distance = graph
-                .distances([self.goal])
-                .0
-                .into_iter()
-                .map(|hops| hops.unwrap_or(FAR))
-                .collect();
+            self.distance = graph.distances([self.goal]).0.into_iter().map(|hops| hops.unwrap_or(FAR)).collect();
             return;
         }
         self.descent.fill(FAR);
@@ -116,9 +108,8 @@ impl<'a> Paths<'a> {
         }
         for &switch in &order.switches {
             let earlier = self.rules.earlier_neighbours(switch).iter();
-            self.distance[switch] = earlier.fold(self.descent[switch], |best, &next| {
-                best.min(self.distance[next as usize] + 1)
-            });
+            self.distance[switch] =
+                earlier.fold(self.descent[switch], |best, &next| best.min(self.distance[next as usize] + 1));
         }
     }
 
@@ -193,11 +184,8 @@ impl<'a> Paths<'a> {
     fn choose_another(&self, column: &mut [u8], switch: usize, seed: u32) -> bool {
         let choices = self.choices(switch);
         let (earlier, later) = choices.split_at((seed as usize + switch) % choices.len());
-        let link = later
-            .iter()
-            .chain(earlier)
-            .map(|&link| link as usize)
-            .find(|&link| self.rules.may_take(column, link));
+        let link =
+            later.iter().chain(earlier).map(|&link| link as usize).find(|&link| self.rules.may_take(column, link));
         match link {
             Some(link) => column[switch] = (link - self.rules.graph.first_link(switch)) as u8,
             None => self.make_way(column, switch),
@@ -209,8 +197,7 @@ impl<'a> Paths<'a> {
     /// round if that makes its route no longer, or if there is no other way.
     fn make_way(&self, column: &mut [u8], mut switch: usize) {
         let Rules { graph, descends, .. } = self.rules;
-        let harmless =
-            |link: &usize| self.descent[graph.to(*link)] == self.distance[graph.to(*link)];
+        let harmless = |link: &usize| self.descent[graph.to(*link)] == self.distance[graph.to(*link)];
         let ascending = graph.links_of(switch).filter(|&link| !descends[link]);
         if !self.choices(switch).iter().any(|&link| harmless(&(link as usize)))
             && let Some(link) = ascending.min_by_key(|&link| self.distance[graph.to(link)])
@@ -220,12 +207,8 @@ impl<'a> Paths<'a> {
         }
         // Turning a switch to descend never breaks a route that leads into it.
         loop {
-            let closer = |&link: &usize| {
-                descends[link] && self.descent[graph.to(link)] + 1 == self.descent[switch]
-            };
-            let merit = |&link: &usize| {
-                (!self.is_choice[link], !self.rules.may_take(column, link), !harmless(&link))
-            };
+            let closer = |&link: &usize| descends[link] && self.descent[graph.to(link)] + 1 == self.descent[switch];
+            let merit = |&link: &usize| (!self.is_choice[link], !self.rules.may_take(column, link), !harmless(&link));
             let Some(link) = graph.links_of(switch).filter(closer).min_by_key(merit) else {
                 return;
             };

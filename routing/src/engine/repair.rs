@@ -45,9 +45,9 @@ pub struct Memory {
 
 fn cables(graph: &Graph) -> impl Iterator<Item = Cable> + '_ {
     let of = move |switch| {
-        graph.links_of(switch).map(move |link| {
-            (graph.guids[switch], graph.links[link].port, graph.guids[graph.to(link)])
-        })
+        graph
+            .links_of(switch)
+            .map(move |link| (graph.guids[switch], graph.links[link].port, graph.guids[graph.to(link)]))
     };
     (0..graph.len()).flat_map(of)
 }
@@ -72,41 +72,27 @@ impl Snapshot {
 
     fn columns(&self, graph: &Graph) -> Columns {
         let known = |switch: usize| self.switches.get(&graph.guids[switch]);
-        Columns::from_tables(graph, |switch| {
-            known(switch).map_or(&[], |known| self.tables.table(known.node))
-        })
+        Columns::from_tables(graph, |switch| known(switch).map_or(&[], |known| self.tables.table(known.node)))
     }
 
     /// Whether `order` has these switches, or some of them, in their old sequence.
     fn has_order(&self, graph: &Graph, order: &Order) -> bool {
-        order
-            .switches
-            .iter()
-            .map(|&switch| self.switches.get(&graph.guids[switch]).map(|known| known.rank))
-            .is_sorted()
+        order.switches.iter().map(|&switch| self.switches.get(&graph.guids[switch]).map(|known| known.rank)).is_sorted()
     }
 
     /// The plan for `graph` that is most like the old one.
     fn plan(&self, graph: &Graph) -> Plan {
         let known: Vec<_> = graph.guids.iter().map(|guid| self.switches.get(guid)).collect();
         let levels = self.has_levels.then(|| {
-            let mut levels: Vec<_> =
-                known.iter().map(|known| known.map(|known| known.level)).collect();
-            for switch in
-                graph.distances((0..graph.len()).filter(|&switch| known[switch].is_some())).1
-            {
-                let above_lowest = graph
-                    .neighbours(switch)
-                    .filter_map(|next| levels[next])
-                    .min()
-                    .map(|level| level + 1);
-                levels[switch] =
-                    levels[switch].or(above_lowest.filter(|_| graph.hosts[switch] < 2)).or(Some(0));
+            let mut levels: Vec<_> = known.iter().map(|known| known.map(|known| known.level)).collect();
+            for switch in graph.distances((0..graph.len()).filter(|&switch| known[switch].is_some())).1 {
+                let above_lowest =
+                    graph.neighbours(switch).filter_map(|next| levels[next]).min().map(|level| level + 1);
+                levels[switch] = levels[switch].or(above_lowest.filter(|_| graph.hosts[switch] < 2)).or(Some(0));
             }
             Levels(levels.into_iter().map(|level| level.unwrap_or(0)).collect())
         });
-        let ranks: Vec<_> =
-            known.iter().map(|known| known.map_or(usize::MAX, |known| known.rank)).collect();
+        let ranks: Vec<_> = known.iter().map(|known| known.map_or(usize::MAX, |known| known.rank)).collect();
         let root = (0..graph.len()).min_by_key(|&switch| ranks[switch]).unwrap_or(0);
         let order = Order::grow(graph, root, levels.as_ref(), &ranks);
         Plan { order, levels, loop_free: self.loop_free, detours: self.detours }
@@ -122,8 +108,7 @@ impl Memory {
     /// Whether the old routes were made for so little of this fabric that they are a poor start,
     /// as when the manager came up before the rest of the machine room.
     pub fn is_outgrown(&self, graph: &Graph) -> bool {
-        let known =
-            graph.guids.iter().filter(|guid| self.intact.switches.contains_key(guid)).count();
+        let known = graph.guids.iter().filter(|guid| self.intact.switches.contains_key(guid)).count();
         graph.len() > 2 * known || graph.host_count() > 2 * self.intact.host_count + 8
     }
 }
@@ -148,13 +133,10 @@ pub fn repair(topology: &Topology, graph: &Graph, memory: &Memory) -> Solution {
     let mut columns = start.clone();
     mend(&rules, &mut columns, &start, suspects);
 
-    let unknown_links: Vec<_> = cables(graph)
-        .zip(new_links)
-        .map(|(cable, new)| new && !intact.cables.contains(&cable))
-        .collect();
+    let unknown_links: Vec<_> =
+        cables(graph).zip(new_links).map(|(cable, new)| new && !intact.cables.contains(&cable)).collect();
     let kept = start.shared_with(&columns);
-    let mended =
-        |target: usize| graph.targets[target].is_host() && kept.get(target) != columns.get(target);
+    let mended = |target: usize| graph.targets[target].is_host() && kept.get(target) != columns.get(target);
     if unknown_links.contains(&true) || (0..graph.targets.len()).any(mended) {
         let freedom = Freedom::Repair { kept: &kept, new_links: &unknown_links };
         let mut loads = Loads::measure(graph, &columns);
@@ -163,8 +145,7 @@ pub fn repair(topology: &Topology, graph: &Graph, memory: &Memory) -> Solution {
 
     let tables = columns.to_tables(graph, topology);
     let mut memory = Memory::new(graph, &plan, &tables);
-    let nothing_is_out =
-        intact.cables.is_subset(&memory.latest.cables) && graph.host_count() >= intact.host_count;
+    let nothing_is_out = intact.cables.is_subset(&memory.latest.cables) && graph.host_count() >= intact.host_count;
     if !nothing_is_out && !unknown_links.contains(&true) {
         memory.intact = intact.clone();
     }
@@ -225,20 +206,13 @@ pub fn mend(rules: &Rules<'_>, columns: &mut Columns, wishes: &Columns, suspects
 }
 
 /// Unsets each entry whose route does not arrive, breaks the order, or has a link that is not `acceptable`.
-fn drop_broken(
-    rules: &Rules<'_>,
-    flows: &mut Flows,
-    column: &mut [u8],
-    acceptable: impl Fn(usize) -> bool,
-) {
+fn drop_broken(rules: &Rules<'_>, flows: &mut Flows, column: &mut [u8], acceptable: impl Fn(usize) -> bool) {
     let graph = rules.graph;
     flows.measure(graph, column);
     let entries = column.to_vec();
     column.iter_mut().filter(|entry| **entry != HERE).for_each(|entry| *entry = UNSET);
     for switch in flows.farthest_first.iter().rev().map(|&switch| switch as usize) {
-        let works = |&link: &usize| {
-            column[graph.to(link)] != UNSET && rules.may_take(column, link) && acceptable(link)
-        };
+        let works = |&link: &usize| column[graph.to(link)] != UNSET && rules.may_take(column, link) && acceptable(link);
         if link_taken(graph, &entries, switch).filter(works).is_some() {
             column[switch] = entries[switch];
         }

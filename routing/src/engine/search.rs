@@ -32,13 +32,7 @@ impl Attempt {
 
     fn balanced(mut self, graph: &Graph, effort: u64) -> Self {
         let freedom = if self.plan.detours { Freedom::Detours } else { Freedom::Shortest };
-        balance(
-            &Rules::new(graph, &self.plan),
-            &mut self.columns,
-            &mut self.loads,
-            freedom,
-            effort,
-        );
+        balance(&Rules::new(graph, &self.plan), &mut self.columns, &mut self.loads, freedom, effort);
         self
     }
 
@@ -49,8 +43,7 @@ impl Attempt {
             return self;
         }
         let plan = Plan { detours: true, ..self.plan.clone() };
-        let longer = Self { plan, columns: self.columns.clone(), loads: self.loads.clone() }
-            .balanced(graph, EFFORT);
+        let longer = Self { plan, columns: self.columns.clone(), loads: self.loads.clone() }.balanced(graph, EFFORT);
         if longer.loads.peak(graph) < peak * WORTHWHILE { longer } else { self }
     }
 }
@@ -65,18 +58,12 @@ pub fn best_of(graph: &Graph, first: Plan, others: impl IntoIterator<Item = Plan
         return first.balanced(graph, EFFORT);
     }
     let effort = EFFORT / (others.len() as u64 + 1);
-    let score = |attempt: &Attempt| {
-        attempt.loads.peak(graph) * if attempt.plan.levels.is_some() { WORTHWHILE } else { 1.0 }
-    };
+    let score =
+        |attempt: &Attempt| attempt.loads.peak(graph) * if attempt.plan.levels.is_some() { WORTHWHILE } else { 1.0 };
     let better = |a: Attempt, b: Attempt| if score(&b) < score(&a) { b } else { a };
     let (first, other) = rayon::join(
         || first.balanced(graph, effort),
-        || {
-            others
-                .into_par_iter()
-                .map(|plan| Attempt::new(graph, plan).balanced(graph, effort))
-                .reduce_with(better)
-        },
+        || others.into_par_iter().map(|plan| Attempt::new(graph, plan).balanced(graph, effort)).reduce_with(better),
     );
     other.into_iter().fold(first, better).balanced(graph, EFFORT)
 }
@@ -89,10 +76,7 @@ pub fn tree_plans(graph: &Graph, levels: &Levels) -> Vec<Plan> {
     let mut roots: Vec<_> = (0..graph.len()).filter(|&switch| levels.0[switch] == 0).collect();
     // Routes between upper switches turn at the root, so it should have many links and few hosts.
     let reach = |leaf: usize| {
-        levels
-            .parents(graph, leaf)
-            .map(|parent| 1 + levels.parents(graph, parent).count())
-            .sum::<usize>()
+        levels.parents(graph, leaf).map(|parent| 1 + levels.parents(graph, parent).count()).sum::<usize>()
     };
     roots.sort_by_cached_key(|&leaf| (Reverse(reach(leaf)), graph.hosts[leaf]));
     roots.truncate(MOST_ROOTS);
@@ -116,9 +100,7 @@ pub fn tree_plans(graph: &Graph, levels: &Levels) -> Vec<Plan> {
 /// Plans for a fabric of any shape, from its best connected switches.
 pub fn general_plans(graph: &Graph) -> impl Iterator<Item = Plan> + '_ {
     let mut roots: Vec<_> = (0..graph.len()).collect();
-    let nearby = |switch: usize| {
-        graph.neighbours(switch).map(|next| graph.links_of(next).len()).sum::<usize>()
-    };
+    let nearby = |switch: usize| graph.neighbours(switch).map(|next| graph.links_of(next).len()).sum::<usize>();
     roots.sort_by_cached_key(|&switch| Reverse(nearby(switch)));
     roots.truncate(MOST_ROOTS);
     roots.into_iter().map(|root| Plan {

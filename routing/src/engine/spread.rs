@@ -50,14 +50,11 @@ fn deal_trunks(graph: &Graph, levels: &Levels) -> Vec<Vec<usize>> {
     falling.sort_by_key(|&switch| -levels.0[switch]);
     let mut plane = vec![0; graph.len()];
     for &switch in &falling {
-        plane[switch] =
-            levels.parents(graph, switch).map(|parent| plane[parent]).min().unwrap_or(switch);
+        plane[switch] = levels.parents(graph, switch).map(|parent| plane[parent]).min().unwrap_or(switch);
     }
     let uplinks_of = |switch: usize| {
-        let mut links: Vec<_> = graph
-            .links_of(switch)
-            .filter(|&link| levels.0[graph.to(link)] > levels.0[switch])
-            .collect();
+        let mut links: Vec<_> =
+            graph.links_of(switch).filter(|&link| levels.0[graph.to(link)] > levels.0[switch]).collect();
         links.sort_by_key(|&link| (graph.links[link].strand, plane[graph.to(link)]));
         links
     };
@@ -78,20 +75,15 @@ fn deal_trunks(graph: &Graph, levels: &Levels) -> Vec<Vec<usize>> {
     targets.sort_by_key(offset);
     let mut trunks = vec![Vec::new(); graph.targets.len()];
     for layer in targets.chunk_by(|a, b| offset(a) == offset(b)) {
-        let (mut link_uses, mut kind_uses) =
-            (vec![0_u32; graph.links.len()], vec![0_u32; numbering.len()]);
+        let (mut link_uses, mut kind_uses) = (vec![0_u32; graph.links.len()], vec![0_u32; numbering.len()]);
         // Each further LID of a port begins the deal one link later, and so takes another way.
         let shift = offset(&layer[0]);
         for &(mut switch, target) in layer {
             loop {
                 let links = &uplinks[switch];
-                let burden = |link: usize| {
-                    ((link_uses[link] + 1) as f32 * graph.links[link].slowness).to_bits()
-                };
+                let burden = |link: usize| ((link_uses[link] + 1) as f32 * graph.links[link].slowness).to_bits();
                 let rotated = links.iter().cycle().skip(shift).take(links.len());
-                let Some(&link) =
-                    rotated.min_by_key(|&&link| (burden(link), kind_uses[kinds[link]]))
-                else {
+                let Some(&link) = rotated.min_by_key(|&&link| (burden(link), kind_uses[kinds[link]])) else {
                     break;
                 };
                 link_uses[link] += 1;
@@ -121,16 +113,9 @@ fn left_to_right(graph: &Graph, levels: &Levels, falling: &[usize]) -> Vec<usize
 }
 
 /// Points the trunk's switches down it, and every switch below one of them up to it.
-fn wish_for_trunk(
-    graph: &Graph,
-    levels: &Levels,
-    paths: &Paths<'_>,
-    trunk: &[usize],
-    wishes: &mut [u8],
-) {
+fn wish_for_trunk(graph: &Graph, levels: &Levels, paths: &Paths<'_>, trunk: &[usize], wishes: &mut [u8]) {
     wishes.fill(UNSET);
-    let reverse =
-        |link: usize| (graph.links[link].back as usize - graph.first_link(graph.to(link))) as u8;
+    let reverse = |link: usize| (graph.links[link].back as usize - graph.first_link(graph.to(link))) as u8;
     let mut below = Vec::new();
     for (height, &link) in trunk.iter().enumerate() {
         wishes[graph.to(link)] = reverse(link);

@@ -30,12 +30,7 @@ pub fn subnet_list(topology: &Topology, out: &mut dyn Write) -> io::Result<()> {
     Ok(())
 }
 
-fn link_end(
-    topology: &Topology,
-    port: PortId,
-    vendor_digits: usize,
-    out: &mut dyn Write,
-) -> io::Result<()> {
+fn link_end(topology: &Topology, port: PortId, vendor_digits: usize, out: &mut dyn Write) -> io::Result<()> {
     let (node, addressed) = (&topology[port.node], topology.end_port(port));
     let kind = match node.kind {
         NodeKind::Switch => "SW",
@@ -81,29 +76,16 @@ pub fn lfts(topology: &Topology, tables: &Tables, out: &mut dyn Write) -> io::Re
             NodeKind::Adapter => "Channel Adapter",
             NodeKind::Router => "Router",
         };
-        format!(
-            "{kind} portguid {:#018x}: '{}'",
-            topology[port].guid,
-            text::printable(&node.description)
-        )
+        format!("{kind} portguid {:#018x}: '{}'", topology[port].guid, text::printable(&node.description))
     };
-    let owners: Vec<_> =
-        owners(topology, tables).into_iter().map(|owner| owner.map(describe)).collect();
+    let owners: Vec<_> = owners(topology, tables).into_iter().map(|owner| owner.map(describe)).collect();
     let top = tables.top_lid();
     for (switch, node) in topology.switches() {
         let (lid, name) = (node.ports()[0].lid, text::printable(&node.description));
-        writeln!(
-            out,
-            "Unicast lids [0-{top}] of switch Lid {lid} guid {:#018x} ('{name}'):",
-            node.guid
-        )?;
+        writeln!(out, "Unicast lids [0-{top}] of switch Lid {lid} guid {:#018x} ('{name}'):", node.guid)?;
         for (lid, (&port, owner)) in tables.table(switch).iter().zip(&owners).enumerate() {
             if port != NO_ROUTE {
-                writeln!(
-                    out,
-                    "{lid:#06x} {port:03} # {}",
-                    owner.as_deref().unwrap_or("unknown node and type")
-                )?;
+                writeln!(out, "{lid:#06x} {port:03} # {}", owner.as_deref().unwrap_or("unknown node and type"))?;
             }
         }
         writeln!(out, "{top} lids dumped")?;
@@ -116,11 +98,7 @@ pub fn fdbs(topology: &Topology, tables: &Tables, out: &mut dyn Write) -> io::Re
     let owners = owners(topology, tables);
     let switch_count = topology.switches().count();
     for (switch, node) in topology.switches() {
-        writeln!(
-            out,
-            "dump_ucast_routes: Switch {:#018x}\nLID    : Port : Hops : Optimal",
-            node.guid
-        )?;
+        writeln!(out, "dump_ucast_routes: Switch {:#018x}\nLID    : Port : Hops : Optimal", node.guid)?;
         let shortest = shortest_from(topology, switch);
         for (lid, owner) in (0..=u16::MAX).zip(&owners).skip(1) {
             let port = tables.port(switch, lid);
@@ -130,27 +108,19 @@ pub fn fdbs(topology: &Topology, tables: &Tables, out: &mut dyn Write) -> io::Re
                 continue;
             };
             let onward = |at: &PortId| {
-                topology
-                    .peer(at.node.port(tables.port(at.node, lid)))
-                    .map(|peer| topology.end_port(peer))
+                topology.peer(at.node.port(tables.port(at.node, lid))).map(|peer| topology.end_port(peer))
             };
-            let hops = std::iter::successors(Some(switch.port(0)), onward)
-                .take(switch_count + 1)
-                .position(|at| at == owner);
+            let hops =
+                std::iter::successors(Some(switch.port(0)), onward).take(switch_count + 1).position(|at| at == owner);
             let best = match topology.peer(owner) {
                 None => shortest[owner.node.index()],
                 Some(last) => shortest[last.node.index()].map(|(hops, first)| (hops + 1, first)),
             };
             match hops.zip(best) {
                 None => writeln!(out, "{port:03}  : HOPS UNKNOWN")?,
-                Some((hops, (best, _))) if hops == best => {
-                    writeln!(out, "{port:03}  : {hops:02}   : yes")?
-                }
+                Some((hops, (best, _))) if hops == best => writeln!(out, "{port:03}  : {hops:02}   : yes")?,
                 Some((hops, (best, first))) => {
-                    writeln!(
-                        out,
-                        "{port:03}  : {hops:02}   : No {best} hop path possible via port {first}!"
-                    )?;
+                    writeln!(out, "{port:03}  : {hops:02}   : No {best} hop path possible via port {first}!")?;
                 }
             }
         }
@@ -176,14 +146,9 @@ fn shortest_from(topology: &Topology, start: NodeId) -> Vec<Option<(usize, u8)>>
 }
 
 /// The ports of each multicast LID (`dump_mcast_routes`).
-pub fn multicast(
-    topology: &Topology,
-    groups: &[(u16, &MulticastTree)],
-    out: &mut dyn Write,
-) -> io::Result<()> {
+pub fn multicast(topology: &Topology, groups: &[(u16, &MulticastTree)], out: &mut dyn Write) -> io::Result<()> {
     for (switch, node) in topology.switches() {
-        let mut entries =
-            groups.iter().filter_map(|(lid, tree)| Some((lid, tree.get(&switch)?))).peekable();
+        let mut entries = groups.iter().filter_map(|(lid, tree)| Some((lid, tree.get(&switch)?))).peekable();
         if entries.peek().is_some() {
             writeln!(out, "\nSwitch {:#018x}\nLID    : Out Port(s)", node.guid)?;
         }

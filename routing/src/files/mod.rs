@@ -18,11 +18,7 @@ pub struct ParseError {
 
 impl ParseError {
     fn new(file: &str, line: usize, cause: impl AsRef<str>) -> Self {
-        Self {
-            file: text::printable(file).into(),
-            line,
-            cause: text::printable(cause.as_ref()).into(),
-        }
+        Self { file: text::printable(file).into(), line, cause: text::printable(cause.as_ref()).into() }
     }
 }
 
@@ -31,15 +27,13 @@ impl ParseError {
 pub fn read_guids(file: &str, content: &str) -> Result<Vec<u64>, ParseError> {
     let mut guids = Vec::new();
     for (line, words) in text::lines(content) {
-        let Some(word) = words.split('#').next().and_then(|words| words.split_whitespace().next())
-        else {
+        let Some(word) = words.split('#').next().and_then(|words| words.split_whitespace().next()) else {
             continue;
         };
         // Sixteen digits are a GUID as most tools print it, even if none of them is a letter.
         let bare = word.len() == 16 && word.bytes().all(|byte| byte.is_ascii_hexdigit());
         let guid = if bare { text::hexadecimal(word) } else { text::number(word) };
-        let cause =
-            || format!("\"{word}\" is not a GUID; write one a line, such as 0x0002c903007b78b0");
+        let cause = || format!("\"{word}\" is not a GUID; write one a line, such as 0x0002c903007b78b0");
         guids.push(guid.ok_or_else(|| ParseError::new(file, line, cause()))?);
     }
     Ok(guids)

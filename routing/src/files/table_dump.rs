@@ -35,32 +35,24 @@ impl TableDump {
             let mut words = line.split_whitespace();
             let first = words.next().unwrap_or_default();
             if first.eq_ignore_ascii_case("Unicast") {
-                let guid = guid_after("guid", words)
-                    .ok_or_else(|| invalid("this heading lacks the switch's GUID"))?;
+                let guid = guid_after("guid", words).ok_or_else(|| invalid("this heading lacks the switch's GUID"))?;
                 dump.tables.insert(guid, Vec::new());
                 (switch, in_multicast) = (Some(guid), false);
             } else if first.eq_ignore_ascii_case("Multicast") {
                 in_multicast = true;
             } else if !in_multicast && (first.starts_with("0x") || first.starts_with("0X")) {
-                let switch = switch
-                    .ok_or_else(|| invalid("this entry follows no \"Unicast lids\" heading"))?;
+                let switch = switch.ok_or_else(|| invalid("this entry follows no \"Unicast lids\" heading"))?;
                 let lid = text::number(first).filter(|&lid| lid <= LAST_UNICAST_LID);
-                let lid =
-                    lid.ok_or_else(|| invalid(&format!("\"{first}\" is not a unicast LID")))?;
+                let lid = lid.ok_or_else(|| invalid(&format!("\"{first}\" is not a unicast LID")))?;
                 let port = words.next().and_then(|port| port.parse().ok());
-                dump.set(
-                    switch,
-                    lid,
-                    port.ok_or_else(|| invalid("expected a port number after the LID"))?,
-                );
+                dump.set(switch, lid, port.ok_or_else(|| invalid("expected a port number after the LID"))?);
                 if !dump.owners.contains_key(&lid) {
                     dump.owners.extend(guid_after("portguid", words).map(|guid| (lid, guid)));
                 }
             }
         }
         if dump.tables.is_empty() {
-            let cause =
-                "no tables found; expected the output of ibroute or dump_fts, or opensm-lfts.dump";
+            let cause = "no tables found; expected the output of ibroute or dump_fts, or opensm-lfts.dump";
             return Err(ParseError::new(file, 1, cause));
         }
         Ok(dump)
@@ -91,18 +83,13 @@ impl TableDump {
         for port in topology.end_ports().map(|port| &topology[port]) {
             let then = lids_then.get(&port.guid).filter(|lids| !lids.contains(&port.lid));
             let then = |offset: usize, now: u16| then.map_or(now, |lids| lids[offset % lids.len()]);
-            renumbering
-                .extend(port.lids().enumerate().map(|(offset, now)| (then(offset, now), now)));
+            renumbering.extend(port.lids().enumerate().map(|(offset, now)| (then(offset, now), now)));
         }
         let mut tables = Tables::new(topology);
         for (switch, node) in topology.switches() {
             let Some(table) = self.tables.get(&node.guid) else { continue };
             for &(then, now) in &renumbering {
-                tables.set_port(
-                    switch,
-                    now,
-                    table.get(usize::from(then)).copied().unwrap_or(NO_ROUTE),
-                );
+                tables.set_port(switch, now, table.get(usize::from(then)).copied().unwrap_or(NO_ROUTE));
             }
         }
         tables
@@ -110,7 +97,6 @@ impl TableDump {
 }
 
 fn guid_after<'a>(key: &str, words: impl Iterator<Item = &'a str>) -> Option<u64> {
-    let value =
-        words.skip_while(|word| !word.trim_start_matches('(').eq_ignore_ascii_case(key)).nth(1)?;
+    let value = words.skip_while(|word| !word.trim_start_matches('(').eq_ignore_ascii_case(key)).nth(1)?;
     text::hexadecimal(value.trim_end_matches([':', ')']))
 }

@@ -34,23 +34,14 @@ impl Channels {
         let (mut first, mut leads_to, mut hosts) = (vec![0], Vec::new(), Vec::new());
         for &switch in &switches {
             let node = &topology[switch];
-            leads_to.extend(
-                node.ports()
-                    .iter()
-                    .map(|port| port.peer().map_or(NOWHERE, |peer| index[peer.node.index()])),
-            );
+            leads_to
+                .extend(node.ports().iter().map(|port| port.peer().map_or(NOWHERE, |peer| index[peer.node.index()])));
             first.push(leads_to.len() as u32);
-            hosts.push(
-                node.cables().filter(|(_, peer)| index[peer.node.index()] == NOWHERE).count()
-                    as u32,
-            );
+            hosts.push(node.cables().filter(|(_, peer)| index[peer.node.index()] == NOWHERE).count() as u32);
         }
-        let mut channels =
-            Self { switches, first, leads_to, hosts, island: Vec::new(), island_count: 0, index };
+        let mut channels = Self { switches, first, leads_to, hosts, island: Vec::new(), island_count: 0, index };
         channels.find_islands();
-        let back_to_back = |&(a, b): &(PortId, PortId)| {
-            !topology[a.node].is_switch() && !topology[b.node].is_switch()
-        };
+        let back_to_back = |&(a, b): &(PortId, PortId)| !topology[a.node].is_switch() && !topology[b.node].is_switch();
         channels.island_count += topology.links().filter(back_to_back).count();
         channels
     }
@@ -63,11 +54,8 @@ impl Channels {
             while let Some(switch) = reached.pop() {
                 if self.island[switch] == usize::MAX {
                     self.island[switch] = self.island_count;
-                    let onward = &self.leads_to
-                        [self.first[switch] as usize..self.first[switch + 1] as usize];
-                    reached.extend(
-                        onward.iter().filter(|&&next| next != NOWHERE).map(|&next| next as usize),
-                    );
+                    let onward = &self.leads_to[self.first[switch] as usize..self.first[switch + 1] as usize];
+                    reached.extend(onward.iter().filter(|&&next| next != NOWHERE).map(|&next| next as usize));
                 }
             }
             self.island_count += usize::from(is_new);
@@ -110,8 +98,7 @@ impl Dependencies {
     /// `next_port` must exist on the switch that `channel` leads to.
     #[inline]
     pub fn add(&mut self, channel: usize, next_port: u8) {
-        self.bits[channel * self.words_per_channel + usize::from(next_port / 64)] |=
-            1 << (next_port % 64);
+        self.bits[channel * self.words_per_channel + usize::from(next_port / 64)] |= 1 << (next_port % 64);
     }
 
     pub fn add_all(&mut self, other: &Self) {
@@ -122,35 +109,24 @@ impl Dependencies {
     pub fn add_tree(&mut self, channels: &Channels, topology: &Topology, tree: &MulticastTree) {
         for (&node, ports) in tree {
             let Some(switch) = channels.switch_index(node) else { continue };
-            for (channel, peer) in ports
-                .iter()
-                .filter_map(|&n| channels.channel(switch, n).zip(topology.peer(node.port(n))))
+            for (channel, peer) in
+                ports.iter().filter_map(|&n| channels.channel(switch, n).zip(topology.peer(node.port(n))))
             {
-                let (Some(next), Some(onward)) =
-                    (channels.switch_index(peer.node), tree.get(&peer.node))
-                else {
+                let (Some(next), Some(onward)) = (channels.switch_index(peer.node), tree.get(&peer.node)) else {
                     continue;
                 };
-                let exits = onward
-                    .iter()
-                    .filter(|&&port| port != peer.number && channels.channel(next, port).is_some());
+                let exits =
+                    onward.iter().filter(|&&port| port != peer.number && channels.channel(next, port).is_some());
                 exits.for_each(|&port| self.add(channel, port));
             }
         }
     }
 
-    fn successors<'a>(
-        &'a self,
-        channels: &'a Channels,
-        channel: usize,
-    ) -> impl Iterator<Item = usize> + 'a {
+    fn successors<'a>(&'a self, channels: &'a Channels, channel: usize) -> impl Iterator<Item = usize> + 'a {
         let words = &self.bits[channel * self.words_per_channel..][..self.words_per_channel];
         let ports = words.iter().enumerate().flat_map(|(word, &bits)| {
-            let remaining =
-                std::iter::successors(Some(bits), |&bits| Some(bits & bits.wrapping_sub(1)));
-            remaining
-                .take_while(|&bits| bits != 0)
-                .map(move |bits| 64 * word + bits.trailing_zeros() as usize)
+            let remaining = std::iter::successors(Some(bits), |&bits| Some(bits & bits.wrapping_sub(1)));
+            remaining.take_while(|&bits| bits != 0).map(move |bits| 64 * word + bits.trailing_zeros() as usize)
         });
         ports.map(move |port| channels.first[channels.leads_to[channel] as usize] as usize + port)
     }
@@ -171,15 +147,13 @@ impl Dependencies {
             }
         }
         let earlier = |&channel: &usize| came_from[channel].filter(|&earlier| earlier != on_cycle);
-        let mut ports: Vec<_> =
-            std::iter::successors(Some(on_cycle), earlier).map(|c| channels.port(c)).collect();
+        let mut ports: Vec<_> = std::iter::successors(Some(on_cycle), earlier).map(|c| channels.port(c)).collect();
         ports.reverse();
         Some(ports)
     }
 
     fn channel_on_a_cycle(&self, channels: &Channels) -> Option<usize> {
-        let (mut visited, mut on_path) =
-            (vec![false; channels.leads_to.len()], vec![false; channels.leads_to.len()]);
+        let (mut visited, mut on_path) = (vec![false; channels.leads_to.len()], vec![false; channels.leads_to.len()]);
         let mut path = Vec::new();
         for start in channels.between_switches() {
             let mut enter = Some(start);

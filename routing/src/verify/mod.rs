@@ -46,17 +46,13 @@ pub(crate) fn verify_with_tree(
     let found = follow_all(topology, &channels, tables);
     let report = report(topology, &channels, &found, UNICAST_ALONE);
     let lanes = Lanes { multicast: &[(0, tree)], ..UNICAST_ALONE };
-    let added = credit_loops(topology, &channels, &found, lanes)
-        .pop()
-        .filter(|_| report.credit_loops.is_empty());
+    let added = credit_loops(topology, &channels, &found, lanes).pop().filter(|_| report.credit_loops.is_empty());
     (report, added)
 }
 
 fn follow_all(topology: &Topology, channels: &Channels, tables: &Tables) -> Findings {
-    let mut targets: Vec<_> = topology
-        .end_ports()
-        .flat_map(|port| topology[port].lids().map(move |lid| (lid, port)))
-        .collect();
+    let mut targets: Vec<_> =
+        topology.end_ports().flat_map(|port| topology[port].lids().map(move |lid| (lid, port))).collect();
     targets.sort_unstable();
     let block_of = |lid: u16| lid / BLOCK_SIZE as u16;
     let blocks: Vec<_> = targets.chunk_by(|a, b| block_of(a.0) == block_of(b.0)).collect();
@@ -65,9 +61,7 @@ fn follow_all(topology: &Topology, channels: &Channels, tables: &Tables) -> Find
         .par_chunks(share)
         .map(|blocks| {
             let mut tracer = Tracer::new(topology, channels);
-            blocks
-                .iter()
-                .for_each(|targets| tracer.follow_block(tables, block_of(targets[0].0), targets));
+            blocks.iter().for_each(|targets| tracer.follow_block(tables, block_of(targets[0].0), targets));
             tracer.findings
         })
         .reduce_with(Findings::merge)
@@ -82,35 +76,19 @@ fn report(topology: &Topology, channels: &Channels, found: &Findings, lanes: Lan
         host_routes: found.host_routes,
         longest_host_route: found.longest_host_route,
         credit_loops: credit_loops(topology, channels, found, lanes),
-        link_loads: channels
-            .between_switches()
-            .map(|channel| (channels.port(channel), found.loads[channel]))
-            .collect(),
+        link_loads: channels.between_switches().map(|channel| (channels.port(channel), found.loads[channel])).collect(),
         missing: found.examples.clone(),
     }
 }
 
-fn credit_loops(
-    topology: &Topology,
-    channels: &Channels,
-    found: &Findings,
-    lanes: Lanes<'_>,
-) -> Vec<CreditLoop> {
-    let mut in_use: Vec<u8> = lanes
-        .multicast
-        .iter()
-        .map(|&(lane, _)| lane)
-        .chain(lanes.unicast.iter().copied())
-        .collect();
+fn credit_loops(topology: &Topology, channels: &Channels, found: &Findings, lanes: Lanes<'_>) -> Vec<CreditLoop> {
+    let mut in_use: Vec<u8> =
+        lanes.multicast.iter().map(|&(lane, _)| lane).chain(lanes.unicast.iter().copied()).collect();
     in_use.sort_unstable();
     in_use.dedup();
     let in_lane = |lane: u8| {
         let cycle_with = |unicast: &Dependencies| {
-            let mut all = if lanes.unicast.contains(&lane) {
-                unicast.clone()
-            } else {
-                Dependencies::new(channels)
-            };
+            let mut all = if lanes.unicast.contains(&lane) { unicast.clone() } else { Dependencies::new(channels) };
             lanes
                 .multicast
                 .iter()
@@ -120,11 +98,7 @@ fn credit_loops(
         };
         let any = cycle_with(&found.dependencies)?;
         let among_hosts = cycle_with(&found.host_dependencies);
-        Some(CreditLoop {
-            lane,
-            among_hosts: among_hosts.is_some(),
-            ports: among_hosts.unwrap_or(any),
-        })
+        Some(CreditLoop { lane, among_hosts: among_hosts.is_some(), ports: among_hosts.unwrap_or(any) })
     };
     in_use.into_iter().filter_map(in_lane).collect()
 }

@@ -59,8 +59,7 @@ impl Report {
 
     /// The average length of a host route, in links between switches.
     pub fn mean_host_route(&self) -> f64 {
-        self.link_loads.iter().map(|&(_, load)| load).sum::<u64>() as f64
-            / self.host_routes.max(1) as f64
+        self.link_loads.iter().map(|&(_, load)| load).sum::<u64>() as f64 / self.host_routes.max(1) as f64
     }
 
     /// One line, safe to print, for each thing that makes the tables unsound.
@@ -73,10 +72,7 @@ impl Report {
                 first.describe(topology)
             )
         });
-        missing
-            .into_iter()
-            .chain(self.credit_loops.iter().map(|found| found.describe(topology)))
-            .collect()
+        missing.into_iter().chain(self.credit_loops.iter().map(|found| found.describe(topology))).collect()
     }
 }
 
@@ -97,16 +93,8 @@ impl MissingRoute {
 
 impl CreditLoop {
     pub fn describe(&self, topology: &Topology) -> String {
-        let among = if self.among_hosts {
-            "among host routes"
-        } else {
-            "once routes to and from switches count"
-        };
+        let among = if self.among_hosts { "among host routes" } else { "once routes to and from switches count" };
         let ports: Vec<_> = self.ports.iter().map(|&port| topology.port_name(port)).collect();
-        format!(
-            "credit loop on lane {} {among}: {} -> back to the first",
-            self.lane,
-            ports.join(" -> ")
-        )
+        format!("credit loop on lane {} {among}: {} -> back to the first", self.lane, ports.join(" -> "))
     }
 }

@@ -79,13 +79,11 @@ impl<'a> Tracer<'a> {
     }
 
     pub fn follow_block(&mut self, tables: &Tables, block: u16, targets: &[(u16, PortId)]) {
-        let blocks: Vec<_> =
-            self.channels.switches.iter().map(|&switch| tables.block(switch, block)).collect();
+        let blocks: Vec<_> = self.channels.switches.iter().map(|&switch| tables.block(switch, block)).collect();
         for &(lid, target) in targets {
             let exit = if target.number == 0 { Some(target) } else { self.topology.peer(target) };
             // Hosts cabled back to back need no table.
-            let Some((last, exit)) =
-                exit.and_then(|exit| Some((self.channels.switch_index(exit.node)?, exit.number)))
+            let Some((last, exit)) = exit.and_then(|exit| Some((self.channels.switch_index(exit.node)?, exit.number)))
             else {
                 continue;
             };
@@ -99,17 +97,9 @@ impl<'a> Tracer<'a> {
     fn read_entries(&mut self, ports: impl Iterator<Item = u8>) {
         let channels = self.channels;
         for (switch, (step, port)) in self.steps.iter_mut().zip(ports).enumerate() {
-            let (channel, next) = channels
-                .channel(switch, port)
-                .map_or((0, NOWHERE), |c| (c as u32, channels.leads_to[c]));
-            *step = Step {
-                channel,
-                next,
-                feeders: 0,
-                senders: channels.hosts[switch],
-                hops: LOST,
-                port,
-            };
+            let (channel, next) =
+                channels.channel(switch, port).map_or((0, NOWHERE), |c| (c as u32, channels.leads_to[c]));
+            *step = Step { channel, next, feeders: 0, senders: channels.hosts[switch], hops: LOST, port };
         }
         for switch in 0..self.steps.len() {
             let next = self.steps[switch].next as usize;
@@ -121,9 +111,7 @@ impl<'a> Tracer<'a> {
 
     fn sort(&mut self) {
         self.sorted.clear();
-        self.sorted.extend(
-            (0..).zip(&self.steps).filter(|(_, step)| step.feeders == 0).map(|(switch, _)| switch),
-        );
+        self.sorted.extend((0..).zip(&self.steps).filter(|(_, step)| step.feeders == 0).map(|(switch, _)| switch));
         let mut done = 0;
         while let Some(&switch) = self.sorted.get(done) {
             let Step { next, senders, .. } = self.steps[switch as usize];
@@ -157,9 +145,7 @@ impl<'a> Tracer<'a> {
         let counts = to_host && lid == self.topology[target].lid;
         for (switch, step) in self.steps.iter().enumerate() {
             // Even a packet that will be lost holds buffers on its way.
-            if let Some(next) =
-                self.steps.get(step.next as usize).filter(|next| next.next != NOWHERE)
-            {
+            if let Some(next) = self.steps.get(step.next as usize).filter(|next| next.next != NOWHERE) {
                 found.dependencies.add(step.channel as usize, next.port);
                 if to_host && step.senders > 0 {
                     found.host_dependencies.add(step.channel as usize, next.port);
@@ -175,9 +161,7 @@ impl<'a> Tracer<'a> {
             } else if channels.island[switch] == channels.island[last] {
                 found.missing_routes += hosts + 1;
                 found.missing_host_routes += if to_host { hosts } else { 0 };
-                if found.examples.len() < MOST_EXAMPLES
-                    && found.examples.last().is_none_or(|known| known.lid != lid)
-                {
+                if found.examples.len() < MOST_EXAMPLES && found.examples.last().is_none_or(|known| known.lid != lid) {
                     found.examples.push(missing_route(channels, &self.steps, switch, lid, target));
                 }
             }
@@ -185,17 +169,9 @@ impl<'a> Tracer<'a> {
     }
 }
 
-fn missing_route(
-    channels: &Channels,
-    steps: &[Step],
-    from: usize,
-    lid: u16,
-    target: PortId,
-) -> MissingRoute {
-    let onward =
-        |&switch: &usize| Some(steps[switch].next as usize).filter(|&next| next < steps.len());
-    let end =
-        std::iter::successors(Some(from), onward).take(steps.len() + 1).last().unwrap_or(from);
+fn missing_route(channels: &Channels, steps: &[Step], from: usize, lid: u16, target: PortId) -> MissingRoute {
+    let onward = |&switch: &usize| Some(steps[switch].next as usize).filter(|&next| next < steps.len());
+    let end = std::iter::successors(Some(from), onward).take(steps.len() + 1).last().unwrap_or(from);
     MissingRoute {
         from: channels.switches[from],
         lid,

@@ -79,12 +79,11 @@ fn shifts_stay_free_of_contention_whatever_the_guids_and_the_order_of_uplinks() 
         topology[switch].guid = random.u64(..);
         if !topology[switch].id.starts_with("spine") {
             let rate = topology[switch.port(5)].rate;
-            let mut parents =
-                [5, 6, 7, 8].map(|number| topology.disconnect(switch.port(number)).unwrap());
+            let mut parents = [5, 6, 7, 8].map(|number| topology.disconnect(switch.port(number)).unwrap());
             random.shuffle(&mut parents);
-            (5..).zip(parents).for_each(|(number, parent)| {
-                topology.connect(switch.port(number), parent, rate).unwrap()
-            });
+            (5..)
+                .zip(parents)
+                .for_each(|(number, parent)| topology.connect(switch.port(number), parent, rate).unwrap());
         }
     }
     assert_shifts_share_no_link(&topology);
@@ -95,26 +94,15 @@ fn faster_links_carry_more() {
     let mut topology = addressed("fat-tree:12,2");
     let slow_spine = topology.find("spine-1").unwrap();
     for (leaf, spine) in trunks(&topology) {
-        let rate =
-            Rate::new(Width::X4, if spine.node == slow_spine { Speed::Edr } else { Speed::Hdr });
+        let rate = Rate::new(Width::X4, if spine.node == slow_spine { Speed::Edr } else { Speed::Hdr });
         (topology[leaf].rate, topology[spine].rate) = (rate, rate);
     }
     let loads = auto(&topology).report.link_loads;
     let on = |speed: Speed| {
-        loads
-            .iter()
-            .filter(|(port, _)| topology[*port].rate.speed == speed)
-            .map(|&(_, load)| load)
-            .max()
-            .unwrap()
+        loads.iter().filter(|(port, _)| topology[*port].rate.speed == speed).map(|&(_, load)| load).max().unwrap()
     };
     // A leaf's 396 routes over 5.5 fast links' worth of capacity are 72 for each.
-    assert!(
-        on(Speed::Edr) <= 40 && on(Speed::Hdr) <= 80,
-        "{} and {}",
-        on(Speed::Edr),
-        on(Speed::Hdr)
-    );
+    assert!(on(Speed::Edr) <= 40 && on(Speed::Hdr) <= 80, "{} and {}", on(Speed::Edr), on(Speed::Hdr));
 }
 
 #[test]
@@ -124,8 +112,7 @@ fn the_lids_of_one_port_take_different_ways() {
     let (routes, hosts) = (auto(&topology), hosts(&topology));
     assert_eq!(peak(&routes), 124);
     for &to in &hosts[4..] {
-        let first_links =
-            topology[to].lids().map(|lid| routes.tables.port(switch_of(&topology, hosts[0]), lid));
+        let first_links = topology[to].lids().map(|lid| routes.tables.port(switch_of(&topology, hosts[0]), lid));
         assert_eq!(first_links.collect::<HashSet<_>>().len(), 4);
     }
 }
@@ -137,9 +124,7 @@ fn tables_do_not_depend_on_the_order_of_discovery() {
     topology.nodes().rev().for_each(|(_, node)| _ = reversed.add(node.clone()));
     let mirror = |id: NodeId| NodeId(topology.len() as u32 - 1 - id.0);
     for (a, b) in topology.links() {
-        reversed
-            .connect(mirror(a.node).port(a.number), mirror(b.node).port(b.number), topology[a].rate)
-            .unwrap();
+        reversed.connect(mirror(a.node).port(a.number), mirror(b.node).port(b.number), topology[a].rate).unwrap();
     }
     let (one, other) = (auto(&topology).tables, auto(&reversed).tables);
     assert!(topology.switches().all(|(id, _)| one.table(id) == other.table(mirror(id))));
@@ -148,15 +133,12 @@ fn tables_do_not_depend_on_the_order_of_discovery() {
 #[test]
 fn fabrics_without_switches_need_no_tables() {
     let mut pair = Topology::new();
-    let [a, b] = [0x10, 0x20]
-        .map(|guid| pair.add(fabric::Node::new(NodeKind::Adapter, guid, 1, "")).port(1));
+    let [a, b] = [0x10, 0x20].map(|guid| pair.add(fabric::Node::new(NodeKind::Adapter, guid, 1, "")).port(1));
     pair.connect(a, b, Rate::new(Width::X4, Speed::Fdr)).unwrap();
     assign_lids(&mut pair, None).unwrap();
     for topology in [pair, Topology::new()] {
         let routes = route(&topology, &Options::default(), Some(&auto(&topology))).unwrap();
-        assert!(
-            routes.engine == Engine::Auto && routes.report.is_sound() && routes.notices.is_empty()
-        );
+        assert!(routes.engine == Engine::Auto && routes.report.is_sound() && routes.notices.is_empty());
     }
 }
 
@@ -166,10 +148,7 @@ fn a_duplicate_lid_is_refused_by_name() {
     let hosts = hosts(&topology);
     topology[hosts[5]].lid = topology[hosts[0]].lid;
     let refusal = route(&topology, &Options::default(), None).unwrap_err();
-    assert!(
-        matches!(&refusal, Error::DuplicateLid { lid: 1, first, .. } if first.contains("host-1")),
-        "{refusal}"
-    );
+    assert!(matches!(&refusal, Error::DuplicateLid { lid: 1, first, .. } if first.contains("host-1")), "{refusal}");
 }
 
 #[test]
@@ -177,10 +156,7 @@ fn a_multicast_tree_reaches_no_higher_than_its_members_need() {
     let topology = addressed("fat-tree:4,3");
     let (routes, hosts) = (auto(&topology), hosts(&topology));
     let leaf = switch_of(&topology, hosts[14]);
-    assert_eq!(
-        routes.multicast_tree(&topology, hosts[14..].iter().copied()),
-        [(leaf, [1, 2].into())].into()
-    );
+    assert_eq!(routes.multicast_tree(&topology, hosts[14..].iter().copied()), [(leaf, [1, 2].into())].into());
     assert_eq!(routes.multicast_tree(&topology, [hosts[12], hosts[14]]).len(), 3);
 }
 

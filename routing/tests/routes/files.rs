@@ -6,15 +6,9 @@ use super::*;
 
 #[test]
 fn root_files_allow_comments_and_name_their_faults() {
-    let guids =
-        read_guids("f", "# roots\r\n 0x0002C90300000001 spine-1\r\n\r\n0002090300000002#two\r\n");
+    let guids = read_guids("f", "# roots\r\n 0x0002C90300000001 spine-1\r\n\r\n0002090300000002#two\r\n");
     assert_eq!(guids.unwrap(), [0x2c90300000001, 0x2090300000002]);
-    assert!(
-        read_guids("f", "0x1\nspine-2")
-            .unwrap_err()
-            .to_string()
-            .starts_with("f:2: \"spine-2\" is not a GUID")
-    );
+    assert!(read_guids("f", "0x1\nspine-2").unwrap_err().to_string().starts_with("f:2: \"spine-2\" is not a GUID"));
 }
 
 #[test]
@@ -29,11 +23,7 @@ fn each_tools_dump_gives_the_same_tables() {
         "Unicast lids [0-9] of switch Lid 9 guid 0x0200000000200000 ('s'):\n\
          0x0001 000 # Switch portguid 0x0200000000200000: 's'\n0x0009 001 # Channel Adapter portguid 0x0200000000100001: 'h'\n",
     ] {
-        assert_eq!(
-            TableDump::parse("f", text).unwrap().tables(&topology).table(switch),
-            [255, 1, 0],
-            "{text}"
-        );
+        assert_eq!(TableDump::parse("f", text).unwrap().tables(&topology).table(switch), [255, 1, 0], "{text}");
     }
 }
 
@@ -46,9 +36,6 @@ fn faulty_dumps_name_the_line() {
         (format!("{heading}0xc000 001"), "f:2: \"0xc000\" is not a unicast LID"),
         (format!("{heading}0x0001 300"), "f:2: expected a port number"),
     ] {
-        assert!(
-            TableDump::parse("f", &text).unwrap_err().to_string().starts_with(expected),
-            "{text}"
-        );
+        assert!(TableDump::parse("f", &text).unwrap_err().to_string().starts_with(expected), "{text}");
     }
 }

@@ -7,11 +7,7 @@ use qpzero_routing::{Engine, Error, TableDump, dump};
 use super::*;
 
 fn guids(topology: &Topology, prefix: &str) -> Vec<u64> {
-    topology
-        .nodes()
-        .filter(|(_, node)| node.id.starts_with(prefix))
-        .map(|(_, node)| node.guid)
-        .collect()
+    topology.nodes().filter(|(_, node)| node.id.starts_with(prefix)).map(|(_, node)| node.guid).collect()
 }
 
 proptest! {
@@ -35,13 +31,8 @@ fn tree_engines_keep_host_routes_up_then_down_with_or_without_roots() {
     let topology = addressed("fat-tree:8,3,cut=4%");
     for engine in ["updn", "dnup", "ftree"] {
         for root_guids in [Vec::new(), guids(&topology, "spine")] {
-            let routes =
-                route(&topology, &Options { root_guids, ..engines(engine) }, None).unwrap();
-            assert!(
-                routes.engine.name() == engine
-                    && routes.report.is_sound()
-                    && routes.notices.is_empty()
-            );
+            let routes = route(&topology, &Options { root_guids, ..engines(engine) }, None).unwrap();
+            assert!(routes.engine.name() == engine && routes.report.is_sound() && routes.notices.is_empty());
             assert_routes_go_up_then_down(&topology, &routes.tables);
         }
     }
@@ -52,12 +43,8 @@ fn updn_turns_routes_at_its_root_which_a_host_may_stand_for() {
     let topology = addressed("torus:6");
     let opposite = topology.find("switch-6").unwrap();
     for root in ["switch-3", "host-5"] {
-        let routes = route(
-            &topology,
-            &Options { root_guids: guids(&topology, root), ..engines("updn") },
-            None,
-        )
-        .unwrap();
+        let routes =
+            route(&topology, &Options { root_guids: guids(&topology, root), ..engines("updn") }, None).unwrap();
         let to = topology[topology.find("host-1").unwrap().port(1)].lid;
         let route = path(&topology, &routes.tables, topology.find("switch-5").unwrap(), to);
         assert!(route.len() == 4 && route.iter().all(|port| port.node != opposite), "{route:?}");
@@ -74,12 +61,8 @@ fn minhop_is_shortest_and_warns_of_its_loop() {
 #[test]
 fn each_fall_back_has_its_reason() {
     let topology = addressed("torus:5x5");
-    let routes = route(
-        &topology,
-        &Options { root_guids: vec![7], ..engines("file, bogus,updn,dfsssp") },
-        None,
-    )
-    .unwrap();
+    let routes =
+        route(&topology, &Options { root_guids: vec![7], ..engines("file, bogus,updn,dfsssp") }, None).unwrap();
     assert_eq!(routes.engine, Engine::Auto);
     assert_eq!(
         routes.notices,
@@ -90,10 +73,7 @@ fn each_fall_back_has_its_reason() {
             "routing engine updn falls back to auto: none of the 1 root GUIDs is on this fabric",
         ]
     );
-    assert!(matches!(
-        route(&topology, &engines("ftree,no_fallback"), None),
-        Err(Error::EnginesFailed(_))
-    ));
+    assert!(matches!(route(&topology, &engines("ftree,no_fallback"), None), Err(Error::EnginesFailed(_))));
 }
 
 #[test]
@@ -115,28 +95,16 @@ fn file_follows_ports_to_new_lids_and_fills_gaps() {
     let old_lid = std::mem::replace(&mut topology[hosts[0]].lid, 500);
     (topology[hosts[9]].lid, topology[hosts[9]].guid) = (501, 0xabc);
     let routes = route(&topology, &options, Some(&routes)).unwrap();
-    assert!(
-        topology
-            .switches()
-            .all(|(id, _)| routes.tables.port(id, 500) == original.port(id, old_lid))
-    );
-    assert!(
-        routes.report.is_sound() && routes.notices[0].starts_with("9 entries are missing"),
-        "{:?}",
-        routes.notices
-    );
+    assert!(topology.switches().all(|(id, _)| routes.tables.port(id, 500) == original.port(id, old_lid)));
+    assert!(routes.report.is_sound() && routes.notices[0].starts_with("9 entries are missing"), "{:?}", routes.notices);
 }
 
 #[test]
 fn file_warns_of_a_loop_that_only_multicast_closes() {
     let topology = addressed("torus:6");
     let elsewhere = Options { root_guids: guids(&topology, "switch-4"), ..engines("updn") };
-    let routes = route(
-        &topology,
-        &from_file(&topology, &route(&topology, &elsewhere, None).unwrap().tables),
-        None,
-    )
-    .unwrap();
+    let routes =
+        route(&topology, &from_file(&topology, &route(&topology, &elsewhere, None).unwrap().tables), None).unwrap();
     assert!(routes.report.is_sound() && routes.warnings[0].contains("with multicast, credit loop"));
 }
 

@@ -18,9 +18,8 @@ fn without(topology: &Topology, cable: PortId) -> Topology {
 
 /// The switches and LIDs whose entries differ.
 fn moved(topology: &Topology, old: &Tables, new: &Tables) -> Vec<(NodeId, u16)> {
-    let entries = topology
-        .switches()
-        .flat_map(|(id, _)| (0..=old.top_lid().max(new.top_lid())).map(move |lid| (id, lid)));
+    let entries =
+        topology.switches().flat_map(|(id, _)| (0..=old.top_lid().max(new.top_lid())).map(move |lid| (id, lid)));
     entries.filter(|&(id, lid)| old.port(id, lid) != new.port(id, lid)).collect()
 }
 
@@ -125,18 +124,12 @@ fn a_cut_moves_only_host_routes_that_crossed_it_and_its_return_restores_them() {
     for (a, b) in trunks(&whole) {
         let damaged = without(&whole, a);
         let after = repaired(&damaged, &before);
-        for (from, to) in hosts(&whole)
-            .into_iter()
-            .step_by(3)
-            .flat_map(|from| hosts(&whole).into_iter().map(move |to| (from, to)))
+        for (from, to) in
+            hosts(&whole).into_iter().step_by(3).flat_map(|from| hosts(&whole).into_iter().map(move |to| (from, to)))
         {
             let (leaf, lid) = (switch_of(&whole, from), whole[to].lid);
             let old = path(&whole, &before.tables, leaf, lid);
-            assert!(
-                old.contains(&a)
-                    || old.contains(&b)
-                    || old == path(&damaged, &after.tables, leaf, lid)
-            );
+            assert!(old.contains(&a) || old.contains(&b) || old == path(&damaged, &after.tables, leaf, lid));
         }
         // The 153 routes of a leaf with two uplinks left are 77 for each.
         assert!(peak(&after) <= 85, "{}: {}", whole.port_name(a), peak(&after));
@@ -149,10 +142,7 @@ fn nothing_moves_when_nothing_changed() {
     for spec in ["fat-tree:8,3,cut=5%", "torus:4x4", "directors:8,4,2"] {
         let topology = addressed(spec);
         let before = auto(&topology);
-        assert!(
-            ordered_writes(&topology, &before.tables, &repaired(&topology, &before).tables)
-                .is_empty()
-        );
+        assert!(ordered_writes(&topology, &before.tables, &repaired(&topology, &before).tables).is_empty());
     }
 }
 
@@ -165,10 +155,7 @@ fn a_new_switch_takes_its_share_of_the_load() {
     assert!(peak(&before) >= 80 && peak(&after) <= 72, "{} then {}", peak(&before), peak(&after));
     for (switch, lid) in moved(&whole, &before.tables, &after.tables) {
         let is_new = switch == spine || lid == whole[spine.port(0)].lid;
-        assert!(
-            is_new
-                || path(&whole, &after.tables, switch, lid).iter().any(|port| port.node == spine)
-        );
+        assert!(is_new || path(&whole, &after.tables, switch, lid).iter().any(|port| port.node == spine));
     }
 }
 
@@ -185,8 +172,5 @@ fn even_wholly_different_tables_are_installed_without_a_forwarding_loop() {
     let topology = addressed("torus:6x5");
     let shortest = route(&topology, &engines("minhop"), None).unwrap();
     install(&topology, shortest.tables, &auto(&topology).tables, &mut fastrand::Rng::with_seed(1));
-    assert_eq!(
-        ordered_writes(&topology, &Tables::new(&topology), &auto(&topology).tables).len(),
-        1
-    );
+    assert_eq!(ordered_writes(&topology, &Tables::new(&topology), &auto(&topology).tables).len(), 1);
 }

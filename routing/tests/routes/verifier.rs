@@ -8,11 +8,9 @@ use super::*;
 fn one_way_ring() -> (Topology, Vec<PortId>, Tables) {
     let topology = addressed("torus:4,hosts=1");
     let switches: Vec<_> = topology.switches().map(|(id, _)| id).collect();
-    let towards = |from: NodeId, to: NodeId| {
-        topology[from].cables().find(|(_, peer)| peer.node == to).map(|(n, _)| from.port(n))
-    };
-    let onward: Vec<_> =
-        (0..4).map(|at| towards(switches[at], switches[(at + 1) % 4]).unwrap()).collect();
+    let towards =
+        |from: NodeId, to: NodeId| topology[from].cables().find(|(_, peer)| peer.node == to).map(|(n, _)| from.port(n));
+    let onward: Vec<_> = (0..4).map(|at| towards(switches[at], switches[(at + 1) % 4]).unwrap()).collect();
     let mut tables = Tables::new(&topology);
     for (&switch, next) in switches.iter().zip(&onward) {
         for target in topology.end_ports() {
@@ -32,12 +30,7 @@ fn it_counts_loads_and_names_the_loop() {
     let (topology, onward, tables) = one_way_ring();
     let report = verify(&topology, &tables);
     assert_eq!((report.missing_routes, report.host_routes, report.longest_host_route), (0, 12, 3));
-    assert!(
-        report
-            .link_loads
-            .iter()
-            .all(|(port, load)| *load == if onward.contains(port) { 6 } else { 0 })
-    );
+    assert!(report.link_loads.iter().all(|(port, load)| *load == if onward.contains(port) { 6 } else { 0 }));
     let mut found = report.credit_loops[0].clone();
     found.ports.sort();
     assert_eq!((found.among_hosts, found.ports), (true, onward));
@@ -68,20 +61,13 @@ fn it_finds_every_way_of_losing_a_packet() {
 fn a_multicast_tree_closes_a_loop_only_in_the_lane_it_shares() {
     let topology = addressed("torus:6");
     let routes = auto(&topology);
-    let root =
-        topology.switches().map(|(id, _)| id).find(|&id| routes.tree_parent(id).is_none()).unwrap();
+    let root = topology.switches().map(|(id, _)| id).find(|&id| routes.tree_parent(id).is_none()).unwrap();
     let others = topology.switches().filter(|(id, _)| *id != root);
     let tree: MulticastTree = others
-        .map(|(id, node)| {
-            (id, node.cables().filter(|(_, peer)| peer.node != root).map(|(n, _)| n).collect())
-        })
+        .map(|(id, node)| (id, node.cables().filter(|(_, peer)| peer.node != root).map(|(n, _)| n).collect()))
         .collect();
     let looping = |lane: u8| {
-        let report = verify_lanes(
-            &topology,
-            &routes.tables,
-            Lanes { unicast: &[0, 1], multicast: &[(lane, &tree)] },
-        );
+        let report = verify_lanes(&topology, &routes.tables, Lanes { unicast: &[0, 1], multicast: &[(lane, &tree)] });
         report.credit_loops.iter().map(|found| found.lane).collect::<Vec<_>>()
     };
     assert_eq!((looping(1), looping(2)), (vec![1], vec![]));

@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use fabric::PortId;
 use mad::attr::{
-    GuidInfo, LinearForwardingTable, MellanoxPortInfo, MulticastForwardingTable, NodeDescription,
-    NodeInfo, PKeyTable, PortInfo, SlToVlTable, SmInfo, SwitchInfo, VlArbitrationTable,
+    GuidInfo, LinearForwardingTable, MellanoxPortInfo, MulticastForwardingTable, NodeDescription, NodeInfo, PKeyTable,
+    PortInfo, SlToVlTable, SmInfo, SwitchInfo, VlArbitrationTable,
 };
 use mad::layout::copy_prefix;
 use mad::{Attribute, Layout, Packet, class, lid, method, status};
@@ -84,15 +84,11 @@ impl Network {
         if !matches!(packet.method(), method::GET | method::SET) {
             return false;
         }
-        let status = if packet.base_version() != 1
-            || (packet.class_version() != 1 && is_for_agent(packet))
-        {
+        let status = if packet.base_version() != 1 || (packet.class_version() != 1 && is_for_agent(packet)) {
             status::BAD_VERSION
         } else if is_smp {
             let key = self[end].info.m_key();
-            let trusted = !relay.check_m_key
-                || packet.m_key() == key
-                || self[end].info.m_key_protect_bits() == 0;
+            let trusted = !relay.check_m_key || packet.m_key() == key || self[end].info.m_key_protect_bits() == 0;
             self.manage(at, packet, trusted)
         } else if packet.class() == class::PERFORMANCE {
             self.measure(at, packet).err().unwrap_or(0)
@@ -136,24 +132,14 @@ impl Network {
     /// attribute as it stands.
     fn manage(&mut self, at: PortId, packet: &mut Packet, trusted: bool) -> u16 {
         let (attribute, is_set) = (packet.attribute(), packet.method() == method::SET);
-        let request = Request {
-            at,
-            modifier: packet.modifier(),
-            data: is_set.then(|| packet.data()),
-            trusted,
-        };
+        let request = Request { at, modifier: packet.modifier(), data: is_set.then(|| packet.data()), trusted };
         let (bytes, status) = match self.access(attribute, &request) {
             Ok(bytes) => (bytes, 0),
-            Err(status) => (
-                self.access(attribute, &Request { data: None, ..request }).unwrap_or([0; 64]),
-                status,
-            ),
+            Err(status) => (self.access(attribute, &Request { data: None, ..request }).unwrap_or([0; 64]), status),
         };
         packet.data_mut().copy_from_slice(&bytes);
         let statistics = &mut self.statistics;
-        *if is_set { &mut statistics.sets } else { &mut statistics.gets }
-            .entry(attribute)
-            .or_default() += 1;
+        *if is_set { &mut statistics.sets } else { &mut statistics.gets }.entry(attribute).or_default() += 1;
         statistics.refused += u64::from(status != 0);
         status
     }
@@ -161,9 +147,7 @@ impl Network {
     fn access(&mut self, attribute: u16, request: &Request) -> Answer {
         let node = request.at.node;
         match attribute {
-            NodeDescription::ID | NodeInfo::ID if request.data.is_some() => {
-                Err(status::UNSUPPORTED_ATTRIBUTE)
-            }
+            NodeDescription::ID | NodeInfo::ID if request.data.is_some() => Err(status::UNSUPPORTED_ATTRIBUTE),
             NodeDescription::ID => answer(&NodeDescription::new(&self.topology[node].description)),
             NodeInfo::ID => answer(&self.node_info(request.at)),
             SwitchInfo::ID => self.access_switch_info(request),
@@ -197,11 +181,9 @@ impl Network {
     }
 
     fn access_switch_info(&mut self, request: &Request) -> Answer {
-        let info =
-            &mut self[request.at.node].switch.as_mut().ok_or(status::UNSUPPORTED_ATTRIBUTE)?.info;
+        let info = &mut self[request.at.node].switch.as_mut().ok_or(status::UNSUPPORTED_ATTRIBUTE)?.info;
         if let Some(new) = request.written::<SwitchInfo>() {
-            let multicast_end =
-                u32::from(lid::FIRST_MULTICAST) + u32::from(info.multicast_fdb_cap());
+            let multicast_end = u32::from(lid::FIRST_MULTICAST) + u32::from(info.multicast_fdb_cap());
             let top = new.multicast_fdb_top();
             require(new.linear_fdb_top() < info.linear_fdb_cap())?;
             require(top == 0 || (lid::LAST_UNICAST.into()..multicast_end).contains(&top.into()))?;

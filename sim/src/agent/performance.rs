@@ -21,17 +21,12 @@ impl Network {
             let info = ClassPortInfo::default()
                 .with_base_version(1)
                 .with_class_version(1)
-                .with_capability_mask(
-                    EXTENDED_WIDTH | TRANSMIT_WAIT | if is_switch { ALL_PORT_SELECT } else { 0 },
-                )
+                .with_capability_mask(EXTENDED_WIDTH | TRANSMIT_WAIT | if is_switch { ALL_PORT_SELECT } else { 0 })
                 .with_response_time(18);
             *packet = packet.with_payload(&info);
             return Ok(());
         }
-        let set = COUNTER_SETS
-            .iter()
-            .find(|set| set.id == packet.attribute())
-            .ok_or(status::UNSUPPORTED_ATTRIBUTE)?;
+        let set = COUNTER_SETS.iter().find(|set| set.id == packet.attribute()).ok_or(status::UNSUPPORTED_ATTRIBUTE)?;
         let asked: PortCounters = packet.payload();
         let numbers = match asked.port_select() {
             ALL_PORTS if is_switch => 0..=self[at.node].port_count(),
@@ -48,17 +43,14 @@ impl Network {
         for port in ports.clone() {
             self.count_noise(port);
             if packet.method() == method::SET {
-                let selected =
-                    set.counters.iter().filter(|(counter, ..)| cleared >> counter.1 & 1 != 0);
+                let selected = set.counters.iter().filter(|(counter, ..)| cleared >> counter.1 & 1 != 0);
                 selected.for_each(|(counter, ..)| self[port].counters.set(*counter, 0));
             }
         }
         let data = packet.data_mut();
         data[4..].fill(0);
         for &(counter, field) in &set.counters {
-            let sum = ports
-                .clone()
-                .fold(0u64, |sum, port| sum.saturating_add(self[port].counters.get(counter)));
+            let sum = ports.clone().fold(0u64, |sum, port| sum.saturating_add(self[port].counters.get(counter)));
             write_bits(data, field.offset, field.width, sum.min(ceiling(field.width)));
         }
         Ok(())
@@ -67,9 +59,7 @@ impl Network {
     /// Brings the symbol errors of a noisy cable up to date.
     pub fn count_noise(&mut self, port: PortId) {
         let (now, port) = (self.now, &mut self[port]);
-        if let Some((per_second, counted_to)) =
-            port.faults.as_mut().and_then(|faults| faults.noise.as_mut())
-        {
+        if let Some((per_second, counted_to)) = port.faults.as_mut().and_then(|faults| faults.noise.as_mut()) {
             let errors = ((now - *counted_to).as_secs_f64() * *per_second as f64).floor();
             *counted_to = *counted_to + Duration::from_secs_f64(errors / *per_second as f64);
             port.counters.add(Counter::SYMBOL_ERRORS, errors as u64);

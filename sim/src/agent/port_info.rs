@@ -19,33 +19,25 @@ const ACTIVE: u8 = PortState::Active as u8;
 
 impl Network {
     pub(super) fn access_port_info(&mut self, request: &Request) -> Answer {
-        let port =
-            self.port_named(request.at, request.modifier & !PortInfo::SM_SUPPORTS_EXTENDED_SPEEDS)?;
+        let port = self.port_named(request.at, request.modifier & !PortInfo::SM_SUPPORTS_EXTENDED_SPEEDS)?;
         let mut reregister = false;
         if let Some(new) = request.written::<PortInfo>() {
-            let knows_extended_speeds =
-                request.modifier & PortInfo::SM_SUPPORTS_EXTENDED_SPEEDS != 0;
-            reregister = new.client_reregister()
-                && self[port].info.capability_mask() & capability::CLIENT_REREGISTRATION != 0;
+            let knows_extended_speeds = request.modifier & PortInfo::SM_SUPPORTS_EXTENDED_SPEEDS != 0;
+            reregister =
+                new.client_reregister() && self[port].info.capability_mask() & capability::CLIENT_REREGISTRATION != 0;
             self.write_port_info(port, &new, knows_extended_speeds)?;
         }
         if reregister {
             self.tell_card(port, Change::Reregister);
         }
-        let mut info =
-            self[port].info.with_local_port(request.at.number).with_client_reregister(reregister);
+        let mut info = self[port].info.with_local_port(request.at.number).with_client_reregister(reregister);
         if !request.trusted {
             info.set_m_key(0);
         }
         answer(&info)
     }
 
-    fn write_port_info(
-        &mut self,
-        port: PortId,
-        new: &PortInfo,
-        knows_extended_speeds: bool,
-    ) -> Result<(), u16> {
+    fn write_port_info(&mut self, port: PortId, new: &PortInfo, knows_extended_speeds: bool) -> Result<(), u16> {
         let old = self[port].info;
         let mut info = old;
         let has_link_state = !self[port.node].is_base_port_0(port.number);
@@ -73,9 +65,7 @@ impl Network {
                 (ARMED, _) => self[port].info.set_port_state(ARMED),
                 (ACTIVE, _) => self.activate(port),
                 (DOWN, NO_CHANGE) => self.reinitialize(port),
-                (_, physical) if physical != NO_CHANGE && port.number != 0 => {
-                    self.retrain(port, physical)
-                }
+                (_, physical) if physical != NO_CHANGE && port.number != 0 => self.retrain(port, physical),
                 _ => {}
             }
             self.watch_lanes(port);
@@ -84,8 +74,7 @@ impl Network {
     }
 
     fn check_transition(&self, port: PortId, new: &PortInfo) -> Result<(), u16> {
-        let peer_is_ready =
-            || self.topology.peer(port).is_none_or(|peer| self[peer].state() >= PortState::Armed);
+        let peer_is_ready = || self.topology.peer(port).is_none_or(|peer| self[peer].state() >= PortState::Armed);
         require(match (new.port_state(), new.physical_state()) {
             (NO_CHANGE | DOWN, physical) => physical <= physical_state::DISABLED,
             (ARMED, NO_CHANGE) => self[port].state() == PortState::Init,
@@ -96,16 +85,12 @@ impl Network {
 
     pub(super) fn access_mellanox_port_info(&mut self, request: &Request) -> Answer {
         let node = request.at.node;
-        if self.topology[node].vendor_id != MELLANOX
-            && !self[node].ports.iter().any(|port| port.fdr10_supported)
-        {
+        if self.topology[node].vendor_id != MELLANOX && !self[node].ports.iter().any(|port| port.fdr10_supported) {
             return Err(status::UNSUPPORTED_ATTRIBUTE);
         }
         let port = self.port_named(request.at, request.modifier)?;
         let port = &mut self[port];
-        if let Some(new) =
-            request.written::<MellanoxPortInfo>().filter(|new| new.state_change_enable() & 1 != 0)
-        {
+        if let Some(new) = request.written::<MellanoxPortInfo>().filter(|new| new.state_change_enable() & 1 != 0) {
             require(new.speed_enabled() <= port.fdr10_supported.into())?;
             port.fdr10_enabled = new.speed_enabled() != 0;
         }
@@ -152,18 +137,8 @@ fn write_switching(info: &mut PortInfo, new: &PortInfo) {
 
 /// The fields of a link. New widths and speeds take effect when it next trains.
 fn write_link(info: &mut PortInfo, new: &PortInfo, knows_extended_speeds: bool) -> Result<(), u16> {
-    info.set_width_enabled(enable(
-        new.width_enabled(),
-        0xff,
-        info.width_supported(),
-        info.width_enabled(),
-    )?);
-    info.set_speed_enabled(enable(
-        new.speed_enabled(),
-        15,
-        info.speed_supported(),
-        info.speed_enabled(),
-    )?);
+    info.set_width_enabled(enable(new.width_enabled(), 0xff, info.width_supported(), info.width_enabled())?);
+    info.set_speed_enabled(enable(new.speed_enabled(), 15, info.speed_supported(), info.speed_enabled())?);
     if knows_extended_speeds && info.speed_ext_supported() != 0 {
         info.set_speed_ext_enabled(match new.speed_ext_enabled() {
             EXTENDED_SPEEDS_OFF => EXTENDED_SPEEDS_OFF,

@@ -2,8 +2,7 @@
 
 use fabric::PortId;
 use mad::attr::{
-    GuidInfo, LinearForwardingTable, MulticastForwardingTable, PKeyTable, SlToVlTable,
-    VlArbitrationTable,
+    GuidInfo, LinearForwardingTable, MulticastForwardingTable, PKeyTable, SlToVlTable, VlArbitrationTable,
 };
 use mad::status;
 
@@ -66,19 +65,13 @@ impl Network {
         let is_switch = self.is_switch(at.node);
         let all_inputs = !is_switch || modifier & SlToVlTable::ALL_INPUT_PORTS != 0;
         let all_outputs = is_switch && modifier & SlToVlTable::ALL_OUTPUT_PORTS != 0;
-        let input = self
-            .switch_port_or_entry(at, if all_inputs { 0 } else { modifier >> 8 & 0xff })?
-            .number;
-        let output =
-            self.switch_port_or_entry(at, if all_outputs { 1 } else { modifier & 0xff })?;
+        let input = self.switch_port_or_entry(at, if all_inputs { 0 } else { modifier >> 8 & 0xff })?.number;
+        let output = self.switch_port_or_entry(at, if all_outputs { 1 } else { modifier & 0xff })?;
         if let Some(SlToVlTable(new)) = request.written() {
             let device = &mut self[at.node];
             let inputs = device.ports.len();
-            let outputs =
-                if all_outputs { 0..=device.port_count() } else { output.number..=output.number };
-            for port in
-                &mut device.ports[usize::from(*outputs.start())..=usize::from(*outputs.end())]
-            {
+            let outputs = if all_outputs { 0..=device.port_count() } else { output.number..=output.number };
+            for port in &mut device.ports[usize::from(*outputs.start())..=usize::from(*outputs.end())] {
                 write_lane_map(port, (!all_inputs).then_some(input), inputs, new);
             }
             self.tell_card(output, Change::SlToVl);
@@ -106,9 +99,7 @@ impl Network {
         if let Some(new) = request.data {
             if switch.unicast.len() < first + SIZE {
                 // The table is as large as the subnet, so growing it by doubling would waste much.
-                let wanted = (first + SIZE)
-                    .max(usize::from(switch.info.linear_fdb_top()) + 1)
-                    .next_multiple_of(1024);
+                let wanted = (first + SIZE).max(usize::from(switch.info.linear_fdb_top()) + 1).next_multiple_of(1024);
                 switch.unicast.reserve_exact(wanted - switch.unicast.len());
                 switch.unicast.resize(wanted, LinearForwardingTable::NO_PORT);
             }
@@ -123,18 +114,13 @@ impl Network {
         let device = &mut self[request.at.node];
         let switch = device.switch.as_mut().ok_or(status::UNSUPPORTED_ATTRIBUTE)?;
         let positions = device.ports.len().div_ceil(16);
-        let (position, first) =
-            (request.modifier as usize >> 28, (request.modifier as usize & 0x1ff) * SIZE);
+        let (position, first) = (request.modifier as usize >> 28, (request.modifier as usize & 0x1ff) * SIZE);
         require(position < positions && first < switch.info.multicast_fdb_cap().into())?;
         let places = (first..first + SIZE).map(|group| group * positions + position);
         if let Some(new) = request.written::<MulticastForwardingTable>() {
-            let existing_ports =
-                u16::MAX >> (16 * (position + 1)).saturating_sub(device.ports.len());
+            let existing_ports = u16::MAX >> (16 * (position + 1)).saturating_sub(device.ports.len());
             switch.multicast.resize(switch.multicast.len().max((first + SIZE) * positions), 0);
-            places
-                .clone()
-                .zip(new.iter())
-                .for_each(|(place, mask)| switch.multicast[place] = mask & existing_ports);
+            places.clone().zip(new.iter()).for_each(|(place, mask)| switch.multicast[place] = mask & existing_ports);
         }
         let masks = places.map(|place| switch.multicast.get(place).copied().unwrap_or(0));
         answer(&masks.collect::<MulticastForwardingTable>())

@@ -37,9 +37,7 @@ impl Network {
             .with_issuer_lid(info.lid());
         match number {
             128 => notice.with_notice_type(URGENT).with_switch_lid(info.lid()),
-            129..=131 => {
-                notice.with_notice_type(URGENT).with_lid(info.lid()).with_port(port.number)
-            }
+            129..=131 => notice.with_notice_type(URGENT).with_lid(info.lid()).with_port(port.number),
             144 => notice
                 .with_lid(info.lid())
                 .with_capability_mask(info.capability_mask())
@@ -76,21 +74,15 @@ impl Network {
     }
 
     pub fn send_trap(&mut self, end: PortId, tid: u64) {
-        let Some(trap) =
-            self.traps.get(&end).and_then(|pending| pending.iter().find(|trap| trap.tid == tid))
-        else {
+        let Some(trap) = self.traps.get(&end).and_then(|pending| pending.iter().find(|trap| trap.tid == tid)) else {
             return;
         };
-        let packet = Packet::request(class::SUBNET_LID, method::TRAP, Notice::ID, 0)
-            .with_tid(tid)
-            .with_payload(&trap.notice);
+        let packet =
+            Packet::request(class::SUBNET_LID, method::TRAP, Notice::ID, 0).with_tid(tid).with_payload(&trap.notice);
         let number = trap.notice.trap_number();
         let info = self[end].info;
         // The subnet timeout sets the pace: 4.096 µs times a power of two, here from 67 ms to 17 s.
-        self.schedule(
-            Duration::from_nanos(4096 << info.subnet_timeout().clamp(14, 22)),
-            Event::Trap(end, tid),
-        );
+        self.schedule(Duration::from_nanos(4096 << info.subnet_timeout().clamp(14, 22)), Event::Trap(end, tid));
         if self[end.node].silent || info.sm_lid() == 0 {
             return;
         }

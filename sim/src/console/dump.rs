@@ -13,11 +13,8 @@ fn id_of(network: &Network, node: NodeId) -> String {
 }
 
 pub fn dump(network: &mut Network, words: &mut Words) -> Outcome {
-    let nodes: Vec<_> = if words.is_done() {
-        network.topology.nodes().map(|(id, _)| id).collect()
-    } else {
-        vec![words.node(network)?]
-    };
+    let nodes: Vec<_> =
+        if words.is_done() { network.topology.nodes().map(|(id, _)| id).collect() } else { vec![words.node(network)?] };
     words.finish()?;
     let mut out = String::from("# Net status\n");
     for &node in &nodes {
@@ -38,17 +35,11 @@ fn dump_node(out: &mut String, network: &Network, id: NodeId) -> std::fmt::Resul
     writeln!(out, "\tnodeguid {:x}\tsysimgguid {:x}", node.guid, node.system_guid)?;
     if let Some(switch) = &network[id].switch {
         let (capacity, top) = (switch.info.linear_fdb_cap(), switch.info.linear_fdb_top());
-        writeln!(
-            out,
-            "#\tlinearcap {capacity} FDBtop {top} portchange {}",
-            u8::from(switch.info.port_state_change())
-        )?;
+        writeln!(out, "#\tlinearcap {capacity} FDBtop {top} portchange {}", u8::from(switch.info.port_state_change()))?;
         for first in (0..=top).step_by(16).filter(|_| top != 0) {
             let last = top.min(first + 15);
             write!(out, "#\tForwarding table {first}-{last}:")?;
-            (first..=last).try_for_each(|lid| {
-                write!(out, " [{lid}]{:X}", switch.route(lid).unwrap_or(u8::MAX))
-            })?;
+            (first..=last).try_for_each(|lid| write!(out, " [{lid}]{:X}", switch.route(lid).unwrap_or(u8::MAX)))?;
             writeln!(out)?;
         }
     }
@@ -58,8 +49,7 @@ fn dump_node(out: &mut String, network: &Network, id: NodeId) -> std::fmt::Resul
 fn dump_port(out: &mut String, network: &Network, id: PortId) -> std::fmt::Result {
     const STATES: [&str; 4] = ["Down", "Init", "Armed", "Active"];
     const PHYSICAL_STATES: [&str; 6] = ["-", "Sleep", "Polling", "Disabled", "Training", "LinkUp"];
-    const SPEEDS: [&str; 9] =
-        [" 2.5G", " 5.0G", "10.0G", " FDR10", " 14G", " 25G", "50G", "100G", "200G"];
+    const SPEEDS: [&str; 9] = [" 2.5G", " 5.0G", "10.0G", " FDR10", " 14G", " 25G", "50G", "100G", "200G"];
     let (port, info) = (&network[id], &network[id].info);
     write!(out, "{:x}\t[{}]\t", network.topology[id].guid, id.number)?;
     match network.topology.peer(id).filter(|_| port.has_link()) {
@@ -86,18 +76,14 @@ fn dump_port(out: &mut String, network: &Network, id: PortId) -> std::fmt::Resul
 
 pub fn route(network: &mut Network, words: &mut Words) -> Outcome {
     let unicast = |word: &str| text::number(word).filter(|&lid| lid::is_unicast(lid));
-    let (from, to) =
-        (words.value("a unicast LID", unicast)?, words.value("a unicast LID", unicast)?);
+    let (from, to) = (words.value("a unicast LID", unicast)?, words.value("a unicast LID", unicast)?);
     words.finish()?;
     let holder = |lid| {
         let mut ports = network.topology.nodes().flat_map(|(id, _)| network.ports_of(id));
-        ports
-            .find(|&port| network[port].owns(lid))
-            .ok_or_else(|| CommandError(format!("no port has LID {lid}")))
+        ports.find(|&port| network[port].owns(lid)).ok_or_else(|| CommandError(format!("no port has LID {lid}")))
     };
     let (mut at, goal) = (holder(from)?, holder(to)?);
-    let mut out =
-        format!("From node \"{}\" port {} lid {from}\n", id_of(network, at.node), at.number);
+    let mut out = format!("From node \"{}\" port {} lid {from}\n", id_of(network, at.node), at.number);
     for hop in 0..64 {
         let id = id_of(network, at.node);
         let exit = match &network[at.node].switch {
@@ -120,12 +106,9 @@ pub fn route(network: &mut Network, words: &mut Words) -> Outcome {
         let state = network[exit].state();
         let Some(peer) = network.topology.peer(exit).filter(|_| state == PortState::Active) else {
             let (number, state) = (exit.number, state as u8);
-            return Ok(format!(
-                "{out}Bad out port state found: node \"{id}\" outport {number} state {state}\n"
-            ));
+            return Ok(format!("{out}Bad out port state found: node \"{id}\" outport {number} state {state}\n"));
         };
-        out +=
-            &format!("[{}] -> \"{}\"[{}]\n", exit.number, id_of(network, peer.node), peer.number);
+        out += &format!("[{}] -> \"{}\"[{}]\n", exit.number, id_of(network, peer.node), peer.number);
         at = peer;
     }
     Ok(format!("{out}no route found after 64 hops\n"))

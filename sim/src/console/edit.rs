@@ -13,10 +13,7 @@ fn plug(network: &mut Network, port: PortId, peer: PortId) -> Outcome {
     network.plug(port, peer).map(|()| String::new()).map_err(|error| {
         CommandError(match error {
             ConnectError::InUse(end) => {
-                format!(
-                    "can't link: {} is already connected; Unlink it first",
-                    network.topology.port_name(end)
-                )
+                format!("can't link: {} is already connected; Unlink it first", network.topology.port_name(end))
             }
             other => format!("can't link: {other}"),
         })
@@ -34,9 +31,7 @@ pub fn unlink(network: &mut Network, words: &mut Words) -> Outcome {
     words.finish()?;
     let pulled = target.ports(network).into_iter().filter(|&port| network.unplug(port)).count();
     match target.port {
-        Some(port) if pulled == 0 => {
-            Err(CommandError(format!("{} is not linked", network.topology.port_name(port))))
-        }
+        Some(port) if pulled == 0 => Err(CommandError(format!("{} is not linked", network.topology.port_name(port)))),
         _ => Ok(String::new()),
     }
 }
@@ -45,10 +40,7 @@ pub fn relink(network: &mut Network, words: &mut Words) -> Outcome {
     let target = words.target(network)?;
     words.finish()?;
     if let Some(port) = target.port {
-        let peer = network
-            .former_peers
-            .get(&port)
-            .ok_or_else(|| CommandError("no previous link stored".into()))?;
+        let peer = network.former_peers.get(&port).ok_or_else(|| CommandError("no previous link stored".into()))?;
         return plug(network, port, *peer);
     }
     for port in target.ports(network) {
@@ -85,9 +77,7 @@ pub fn guid(network: &mut Network, words: &mut Words) -> Outcome {
     }
     for port in network.ports_of(target.node) {
         let chosen = target.port.is_none_or(|named| named == port);
-        let copied = model
-            .filter(|_| chosen)
-            .and_then(|model| network.topology.port(model.port(port.number)));
+        let copied = model.filter(|_| chosen).and_then(|model| network.topology.port(model.port(port.number)));
         network.topology[port].guid = match copied {
             _ if is_switch => guid,
             Some(copied) => copied.guid,
@@ -100,10 +90,8 @@ pub fn guid(network: &mut Network, words: &mut Words) -> Outcome {
 
 pub fn base_lid(network: &mut Network, words: &mut Words) -> Outcome {
     let port = words.port(network)?;
-    let lid = words
-        .value("a unicast LID", |word| text::number(word).filter(|&lid| lid::is_unicast(lid)))?;
-    let lmc = words
-        .optional("an LMC from 0 to 7", |word| text::number(word).filter(|&lmc: &u8| lmc <= 7))?;
+    let lid = words.value("a unicast LID", |word| text::number(word).filter(|&lid| lid::is_unicast(lid)))?;
+    let lmc = words.optional("an LMC from 0 to 7", |word| text::number(word).filter(|&lmc: &u8| lmc <= 7))?;
     words.finish()?;
     let end = network.end_port(port);
     let info = &mut network[end].info;
@@ -121,30 +109,21 @@ pub fn base_lid(network: &mut Network, words: &mut Words) -> Outcome {
 pub fn set_counter(network: &mut Network, words: &mut Words) -> Outcome {
     let port = words.port(network)?;
     let assignment = words.remainder();
-    let parts = assignment
-        .split_once('=')
-        .and_then(|(name, value)| Some((name.split_once('.')?, value.trim())));
-    let ((attribute, field), value) =
-        parts.ok_or_else(|| words.mistake("the assignment is missing"))?;
+    let parts = assignment.split_once('=').and_then(|(name, value)| Some((name.split_once('.')?, value.trim())));
+    let ((attribute, field), value) = parts.ok_or_else(|| words.mistake("the assignment is missing"))?;
     let (attribute, field) = (attribute.trim(), field.trim());
-    let set = COUNTER_SETS.iter().find(|set| set.name.eq_ignore_ascii_case(attribute)).ok_or_else(
-        || {
-            let names: Vec<_> = COUNTER_SETS.iter().map(|set| set.name).collect();
-            CommandError(format!("attribute {attribute} not found; there are {}", names.join(", ")))
-        },
-    )?;
+    let set = COUNTER_SETS.iter().find(|set| set.name.eq_ignore_ascii_case(attribute)).ok_or_else(|| {
+        let names: Vec<_> = COUNTER_SETS.iter().map(|set| set.name).collect();
+        CommandError(format!("attribute {attribute} not found; there are {}", names.join(", ")))
+    })?;
     // ibsim spells one name out that the tools shorten.
     let label = field.to_ascii_lowercase().replace("malformedpacket", "malformedpkt");
     let found = set.counters.iter().find(|(_, known)| known.label.eq_ignore_ascii_case(&label));
     let &(counter, known) = found.ok_or_else(|| {
         let names: Vec<_> = set.counters.iter().map(|(_, known)| known.label).collect();
-        CommandError(format!(
-            "field {field} cannot be found in attribute {attribute}; it has {}",
-            names.join(", ")
-        ))
+        CommandError(format!("field {field} cannot be found in attribute {attribute}; it has {}", names.join(", ")))
     })?;
-    let value: u64 =
-        text::number(value).ok_or_else(|| words.mistake(format!("'{value}' is not a count")))?;
+    let value: u64 = text::number(value).ok_or_else(|| words.mistake(format!("'{value}' is not a count")))?;
     if network[port.node].is_base_port_0(port.number) {
         return Err(CommandError("a base switch port 0 has no counters".into()));
     }
@@ -175,14 +154,9 @@ pub fn describe(network: &mut Network, words: &mut Words) -> Outcome {
 
 pub fn limit(network: &mut Network, words: &mut Words) -> Outcome {
     let target = words.target(network)?;
-    let code = |word: &str, meaning: fn(u8) -> u16| {
-        (1..=5).find(|&code| Some(meaning(code)) == text::number(word))
-    };
+    let code = |word: &str, meaning: fn(u8) -> u16| (1..=5).find(|&code| Some(meaning(code)) == text::number(word));
     let (vl_cap, mtu_cap) = if words.keyword("vls") {
-        (
-            Some(words.value("1, 2, 4, 8 or 15", |word| code(word, |code| data_vls(code).into()))?),
-            None,
-        )
+        (Some(words.value("1, 2, 4, 8 or 15", |word| code(word, |code| data_vls(code).into()))?), None)
     } else if words.keyword("mtu") {
         (None, Some(words.value("256, 512, 1024, 2048 or 4096", |word| code(word, mtu_bytes))?))
     } else {

@@ -39,11 +39,7 @@ pub fn loss(network: &mut Network, words: &mut Words) -> Outcome {
 }
 
 pub fn delay(network: &mut Network, words: &mut Words) -> Outcome {
-    let ports = if words.has_name() {
-        words.target(network)?.ports(network)
-    } else {
-        switch_ports(network)
-    };
+    let ports = if words.has_name() { words.target(network)?.ports(network) } else { switch_ports(network) };
     let delay = words.value("a time in milliseconds", milliseconds)?;
     let jitter = words.optional("a time in milliseconds", milliseconds)?.unwrap_or_default();
     words.finish()?;
@@ -66,18 +62,12 @@ pub fn silent(network: &mut Network, words: &mut Words) -> Outcome {
 fn cable(network: &Network, words: &mut Words) -> Result<[PortId; 2], CommandError> {
     let port = words.external_port(network)?;
     let peer = network.topology.peer(port);
-    Ok([
-        port,
-        peer.ok_or_else(|| {
-            CommandError(format!("{} is not linked", network.topology.port_name(port)))
-        })?,
-    ])
+    Ok([port, peer.ok_or_else(|| CommandError(format!("{} is not linked", network.topology.port_name(port))))?])
 }
 
 pub fn degrade(network: &mut Network, words: &mut Words) -> Outcome {
     let [port, peer] = cable(network, words)?;
-    let limit =
-        if words.keyword("off") { None } else { Some(words.value("a rate", fabric::parse_rate)?) };
+    let limit = if words.keyword("off") { None } else { Some(words.value("a rate", fabric::parse_rate)?) };
     words.finish()?;
     network[peer].faults_mut().cable_limit = None;
     network[port].faults_mut().cable_limit = limit;
@@ -96,8 +86,7 @@ pub fn flap(network: &mut Network, words: &mut Words) -> Outcome {
     } else {
         let at_least_one = |word: &str| milliseconds(word).filter(|period| period.as_millis() >= 1);
         let period = words.value("a period of 1 ms or more", at_least_one)?;
-        let count = words
-            .optional("a count above 0", |word| text::number(word).filter(|&count| count != 0))?;
+        let count = words.optional("a count above 0", |word| text::number(word).filter(|&count| count != 0))?;
         Some(Flapping { series, period, flaps_left: count.unwrap_or(u32::MAX) })
     };
     words.finish()?;
@@ -116,8 +105,7 @@ pub fn noise(network: &mut Network, words: &mut Words) -> Outcome {
     let per_second: u32 = words.value("a number of errors", text::number)?;
     words.finish()?;
     network.count_noise(port);
-    network[port].faults_mut().noise =
-        (per_second != 0).then_some((per_second.into(), network.now));
+    network[port].faults_mut().noise = (per_second != 0).then_some((per_second.into(), network.now));
     Ok(String::new())
 }
 
@@ -126,13 +114,9 @@ pub fn trap(network: &mut Network, words: &mut Words) -> Outcome {
     let number = words.value("a trap number", text::number)?;
     words.finish()?;
     let port = target.port.unwrap_or(network.end_port(target.node.port(1)));
-    if !network[port.node].has_port(port.number)
-        || network[network.end_port(port)].info.sm_lid() == 0
-    {
+    if !network[port.node].has_port(port.number) || network[network.end_port(port)].info.sm_lid() == 0 {
         let name = network.topology.port_name(port);
-        return Err(CommandError(format!(
-            "{name} knows no subnet manager to send a trap to; start one first"
-        )));
+        return Err(CommandError(format!("{name} knows no subnet manager to send a trap to; start one first")));
     }
     network.raise_trap(port, number);
     Ok(String::new())

@@ -69,12 +69,10 @@ impl Command {
     /// The command that a line starts with, in any case and abbreviated or not, and the rest of the line.
     pub fn of_line(line: &str) -> Option<(&'static Self, &str)> {
         let line = line.trim();
-        let (word, rest) =
-            line.split_at(line.find(|c: char| c.is_whitespace() || c == '"').unwrap_or(line.len()));
+        let (word, rest) = line.split_at(line.find(|c: char| c.is_whitespace() || c == '"').unwrap_or(line.len()));
         let word = if word == "?" { "Help" } else { word };
-        let starts_so = |command: &&Self| {
-            command.name.get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word))
-        };
+        let starts_so =
+            |command: &&Self| command.name.get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word));
         Some((Self::ALL.iter().find(starts_so).filter(|_| !word.is_empty())?, rest.trim()))
     }
 
@@ -90,12 +88,10 @@ impl Simulator {
         if line.is_empty() || line.starts_with('#') {
             return Ok(String::new());
         }
-        let unknown =
-            || CommandError(format!("command '{line}' unknown - skipped; Help lists the commands"));
+        let unknown = || CommandError(format!("command '{line}' unknown - skipped; Help lists the commands"));
         let (command, rest) = Command::of_line(line).ok_or_else(unknown)?;
-        let action = command
-            .action
-            .ok_or_else(|| CommandError(format!("{} works only on the console", command.name)))?;
+        let action =
+            command.action.ok_or_else(|| CommandError(format!("{} works only on the console", command.name)))?;
         action(&mut self.lock(), &mut Words::new(rest, command.usage()))
     }
 

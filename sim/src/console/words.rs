@@ -43,11 +43,7 @@ impl<'a> Words<'a> {
 
     /// Fails if anything but a comment is left. Commands call it before they change anything.
     pub fn finish(&self) -> Result<(), CommandError> {
-        if self.is_done() {
-            Ok(())
-        } else {
-            Err(self.mistake(format!("unexpected '{}'", self.rest)))
-        }
+        if self.is_done() { Ok(()) } else { Err(self.mistake(format!("unexpected '{}'", self.rest))) }
     }
 
     pub fn has_name(&self) -> bool {
@@ -56,8 +52,7 @@ impl<'a> Words<'a> {
 
     pub fn quoted(&mut self) -> Result<&'a str, CommandError> {
         let parts = self.rest.strip_prefix('"').and_then(|rest| rest.split_once('"'));
-        let (inside, rest) =
-            parts.ok_or_else(|| self.mistake("a name in double quotes is missing"))?;
+        let (inside, rest) = parts.ok_or_else(|| self.mistake("a name in double quotes is missing"))?;
         self.rest = rest.trim_start();
         Ok(inside)
     }
@@ -69,9 +64,7 @@ impl<'a> Words<'a> {
             [] => return Err(CommandError(format!("nodeid \"{name}\" not found"))),
             [first, ..] => {
                 let id = &network.topology[first].id;
-                return Err(CommandError(format!(
-                    "\"{name}\" names several nodes; use an id, such as \"{id}\""
-                )));
+                return Err(CommandError(format!("\"{name}\" names several nodes; use an id, such as \"{id}\"")));
             }
         };
         let Some(rest) = self.rest.strip_prefix('[') else {
@@ -90,11 +83,7 @@ impl<'a> Words<'a> {
 
     pub fn node(&mut self, network: &Network) -> Result<NodeId, CommandError> {
         let target = self.target(network)?;
-        if target.port.is_some() {
-            Err(self.mistake("this applies to a whole node"))
-        } else {
-            Ok(target.node)
-        }
+        if target.port.is_some() { Err(self.mistake("this applies to a whole node")) } else { Ok(target.node) }
     }
 
     pub fn port(&mut self, network: &Network) -> Result<PortId, CommandError> {
@@ -118,11 +107,7 @@ impl<'a> Words<'a> {
     }
 
     /// The next word, as `parse` reads it. `what` names it in errors.
-    pub fn value<T>(
-        &mut self,
-        what: &str,
-        parse: impl FnOnce(&str) -> Option<T>,
-    ) -> Result<T, CommandError> {
+    pub fn value<T>(&mut self, what: &str, parse: impl FnOnce(&str) -> Option<T>) -> Result<T, CommandError> {
         if self.is_done() {
             return Err(self.mistake(format!("{what} is missing")));
         }

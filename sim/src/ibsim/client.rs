@@ -8,8 +8,8 @@ use std::time::Duration;
 use fabric::PortId;
 use mad::layout::copy_prefix;
 use mad::{
-    Address, AgentId, COMMON_HEADER_SIZE, Layout, MAD_SIZE, MadPort, Message, Mux, Packet,
-    Patience, PortError, Registration, Time, class, method,
+    Address, AgentId, COMMON_HEADER_SIZE, Layout, MAD_SIZE, MadPort, Message, Mux, Packet, Patience, PortError,
+    Registration, Time, class, method,
 };
 use nix::poll::PollFlags;
 use rustc_hash::FxHashMap;
@@ -60,13 +60,7 @@ pub(super) struct Client {
 }
 
 impl Client {
-    pub fn new(
-        id: u32,
-        port: PortId,
-        wire: SimWire,
-        socket: UnixDatagram,
-        peer: SocketAddr,
-    ) -> Self {
+    pub fn new(id: u32, port: PortId, wire: SimWire, socket: UnixDatagram, peer: SocketAddr) -> Self {
         Self {
             id,
             port,
@@ -97,14 +91,9 @@ impl Client {
     pub fn set_is_sm(&mut self, is_sm: bool) -> Result<(), PortError> {
         self.mux.set_is_sm(is_sm)?;
         self.servers.drain(..).try_for_each(|agent| self.mux.unregister(agent))?;
-        let (classes, oui) = if self.may_be_ibping {
-            (&OPENIB_CLASSES[..], OPENIB_OUI)
-        } else {
-            (&SM_CLASSES[..], 0)
-        };
+        let (classes, oui) = if self.may_be_ibping { (&OPENIB_CLASSES[..], OPENIB_OUI) } else { (&SM_CLASSES[..], 0) };
         for &class in classes.iter().filter(|_| is_sm) {
-            let registration =
-                Registration { methods: u128::MAX, oui, ..Registration::client(class) };
+            let registration = Registration { methods: u128::MAX, oui, ..Registration::client(class) };
             self.servers.push(self.mux.register(&registration)?);
         }
         Ok(())
@@ -161,9 +150,7 @@ impl Client {
         let key = (packet.class(), if class::has_oui(packet.class()) { packet.oui() } else { 0 });
         let agent = match self.agents.get(&key) {
             Some(agent) => *agent,
-            None => {
-                self.mux.register(&Registration { oui: key.1, ..Registration::client(key.0) })?
-            }
+            None => self.mux.register(&Registration { oui: key.1, ..Registration::client(key.0) })?,
         };
         self.agents.insert(key, agent);
         let is_smp = class::is_subnet_management(key.0);
@@ -196,8 +183,7 @@ impl Client {
             let mut packet = Packet::default();
             copy_prefix(&mut packet.0, &message.bytes);
             if !self.servers.contains(&message.agent) {
-                let Some(request) = self.requests.remove(&(message.agent, packet.tid() as u32))
-                else {
+                let Some(request) = self.requests.remove(&(message.agent, packet.tid() as u32)) else {
                     continue;
                 };
                 if message.timed_out {

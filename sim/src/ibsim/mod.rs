@@ -77,13 +77,10 @@ impl IbsimServer {
         let signal = input.clone();
         // A write fails only while earlier ones are unread.
         simulator.set_waker(move || _ = signal.write(1));
-        let clients =
-            Clients { simulator: simulator.clone(), name: name.into(), by_slot: BTreeMap::new() };
+        let clients = Clients { simulator: simulator.clone(), name: name.into(), by_slot: BTreeMap::new() };
         let server = Self(Arc::new(Mutex::new(clients)));
         let serving = server.clone();
-        std::thread::Builder::new()
-            .name("ibsim".into())
-            .spawn(move || serving.serve(&control, &input))?;
+        std::thread::Builder::new().name("ibsim".into()).spawn(move || serving.serve(&control, &input))?;
         Ok(server)
     }
 
@@ -97,13 +94,9 @@ impl IbsimServer {
         let network = clients.simulator.lock();
         let line = |(slot, client): (&u32, &Client)| {
             let (port, role) = (client.port, if client.is_sm() { "SM" } else { "" });
-            let (id, guid) =
-                (text::quotable(&network.topology[port.node].id), network.topology[port].guid);
+            let (id, guid) = (text::quotable(&network.topology[port.node].id), network.topology[port].guid);
             let lid = network[port].info.lid();
-            format!(
-                "Client {slot}: pid {} connected at \"{id}\" port {guid:#x}, lid {lid}, qp 0 {role}",
-                client.id
-            )
+            format!("Client {slot}: pid {} connected at \"{id}\" port {guid:#x}, lid {lid}, qp 0 {role}", client.id)
         };
         clients.by_slot.iter().map(line).collect()
     }
@@ -132,23 +125,14 @@ impl IbsimServer {
                 // A client that is gone needs no answer.
                 let _ = control.send_to_addr(&message[..CONTROL_SIZE], &sender);
             }
-            let watched: Vec<_> = clients
-                .by_slot
-                .values()
-                .map(|client| (client.socket.clone(), client.interest()))
-                .collect();
-            let deadline =
-                clients.by_slot.values().map(|client| client.deadline().min(next_probe)).min();
+            let watched: Vec<_> =
+                clients.by_slot.values().map(|client| (client.socket.clone(), client.interest())).collect();
+            let deadline = clients.by_slot.values().map(|client| client.deadline().min(next_probe)).min();
             drop(clients);
-            let mut descriptors = vec![
-                PollFd::new(control.as_fd(), PollFlags::POLLIN),
-                PollFd::new(input.as_fd(), PollFlags::POLLIN),
-            ];
-            descriptors.extend(
-                watched.iter().map(|(socket, interest)| PollFd::new(socket.as_fd(), *interest)),
-            );
-            let milliseconds =
-                deadline.map(|deadline| (deadline - Time::now()).as_micros().div_ceil(1000) as u16);
+            let mut descriptors =
+                vec![PollFd::new(control.as_fd(), PollFlags::POLLIN), PollFd::new(input.as_fd(), PollFlags::POLLIN)];
+            descriptors.extend(watched.iter().map(|(socket, interest)| PollFd::new(socket.as_fd(), *interest)));
+            let milliseconds = deadline.map(|deadline| (deadline - Time::now()).as_micros().div_ceil(1000) as u16);
             // An interrupted wait only makes the loop go round.
             let _ = poll(&mut descriptors, milliseconds);
         }
@@ -189,9 +173,7 @@ impl Clients {
         let port = node.port(u8::from(!self.simulator.lock().is_switch(node)));
         let socket = bind(&self.name, &format!("out{slot}")).map_err(|error| error.to_string())?;
         let peer = address(&self.name, &format!("in{id}")).map_err(|error| error.to_string())?;
-        socket
-            .connect_addr(&peer)
-            .map_err(|error| format!("its data socket does not answer: {error}"))?;
+        socket.connect_addr(&peer).map_err(|error| format!("its data socket does not answer: {error}"))?;
         let wire = self.simulator.attach_wire(port, false).map_err(|error| error.to_string())?;
         let mut client = Client::new(id, port, wire, socket, peer);
         if as_sm {
@@ -200,10 +182,7 @@ impl Clients {
         self.by_slot.insert(slot, client);
         payload[..4].copy_from_slice(&slot.to_ne_bytes());
         payload[12..44].fill(0);
-        copy_prefix(
-            &mut payload[12..12 + NAME_LIMIT],
-            self.simulator.lock().topology[node].id.as_bytes(),
-        );
+        copy_prefix(&mut payload[12..12 + NAME_LIMIT], self.simulator.lock().topology[node].id.as_bytes());
         Ok(())
     }
 
@@ -211,15 +190,13 @@ impl Clients {
         let network = self.simulator.lock();
         let was_cut_to_this = |name: &str| host.len() == NAME_LIMIT && name.starts_with(host);
         let mut nodes = network.topology.nodes();
-        let first = nodes.find(|(_, node)| {
-            host.is_empty() || was_cut_to_this(&node.id) || was_cut_to_this(&node.description)
-        });
+        let first =
+            nodes.find(|(_, node)| host.is_empty() || was_cut_to_this(&node.id) || was_cut_to_this(&node.description));
         network.topology.find(host).filter(|_| !host.is_empty()).or(first.map(|(id, _)| id))
     }
 
     fn operate(&mut self, slot: u32, operation: u32, payload: &mut [u8]) -> Result<(), String> {
-        let client =
-            self.by_slot.get_mut(&slot).ok_or_else(|| format!("client {slot} is not connected"))?;
+        let client = self.by_slot.get_mut(&slot).ok_or_else(|| format!("client {slot} is not connected"))?;
         if operation == operation::SET_IS_SM {
             return client.set_is_sm(word(payload, 0) != 0).map_err(|error| error.to_string());
         }
@@ -228,28 +205,22 @@ impl Clients {
         let reply = match operation {
             operation::PORT => [&info.lid().to_ne_bytes()[..], &[info.port_state()]].concat(),
             operation::VENDOR => {
-                let words = [node.vendor_id(), node.device_id().into(), node.revision(), 0]
-                    .map(u32::to_ne_bytes);
+                let words = [node.vendor_id(), node.device_id().into(), node.revision(), 0].map(u32::to_ne_bytes);
                 [words.as_flattened(), &1u64.to_ne_bytes()].concat()
             }
-            operation::GID => {
-                [info.gid_prefix().to_be_bytes(), node.node_guid().to_ne_bytes()].concat()
-            }
+            operation::GID => [info.gid_prefix().to_be_bytes(), node.node_guid().to_ne_bytes()].concat(),
             operation::GUID => node.node_guid().to_ne_bytes().into(),
             // The client takes the node's GUID plus the port's number for the port's GUID, and a subnet manager that
             // does not find that GUID on its port gives up. So the node's GUID is made to fit.
-            operation::NODE_INFO => node
-                .with_node_guid(node.port_guid().wrapping_sub(port.number.into()))
-                .as_bytes()
-                .into(),
+            operation::NODE_INFO => {
+                node.with_node_guid(node.port_guid().wrapping_sub(port.number.into())).as_bytes().into()
+            }
             operation::PORT_INFO => {
                 let is_other = payload[0] != 0 && network[port.node].has_port(payload[0]);
                 let asked = if is_other { port.node.port(payload[0]) } else { port };
                 network[asked].info.with_local_port(port.number).as_bytes().into()
             }
-            operation::PKEYS => {
-                network[port].pkeys().iter().copied().collect::<PKeyTable>().as_bytes().into()
-            }
+            operation::PKEYS => network[port].pkeys().iter().copied().collect::<PKeyTable>().as_bytes().into(),
             _ => return Err(format!("there is no control operation {operation}")),
         };
         copy_prefix(payload, &reply);

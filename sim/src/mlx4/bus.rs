@@ -56,8 +56,7 @@ impl Bus {
             self.windows.remove(&start);
             if window_end > end {
                 let offset = window.offset + (end - start) as usize;
-                self.windows
-                    .insert(end, Window { offset, len: window_end - end, ..window.clone() });
+                self.windows.insert(end, Window { offset, len: window_end - end, ..window.clone() });
             }
             if start < address {
                 self.windows.insert(start, Window { len: address - start, ..window });
@@ -82,13 +81,8 @@ impl Bus {
         let mut done = 0;
         while done < len {
             let at = address.wrapping_add(done as u64);
-            let found = self
-                .windows
-                .range(..=at)
-                .next_back()
-                .filter(|(start, window)| at - **start < window.len);
-            let (start, window) =
-                found.ok_or_else(|| refusal!(Rule::UnmappedDma, "nothing is mapped at {at:#x}"))?;
+            let found = self.windows.range(..=at).next_back().filter(|(start, window)| at - **start < window.len);
+            let (start, window) = found.ok_or_else(|| refusal!(Rule::UnmappedDma, "nothing is mapped at {at:#x}"))?;
             require!(window.writable || !write, Rule::UnmappedDma, "{at:#x} is mapped read-only");
             let piece = (window.len - (at - start)).min((len - done) as u64) as usize;
             access(&*window.memory, window.offset + (at - start) as usize, done..done + piece);
@@ -102,15 +96,11 @@ impl Bus {
     }
 
     pub(super) fn read(&self, address: u64, data: &mut [u8]) -> Verdict {
-        self.walk(address, data.len(), false, |memory, offset, piece| {
-            memory.read(offset, &mut data[piece])
-        })
+        self.walk(address, data.len(), false, |memory, offset, piece| memory.read(offset, &mut data[piece]))
     }
 
     pub(super) fn write(&self, address: u64, data: &[u8]) -> Verdict {
-        self.walk(address, data.len(), true, |memory, offset, piece| {
-            memory.write(offset, &data[piece])
-        })
+        self.walk(address, data.len(), true, |memory, offset, piece| memory.write(offset, &data[piece]))
     }
 
     pub(super) fn read_be32(&self, address: u64) -> Verdict<u32> {

@@ -37,14 +37,9 @@ pub(super) type KnownBits = [(usize, usize, u32)];
 /// Refuses any set bit of `bytes` that `known` does not list.
 pub(super) fn only_known_bits(bytes: &[u8], known: &KnownBits) -> Verdict {
     for offset in (0..bytes.len()).step_by(4) {
-        let listed =
-            known.iter().filter(|(first, words, _)| (*first..first + 4 * words).contains(&offset));
+        let listed = known.iter().filter(|(first, words, _)| (*first..first + 4 * words).contains(&offset));
         let unknown = be32(bytes, offset) & !listed.fold(0, |all, (.., mask)| all | mask);
-        require!(
-            unknown == 0,
-            Rule::UnknownBit,
-            "bits {unknown:#010x} of the word at {offset:#x} mean nothing"
-        );
+        require!(unknown == 0, Rule::UnknownBit, "bits {unknown:#010x} of the word at {offset:#x} mean nothing");
     }
     Ok(())
 }

@@ -141,16 +141,10 @@ pub(super) fn find(opcode: u16) -> Option<&'static Definition> {
 
 impl Device {
     /// How many bytes the command takes from its input mailbox and leaves in its output mailbox.
-    pub(super) fn mailbox_sizes(
-        &self,
-        definition: &Definition,
-        request: &Request,
-    ) -> (usize, usize) {
+    pub(super) fn mailbox_sizes(&self, definition: &Definition, request: &Request) -> (usize, usize) {
         let group = self.hca.layout.group_size;
         match (request.opcode, request.op_modifier) {
-            (MAP_FA | MAP_ICM | MAP_ICM_AUX, _) => {
-                (MAILBOX_SIZE.min(16 * (request.in_modifier & CHUNKS) as usize), 0)
-            }
+            (MAP_FA | MAP_ICM | MAP_ICM_AUX, _) => (MAILBOX_SIZE.min(16 * (request.in_modifier & CHUNKS) as usize), 0),
             (MAD_IFC, 4..) => (0x200, 0x100),
             (MOD_STAT_CFG | CONFIG_DEV | MAD_DEMUX, 0) => (0x100, 0),
             (MOD_STAT_CFG, 2) | (CONFIG_DEV | MAD_DEMUX, _) => (0, 0x100),
@@ -171,16 +165,8 @@ impl Device {
         };
         require!(definition.stages.contains(&stage), Rule::OutOfOrder, "not allowed {when}");
         let Request { op_modifier, in_modifier, .. } = *request;
-        require!(
-            op_modifier & !definition.op_modifiers == 0,
-            Rule::UnknownBit,
-            "opcode modifier {op_modifier:#x}"
-        );
-        require!(
-            in_modifier & !definition.in_modifiers == 0,
-            Rule::UnknownBit,
-            "input modifier {in_modifier:#x}"
-        );
+        require!(op_modifier & !definition.op_modifiers == 0, Rule::UnknownBit, "opcode modifier {op_modifier:#x}");
+        require!(in_modifier & !definition.in_modifiers == 0, Rule::UnknownBit, "input modifier {in_modifier:#x}");
         (definition.run)(self, request)
     }
 

@@ -74,9 +74,7 @@ impl Device {
     /// doing, so that is not recorded.
     pub(super) fn blame(&mut self, qp: &QueuePair, refusal: Refusal) -> Status {
         let rule = refusal.rule;
-        if matches!(qp.service, Service::Special(_))
-            || !matches!(rule, Rule::Protection | Rule::TooShort)
-        {
+        if matches!(qp.service, Service::Special(_)) || !matches!(rule, Rule::Protection | Rule::TooShort) {
             self.record.refuse(refusal.during(format_args!("QP {:#x}", qp.number)));
         }
         match rule {
@@ -99,89 +97,46 @@ impl Device {
         self.bus.read_be32(record)?;
         let ring = Ring::new(context, self.hca.layout.completions)?;
         if request.op_modifier == 1 {
-            require!(
-                self.profile.recent,
-                Rule::UnknownBit,
-                "this firmware initialises completion queues itself"
-            );
+            require!(self.profile.recent, Rule::UnknownBit, "this firmware initialises completion queues itself");
             self.require_initialised(&ring)?;
         } else {
             self.initialise_ring(&ring)?;
         }
         let (context, arming) = (context.to_vec(), Arming::Disarmed);
-        let cq = CompletionQueue {
-            context,
-            ring,
-            eq,
-            page,
-            record,
-            arming,
-            sequence: None,
-            solicited: 0,
-            overrun: false,
-        };
+        let cq =
+            CompletionQueue { context, ring, eq, page, record, arming, sequence: None, solicited: 0, overrun: false };
         self.hca.cqs.insert(number, cq);
         Ok(())
     }
 
     pub(super) fn hw2sw_cq(&mut self, request: &mut Request) -> Outcome {
         let number = request.in_modifier;
-        let user = self
-            .hca
-            .qps
-            .iter()
-            .find(|(_, qp)| [qp.send.cq, qp.receive.cq].contains(&number))
-            .map(|(qp, _)| qp);
+        let user = self.hca.qps.iter().find(|(_, qp)| [qp.send.cq, qp.receive.cq].contains(&number)).map(|(qp, _)| qp);
         require!(user.is_none(), Rule::OutOfOrder, "QP {user:?} still completes to CQ {number}");
-        let cq = self
-            .hca
-            .cqs
-            .remove(&number)
-            .ok_or_else(|| refusal!(Rule::BadState, "no CQ {number}"))?;
+        let cq = self.hca.cqs.remove(&number).ok_or_else(|| refusal!(Rule::BadState, "no CQ {number}"))?;
         request.output.copy_from_slice(&cq.context[..request.output.len()]);
         Ok(())
     }
 
     /// Takes interrupt moderation, without delaying anything.
     pub(super) fn modify_cq(&mut self, request: &mut Request) -> Outcome {
-        require!(
-            self.hca.cqs.contains_key(&request.in_modifier),
-            Rule::BadState,
-            "no CQ {}",
-            request.in_modifier
-        );
+        require!(self.hca.cqs.contains_key(&request.in_modifier), Rule::BadState, "no CQ {}", request.in_modifier);
         require!(request.op_modifier == 1, Rule::Unmodelled, "resizing a completion queue");
         Ok(())
     }
 
     /// The doorbell of `mlx4_cq_arm`: sequence number, command and queue, then the consumer index.
-    pub(super) fn arm_completion_queue(
-        &mut self,
-        page: usize,
-        command: u32,
-        consumer: u32,
-    ) -> Verdict {
+    pub(super) fn arm_completion_queue(&mut self, page: usize, command: u32, consumer: u32) -> Verdict {
         let number = command & INDEX_MASK;
-        let cq = self
-            .hca
-            .cqs
-            .get_mut(&number)
-            .ok_or_else(|| refusal!(Rule::BadState, "doorbell of no CQ {number}"))?;
-        require!(
-            cq.page == page,
-            Rule::Protection,
-            "CQ {number} was armed on page {page}, not its own {}",
-            cq.page
-        );
+        let cq = self.hca.cqs.get_mut(&number).ok_or_else(|| refusal!(Rule::BadState, "doorbell of no CQ {number}"))?;
+        require!(cq.page == page, Rule::Protection, "CQ {number} was armed on page {page}, not its own {}", cq.page);
         let arming = match command >> 24 & 0xcf {
             1 => Arming::Solicited,
             2 => Arming::Any,
             _ => return Err(refusal!(Rule::UnknownBit, "doorbell {command:#010x} of CQ {number}")),
         };
         // The driver counts events in the sequence number, so a repeated one means that it has yet to see the last.
-        if cq.sequence.replace(command >> 28) == Some(command >> 28)
-            && cq.arming == Arming::Disarmed
-        {
+        if cq.sequence.replace(command >> 28) == Some(command >> 28) && cq.arming == Arming::Disarmed {
             return Ok(());
         }
         if cq.arming != Arming::Any {
@@ -205,8 +160,7 @@ impl Device {
     }
 
     pub(super) fn complete(&mut self, number: u32, entry: Entry, solicited: bool) {
-        let verdict =
-            self.try_complete(number, entry, solicited || entry[0x1f] & 0x1f == OPCODE_ERROR);
+        let verdict = self.try_complete(number, entry, solicited || entry[0x1f] & 0x1f == OPCODE_ERROR);
         self.record.check(verdict.map_err(|refusal| refusal.during(format_args!("CQ {number}"))));
     }
 
@@ -223,10 +177,7 @@ impl Device {
                 put32(event, 0x04, number);
                 event[0x0f] = 1;
             });
-            return Err(refusal!(
-                Rule::Overrun,
-                "the queue is full, or its doorbell record is stale"
-            ));
+            return Err(refusal!(Rule::Overrun, "the queue is full, or its doorbell record is stale"));
         }
         let (ring, arming) = (cq.ring, cq.arming);
         cq.ring.producer = ring.producer.wrapping_add(1);

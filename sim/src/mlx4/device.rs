@@ -8,9 +8,7 @@ use rustc_hash::FxHashMap;
 use super::Setup;
 use super::bus::Bus;
 use super::completions::CompletionQueue;
-use super::config::{
-    CONFIG_SIZE, Config, DOORBELLS_SIZE, MSIX_TABLE, REGISTERS_SIZE, WINDOW_ADDRESS, WINDOW_DATA,
-};
+use super::config::{CONFIG_SIZE, Config, DOORBELLS_SIZE, MSIX_TABLE, REGISTERS_SIZE, WINDOW_ADDRESS, WINDOW_DATA};
 use super::events::EventQueue;
 use super::flash::{self, Flash, ToolsInterface};
 use super::hcr::{self, Fault, Hcr};
@@ -234,11 +232,7 @@ impl Device {
     }
 
     fn try_write_config(&mut self, offset: usize, data: &[u8]) -> Verdict {
-        require!(
-            self.resetting.is_zero(),
-            Rule::OutOfOrder,
-            "configuration space was written within 1 s of a reset"
-        );
+        require!(self.resetting.is_zero(), Rule::OutOfOrder, "configuration space was written within 1 s of a reset");
         let (first, len) = (offset % 4, data.len());
         require!(
             first + len <= 4,
@@ -259,18 +253,9 @@ impl Device {
     }
 
     fn require_decoded(&self, bar: u8, offset: usize, len: usize) -> Verdict {
-        require!(
-            self.resetting.is_zero(),
-            Rule::OutOfOrder,
-            "BAR {bar} was used within 1 s of a reset"
-        );
-        let decoded =
-            self.config.memory_enabled() && (self.in_guest || self.config.has_addresses());
-        require!(
-            decoded,
-            Rule::OutOfOrder,
-            "BAR {bar} was used before configuration space was restored"
-        );
+        require!(self.resetting.is_zero(), Rule::OutOfOrder, "BAR {bar} was used within 1 s of a reset");
+        let decoded = self.config.memory_enabled() && (self.in_guest || self.config.has_addresses());
+        require!(decoded, Rule::OutOfOrder, "BAR {bar} was used before configuration space was restored");
         let size = if bar == 0 { REGISTERS_SIZE } else { DOORBELLS_SIZE };
         let whole_words = matches!(len, 4 | 8) && offset.is_multiple_of(len) && offset < size;
         require!(whole_words, Rule::BadRegisterAccess, "{len} bytes at {offset:#x} of BAR {bar}");
@@ -296,11 +281,7 @@ impl Device {
             if bar != 0 {
                 return self.ring(offset, data);
             }
-            require!(
-                data.len() == 4,
-                Rule::BadRegisterAccess,
-                "register {offset:#x} takes 32 bits at a time"
-            );
+            require!(data.len() == 4, Rule::BadRegisterAccess, "register {offset:#x} takes 32 bits at a time");
             self.write_register(offset, super::bytes::be32(data, 0))
         });
         self.record.check(verdict);
@@ -330,10 +311,7 @@ impl Device {
             _ if (MSIX_TABLE..MSIX_TABLE + PAGE).contains(&offset) => {}
             _ if flash::serves(offset) => return self.write_tools_register(offset, value),
             _ => {
-                return Err(refusal!(
-                    Rule::BadRegisterAccess,
-                    "{value:#x} was written to {offset:#x}, no register"
-                ));
+                return Err(refusal!(Rule::BadRegisterAccess, "{value:#x} was written to {offset:#x}, no register"));
             }
         }
         Ok(())
@@ -355,11 +333,7 @@ impl Device {
             }
             (DOORBELL_PAGES.., ..) => Ok(()),
             (_, SEND_DOORBELL, 4) => {
-                require!(
-                    first & 0xff == 0,
-                    Rule::UnknownBit,
-                    "send doorbell {first:#010x} has its low byte set"
-                );
+                require!(first & 0xff == 0, Rule::UnknownBit, "send doorbell {first:#010x} has its low byte set");
                 self.ring_send_queue(page, first >> 8)
             }
             (_, COMPLETION_DOORBELL, 8) => self.arm_completion_queue(page, first, last),
@@ -376,18 +350,9 @@ impl Device {
     pub(super) fn require_doorbell_page(&self, page: u32) -> Verdict<usize> {
         let page = page as usize;
         // Where QUERY_FUNC counts the reserved pages, Linux uses the rest at once (mlx4/main.c `mlx4_init_hca`).
-        let reserved =
-            if self.profile.recent { self.profile.reserved_uars.into() } else { EVENT_PAGES };
-        require!(
-            page >= reserved,
-            Rule::ReservedNumber,
-            "doorbell page {page} is among the first {reserved}"
-        );
-        require!(
-            page < self.hca.layout.doorbell_pages,
-            Rule::BadParameter,
-            "there is no doorbell page {page}"
-        );
+        let reserved = if self.profile.recent { self.profile.reserved_uars.into() } else { EVENT_PAGES };
+        require!(page >= reserved, Rule::ReservedNumber, "doorbell page {page} is among the first {reserved}");
+        require!(page < self.hca.layout.doorbell_pages, Rule::BadParameter, "there is no doorbell page {page}");
         Ok(page)
     }
 }

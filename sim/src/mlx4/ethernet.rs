@@ -47,10 +47,7 @@ impl EthernetPort {
         if mac[0] & 1 == 1 {
             return Some(be24(calculation, 0x18));
         }
-        let known = self
-            .macs
-            .chunks_exact(8)
-            .position(|entry| be64(entry, 0) >> 63 == 1 && entry[2..] == *mac);
+        let known = self.macs.chunks_exact(8).position(|entry| be64(entry, 0) >> 63 == 1 && entry[2..] == *mac);
         let promiscuous = (calculation[0x14] & 0x80 != 0).then(|| be24(calculation, 0x14));
         known.map(|index| be24(calculation, 0) + index as u32).or(promiscuous)
     }
@@ -68,43 +65,22 @@ impl Device {
         }
     }
 
-    pub(super) fn send_ethernet(
-        &mut self,
-        qp: &QueuePair,
-        request: &[u8],
-        packet: &mut Vec<u8>,
-    ) -> Verdict {
+    pub(super) fn send_ethernet(&mut self, qp: &QueuePair, request: &[u8], packet: &mut Vec<u8>) -> Verdict {
         let opcode = request[3] & 0x1f;
         if opcode == OPCODE_SEGMENT {
             // The segment size, the length of the headers, and the headers.
-            let len =
-                request.get(CONTROL..CONTROL + 4).map_or(0, |word| usize::from(be16(word, 2)));
+            let len = request.get(CONTROL..CONTROL + 4).map_or(0, |word| usize::from(be16(word, 2)));
             let headers = request.get(CONTROL + 4..CONTROL + 4 + len);
-            let headers = headers
-                .ok_or_else(|| refusal!(Rule::BadDescriptor, "headers run past the request"))?;
-            self.gather(
-                qp.domain,
-                request,
-                CONTROL + (4 + len).next_multiple_of(16),
-                MAX_SEGMENTED,
-                packet,
-            )?;
+            let headers = headers.ok_or_else(|| refusal!(Rule::BadDescriptor, "headers run past the request"))?;
+            self.gather(qp.domain, request, CONTROL + (4 + len).next_multiple_of(16), MAX_SEGMENTED, packet)?;
             let frames = offload::segment(headers, packet, be16(request, CONTROL).into());
-            let frames =
-                frames.ok_or_else(|| refusal!(Rule::BadDescriptor, "only TCP can be segmented"))?;
-            frames
-                .into_iter()
-                .for_each(|mut frame| self.transmit_frame(qp.port, request, &mut frame));
+            let frames = frames.ok_or_else(|| refusal!(Rule::BadDescriptor, "only TCP can be segmented"))?;
+            frames.into_iter().for_each(|mut frame| self.transmit_frame(qp.port, request, &mut frame));
             return Ok(());
         }
         require!(opcode == OPCODE_SEND, Rule::BadDescriptor, "opcode {opcode:#x} on Ethernet");
         self.gather(qp.domain, request, CONTROL, MAX_FRAME.into(), packet)?;
-        require!(
-            packet.len() >= ADDRESSES + 2,
-            Rule::TooShort,
-            "a frame of {} bytes",
-            packet.len()
-        );
+        require!(packet.len() >= ADDRESSES + 2, Rule::TooShort, "a frame of {} bytes", packet.len());
         if be32(request, 8) & CHECKSUMS != 0 {
             let start = offload::ip_start(packet).min(packet.len());
             offload::fill_checksums(&mut packet[start..]);
@@ -131,25 +107,19 @@ impl Device {
         let (unicast, mut gid) = (!mac[0] & 1, [0; 16]);
         [gid[5], gid[7]] = [*port, unicast << 1];
         gid[10..].copy_from_slice(mac);
-        let entry = self
-            .group(&gid, Protocol::Ethernet)
-            .unwrap_or(&settings.promiscuous[usize::from(unicast)]);
+        let entry = self.group(&gid, Protocol::Ethernet).unwrap_or(&settings.promiscuous[usize::from(unicast)]);
         targets.extend(members(entry).chain(settings.calculated_queue(mac)));
         for number in targets.drain(..) {
             // A queue pair that spreads frames gives them all to its first queue.
             let spread = self.hca.qps.get(&number).filter(|qp| be32(&qp.context, 0) & RSS != 0);
-            let qp =
-                self.hca.qps.get(&spread.map_or(number, |qp| be24(&qp.context, 0x3c))).copied();
-            let ready = |qp: &QueuePair| {
-                !matches!(qp.state, State::Init | State::Error) && qp.port == *port
-            };
+            let qp = self.hca.qps.get(&spread.map_or(number, |qp| be24(&qp.context, 0x3c))).copied();
+            let ready = |qp: &QueuePair| !matches!(qp.state, State::Init | State::Error) && qp.port == *port;
             let Some(qp) = qp.filter(|qp| qp.service == Service::Ethernet && ready(qp)) else {
                 continue;
             };
             // The checksum can be kept. Only its length is modelled.
             let len = payload.len() + if be32(&qp.context, 0xc0) & 1 << 29 != 0 { FCS } else { 0 };
-            let arrival =
-                Arrival { len: len as u32, opcode: None, pkey_index: 0, header: Header::default() };
+            let arrival = Arrival { len: len as u32, opcode: None, pkey_index: 0, header: Header::default() };
             self.deliver(qp, &[(0, payload)], arrival);
         }
         self.targets = targets;

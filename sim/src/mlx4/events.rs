@@ -52,11 +52,7 @@ impl Ring {
     /// Event and completion contexts keep these fields in the same places.
     pub fn new(context: &[u8], format: EntryFormat) -> Verdict<Self> {
         let log_len = context[0x0c];
-        require!(
-            log_len <= LOG_MAX_COMPLETIONS,
-            Rule::BadParameter,
-            "a queue of 2^{log_len} entries"
-        );
+        require!(log_len <= LOG_MAX_COMPLETIONS, Rule::BadParameter, "a queue of 2^{log_len} entries");
         let buffer = Buffer::from_context(context, 0x18, be16(context, 0x0a).into());
         Ok(Self { buffer, format, len: 1 << log_len, producer: 0, consumer: 0 })
     }
@@ -81,25 +77,17 @@ impl Device {
         self.require_buffer(ring.buffer, size)?;
         let mut page = [0; PAGE];
         page.iter_mut().skip(31).step_by(32).for_each(|last| *last = OWNER);
-        (0..size).step_by(PAGE).try_for_each(|at| {
-            self.write_buffer(ring.buffer, at, &page[..PAGE.min((size - at) as usize)])
-        })
+        (0..size)
+            .step_by(PAGE)
+            .try_for_each(|at| self.write_buffer(ring.buffer, at, &page[..PAGE.min((size - at) as usize)]))
     }
 
     /// For a driver that says it has marked the entries itself.
     pub(super) fn require_initialised(&self, ring: &Ring) -> Verdict {
         for index in 0..u64::from(ring.len) {
             let mut last = [0];
-            self.read_buffer(
-                ring.buffer,
-                index * ring.format.stride + ring.format.offset + 31,
-                &mut last,
-            )?;
-            require!(
-                last[0] & OWNER != 0,
-                Rule::UnstampedQueue,
-                "entry {index} already reads as valid"
-            );
+            self.read_buffer(ring.buffer, index * ring.format.stride + ring.format.offset + 31, &mut last)?;
+            require!(last[0] & OWNER != 0, Rule::UnstampedQueue, "entry {index} already reads as valid");
         }
         Ok(())
     }
@@ -123,11 +111,7 @@ impl Device {
         self.require_context(Table::Eq, number)?;
         require!(!self.hca.eqs.contains_key(&number), Rule::BadState, "EQ {number} is in use");
         let (state, vector) = (be32(context, 0) >> 8 & 0xf, usize::from(context[0x17]));
-        require!(
-            (ARMED..=ALWAYS_ARMED).contains(&state),
-            Rule::BadParameter,
-            "EQ state {state:#x}"
-        );
+        require!((ARMED..=ALWAYS_ARMED).contains(&state), Rule::BadParameter, "EQ state {state:#x}");
         require!(vector < VECTORS, Rule::BadParameter, "there is no interrupt vector {vector}");
         let ring = Ring::new(context, self.hca.layout.events)?;
         self.initialise_ring(&ring)?;
@@ -139,11 +123,7 @@ impl Device {
         let number = request.in_modifier;
         let user = self.hca.cqs.iter().find(|(_, cq)| cq.eq == number).map(|(cq, _)| cq);
         require!(user.is_none(), Rule::OutOfOrder, "CQ {user:?} still reports to EQ {number}");
-        let eq = self
-            .hca
-            .eqs
-            .remove(&number)
-            .ok_or_else(|| refusal!(Rule::BadState, "no EQ {number}"))?;
+        let eq = self.hca.eqs.remove(&number).ok_or_else(|| refusal!(Rule::BadState, "no EQ {number}"))?;
         self.hca.event_routes.retain(|_, route| *route != number);
         request.output.copy_from_slice(&eq.context[..request.output.len()]);
         Ok(())
@@ -164,16 +144,8 @@ impl Device {
 
     /// The doorbell carries the consumer index, and in its top bit a request for the next interrupt.
     pub(super) fn ring_event_queue(&mut self, number: u32, value: u32) -> Verdict {
-        let eq = self
-            .hca
-            .eqs
-            .get_mut(&number)
-            .ok_or_else(|| refusal!(Rule::BadState, "doorbell of no EQ {number}"))?;
-        require!(
-            value & 0x7f00_0000 == 0,
-            Rule::UnknownBit,
-            "doorbell {value:#010x} of EQ {number}"
-        );
+        let eq = self.hca.eqs.get_mut(&number).ok_or_else(|| refusal!(Rule::BadState, "doorbell of no EQ {number}"))?;
+        require!(value & 0x7f00_0000 == 0, Rule::UnknownBit, "doorbell {value:#010x} of EQ {number}");
         eq.ring.consumer = value & INDEX_MASK;
         if value >> 31 == 1 && eq.state == FIRED {
             eq.state = ARMED;
@@ -183,9 +155,7 @@ impl Device {
     }
 
     fn interrupt_if_due(&mut self, number: u32) {
-        let Some(eq) =
-            self.hca.eqs.get_mut(&number).filter(|eq| eq.state != FIRED && eq.ring.unread() > 0)
-        else {
+        let Some(eq) = self.hca.eqs.get_mut(&number).filter(|eq| eq.state != FIRED && eq.ring.unread() > 0) else {
             return;
         };
         if eq.state == ARMED {
@@ -200,23 +170,15 @@ impl Device {
     }
 
     pub(super) fn post_event(&mut self, number: u32, entry: Entry) {
-        let Some(ring) = self.hca.eqs.get(&number).filter(|_| self.is_live()).map(|eq| eq.ring)
-        else {
+        let Some(ring) = self.hca.eqs.get(&number).filter(|_| self.is_live()).map(|eq| eq.ring) else {
             return;
         };
         if ring.unread() >= ring.len {
-            return self
-                .record
-                .refuse(refusal!(Rule::Overrun, "EQ {number} is full, or its doorbell is stale"));
+            return self.record.refuse(refusal!(Rule::Overrun, "EQ {number} is full, or its doorbell is stale"));
         }
-        let verdict = self
-            .produce(&ring, entry)
-            .map_err(|refusal| refusal.during(format_args!("EQ {number}")));
+        let verdict = self.produce(&ring, entry).map_err(|refusal| refusal.during(format_args!("EQ {number}")));
         self.record.check(verdict);
-        self.hca
-            .eqs
-            .entry(number)
-            .and_modify(|eq| eq.ring.producer = ring.producer.wrapping_add(1));
+        self.hca.eqs.entry(number).and_modify(|eq| eq.ring.producer = ring.producer.wrapping_add(1));
         self.interrupt_if_due(number);
     }
 
@@ -232,10 +194,7 @@ impl Device {
 
     pub(super) fn command_event(&mut self, token: u16, status: u8, out_param: u64) {
         if !self.hca.event_routes.contains_key(&COMMAND) {
-            self.record.refuse(refusal!(
-                Rule::OutOfOrder,
-                "a command asked for an event that no EQ takes"
-            ));
+            self.record.refuse(refusal!(Rule::OutOfOrder, "a command asked for an event that no EQ takes"));
         }
         self.raise(COMMAND, 0, |entry| {
             put16(entry, 0x06, token);

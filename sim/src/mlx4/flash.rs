@@ -55,11 +55,7 @@ pub(super) struct Flash {
 
 impl Flash {
     pub fn new(types: [StoredType; PORTS as usize]) -> Self {
-        Self {
-            items: types.map(|kind| (kind != StoredType::Auto).then_some(kind as u32)),
-            active: types,
-            writes: 0,
-        }
+        Self { items: types.map(|kind| (kind != StoredType::Auto).then_some(kind as u32)), active: types, writes: 0 }
     }
 
     pub fn stored(&self) -> [StoredType; PORTS as usize] {
@@ -97,17 +93,13 @@ impl ToolsInterface {
 
 /// Whether an offset in BAR 0 belongs to the tools' interface.
 pub(super) fn serves(offset: usize) -> bool {
-    matches!(offset, REGISTER..=CONTROL | SEMAPHORE)
-        || (MAILBOX..MAILBOX + MAILBOX_SIZE).contains(&offset)
+    matches!(offset, REGISTER..=CONTROL | SEMAPHORE) || (MAILBOX..MAILBOX + MAILBOX_SIZE).contains(&offset)
 }
 
 impl Device {
     pub(super) fn read_tools_register(&mut self, offset: usize) -> u32 {
         let tools = &mut self.firmware.tools;
-        if offset == CONTROL
-            && tools.control() & GO != 0
-            && std::mem::replace(&mut tools.polled, true)
-        {
+        if offset == CONTROL && tools.control() & GO != 0 && std::mem::replace(&mut tools.polled, true) {
             self.complete_tools_command();
         }
         let tools = &mut self.firmware.tools;
@@ -124,16 +116,8 @@ impl Device {
             tools.locked = value != 0;
             return Ok(());
         }
-        require!(
-            tools.locked,
-            Rule::OutOfOrder,
-            "the tools' register was written without its semaphore"
-        );
-        require!(
-            tools.control() & GO == 0,
-            Rule::OutOfOrder,
-            "the tools' register was written while a command ran"
-        );
+        require!(tools.locked, Rule::OutOfOrder, "the tools' register was written without its semaphore");
+        require!(tools.control() & GO == 0, Rule::OutOfOrder, "the tools' register was written while a command ran");
         tools.polled = false;
         match offset {
             REGISTER..=CONTROL => put32(&mut tools.register, offset - REGISTER, value),
@@ -157,11 +141,7 @@ impl Device {
         } else {
             Rule::UnknownCommand.status()
         };
-        put32(
-            &mut self.firmware.tools.register,
-            CONTROL - REGISTER,
-            u32::from(status) << 24 | control & 0x7f_ffff,
-        );
+        put32(&mut self.firmware.tools.register, CONTROL - REGISTER, u32::from(status) << 24 | control & 0x7f_ffff);
     }
 
     fn run_tools_command(&mut self, opcode: u16, op_modifier: u32) -> Verdict {
@@ -169,11 +149,7 @@ impl Device {
         match opcode {
             WRITE_MAILBOX | READ_MAILBOX => {
                 let at = 4 * be32(register, 8) as usize;
-                require!(
-                    at.is_multiple_of(8) && at < MAILBOX_SIZE,
-                    Rule::BadParameter,
-                    "mailbox offset {at}"
-                );
+                require!(at.is_multiple_of(8) && at < MAILBOX_SIZE, Rule::BadParameter, "mailbox offset {at}");
                 // The low half of the parameter is the first word.
                 if opcode == WRITE_MAILBOX {
                     put64(mailbox, at, be64(register, 0).rotate_left(32));
@@ -193,11 +169,7 @@ impl Device {
                 }
             }
             ACCESS_REG => {
-                require!(
-                    be16(mailbox, 0) == 0x0804 && mailbox[7] == 1,
-                    Rule::BadParameter,
-                    "no operation header"
-                );
+                require!(be16(mailbox, 0) == 0x0804 && mailbox[7] == 1, Rule::BadParameter, "no operation header");
                 require!(be16(mailbox, 16) >> 11 == 3, Rule::BadParameter, "no register header");
                 let status = self.access_register()?;
                 let mailbox = &mut self.firmware.tools.mailbox;
@@ -214,17 +186,12 @@ impl Device {
         if be16(mailbox, 4) != MNVA {
             return Ok(UNKNOWN_REGISTER);
         }
-        let (words, kind, port) =
-            (be16(mailbox, ITEM) >> 2 & 0xfff, be16(mailbox, ITEM + 2), mailbox[ITEM + 5]);
+        let (words, kind, port) = (be16(mailbox, ITEM) >> 2 & 0xfff, be16(mailbox, ITEM + 2), mailbox[ITEM + 5]);
         if kind != PORT_TYPE_ITEM || !self.profile.ethernet {
             // mstconfig reads other items whatever is offered, and shows their defaults.
             return Ok(if mailbox[6] == 1 { NOT_STORED } else { BAD_PARAMETER });
         }
-        require!(
-            words == 1 && be16(mailbox, 16) & 0x7ff >= 4,
-            Rule::BadParameter,
-            "a port type is one word"
-        );
+        require!(words == 1 && be16(mailbox, 16) & 0x7ff >= 4, Rule::BadParameter, "a port type is one word");
         let item = &mut self.flash.items[usize::from(Self::require_port(port.into())?) - 1];
         match (mailbox[6], *item) {
             (1, None) => return Ok(NOT_STORED),

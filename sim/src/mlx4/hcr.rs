@@ -68,20 +68,12 @@ impl Device {
 
     pub(super) fn write_hcr(&mut self, offset: usize, value: u32) -> Verdict {
         let hcr = &mut self.firmware.hcr;
-        require!(
-            hcr.running.is_none(),
-            Rule::OutOfOrder,
-            "the command register was written while a command ran"
-        );
+        require!(hcr.running.is_none(), Rule::OutOfOrder, "the command register was written while a command ran");
         hcr.words[(offset - FIRST) / 4] = value;
         if offset != LAST || value & GO == 0 {
             return Ok(());
         }
-        require!(
-            value & TOGGLE != hcr.toggle,
-            Rule::OutOfOrder,
-            "the toggle bit did not change, so no command began"
-        );
+        require!(value & TOGGLE != hcr.toggle, Rule::OutOfOrder, "the toggle bit did not change, so no command began");
         hcr.toggle = value & TOGGLE;
         let number = self.record.counts.commands;
         self.record.counts.commands += 1;
@@ -96,11 +88,7 @@ impl Device {
 
     fn complete_command(&mut self) {
         let dead = self.firmware.dead;
-        let Some(running) = self
-            .firmware
-            .hcr
-            .running
-            .take_if(|running| !dead && running.fault != Some(Fault::Hang))
+        let Some(running) = self.firmware.hcr.running.take_if(|running| !dead && running.fault != Some(Fault::Hang))
         else {
             return;
         };
@@ -121,26 +109,15 @@ impl Device {
             Err(Failure::Status(status)) => status,
             Err(Failure::Refused(refusal)) => {
                 let status = refusal.rule.status();
-                let name = commands::find(request.opcode)
-                    .map_or("a command", |definition| definition.name);
+                let name = commands::find(request.opcode).map_or("a command", |definition| definition.name);
                 self.record.refuse(refusal.during(name));
                 status
             }
         };
-        let Request { opcode, op_modifier, in_modifier, in_param, out_param, input, output } =
-            request;
+        let Request { opcode, op_modifier, in_modifier, in_param, out_param, input, output } = request;
         self.record.command(|| {
             let output = if status == 0 { output.to_vec() } else { Vec::new() };
-            Command {
-                opcode,
-                op_modifier,
-                in_modifier,
-                in_param,
-                out_param,
-                status,
-                input: input.to_vec(),
-                output,
-            }
+            Command { opcode, op_modifier, in_modifier, in_param, out_param, status, input: input.to_vec(), output }
         });
         let hcr = &mut self.firmware.hcr;
         [hcr.words[3], hcr.words[4]] = [(out_param >> 32) as u32, out_param as u32];
@@ -160,26 +137,17 @@ impl Device {
     ) -> Result<(), Failure> {
         let words = self.firmware.hcr.words;
         let opcode = request.opcode;
-        let definition = commands::find(opcode)
-            .ok_or_else(|| refusal!(Rule::UnknownCommand, "opcode {opcode:#x}"))?;
+        let definition = commands::find(opcode).ok_or_else(|| refusal!(Rule::UnknownCommand, "opcode {opcode:#x}"))?;
         let (input_len, output_len) = self.mailbox_sizes(definition, request);
         let outbox = u64::from(words[3]) << 32 | u64::from(words[4]);
         if input_len > 0 {
             let inbox = std::mem::take(&mut request.in_param);
-            require!(
-                inbox.is_multiple_of(MAILBOX_SIZE as u64),
-                Rule::Misaligned,
-                "input mailbox at {inbox:#x}"
-            );
+            require!(inbox.is_multiple_of(MAILBOX_SIZE as u64), Rule::Misaligned, "input mailbox at {inbox:#x}");
             self.bus.read(inbox, &mut input[..input_len])?;
             request.input = &input[..input_len];
         }
         if output_len > 0 {
-            require!(
-                outbox.is_multiple_of(MAILBOX_SIZE as u64),
-                Rule::Misaligned,
-                "output mailbox at {outbox:#x}"
-            );
+            require!(outbox.is_multiple_of(MAILBOX_SIZE as u64), Rule::Misaligned, "output mailbox at {outbox:#x}");
             self.bus.require_writable(outbox, output_len)?;
             request.output = &mut output[..output_len];
         }
@@ -188,11 +156,7 @@ impl Device {
         }
         require!(self.owned, Rule::OutOfOrder, "the ownership lock was not taken");
         let unknown = words[CONTROL] & 0xff1f_0000 | words[5] & 0xffff;
-        require!(
-            unknown == 0,
-            Rule::UnknownBit,
-            "bits {unknown:#x} of the command register's last two words"
-        );
+        require!(unknown == 0, Rule::UnknownBit, "bits {unknown:#x} of the command register's last two words");
         self.execute(definition, request)?;
         if output_len > 0 {
             self.bus.write(outbox, request.output)?;

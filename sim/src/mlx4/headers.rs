@@ -26,8 +26,7 @@ pub(super) fn global_route(
 ) -> [u8; GRH] {
     let mut grh = [0; GRH];
     grh[..4].copy_from_slice(&(6 << 28 | class_and_flow & 0x0fff_ffff).to_be_bytes());
-    grh[4..6]
-        .copy_from_slice(&((TRANSPORT + payload.next_multiple_of(4) + ICRC) as u16).to_be_bytes());
+    grh[4..6].copy_from_slice(&((TRANSPORT + payload.next_multiple_of(4) + ICRC) as u16).to_be_bytes());
     [grh[6], grh[7]] = [GRH_NEXT_HEADER, hop_limit];
     grh[8..24].copy_from_slice(&source.to_be_bytes());
     grh[24..].copy_from_slice(destination);
@@ -40,38 +39,20 @@ pub(super) fn parse(packet: &[u8]) -> Verdict<(Header, &[u8])> {
     require!(len >= LRH + TRANSPORT + ICRC, Rule::BadDescriptor, "a packet of {len} bytes");
     only_known_bits(&packet[..LRH], &[(0, 1, 0xf0f3_ffff), (4, 1, 0x07ff_ffff)])?;
     let claimed = 4 * usize::from(be16(packet, 4));
-    require!(
-        claimed == len,
-        Rule::BadDescriptor,
-        "the LRH says {claimed} bytes, but there are {len} with the ICRC"
-    );
+    require!(claimed == len, Rule::BadDescriptor, "the LRH says {claimed} bytes, but there are {len} with the ICRC");
     let (grh, rest) = match (packet[1] & 3, packet[LRH..len - ICRC].split_first_chunk::<GRH>()) {
         (GLOBAL, Some((grh, rest))) if rest.len() >= TRANSPORT => (Some(*grh), rest),
         (next, _) => {
-            require!(
-                next == LOCAL,
-                Rule::BadDescriptor,
-                "next header {next} in a packet of {len} bytes"
-            );
+            require!(next == LOCAL, Rule::BadDescriptor, "next header {next} in a packet of {len} bytes");
             (None, &packet[LRH..len - ICRC])
         }
     };
     if let Some(grh) = &grh {
-        let sound = grh[0] >> 4 == 6
-            && usize::from(be16(grh, 4)) == rest.len() + ICRC
-            && grh[6] == GRH_NEXT_HEADER;
-        require!(
-            sound,
-            Rule::BadDescriptor,
-            "the GRH's version, length or next header is wrong: {:02x?}",
-            &grh[..8]
-        );
+        let sound = grh[0] >> 4 == 6 && usize::from(be16(grh, 4)) == rest.len() + ICRC && grh[6] == GRH_NEXT_HEADER;
+        require!(sound, Rule::BadDescriptor, "the GRH's version, length or next header is wrong: {:02x?}", &grh[..8]);
     }
     let (transport, padded) = rest.split_at(TRANSPORT);
-    only_known_bits(
-        transport,
-        &[(0, 1, 0xfff0_ffff), (4, 2, 0x00ff_ffff), (12, 1, !0), (16, 1, 0x00ff_ffff)],
-    )?;
+    only_known_bits(transport, &[(0, 1, 0xfff0_ffff), (4, 2, 0x00ff_ffff), (12, 1, !0), (16, 1, 0x00ff_ffff)])?;
     require!(transport[0] == SEND_ONLY, Rule::BadDescriptor, "BTH opcode {:#x}", transport[0]);
     let header = Header {
         vl: packet[0] >> 4,

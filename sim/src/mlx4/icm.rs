@@ -130,24 +130,12 @@ impl Layout {
     }
 
     /// The context memory that objects need: their own entries, and those that go with them.
-    fn spans(
-        &self,
-        table: Table,
-        entries: Range<u64>,
-    ) -> impl Iterator<Item = (Table, Range<u64>)> {
-        let companions: &[Table] =
-            if table == Table::Qp { &[Table::Altc, Table::Auxc, Table::Rdmarc] } else { &[] };
-        let control =
-            [Table::Qp, Table::Srq, Table::Cq, Table::Eq].iter().position(|other| *other == table);
-        let control = control
-            .map(|kind| kind as u64 * CMPT_SPACING)
-            .map(|at| at + entries.start..at + entries.end);
-        let own = [table]
-            .into_iter()
-            .chain(companions.iter().copied())
-            .map(move |table| (table, entries.clone()));
-        own.chain(control.map(|at| (Table::Cmpt, at)))
-            .map(|(table, at)| (table, self.table(table).span(at)))
+    fn spans(&self, table: Table, entries: Range<u64>) -> impl Iterator<Item = (Table, Range<u64>)> {
+        let companions: &[Table] = if table == Table::Qp { &[Table::Altc, Table::Auxc, Table::Rdmarc] } else { &[] };
+        let control = [Table::Qp, Table::Srq, Table::Cq, Table::Eq].iter().position(|other| *other == table);
+        let control = control.map(|kind| kind as u64 * CMPT_SPACING).map(|at| at + entries.start..at + entries.end);
+        let own = [table].into_iter().chain(companions.iter().copied()).map(move |table| (table, entries.clone()));
+        own.chain(control.map(|at| (Table::Cmpt, at))).map(|(table, at)| (table, self.table(table).span(at)))
     }
 }
 
@@ -190,8 +178,7 @@ impl ContextMemory {
     /// The bus addresses from a context address to the end of its chunk.
     pub fn translate(&self, address: u64) -> Option<Range<u64>> {
         let (start, chunk) = self.chunks.range(..=address).next_back()?;
-        (address - start < chunk.end - chunk.start)
-            .then(|| chunk.start + (address - start)..chunk.end)
+        (address - start < chunk.end - chunk.start).then(|| chunk.start + (address - start)..chunk.end)
     }
 
     fn backs(&self, mut span: Range<u64>) -> bool {
@@ -211,29 +198,16 @@ impl Device {
     /// The chunks of a mapping command, each with its context address (mlx4/fw.c `mlx4_map_cmd`).
     fn chunks(&self, request: &Request) -> Verdict<Vec<(u64, Range<u64>)>> {
         let count = request.in_modifier;
-        require!(
-            (1..=256).contains(&count),
-            Rule::BadParameter,
-            "a mailbox holds 1 to 256 chunks, not {count}"
-        );
+        require!((1..=256).contains(&count), Rule::BadParameter, "a mailbox holds 1 to 256 chunks, not {count}");
         let mut chunks: Vec<(u64, Range<u64>)> = Vec::new();
         for entry in request.input.chunks_exact(16) {
             only_known_bits(entry, &[(0, 1, !0), (4, 1, !0xfff), (8, 1, !0), (12, 1, !0xfe0)])?;
             let (address, size) = (be64(entry, 8) & !0xfff, PAGE_BYTES << (entry[15] & 0x1f));
-            require!(
-                address.is_multiple_of(size),
-                Rule::Misaligned,
-                "a chunk of {size:#x} bytes at {address:#x}"
-            );
+            require!(address.is_multiple_of(size), Rule::Misaligned, "a chunk of {size:#x} bytes at {address:#x}");
             self.bus.require_writable(address, size as usize)?;
             let chunk = address..address.saturating_add(size);
-            let taken = self.firmware.memory.holds(&chunk)
-                || chunks.iter().any(|(_, other)| overlap(other, &chunk));
-            require!(
-                !taken,
-                Rule::BadParameter,
-                "the firmware already holds the memory at {address:#x}"
-            );
+            let taken = self.firmware.memory.holds(&chunk) || chunks.iter().any(|(_, other)| overlap(other, &chunk));
+            require!(!taken, Rule::BadParameter, "the firmware already holds the memory at {address:#x}");
             chunks.push((be64(entry, 0), chunk));
         }
         Ok(chunks)
@@ -247,21 +221,13 @@ impl Device {
 
     pub(super) fn run_fw(&mut self, _: &mut Request) -> Outcome {
         let pages = total(&self.firmware.memory.firmware) / PAGE_BYTES;
-        require!(
-            pages >= FIRMWARE_PAGES.into(),
-            Rule::OutOfOrder,
-            "MAP_FA gave {pages} of {FIRMWARE_PAGES} pages"
-        );
+        require!(pages >= FIRMWARE_PAGES.into(), Rule::OutOfOrder, "MAP_FA gave {pages} of {FIRMWARE_PAGES} pages");
         self.firmware.stage = Stage::Running;
         Ok(())
     }
 
     pub(super) fn unmap_fa(&mut self, _: &mut Request) -> Outcome {
-        require!(
-            self.firmware.memory.auxiliary.is_empty(),
-            Rule::OutOfOrder,
-            "UNMAP_ICM_AUX has to come first"
-        );
+        require!(self.firmware.memory.auxiliary.is_empty(), Rule::OutOfOrder, "UNMAP_ICM_AUX has to come first");
         self.firmware.memory = ContextMemory::default();
         self.firmware.stage = Stage::Boot;
         Ok(())
@@ -269,26 +235,15 @@ impl Device {
 
     pub(super) fn set_icm_size(&mut self, request: &mut Request) -> Outcome {
         let (memory, size) = (&mut self.firmware.memory, request.in_param);
-        require!(
-            memory.auxiliary.is_empty(),
-            Rule::OutOfOrder,
-            "the auxiliary area is already mapped"
-        );
-        require!(
-            (1..=MAX_ICM).contains(&size),
-            Rule::BadParameter,
-            "{size:#x} bytes of context memory"
-        );
+        require!(memory.auxiliary.is_empty(), Rule::OutOfOrder, "the auxiliary area is already mapped");
+        require!((1..=MAX_ICM).contains(&size), Rule::BadParameter, "{size:#x} bytes of context memory");
         memory.size = Some(size);
         request.out_param = auxiliary_pages(size);
         Ok(())
     }
 
     fn icm_size(&self) -> Verdict<u64> {
-        self.firmware
-            .memory
-            .size
-            .ok_or_else(|| refusal!(Rule::OutOfOrder, "SET_ICM_SIZE has to come first"))
+        self.firmware.memory.size.ok_or_else(|| refusal!(Rule::OutOfOrder, "SET_ICM_SIZE has to come first"))
     }
 
     pub(super) fn map_icm_aux(&mut self, request: &mut Request) -> Outcome {
@@ -299,31 +254,21 @@ impl Device {
     }
 
     pub(super) fn unmap_icm_aux(&mut self, _: &mut Request) -> Outcome {
-        require!(
-            self.firmware.memory.chunks.is_empty(),
-            Rule::OutOfOrder,
-            "context memory is still mapped"
-        );
+        require!(self.firmware.memory.chunks.is_empty(), Rule::OutOfOrder, "context memory is still mapped");
         self.firmware.memory.auxiliary.clear();
         Ok(())
     }
 
     pub(super) fn map_icm(&mut self, request: &mut Request) -> Outcome {
         let size = self.icm_size()?;
-        let (given, needed) =
-            (total(&self.firmware.memory.auxiliary) / PAGE_BYTES, auxiliary_pages(size));
+        let (given, needed) = (total(&self.firmware.memory.auxiliary) / PAGE_BYTES, auxiliary_pages(size));
         require!(given >= needed, Rule::OutOfOrder, "MAP_ICM_AUX gave {given} of {needed} pages");
         let chunks = self.chunks(request)?;
         let mut spans: Vec<Range<u64>> = Vec::new();
         for (at, chunk) in &chunks {
             let span = *at..at.saturating_add(chunk.end - chunk.start);
-            require!(
-                span.end <= size + ICM_SLACK,
-                Rule::BadParameter,
-                "{span:#x?} is past the size set, {size:#x}"
-            );
-            let taken = self.firmware.memory.maps_any(&span)
-                || spans.iter().any(|other| overlap(other, &span));
+            require!(span.end <= size + ICM_SLACK, Rule::BadParameter, "{span:#x?} is past the size set, {size:#x}");
+            let taken = self.firmware.memory.maps_any(&span) || spans.iter().any(|other| overlap(other, &span));
             require!(!taken, Rule::BadState, "context address {at:#x} is already mapped");
             spans.push(span);
         }
@@ -336,15 +281,10 @@ impl Device {
         let start = request.in_param;
         let span = start..start.saturating_add(u64::from(request.in_modifier) * PAGE_BYTES);
         require!(start.is_multiple_of(PAGE_BYTES), Rule::Misaligned, "context address {start:#x}");
-        require!(
-            self.firmware.memory.maps_any(&span),
-            Rule::BadState,
-            "nothing is mapped at {start:#x}"
-        );
+        require!(self.firmware.memory.maps_any(&span), Rule::BadState, "nothing is mapped at {start:#x}");
         if self.firmware.stage == Stage::Open {
             let hca = &self.hca;
-            let one =
-                |table| move |number: &u32| (table, u64::from(*number)..u64::from(*number) + 1);
+            let one = |table| move |number: &u32| (table, u64::from(*number)..u64::from(*number) + 1);
             let mut in_use = (self.reserved_entries().into_iter())
                 .chain(hca.qps.keys().map(one(Table::Qp)))
                 .chain(hca.srqs.keys().map(one(Table::Srq)))
@@ -353,11 +293,7 @@ impl Device {
                 .chain(hca.regions.keys().map(one(Table::Dmpt)))
                 .flat_map(|(table, entries)| hca.layout.spans(table, entries));
             let used = in_use.find(|(_, used)| overlap(used, &span)).map(|(table, _)| table);
-            require!(
-                used.is_none(),
-                Rule::OutOfOrder,
-                "{start:#x} holds contexts in use: {used:?}"
-            );
+            require!(used.is_none(), Rule::OutOfOrder, "{start:#x} holds contexts in use: {used:?}");
         }
         // Split the chunks at both ends, then drop what lies between.
         let memory = &mut self.firmware.memory;
@@ -393,16 +329,8 @@ impl Device {
     /// Refuses a number that is the firmware's or is outside its table.
     pub(super) fn require_number(&self, table: Table, number: u64) -> Verdict {
         let (reserved, entries) = (self.reserved(table), self.hca.layout.table(table).entries);
-        require!(
-            number >= reserved.into(),
-            Rule::ReservedNumber,
-            "{table:?} {number} is among the first {reserved}"
-        );
-        require!(
-            number < entries,
-            Rule::BadParameter,
-            "{table:?} {number} is outside a table of {entries}"
-        );
+        require!(number >= reserved.into(), Rule::ReservedNumber, "{table:?} {number} is among the first {reserved}");
+        require!(number < entries, Rule::BadParameter, "{table:?} {number} is outside a table of {entries}");
         Ok(())
     }
 
@@ -415,11 +343,7 @@ impl Device {
     fn require_backing(&self, layout: &Layout, table: Table, entries: Range<u64>) -> Verdict {
         for (part, span) in layout.spans(table, entries.clone()) {
             let backed = self.firmware.memory.backs(span);
-            require!(
-                backed,
-                Rule::UnbackedContext,
-                "{table:?} {entries:?} have no {part:?} memory mapped"
-            );
+            require!(backed, Rule::UnbackedContext, "{table:?} {entries:?} have no {part:?} memory mapped");
         }
         Ok(())
     }
@@ -429,35 +353,19 @@ impl Device {
         only_known_bits(input, INIT_HCA_BITS)?;
         require!(input[0] == 2, Rule::BadParameter, "version {} of the mailbox, not 2", input[0]);
         let big_endian = be32(input, 0x14) & 2 != 0;
-        require!(
-            big_endian == cfg!(target_endian = "big"),
-            Rule::BadParameter,
-            "the host's byte order is wrong"
-        );
+        require!(big_endian == cfg!(target_endian = "big"), Rule::BadParameter, "the host's byte order is wrong");
         let (large_events, large_completions, strides) =
             (input[0x58] & 0x20 != 0, input[0x58] & 0x40 != 0, input[0x5b]);
         let offered = self.profile.has(LARGE_ENTRIES) || !(large_events || large_completions);
         require!(offered, Rule::UnknownBit, "this card has no 64-byte entries");
-        require!(
-            strides == 0 || self.profile.recent && strides & 0x44 == 0,
-            Rule::UnknownBit,
-            "strides {strides:#x}"
-        );
+        require!(strides == 0 || self.profile.recent && strides & 0x44 == 0, Rule::UnknownBit, "strides {strides:#x}");
         let (log_pages, log_page_size, log_group) = (input[0x12a], input[0x12b], input[0xd3]);
         require!(log_page_size == 0, Rule::Unmodelled, "doorbell pages other than 4 KiB");
         let doorbell_pages = 1usize.checked_shl(log_pages.into()).unwrap_or(0);
         let fits = doorbell_pages > EVENT_PAGES && doorbell_pages <= DOORBELL_PAGES;
         require!(fits, Rule::BadParameter, "2^{log_pages} doorbell pages");
-        require!(
-            (6..=12).contains(&log_group),
-            Rule::BadParameter,
-            "multicast entries of 2^{log_group} bytes"
-        );
-        require!(
-            input[0xd7] <= input[0xdb],
-            Rule::BadParameter,
-            "the multicast hash is larger than its table"
-        );
+        require!((6..=12).contains(&log_group), Rule::BadParameter, "multicast entries of 2^{log_group} bytes");
+        require!(input[0xd7] <= input[0xdb], Rule::BadParameter, "the multicast hash is larger than its table");
         let layout = Layout {
             parameters: input.to_vec(),
             tables: self.tables(input)?,
@@ -481,10 +389,7 @@ impl Device {
             (0x1f, SYSTEM_EQS) if self.profile.recent => 7,
             (log, 0) if 1 << log <= self.profile.max_eqs => log,
             (log, system) => {
-                return Err(refusal!(
-                    Rule::BadParameter,
-                    "2^{log} event queues, {system} in the system"
-                ));
+                return Err(refusal!(Rule::BadParameter, "2^{log} event queues, {system} in the system"));
             }
         };
         let mut tables = [Extent::default(); Table::ALL.len()];
@@ -518,26 +423,14 @@ impl Device {
         for (index, table) in Table::ALL.into_iter().enumerate() {
             let span = whole(table);
             let aligned = span.start.is_multiple_of(span.end - span.start);
-            require!(
-                aligned,
-                Rule::Misaligned,
-                "the {table:?} table, {span:#x?}, is not aligned to its size"
-            );
-            require!(
-                span.end <= size,
-                Rule::BadParameter,
-                "the {table:?} table ends past the size set, {size:#x}"
-            );
+            require!(aligned, Rule::Misaligned, "the {table:?} table, {span:#x?}, is not aligned to its size");
+            require!(span.end <= size, Rule::BadParameter, "the {table:?} table ends past the size set, {size:#x}");
             let other = Table::ALL[..index].iter().find(|other| overlap(&whole(**other), &span));
             require!(other.is_none(), Rule::BadParameter, "the {table:?} table overlaps {other:?}");
         }
         for (table, reserved) in self.reserved_entries() {
             let fits = reserved.end <= layout.table(table).entries;
-            require!(
-                fits,
-                Rule::BadParameter,
-                "the {table:?} table is shorter than its reserved part"
-            );
+            require!(fits, Rule::BadParameter, "the {table:?} table is shorter than its reserved part");
             self.require_backing(layout, table, reserved)?;
         }
         Ok(())

@@ -71,8 +71,7 @@ impl PciDevice for LocalDevice {
     }
 
     fn allocate_region(&mut self, len: usize) -> hw::Result<hw::Region> {
-        let memory = hw::HostMemory::new(len)
-            .map_err(|error| Error::system(format!("allocate {len} bytes"), error))?;
+        let memory = hw::HostMemory::new(len).map_err(|error| Error::system(format!("allocate {len} bytes"), error))?;
         let memory = Arc::new(memory);
         let mapping = self.map(memory.clone(), len)?;
         Ok(hw::Region::contiguous(memory, mapping.address, mapping))
@@ -90,8 +89,7 @@ impl PciDevice for LocalDevice {
         }
         self.card.start_courier().map_err(failed)?;
         let enable = |vector| {
-            let eventfd =
-                OwnedFd::from(EventFd::from_flags(EfdFlags::EFD_NONBLOCK | EfdFlags::EFD_CLOEXEC)?);
+            let eventfd = OwnedFd::from(EventFd::from_flags(EfdFlags::EFD_NONBLOCK | EfdFlags::EFD_CLOEXEC)?);
             let ours = File::from(eventfd.try_clone()?);
             self.card.with(|device| {
                 device.config.enable_msix(true);
@@ -224,10 +222,7 @@ impl Drop for Mapping {
         self.card.with(|device| {
             // Firmware writes to its memory at any time.
             if device.bus.master && device.firmware.memory.holds(&range) {
-                device.record.refuse(refusal!(
-                    Rule::UnmappedDma,
-                    "{range:#x?} was freed while the firmware held it"
-                ));
+                device.record.refuse(refusal!(Rule::UnmappedDma, "{range:#x?} was freed while the firmware held it"));
             }
             device.bus.unmap(range.start, range.end - range.start);
         });

@@ -91,11 +91,7 @@ impl Model {
             guids: PORT_TABLE_LEN as u8,
         };
         let card = Shared::new(Device::new(simulator.attach_card(node, &identity)?, setup));
-        Ok(Self {
-            card,
-            simulator: simulator.clone(),
-            next_address: Arc::new(local::FIRST_ADDRESS.into()),
-        })
+        Ok(Self { card, simulator: simulator.clone(), next_address: Arc::new(local::FIRST_ADDRESS.into()) })
     }
 
     /// Hands the card to a driver in this process, in whatever state the last one left it.
@@ -123,8 +119,7 @@ impl Model {
     pub fn counts(&self) -> Counts {
         self.card.with(|device| {
             let (dma_mappings, dma_bytes) = device.bus.mapped();
-            let (firmware_bytes, flash_writes) =
-                (device.firmware.memory.bytes_held(), device.flash.writes);
+            let (firmware_bytes, flash_writes) = (device.firmware.memory.bytes_held(), device.flash.writes);
             Counts { dma_mappings, dma_bytes, firmware_bytes, flash_writes, ..device.record.counts }
         })
     }
@@ -146,8 +141,7 @@ impl Model {
 
     /// Lets `skipped` commands run, and spoils the one after them.
     pub fn fault_command(&self, skipped: u64, fault: Fault) {
-        self.card
-            .with(|device| device.fault = Some((device.record.counts.commands + skipped, fault)));
+        self.card.with(|device| device.fault = Some((device.record.counts.commands + skipped, fault)));
     }
 
     /// Fills the error buffer and drops the links. No command completes until the card is reset.

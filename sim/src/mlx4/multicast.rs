@@ -23,8 +23,7 @@ pub(super) fn members(entry: &[u8]) -> impl Iterator<Item = u32> {
 impl Device {
     /// The function is the firmware's own affair, which is why drivers ask for its value.
     fn bucket(&self, gid: &[u8]) -> u32 {
-        let hash =
-            gid.iter().fold(0u16, |hash, byte| hash.wrapping_mul(31).wrapping_add((*byte).into()));
+        let hash = gid.iter().fold(0u16, |hash, byte| hash.wrapping_mul(31).wrapping_add((*byte).into()));
         (u64::from(hash) % self.hca.layout.group_buckets) as u32
     }
 
@@ -57,13 +56,12 @@ impl Device {
     /// The entry of a group that has members.
     pub(super) fn group(&self, gid: &[u8], protocol: Protocol) -> Option<&[u8]> {
         let groups = &self.hca.groups;
-        let next = |entry: &&Vec<u8>| {
-            Some(be32(entry, 0) >> 6).filter(|index| *index != 0).and_then(|at| groups.get(&at))
-        };
+        let next =
+            |entry: &&Vec<u8>| Some(be32(entry, 0) >> 6).filter(|index| *index != 0).and_then(|at| groups.get(&at));
         // A driver can tie a chain into a loop.
         let chain = std::iter::successors(groups.get(&self.bucket(gid)), next).take(groups.len());
-        chain.map(Vec::as_slice).find(|entry| {
-            entry[GID] == *gid && entry[4] >> 6 == protocol as u8 && be24(entry, 4) != 0
-        })
+        chain
+            .map(Vec::as_slice)
+            .find(|entry| entry[GID] == *gid && entry[4] >> 6 == protocol as u8 && be24(entry, 4) != 0)
     }
 }

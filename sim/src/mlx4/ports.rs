@@ -36,13 +36,8 @@ const CHANGE_LANES: u32 = 1 << 21;
 const CHANGE_MTU: u32 = 1 << 22;
 
 /// What follows the MAD when the sender is described (mlx4_ib's mad.c `mlx4_MAD_IFC`).
-const SENDER_BITS: &KnownBits = &[
-    (0x00, 1, 0x00ff_ffff),
-    (0x08, 1, 0x00ff_ffff),
-    (0x0c, 1, 0xf0ff_0000),
-    (0x10, 1, 0xffff),
-    (0x40, 10, !0),
-];
+const SENDER_BITS: &KnownBits =
+    &[(0x00, 1, 0x00ff_ffff), (0x08, 1, 0x00ff_ffff), (0x0c, 1, 0xf0ff_0000), (0x10, 1, 0xffff), (0x40, 10, !0)];
 const TRAP_REPRESS: u8 = 0x07;
 
 /// What is plugged into a port.
@@ -96,11 +91,7 @@ impl PortState {
 
 impl Device {
     pub(super) fn require_port(number: u32) -> Verdict<u8> {
-        require!(
-            (1..=PORTS.into()).contains(&number),
-            Rule::BadParameter,
-            "there is no port {number}"
-        );
+        require!((1..=PORTS.into()).contains(&number), Rule::BadParameter, "there is no port {number}");
         Ok(number as u8)
     }
 
@@ -113,11 +104,7 @@ impl Device {
     }
 
     fn stored_type(&self, port: u8) -> StoredType {
-        if self.profile.ethernet {
-            self.flash.active[usize::from(port) - 1]
-        } else {
-            StoredType::Ib
-        }
+        if self.profile.ethernet { self.flash.active[usize::from(port) - 1] } else { StoredType::Ib }
     }
 
     /// The layout is the one that mlx4/fw.c `mlx4_QUERY_PORT` and en_port.c `mlx4_en_QUERY_PORT` read.
@@ -129,8 +116,7 @@ impl Device {
             StoredType::Eth => 1 << 3,
             StoredType::Auto => 1 << 4,
         };
-        let linked = self.port(port).ethernet_up
-            || self.card.port_info(port).state() != mad::PortState::Down;
+        let linked = self.port(port).ethernet_up || self.card.port_info(port).state() != mad::PortState::Down;
         out[0x00] = u8::from(linked) << 7 | hint | supported;
         out[0x01] = MTU_4096;
         put16(out, 0x02, MAX_FRAME);
@@ -167,11 +153,7 @@ impl Device {
         let port = Self::require_port(request.in_modifier & 0xff)?;
         let kind = if request.op_modifier == 0 { PortType::Ib } else { PortType::Eth };
         let open = self.port(port).open;
-        require!(
-            open.is_none_or(|open| open == kind),
-            Rule::OutOfOrder,
-            "port {port} is open, and not as {kind:?}"
-        );
+        require!(open.is_none_or(|open| open == kind), Rule::OutOfOrder, "port {port} is open, and not as {kind:?}");
         match kind {
             PortType::Ib => self.set_ib_port(port, request)?,
             PortType::Eth => {
@@ -184,27 +166,14 @@ impl Device {
     }
 
     fn set_ib_port(&mut self, port: u8, request: &Request) -> Outcome {
-        require!(
-            request.in_modifier == u32::from(port),
-            Rule::UnknownBit,
-            "input modifier {:#x}",
-            request.in_modifier
-        );
+        require!(request.in_modifier == u32::from(port), Rule::UnknownBit, "input modifier {:#x}", request.in_modifier);
         only_known_bits(request.input, SET_PORT_BITS)?;
         let flags = be32(request.input, 0);
         let mtu = (flags & CHANGE_MTU != 0).then_some((flags >> 12 & 0xf) as u8);
         // A count of lanes, not PortInfo's code for it.
         let lanes = (flags & CHANGE_LANES != 0).then_some(flags >> 4 & 0xf);
-        require!(
-            mtu.is_none_or(|mtu| (1..=MTU_4096).contains(&mtu)),
-            Rule::BadParameter,
-            "MTU code {mtu:?}"
-        );
-        require!(
-            lanes.is_none_or(u32::is_power_of_two),
-            Rule::BadParameter,
-            "{lanes:?} data lanes"
-        );
+        require!(mtu.is_none_or(|mtu| (1..=MTU_4096).contains(&mtu)), Rule::BadParameter, "MTU code {mtu:?}");
+        require!(lanes.is_none_or(u32::is_power_of_two), Rule::BadParameter, "{lanes:?} data lanes");
         if mtu == Some(MTU_4096) && lanes > Some(self.profile.lanes_at_4096) {
             return Err(Failure::Status(BAD_SIZE));
         }
@@ -220,15 +189,10 @@ impl Device {
         if self.port(port).open.is_some() {
             return Ok(());
         }
-        let stored =
-            if self.stored_type(port) == StoredType::Eth { PortType::Eth } else { PortType::Ib };
+        let stored = if self.stored_type(port) == StoredType::Eth { PortType::Eth } else { PortType::Ib };
         let kind = self.port(port).chosen.unwrap_or(stored);
         let mixed = self.hca.ports.iter().any(|other| other.open.is_some_and(|open| open != kind));
-        require!(
-            !mixed || self.profile.has(MIXED_PORTS),
-            Rule::BadParameter,
-            "both ports must be of one type"
-        );
+        require!(!mixed || self.profile.has(MIXED_PORTS), Rule::BadParameter, "both ports must be of one type");
         self.port(port).open = Some(kind);
         self.ports[usize::from(port) - 1].history.push(kind);
         self.update_link(port);
@@ -245,16 +209,12 @@ impl Device {
 
     /// There is a link when the port is open as the type that its cable carries.
     pub(super) fn update_link(&mut self, port: u8) {
-        let (open, cable) =
-            (self.port(port).open.filter(|_| !self.firmware.dead), self.cable(port));
+        let (open, cable) = (self.port(port).open.filter(|_| !self.firmware.dead), self.cable(port));
         self.card.set_link(port, open == Some(PortType::Ib) && cable == Cable::Fabric);
         let up = open == Some(PortType::Eth) && cable == Cable::Ethernet;
         self.card.set_ethernet_link(port, up);
         if std::mem::replace(&mut self.port(port).ethernet_up, up) != up {
-            self.port_changed(PortEvent {
-                port,
-                change: if up { Change::Active } else { Change::Down },
-            });
+            self.port_changed(PortEvent { port, change: if up { Change::Active } else { Change::Down } });
         }
     }
 
@@ -301,15 +261,11 @@ impl Device {
         let port = Self::require_port(request.in_modifier & 0xff)?;
         let (given, sender) = request.input.split_at(MAD_SIZE);
         only_known_bits(sender, SENDER_BITS)?;
-        let source_lid =
-            (!sender.is_empty()).then_some(be16(&request.in_modifier.to_be_bytes(), 0));
+        let source_lid = (!sender.is_empty()).then_some(be16(&request.in_modifier.to_be_bytes(), 0));
         let mut mad = [0; MAD_SIZE];
         mad.copy_from_slice(given);
-        let answered = self.card.process_mad(
-            port,
-            &mut mad,
-            Relay { check_m_key: request.op_modifier & 1 == 0, source_lid },
-        );
+        let answered =
+            self.card.process_mad(port, &mut mad, Relay { check_m_key: request.op_modifier & 1 == 0, source_lid });
         self.refresh_address(port);
         if !answered && given[3] != TRAP_REPRESS {
             return Err(Failure::Status(BAD_PACKET));

@@ -4,9 +4,7 @@ use super::bytes::{only_known_bits, put16, put32, put64};
 use super::commands::{Outcome, Request};
 use super::device::{CLEAR_INTERRUPT, CLOCK, DOORBELL_PAGES, Device, ERROR_BUFFER, PAGE};
 use super::icm::{FIRMWARE_PAGES, MAX_ICM, Table};
-use super::profile::{
-    COUNTERS, PORTS, Profile, RESERVED_CQS, RESERVED_PDS, RESERVED_QPS, RESERVED_SRQS, SYSTEM_EQS,
-};
+use super::profile::{COUNTERS, PORTS, Profile, RESERVED_CQS, RESERVED_PDS, RESERVED_QPS, RESERVED_SRQS, SYSTEM_EQS};
 use super::record::{Rule, refusal};
 
 pub(super) const MAX_SEND_DESCRIPTOR: usize = 1008;
@@ -27,9 +25,7 @@ impl Device {
         let out = &mut *request.output;
         let [major, minor, patch] = self.profile.firmware;
         // The last, 3, is the revision of the command interface.
-        for (offset, value) in
-            [(0x00, FIRMWARE_PAGES), (0x02, major), (0x04, patch), (0x06, minor), (0x0a, 3)]
-        {
+        for (offset, value) in [(0x00, FIRMWARE_PAGES), (0x02, major), (0x04, patch), (0x06, minor), (0x0a, 3)] {
             put16(out, offset, value);
         }
         out[0x0f] = log2(16); // Commands in flight.
@@ -95,9 +91,7 @@ impl Device {
         put16(out, 0x56, MAX_RECEIVE_DESCRIPTOR as u16);
         put32(out, 0x68, if profile.has(COUNTERS) { 256 } else { 0 });
         use Table::*;
-        for (index, table) in
-            [Rdmarc, Qp, Auxc, Altc, Eq, Cq, Srq, Cmpt, Mtt, Dmpt].into_iter().enumerate()
-        {
+        for (index, table) in [Rdmarc, Qp, Auxc, Altc, Eq, Cq, Srq, Cmpt, Mtt, Dmpt].into_iter().enumerate() {
             put16(out, 0x80 + 2 * index, table.entry_size() as u16);
         }
         put32(out, 0x94, profile.memory_flags);

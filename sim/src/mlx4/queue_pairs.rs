@@ -84,13 +84,7 @@ pub(super) struct WorkQueue {
 
 impl WorkQueue {
     fn new(size_and_stride: u8, cq: u32) -> Self {
-        Self {
-            start: 0,
-            len: 1 << (size_and_stride >> 3 & 0xf),
-            stride: 16 << (size_and_stride & 7),
-            cq,
-            next: 0,
-        }
+        Self { start: 0, len: 1 << (size_and_stride >> 3 & 0xf), stride: 16 << (size_and_stride & 7), cq, next: 0 }
     }
 
     pub fn size(&self) -> u64 {
@@ -157,11 +151,7 @@ impl Device {
         let busy = self.hca.qps.values().any(|qp| matches!(qp.service, Service::Special(_)));
         require!(!busy, Rule::OutOfOrder, "special queue pairs are in use");
         if base != 0 {
-            require!(
-                base.is_multiple_of(8),
-                Rule::Misaligned,
-                "the special queue pairs start at {base:#x}"
-            );
+            require!(base.is_multiple_of(8), Rule::Misaligned, "the special queue pairs start at {base:#x}");
             self.require_number(Table::Qp, base.into())?;
         }
         self.hca.special_base = (base != 0).then_some(base);
@@ -174,21 +164,12 @@ impl Device {
     }
 
     fn service_type(&self, number: u32, context: &[u8]) -> Verdict<Service> {
-        let special = self
-            .hca
-            .special_base
-            .and_then(|base| number.checked_sub(base))
-            .filter(|place| *place < 8);
+        let special = self.hca.special_base.and_then(|base| number.checked_sub(base)).filter(|place| *place < 8);
         match (context[1], special) {
             (7, Some(place @ ..4)) => Ok(Service::Special(place / 2)),
-            (_, Some(_)) => {
-                Err(refusal!(Rule::ReservedNumber, "QP {number:#x} is in the special block"))
-            }
+            (_, Some(_)) => Err(refusal!(Rule::ReservedNumber, "QP {number:#x} is in the special block")),
             (7, None) if context[LINK_TYPE] & 7 == 1 => Ok(Service::Ethernet),
-            (7, None) => Err(refusal!(
-                Rule::OutOfOrder,
-                "CONF_SPECIAL_QP did not make QP {number:#x} special"
-            )),
+            (7, None) => Err(refusal!(Rule::OutOfOrder, "CONF_SPECIAL_QP did not make QP {number:#x} special")),
             (3, None) => Ok(Service::Datagram),
             (0, None) => Ok(Service::Reliable),
             (1 | 6, None) => Ok(Service::Unmodelled),
@@ -199,11 +180,7 @@ impl Device {
     pub(super) fn create_qp(&mut self, request: &mut Request) -> Outcome {
         let (context, number) = (parse_context(request)?, request.in_modifier);
         self.require_context(Table::Qp, number)?;
-        require!(
-            !self.hca.qps.contains_key(&number),
-            Rule::BadState,
-            "QP {number:#x} is not in reset"
-        );
+        require!(!self.hca.qps.contains_key(&number), Rule::BadState, "QP {number:#x} is not in reset");
         let service = self.service_type(number, context)?;
         let domain = Domain { number: be24(context, 0x04), privileged: context[0x0b] & 0x10 != 0 };
         self.require_domain(domain.number)?;
@@ -211,32 +188,19 @@ impl Device {
         let mut receive = WorkQueue::new(context[0x09], be24(context, 0x9c));
         for WorkQueue { cq, len, .. } in [send, receive] {
             require!(self.hca.cqs.contains_key(&cq), Rule::OutOfOrder, "no CQ {cq}");
-            require!(
-                len <= 1 << LOG_MAX_WORK_REQUESTS,
-                Rule::BadParameter,
-                "a work queue of {len} entries"
-            );
+            require!(len <= 1 << LOG_MAX_WORK_REQUESTS, Rule::BadParameter, "a work queue of {len} entries");
         }
         let buffer = Buffer::from_context(context, 0xc8, 0);
         let shared_receives = be32(context, 0xac) & 1 << 24 != 0;
         let has_queues = service.is_infiniband();
         // mlx4_en makes queue pairs that only send, and leaves nonsense where their doorbell record would be.
         let receives = has_queues || service == Service::Ethernet && context[0x09] != 0;
-        let record =
-            Some(be64(context, 0xa0)).filter(|record| receives && !shared_receives && *record != 0);
+        let record = Some(be64(context, 0xa0)).filter(|record| receives && !shared_receives && *record != 0);
         if let Some(record) = record {
-            require!(
-                record.is_multiple_of(4),
-                Rule::Misaligned,
-                "a doorbell record at {record:#x}"
-            );
+            require!(record.is_multiple_of(4), Rule::Misaligned, "a doorbell record at {record:#x}");
             self.bus.read_be32(record)?;
             let stride = receive.stride;
-            require!(
-                stride <= MAX_RECEIVE_DESCRIPTOR,
-                Rule::BadParameter,
-                "receive requests of {stride} bytes"
-            );
+            require!(stride <= MAX_RECEIVE_DESCRIPTOR, Rule::BadParameter, "receive requests of {stride} bytes");
             // The queue with the larger stride comes first (mlx4_ib's qp.c `set_kernel_sq_size`).
             if receive.stride > send.stride {
                 send.start = receive.size();
@@ -245,12 +209,7 @@ impl Device {
             }
         }
         if has_queues {
-            require!(
-                send.stride >= 64,
-                Rule::BadParameter,
-                "send requests of {} bytes",
-                send.stride
-            );
+            require!(send.stride >= 64, Rule::BadParameter, "send requests of {} bytes", send.stride);
             self.require_buffer(buffer, send.size() + record.map_or(0, |_| receive.size()))?;
         }
         let mut qp = QueuePair {
@@ -277,11 +236,7 @@ impl Device {
     }
 
     pub(super) fn queue_pair(&self, number: u32) -> Verdict<QueuePair> {
-        self.hca
-            .qps
-            .get(&number)
-            .copied()
-            .ok_or_else(|| refusal!(Rule::OutOfOrder, "QP {number:#x} is in reset"))
+        self.hca.qps.get(&number).copied().ok_or_else(|| refusal!(Rule::OutOfOrder, "QP {number:#x} is in reset"))
     }
 
     pub(super) fn modify_qp(&mut self, request: &mut Request) -> Outcome {
@@ -308,20 +263,13 @@ impl Device {
         if to == State::ReadyToReceive {
             qp.port = 1 + (context[SCHEDULE_QUEUE] >> 6 & 1);
             // The MTU, the peer and the path to it, and the first sequence number expected.
-            [0x08..0x09, 0x14..SCHEDULE_QUEUE + 1, 0x94..0x98]
-                .into_iter()
-                .for_each(|part| qp.adopt(context, part));
+            [0x08..0x09, 0x14..SCHEDULE_QUEUE + 1, 0x94..0x98].into_iter().for_each(|part| qp.adopt(context, part));
             if qp.service == Service::Reliable {
                 self.connect(&qp)?;
             }
             if let Service::Special(kind) = qp.service {
                 let on_its_port = self.special_number(kind, qp.port) == Some(number);
-                require!(
-                    on_its_port,
-                    Rule::BadParameter,
-                    "QP {number:#x} is scheduled on port {}",
-                    qp.port
-                );
+                require!(on_its_port, Rule::BadParameter, "QP {number:#x} is scheduled on port {}", qp.port);
             }
         }
         if from == State::ReadyToReceive {
@@ -330,9 +278,7 @@ impl Device {
                 self.require_stamped(&qp, qp.send.len)?;
             }
             // The timeout and the retry counts.
-            [LINK_TYPE..LINK_TYPE + 1, 0x70..0x74]
-                .into_iter()
-                .for_each(|part| qp.adopt(context, part));
+            [LINK_TYPE..LINK_TYPE + 1, 0x70..0x74].into_iter().for_each(|part| qp.adopt(context, part));
             // Ethernet queue pairs that only receive have a send queue of one slot, which nothing ever fills.
             qp.started = qp.service != Service::Ethernet || qp.send.len > 1;
             self.start_sending(&qp);
@@ -361,11 +307,7 @@ impl Device {
 
     pub(super) fn reset_qp(&mut self, request: &mut Request) -> Outcome {
         self.require_number(Table::Qp, request.in_modifier.into())?;
-        require!(
-            request.op_modifier & 2 != 0,
-            Rule::Unmodelled,
-            "a reset that returns the context"
-        );
+        require!(request.op_modifier & 2 != 0, Rule::Unmodelled, "a reset that returns the context");
         self.hca.qps.remove(&request.in_modifier);
         self.hca.connections.remove(&request.in_modifier);
         Ok(())
@@ -394,11 +336,7 @@ impl Device {
 
     pub(super) fn hw2sw_srq(&mut self, request: &mut Request) -> Outcome {
         let number = request.in_modifier;
-        let context = self
-            .hca
-            .srqs
-            .remove(&number)
-            .ok_or_else(|| refusal!(Rule::BadState, "no SRQ {number}"))?;
+        let context = self.hca.srqs.remove(&number).ok_or_else(|| refusal!(Rule::BadState, "no SRQ {number}"))?;
         request.output.copy_from_slice(&context[..request.output.len()]);
         Ok(())
     }

@@ -40,11 +40,8 @@ impl Device {
             _ if frame.is_ethernet() => self.receive_ethernet(frame),
             (qp @ (0 | 1), _) => self.receive_on(self.special_number(qp, frame.port), frame),
             (MULTICAST_QP, Some(grh)) => {
-                let attached: Vec<u32> = self
-                    .group(&grh[24..], Protocol::InfiniBand)
-                    .into_iter()
-                    .flat_map(members)
-                    .collect();
+                let attached: Vec<u32> =
+                    self.group(&grh[24..], Protocol::InfiniBand).into_iter().flat_map(members).collect();
                 attached.into_iter().for_each(|qp| self.receive_on(Some(qp), frame));
             }
             (qp, _) => self.receive_on(Some(qp), frame),
@@ -64,8 +61,7 @@ impl Device {
         // The buffer always begins with room for a GRH, which is left alone if the packet has none.
         let Frame { header, pkey_index, ref payload, .. } = *frame;
         let grh = header.grh.as_ref().map_or(&[][..], |grh| grh);
-        let arrival =
-            Arrival { len: (GRH + payload.len()) as u32, opcode: None, pkey_index, header };
+        let arrival = Arrival { len: (GRH + payload.len()) as u32, opcode: None, pkey_index, header };
         self.deliver(qp, &[(GRH, payload), (0, grh)], arrival);
     }
 
@@ -92,27 +88,15 @@ impl Device {
         let Some(record) = qp.record else { return Ok(0) };
         let posted = self.bus.read_be32(record)?.wrapping_sub(qp.receive.next) & 0xffff;
         fence(Ordering::Acquire);
-        require!(
-            posted <= qp.receive.len,
-            Rule::Overrun,
-            "{posted} receives are posted in {} slots",
-            qp.receive.len
-        );
+        require!(posted <= qp.receive.len, Rule::Overrun, "{posted} receives are posted in {} slots", qp.receive.len);
         Ok(posted)
     }
 
     /// Puts a packet's parts, each at its offset, into the oldest receive. Without one the packet is lost.
-    pub(super) fn deliver(
-        &mut self,
-        mut qp: QueuePair,
-        parts: &[(usize, &[u8])],
-        arrival: Arrival,
-    ) {
+    pub(super) fn deliver(&mut self, mut qp: QueuePair, parts: &[(usize, &[u8])], arrival: Arrival) {
         let stored = match self.posted_receives(&qp) {
             Ok(0) => return self.record.counts.dropped += 1,
-            posted => posted.and_then(|_| {
-                parts.iter().try_for_each(|(offset, data)| self.scatter(&qp, *offset, data))
-            }),
+            posted => posted.and_then(|_| parts.iter().try_for_each(|(offset, data)| self.scatter(&qp, *offset, data))),
         };
         let outcome = stored.map(|()| arrival).map_err(|refusal| self.blame(&qp, refusal));
         let failed = outcome.is_err();
@@ -129,62 +113,36 @@ impl Device {
         let mut request = [0; MAX_RECEIVE_DESCRIPTOR];
         let request = &mut request[..qp.receive.stride];
         self.read_buffer(qp.buffer, qp.receive.slot(qp.receive.next), request)?;
-        let segments = request
-            .chunks_exact(16)
-            .map(Segment::parse)
-            .take_while(|segment| segment.key != END_OF_LIST);
-        self.write_pieces(
-            qp.domain,
-            segments.map(|segment| Ok(Piece::Pointer(segment))),
-            offset,
-            data,
-        )
+        let segments = request.chunks_exact(16).map(Segment::parse).take_while(|segment| segment.key != END_OF_LIST);
+        self.write_pieces(qp.domain, segments.map(|segment| Ok(Piece::Pointer(segment))), offset, data)
     }
 
     /// Uses up the oldest receive.
-    pub(super) fn complete_receive(
-        &mut self,
-        qp: &mut QueuePair,
-        outcome: Result<Arrival, Status>,
-    ) {
+    pub(super) fn complete_receive(&mut self, qp: &mut QueuePair, outcome: Result<Arrival, Status>) {
         let index = qp.receive.next as u16;
         qp.receive.next = qp.receive.next.wrapping_add(1);
         let Arrival { len, opcode, pkey_index, header } = match outcome {
             Ok(arrival) => arrival,
             Err(status) => {
-                return self.complete(
-                    qp.receive.cq,
-                    error_entry(qp.number, index, 0, status),
-                    false,
-                );
+                return self.complete(qp.receive.cq, error_entry(qp.number, index, 0, status), false);
             }
         };
-        let (path_bits, immediate) =
-            (header.dlid & self.port(qp.port).path_mask(), header.extended.immediate);
+        let (path_bits, immediate) = (header.dlid & self.port(qp.port).path_mask(), header.extended.immediate);
         let mut entry = [0; 32];
         put32(&mut entry, 0x00, qp.number);
         put32(&mut entry, 0x04, immediate.unwrap_or(pkey_index.into()));
-        put32(
-            &mut entry,
-            0x08,
-            u32::from(header.grh.is_some()) << 31 | u32::from(path_bits) << 24 | header.src_qp,
-        );
+        put32(&mut entry, 0x08, u32::from(header.grh.is_some()) << 31 | u32::from(path_bits) << 24 | header.src_qp);
         entry[0x0c] = header.sl << 4;
         put16(&mut entry, 0x0e, header.slid);
         put32(&mut entry, 0x14, len);
         put16(&mut entry, 0x18, index);
-        entry[0x1f] = opcode.unwrap_or(if immediate.is_some() {
-            OPCODE_RECEIVE_IMMEDIATE
-        } else {
-            OPCODE_RECEIVE
-        });
+        entry[0x1f] = opcode.unwrap_or(if immediate.is_some() { OPCODE_RECEIVE_IMMEDIATE } else { OPCODE_RECEIVE });
         self.complete(qp.receive.cq, entry, header.extended.solicited);
     }
 
     pub(super) fn flush_receives(&mut self, number: u32) -> Verdict {
         let mut qp = self.queue_pair(number)?;
-        (0..self.posted_receives(&qp)?)
-            .for_each(|_| self.complete_receive(&mut qp, Err(Status::Flushed)));
+        (0..self.posted_receives(&qp)?).for_each(|_| self.complete_receive(&mut qp, Err(Status::Flushed)));
         self.hca.qps.insert(number, qp);
         Ok(())
     }

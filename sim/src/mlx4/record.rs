@@ -133,15 +133,11 @@ impl Command {
     }
 
     fn parse(line: &str) -> Option<Self> {
-        let field =
-            |key: &str| line.split(' ').find_map(|word| word.strip_prefix(key)?.strip_prefix('='));
+        let field = |key: &str| line.split(' ').find_map(|word| word.strip_prefix(key)?.strip_prefix('='));
         let number = |key| u64::from_str_radix(field(key)?.strip_prefix("0x")?, 16).ok();
         let mailbox = |key| {
             let hex = field(key)?;
-            (0..hex.len())
-                .step_by(2)
-                .map(|at| u8::from_str_radix(hex.get(at..at + 2)?, 16).ok())
-                .collect::<Option<_>>()
+            (0..hex.len()).step_by(2).map(|at| u8::from_str_radix(hex.get(at..at + 2)?, 16).ok()).collect::<Option<_>>()
         };
         Some(Self {
             opcode: number("opcode")?.try_into().ok()?,
@@ -159,11 +155,7 @@ impl Command {
 impl fmt::Display for Command {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { opcode, op_modifier, in_modifier, in_param, out_param, status, .. } = self;
-        write!(
-            f,
-            "{} opcode={opcode:#x} op_modifier={op_modifier:#x} in_modifier={in_modifier:#x}",
-            self.name()
-        )?;
+        write!(f, "{} opcode={opcode:#x} op_modifier={op_modifier:#x} in_modifier={in_modifier:#x}", self.name())?;
         write!(f, " in_param={in_param:#x} out_param={out_param:#x} status={status:#x}")?;
         for (key, mailbox) in [("input", &self.input), ("output", &self.output)] {
             write!(f, " {key}=")?;

@@ -90,15 +90,9 @@ impl Device {
         let (offset, size) = (offset.wrapping_add(buffer.start), 1u64 << buffer.log_page);
         let place = buffer.list + 8 * (offset >> buffer.log_page);
         let number = place / 8;
-        require!(
-            number >= self.profile.reserved_mtts.into(),
-            Rule::ReservedNumber,
-            "MTT {number} is the firmware's"
-        );
-        let backing =
-            self.firmware.memory.translate(self.hca.layout.table(Table::Mtt).base + place);
-        let backing = backing
-            .ok_or_else(|| refusal!(Rule::UnbackedContext, "MTT {number} has no memory mapped"))?;
+        require!(number >= self.profile.reserved_mtts.into(), Rule::ReservedNumber, "MTT {number} is the firmware's");
+        let backing = self.firmware.memory.translate(self.hca.layout.table(Table::Mtt).base + place);
+        let backing = backing.ok_or_else(|| refusal!(Rule::UnbackedContext, "MTT {number} has no memory mapped"))?;
         let mut entry = [0; 8];
         self.bus.read(backing.start, &mut entry)?;
         let entry = u64::from_be_bytes(entry);
@@ -131,34 +125,20 @@ impl Device {
     }
 
     pub(super) fn read_buffer(&self, buffer: Buffer, offset: u64, data: &mut [u8]) -> Verdict {
-        self.walk_buffer(buffer, offset, data.len(), |address, piece| {
-            self.bus.read(address, &mut data[piece])
-        })
+        self.walk_buffer(buffer, offset, data.len(), |address, piece| self.bus.read(address, &mut data[piece]))
     }
 
     pub(super) fn write_buffer(&self, buffer: Buffer, offset: u64, data: &[u8]) -> Verdict {
-        self.walk_buffer(buffer, offset, data.len(), |address, piece| {
-            self.bus.write(address, &data[piece])
-        })
+        self.walk_buffer(buffer, offset, data.len(), |address, piece| self.bus.write(address, &data[piece]))
     }
 
     pub(super) fn require_buffer(&self, buffer: Buffer, len: u64) -> Verdict {
-        self.walk_buffer(buffer, 0, len as usize, |address, piece| {
-            self.bus.require_writable(address, piece.len())
-        })
+        self.walk_buffer(buffer, 0, len as usize, |address, piece| self.bus.require_writable(address, piece.len()))
     }
 
     pub(super) fn require_domain(&self, number: u32) -> Verdict {
-        require!(
-            number >= RESERVED_PDS,
-            Rule::ReservedNumber,
-            "protection domain {number} is the firmware's"
-        );
-        require!(
-            number < self.profile.max_pds,
-            Rule::BadParameter,
-            "there is no protection domain {number}"
-        );
+        require!(number >= RESERVED_PDS, Rule::ReservedNumber, "protection domain {number} is the firmware's");
+        require!(number < self.profile.max_pds, Rule::BadParameter, "there is no protection domain {number}");
         Ok(())
     }
 
@@ -173,29 +153,17 @@ impl Device {
         self.require_context(Table::Dmpt, number)?;
         require!(!self.hca.regions.contains_key(&number), Rule::BadState, "MPT {number} is in use");
         let (flags, index, log_page) = (be32(entry, 0), be32(entry, 8), be32(entry, 0x38));
-        require!(
-            self.region_number(index) == number,
-            Rule::BadParameter,
-            "index {index:#x} in MPT {number:#x}"
-        );
+        require!(self.region_number(index) == number, Rule::BadParameter, "index {index:#x} in MPT {number:#x}");
         self.require_domain(be24(entry, 0x0c))?;
         let paged = flags & (REGION | PHYSICAL) == REGION && flags >> 28 != FREE;
-        require!(
-            !paged || (9..=31).contains(&log_page),
-            Rule::BadParameter,
-            "pages of 2^{log_page} bytes"
-        );
+        require!(!paged || (9..=31).contains(&log_page), Rule::BadParameter, "pages of 2^{log_page} bytes");
         self.hca.regions.insert(number, Region { entry: entry.to_vec() });
         Ok(())
     }
 
     pub(super) fn hw2sw_mpt(&mut self, request: &mut Request) -> Outcome {
         let number = request.in_modifier;
-        let region = self
-            .hca
-            .regions
-            .remove(&number)
-            .ok_or_else(|| refusal!(Rule::BadState, "no MPT {number}"))?;
+        let region = self.hca.regions.remove(&number).ok_or_else(|| refusal!(Rule::BadState, "no MPT {number}"))?;
         request.output.copy_from_slice(&region.entry[..request.output.len()]);
         Ok(())
     }
@@ -222,36 +190,21 @@ impl Device {
         access: Access,
     ) -> Verdict<Option<(Buffer, u64)>> {
         if key == self.profile.reserved_lkey {
-            let allowed =
-                domain.privileged && matches!(access, Access::LocalRead | Access::LocalWrite);
+            let allowed = domain.privileged && matches!(access, Access::LocalRead | Access::LocalWrite);
             require!(allowed, Rule::Protection, "this queue pair may not use the reserved key");
             return Ok(None);
         }
         let index = key.rotate_right(8);
-        let entry =
-            self.hca.regions.get(&self.region_number(index)).map(|region| &region.entry[..]);
+        let entry = self.hca.regions.get(&self.region_number(index)).map(|region| &region.entry[..]);
         let entry = entry.filter(|entry| be32(entry, 8) == index && be32(entry, 0) & REGION != 0);
-        let entry =
-            entry.ok_or_else(|| refusal!(Rule::Protection, "no region has key {key:#x}"))?;
+        let entry = entry.ok_or_else(|| refusal!(Rule::Protection, "no region has key {key:#x}"))?;
         let (flags, start, size) = (be32(entry, 0), be64(entry, 0x10), be64(entry, 0x18));
         require!(flags >> 28 != FREE, Rule::Protection, "key {key:#x} is not registered yet");
-        require!(
-            be24(entry, 0x0c) == domain.number,
-            Rule::Protection,
-            "key {key:#x} is of another domain"
-        );
-        require!(
-            !flags & access as u32 == 0,
-            Rule::Protection,
-            "key {key:#x} does not allow {access:?}"
-        );
-        let offset =
-            address.checked_sub(start).filter(|offset| offset.saturating_add(len as u64) <= size);
-        let offset = offset.ok_or_else(|| {
-            refusal!(Rule::Protection, "{address:#x}+{len} is outside key {key:#x}")
-        })?;
+        require!(be24(entry, 0x0c) == domain.number, Rule::Protection, "key {key:#x} is of another domain");
+        require!(!flags & access as u32 == 0, Rule::Protection, "key {key:#x} does not allow {access:?}");
+        let offset = address.checked_sub(start).filter(|offset| offset.saturating_add(len as u64) <= size);
+        let offset = offset.ok_or_else(|| refusal!(Rule::Protection, "{address:#x}+{len} is outside key {key:#x}"))?;
         let (list, log_page) = (be64(entry, 0x2c), be32(entry, 0x38));
-        Ok((flags & PHYSICAL == 0)
-            .then(|| (Buffer { list, log_page, start: start % (1 << log_page) }, offset)))
+        Ok((flags & PHYSICAL == 0).then(|| (Buffer { list, log_page, start: start % (1 << log_page) }, offset)))
     }
 }

@@ -55,10 +55,8 @@ impl Device {
         let counts = be32(&qp.context, 0x70);
         let (retries, not_ready_retries) = ((counts >> 16 & 7) as u8, (counts >> 13 & 7) as u8);
         if let Some(connection) = self.hca.connections.get_mut(&qp.number) {
-            connection.start_sending(
-                qp.psn,
-                Persistence { timeout: qp.context[PATH + 8] >> 3, retries, not_ready_retries },
-            );
+            connection
+                .start_sending(qp.psn, Persistence { timeout: qp.context[PATH + 8] >> 3, retries, not_ready_retries });
         }
     }
 
@@ -81,12 +79,7 @@ impl Device {
 
     pub(super) fn disconnect(&mut self, qp: QueuePair) {
         if let Some(connection) = self.hca.connections.remove(&qp.number) {
-            connection.flush(&mut Endpoint {
-                device: self,
-                qp,
-                header: Header::default(),
-                failed: false,
-            });
+            connection.flush(&mut Endpoint { device: self, qp, header: Header::default(), failed: false });
         }
     }
 
@@ -97,8 +90,7 @@ impl Device {
         }
         let now = self.card.simulator().now();
         if self.next_timeout <= now {
-            let due =
-                self.hca.connections.iter().filter(|(_, connection)| connection.deadline() <= now);
+            let due = self.hca.connections.iter().filter(|(_, connection)| connection.deadline() <= now);
             for number in due.map(|(number, _)| *number).collect::<Vec<_>>() {
                 let verdict = self.run_connection(number, None);
                 self.record.check(verdict);
@@ -120,11 +112,7 @@ impl Endpoint<'_> {
 
     fn parse(&self, descriptor: &[u8], request: &mut Request) -> Verdict {
         let size = descriptor.len();
-        require!(
-            (CONTROL..=self.qp.send.stride).contains(&size),
-            Rule::BadDescriptor,
-            "a request of {size} bytes"
-        );
+        require!((CONTROL..=self.qp.send.stride).contains(&size), Rule::BadDescriptor, "a request of {size} bytes");
         let opcode = descriptor[3] & 0x1f;
         request.operation = match opcode {
             OPCODE_SEND | OPCODE_SEND_IMMEDIATE => Operation::Send,
@@ -135,15 +123,10 @@ impl Endpoint<'_> {
             _ => return Err(refusal!(Rule::Unmodelled, "opcode {opcode:#x}")),
         };
         let (start, details) = (data_start(request.operation), &mut request.details);
-        require!(
-            size >= start,
-            Rule::BadDescriptor,
-            "{size} bytes are too few for opcode {opcode:#x}"
-        );
+        require!(size >= start, Rule::BadDescriptor, "{size} bytes are too few for opcode {opcode:#x}");
         request.fenced = descriptor[7] & FENCE != 0;
         details.solicited = be32(descriptor, 8) & SOLICITED != 0;
-        details.immediate =
-            matches!(opcode, 0x09 | OPCODE_SEND_IMMEDIATE).then(|| be32(descriptor, 12));
+        details.immediate = matches!(opcode, 0x09 | OPCODE_SEND_IMMEDIATE).then(|| be32(descriptor, 12));
         if start > CONTROL {
             (details.address, details.key) = (be64(descriptor, 16), be32(descriptor, 24));
         }
@@ -212,59 +195,26 @@ impl Adapter for Endpoint<'_> {
         Some(request)
     }
 
-    fn read_request(
-        &mut self,
-        request: &Request,
-        offset: usize,
-        data: &mut [u8],
-    ) -> Result<(), Status> {
+    fn read_request(&mut self, request: &Request, offset: usize, data: &mut [u8]) -> Result<(), Status> {
         let read = |descriptor: Descriptor| {
-            self.device.read_pieces(
-                self.qp.domain,
-                pieces(&descriptor, data_start(request.operation)),
-                offset,
-                data,
-            )
+            self.device.read_pieces(self.qp.domain, pieces(&descriptor, data_start(request.operation)), offset, data)
         };
-        self.device
-            .descriptor(&self.qp, request.index)
-            .and_then(read)
-            .map_err(|refusal| self.status(refusal))
+        self.device.descriptor(&self.qp, request.index).and_then(read).map_err(|refusal| self.status(refusal))
     }
 
-    fn write_request(
-        &mut self,
-        request: &Request,
-        offset: usize,
-        data: &[u8],
-    ) -> Result<(), Status> {
+    fn write_request(&mut self, request: &Request, offset: usize, data: &[u8]) -> Result<(), Status> {
         let write = |descriptor: Descriptor| {
-            self.device.write_pieces(
-                self.qp.domain,
-                pieces(&descriptor, data_start(request.operation)),
-                offset,
-                data,
-            )
+            self.device.write_pieces(self.qp.domain, pieces(&descriptor, data_start(request.operation)), offset, data)
         };
-        self.device
-            .descriptor(&self.qp, request.index)
-            .and_then(write)
-            .map_err(|refusal| self.status(refusal))
+        self.device.descriptor(&self.qp, request.index).and_then(write).map_err(|refusal| self.status(refusal))
     }
 
     fn complete_request(&mut self, request: &Request, outcome: Result<(), Status>) {
-        self.device.complete_send(
-            &self.qp,
-            request.index,
-            outcome.map(|()| request.details.length),
-        );
+        self.device.complete_send(&self.qp, request.index, outcome.map(|()| request.details.length));
     }
 
     fn has_receive(&mut self) -> bool {
-        self.device
-            .posted_receives(&self.qp)
-            .map_err(|refusal| self.status(refusal))
-            .is_ok_and(|posted| posted > 0)
+        self.device.posted_receives(&self.qp).map_err(|refusal| self.status(refusal)).is_ok_and(|posted| posted > 0)
     }
 
     fn write_receive(&mut self, offset: usize, data: &[u8]) -> Result<(), Status> {
@@ -272,11 +222,7 @@ impl Adapter for Endpoint<'_> {
     }
 
     fn complete_receive(&mut self, outcome: Result<Received, Status>) {
-        let extended = |Received { immediate, solicited, .. }| Extended {
-            immediate,
-            solicited,
-            ..Extended::default()
-        };
+        let extended = |Received { immediate, solicited, .. }| Extended { immediate, solicited, ..Extended::default() };
         let arrival = outcome.map(|received| Arrival {
             len: received.len,
             opcode: (received.operation == Operation::Write).then_some(OPCODE_WRITE_IMMEDIATE),
@@ -319,10 +265,8 @@ impl Adapter for Endpoint<'_> {
     fn fail(&mut self, unreported: Option<Status>) {
         self.failed = true;
         if let Some(status) = unreported {
-            let (kind, number) = (
-                if status == Status::RemoteAccess { ACCESS_ERROR } else { INVALID_REQUEST },
-                self.qp.number,
-            );
+            let (kind, number) =
+                (if status == Status::RemoteAccess { ACCESS_ERROR } else { INVALID_REQUEST }, self.qp.number);
             self.device.raise(kind, 0, |event| event[4..8].copy_from_slice(&number.to_be_bytes()));
         }
     }

@@ -34,14 +34,9 @@ fn piece(request: &[u8], at: usize) -> Verdict<Piece<'_>> {
     if count & INLINE == 0 {
         return Ok(Piece::Pointer(Segment::parse(&request[at..])));
     }
-    require!(
-        at % BLOCK + 4 + len <= BLOCK,
-        Rule::BadDescriptor,
-        "inline data crosses a 64-byte boundary"
-    );
+    require!(at % BLOCK + 4 + len <= BLOCK, Rule::BadDescriptor, "inline data crosses a 64-byte boundary");
     let data = request.get(at + 4..at + 4 + len);
-    data.map(Piece::Inline)
-        .ok_or_else(|| refusal!(Rule::BadDescriptor, "inline data runs past the request"))
+    data.map(Piece::Inline).ok_or_else(|| refusal!(Rule::BadDescriptor, "inline data runs past the request"))
 }
 
 /// The segments of a send request from byte `at` on. Both that and the request's length are multiples of 16.
@@ -82,12 +77,7 @@ fn walk<'a>(
         }
         start = end;
     }
-    require!(
-        start >= offset + len,
-        Rule::TooShort,
-        "a buffer of {start} bytes where {} are needed",
-        offset + len
-    );
+    require!(start >= offset + len, Rule::TooShort, "a buffer of {start} bytes where {} are needed", offset + len);
     Ok(())
 }
 
@@ -104,9 +94,7 @@ impl Device {
                 data[place].copy_from_slice(bytes);
                 Ok(())
             }
-            Piece::Pointer(segment) => {
-                self.read_segment(domain, segment, Access::LocalRead, &mut data[place])
-            }
+            Piece::Pointer(segment) => self.read_segment(domain, segment, Access::LocalRead, &mut data[place]),
         })
     }
 
@@ -118,12 +106,8 @@ impl Device {
         data: &[u8],
     ) -> Verdict {
         walk(pieces, offset, data.len(), |piece, place| match piece {
-            Piece::Inline(_) => {
-                Err(refusal!(Rule::BadDescriptor, "inline data where the card has to write"))
-            }
-            Piece::Pointer(segment) => {
-                self.write_segment(domain, segment, Access::LocalWrite, &data[place])
-            }
+            Piece::Inline(_) => Err(refusal!(Rule::BadDescriptor, "inline data where the card has to write")),
+            Piece::Pointer(segment) => self.write_segment(domain, segment, Access::LocalWrite, &data[place]),
         })
     }
 
@@ -142,27 +126,11 @@ impl Device {
         self.read_pieces(domain, pieces(request, at), 0, packet)
     }
 
-    pub(super) fn read_segment(
-        &self,
-        domain: Domain,
-        segment: Segment,
-        access: Access,
-        data: &mut [u8],
-    ) -> Verdict {
-        self.walk_segment(domain, segment, access, |address, piece| {
-            self.bus.read(address, &mut data[piece])
-        })
+    pub(super) fn read_segment(&self, domain: Domain, segment: Segment, access: Access, data: &mut [u8]) -> Verdict {
+        self.walk_segment(domain, segment, access, |address, piece| self.bus.read(address, &mut data[piece]))
     }
 
-    pub(super) fn write_segment(
-        &self,
-        domain: Domain,
-        segment: Segment,
-        access: Access,
-        data: &[u8],
-    ) -> Verdict {
-        self.walk_segment(domain, segment, access, |address, piece| {
-            self.bus.write(address, &data[piece])
-        })
+    pub(super) fn write_segment(&self, domain: Domain, segment: Segment, access: Access, data: &[u8]) -> Verdict {
+        self.walk_segment(domain, segment, access, |address, piece| self.bus.write(address, &data[piece]))
     }
 }

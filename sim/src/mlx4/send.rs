@@ -69,15 +69,9 @@ impl Device {
         let slot = &mut slot[..qp.send.stride];
         for index in (0..slots).map(|ahead| qp.send.next.wrapping_add(ahead)) {
             self.read_buffer(qp.buffer, qp.send.slot(index), slot)?;
-            let stamped = !qp.prefetch
-                || slot.chunks_exact(BLOCK).skip(1).all(|block| be32(block, 0) == STAMP);
+            let stamped = !qp.prefetch || slot.chunks_exact(BLOCK).skip(1).all(|block| be32(block, 0) == STAMP);
             let empty = stamped && !qp.is_posted(index, be32(slot, 0));
-            require!(
-                empty,
-                Rule::UnstampedQueue,
-                "free send slot {} of QP {number:#x}",
-                index % qp.send.len
-            );
+            require!(empty, Rule::UnstampedQueue, "free send slot {} of QP {number:#x}", index % qp.send.len);
         }
         Ok(())
     }
@@ -85,12 +79,7 @@ impl Device {
     pub(super) fn ring_send_queue(&mut self, page: usize, number: u32) -> Verdict {
         self.record.counts.doorbells += 1;
         let qp = self.queue_pair(number)?;
-        require!(
-            qp.page == page,
-            Rule::Protection,
-            "QP {number:#x} was rung on page {page}, not its own {}",
-            qp.page
-        );
+        require!(qp.page == page, Rule::Protection, "QP {number:#x} was rung on page {page}, not its own {}", qp.page);
         let ready = !matches!(qp.state, State::Init | State::ReadyToReceive);
         require!(ready, Rule::OutOfOrder, "QP {number:#x} was rung in state {:?}", qp.state);
         if qp.state == State::Error {
@@ -138,21 +127,12 @@ impl Device {
     }
 
     /// Reports the end of a request, unless it succeeded and did not ask for that. Success comes with its length.
-    pub(super) fn complete_send(
-        &mut self,
-        qp: &QueuePair,
-        index: u32,
-        outcome: Result<u32, Status>,
-    ) {
+    pub(super) fn complete_send(&mut self, qp: &QueuePair, index: u32, outcome: Result<u32, Status>) {
         let mut control = [0; CONTROL];
         let read = self.read_buffer(qp.buffer, qp.send.slot(index), &mut control);
         self.record.check(read);
         match outcome {
-            Err(status) => self.complete(
-                qp.send.cq,
-                error_entry(qp.number, index as u16, IS_SEND, status),
-                false,
-            ),
+            Err(status) => self.complete(qp.send.cq, error_entry(qp.number, index as u16, IS_SEND, status), false),
             Ok(_) if be32(&control, 8) & SIGNALLED == 0 => {}
             Ok(len) => {
                 let mut entry = [0; 32];
@@ -172,11 +152,7 @@ impl Device {
             let Some(request) = self.posted_descriptor(&qp)? else { break };
             let index = qp.send.next;
             // Only mlx4_en lets a request run over several slots.
-            let slots = if qp.service == Service::Ethernet {
-                request.len().div_ceil(qp.send.stride).max(1)
-            } else {
-                1
-            };
+            let slots = if qp.service == Service::Ethernet { request.len().div_ceil(qp.send.stride).max(1) } else { 1 };
             qp.send.next = index.wrapping_add(slots as u32);
             let outcome = match qp.state {
                 State::ReadyToSend => self.execute_request(&mut qp, &request).map_err(|refusal| {
@@ -207,31 +183,17 @@ impl Device {
         let mut packet = std::mem::take(&mut self.packet);
         let verdict = match (qp.service, request[3] & 0x1f) {
             (Service::Ethernet, _) => self.send_ethernet(qp, request, &mut packet),
-            _ if self.port(qp.port).open == Some(PortType::Eth) => {
-                Err(refusal!(Rule::Unmodelled, "RoCE"))
-            }
-            (Service::Special(kind), OPCODE_SEND) => {
-                self.send_special(qp, kind, request, &mut packet)
-            }
-            (Service::Datagram, OPCODE_SEND | OPCODE_SEND_IMMEDIATE) => {
-                self.send_datagram(qp, request, &mut packet)
-            }
-            (service, opcode) => {
-                Err(refusal!(Rule::Unmodelled, "opcode {opcode:#x} on a {service:?} queue pair"))
-            }
+            _ if self.port(qp.port).open == Some(PortType::Eth) => Err(refusal!(Rule::Unmodelled, "RoCE")),
+            (Service::Special(kind), OPCODE_SEND) => self.send_special(qp, kind, request, &mut packet),
+            (Service::Datagram, OPCODE_SEND | OPCODE_SEND_IMMEDIATE) => self.send_datagram(qp, request, &mut packet),
+            (service, opcode) => Err(refusal!(Rule::Unmodelled, "opcode {opcode:#x} on a {service:?} queue pair")),
         };
         self.packet = packet;
         verdict
     }
 
     /// Software built the headers, and says the same again in the control segment.
-    fn send_special(
-        &mut self,
-        qp: &QueuePair,
-        kind: u32,
-        request: &[u8],
-        packet: &mut Vec<u8>,
-    ) -> Verdict {
+    fn send_special(&mut self, qp: &QueuePair, kind: u32, request: &[u8], packet: &mut Vec<u8>) -> Verdict {
         only_known_bits(&request[..CONTROL], SPECIAL_CONTROL_BITS)?;
         self.gather(qp.domain, request, CONTROL, MAX_DATAGRAM, packet)?;
         let room = matches!(pieces(request, CONTROL).last(), Some(Ok(Piece::Inline(last))) if last.len() == ICRC);
@@ -241,29 +203,16 @@ impl Device {
         let management = flags & MANAGEMENT_LANE != 0;
         let lane_fits = management == (kind == 0) && management == (vl == 15);
         require!(lane_fits, Rule::BadDescriptor, "QP{kind} sent on VL{vl} with flags {flags:#x}");
-        require!(
-            be16(request, 12) == dlid,
-            Rule::BadDescriptor,
-            "the control segment's LID is not the LRH's {dlid}"
-        );
+        require!(be16(request, 12) == dlid, Rule::BadDescriptor, "the control segment's LID is not the LRH's {dlid}");
         require!(
             flags >> 8 & 0xf == u32::from(sl),
             Rule::BadDescriptor,
             "the control segment's SL is not the LRH's {sl}"
         );
         require!(src_qp == kind, Rule::BadDescriptor, "QP{kind} sent as QP {src_qp:#x}");
-        require!(
-            payload.len() == MAD_SIZE,
-            Rule::BadDescriptor,
-            "a MAD of {} bytes",
-            payload.len()
-        );
+        require!(payload.len() == MAD_SIZE, Rule::BadDescriptor, "a MAD of {} bytes", payload.len());
         if flags & OWN_SOURCE_LID == 0 {
-            require!(
-                dlid != lid::PERMISSIVE,
-                Rule::BadDescriptor,
-                "a permissive destination without the SLR flag"
-            );
+            require!(dlid != lid::PERMISSIVE, Rule::BadDescriptor, "a permissive destination without the SLR flag");
             header.slid = self.source_lid(qp.port, header.slid);
         }
         if self.record.keep {
@@ -274,42 +223,18 @@ impl Device {
     }
 
     /// The card builds the headers from an address vector (include/linux/mlx4/device.h `mlx4_av`).
-    fn send_datagram(
-        &mut self,
-        qp: &mut QueuePair,
-        request: &[u8],
-        packet: &mut Vec<u8>,
-    ) -> Verdict {
-        require!(
-            request.len() >= CONTROL + ADDRESS,
-            Rule::BadDescriptor,
-            "a datagram without an address"
-        );
+    fn send_datagram(&mut self, qp: &mut QueuePair, request: &[u8], packet: &mut Vec<u8>) -> Verdict {
+        require!(request.len() >= CONTROL + ADDRESS, Rule::BadDescriptor, "a datagram without an address");
         let (flags, address) = (be32(request, 8), &request[CONTROL..]);
-        require!(
-            address[0] & 3 == qp.port,
-            Rule::BadDescriptor,
-            "the address is of port {}",
-            address[0] & 3
-        );
-        require!(
-            be24(address, 0) == qp.domain.number,
-            Rule::Protection,
-            "the address is of another domain"
-        );
+        require!(address[0] & 3 == qp.port, Rule::BadDescriptor, "the address is of port {}", address[0] & 3);
+        require!(be24(address, 0) == qp.domain.number, Rule::Protection, "the address is of another domain");
         self.gather(qp.domain, request, CONTROL + ADDRESS, MAX_DATAGRAM, packet)?;
         if let Some(ip) = packet.get_mut(IPOIB_HEADER..).filter(|_| flags & CHECKSUMS != 0) {
             offload::fill_checksums(ip);
         }
         let grh = (address[5] & 0x80 != 0).then(|| {
             let source = self.gid(qp.port, address[9] & 0x7f);
-            headers::global_route(
-                be32(address, 12),
-                address[11],
-                source,
-                &address[16..32],
-                packet.len(),
-            )
+            headers::global_route(be32(address, 12), address[11], source, &address[16..32], packet.len())
         });
         let immediate = (request[3] & 0x1f == OPCODE_SEND_IMMEDIATE).then(|| be32(request, 12));
         let header = Header {
@@ -325,11 +250,7 @@ impl Device {
             qkey: Some(be32(address, 36)).filter(|qkey| qkey >> 31 == 0).unwrap_or(qp.qkey),
             src_qp: qp.number,
             grh,
-            extended: Extended {
-                immediate,
-                solicited: flags & SOLICITED != 0,
-                ..Extended::default()
-            },
+            extended: Extended { immediate, solicited: flags & SOLICITED != 0, ..Extended::default() },
         };
         qp.psn = (qp.psn + 1) & INDEX_MASK;
         self.transmit(qp.port, &header, packet, address[0] & 0x80 != 0);
@@ -354,12 +275,7 @@ impl Device {
 
     fn transmit(&mut self, port: u8, header: &Header, payload: &[u8], loop_back: bool) {
         if loop_back {
-            self.receive(&Frame {
-                port,
-                header: *header,
-                pkey_index: 0,
-                payload: payload.to_vec(),
-            });
+            self.receive(&Frame { port, header: *header, pkey_index: 0, payload: payload.to_vec() });
         } else {
             self.card.send(port, header, payload);
         }

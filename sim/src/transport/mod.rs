@@ -99,18 +99,8 @@ pub(crate) trait Adapter {
 
     /// Takes the next request off the send queue.
     fn next_request(&mut self) -> Option<Request>;
-    fn read_request(
-        &mut self,
-        request: &Request,
-        offset: usize,
-        data: &mut [u8],
-    ) -> Result<(), Status>;
-    fn write_request(
-        &mut self,
-        request: &Request,
-        offset: usize,
-        data: &[u8],
-    ) -> Result<(), Status>;
+    fn read_request(&mut self, request: &Request, offset: usize, data: &mut [u8]) -> Result<(), Status>;
+    fn write_request(&mut self, request: &Request, offset: usize, data: &[u8]) -> Result<(), Status>;
     fn complete_request(&mut self, request: &Request, outcome: Result<(), Status>);
 
     fn has_receive(&mut self) -> bool;

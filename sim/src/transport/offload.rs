@@ -23,12 +23,7 @@ struct Ip {
 fn parse(packet: &[u8]) -> Option<Ip> {
     let header = packet.get(..20)?;
     let ip = match header[0] >> 4 {
-        4 => Ip {
-            version: 4,
-            protocol: header[9],
-            header_len: 4 * usize::from(header[0] & 0xf),
-            addresses: 12..20,
-        },
+        4 => Ip { version: 4, protocol: header[9], header_len: 4 * usize::from(header[0] & 0xf), addresses: 12..20 },
         6 => Ip { version: 6, protocol: header[6], header_len: 40, addresses: 8..40 },
         _ => return None,
     };
@@ -36,10 +31,7 @@ fn parse(packet: &[u8]) -> Option<Ip> {
 }
 
 fn sum(bytes: &[u8]) -> u64 {
-    bytes
-        .chunks(2)
-        .map(|pair| u64::from(pair[0]) << 8 | u64::from(*pair.get(1).unwrap_or(&0)))
-        .sum()
+    bytes.chunks(2).map(|pair| u64::from(pair[0]) << 8 | u64::from(*pair.get(1).unwrap_or(&0))).sum()
 }
 
 fn store_checksum(bytes: &mut [u8], at: usize, pseudo_header: u64) {
@@ -75,16 +67,13 @@ pub(crate) fn segment(headers: &[u8], data: &[u8], segment_size: usize) -> Optio
     let identification = u16::from_be_bytes([headers[start + 4], headers[start + 5]]);
     let frame = |(index, chunk): (usize, &[u8])| {
         let mut frame = [headers, chunk].concat();
-        let (at, counted_from) =
-            if ip.version == 4 { (start + 2, start) } else { (start + 4, tcp) };
+        let (at, counted_from) = if ip.version == 4 { (start + 2, start) } else { (start + 4, tcp) };
         let length = (frame.len() - counted_from) as u16;
         frame[at..at + 2].copy_from_slice(&length.to_be_bytes());
         if ip.version == 4 {
-            frame[start + 4..start + 6]
-                .copy_from_slice(&identification.wrapping_add(index as u16).to_be_bytes());
+            frame[start + 4..start + 6].copy_from_slice(&identification.wrapping_add(index as u16).to_be_bytes());
         }
-        frame[tcp + 4..tcp + 8]
-            .copy_from_slice(&sequence.wrapping_add((index * segment_size) as u32).to_be_bytes());
+        frame[tcp + 4..tcp + 8].copy_from_slice(&sequence.wrapping_add((index * segment_size) as u32).to_be_bytes());
         if (index + 1) * segment_size < data.len() {
             frame[tcp + 13] &= !LAST_ONLY;
         }

@@ -75,8 +75,7 @@ impl Requester {
         while !self.failed && !self.paused && self.send_next(adapter) {}
         let timeout = self.persistence.timeout;
         if self.deadline == Time::NEVER && self.unanswered < self.next && timeout != 0 {
-            self.deadline =
-                adapter.now() + Duration::from_nanos(4096 << timeout.max(SHORTEST_TIMEOUT));
+            self.deadline = adapter.now() + Duration::from_nanos(4096 << timeout.max(SHORTEST_TIMEOUT));
         }
     }
 
@@ -96,8 +95,7 @@ impl Requester {
             return false;
         }
         let (done, left) = (self.next - psns.start, psns.end - self.next);
-        let span =
-            if request.operation == Operation::Read { left.min(BURST - done % BURST) } else { 1 };
+        let span = if request.operation == Operation::Read { left.min(BURST - done % BURST) } else { 1 };
         let fenced = request.fenced && self.pending.range(..place).any(Pending::fetches);
         if fenced || self.next + span - self.unanswered > WINDOW {
             return false;
@@ -127,13 +125,11 @@ impl Requester {
                 extended.immediate = extended.immediate.filter(|_| last);
                 // First, middle, last, last with immediate data, only, and only with immediate data.
                 let position = if last { 2 + 2 * u8::from(done == 0) } else { u8::from(done != 0) };
-                let first =
-                    if request.operation == Operation::Send { SEND_FIRST } else { WRITE_FIRST };
+                let first = if request.operation == Operation::Send { SEND_FIRST } else { WRITE_FIRST };
                 (first + position + u8::from(extended.immediate.is_some()), &payload[..len])
             }
             Operation::Read => {
-                (extended.address, extended.length) =
-                    (extended.address.wrapping_add(offset as u64), len as u32);
+                (extended.address, extended.length) = (extended.address.wrapping_add(offset as u64), len as u32);
                 (READ_REQUEST, &[][..])
             }
             Operation::CompareSwap => (COMPARE_SWAP, &[][..]),
@@ -145,8 +141,7 @@ impl Requester {
     }
 
     pub fn receive(&mut self, adapter: &mut impl Adapter, frame: &Frame) {
-        let psn = self.unanswered
-            + u64::from(frame.header.psn.wrapping_sub(self.unanswered as u32) & PSN_MASK);
+        let psn = self.unanswered + u64::from(frame.header.psn.wrapping_sub(self.unanswered as u32) & PSN_MASK);
         if psn >= self.sent {
             return;
         }
@@ -194,13 +189,8 @@ impl Requester {
     fn take_response(&mut self, adapter: &mut impl Adapter, data: &[u8]) {
         let Some(oldest) = self.pending.front() else { return };
         let offset = (self.unanswered - oldest.psns.start) as usize * self.mtu;
-        let expected = oldest.fetches()
-            && data.len() == self.mtu.min(oldest.request.details.length as usize - offset);
-        match if expected {
-            adapter.write_request(&oldest.request, offset, data)
-        } else {
-            Err(Status::BadResponse)
-        } {
+        let expected = oldest.fetches() && data.len() == self.mtu.min(oldest.request.details.length as usize - offset);
+        match if expected { adapter.write_request(&oldest.request, offset, data) } else { Err(Status::BadResponse) } {
             Ok(()) => self.advance(adapter, self.unanswered + 1),
             Err(status) => self.fail(adapter, status),
         }
@@ -211,8 +201,7 @@ impl Requester {
             return self.fail(adapter, Status::RetriesExceeded);
         }
         self.retries += 1;
-        (self.next, self.recovering, self.paused, self.deadline) =
-            (self.unanswered, true, false, Time::NEVER);
+        (self.next, self.recovering, self.paused, self.deadline) = (self.unanswered, true, false, Time::NEVER);
     }
 
     fn wait_for_peer(&mut self, adapter: &mut impl Adapter, syndrome: u8) {
@@ -236,8 +225,6 @@ impl Requester {
     }
 
     pub fn flush(self, adapter: &mut impl Adapter) {
-        self.pending
-            .iter()
-            .for_each(|pending| adapter.complete_request(&pending.request, Err(Status::Flushed)));
+        self.pending.iter().for_each(|pending| adapter.complete_request(&pending.request, Err(Status::Flushed)));
     }
 }

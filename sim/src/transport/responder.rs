@@ -37,24 +37,12 @@ pub(super) struct Responder {
 }
 
 fn answer(adapter: &mut impl Adapter, opcode: u8, psn: u32, syndrome: u8, operand: u64) {
-    adapter.transmit(
-        opcode,
-        psn & PSN_MASK,
-        Extended { syndrome, operand, ..Extended::default() },
-        &[],
-    );
+    adapter.transmit(opcode, psn & PSN_MASK, Extended { syndrome, operand, ..Extended::default() }, &[]);
 }
 
 impl Responder {
     pub fn new(mtu: usize, expected: u32, not_ready_timer: u8) -> Self {
-        Self {
-            mtu,
-            not_ready_timer,
-            expected,
-            waiting: false,
-            message: None,
-            atomics: VecDeque::new(),
-        }
+        Self { mtu, not_ready_timer, expected, waiting: false, message: None, atomics: VecDeque::new() }
     }
 
     pub fn receive(&mut self, adapter: &mut impl Adapter, frame: &Frame) {
@@ -115,8 +103,7 @@ impl Responder {
     }
 
     fn take_data(&mut self, adapter: &mut impl Adapter, frame: &Frame) -> Result<(), Rejection> {
-        let (opcode, extended, data) =
-            (frame.header.opcode, frame.header.extended, &frame.payload[..]);
+        let (opcode, extended, data) = (frame.header.opcode, frame.header.extended, &frame.payload[..]);
         let operation = if opcode < WRITE_FIRST { Operation::Send } else { Operation::Write };
         let (first, last) = (matches!(opcode % WRITE_FIRST, 0 | 4 | 5), opcode % WRITE_FIRST >= 2);
         let mut message = match self.message {
@@ -136,26 +123,18 @@ impl Responder {
         message.received += data.len();
         if operation == Operation::Send {
             adapter.write_receive(offset, data).map_err(Rejection::Receive)?;
-        } else if message.received > length as usize || last && message.received != length as usize
-        {
+        } else if message.received > length as usize || last && message.received != length as usize {
             return Err(INVALID);
         } else if length != 0 {
             if first && !adapter.allows(operation, key, address, length as usize) {
                 return Err(FORBIDDEN);
             }
-            adapter
-                .write_remote(key, address.wrapping_add(offset as u64), data)
-                .map_err(|_| FORBIDDEN)?;
+            adapter.write_remote(key, address.wrapping_add(offset as u64), data).map_err(|_| FORBIDDEN)?;
         }
         self.message = (!last).then_some(message);
         if last && takes_receive {
             let Extended { immediate, solicited, .. } = extended;
-            adapter.complete_receive(Ok(Received {
-                operation,
-                len: message.received as u32,
-                immediate,
-                solicited,
-            }));
+            adapter.complete_receive(Ok(Received { operation, len: message.received as u32, immediate, solicited }));
         }
         if extended.ack_request {
             answer(adapter, ACKNOWLEDGE, frame.header.psn, ACK, 0);
@@ -175,9 +154,7 @@ impl Responder {
             let offset = packet * self.mtu;
             let data = &mut data[..self.mtu.min(length - offset)];
             if length != 0 {
-                adapter
-                    .read_remote(key, address.wrapping_add(offset as u64), data)
-                    .map_err(|_| FORBIDDEN)?;
+                adapter.read_remote(key, address.wrapping_add(offset as u64), data).map_err(|_| FORBIDDEN)?;
             }
             let opcode = match (packet == 0, packet + 1 == packets) {
                 (true, true) => READ_RESPONSE_ONLY,
@@ -193,13 +170,8 @@ impl Responder {
 
     /// The word is in the host's byte order.
     fn atomic(&mut self, adapter: &mut impl Adapter, frame: &Frame) -> Result<(), Rejection> {
-        let (Extended { key, address, operand, compare, .. }, mut word) =
-            (frame.header.extended, [0; 8]);
-        let operation = if frame.header.opcode == FETCH_ADD {
-            Operation::FetchAdd
-        } else {
-            Operation::CompareSwap
-        };
+        let (Extended { key, address, operand, compare, .. }, mut word) = (frame.header.extended, [0; 8]);
+        let operation = if frame.header.opcode == FETCH_ADD { Operation::FetchAdd } else { Operation::CompareSwap };
         if !address.is_multiple_of(8) {
             return Err(INVALID);
         }
@@ -209,11 +181,7 @@ impl Responder {
         adapter.read_remote(key, address, &mut word).map_err(|_| FORBIDDEN)?;
         let found = u64::from_ne_bytes(word);
         if operation == Operation::FetchAdd || found == compare {
-            let new = if operation == Operation::FetchAdd {
-                found.wrapping_add(operand)
-            } else {
-                operand
-            };
+            let new = if operation == Operation::FetchAdd { found.wrapping_add(operand) } else { operand };
             adapter.write_remote(key, address, &new.to_ne_bytes()).map_err(|_| FORBIDDEN)?;
         }
         if self.atomics.len() as u64 == WINDOW {

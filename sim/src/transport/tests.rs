@@ -22,16 +22,7 @@ struct End {
 impl End {
     fn new(memory: Vec<u8>) -> Self {
         let (posted, sent, outcomes, received) = Default::default();
-        Self {
-            now: Time::ZERO,
-            memory,
-            posted,
-            receives: 0,
-            sent,
-            outcomes,
-            received,
-            failed: false,
-        }
+        Self { now: Time::ZERO, memory, posted, receives: 0, sent, outcomes, received, failed: false }
     }
 
     fn post(&mut self, operation: Operation, details: Extended) {
@@ -142,9 +133,7 @@ fn every_byte_arrives_once_whatever_is_lost() {
             }
             let lengths = [0, 1, MTU, MTU + 1, SIZE];
             far.receives = lengths.len();
-            lengths
-                .into_iter()
-                .for_each(|length| near.post(operation, transfer(length, immediate)));
+            lengths.into_iter().for_each(|length| near.post(operation, transfer(length, immediate)));
             run(&mut near, &mut far, &mut lost);
             assert_eq!(near.outcomes, [Ok(()); 5], "{operation:?}, seed {seed}");
             assert!(near.memory == data && far.memory == data, "{operation:?}, seed {seed}");
@@ -154,15 +143,9 @@ fn every_byte_arrives_once_whatever_is_lost() {
         }
 
         let (mut near, mut far) = (End::new(vec![0; 8]), End::new(vec![0; 8]));
-        (0..500).for_each(|_| {
-            near.post(Operation::FetchAdd, Extended { operand: 3, ..transfer(8, None) })
-        });
+        (0..500).for_each(|_| near.post(Operation::FetchAdd, Extended { operand: 3, ..transfer(8, None) }));
         run(&mut near, &mut far, &mut lost);
-        assert_eq!(
-            [near.memory, far.memory],
-            [1497u64.to_ne_bytes(), 1500u64.to_ne_bytes()],
-            "seed {seed}"
-        );
+        assert_eq!([near.memory, far.memory], [1497u64.to_ne_bytes(), 1500u64.to_ne_bytes()], "seed {seed}");
     }
 }
 

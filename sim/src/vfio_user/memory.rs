@@ -26,10 +26,7 @@ unsafe impl Sync for Mapping {}
 
 impl Mapping {
     fn new(file: &File, len: u64) -> io::Result<Self> {
-        let len = usize::try_from(len)
-            .ok()
-            .and_then(NonZeroUsize::new)
-            .ok_or(io::ErrorKind::InvalidInput)?;
+        let len = usize::try_from(len).ok().and_then(NonZeroUsize::new).ok_or(io::ErrorKind::InvalidInput)?;
         let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
         // SAFETY: the kernel chooses the address, so no memory of ours is replaced.
         let base = unsafe { mmap(None, len, access, MapFlags::MAP_SHARED, file, 0) }?;

@@ -9,19 +9,16 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use vfio_bindings::bindings::vfio::{
-    VFIO_IRQ_INFO_AUTOMASKED, VFIO_IRQ_INFO_EVENTFD, VFIO_IRQ_INFO_MASKABLE,
-    VFIO_IRQ_SET_ACTION_TRIGGER, VFIO_IRQ_SET_ACTION_UNMASK, VFIO_IRQ_SET_DATA_NONE,
-    VFIO_PCI_BAR0_REGION_INDEX as BAR0, VFIO_PCI_BAR2_REGION_INDEX as BAR2,
-    VFIO_PCI_CONFIG_REGION_INDEX as CONFIG, VFIO_PCI_INTX_IRQ_INDEX as PIN,
-    VFIO_PCI_MSIX_IRQ_INDEX as MSIX, VFIO_PCI_NUM_IRQS, VFIO_PCI_NUM_REGIONS,
-    VFIO_REGION_INFO_FLAG_READ, VFIO_REGION_INFO_FLAG_WRITE, vfio_region_info,
+    VFIO_IRQ_INFO_AUTOMASKED, VFIO_IRQ_INFO_EVENTFD, VFIO_IRQ_INFO_MASKABLE, VFIO_IRQ_SET_ACTION_TRIGGER,
+    VFIO_IRQ_SET_ACTION_UNMASK, VFIO_IRQ_SET_DATA_NONE, VFIO_PCI_BAR0_REGION_INDEX as BAR0,
+    VFIO_PCI_BAR2_REGION_INDEX as BAR2, VFIO_PCI_CONFIG_REGION_INDEX as CONFIG, VFIO_PCI_INTX_IRQ_INDEX as PIN,
+    VFIO_PCI_MSIX_IRQ_INDEX as MSIX, VFIO_PCI_NUM_IRQS, VFIO_PCI_NUM_REGIONS, VFIO_REGION_INFO_FLAG_READ,
+    VFIO_REGION_INFO_FLAG_WRITE, vfio_region_info,
 };
 use vfio_user::{DmaMapFlags, DmaUnmapFlags, IrqInfo, Server, ServerBackend, ServerRegion};
 
 use self::memory::GuestMemory;
-use crate::mlx4::{
-    CONFIG_SIZE, DOORBELLS_SIZE, Device, Model, REGISTERS_SIZE, Shared, VECTORS, Window,
-};
+use crate::mlx4::{CONFIG_SIZE, DOORBELLS_SIZE, Device, Model, REGISTERS_SIZE, Shared, VECTORS, Window};
 
 /// QEMU numbers this flag as the kernel's VFIO does; the `vfio_user` crate has it one bit higher.
 const UNMAP_ALL: u32 = 1 << 1 | DmaUnmapFlags::UNMAP_ALL.bits();
@@ -35,8 +32,7 @@ impl Model {
         let serve = move || {
             let server = Server::from_owned_fd(listener.into(), true, interrupts(), regions());
             loop {
-                let mut session =
-                    Session { card: Arc::clone(&card), memory: GuestMemory::default() };
+                let mut session = Session { card: Arc::clone(&card), memory: GuestMemory::default() };
                 // The crate panics on some malformed messages.
                 match catch_unwind(AssertUnwindSafe(|| server.run(&mut session))) {
                     Ok(Ok(())) => tracing::debug!("the virtual machine has left the card"),
@@ -61,8 +57,7 @@ fn regions() -> Vec<ServerRegion> {
             CONFIG => CONFIG_SIZE,
             _ => 0,
         } as u64;
-        let flags =
-            if size == 0 { 0 } else { VFIO_REGION_INFO_FLAG_READ | VFIO_REGION_INFO_FLAG_WRITE };
+        let flags = if size == 0 { 0 } else { VFIO_REGION_INFO_FLAG_READ | VFIO_REGION_INFO_FLAG_WRITE };
         let argsz = size_of::<vfio_region_info>() as u32;
         let region_info = vfio_region_info { argsz, flags, index, size, ..Default::default() };
         ServerRegion { region_info, sparse_areas: Vec::new(), mmap_fd: None }
@@ -123,12 +118,8 @@ impl ServerBackend for Session {
         let Some(file) = file else { return Ok(()) };
         match self.memory.map(&file, offset.saturating_add(len)) {
             Ok(memory) => {
-                let window = Window {
-                    memory,
-                    offset: offset as usize,
-                    len,
-                    writable: flags.contains(DmaMapFlags::WRITE),
-                };
+                let window =
+                    Window { memory, offset: offset as usize, len, writable: flags.contains(DmaMapFlags::WRITE) };
                 self.card.with(|device| device.bus.map(address, window));
             }
             Err(error) => tracing::warn!("cannot map the guest's memory at {address:#x}: {error}"),
@@ -137,8 +128,7 @@ impl ServerBackend for Session {
     }
 
     fn dma_unmap(&mut self, flags: DmaUnmapFlags, address: u64, len: u64) -> io::Result<()> {
-        let (address, len) =
-            if flags.bits() & UNMAP_ALL == 0 { (address, len) } else { (0, u64::MAX) };
+        let (address, len) = if flags.bits() & UNMAP_ALL == 0 { (address, len) } else { (0, u64::MAX) };
         self.card.with(|device| device.bus.unmap(address, len));
         Ok(())
     }
@@ -148,24 +138,14 @@ impl ServerBackend for Session {
         Ok(())
     }
 
-    fn set_irqs(
-        &mut self,
-        index: u32,
-        flags: u32,
-        start: u32,
-        _count: u32,
-        mut eventfds: Vec<File>,
-    ) -> io::Result<()> {
-        let (trigger, disable) =
-            (flags & VFIO_IRQ_SET_ACTION_TRIGGER != 0, flags & VFIO_IRQ_SET_DATA_NONE != 0);
+    fn set_irqs(&mut self, index: u32, flags: u32, start: u32, _count: u32, mut eventfds: Vec<File>) -> io::Result<()> {
+        let (trigger, disable) = (flags & VFIO_IRQ_SET_ACTION_TRIGGER != 0, flags & VFIO_IRQ_SET_DATA_NONE != 0);
         self.card.with(|device| match index {
             PIN if trigger => device.bus.pin = eventfds.pop(),
             PIN if flags & VFIO_IRQ_SET_ACTION_UNMASK != 0 => device.unmask_pin(),
             MSIX if trigger && disable => device.bus.clear_vectors(),
             MSIX if trigger => {
-                (start as usize..)
-                    .zip(eventfds)
-                    .for_each(|(vector, eventfd)| device.bus.set_vector(vector, eventfd));
+                (start as usize..).zip(eventfds).for_each(|(vector, eventfd)| device.bus.set_vector(vector, eventfd));
             }
             _ => {}
         });

@@ -5,9 +5,7 @@ use std::time::Duration;
 use fabric::NodeId;
 use mad::attr::{LinearForwardingTable, PortInfo, SwitchInfo};
 use mad::perf::PortCounters;
-use mad::{
-    Address, Attribute, DirectedPath, Mux, Packet, Pipeline, PortState, Wire, class, method,
-};
+use mad::{Address, Attribute, DirectedPath, Mux, Packet, Pipeline, PortState, Wire, class, method};
 use qpzero_sim::{Options, SimWire, Simulator};
 
 const FILE: &str = r#"
@@ -36,8 +34,7 @@ pub const A: &[u8] = &[1];
 pub const B: &[u8] = &[1, 2];
 pub const RIGHT: &[u8] = &[1, 2, 1];
 pub const ROUTER: &[u8] = &[1, 2, 2];
-const LINKED: [(&[u8], u32); 8] =
-    [(LEFT, 1), (A, 1), (A, 2), (B, 1), (B, 2), (B, 3), (RIGHT, 1), (ROUTER, 1)];
+const LINKED: [(&[u8], u32); 8] = [(LEFT, 1), (A, 1), (A, 2), (B, 1), (B, 2), (B, 3), (RIGHT, 1), (ROUTER, 1)];
 
 pub struct Bench {
     pub sim: Simulator,
@@ -74,12 +71,7 @@ impl Bench {
         }
         for (path, exits) in [(A, [255, 1, 0, 2, 2, 2]), (B, [255, 3, 3, 0, 1, 2])] {
             self.set(path, 0, exits.into_iter().collect::<LinearForwardingTable>()).unwrap();
-            self.set(
-                path,
-                0,
-                SwitchInfo::default().with_linear_fdb_top(5).with_port_state_change(true),
-            )
-            .unwrap();
+            self.set(path, 0, SwitchInfo::default().with_linear_fdb_top(5).with_port_state_change(true)).unwrap();
         }
     }
 
@@ -111,10 +103,8 @@ impl Bench {
     }
 
     pub fn try_get<T: Attribute>(&mut self, path: &[u8], modifier: u32) -> Option<T> {
-        let answer = self.ask(
-            Address::DIRECTED,
-            directed(method::GET, T::ID, modifier, path).with_m_key(self.m_key),
-        )?;
+        let answer =
+            self.ask(Address::DIRECTED, directed(method::GET, T::ID, modifier, path).with_m_key(self.m_key))?;
         assert_eq!(answer.status(), 0);
         Some(answer.payload())
     }
@@ -125,15 +115,8 @@ impl Bench {
     }
 
     /// The error is the status, or `None` without an answer.
-    pub fn set<T: Attribute>(
-        &mut self,
-        path: &[u8],
-        modifier: u32,
-        value: T,
-    ) -> Result<T, Option<u16>> {
-        let request = directed(method::SET, T::ID, modifier, path)
-            .with_m_key(self.m_key)
-            .with_payload(&value);
+    pub fn set<T: Attribute>(&mut self, path: &[u8], modifier: u32, value: T) -> Result<T, Option<u16>> {
+        let request = directed(method::SET, T::ID, modifier, path).with_m_key(self.m_key).with_payload(&value);
         let answer = self.ask(Address::DIRECTED, request).ok_or(None)?;
         if answer.status() == 0 { Ok(answer.payload()) } else { Err(Some(answer.status())) }
     }
@@ -163,9 +146,7 @@ impl Bench {
         let mut wire = self.sim.wire(NodeId(0), 1).unwrap();
         wire.set_is_sm(true).unwrap();
         self.pass(1);
-        traps(&mut wire)
-            .into_iter()
-            .for_each(|(from, trap)| _ = wire.send(&from, &trap.into_response(0)));
+        traps(&mut wire).into_iter().for_each(|(from, trap)| _ = wire.send(&from, &trap.into_response(0)));
         wire
     }
 }

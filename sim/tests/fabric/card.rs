@@ -29,17 +29,8 @@ fn with_active_card() -> (Bench, Card) {
     card.set_link(1, true);
     for state in [PortState::Armed, PortState::Active] {
         bench.change(B, 1, |info| info.with_port_state(state as u8)).unwrap();
-        let info = card
-            .port_info(1)
-            .with_lid(4)
-            .with_sm_lid(1)
-            .with_physical_state(0)
-            .with_port_state(state as u8);
-        assert_eq!(
-            ask_firmware(&card, directed(method::SET, PortInfo::ID, 1, &[]).with_payload(&info))
-                .status(),
-            0
-        );
+        let info = card.port_info(1).with_lid(4).with_sm_lid(1).with_physical_state(0).with_port_state(state as u8);
+        assert_eq!(ask_firmware(&card, directed(method::SET, PortInfo::ID, 1, &[]).with_payload(&info)).status(), 0);
     }
     (bench, card)
 }
@@ -69,16 +60,12 @@ fn a_card_keeps_the_guids_and_cables_of_its_host() {
 #[test]
 fn a_card_hears_of_changes_and_is_left_to_send_its_traps() {
     let (_bench, card) = with_active_card();
-    let changes: Vec<_> =
-        std::iter::from_fn(|| card.next_event()).map(|event| event.change).collect();
+    let changes: Vec<_> = std::iter::from_fn(|| card.next_event()).map(|event| event.change).collect();
     assert_eq!(changes, [Change::Up, Change::Lid, Change::MasterSm, Change::Active]);
     card.set_capability_mask(1, IDENTITY.capability_mask | 2);
     let mut frame = Frame::default();
     assert!(card.receive(&mut frame));
-    assert_eq!(
-        (frame.header.slid, Packet::from_bytes(&frame.payload).payload::<Notice>().trap_number()),
-        (0, 144)
-    );
+    assert_eq!((frame.header.slid, Packet::from_bytes(&frame.payload).payload::<Notice>().trap_number()), (0, 144));
 }
 
 #[test]
@@ -98,10 +85,7 @@ fn multicast_follows_the_tables_and_does_not_return_to_its_sender() {
         bench.set(B, 0, [0, ports].into_iter().collect::<MulticastForwardingTable>()).unwrap();
         card.send(1, &header, &Packet::request(0x30, method::SEND, 0, 0).0);
         bench.pass(1);
-        (
-            router.receive(&mut Packet::default()).unwrap().is_some(),
-            card.receive(&mut Frame::default()),
-        )
+        (router.receive(&mut Packet::default()).unwrap().is_some(), card.receive(&mut Frame::default()))
     };
     assert_eq!([0b0010, 0b0110].map(&mut deliveries), [(false, false), (true, false)]);
 }

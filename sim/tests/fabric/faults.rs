@@ -25,10 +25,7 @@ fn loss_can_be_limited_to_one_attribute_of_one_node() {
     let mut bench = Bench::cold();
     bench.command(r#"Error "b" 100 17"#);
     assert_eq!(bench.try_get::<NodeInfo>(B, 0), None);
-    assert!(
-        bench.try_get::<NodeDescription>(B, 0).is_some()
-            && bench.try_get::<NodeInfo>(RIGHT, 0).is_some()
-    );
+    assert!(bench.try_get::<NodeDescription>(B, 0).is_some() && bench.try_get::<NodeInfo>(RIGHT, 0).is_some());
     bench.command("Loss 100");
     assert_eq!(bench.try_get::<NodeDescription>(A, 0), None);
 }
@@ -39,9 +36,7 @@ fn a_delay_holds_packets_back() {
     bench.command(r#"Delay "right" 50"#);
     let asked = bench.sim.now();
     bench.get::<NodeInfo>(RIGHT, 0);
-    assert!(
-        (Duration::from_millis(50)..Duration::from_millis(51)).contains(&(bench.sim.now() - asked))
-    );
+    assert!((Duration::from_millis(50)..Duration::from_millis(51)).contains(&(bench.sim.now() - asked)));
 }
 
 #[test]
@@ -59,10 +54,7 @@ fn cables_degrade_flap_and_make_noise() {
     let mut bench = Bench::active();
     bench.command(r#"Degrade "b"[1] 1xQDR"#);
     let info: PortInfo = bench.get(RIGHT, 1);
-    assert_eq!(
-        (info.rate(&info).unwrap().to_string().as_str(), info.width_enabled()),
-        ("1xQDR", 3)
-    );
+    assert_eq!((info.rate(&info).unwrap().to_string().as_str(), info.width_enabled()), ("1xQDR", 3));
     bench.command(r#"Flap "b"[2] 100 3"#);
     bench.command(r#"Noise "b"[2] 10"#);
     bench.pass(2000);
@@ -76,10 +68,7 @@ fn a_reboot_forgets_what_the_manager_wrote() {
     let mut bench = Bench::active();
     bench.command(r#"Reboot "b""#);
     bench.pass(100);
-    assert_eq!(
-        (bench.get::<PortInfo>(B, 0).lid(), bench.sim.forwarding_table(bench.node("b"))),
-        (0, vec![255])
-    );
+    assert_eq!((bench.get::<PortInfo>(B, 0).lid(), bench.sim.forwarding_table(bench.node("b"))), (0, vec![255]));
     assert_eq!(bench.sim.inactive_ports().len(), 6);
 }
 
@@ -146,11 +135,9 @@ fn no_line_crashes_the_console() {
     let (mut random, bench) = (fastrand::Rng::with_seed(1), Bench::active());
     let mut accepted = 0;
     for _ in 0..20_000 {
-        let arguments: Vec<_> =
-            (0..random.usize(..4)).map(|_| words[random.usize(..words.len())]).collect();
+        let arguments: Vec<_> = (0..random.usize(..4)).map(|_| words[random.usize(..words.len())]).collect();
         let name = Command::ALL[random.usize(..Command::ALL.len())].name;
-        accepted +=
-            usize::from(bench.sim.command(&format!("{name} {}", arguments.join(" "))).is_ok());
+        accepted += usize::from(bench.sim.command(&format!("{name} {}", arguments.join(" "))).is_ok());
         bench.pass(1);
     }
     assert!(accepted > 1000);

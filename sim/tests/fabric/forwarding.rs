@@ -1,8 +1,7 @@
 //! Directed, LID and combined routes, and what stops a data packet.
 
 use mad::attr::{
-    LinearForwardingTable, NodeDescription, NodeInfo, PKeyTable, PortInfo, SlToVlTable, SwitchInfo,
-    VlArbitrationTable,
+    LinearForwardingTable, NodeDescription, NodeInfo, PKeyTable, PortInfo, SlToVlTable, SwitchInfo, VlArbitrationTable,
 };
 use mad::{Address, Attribute, NodeKind, Packet, class, lid, method};
 
@@ -13,17 +12,13 @@ fn name(answer: Option<Packet>) -> Option<String> {
 }
 
 fn name_at(bench: &mut Bench, lid: u16) -> Option<String> {
-    name(bench.ask(
-        Address::qp0(lid),
-        Packet::request(class::SUBNET_LID, method::GET, NodeDescription::ID, 0),
-    ))
+    name(bench.ask(Address::qp0(lid), Packet::request(class::SUBNET_LID, method::GET, NodeDescription::ID, 0)))
 }
 
 #[test]
 fn a_directed_route_records_the_way_back() {
     let mut bench = Bench::cold();
-    let answer =
-        bench.ask(Address::DIRECTED, directed(method::GET, NodeInfo::ID, 0, ROUTER)).unwrap();
+    let answer = bench.ask(Address::DIRECTED, directed(method::GET, NodeInfo::ID, 0, ROUTER)).unwrap();
     assert_eq!(answer.return_path()[1..4], [1, 3, 1]);
     assert_eq!(answer.payload::<NodeInfo>().kind(), Some(NodeKind::Router));
     assert_eq!(bench.get::<NodeInfo>(B, 0).local_port(), 3);
@@ -47,9 +42,7 @@ fn routes_combine_lid_and_directed_parts() {
     bench.address();
     let mut reach = |first: u16, path: &[u8], last: u16| {
         let own = if first == lid::PERMISSIVE { first } else { 1 };
-        let request = directed(method::GET, NodeDescription::ID, 0, path)
-            .with_dr_slid(own)
-            .with_dr_dlid(last);
+        let request = directed(method::GET, NodeDescription::ID, 0, path).with_dr_slid(own).with_dr_dlid(last);
         name(bench.ask(Address::qp0(first), request))
     };
     assert_eq!(reach(2, &[2, 1], lid::PERMISSIVE).as_deref(), Some("right"));
@@ -103,8 +96,7 @@ fn data_needs_active_ports() {
 #[test]
 fn data_needs_a_lane_that_is_operational_and_has_weight() {
     let mut bench = Bench::active();
-    let passes =
-        |bench: &mut Bench, sl| bench.counters_via(Address { sl, ..Address::qp1(4) }, 1).is_some();
+    let passes = |bench: &mut Bench, sl| bench.counters_via(Address { sl, ..Address::qp1(4) }, 1).is_some();
     // From port 1 to port 2 of `a`.
     bench.set(A, 0x0102, [0, 15, 9, 3].into_iter().collect::<SlToVlTable>()).unwrap();
     bench.set(A, 0x1_0002, [0x0004].into_iter().collect::<VlArbitrationTable>()).unwrap();
@@ -127,9 +119,5 @@ fn data_needs_a_partition_with_a_full_member() {
     assert!(bench.counters_via(as_full_member, 1).is_some());
     bench.set(A, 1 << 16, keys(&[0x7fff])).unwrap();
     bench.change(A, 1, |info| info.with_partition_enforcement_inbound(true)).unwrap();
-    assert_eq!(
-        bench.counters_via(as_full_member, 1),
-        None,
-        "the switch lets only the limited key in"
-    );
+    assert_eq!(bench.counters_via(as_full_member, 1), None, "the switch lets only the limited key in");
 }

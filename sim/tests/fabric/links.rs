@@ -10,12 +10,7 @@ use crate::bench::*;
 
 const REFUSED: Result<PortState, Option<u16>> = Err(Some(0x1c));
 
-fn enter(
-    bench: &mut Bench,
-    path: &[u8],
-    number: u32,
-    state: PortState,
-) -> Result<PortState, Option<u16>> {
+fn enter(bench: &mut Bench, path: &[u8], number: u32, state: PortState) -> Result<PortState, Option<u16>> {
     bench.change(path, number, |info| info.with_port_state(state as u8)).map(|info| info.state())
 }
 
@@ -59,13 +54,9 @@ fn one_invalid_field_refuses_the_whole_set() {
 #[test]
 fn new_widths_and_speeds_take_effect_when_the_link_retrains() {
     let mut bench = Bench::active();
-    let slower = |info: PortInfo| {
-        info.with_width_enabled(1).with_speed_enabled(3).with_speed_ext_enabled(30)
-    };
+    let slower = |info: PortInfo| info.with_width_enabled(1).with_speed_enabled(3).with_speed_ext_enabled(30);
     let retrain = |bench: &mut Bench, modifier| {
-        bench
-            .change(B, modifier, |info| slower(info).with_physical_state(physical_state::POLLING))
-            .unwrap();
+        bench.change(B, modifier, |info| slower(info).with_physical_state(physical_state::POLLING)).unwrap();
         assert_eq!(rate(bench), None);
         bench.pass(100);
         rate(bench).unwrap()
@@ -111,8 +102,7 @@ fn ends_that_disagree_on_lanes_raise_trap_131_until_they_agree() {
 fn every_rate_reads_back_as_it_was_given() {
     let mut topology = Topology::new();
     let switch = topology.add(Node::new(NodeKind::Switch, 0x1000, 45, "switch"));
-    let rates =
-        Width::ALL.into_iter().flat_map(|width| Speed::ALL.map(|speed| Rate::new(width, speed)));
+    let rates = Width::ALL.into_iter().flat_map(|width| Speed::ALL.map(|speed| Rate::new(width, speed)));
     for (number, rate) in (1..).zip(rates.clone()) {
         let host = topology.add(Node::new(NodeKind::Adapter, 4 * u64::from(number), 1, "host"));
         topology.connect(switch.port(number), host.port(1), rate).unwrap();

@@ -4,10 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use mad::attr::{NodeDescription, SmInfo};
-use mad::{
-    Address, Attribute, MadPort, Message, Patience, PortError, Registration, Time, Wire, class,
-    method,
-};
+use mad::{Address, Attribute, MadPort, Message, Patience, PortError, Registration, Time, Wire, class, method};
 use qpzero_sim::{Clock, Options};
 
 use crate::bench::*;
@@ -17,8 +14,7 @@ fn answer_for_ever(port: &mut dyn MadPort) -> Result<(), PortError> {
     let agent = port.register(&Registration::server(class::SUBNET_DIRECTED, &[method::GET]))?;
     let mut message = Message::default();
     while port.receive(&mut message, Time::NEVER)? {
-        let answer =
-            message.packet().into_response(0).with_payload(&SmInfo::default().with_priority(9));
+        let answer = message.packet().into_response(0).with_payload(&SmInfo::default().with_priority(9));
         port.send(agent, &message.peer, &answer.0, Patience::NO_RESPONSE)?;
     }
     Ok(())
@@ -71,8 +67,8 @@ fn wires_on_one_port_get_their_own_answers() {
         wire
     });
     bench.pass(1);
-    let answers = wires.each_mut().map(|wire| {
-        traps(wire).iter().map(|(_, answer)| (answer.tid(), answer.data()[0])).collect::<Vec<_>>()
-    });
+    let answers = wires
+        .each_mut()
+        .map(|wire| traps(wire).iter().map(|(_, answer)| (answer.tid(), answer.data()[0])).collect::<Vec<_>>());
     assert_eq!(answers, [[(5, b'a')], [(5, b'b')]]);
 }

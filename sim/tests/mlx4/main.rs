@@ -22,10 +22,7 @@ fn a_driver_that_behaves_reaches_its_neighbour() {
     // A GetResp, after room for a GRH, from a switch.
     assert_eq!(rig.queues.read_be32(INBOUND + 40), 0x0181_0181);
     assert_eq!(rig.queues.read_be32(INBOUND + 40 + 64) >> 8, 0x01_0102);
-    assert_eq!(
-        rig.model.take_packets()[0][..12],
-        [0xf0, 2, 0xff, 0xff, 0, 72, 0xff, 0xff, 0x64, 0, 0xff, 0xff]
-    );
+    assert_eq!(rig.model.take_packets()[0][..12], [0xf0, 2, 0xff, 0xff, 0, 72, 0xff, 0xff, 0x64, 0, 0xff, 0xff]);
     assert_eq!((rig.model.counts().doorbells, rig.model.port_history(1)), (1, vec![PortType::Ib]));
     rig.broke(&[]);
 }
@@ -72,11 +69,7 @@ fn unmapped_dma_is_refused() {
     let freed = rig.pci.allocate_dma(4096).unwrap().address();
     assert_eq!(rig.immediate(SW2HW_EQ, EQ, freed), 1, "a mailbox");
     assert_eq!(rig.map(MAP_ICM, 1 << 20, freed, 0), 1, "a chunk");
-    assert_eq!(
-        rig.command(SW2HW_EQ, EQ, with(Rig::eq(), 0x1c, 8 * (MTT + 100))),
-        1,
-        "a page without an MTT"
-    );
+    assert_eq!(rig.command(SW2HW_EQ, EQ, with(Rig::eq(), 0x1c, 8 * (MTT + 100))), 1, "a page without an MTT");
     drop(rig.given.remove(0));
     rig.pci.write_config(4, &[2, 0]).unwrap();
     assert_eq!(rig.immediate(QUERY_FW, 0, 0), 1, "without bus mastering");
@@ -246,12 +239,8 @@ fn commands_fail_or_hang_on_request_and_the_trace_reads_back() {
     assert_eq!((rig.registers.read_be32(0x1_f020), rig.registers.read_be32(HCR + 24)), (0, 0));
 
     let commands = rig.model.commands();
-    let trace =
-        format!("# reset\n{}\n{}\n# reset\n# remark\n{}\n", commands[0], commands[1], commands[2]);
-    assert_eq!(
-        Command::parse_trace(&trace),
-        Ok(vec![commands[..2].to_vec(), commands[2..].to_vec()])
-    );
+    let trace = format!("# reset\n{}\n{}\n# reset\n# remark\n{}\n", commands[0], commands[1], commands[2]);
+    assert_eq!(Command::parse_trace(&trace), Ok(vec![commands[..2].to_vec(), commands[2..].to_vec()]));
     assert_eq!(Command::parse_trace("NOP opcode=31"), Err("NOP opcode=31"));
 }
 

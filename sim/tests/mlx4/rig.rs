@@ -78,15 +78,12 @@ impl Rig {
     /// A card that is owned and may use DMA.
     pub fn new(profile: &str) -> Self {
         let topology = fabric::load("demo").unwrap().topology;
-        let simulator =
-            Simulator::new(&topology, Options { clock: Clock::Real, ..Options::default() });
-        let setup =
-            Setup { profile: Profile::named(profile).unwrap(), record: true, ..Setup::default() };
+        let simulator = Simulator::new(&topology, Options { clock: Clock::Real, ..Options::default() });
+        let setup = Setup { profile: Profile::named(profile).unwrap(), record: true, ..Setup::default() };
         let model = Model::new(&simulator, simulator.find("host-1").unwrap(), setup).unwrap();
         let mut pci = model.open();
         let (registers, doorbells) = (pci.map_bar(0).unwrap(), pci.map_bar(2).unwrap());
-        let (mailbox, queues) =
-            (pci.allocate_dma(4096).unwrap(), pci.allocate_dma(0x8000).unwrap());
+        let (mailbox, queues) = (pci.allocate_dma(4096).unwrap(), pci.allocate_dma(0x8000).unwrap());
         pci.write_config(4, &[6, 0]).unwrap();
         assert_eq!(registers.read_be32(0x8_069c), 0);
         Self { model, pci, registers, doorbells, mailbox, queues, given: Vec::new(), toggle: 0 }
@@ -96,25 +93,15 @@ impl Rig {
     #[track_caller]
     pub fn broke(&self, rules: &[Rule]) {
         let refusals = self.model.refusals();
-        assert_eq!(
-            refusals.iter().map(|refusal| refusal.rule).collect::<Vec<_>>(),
-            rules,
-            "{refusals:#?}"
-        );
+        assert_eq!(refusals.iter().map(|refusal| refusal.rule).collect::<Vec<_>>(), rules, "{refusals:#?}");
     }
 
     /// Starts a command. `opcode` has the modifier in bits 12 to 15.
     pub fn post(&mut self, opcode: u32, modifier: u32, parameter: u64) {
         self.toggle ^= 1 << 21;
-        let words = [
-            wide(0, parameter),
-            wide(12, self.mailbox.address()),
-            [(8, modifier), (24, GO | self.toggle | opcode)],
-        ];
-        words
-            .into_iter()
-            .flatten()
-            .for_each(|(offset, word)| self.registers.write_be32(HCR + offset, word));
+        let words =
+            [wide(0, parameter), wide(12, self.mailbox.address()), [(8, modifier), (24, GO | self.toggle | opcode)]];
+        words.into_iter().flatten().for_each(|(offset, word)| self.registers.write_be32(HCR + offset, word));
     }
 
     /// Runs a command, and gives its status.
@@ -173,12 +160,9 @@ impl Rig {
             (0x100, 0),
             (0xc0, 0),
         ];
-        let tables = (0..)
-            .zip(logs)
-            .flat_map(|(place, (offset, log))| wide(offset, TABLES + place * TABLE_SPACING + log));
-        tables
-            .chain([(0, 2 << 24), (0xd0, 6), (0xd4, 3), (0xd8, 4), (0xf8, 9), (0x128, 10 << 8)])
-            .collect()
+        let tables =
+            (0..).zip(logs).flat_map(|(place, (offset, log))| wide(offset, TABLES + place * TABLE_SPACING + log));
+        tables.chain([(0, 2 << 24), (0xd0, 6), (0xd4, 3), (0xd8, 4), (0xf8, 9), (0x128, 10 << 8)]).collect()
     }
 
     pub fn opened(self) -> Self {
@@ -194,10 +178,7 @@ impl Rig {
     /// Of eight entries.
     pub fn cq(&self) -> Words {
         let record = wide(0x38, self.queues.address() + RECORDS as u64);
-        [(0x0c, 3 << 24 | UAR), (0x14, EQ), (0x1c, 8 * (MTT + CQ_PAGE))]
-            .into_iter()
-            .chain(record)
-            .collect()
+        [(0x0c, 3 << 24 | UAR), (0x14, EQ), (0x1c, 8 * (MTT + CQ_PAGE))].into_iter().chain(record).collect()
     }
 
     /// All of memory, for reading and writing.
@@ -247,10 +228,7 @@ impl Rig {
 
     pub fn post_receive(&self, len: u32) {
         let words = [[(0, len), (4, MPT << 8)], wide(8, self.queues.address() + INBOUND as u64)];
-        words
-            .into_iter()
-            .flatten()
-            .for_each(|(offset, word)| self.queues.write_be32(RECEIVE_QUEUE + offset, word));
+        words.into_iter().flatten().for_each(|(offset, word)| self.queues.write_be32(RECEIVE_QUEUE + offset, word));
         self.queues.write_be32(RECORDS + 8, 1);
     }
 
@@ -259,8 +237,7 @@ impl Rig {
         let smp = [(0, 0x0181_0101), (4, 0x0101), (16, 0x11 << 16), (32, !0), (128, 1 << 16)];
         smp.into_iter().for_each(|(offset, word)| self.queues.write_be32(OUTBOUND + offset, word));
         let control = [(0, 0x0a), (4, 5), (8, 0x3_000c), (12, 0xffff << 16)];
-        let headers =
-            [(16, 1 << 31 | 28), (20, 0xf002_ffff), (24, 72 << 16 | 0xffff), (28, 0x6400_ffff)];
+        let headers = [(16, 1 << 31 | 28), (20, 0xf002_ffff), (24, 72 << 16 | 0xffff), (28, 0x6400_ffff)];
         let data = [(48, 256), (52, MPT << 8), (64, 1 << 31 | 4)];
         [&control[..], &headers, &data, &wide(56, self.queues.address() + OUTBOUND as u64)].concat()
     }

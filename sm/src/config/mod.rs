@@ -95,9 +95,11 @@ impl Config {
             }
             let (key, value) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
             let key = key.to_ascii_lowercase();
-            let effect = config
-                .set(&key, unquote(value.trim()))
-                .map_err(|refusal| Error::Line { file: file.into(), line: number, refusal })?;
+            let effect = config.set(&key, unquote(value.trim())).map_err(|refusal| Error::Line {
+                file: file.into(),
+                line: number,
+                refusal,
+            })?;
             if effect == Effect::None && seen.insert(key.clone()) {
                 idle.push(key);
             }
@@ -118,17 +120,13 @@ impl Config {
         let (key, value) = (key.to_string(), value.to_string());
         let Some(outcome) = outcome else {
             return match SECURITY_KEYS.iter().find(|(name, _)| *name == key) {
-                Some((_, feature)) if switched_on(&key, &value) => {
-                    Err(Refusal::Security { key, feature })
-                }
+                Some((_, feature)) if switched_on(&key, &value) => Err(Refusal::Security { key, feature }),
                 _ => Ok(Effect::None),
             };
         };
         match outcome {
             _ if value.is_empty() => Err(Refusal::NoValue { key }),
-            _ if ["<%", "{{", "${"].iter().any(|mark| value.contains(mark)) => {
-                Err(Refusal::Placeholder { key, value })
-            }
+            _ if ["<%", "{{", "${"].iter().any(|mark| value.contains(mark)) => Err(Refusal::Placeholder { key, value }),
             Err(_) if value.eq_ignore_ascii_case(UNSET) => Ok(Effect::Honoured),
             Err(expected) => Err(Refusal::BadValue { key, value, expected }),
             Ok(()) => {

@@ -168,9 +168,10 @@ impl Value for Weights {
             Some((number_up_to(lane.trim(), 14).ok()? as u8, u8::parse(weight.trim()).ok()?))
         };
         let pairs: Option<Vec<_>> = items(text).map(pair).collect();
-        pairs.filter(|pairs| pairs.len() <= 64).map(Self).ok_or_else(|| {
-            "up to 64 pairs LANE:WEIGHT (lane 0 to 14, weight 0 to 255), with commas between".into()
-        })
+        pairs
+            .filter(|pairs| pairs.len() <= 64)
+            .map(Self)
+            .ok_or_else(|| "up to 64 pairs LANE:WEIGHT (lane 0 to 14, weight 0 to 255), with commas between".into())
     }
     fn show(&self) -> String {
         let mut text = String::new();

@@ -20,13 +20,11 @@ pub(super) fn give_lids(
         memory.lids.clear();
     }
     let topology = &fabric.topology;
-    let active =
-        |port| fabric.port(port).is_some_and(|data| data.info.state() == PortState::Active);
+    let active = |port| fabric.port(port).is_some_and(|data| data.info.state() == PortState::Active);
     let claim = |&port: &PortId| {
         let node = &topology[port.node];
         let has_lmc = !node.is_switch() || node.enhanced_port0 && config.lmc_esp0;
-        let mut links =
-            node.cables().filter(|&(number, _)| node.is_switch() || number == port.number);
+        let mut links = node.cables().filter(|&(number, _)| node.is_switch() || number == port.number);
         Claim {
             guid: topology[port].guid,
             lmc: if has_lmc { config.lmc } else { 0 },
@@ -36,8 +34,7 @@ pub(super) fn give_lids(
     };
     let ports: Vec<_> = topology.end_ports().collect();
     let claims: Vec<_> = ports.iter().map(claim).collect();
-    let capacities =
-        fabric.nodes.iter().filter_map(|node| node.switch?.linear_fdb_cap().checked_sub(1));
+    let capacities = fabric.nodes.iter().filter_map(|node| node.switch?.linear_fdb_cap().checked_sub(1));
     let top = capacities.min().unwrap_or(lids::TOP);
     let bases = lids::assign(&claims, &mut memory.lids, top, config.honor_guid2lid_file);
 

@@ -141,9 +141,7 @@ impl Manager {
         let name = |port| canvass.fabric.topology.port_name(port);
         let (others, strangers): (Vec<_>, Vec<_>) =
             canvass.managers.iter().partition(|(_, info)| self.shares_our_key(info));
-        for &(port, _) in
-            strangers.iter().filter(|(_, info)| !self.strangers.contains(&info.guid()))
-        {
+        for &(port, _) in strangers.iter().filter(|(_, info)| !self.strangers.contains(&info.guid())) {
             tracing::warn!("ignoring the manager on {}: its SM_Key is not ours", name(port));
         }
         self.strangers = strangers.iter().map(|(_, info)| info.guid()).collect();
@@ -194,8 +192,7 @@ impl Manager {
         self.enter(Role::Standby, now);
         let peer = Peer::at(fabric, leader);
         tracing::info!("standing by for the manager on {}", fabric.topology.port_name(leader));
-        self.watched =
-            Some(Watched { peer, nudge: nudge(fabric, peer), next_poll: now, missed: 0 });
+        self.watched = Some(Watched { peer, nudge: nudge(fabric, peer), next_poll: now, missed: 0 });
         self.conclude(now, Outcome::of(fabric, self.role));
     }
 
@@ -206,10 +203,7 @@ impl Manager {
             return;
         };
         if watched.missed > config.polling_retry_number {
-            tracing::warn!(
-                "the manager {:#018x} has stopped answering as master",
-                watched.peer.guid
-            );
+            tracing::warn!("the manager {:#018x} has stopped answering as master", watched.peer.guid);
             return self.enter(Role::Discovering, now);
         }
         watched.missed += 1;
@@ -241,9 +235,7 @@ impl Manager {
         }
         let theirs: SmInfo = request.payload();
         let mut ours = self.sm_info();
-        if wrong_key && config.m_key_protection_level == 1
-            || is_set && !self.shares_our_key(&theirs)
-        {
+        if wrong_key && config.m_key_protection_level == 1 || is_set && !self.shares_our_key(&theirs) {
             ours.set_sm_key(0);
         }
         let obeyed = !is_set || self.obey(now, request.modifier(), theirs);

@@ -71,11 +71,9 @@ impl Manager {
                     Some((subnet.fabric.path_to(port), subnet.fabric.port(port)?.m_key, guids?))
                 });
                 match target {
-                    Some((path, m_key, guids)) => {
-                        Packet::directed(method::SET, GuidInfo::ID, block.into(), &path)
-                            .with_m_key(m_key)
-                            .with_payload(&guids)
-                    }
+                    Some((path, m_key, guids)) => Packet::directed(method::SET, GuidInfo::ID, block.into(), &path)
+                        .with_m_key(m_key)
+                        .with_payload(&guids),
                     // The port has gone; a harmless query ends the errand.
                     None => Packet::directed(method::GET, GuidInfo::ID, 0, &DirectedPath::LOCAL),
                 }
@@ -84,9 +82,7 @@ impl Manager {
     }
 
     pub(super) fn errand_answered(&mut self, now: Time, packet: &Packet, timed_out: bool) {
-        let Some(Finished { task, answer, .. }) =
-            self.errands.queue.receive(now, packet, timed_out)
-        else {
+        let Some(Finished { task, answer, .. }) = self.errands.queue.receive(now, packet, timed_out) else {
             return;
         };
         match task {

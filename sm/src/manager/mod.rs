@@ -119,8 +119,7 @@ impl Manager {
         if inactive {
             manager.enter(Role::Inactive, now);
             let problems = vec!["sm_inactive is set, so the subnet was not swept".into()];
-            let outcome =
-                Outcome { local_guid: guid, role: Role::Inactive, problems, ..Outcome::default() };
+            let outcome = Outcome { local_guid: guid, role: Role::Inactive, problems, ..Outcome::default() };
             manager.actions.push_back(Action::Report { outcome, settled: true });
         }
         manager
@@ -148,9 +147,7 @@ impl Manager {
             self.sweep_answered(now, &packet, message.timed_out);
         } else {
             match (packet.method(), packet.attribute()) {
-                (method::GET | method::SET, SmInfo::ID) => {
-                    self.serve_sm_info(now, message.peer, packet)
-                }
+                (method::GET | method::SET, SmInfo::ID) => self.serve_sm_info(now, message.peer, packet),
                 (method::TRAP, Notice::ID) => self.take_trap(now, message.peer, packet),
                 (method::GET | method::SET, _) => {
                     self.reply(message.peer, packet.into_response(status::UNSUPPORTED_ATTRIBUTE));
@@ -220,10 +217,7 @@ impl Manager {
             tracing::info!("Entering {} state", role.name().to_ascii_uppercase());
             self.sa = self.policy.new_sa();
         }
-        if self.role == Role::Standby
-            && role != Role::Standby
-            && self.policy.config.honor_guid2lid_file
-        {
+        if self.role == Role::Standby && role != Role::Standby && self.policy.config.honor_guid2lid_file {
             self.actions.push_back(Action::Recall);
         }
         self.role = role;

@@ -152,8 +152,7 @@ impl Manager {
             ..discovery::Options::default()
         };
         tracing::debug!("sweep begins: {depth:?}");
-        self.activity =
-            Activity::Discovering(Box::new(Discovery::new(options, earlier, channel)), depth);
+        self.activity = Activity::Discovering(Box::new(Discovery::new(options, earlier, channel)), depth);
     }
 
     fn discovered(&mut self, now: Time, found: Result<Discovered, discovery::Error>, depth: Depth) {
@@ -162,8 +161,7 @@ impl Manager {
             Err(error) => {
                 self.next_depth = self.next_depth.max(depth).max(Depth::Full);
                 let (local_guid, role, problems) = (self.guid, self.role, vec![error.to_string()]);
-                return self
-                    .conclude(now, Outcome { local_guid, role, problems, ..Outcome::default() });
+                return self.conclude(now, Outcome { local_guid, role, problems, ..Outcome::default() });
             }
         };
         if fabric.origin.number != 0 && fabric.topology.peer(fabric.origin).is_none() {
@@ -183,15 +181,8 @@ impl Manager {
     }
 
     /// Takes charge of a discovered fabric, as its master.
-    pub(super) fn manage(
-        &mut self,
-        now: Time,
-        mut fabric: Discovered,
-        others: Vec<(PortId, SmInfo)>,
-        depth: Depth,
-    ) {
-        let managers: Vec<_> =
-            [(fabric.origin, self.sm_info())].into_iter().chain(others).collect();
+    pub(super) fn manage(&mut self, now: Time, mut fabric: Discovered, others: Vec<(PortId, SmInfo)>, depth: Depth) {
+        let managers: Vec<_> = [(fabric.origin, self.sm_info())].into_iter().chain(others).collect();
         let standing = |&(port, info): &(PortId, SmInfo)| (port, info.with_activity_count(0));
         if let Some(subnet) = &self.subnet
             && let Some(outcome) = self.last_outcome.as_ref().filter(|outcome| outcome.is_up())
@@ -237,8 +228,7 @@ impl Manager {
         let (pace, channel) = self.new_channel();
         let program = Program::whole(&subnet, reregister, pace, channel);
         self.subnet = Some(subnet);
-        let programming =
-            Programming { program, problems: Some(problems), routed, waiting: false, rerouted };
+        let programming = Programming { program, problems: Some(problems), routed, waiting: false, rerouted };
         self.activity = Activity::Programming(Box::new(programming));
     }
 
@@ -248,8 +238,7 @@ impl Manager {
         let topology = subnet.topology();
         let known = |port: PortId| {
             let earlier = self.subnet.as_ref().filter(|_| !self.newly_master);
-            let lid =
-                earlier.and_then(|old| Some(old.topology()[old.by_guid(topology[port].guid)?].lid));
+            let lid = earlier.and_then(|old| Some(old.topology()[old.by_guid(topology[port].guid)?].lid));
             lid == Some(topology[port].lid) && !self.uninformed.contains(&topology[port].guid)
         };
         let due = |&port: &PortId| subnet.state(port) == PortState::Active && !known(port);
@@ -274,9 +263,10 @@ impl Manager {
                     match &routed {
                         Ok(routed) if programming.rerouted => log_routes(routed),
                         Ok(_) => {}
-                        Err(cause) => programming.problems.get_or_insert_default().push(format!(
-                            "routing failed, so the switches keep their tables: {cause}"
-                        )),
+                        Err(cause) => programming
+                            .problems
+                            .get_or_insert_default()
+                            .push(format!("routing failed, so the switches keep their tables: {cause}")),
                     }
                     programming.program.give_routes(subnet, routed.ok());
                 }
@@ -296,17 +286,14 @@ impl Manager {
             }
             return;
         };
-        let failed =
-            |guid: &u64| subnet.by_guid(*guid).is_some_and(|port| failures.contains_key(&port));
+        let failed = |guid: &u64| subnet.by_guid(*guid).is_some_and(|port| failures.contains_key(&port));
         self.uninformed.retain(failed);
         tracing::debug!("sweep ends after {sent} SMPs of programming");
         let mut outcome = Outcome::of(&subnet.fabric, self.role);
         outcome.problems.extend(problems);
         let describe = |(port, failure)| format!("{}: {failure}", topology.port_name(port));
         outcome.problems.extend(failures.into_iter().map(describe));
-        let idle = subnet
-            .managed_ports()
-            .filter(|&port| port.number != 0 && subnet.state(port) != PortState::Active);
+        let idle = subnet.managed_ports().filter(|&port| port.number != 0 && subnet.state(port) != PortState::Active);
         let unread = subnet.fabric.unanswered.iter().filter_map(|query| query.port);
         self.suspects.extend(idle.chain(unread).map(|port| topology[port.node].guid));
 
@@ -327,9 +314,10 @@ impl Manager {
     /// Reports a sweep, and sets the time of the next.
     pub(super) fn conclude(&mut self, now: Time, outcome: Outcome) {
         let faults = |outcome: &Outcome| outcome.inactive.len() + outcome.problems.len();
-        let gained = self.last_outcome.as_ref().is_none_or(|last| {
-            faults(&outcome) < faults(last) || outcome.active_links > last.active_links
-        });
+        let gained = self
+            .last_outcome
+            .as_ref()
+            .is_none_or(|last| faults(&outcome) < faults(last) || outcome.active_links > last.active_links);
         if outcome.is_up() || self.role == Role::Standby {
             (self.setbacks, self.stalls) = (0, 0);
         } else {
@@ -348,8 +336,7 @@ impl Manager {
             outcome.log();
             self.last_outcome = Some(outcome.clone());
         }
-        let settled =
-            self.setbacks == 0 || self.stalls >= MOST_STALLS || self.setbacks >= MOST_SETBACKS;
+        let settled = self.setbacks == 0 || self.stalls >= MOST_STALLS || self.setbacks >= MOST_SETBACKS;
         self.actions.push_back(Action::Report { outcome, settled });
     }
 }

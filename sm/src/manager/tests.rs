@@ -13,9 +13,7 @@ fn drive(manager: &mut Manager, port: &mut dyn MadPort) -> Option<Box<RoutingJob
     for _ in 0..10_000 {
         while let Some(action) = manager.poll(port.now()) {
             match action {
-                Action::Smp(to, packet, patience) => {
-                    port.send(agent, &to, &packet.0, patience).unwrap()
-                }
+                Action::Smp(to, packet, patience) => port.send(agent, &to, &packet.0, patience).unwrap(),
                 Action::Route(asked) => job = Some(asked),
                 Action::Report { .. } => return None,
                 _ => {}
@@ -48,8 +46,7 @@ fn requests_are_answered_however_long_routing_takes() {
     let sim = Simulator::new(&topology, sim::Options::default());
     let origin = topology.origin.unwrap();
     let mut port = sim.open(origin.node, origin.number).unwrap();
-    let mut manager =
-        Manager::new(Policy::default(), topology[origin].guid, Memory::default(), sim.now());
+    let mut manager = Manager::new(Policy::default(), topology[origin].guid, Memory::default(), sim.now());
 
     // Until there are first routes, the SA can only ask for patience.
     for expected in [status::BUSY, 0] {

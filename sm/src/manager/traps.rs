@@ -55,9 +55,7 @@ impl TrapCounts {
                 self.admitted += 1;
                 return true;
             } else if *count == MOST_FROM_ONE + 1 {
-                tracing::warn!(
-                    "trap {number} from LID {lid} keeps coming, and is not logged for now"
-                );
+                tracing::warn!("trap {number} from LID {lid} keeps coming, and is not logged for now");
             }
         }
         self.suppressed += 1;
@@ -122,11 +120,7 @@ fn describe(subnet: Option<&Subnet>, notice: &Notice) -> String {
     }
     let bad_key = |kind: &str| {
         let (source, target) = (at(notice.lid(), None), at(notice.destination_lid(), None));
-        format!(
-            "bad {kind} {:#x} on SL {} from {source} to {target}",
-            notice.bad_key(),
-            notice.sl()
-        )
+        format!("bad {kind} {:#x} on SL {} from {source} to {target}", notice.bad_key(), notice.sl())
     };
     let local_change = |flag| notice.other_local_changes() && notice.change_flags() & flag != 0;
     let what = match number {

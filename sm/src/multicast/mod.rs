@@ -111,10 +111,7 @@ impl Groups {
         }
         self.by_mlid.entry(record.mlid()).or_default().insert(record.mgid());
         self.stale.insert(record.mlid());
-        self.by_mgid.insert(
-            record.mgid(),
-            Group { record, creator, members: BTreeMap::new(), sustaining: 0 },
-        );
+        self.by_mgid.insert(record.mgid(), Group { record, creator, members: BTreeMap::new(), sustaining: 0 });
     }
 
     /// Makes an existing group one of the partition file's, with these settings.
@@ -138,8 +135,7 @@ impl Groups {
             release(&mut self.usage, creator, |usage| usage.groups -= 1);
         }
         let mlid = group.record.mlid();
-        if self.by_mlid.get_mut(&mlid).is_some_and(|mgids| mgids.remove(&mgid) && mgids.is_empty())
-        {
+        if self.by_mlid.get_mut(&mlid).is_some_and(|mgids| mgids.remove(&mgid) && mgids.is_empty()) {
             self.by_mlid.remove(&mlid);
         }
         self.stale.insert(mlid);
@@ -176,8 +172,7 @@ impl Groups {
     pub fn retain_members(&mut self, keep: impl Fn(&McMemberRecord, u64, &Member) -> bool) {
         let mut leaving = Vec::new();
         for (&mgid, group) in &self.by_mgid {
-            let rejected =
-                group.members.iter().filter(|(guid, member)| !keep(&group.record, **guid, member));
+            let rejected = group.members.iter().filter(|(guid, member)| !keep(&group.record, **guid, member));
             leaving.extend(rejected.map(|(&guid, &member)| (mgid, guid, member)));
         }
         for (mgid, guid, member) in leaving {
@@ -204,15 +199,10 @@ impl Groups {
     pub fn tables(&mut self, subnet: Option<&Subnet>) -> &mut MulticastTables {
         let Some(subnet) = subnet else { return &mut self.tables };
         for mlid in std::mem::take(&mut self.stale) {
-            let groups = self
-                .by_mlid
-                .get(&mlid)
-                .into_iter()
-                .flatten()
-                .filter_map(|mgid| self.by_mgid.get(mgid));
-            let ports = groups.flat_map(|group| group.members.values()).filter_map(|member| {
-                Some((subnet.by_guid(member.port_guid)?, member.join_state & RECEIVING != 0))
-            });
+            let groups = self.by_mlid.get(&mlid).into_iter().flatten().filter_map(|mgid| self.by_mgid.get(mgid));
+            let ports = groups
+                .flat_map(|group| group.members.values())
+                .filter_map(|member| Some((subnet.by_guid(member.port_guid)?, member.join_state & RECEIVING != 0)));
             self.tables.route(subnet, mlid, ports);
         }
         self.tables.top = self.by_mlid.keys().next_back().copied();

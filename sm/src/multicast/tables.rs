@@ -59,18 +59,12 @@ impl MulticastTables {
     }
 
     /// Replaces the tree of `mlid` by one over `members`, each with whether it receives.
-    pub(super) fn route(
-        &mut self,
-        subnet: &Subnet,
-        mlid: u16,
-        members: impl Iterator<Item = (PortId, bool)>,
-    ) {
+    pub(super) fn route(&mut self, subnet: &Subnet, mlid: u16, members: impl Iterator<Item = (PortId, bool)>) {
         let new = tree(subnet, members);
         let old = self.trees.remove(&mlid).unwrap_or_default();
         let block = (mlid - FIRST_MULTICAST) / BLOCK;
         for &switch in old.keys().chain(new.keys()) {
-            let [before, after] =
-                [&old, &new].map(|tree| tree.get(&switch).copied().unwrap_or_default());
+            let [before, after] = [&old, &new].map(|tree| tree.get(&switch).copied().unwrap_or_default());
             let changed = (0..16u8).filter(|&at| before[usize::from(at)] != after[usize::from(at)]);
             self.dirty.extend(changed.map(|position| BlockId { switch, block, position }));
         }
@@ -118,8 +112,7 @@ fn tree(subnet: &Subnet, members: impl Iterator<Item = (PortId, bool)>) -> Tree 
     for mut top in roots {
         while !with_members.contains(&top) {
             let ports = tree.get(&top).copied().unwrap_or_default();
-            let mut exits =
-                (0..=u8::MAX).filter(|port| ports[usize::from(port / 16)] >> (port % 16) & 1 != 0);
+            let mut exits = (0..=u8::MAX).filter(|port| ports[usize::from(port / 16)] >> (port % 16) & 1 != 0);
             let (Some(only), None) = (exits.next(), exits.next()) else { break };
             let Some(below) = topology.peer(top.port(only)) else { break };
             tree.remove(&top);

@@ -41,8 +41,7 @@ impl PortKeys {
         // A key whose membership changed stays too, unless its twin holds the place.
         for significant in [u16::MAX, !FULL] {
             homeless.retain(|&key| {
-                let stays =
-                    |&index: &usize| table[index] == 0 && (current[index] ^ key) & significant == 0;
+                let stays = |&index: &usize| table[index] == 0 && (current[index] ^ key) & significant == 0;
                 (1..used).find(stays).map(|index| table[index] = key).is_none()
             });
         }

@@ -12,9 +12,7 @@ use mad::sa::{Gid, Mtu, PathRate};
 use rustc_hash::FxHashMap;
 
 pub use crate::policy_text::Finding;
-pub use keys::{
-    DEFAULT_PARTITION, FULL, PortKeys, base, common_key, holds, may_talk_on, share_a_key,
-};
+pub use keys::{DEFAULT_PARTITION, FULL, PortKeys, base, common_key, holds, may_talk_on, share_a_key};
 
 /// The Q_Key of IPoIB groups (OpenSM, `OSM_IPOIB_BROADCAST_MGRP_QKEY`).
 const IPOIB_Q_KEY: u32 = 0x0b1b;
@@ -129,9 +127,7 @@ impl Partitions {
             }
         }
         // OpenSM fills a new table in little-endian order, and jobs that name a key by index rely on it.
-        keys.sort_by_key(|&key| {
-            (base(key) != first, base(key) != DEFAULT_PARTITION, base(key).swap_bytes())
-        });
+        keys.sort_by_key(|&key| (base(key) != first, base(key) != DEFAULT_PARTITION, base(key).swap_bytes()));
         PortKeys::new(keys)
     }
 

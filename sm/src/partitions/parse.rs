@@ -7,8 +7,7 @@ use mad::NodeKind;
 use mad::sa::{Gid, Mtu, PathRate};
 
 use super::{
-    DEFAULT_PARTITION, FULL, Finding, Grant, IPOIB_Q_KEY, Membership, Partition, Partitions, Ports,
-    PresetGroup, base,
+    DEFAULT_PARTITION, FULL, Finding, Grant, IPOIB_Q_KEY, Membership, Partition, Partitions, Ports, PresetGroup, base,
 };
 use crate::config::number;
 use crate::policy_text::{bounded, lines};
@@ -46,8 +45,7 @@ struct Parser<'a> {
 pub(super) fn parse(file: &str, text: &str) -> Result<Partitions, Finding> {
     // A failed copy leaves this, and taking it for "no partitions" would lift all isolation.
     if text.trim().is_empty() {
-        let message =
-            "the file is empty; to have no partitions, write `Default=0x7fff, ipoib: ALL=full;`";
+        let message = "the file is empty; to have no partitions, write `Default=0x7fff, ipoib: ALL=full;`";
         return Err(Finding::new(file, 1, message.to_owned()));
     }
     if lines(text).next().is_none() {
@@ -71,9 +69,7 @@ pub(super) fn parse(file: &str, text: &str) -> Result<Partitions, Finding> {
             if index > 0 {
                 open = None;
             }
-            parser
-                .piece(&mut open, piece.trim())
-                .map_err(|cause| Finding::new(file, line, cause))?;
+            parser.piece(&mut open, piece.trim()).map_err(|cause| Finding::new(file, line, cause))?;
         }
     }
     Ok(parser.out)
@@ -88,12 +84,8 @@ fn name_and_value(item: &str) -> (&str, Option<&str>) {
 
 /// The meaning of the first keyword that `word` abbreviates: OpenSM takes `limi` for `limited`.
 fn keyword<T: Copy>(word: &str, keywords: &[(&str, T)]) -> Option<T> {
-    let abbreviates =
-        |full: &str| full.get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word));
-    keywords
-        .iter()
-        .find(|(full, _)| !word.is_empty() && abbreviates(full))
-        .map(|&(_, meaning)| meaning)
+    let abbreviates = |full: &str| full.get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word));
+    keywords.iter().find(|(full, _)| !word.is_empty() && abbreviates(full)).map(|&(_, meaning)| meaning)
 }
 
 impl GroupFlags {
@@ -141,11 +133,9 @@ impl Parser<'_> {
         let header = match *open {
             Some(header) => header,
             None => {
-                let (head, list) = text.split_once(':').ok_or_else(|| {
-                    format!(
-                        "expected a definition such as `Name=0x0001: ALL=full;`, found {text:?}"
-                    )
-                })?;
+                let (head, list) = text
+                    .split_once(':')
+                    .ok_or_else(|| format!("expected a definition such as `Name=0x0001: ALL=full;`, found {text:?}"))?;
                 text = list;
                 *open.insert(self.header(head)?)
             }
@@ -184,9 +174,7 @@ impl Parser<'_> {
                 Some("ipoib") => ipoib = true,
                 Some("indx0") => header.at_index_0 = true,
                 Some(_) => header.membership = self.membership(value.unwrap_or_default()),
-                None => {
-                    self.warn(format!("the partition flag {flag:?} is unknown and has no effect"))
-                }
+                None => self.warn(format!("the partition flag {flag:?} is unknown and has no effect")),
             }
         }
         if let Some(partition) = self.out.by_key.get_mut(&header.partition) {
@@ -222,27 +210,18 @@ impl Parser<'_> {
             key => key,
         };
         let name = if name.is_empty() { format!("{key:04x}") } else { name.to_owned() };
-        let first_name =
-            &self.out.by_key.entry(key).or_insert(Partition { name: name.clone(), sl: 0 }).name;
+        let first_name = &self.out.by_key.entry(key).or_insert(Partition { name: name.clone(), sl: 0 }).name;
         if *first_name != name && key <= self.last_generated_key {
-            let message = format!(
-                "{name:?} and {first_name:?} both have P_Key {key:#06x}, so they are one partition"
-            );
+            let message = format!("{name:?} and {first_name:?} both have P_Key {key:#06x}, so they are one partition");
             self.warn(message);
         }
         Ok(key)
     }
 
     fn membership(&mut self, word: &str) -> Membership {
-        let words = [
-            ("full", Membership::Full),
-            ("both", Membership::Both),
-            ("limited", Membership::Limited),
-        ];
+        let words = [("full", Membership::Full), ("both", Membership::Both), ("limited", Membership::Limited)];
         keyword(word, &words).unwrap_or_else(|| {
-            self.warn(format!(
-                "{word:?} is not `full`, `limited` or `both`, so it counts as `limited`"
-            ));
+            self.warn(format!("{word:?} is not `full`, `limited` or `both`, so it counts as `limited`"));
             Membership::Limited
         })
     }
@@ -292,12 +271,13 @@ impl Parser<'_> {
         items: impl Iterator<Item = (&'t str, Option<&'t str>)>,
     ) -> Result<(), String> {
         let mgid = text.parse().ok().filter(|gid: &Gid| gid.is_multicast());
-        let mgid =
-            mgid.ok_or_else(|| format!("{text:?} is not a multicast GID such as ff12:401b::1"))?;
+        let mgid = mgid.ok_or_else(|| format!("{text:?} is not a multicast GID such as ff12:401b::1"))?;
         let mut flags = GroupFlags { sl: None, traffic_class: 0, ..header.flags };
         for (flag, value) in items.filter(|(flag, _)| !flag.is_empty()) {
             if !flags.apply(flag, value)? {
-                self.warn(format!("the group flag {flag:?} is unknown and has no effect; ports go on a line of their own"));
+                self.warn(format!(
+                    "the group flag {flag:?} is unknown and has no effect; ports go on a line of their own"
+                ));
             }
         }
         let p_key = header.partition | FULL;
@@ -306,9 +286,7 @@ impl Parser<'_> {
             return Ok(());
         };
         if ![0, p_key].contains(&named_key) && mgid != Gid::ipoib_broadcast(0xffff) {
-            self.warn(format!(
-                "{mgid} is not created: it names P_Key {named_key:#06x} in partition {p_key:#06x}"
-            ));
+            self.warn(format!("{mgid} is not created: it names P_Key {named_key:#06x} in partition {p_key:#06x}"));
         } else if (flags.mtu, flags.rate) != (header.flags.mtu, header.flags.rate) {
             self.warn(format!(
                 "{mgid} is not created: an IP group needs its broadcast group's MTU and rate ({}, {})",

@@ -139,8 +139,7 @@ fn no_text_panics_the_reader() {
     ];
     let mut random = fastrand::Rng::with_seed(1);
     let accepted = (0..20_000).filter(|_| {
-        let text: String =
-            (0..random.usize(..12)).map(|_| words[random.usize(..words.len())]).collect();
+        let text: String = (0..random.usize(..12)).map(|_| words[random.usize(..words.len())]).collect();
         Partitions::parse("p.conf", &text).map(|partitions| host_keys(&partitions, 15)).is_ok()
     });
     assert!(accepted.count() > 100);

@@ -203,8 +203,7 @@ impl Program {
     }
 
     pub fn receive(&mut self, now: Time, packet: &Packet, timed_out: bool, context: &mut Context) {
-        let Some(Finished { task, answer, m_key }) = self.queue.receive(now, packet, timed_out)
-        else {
+        let Some(Finished { task, answer, m_key }) = self.queue.receive(now, packet, timed_out) else {
             return;
         };
         let port = task.port();
@@ -213,9 +212,7 @@ impl Program {
                 task.absorb(answer, m_key, context, &mut self.plan);
                 let state = context.subnet.state(port);
                 match task {
-                    Task::Confirm(_, wanted) if !has_reached(state, wanted) => {
-                        Failure::Refused(status::INVALID_VALUE)
-                    }
+                    Task::Confirm(_, wanted) if !has_reached(state, wanted) => Failure::Refused(status::INVALID_VALUE),
                     Task::Configure(_) if !steps::holds_its_lid(context.subnet, port) => {
                         context.subnet.tables_mut(port).configured = false;
                         Failure::Malformed
@@ -231,9 +228,7 @@ impl Program {
             (_, Err(failure)) => failure,
         };
         task.forget(context.subnet, &mut self.plan);
-        self.failures
-            .entry(port)
-            .or_insert_with(|| format!("cannot {}: {failure}", task.purpose()));
+        self.failures.entry(port).or_insert_with(|| format!("cannot {}: {failure}", task.purpose()));
         if failure == Failure::Silent {
             self.silent.insert(port.node);
             for task in self.queue.abandon(port.node.index()) {

@@ -88,8 +88,7 @@ impl<'a> Port<'a> {
     /// Whether the lanes or the MTU must change on a link in service. Changing them under traffic
     /// leaves one end waiting for credits that the other never sends, which is trap 131.
     pub fn must_leave_service(self) -> bool {
-        let changes = self.operational_lanes() != self.info.operational_vls()
-            || self.mtu() != self.info.neighbor_mtu();
+        let changes = self.operational_lanes() != self.info.operational_vls() || self.mtu() != self.info.neighbor_mtu();
         self.id.number != 0 && self.in_service() && changes
     }
 
@@ -138,9 +137,7 @@ impl<'a> Port<'a> {
     pub fn as_it_is(self) -> PortInfo {
         let data = self.subnet.fabric.port(self.id);
         match data.filter(|_| self.info.m_key_protect_bits() != 0) {
-            Some(data) if self.kind() != PortKind::SwitchExternal => {
-                self.unchanged().with_m_key(data.m_key)
-            }
+            Some(data) if self.kind() != PortKind::SwitchExternal => self.unchanged().with_m_key(data.m_key),
             _ => self.unchanged(),
         }
     }
@@ -196,12 +193,8 @@ impl<'a> Port<'a> {
         }
         let switch = self.subnet.fabric.node(self.id.node).switch.unwrap_or_default();
         let (filters, asked) = (self.partition_member().is_some(), config.enforcement());
-        info.set_partition_enforcement_inbound(
-            filters && asked.inbound && switch.inbound_enforcement_cap(),
-        );
-        info.set_partition_enforcement_outbound(
-            filters && asked.outbound && switch.outbound_enforcement_cap(),
-        );
+        info.set_partition_enforcement_inbound(filters && asked.inbound && switch.inbound_enforcement_cap());
+        info.set_partition_enforcement_outbound(filters && asked.outbound && switch.outbound_enforcement_cap());
     }
 
     /// [`wanted`](Self::wanted), with the widths and speeds for the link's next training.
@@ -234,8 +227,7 @@ impl<'a> Port<'a> {
             2 => 0,
             _ => return None,
         };
-        let differs =
-            info.speed_supported() & FDR10 != 0 && info.speed_enabled() & FDR10 != enabled;
+        let differs = info.speed_supported() & FDR10 != 0 && info.speed_enabled() & FDR10 != enabled;
         differs.then(|| info.with_state_change_enable(1).with_speed_enabled(enabled))
     }
 

@@ -16,12 +16,7 @@ use crate::qos;
 use crate::subnet::Subnet;
 
 /// Adds the step's tasks, and breaks unless the step has more to follow them.
-pub(super) fn plan(
-    step: Step,
-    context: &mut Context,
-    plan: &mut Plan,
-    tasks: &mut Vec<Task>,
-) -> ControlFlow<()> {
+pub(super) fn plan(step: Step, context: &mut Context, plan: &mut Plan, tasks: &mut Vec<Task>) -> ControlFlow<()> {
     match step {
         Step::Withdraw => withdraw(context, plan, tasks),
         Step::AwaitWithdrawal => {
@@ -70,23 +65,18 @@ fn ports<'a>(context: &'a Context) -> impl Iterator<Item = (PortId, Port<'a>)> {
 
 pub(super) fn holds_its_lid(subnet: &Subnet, port: PortId) -> bool {
     let topology = subnet.topology();
-    topology.end_port(port) != port
-        || subnet.port_info(port).is_some_and(|info| info.lid() == topology[port].lid)
+    topology.end_port(port) != port || subnet.port_info(port).is_some_and(|info| info.lid() == topology[port].lid)
 }
 
 fn withdraw(context: &mut Context, plan: &mut Plan, tasks: &mut Vec<Task>) {
     let subnet = &*context.subnet;
     let changing = ports(context).filter(|(_, port)| port.must_leave_service());
-    let links =
-        changing.filter_map(|(id, _)| subnet.peer(id).map(|peer| (id.min(peer), id.max(peer))));
+    let links = changing.filter_map(|(id, _)| subnet.peer(id).map(|peer| (id.min(peer), id.max(peer))));
     let mut links: Vec<_> = links.collect();
     links.sort_unstable();
     links.dedup();
     for (near, far) in links {
-        tracing::info!(
-            "restarting {} to change its lanes or MTU",
-            context.subnet.fabric.link_name(near)
-        );
+        tracing::info!("restarting {} to change its lanes or MTU", context.subnet.fabric.link_name(near));
         // Nodes are in breadth-first order, so the answer from `near` does not cross this link.
         tasks.push(Task::Enter(near, PortState::Down));
         for end in [near, far] {
@@ -120,8 +110,7 @@ fn write_keys(context: &mut Context, plan: &mut Plan, tasks: &mut Vec<Task>) {
             let (name, count) = (subnet.topology().port_name(id), keys.as_slice().len());
             tracing::warn!("{name} has room for only {capacity} of its {count} P_Keys");
         }
-        let mut wanted =
-            keys.table(if config.keep_pkey_indexes { &present } else { &[] }, capacity);
+        let mut wanted = keys.table(if config.keep_pkey_indexes { &present } else { &[] }, capacity);
         wanted.resize(capacity, 0);
         let blocks = wanted.chunks(PKeyTable::ENTRIES).zip(present.chunks(PKeyTable::ENTRIES));
         let changed = (0..).zip(blocks).filter(|(_, (wanted, present))| wanted != present);
@@ -160,12 +149,9 @@ fn lane_tables(context: &mut Context, plan: &Plan, narrowed: bool, tasks: &mut V
     let mut changes = Vec::new();
     for (id, port) in ports(context) {
         // An unfit port may not have taken its new lanes.
-        if port.has_link_layer()
-            && if narrowed { port.loses_lanes() } else { !plan.unfit.contains(&id) }
-        {
+        if port.has_link_layer() && if narrowed { port.loses_lanes() } else { !plan.unfit.contains(&id) } {
             let shape = port.shape();
-            let wanted =
-                by_shape.entry(shape).or_insert_with(|| Arc::new(qos::tables(config, shape)));
+            let wanted = by_shape.entry(shape).or_insert_with(|| Arc::new(qos::tables(config, shape)));
             if context.subnet.tables(id).lanes.as_ref() != Some(wanted) {
                 changes.push((id, wanted.clone()));
             }
@@ -180,8 +166,7 @@ fn lane_tables(context: &mut Context, plan: &Plan, narrowed: bool, tasks: &mut V
                 maps.push(*id);
             }
             for (index, block) in wanted.arbitration.iter().enumerate() {
-                if block.is_some() && known.as_ref().is_none_or(|k| k.arbitration[index] != *block)
-                {
+                if block.is_some() && known.as_ref().is_none_or(|k| k.arbitration[index] != *block) {
                     tasks.push(Task::Arbitration(*id, index as u8 + 1));
                 }
             }
@@ -202,8 +187,7 @@ fn lane_maps(subnet: &Subnet, node: NodeId, outputs: &[PortId], tasks: &mut Vec<
         }
         return;
     }
-    let ports_in_use =
-        subnet.topology()[node].cables().count() + usize::from(switch.enhanced_port_0());
+    let ports_in_use = subnet.topology()[node].cables().count() + usize::from(switch.enhanced_port_0());
     let alike = outputs.windows(2).all(|pair| subnet.sl_to_vl(pair[0]) == subnet.sl_to_vl(pair[1]));
     match outputs.last() {
         Some(&last) if alike && outputs.len() == ports_in_use => {
@@ -269,12 +253,10 @@ fn multicast(context: &mut Context, plan: &mut Plan) {
         let held = &mut subnet.nodes[switch.index()];
         let known = held.multicast_blocks;
         let positions = 0..=node.port_count() / 16;
-        let unknown =
-            (known..blocks).flat_map(|block| positions.clone().map(move |at| (block, at)));
+        let unknown = (known..blocks).flat_map(|block| positions.clone().map(move |at| (block, at)));
         // After a sweep the SA builds its trees afresh, and cannot tell where the old ones were.
         let written = held.multicast.keys().copied().filter(|_| plan.is_whole);
-        let ids =
-            unknown.chain(written).map(|(block, position)| BlockId { switch, block, position });
+        let ids = unknown.chain(written).map(|(block, position)| BlockId { switch, block, position });
         candidates.extend(ids);
         held.multicast_blocks = blocks.max(known);
         known_blocks.insert(switch, known);

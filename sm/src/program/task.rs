@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use fabric::{NodeId, PortId};
 use mad::attr::{
-    LinearForwardingTable, MellanoxPortInfo, MulticastForwardingTable, PKeyTable, PortInfo,
-    SlToVlTable, SwitchInfo, VlArbitrationTable, capability,
+    LinearForwardingTable, MellanoxPortInfo, MulticastForwardingTable, PKeyTable, PortInfo, SlToVlTable, SwitchInfo,
+    VlArbitrationTable, capability,
 };
 use mad::{Attribute, Layout, Packet, PortState, lid, method};
 
@@ -56,10 +56,9 @@ impl Task {
             | Self::WriteKeys(port, _)
             | Self::LaneMap(port, _)
             | Self::Arbitration(port, _) => port,
-            Self::Switch(node)
-            | Self::Unicast(node, _)
-            | Self::Repair(node, _)
-            | Self::Multicast(node, ..) => node.port(0),
+            Self::Switch(node) | Self::Unicast(node, _) | Self::Repair(node, _) | Self::Multicast(node, ..) => {
+                node.port(0)
+            }
         }
     }
 
@@ -95,20 +94,15 @@ impl Task {
         let switch_port = if node.is_switch() { u32::from(id.number) } else { 0 };
         match self {
             Self::Configure(_) => set_port(port.wanted_with_rates()),
-            Self::Fdr10(_) => carrying::<MellanoxPortInfo>(
-                blank,
-                id.number.into(),
-                port.wanted_fdr10().unwrap_or_default(),
-            ),
-            Self::Enter(_, PortState::Down) => {
-                set_port(port.as_it_is().with_port_state(PortState::Down as u8))
+            Self::Fdr10(_) => {
+                carrying::<MellanoxPortInfo>(blank, id.number.into(), port.wanted_fdr10().unwrap_or_default())
             }
+            Self::Enter(_, PortState::Down) => set_port(port.as_it_is().with_port_state(PortState::Down as u8)),
             Self::Enter(_, state) => set_port(port.wanted().with_port_state(state as u8)),
             Self::Confirm(..) => set_port(PortInfo::default()).with_method(method::GET),
             Self::Reregister(_) => set_port(port.wanted().with_client_reregister(true)),
             Self::ReadKeys(_, block) => {
-                carrying(blank, switch_port << 16 | u32::from(block), PKeyTable::default())
-                    .with_method(method::GET)
+                carrying(blank, switch_port << 16 | u32::from(block), PKeyTable::default()).with_method(method::GET)
             }
             Self::WriteKeys(_, block) => {
                 let keys = subnet.pkeys(id).iter().skip(usize::from(block) * PKeyTable::ENTRIES);
@@ -120,9 +114,7 @@ impl Task {
                     Inputs::Own => 0,
                     Inputs::One(input) => u32::from(input) << 8 | switch_port,
                     Inputs::All => SlToVlTable::ALL_INPUT_PORTS | switch_port,
-                    Inputs::AllToEveryOutput => {
-                        SlToVlTable::ALL_INPUT_PORTS | SlToVlTable::ALL_OUTPUT_PORTS
-                    }
+                    Inputs::AllToEveryOutput => SlToVlTable::ALL_INPUT_PORTS | SlToVlTable::ALL_OUTPUT_PORTS,
                 };
                 carrying(blank, modifier, subnet.sl_to_vl(id).unwrap_or_default())
             }
@@ -144,8 +136,7 @@ impl Task {
             }
             Self::Multicast(_, block, position) => {
                 let masks = subnet.nodes[id.node.index()].multicast.get(&(block, position));
-                let table: MulticastForwardingTable =
-                    masks.into_iter().flatten().copied().collect();
+                let table: MulticastForwardingTable = masks.into_iter().flatten().copied().collect();
                 carrying(blank, u32::from(position) << 28 | u32::from(block), table)
             }
         }
@@ -178,8 +169,7 @@ impl Task {
         if !matches!(self, Self::Confirm(..) | Self::ReadKeys(..))
             && let Some(port) = node.port_mut(end)
         {
-            port.m_key =
-                if configured && end == id.number { context.policy.config.m_key } else { m_key };
+            port.m_key = if configured && end == id.number { context.policy.config.m_key } else { m_key };
         }
     }
 

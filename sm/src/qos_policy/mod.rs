@@ -96,12 +96,9 @@ impl Ranges {
 impl PortGroup {
     fn contains(&self, end: &End, partitions: &Partitions) -> bool {
         let description = end.description.split(|&byte| byte == 0).next().unwrap_or_default();
-        let is_named =
-            |(name, number): &(String, u8)| name.as_bytes() == description && *number == end.number;
+        let is_named = |(name, number): &(String, u8)| name.as_bytes() == description && *number == end.number;
         let is_listed = |key: u16| {
-            let has_name = |name: &String| {
-                partitions.name(key).is_some_and(|own| own.eq_ignore_ascii_case(name))
-            };
+            let has_name = |name: &String| partitions.name(key).is_some_and(|own| own.eq_ignore_ascii_case(name));
             self.partitions.contains(key.into()) || self.partition_names.iter().any(has_name)
         };
         self.kinds.contains(&end.kind)
@@ -123,16 +120,9 @@ impl QosPolicy {
         &self.warnings
     }
 
-    pub(crate) fn level(
-        &self,
-        asked: Asked,
-        source: &End,
-        destination: &End,
-        partitions: &Partitions,
-    ) -> &Level {
+    pub(crate) fn level(&self, asked: Asked, source: &End, destination: &End, partitions: &Partitions) -> &Level {
         let admits = |groups: &[usize], end| {
-            groups.is_empty()
-                || groups.iter().any(|&group| self.groups[group].contains(end, partitions))
+            groups.is_empty() || groups.iter().any(|&group| self.groups[group].contains(end, partitions))
         };
         let rule = self.rules.iter().find(|rule| {
             rule.qos_classes.admits(asked.qos_class)

@@ -35,8 +35,7 @@ type Fault = (usize, String);
 pub(super) fn parse(file: &str, text: &str) -> Result<QosPolicy, Finding> {
     let mut warnings = Vec::new();
     let finding = |(line, message)| Finding::new(file, line, message);
-    let policy =
-        sections(text).and_then(|sections| policy(&sections, &mut warnings)).map_err(finding)?;
+    let policy = sections(text).and_then(|sections| policy(&sections, &mut warnings)).map_err(finding)?;
     Ok(QosPolicy { warnings: warnings.into_iter().map(finding).collect(), ..policy })
 }
 
@@ -45,9 +44,7 @@ fn statements(text: &str) -> Vec<(usize, String)> {
     let mut joined: Vec<(usize, String)> = Vec::new();
     for (number, line) in lines(text) {
         match joined.last_mut() {
-            Some((_, last))
-                if last.ends_with(',') && !line.contains(':') && !line.starts_with("end-") =>
-            {
+            Some((_, last)) if last.ends_with(',') && !line.contains(':') && !line.starts_with("end-") => {
                 last.push_str(line);
             }
             _ => joined.push((number, line.to_owned())),
@@ -85,8 +82,7 @@ fn sections(text: &str) -> Result<Sections, Fault> {
             if !word.eq_ignore_ascii_case(singular) {
                 return Err((line, format!("expected {singular} or end-{name}, found {word:?}")));
             }
-            blocks
-                .push(Block { line, fields: fields(body(&mut inner, line, singular)?, singular)? });
+            blocks.push(Block { line, fields: fields(body(&mut inner, line, singular)?, singular)? });
         }
     }
     Ok(sections)
@@ -111,11 +107,9 @@ fn body(
 
 fn fields(body: Vec<(usize, String)>, block: &str) -> Result<Vec<Field>, Fault> {
     let field = |(line, text): (usize, String)| match text.split_once(':') {
-        Some((name, value)) => Ok(Field {
-            line,
-            name: name.trim().to_ascii_lowercase(),
-            value: value.trim().to_owned(),
-        }),
+        Some((name, value)) => {
+            Ok(Field { line, name: name.trim().to_ascii_lowercase(), value: value.trim().to_owned() })
+        }
         None => Err((line, format!("expected `field: value` or end-{block}, found {text:?}"))),
     };
     body.into_iter().map(field).collect()
@@ -158,14 +152,8 @@ impl Ranges {
 
 impl Block {
     /// Hands each field but `name` and `use` to `read`, which says whether it knows the field.
-    fn read(
-        &self,
-        kind: &str,
-        mut read: impl FnMut(&Field) -> Result<bool, String>,
-    ) -> Result<(), Fault> {
-        for field in
-            self.fields.iter().filter(|field| !["name", "use"].contains(&field.name.as_str()))
-        {
+    fn read(&self, kind: &str, mut read: impl FnMut(&Field) -> Result<bool, String>) -> Result<(), Fault> {
+        for field in self.fields.iter().filter(|field| !["name", "use"].contains(&field.name.as_str())) {
             if !read(field).map_err(|cause| (field.line, cause))? {
                 return Err((field.line, format!("a {kind} has no field {:?}", field.name)));
             }
@@ -189,12 +177,12 @@ fn port_group(block: &Block) -> Result<PortGroup, Fault> {
             "partition" => group.partition_names.extend(items(value).map(str::to_owned)),
             "port-name" => {
                 for item in items(value) {
-                    let port = item.rsplit_once('/').and_then(|(node, port)| {
-                        Some((node.to_owned(), port.strip_prefix(['P', 'p'])?.parse().ok()?))
-                    });
-                    group.names.push(port.ok_or_else(|| {
-                        format!("{item:?} is not a port name such as `node1 HCA-1/P1`")
-                    })?);
+                    let port = item
+                        .rsplit_once('/')
+                        .and_then(|(node, port)| Some((node.to_owned(), port.strip_prefix(['P', 'p'])?.parse().ok()?)));
+                    group
+                        .names
+                        .push(port.ok_or_else(|| format!("{item:?} is not a port name such as `node1 HCA-1/P1`"))?);
                 }
             }
             "node-type" => {
@@ -203,11 +191,7 @@ fn port_group(block: &Block) -> Result<PortGroup, Fault> {
                         "CA" => group.kinds.push(NodeKind::Adapter),
                         "SWITCH" => group.kinds.push(NodeKind::Switch),
                         "ROUTER" => group.kinds.push(NodeKind::Router),
-                        "ALL" => group.kinds.extend([
-                            NodeKind::Adapter,
-                            NodeKind::Switch,
-                            NodeKind::Router,
-                        ]),
+                        "ALL" => group.kinds.extend([NodeKind::Adapter, NodeKind::Switch, NodeKind::Router]),
                         "SELF" => group.has_manager = true,
                         _ => {
                             return Err(format!("{item:?} is not CA, SWITCH, ROUTER, SELF or ALL"));
@@ -231,9 +215,7 @@ fn level(block: &Block, warnings: &mut Vec<Fault>) -> Result<Level, Fault> {
             "rate-limit" => level.rate_limit = Some(policy_text::rate(name, value)?),
             "packet-life" => level.packet_life = Some(bounded(name, value, 0..=63)? as u8),
             "pkey" => level.partitions.add_p_keys(value)?,
-            "path-bits" => {
-                warnings.push((*line, "path-bits has no effect, as in OpenSM".to_owned()))
-            }
+            "path-bits" => warnings.push((*line, "path-bits has no effect, as in OpenSM".to_owned())),
             _ => return Ok(false),
         }
         Ok(true)
@@ -247,18 +229,11 @@ fn find(names: &[&str], name: &str, kind: &str) -> Result<usize, String> {
     place.ok_or_else(|| format!("no {kind} is named {name:?}; the file has {names:?}"))
 }
 
-fn rule(
-    block: &Block,
-    groups: &[&str],
-    level_names: &[&str],
-    levels: &[Level],
-) -> Result<Rule, Fault> {
+fn rule(block: &Block, groups: &[&str], level_names: &[&str], levels: &[Level]) -> Result<Rule, Fault> {
     let mut rule = Rule::default();
     let mut level = None;
     block.read("qos-match-rule", |Field { name, value, .. }| {
-        let listed = || {
-            items(value).map(|name| find(groups, name, "port-group")).collect::<Result<Vec<_>, _>>()
-        };
+        let listed = || items(value).map(|name| find(groups, name, "port-group")).collect::<Result<Vec<_>, _>>();
         match name.as_str() {
             "source" | "destination" if items(value).next().is_none() => {
                 return Err(format!("{name} needs the name of a port-group"));
@@ -268,22 +243,18 @@ fn rule(
             "qos-class" => rule.qos_classes.add(name, value, 0xfff)?,
             "service-id" => rule.service_ids.add(name, value, u64::MAX)?,
             "pkey" => rule.partitions.add_p_keys(value)?,
-            "qos-level-name" => {
-                level = Some(find(level_names, value.trim_matches('"'), "qos-level")?)
-            }
+            "qos-level-name" => level = Some(find(level_names, value.trim_matches('"'), "qos-level")?),
             _ => return Ok(false),
         }
         Ok(true)
     })?;
-    let level = level
-        .ok_or((block.line, "this qos-match-rule needs a `qos-level-name:` line".to_owned()))?;
+    let level = level.ok_or((block.line, "this qos-match-rule needs a `qos-level-name:` line".to_owned()))?;
     Ok(Rule { level: levels[level].clone(), ..rule })
 }
 
 fn policy(sections: &Sections, warnings: &mut Vec<Fault>) -> Result<QosPolicy, Fault> {
     if let Some(line) = sections.setup {
-        let message =
-            "qos-setup has no effect, as in OpenSM: the qos_* keys of opensm.conf set the tables";
+        let message = "qos-setup has no effect, as in OpenSM: the qos_* keys of opensm.conf set the tables";
         warnings.push((line, message.to_owned()));
     }
     let mut policy = QosPolicy::default();
@@ -300,8 +271,7 @@ fn policy(sections: &Sections, warnings: &mut Vec<Fault>) -> Result<QosPolicy, F
         policy.rules.push(rule(block, &group_names, &level_names, &levels)?);
     }
 
-    let mut default =
-        find(&level_names, "default", "qos-level").ok().map(|place| levels[place].clone());
+    let mut default = find(&level_names, "default", "qos-level").ok().map(|place| levels[place].clone());
     for Field { line, name, value } in &sections.ulps {
         let sl = bounded("the SL", value, 0..=15).map_err(|cause| (*line, cause))?;
         let level = Level { sl: Some(sl as u8), ..Level::default() };

@@ -65,10 +65,7 @@ fn sl(asked: Asked, source: End, destination: End) -> u8 {
 #[test]
 fn protocols_match_by_service_id_p_key_and_guid() {
     let service = |id| sl(Asked { service_id: Some(id), ..Asked::default() }, host(1), host(2));
-    assert_eq!(
-        [0x17530, 0x10064, 0x10001, 0x010648ca, 0x01060cbc, 7].map(service),
-        [1, 1, 2, 3, 4, 0]
-    );
+    assert_eq!([0x17530, 0x10064, 0x10001, 0x010648ca, 0x01060cbc, 7].map(service), [1, 1, 2, 3, 4, 0]);
     let keyed = |key| sl(Asked { p_key: Some(key), ..Asked::default() }, host(1), host(2));
     assert_eq!([0x0001, 0x8001, 0xffff].map(keyed), [5, 5, 0]);
     let between = |(from, to)| sl(Asked::default(), host(from), host(to));
@@ -110,10 +107,7 @@ fn no_damage_panics_the_reader() {
     let refused = (0..3_000).filter(|_| {
         let mut text = POLICY.to_owned();
         let at = random.usize(..text.len() - 8);
-        text.replace_range(
-            at..at + random.usize(..8),
-            ["", ",", ":", "-", "é", "\n"][random.usize(..6)],
-        );
+        text.replace_range(at..at + random.usize(..8), ["", ",", ":", "-", "é", "\n"][random.usize(..6)]);
         QosPolicy::parse("q.conf", &text).is_err()
     });
     assert!(refused.count() > 1_000);

@@ -26,11 +26,7 @@ pub(super) fn add(policy: &mut QosPolicy, selector: &str, level: Level) -> Resul
         ("any", "source-port-guid", _) => rule.sources = group(policy, name, list)?,
         ("any", "source-target-port-guid", _) => {
             rule.destinations = group(policy, name, list)?;
-            let from = Rule {
-                sources: rule.destinations.clone(),
-                destinations: Vec::new(),
-                ..rule.clone()
-            };
+            let from = Rule { sources: rule.destinations.clone(), destinations: Vec::new(), ..rule.clone() };
             policy.rules.push(from);
         }
         _ => {
@@ -47,9 +43,7 @@ pub(super) fn add(policy: &mut QosPolicy, selector: &str, level: Level) -> Resul
 fn services(prefix: u64, ports: &str) -> Result<Ranges, String> {
     let mut numbers = Ranges::default();
     numbers.add("port-num", ports, 0xffff)?;
-    Ok(Ranges(
-        numbers.0.iter().map(|range| prefix + range.start()..=prefix + range.end()).collect(),
-    ))
+    Ok(Ranges(numbers.0.iter().map(|range| prefix + range.start()..=prefix + range.end()).collect()))
 }
 
 /// Makes a port group of a list of GUIDs, and returns it as a rule refers to it.

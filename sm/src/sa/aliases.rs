@@ -33,21 +33,18 @@ impl Aliases {
 
     /// The port that has `gid`, under the subnet's prefix or the link-local one.
     pub fn port_of_gid(&self, view: &View, gid: Gid) -> Option<PortId> {
-        let local =
-            [view.policy.settings.subnet_prefix, Gid::LINK_LOCAL_PREFIX].contains(&gid.prefix());
+        let local = [view.policy.settings.subnet_prefix, Gid::LINK_LOCAL_PREFIX].contains(&gid.prefix());
         self.port(view, gid.guid()).filter(|_| local)
     }
 
     /// A port's own GUID, then its aliases.
     pub fn guids(&self, own: u64) -> impl Iterator<Item = u64> {
-        std::iter::once(own)
-            .chain(self.tables.range((own, 0)..=(own, u16::MAX)).map(|(_, &alias)| alias))
+        std::iter::once(own).chain(self.tables.range((own, 0)..=(own, u16::MAX)).map(|(_, &alias)| alias))
     }
 
     /// Forgets the aliases of ports that are gone, and those that a new port has as its own GUID.
     pub fn retain(&mut self, view: &View) {
-        let stands =
-            |own, alias| view.subnet.by_guid(own).is_some() && view.subnet.by_guid(alias).is_none();
+        let stands = |own, alias| view.subnet.by_guid(own).is_some() && view.subnet.by_guid(alias).is_none();
         self.tables.retain(|&(own, _), alias| stands(own, *alias));
         self.owners.retain(|&alias, own| stands(*own, alias));
     }
@@ -64,12 +61,9 @@ impl Aliases {
     pub fn query(&self, request: &Request, answer: &mut Answer) -> Outcome {
         let pattern = request.pattern(GuidInfoRecord::LID);
         for_end_ports(request, View::by_node_guid, |port| {
-            let blocks =
-                if request.sees(port) { capacity(request.view, port).div_ceil(8) } else { 0 };
+            let blocks = if request.sees(port) { capacity(request.view, port).div_ceil(8) } else { 0 };
             answer.spend(1)?;
-            (0..blocks).try_for_each(|block| {
-                answer.offer(&pattern, &self.record(request.view, port, block))
-            })
+            (0..blocks).try_for_each(|block| answer.offer(&pattern, &self.record(request.view, port, block)))
         })
     }
 
@@ -87,21 +81,15 @@ impl Aliases {
             return Err(Refusal::new(status::INSUFFICIENT_COMPONENTS, "it names no LID and block"));
         }
         let port = view.subnet.by_lid(asked.lid()).filter(|&port| request.sees(port));
-        let port = port
-            .filter(|&port| asked.block() < capacity(view, port).div_ceil(8))
-            .ok_or(status::NO_RECORDS)?;
+        let port = port.filter(|&port| asked.block() < capacity(view, port).div_ceil(8)).ok_or(status::NO_RECORDS)?;
         if port != request.port && !request.trusted {
-            return Err(Refusal::new(
-                status::DENIED,
-                "changing another port's GUIDs takes the SA_Key",
-            ));
+            return Err(Refusal::new(status::DENIED, "changing another port's GUIDs takes the SA_Key"));
         }
         let own = view.guid(port);
         let first = u16::from(asked.block()) * 8;
         let chosen = request.mask() >> GuidInfoRecord::TABLE.trailing_zeros();
         let indexes = (first..first + 8).filter(|index| chosen >> (index % 8) & 1 != 0);
-        let indexes: Vec<u16> =
-            indexes.take_while(|&index| index < capacity(view, port).into()).collect();
+        let indexes: Vec<u16> = indexes.take_while(|&index| index < capacity(view, port).into()).collect();
         if indexes.contains(&0) {
             return Err(Refusal::invalid("a port's first GUID cannot be changed"));
         }
@@ -112,10 +100,7 @@ impl Aliases {
             let Some(&held) = self.tables.get(&(own, index)) else { continue };
             answer.spend(if deleting { groups.count() as u64 } else { 0 })?;
             if deleting && groups.iter().any(|group| group.members().contains_key(&held)) {
-                return Err(Refusal::new(
-                    status::DENIED,
-                    format!("{held:#018x} is still in a multicast group"),
-                ));
+                return Err(Refusal::new(status::DENIED, format!("{held:#018x} is still in a multicast group")));
             }
         }
         let mut taken = Vec::new();

@@ -3,8 +3,8 @@
 use fabric::PortId;
 use mad::attr::{ClassPortInfo, LinearForwardingTable, PKeyTable, capability};
 use mad::sa::{
-    self, LinearForwardingRecord, LinkRecord, MulticastForwardingRecord, NodeRecord, PKeyRecord,
-    PortInfoRecord, SlToVlRecord, SmInfoRecord, SwitchInfoRecord, VlArbitrationRecord,
+    self, LinearForwardingRecord, LinkRecord, MulticastForwardingRecord, NodeRecord, PKeyRecord, PortInfoRecord,
+    SlToVlRecord, SmInfoRecord, SwitchInfoRecord, VlArbitrationRecord,
 };
 use mad::{Layout, QP1_QKEY};
 
@@ -55,10 +55,7 @@ pub fn class_port_info(request: &Request, answer: &mut Answer) -> Outcome {
         mask2 |= second::QOS;
     }
     let info = ClassPortInfo::default().with_base_version(1).with_class_version(2);
-    let info = info
-        .with_capability_mask(mask)
-        .with_capability_mask2(mask2)
-        .with_response_time(RESPONSE_TIME);
+    let info = info.with_capability_mask(mask).with_capability_mask2(mask2).with_response_time(RESPONSE_TIME);
     answer.push(&info.with_redirect_qp(1).with_redirect_q_key(QP1_QKEY).with_trap_q_key(QP1_QKEY))
 }
 
@@ -68,13 +65,11 @@ pub fn nodes(request: &Request, answer: &mut Answer) -> Outcome {
     let pattern = request.pattern(LID | NodeRecord::DESCRIPTION);
     let mut visit = |port: PortId| {
         let description = view.description(port.node);
-        let misnamed = request.has(NodeRecord::DESCRIPTION)
-            && description.bytes() != wanted.description().bytes();
+        let misnamed = request.has(NodeRecord::DESCRIPTION) && description.bytes() != wanted.description().bytes();
         if misnamed || !request.sees(port) {
             return answer.spend(1);
         }
-        let info =
-            view.node_info(port.node).with_port_guid(view.guid(port)).with_local_port(port.number);
+        let info = view.node_info(port.node).with_port_guid(view.guid(port)).with_local_port(port.number);
         let record = NodeRecord::default().with_lid(view.lid(port)).with_info(info);
         answer.offer(&pattern, &record.with_description(*description))
     };
@@ -106,35 +101,25 @@ pub fn ports(request: &Request, answer: &mut Answer) -> Outcome {
     let (mut own, mut bits, mut bits2) = (LID | PortInfoRecord::OPTIONS, 0, 0);
     if request.packet.modifier() & PortInfoRecord::MATCH_SET_BITS != 0 {
         own |= PortInfoRecord::CAPABILITY_MASK | PortInfoRecord::CAPABILITY_MASK_2;
-        bits = request
-            .given(PortInfoRecord::CAPABILITY_MASK, query.info().capability_mask())
-            .unwrap_or(0);
-        bits2 = request
-            .given(PortInfoRecord::CAPABILITY_MASK_2, query.info().capability_mask2())
-            .unwrap_or(0);
+        bits = request.given(PortInfoRecord::CAPABILITY_MASK, query.info().capability_mask()).unwrap_or(0);
+        bits2 = request.given(PortInfoRecord::CAPABILITY_MASK_2, query.info().capability_mask2()).unwrap_or(0);
     }
     let pattern = request.pattern(own);
     for_ports(request, View::by_node_guid, answer, |answer, port| {
-        let (Some(mut info), Some(masks)) = (view.info(port).copied(), view.capabilities(port))
-        else {
+        let (Some(mut info), Some(masks)) = (view.info(port).copied(), view.capabilities(port)) else {
             return Ok(());
         };
         // Hidden before matching, or a query could test guesses of the key.
         if !request.trusted {
             info.set_m_key(0);
         }
-        let record = PortInfoRecord::default()
-            .with_lid(view.lid(port))
-            .with_port(port.number)
-            .with_info(info);
-        let has_bits =
-            info.capability_mask() & bits == bits && info.capability_mask2() & bits2 == bits2;
+        let record = PortInfoRecord::default().with_lid(view.lid(port)).with_port(port.number).with_info(info);
+        let has_bits = info.capability_mask() & bits == bits && info.capability_mask2() & bits2 == bits2;
         if !has_bits || !pattern.matches(&record) {
             return Ok(());
         }
         // To a requester that knows no extended speeds they read as QDR (OpenSM, `pir_rcv_new_pir`).
-        let is_extended = masks.capability_mask() & capability::EXTENDED_SPEEDS != 0
-            && info.speed_ext_active() != 0;
+        let is_extended = masks.capability_mask() & capability::EXTENDED_SPEEDS != 0 && info.speed_ext_active() != 0;
         if is_extended && options & PortInfoRecord::KNOWS_EXTENDED_SPEEDS == 0 {
             info.set_speed_supported(info.speed_supported() | QDR);
             info.set_speed_enabled(info.speed_enabled() | QDR);
@@ -151,12 +136,10 @@ pub fn links(request: &Request, answer: &mut Answer) -> Outcome {
     let to_end = to_lid.map(|lid| view.subnet.by_lid(lid));
     for_ports(request, View::by_node_guid, answer, |answer, from| {
         let Some(to) = view.topology().peer(from) else { return Ok(()) };
-        if !request.sees(to) || to_end.is_some_and(|end| end != Some(view.topology().end_port(to)))
-        {
+        if !request.sees(to) || to_end.is_some_and(|end| end != Some(view.topology().end_port(to))) {
             return Ok(());
         }
-        let record =
-            LinkRecord::default().with_from_lid(view.lid(from)).with_from_port(from.number);
+        let record = LinkRecord::default().with_from_lid(view.lid(from)).with_from_port(from.number);
         answer.offer(&pattern, &record.with_to_lid(view.lid(to)).with_to_port(to.number))
     })
 }
@@ -165,8 +148,7 @@ pub fn sl_to_vl_tables(request: &Request, answer: &mut Answer) -> Outcome {
     let view = request.view;
     let on_switch = request.pattern(LID);
     let on_host = request.pattern(LID | SlToVlRecord::INPUT_PORT | SlToVlRecord::OUTPUT_PORT);
-    let only_output =
-        request.given(SlToVlRecord::OUTPUT_PORT, request.record::<SlToVlRecord>().output_port());
+    let only_output = request.given(SlToVlRecord::OUTPUT_PORT, request.record::<SlToVlRecord>().output_port());
     for_ports(request, View::by_port_guid, answer, |answer, output| {
         let Some(table) = view.subnet.sl_to_vl(output) else { return Ok(()) };
         let record = SlToVlRecord::default().with_lid(view.lid(output)).with_table(table);
@@ -185,13 +167,11 @@ pub fn sl_to_vl_tables(request: &Request, answer: &mut Answer) -> Outcome {
 
 pub fn arbitration_tables(request: &Request, answer: &mut Answer) -> Outcome {
     let view = request.view;
-    let (on_switch, on_host) =
-        (request.pattern(LID), request.pattern(LID | VlArbitrationRecord::PORT));
+    let (on_switch, on_host) = (request.pattern(LID), request.pattern(LID | VlArbitrationRecord::PORT));
     for_ports(request, View::by_port_guid, answer, |answer, port| {
         for block in 1..=4 {
             if let Some(table) = view.subnet.vl_arbitration(port, block) {
-                let record =
-                    VlArbitrationRecord::default().with_lid(view.lid(port)).with_port(port.number);
+                let record = VlArbitrationRecord::default().with_lid(view.lid(port)).with_port(port.number);
                 let record = record.with_block(block).with_table(table);
                 answer.offer(if view.is_switch(port) { &on_switch } else { &on_host }, &record)?;
             }
@@ -203,9 +183,7 @@ pub fn arbitration_tables(request: &Request, answer: &mut Answer) -> Outcome {
 pub fn p_key_tables(request: &Request, answer: &mut Answer) -> Outcome {
     let view = request.view;
     if request.packet.sa_key() != view.policy.settings.sa_key {
-        return Err(Refusal::invalid(
-            "P_Key tables are shown only to requests that carry the SA_Key",
-        ));
+        return Err(Refusal::invalid("P_Key tables are shown only to requests that carry the SA_Key"));
     }
     let (on_switch, on_host) = (request.pattern(LID), request.pattern(LID | PKeyRecord::PORT));
     for_ports(request, View::by_port_guid, answer, |answer, port| {
@@ -216,8 +194,7 @@ pub fn p_key_tables(request: &Request, answer: &mut Answer) -> Outcome {
             _ => view.node_info(port.node).partition_cap(),
         };
         for block in 0..capacity.div_ceil(PKeyTable::ENTRIES as u16) {
-            let table =
-                keys.iter().copied().skip(usize::from(block) * PKeyTable::ENTRIES).collect();
+            let table = keys.iter().copied().skip(usize::from(block) * PKeyTable::ENTRIES).collect();
             let record = PKeyRecord::default().with_lid(view.lid(port)).with_port(port.number);
             let record = record.with_block(block).with_table(table);
             answer.spend(1)?;
@@ -245,10 +222,7 @@ fn for_switches(
 pub fn switches(request: &Request, answer: &mut Answer) -> Outcome {
     let pattern = request.pattern(LID);
     for_switches(request, answer, |answer, port, info| {
-        answer.offer(
-            &pattern,
-            &SwitchInfoRecord::default().with_lid(request.view.lid(port)).with_info(*info),
-        )
+        answer.offer(&pattern, &SwitchInfoRecord::default().with_lid(request.view.lid(port)).with_info(*info))
     })
 }
 
@@ -266,11 +240,7 @@ pub fn unicast_tables(request: &Request, answer: &mut Answer) -> Outcome {
     })
 }
 
-pub fn multicast_tables(
-    request: &Request,
-    answer: &mut Answer,
-    tables: &MulticastTables,
-) -> Outcome {
+pub fn multicast_tables(request: &Request, answer: &mut Answer, tables: &MulticastTables) -> Outcome {
     let Some(top) = tables.top() else { return Ok(()) };
     let last_block = (top - mad::lid::FIRST_MULTICAST) / 32;
     let pattern = request.pattern(LID);
@@ -280,10 +250,7 @@ pub fn multicast_tables(
             for position in 0..=last_position {
                 let table = tables.block(port.node, block, position).into_iter().collect();
                 let record = MulticastForwardingRecord::default().with_lid(request.view.lid(port));
-                answer.offer(
-                    &pattern,
-                    &record.with_position(position).with_block(block).with_table(table),
-                )?;
+                answer.offer(&pattern, &record.with_position(position).with_block(block).with_table(table))?;
             }
         }
         Ok(())
@@ -293,13 +260,10 @@ pub fn multicast_tables(
 pub fn managers(request: &Request, answer: &mut Answer) -> Outcome {
     let view = request.view;
     let pattern = request.pattern(LID);
-    let only = request
-        .given(LID, request.record::<SmInfoRecord>().lid())
-        .map(|lid| view.subnet.by_lid(lid));
+    let only = request.given(LID, request.record::<SmInfoRecord>().lid()).map(|lid| view.subnet.by_lid(lid));
     for (port, info) in &view.subnet.managers {
         if request.sees(*port) && only.is_none_or(|only| only == Some(*port)) {
-            let record =
-                SmInfoRecord::default().with_lid(view.lid(*port)).with_info(info.with_sm_key(0));
+            let record = SmInfoRecord::default().with_lid(view.lid(*port)).with_info(info.with_sm_key(0));
             answer.offer(&pattern, &record)?;
         }
     }

@@ -52,8 +52,7 @@ impl Allowances {
 
     pub fn charge(&mut self, now: Time, lid: u16, work: u64) {
         let account = self.0.entry(lid).or_default();
-        account.work =
-            account.work.max(now) + Duration::from_nanos(work * (1_000_000_000 / WORK_PER_SECOND));
+        account.work = account.work.max(now) + Duration::from_nanos(work * (1_000_000_000 / WORK_PER_SECOND));
     }
 
     /// Whether a line about this host may be logged now. It counts as logged.

@@ -34,10 +34,7 @@ fn rate(record: &R) -> PathRate {
 
 fn with_exactly(record: R, mtu: Mtu, rate: PathRate) -> R {
     let exactly = Selector::Exactly as u8;
-    let record = record
-        .with_mtu_selector(exactly)
-        .with_rate_selector(exactly)
-        .with_packet_life_selector(exactly);
+    let record = record.with_mtu_selector(exactly).with_rate_selector(exactly).with_packet_life_selector(exactly);
     record.with_mtu(mtu.code()).with_rate(rate.code())
 }
 
@@ -46,16 +43,8 @@ impl Asked {
         let record: R = request.record();
         Ok(Self {
             record,
-            mtu: Demand::read(
-                request.has(R::MTU_SELECTOR | R::MTU),
-                record.mtu_selector(),
-                record.mtu(),
-            )?,
-            rate: Demand::read(
-                request.has(R::RATE_SELECTOR | R::RATE),
-                record.rate_selector(),
-                record.rate(),
-            )?,
+            mtu: Demand::read(request.has(R::MTU_SELECTOR | R::MTU), record.mtu_selector(), record.mtu())?,
+            rate: Demand::read(request.has(R::RATE_SELECTOR | R::RATE), record.rate_selector(), record.rate())?,
         })
     }
 
@@ -75,16 +64,14 @@ impl Asked {
             ]
         };
         let mut pairs = settings(&self.record).into_iter().zip(settings(group));
-        pairs
-            .find(|(asked, own)| request.has(asked.0) && asked != own)
-            .map(|(asked, own)| (asked.1, asked.2, own.2))
+        pairs.find(|(asked, own)| request.has(asked.0) && asked != own).map(|(asked, own)| (asked.1, asked.2, own.2))
     }
 
     fn check_settings(&self, request: &Request, group: &R, whose: &str) -> Outcome {
         match self.differing_setting(request, group) {
-            Some((name, asked, own)) => Err(Refusal::invalid(format!(
-                "it asks for {name} {asked:#x}, but {whose} has {own:#x}"
-            ))),
+            Some((name, asked, own)) => {
+                Err(Refusal::invalid(format!("it asks for {name} {asked:#x}, but {whose} has {own:#x}")))
+            }
             None => Ok(()),
         }
     }
@@ -97,15 +84,9 @@ impl Asked {
         } else if !self.rate.admits(rate) {
             format!("it asks for a rate of {}, but the group has {rate}", self.rate)
         } else if view.link_mtu(port) < mtu {
-            format!(
-                "the group's MTU is {mtu}, but the port's link carries only {}",
-                view.link_mtu(port)
-            )
+            format!("the group's MTU is {mtu}, but the port's link carries only {}", view.link_mtu(port))
         } else if view.rate(port) < rate {
-            format!(
-                "the group's rate is {rate}, but the port's link runs at only {}",
-                view.rate(port)
-            )
+            format!("the group's rate is {rate}, but the port's link runs at only {}", view.rate(port))
         } else if !holds(view.p_keys(port), p_key) {
             format!("the port is not in the group's partition, P_Key {p_key:#06x}")
         } else {
@@ -118,18 +99,12 @@ impl Asked {
 /// Reads a join or a leave.
 fn read_change(request: &Request) -> Outcome<Asked> {
     if !request.has(TO_JOIN) {
-        return Err(Refusal::new(
-            status::INSUFFICIENT_COMPONENTS,
-            "it lacks the MGID, the port GID or the join state",
-        ));
+        return Err(Refusal::new(status::INSUFFICIENT_COMPONENTS, "it lacks the MGID, the port GID or the join state"));
     }
     let asked = Asked::read(request)?;
     let gid = asked.record.port_gid();
     if gid != request.view.gid(gid.guid()) {
-        return Err(Refusal::new(
-            status::INVALID_GID,
-            format!("the port GID {gid} lacks this subnet's prefix"),
-        ));
+        return Err(Refusal::new(status::INVALID_GID, format!("the port GID {gid} lacks this subnet's prefix")));
     }
     if asked.record.join_state() == 0 {
         return Err(Refusal::invalid("its join state is zero"));
@@ -139,9 +114,7 @@ fn read_change(request: &Request) -> Outcome<Asked> {
 
 /// A port's own membership is its own to change; one made by proxy is anyone's in the partition.
 fn check_authority(request: &Request, group: &Group, member: &Member) -> Outcome {
-    if member.port_guid == request.guid()
-        || (member.is_proxy() && holds(request.p_keys(), group.record.p_key()))
-    {
+    if member.port_guid == request.guid() || (member.is_proxy() && holds(request.p_keys(), group.record.p_key())) {
         Ok(())
     } else {
         Err(Refusal::invalid("the membership is another port's"))
@@ -157,12 +130,7 @@ fn member_record(group: &R, gid: Gid, member: &Member) -> R {
     group.with_port_gid(gid).with_join_state(member.join_state).with_proxy(member.is_proxy())
 }
 
-pub fn join(
-    request: &Request,
-    answer: &mut Answer,
-    groups: &mut Groups,
-    aliases: &Aliases,
-) -> Outcome {
+pub fn join(request: &Request, answer: &mut Answer, groups: &mut Groups, aliases: &Aliases) -> Outcome {
     let view = request.view;
     if view.policy.settings.disable_multicast {
         return Err(Refusal::invalid("multicast is switched off by disable_multicast"));
@@ -170,8 +138,7 @@ pub fn join(
     let asked = read_change(request)?;
     let gid = asked.record.port_gid();
     let port = aliases.port(view, gid.guid()).filter(|&port| request.sees(port));
-    let port = port
-        .ok_or_else(|| Refusal::invalid(format!("the sender's partitions have no port {gid}")))?;
+    let port = port.ok_or_else(|| Refusal::invalid(format!("the sender's partitions have no port {gid}")))?;
     if request.has(R::P_KEY) && base(asked.record.p_key()) == 0 {
         return Err(Refusal::invalid("its P_Key is zero"));
     }
@@ -179,9 +146,7 @@ pub fn join(
     let existing = groups.get(asked.record.mgid());
     let is_new = existing.is_none();
     let record = match existing {
-        Some(group) => {
-            asked.check_settings(request, &group.record, "the group").map(|()| group.record)?
-        }
+        Some(group) => asked.check_settings(request, &group.record, "the group").map(|()| group.record)?,
         None => new_group(request, &asked, port, groups)?,
     };
     asked.check_fit(view, port, &record)?;
@@ -191,18 +156,12 @@ pub fn join(
             record.p_key()
         )));
     }
-    let mut member =
-        Member { port_guid: view.guid(port), join_state: 0, requester: request.guid() };
-    if let Some((group, earlier)) =
-        existing.and_then(|group| Some((group, group.members().get(&gid.guid())?)))
-    {
+    let mut member = Member { port_guid: view.guid(port), join_state: 0, requester: request.guid() };
+    if let Some((group, earlier)) = existing.and_then(|group| Some((group, group.members().get(&gid.guid())?))) {
         check_authority(request, group, earlier)?;
         member = *earlier;
     } else if groups.usage(request.guid()).joins >= JOINS {
-        return Err(Refusal::new(
-            status::NO_RESOURCES,
-            format!("a port may ask for {JOINS} memberships"),
-        ));
+        return Err(Refusal::new(status::NO_RESOURCES, format!("a port may ask for {JOINS} memberships")));
     }
     member.join_state |= asked.record.join_state();
 
@@ -239,46 +198,28 @@ fn new_group(request: &Request, asked: &Asked, port: PortId, groups: &Groups) ->
 
     let (most_mtu, most_rate) = (view.link_mtu(port), view.rate(port));
     let mtu = asked.mtu.best(most_mtu).ok_or_else(|| {
-        Refusal::invalid(format!(
-            "it asks for an MTU of {}, but the port's link carries {most_mtu}",
-            asked.mtu
-        ))
+        Refusal::invalid(format!("it asks for an MTU of {}, but the port's link carries {most_mtu}", asked.mtu))
     })?;
     let rate = asked.rate.best(most_rate).ok_or_else(|| {
-        Refusal::invalid(format!(
-            "it asks for a rate of {}, but the port's link runs at {most_rate}",
-            asked.rate
-        ))
+        Refusal::invalid(format!("it asks for a rate of {}, but the port's link runs at {most_rate}", asked.rate))
     })?;
     let share = usize::from(view.mlids.div_ceil(2));
     if groups.usage(request.guid()).groups >= share {
-        return Err(Refusal::new(
-            status::NO_RESOURCES,
-            format!("a port may create {share} groups, on half the MLIDs"),
-        ));
+        return Err(Refusal::new(status::NO_RESOURCES, format!("a port may create {share} groups, on half the MLIDs")));
     }
     let mlid = mlid_for(view, groups, mgid, asked.record.mlid()).ok_or_else(|| {
-        Refusal::new(
-            status::NO_RESOURCES,
-            format!("all {} MLIDs that the switches can forward are in use", view.mlids),
-        )
+        Refusal::new(status::NO_RESOURCES, format!("all {} MLIDs that the switches can forward are in use", view.mlids))
     })?;
-    let record =
-        asked.record.with_mgid(mgid).with_mlid(mlid).with_port_gid(Gid(0)).with_proxy(false);
+    let record = asked.record.with_mgid(mgid).with_mlid(mlid).with_port_gid(Gid(0)).with_proxy(false);
     Ok(with_exactly(record.with_scope(mgid.scope()), mtu, rate))
 }
 
 fn make_up_mgid(view: &View, groups: &Groups, scope: u8) -> Outcome<Gid> {
     let head = 0xff10_0000 | u128::from(SA_SIGNATURE);
-    let first =
-        Gid(head << 96 | u128::from(view.policy.settings.subnet_prefix) << 32).with_scope(scope);
-    let highest = groups
-        .range(first, Gid(first.0 | 0xffff_ffff))
-        .last()
-        .map(|group| group.record.mgid().0 as u32);
+    let first = Gid(head << 96 | u128::from(view.policy.settings.subnet_prefix) << 32).with_scope(scope);
+    let highest = groups.range(first, Gid(first.0 | 0xffff_ffff)).last().map(|group| group.record.mgid().0 as u32);
     let start = highest.map_or(0, |serial| serial.wrapping_add(1));
-    let mut candidates =
-        (0..=u32::MAX).map(|step| Gid(first.0 | u128::from(start.wrapping_add(step))));
+    let mut candidates = (0..=u32::MAX).map(|step| Gid(first.0 | u128::from(start.wrapping_add(step))));
     candidates.find(|&mgid| groups.get(mgid).is_none()).ok_or(status::NO_RESOURCES.into())
 }
 
@@ -301,9 +242,7 @@ fn check_mgid(request: &Request, asked: &Asked, groups: &Groups) -> Outcome<Gid>
     } else if mgid.flags() > 1 {
         return Err(Refusal::invalid("the MGID has reserved flags set"));
     } else if mgid.signature() == SA_SIGNATURE && mgid.scope() == Gid::LINK_LOCAL_SCOPE {
-        return Err(Refusal::invalid(
-            "link-local MGIDs with signature a01b are for the SA to assign",
-        ));
+        return Err(Refusal::invalid("link-local MGIDs with signature a01b are for the SA to assign"));
     }
     Ok(mgid)
 }
@@ -325,8 +264,7 @@ pub fn leave(request: &Request, answer: &mut Answer, groups: &mut Groups) -> Out
     let guid = asked.port_gid().guid();
     // Hosts leave what they believe they joined under an earlier manager, so these are not logged.
     let group = groups.get(asked.mgid()).ok_or(status::REQUEST_INVALID)?;
-    let member =
-        group.members().get(&guid).filter(|member| asked.join_state() & !member.join_state == 0);
+    let member = group.members().get(&guid).filter(|member| asked.join_state() & !member.join_state == 0);
     let member = *member.ok_or(status::REQUEST_INVALID)?;
     check_authority(request, group, &member)?;
     let member = Member { join_state: member.join_state & !asked.join_state(), ..member };
@@ -340,11 +278,7 @@ pub fn leave(request: &Request, answer: &mut Answer, groups: &mut Groups) -> Out
 pub fn query(request: &Request, answer: &mut Answer, groups: &Groups) -> Outcome {
     let asked = Asked::read(request)?;
     let has_life = request.has(R::PACKET_LIFE_SELECTOR | R::PACKET_LIFE);
-    let life = Demand::<u8>::read(
-        has_life,
-        asked.record.packet_life_selector(),
-        asked.record.packet_life(),
-    )?;
+    let life = Demand::<u8>::read(has_life, asked.record.packet_life_selector(), asked.record.packet_life())?;
     let compared = request.mask() & (R::MLID | R::SCOPE | R::JOIN_STATE | R::PROXY_JOIN);
     let pattern = Pattern::new(asked.record.with_proxy(asked.record.is_proxy()), compared);
     let mgid = request.given(R::MGID, asked.record.mgid());
@@ -352,24 +286,15 @@ pub fn query(request: &Request, answer: &mut Answer, groups: &Groups) -> Outcome
     for group in groups.range(mgid.unwrap_or(Gid(0)), mgid.unwrap_or(Gid(u128::MAX))) {
         let own = &group.record;
         answer.spend(1)?;
-        let fits = asked.mtu.admits(mtu(own))
-            && asked.rate.admits(rate(own))
-            && life.admits(own.packet_life());
-        if !fits
-            || !holds(request.p_keys(), own.p_key())
-            || asked.differing_setting(request, own).is_some()
-        {
+        let fits = asked.mtu.admits(mtu(own)) && asked.rate.admits(rate(own)) && life.admits(own.packet_life());
+        if !fits || !holds(request.p_keys(), own.p_key()) || asked.differing_setting(request, own).is_some() {
             continue;
         }
         let members = group.members().range(only.unwrap_or(0)..=only.unwrap_or(u64::MAX));
-        let mut members =
-            members.map(|(&guid, member)| member_record(own, request.view.gid(guid), member));
+        let mut members = members.map(|(&guid, member)| member_record(own, request.view.gid(guid), member));
         if request.trusted {
             members.try_for_each(|record| answer.offer(&pattern, &record))?;
-        } else if only
-            .map_or(Some(*own), |_| members.next())
-            .is_some_and(|record| pattern.matches(&record))
-        {
+        } else if only.map_or(Some(*own), |_| members.next()).is_some_and(|record| pattern.matches(&record)) {
             answer.push(&own.with_join_state(0))?;
         }
     }
@@ -384,8 +309,7 @@ pub fn apply_presets(view: &View, groups: &mut Groups) {
         let is_preset = presets.iter().any(|preset| preset.mgid == group.record.mgid());
         settings.disable_multicast || (group.creator.is_none() && !is_preset)
     };
-    let withdrawn: Vec<Gid> =
-        groups.iter().filter(is_withdrawn).map(|group| group.record.mgid()).collect();
+    let withdrawn: Vec<Gid> = groups.iter().filter(is_withdrawn).map(|group| group.record.mgid()).collect();
     withdrawn.into_iter().for_each(|mgid| groups.delete(mgid));
 
     for preset in presets {
@@ -395,10 +319,7 @@ pub fn apply_presets(view: &View, groups: &mut Groups) {
             Some(group) if !group.members().is_empty() => {
                 let held = group.record;
                 if held != record.with_mlid(held.mlid()) {
-                    tracing::warn!(
-                        "multicast group {} keeps its old settings while it has members",
-                        preset.mgid
-                    );
+                    tracing::warn!("multicast group {} keeps its old settings while it has members", preset.mgid);
                 }
                 groups.adopt(held);
             }
@@ -418,10 +339,8 @@ pub fn apply_presets(view: &View, groups: &mut Groups) {
 fn preset_record(view: &View, preset: &PresetGroup) -> R {
     let settings = &view.policy.settings;
     let scope = preset.mgid.scope();
-    let record =
-        R::default().with_mgid(preset.mgid).with_p_key(preset.p_key).with_q_key(preset.q_key);
-    let record =
-        record.with_sl(preset.sl.unwrap_or(if settings.qos { preset.partition_sl } else { 0 }));
+    let record = R::default().with_mgid(preset.mgid).with_p_key(preset.p_key).with_q_key(preset.q_key);
+    let record = record.with_sl(preset.sl.unwrap_or(if settings.qos { preset.partition_sl } else { 0 }));
     let record = record.with_traffic_class(preset.traffic_class).with_flow_label(preset.flow_label);
     let record = record.with_hop_limit(if scope == Gid::LINK_LOCAL_SCOPE { 0 } else { u8::MAX });
     let record = record.with_scope(scope).with_join_state(mad::sa::join_state::FULL);

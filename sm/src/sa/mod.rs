@@ -107,11 +107,7 @@ pub struct Sa {
 }
 
 impl Sa {
-    pub fn new(
-        settings: Settings,
-        partitions: Arc<Partitions>,
-        qos_policy: Option<Arc<QosPolicy>>,
-    ) -> Self {
+    pub fn new(settings: Settings, partitions: Arc<Partitions>, qos_policy: Option<Arc<QosPolicy>>) -> Self {
         Self {
             policy: Policy { settings, partitions, qos_policy },
             view: None,
@@ -125,12 +121,7 @@ impl Sa {
     }
 
     /// Changes the policy from the next [`publish`](Self::publish) on, when the fabric has it too.
-    pub fn configure(
-        &mut self,
-        settings: Settings,
-        partitions: Arc<Partitions>,
-        qos_policy: Option<Arc<QosPolicy>>,
-    ) {
+    pub fn configure(&mut self, settings: Settings, partitions: Arc<Partitions>, qos_policy: Option<Arc<QosPolicy>>) {
         self.policy = Policy { settings, partitions, qos_policy };
         self.presets_due = true;
     }
@@ -150,13 +141,8 @@ impl Sa {
         }
         groups.reroute();
         if let Some(old) = self.view.as_ref().filter(|_| subscriptions.subscribers() > 0) {
-            for (change, with, without) in
-                [(Change::PortWent, old, &view), (Change::PortCame, &view, old)]
-            {
-                for port in with
-                    .end_ports()
-                    .filter(|&port| without.subnet.by_guid(with.guid(port)).is_none())
-                {
+            for (change, with, without) in [(Change::PortWent, old, &view), (Change::PortCame, &view, old)] {
+                for port in with.end_ports().filter(|&port| without.subnet.by_guid(with.guid(port)).is_none()) {
                     let audience = Audience::OfPort(with.lid(port), with.p_keys(port));
                     subscriptions.announce(&view, change, view.gid(with.guid(port)), audience);
                 }
@@ -182,19 +168,14 @@ impl Sa {
         if packet.class() != class::SUBNET_ADMIN || packet.is_response() {
             return;
         }
-        let sender =
-            self.view.as_ref().and_then(|view| Some((view, view.subnet.by_lid(from.lid)?)));
+        let sender = self.view.as_ref().and_then(|view| Some((view, view.subnet.by_lid(from.lid)?)));
         let Some((view, port)) = sender else {
             return self.hold(Held { until: hold_until, from: *from, packet }, message.len());
         };
         let lid = view.lid(port);
         let log = |allowances: &mut Allowances, reason: &str| {
             if allowances.may_log(now, lid) {
-                tracing::warn!(
-                    "SA: refused {} from {}: {reason}",
-                    describe(&packet),
-                    view.name(port)
-                );
+                tracing::warn!("SA: refused {} from {}: {reason}", describe(&packet), view.name(port));
             }
         };
         // A wrong key gets no answer, which stock osmtest checks (`osmtest_wrong_sm_key_ignored`).
@@ -205,15 +186,7 @@ impl Sa {
         let mut answer = Answer::new(&packet);
         let outcome = if self.allowances.may_work(now, lid) {
             let data = message.get(HEADER_SIZE..).unwrap_or_default();
-            let request = Request {
-                view,
-                now,
-                from,
-                port,
-                trusted: packet.sa_key() != 0,
-                packet: &packet,
-                data,
-            };
+            let request = Request { view, now, from, port, trusted: packet.sa_key() != 0, packet: &packet, data };
             let outcome = self.registry.dispatch(&request, &mut answer, &mut self.outputs);
             let told = self.registry.announce_groups(view);
             self.allowances.charge(now, lid, answer.work + told);
@@ -234,10 +207,7 @@ impl Sa {
     /// A port speaks as soon as it is Active, which is before the sweep that found it ends.
     fn hold(&mut self, held: Held, length: usize) {
         let count = self.held_by_lid.entry(held.from.lid).or_default();
-        if *count < limits::HELD_PER_LID
-            && self.held.len() < limits::HELD_REQUESTS
-            && length <= mad::MAD_SIZE
-        {
+        if *count < limits::HELD_PER_LID && self.held.len() < limits::HELD_REQUESTS && length <= mad::MAD_SIZE {
             *count += 1;
             self.held.push_back(held);
         } else {
@@ -246,10 +216,8 @@ impl Sa {
     }
 
     fn reply_busy(&mut self, held: &Held) {
-        self.outputs.push_back(Output::Reply {
-            to: held.from,
-            bytes: request::refuse(&held.packet, mad::status::BUSY),
-        });
+        self.outputs
+            .push_back(Output::Reply { to: held.from, bytes: request::refuse(&held.packet, mad::status::BUSY) });
     }
 
     /// Passes a trap on to those who have subscribed to it.
@@ -263,10 +231,7 @@ impl Sa {
 
     /// When [`tick`](Self::tick) next has something to do; [`Time::NEVER`] if nothing waits.
     pub fn deadline(&self) -> Time {
-        self.registry
-            .services
-            .deadline()
-            .min(self.held.front().map_or(Time::NEVER, |held| held.until))
+        self.registry.services.deadline().min(self.held.front().map_or(Time::NEVER, |held| held.until))
     }
 
     pub fn tick(&mut self, now: Time) {
@@ -294,18 +259,11 @@ impl Sa {
 }
 
 impl Registry {
-    fn dispatch(
-        &mut self,
-        request: &Request,
-        answer: &mut Answer,
-        outputs: &mut VecDeque<Output>,
-    ) -> Outcome {
+    fn dispatch(&mut self, request: &Request, answer: &mut Answer, outputs: &mut VecDeque<Output>) -> Outcome {
         use method::{DELETE, GET, GET_MULTI, GET_TABLE, SET};
         let Self { groups, aliases, services, subscriptions } = self;
         let packet = request.packet;
-        if (packet.base_version(), packet.class_version())
-            != (1, class::version(class::SUBNET_ADMIN))
-        {
+        if (packet.base_version(), packet.class_version()) != (1, class::version(class::SUBNET_ADMIN)) {
             return Err(mad::status::BAD_VERSION.into());
         }
         match (packet.method(), packet.attribute()) {
@@ -317,18 +275,12 @@ impl Registry {
             (GET | GET_TABLE, LinkRecord::ID) => inventory::links(request, answer),
             (GET | GET_TABLE, SwitchInfoRecord::ID) => inventory::switches(request, answer),
             (GET | GET_TABLE, SlToVlRecord::ID) => inventory::sl_to_vl_tables(request, answer),
-            (GET | GET_TABLE, VlArbitrationRecord::ID) => {
-                inventory::arbitration_tables(request, answer)
-            }
+            (GET | GET_TABLE, VlArbitrationRecord::ID) => inventory::arbitration_tables(request, answer),
             (GET | GET_TABLE, PKeyRecord::ID) => inventory::p_key_tables(request, answer),
-            (GET | GET_TABLE, LinearForwardingRecord::ID) => {
-                inventory::unicast_tables(request, answer)
+            (GET | GET_TABLE, LinearForwardingRecord::ID) => inventory::unicast_tables(request, answer),
+            (GET | GET_TABLE, MulticastForwardingRecord::ID) => {
+                inventory::multicast_tables(request, answer, groups.tables(Some(&request.view.subnet)))
             }
-            (GET | GET_TABLE, MulticastForwardingRecord::ID) => inventory::multicast_tables(
-                request,
-                answer,
-                groups.tables(Some(&request.view.subnet)),
-            ),
             (GET | GET_TABLE, SmInfoRecord::ID) => inventory::managers(request, answer),
             (GET | GET_TABLE, GuidInfoRecord::ID) => aliases.query(request, answer),
             (SET | DELETE, GuidInfoRecord::ID) => aliases.change(request, answer, groups, outputs),
@@ -340,9 +292,7 @@ impl Registry {
             (DELETE, McMemberRecord::ID) => members::leave(request, answer, groups),
             (GET | GET_TABLE, InformInfoRecord::ID) => subscriptions.query(request, answer),
             (SET, InformInfo::ID) => subscriptions.change(request, answer),
-            (GET | GET_TABLE | GET_MULTI | SET | DELETE, _) => {
-                Err(mad::status::UNSUPPORTED_ATTRIBUTE.into())
-            }
+            (GET | GET_TABLE | GET_MULTI | SET | DELETE, _) => Err(mad::status::UNSUPPORTED_ATTRIBUTE.into()),
             _ => Err(mad::status::UNSUPPORTED_METHOD.into()),
         }
     }

@@ -26,12 +26,7 @@ struct Side {
 impl Side {
     fn new(request: &Request, port: PortId, gid: Gid, lid: Option<u16>) -> Self {
         let all = request.view.topology()[port].lids();
-        Self {
-            port,
-            gid,
-            first_lid: lid.unwrap_or(*all.start()),
-            lids: lid.map_or(all.len() as u16, |_| 1),
-        }
+        Self { port, gid, first_lid: lid.unwrap_or(*all.start()), lids: lid.map_or(all.len() as u16, |_| 1) }
     }
 
     fn terminal(&self, offset: u16) -> Terminal {
@@ -40,27 +35,15 @@ impl Side {
 }
 
 /// The ends that a GID and a LID, each of which may be absent, stand for.
-fn sides(
-    request: &Request,
-    aliases: &Aliases,
-    gid: Option<Gid>,
-    lid: Option<u16>,
-) -> Outcome<Vec<Side>> {
+fn sides(request: &Request, aliases: &Aliases, gid: Option<Gid>, lid: Option<u16>) -> Outcome<Vec<Side>> {
     let view = request.view;
-    let under_each_guid = |port: PortId| {
-        aliases
-            .guids(view.guid(port))
-            .map(move |guid| Side::new(request, port, view.gid(guid), lid))
-    };
+    let under_each_guid =
+        |port: PortId| aliases.guids(view.guid(port)).map(move |guid| Side::new(request, port, view.gid(guid), lid));
     let by_lid = lid.map(|lid| view.subnet.by_lid(lid));
-    let mut sides: Vec<Side> = match (gid.map(|gid| (gid, aliases.port_of_gid(view, gid))), by_lid)
-    {
+    let mut sides: Vec<Side> = match (gid.map(|gid| (gid, aliases.port_of_gid(view, gid))), by_lid) {
         (Some((_, None)), _) | (_, Some(None)) => Vec::new(),
         (Some((gid, Some(port))), Some(Some(other))) if port != other => {
-            return Err(Refusal::invalid(format!(
-                "{gid} and LID {} are different ports",
-                view.lid(other)
-            )));
+            return Err(Refusal::invalid(format!("{gid} and LID {} are different ports", view.lid(other))));
         }
         (Some((gid, Some(port))), _) => vec![Side::new(request, port, gid, lid)],
         (None, Some(Some(port))) => under_each_guid(port).collect(),
@@ -80,19 +63,14 @@ fn between(
     mut found: impl FnMut(&mut Answer, PathRecord) -> Outcome,
 ) -> Outcome<usize> {
     let disjoint = (0..from.lids.min(to.lids)).map(|offset| (offset, offset));
-    let all = (0..from.lids)
-        .flat_map(|source| (0..to.lids).map(move |destination| (source, destination)));
+    let all = (0..from.lids).flat_map(|source| (0..to.lids).map(move |destination| (source, destination)));
     let mut count = 0;
-    for (source, destination) in
-        disjoint.chain(all.filter(|(source, destination)| source != destination))
-    {
+    for (source, destination) in disjoint.chain(all.filter(|(source, destination)| source != destination)) {
         if count == most {
             break;
         }
         answer.spend(STEP)?;
-        if let Some(path) =
-            trace::path(request.view, wishes, from.terminal(source), to.terminal(destination))
-        {
+        if let Some(path) = trace::path(request.view, wishes, from.terminal(source), to.terminal(destination)) {
             let preference = if source == destination { 0 } else { 2 };
             found(answer, path.with_sgid(from.gid).with_dgid(to.gid).with_preference(preference))?;
             count += 1;
@@ -101,34 +79,20 @@ fn between(
     Ok(count)
 }
 
-pub fn query(
-    request: &Request,
-    answer: &mut Answer,
-    aliases: &Aliases,
-    groups: &Groups,
-) -> Outcome {
+pub fn query(request: &Request, answer: &mut Answer, aliases: &Aliases, groups: &Groups) -> Outcome {
     let query: PathRecord = request.record();
     let wishes = Wishes::read(&query, request.mask())?;
-    let (sgid, slid) = (
-        request.given(PathRecord::SGID, query.sgid()),
-        request.given(PathRecord::SLID, query.slid()),
-    );
-    let (dgid, dlid) = (
-        request.given(PathRecord::DGID, query.dgid()),
-        request.given(PathRecord::DLID, query.dlid()),
-    );
+    let (sgid, slid) = (request.given(PathRecord::SGID, query.sgid()), request.given(PathRecord::SLID, query.slid()));
+    let (dgid, dlid) = (request.given(PathRecord::DGID, query.dgid()), request.given(PathRecord::DLID, query.dlid()));
     let most = match request.given(PathRecord::PATH_COUNT, query.path_count()) {
         _ if answer.is_single() => 1,
         count => count.map_or(usize::MAX, usize::from),
     };
     if dgid.is_some_and(Gid::is_multicast) {
-        return to_group(request, groups)
-            .filter(|_| most > 0)
-            .map_or(Ok(()), |path| answer.push(&path));
+        return to_group(request, groups).filter(|_| most > 0).map_or(Ok(()), |path| answer.push(&path));
     }
 
-    let (sources, destinations) =
-        (sides(request, aliases, sgid, slid)?, sides(request, aliases, dgid, dlid)?);
+    let (sources, destinations) = (sides(request, aliases, sgid, slid)?, sides(request, aliases, dgid, dlid)?);
     answer.spend((sources.len() + destinations.len()) as u64)?;
     if !answer.is_single() && sources.len() * destinations.len() > ANSWER_BYTES / PathRecord::SIZE {
         return Err(Refusal::too_large());
@@ -136,9 +100,7 @@ pub fn query(
     for to in &destinations {
         for from in &sources {
             answer.spend(1)?;
-            let count = between(request, answer, &wishes, (from, to), most, |answer, path| {
-                answer.push(&path)
-            })?;
+            let count = between(request, answer, &wishes, (from, to), most, |answer, path| answer.push(&path))?;
             if answer.is_single() && count > 0 {
                 return Ok(());
             }
@@ -151,8 +113,7 @@ pub fn query(
 fn to_group(request: &Request, groups: &Groups) -> Option<PathRecord> {
     type R = PathRecord;
     let query: R = request.record();
-    let group =
-        groups.get(query.dgid()).filter(|group| holds(request.p_keys(), group.record.p_key()))?;
+    let group = groups.get(query.dgid()).filter(|group| holds(request.p_keys(), group.record.p_key()))?;
     let by_lid = request.view.subnet.by_lid(query.slid()).map(|port| request.view.guid(port));
     let is_member = |guid| group.members().contains_key(&guid);
     if (request.has(R::SGID) && !is_member(query.sgid().guid()))
@@ -161,16 +122,11 @@ fn to_group(request: &Request, groups: &Groups) -> Option<PathRecord> {
         return None;
     }
     let (own, exactly) = (&group.record, Selector::Exactly as u8);
-    let path =
-        query.with_dlid(own.mlid()).with_p_key(own.p_key()).with_sl(own.sl()).with_qos_class(0);
+    let path = query.with_dlid(own.mlid()).with_p_key(own.p_key()).with_sl(own.sl()).with_qos_class(0);
     let path = path.with_traffic_class(own.traffic_class()).with_flow_label(own.flow_label());
     let path = path.with_hop_limit(own.hop_limit()).with_raw_traffic(false);
     let path = path.with_reversible(false).with_path_count(1);
-    let path = path
-        .with_mtu_selector(exactly)
-        .with_mtu(own.mtu())
-        .with_rate_selector(exactly)
-        .with_rate(own.rate());
+    let path = path.with_mtu_selector(exactly).with_mtu(own.mtu()).with_rate_selector(exactly).with_rate(own.rate());
     let path = path.with_packet_life_selector(exactly).with_packet_life(own.packet_life());
     let compared = R::DLID | R::P_KEY | R::SL | R::TRAFFIC_CLASS | R::FLOW_LABEL | R::HOP_LIMIT;
     let leaves_subnet = own.mgid().scope() != Gid::LINK_LOCAL_SCOPE;
@@ -186,8 +142,7 @@ fn as_path_query(query: &MultiPathRecord, mask: u64) -> (PathRecord, u64) {
     let mut path = PathRecord::default();
     path.0[start..][..shared_bytes].copy_from_slice(&query.0[..shared_bytes]);
     path.set_service_id(u64::from(query.service_id_high()) << 56 | query.service_id_low());
-    let service_id =
-        u64::from(mask & M::SERVICE_ID_HIGH != 0) | u64::from(mask & M::SERVICE_ID_LOW != 0) << 1;
+    let service_id = u64::from(mask & M::SERVICE_ID_HIGH != 0) | u64::from(mask & M::SERVICE_ID_LOW != 0) << 1;
     (path, (mask & shared) << PathRecord::RAW_TRAFFIC.trailing_zeros() | service_id)
 }
 
@@ -196,10 +151,7 @@ pub fn query_many(request: &Request, answer: &mut Answer, aliases: &Aliases) -> 
     type M = MultiPathRecord;
     let query: M = request.record();
     if !request.has(M::SOURCE_COUNT | M::DESTINATION_COUNT) {
-        return Err(Refusal::new(
-            status::INSUFFICIENT_COMPONENTS,
-            "it does not say how many GIDs it has",
-        ));
+        return Err(Refusal::new(status::INSUFFICIENT_COMPONENTS, "it does not say how many GIDs it has"));
     }
     let (path_query, mask) = as_path_query(&query, request.mask());
     let wishes = Wishes::read(&path_query, mask)?;
@@ -217,10 +169,7 @@ pub fn query_many(request: &Request, answer: &mut Answer, aliases: &Aliases) -> 
 
     let most = usize::from(request.given(M::PATH_COUNT, query.path_count()).unwrap_or(MOST_PATHS));
     let pairs = (0..destinations.len()).flat_map(|shift| {
-        sources
-            .iter()
-            .enumerate()
-            .map(move |(index, from)| (from, &destinations[(index + shift) % destinations.len()]))
+        sources.iter().enumerate().map(move |(index, from)| (from, &destinations[(index + shift) % destinations.len()]))
     });
     let (mut ranked, mut pairs_with_paths) = (Vec::new(), 0);
     for pair in pairs {

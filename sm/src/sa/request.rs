@@ -28,10 +28,7 @@ impl Refusal {
 
     pub fn too_large() -> Self {
         let limit = ANSWER_BYTES >> 20;
-        Self::new(
-            status::NO_RESOURCES,
-            format!("the query spans more than {limit} MiB of records; narrow it"),
-        )
+        Self::new(status::NO_RESOURCES, format!("the query spans more than {limit} MiB of records; narrow it"))
     }
 }
 
@@ -214,8 +211,7 @@ impl<T: Quantity> Demand<T> {
         if !given {
             return Ok(Self(None));
         }
-        let value = T::decode(code)
-            .ok_or_else(|| Refusal::invalid(format!("{code} is the code of no {}", T::NAME)))?;
+        let value = T::decode(code).ok_or_else(|| Refusal::invalid(format!("{code} is the code of no {}", T::NAME)))?;
         Ok(Self(Some((Selector::from_code(selector), value))))
     }
 

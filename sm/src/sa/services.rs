@@ -48,16 +48,12 @@ fn show(request: &Request, answer: &mut Answer, record: ServiceRecord) -> Outcom
 fn check_partition(request: &Request, aliases: &Aliases, record: &ServiceRecord) -> Outcome {
     let (p_key, gid) = (record.p_key(), record.gid());
     if !is_visible(request, record) {
-        return Err(Refusal::invalid(format!(
-            "the sender does not hold the service's P_Key {p_key:#06x}"
-        )));
+        return Err(Refusal::invalid(format!("the sender does not hold the service's P_Key {p_key:#06x}")));
     }
     if request.has(ServiceRecord::P_KEY | ServiceRecord::GID) && !gid.is_multicast() {
         let port = aliases.port(request.view, gid.guid());
         if !port.is_some_and(|port| base(p_key) == 0 || holds(request.view.p_keys(port), p_key)) {
-            return Err(Refusal::invalid(format!(
-                "no port {gid} holds the service's P_Key {p_key:#06x}"
-            )));
+            return Err(Refusal::invalid(format!("no port {gid} holds the service's P_Key {p_key:#06x}")));
         }
     }
     Ok(())
@@ -66,10 +62,8 @@ fn check_partition(request: &Request, aliases: &Aliases, record: &ServiceRecord)
 impl Services {
     pub fn query(&self, request: &Request, answer: &mut Answer) -> Outcome {
         let pattern = request.pattern(0);
-        let id = request
-            .given(ServiceRecord::SERVICE_ID, request.record::<ServiceRecord>().service_id());
-        let candidates =
-            (id.unwrap_or(0), Gid(0), 0)..=(id.unwrap_or(u64::MAX), Gid(u128::MAX), u16::MAX);
+        let id = request.given(ServiceRecord::SERVICE_ID, request.record::<ServiceRecord>().service_id());
+        let candidates = (id.unwrap_or(0), Gid(0), 0)..=(id.unwrap_or(u64::MAX), Gid(u128::MAX), u16::MAX);
         for (_, Service { record, .. }) in self.all.range(candidates) {
             answer.spend(1)?;
             if pattern.matches(record) && is_visible(request, record) {
@@ -79,12 +73,7 @@ impl Services {
         Ok(())
     }
 
-    pub fn register(
-        &mut self,
-        request: &Request,
-        answer: &mut Answer,
-        aliases: &Aliases,
-    ) -> Outcome {
+    pub fn register(&mut self, request: &Request, answer: &mut Answer, aliases: &Aliases) -> Outcome {
         let mut record: ServiceRecord = request.record();
         if !request.has(ServiceRecord::P_KEY) {
             record.set_p_key(DEFAULT_PARTITION | FULL);
@@ -98,19 +87,11 @@ impl Services {
         }
         let (identity, registrar) = (identity(&record), request.guid());
         let earlier = self.all.get(&identity).map(|service| service.registrar);
-        if earlier != Some(registrar)
-            && self.counts.get(&registrar).is_some_and(|&count| count >= SERVICES)
-        {
-            return Err(Refusal::new(
-                status::NO_RESOURCES,
-                format!("a port may register {SERVICES} services"),
-            ));
+        if earlier != Some(registrar) && self.counts.get(&registrar).is_some_and(|&count| count >= SERVICES) {
+            return Err(Refusal::new(status::NO_RESOURCES, format!("a port may register {SERVICES} services")));
         }
         if earlier.is_none() && self.all.len() >= ALL_SERVICES {
-            return Err(Refusal::new(
-                status::NO_RESOURCES,
-                format!("the subnet has {ALL_SERVICES} services"),
-            ));
+            return Err(Refusal::new(status::NO_RESOURCES, format!("the subnet has {ALL_SERVICES} services")));
         }
         self.remove(identity);
         let expires = match record.lease() {
@@ -148,9 +129,7 @@ impl Services {
     }
 
     pub fn expire(&mut self, now: Time) {
-        while let Some(&(_, identity)) =
-            self.by_expiry.first().filter(|&&(expires, _)| expires <= now)
-        {
+        while let Some(&(_, identity)) = self.by_expiry.first().filter(|&&(expires, _)| expires <= now) {
             self.remove(identity);
         }
     }

@@ -70,7 +70,8 @@ impl Subscription {
         let info = &self.info;
         let is_own = notice.is_generic() && (64..=67).contains(&notice.trap_number());
         let is_subject = if info.gid().is_zero() {
-            let is_about = |lids: &RangeInclusive<u16>| matches!(audience, Audience::OfPort(lid, _) if lids.contains(&lid));
+            let is_about =
+                |lids: &RangeInclusive<u16>| matches!(audience, Audience::OfPort(lid, _) if lids.contains(&lid));
             lids(info).is_none_or(|lids| lids.contains(&notice.issuer_lid()) || is_about(&lids))
         } else {
             info.gid().0 == notice.issuer_gid() || (is_own && info.gid().0 == notice.gid())
@@ -80,34 +81,24 @@ impl Subscription {
             && [ANY, notice.notice_type().into()].contains(&info.notice_type())
             && [ANY, notice.trap_number()].contains(&info.trap_number())
             && [ANY_PRODUCER, notice.producer_type()].contains(&info.producer_type())
-            && (self.trusted
-                || !notice.is_generic()
-                || !SECURITY_TRAPS.contains(&notice.trap_number()))
+            && (self.trusted || !notice.is_generic() || !SECURITY_TRAPS.contains(&notice.trap_number()))
     }
 }
 
 /// Refuses a subscription to ports that the requester may not know of.
 fn check_subject(request: &Request, answer: &mut Answer, info: &InformInfo) -> Outcome {
     let subnet = &request.view.subnet;
-    let hidden =
-        || Refusal::invalid("it subscribes to a port that is not in the sender's partitions");
+    let hidden = || Refusal::invalid("it subscribes to a port that is not in the sender's partitions");
     if info.gid().is_multicast() {
         Ok(())
     } else if !info.gid().is_zero() {
-        subnet
-            .by_guid(info.gid().guid())
-            .filter(|&port| request.sees(port))
-            .map(drop)
-            .ok_or_else(hidden)
+        subnet.by_guid(info.gid().guid()).filter(|&port| request.sees(port)).map(drop).ok_or_else(hidden)
     } else if let Some(lids) = lids(info) {
         if !mad::lid::is_unicast(*lids.start()) && *lids.start() != 0 {
             return Err(Refusal::invalid(format!("{:#06x} is not a unicast LID", lids.start())));
         }
         answer.spend(lids.len() as u64)?;
-        lids.filter_map(|lid| subnet.by_lid(lid))
-            .all(|port| request.sees(port))
-            .then_some(())
-            .ok_or_else(hidden)
+        lids.filter_map(|lid| subnet.by_lid(lid)).all(|port| request.sees(port)).then_some(()).ok_or_else(hidden)
     } else {
         Ok(())
     }
@@ -124,20 +115,11 @@ impl Subscriptions {
         if info.subscribe() > 1 {
             return Err(Refusal::invalid("its Subscribe field is neither 0 nor 1"));
         }
-        if !request.trusted
-            && info.is_generic() != 0
-            && SECURITY_TRAPS.contains(&info.trap_number())
-        {
-            return Err(Refusal::invalid(format!(
-                "subscribing to trap {} takes the SA_Key",
-                info.trap_number()
-            )));
+        if !request.trusted && info.is_generic() != 0 && SECURITY_TRAPS.contains(&info.trap_number()) {
+            return Err(Refusal::invalid(format!("subscribing to trap {} takes the SA_Key", info.trap_number())));
         }
-        let new = Subscription {
-            info: info.with_qp(request.from.qp),
-            address: *request.from,
-            trusted: request.trusted,
-        };
+        let new =
+            Subscription { info: info.with_qp(request.from.qp), address: *request.from, trusted: request.trusted };
         let held = self.by_port.get(&request.guid()).map_or(&[][..], Vec::as_slice);
         let exists = held.iter().any(|old| old.is_same(&new));
         if info.subscribe() == 0 && !exists {
@@ -168,13 +150,9 @@ impl Subscriptions {
             answer.spend(1)?;
             if request.view.subnet.by_guid(guid).is_some_and(|port| request.sees(port)) {
                 for (number, Subscription { info, .. }) in (0..).zip(held) {
-                    let record = InformInfoRecord::default()
-                        .with_subscriber(request.view.gid(guid))
-                        .with_number(number);
-                    answer.offer(
-                        &pattern,
-                        &record.with_info(if request.trusted { *info } else { info.with_qp(0) }),
-                    )?;
+                    let record =
+                        InformInfoRecord::default().with_subscriber(request.view.gid(guid)).with_number(number);
+                    answer.offer(&pattern, &record.with_info(if request.trusted { *info } else { info.with_qp(0) }))?;
                 }
             }
         }
@@ -190,40 +168,31 @@ impl Subscriptions {
     pub fn announce(&mut self, view: &View, change: Change, gid: mad::sa::Gid, audience: Audience) {
         let Some(own) = view.own_port() else { return };
         // Type 3 is subnet management and producer 4 a class manager (OpenSM, `mgrp_send_notice`).
-        let notice =
-            Notice::default().with_is_generic(true).with_notice_type(3).with_producer_type(4);
+        let notice = Notice::default().with_is_generic(true).with_notice_type(3).with_producer_type(4);
         self.report(view, own, notice.with_trap_number(change as u16).with_gid(gid.0), audience);
     }
 
     /// Sends a notice to each address that has subscribed to it, once.
     pub fn report(&mut self, view: &View, issuer: PortId, notice: Notice, audience: Audience) {
-        let notice =
-            notice.with_issuer_lid(view.lid(issuer)).with_issuer_gid(view.gid(view.guid(issuer)).0);
+        let notice = notice.with_issuer_lid(view.lid(issuer)).with_issuer_gid(view.gid(view.guid(issuer)).0);
         for (&guid, held) in &self.by_port {
             if self.reports.len() >= QUEUED_REPORTS {
                 if !std::mem::replace(&mut self.overflowed, true) {
-                    tracing::warn!(
-                        "SA: {QUEUED_REPORTS} reports wait to be sent; further ones are dropped"
-                    );
+                    tracing::warn!("SA: {QUEUED_REPORTS} reports wait to be sent; further ones are dropped");
                 }
                 return;
             }
             let Some(port) = view.subnet.by_guid(guid) else { continue };
             let may_hear = || match audience {
-                Audience::OfPort(lid, p_keys) => {
-                    lid == view.lid(port) || share_a_key(view.p_keys(port), p_keys)
-                }
+                Audience::OfPort(lid, p_keys) => lid == view.lid(port) || share_a_key(view.p_keys(port), p_keys),
                 Audience::OfPartition(p_key) => holds(view.p_keys(port), p_key),
             };
             let mut told = Vec::new();
-            for Subscription { address, .. } in
-                held.iter().filter(|one| one.wants(&notice, audience))
-            {
+            for Subscription { address, .. } in held.iter().filter(|one| one.wants(&notice, audience)) {
                 if !told.contains(&address.qp) && may_hear() {
                     told.push(address.qp);
                     self.last_tid = self.last_tid.wrapping_add(1);
-                    let report =
-                        mad::sa::request(method::REPORT, &notice, 0).with_tid(self.last_tid.into());
+                    let report = mad::sa::request(method::REPORT, &notice, 0).with_tid(self.last_tid.into());
                     let to = Address { lid: view.lid(port), ..*address };
                     self.reports.push_back(Output::Report { to, bytes: report.0.to_vec() });
                 }

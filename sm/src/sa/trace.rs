@@ -46,10 +46,7 @@ impl Wishes {
         type R = PathRecord;
         let has = |components| mask & components == components;
         if mask & R::SERVICE_ID != 0 && !has(R::SERVICE_ID) {
-            return Err(Refusal::new(
-                status::INSUFFICIENT_COMPONENTS,
-                "it gives half a service ID",
-            ));
+            return Err(Refusal::new(status::INSUFFICIENT_COMPONENTS, "it gives half a service ID"));
         }
         let has_life = has(R::PACKET_LIFE_SELECTOR | R::PACKET_LIFE);
         Ok(Self {
@@ -62,11 +59,7 @@ impl Wishes {
             raw_traffic: has(R::RAW_TRAFFIC) && query.raw_traffic(),
             reversible: has(R::REVERSIBLE) && query.reversible(),
             mtu: Demand::read(has(R::MTU_SELECTOR | R::MTU), query.mtu_selector(), query.mtu())?,
-            rate: Demand::read(
-                has(R::RATE_SELECTOR | R::RATE),
-                query.rate_selector(),
-                query.rate(),
-            )?,
+            rate: Demand::read(has(R::RATE_SELECTOR | R::RATE), query.rate_selector(), query.rate())?,
             packet_life: Demand::read(has_life, query.packet_life_selector(), query.packet_life())?,
         })
     }
@@ -102,13 +95,11 @@ pub fn path(view: &View, wishes: &Wishes, from: Terminal, to: Terminal) -> Optio
     if !wishes.rate.admits(rate) {
         return None;
     }
-    let life =
-        if from.port == to.port { 0 } else { level.packet_life.unwrap_or(settings.subnet_timeout) };
+    let life = if from.port == to.port { 0 } else { level.packet_life.unwrap_or(settings.subnet_timeout) };
     let life = wishes.packet_life.best(life)?;
 
     let exactly = Selector::Exactly as u8;
-    let record =
-        PathRecord::default().with_slid(from.lid).with_dlid(to.lid).with_reversible(back.is_some());
+    let record = PathRecord::default().with_slid(from.lid).with_dlid(to.lid).with_reversible(back.is_some());
     let record = record.with_raw_traffic(wishes.raw_traffic).with_sl(sl);
     let record = record.with_p_key(if wishes.raw_traffic { 0 } else { p_key });
     let record = record.with_mtu_selector(exactly).with_mtu(mtu.code());
@@ -166,10 +157,8 @@ fn level(view: &View, asked: Asked, from: PortId, to: PortId) -> Option<&Level> 
 
 fn p_key(view: &View, wishes: &Wishes, level: &Level, from: PortId, to: PortId) -> Option<u16> {
     let (source, destination) = (view.p_keys(from), view.p_keys(to));
-    let usable = |&key: &u16| {
-        partitions::may_talk_on(source, destination, key)
-            && level.partitions.admits(Some(base(key)))
-    };
+    let usable =
+        |&key: &u16| partitions::may_talk_on(source, destination, key) && level.partitions.admits(Some(base(key)));
     match wishes.asked.p_key {
         Some(key) if !wishes.raw_traffic => Some(key).filter(usable),
         _ if level.partitions.is_empty() => partitions::common_key(source, destination),
@@ -186,11 +175,6 @@ fn known_rate(view: &View, port: PortId, rate: PathRate) -> PathRate {
         400_000 | 600_000 => (capability2::HDR | capability2::NDR, 300_000),
         _ => return rate,
     };
-    let info =
-        view.info(port).filter(|info| info.capability_mask() & capability::CAPABILITY_MASK_2 != 0);
-    if info.is_some_and(|info| info.capability_mask2() & needs != 0) {
-        rate
-    } else {
-        PathRate::at_most(instead)
-    }
+    let info = view.info(port).filter(|info| info.capability_mask() & capability::CAPABILITY_MASK_2 != 0);
+    if info.is_some_and(|info| info.capability_mask2() & needs != 0) { rate } else { PathRate::at_most(instead) }
 }

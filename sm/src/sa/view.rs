@@ -23,8 +23,7 @@ pub struct View {
 
 impl View {
     pub fn new(subnet: Arc<Subnet>, policy: Policy) -> Self {
-        let capacities =
-            subnet.fabric.nodes.iter().filter_map(|node| Some(node.switch?.multicast_fdb_cap()));
+        let capacities = subnet.fabric.nodes.iter().filter_map(|node| Some(node.switch?.multicast_fdb_cap()));
         let mlids = capacities.filter(|&capacity| capacity != 0).fold(MOST_MLIDS, u16::min);
         Self { subnet, policy, mlids, by_port_guid: OnceLock::new(), by_node_guid: OnceLock::new() }
     }
@@ -59,11 +58,8 @@ impl View {
 
     /// The ports that share the LID of an end port: all of a switch's.
     pub fn ports_behind(&self, end: PortId) -> impl Iterator<Item = PortId> {
-        let last =
-            if self.is_switch(end) { self.topology()[end.node].port_count() } else { end.number };
-        (end.number..=last)
-            .map(move |number| end.node.port(number))
-            .filter(|&port| self.info(port).is_some())
+        let last = if self.is_switch(end) { self.topology()[end.node].port_count() } else { end.number };
+        (end.number..=last).map(move |number| end.node.port(number)).filter(|&port| self.info(port).is_some())
     }
 
     pub fn node_info(&self, node: NodeId) -> &NodeInfo {
@@ -116,13 +112,11 @@ impl View {
 
     /// The largest packet that a port's link carries.
     pub fn link_mtu(&self, port: PortId) -> Mtu {
-        self.mtu_cap(port)
-            .min(self.topology().peer(port).map_or(Mtu::LARGEST, |peer| self.mtu_cap(peer)))
+        self.mtu_cap(port).min(self.topology().peer(port).map_or(Mtu::LARGEST, |peer| self.mtu_cap(peer)))
     }
 
     pub fn rate(&self, port: PortId) -> PathRate {
-        let rate =
-            self.info(port).zip(self.capabilities(port)).and_then(|(info, masks)| info.rate(masks));
+        let rate = self.info(port).zip(self.capabilities(port)).and_then(|(info, masks)| info.rate(masks));
         rate.map_or(PathRate::SLOWEST, |rate| PathRate::at_most(rate.mbps()))
     }
 

@@ -37,12 +37,7 @@ impl Guest {
             return None;
         }
         let may_fetch = std::env::var_os("QPZERO_REQUIRE_PEERS").is_some();
-        if !may_fetch
-            && !Command::new(script("fetch"))
-                .arg("--check")
-                .status()
-                .is_ok_and(|status| status.success())
-        {
+        if !may_fetch && !Command::new(script("fetch")).arg("--check").status().is_ok_and(|status| status.success()) {
             skip("the guest has not been downloaded; tests/vm/fetch does that");
             return None;
         }
@@ -85,26 +80,15 @@ impl Guest {
         let file = self.write("script", &format!("{PRELUDE}\n{script}"));
         let output = self.command.arg(file).output().unwrap();
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-        let ran = Ran {
-            status: output.status.code(),
-            stdout: text(&output.stdout),
-            stderr: text(&output.stderr),
-        };
-        GuestRun {
-            ran,
-            trace: fs::read_to_string(self.folder.path().join("trace")).unwrap_or_default(),
-        }
+        let ran = Ran { status: output.status.code(), stdout: text(&output.stdout), stderr: text(&output.stderr) };
+        GuestRun { ran, trace: fs::read_to_string(self.folder.path().join("trace")).unwrap_or_default() }
     }
 }
 
 impl GuestRun {
     /// What the modelled cards refused.
     pub fn refusals(&self) -> Vec<&str> {
-        self.ran
-            .stderr
-            .lines()
-            .filter_map(|line| Some(line.split_once("card refused: ")?.1))
-            .collect()
+        self.ran.stderr.lines().filter_map(|line| Some(line.split_once("card refused: ")?.1)).collect()
     }
 
     /// Checks that the script succeeded and that the model refused nothing.
@@ -122,10 +106,7 @@ impl GuestRun {
         let Some((_, rest)) = stdout.split_once(&format!("=== {name}\n")) else {
             panic!("no section {name} in:\n{stdout}")
         };
-        let end = rest
-            .match_indices("=== ")
-            .map(|(at, _)| at)
-            .find(|at| *at == 0 || rest[..*at].ends_with('\n'));
+        let end = rest.match_indices("=== ").map(|(at, _)| at).find(|at| *at == 0 || rest[..*at].ends_with('\n'));
         &rest[..end.unwrap_or(rest.len())]
     }
 }

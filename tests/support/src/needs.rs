@@ -18,8 +18,7 @@ fn announce(reason: &str) {
 /// Whether all these programs are installed. If not, the test is [`skip`]ped and should return.
 pub fn have(programs: &[&str]) -> bool {
     let path = search_path();
-    let installed =
-        |program: &str| std::env::split_paths(&path).any(|folder| folder.join(program).is_file());
+    let installed = |program: &str| std::env::split_paths(&path).any(|folder| folder.join(program).is_file());
     let missing = programs.iter().find(|program| !installed(program));
     missing.inspect(|program| skip(&format!("{program} is not installed"))).is_none()
 }
@@ -38,10 +37,5 @@ pub fn field(name: &str) -> Option<PathBuf> {
         announce("no folder of field files");
         return None;
     }
-    Some(
-        folder
-            .join(name)
-            .canonicalize()
-            .unwrap_or_else(|error| panic!("field file {name}: {error}")),
-    )
+    Some(folder.join(name).canonicalize().unwrap_or_else(|error| panic!("field file {name}: {error}")))
 }

@@ -28,9 +28,7 @@ pub fn qpzero(arguments: &[&str]) -> Command {
 
 pub(crate) fn isolated(program: impl AsRef<std::ffi::OsStr>) -> Command {
     let mut command = Command::new(program);
-    for name in
-        ["QPZERO_SOCKET", "SIM_HOST", "IBSIM_SOCKNAME", "IBSIM_SERVER_NAME", "OSM_CACHE_DIR"]
-    {
+    for name in ["QPZERO_SOCKET", "SIM_HOST", "IBSIM_SOCKNAME", "IBSIM_SERVER_NAME", "OSM_CACHE_DIR"] {
         command.env_remove(name);
     }
     command.env("PATH", crate::needs::search_path());
@@ -49,9 +47,7 @@ fn comes_true(mut condition: impl FnMut() -> bool) -> bool {
         if start.elapsed() > DEADLINE {
             return false;
         }
-        std::thread::sleep(
-            (start.elapsed() / 10).clamp(Duration::from_millis(1), Duration::from_millis(200)),
-        );
+        std::thread::sleep((start.elapsed() / 10).clamp(Duration::from_millis(1), Duration::from_millis(200)));
     }
     true
 }
@@ -69,13 +65,7 @@ impl Ran {
     /// Checks the exit status, showing the output if it is another.
     #[track_caller]
     pub fn exits(self, status: i32) -> Self {
-        assert_eq!(
-            self.status,
-            Some(status),
-            "\n--- stdout\n{}\n--- stderr\n{}",
-            self.stdout,
-            self.stderr
-        );
+        assert_eq!(self.status, Some(status), "\n--- stdout\n{}\n--- stderr\n{}", self.stdout, self.stderr);
         self
     }
 
@@ -102,11 +92,9 @@ impl Run for Command {
     }
 
     fn start(&mut self) -> Daemon {
-        let spawned =
-            self.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
+        let spawned = self.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
         let mut child = spawned.unwrap_or_else(|error| panic!("cannot start {self:?}: {error}"));
-        let (stdout, stderr) =
-            (Capture::of(child.stdout.take().unwrap()), Capture::of(child.stderr.take().unwrap()));
+        let (stdout, stderr) = (Capture::of(child.stdout.take().unwrap()), Capture::of(child.stderr.take().unwrap()));
         Daemon { name: format!("{self:?}"), input: child.stdin.take(), child, stdout, stderr }
     }
 }
@@ -183,11 +171,7 @@ impl Daemon {
     pub fn finish(&mut self) -> Ran {
         let ended = comes_true(|| self.has_ended() && self.output_is_complete());
         assert!(ended, "{} did not end\n{}", self.name, self.output());
-        Ran {
-            status: self.child.wait().unwrap().code(),
-            stdout: self.stdout.text(),
-            stderr: self.stderr.text(),
-        }
+        Ran { status: self.child.wait().unwrap().code(), stdout: self.stdout.text(), stderr: self.stderr.text() }
     }
 
     /// Sends SIGTERM, and waits.

@@ -20,10 +20,7 @@ impl Served {
     pub fn qpzero(arguments: &[&str]) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let socket = folder.path().join("socket");
-        let mut daemon = within(folder.path(), qpzero_path())
-            .args(arguments)
-            .env("QPZERO_SOCKET", &socket)
-            .start();
+        let mut daemon = within(folder.path(), qpzero_path()).args(arguments).env("QPZERO_SOCKET", &socket).start();
         daemon.wait_until("its socket appears", |_| socket.exists());
         Self { daemon, folder, on_stock_ibsim: false }
     }
@@ -58,8 +55,7 @@ impl Served {
 
     /// A stock program on this fabric, through `ibsim-run` or `qpzero exec`.
     pub fn stock(&self, program_and_arguments: &[&str]) -> Command {
-        let mut command =
-            if self.on_stock_ibsim { self.preloaded() } else { self.ours(&["exec", "--"]) };
+        let mut command = if self.on_stock_ibsim { self.preloaded() } else { self.ours(&["exec", "--"]) };
         command.args(program_and_arguments);
         command
     }

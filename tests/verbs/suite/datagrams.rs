@@ -6,10 +6,8 @@ use crate::rig::*;
 const QKEY: u32 = 0x1122_3344;
 
 fn ends(from: &Port, to: &Port) -> (End, End, AddressHandle) {
-    let [a, b] =
-        [from, to].map(|port| End::new(port, Transport::Datagram, |options| options.qkey = QKEY));
-    let handle =
-        a.domain.address_handle(from.number, b.pair.endpoint().unwrap().address, 0).unwrap();
+    let [a, b] = [from, to].map(|port| End::new(port, Transport::Datagram, |options| options.qkey = QKEY));
+    let handle = a.domain.address_handle(from.number, b.pair.endpoint().unwrap().address, 0).unwrap();
     (a, b, handle)
 }
 
@@ -23,11 +21,7 @@ fn datagrams_up_to_the_mtu_arrive_with_their_sender() {
             let data = random(round as u64, size);
             let buffer = b.holding(&vec![0; 40 + mtu]);
             b.pair.receives().post(buffer, 0).unwrap();
-            let work = if size <= 64 {
-                Work::send(Data::inline(&data))
-            } else {
-                Work::send(a.holding(&data))
-            };
+            let work = if size <= 64 { Work::send(Data::inline(&data)) } else { Work::send(a.holding(&data)) };
             a.post(work.to(&handle, theirs.number, QKEY).immediate(round as u32));
             let (_, received) = (a.done(), b.done());
             assert!(received.buffers[0][40..received.length] == data, "{size} bytes");
@@ -35,8 +29,7 @@ fn datagrams_up_to_the_mtu_arrive_with_their_sender() {
             assert_eq!((sender.queue_pair, received.immediate), (ours.number, Some(round as u32)));
             assert_eq!(sender.lid, ours.address.lid);
         }
-        let long =
-            Work::send(a.holding(&vec![0; ours.mtu as usize + 1])).to(&handle, theirs.number, QKEY);
+        let long = Work::send(a.holding(&vec![0; ours.mtu as usize + 1])).to(&handle, theirs.number, QKEY);
         assert_eq!(a.pair.sends().post(long).unwrap_err().error.kind(), ErrorKind::Refused);
     });
 }

@@ -24,22 +24,12 @@ fn a_wrong_key_bound_or_right_is_refused_and_touches_nothing() {
         for (name, access, mistake) in mistakes {
             let (mut a, b) = connected(from, to);
             let region = b.domain.shared_region(1000, access).unwrap();
-            let batch = [
-                mistake(&a, region.remote_address()),
-                Work::write(Data::inline(&[1]), region.remote_address()),
-            ];
+            let batch =
+                [mistake(&a, region.remote_address()), Work::write(Data::inline(&[1]), region.remote_address())];
             a.pair.sends().post_all(batch).unwrap();
             let (refused, after) = (a.next(), a.next());
-            assert_eq!(
-                (refused.status, after.status),
-                (Status::RemoteAccess, Status::Flushed),
-                "{name}"
-            );
-            assert_eq!(
-                (&refused.buffers[0][..], contents(&region)),
-                (&[1; 8][..], vec![0; 1000]),
-                "{name}"
-            );
+            assert_eq!((refused.status, after.status), (Status::RemoteAccess, Status::Flushed), "{name}");
+            assert_eq!((&refused.buffers[0][..], contents(&region)), (&[1; 8][..], vec![0; 1000]), "{name}");
             // Soft-RoCE fails the responder without an event.
             if !to.device.name().starts_with("rxe") {
                 expect_event(&to.device, Event::QueuePairFailed(b.pair.number()));
@@ -51,15 +41,11 @@ fn a_wrong_key_bound_or_right_is_refused_and_touches_nothing() {
 #[test]
 fn the_key_of_a_dropped_region_or_of_another_domain_is_refused() {
     on_each_link(|from, to| {
-        let elsewhere =
-            to.device.protection_domain().unwrap().shared_region(8, Access::WRITE).unwrap();
+        let elsewhere = to.device.protection_domain().unwrap().shared_region(8, Access::WRITE).unwrap();
         for is_dropped in [true, false] {
             let (mut a, b) = connected(from, to);
             let dropped = b.domain.shared_region(8, Access::WRITE).unwrap().remote_address();
-            a.post(Work::write(
-                Data::inline(&[1]),
-                if is_dropped { dropped } else { elsewhere.remote_address() },
-            ));
+            a.post(Work::write(Data::inline(&[1]), if is_dropped { dropped } else { elsewhere.remote_address() }));
             assert_eq!((a.next().status, contents(&elsewhere)), (Status::RemoteAccess, vec![0; 8]));
         }
     });
@@ -75,8 +61,7 @@ fn a_message_longer_than_its_receive_fails_at_both_ends_and_spills_nothing() {
         a.post(Work::send(a.holding(&[1; 101])));
         let statuses = (a.next().status, b.next().status);
         // Soft-RoCE reports it as a malformed receive.
-        let soft = to.device.name().starts_with("rxe")
-            && statuses == (Status::RemoteError, Status::LocalError);
+        let soft = to.device.name().starts_with("rxe") && statuses == (Status::RemoteError, Status::LocalError);
         assert!(statuses == (Status::RemoteInvalid, Status::TooLong) || soft, "{statuses:?}");
         assert_eq!(neighbour[..], [0; 100]);
     });
@@ -107,16 +92,12 @@ fn a_full_queue_is_busy_gives_the_buffer_back_and_drains() {
         let write = |buffer| Work::write(buffer, region.remote_address()).unsignalled();
         let batch: Vec<_> = (0..17).map(|number| write(a.holding(&[number]))).collect();
         let Rejected { error, buffers, .. } = a.pair.sends().post_all(batch).unwrap_err();
-        assert_eq!(
-            (error.kind(), &buffers[0][..], a.pair.sends().room()),
-            (ErrorKind::Busy, &[16][..], 0)
-        );
+        assert_eq!((error.kind(), &buffers[0][..], a.pair.sends().room()), (ErrorKind::Busy, &[16][..], 0));
         // None asked for a completion, but the one that filled the queue gets one.
         assert!((0..16).all(|number| a.done().buffers[0][..] == [number]));
         assert_eq!((a.pair.sends().room(), contents(&region)), (16, vec![15]));
 
-        let refused =
-            b.pair.receives().post_all((0..17).map(|tag| (Buffers::default(), tag))).unwrap_err();
+        let refused = b.pair.receives().post_all((0..17).map(|tag| (Buffers::default(), tag))).unwrap_err();
         assert_eq!(refused.error.kind(), ErrorKind::Busy);
     });
 }
@@ -135,36 +116,16 @@ fn mistakes_are_refused_before_the_card_sees_them() {
         for (work, words) in mistakes {
             assert!(a.pair.sends().post(work).unwrap_err().to_string().contains(words), "{words}");
         }
-        assert!(
-            a.pair
-                .connect(&b.pair.endpoint().unwrap())
-                .unwrap_err()
-                .to_string()
-                .contains("only once")
-        );
+        assert!(a.pair.connect(&b.pair.endpoint().unwrap()).unwrap_err().to_string().contains("only once"));
         let options = QueuePairOptions::new(Transport::Reliable, from.number);
         assert!(
-            a.domain
-                .queue_pair(&options, &a.completions, &a.completions)
-                .unwrap_err()
-                .to_string()
-                .contains("deeper")
+            a.domain.queue_pair(&options, &a.completions, &a.completions).unwrap_err().to_string().contains("deeper")
         );
         let mut fresh = End::new(from, Transport::Reliable, |_| {});
         assert!(
-            fresh
-                .pair
-                .sends()
-                .post(Work::send(Data::inline(&[])))
-                .unwrap_err()
-                .to_string()
-                .contains("not connected")
+            fresh.pair.sends().post(Work::send(Data::inline(&[]))).unwrap_err().to_string().contains("not connected")
         );
-        assert!(
-            from.device.port(9).is_err()
-                && a.domain.buffer(0).is_err()
-                && a.domain.buffer(1 << 50).is_err()
-        );
+        assert!(from.device.port(9).is_err() && a.domain.buffer(0).is_err() && a.domain.buffer(1 << 50).is_err());
         assert!(a.completions.poll().unwrap().is_none());
     });
 }
@@ -173,10 +134,9 @@ fn mistakes_are_refused_before_the_card_sees_them() {
 #[test]
 fn a_cut_link_ends_in_an_error_and_an_event() {
     let (links, cut): (_, Box<dyn Fn()>) = match (named_links(), std::env::var("QPZERO_TEST_CUT")) {
-        (Some(links), Ok(command)) => (
-            links.to_vec(),
-            Box::new(move || _ = Command::new("sh").args(["-c", &command]).run().ok()),
-        ),
+        (Some(links), Ok(command)) => {
+            (links.to_vec(), Box::new(move || _ = Command::new("sh").args(["-c", &command]).run().ok()))
+        }
         (Some(_), Err(_)) => panic!("set QPZERO_TEST_CUT, or skip this test"),
         (None, _) => {
             let (simulator, [a, b]) = modelled();
@@ -186,20 +146,15 @@ fn a_cut_link_ends_in_an_error_and_an_event() {
             )
         }
     };
-    let impatient = |options: &mut QueuePairOptions| {
-        (options.retries.timeout_exponent, options.retries.after_timeout) = (14, 2)
-    };
-    let pairs: Vec<_> =
-        links.iter().map(|[from, to]| connected_with(from, to, impatient)).collect();
+    let impatient =
+        |options: &mut QueuePairOptions| (options.retries.timeout_exponent, options.retries.after_timeout) = (14, 2);
+    let pairs: Vec<_> = links.iter().map(|[from, to]| connected_with(from, to, impatient)).collect();
     cut();
     let cut_off = &links[0][1];
     expect_event(&cut_off.device, Event::PortDown(cut_off.number));
     for (mut a, b) in pairs {
         let region = b.domain.shared_region(1, Access::WRITE).unwrap();
-        a.pair
-            .sends()
-            .post_all([(); 2].map(|()| Work::write(Data::inline(&[1]), region.remote_address())))
-            .unwrap();
+        a.pair.sends().post_all([(); 2].map(|()| Work::write(Data::inline(&[1]), region.remote_address()))).unwrap();
         assert_eq!([a.next().status, a.next().status], [Status::RetriesExceeded, Status::Flushed]);
         assert_eq!(contents(&region), [0]);
     }

@@ -12,8 +12,7 @@ fn a_dropped_pair_gives_its_buffers_back_and_its_room_too() {
             pair.receives().post_all((0..3).map(|tag| (domain.buffer(10).unwrap(), tag))).unwrap();
             drop(pair);
             let back = std::iter::from_fn(|| completions.poll().unwrap());
-            let back: Vec<_> =
-                back.map(|ended| (ended.tag, ended.status, ended.buffers[0].len())).collect();
+            let back: Vec<_> = back.map(|ended| (ended.tag, ended.status, ended.buffers[0].len())).collect();
             assert_eq!(back, [0, 1, 2].map(|tag| (tag, Status::Flushed, 10)));
             pair = domain.queue_pair(&options, &completions, &completions).unwrap();
         }
@@ -40,8 +39,7 @@ fn pairs_share_a_completion_queue() {
         let (domain, mut completions) =
             (from.device.protection_domain().unwrap(), from.device.completion_queue(1024).unwrap());
         let options = QueuePairOptions::new(Transport::Reliable, from.number);
-        let mut pairs =
-            [(); 4].map(|()| domain.queue_pair(&options, &completions, &completions).unwrap());
+        let mut pairs = [(); 4].map(|()| domain.queue_pair(&options, &completions, &completions).unwrap());
         let endpoints = pairs.each_ref().map(|pair| pair.endpoint().unwrap());
         for (index, pair) in pairs.iter_mut().enumerate() {
             pair.connect(&endpoints[index ^ 1]).unwrap();

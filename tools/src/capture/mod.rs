@@ -37,28 +37,22 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let to_stdout = args.file.as_os_str() == "-";
-    ensure!(
-        !to_stdout || !std::io::stdout().is_terminal(),
-        "a pcap is not for a terminal; name a file, or use a pipe"
-    );
-    let mut client = port::service(args.socket.as_deref())?.context(
-        "no service runs; start `qpzero up` or `qpzero sim`, and name its socket with --socket",
-    )?;
+    ensure!(!to_stdout || !std::io::stdout().is_terminal(), "a pcap is not for a terminal; name a file, or use a pipe");
+    let mut client = port::service(args.socket.as_deref())?
+        .context("no service runs; start `qpzero up` or `qpzero sim`, and name its socket with --socket")?;
     let signals = Signals::catch(|| {})?;
     client.start_capture()?;
     let mut out: BufWriter<Box<dyn Write>> = BufWriter::new(if to_stdout {
         Box::new(std::io::stdout())
     } else {
         // MADs carry management keys.
-        let file =
-            File::options().write(true).create(true).truncate(true).mode(0o600).open(&args.file);
+        let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&args.file);
         Box::new(file.with_context(|| format!("cannot write {}", args.file.display()))?)
     });
     pcap::write_header(&mut out)?;
     tracing::info!("capturing");
 
-    let mut end =
-        args.duration.map_or(Time::NEVER, |seconds| Time::now() + Duration::from_secs(seconds));
+    let mut end = args.duration.map_or(Time::NEVER, |seconds| Time::now() + Duration::from_secs(seconds));
     let (mut written, mut missed) = (0, 0);
     while args.count.is_none_or(|count| written < count) && Time::now() < end {
         if signals.stop_requested() {

@@ -43,22 +43,15 @@ pub fn write_header(out: &mut impl Write) -> io::Result<()> {
 }
 
 pub fn write_record(out: &mut impl Write, captured: &Captured) -> io::Result<()> {
-    let (seconds, nanoseconds) =
-        (captured.unix_time.as_secs() as u32, captured.unix_time.subsec_nanos());
-    out.write_all(
-        [seconds, nanoseconds, RECORD_SIZE as u32, RECORD_SIZE as u32]
-            .map(u32::to_le_bytes)
-            .as_flattened(),
-    )?;
+    let (seconds, nanoseconds) = (captured.unix_time.as_secs() as u32, captured.unix_time.subsec_nanos());
+    out.write_all([seconds, nanoseconds, RECORD_SIZE as u32, RECORD_SIZE as u32].map(u32::to_le_bytes).as_flattened())?;
 
     let fraction = (u64::from(nanoseconds) << 32) / 1_000_000_000;
     out.write_all(&(u64::from(seconds) << 32 | fraction).to_le_bytes())?;
     // The low bits of the flags are the capture interface, which tells the directions apart.
     out.write_all(&[ERF_INFINIBAND, ERF_VARYING_LENGTH | u8::from(captured.outbound)])?;
     let lost = captured.missed.try_into().unwrap_or(u16::MAX);
-    out.write_all(
-        [RECORD_SIZE as u16, lost, PACKET_SIZE as u16].map(u16::to_be_bytes).as_flattened(),
-    )?;
+    out.write_all([RECORD_SIZE as u16, lost, PACKET_SIZE as u16].map(u16::to_be_bytes).as_flattened())?;
 
     out.write_all(&headers(captured).0)?;
     out.write_all(&captured.packet.0)?;
@@ -67,11 +60,7 @@ pub fn write_record(out: &mut impl Write, captured: &Captured) -> io::Result<()>
 
 fn headers(captured: &Captured) -> Headers {
     let (peer, is_smp) = (&captured.peer, class::is_subnet_management(captured.packet.class()));
-    let our_lid = if peer.lid == lid::PERMISSIVE {
-        peer.lid
-    } else {
-        captured.local_lid | u16::from(peer.path_bits)
-    };
+    let our_lid = if peer.lid == lid::PERMISSIVE { peer.lid } else { captured.local_lid | u16::from(peer.path_bits) };
     let (ours, theirs) = ((our_lid, u32::from(!is_smp)), (peer.lid, peer.qp));
     let (source, destination) = if captured.outbound { (ours, theirs) } else { (theirs, ours) };
     Headers::default()

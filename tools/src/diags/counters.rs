@@ -15,10 +15,7 @@ pub fn read(target: &Target, attribute: u16, port: u8) -> (Address, Packet) {
 }
 
 fn clear<A: Attribute>(target: &Target, selection: A) -> (Address, Packet) {
-    (
-        target.qp1(),
-        Packet::request(class::PERFORMANCE, method::SET, A::ID, 0).with_payload(&selection),
-    )
+    (target.qp1(), Packet::request(class::PERFORMANCE, method::SET, A::ID, 0).with_payload(&selection))
 }
 
 /// The bits of `mask` above the low 16 are CounterSelect2.
@@ -28,17 +25,11 @@ pub fn clear_basic(target: &Target, port: u8, mask: u32) -> (Address, Packet) {
 }
 
 pub fn clear_extended(target: &Target, port: u8, mask: u32) -> (Address, Packet) {
-    let selection =
-        PortCountersExtended::default().with_port_select(port).with_counter_select(mask as u16);
+    let selection = PortCountersExtended::default().with_port_select(port).with_counter_select(mask as u16);
     clear(target, selection.with_counter_select2(mask >> 16))
 }
 
-pub fn clear_group(
-    target: &Target,
-    group: &CounterGroup,
-    port: u8,
-    mask: u64,
-) -> (Address, Packet) {
+pub fn clear_group(target: &Target, group: &CounterGroup, port: u8, mask: u64) -> (Address, Packet) {
     let (to, mut request) = read(target, group.id, port);
     if let Some(select) = group.counter_select() {
         write_bits(request.data_mut(), select.offset, select.width, mask);
@@ -70,18 +61,14 @@ impl Capabilities {
 
     /// The fields of PortCountersExtended that mean something.
     pub fn extended_fields(self) -> impl Iterator<Item = &'static Field> {
-        let errors =
-            PortCountersExtended::FIELDS.iter().skip_while(|field| field.name != "counter_select2");
+        let errors = PortCountersExtended::FIELDS.iter().skip_while(|field| field.name != "counter_select2");
         let selectors = PortCountersExtended::FIELDS.iter().take_while(|field| !is_counter(field));
-        selectors
-            .chain(self.extended_traffic_fields())
-            .chain(errors.filter(move |_| self.has_extended_errors()))
+        selectors.chain(self.extended_traffic_fields()).chain(errors.filter(move |_| self.has_extended_errors()))
     }
 
     pub fn extended_traffic_fields(self) -> impl Iterator<Item = &'static Field> {
         let by_cast = self.has(capability::EXTENDED_WIDTH);
-        traffic_fields::<PortCountersExtended>()
-            .filter(move |field| by_cast || !field.name.contains("cast"))
+        traffic_fields::<PortCountersExtended>().filter(move |field| by_cast || !field.name.contains("cast"))
     }
 
     /// The counters, with PortXmitWait zeroed if the node does not keep it.
@@ -92,7 +79,5 @@ impl Capabilities {
 
 /// The counters of data and packets.
 pub fn traffic_fields<L: Layout>() -> impl Iterator<Item = &'static Field> {
-    L::FIELDS
-        .iter()
-        .filter(|field| field.name.ends_with("_data") || field.name.ends_with("_packets"))
+    L::FIELDS.iter().filter(|field| field.name.ends_with("_data") || field.name.ends_with("_packets"))
 }

@@ -115,9 +115,7 @@ pub fn json<'a>(fields: impl IntoIterator<Item = &'a Field>, data: &[u8]) -> Val
     let json_value = |field: &Field| match field.show {
         Show::Decimal if field.width == 1 => Value::from(field.number(data) != 0),
         Show::Hex if field.width > 32 => value(field, data).into(),
-        Show::Decimal | Show::Hex | Show::CapabilityMask | Show::CapabilityMask2 => {
-            field.number(data).into()
-        }
+        Show::Decimal | Show::Hex | Show::CapabilityMask | Show::CapabilityMask2 => field.number(data).into(),
         _ => match <[u8; 16]>::try_from(field.bytes(data)) {
             Ok(gid) => Ipv6Addr::from(gid).to_string().into(),
             Err(_) => value(field, data).into(),
@@ -147,9 +145,8 @@ pub fn value(field: &Field, data: &[u8]) -> String {
 /// A code in stock's words.
 pub fn words(show: Show, code: impl Into<u64>) -> String {
     let code = code.into();
-    let numbered = |names: &[&str]| {
-        names.get(code as usize).map_or_else(|| format!("?({code})"), |name| (*name).into())
-    };
+    let numbered =
+        |names: &[&str]| names.get(code as usize).map_or_else(|| format!("?({code})"), |name| (*name).into());
     match (show, code) {
         (Show::Decimal | Show::Hex | Show::Bytes, _) => code.to_string(),
         (Show::NodeType, 1) => "Channel Adapter".into(),
@@ -165,17 +162,13 @@ pub fn words(show: Show, code: impl Into<u64>) -> String {
         (Show::WidthSupported | Show::WidthEnabled, _) => any_of(WIDTHS, code),
         (Show::Speed, 0) => "Extended speed".into(),
         (Show::Speed, _) => one_of(SPEEDS, code),
-        (Show::SpeedSupported | Show::SpeedEnabled, 0 | 2 | 4 | 6) => {
-            any_of(SPEEDS, code) + " (IBA extension)"
-        }
+        (Show::SpeedSupported | Show::SpeedEnabled, 0 | 2 | 4 | 6) => any_of(SPEEDS, code) + " (IBA extension)",
         (Show::SpeedSupported | Show::SpeedEnabled, _) => any_of(SPEEDS, code),
         (Show::ExtendedSpeed, 0) => "No Extended Speed".into(),
         (Show::ExtendedSpeed, _) => one_of(EXTENDED_SPEEDS, code),
         (Show::ExtendedSpeedSupported | Show::ExtendedSpeedEnabled, 0) => "0".into(),
         (Show::ExtendedSpeedEnabled, 30) => "Extended link speeds disabled".into(),
-        (Show::ExtendedSpeedSupported | Show::ExtendedSpeedEnabled, _) => {
-            any_of(EXTENDED_SPEEDS, code)
-        }
+        (Show::ExtendedSpeedSupported | Show::ExtendedSpeedEnabled, _) => any_of(EXTENDED_SPEEDS, code),
         (Show::PortState, _) => numbered(PORT_STATES),
         (Show::PhysicalState, _) => numbered(PHYSICAL_STATES),
         (Show::LinkDownDefault, _) => numbered(&PHYSICAL_STATES[..3]),

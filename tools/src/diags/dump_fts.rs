@@ -30,21 +30,15 @@ fn report(options: &Options, settings: &Settings, out: &mut Output) -> Outcome {
     let names = options.names.load(out);
     let mut port = port::open(&settings.selector).map_err(|error| Failure::exit(FAILED, error))?;
     let mut session = Session::new(&mut *port, settings)?;
-    let scan = Scanner::default()
-        .whole(&mut session, out)
-        .map_err(|cause| Failure::exit(FAILED, cause))?;
-    let directory = Directory {
-        holders: holders(&scan, &names),
-        unknown: "node info not available fabric scan",
-    };
+    let scan = Scanner::default().whole(&mut session, out).map_err(|cause| Failure::exit(FAILED, cause))?;
+    let directory = Directory { holders: holders(&scan, &names), unknown: "node info not available fabric scan" };
 
     out.list("switches");
     let tables: Vec<_> = (scan.nodes_of(NodeKind::Switch))
         .map(|node| Table::new(options, node.route, node.name(&names), node.info, node.switch))
         .collect();
     for tables in tables.chunks(SWITCHES_AT_ONCE) {
-        let blocks =
-            session.ask_lists(tables.iter().map(|table| table.requests().collect()).collect());
+        let blocks = session.ask_lists(tables.iter().map(|table| table.requests().collect()).collect());
         tables.iter().zip(blocks).for_each(|(table, blocks)| table.print(&blocks, &directory, out));
         if !out.flush() {
             break;
@@ -60,10 +54,7 @@ fn holders(scan: &Scan, names: &Names) -> HashMap<u16, Holder> {
     for port in ports.filter(|port| port.lid != 0 && (port.number == 0 || !port.node.is_switch())) {
         for lid in port.lid..port.lid.saturating_add(1 << port.lmc) {
             let (node_type, name) = (port.node.info.node_type(), port.node.name(names));
-            holders.insert(
-                lid,
-                Holder { node_type, guid: port.guid, name, lid: port.lid, lmc: port.lmc },
-            );
+            holders.insert(lid, Holder { node_type, guid: port.guid, name, lid: port.lid, lmc: port.lmc });
         }
     }
     holders

@@ -64,23 +64,14 @@ pub struct Table<'a> {
 }
 
 impl<'a> Table<'a> {
-    pub fn new(
-        options: &'a Options,
-        route: Target,
-        name: String,
-        node: NodeInfo,
-        switch: SwitchInfo,
-    ) -> Self {
-        let [first, last] =
-            [&options.first_lid, &options.last_lid].map(|text| number::leading(text) as u32);
+    pub fn new(options: &'a Options, route: Target, name: String, node: NodeInfo, switch: SwitchInfo) -> Self {
+        let [first, last] = [&options.first_lid, &options.last_lid].map(|text| number::leading(text) as u32);
         let last = if last == 0 { u32::MAX } else { last };
         let lids = if options.multicast {
             let before_first = u32::from(FIRST_MULTICAST) - 1;
-            let top = Some(switch.multicast_fdb_top().into())
-                .filter(|top| !options.all && *top >= before_first);
+            let top = Some(switch.multicast_fdb_top().into()).filter(|top| !options.all && *top >= before_first);
             let end = before_first + u32::from(switch.multicast_fdb_cap());
-            first.max(before_first + 1)
-                ..=last.min(end).min(top.unwrap_or(end)).min(u32::from(PERMISSIVE) - 1)
+            first.max(before_first + 1)..=last.min(end).min(top.unwrap_or(end)).min(u32::from(PERMISSIVE) - 1)
         } else {
             first..=last.min(switch.linear_fdb_top().min(LAST_UNICAST).into())
         };
@@ -107,36 +98,27 @@ impl<'a> Table<'a> {
     pub fn requests(&self) -> impl Iterator<Item = (Address, Packet)> {
         self.blocks().flat_map(move |block| {
             (0..self.parts() as u32).map(move |part| match self.options.multicast {
-                true => self.route.get::<MulticastForwardingTable>(
-                    part << 28 | (block - u32::from(FIRST_MULTICAST) / 32),
-                ),
+                true => {
+                    self.route.get::<MulticastForwardingTable>(part << 28 | (block - u32::from(FIRST_MULTICAST) / 32))
+                }
                 false => self.route.get::<LinearForwardingTable>(block),
             })
         })
     }
 
     /// Each LID of the range whose block was read, with its entry in each part of the block.
-    fn entries<'b>(
-        &self,
-        answers: &'b [Answer],
-    ) -> impl Iterator<Item = (u16, usize, &'b [Answer])> {
-        let read = self
-            .blocks()
-            .zip(answers.chunks(self.parts()))
-            .filter(|(_, parts)| parts.iter().all(Result::is_ok));
+    fn entries<'b>(&self, answers: &'b [Answer]) -> impl Iterator<Item = (u16, usize, &'b [Answer])> {
+        let read = self.blocks().zip(answers.chunks(self.parts())).filter(|(_, parts)| parts.iter().all(Result::is_ok));
         read.flat_map(move |(block, parts)| {
             let lids = (block * self.block_size()..).zip(0..self.block_size() as usize);
-            lids.filter(|(lid, _)| self.lids.contains(lid))
-                .map(move |(lid, index)| (lid as u16, index, parts))
+            lids.filter(|(lid, _)| self.lids.contains(lid)).map(move |(lid, index)| (lid as u16, index, parts))
         })
     }
 
     /// Each LID with its entry, and whether that is one of the switch's ports.
     fn exits(&self, answers: &[Answer]) -> impl Iterator<Item = (u16, u8, bool)> {
         self.entries(answers).map(|(lid, index, parts)| {
-            let exit = parts[0]
-                .as_ref()
-                .map_or(LinearForwardingTable::NO_PORT, |block| block.data()[index]);
+            let exit = parts[0].as_ref().map_or(LinearForwardingTable::NO_PORT, |block| block.data()[index]);
             (lid, exit, exit <= self.node.port_count())
         })
     }
@@ -146,22 +128,13 @@ impl<'a> Table<'a> {
         if self.options.multicast || self.options.brief {
             return Vec::new();
         }
-        self.exits(answers)
-            .filter(|(lid, _, valid)| *valid && *lid != 0)
-            .map(|(lid, ..)| lid)
-            .collect()
+        self.exits(answers).filter(|(lid, _, valid)| *valid && *lid != 0).map(|(lid, ..)| lid).collect()
     }
 
     pub fn print(&self, answers: &[Answer], directory: &Directory, out: &mut Output) {
-        let (cast, lids) =
-            if self.options.multicast { ("Multicast", "mlids") } else { ("Unicast", "lids") };
-        let (first, last, guid) =
-            (self.lids.start(), self.lids.end(), dump::guid(self.node.node_guid()));
-        writeln!(
-            out,
-            "{cast} {lids} [{first:#x}-{last:#x}] of switch {} guid {guid} ({}):",
-            self.route, self.name
-        );
+        let (cast, lids) = if self.options.multicast { ("Multicast", "mlids") } else { ("Unicast", "lids") };
+        let (first, last, guid) = (self.lids.start(), self.lids.end(), dump::guid(self.node.node_guid()));
+        writeln!(out, "{cast} {lids} [{first:#x}-{last:#x}] of switch {} guid {guid} ({}):", self.route, self.name);
         let mut entries = Vec::new();
         let count = if self.options.multicast {
             self.print_multicast(answers, &mut entries, out)
@@ -169,16 +142,14 @@ impl<'a> Table<'a> {
             self.print_unicast(answers, directory, &mut entries, out)
         };
         writeln!(out, "{count} {}{lids} dumped ", if self.options.all { "" } else { "valid " });
-        out.push("switches", || {
-            json!({"guid": guid, "name": self.name, "target": self.route.json(), "entries": entries})
-        });
+        out.push(
+            "switches",
+            || json!({"guid": guid, "name": self.name, "target": self.route.json(), "entries": entries}),
+        );
         let mut failures = answers.iter().filter_map(|answer| answer.as_ref().err());
         if let Some(cause) = failures.next() {
             let count = failures.count() + 1;
-            out.incomplete(format_args!(
-                "{count} blocks of switch \"{}\" ({guid}) are left out: {cause}",
-                self.name
-            ));
+            out.incomplete(format_args!("{count} blocks of switch \"{}\" ({guid}) are left out: {cause}", self.name));
         }
     }
 
@@ -193,9 +164,7 @@ impl<'a> Table<'a> {
         // The last port seen with several LIDs: its first and last, and its GUID.
         let (mut base, mut last, mut guid) = (0, 0, 0);
         let mut count = 0;
-        for (lid, exit, valid) in
-            self.exits(answers).filter(|(.., valid)| *valid || self.options.all)
-        {
+        for (lid, exit, valid) in self.exits(answers).filter(|(.., valid)| *valid || self.options.all) {
             count += 1;
             let holder = directory.holders.get(&lid).filter(|_| valid && !self.options.brief);
             if out.is_json() {
@@ -231,16 +200,9 @@ impl<'a> Table<'a> {
         count
     }
 
-    fn print_multicast(
-        &self,
-        answers: &[Answer],
-        json: &mut Vec<Value>,
-        out: &mut Output,
-    ) -> usize {
+    fn print_multicast(&self, answers: &[Answer], json: &mut Vec<Value>, out: &mut Output) -> usize {
         let ports = || 0..=self.node.port_count();
-        let row = |cell: &dyn Fn(u8) -> char| {
-            ports().flat_map(|port| [cell(port), ' ']).collect::<String>()
-        };
+        let row = |cell: &dyn Fn(u8) -> char| ports().flat_map(|port| [cell(port), ' ']).collect::<String>();
         if self.options.brief {
             writeln!(out, " MLid       Port Mask");
         } else {
@@ -257,9 +219,7 @@ impl<'a> Table<'a> {
             writeln!(out, "Switch multicast mlid capability is {cap} top is {top:#x}");
         }
         for (lid, index, parts) in self.entries(answers) {
-            let mask = |part| {
-                payload::<MulticastForwardingTable>(part).map_or(0, |block| block.get(index))
-            };
+            let mask = |part| payload::<MulticastForwardingTable>(part).map_or(0, |block| block.get(index));
             let masks: Vec<_> = parts.iter().map(mask).collect();
             if !self.options.all && masks.iter().all(|mask| *mask == 0) {
                 continue;
@@ -270,9 +230,7 @@ impl<'a> Table<'a> {
                 false => row(&|port| if has(port) { 'x' } else { ' ' }),
             };
             writeln!(out, "{lid:#06x}      {shown}");
-            json.push(
-                json!({"lid": lid, "ports": ports().filter(|port| has(*port)).collect::<Vec<_>>()}),
-            );
+            json.push(json!({"lid": lid, "ports": ports().filter(|port| has(*port)).collect::<Vec<_>>()}));
         }
         json.len()
     }

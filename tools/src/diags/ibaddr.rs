@@ -46,8 +46,7 @@ fn query(args: &Args, settings: &Settings, out: &mut Output) -> Outcome {
         Some(address) => (session.resolve(form, address)?, number::leading(&args.port) as u32),
         None => (Target::at(session.local.lid), session.local.number.into()),
     };
-    let [node, info] =
-        session.ask_together([target.get::<NodeInfo>(0), target.get::<PortInfo>(number)]);
+    let [node, info] = session.ask_together([target.get::<NodeInfo>(0), target.get::<PortInfo>(number)]);
     let node: NodeInfo = payload(&node).or_fail("can't resolve requested address")?;
     let info: PortInfo = payload(&info).or_fail("can't resolve requested address")?;
 

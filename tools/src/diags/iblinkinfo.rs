@@ -80,17 +80,14 @@ fn report(args: &Args, settings: &Settings, out: &mut Output) -> Outcome {
         let scan = file.as_deref().map(cache::load).transpose();
         scan.or_fail(format_args!("loading cached fabric for {purpose} failed\n"))
     };
-    let (old, known_down) =
-        (load(&args.diff, "diff")?, load(&args.filterdownports, "filterdownports")?);
+    let (old, known_down) = (load(&args.diff, "diff")?, load(&args.filterdownports, "filterdownports")?);
     let hops = args.hops.filter(|hops| *hops != 0);
     let Scoped { scan, port_guid } = args.scope.scan(&mut session, administrator, hops, 1, out)?;
 
     let only = [(args.switches_only, NodeKind::Switch), (args.cas_only, NodeKind::Adapter)];
-    let of_kind =
-        |node: &NodeRef| only.iter().all(|(only, kind)| !only || node.info.kind() == Some(*kind));
+    let of_kind = |node: &NodeRef| only.iter().all(|(only, kind)| !only || node.info.kind() == Some(*kind));
     let chosen = port_guid.filter(|_| !args.all).map(|guid| {
-        let missing =
-            || Failure::exit(1, format_args!("no such node has a port with GUID {guid:#018x}"));
+        let missing = || Failure::exit(1, format_args!("no such node has a port with GUID {guid:#018x}"));
         scan.node_with_port(guid).filter(of_kind).map(|node| node.guid()).ok_or_else(missing)
     });
     let chosen = chosen.transpose()?;
@@ -147,12 +144,7 @@ impl Printer<'_> {
         if self.args.line {
             return;
         }
-        write!(
-            self.out,
-            "{}{}: ",
-            side.map_or("", Side::prefix),
-            node.kind_among(["CA", "Switch", "Router"])
-        );
+        write!(self.out, "{}{}: ", side.map_or("", Side::prefix), node.kind_among(["CA", "Switch", "Router"]));
         if node.is_switch() {
             write!(self.out, "{:#018x} ", node.info.port_guid());
         }
@@ -175,12 +167,7 @@ impl Printer<'_> {
         }
         write!(out, "{:6} {} =={}", port.shown_lid(), port.numbers(), port.condition());
         if args.additional && !port.is_down() {
-            write!(
-                out,
-                " (HOQ:{} VL_Stall:{})",
-                port.info.head_of_queue_life(),
-                port.info.vl_stall_count()
-            );
+            write!(out, " (HOQ:{} VL_Stall:{})", port.info.head_of_queue_life(), port.info.vl_stall_count());
         }
         let unknown = if port.is_down() { NO_FAR_END } else { "    \"Port not available\"" };
         writeln!(out, "==>  {}", port.far_end(args.line, names).as_deref().unwrap_or(unknown));
@@ -222,8 +209,7 @@ impl Printer<'_> {
             (Some(before), Some(now)) => {
                 before.guid != now.guid
                     || self.checks(Check::Lid) && before.lid != now.lid
-                    || self.checks(Check::Nodedesc)
-                        && before.node.description != now.node.description
+                    || self.checks(Check::Nodedesc) && before.node.description != now.node.description
             }
             (before, now) => before.is_some() != now.is_some(),
         };

@@ -53,9 +53,8 @@ command!(ibnodes, "List the channel adapters, then the switches", [HOSTS, SWITCH
 fn list(tool: &'static str, source: &Source, kinds: &[Kind]) -> anyhow::Result<ExitCode> {
     source.common.run(tool, |settings, out| {
         let topology = match &source.topology_file {
-            Some(path) => text::read(path).map_err(|error| {
-                Failure::exit(1, format_args!("cannot read {}: {error}", path.display()))
-            })?,
+            Some(path) => text::read(path)
+                .map_err(|error| Failure::exit(1, format_args!("cannot read {}: {error}", path.display())))?,
             None => {
                 let names = NameMap::default().load(out);
                 let mut writer = Writer::new(&names, false);

@@ -7,9 +7,7 @@ use std::time::Duration;
 
 use fabric::text;
 use mad::layout::copy_prefix;
-use mad::{
-    Address, MadPort, Message, Packet, Patience, PortError, QP1_QKEY, Registration, Time, method,
-};
+use mad::{Address, MadPort, Message, Packet, Patience, PortError, QP1_QKEY, Registration, Time, method};
 use serde_json::json;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
@@ -48,19 +46,15 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    args.common.run("ibping", |settings, out| {
-        match args.address.as_ref().filter(|_| !args.server) {
-            Some(address) => ping(&args, address, settings, out),
-            None => serve(&mut *settings.open()?, args.oui),
-        }
+    args.common.run("ibping", |settings, out| match args.address.as_ref().filter(|_| !args.server) {
+        Some(address) => ping(&args, address, settings, out),
+        None => serve(&mut *settings.open()?, args.oui),
     })
 }
 
 fn serve(port: &mut dyn MadPort, oui: u32) -> Outcome {
     let registration = Registration { oui, ..Registration::server(PING_CLASS, &[method::GET]) };
-    let agent = port
-        .register(&registration)
-        .or_fail(format_args!("can't serve class {PING_CLASS} on this port"))?;
+    let agent = port.register(&registration).or_fail(format_args!("can't serve class {PING_CLASS} on this port"))?;
     let name = host_name();
     let mut message = Message::default();
     loop {
@@ -72,19 +66,13 @@ fn serve(port: &mut dyn MadPort, oui: u32) -> Outcome {
         pong.data_mut().fill(0);
         copy_prefix(pong.data_mut(), name.as_bytes());
         // A pong that cannot be sent is a lost ping; a failed port shows at the next receive.
-        let _ = port.send(
-            agent,
-            &Address { qkey: QP1_QKEY, ..message.peer },
-            &pong.0,
-            Patience::NO_RESPONSE,
-        );
+        let _ = port.send(agent, &Address { qkey: QP1_QKEY, ..message.peer }, &pong.0, Patience::NO_RESPONSE);
     }
 }
 
 /// The host's name with its NIS domain, which Linux calls `(none)` when there is none.
 fn host_name() -> String {
-    let host =
-        nix::unistd::gethostname().map_or("?hostname?".into(), |name| name.display().to_string());
+    let host = nix::unistd::gethostname().map_or("?hostname?".into(), |name| name.display().to_string());
     match std::fs::read_to_string("/proc/sys/kernel/domainname").unwrap_or_default().trim() {
         "" => host,
         domain => format!("{host}.{domain}"),
@@ -112,39 +100,32 @@ fn ping(args: &Args, address: &str, settings: &Settings, out: &mut Output) -> Ou
     let target = session.resolve(form, address)?;
     let stopped = Arc::new(AtomicBool::new(false));
     for signal in [SIGINT, SIGTERM] {
-        signal_hook::flag::register(signal, Arc::clone(&stopped))
-            .map_err(|error| Failure::exit(FAILED, error))?;
+        signal_hook::flag::register(signal, Arc::clone(&stopped)).map_err(|error| Failure::exit(FAILED, error))?;
     }
 
     let request = Packet::request(PING_CLASS, method::GET, 0, 0).with_oui(args.oui);
     let (mut host, mut statistics) = (None, Statistics::default());
     let start = session.pipeline.port().now();
-    while args.count.is_none_or(|count| statistics.sent < count.into())
-        && !stopped.load(Ordering::Relaxed)
-    {
+    while args.count.is_none_or(|count| statistics.sent < count.into()) && !stopped.load(Ordering::Relaxed) {
         statistics.sent += 1;
         let before = session.pipeline.port().now();
         let answer = session.ask((target.qp1(), request));
         let after = session.pipeline.port().now();
         match answer {
             Ok(pong) => {
-                let (time, name) =
-                    ((after - before).as_micros() as u64, text::from_field(pong.data()));
+                let (time, name) = ((after - before).as_micros() as u64, text::from_field(pong.data()));
                 let name = text::printable(&name);
                 if !args.flood {
                     writeln!(out, "Pong from {name} ({target}): time {} ms", milliseconds(time));
                 }
                 host.get_or_insert_with(|| name.into_owned());
                 statistics.received += 1;
-                statistics.shortest =
-                    Some(statistics.shortest.map_or(time, |shortest| shortest.min(time)));
+                statistics.shortest = Some(statistics.shortest.map_or(time, |shortest| shortest.min(time)));
                 statistics.longest = statistics.longest.max(time);
                 statistics.total += time;
             }
             Err(Unanswered::Port(cause)) => return Err(Failure::exit(FAILED, cause)),
-            Err(cause) if statistics.sent == 1 => {
-                out.warn(format_args!("{cause}; is `ibping -S` running there?"))
-            }
+            Err(cause) if statistics.sent == 1 => out.warn(format_args!("{cause}; is `ibping -S` running there?")),
             Err(_) => {}
         }
         if !out.flush() {
@@ -161,19 +142,13 @@ fn ping(args: &Args, address: &str, settings: &Settings, out: &mut Output) -> Ou
     let times = [shortest.unwrap_or(0), total / received.max(1), longest];
     writeln!(out, "\n--- {} ({target}) ibping statistics ---", host.as_deref().unwrap_or(""));
     let loss = (sent - received) * 100 / sent.max(1);
-    writeln!(
-        out,
-        "{sent} packets transmitted, {received} received, {loss}% packet loss, time {elapsed} ms"
-    );
+    writeln!(out, "{sent} packets transmitted, {received} received, {loss}% packet loss, time {elapsed} ms");
     writeln!(out, "rtt min/avg/max = {} ms", times.map(milliseconds).join("/"));
     out.set("target", target.json());
     out.set("host", host);
     out.set("transmitted", sent);
     out.set("received", received);
-    out.set(
-        "round_trip_us",
-        shortest.map(|_| json!({"min": times[0], "average": times[1], "max": times[2]})),
-    );
+    out.set("round_trip_us", shortest.map(|_| json!({"min": times[0], "average": times[1], "max": times[2]})));
     Ok(())
 }
 

@@ -41,55 +41,24 @@ pub struct Args {
     common: Common,
 }
 
-const ACTIONS: [&str; 9] =
-    ["query", "enable", "reset", "disable", "down", "arm", "active", "on", "off"];
+const ACTIONS: [&str; 9] = ["query", "enable", "reset", "disable", "down", "arm", "active", "on", "off"];
 
 /// A word that takes a number: how stock words a refusal, the numbers allowed, and where the number goes.
 struct Setting(&'static str, &'static str, fn(u64) -> bool, fn(&mut PortInfo, u64));
 
 const SETTINGS: [Setting; 12] = [
     Setting("speed", "speed value", |n| n <= 15, |port, n| port.set_speed_enabled(n as u8)),
-    Setting(
-        "espeed",
-        "extended speed value",
-        |n| n <= 31,
-        |port, n| port.set_speed_ext_enabled(n as u8),
-    ),
+    Setting("espeed", "extended speed value", |n| n <= 31, |port, n| port.set_speed_ext_enabled(n as u8)),
     Setting("fdr10", "fdr10 speed value", |n| n <= 1, |_, _| {}),
-    Setting(
-        "width",
-        "width value",
-        |n| n <= 31 || n == 255,
-        |port, n| port.set_width_enabled(n as u8),
-    ),
-    Setting(
-        "vls",
-        "vls value",
-        |n| matches!(n, 1..=5),
-        |port, n| port.set_operational_vls(n as u8),
-    ),
+    Setting("width", "width value", |n| n <= 31 || n == 255, |port, n| port.set_width_enabled(n as u8)),
+    Setting("vls", "vls value", |n| matches!(n, 1..=5), |port, n| port.set_operational_vls(n as u8)),
     Setting("mtu", "mtu value", |n| matches!(n, 1..=5), |port, n| port.set_neighbor_mtu(n as u8)),
     Setting("lid", "lid value", |n| matches!(n, 1..0xc000), |port, n| port.set_lid(n as u16)),
-    Setting(
-        "smlid",
-        "smlid value",
-        |n| matches!(n, 1..0xc000),
-        |port, n| port.set_sm_lid(n as u16),
-    ),
+    Setting("smlid", "smlid value", |n| matches!(n, 1..0xc000), |port, n| port.set_sm_lid(n as u16)),
     Setting("lmc", "lmc value", |n| n <= 7, |port, n| port.set_lmc(n as u8)),
     Setting("mkey", "", |_| true, PortInfo::set_m_key),
-    Setting(
-        "mkeylease",
-        "mkey lease time",
-        |n| n <= 0xffff,
-        |port, n| port.set_m_key_lease_period(n as u16),
-    ),
-    Setting(
-        "mkeyprot",
-        "mkey protection bit setting",
-        |n| n <= 3,
-        |port, n| port.set_m_key_protect_bits(n as u8),
-    ),
+    Setting("mkeylease", "mkey lease time", |n| n <= 0xffff, |port, n| port.set_m_key_lease_period(n as u16)),
+    Setting("mkeyprot", "mkey protection bit setting", |n| n <= 3, |port, n| port.set_m_key_protect_bits(n as u8)),
 ];
 
 struct Change<'a> {
@@ -111,10 +80,8 @@ impl<'a> Change<'a> {
                 continue;
             }
             let setting = SETTINGS.iter().find(|setting| setting.0 == word);
-            let setting =
-                setting.ok_or_else(|| Failure::stock(format_args!("invalid operation: {word}")))?;
-            let missing =
-                || Failure::stock(format_args!("{word} requires an additional parameter"));
+            let setting = setting.ok_or_else(|| Failure::stock(format_args!("invalid operation: {word}")))?;
+            let missing = || Failure::stock(format_args!("{word} requires an additional parameter"));
             values.push((setting, setting.parse(words.next().ok_or_else(missing)?)?));
         }
         Ok(Self { action: action.unwrap_or("query"), values })
@@ -154,9 +121,7 @@ impl Setting {
         }
         match number::whole(text).or_fail(format_args!("invalid {what} {text}"))? {
             value if allowed(value) => Ok(value),
-            value if word.ends_with("lid") => {
-                Err(Failure::stock(format_args!("invalid {what} {value:#x}")))
-            }
+            value if word.ends_with("lid") => Err(Failure::stock(format_args!("invalid {what} {value:#x}"))),
             value => Err(Failure::stock(format_args!("invalid {what} {value}"))),
         }
     }
@@ -180,8 +145,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         let mut session = Session::new(&mut *port, settings)?;
         let target = session.resolve(form, &args.address)?;
         let change = Change::parse(&args.operations)?;
-        Operator { session, settings, show_keys: args.show_keys, out }
-            .operate(target, args.port, &change)
+        Operator { session, settings, show_keys: args.show_keys, out }.operate(target, args.port, &change)
     })
 }
 
@@ -200,11 +164,7 @@ impl Operator<'_> {
             return Err(Failure::stock("Can't set M_Key fields on switch port != 0"));
         }
         let initial = if change.is_query() { "" } else { "Initial " };
-        writeln!(
-            self.out,
-            "{initial}{} PortInfo:",
-            if node.is_switch() { "Switch" } else { "CA/RT" }
-        );
+        writeln!(self.out, "{initial}{} PortInfo:", if node.is_switch() { "Switch" } else { "CA/RT" });
         let port = self.read(target, &node, number, "port")?;
         if !change.is_query() {
             self.change(port, change)
@@ -223,20 +183,13 @@ impl Operator<'_> {
     fn read(&mut self, target: Target, node: &NodeInfo, number: u8, key: &str) -> Outcome<Port> {
         let owner = node.is_switch().then(|| self.session.get::<PortInfo>(&target, 0));
         let owner = owner.transpose().or_fail("smp query port 0 portinfo failed")?;
-        let info: PortInfo =
-            self.session.get(&target, number.into()).or_fail("smp query portinfo failed")?;
-        let has_extended_speeds =
-            owner.unwrap_or(info).capability_mask() & capability::EXTENDED_SPEEDS != 0;
+        let info: PortInfo = self.session.get(&target, number.into()).or_fail("smp query portinfo failed")?;
+        let has_extended_speeds = owner.unwrap_or(info).capability_mask() & capability::EXTENDED_SPEEDS != 0;
         let on_switch = node.is_switch() && number != 0;
-        let mut port =
-            Port { target, number, on_switch, has_extended_speeds, info, mellanox: None };
+        let mut port = Port { target, number, on_switch, has_extended_speeds, info, mellanox: None };
         self.print(&port);
         if self.settings.mellanox_port_info && node.has_mellanox_port_info() {
-            port.mellanox = Some(
-                self.session
-                    .get(&target, number.into())
-                    .or_fail("smp query ext portinfo failed")?,
-            );
+            port.mellanox = Some(self.session.get(&target, number.into()).or_fail("smp query ext portinfo failed")?);
             self.print_mellanox(&port);
         }
         self.describe(key, &port);
@@ -254,10 +207,7 @@ impl Operator<'_> {
             names.extend(["m_key", "m_key_lease_period", "m_key_protect_bits"]);
         }
         writeln!(self.out, "# Port info: {} port {}", port.target, port.number);
-        for field in names
-            .iter()
-            .filter_map(|name| PortInfo::FIELDS.iter().find(|field| field.name == *name))
-        {
+        for field in names.iter().filter_map(|name| PortInfo::FIELDS.iter().find(|field| field.name == *name)) {
             write!(self.out, "{}", dump::port_info_line(field, &port.info, self.show_keys));
         }
     }
@@ -286,25 +236,15 @@ impl Operator<'_> {
             "off" | "disable" => writeln!(self.out, "Disable may be irreversible"),
             _ => {}
         }
-        if let Some((_, enabled)) = change.values.iter().rfind(|(setting, _)| setting.0 == "fdr10")
-        {
+        if let Some((_, enabled)) = change.values.iter().rfind(|(setting, _)| setting.0 == "fdr10") {
             let wanted = port.mellanox.unwrap_or_default().with_state_change_enable(FDR10);
-            let set = self.session.set(
-                &port.target,
-                port.number.into(),
-                &wanted.with_speed_enabled(*enabled as u8),
-            );
+            let set = self.session.set(&port.target, port.number.into(), &wanted.with_speed_enabled(*enabled as u8));
             port.mellanox = Some(set.or_fail("smp set MLNX ext portinfo failed")?);
             writeln!(self.out, "\nAfter MLNXExtendedPortInfo set:");
             self.print_mellanox(&port);
         }
-        let extended =
-            if port.has_extended_speeds { PortInfo::SM_SUPPORTS_EXTENDED_SPEEDS } else { 0 };
-        let set = self.session.set(
-            &port.target,
-            u32::from(port.number) | extended,
-            &change.applied_to(port.info),
-        );
+        let extended = if port.has_extended_speeds { PortInfo::SM_SUPPORTS_EXTENDED_SPEEDS } else { 0 };
+        let set = self.session.set(&port.target, u32::from(port.number) | extended, &change.applied_to(port.info));
         port.info = set.or_fail("smp set portinfo failed")?;
         writeln!(self.out, "\nAfter PortInfo set:");
         self.print(&port);
@@ -325,8 +265,7 @@ impl Operator<'_> {
         let widths = both(PortInfo::width_enabled) & both(PortInfo::width_supported);
         let widest = Width::ALL.map(Width::code).into_iter().rfind(|width| widths & width != 0);
         let extended = port.has_extended_speeds && peer.has_extended_speeds;
-        let extended_speeds =
-            both(PortInfo::speed_ext_enabled) & both(PortInfo::speed_ext_supported);
+        let extended_speeds = both(PortInfo::speed_ext_enabled) & both(PortInfo::speed_ext_supported);
         let speeds = both(PortInfo::speed_enabled) & both(PortInfo::speed_supported);
         let speed = match highest(extended_speeds).filter(|_| extended) {
             best @ Some(_) => (best, ours.speed_ext_active(), Show::ExtendedSpeed),
@@ -335,9 +274,7 @@ impl Operator<'_> {
         for (best, active, show) in [(widest, ours.width_active(), Show::Width), speed] {
             if let Some(best) = best.filter(|best| *best != active) {
                 let (active, best) = (dump::words(show, active), dump::words(show, best));
-                self.out.warn(format_args!(
-                    "the link runs at {active}, although both ends enable {best}"
-                ));
+                self.out.warn(format_args!("the link runs at {active}, although both ends enable {best}"));
             }
         }
         if let Some((ours, theirs)) = port.mellanox.zip(peer.mellanox).filter(|_| !extended)

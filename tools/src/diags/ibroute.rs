@@ -34,16 +34,13 @@ fn report(args: &Args, settings: &Settings, out: &mut Output) -> Outcome {
     let mut session = Session::new(&mut *port, settings)?;
     let target = session.resolve(form, &args.address)?;
 
-    let node: NodeInfo =
-        session.get(&target, 0).or_fail("dump tables: node info failed: valid addr?")?;
+    let node: NodeInfo = session.get(&target, 0).or_fail("dump tables: node info failed: valid addr?")?;
     let description = session.get(&target, 0).or_fail("dump tables: node desc failed")?;
     if !node.is_switch() {
         return Err(Failure::stock("dump tables: not a switch"));
     }
-    let switch =
-        session.get(&target, 0).or_fail("dump tables: switch info failed: is a switch node?")?;
-    let table =
-        Table::new(&args.options, target, names.of(node.node_guid(), &description), node, switch);
+    let switch = session.get(&target, 0).or_fail("dump tables: switch info failed: is a switch node?")?;
+    let table = Table::new(&args.options, target, names.of(node.node_guid(), &description), node, switch);
     let blocks = session.ask_all(table.requests());
     let holders = holders(&mut session, &table.destinations(&blocks), &names);
     table.print(&blocks, &Directory { holders, unknown: "unknown node and type" }, out);
@@ -53,14 +50,10 @@ fn report(args: &Args, settings: &Settings, out: &mut Output) -> Outcome {
 /// Asks each LID who it is. One that is silent is asked nothing more.
 fn holders(session: &mut Session, lids: &[u16], names: &Names) -> HashMap<u16, Holder> {
     let answers = session.ask_all(lids.iter().map(|lid| Target::at(*lid).get::<NodeInfo>(0)));
-    let nodes: Vec<(_, NodeInfo)> = lids
-        .iter()
-        .zip(&answers)
-        .filter_map(|(lid, answer)| Some((*lid, payload(answer).ok()?)))
-        .collect();
+    let nodes: Vec<(_, NodeInfo)> =
+        lids.iter().zip(&answers).filter_map(|(lid, answer)| Some((*lid, payload(answer).ok()?))).collect();
     let targets = nodes.iter().map(|(lid, _)| Target::at(*lid));
-    let answers = session
-        .ask_all(targets.flat_map(|to| [to.get::<NodeDescription>(0), to.get::<PortInfo>(0)]));
+    let answers = session.ask_all(targets.flat_map(|to| [to.get::<NodeDescription>(0), to.get::<PortInfo>(0)]));
     let holder = |((lid, node), answers): (&(u16, NodeInfo), &[_])| {
         let name = names.of(node.node_guid(), &payload(&answers[0]).ok()?);
         let port: PortInfo = payload(&answers[1]).ok()?;

@@ -46,10 +46,7 @@ fn report(args: &Args, out: &mut Output) -> Outcome {
     if let Some(name) = &args.ca_name {
         devices.retain(|device| device.name == *name);
         if devices.is_empty() {
-            return Err(Failure::exit(
-                FAILED,
-                format_args!("no device is called {name:?}; `ibstat -l` lists them"),
-            ));
+            return Err(Failure::exit(FAILED, format_args!("no device is called {name:?}; `ibstat -l` lists them")));
         }
     }
     out.list("devices");
@@ -66,8 +63,7 @@ fn report(args: &Args, out: &mut Output) -> Outcome {
             writeln!(out, "{}", device.name);
         } else if let Some(text) = args.port.as_ref().filter(|_| !args.short) {
             device.ports.retain(|port| u64::from(port.number) == number::leading(text));
-            let missing =
-                || Failure::exit(FAILED, format_args!("{} has no port {text}", device.name));
+            let missing = || Failure::exit(FAILED, format_args!("{} has no port {text}", device.name));
             let port = device.ports.first().ok_or_else(missing)?;
             writeln!(out, "{kind}: '{}'", device.name);
             print_port(port, "", out);
@@ -79,11 +75,7 @@ fn report(args: &Args, out: &mut Output) -> Outcome {
             writeln!(out, "\tHardware version: {}", device.hardware_version);
             writeln!(out, "\tNode GUID: {:#018x}", device.node_guid);
             writeln!(out, "\tSystem image GUID: {:#018x}", device.system_guid);
-            device
-                .ports
-                .iter()
-                .filter(|_| !args.short)
-                .for_each(|port| print_port(port, "\t", out));
+            device.ports.iter().filter(|_| !args.short).for_each(|port| print_port(port, "\t", out));
         }
         out.push("devices", || device_json(&device));
     }

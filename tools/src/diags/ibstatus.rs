@@ -42,12 +42,7 @@ fn report(args: &Args, out: &mut Output) -> Outcome {
     for wanted in &args.ports {
         let (name, number) = wanted.split_once(':').unwrap_or((wanted, ""));
         let Some(mut device) = devices.iter().find(|device| device.name == name).cloned() else {
-            return fatal(
-                out,
-                &format!(
-                    "device '{name}': sys files not found (/sys/class/infiniband/{name}/ports)"
-                ),
-            );
+            return fatal(out, &format!("device '{name}': sys files not found (/sys/class/infiniband/{name}/ports)"));
         };
         device.ports.retain(|port| number.is_empty() || port.number.to_string() == number);
         if device.ports.is_empty() {
@@ -68,15 +63,7 @@ fn print_device(device: &DeviceStatus, out: &mut Output) {
 }
 
 fn print_port(device: &str, number: &str, values: [String; 7], out: &mut Output) {
-    let labels = [
-        "default gid:",
-        "base lid:",
-        "sm lid:\t",
-        "state:\t",
-        "phys state:",
-        "rate:\t",
-        "link_layer:",
-    ];
+    let labels = ["default gid:", "base lid:", "sm lid:\t", "state:\t", "phys state:", "rate:\t", "link_layer:"];
     writeln!(out, "Infiniband device '{device}' port {number} status:");
     labels.iter().zip(values).for_each(|(label, value)| writeln!(out, "\t{label}\t {value}"));
     writeln!(out);

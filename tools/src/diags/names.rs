@@ -46,9 +46,8 @@ impl Names {
                 continue;
             }
             let end = line.find(|c: char| c.is_whitespace() || c == '#').unwrap_or(line.len());
-            let guid = number::whole(&line[..end]).map_err(|cause| {
-                format!("{line_number}: {cause}; a line is like 0x0002c903007b78b0 \"leaf-1\"")
-            })?;
+            let guid = number::whole(&line[..end])
+                .map_err(|cause| format!("{line_number}: {cause}; a line is like 0x0002c903007b78b0 \"leaf-1\""))?;
             let name = line[end..].trim_start().trim_start_matches('"');
             if let Some(name) = name.split(['"', '#']).next().filter(|name| !name.is_empty()) {
                 names.entry(guid).or_insert_with(|| text::printable(name).into_owned());
@@ -74,9 +73,7 @@ mod tests {
 
     #[test]
     fn the_first_entry_of_a_guid_replaces_its_description() {
-        let names = Names::parse(
-            "# map\r\n 0x10\t\"leaf 1\" # rack 4\r\n16 \"again\"\r\n0x11 bare\r\n0x12 # none",
-        );
+        let names = Names::parse("# map\r\n 0x10\t\"leaf 1\" # rack 4\r\n16 \"again\"\r\n0x11 bare\r\n0x12 # none");
         let name = |guid| names.as_ref().unwrap().of(guid, &NodeDescription::new("é\x1b[2J"));
         assert_eq!([0x10, 0x11, 0x12].map(name), ["leaf 1", "bare", "   [2J"]);
     }

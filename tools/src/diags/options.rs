@@ -104,8 +104,7 @@ impl Common {
             read_assignments(path, out, |key, value| settings.assign(key, value));
         }
         settings.selector.device = self.device.clone().or(settings.selector.device);
-        settings.selector.port =
-            self.local_port.or(settings.selector.port).filter(|port| *port != 0);
+        settings.selector.port = self.local_port.or(settings.selector.port).filter(|port| *port != 0);
         if let Some(text) = &self.timeout {
             let Ok(milliseconds @ 1..) = number::whole::<i32>(text) else {
                 return Err(Failure::stock(format_args!(
@@ -125,8 +124,7 @@ impl Common {
 impl Settings {
     pub fn open(&self) -> Outcome<Box<dyn MadPort>> {
         let (device, number) = self.port_name();
-        port::open(&self.selector)
-            .or_fail(format_args!("Failed to open '{device}' port '{number}'"))
+        port::open(&self.selector).or_fail(format_args!("Failed to open '{device}' port '{number}'"))
     }
 
     /// The chosen port as stock's messages name it.
@@ -154,11 +152,7 @@ impl Settings {
 }
 
 /// Reads a file of `key=value` lines. Like stock it goes on after a fault, but it says what it left out.
-pub fn read_assignments(
-    path: &Path,
-    out: &mut Output,
-    mut assign: impl FnMut(&str, &str) -> Result<(), String>,
-) {
+pub fn read_assignments(path: &Path, out: &mut Output, mut assign: impl FnMut(&str, &str) -> Result<(), String>) {
     let content = match text::read(path) {
         Ok(content) => content,
         Err(error) => return out.warn(format_args!("cannot read {}: {error}", path.display())),
@@ -221,10 +215,8 @@ impl Routed {
 
 /// The value of `--sm_port`.
 pub fn administrator_lid(text: Option<&str>) -> Outcome<Option<u16>> {
-    let lid = |text| {
-        super::target::unicast_lid(text)
-            .or_fail(format_args!("cannot resolve SM destination port {text}"))
-    };
+    let lid =
+        |text| super::target::unicast_lid(text).or_fail(format_args!("cannot resolve SM destination port {text}"));
     text.map(lid).transpose()
 }
 

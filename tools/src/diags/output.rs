@@ -147,11 +147,7 @@ fn called_as(tool: &str) -> String {
 }
 
 /// Runs a tool, and reports how it ended.
-pub fn run(
-    tool: &'static str,
-    json: bool,
-    body: impl FnOnce(&mut Output) -> Outcome,
-) -> anyhow::Result<ExitCode> {
+pub fn run(tool: &'static str, json: bool, body: impl FnOnce(&mut Output) -> Outcome) -> anyhow::Result<ExitCode> {
     let text = BufWriter::with_capacity(1 << 16, io::stdout());
     let json = json.then(Map::new);
     let mut out = Output { tool, json, text, error: None, warnings: Vec::new(), status: 0 };

@@ -116,14 +116,10 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 fn port_list(text: &str) -> Outcome<Vec<u8>> {
-    let port = |text| {
-        number::whole::<u8>(text).map_err(|cause| Failure::usage(format_args!("port {cause}")))
-    };
+    let port = |text| number::whole::<u8>(text).map_err(|cause| Failure::usage(format_args!("port {cause}")));
     match text.split_once('-').filter(|_| !text.contains(',')) {
         None => text.trim_end_matches(',').split(',').map(port).collect(),
-        Some((first, last)) if port(first)? < port(last)? => {
-            Ok((port(first)?..=port(last)?).collect())
-        }
+        Some((first, last)) if port(first)? < port(last)? => Ok((port(first)?..=port(last)?).collect()),
         Some(_) => Err(Failure::stock("max port must be greater than min port in range")),
     }
 }
@@ -179,8 +175,7 @@ struct Query<'a> {
 
 impl Query<'_> {
     fn ports_of_node(&mut self) -> Outcome<Vec<u8>> {
-        let node: NodeInfo =
-            self.session.get(&self.target, 0).or_fail("smp query nodeinfo failed")?;
+        let node: NodeInfo = self.session.get(&self.target, 0).or_fail("smp query nodeinfo failed")?;
         if node.port_count() == 0 {
             return Err(Failure::stock("smp query nodeinfo: num ports invalid"));
         }
@@ -191,10 +186,8 @@ impl Query<'_> {
     }
 
     fn show(&mut self, ports: &[u8], summed: bool, out: &mut Output) -> Outcome {
-        let (mask, mask2) =
-            (self.capabilities.0.capability_mask(), self.capabilities.0.capability_mask2());
-        let (attribute, fields, failure, title, masks): (_, Vec<_>, _, _, _) = if self.args.extended
-        {
+        let (mask, mask2) = (self.capabilities.0.capability_mask(), self.capabilities.0.capability_mask2());
+        let (attribute, fields, failure, title, masks): (_, Vec<_>, _, _, _) = if self.args.extended {
             if !self.capabilities.has_extended() {
                 out.warn("the node does not claim to have extended counters");
             }
@@ -203,18 +196,10 @@ impl Query<'_> {
             (PortCountersExtended::ID, fields, "perfextquery", "Port extended counters", masks)
         } else {
             let masks = format!(" (CapMask: 0x{mask:02X})");
-            (
-                PortCounters::ID,
-                PortCounters::FIELDS.iter().collect(),
-                "perfquery",
-                "Port counters",
-                masks,
-            )
+            (PortCounters::ID, PortCounters::FIELDS.iter().collect(), "perfquery", "Port counters", masks)
         };
 
-        let answers = self
-            .session
-            .ask_all(ports.iter().map(|port| counters::read(&self.target, attribute, *port)));
+        let answers = self.session.ask_all(ports.iter().map(|port| counters::read(&self.target, attribute, *port)));
         let mut sum = None;
         for (port, answer) in ports.iter().zip(answers) {
             let mut answer = answer.or_fail(failure)?;
@@ -234,26 +219,10 @@ impl Query<'_> {
         Ok(())
     }
 
-    fn print(
-        &self,
-        title: &str,
-        port: u8,
-        masks: &str,
-        fields: &[&Field],
-        answer: &Packet,
-        out: &mut Output,
-    ) {
+    fn print(&self, title: &str, port: u8, masks: &str, fields: &[&Field], answer: &Packet, out: &mut Output) {
         let fields = || fields.iter().copied();
-        write!(
-            out,
-            "# {title}: {} port {port}{masks}\n{}",
-            self.target,
-            dump::text(fields(), answer.data())
-        );
-        out.push(
-            "ports",
-            || serde_json::json!({"number": port, "counters": dump::json(fields(), answer.data())}),
-        );
+        write!(out, "# {title}: {} port {port}{masks}\n{}", self.target, dump::text(fields(), answer.data()));
+        out.push("ports", || serde_json::json!({"number": port, "counters": dump::json(fields(), answer.data())}));
     }
 
     /// Stock takes a mask of zero to mean every counter.
@@ -263,14 +232,11 @@ impl Query<'_> {
 
     fn clear(&mut self, ports: &[u8]) -> Outcome {
         let if_kept = |capability, bit: u32| u32::from(self.capabilities.has(capability)) << bit;
-        let optional = |first| {
-            if_kept(capability::TRANSMIT_WAIT, first) | if_kept(capability::QP1_DROPPED, first + 1)
-        };
+        let optional = |first| if_kept(capability::TRANSMIT_WAIT, first) | if_kept(capability::QP1_DROPPED, first + 1);
         let requests = ports.iter().map(|port| {
             if self.args.extended {
                 const ERROR_COUNTERS: u32 = 0xfff << 16;
-                let mask =
-                    self.args.reset_mask.unwrap_or(0xffff) as u32 | ERROR_COUNTERS | optional(28);
+                let mask = self.args.reset_mask.unwrap_or(0xffff) as u32 | ERROR_COUNTERS | optional(28);
                 counters::clear_extended(&self.target, *port, mask)
             } else {
                 let mask = self.given_mask().map_or(0xffff | optional(16), |mask| mask as u32);
@@ -279,10 +245,7 @@ impl Query<'_> {
         });
         let requests: Vec<_> = requests.collect();
         let failure = if self.args.extended { "perf ext reset" } else { "perf reset" };
-        self.session
-            .ask_all(requests)
-            .into_iter()
-            .try_for_each(|answer| answer.or_fail(failure).map(drop))
+        self.session.ask_all(requests).into_iter().try_for_each(|answer| answer.or_fail(failure).map(drop))
     }
 
     fn group(&mut self, group: CounterGroup, port: u8, out: &mut Output) -> Outcome {
@@ -291,22 +254,14 @@ impl Query<'_> {
             let rs_fec = group.id == groups::EXTENDED_SPEEDS.id && self.uses_rs_fec(port)?;
             let group = if rs_fec { groups::EXTENDED_SPEEDS_RS_FEC } else { group };
             let (title, failure) = match has_counters {
-                true => {
-                    (format!("{} counters", group.name), format!("cannot query {}", group.name))
-                }
+                true => (format!("{} counters", group.name), format!("cannot query {}", group.name)),
                 false => (group.name.into(), "sampctlquery".into()),
             };
-            let answer =
-                self.session.ask(counters::read(&self.target, group.id, port)).or_fail(failure)?;
+            let answer = self.session.ask(counters::read(&self.target, group.id, port)).or_fail(failure)?;
             self.print(&title, port, "", &group.fields().collect::<Vec<_>>(), &answer, out);
         }
         if (self.args.reset || self.args.reset_only) && has_counters {
-            let request = counters::clear_group(
-                &self.target,
-                &group,
-                port,
-                self.given_mask().unwrap_or(u64::MAX),
-            );
+            let request = counters::clear_group(&self.target, &group, port, self.given_mask().unwrap_or(u64::MAX));
             self.session.ask(request).or_fail(format_args!("cannot reset {}", group.name))?;
         }
         Ok(())
@@ -321,12 +276,9 @@ impl Query<'_> {
         {
             return Ok(false);
         }
-        let info: PortInfoExtended = self
-            .session
-            .get(&self.target, port.into())
-            .or_fail("smp query portinfo extended failed")?;
-        Ok(info.capability_mask() & REPORTS_FEC_MODE != 0
-            && RS_FEC_MODES.contains(&info.fec_mode_active()))
+        let info: PortInfoExtended =
+            self.session.get(&self.target, port.into()).or_fail("smp query portinfo extended failed")?;
+        Ok(info.capability_mask() & REPORTS_FEC_MODE != 0 && RS_FEC_MODES.contains(&info.fec_mode_active()))
     }
 }
 
@@ -334,12 +286,7 @@ impl Query<'_> {
 fn add(mut sum: Packet, more: &Packet, fields: &[&Field]) -> Packet {
     for field in fields.iter().filter(|field| counters::is_counter(field)) {
         let total = field.number(sum.data()).saturating_add(field.number(more.data()));
-        write_bits(
-            sum.data_mut(),
-            field.offset,
-            field.width,
-            total.min(u64::MAX >> (64 - field.width)),
-        );
+        write_bits(sum.data_mut(), field.offset, field.width, total.min(u64::MAX >> (64 - field.width)));
     }
     sum
 }

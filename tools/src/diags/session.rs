@@ -6,8 +6,7 @@ use std::fmt;
 use mad::attr::ClassPortInfo;
 use mad::sa::{Gid, PathRecord};
 use mad::{
-    Address, Attribute, Layout, MadPort, Message, Packet, Patience, Pipeline, PortStatus, class,
-    method, status,
+    Address, Attribute, Layout, MadPort, Message, Packet, Patience, Pipeline, PortStatus, class, method, status,
 };
 
 use super::number;
@@ -33,9 +32,7 @@ pub enum Unanswered {
 impl fmt::Display for Unanswered {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::TimedOut => {
-                f.write_str("no answer (check the address, the route and the M_Key, or raise -t)")
-            }
+            Self::TimedOut => f.write_str("no answer (check the address, the route and the M_Key, or raise -t)"),
             Self::Status(code) => {
                 let meaning = match *code {
                     status::BUSY => ": busy",
@@ -75,10 +72,7 @@ impl<'a> Session<'a> {
     }
 
     /// Answers in the order of the requests. SMPs get the M_Key, and other classes may be redirected once.
-    pub fn ask_all(
-        &mut self,
-        requests: impl IntoIterator<Item = (Address, Packet)>,
-    ) -> Vec<Answer> {
+    pub fn ask_all(&mut self, requests: impl IntoIterator<Item = (Address, Packet)>) -> Vec<Answer> {
         let mut requests: Vec<_> = requests.into_iter().collect();
         for (_, request) in &mut requests {
             if class::is_subnet_management(request.class()) {
@@ -110,10 +104,8 @@ impl<'a> Session<'a> {
     fn exchange(&mut self, requests: &[(Address, Packet)]) -> Vec<Answer> {
         let mut counts = HashMap::<_, usize>::new();
         let mut turns = Vec::with_capacity(requests.len());
-        for (place, (to, request)) in requests.iter().enumerate().filter(|(_, (to, _))| to.lid != 0)
-        {
-            let count =
-                counts.entry((to.lid, request.is_directed().then(|| request.path()))).or_default();
+        for (place, (to, request)) in requests.iter().enumerate().filter(|(_, (to, _))| to.lid != 0) {
+            let count = counts.entry((to.lid, request.is_directed().then(|| request.path()))).or_default();
             turns.push((*count, place));
             *count += 1;
         }
@@ -122,18 +114,13 @@ impl<'a> Session<'a> {
         let window = self.pipeline.window;
         self.pipeline.window = window.min(AGENT_WINDOW * counts.len());
         let mut responses = vec![None; requests.len()];
-        let numbered =
-            turns.into_iter().map(|(_, place)| (place, requests[place].0, requests[place].1));
+        let numbered = turns.into_iter().map(|(_, place)| (place, requests[place].0, requests[place].1));
         let ended = self.pipeline.ask_each(numbered, |place, response| {
             responses[place] = Some(response.map(Message::packet).ok_or(Unanswered::TimedOut));
         });
         self.pipeline.window = window;
-        let lost =
-            Unanswered::Port(ended.map_or_else(|error| error.to_string(), |()| NO_LID.into()));
-        responses
-            .into_iter()
-            .map(|response| response.unwrap_or_else(|| Err(lost.clone())))
-            .collect()
+        let lost = Unanswered::Port(ended.map_or_else(|error| error.to_string(), |()| NO_LID.into()));
+        responses.into_iter().map(|response| response.unwrap_or_else(|| Err(lost.clone()))).collect()
     }
 
     /// [`ask_all`](Self::ask_all) for lists of requests, such as one for each node.
@@ -144,10 +131,7 @@ impl<'a> Session<'a> {
     }
 
     /// [`ask_all`](Self::ask_all) for a fixed number of requests.
-    pub fn ask_together<const N: usize>(
-        &mut self,
-        requests: [(Address, Packet); N],
-    ) -> [Answer; N] {
+    pub fn ask_together<const N: usize>(&mut self, requests: [(Address, Packet); N]) -> [Answer; N] {
         let answers = self.ask_all(requests);
         std::array::from_fn(|place| answers[place].clone())
     }
@@ -204,11 +188,7 @@ impl<'a> Session<'a> {
     }
 
     /// The request for a path from our port to this one (rdma-core libibmad/sa.c `ib_path_query_via`).
-    pub fn path_query(
-        &self,
-        administrator: Option<u16>,
-        guid: u64,
-    ) -> Result<(Address, Packet), String> {
+    pub fn path_query(&self, administrator: Option<u16>, guid: u64) -> Result<(Address, Packet), String> {
         let to = match (administrator, self.local.sm_lid) {
             (Some(lid), _) => Address::qp1(lid),
             (None, 0) => return Err("no subnet manager has set up the local port".into()),
@@ -232,8 +212,7 @@ fn redirected(to: &Address, response: &Packet) -> Option<Address> {
 }
 
 fn show(to: &Address, request: &Packet, answer: &Answer) {
-    let route =
-        if request.is_directed() { format!(" route {}", request.path()) } else { String::new() };
+    let route = if request.is_directed() { format!(" route {}", request.path()) } else { String::new() };
     tracing::info!(
         "class {:#x} method {:#x} attribute {:#x} modifier {:#x} to LID {}{route}: {}",
         request.class(),

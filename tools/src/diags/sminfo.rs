@@ -53,9 +53,7 @@ fn query(args: &Args, settings: &Settings, out: &mut Output) -> Outcome {
         let ours = SmInfo::default().with_state(args.state).with_priority(args.priority);
         session.set(&target, args.modifier, &ours.with_activity_count(args.activity))
     };
-    let info = answer
-        .map_err(|cause| format!("no subnet manager at {target}: {cause}"))
-        .or_fail("query")?;
+    let info = answer.map_err(|cause| format!("no subnet manager at {target}: {cause}")).or_fail("query")?;
     writeln!(
         out,
         "sminfo: sm lid {} sm guid {:#x}, activity count {} priority {} state {} {}",

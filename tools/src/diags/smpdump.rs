@@ -53,8 +53,7 @@ fn query(args: &Args, settings: &Settings, out: &mut Output) -> Outcome {
     let answer = session.pipeline.ask(to, request.with_m_key(settings.m_key)).map_err(failed)?;
     let answer = answer.ok_or_else(|| failed(Unanswered::TimedOut))?.packet();
 
-    let words: Vec<_> =
-        answer.data().chunks(2).map(|word| format!("{:02x}{:02x}", word[0], word[1])).collect();
+    let words: Vec<_> = answer.data().chunks(2).map(|word| format!("{:02x}{:02x}", word[0], word[1])).collect();
     let string = text::from_field(answer.data());
     if args.string {
         writeln!(out, "{}", text::printable(&string));

@@ -3,8 +3,8 @@
 use std::process::ExitCode;
 
 use mad::attr::{
-    GuidInfo, MellanoxPortInfo, NodeDescription, NodeInfo, PKeyTable, PortInfo, PortInfoExtended,
-    SlToVlTable, SwitchInfo, VlArbitrationTable, capability, capability2,
+    GuidInfo, MellanoxPortInfo, NodeDescription, NodeInfo, PKeyTable, PortInfo, PortInfoExtended, SlToVlTable,
+    SwitchInfo, VlArbitrationTable, capability, capability2,
 };
 use mad::{Attribute, Layout};
 use serde_json::json;
@@ -71,10 +71,7 @@ fn query(args: &Args, settings: &Settings, out: &mut Output) -> Outcome {
         "guidinfo" | "gi" => Query::guids,
         "mlnxextportinfo" | "mepi" => Query::mellanox_port_info,
         _ => {
-            return Err(Failure::stock(format_args!(
-                "operation '{}' not supported",
-                args.operation
-            )));
+            return Err(Failure::stock(format_args!("operation '{}' not supported", args.operation)));
         }
     };
     let mut port = settings.open()?;
@@ -170,11 +167,7 @@ impl Query<'_> {
         let guid = self.node()?.node_guid();
         let description: NodeDescription = self.get(0, "node desc query failed")?;
         let name = self.names.of(guid, &description);
-        writeln!(
-            out,
-            "Node Description:{}{name}",
-            ".".repeat(32usize.saturating_sub(name.len()).max(1))
-        );
+        writeln!(out, "Node Description:{}{name}", ".".repeat(32usize.saturating_sub(name.len()).max(1)));
         out.set("name", name);
         out.set("description", fabric::text::from_field(&description.0));
         Ok(())
@@ -228,9 +221,7 @@ impl Query<'_> {
     fn guids(&mut self, out: &mut Output) -> Outcome {
         let capacity = self.get::<PortInfo>(0, "port info failed")?.guid_cap();
         let mut table = Table::new("guids", capacity.into(), 2, out);
-        for block in
-            self.session.get_each::<GuidInfo>(&self.target, 0..u32::from(capacity).div_ceil(8))
-        {
+        for block in self.session.get_each::<GuidInfo>(&self.target, 0..u32::from(capacity).div_ceil(8)) {
             let block = self.check(block, "guid info query failed")?;
             table.extend(block.iter().map(|guid| (dump::guid(guid), dump::guid(guid).into())), out);
         }
@@ -240,27 +231,14 @@ impl Query<'_> {
 
     fn lane_maps(&mut self, out: &mut Output) -> Outcome {
         let node = self.node_with_port(out)?;
-        let row = |cells: &mut dyn Iterator<Item = u8>| {
-            cells.map(|cell| format!("{cell:2}|")).collect::<String>()
-        };
-        writeln!(
-            out,
-            "# SL2VL table: {}\n#                 SL: |{}",
-            self.target,
-            row(&mut (0..16))
-        );
-        let (last, exit) =
-            if node.is_switch() { (u32::from(node.port_count()), self.port) } else { (0, 0) };
-        let maps = self
-            .session
-            .get_each::<SlToVlTable>(&self.target, (0..=last).map(|entry| entry << 8 | exit));
+        let row = |cells: &mut dyn Iterator<Item = u8>| cells.map(|cell| format!("{cell:2}|")).collect::<String>();
+        writeln!(out, "# SL2VL table: {}\n#                 SL: |{}", self.target, row(&mut (0..16)));
+        let (last, exit) = if node.is_switch() { (u32::from(node.port_count()), self.port) } else { (0, 0) };
+        let maps = self.session.get_each::<SlToVlTable>(&self.target, (0..=last).map(|entry| entry << 8 | exit));
         for (entry, map) in maps.into_iter().enumerate() {
             let map = self.check(map, "slvl query failed")?;
             writeln!(out, "ports: in {entry:2}, out {exit:2}: |{}", row(&mut map.iter()));
-            out.push(
-                "sl_to_vl",
-                || json!({"in": entry, "out": exit, "vls": map.iter().collect::<Vec<_>>()}),
-            );
+            out.push("sl_to_vl", || json!({"in": entry, "out": exit, "vls": map.iter().collect::<Vec<_>>()}));
         }
         Ok(())
     }
@@ -277,29 +255,18 @@ impl Query<'_> {
         }
         let info: PortInfo = self.get(self.port, "port info query failed")?;
         let (low, high) = (info.vl_arbitration_low_cap(), info.vl_arbitration_high_cap());
-        writeln!(
-            out,
-            "# VLArbitration tables: {} port {} LowCap {low} HighCap {high}",
-            self.target, self.port
-        );
-        for (title, key, first_block, capacity) in
-            [("Low", "low", 1, low), ("High", "high", 3, high)]
-        {
+        writeln!(out, "# VLArbitration tables: {} port {} LowCap {low} HighCap {high}", self.target, self.port);
+        for (title, key, first_block, capacity) in [("Low", "low", 1, low), ("High", "high", 3, high)] {
             if capacity > 0 {
                 write!(out, "# {title} priority VL Arbitration Table:");
             }
             for (block, done) in (first_block..).zip((0..capacity.min(64)).step_by(32)) {
-                let table: VlArbitrationTable =
-                    self.get(block << 16 | self.port, "vl arb query failed")?;
+                let table: VlArbitrationTable = self.get(block << 16 | self.port, "vl arb query failed")?;
                 let entries = || table.iter().take((capacity - done).into()).map(u16::to_be_bytes);
-                let lanes: String =
-                    entries().map(|[vl, _]| format!("0x{:<2X}|", vl & 0xf)).collect();
-                let weights: String =
-                    entries().map(|[_, weight]| format!("0x{weight:<2X}|")).collect();
+                let lanes: String = entries().map(|[vl, _]| format!("0x{:<2X}|", vl & 0xf)).collect();
+                let weights: String = entries().map(|[_, weight]| format!("0x{weight:<2X}|")).collect();
                 writeln!(out, "\nVL    : |{lanes}\nWEIGHT: |{weights}");
-                entries().for_each(|[vl, weight]| {
-                    out.push(key, || json!({"vl": vl & 0xf, "weight": weight}))
-                });
+                entries().for_each(|[vl, weight]| out.push(key, || json!({"vl": vl & 0xf, "weight": weight})));
             }
         }
         Ok(())
@@ -320,11 +287,7 @@ impl Table {
         Self { key, capacity, row, next: 0 }
     }
 
-    fn extend(
-        &mut self,
-        entries: impl Iterator<Item = (String, serde_json::Value)>,
-        out: &mut Output,
-    ) {
+    fn extend(&mut self, entries: impl Iterator<Item = (String, serde_json::Value)>, out: &mut Output) {
         for (text, json) in entries.take(self.capacity.next_multiple_of(self.row) - self.next) {
             if self.next.is_multiple_of(self.row) {
                 write!(out, "{:4}:", self.next);

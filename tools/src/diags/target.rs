@@ -46,8 +46,7 @@ impl Target {
     pub fn directed(text: &str) -> Result<Self, String> {
         let ports = text.split_terminator(',').map(|port| port.trim().parse::<u8>());
         let ports = ports.collect::<Result<Vec<_>, _>>().unwrap_or_default();
-        let (start, hops) =
-            ports.split_first().ok_or_else(|| format!("{text:?} is not a route such as 0,1,17"))?;
+        let (start, hops) = ports.split_first().ok_or_else(|| format!("{text:?} is not a route such as 0,1,17"))?;
         let path = DirectedPath::from_ports(hops).ok_or("a route has at most 63 hops")?;
         Ok(Self { path, start: *start, ends: (PERMISSIVE, PERMISSIVE), ..Self::default() })
     }
@@ -84,9 +83,7 @@ impl Target {
         match (self.lid, self.ends) {
             (0, _) => (Address::DIRECTED, directed()),
             (lid, (own_lid, PERMISSIVE)) => (Address::qp0(lid), directed().with_dr_slid(own_lid)),
-            (lid, _) => {
-                (Address::qp0(lid), Packet::request(class::SUBNET_LID, method, attribute, modifier))
-            }
+            (lid, _) => (Address::qp0(lid), Packet::request(class::SUBNET_LID, method, attribute, modifier)),
         }
     }
 

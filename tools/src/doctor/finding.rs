@@ -109,12 +109,7 @@ pub struct Finding {
 }
 
 impl Finding {
-    pub fn new(
-        check: Check,
-        severity: Severity,
-        summary: impl Into<String>,
-        remedy: impl Into<String>,
-    ) -> Self {
+    pub fn new(check: Check, severity: Severity, summary: impl Into<String>, remedy: impl Into<String>) -> Self {
         Self {
             check,
             severity,
@@ -145,9 +140,8 @@ pub struct Findings(Vec<Finding>);
 
 impl Findings {
     pub fn add(&mut self, new: Finding) {
-        let is_alike = |old: &&mut Finding| {
-            (old.check, old.severity, &old.summary) == (new.check, new.severity, &new.summary)
-        };
+        let is_alike =
+            |old: &&mut Finding| (old.check, old.severity, &old.summary) == (new.check, new.severity, &new.summary);
         match self.0.iter_mut().rev().find(is_alike) {
             Some(old) => {
                 old.ports.extend(new.ports);

@@ -15,9 +15,7 @@ use mad::MadPort;
 use port::config::Config;
 use sysfs::System;
 
-use self::checks::{
-    cabling, counters, drift, identities, lanes, local, managers, partitions, rates, routes,
-};
+use self::checks::{cabling, counters, drift, identities, lanes, local, managers, partitions, rates, routes};
 use self::finding::{Findings, Severity};
 pub use self::report::Report;
 use self::survey::Survey;
@@ -79,17 +77,10 @@ impl Examination {
         } else {
             Config::default()
         };
-        let sm_config = self
-            .sm_config
-            .as_ref()
-            .or(config.sm.config.as_ref())
-            .map(|file| sm::Config::read(file))
-            .transpose()?;
+        let sm_config =
+            self.sm_config.as_ref().or(config.sm.config.as_ref()).map(|file| sm::Config::read(file)).transpose()?;
         let expected = self.expect.as_ref().map(fabric::load).transpose()?;
-        expected
-            .iter()
-            .flat_map(|loaded| &loaded.warnings)
-            .for_each(|warning| tracing::warn!("{warning}"));
+        expected.iter().flat_map(|loaded| &loaded.warnings).for_each(|warning| tracing::warn!("{warning}"));
 
         let mut findings = Findings::default();
         let Some(mut port) = self.open(socket.as_deref(), &config, &mut findings)? else {
@@ -138,11 +129,8 @@ impl Examination {
             Err(error) => error,
         };
         let was_chosen = port::choose(&devices, selector.device.as_deref(), selector.port).is_ok();
-        let is_explained =
-            local::explain_socket(socket.unwrap_or(Path::new(port::SYSTEM_SOCKET)), findings)
-                || host.is_some_and(|system| {
-                    was_chosen && local::explain_device_files(&system, findings)
-                });
+        let is_explained = local::explain_socket(socket.unwrap_or(Path::new(port::SYSTEM_SOCKET)), findings)
+            || host.is_some_and(|system| was_chosen && local::explain_device_files(&system, findings));
         if is_explained { Ok(None) } else { Err(error.into()) }
     }
 }

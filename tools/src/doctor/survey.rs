@@ -5,15 +5,10 @@ use std::time::Duration;
 
 use fabric::PortId;
 use fabric::discovery::Discovered;
-use mad::attr::{
-    LinearForwardingTable, PKeyTable, PortInfo, SlToVlTable, SmInfo, VlArbitrationTable, capability,
-};
+use mad::attr::{LinearForwardingTable, PKeyTable, PortInfo, SlToVlTable, SmInfo, VlArbitrationTable, capability};
 use mad::perf::PortCounters;
 use mad::sa::{Gid, McMemberRecord, PathRecord};
-use mad::{
-    Address, Attribute, MadPort, Message, Packet, Patience, Pipeline, PortError, PortState, Time,
-    method,
-};
+use mad::{Address, Attribute, MadPort, Message, Packet, Patience, Pipeline, PortError, PortState, Time, method};
 use routing::Tables;
 
 use crate::progress::Progress;
@@ -72,12 +67,9 @@ impl Survey {
             uncounted: Vec::new(),
             unread: BTreeSet::new(),
         };
-        let is_active =
-            survey.info(survey.fabric.origin).is_some_and(|info| info.state() == PortState::Active);
-        let countable: Vec<_> = survey
-            .ports_with_link()
-            .filter(|&port| is_active && has_performance_agent(&survey.fabric, port))
-            .collect();
+        let is_active = survey.info(survey.fabric.origin).is_some_and(|info| info.state() == PortState::Active);
+        let countable: Vec<_> =
+            survey.ports_with_link().filter(|&port| is_active && has_performance_agent(&survey.fabric, port)).collect();
         let started = port.now();
         let first = survey.read_counters(port, patience, countable.clone())?;
         let first_ended = port.now();
@@ -88,10 +80,8 @@ impl Survey {
         while !first.is_empty() && port.receive(&mut Message::default(), first_ended + interval)? {}
         survey.counted_for = port.now() - started;
         let second = survey.read_counters(port, patience, first.keys().copied().collect())?;
-        survey.uncounted =
-            countable.into_iter().filter(|port| !second.contains_key(port)).collect();
-        survey.counters =
-            second.into_iter().map(|(port, now)| (port, [first[&port], now])).collect();
+        survey.uncounted = countable.into_iter().filter(|port| !second.contains_key(port)).collect();
+        survey.counters = second.into_iter().map(|(port, now)| (port, [first[&port], now])).collect();
         Ok(survey)
     }
 
@@ -102,31 +92,22 @@ impl Survey {
     /// Every external port that is not Down, also where the node behind it did not answer.
     fn ports_with_link(&self) -> impl Iterator<Item = PortId> + '_ {
         let nodes = self.fabric.topology.nodes();
-        let ports =
-            nodes.flat_map(|(id, node)| (1..=node.port_count()).map(move |number| id.port(number)));
+        let ports = nodes.flat_map(|(id, node)| (1..=node.port_count()).map(move |number| id.port(number)));
         ports.filter(|&port| self.info(port).is_some_and(|info| info.state() != PortState::Down))
     }
 
     /// Both ends of every link.
     pub fn linked_ports(&self) -> impl Iterator<Item = PortId> + '_ {
-        self.fabric
-            .topology
-            .nodes()
-            .flat_map(|(id, node)| node.cables().map(move |(number, _)| id.port(number)))
+        self.fabric.topology.nodes().flat_map(|(id, node)| node.cables().map(move |(number, _)| id.port(number)))
     }
 
     /// Every link whose two ends gave their PortInfo.
     pub fn links(&self) -> impl Iterator<Item = [(PortId, &PortInfo); 2]> {
-        self.fabric
-            .topology
-            .links()
-            .filter_map(|(a, b)| Some([(a, self.info(a)?), (b, self.info(b)?)]))
+        self.fabric.topology.links().filter_map(|(a, b)| Some([(a, self.info(a)?), (b, self.info(b)?)]))
     }
 
     pub fn masters(&self) -> impl Iterator<Item = (PortId, SmInfo)> + '_ {
-        self.managers
-            .iter()
-            .filter_map(|(port, info)| Some((*port, info.filter(|info| info.state() == MASTER)?)))
+        self.managers.iter().filter_map(|(port, info)| Some((*port, info.filter(|info| info.state() == MASTER)?)))
     }
 
     fn read_counters(
@@ -170,23 +151,14 @@ impl Survey {
                     SmInfo::ID => drop(managers.insert(port, Some(answer.payload()))),
                     PKeyTable::ID => {
                         let block: PKeyTable = answer.payload();
-                        pkeys
-                            .entry(port)
-                            .or_default()
-                            .extend(block.iter().filter(|key| key & 0x7fff != 0));
+                        pkeys.entry(port).or_default().extend(block.iter().filter(|key| key & 0x7fff != 0));
                     }
-                    LinearForwardingTable::ID => {
-                        note_routes(fabric, routes, port, modifier, answer)
-                    }
-                    _ => lanes
-                        .entry(port)
-                        .or_default()
-                        .note(fabric, port, attribute, modifier, answer),
+                    LinearForwardingTable::ID => note_routes(fabric, routes, port, modifier, answer),
+                    _ => lanes.entry(port).or_default().note(fabric, port, attribute, modifier, answer),
                 }
             },
         )?;
-        self.unread =
-            missing.into_iter().filter(|(_, left)| *left != 0).map(|(key, _)| key).collect();
+        self.unread = missing.into_iter().filter(|(_, left)| *left != 0).map(|(key, _)| key).collect();
         for (port, attribute) in &self.unread {
             match *attribute {
                 PKeyTable::ID => drop(self.pkeys.remove(port)),
@@ -203,8 +175,7 @@ impl Survey {
 
     fn table_questions(&self) -> Vec<Question> {
         let topology = &self.fabric.topology;
-        let highest_lid =
-            topology.end_ports().map(|port| *topology[port].lids().end()).max().unwrap_or(0);
+        let highest_lid = topology.end_ports().map(|port| *topology[port].lids().end()).max().unwrap_or(0);
         let mut questions = Vec::new();
         for port in topology.end_ports() {
             let node = self.fabric.node(port.node);
@@ -213,13 +184,9 @@ impl Survey {
             }
             let blocks = 0..u32::from(node.info.partition_cap()).div_ceil(32);
             questions.extend(blocks.map(|block| Question::management::<PKeyTable>(port, block)));
-            if let Some(top) =
-                node.switch.map(|switch| switch.linear_fdb_top()).filter(|top| *top != 0)
-            {
+            if let Some(top) = node.switch.map(|switch| switch.linear_fdb_top()).filter(|top| *top != 0) {
                 let blocks = 0..=u32::from(top.min(highest_lid)) / 64;
-                questions.extend(
-                    blocks.map(|block| Question::management::<LinearForwardingTable>(port, block)),
-                );
+                questions.extend(blocks.map(|block| Question::management::<LinearForwardingTable>(port, block)));
             }
         }
         for port in self.linked_ports() {
@@ -233,28 +200,20 @@ impl Survey {
         let (Some(info), Some(end)) = (self.info(port), node.end_port(port.number)) else { return };
         let number = if node.is_switch() { u32::from(port.number) } else { 0 };
         // A port with one lane needs neither table (OpenSM opensm/osm_qos.c `vlarb_update`, `qos_endport_setup`).
-        if end.info.capability_mask() & capability::SL_MAPPING != 0
-            || (node.is_switch() && info.vl_cap() > 1)
-        {
+        if end.info.capability_mask() & capability::SL_MAPPING != 0 || (node.is_switch() && info.vl_cap() > 1) {
             let others = self.fabric.topology[port.node].cables().map(|(input, _)| input);
-            let inputs =
-                others.filter(|&input| node.is_switch() && input != port.number).chain([0]);
-            questions.extend(inputs.map(|input| {
-                Question::management::<SlToVlTable>(port, u32::from(input) << 8 | number)
-            }));
+            let inputs = others.filter(|&input| node.is_switch() && input != port.number).chain([0]);
+            questions
+                .extend(inputs.map(|input| Question::management::<SlToVlTable>(port, u32::from(input) << 8 | number)));
         }
-        let blocks =
-            (0..4).filter(|&block| info.vl_cap() > 1 && arbitration_entries(info, block) != 0);
-        questions.extend(blocks.map(|block| {
-            Question::management::<VlArbitrationTable>(port, (block as u32 + 1) << 16 | number)
-        }));
-        let enforces =
-            info.partition_enforcement_inbound() || info.partition_enforcement_outbound();
+        let blocks = (0..4).filter(|&block| info.vl_cap() > 1 && arbitration_entries(info, block) != 0);
+        questions.extend(
+            blocks.map(|block| Question::management::<VlArbitrationTable>(port, (block as u32 + 1) << 16 | number)),
+        );
+        let enforces = info.partition_enforcement_inbound() || info.partition_enforcement_outbound();
         if let Some(switch) = node.switch.filter(|_| enforces) {
             let blocks = 0..u32::from(switch.partition_enforcement_cap()).div_ceil(32);
-            questions.extend(
-                blocks.map(|block| Question::management::<PKeyTable>(port, number << 16 | block)),
-            );
+            questions.extend(blocks.map(|block| Question::management::<PKeyTable>(port, number << 16 | block)));
         }
     }
 
@@ -264,23 +223,15 @@ impl Survey {
         let to = Address { sl: local.sm_sl, ..Address::qp1(local.sm_lid) };
         let mut pipeline = Pipeline::new(port);
         pipeline.patience = Patience { timeout: patience.timeout * 10, retries: 1 };
-        let from_here = PathRecord::default()
-            .with_sgid(Gid::new(local.gid_prefix, local.guid))
-            .with_path_count(1);
-        let paths = mad::sa::request(
-            method::GET_TABLE,
-            &from_here,
-            PathRecord::SGID | PathRecord::PATH_COUNT,
-        );
+        let from_here = PathRecord::default().with_sgid(Gid::new(local.gid_prefix, local.guid)).with_path_count(1);
+        let paths = mad::sa::request(method::GET_TABLE, &from_here, PathRecord::SGID | PathRecord::PATH_COUNT);
         let groups = mad::sa::request(method::GET_TABLE, &McMemberRecord::default(), 0);
         pipeline.ask_each([(true, to, paths), (false, to, groups)], |are_paths, answer| {
             let Some(table) = answer.filter(|answer| answer.packet().status() == 0) else { return };
             if are_paths {
-                self.path_levels
-                    .extend(mad::sa::table::<PathRecord>(&table.bytes).map(|path| path.sl()));
+                self.path_levels.extend(mad::sa::table::<PathRecord>(&table.bytes).map(|path| path.sl()));
             } else {
-                self.multicast_levels
-                    .extend(mad::sa::table::<McMemberRecord>(&table.bytes).map(|group| group.sl()));
+                self.multicast_levels.extend(mad::sa::table::<McMemberRecord>(&table.bytes).map(|group| group.sl()));
             }
         })
     }
@@ -288,38 +239,20 @@ impl Survey {
 
 /// How many entries a port has in an arbitration block: 0 and 1 are of low priority, 2 and 3 of high.
 fn arbitration_entries(info: &PortInfo, block: usize) -> usize {
-    let capacity =
-        if block < 2 { info.vl_arbitration_low_cap() } else { info.vl_arbitration_high_cap() };
-    usize::from(capacity)
-        .saturating_sub(block % 2 * VlArbitrationTable::ENTRIES)
-        .min(VlArbitrationTable::ENTRIES)
+    let capacity = if block < 2 { info.vl_arbitration_low_cap() } else { info.vl_arbitration_high_cap() };
+    usize::from(capacity).saturating_sub(block % 2 * VlArbitrationTable::ENTRIES).min(VlArbitrationTable::ENTRIES)
 }
 
 /// A switch ignores the entries above the top of its table.
-fn note_routes(
-    fabric: &Discovered,
-    routes: &mut Tables,
-    port: PortId,
-    block: u32,
-    answer: &Packet,
-) {
+fn note_routes(fabric: &Discovered, routes: &mut Tables, port: PortId, block: u32, answer: &Packet) {
     let top = fabric.node(port.node).switch.map_or(0, |switch| switch.linear_fdb_top());
-    for (lid, exit) in
-        (block as u16 * 64..=top).zip(answer.payload::<LinearForwardingTable>().iter())
-    {
+    for (lid, exit) in (block as u16 * 64..=top).zip(answer.payload::<LinearForwardingTable>().iter()) {
         routes.set_port(port.node, lid, exit);
     }
 }
 
 impl LaneTables {
-    fn note(
-        &mut self,
-        fabric: &Discovered,
-        port: PortId,
-        attribute: u16,
-        modifier: u32,
-        answer: &Packet,
-    ) {
+    fn note(&mut self, fabric: &Discovered, port: PortId, attribute: u16, modifier: u32, answer: &Packet) {
         if attribute == SlToVlTable::ID {
             let (map, input) = (answer.payload(), (modifier >> 8) as u8);
             match self.maps.iter_mut().find(|(known, _)| *known == map) {

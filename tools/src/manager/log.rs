@@ -45,9 +45,7 @@ impl Log {
                     tracing::warn!("cannot open {}: {error}; -f names another log", path.display());
                     Target::StandardError
                 }
-                opened => {
-                    opened.with_context(|| format!("cannot open the log {}", path.display()))?
-                }
+                opened => opened.with_context(|| format!("cannot open the log {}", path.display()))?,
             },
         };
         let sink = Mutex::new(Sink { target, limit: 0, prefix: String::new() });

@@ -40,9 +40,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         tracing::warn!("these settings have no effect: {}", idle.join(" "));
     }
     let folder = |variable: &str, default: &str| {
-        std::env::var_os(variable)
-            .filter(|name| !name.is_empty())
-            .map_or(default.into(), PathBuf::from)
+        std::env::var_os(variable).filter(|name| !name.is_empty()).map_or(default.into(), PathBuf::from)
     };
     let setup = Setup {
         cache: Some(folder("OSM_CACHE_DIR", CACHE_FOLDER)),
@@ -104,9 +102,7 @@ fn manage(args: &Args, setup: &Setup, log: &Arc<Log>) -> anyhow::Result<Vec<Outc
     let _progress = setup.once.then(|| crate::progress::Progress::timing("sweeping"));
     thread::scope(|scope| {
         let managers = scope.spawn(|| {
-            let results = tracing::dispatcher::with_default(&dispatch, || {
-                sm::run_all(ports, setup, &control)
-            });
+            let results = tracing::dispatcher::with_default(&dispatch, || sm::run_all(ports, setup, &control));
             done.store(true, Ordering::SeqCst);
             this_thread.unpark();
             results
@@ -156,21 +152,15 @@ fn reload(args: &Args, log: &Log, control: &Control) {
 fn open_ports(args: &Args, guid: u64) -> anyhow::Result<Vec<Box<dyn MadPort>>> {
     let any = port::Selector { socket: args.socket.clone(), ..port::Selector::default() };
     let devices = port::devices(&any)?;
-    let ports =
-        devices.iter().flat_map(|device| device.ports.iter().map(move |port| (device, port)));
-    let mut ports: Vec<_> =
-        ports.filter(|(_, port)| port.link_layer == LinkLayer::InfiniBand).collect();
+    let ports = devices.iter().flat_map(|device| device.ports.iter().map(move |port| (device, port)));
+    let mut ports: Vec<_> = ports.filter(|(_, port)| port.link_layer == LinkLayer::InfiniBand).collect();
     if ports.is_empty() {
         // Its error explains what there is instead.
         return Ok(vec![port::open(&any)?]);
     }
     if guid != 0 && ports.iter().all(|(_, port)| port.guid != guid) {
-        let known =
-            ports.iter().map(|(d, p)| format!("{:#018x} ({} port {})", p.guid, d.name, p.number));
-        bail!(
-            "no local port has the GUID {guid:#018x}; choose from {}",
-            known.collect::<Vec<_>>().join(", ")
-        );
+        let known = ports.iter().map(|(d, p)| format!("{:#018x} ({} port {})", p.guid, d.name, p.number));
+        bail!("no local port has the GUID {guid:#018x}; choose from {}", known.collect::<Vec<_>>().join(", "));
     }
     ports.retain(|(_, port)| [0, port.guid].contains(&guid));
     ports.sort_by_key(|(_, port)| port.state == PortState::Down);

@@ -9,10 +9,7 @@ use super::tiers::tiers;
 
 /// Graphviz reads backslashes and HTML entities in a quoted label.
 fn quoted(text: &str) -> String {
-    format!(
-        "\"{}\"",
-        text::printable(text).replace('\\', "\\\\").replace('"', "\\\"").replace('&', "&amp;")
-    )
+    format!("\"{}\"", text::printable(text).replace('\\', "\\\\").replace('"', "\\\"").replace('&', "&amp;"))
 }
 
 pub fn graph(topology: &Topology, marks: &Marks) -> Result<String, fmt::Error> {
@@ -42,16 +39,11 @@ pub fn graph(topology: &Topology, marks: &Marks) -> Result<String, fmt::Error> {
     }
     for (a, b) in topology.links() {
         // The first end of an edge is drawn above the second.
-        let (upper, lower) =
-            if heights[a.node.index()] >= heights[b.node.index()] { (a, b) } else { (b, a) };
+        let (upper, lower) = if heights[a.node.index()] >= heights[b.node.index()] { (a, b) } else { (b, a) };
         let rate = topology[a].rate;
         let colour = marks.of_link(a, b).map_or(marks.colour(rate), alarm_colour);
         let ports = format!("taillabel={}, headlabel={}", upper.number, lower.number);
-        writeln!(
-            out,
-            "  n{} -- n{} [label=\"{rate}\", {ports}, color=\"{colour}\"];",
-            upper.node.0, lower.node.0
-        )?;
+        writeln!(out, "  n{} -- n{} [label=\"{rate}\", {ports}, color=\"{colour}\"];", upper.node.0, lower.node.0)?;
     }
     Ok(out + "}\n")
 }

@@ -8,11 +8,7 @@ use super::svg;
 use crate::doctor::finding::{Finding, count};
 
 /// `findings` is `None` for a fabric that was not examined.
-pub fn page(
-    topology: &Topology,
-    marks: &Marks,
-    findings: Option<&[Finding]>,
-) -> anyhow::Result<String> {
+pub fn page(topology: &Topology, marks: &Marks, findings: Option<&[Finding]>) -> anyhow::Result<String> {
     let (switches, links) = (topology.switches().count(), topology.links().count());
     let summary = format!(
         "{}, {}, {}",
@@ -34,7 +30,9 @@ pub fn page(
 
 fn data(topology: &Topology, findings: Option<&[Finding]>) -> Value {
     let nodes = topology.nodes().map(|(id, node)| {
-        let ports = node.cables().map(|(number, peer)| json!([number, peer.node.0, peer.number, topology[peer].rate.to_string()]));
+        let ports = node
+            .cables()
+            .map(|(number, peer)| json!([number, peer.node.0, peer.number, topology[peer].rate.to_string()]));
         let end_ports = node.ports().iter().enumerate().filter(|(number, _)| (*number == 0) == node.is_switch());
         json!({
             "name": text::printable(&node.description),
@@ -45,8 +43,7 @@ fn data(topology: &Topology, findings: Option<&[Finding]>) -> Value {
         })
     });
     let finding = |finding: &Finding| {
-        let places =
-            finding.ports.iter().filter_map(|place| Some(json!([place.found?.0, place.port])));
+        let places = finding.ports.iter().filter_map(|place| Some(json!([place.found?.0, place.port])));
         json!({
             "check": finding.check,
             "severity": finding.severity,

@@ -61,11 +61,7 @@ fn label(node: &fabric::Node) -> String {
     if characters.len() <= LONGEST_LABEL {
         return name;
     }
-    characters[..8]
-        .iter()
-        .chain(&['…'])
-        .chain(&characters[characters.len() - (LONGEST_LABEL - 9)..])
-        .collect()
+    characters[..8].iter().chain(&['…']).chain(&characters[characters.len() - (LONGEST_LABEL - 9)..]).collect()
 }
 
 impl Layout {
@@ -76,15 +72,10 @@ impl Layout {
         for (id, _) in topology.nodes().filter(|(_, node)| !node.is_switch()) {
             home(topology, id).map_or(&mut loose, |switch| &mut hosts[switch.index()]).push(id);
         }
-        hosts
-            .iter_mut()
-            .for_each(|list| list.sort_by_cached_key(|&id| natural_key(&topology[id].description)));
+        hosts.iter_mut().for_each(|list| list.sort_by_cached_key(|&id| natural_key(&topology[id].description)));
         let widest = tiers.iter().map(Vec::len).max().unwrap_or(0);
         let mut layout = Self {
-            nodes: topology
-                .nodes()
-                .map(|(_, node)| Placed { label: label(node), ..Placed::default() })
-                .collect(),
+            nodes: topology.nodes().map(|(_, node)| Placed { label: label(node), ..Placed::default() }).collect(),
             width: PAGE_WIDTH.max(widest as f32 * (LINE + 2.0) + 2.0 * MARGIN),
             height: TOP,
         };
@@ -102,11 +93,7 @@ impl Layout {
     }
 
     fn label_width(&self, nodes: impl IntoIterator<Item = NodeId>) -> f32 {
-        nodes
-            .into_iter()
-            .map(|node| self.nodes[node.index()].label.chars().count())
-            .max()
-            .unwrap_or(0) as f32
+        nodes.into_iter().map(|node| self.nodes[node.index()].label.chars().count()).max().unwrap_or(0) as f32
             * CHARACTER
             + 14.0
     }
@@ -124,8 +111,7 @@ impl Layout {
         let has_rows = is_lowest && row + 4.0 <= cell;
         let columns = ((cell - 3.0).min(width.max(4.0 * DOT)) / DOT).max(1.0) as usize;
         let most = tier.iter().map(|switch| hosts[switch.index()].len()).max().unwrap_or(0);
-        let depth =
-            if has_rows { most as f32 * LINE } else { most.div_ceil(columns) as f32 * DOT } + 5.0;
+        let depth = if has_rows { most as f32 * LINE } else { most.div_ceil(columns) as f32 * DOT } + 5.0;
         let y = self.height + if is_lowest { 0.0 } else { depth };
         for (index, switch) in tier.iter().enumerate() {
             let centre = MARGIN + cell * (index as f32 + 0.5);
@@ -140,9 +126,7 @@ impl Layout {
                     );
                     continue;
                 }
-                let x = centre
-                    + ((index % columns) as f32 - columns.min(hosts.len()) as f32 / 2.0) * DOT
-                    + 0.5;
+                let x = centre + ((index % columns) as f32 - columns.min(hosts.len()) as f32 / 2.0) * DOT + 0.5;
                 let down = (index / columns) as f32 * DOT;
                 let y = if is_lowest { y + height + 3.0 + down } else { y - DOT - 1.0 - down };
                 self.place(*host, Shape::Dot, [x, y, DOT - 1.0, DOT - 1.0]);
@@ -167,17 +151,11 @@ mod tests {
             let layout = Layout::new(&fabric::generate(spec).unwrap());
             for (index, a) in layout.nodes.iter().enumerate() {
                 assert!(
-                    a.x >= 0.0
-                        && a.y >= 0.0
-                        && a.x + a.width <= layout.width
-                        && a.y + a.height <= layout.height,
+                    a.x >= 0.0 && a.y >= 0.0 && a.x + a.width <= layout.width && a.y + a.height <= layout.height,
                     "{spec}"
                 );
                 let is_apart = |b: &Placed| {
-                    a.x + a.width <= b.x
-                        || b.x + b.width <= a.x
-                        || a.y + a.height <= b.y
-                        || b.y + b.height <= a.y
+                    a.x + a.width <= b.x || b.x + b.width <= a.x || a.y + a.height <= b.y || b.y + b.height <= a.y
                 };
                 assert!(layout.nodes[..index].iter().all(is_apart), "{spec}: {}", a.label);
             }
@@ -186,8 +164,7 @@ mod tests {
 
     #[test]
     fn labels_keep_what_tells_switches_apart() {
-        let label =
-            |description| label(&fabric::Node::new(mad::NodeKind::Switch, 1, 1, description));
+        let label = |description| label(&fabric::Node::new(mad::NodeKind::Switch, 1, 1, description));
         assert_eq!(label("MF0;leaf-1:MQM8700/U1"), "leaf-1");
         assert_eq!(label("MF0;core-A:MCS8500/L01/U2"), "core-A/L01/U2");
         assert_eq!(label("a-very-long-name-for-a-switch-in-rack-12"), "a-very-l…switch-in-rack-12");

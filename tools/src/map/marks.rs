@@ -10,8 +10,7 @@ use crate::doctor::finding::{Finding, Severity};
 /// A finding about more ports than this concerns the whole fabric, and marking them would hide the others.
 const MOST_MARKED: usize = 64;
 /// Red and orange are left to findings.
-const PALETTE: [&str; 8] =
-    ["#3b6fb6", "#1b9e77", "#8e5bbf", "#00a6c7", "#8c7a2b", "#c957a0", "#5c6b73", "#6aa121"];
+const PALETTE: [&str; 8] = ["#3b6fb6", "#1b9e77", "#8e5bbf", "#00a6c7", "#8c7a2b", "#c957a0", "#5c6b73", "#6aa121"];
 
 pub struct Marks {
     /// Each rate with its number of links, the most common first.
@@ -28,11 +27,10 @@ impl Marks {
         rates.sort_by_key(|&(rate, links)| std::cmp::Reverse((links, rate)));
         let mut marks = Self { rates, ports: HashMap::new(), nodes: HashMap::new() };
         // The worst findings come first, and keep their marks.
-        for finding in findings.iter().filter(|finding| {
-            finding.severity != Severity::Info && finding.ports.len() <= MOST_MARKED
-        }) {
-            for port in finding.ports.iter().filter_map(|place| Some(place.found?.port(place.port)))
-            {
+        for finding in
+            findings.iter().filter(|finding| finding.severity != Severity::Info && finding.ports.len() <= MOST_MARKED)
+        {
+            for port in finding.ports.iter().filter_map(|place| Some(place.found?.port(place.port))) {
                 marks.ports.entry(port).or_insert(finding.severity);
                 marks.nodes.entry(port.node).or_insert(finding.severity);
             }
@@ -41,8 +39,7 @@ impl Marks {
     }
 
     pub fn colour(&self, rate: Rate) -> &'static str {
-        PALETTE
-            [self.rates.iter().position(|(known, _)| *known == rate).unwrap_or(0) % PALETTE.len()]
+        PALETTE[self.rates.iter().position(|(known, _)| *known == rate).unwrap_or(0) % PALETTE.len()]
     }
 
     pub fn of_node(&self, node: NodeId) -> Option<Severity> {

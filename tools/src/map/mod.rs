@@ -49,9 +49,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let format = match (args.format, extension) {
         (Some(format), _) => format,
         (None, None) => Format::Html,
-        (None, Some(extension)) => Format::from_str(extension, true).ok().with_context(|| {
-            format!("cannot draw .{extension}; name a .html, .svg or .dot file, or give --format")
-        })?,
+        (None, Some(extension)) => Format::from_str(extension, true)
+            .ok()
+            .with_context(|| format!("cannot draw .{extension}; name a .html, .svg or .dot file, or give --format"))?,
     };
     if args.output.is_none() && args.format.is_none() && std::io::stdout().is_terminal() {
         bail!("name a file for the page, as in `qpzero map -o fabric.html`");
@@ -77,8 +77,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         Format::Dot => dot::graph(&topology, &marks)?,
     };
     match &args.output {
-        Some(file) => std::fs::write(file, picture)
-            .with_context(|| format!("cannot write {}", file.display()))?,
+        Some(file) => std::fs::write(file, picture).with_context(|| format!("cannot write {}", file.display()))?,
         None => std::io::stdout().write_all(picture.as_bytes())?,
     }
     Ok(ExitCode::SUCCESS)

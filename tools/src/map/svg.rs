@@ -54,11 +54,8 @@ fn legend(out: &mut String, marks: &Marks) -> fmt::Result {
 /// Parallel links are one thicker line. A host's place already shows its link to its first switch.
 fn links(out: &mut String, topology: &Topology, layout: &Layout, marks: &Marks) -> fmt::Result {
     let mut bundles: BTreeMap<(Option<Severity>, NodeId, NodeId, Rate), usize> = BTreeMap::new();
-    let is_home =
-        |host: NodeId, switch| !topology[host].is_switch() && home(topology, host) == Some(switch);
-    for (a, b) in
-        topology.links().filter(|(a, b)| !is_home(a.node, b.node) && !is_home(b.node, a.node))
-    {
+    let is_home = |host: NodeId, switch| !topology[host].is_switch() && home(topology, host) == Some(switch);
+    for (a, b) in topology.links().filter(|(a, b)| !is_home(a.node, b.node) && !is_home(b.node, a.node)) {
         *bundles.entry((marks.of_link(a, b), a.node, b.node, topology[a].rate)).or_default() += 1;
     }
     // The more lines, the fainter, so that the pattern shows and not a blot.
@@ -69,20 +66,14 @@ fn links(out: &mut String, topology: &Topology, layout: &Layout, marks: &Marks) 
         let (upper, lower) = if upper.y <= lower.y { (upper, lower) } else { (lower, upper) };
         let (x1, x2, y2) = (upper.x + upper.width / 2.0, lower.x + lower.width / 2.0, lower.y);
         let path = if upper.y == lower.y {
-            let (top, spread) =
-                (y2 - (14.0 + (x2 - x1).abs() / 4.0).min(64.0), if a == b { 14.0 } else { 0.0 });
-            format!(
-                "M{x1:.0} {y2:.0}C{:.0} {top:.0} {:.0} {top:.0} {x2:.0} {y2:.0}",
-                x1 - spread,
-                x2 + spread
-            )
+            let (top, spread) = (y2 - (14.0 + (x2 - x1).abs() / 4.0).min(64.0), if a == b { 14.0 } else { 0.0 });
+            format!("M{x1:.0} {y2:.0}C{:.0} {top:.0} {:.0} {top:.0} {x2:.0} {y2:.0}", x1 - spread, x2 + spread)
         } else {
             format!("M{x1:.0} {:.0}L{x2:.0} {y2:.0}", upper.y + upper.height)
         };
         let width = (parallel as f32).sqrt() + if alarm.is_some() { 1.5 } else { 0.0 };
-        let (colour, solid) = alarm.map_or((marks.colour(rate), ""), |alarm| {
-            (alarm_colour(alarm), r#" stroke-opacity="1""#)
-        });
+        let (colour, solid) =
+            alarm.map_or((marks.colour(rate), ""), |alarm| (alarm_colour(alarm), r#" stroke-opacity="1""#));
         writeln!(
             out,
             r#"<path d="{path}" stroke="{colour}" stroke-width="{width:.1}"{solid} data-a="{}" data-b="{}"/>"#,
@@ -92,13 +83,7 @@ fn links(out: &mut String, topology: &Topology, layout: &Layout, marks: &Marks) 
     writeln!(out, "</g>")
 }
 
-fn node(
-    out: &mut String,
-    topology: &Topology,
-    id: NodeId,
-    placed: &Placed,
-    marks: &Marks,
-) -> fmt::Result {
+fn node(out: &mut String, topology: &Topology, id: NodeId, placed: &Placed, marks: &Marks) -> fmt::Result {
     let Placed { x, y, width, height, shape, label } = placed;
     let (node, alarm, label) = (&topology[id], marks.of_node(id), escaped(label));
     let rate = node.cables().next().map(|(number, _)| topology[id.port(number)].rate);
@@ -115,25 +100,18 @@ fn node(
         }
     };
     write!(out, "<g><title>{} ({:#018x})</title>", escaped(&node.description), node.guid)?;
-    write!(
-        out,
-        r#"<rect x="{x:.1}" y="{y:.1}" width="{width:.1}" height="{height:.1}" {paint}/>"#
-    )?;
+    write!(out, r#"<rect x="{x:.1}" y="{y:.1}" width="{width:.1}" height="{height:.1}" {paint}/>"#)?;
     let (middle_x, middle_y) = (x + width / 2.0, y + height / 2.0);
     match shape {
-        Shape::Wide => write!(
-            out,
-            r#"<text x="{middle_x:.1}" y="{:.1}" text-anchor="middle">{label}</text>"#,
-            middle_y + 4.0
-        )?,
+        Shape::Wide => {
+            write!(out, r#"<text x="{middle_x:.1}" y="{:.1}" text-anchor="middle">{label}</text>"#, middle_y + 4.0)?
+        }
         Shape::Upright => write!(
             out,
             r#"<text transform="translate({:.1} {middle_y:.1}) rotate(-90)" text-anchor="middle">{label}</text>"#,
             middle_x + 4.0
         )?,
-        Shape::Row => {
-            write!(out, r#"<text x="{:.1}" y="{:.1}">{label}</text>"#, x + 14.0, y + 8.5)?
-        }
+        Shape::Row => write!(out, r#"<text x="{:.1}" y="{:.1}">{label}</text>"#, x + 14.0, y + 8.5)?,
         Shape::Dot => {}
     }
     writeln!(out, "</g>")

@@ -44,11 +44,7 @@ pub fn tiers(topology: &Topology) -> Vec<Vec<NodeId>> {
 /// A few hosts do not make a spine a leaf, and a switch with few or none is one if it is cabled as leaves are.
 fn leaves(topology: &Topology, adjacent: &[BTreeSet<NodeId>], switches: &[NodeId]) -> Vec<NodeId> {
     let most = switches.iter().map(|&switch| host_count(topology, switch)).max().unwrap_or(0);
-    let full: HashSet<_> = switches
-        .iter()
-        .copied()
-        .filter(|&switch| 4 * host_count(topology, switch) > most)
-        .collect();
+    let full: HashSet<_> = switches.iter().copied().filter(|&switch| 4 * host_count(topology, switch) > most).collect();
     let uplinks: HashSet<_> = full.iter().map(|leaf| &adjacent[leaf.index()]).collect();
     let is_leaf = |switch: &NodeId| {
         let peers = &adjacent[switch.index()];
@@ -87,9 +83,7 @@ fn group_pods(adjacent: &[BTreeSet<NodeId>], heights: &[usize], tiers: &mut [Vec
                 }
             }
         }
-        tiers[..=ceiling]
-            .iter_mut()
-            .for_each(|tier| tier.sort_by_key(|switch| pods[switch.index()]));
+        tiers[..=ceiling].iter_mut().for_each(|tier| tier.sort_by_key(|switch| pods[switch.index()]));
     }
 }
 
@@ -102,8 +96,7 @@ mod tests {
         let tree = fabric::generate("fat-tree:8,3").unwrap();
         let tiers = tiers(&tree);
         assert_eq!(tiers.iter().map(Vec::len).collect::<Vec<_>>(), [32, 32, 16]);
-        let names: Vec<_> =
-            tiers[0][8..11].iter().map(|&leaf| tree[leaf].description.as_str()).collect();
+        let names: Vec<_> = tiers[0][8..11].iter().map(|&leaf| tree[leaf].description.as_str()).collect();
         assert_eq!(names, ["leaf-9", "leaf-10", "leaf-11"]);
     }
 }

@@ -48,8 +48,7 @@ impl TopologyCache {
     /// Never returns. A discovery that fails leaves the old topology in use.
     pub fn keep_fresh(&self, reach: &Reach, refresh: Duration) {
         loop {
-            let waited =
-                self.0.1.wait_timeout_while(self.state(), refresh, |state| !state.is_stale);
+            let waited = self.0.1.wait_timeout_while(self.state(), refresh, |state| !state.is_stale);
             waited.unwrap_or_else(PoisonError::into_inner).0.is_stale = false;
             let started = Instant::now();
             let opened = port::open(&reach.selector()).map_err(Into::into);

@@ -115,11 +115,7 @@ mod tests {
     #[test]
     fn every_exported_counter_is_a_field() {
         assert_eq!(EXPORTED[LINK_DOWNED].field, "link_downed");
-        assert!(
-            EXPORTED.iter().all(|counter| PortCounters::FIELDS
-                .iter()
-                .any(|field| field.name == counter.field))
-        );
+        assert!(EXPORTED.iter().all(|counter| PortCounters::FIELDS.iter().any(|field| field.name == counter.field)));
     }
 
     #[test]
@@ -127,9 +123,7 @@ mod tests {
         let mut history = History::default();
         let mut flaps_after = |has_link, downed: Option<u8>| {
             history.note_link(has_link, 1);
-            downed.inspect(|&downed| {
-                history.note_counters(&PortCounters::default().with_link_downed(downed), 1)
-            });
+            downed.inspect(|&downed| history.note_counters(&PortCounters::default().with_link_downed(downed), 1));
             history.flaps
         };
         assert_eq!(flaps_after(true, Some(250)), 0, "drops before the monitor started");

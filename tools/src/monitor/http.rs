@@ -46,23 +46,17 @@ fn read_head(stream: &mut TcpStream) -> io::Result<String> {
     }
 }
 
-fn answer(
-    mut stream: TcpStream,
-    metrics: &impl Fn(Option<Duration>) -> Arc<str>,
-) -> io::Result<()> {
+fn answer(mut stream: TcpStream, metrics: &impl Fn(Option<Duration>) -> Arc<str>) -> io::Result<()> {
     let head = read_head(&mut stream)?;
     let mut words = head.split_whitespace();
     let (method, path) = (words.next(), words.next().and_then(|target| target.split('?').next()));
-    let patience =
-        head.lines().filter_map(|line| line.split_once(':')).find_map(|(name, value)| {
-            name.eq_ignore_ascii_case("X-Prometheus-Scrape-Timeout-Seconds")
-                .then(|| crate::reach::seconds(value.trim()).ok())?
-        });
+    let patience = head.lines().filter_map(|line| line.split_once(':')).find_map(|(name, value)| {
+        name.eq_ignore_ascii_case("X-Prometheus-Scrape-Timeout-Seconds")
+            .then(|| crate::reach::seconds(value.trim()).ok())?
+    });
     let (status, kind, body) = match (method, path) {
         (Some("GET"), Some("/metrics")) => ("200 OK", CONTENT_TYPE, metrics(patience)),
-        (Some("GET"), _) => {
-            ("404 Not Found", "text/plain", "The metrics are at /metrics.\n".into())
-        }
+        (Some("GET"), _) => ("404 Not Found", "text/plain", "The metrics are at /metrics.\n".into()),
         _ => ("405 Method Not Allowed", "text/plain", "".into()),
     };
     let head = format!(

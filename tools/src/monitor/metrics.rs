@@ -31,11 +31,7 @@ fn escaped(description: &str) -> String {
 
 fn labels(topology: &Topology, port: PortId, [guid, name, number]: [&'static str; 3]) -> Labels {
     let node = &topology[port.node];
-    vec![
-        (guid, format!("{:#018x}", node.guid)),
-        (name, escaped(&node.description)),
-        (number, port.number.to_string()),
-    ]
+    vec![(guid, format!("{:#018x}", node.guid)), (name, escaped(&node.description)), (number, port.number.to_string())]
 }
 
 fn family<M: EncodeMetric + Default, L: AsRef<[(&'static str, String)]>>(
@@ -50,12 +46,7 @@ fn family<M: EncodeMetric + Default, L: AsRef<[(&'static str, String)]>>(
     Ok(())
 }
 
-fn single(
-    encoder: &mut DescriptorEncoder,
-    name: &str,
-    help: &str,
-    sample: impl EncodeMetric,
-) -> fmt::Result {
+fn single(encoder: &mut DescriptorEncoder, name: &str, help: &str, sample: impl EncodeMetric) -> fmt::Result {
     sample.encode(encoder.encode_descriptor(name, help, None, sample.metric_type())?)
 }
 
@@ -84,9 +75,7 @@ impl Collector for Scrape {
             "Times the fabric was discovered.",
             ConstCounter::new(snapshot.discoveries),
         )?;
-        let own = |reading: &Reading| {
-            labels(&snapshot.fabric.topology, reading.port, ["node_guid", "node", "port"])
-        };
+        let own = |reading: &Reading| labels(&snapshot.fabric.topology, reading.port, ["node_guid", "node", "port"]);
         let ports: Vec<_> = self.readings.iter().map(|reading| (own(reading), reading)).collect();
         self.encode_states(encoder, &ports)?;
         self.encode_counters(encoder, &ports)
@@ -94,11 +83,7 @@ impl Collector for Scrape {
 }
 
 impl Scrape {
-    fn encode_states(
-        &self,
-        encoder: &mut DescriptorEncoder,
-        ports: &[(Labels, &Reading)],
-    ) -> fmt::Result {
+    fn encode_states(&self, encoder: &mut DescriptorEncoder, ports: &[(Labels, &Reading)]) -> fmt::Result {
         let topology = &self.snapshot.fabric.topology;
         let described = ports.iter().map(|(own, reading)| {
             let kind = match topology[reading.port.node].kind {
@@ -107,28 +92,17 @@ impl Scrape {
                 NodeKind::Router => "router",
             };
             let lid = topology[topology.end_port(reading.port)].lid;
-            let peer = topology
-                .peer(reading.port)
-                .map(|peer| labels(topology, peer, ["peer_guid", "peer", "peer_port"]));
-            let all = [
-                own.clone(),
-                vec![("kind", kind.into()), ("lid", lid.to_string())],
-                peer.unwrap_or_default(),
-            ];
+            let peer =
+                topology.peer(reading.port).map(|peer| labels(topology, peer, ["peer_guid", "peer", "peer_port"]));
+            let all = [own.clone(), vec![("kind", kind.into()), ("lid", lid.to_string())], peer.unwrap_or_default()];
             (all.concat(), ConstGauge::new(1i64))
         });
-        family(
-            encoder,
-            ("port_link_info", "The port's node and the other end of its cable."),
-            described,
-        )?;
+        family(encoder, ("port_link_info", "The port's node and the other end of its cable."), described)?;
         let mut gauge = |name, help, value: &dyn Fn(&Reading) -> Option<i64>| {
             family(
                 encoder,
                 (name, help),
-                ports
-                    .iter()
-                    .filter_map(|(own, reading)| Some((own, ConstGauge::new(value(reading)?)))),
+                ports.iter().filter_map(|(own, reading)| Some((own, ConstGauge::new(value(reading)?)))),
             )
         };
         gauge("port_answered", "Whether the port gave its state and counters.", &|reading| {
@@ -140,11 +114,9 @@ impl Scrape {
         gauge("port_physical_state", "2 Polling, 3 Disabled, 5 LinkUp.", &|reading| {
             Some(reading.info?.physical_state().into())
         })?;
-        gauge(
-            "port_rate_bytes_per_second",
-            "The link's nominal rate, or 0 without a link.",
-            &|reading| self.rate(reading),
-        )
+        gauge("port_rate_bytes_per_second", "The link's nominal rate, or 0 without a link.", &|reading| {
+            self.rate(reading)
+        })
     }
 
     fn rate(&self, reading: &Reading) -> Option<i64> {
@@ -157,30 +129,16 @@ impl Scrape {
         Some(i64::from(rate.mbps()) * 125_000)
     }
 
-    fn encode_counters(
-        &self,
-        encoder: &mut DescriptorEncoder,
-        ports: &[(Labels, &Reading)],
-    ) -> fmt::Result {
-        let flaps =
-            ports.iter().map(|(own, reading)| (own, ConstCounter::new(reading.history.flaps)));
-        family(
-            encoder,
-            ("port_link_flaps", "Times the link went down since the monitor started."),
-            flaps,
-        )?;
+    fn encode_counters(&self, encoder: &mut DescriptorEncoder, ports: &[(Labels, &Reading)]) -> fmt::Result {
+        let flaps = ports.iter().map(|(own, reading)| (own, ConstCounter::new(reading.history.flaps)));
+        family(encoder, ("port_link_flaps", "Times the link went down since the monitor started."), flaps)?;
         let mut saturated = Vec::new();
         for (index, counter) in EXPORTED.iter().enumerate() {
-            let totals = ports.iter().filter_map(|(own, reading)| {
-                Some((own, reading.history.total(index, self.number)?))
-            });
+            let totals =
+                ports.iter().filter_map(|(own, reading)| Some((own, reading.history.total(index, self.number)?)));
             let stuck = totals.clone().filter(|(_, total)| total.is_saturated);
-            saturated.extend(
-                stuck.map(|(own, _)| [&own[..], &[("counter", counter.metric.into())]].concat()),
-            );
-            let samples = totals.map(|(own, total)| {
-                (own, ConstCounter::new(total.sum.saturating_mul(counter.scale)))
-            });
+            saturated.extend(stuck.map(|(own, _)| [&own[..], &[("counter", counter.metric.into())]].concat()));
+            let samples = totals.map(|(own, total)| (own, ConstCounter::new(total.sum.saturating_mul(counter.scale))));
             family(encoder, (&format!("port_{}", counter.metric), counter.help), samples)?;
         }
         let help = "A counter that has stopped at its highest value, and needs clearing.";

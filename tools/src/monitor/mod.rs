@@ -43,9 +43,8 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let bind = || {
-        TcpListener::bind(args.listen).with_context(|| {
-            format!("cannot listen on {}; choose another address with --listen", args.listen)
-        })
+        TcpListener::bind(args.listen)
+            .with_context(|| format!("cannot listen on {}; choose another address with --listen", args.listen))
     };
     let listener = (!args.once).then(bind).transpose()?;
     let mut port = port::open(&args.reach.selector())?;
@@ -69,8 +68,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         let asked = Instant::now();
         let (scraper, finished, text) = &mut *shared.lock().unwrap_or_else(PoisonError::into_inner);
         if *finished <= asked || text.is_empty() {
-            let allowed =
-                patience.map_or(args.deadline, |patience| args.deadline.min(patience.mul_f32(0.8)));
+            let allowed = patience.map_or(args.deadline, |patience| args.deadline.min(patience.mul_f32(0.8)));
             *text = metrics::encode(scraper.scrape(asked, allowed)).unwrap_or_default().into();
             *finished = Instant::now();
         }

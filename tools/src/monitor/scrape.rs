@@ -34,8 +34,7 @@ impl Scrape {
     }
 
     pub fn is_complete(&self) -> bool {
-        self.snapshot.fabric.unanswered.is_empty()
-            && self.readings.iter().all(|reading| self.is_answered(reading))
+        self.snapshot.fabric.unanswered.is_empty() && self.readings.iter().all(|reading| self.is_answered(reading))
     }
 }
 
@@ -57,25 +56,14 @@ fn key(fabric: &Discovered, port: PortId) -> (u64, u8) {
 
 /// Every external port of a switch, with a cable or not, and the ports of other nodes that are on the fabric.
 fn all_ports(fabric: &Discovered) -> Vec<PortId> {
-    let ports = fabric
-        .topology
-        .nodes()
-        .flat_map(|(id, node)| (1..=node.port_count()).map(move |number| id.port(number)));
-    ports
-        .filter(|&port| fabric.topology[port.node].is_switch() || fabric.port(port).is_some())
-        .collect()
+    let ports =
+        fabric.topology.nodes().flat_map(|(id, node)| (1..=node.port_count()).map(move |number| id.port(number)));
+    ports.filter(|&port| fabric.topology[port.node].is_switch() || fabric.port(port).is_some()).collect()
 }
 
 impl Scraper {
     pub fn new(reach: Reach, port: Box<dyn MadPort>, cache: TopologyCache) -> Self {
-        Self {
-            reach,
-            port: Some(port),
-            cache,
-            histories: HashMap::new(),
-            scrapes: 0,
-            silent: HashSet::new(),
-        }
+        Self { reach, port: Some(port), cache, histories: HashMap::new(), scrapes: 0, silent: HashSet::new() }
     }
 
     pub fn scrape(&mut self, started: Instant, allowed: Duration) -> Scrape {
@@ -85,9 +73,7 @@ impl Scraper {
         let mut infos = HashMap::new();
         let opened = self.port.take().map_or_else(|| port::open(&self.reach.selector()), Ok);
         let left = allowed.saturating_sub(started.elapsed());
-        match opened
-            .and_then(|mut port| self.read(&mut *port, fabric, left, &mut infos).map(|()| port))
-        {
+        match opened.and_then(|mut port| self.read(&mut *port, fabric, left, &mut infos).map(|()| port)) {
             Ok(port) => self.port = Some(port),
             Err(error) => tracing::warn!("cannot read the fabric: {error}"),
         }
@@ -120,49 +106,30 @@ impl Scraper {
         let mut ports = all_ports(fabric);
         ports.retain(|&port| present.contains(&fabric.topology.end_port(port)));
         // Ports that a deadline has cut off come first the next time.
-        ports.sort_by_key(|&port| {
-            self.histories.get(&key(fabric, port)).map_or(0, |history| history.read_in[1])
-        });
+        ports.sort_by_key(|&port| self.histories.get(&key(fabric, port)).map_or(0, |history| history.read_in[1]));
         let questions = ports.into_iter().flat_map(|port| {
-            let state = routed(Question::management::<PortInfo>(
-                port,
-                fabric.node(port.node).port_modifier(port.number),
-            ));
-            let counters = [
-                Question::performance::<PortCountersExtended>(port),
-                Question::performance::<PortCounters>(port),
-            ];
+            let state =
+                routed(Question::management::<PortInfo>(port, fabric.node(port.node).port_modifier(port.number)));
+            let counters =
+                [Question::performance::<PortCountersExtended>(port), Question::performance::<PortCounters>(port)];
             [state].into_iter().chain(counters.into_iter().filter(move |_| is_routed(port)))
         });
-        reach::ask(
-            port,
-            fabric,
-            (patience, now + sending),
-            questions,
-            |Question { port, attribute, .. }, answer| {
-                let history = self.histories.entry(key(fabric, port)).or_default();
-                match attribute {
-                    PortCounters::ID => history.note_counters(&answer.payload(), self.scrapes),
-                    PortCountersExtended::ID => {
-                        history.note_extended(&answer.payload(), self.scrapes)
-                    }
-                    _ => {
-                        let info: PortInfo = answer.payload();
-                        history.note_link(
-                            info.physical_state() == physical_state::LINK_UP,
-                            self.scrapes,
-                        );
-                        infos.insert(port, info);
-                    }
+        reach::ask(port, fabric, (patience, now + sending), questions, |Question { port, attribute, .. }, answer| {
+            let history = self.histories.entry(key(fabric, port)).or_default();
+            match attribute {
+                PortCounters::ID => history.note_counters(&answer.payload(), self.scrapes),
+                PortCountersExtended::ID => history.note_extended(&answer.payload(), self.scrapes),
+                _ => {
+                    let info: PortInfo = answer.payload();
+                    history.note_link(info.physical_state() == physical_state::LINK_UP, self.scrapes);
+                    infos.insert(port, info);
                 }
-            },
-        )?;
-        let outline = |info: &PortInfo| {
-            (info.state(), info.width_active(), info.speed_active(), info.speed_ext_active())
-        };
-        if infos.iter().any(|(&port, info)| {
-            fabric.port(port).is_none_or(|known| outline(&known.info) != outline(info))
-        }) {
+            }
+        })?;
+        let outline =
+            |info: &PortInfo| (info.state(), info.width_active(), info.speed_active(), info.speed_ext_active());
+        if infos.iter().any(|(&port, info)| fabric.port(port).is_none_or(|known| outline(&known.info) != outline(info)))
+        {
             self.cache.mark_stale();
         }
         Ok(())
@@ -177,13 +144,10 @@ impl Scraper {
         routed: impl Fn(Question) -> Question,
     ) -> Result<HashSet<PortId>, PortError> {
         let mut present = HashSet::new();
-        let end_ports: HashSet<_> =
-            all_ports(fabric).into_iter().map(|port| fabric.topology.end_port(port)).collect();
+        let end_ports: HashSet<_> = all_ports(fabric).into_iter().map(|port| fabric.topology.end_port(port)).collect();
         // Those that were silent would hold the others up.
         for were_silent in [false, true] {
-            let ports = end_ports
-                .iter()
-                .filter(|&&port| self.silent.contains(&key(fabric, port)) == were_silent);
+            let ports = end_ports.iter().filter(|&&port| self.silent.contains(&key(fabric, port)) == were_silent);
             let questions = ports.map(|&port| routed(Question::management::<NodeInfo>(port, 0)));
             reach::ask(port, fabric, limits, questions, |question, answer| {
                 if answer.payload::<NodeInfo>().port_guid() == fabric.topology[question.port].guid {
@@ -191,8 +155,7 @@ impl Scraper {
                 }
             })?;
         }
-        let silent: HashSet<_> =
-            end_ports.difference(&present).map(|&port| key(fabric, port)).collect();
+        let silent: HashSet<_> = end_ports.difference(&present).map(|&port| key(fabric, port)).collect();
         if silent != self.silent {
             self.cache.mark_stale();
         }

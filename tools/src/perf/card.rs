@@ -56,33 +56,21 @@ impl Interrupt {
 pub fn open(args: &Args) -> anyhow::Result<Card> {
     let interrupt = Interrupt(Signals::catch(|| {})?);
     let is_simulated = args.simulation.sim.is_some();
-    let config = if is_simulated && args.config.is_none() {
-        Config::default()
-    } else {
-        Config::load(args.config.as_deref())?
-    };
+    let config =
+        if is_simulated && args.config.is_none() { Config::default() } else { Config::load(args.config.as_deref())? };
     let Opened { device, owner } = match Simulation::start(&args.simulation)? {
         Some(simulation) => load_model(&simulation, &config)?,
         None => port::verbs::open(&config, args.device.as_deref())?,
     };
     let candidates = args.port.map_or(1..=device.port_count(), |port| port..=port);
     let start = Time::now();
-    let mut manage_at = (config.sm.enabled)
-        .then(|| start + if is_simulated { Duration::ZERO } else { MANAGER_WAIT });
+    let mut manage_at = (config.sm.enabled).then(|| start + if is_simulated { Duration::ZERO } else { MANAGER_WAIT });
     loop {
         interrupt.check()?;
         for port in candidates.clone() {
             // Our drivers do no RDMA over Ethernet.
-            if device
-                .port(port)
-                .map(|info| info.is_active && !(info.is_ethernet && owner.is_some()))?
-            {
-                return Ok(Card {
-                    is_modelled: is_model(&device, owner.as_deref()),
-                    device,
-                    port,
-                    interrupt,
-                });
+            if device.port(port).map(|info| info.is_active && !(info.is_ethernet && owner.is_some()))? {
+                return Ok(Card { is_modelled: is_model(&device, owner.as_deref()), device, port, interrupt });
             }
         }
         let Some(owner) = owner.as_ref().filter(|_| Time::now() < start + LINK_WAIT) else { break };
@@ -107,20 +95,15 @@ fn load_model(simulation: &Simulation, config: &Config) -> anyhow::Result<Opened
     }
     let (card, entry) = (&cards[0], config.card(&cards[0]));
     let port_types = entry.map(|entry| entry.ports.clone()).unwrap_or_default();
-    let options = drivers::Options {
-        name: card.name.clone().unwrap_or_default(),
-        port_types,
-        ..Default::default()
-    };
+    let options = drivers::Options { name: card.name.clone().unwrap_or_default(), port_types, ..Default::default() };
     Ok(port::verbs::own(simulation.take(card, entry)?.open()?, &options, ())?)
 }
 
 /// No other program can reach a card that we own, so if no manager comes, ours sweeps once. Returns whether it did.
 fn manage(poller: &Poller, wanted: Option<u8>) -> anyhow::Result<bool> {
     let mut ports = poller.devices()?.into_iter().flat_map(|device| device.ports);
-    let is_waiting = |port: &mad::PortStatus| {
-        port.state == PortState::Init && wanted.is_none_or(|number| number == port.number)
-    };
+    let is_waiting =
+        |port: &mad::PortStatus| port.state == PortState::Init && wanted.is_none_or(|number| number == port.number);
     let Some(port) = ports.find(is_waiting) else { return Ok(false) };
     let mut client = poller.connect()?.open(None, Some(port.number))?;
     let setup = sm::Setup { once: true, ..sm::Setup::default() };
@@ -130,11 +113,6 @@ fn manage(poller: &Poller, wanted: Option<u8>) -> anyhow::Result<bool> {
 
 /// In a guest the model is a PCI device like any other, but its board id says what it is.
 fn is_model(device: &Device, owner: Option<&Owner>) -> bool {
-    let kernels = || {
-        sysfs::System::host().devices().into_iter().find(|known| known.name == device.name())?.board
-    };
-    owner
-        .map(|owner| owner.board_id.clone())
-        .or_else(kernels)
-        .is_some_and(|board| board == sim::BOARD_ID)
+    let kernels = || sysfs::System::host().devices().into_iter().find(|known| known.name == device.name())?.board;
+    owner.map(|owner| owner.board_id.clone()).or_else(kernels).is_some_and(|board| board == sim::BOARD_ID)
 }

@@ -66,10 +66,7 @@ impl Greeting {
 
     pub fn into_parts(self) -> (Endpoint, RemoteAddress) {
         let Self { lid, gid, number, psn, mtu, address, key } = self;
-        (
-            Endpoint { address: PortAddress { lid, gid }, number, psn, mtu },
-            RemoteAddress { address, key },
-        )
+        (Endpoint { address: PortAddress { lid, gid }, number, psn, mtu }, RemoteAddress { address, key })
     }
 }
 
@@ -98,13 +95,9 @@ pub struct Control {
 impl Control {
     /// Waits for the other end for as long as the user does.
     pub fn accept(address: &str, card: &Card) -> anyhow::Result<Self> {
-        let listener =
-            TcpListener::bind(address).with_context(|| format!("cannot listen on {address}"))?;
+        let listener = TcpListener::bind(address).with_context(|| format!("cannot listen on {address}"))?;
         tracing::info!("waiting for `qpzero perf --connect` on {}", listener.local_addr()?);
-        while !matches!(
-            poll(&mut [PollFd::new(listener.as_fd(), PollFlags::POLLIN)], GLANCE_MS),
-            Ok(1..)
-        ) {
+        while !matches!(poll(&mut [PollFd::new(listener.as_fd(), PollFlags::POLLIN)], GLANCE_MS), Ok(1..)) {
             card.interrupt.check()?;
         }
         Ok(Self::over_tcp(listener.accept()?.0, card)?)
@@ -115,15 +108,12 @@ impl Control {
             let resolved = address.to_socket_addrs()?.next().ok_or(io::ErrorKind::NotFound)?;
             Self::over_tcp(TcpStream::connect_timeout(&resolved, CONNECT_TIMEOUT)?, card)
         };
-        connect()
-            .with_context(|| format!("cannot reach {address}; start `qpzero perf --listen` there"))
+        connect().with_context(|| format!("cannot reach {address}; start `qpzero perf --listen` there"))
     }
 
     /// Both ends, in this process.
     pub fn pair(card: &Card) -> io::Result<(Self, Self)> {
-        let over = |stream: UnixStream| {
-            stream.set_read_timeout(Some(GLANCE)).map(|()| Self::over(stream, card))
-        };
+        let over = |stream: UnixStream| stream.set_read_timeout(Some(GLANCE)).map(|()| Self::over(stream, card));
         let (near, far) = UnixStream::pair()?;
         Ok((over(near)?, over(far)?))
     }
@@ -160,10 +150,7 @@ impl Control {
                 Ok(1..) if line == b"\n" => (line, last_heard) = (Vec::new(), Instant::now()),
                 Ok(1..) => {}
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                    anyhow::ensure!(
-                        last_heard.elapsed() < PATIENCE,
-                        "the other end has fallen silent"
-                    );
+                    anyhow::ensure!(last_heard.elapsed() < PATIENCE, "the other end has fallen silent");
                 }
                 _ => return Err(Left.into()),
             }

@@ -38,12 +38,7 @@ struct Initiator<'a> {
     mismatches: u64,
 }
 
-pub fn measure(
-    card: &Card,
-    mut control: Control,
-    plan: &Plan,
-    iterations: u64,
-) -> anyhow::Result<Measured> {
+pub fn measure(card: &Card, mut control: Control, plan: &Plan, iterations: u64) -> anyhow::Result<Measured> {
     let mut side = Side::new(card, plan)?;
     let idle = side.buffers(plan)?.into_iter().map(|buffer| (buffer, 0)).collect();
     control.say(&(plan, Greeting::new(side.pair.endpoint()?, RemoteAddress::default())))?;
@@ -60,9 +55,7 @@ pub fn measure(
         elapsed += initiator.round(round, usize::MAX, |_| {})?;
     }
     let (mut samples, start) = (Vec::new(), Instant::now());
-    while (samples.len() as u64) < iterations.min(SAMPLES)
-        && (samples.is_empty() || start.elapsed() < SAMPLING)
-    {
+    while (samples.len() as u64) < iterations.min(SAMPLES) && (samples.is_empty() || start.elapsed() < SAMPLING) {
         let round = Round { first: iterations + samples.len() as u64, count: plan.depth.into() };
         initiator.round(round, 1, |taken| samples.push(taken.as_secs_f64() * 1e6))?;
     }
@@ -79,33 +72,20 @@ pub fn measure(
 impl Initiator<'_> {
     /// Moves a round's messages, `window` at a time, and returns how long that took. `sample` gets the time from each
     /// doorbell to the next completion.
-    fn round(
-        &mut self,
-        round: Round,
-        window: usize,
-        mut sample: impl FnMut(Duration),
-    ) -> anyhow::Result<Duration> {
+    fn round(&mut self, round: Round, window: usize, mut sample: impl FnMut(Duration)) -> anyhow::Result<Duration> {
         let Plan { operation, check, depth, .. } = *self.plan;
         if check && operation != Operation::Read {
-            round
-                .messages()
-                .zip(self.idle.iter_mut().rev())
-                .for_each(|(message, (buffer, _))| fill(message, buffer));
+            round.messages().zip(self.idle.iter_mut().rev()).for_each(|(message, (buffer, _))| fill(message, buffer));
         }
         self.control.say(&Some(round))?;
         self.control.hear::<()>()?;
 
-        let (mut messages, mut done, mut in_flight) =
-            (round.messages(), Vec::with_capacity(depth as usize), 0);
+        let (mut messages, mut done, mut in_flight) = (round.messages(), Vec::with_capacity(depth as usize), 0);
         let (start, mut last_sign) = (Instant::now(), Instant::now());
         while !messages.is_empty() || in_flight > 0 {
-            let count = self
-                .idle
-                .len()
-                .min(window - in_flight)
-                .min((messages.end - messages.start) as usize);
-            let batch = self.idle.drain(self.idle.len() - count..).rev().zip(&mut messages).map(
-                |((buffer, _), message)| {
+            let count = self.idle.len().min(window - in_flight).min((messages.end - messages.start) as usize);
+            let batch =
+                self.idle.drain(self.idle.len() - count..).rev().zip(&mut messages).map(|((buffer, _), message)| {
                     let slot = self.remote.offset(self.plan.slot_of(message) as u64);
                     let work = match operation {
                         Operation::Write => Work::write(buffer, slot),
@@ -113,8 +93,7 @@ impl Initiator<'_> {
                         Operation::Send => Work::send(buffer),
                     };
                     work.tag(message)
-                },
-            );
+                });
             let rang = Instant::now();
             self.side.pair.sends().post_all(batch)?;
             in_flight += count;
@@ -134,8 +113,7 @@ impl Initiator<'_> {
         let elapsed = start.elapsed();
 
         if operation == Operation::Read {
-            self.mismatches +=
-                done.iter().map(|(buffer, message)| mismatches(*message, buffer)).sum::<u64>();
+            self.mismatches += done.iter().map(|(buffer, message)| mismatches(*message, buffer)).sum::<u64>();
         }
         self.idle.append(&mut done);
         self.control.say(&())?;

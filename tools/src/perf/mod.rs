@@ -72,14 +72,8 @@ fn size(word: &str) -> Result<usize, String> {
         "m" | "mib" => Some(20),
         _ => None,
     };
-    let bytes = digits
-        .parse::<usize>()
-        .ok()
-        .zip(shift)
-        .and_then(|(number, shift)| number.checked_mul(1 << shift));
-    bytes
-        .filter(|bytes| *bytes <= Plan::LARGEST)
-        .ok_or_else(|| "expected 0 to 1024M, such as 4096, 64K or 16M".into())
+    let bytes = digits.parse::<usize>().ok().zip(shift).and_then(|(number, shift)| number.checked_mul(1 << shift));
+    bytes.filter(|bytes| *bytes <= Plan::LARGEST).ok_or_else(|| "expected 0 to 1024M, such as 4096, 64K or 16M".into())
 }
 
 #[derive(Serialize)]
@@ -104,10 +98,8 @@ struct Report<'a> {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let depth = args
-        .depth
-        .min((MEMORY / args.size.max(1)).max(1) as u32)
-        .min(args.iters.try_into().unwrap_or(u32::MAX));
+    let depth =
+        args.depth.min((MEMORY / args.size.max(1)).max(1) as u32).min(args.iters.try_into().unwrap_or(u32::MAX));
     let plan = Plan { operation: args.operation, size: args.size, depth, check: args.check };
     let card = card::open(&args.card)?;
     let measured = if let Some(address) = &args.listen {
@@ -151,25 +143,12 @@ fn print(args: &Args, card: &card::Card, measured: Measured) -> anyhow::Result<E
     if args.json {
         writeln!(out, "{}", serde_json::to_string_pretty(&report)?)?;
     } else {
-        let Report {
-            provider,
-            device,
-            port,
-            operation,
-            size,
-            iterations,
-            round_trip_us: latency,
-            ..
-        } = &report;
+        let Report { provider, device, port, operation, size, iterations, round_trip_us: latency, .. } = &report;
         writeln!(
             out,
             "{operation:?}: {iterations} messages of {size} bytes on {device} port {port}, provider {provider}"
         )?;
-        writeln!(
-            out,
-            "bandwidth     {:.3} Gb/s ({bytes} bytes in {seconds:.3} s)",
-            report.gigabits_per_second
-        )?;
+        writeln!(out, "bandwidth     {:.3} Gb/s ({bytes} bytes in {seconds:.3} s)", report.gigabits_per_second)?;
         writeln!(out, "message rate  {:.0} per second", report.messages_per_second)?;
         writeln!(
             out,

@@ -5,8 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{bail, ensure};
 use drivers::verbs::{
-    Buffer, Completion, CompletionQueue, ProtectionDomain, QueuePair, QueuePairOptions, Status,
-    Transport,
+    Buffer, Completion, CompletionQueue, ProtectionDomain, QueuePair, QueuePairOptions, Status, Transport,
 };
 use nix::poll::{PollFd, PollFlags, poll};
 
@@ -65,12 +64,7 @@ impl Side {
                 waited if waited > PATIENCE => {
                     bail!("nothing completed in {} s", PATIENCE.as_secs())
                 }
-                _ if is_armed => {
-                    _ = poll(
-                        &mut [PollFd::new(self.completions.as_fd(), PollFlags::POLLIN)],
-                        1000u16,
-                    )
-                }
+                _ if is_armed => _ = poll(&mut [PollFd::new(self.completions.as_fd(), PollFlags::POLLIN)], 1000u16),
                 _ => self.completions.arm()?,
             }
             is_armed = !is_armed;

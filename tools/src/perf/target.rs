@@ -11,11 +11,7 @@ use super::side::{Side, fill, mismatches};
 /// Serves one run.
 pub fn serve(card: &Card, mut control: Control, operation: Operation) -> anyhow::Result<()> {
     let (plan, greeting): (Plan, Greeting) = control.hear()?;
-    ensure!(
-        plan.operation == operation,
-        "the other end asks for {:?}; give both the same operation",
-        plan.operation
-    );
+    ensure!(plan.operation == operation, "the other end asks for {:?}; give both the same operation", plan.operation);
     let memory = plan.size.checked_mul(plan.depth as usize).filter(|bytes| *bytes <= Plan::LARGEST);
     let Some(memory) = memory.filter(|_| (1..=4096).contains(&plan.depth)) else {
         anyhow::bail!("the other end asks for too much memory; give it a lower --size or --depth")
@@ -36,19 +32,14 @@ pub fn serve(card: &Card, mut control: Control, operation: Operation) -> anyhow:
 
     let mut scratch = vec![0; if plan.check { plan.size } else { 0 }];
     while let Some(round) = control.hear::<Option<Round>>()? {
-        ensure!(
-            !plan.check || round.count <= plan.depth.into(),
-            "the other end's round is larger than its depth"
-        );
-        let checked =
-            |wanted| if plan.check && operation == wanted { round.messages() } else { 0..0 };
+        ensure!(!plan.check || round.count <= plan.depth.into(), "the other end's round is larger than its depth");
+        let checked = |wanted| if plan.check && operation == wanted { round.messages() } else { 0..0 };
         for (message, region) in checked(Operation::Read).zip(region.iter().cycle()) {
             fill(message, &mut scratch);
             region.write(plan.slot_of(message), &scratch);
         }
         control.say(&())?;
-        let received =
-            if region.is_none() { receive(&mut side, round, plan.check)? } else { Vec::new() };
+        let received = if region.is_none() { receive(&mut side, round, plan.check)? } else { Vec::new() };
         control.hear::<()>()?;
 
         let mut wrong = 0;

@@ -9,13 +9,8 @@ use sysfs::{Card, Family, Os, describe};
 use super::Host;
 
 /// Where modprobe looks, first folder first (modprobe.d(5)).
-const MODPROBE_FOLDERS: [&str; 5] = [
-    "/etc/modprobe.d",
-    "/run/modprobe.d",
-    "/usr/local/lib/modprobe.d",
-    "/usr/lib/modprobe.d",
-    "/lib/modprobe.d",
-];
+const MODPROBE_FOLDERS: [&str; 5] =
+    ["/etc/modprobe.d", "/run/modprobe.d", "/usr/local/lib/modprobe.d", "/usr/lib/modprobe.d", "/lib/modprobe.d"];
 
 /// Each setting that concerns the card, as `FILE:LINE: what it says`.
 pub fn settings(host: &Host, card: &Card) -> Vec<String> {
@@ -26,20 +21,14 @@ pub fn settings(host: &Host, card: &Card) -> Vec<String> {
     if host.system.os() == Os::FreeBsd {
         let prefix = format!("{}.mlx4_port", card.node);
         let files = ["/etc/sysctl.conf", "/etc/sysctl.conf.local"].into_iter();
-        return files
-            .flat_map(|name| search(&path(name), |line| line.starts_with(&prefix).then_some(line)))
-            .collect();
+        return files.flat_map(|name| search(&path(name), |line| line.starts_with(&prefix).then_some(line))).collect();
     }
     let mut found = modprobe(host);
-    found.extend(search(&path("/proc/cmdline"), |line| {
-        word_with(line, "mlx4_core.port_type_array=")
-    }));
+    found.extend(search(&path("/proc/cmdline"), |line| word_with(line, "mlx4_core.port_type_array=")));
     let rdma_core = path("/etc/rdma/mlx4.conf");
     if rdma_core.canonicalize().ok() != host.config_path.canonicalize().ok() {
         found.extend(match Config::load_or_default(&rdma_core) {
-            Ok(config) => config
-                .card(card)
-                .map(|entry| config.error(entry, describe(&entry.ports)).to_string()),
+            Ok(config) => config.card(card).map(|entry| config.error(entry, describe(&entry.ports)).to_string()),
             Err(error) => error.to_string().lines().next().map(String::from),
         });
     }
@@ -54,8 +43,7 @@ fn modprobe(host: &Host) -> Vec<String> {
             seen.entry(file.file_name()).or_insert(file.path());
         }
     }
-    let files =
-        seen.values().filter(|path| path.extension().is_some_and(|extension| extension == "conf"));
+    let files = seen.values().filter(|path| path.extension().is_some_and(|extension| extension == "conf"));
     // No other module has this parameter, so it is found on a continued line too.
     files.flat_map(|path| search(path, |line| word_with(line, "port_type_array="))).collect()
 }

@@ -39,21 +39,13 @@ impl Host {
 
     fn find_cards(&mut self) -> anyhow::Result<()> {
         // A simulator's clients see none of the machine's own cards.
-        let kernel_too = self
-            .service
-            .as_mut()
-            .map(Client::devices)
-            .transpose()?
-            .is_none_or(|(_, kernel_too)| kernel_too);
+        let kernel_too =
+            self.service.as_mut().map(Client::devices).transpose()?.is_none_or(|(_, kernel_too)| kernel_too);
         self.cards = if kernel_too { port::vfio::cards(&self.system) } else { Vec::new() };
         self.served = self.service.as_mut().map(Client::cards).transpose()?.unwrap_or_default();
         for served in &self.served {
             let address = served.pci_address.parse().context("the service names a card oddly")?;
-            let known = self
-                .cards
-                .iter()
-                .position(|card| card.address == address)
-                .map(|at| self.cards.remove(at));
+            let known = self.cards.iter().position(|card| card.address == address).map(|at| self.cards.remove(at));
             let current = |port: &protocol::PortTypes| {
                 if port.is_ethernet { PortType::Eth } else { PortType::Ib }
             };
@@ -85,8 +77,7 @@ impl Host {
 
     /// The cards that a name on the command line means; at least one, unless the name is `*`.
     pub fn matching(&self, name: &CardMatch) -> anyhow::Result<Vec<Card>> {
-        let cards: Vec<Card> =
-            self.cards.iter().filter(|card| name.matches(card)).cloned().collect();
+        let cards: Vec<Card> = self.cards.iter().filter(|card| name.matches(card)).cloned().collect();
         ensure!(!cards.is_empty() || *name == CardMatch::Any, "{}", name.not_among(&self.cards));
         Ok(cards)
     }
@@ -103,17 +94,12 @@ impl Host {
         }
         let now = match (served.is_some(), self.dry_run) {
             (true, true) => {
-                return Ok(writeln!(
-                    stdout(),
-                    "{card}: would have the service reload it as {}",
-                    describe(wanted)
-                )?);
+                return Ok(writeln!(stdout(), "{card}: would have the service reload it as {}", describe(wanted))?);
             }
             (false, true) => {
                 for step in steps {
                     let attribute = self.system.port_attribute(card, step.port);
-                    let attribute =
-                        if attribute.contains('/') { format!("/{attribute}") } else { attribute };
+                    let attribute = if attribute.contains('/') { format!("/{attribute}") } else { attribute };
                     writeln!(stdout(), "{card}: would write {} to {attribute}", step.to)?;
                 }
                 return Ok(());
@@ -128,21 +114,13 @@ impl Host {
     }
 
     fn reload(&mut self, card: &Card, wanted: &[PortType]) -> anyhow::Result<Vec<PortMode>> {
-        self.service
-            .as_mut()
-            .map(Client::reload)
-            .transpose()
-            .context("the service refused its config")?;
+        self.service.as_mut().map(Client::reload).transpose().context("the service refused its config")?;
         self.find_cards()?;
-        let now =
-            self.cards.iter().find(|now| now.address == card.address).map(|now| now.ports.clone());
+        let now = self.cards.iter().find(|now| now.address == card.address).map(|now| now.ports.clone());
         let now = now.with_context(|| format!("the service no longer has {card}; see its log"))?;
         if sysfs::plan(&now, wanted).iter().any(|step| step.to != PortType::Auto) {
             let path = self.config_path.display();
-            bail!(
-                "{card} is still {}; does the service read another config than {path}?",
-                describe(&now)
-            );
+            bail!("{card} is still {}; does the service read another config than {path}?", describe(&now));
         }
         Ok(now)
     }
@@ -158,10 +136,7 @@ fn check_support(card: &Card, served: &protocol::Card, wanted: &[PortType]) -> a
         );
     }
     let mixed = wanted.contains(&PortType::Ib) && wanted.contains(&PortType::Eth);
-    ensure!(
-        served.can_mix_types || !mixed,
-        "{card} cannot mix port types; it can do ib/ib or eth/eth"
-    );
+    ensure!(served.can_mix_types || !mixed, "{card} cannot mix port types; it can do ib/ib or eth/eth");
     Ok(())
 }
 

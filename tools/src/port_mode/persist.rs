@@ -18,8 +18,7 @@ pub struct FlashWrite {
 impl FlashWrite {
     /// Reads the flash.
     pub fn prepare(host: &Host, card: &Card, wanted: &[PortType]) -> anyhow::Result<Self> {
-        let differences = Firmware::open(&host.system, card)
-            .and_then(|mut firmware| firmware.differences(wanted));
+        let differences = Firmware::open(&host.system, card).and_then(|mut firmware| firmware.differences(wanted));
         let differences = differences.with_context(|| format!("{card}: nothing was changed"))?;
         Ok(Self { card: card.clone(), wanted: wanted.into(), differences })
     }
@@ -43,15 +42,9 @@ impl FlashWrite {
         if self.differences.is_empty() {
             writeln!(stdout(), "{card}: the flash already says {}", sysfs::describe(&self.wanted))?;
         } else if host.dry_run {
-            writeln!(
-                stdout(),
-                "{card}: would write the flash: {}\n{}",
-                self.summary(),
-                self.caution(host)
-            )?;
+            writeln!(stdout(), "{card}: would write the flash: {}\n{}", self.summary(), self.caution(host))?;
         } else {
-            let written = Firmware::open(&host.system, card)
-                .and_then(|mut firmware| firmware.write(&self.differences));
+            let written = Firmware::open(&host.system, card).and_then(|mut firmware| firmware.write(&self.differences));
             written.with_context(|| format!("{card}: cannot write the flash"))?;
             writeln!(
                 stdout(),
@@ -70,8 +63,7 @@ impl FlashWrite {
     }
 
     fn caution(&self, host: &Host) -> String {
-        let mut text =
-            String::from("It follows mstconfig's steps, but has not run on a physical card.");
+        let mut text = String::from("It follows mstconfig's steps, but has not run on a physical card.");
         if host.system.os() == Os::Linux {
             // Linux mlx4/main.c `port_type_array`.
             let code = |port| match self.wanted.get(port) {

@@ -13,9 +13,8 @@ use crate::cli::COULD_NOT_RUN;
 pub fn run(host: &Host, name: Option<CardMatch>) -> anyhow::Result<ExitCode> {
     let mut status = 0;
     // A card that is not named may be kept from the kernel on purpose, for a virtual machine.
-    let is_meant = |card: &&Card| {
-        !card.has_kernel_driver() && (name.is_some() || port::vfio::was_taken(&host.system, card))
-    };
+    let is_meant =
+        |card: &&Card| !card.has_kernel_driver() && (name.is_some() || port::vfio::was_taken(&host.system, card));
     for card in host.matching(&name.clone().unwrap_or_default())?.iter().filter(is_meant) {
         if let Err(error) = release(host, card) {
             eprintln!("qpzero: {error:#}");
@@ -26,10 +25,7 @@ pub fn run(host: &Host, name: Option<CardMatch>) -> anyhow::Result<ExitCode> {
 }
 
 fn release(host: &Host, card: &Card) -> anyhow::Result<()> {
-    ensure!(
-        host.served(card).is_none(),
-        "the running service drives {card}; stop it, and it gives the card back"
-    );
+    ensure!(host.served(card).is_none(), "the running service drives {card}; stop it, and it gives the card back");
     let driver = card.family.kernel_driver();
     if host.dry_run {
         writeln!(stdout(), "{card}: would give it to {driver}")?;

@@ -85,10 +85,7 @@ fn read_words(words: &[String]) -> anyhow::Result<(Option<CardMatch>, Vec<PortTy
         _ => (None, types(words)),
     };
     let types = types.map_err(anyhow::Error::msg)?;
-    ensure!(
-        (1..=2).contains(&types.len()),
-        "give one type for each port, as in: qpzero port set mlx4_0 ib eth"
-    );
+    ensure!((1..=2).contains(&types.len()), "give one type for each port, as in: qpzero port set mlx4_0 ib eth");
     Ok((name, types))
 }
 
@@ -106,25 +103,17 @@ fn one_card(host: &Host, name: Option<CardMatch>) -> anyhow::Result<Card> {
 /// A port that the command leaves out keeps the type that the file gave it.
 fn edit_config(host: &Host, card: &Card, wanted: &[PortType]) -> anyhow::Result<Edit> {
     let mut edit = Edit::open(&host.config_path)?;
-    let before = edit
-        .config()
-        .card(card)
-        .map_or(&[][..], |entry| port::types::wanted(entry, card.ports.len()));
-    let ports: Vec<PortType> =
-        wanted.iter().chain(before.iter().skip(wanted.len())).copied().collect();
+    let before = edit.config().card(card).map_or(&[][..], |entry| port::types::wanted(entry, card.ports.len()));
+    let ports: Vec<PortType> = wanted.iter().chain(before.iter().skip(wanted.len())).copied().collect();
     edit.set_ports(card, &ports)?;
     Ok(edit)
 }
 
 fn warn_if_config_differs(host: &Host, card: &Card, wanted: &[PortType]) {
     let Ok(config) = host.config() else { return };
-    if let Some(entry) =
-        config.card(card).filter(|entry| entry.ports.iter().zip(wanted).any(|(a, b)| a != b))
-    {
-        let cause = format!(
-            "says {}, which the next boot restores; --save changes that",
-            sysfs::describe(&entry.ports)
-        );
+    if let Some(entry) = config.card(card).filter(|entry| entry.ports.iter().zip(wanted).any(|(a, b)| a != b)) {
+        let cause =
+            format!("says {}, which the next boot restores; --save changes that", sysfs::describe(&entry.ports));
         eprintln!("qpzero: {}", config.error(entry, cause));
     }
 }

@@ -43,9 +43,7 @@ struct PortReport {
 
 pub fn run(host: &Host, name: &CardMatch, json: bool) -> anyhow::Result<ExitCode> {
     let config = host.config()?;
-    let report = Report {
-        cards: host.matching(name)?.iter().map(|card| report(host, &config, card)).collect(),
-    };
+    let report = Report { cards: host.matching(name)?.iter().map(|card| report(host, &config, card)).collect() };
     let out = &mut io::stdout().lock();
     if json {
         writeln!(out, "{}", serde_json::to_string_pretty(&report)?)?;
@@ -59,8 +57,7 @@ pub fn run(host: &Host, name: &CardMatch, json: bool) -> anyhow::Result<ExitCode
 }
 
 fn report(host: &Host, config: &Config, card: &Card) -> CardReport {
-    let configured =
-        config.card(card).map_or(&[][..], |entry| port::types::wanted(entry, card.ports.len()));
+    let configured = config.card(card).map_or(&[][..], |entry| port::types::wanted(entry, card.ports.len()));
     let port = |index: usize| PortReport {
         port: index + 1,
         current: card.ports.get(index).map(|mode| mode.current.as_str()),
@@ -81,8 +78,7 @@ fn report(host: &Host, config: &Config, card: &Card) -> CardReport {
     if let Some(served) = host.served(card) {
         report.mixes_types = Some(served.can_mix_types);
         for (port, types) in report.ports.iter_mut().zip(&served.ports) {
-            port.supported =
-                Some(host::supported(types).into_iter().map(PortType::as_str).collect());
+            port.supported = Some(host::supported(types).into_iter().map(PortType::as_str).collect());
         }
         return report;
     }
@@ -101,31 +97,21 @@ fn ask_firmware(host: &Host, card: &Card, report: &mut CardReport) -> Result<(),
     let mut firmware = Firmware::open(&host.system, card)?;
     let abilities = firmware.abilities()?;
     report.mixes_types = abilities.mixes;
-    for (number, (port, switchable)) in (1..).zip(report.ports.iter_mut().zip(abilities.switchable))
-    {
+    for (number, (port, switchable)) in (1..).zip(report.ports.iter_mut().zip(abilities.switchable)) {
         if !switchable {
             return Err(FirmwareError::NoSetting(number));
         }
-        port.supported = Some(
-            ["ib", "eth"]
-                .into_iter()
-                .chain((abilities.senses == Some(true)).then_some("auto"))
-                .collect(),
-        );
+        port.supported =
+            Some(["ib", "eth"].into_iter().chain((abilities.senses == Some(true)).then_some("auto")).collect());
         port.flash = firmware.link_type(number)?.map(PortType::as_str);
     }
     Ok(())
 }
 
 fn print(out: &mut impl Write, card: &CardReport) -> io::Result<()> {
-    let driver =
-        card.driver.as_ref().map_or("no driver".into(), |driver| format!("driver {driver}"));
+    let driver = card.driver.as_ref().map_or("no driver".into(), |driver| format!("driver {driver}"));
     let title = [Some(&card.address), card.name.as_ref(), card.node_guid.as_ref(), Some(&driver)];
-    writeln!(
-        out,
-        "{}",
-        printable(&title.into_iter().flatten().cloned().collect::<Vec<_>>().join("  "))
-    )?;
+    writeln!(out, "{}", printable(&title.into_iter().flatten().cloned().collect::<Vec<_>>().join("  ")))?;
     if !card.ports.is_empty() {
         writeln!(out, "  port  current     configured  supported    flash")?;
     }

@@ -64,17 +64,13 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let (tables, mut verdict) = if args.tables.is_empty() {
         let options = options(&args)?;
         let before = routing::route(&whole, &options, None)?;
-        let after = outage
-            .as_ref()
-            .map(|_| routing::route(topology, &options, Some(&before)))
-            .transpose()?;
+        let after = outage.as_ref().map(|_| routing::route(topology, &options, Some(&before))).transpose()?;
         let mut verdict = Verdict::of_routes(topology, after.as_ref().unwrap_or(&before));
         if let Some(after) = &after {
             verdict.repair = Some(Moves::between(&whole, &before, topology, after));
-            verdict.notices.splice(
-                ..0,
-                before.notices.iter().filter(|notice| !after.notices.contains(notice)).cloned(),
-            );
+            verdict
+                .notices
+                .splice(..0, before.notices.iter().filter(|notice| !after.notices.contains(notice)).cloned());
         }
         (after.unwrap_or(before).tables, verdict)
     } else {
@@ -93,15 +89,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 
 fn options(args: &Args) -> anyhow::Result<Options> {
     if let Some(name) = args.engine.iter().find(|name| !Engine::is_known(name.trim())) {
-        bail!(
-            "unknown engine \"{}\"; use {}",
-            text::quotable(name),
-            Engine::ALL.map(Engine::name).join(", ")
-        );
+        bail!("unknown engine \"{}\"; use {}", text::quotable(name), Engine::ALL.map(Engine::name).join(", "));
     }
-    let names = |engine: Engine| {
-        args.engine.iter().any(|name| name.trim().eq_ignore_ascii_case(engine.name()))
-    };
+    let names = |engine: Engine| args.engine.iter().any(|name| name.trim().eq_ignore_ascii_case(engine.name()));
     if args.lfts_file.is_some() && !names(Engine::File) {
         bail!("--lfts-file is for --engine file; to verify tables as they are, use --tables");
     }
@@ -114,8 +104,7 @@ fn options(args: &Args) -> anyhow::Result<Options> {
             tracing::warn!("{} holds no GUID, so the roots are searched for", path.display());
         }
     }
-    options.tables =
-        args.lfts_file.clone().map(|path| read_tables(&[path])).transpose()?.map(Arc::new);
+    options.tables = args.lfts_file.clone().map(|path| read_tables(&[path])).transpose()?.map(Arc::new);
     Ok(options)
 }
 
@@ -145,19 +134,13 @@ fn read_tables(paths: &[PathBuf]) -> anyhow::Result<TableDump> {
 
 fn check_existing(topology: &Topology, dump: &TableDump) -> anyhow::Result<(Tables, Verdict)> {
     let dumped: std::collections::HashSet<_> = dump.switches().collect();
-    let (found, lacking): (Vec<_>, Vec<_>) =
-        topology.switches().partition(|(_, node)| dumped.contains(&node.guid));
+    let (found, lacking): (Vec<_>, Vec<_>) = topology.switches().partition(|(_, node)| dumped.contains(&node.guid));
     if found.is_empty() {
-        bail!(
-            "none of the {} tables is for a switch of this topology; are both of one fabric?",
-            dumped.len()
-        );
+        bail!("none of the {} tables is for a switch of this topology; are both of one fabric?", dumped.len());
     }
     let tables = dump.tables(topology);
     let mut verdict = Verdict::new(topology, &routing::verify(topology, &tables));
-    verdict.notices.extend(
-        lacking.iter().map(|&(id, _)| format!("no table is given for {}", topology.node_name(id))),
-    );
+    verdict.notices.extend(lacking.iter().map(|&(id, _)| format!("no table is given for {}", topology.node_name(id))));
     Ok((tables, verdict))
 }
 
@@ -178,9 +161,7 @@ fn write_dumps(folder: &Path, topology: &Topology, tables: &Tables) -> anyhow::R
             write(&mut file)?;
             file.flush()?;
         }
-        dumps
-            .iter()
-            .try_for_each(|(name, _)| std::fs::rename(scratch.path().join(name), folder.join(name)))
+        dumps.iter().try_for_each(|(name, _)| std::fs::rename(scratch.path().join(name), folder.join(name)))
     };
     write_all().with_context(|| format!("cannot write the dumps to {}", folder.display()))
 }

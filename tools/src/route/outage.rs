@@ -18,14 +18,10 @@ impl Outage {
         let mut remaining = whole.clone();
         let mut removed = Vec::new();
         for name in names {
-            match part(whole, name)
-                .with_context(|| format!("--without {}", text::printable(name)))?
-            {
+            match part(whole, name).with_context(|| format!("--without {}", text::printable(name)))? {
                 Part::Cable(port) => _ = remaining.disconnect(port),
                 Part::Node(node) => {
-                    whole[node]
-                        .cables()
-                        .for_each(|(number, _)| _ = remaining.disconnect(node.port(number)));
+                    whole[node].cables().for_each(|(number, _)| _ = remaining.disconnect(node.port(number)));
                     removed.push(node);
                 }
             }
@@ -53,10 +49,7 @@ enum Part {
 
 fn part(topology: &Topology, name: &str) -> anyhow::Result<Part> {
     // Descriptions hold colons and brackets too, so the whole name comes first.
-    let split = name
-        .strip_suffix(']')
-        .and_then(|name| name.rsplit_once('['))
-        .or_else(|| name.rsplit_once(':'));
+    let split = name.strip_suffix(']').and_then(|name| name.rsplit_once('[')).or_else(|| name.rsplit_once(':'));
     let cable = split.and_then(|(node, number)| Some((node, number.trim().parse().ok()?)));
     let Some((node_name, number)) = cable.filter(|_| topology.find(name).is_none()) else {
         return node(topology, name).map(Part::Node);

@@ -75,28 +75,19 @@ pub struct Moves {
 }
 
 impl Moves {
-    pub fn between(
-        whole: &Topology,
-        before: &Routes,
-        remaining: &Topology,
-        after: &Routes,
-    ) -> Self {
+    pub fn between(whole: &Topology, before: &Routes, remaining: &Topology, after: &Routes) -> Self {
         let old_ids: HashMap<_, _> = whole.switches().map(|(id, node)| (node.guid, id)).collect();
         let mut installed = Tables::new(remaining);
         let mut moved_entries = 0;
         for (switch, node) in remaining.switches() {
             let old = before.tables.table(old_ids[&node.guid]);
             let pairs = old.iter().zip(after.tables.table(switch));
-            moved_entries +=
-                pairs.filter(|&(old, new)| old != new && *new != routing::NO_ROUTE).count();
+            moved_entries += pairs.filter(|&(old, new)| old != new && *new != routing::NO_ROUTE).count();
             installed.set_table(switch, old.to_vec());
         }
         Self {
             moved_entries,
-            block_writes: routing::ordered_writes(remaining, &installed, &after.tables)
-                .iter()
-                .map(Vec::len)
-                .sum(),
+            block_writes: routing::ordered_writes(remaining, &installed, &after.tables).iter().map(Vec::len).sum(),
             max_link_load_before: before.report.busiest_link().map_or(0, |(_, load)| load),
         }
     }
@@ -120,9 +111,8 @@ impl Verdict {
             Some(Link { from: End::new(topology, port), to, rate: topology[port].rate.to_string() })
         };
         let total_load: u64 = report.link_loads.iter().map(|&(_, load)| load).sum();
-        let split = (report.islands > 1).then(|| {
-            format!("the fabric is in {} parts, which cannot reach each other", report.islands)
-        });
+        let split = (report.islands > 1)
+            .then(|| format!("the fabric is in {} parts, which cannot reach each other", report.islands));
         let rounded = |value: f64| (value * 100.0).round() / 100.0;
         Self {
             engine: None,
@@ -160,11 +150,7 @@ impl Verdict {
             serde_json::to_writer_pretty(&mut *out, self)?;
             return writeln!(out);
         }
-        writeln!(
-            out,
-            "Fabric:       {} switches, {} host ports, {} links",
-            self.switches, self.hosts, self.links
-        )?;
+        writeln!(out, "Fabric:       {} switches, {} host ports, {} links", self.switches, self.hosts, self.links)?;
         writeln!(out, "Engine:       {}", self.engine.unwrap_or("none, the tables were given"))?;
         let Self { host_routes, mean_hops, max_hops, max_link_load, mean_link_load, .. } = self;
         writeln!(
@@ -173,10 +159,7 @@ impl Verdict {
         )?;
         if let Some(Link { from, to, rate }) = &self.busiest_link {
             let [from, to] = [from, to].map(|end| format!("\"{}\"[{}]", end.description, end.port));
-            writeln!(
-                out,
-                "Busiest link: {max_link_load} host routes (mean {mean_link_load}), {from} to {to}, {rate}"
-            )?;
+            writeln!(out, "Busiest link: {max_link_load} host routes (mean {mean_link_load}), {from} to {to}, {rate}")?;
         }
         if let Some(Moves { moved_entries, block_writes, max_link_load_before }) = self.repair {
             writeln!(
@@ -186,11 +169,7 @@ impl Verdict {
         }
         if !self.cut_off.is_empty() {
             let (named, others) = self.cut_off.split_at(self.cut_off.len().min(MOST_NAMES));
-            let others = if others.is_empty() {
-                String::new()
-            } else {
-                format!(" and {} more", others.len())
-            };
+            let others = if others.is_empty() { String::new() } else { format!(" and {} more", others.len()) };
             writeln!(out, "Cut off:      {}{others}", named.join(", "))?;
         }
         self.problems.iter().try_for_each(|problem| writeln!(out, "Problem:      {problem}"))?;
@@ -199,10 +178,6 @@ impl Verdict {
             true => "all that are not cut off reach each other",
             false => "some LIDs cannot be reached",
         };
-        writeln!(
-            out,
-            "Verdict:      {reach}; {}",
-            if self.loop_free { "no credit loops" } else { "it can deadlock" }
-        )
+        writeln!(out, "Verdict:      {reach}; {}", if self.loop_free { "no credit loops" } else { "it can deadlock" })
     }
 }

@@ -26,17 +26,8 @@ Queries, by name or alias, in any case (a LID may also be a node's description):
   SMInfoRecord (SMIR) [lid]";
 
 /// Of these flags, and of the next, the last one given counts.
-const LISTS: [&str; 9] = [
-    "lids",
-    "first_lid",
-    "guids",
-    "name_of_lid",
-    "name_of_guid",
-    "list",
-    "managers",
-    "groups",
-    "members",
-];
+const LISTS: [&str; 9] =
+    ["lids", "first_lid", "guids", "name_of_lid", "name_of_guid", "list", "managers", "groups", "members"];
 const RECORDS: [&str; 4] = ["paths", "links", "services", "subscriptions"];
 
 /// Query the subnet administrator
@@ -192,13 +183,11 @@ pub struct Components {
 }
 
 fn two_names(text: &str) -> Result<(String, String), &'static str> {
-    let (source, destination) =
-        text.split_once(':').ok_or("expected two LIDs or names with a colon between them")?;
+    let (source, destination) = text.split_once(':').ok_or("expected two LIDs or names with a colon between them")?;
     Ok((source.into(), destination.into()))
 }
 
 fn two_gids(text: &str) -> Result<(Gid, Gid), &'static str> {
-    let gids =
-        text.split_once('-').and_then(|(one, other)| one.parse().ok().zip(other.parse().ok()));
+    let gids = text.split_once('-').and_then(|(one, other)| one.parse().ok().zip(other.parse().ok()));
     gids.ok_or("expected two GIDs with a hyphen between them, such as fe80::1-fe80::2")
 }

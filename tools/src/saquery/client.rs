@@ -25,12 +25,7 @@ pub struct Query<R> {
 
 impl<R: Record> Query<R> {
     /// Adds a component, if it has a value.
-    pub fn with<T>(
-        mut self,
-        component: u64,
-        value: Option<T>,
-        set: impl FnOnce(R, T) -> R,
-    ) -> Self {
+    pub fn with<T>(mut self, component: u64, value: Option<T>, set: impl FnOnce(R, T) -> R) -> Self {
         if let Some(value) = value {
             self.record = set(self.record, value);
             self.mask |= component;
@@ -49,10 +44,7 @@ impl<'a> Client<'a> {
     pub fn new(port: &'a mut dyn MadPort, settings: &'a Settings, key: u64) -> Outcome<Self> {
         let session = Session::new(port, settings)?;
         if session.local.sm_lid == 0 {
-            return Err(Failure::exit(
-                FAILED,
-                "no subnet manager has set up the local port; start one",
-            ));
+            return Err(Failure::exit(FAILED, "no subnet manager has set up the local port; start one"));
         }
         let to = Address { sl: session.local.sm_sl, ..Address::qp1(session.local.sm_lid) };
         Ok(Self { session, to, key })
@@ -77,15 +69,11 @@ impl<'a> Client<'a> {
             other => Unanswered::Status(other).to_string(),
         };
         let status = response.packet().status();
-        Err(Failure::exit(
-            EIO,
-            format_args!("the SA at LID {lid} answered {status:#06x}: {meaning}"),
-        ))
+        Err(Failure::exit(EIO, format_args!("the SA at LID {lid} answered {status:#06x}: {meaning}")))
     }
 
     pub fn table<R: Record>(&mut self, query: Query<R>) -> Outcome<Vec<R>> {
-        let request =
-            sa::request(method::GET_TABLE, &query.record, query.mask).with_modifier(query.modifier);
+        let request = sa::request(method::GET_TABLE, &query.record, query.mask).with_modifier(query.modifier);
         Ok(sa::table(&self.ask(request)?.bytes).collect())
     }
 
@@ -106,18 +94,12 @@ impl<'a> Client<'a> {
         let nodes: Vec<NodeRecord> = self.all()?;
         let node = nodes.iter().find(|node| node.description().bytes() == word.as_bytes());
         node.map(NodeRecord::lid).ok_or_else(|| {
-            Failure::exit(
-                ENONET,
-                format_args!("no node is named {word:?}; `saquery -D` lists the adapters"),
-            )
+            Failure::exit(ENONET, format_args!("no node is named {word:?}; `saquery -D` lists the adapters"))
         })
     }
 
     /// Reads `lid[/number[/number]]`.
-    pub fn place(
-        &mut self,
-        word: Option<&String>,
-    ) -> Outcome<(Option<u16>, Option<u16>, Option<u16>)> {
+    pub fn place(&mut self, word: Option<&String>) -> Outcome<(Option<u16>, Option<u16>, Option<u16>)> {
         let Some(word) = word else { return Ok((None, None, None)) };
         let mut parts = word.split('/');
         let lid = self.lid(parts.next().unwrap_or_default())?;

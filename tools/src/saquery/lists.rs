@@ -46,23 +46,15 @@ pub fn nodes(args: &Args, sa: &mut Client, style: &Style, out: &mut Output) -> O
 
 pub fn managers(sa: &mut Client, style: &Style, out: &mut Output) -> Outcome {
     out.list("records");
-    for (title, bit) in
-        [("IsSM ports", capability::IS_SM), ("\nIsSMdisabled ports", capability::SM_DISABLED)]
-    {
+    for (title, bit) in [("IsSM ports", capability::IS_SM), ("\nIsSMdisabled ports", capability::SM_DISABLED)] {
         let info = PortInfo::default().with_capability_mask(bit);
-        let mut query = Query::default().with(
-            PortInfoRecord::CAPABILITY_MASK,
-            Some(info),
-            PortInfoRecord::with_info,
-        );
+        let mut query = Query::default().with(PortInfoRecord::CAPABILITY_MASK, Some(info), PortInfoRecord::with_info);
         query.modifier = PortInfoRecord::MATCH_SET_BITS;
         let ports = sa.table(query)?;
         writeln!(out, "{title}");
         for port in ports {
             let info = port.info();
-            let sheet = Sheet::new("PortInfoRecord dump", 24)
-                .row("EndPortLid", port.lid())
-                .row("PortNum", port.port());
+            let sheet = Sheet::new("PortInfoRecord dump", 24).row("EndPortLid", port.lid()).row("PortNum", port.port());
             let sheet = sheet.row("base_lid", info.lid()).row("master_sm_base_lid", info.sm_lid());
             write!(out, "{}", sheet.hex("capability_mask", info.capability_mask()).text);
             out.push("records", || port.json(style));
@@ -91,13 +83,10 @@ pub fn groups(sa: &mut Client, style: &Style, out: &mut Output) -> Outcome {
 pub fn members(args: &Args, sa: &mut Client, style: &Style, out: &mut Output) -> Outcome {
     let members: Vec<McMemberRecord> = sa.all()?;
     let nodes: Vec<NodeRecord> = sa.all()?;
-    let nodes: HashMap<u64, &NodeRecord> =
-        nodes.iter().map(|node| (node.info().port_guid(), node)).collect();
+    let nodes: HashMap<u64, &NodeRecord> = nodes.iter().map(|node| (node.info().port_guid(), node)).collect();
     let only = args.words.first().map(|word| number::leading(word));
     out.list("records");
-    for member in
-        members.iter().filter(|member| only.is_none_or(|mlid| mlid == u64::from(member.mlid())))
-    {
+    for member in members.iter().filter(|member| only.is_none_or(|mlid| mlid == u64::from(member.mlid()))) {
         let name = nodes.get(&member.port_gid().guid()).map(|node| style.name(node));
         out.push("records", || {
             let mut record = member.json(style);

@@ -21,11 +21,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         check(&args)?;
         let key = args.smkey.as_ref().map(|text| key_or_prompt(text, "SM_Key: "));
         let key = key.transpose().map_err(Failure::usage)?.unwrap_or(settings.sa_key);
-        let mut port =
-            port::open(&settings.selector).map_err(|cause| Failure::exit(FAILED, cause))?;
+        let mut port = port::open(&settings.selector).map_err(|cause| Failure::exit(FAILED, cause))?;
         let sa = &mut Client::new(&mut *port, settings, key)?;
-        let style =
-            Style { names: args.names.load(out), show_keys: args.show_keys, multicast_top: false };
+        let style = Style { names: args.names.load(out), show_keys: args.show_keys, multicast_top: false };
         if args.managers {
             lists::managers(sa, &style, out)
         } else if args.groups {
@@ -43,11 +41,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 
 /// What the chosen flag needs as an argument.
 fn needed_word(args: &Args) -> Option<&'static str> {
-    let needs = [
-        (args.lids || args.first_lid || args.guids, "name"),
-        (args.name_of_lid, "LID"),
-        (args.name_of_guid, "GUID"),
-    ];
+    let needs =
+        [(args.lids || args.first_lid || args.guids, "name"), (args.name_of_lid, "LID"), (args.name_of_guid, "GUID")];
     needs.into_iter().find_map(|(given, word)| given.then_some(word))
 }
 
@@ -70,9 +65,7 @@ fn query(args: &Args) -> (Kind, &[String]) {
         (args.services, Kind::Service),
         (args.subscriptions, Kind::Subscription),
     ];
-    let by_flag =
-        flags.into_iter().find_map(|(given, kind)| given.then_some((kind, &args.words[..])));
-    let by_name =
-        || args.words.split_first().and_then(|(first, rest)| Some((Kind::named(first)?, rest)));
+    let by_flag = flags.into_iter().find_map(|(given, kind)| given.then_some((kind, &args.words[..])));
+    let by_name = || args.words.split_first().and_then(|(first, rest)| Some((Kind::named(first)?, rest)));
     by_flag.or_else(by_name).unwrap_or((Kind::Node, &args.words))
 }

@@ -49,9 +49,8 @@ const NAMES: [(Kind, &str, &str); 16] = [
 
 impl Kind {
     pub fn named(word: &str) -> Option<Self> {
-        let is_named = |(_, name, alias): &&(_, &str, &str)| {
-            [name, alias].iter().any(|it| it.eq_ignore_ascii_case(word))
-        };
+        let is_named =
+            |(_, name, alias): &&(_, &str, &str)| [name, alias].iter().any(|it| it.eq_ignore_ascii_case(word));
         NAMES.iter().find(is_named).map(|(kind, ..)| *kind)
     }
 }
@@ -68,18 +67,8 @@ fn print<R: Shown>(records: Vec<R>, style: &Style, out: &mut Output) {
 }
 
 /// Runs a query whose arguments are `words`.
-pub fn run(
-    kind: Kind,
-    words: &[String],
-    args: &Args,
-    sa: &mut Client,
-    mut style: Style,
-    out: &mut Output,
-) -> Outcome {
-    let has_place = !matches!(
-        kind,
-        Kind::Class | Kind::Subscription | Kind::Service | Kind::Path | Kind::Member
-    );
+pub fn run(kind: Kind, words: &[String], args: &Args, sa: &mut Client, mut style: Style, out: &mut Output) -> Outcome {
+    let has_place = !matches!(kind, Kind::Class | Kind::Subscription | Kind::Service | Kind::Path | Kind::Member);
     let (lid, second, third) = sa.place(words.first().filter(|_| has_place))?;
     let byte = |number: Option<u16>| number.map(|number| number as u8);
     macro_rules! show {
@@ -108,25 +97,16 @@ pub fn run(
         Kind::Manager => show!(SmInfoRecord, lid = lid),
         Kind::Service => show!(ServiceRecord),
         Kind::Switch => {
-            style.multicast_top =
-                sa.class_port_info()?.capability_mask2() & capability2::MULTICAST_FDB_TOP != 0;
+            style.multicast_top = sa.class_port_info()?.capability_mask2() & capability2::MULTICAST_FDB_TOP != 0;
             show!(SwitchInfoRecord, lid = lid);
         }
         Kind::Link => {
             let (to_lid, to_port, _) = sa.place(words.get(1))?;
-            show!(
-                LinkRecord,
-                from_lid = lid,
-                from_port = byte(second),
-                to_lid = to_lid,
-                to_port = byte(to_port)
-            );
+            show!(LinkRecord, from_lid = lid, from_port = byte(second), to_lid = to_lid, to_port = byte(to_port));
         }
         Kind::Subscription => {
-            let gid = |word: &String| {
-                word.parse()
-                    .map_err(|_| Failure::exit(EINVAL, format_args!("{word:?} is not a GID")))
-            };
+            let gid =
+                |word: &String| word.parse().map_err(|_| Failure::exit(EINVAL, format_args!("{word:?} is not a GID")));
             show!(InformInfoRecord, subscriber = words.first().map(gid).transpose()?);
         }
         Kind::Path => {
@@ -151,9 +131,7 @@ fn key(text: Option<&String>, prompt: &str) -> Outcome<Option<u64>> {
 macro_rules! with_shared_components {
     ($query:expr, $record:ident, $given:expr) => {
         $query
-            .with($record::P_KEY, key($given.pkey.as_ref(), "P_Key: ")?, |it, key| {
-                it.with_p_key(key as u16)
-            })
+            .with($record::P_KEY, key($given.pkey.as_ref(), "P_Key: ")?, |it, key| it.with_p_key(key as u16))
             .with($record::SL, $given.sl, $record::with_sl)
             .with($record::TRAFFIC_CLASS, nonzero($given.tclass), $record::with_traffic_class)
             .with($record::FLOW_LABEL, nonzero($given.flow_label), $record::with_flow_label)
@@ -164,11 +142,9 @@ macro_rules! with_shared_components {
             .with($record::RATE_SELECTOR | $record::RATE, nonzero($given.rate), |it, byte| {
                 it.with_rate_selector(byte >> 6).with_rate(byte)
             })
-            .with(
-                $record::PACKET_LIFE_SELECTOR | $record::PACKET_LIFE,
-                nonzero($given.pkt_lifetime),
-                |it, byte| it.with_packet_life_selector(byte >> 6).with_packet_life(byte),
-            )
+            .with($record::PACKET_LIFE_SELECTOR | $record::PACKET_LIFE, nonzero($given.pkt_lifetime), |it, byte| {
+                it.with_packet_life_selector(byte >> 6).with_packet_life(byte)
+            })
     };
 }
 
@@ -176,8 +152,7 @@ fn path_query(args: &Args, sa: &mut Client) -> Outcome<Query<PathRecord>> {
     type R = PathRecord;
     let given = &args.components;
     let (source, destination) = args.src_to_dst.clone().unwrap_or_default();
-    let mut lid =
-        |name: &str, flag| if name.is_empty() { Ok(nonzero(flag)) } else { sa.lid(name).map(Some) };
+    let mut lid = |name: &str, flag| if name.is_empty() { Ok(nonzero(flag)) } else { sa.lid(name).map(Some) };
     let (sgid, dgid) = args.sgid_to_dgid.unzip();
     let all_paths = (args.src_to_dst.is_some() || args.sgid_to_dgid.is_some()).then_some(0x7f);
     Ok(with_shared_components!(Query::<R>::default(), R, given)

@@ -78,9 +78,7 @@ fn fields<L: Layout>(record: &L, more: Value) -> Value {
             1 => (field.number(data) != 0).into(),
             2..=32 => field.number(data).into(),
             64 => dump::guid(field.number(data)).into(),
-            128 => Gid(u128::from_be_bytes(field.bytes(data).try_into().unwrap_or_default()))
-                .to_string()
-                .into(),
+            128 => Gid(u128::from_be_bytes(field.bytes(data).try_into().unwrap_or_default())).to_string().into(),
             _ => Value::Null,
         };
     }
@@ -137,8 +135,7 @@ impl Shown for ClassPortInfo {
 impl Shown for NodeRecord {
     fn text(&self, style: &Style) -> String {
         let info = self.info();
-        let kind =
-            info.kind().map_or("UNKNOWN".into(), |kind| dump::words(Show::NodeType, kind as u8));
+        let kind = info.kind().map_or("UNKNOWN".into(), |kind| dump::words(Show::NodeType, kind as u8));
         Sheet::new("NodeRecord dump", 24)
             .row("lid", self.lid())
             .hex("reserved", read_bits(&self.0, 16, 16))
@@ -167,13 +164,9 @@ impl Shown for PortInfoRecord {
     fn text(&self, style: &Style) -> String {
         let mut sheet = Sheet::new("PortInfoRecord dump", 24);
         sheet.text += "\tRID\n";
-        let sheet = sheet
-            .row("EndPortLid", self.lid())
-            .row("PortNum", self.port())
-            .lower_hex("Options", self.options());
-        sheet.text
-            + "\tPortInfo dump:\n"
-            + &dump::port_info_text(&self.info(), style.show_keys, "\t\t")
+        let sheet =
+            sheet.row("EndPortLid", self.lid()).row("PortNum", self.port()).lower_hex("Options", self.options());
+        sheet.text + "\tPortInfo dump:\n" + &dump::port_info_text(&self.info(), style.show_keys, "\t\t")
     }
 
     fn json(&self, style: &Style) -> Value {
@@ -251,9 +244,7 @@ impl Shown for ServiceRecord {
             .hex("ServiceLease", self.lease())
             .row("ServiceKey", service_key(self, style).as_deref().unwrap_or(HIDDEN))
             .row("ServiceName", service_name(self));
-        for (bits, data) in
-            [(8, self.data8()), (16, self.data16()), (32, self.data32()), (64, self.data64())]
-        {
+        for (bits, data) in [(8, self.data8()), (16, self.data16()), (32, self.data32()), (64, self.data64())] {
             for (number, word) in (1..).zip(words(data, bits)) {
                 let label = format!("ServiceData{bits}.{number}");
                 sheet = if bits == 64 { sheet.guid(&label, word) } else { sheet.hex(&label, word) };
@@ -313,11 +304,7 @@ impl Shown for SwitchInfoRecord {
             .hex("LIDsPerPort", info.lids_per_port())
             .hex("PartitionEnforcementCap", info.partition_enforcement_cap())
             .hex("flags", info.0[16]);
-        if style.multicast_top {
-            sheet.hex("MulticastFDBTop", info.multicast_fdb_top()).text
-        } else {
-            sheet.text
-        }
+        if style.multicast_top { sheet.hex("MulticastFDBTop", info.multicast_fdb_top()).text } else { sheet.text }
     }
 
     fn json(&self, _: &Style) -> Value {
@@ -345,32 +332,20 @@ impl Shown for InformInfoRecord {
         } else {
             sheet.hex("dev_id", info.trap_number())
         };
-        let sheet = if style.show_keys {
-            sheet.digits("qpn", 6, info.qp())
-        } else {
-            sheet.row("qpn", HIDDEN)
-        };
+        let sheet = if style.show_keys { sheet.digits("qpn", 6, info.qp()) } else { sheet.row("qpn", HIDDEN) };
         let producer = if is_generic { "node_type" } else { "vendor_id" };
-        sheet
-            .hex("resp_time_val", info.response_time())
-            .digits(producer, 6, info.producer_type())
-            .text
+        sheet.hex("resp_time_val", info.response_time()).digits(producer, 6, info.producer_type()).text
     }
 
     fn json(&self, style: &Style) -> Value {
         let info = self.info();
-        fields(
-            self,
-            json!({"info": fields(&info, json!({"qp": style.show_keys.then(|| info.qp())}))}),
-        )
+        fields(self, json!({"info": fields(&info, json!({"qp": style.show_keys.then(|| info.qp())}))}))
     }
 }
 
 impl Shown for LinkRecord {
     fn text(&self, _: &Style) -> String {
-        let sheet = Sheet::new("LinkRecord dump", 27)
-            .row("FromLID", self.from_lid())
-            .row("FromPort", self.from_port());
+        let sheet = Sheet::new("LinkRecord dump", 27).row("FromLID", self.from_lid()).row("FromPort", self.from_port());
         sheet.row("ToPort", self.to_port()).row("ToLID", self.to_lid()).text
     }
 
@@ -398,8 +373,7 @@ impl Shown for SlToVlRecord {
 impl Shown for VlArbitrationRecord {
     fn text(&self, _: &Style) -> String {
         let sheet = Sheet::new("VLArbTableRecord dump", 27);
-        let sheet =
-            sheet.row("LID", self.lid()).row("Port", self.port()).row("Block", self.block());
+        let sheet = sheet.row("LID", self.lid()).row("Port", self.port()).row("Block", self.block());
         let half = |sheet: Sheet, bytes: &[u8]| {
             let sheet = sheet.line(format_args!("VL    :{}", columns(bytes.iter().step_by(2))));
             sheet.line(format_args!("Weight:{}", columns(bytes.iter().skip(1).step_by(2))))
@@ -416,15 +390,10 @@ impl Shown for VlArbitrationRecord {
 impl Shown for PKeyRecord {
     fn text(&self, _: &Style) -> String {
         let sheet = Sheet::new("PKeyTableRecord dump", 27);
-        let sheet = sheet
-            .row("LID", self.lid())
-            .row("Port", self.port())
-            .row("Block", self.with_block_swapped().block());
+        let sheet =
+            sheet.row("LID", self.lid()).row("Port", self.port()).row("Block", self.with_block_swapped().block());
         let keys: Vec<_> = self.table().iter().map(|key| format!("{key:#06x}")).collect();
-        keys.chunks(8)
-            .fold(sheet.line("PKey Table:"), |sheet, keys| sheet.line(keys.join(" ")))
-            .text
-            + "\n"
+        keys.chunks(8).fold(sheet.line("PKey Table:"), |sheet, keys| sheet.line(keys.join(" "))).text + "\n"
     }
 
     fn json(&self, _: &Style) -> Value {
@@ -434,12 +403,10 @@ impl Shown for PKeyRecord {
 
 impl Shown for LinearForwardingRecord {
     fn text(&self, _: &Style) -> String {
-        let sheet =
-            Sheet::new("LFT Record dump", 27).row("LID", self.lid()).row("Block", self.block());
+        let sheet = Sheet::new("LFT Record dump", 27).row("LID", self.lid()).row("Block", self.block());
         let sheet = sheet.line("LFT:").line("LID\tPort Number");
         let entries = (u32::from(self.block()) * 64..).zip(self.table().0);
-        entries.fold(sheet, |sheet, (lid, port)| sheet.line(format_args!("{lid}\t{port}"))).text
-            + "\n"
+        entries.fold(sheet, |sheet, (lid, port)| sheet.line(format_args!("{lid}\t{port}"))).text + "\n"
     }
 
     fn json(&self, _: &Style) -> Value {
@@ -449,17 +416,11 @@ impl Shown for LinearForwardingRecord {
 
 impl Shown for MulticastForwardingRecord {
     fn text(&self, _: &Style) -> String {
-        let sheet = Sheet::new("MFT Record dump", 27)
-            .row("LID", self.lid())
-            .row("Position", self.position());
+        let sheet = Sheet::new("MFT Record dump", 27).row("LID", self.lid()).row("Position", self.position());
         let sheet = sheet.row("Block", self.block()).line("MFT:").line("MLID\tPort Mask");
         let table = self.table();
-        let entries = (u32::from(mad::lid::FIRST_MULTICAST) + u32::from(self.block()) * 32..)
-            .zip(table.iter());
-        entries
-            .fold(sheet, |sheet, (mlid, mask)| sheet.line(format_args!("{mlid:#06x}\t{mask:#06x}")))
-            .text
-            + "\n"
+        let entries = (u32::from(mad::lid::FIRST_MULTICAST) + u32::from(self.block()) * 32..).zip(table.iter());
+        entries.fold(sheet, |sheet, (mlid, mask)| sheet.line(format_args!("{mlid:#06x}\t{mask:#06x}"))).text + "\n"
     }
 
     fn json(&self, _: &Style) -> Value {
@@ -469,9 +430,7 @@ impl Shown for MulticastForwardingRecord {
 
 impl Shown for GuidInfoRecord {
     fn text(&self, _: &Style) -> String {
-        let sheet = Sheet::new("GUIDInfo Record dump", 27)
-            .row("LID", self.lid())
-            .row("Block", self.block());
+        let sheet = Sheet::new("GUIDInfo Record dump", 27).row("LID", self.lid()).row("Block", self.block());
         self.table()
             .iter()
             .enumerate()

@@ -6,8 +6,7 @@ use anyhow::{Context, Result, ensure};
 use drivers::Card;
 use mad::attr::{ClassPortInfo, NodeInfo, PortInfo};
 use mad::{
-    Address, Attribute, DirectedPath, LinkLayer, MadPort, Mux, Packet, Patience, Pipeline,
-    PortState, Registration,
+    Address, Attribute, DirectedPath, LinkLayer, MadPort, Mux, Packet, Patience, Pipeline, PortState, Registration,
 };
 use mad::{Wire, class, lid, method};
 use nix::poll::{PollFd, PollFlags, poll};
@@ -33,10 +32,7 @@ pub struct Checks(pub Vec<(String, Outcome)>);
 
 impl Checks {
     pub fn note(&mut self, name: impl Into<String>, result: Result<Outcome>) {
-        self.0.push((
-            name.into(),
-            result.unwrap_or_else(|error| Outcome::Failed(format!("{error:#}"))),
-        ));
+        self.0.push((name.into(), result.unwrap_or_else(|error| Outcome::Failed(format!("{error:#}")))));
     }
 
     pub fn failures(&self) -> usize {
@@ -64,9 +60,7 @@ pub fn exercise(card: &mut dyn Card, checks: &mut Checks) {
     }
     checks.note(
         "health",
-        card.check_health()
-            .map(|()| Outcome::Passed("no catastrophic error".into()))
-            .map_err(Into::into),
+        card.check_health().map(|()| Outcome::Passed("no catastrophic error".into())).map_err(Into::into),
     );
 }
 
@@ -79,10 +73,7 @@ fn await_links(card: &mut dyn Card) -> Result<Outcome> {
             deadline = deadline.min(Instant::now() + LINK_GRACE);
         }
         if infiniband.all(|port| port.state != PortState::Down) || Instant::now() >= deadline {
-            let describe = |port: &mad::PortStatus| match port
-                .rate
-                .filter(|_| port.state != PortState::Down)
-            {
+            let describe = |port: &mad::PortStatus| match port.rate.filter(|_| port.state != PortState::Down) {
                 Some(rate) => format!("port {} {} at {rate}", port.number, port.state.name()),
                 None => format!("port {} {}", port.number, port.state.name()),
             };
@@ -107,29 +98,19 @@ fn ask(port: &mut Port, to: Address, request: Packet, count: usize) -> Result<Pa
 }
 
 fn node_query(ports: &[u8]) -> Packet {
-    Packet::directed(
-        method::GET,
-        NodeInfo::ID,
-        0,
-        &DirectedPath::from_ports(ports).unwrap_or_default(),
-    )
+    Packet::directed(method::GET, NodeInfo::ID, 0, &DirectedPath::from_ports(ports).unwrap_or_default())
 }
 
 fn own_node(port: &mut Port, guid: u64) -> Result<Outcome> {
     let node: NodeInfo = ask(port, Address::DIRECTED, node_query(&[]), 1)?.payload();
-    ensure!(
-        node.node_guid() == guid,
-        "firmware answers with another GUID, {:#018x}",
-        node.node_guid()
-    );
+    ensure!(node.node_guid() == guid, "firmware answers with another GUID, {:#018x}", node.node_guid());
     Ok(Outcome::Passed("firmware answers a relayed SMP".into()))
 }
 
 fn neighbour(port: &mut Port) -> Result<Outcome> {
     let query = node_query(&[port.wire().port_number()]);
-    let node: NodeInfo = ask(port, Address::DIRECTED, query, 1)
-        .context("a directed SMP, sent without an M_Key")?
-        .payload();
+    let node: NodeInfo =
+        ask(port, Address::DIRECTED, query, 1).context("a directed SMP, sent without an M_Key")?.payload();
     Ok(Outcome::Passed(format!("node {:#018x}, its port {}", node.node_guid(), node.local_port())))
 }
 
@@ -143,8 +124,7 @@ fn interrupt(card: &mut dyn Card, port: &mut Port) -> Result<Outcome> {
     let query = node_query(&[port.wire().port_number()]);
     port.send(agent, &Address::DIRECTED, &query.0, PATIENCE)?;
     port.flush()?;
-    let mut waiting: Vec<_> =
-        card.interrupt().map(|fd| PollFd::new(fd, PollFlags::POLLIN)).into_iter().collect();
+    let mut waiting: Vec<_> = card.interrupt().map(|fd| PollFd::new(fd, PollFlags::POLLIN)).into_iter().collect();
     let ready = poll(&mut waiting, INTERRUPT_TIMEOUT_MILLISECONDS)?;
     port.unregister(agent)?;
     ensure!(ready > 0, "none came with the answer to an SMP");
@@ -160,25 +140,16 @@ fn own_lid(port: &mut Port) -> Result<u16> {
         return Ok(info.lid());
     }
     // Zero leaves a state as it is.
-    let lent = info
-        .with_lid(lid::LAST_UNICAST)
-        .with_sm_lid(lid::LAST_UNICAST)
-        .with_port_state(0)
-        .with_physical_state(0);
-    ask(port, Address::DIRECTED, request(method::SET).with_payload(&lent), 1)
-        .context("setting a LID")?;
+    let lent =
+        info.with_lid(lid::LAST_UNICAST).with_sm_lid(lid::LAST_UNICAST).with_port_state(0).with_physical_state(0);
+    ask(port, Address::DIRECTED, request(method::SET).with_payload(&lent), 1).context("setting a LID")?;
     Ok(lid::LAST_UNICAST)
 }
 
 fn subnet_loopback(port: &mut Port) -> Result<Outcome> {
     let (to, guid) = (Address::qp0(own_lid(port)?), port.status()?.guid);
-    let node: NodeInfo = ask(
-        port,
-        to,
-        Packet::request(class::SUBNET_LID, method::GET, NodeInfo::ID, 0),
-        LOOPBACK_MADS,
-    )?
-    .payload();
+    let node: NodeInfo =
+        ask(port, to, Packet::request(class::SUBNET_LID, method::GET, NodeInfo::ID, 0), LOOPBACK_MADS)?.payload();
     ensure!(node.port_guid() == guid, "another port answered, {:#018x}", node.port_guid());
     Ok(Outcome::Passed(format!("{LOOPBACK_MADS} SMPs to our own LID, and their answers")))
 }
@@ -190,7 +161,5 @@ fn general_loopback(port: &mut Port) -> Result<Outcome> {
     }
     let request = Packet::request(class::PERFORMANCE, method::GET, ClassPortInfo::ID, 0);
     ask(port, Address::qp1(status.lid), request, LOOPBACK_MADS)?;
-    Ok(Outcome::Passed(format!(
-        "{LOOPBACK_MADS} performance queries to our own LID, and their answers"
-    )))
+    Ok(Outcome::Passed(format!("{LOOPBACK_MADS} performance queries to our own LID, and their answers")))
 }

@@ -40,11 +40,8 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let config = if args.sim && args.config.is_none() {
-        Config::default()
-    } else {
-        Config::load(args.config.as_deref())?
-    };
+    let config =
+        if args.sim && args.config.is_none() { Config::default() } else { Config::load(args.config.as_deref())? };
     let trace = Trace::default();
     let options = |card: &Card| Options {
         port_types: config.card(card).map(|entry| entry.ports.clone()).unwrap_or_default(),
@@ -55,8 +52,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let (subject, facts) = if args.sim {
         let (card, model) = modelled_card()?;
         let facts = examine(model.open(), &options(&card), &mut checks);
-        let verdict =
-            model.refusals().first().map_or(Ok(()), |refusal| Err(anyhow!("{}", refusal.detail)));
+        let verdict = model.refusals().first().map_or(Ok(()), |refusal| Err(anyhow!("{}", refusal.detail)));
         checks.note("model", passed(verdict, "it refused nothing"));
         ("a modelled card, not a physical one".into(), facts)
     } else {
@@ -66,8 +62,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         let mut claim = vfio::take(&system, &card, &Take { force: args.force, no_iommu })?;
         let options = Options { take_over: claim.take_over(), ..options(&card) };
         let facts = examine(claim.open()?, &options, &mut checks);
-        checks
-            .note("give back", passed(claim.give_back(), "the card has the driver it had before"));
+        checks.note("give back", passed(claim.give_back(), "the card has the driver it had before"));
         (card.to_string(), facts)
     };
     let mut out = BufWriter::new(io::stdout().lock());
@@ -83,14 +78,10 @@ fn passed(result: Result<(), impl Into<anyhow::Error>>, detail: &str) -> Result<
 fn modelled_card() -> Result<(Card, Model)> {
     let topology = fabric::generate("demo")?;
     let (host, node) = topology.nodes().next().context("the built-in fabric is empty")?;
-    let simulator =
-        Simulator::new(&topology, sim::Options { clock: Clock::Real, ..Default::default() });
+    let simulator = Simulator::new(&topology, sim::Options { clock: Clock::Real, ..Default::default() });
     let model = Model::new(&simulator, host, Setup::default())?;
     let address = model.open().name().parse()?;
-    Ok((
-        Card { address, name: Some("mlx4_0".into()), guid: Some(node.guid), ..Card::default() },
-        model,
-    ))
+    Ok((Card { address, name: Some("mlx4_0".into()), guid: Some(node.guid), ..Card::default() }, model))
 }
 
 /// A card that the kernel drives is taken only if it is named, here or in the config.
@@ -99,10 +90,8 @@ fn choose(cards: Vec<Card>, named: Option<&CardMatch>, config: &Config) -> Resul
         let is_ours = config.card(card).is_some_and(|entry| entry.driver == Driver::Vfio);
         card.family == Family::Mlx4 && (is_ours || !card.has_kernel_driver())
     };
-    let fitting: Vec<_> = cards
-        .iter()
-        .filter(|card| named.map_or_else(|| is_offered(card), |name| name.matches(card)))
-        .collect();
+    let fitting: Vec<_> =
+        cards.iter().filter(|card| named.map_or_else(|| is_offered(card), |name| name.matches(card))).collect();
     match (&fitting[..], named, cards.first()) {
         ([card], ..) => Ok((*card).clone()),
         ([], Some(name), _) => Err(anyhow!(name.not_among(&cards))),
@@ -122,9 +111,7 @@ fn choose(cards: Vec<Card>, named: Option<&CardMatch>, config: &Config) -> Resul
 
 fn examine(device: Box<dyn PciDevice>, options: &Options, checks: &mut Checks) -> Option<Facts> {
     tracing::info!("resetting and testing {}", device.name());
-    let mut card = drivers::load(device, options)
-        .map_err(|error| checks.note("load", Err(error.into())))
-        .ok()?;
+    let mut card = drivers::load(device, options).map_err(|error| checks.note("load", Err(error.into()))).ok()?;
     checks.note("load", Ok(Outcome::Passed("firmware runs, and the ports are open".into())));
     checks::exercise(&mut *card, checks);
     let facts = card.facts().clone();

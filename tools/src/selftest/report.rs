@@ -17,11 +17,7 @@ pub fn write(
     checks: &Checks,
 ) -> io::Result<()> {
     let (system, machine) = (std::env::consts::OS, std::env::consts::ARCH);
-    writeln!(
-        out,
-        "qpzero {} on {system} {machine}: self-test of {subject}",
-        env!("CARGO_PKG_VERSION")
-    )?;
+    writeln!(out, "qpzero {} on {system} {machine}: self-test of {subject}", env!("CARGO_PKG_VERSION"))?;
     if let Some(facts) = facts {
         write_facts(out, facts)?;
     }
@@ -43,21 +39,11 @@ pub fn write(
 
 fn write_facts(out: &mut impl Write, facts: &Facts) -> io::Result<()> {
     writeln!(out, "\nCard")?;
-    writeln!(
-        out,
-        "  driver {}, device MT{}, board {}",
-        facts.driver, facts.device_id, facts.board_id
-    )?;
+    writeln!(out, "  driver {}, device MT{}, board {}", facts.driver, facts.device_id, facts.board_id)?;
     writeln!(out, "  firmware {}, node GUID {:#018x}", facts.firmware_version, facts.node_guid)?;
     for port in &facts.ports {
         let supported: Vec<_> = port.supported.iter().map(|port_type| port_type.as_str()).collect();
-        writeln!(
-            out,
-            "  port {} is {}, and supports {}",
-            port.number,
-            port.mode,
-            supported.join(" and ")
-        )?;
+        writeln!(out, "  port {} is {}, and supports {}", port.number, port.mode, supported.join(" and "))?;
     }
     writeln!(out, "\nCapabilities")?;
     facts.capabilities.iter().try_for_each(|(name, value)| writeln!(out, "  {name:24}{value}"))

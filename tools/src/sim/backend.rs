@@ -13,9 +13,7 @@ impl SimulatedHosts {
         let found = if host.is_empty() { Some(NodeId(0)) } else { self.0.find(host) };
         found.ok_or_else(|| {
             let host = text::printable(host);
-            PortError::Refused(format!(
-                "SIM_HOST \"{host}\" is not the id, description or GUID of a simulated node"
-            ))
+            PortError::Refused(format!("SIM_HOST \"{host}\" is not the id, description or GUID of a simulated node"))
         })
     }
 }

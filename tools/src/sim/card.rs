@@ -40,8 +40,7 @@ fn profiles() -> impl TypedValueParser<Value = &'static Profile> {
 /// The port's place, from zero, and its cable.
 fn cable(word: &str) -> Result<(usize, Cable), &'static str> {
     let (port, what) = word.split_once('=').ok_or("expected PORT=WHAT, such as 2=ethernet")?;
-    let place =
-        ["1", "2"].iter().position(|number| *number == port).ok_or("the ports are 1 and 2")?;
+    let place = ["1", "2"].iter().position(|number| *number == port).ok_or("the ports are 1 and 2")?;
     match what.to_ascii_lowercase().as_str() {
         "fabric" => Ok((place, Cable::Fabric)),
         "ethernet" => Ok((place, Cable::Ethernet)),
@@ -61,20 +60,13 @@ impl Drop for CardSocket {
 
 impl CardArgs {
     /// Starts to serve the cards that were asked for.
-    pub fn serve(
-        &self,
-        simulator: &Simulator,
-        topology: &Topology,
-    ) -> anyhow::Result<Vec<CardSocket>> {
+    pub fn serve(&self, simulator: &Simulator, topology: &Topology) -> anyhow::Result<Vec<CardSocket>> {
         let Some(unplaced @ (0 | 1)) = self.vfio_user.len().checked_sub(self.at.len()) else {
             bail!("give one --at for each --vfio-user; only the first card can do without");
         };
-        let places = std::iter::repeat_n(None, unplaced)
-            .chain(self.at.iter().map(|name| Some(name.as_str())));
+        let places = std::iter::repeat_n(None, unplaced).chain(self.at.iter().map(|name| Some(name.as_str())));
         let mut trace = self.trace.as_deref();
-        let serve = |(path, place): (&PathBuf, _)| {
-            self.serve_one(simulator, topology, path, place, trace.take())
-        };
+        let serve = |(path, place): (&PathBuf, _)| self.serve_one(simulator, topology, path, place, trace.take());
         self.vfio_user.iter().zip(places).map(serve).collect()
     }
 
@@ -90,21 +82,14 @@ impl CardArgs {
         let mut setup = Setup::default();
         setup.profile = self.profile.unwrap_or(setup.profile);
         self.cable.iter().for_each(|(place, cable)| setup.cables[*place] = *cable);
-        let listener =
-            listen(path).with_context(|| format!("cannot listen on {}", path.display()))?;
+        let listener = listen(path).with_context(|| format!("cannot listen on {}", path.display()))?;
         let socket = CardSocket(path.to_owned());
         if let Some(file) = trace {
-            setup.trace = Some(
-                File::create(file).with_context(|| format!("cannot write {}", file.display()))?,
-            );
+            setup.trace = Some(File::create(file).with_context(|| format!("cannot write {}", file.display()))?);
         }
         let name = setup.profile.name;
         Model::new(simulator, node, setup)?.serve_vfio_user(listener)?;
-        tracing::info!(
-            "a {name} card takes the place of {}, on {}",
-            topology.node_name(node),
-            path.display()
-        );
+        tracing::info!("a {name} card takes the place of {}, on {}", topology.node_name(node), path.display());
         Ok(socket)
     }
 }
@@ -112,10 +97,7 @@ impl CardArgs {
 /// Takes the place of a socket that a killed simulator left, and of nothing else.
 fn listen(path: &Path) -> std::io::Result<UnixListener> {
     let is_socket = fs::symlink_metadata(path).is_ok_and(|file| file.file_type().is_socket());
-    if is_socket
-        && UnixStream::connect(path)
-            .is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused)
-    {
+    if is_socket && UnixStream::connect(path).is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused) {
         fs::remove_file(path)?;
     }
     let listener = UnixListener::bind(path)?;

@@ -38,12 +38,9 @@ impl Console {
     /// Starts serving stock `ibsim-run`, if `IBSIM_SOCKNAME` is set or we were called as `ibsim`.
     #[cfg(target_os = "linux")]
     pub fn serve_ibsim_clients(&mut self) -> anyhow::Result<()> {
-        let called_as_ibsim = std::env::args_os()
-            .next()
-            .is_some_and(|path| std::path::Path::new(&path).ends_with("ibsim"));
-        if let Some(name) =
-            std::env::var("IBSIM_SOCKNAME").ok().or(called_as_ibsim.then(|| "sim".into()))
-        {
+        let called_as_ibsim =
+            std::env::args_os().next().is_some_and(|path| std::path::Path::new(&path).ends_with("ibsim"));
+        if let Some(name) = std::env::var("IBSIM_SOCKNAME").ok().or(called_as_ibsim.then(|| "sim".into())) {
             let server = sim::IbsimServer::start(&self.simulator, &name).with_context(|| {
                 format!("cannot serve ibsim-run as {name:?}; if another simulator does, set another IBSIM_SOCKNAME")
             })?;
@@ -84,9 +81,7 @@ impl Console {
                 match self.execute(line, 0) {
                     Ok(Flow::Quit) => return Flow::Quit,
                     Ok(Flow::Continue) => {}
-                    Err(error) => {
-                        self.print(&format!("# {}\n", text::printable(&format!("{error:#}"))))
-                    }
+                    Err(error) => self.print(&format!("# {}\n", text::printable(&format!("{error:#}")))),
                 }
             }
         }
@@ -101,8 +96,7 @@ impl Console {
         if let Some(file) = line.strip_prefix('!') {
             return self.run_script(file.trim(), depth);
         }
-        let (name, argument) =
-            Command::of_line(line).map_or(("", ""), |(command, rest)| (command.name, rest));
+        let (name, argument) = Command::of_line(line).map_or(("", ""), |(command, rest)| (command.name, rest));
         let argument = argument.split('#').next().unwrap_or_default().trim();
         let printed = match name {
             // Scripts wait for a comment's echo to know that the commands before it are done.
@@ -113,25 +107,19 @@ impl Console {
             }
             "Help" => help(),
             "Wait" => {
-                let seconds = argument
-                    .parse()
-                    .ok()
-                    .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+                let seconds = argument.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
                 std::thread::sleep(seconds.context("expected a number; usage: Wait SECONDS")?);
                 String::new()
             }
             "Verbose" => {
                 if !argument.is_empty() {
-                    let level: u32 = text::number(argument)
-                        .context("expected a number; usage: Verbose [LEVEL]")?;
+                    let level: u32 = text::number(argument).context("expected a number; usage: Verbose [LEVEL]")?;
                     self.simulator.set_verbose(level != 0);
                 }
                 format!("simulator verbose level is {}\n", u8::from(self.simulator.is_verbose()))
             }
             "Attached" => self.attached().into_iter().map(|line| line + "\n").collect(),
-            "X" if text::number(argument).is_some_and(|slot| self.disconnect(slot)) => {
-                String::new()
-            }
+            "X" if text::number(argument).is_some_and(|slot| self.disconnect(slot)) => String::new(),
             "X" => bail!("disconnect client: bad clientid {argument}; Attached lists the clients"),
             _ => self.simulator.command(line)?,
         };
@@ -144,17 +132,13 @@ impl Console {
         if depth == DEEPEST_SCRIPT {
             return Err(anyhow!("scripts are nested {depth} deep; does {file} run itself?"));
         }
-        let script =
-            text::read(file).with_context(|| format!("cannot read the script '{file}'"))?;
+        let script = text::read(file).with_context(|| format!("cannot read the script '{file}'"))?;
         for (number, line) in text::lines(&script) {
             match self.execute(line, depth + 1) {
                 Ok(Flow::Continue) => {}
                 Ok(Flow::Quit) => return Ok(Flow::Quit),
                 Err(error) if depth != 0 && line.starts_with('!') => return Err(error),
-                Err(error) => self.print(&format!(
-                    "# {}\n",
-                    text::printable(&format!("{file}:{number}: {error:#}"))
-                )),
+                Err(error) => self.print(&format!("# {}\n", text::printable(&format!("{file}:{number}: {error:#}")))),
             }
         }
         Ok(Flow::Continue)
@@ -181,13 +165,7 @@ impl Console {
 
 fn help() -> String {
     let commands = Command::ALL.iter().map(|command| (command.usage(), command.summary));
-    let others = [
-        ("!FILE".into(), "run the commands in a file"),
-        ("#TEXT".into(), "a comment, which is echoed"),
-    ];
-    let lines: String = commands
-        .chain(others)
-        .map(|(usage, summary)| format!("  {usage:<50} {summary}\n"))
-        .collect();
+    let others = [("!FILE".into(), "run the commands in a file"), ("#TEXT".into(), "a comment, which is echoed")];
+    let lines: String = commands.chain(others).map(|(usage, summary)| format!("  {usage:<50} {summary}\n")).collect();
     format!("Commands, in any case and abbreviated if you like:\n{lines}")
 }

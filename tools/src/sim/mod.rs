@@ -93,9 +93,7 @@ fn capacity<const MOST: u16>(word: &str) -> Result<u16, String> {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     if args.compatibility.remote {
-        bail!(
-            "-r: the simulator does not listen on UDP; forward its socket to the other host with `ssh -R` instead"
-        );
+        bail!("-r: the simulator does not listen on UDP; forward its socket to the other host with `ssh -R` instead");
     }
     let loaded = fabric::load(&args.topology)?;
     loaded.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
@@ -115,9 +113,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     #[cfg(target_os = "linux")]
     let _card_sockets = args.card.serve(&simulator, &loaded.topology)?;
     let output: Box<dyn Write + Send> = match &args.output {
-        Some(file) => Box::new(
-            File::create(file).with_context(|| format!("cannot write {}", file.display()))?,
-        ),
+        Some(file) => Box::new(File::create(file).with_context(|| format!("cannot write {}", file.display()))?),
         None => Box::new(std::io::stdout()),
     };
     let mut console = Console::new(simulator.clone(), output);

@@ -32,8 +32,7 @@ pub struct Load {
 
 /// The InfiniBand ports of these devices.
 pub fn infiniband_ports(locals: &[Local]) -> impl Iterator<Item = (&Local, &PortStatus)> {
-    let ports =
-        locals.iter().flat_map(|local| local.device.ports.iter().map(move |port| (local, port)));
+    let ports = locals.iter().flat_map(|local| local.device.ports.iter().map(move |port| (local, port)));
     ports.filter(|(_, port)| port.link_layer == LinkLayer::InfiniBand)
 }
 
@@ -65,8 +64,7 @@ impl Owned {
             take_over: self.taken.take_over() || self.facts.is_some(),
             ..drivers::Options::default()
         };
-        let mut card =
-            drivers::load(self.taken.open()?, &options).with_context(|| self.card.to_string())?;
+        let mut card = drivers::load(self.taken.open()?, &options).with_context(|| self.card.to_string())?;
         let facts = card.facts().clone();
         let verbs = drivers::verbs::device_of(card.verbs()?, ());
         poller.add(&self.name, card)?;
@@ -82,10 +80,7 @@ impl Owned {
     }
 
     fn attach_interfaces(&mut self) -> Result<(), port::tap::Error> {
-        self.interfaces
-            .as_mut()
-            .zip(self.verbs.as_ref())
-            .map_or(Ok(()), |(interfaces, verbs)| interfaces.attach(verbs))
+        self.interfaces.as_mut().zip(self.verbs.as_ref()).map_or(Ok(()), |(interfaces, verbs)| interfaces.attach(verbs))
     }
 
     fn want_interfaces(&mut self, wanted: bool) -> anyhow::Result<()> {
@@ -110,9 +105,7 @@ impl Owned {
             None | Some(PortType::Auto) => port.mode.chosen == PortType::Auto,
             Some(fixed) => port.mode.current == *fixed,
         };
-        if self.due.is_none()
-            && self.facts.iter().flat_map(|facts| facts.ports.iter().enumerate()).all(is_so)
-        {
+        if self.due.is_none() && self.facts.iter().flat_map(|facts| facts.ports.iter().enumerate()).all(is_so) {
             return Ok(());
         }
         // If this fails, the card is due, and comes back as it was.
@@ -151,9 +144,7 @@ impl<'a> Fleet<'a> {
         let with_entries = cards.iter().map(|card| (card, config.card(card)));
         let ours: Vec<_> = with_entries.filter(|(_, entry)| self.machine.is_ours(*entry)).collect();
         for (card, entry) in &ours {
-            if let (Some(facts), Some(entry)) =
-                (self.find(card).and_then(|owned| owned.facts.as_ref()), entry)
-            {
+            if let (Some(facts), Some(entry)) = (self.find(card).and_then(|owned| owned.facts.as_ref()), entry) {
                 let wanted = port::types::wanted(entry, facts.ports.len());
                 facts.check(wanted).map_err(|error| config.error(entry, error.to_string()))?;
             }
@@ -168,8 +159,7 @@ impl<'a> Fleet<'a> {
         let mut failures = Vec::new();
         for (index, owned) in std::mem::take(&mut self.owned).into_iter().enumerate() {
             if is_leaving(index, &owned) {
-                failures
-                    .extend(owned.give_back(self.poller).err().map(|error| format!("{error:#}")));
+                failures.extend(owned.give_back(self.poller).err().map(|error| format!("{error:#}")));
             } else {
                 self.owned.push(owned);
             }
@@ -186,10 +176,8 @@ impl<'a> Fleet<'a> {
 
     /// Stops a card that has failed, for [`revive`](Self::revive) to load again.
     pub fn failed(&mut self, name: &str, cause: &str, at: Time) {
-        let Some(owned) = self
-            .owned
-            .iter_mut()
-            .find(|owned| owned.name == name && owned.due.is_none() && owned.loaded_at <= at)
+        let Some(owned) =
+            self.owned.iter_mut().find(|owned| owned.name == name && owned.due.is_none() && owned.loaded_at <= at)
         else {
             return;
         };
@@ -204,9 +192,7 @@ impl<'a> Fleet<'a> {
 
     /// Loads the cards that are due.
     pub fn revive(&mut self) {
-        for owned in
-            self.owned.iter_mut().filter(|owned| owned.due.is_some_and(|due| due <= Time::now()))
-        {
+        for owned in self.owned.iter_mut().filter(|owned| owned.due.is_some_and(|due| due <= Time::now())) {
             if let Err(error) = owned.load(self.poller) {
                 tracing::error!("{error:#}; trying again in {} s", owned.pause.as_secs());
                 owned.try_later();
@@ -228,25 +214,13 @@ impl<'a> Fleet<'a> {
             let owned = self.owned.iter().find(|owned| owned.name == name)?;
             Some(Load { driver: owned.facts.as_ref()?.driver, at: owned.loaded_at })
         };
-        let ours = self
-            .poller
-            .devices()?
-            .into_iter()
-            .map(|device| Local { ours: load(&device.name), device });
-        Ok(ours
-            .chain(
-                self.machine
-                    .kernel_devices()
-                    .into_iter()
-                    .map(|device| Local { device, ours: None }),
-            )
-            .collect())
+        let ours = self.poller.devices()?.into_iter().map(|device| Local { ours: load(&device.name), device });
+        Ok(ours.chain(self.machine.kernel_devices().into_iter().map(|device| Local { device, ours: None })).collect())
     }
 
     /// Unloads every card and gives it back, and returns the first failure.
     pub fn release(&mut self) -> anyhow::Result<()> {
-        let results: Vec<_> =
-            self.owned.drain(..).rev().map(|owned| owned.give_back(self.poller)).collect();
+        let results: Vec<_> = self.owned.drain(..).rev().map(|owned| owned.give_back(self.poller)).collect();
         results.into_iter().collect()
     }
 
@@ -260,20 +234,11 @@ impl<'a> Fleet<'a> {
         self.owned.iter().find(|owned| owned.card.address == card.address)
     }
 
-    fn drive(
-        &mut self,
-        card: &Card,
-        entry: Option<&CardConfig>,
-        cards: &[Card],
-    ) -> anyhow::Result<()> {
+    fn drive(&mut self, card: &Card, entry: Option<&CardConfig>, cards: &[Card]) -> anyhow::Result<()> {
         let wanted = |ports| entry.map_or(&[][..], |entry| port::types::wanted(entry, ports));
         let tap = self.machine.is_real() && entry.is_some_and(|entry| entry.tap);
-        if let Some(owned) = self.owned.iter_mut().find(|owned| owned.card.address == card.address)
-        {
-            owned.change_types(
-                self.poller,
-                wanted(owned.facts.as_ref().map_or(0, |facts| facts.ports.len())),
-            )?;
+        if let Some(owned) = self.owned.iter_mut().find(|owned| owned.card.address == card.address) {
+            owned.change_types(self.poller, wanted(owned.facts.as_ref().map_or(0, |facts| facts.ports.len())))?;
             return owned.want_interfaces(tap);
         }
         let name = card.name.clone().unwrap_or_else(|| self.free_name(card, cards));
@@ -299,10 +264,7 @@ impl<'a> Fleet<'a> {
             self.owned.iter().any(|owned| owned.name == *name)
                 || cards.iter().any(|card| card.name.as_ref() == Some(name))
         };
-        (0..)
-            .map(|number| format!("{}_{number}", card.family.as_str()))
-            .find(|name| !is_used(name))
-            .unwrap_or_default()
+        (0..).map(|number| format!("{}_{number}", card.family.as_str())).find(|name| !is_used(name)).unwrap_or_default()
     }
 }
 

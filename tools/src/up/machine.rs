@@ -57,10 +57,8 @@ impl Machine for Host {
     }
 
     fn take(&self, card: &Card, entry: Option<&CardConfig>) -> anyhow::Result<Box<dyn Taken>> {
-        let allowed = port::vfio::Take {
-            force: self.force,
-            no_iommu: entry.is_some_and(|entry| entry.unsafe_no_iommu),
-        };
+        let allowed =
+            port::vfio::Take { force: self.force, no_iommu: entry.is_some_and(|entry| entry.unsafe_no_iommu) };
         Ok(Box::new(port::vfio::take(&self.system, card, &allowed)?))
     }
 

@@ -22,16 +22,12 @@ struct Manager {
 
 impl Manager {
     fn outcome(&self) -> Option<Outcome> {
-        self.result
-            .as_ref()
-            .map_or_else(|| self.control.outcomes().pop(), |result| result.clone().ok())
+        self.result.as_ref().map_or_else(|| self.control.outcomes().pop(), |result| result.clone().ok())
     }
 
     fn join(&mut self) {
         let Some(thread) = self.thread.take() else { return };
-        let result = thread
-            .join()
-            .unwrap_or_else(|_| Err(PortError::Failed("the subnet manager crashed".into())));
+        let result = thread.join().unwrap_or_else(|_| Err(PortError::Failed("the subnet manager crashed".into())));
         self.result = Some(result.map_err(|error| format!("{}: {error}", self.place)));
     }
 }
@@ -55,9 +51,7 @@ pub struct Managers {
 impl Managers {
     pub fn configure(&mut self, setup: Option<Setup>) {
         match &setup {
-            Some(setup) => {
-                self.running.iter().for_each(|manager| manager.control.reload(setup.policy.clone()))
-            }
+            Some(setup) => self.running.iter().for_each(|manager| manager.control.reload(setup.policy.clone())),
             None => self.stop(),
         }
         self.setup = setup;
@@ -69,22 +63,14 @@ impl Managers {
 
     /// Whether a manager is still finding out which ports its subnet has.
     pub fn is_starting(&mut self) -> bool {
-        let has_ended =
-            |manager: &&mut Manager| manager.thread.as_ref().is_some_and(JoinHandle::is_finished);
+        let has_ended = |manager: &&mut Manager| manager.thread.as_ref().is_some_and(JoinHandle::is_finished);
         self.running.iter_mut().filter(has_ended).for_each(Manager::join);
         let is_once = self.setup.as_ref().is_some_and(|setup| setup.once);
-        self.running
-            .iter()
-            .any(|manager| manager.thread.is_some() && (is_once || manager.outcome().is_none()))
+        self.running.iter().any(|manager| manager.thread.is_some() && (is_once || manager.outcome().is_none()))
     }
 
     /// Starts a manager on the next port that has link and is in no managed subnet. Returns whether there was one.
-    pub fn start_next(
-        &mut self,
-        locals: &[Local],
-        poller: &Poller,
-        ended: impl FnOnce() + Send + 'static,
-    ) -> bool {
+    pub fn start_next(&mut self, locals: &[Local], poller: &Poller, ended: impl FnOnce() + Send + 'static) -> bool {
         let Some(mut setup) = self.setup.clone() else { return false };
         let outcomes = self.outcomes();
         let needs_one = |port: &PortStatus| {
@@ -103,23 +89,16 @@ impl Managers {
                 .flatten()
                 .for_each(|f| f.push(format!("{:#018x}", port.guid)));
         }
-        let (place, control) =
-            (format!("{} port {}", local.device.name, port.number), Control::default());
-        let (opened, steering, span) = (
-            open(local, port.number, poller),
-            control.clone(),
-            tracing::error_span!("sm", on = %place),
-        );
+        let (place, control) = (format!("{} port {}", local.device.name, port.number), Control::default());
+        let (opened, steering, span) =
+            (open(local, port.number, poller), control.clone(), tracing::error_span!("sm", on = %place));
         let thread = std::thread::Builder::new().name("sm".into()).spawn(move || {
             let _span = (!has_main_folder).then(|| span.entered());
             let result = opened.and_then(|mut port| sm::run(&mut *port, &setup, &steering));
             ended();
             result
         });
-        let result = thread
-            .as_ref()
-            .err()
-            .map(|error| Err(format!("{place}: no thread for its manager: {error}")));
+        let result = thread.as_ref().err().map(|error| Err(format!("{place}: no thread for its manager: {error}")));
         self.running.push(Manager {
             guid: port.guid,
             load: local.ours,
@@ -143,8 +122,7 @@ impl Managers {
         }
         self.complaints.drain(..self.complaints.len().saturating_sub(64));
         let is_there = |manager: &Manager| {
-            infiniband_ports(locals)
-                .any(|(local, port)| (port.guid, local.ours) == (manager.guid, manager.load))
+            infiniband_ports(locals).any(|(local, port)| (port.guid, local.ours) == (manager.guid, manager.load))
         };
         self.running.retain(|manager| manager.thread.is_some() && is_there(manager));
     }

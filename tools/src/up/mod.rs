@@ -19,8 +19,7 @@ use self::machine::{Host, Machine};
 use self::simulated::Simulation;
 
 /// Where the managers keep LIDs and keys, unless `OSM_CACHE_DIR` says otherwise.
-const STATE_FOLDER: &str =
-    if cfg!(target_os = "freebsd") { "/var/db/qpzero" } else { "/var/lib/qpzero" };
+const STATE_FOLDER: &str = if cfg!(target_os = "freebsd") { "/var/db/qpzero" } else { "/var/lib/qpzero" };
 
 /// Load the cards, set their port types, bring their subnets up, and serve the tools
 #[derive(clap::Args)]
@@ -79,32 +78,25 @@ impl Args {
             None if self.is_simulated() => Config::default(),
             path => Config::load(path.as_deref())?,
         };
-        let manager =
-            (config.sm.enabled && !self.no_sm).then(|| self.manager_setup(&config)).transpose()?;
+        let manager = (config.sm.enabled && !self.no_sm).then(|| self.manager_setup(&config)).transpose()?;
         Ok(Settings { config, manager })
     }
 
     fn manager_setup(&self, config: &Config) -> anyhow::Result<sm::Setup> {
         let is_real = !self.is_simulated();
-        let stock_file =
-            Some(Path::new(sm::config::DEFAULT_FILE)).filter(|file| is_real && file.exists());
+        let stock_file = Some(Path::new(sm::config::DEFAULT_FILE)).filter(|file| is_real && file.exists());
         let policy = match config.sm.config.as_deref().or(stock_file) {
             Some(file) => {
                 let (config, without_effect) = sm::Config::read(file)?;
                 if !without_effect.is_empty() {
-                    tracing::info!(
-                        "{}: these keys have no effect: {}",
-                        file.display(),
-                        without_effect.join(", ")
-                    );
+                    tracing::info!("{}: these keys have no effect: {}", file.display(), without_effect.join(", "));
                 }
                 sm::Policy::load(config)?
             }
             None if is_real => sm::Policy::load(sm::Config::default())?,
             None => sm::Policy::default(),
         };
-        let folder =
-            |name| std::env::var_os(name).filter(|folder| !folder.is_empty()).map(PathBuf::from);
+        let folder = |name| std::env::var_os(name).filter(|folder| !folder.is_empty()).map(PathBuf::from);
         let cache = folder("OSM_CACHE_DIR").or_else(|| is_real.then(|| STATE_FOLDER.into()));
         Ok(sm::Setup { policy, cache, dumps: folder("OSM_TMP_DIR"), once: self.once })
     }
@@ -123,10 +115,7 @@ impl Args {
         let path = PathBuf::from(port::SYSTEM_SOCKET);
         let folder = path.parent().unwrap_or(&path);
         std::fs::create_dir_all(folder).with_context(|| {
-            format!(
-                "cannot create {}; run as root, or name a socket with --socket",
-                folder.display()
-            )
+            format!("cannot create {}; run as root, or name a socket with --socket", folder.display())
         })?;
         Ok(Some(path))
     }

@@ -51,12 +51,7 @@ struct Subnet {
 }
 
 impl Report {
-    pub fn new(
-        locals: &[Local],
-        modelled: bool,
-        outcomes: Vec<Outcome>,
-        problems: Vec<String>,
-    ) -> Self {
+    pub fn new(locals: &[Local], modelled: bool, outcomes: Vec<Outcome>, problems: Vec<String>) -> Self {
         let card = |Local { device, ours }: &Local| Card {
             name: device.name.clone(),
             driver: ours.map_or("kernel", |load| load.driver),
@@ -66,32 +61,16 @@ impl Report {
             guid: format!("{:#018x}", device.node_guid),
             ports: device.ports.iter().map(Port::new).collect(),
         };
-        let subnet = |Outcome {
-                          local_guid,
-                          role,
-                          switches,
-                          links,
-                          active_links,
-                          inactive,
-                          problems,
-                          ..
-                      }| {
+        let subnet = |Outcome { local_guid, role, switches, links, active_links, inactive, problems, .. }| {
             let (port_guid, role) = (format!("{local_guid:#018x}"), sm::Role::name(role));
             Subnet { port_guid, role, switches, links, active_links, inactive, problems }
         };
-        Self {
-            cards: locals.iter().map(card).collect(),
-            subnets: outcomes.into_iter().map(subnet).collect(),
-            problems,
-        }
+        Self { cards: locals.iter().map(card).collect(), subnets: outcomes.into_iter().map(subnet).collect(), problems }
     }
 
     pub fn is_up(&self) -> bool {
         self.problems.is_empty()
-            && self
-                .subnets
-                .iter()
-                .all(|subnet| subnet.inactive.is_empty() && subnet.problems.is_empty())
+            && self.subnets.iter().all(|subnet| subnet.inactive.is_empty() && subnet.problems.is_empty())
     }
 
     pub fn print(&self, as_json: bool) -> io::Result<()> {
@@ -102,8 +81,7 @@ impl Report {
         }
         for Card { name, driver, modelled, model, firmware, guid, ports } in &self.cards {
             let kind = if *modelled { "modelled " } else { "" };
-            let line =
-                format!("{name}: {kind}{model}, firmware {firmware}, GUID {guid}, driver {driver}");
+            let line = format!("{name}: {kind}{model}, firmware {firmware}, GUID {guid}, driver {driver}");
             writeln!(out, "{}", fabric::text::printable(&line))?;
             for Port { number, r#type, state, lid, rate } in ports {
                 let rate = rate.as_ref().map(|rate| format!(", {rate}")).unwrap_or_default();
@@ -111,9 +89,7 @@ impl Report {
                 writeln!(out, "  port {number}: {type}, {state}{rate}{lid}")?;
             }
         }
-        for Subnet { port_guid, role, switches, links, active_links, inactive, problems } in
-            &self.subnets
-        {
+        for Subnet { port_guid, role, switches, links, active_links, inactive, problems } in &self.subnets {
             writeln!(
                 out,
                 "subnet of port {port_guid} ({role}): {switches} switches, {active_links} of {links} links Active"

@@ -55,16 +55,10 @@ impl Simulation {
         }
         let loaded = fabric::load(file)?;
         loaded.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-        let host = host(&loaded.topology, args.at.as_deref())
-            .with_context(|| file.display().to_string())?;
-        let simulator = Simulator::new(
-            &loaded.topology,
-            sim::Options { clock: Clock::Real, ..Default::default() },
-        );
+        let host = host(&loaded.topology, args.at.as_deref()).with_context(|| file.display().to_string())?;
+        let simulator = Simulator::new(&loaded.topology, sim::Options { clock: Clock::Real, ..Default::default() });
         for line in &loaded.commands {
-            simulator
-                .command(line)
-                .with_context(|| format!("{}: do {}", file.display(), printable(line)))?;
+            simulator.command(line).with_context(|| format!("{}: do {}", file.display(), printable(line)))?;
         }
         let mut setup = Setup::default();
         setup.profile = args.profile.as_deref().and_then(Profile::named).unwrap_or(setup.profile);
@@ -81,9 +75,7 @@ impl Simulation {
         };
         if args.console {
             let model = model.clone();
-            std::thread::Builder::new()
-                .name("console".into())
-                .spawn(move || console(&simulator, &model))?;
+            std::thread::Builder::new().name("console".into()).spawn(move || console(&simulator, &model))?;
         }
         Ok(Some(Self { model, card, description: node.description.clone() }))
     }
@@ -93,14 +85,9 @@ impl Simulation {
 pub(crate) fn host(topology: &Topology, name: Option<&str>) -> anyhow::Result<NodeId> {
     let is_host = |node: &NodeId| topology[*node].kind == NodeKind::Adapter;
     let Some(name) = name else {
-        let mut candidates = topology
-            .origin
-            .map(|port| port.node)
-            .into_iter()
-            .chain(topology.nodes().map(|(id, _)| id));
-        return candidates
-            .find(is_host)
-            .context("there is no host for the card to replace; add one");
+        let mut candidates =
+            topology.origin.map(|port| port.node).into_iter().chain(topology.nodes().map(|(id, _)| id));
+        return candidates.find(is_host).context("there is no host for the card to replace; add one");
     };
     match topology.matching(name)[..] {
         [node] => Ok(node),

@@ -23,28 +23,15 @@ const RESCAN: Duration = Duration::from_secs(3);
 /// How often to look while waiting for a link or a first sweep.
 const GLANCE: Duration = Duration::from_millis(50);
 
-pub fn run(
-    args: &Args,
-    machine: &dyn Machine,
-    settings: Settings,
-    socket: Option<Socket>,
-) -> anyhow::Result<ExitCode> {
+pub fn run(args: &Args, machine: &dyn Machine, settings: Settings, socket: Option<Socket>) -> anyhow::Result<ExitCode> {
     let (wake, inbox) = mpsc::channel();
     let (on_signal, on_news) = (wake.clone(), wake.clone());
     let signals = Signals::catch(move || drop(on_signal.send(None)))?;
     let offers = Offers { kernel_too: !args.is_simulated(), reload: true };
     let poller = Poller::start(offers, move |news| drop(on_news.send(Some(news))))?;
     let fleet = Fleet::new(machine, &poller);
-    let mut supervisor = Supervisor {
-        args,
-        machine,
-        poller: &poller,
-        managers: Managers::default(),
-        fleet,
-        signals,
-        wake,
-        inbox,
-    };
+    let mut supervisor =
+        Supervisor { args, machine, poller: &poller, managers: Managers::default(), fleet, signals, wake, inbox };
     supervisor.configure(settings)?;
     if let Some(socket) = socket {
         poller.listen(socket)??;
@@ -89,16 +76,10 @@ impl Supervisor<'_> {
                 format!("{} port {} has no link; check its cable", local.device.name, port.number)
             }));
         }
-        let lost = self
-            .fleet
-            .names()
-            .filter(|name| !locals.iter().any(|local| local.device.name == *name));
+        let lost = self.fleet.names().filter(|name| !locals.iter().any(|local| local.device.name == *name));
         problems.extend(lost.map(|name| format!("{name} has failed; see the log")));
         if locals.is_empty() {
-            problems.push(
-                "no driver has a card; load the kernel's, or set driver = \"vfio\" in the config"
-                    .into(),
-            );
+            problems.push("no driver has a card; load the kernel's, or set driver = \"vfio\" in the config".into());
         }
         let report = Report::new(&locals, self.args.is_simulated(), outcomes, problems);
         report.print(self.args.json)?;
@@ -111,8 +92,7 @@ impl Supervisor<'_> {
             self.start_managers()?;
             if !std::mem::replace(&mut has_reported, true) {
                 let (outcomes, problems) = (self.managers.outcomes(), self.managers.failures());
-                Report::new(&self.fleet.locals()?, self.args.is_simulated(), outcomes, problems)
-                    .print(true)?;
+                Report::new(&self.fleet.locals()?, self.args.is_simulated(), outcomes, problems).print(true)?;
             }
             self.pause(RESCAN)?;
             if self.managers.is_enabled() && !self.managers.is_starting() {
@@ -141,15 +121,12 @@ impl Supervisor<'_> {
     /// A port that we have just opened takes a while to train. One without a cable never does, so once any port has
     /// link, the others get a fifth of the time.
     fn await_links(&mut self) -> anyhow::Result<()> {
-        let (mut end, grace) =
-            (Time::now() + self.machine.link_training(), self.machine.link_training() / 5);
+        let (mut end, grace) = (Time::now() + self.machine.link_training(), self.machine.link_training() / 5);
         while Time::now() < end && !self.signals.stop_requested() {
             let locals = self.fleet.locals()?;
             let (down, up): (Vec<_>, Vec<_>) =
                 infiniband_ports(&locals).partition(|(_, port)| port.state == PortState::Down);
-            if down.is_empty()
-                || (!up.is_empty() && !down.iter().any(|(local, _)| local.ours.is_some()))
-            {
+            if down.is_empty() || (!up.is_empty() && !down.iter().any(|(local, _)| local.ours.is_some())) {
                 break;
             }
             if !up.is_empty() {
@@ -182,11 +159,8 @@ impl Supervisor<'_> {
 
     fn reload(&mut self) -> Result<(), String> {
         systemd::notify("RELOADING=1");
-        let result = self
-            .args
-            .settings()
-            .and_then(|settings| self.configure(settings))
-            .map_err(|error| format!("{error:#}"));
+        let result =
+            self.args.settings().and_then(|settings| self.configure(settings)).map_err(|error| format!("{error:#}"));
         match &result {
             Ok(()) => tracing::info!("the config is reloaded"),
             Err(error) => tracing::error!("the config is not reloaded: {error}"),

@@ -36,31 +36,22 @@ pub(in crate::mlx4) fn create(
     depth: u32,
 ) -> Result<(Handle, Box<dyn CompletionRing>)> {
     if listeners.completion_queues() >= MAX_COMPLETION_QUEUES {
-        return Err(Error::Unsupported(format!(
-            "a card has at most {MAX_COMPLETION_QUEUES} completion queues"
-        )));
+        return Err(Error::Unsupported(format!("a card has at most {MAX_COMPLETION_QUEUES} completion queues")));
     }
     let entries = (depth + 1).next_power_of_two();
     let (resources, (queue, first_datagram_qp)) = Resources::create(adapter, |hca, held| {
         if entries.ilog2() > hca.capabilities.log_max_cqes().into() {
-            return Err(Error::Unsupported(format!(
-                "the card has no completion queue as deep as {depth}"
-            )));
+            return Err(Error::Unsupported(format!("the card has no completion queue as deep as {depth}")));
         }
         let (number, record) = (held.number(hca, Numbered::Cq)?, held.record(hca)?);
-        let memory = held.memory(
-            hca.queue_memory(entries as usize * queues::stride(hca.capabilities.large_cqes()))?,
-        );
+        let memory = held.memory(hca.queue_memory(entries as usize * queues::stride(hca.capabilities.large_cqes()))?);
         let (queue, undo) = CompletionQueue::enable(hca, number, entries, memory, record)?;
         held.undo = Some(undo);
         Ok((queue, hca.first_datagram_qp))
     })?;
     let news = listeners.add_completion_queue(queue.number)?;
     let handle = Cq { number: queue.number, listeners: listeners.clone(), _resources: resources };
-    Ok((
-        Box::new(handle),
-        Box::new(Ring { queue, news, listeners: listeners.clone(), first_datagram_qp }),
-    ))
+    Ok((Box::new(handle), Box::new(Ring { queue, news, listeners: listeners.clone(), first_datagram_qp })))
 }
 
 struct Ring {
@@ -90,8 +81,7 @@ fn status(completion: &Completion) -> Status {
 
 impl Ring {
     fn received(&self, completion: &Completion) -> Finished {
-        let has_immediate =
-            matches!(completion.opcode(), WRITE_WITH_IMMEDIATE | SEND_WITH_IMMEDIATE);
+        let has_immediate = matches!(completion.opcode(), WRITE_WITH_IMMEDIATE | SEND_WITH_IMMEDIATE);
         let sender = || Sender {
             queue_pair: completion.source_qp(),
             lid: completion.source_lid(),

@@ -20,9 +20,7 @@ use super::{Shared, ethernet};
 use crate::Facts;
 use crate::notify::Listeners;
 use crate::port_tables::Agent;
-use crate::verbs::provider::{
-    self, CompletionRing, Handle, Identity, Parts, Provider, Region, Route, Shape,
-};
+use crate::verbs::provider::{self, CompletionRing, Handle, Identity, Parts, Provider, Region, Route, Shape};
 use crate::verbs::{Access, Error, Event, PortAddress, PortInfo, Result};
 
 pub struct Verbs {
@@ -36,16 +34,11 @@ pub struct Verbs {
 impl Verbs {
     pub(super) fn new(adapter: Shared, name: &str, facts: &Facts) -> crate::Result<Self> {
         let (listeners, has_atomics) = adapter.with(|adapter| {
-            let listeners =
-                adapter.listeners.clone().map_or_else(|| Listeners::new().map(Arc::new), Ok)?;
+            let listeners = adapter.listeners.clone().map_or_else(|| Listeners::new().map(Arc::new), Ok)?;
             Ok((adapter.listeners.insert(listeners).clone(), adapter.hca.capabilities.atomics()))
         })?;
-        let identity = Identity {
-            name: name.into(),
-            provider: facts.driver,
-            ports: facts.ports.len() as u8,
-            has_atomics,
-        };
+        let identity =
+            Identity { name: name.into(), provider: facts.driver, ports: facts.ports.len() as u8, has_atomics };
         Ok(Self { adapter, identity, listeners, next_tag: Arc::default() })
     }
 }
@@ -61,27 +54,13 @@ impl Provider for Verbs {
             let is_ethernet = status.link_layer == LinkLayer::Ethernet;
             let (mtu, mac) = match is_ethernet {
                 true => (ethernet::MTU, Some(ethernet::mac(adapter.firmware(), number)?)),
-                false => (
-                    mtu_bytes(
-                        adapter
-                            .firmware()
-                            .get::<attr::PortInfo>(number, number.into())?
-                            .neighbor_mtu(),
-                    ),
-                    None,
-                ),
+                false => {
+                    (mtu_bytes(adapter.firmware().get::<attr::PortInfo>(number, number.into())?.neighbor_mtu()), None)
+                }
             };
-            let address = PortAddress {
-                lid: status.lid,
-                gid: u128::from(status.gid_prefix) << 64 | u128::from(status.guid),
-            };
-            Ok(PortInfo {
-                is_ethernet,
-                is_active: status.state == PortState::Active,
-                address,
-                mtu: mtu.into(),
-                mac,
-            })
+            let address =
+                PortAddress { lid: status.lid, gid: u128::from(status.gid_prefix) << 64 | u128::from(status.guid) };
+            Ok(PortInfo { is_ethernet, is_active: status.state == PortState::Active, address, mtu: mtu.into(), mac })
         })?)
     }
 
@@ -94,14 +73,8 @@ impl Provider for Verbs {
     }
 
     fn domain(&self) -> Result<Box<dyn provider::Domain>> {
-        let (resources, number) =
-            Resources::create(&self.adapter, |hca, held| held.number(hca, Numbered::Domain))?;
-        Ok(Box::new(Domain {
-            resources,
-            number,
-            listeners: self.listeners.clone(),
-            next_tag: self.next_tag.clone(),
-        }))
+        let (resources, number) = Resources::create(&self.adapter, |hca, held| held.number(hca, Numbered::Domain))?;
+        Ok(Box::new(Domain { resources, number, listeners: self.listeners.clone(), next_tag: self.next_tag.clone() }))
     }
 
     fn completion_queue(&self, depth: u32) -> Result<(Handle, Box<dyn CompletionRing>)> {
@@ -136,8 +109,7 @@ impl provider::Domain for Domain {
     /// Linux hw/mlx4/ah.c `create_ib_ah`.
     fn address_handle(&self, route: &Route) -> Result<Handle> {
         require_infiniband(&self.resources.adapter, route.port)?;
-        let vector =
-            DatagramSegment::default().with_port(route.port).with_protection_domain(self.number);
+        let vector = DatagramSegment::default().with_port(route.port).with_protection_domain(self.number);
         Ok(Box::new(vector.with_lid(route.to.lid).with_service_level(route.sl)))
     }
 

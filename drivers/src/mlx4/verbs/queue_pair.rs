@@ -13,8 +13,7 @@ use crate::mlx4::hca::{Hca, Numbered};
 use crate::mlx4::layouts::QpTransition;
 use crate::mlx4::opcodes::{INIT2RTR_QP, RST2INIT_QP, RTR2RTS_QP};
 use crate::mlx4::qp_context::{
-    self, MTU_4096, QueueShape, SERVICE_RAW, STATE_INIT, STATE_READY_TO_RECEIVE,
-    STATE_READY_TO_SEND,
+    self, MTU_4096, QueueShape, SERVICE_RAW, STATE_INIT, STATE_READY_TO_RECEIVE, STATE_READY_TO_SEND,
 };
 use crate::mlx4::send_queue::{self, SendQueue};
 use crate::mlx4::{Shared, ethernet};
@@ -45,8 +44,7 @@ struct Qp {
 
 fn cq_number(handle: &dyn Any) -> verbs::Result<u32> {
     let cq = handle.downcast_ref::<Cq>();
-    cq.map(|cq| cq.number)
-        .ok_or_else(|| verbs::Error::refused("a completion queue is of another provider"))
+    cq.map(|cq| cq.number).ok_or_else(|| verbs::Error::refused("a completion queue is of another provider"))
 }
 
 pub(in crate::mlx4) fn create(
@@ -60,10 +58,7 @@ pub(in crate::mlx4) fn create(
         require_infiniband(adapter, shape.port)?;
         let status = adapter.with(|adapter| adapter.port_status(shape.port))?;
         if usize::from(shape.pkey_index) >= status.pkeys.len() {
-            return Err(verbs::Error::refused(format!(
-                "port {} has no P_Key {}",
-                shape.port, shape.pkey_index
-            )));
+            return Err(verbs::Error::refused(format!("port {} has no P_Key {}", shape.port, shape.pkey_index)));
         }
     }
     // A datagram's address takes 48 bytes of each request.
@@ -71,12 +66,10 @@ pub(in crate::mlx4) fn create(
     let entries = (shape.send_depth + send_queue::headroom(stride)).next_power_of_two();
     let send = QueueShape { entries, stride, cq: cq_number(shape.send_completions)? };
     let entries = shape.receive_depth.next_power_of_two();
-    let receive =
-        QueueShape { entries, stride: RECEIVE_STRIDE, cq: cq_number(shape.receive_completions)? };
+    let receive = QueueShape { entries, stride: RECEIVE_STRIDE, cq: cq_number(shape.receive_completions)? };
 
-    let (resources, (context, sends, receives)) = Resources::create(adapter, |hca, held| {
-        initialise(hca, held, domain, shape, [send, receive])
-    })?;
+    let (resources, (context, sends, receives)) =
+        Resources::create(adapter, |hca, held| initialise(hca, held, domain, shape, [send, receive]))?;
     let qp = Qp { resources, number: context.number(), context };
     if is_ethernet {
         adapter.with(|adapter| {
@@ -103,35 +96,27 @@ fn initialise(
     let most = 1 << hca.capabilities.log_max_wqes().min(15);
     if send.entries.max(receive.entries) > most {
         let sends = most.saturating_sub(send_queue::headroom(send.stride));
-        return Err(Error::Unsupported(format!(
-            "the card's queues hold at most {sends} sends and {most} receives"
-        )));
+        return Err(Error::Unsupported(format!("the card's queues hold at most {sends} sends and {most} receives")));
     }
-    let kind =
-        if shape.transport == Transport::Datagram { Numbered::DatagramQp } else { Numbered::Qp };
+    let kind = if shape.transport == Transport::Datagram { Numbered::DatagramQp } else { Numbered::Qp };
     let (number, record) = (held.number(hca, kind)?, held.record(hca)?);
     // The queue with the wider stride comes first.
     let rings = held.memory(hca.queue_memory(send.size() + receive.size())?);
     let sends = SendQueue::new(hca, number, rings.memory.part(0, send.size()), send.stride);
-    let receives =
-        Receives { ring: rings.memory.part(send.size(), receive.size()), record, posted: 0 };
+    let receives = Receives { ring: rings.memory.part(send.size(), receive.size()), record, posted: 0 };
 
     let context = qp_context::common(hca, number, domain, send, receive);
     let context = match shape.transport {
         Transport::Reliable => context.with_service_type(SERVICE_RELIABLE),
-        Transport::Datagram => {
-            context.with_service_type(SERVICE_DATAGRAM).with_mtu(MTU_4096).with_log_max_message(13)
+        Transport::Datagram => context.with_service_type(SERVICE_DATAGRAM).with_mtu(MTU_4096).with_log_max_message(13),
+        Transport::RawEthernet => {
+            context.with_service_type(SERVICE_RAW).with_mtu(7).with_log_max_message(31).with_is_ethernet(true)
         }
-        Transport::RawEthernet => context
-            .with_service_type(SERVICE_RAW)
-            .with_mtu(7)
-            .with_log_max_message(31)
-            .with_is_ethernet(true),
     };
     let initial = match shape.transport {
-        Transport::Reliable => context
-            .with_optional_fields(optional::REMOTE_ACCESS)
-            .with_remote_access(ALL_REMOTE_ACCESS),
+        Transport::Reliable => {
+            context.with_optional_fields(optional::REMOTE_ACCESS).with_remote_access(ALL_REMOTE_ACCESS)
+        }
         Transport::Datagram => context.with_has_qkey(true).with_qkey(shape.qkey),
         Transport::RawEthernet => context.with_keep_vlan_tags(true),
     };
@@ -139,48 +124,32 @@ fn initialise(
         Transport::RawEthernet => initial,
         _ => initial.with_has_pkey_index(true).with_pkey_index(shape.pkey_index as u8),
     };
-    let initial = initial
-        .with_state(STATE_INIT)
-        .with_doorbell_record(receives.record.address())
-        .with_mtt_offset(rings.offset);
+    let initial =
+        initial.with_state(STATE_INIT).with_doorbell_record(receives.record.address()).with_mtt_offset(rings.offset);
     hca.firmware.send(Command::new(RST2INIT_QP).on(number), &initial)?;
     held.undo = Some(qp_context::reset(number));
     if shape.transport != Transport::Reliable {
-        make_ready(
-            hca,
-            context.with_schedule_queue(qp_context::schedule_queue(shape.port, 0)),
-            context,
-        )?;
+        make_ready(hca, context.with_schedule_queue(qp_context::schedule_queue(shape.port, 0)), context)?;
     }
     // The address vector of a reliable pair has the P_Key's index, and is written again when it is connected.
     Ok((context.with_pkey_index(initial.pkey_index()), sends, receives))
 }
 
 fn make_ready(hca: &mut Hca, to_receive: QpTransition, to_send: QpTransition) -> Result<()> {
-    let to_receive = to_receive
-        .with_state(STATE_READY_TO_RECEIVE)
-        .with_counter_index(qp_context::sink_counter(hca));
+    let to_receive = to_receive.with_state(STATE_READY_TO_RECEIVE).with_counter_index(qp_context::sink_counter(hca));
     hca.firmware.send(Command::new(INIT2RTR_QP).on(to_receive.number()), &to_receive)?;
-    hca.firmware.send(
-        Command::new(RTR2RTS_QP).on(to_send.number()),
-        &to_send.with_state(STATE_READY_TO_SEND),
-    )
+    hca.firmware.send(Command::new(RTR2RTS_QP).on(to_send.number()), &to_send.with_state(STATE_READY_TO_SEND))
 }
 
 fn steer(adapter: &mut Adapter, port: u8) -> Result<()> {
-    let qps: Vec<_> = adapter
-        .receivers
-        .iter()
-        .filter(|receiver| receiver.0 == port)
-        .map(|receiver| receiver.1)
-        .collect();
+    let qps: Vec<_> =
+        adapter.receivers.iter().filter(|receiver| receiver.0 == port).map(|receiver| receiver.1).collect();
     ethernet::steer_all(&mut adapter.hca, port, &qps)
 }
 
 impl Qp {
     fn stop_steering(&self, adapter: &mut Adapter) -> Result<()> {
-        let Some(index) = adapter.receivers.iter().position(|receiver| receiver.1 == self.number)
-        else {
+        let Some(index) = adapter.receivers.iter().position(|receiver| receiver.1 == self.number) else {
             return Ok(());
         };
         let (port, _) = adapter.receivers.remove(index);
@@ -197,10 +166,7 @@ impl QueuePair for Qp {
         let (route, log_reads) = (connection.route, Connection::READS.ilog2() as u8);
         let to_receive = (self.context)
             .with_optional_fields(
-                optional::REMOTE_ACCESS
-                    | optional::NOT_READY_TIMER
-                    | optional::PATH
-                    | optional::READS_SERVED,
+                optional::REMOTE_ACCESS | optional::NOT_READY_TIMER | optional::PATH | optional::READS_SERVED,
             )
             .with_mtu(connection.mtu_code())
             .with_remote_number(connection.remote_number)
@@ -218,11 +184,7 @@ impl QueuePair for Qp {
             .with_log_reads_sent(log_reads)
             .with_send_psn(connection.send_psn);
         Ok(self.resources.adapter.with(|Adapter { hca, .. }| {
-            make_ready(
-                hca,
-                to_receive.with_log_max_message(hca.capabilities.log_max_message()),
-                to_send,
-            )
+            make_ready(hca, to_receive.with_log_max_message(hca.capabilities.log_max_message()), to_send)
         })?)
     }
 
@@ -230,9 +192,7 @@ impl QueuePair for Qp {
         let stopped = self.resources.adapter.with(|adapter| {
             self.stop_steering(adapter)?;
             let firmware = adapter.firmware();
-            firmware
-                .run(qp_context::reset(self.number))
-                .map_err(|error| firmware.fail(error.to_string()))
+            firmware.run(qp_context::reset(self.number)).map_err(|error| firmware.fail(error.to_string()))
         });
         match stopped {
             Err(error) if !self.resources.adapter.stop_if_failed()? => Err(error.into()),

@@ -9,9 +9,7 @@ use crate::dma::Buffer;
 use crate::mlx4::layouts::{AtomicSegment, Control, DataSegment, DatagramSegment, RemoteSegment};
 use crate::mlx4::send_queue::{COMPLETE, Entry, OPCODE_SEND, SendQueue};
 use crate::notify::Listeners;
-use crate::verbs::provider::{
-    Operation, Payload, ReceiveRing, Request, SEGMENTS, Segment, SendRing,
-};
+use crate::verbs::provider::{Operation, Payload, ReceiveRing, Request, SEGMENTS, Segment, SendRing};
 use crate::verbs::{RemoteAddress, Result};
 
 /// `MLX4_OPCODE_*` of Linux's include/linux/mlx4/device.h. With immediate data, a send or write is the next number.
@@ -26,10 +24,7 @@ const SHORTEST_FRAME: usize = 17;
 pub const RECEIVE_STRIDE: usize = SEGMENTS * DataSegment::SIZE;
 
 fn data_segment(segment: &Segment) -> DataSegment {
-    DataSegment::default()
-        .with_length(segment.length)
-        .with_key(segment.key)
-        .with_address(segment.address)
+    DataSegment::default().with_length(segment.length).with_key(segment.key).with_address(segment.address)
 }
 
 pub struct Sends {
@@ -40,16 +35,12 @@ pub struct Sends {
 
 impl SendRing for Sends {
     fn post(&mut self, request: &Request) {
-        let atomic = |value, compare| {
-            Some(AtomicSegment::default().with_swap_or_add(value).with_compare(compare))
-        };
+        let atomic = |value, compare| Some(AtomicSegment::default().with_swap_or_add(value).with_compare(compare));
         let (opcode, immediate, remote, atomic) = match request.operation {
             Operation::Send { immediate } => (OPCODE_SEND, immediate, None, None),
             Operation::Write { remote, immediate } => (OPCODE_WRITE, immediate, Some(remote), None),
             Operation::Read { remote } => (OPCODE_READ, None, Some(remote), None),
-            Operation::FetchAdd { remote, add } => {
-                (OPCODE_FETCH_ADD, None, Some(remote), atomic(add, 0))
-            }
+            Operation::FetchAdd { remote, add } => (OPCODE_FETCH_ADD, None, Some(remote), atomic(add, 0)),
             Operation::CompareSwap { remote, compare, swap } => {
                 (OPCODE_COMPARE_SWAP, None, Some(remote), atomic(swap, compare))
             }
@@ -60,8 +51,7 @@ impl SendRing for Sends {
             .with_immediate(immediate.unwrap_or(0));
         let mut entry = Entry::new(&control);
         if let Some(to) = &request.destination {
-            let vector =
-                to.address_handle.downcast_ref::<DatagramSegment>().copied().unwrap_or_default();
+            let vector = to.address_handle.downcast_ref::<DatagramSegment>().copied().unwrap_or_default();
             entry.add(&vector.with_qp(to.number).with_qkey(to.qkey));
         }
         if let Some(RemoteAddress { address, key }) = remote {
@@ -101,11 +91,8 @@ pub struct Receives {
 impl ReceiveRing for Receives {
     fn post(&mut self, segments: &[Segment]) {
         let start = (usize::from(self.posted) * RECEIVE_STRIDE) & (self.ring.size() - 1);
-        let entry =
-            segments.iter().map(data_segment).chain([DataSegment::default().with_key(INVALID_KEY)]);
-        for (offset, segment) in
-            (start..start + RECEIVE_STRIDE).step_by(DataSegment::SIZE).zip(entry)
-        {
+        let entry = segments.iter().map(data_segment).chain([DataSegment::default().with_key(INVALID_KEY)]);
+        for (offset, segment) in (start..start + RECEIVE_STRIDE).step_by(DataSegment::SIZE).zip(entry) {
             self.ring.store(offset, &segment);
         }
         self.posted = self.posted.wrapping_add(1);

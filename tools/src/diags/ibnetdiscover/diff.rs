@@ -19,11 +19,7 @@ pub enum Check {
 pub fn write(writer: &mut Writer, old: &Scan, new: &Scan, checks: &[Check], out: &mut Output) {
     out.list("differences");
     let mut diff = Diff { writer, checks, out };
-    let kinds = [
-        (Check::Sw, NodeKind::Switch),
-        (Check::Ca, NodeKind::Adapter),
-        (Check::Router, NodeKind::Router),
-    ];
+    let kinds = [(Check::Sw, NodeKind::Switch), (Check::Ca, NodeKind::Adapter), (Check::Router, NodeKind::Router)];
     for (_, kind) in kinds.into_iter().filter(|(check, _)| checks.contains(check)) {
         for node in old.nodes_of(kind) {
             match new.node(node.guid()) {
@@ -99,12 +95,10 @@ impl Diff<'_, '_> {
             (Some(before), Some(now)) => {
                 before.guid != now.guid
                     || self.checks(Check::Lid) && before.lid != now.lid
-                    || self.checks(Check::Nodedesc)
-                        && before.node.description != now.node.description
+                    || self.checks(Check::Nodedesc) && before.node.description != now.node.description
             }
             _ => true,
         };
-        self.checks(Check::Port) && (recabled || old.guid != new.guid)
-            || self.checks(Check::Lid) && old.lid != new.lid
+        self.checks(Check::Port) && (recabled || old.guid != new.guid) || self.checks(Check::Lid) && old.lid != new.lid
     }
 }

@@ -88,11 +88,8 @@ fn report(args: &Args, settings: &Settings, out: &mut Output) -> Outcome {
         None => discover(&args.scanner, settings, out)?,
     };
 
-    let kinds = [
-        (args.adapters, NodeKind::Adapter),
-        (args.switches, NodeKind::Switch),
-        (args.routers, NodeKind::Router),
-    ];
+    let kinds =
+        [(args.adapters, NodeKind::Adapter), (args.switches, NodeKind::Switch), (args.routers, NodeKind::Router)];
     let listed = kinds.into_iter().filter(|(chosen, _)| !args.ports && (*chosen || args.list));
     let listed: Vec<_> = listed.map(|(_, kind)| kind).collect();
     let mut writer = Writer::new(&names, args.full);
@@ -105,10 +102,7 @@ fn report(args: &Args, settings: &Settings, out: &mut Output) -> Outcome {
                 writer.grouping = args.grouping.then(|| Grouping::of(&scan));
                 writer.file(&scan, args.max_hops);
             } else {
-                listed
-                    .iter()
-                    .flat_map(|kind| scan.nodes_of(*kind))
-                    .for_each(|node| writer.list(node));
+                listed.iter().flat_map(|kind| scan.nodes_of(*kind)).for_each(|node| writer.list(node));
             }
             describe(&scan, &listed, &writer, out);
         }
@@ -121,8 +115,7 @@ fn report(args: &Args, settings: &Settings, out: &mut Output) -> Outcome {
         None => write!(out, "{}", writer.text),
     }
     if let Some(path) = &args.cache {
-        std::fs::write(path, cache::encode(&scan))
-            .or_fail("caching ibnetdiscover data failed\n")?;
+        std::fs::write(path, cache::encode(&scan)).or_fail("caching ibnetdiscover data failed\n")?;
     }
     Ok(())
 }

@@ -91,12 +91,7 @@ impl<'a> Writer<'a> {
     pub fn identity(&mut self, node: NodeRef, host: Option<&str>, prefix: &str) {
         let info = node.info;
         let place = self.grouping.as_ref().and_then(|all| all.places.get(&node.index)).cloned();
-        writeln!(
-            self,
-            "\n{prefix}vendid={:#x}\n{prefix}devid={:#x}",
-            info.vendor_id(),
-            info.device_id()
-        );
+        writeln!(self, "\n{prefix}vendid={:#x}\n{prefix}devid={:#x}", info.vendor_id(), info.device_id());
         if info.system_guid() != 0 {
             write!(self, "{prefix}sysimgguid={:#x}", info.system_guid());
         }
@@ -161,13 +156,7 @@ impl<'a> Writer<'a> {
         write!(self, "\"{name}\" lid {} {width}{speed}", peer.shown_lid());
         if self.full {
             let info = port.info;
-            write!(
-                self,
-                " s={} w={} v={}",
-                info.speed_active(),
-                info.width_active(),
-                info.vl_cap()
-            );
+            write!(self, " s={} w={} v={}", info.speed_active(), info.width_active(), info.vl_cap());
         }
         match xsigo(peer.guid).filter(|_| on_switch) {
             Some(Xsigo::Target) => writeln!(self, " slot {}", port.number),

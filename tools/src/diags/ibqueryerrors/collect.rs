@@ -60,18 +60,11 @@ impl Checked<'_> {
     }
 
     fn lid(&self, port: u8) -> u16 {
-        self.node
-            .port(port)
-            .or_else(|| self.node.all_ports().next())
-            .map_or(0, |port| port.shown_lid())
+        self.node.port(port).or_else(|| self.node.all_ports().next()).map_or(0, |port| port.shown_lid())
     }
 
     fn fail(&mut self, attribute: &str, port: u8, cause: Unanswered, serious: bool) {
-        self.failed_reads.push(Failed {
-            what: format!("{attribute} of port {port}"),
-            cause,
-            serious,
-        });
+        self.failed_reads.push(Failed { what: format!("{attribute} of port {port}"), cause, serious });
     }
 }
 
@@ -102,13 +95,11 @@ impl Collector<'_> {
         let by_sum = |node: &Checked| node.can_sum() && !self.args.counters;
         self.read(&mut nodes, |node| if by_sum(node) { vec![ALL_PORTS] } else { Vec::new() });
         let cleared_by_sum = |node: &Checked| {
-            by_sum(node)
-                && node.readings.iter().all(|sum| sum.port == ALL_PORTS && sum.errors.is_empty())
+            by_sum(node) && node.readings.iter().all(|sum| sum.port == ALL_PORTS && sum.errors.is_empty())
         };
         for node in &mut nodes {
             let count = node.node.info.port_count();
-            node.ports_checked =
-                if cleared_by_sum(node) { count.into() } else { node.ports().len() };
+            node.ports_checked = if cleared_by_sum(node) { count.into() } else { node.ports().len() };
         }
         self.read(&mut nodes, |node| if cleared_by_sum(node) { Vec::new() } else { node.ports() });
         if self.args.details {
@@ -125,11 +116,7 @@ impl Collector<'_> {
     }
 
     /// Sends each node's requests, but for those to its silent LID, which fail at once.
-    fn ask(
-        &mut self,
-        nodes: &[Checked],
-        requests: impl Fn(&Self, &Checked) -> Vec<Request>,
-    ) -> Vec<Vec<Answer>> {
+    fn ask(&mut self, nodes: &[Checked], requests: impl Fn(&Self, &Checked) -> Vec<Request>) -> Vec<Vec<Answer>> {
         let all: Vec<_> = nodes.iter().map(|node| requests(self, node)).collect();
         let live = |node: &Checked, request: &Request| node.silent != Some(request.0.lid);
         let sent = nodes
@@ -140,30 +127,21 @@ impl Collector<'_> {
         let merged = nodes.iter().zip(&all).zip(answers).map(|((node, all), answers)| {
             let mut answers = answers.into_iter();
             let answer = |request| live(node, request).then(|| answers.next()).flatten();
-            all.iter()
-                .map(answer)
-                .map(|answer| answer.unwrap_or(Err(Unanswered::TimedOut)))
-                .collect()
+            all.iter().map(answer).map(|answer| answer.unwrap_or(Err(Unanswered::TimedOut))).collect()
         });
         merged.collect()
     }
 
     fn read_capabilities(&mut self, nodes: &mut [Checked]) {
-        let first_port =
-            |node: &Checked| node.node.all_ports().next().map_or(0, |port| port.number);
+        let first_port = |node: &Checked| node.node.all_ports().next().map_or(0, |port| port.number);
         let answers = self.ask(nodes, |this, node| {
-            vec![counters::read(
-                &this.target(node, first_port(node)),
-                ClassPortInfo::ID,
-                first_port(node),
-            )]
+            vec![counters::read(&this.target(node, first_port(node)), ClassPortInfo::ID, first_port(node))]
         });
         for (node, answer) in nodes.iter_mut().zip(answers.iter().flatten()) {
             match payload(answer) {
                 Ok(info) => node.capabilities = Capabilities(info),
                 Err(cause) => {
-                    node.silent =
-                        (cause == Unanswered::TimedOut).then(|| node.lid(first_port(node)));
+                    node.silent = (cause == Unanswered::TimedOut).then(|| node.lid(first_port(node)));
                     node.fail("ClassPortInfo", first_port(node), cause, true);
                 }
             }
@@ -184,21 +162,14 @@ impl Collector<'_> {
 
     fn read(&mut self, nodes: &mut [Checked], ports: impl Fn(&Checked) -> Vec<u8>) {
         let answers = self.ask(nodes, |this, node| {
-            let each = |port| {
-                this.attributes(node)
-                    .iter()
-                    .map(move |id| counters::read(&this.target(node, port), *id, port))
-            };
+            let each =
+                |port| this.attributes(node).iter().map(move |id| counters::read(&this.target(node, port), *id, port));
             ports(node).into_iter().flat_map(each).collect()
         });
         for (node, answers) in nodes.iter_mut().zip(answers) {
-            for (port, answers) in
-                ports(node).into_iter().zip(answers.chunks(self.attributes(node).len()))
-            {
+            for (port, answers) in ports(node).into_iter().zip(answers.chunks(self.attributes(node).len())) {
                 match answers.iter().cloned().collect::<Answer<Vec<_>>>() {
-                    Ok(answers) => {
-                        node.readings.push(self.reading(node.capabilities, port, &answers))
-                    }
+                    Ok(answers) => node.readings.push(self.reading(node.capabilities, port, &answers)),
                     Err(cause) => node.fail("the counters", port, cause, true),
                 }
             }
@@ -207,26 +178,21 @@ impl Collector<'_> {
 
     fn reading(&self, capabilities: Capabilities, port: u8, answers: &[Packet]) -> Reading {
         let find = |id| answers.iter().find(|answer| answer.attribute() == id);
-        let basic =
-            capabilities.trusted(find(PortCounters::ID).map(Packet::payload).unwrap_or_default());
+        let basic = capabilities.trusted(find(PortCounters::ID).map(Packet::payload).unwrap_or_default());
         let extended = find(PortCountersExtended::ID);
         let count = |field: &'static Field, data: &[u8]| Count { field, value: field.number(data) };
 
         let wide = extended.filter(|_| capabilities.has_extended_errors());
         let error = |&(field, highest): &(&'static Field, u64)| {
             let twin = PortCountersExtended::FIELDS.iter().find(|twin| twin.name == field.name);
-            let count = wide
-                .zip(twin)
-                .map_or_else(|| count(field, &basic.0), |(wide, twin)| count(twin, wide.data()));
-            (count.value > highest && !self.args.counters)
-                .then_some(Error { count, causes: Vec::new() })
+            let count = wide.zip(twin).map_or_else(|| count(field, &basic.0), |(wide, twin)| count(twin, wide.data()));
+            (count.value > highest && !self.args.counters).then_some(Error { count, causes: Vec::new() })
         };
         let traffic = match extended {
             _ if !self.args.data && !self.args.counters => Vec::new(),
-            Some(extended) => capabilities
-                .extended_traffic_fields()
-                .map(|field| count(field, extended.data()))
-                .collect(),
+            Some(extended) => {
+                capabilities.extended_traffic_fields().map(|field| count(field, extended.data())).collect()
+            }
             None => traffic_fields::<PortCounters>().map(|field| count(field, &basic.0)).collect(),
         };
         Reading { port, errors: self.limits.checked.iter().filter_map(error).collect(), traffic }
@@ -244,9 +210,7 @@ impl Collector<'_> {
             let mut requests = Vec::new();
             for Reading { port, errors, .. } in &node.readings {
                 let groups = errors.iter().filter_map(explained_by);
-                requests.extend(
-                    groups.map(|group| counters::read(&this.target(node, *port), group.id, *port)),
-                );
+                requests.extend(groups.map(|group| counters::read(&this.target(node, *port), group.id, *port)));
             }
             requests
         });
@@ -258,9 +222,7 @@ impl Collector<'_> {
             for ((port, group, error), answer) in errors.zip(answers) {
                 match answer {
                     Ok(answer) => {
-                        let counts = group
-                            .counters()
-                            .map(|field| Count { field, value: field.number(answer.data()) });
+                        let counts = group.counters().map(|field| Count { field, value: field.number(answer.data()) });
                         error.causes = counts.filter(|count| count.value != 0).collect();
                     }
                     Err(cause) => node.fail(group.name, port, cause, false),
@@ -272,8 +234,7 @@ impl Collector<'_> {
 
     /// The masks are those of infiniband-diags/ibqueryerrors.c `clear_port`.
     fn clearing(&self, node: &Checked) -> Vec<Request> {
-        let (errors, traffic, has) =
-            (self.args.clear_errors, self.args.clear_counts, node.capabilities);
+        let (errors, traffic, has) = (self.args.clear_errors, self.args.clear_counts, node.capabilities);
         let when = |condition: bool, bits: u32| if condition { bits } else { 0 };
         let waits = has.has(capability::TRANSMIT_WAIT);
         let basic = when(errors, 0xfff | when(waits, 1 << 16)) | when(traffic, 0xf000);
@@ -284,10 +245,8 @@ impl Collector<'_> {
         for port in if node.can_sum() { vec![ALL_PORTS] } else { node.ports() } {
             let to = self.target(node, port);
             requests.extend((basic != 0).then(|| counters::clear_basic(&to, port, basic)));
-            requests.extend(
-                (extended != 0 && has.has_extended())
-                    .then(|| counters::clear_extended(&to, port, extended)),
-            );
+            requests
+                .extend((extended != 0 && has.has_extended()).then(|| counters::clear_extended(&to, port, extended)));
             if errors && self.args.details {
                 requests.push(counters::clear_group(&to, &TRANSMIT_DISCARD_DETAILS, port, 0xf));
                 requests.push(counters::clear_group(&to, &RECEIVE_ERROR_DETAILS, port, 0x3f));
@@ -300,15 +259,10 @@ impl Collector<'_> {
         let answers = self.ask(nodes, Self::clearing);
         for (node, answers) in nodes.iter_mut().zip(answers) {
             for ((_, request), answer) in self.clearing(node).into_iter().zip(answers) {
-                let (id, port) =
-                    (request.attribute(), request.payload::<PortCounters>().port_select());
+                let (id, port) = (request.attribute(), request.payload::<PortCounters>().port_select());
                 let serious = [PortCounters::ID, PortCountersExtended::ID].contains(&id);
                 let what = format!("clearing attribute {id:#x} of port {port}");
-                node.failed_clears.extend(answer.err().map(|cause| Failed {
-                    what,
-                    cause,
-                    serious,
-                }));
+                node.failed_clears.extend(answer.err().map(|cause| Failed { what, cause, serious }));
             }
         }
     }

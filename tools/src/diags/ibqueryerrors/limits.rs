@@ -21,12 +21,8 @@ impl clap::Args for Suppressed {
     fn augment_args(command: Command) -> Command {
         let flag = |name, letter| Arg::new(name).short(letter).long(name).action(ArgAction::Append);
         let named = flag("suppress", 's').value_name("COUNTERS").value_delimiter(',');
-        let common = flag("suppress-common", 'c')
-            .num_args(0)
-            .default_missing_value("PortRcvSwitchRelayErrors");
-        command
-            .arg(named.help("Ignore these counters"))
-            .arg(common.help("Ignore PortRcvSwitchRelayErrors"))
+        let common = flag("suppress-common", 'c').num_args(0).default_missing_value("PortRcvSwitchRelayErrors");
+        command.arg(named.help("Ignore these counters")).arg(common.help("Ignore PortRcvSwitchRelayErrors"))
     }
 
     fn augment_args_for_update(command: Command) -> Command {
@@ -37,8 +33,7 @@ impl clap::Args for Suppressed {
 impl clap::FromArgMatches for Suppressed {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         let given = |id| Some(matches.indices_of(id)?.zip(matches.get_many::<String>(id)?));
-        let mut names: Vec<_> =
-            ["suppress", "suppress-common"].into_iter().filter_map(given).flatten().collect();
+        let mut names: Vec<_> = ["suppress", "suppress-common"].into_iter().filter_map(given).flatten().collect();
         names.sort();
         Ok(Self(names.into_iter().map(|(_, name)| name.clone()).collect()))
     }
@@ -57,21 +52,15 @@ pub struct Limits {
 }
 
 fn error_fields() -> impl Iterator<Item = &'static Field> {
-    let is_traffic =
-        |field: &Field| traffic_fields::<PortCounters>().any(|other| other.name == field.name);
+    let is_traffic = |field: &Field| traffic_fields::<PortCounters>().any(|other| other.name == field.name);
     PortCounters::FIELDS
         .iter()
         .filter(move |field| is_counter(field) && !is_traffic(field) && field.name != "qp1_dropped")
 }
 
-fn label_among(
-    mut fields: impl Iterator<Item = &'static Field>,
-    name: &str,
-) -> Result<&'static str, String> {
+fn label_among(mut fields: impl Iterator<Item = &'static Field>, name: &str) -> Result<&'static str, String> {
     let found = fields.find(|field| field.label.eq_ignore_ascii_case(name));
-    found
-        .map(|field| field.label)
-        .ok_or_else(|| format!("{name:?} is not an error counter that perfquery shows"))
+    found.map(|field| field.label).ok_or_else(|| format!("{name:?} is not an error counter that perfquery shows"))
 }
 
 impl Limits {
@@ -84,15 +73,13 @@ impl Limits {
                 Ok(())
             });
         }
-        let known = |name: &String| {
-            label_among(PortCounters::FIELDS.iter(), name).map_err(|cause| out.warn(cause)).ok()
-        };
+        let known =
+            |name: &String| label_among(PortCounters::FIELDS.iter(), name).map_err(|cause| out.warn(cause)).ok();
         let suppressed: Vec<_> = suppressed.0.iter().filter_map(known).collect();
 
         let highest: HashMap<_, _> = thresholds.iter().copied().collect();
         let checked = error_fields().filter(|field| !suppressed.contains(&field.label));
-        let checked =
-            checked.map(|field| (field, highest.get(field.label).copied().unwrap_or(0))).collect();
+        let checked = checked.map(|field| (field, highest.get(field.label).copied().unwrap_or(0))).collect();
         Self { checked, thresholds: path.exists().then_some(thresholds), suppressed }
     }
 }

@@ -78,8 +78,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 
 fn report(args: &Args, settings: &Settings, out: &mut Output) -> Outcome {
     let (device, number) = settings.port_name();
-    let mut port = port::open(&settings.selector)
-        .or_fail(format_args!("Failed to open port; {device}:{number}\n"))?;
+    let mut port = port::open(&settings.selector).or_fail(format_args!("Failed to open port; {device}:{number}\n"))?;
     let mut session = Session::new(&mut *port, settings)?;
     let names = args.names.load(out);
     let limits = Limits::load(args.threshold_file.as_deref(), &args.suppressed, out);
@@ -88,23 +87,15 @@ fn report(args: &Args, settings: &Settings, out: &mut Output) -> Outcome {
     let mut nodes: Vec<_> = match port_guid {
         None => scan.nodes().collect(),
         Some(guid) => {
-            let missing =
-                || Failure::exit(1, format_args!("no node has a port with GUID {guid:#018x}"));
+            let missing = || Failure::exit(1, format_args!("no node has a port with GUID {guid:#018x}"));
             vec![scan.node_with_port(guid).ok_or_else(missing)?]
         }
     };
-    let kinds = [
-        (args.ca, NodeKind::Adapter),
-        (args.switch, NodeKind::Switch),
-        (args.router, NodeKind::Router),
-    ];
+    let kinds = [(args.ca, NodeKind::Adapter), (args.switch, NodeKind::Switch), (args.router, NodeKind::Router)];
     if kinds.iter().any(|(chosen, _)| *chosen) {
-        nodes.retain(|node| {
-            kinds.iter().any(|(chosen, kind)| *chosen && node.info.kind() == Some(*kind))
-        });
+        nodes.retain(|node| kinds.iter().any(|(chosen, kind)| *chosen && node.info.kind() == Some(*kind)));
     }
-    let levels =
-        if args.skip_sl { Ok(HashMap::new()) } else { service_levels(&mut session, port_guid) };
+    let levels = if args.skip_sl { Ok(HashMap::new()) } else { service_levels(&mut session, port_guid) };
     let levels = levels.unwrap_or_else(|cause| {
         out.incomplete(format_args!("{cause}; trying SL 0, as --skip-sl does"));
         HashMap::new()
@@ -120,10 +111,7 @@ fn report(args: &Args, settings: &Settings, out: &mut Output) -> Outcome {
 }
 
 /// The SL by which each LID is reached, from the paths to one port or to all.
-fn service_levels(
-    session: &mut Session,
-    port_guid: Option<u64>,
-) -> Result<HashMap<u16, u8>, String> {
+fn service_levels(session: &mut Session, port_guid: Option<u64>) -> Result<HashMap<u16, u8>, String> {
     let (to, request) = session.path_query(None, port_guid.unwrap_or(0))?;
     let wanted = request.payload::<PathRecord>().with_path_count(1).with_reversible(true);
     let mask = PathRecord::SGID | PathRecord::PATH_COUNT | PathRecord::REVERSIBLE;
@@ -137,12 +125,9 @@ fn service_levels(
     session.pipeline.patience = usual;
 
     let failed = |cause: Unanswered| format!("the subnet administrator at LID {}: {cause}", to.lid);
-    let answer =
-        answer.map_err(|error| error.to_string())?.ok_or_else(|| failed(Unanswered::TimedOut))?;
+    let answer = answer.map_err(|error| error.to_string())?.ok_or_else(|| failed(Unanswered::TimedOut))?;
     match answer.packet().status() {
-        0 => {
-            Ok(sa::table(&answer.bytes).map(|path: PathRecord| (path.dlid(), path.sl())).collect())
-        }
+        0 => Ok(sa::table(&answer.bytes).map(|path: PathRecord| (path.dlid(), path.sl())).collect()),
         status => Err(failed(Unanswered::Status(status))),
     }
 }

@@ -43,24 +43,14 @@ impl<'a> Printer<'a> {
         let failures = || checked.failed_reads.iter().chain(&checked.failed_clears);
         if let Some(first) = failures().next() {
             let (guid, count) = (node.guid(), failures().count());
-            let more = if count > 1 {
-                format!("; {} more queries failed", count - 1)
-            } else {
-                String::new()
-            };
-            self.out.warn(format_args!(
-                "\"{name}\" ({guid:#018x}), {}: {}{more}",
-                first.what, first.cause
-            ));
+            let more = if count > 1 { format!("; {} more queries failed", count - 1) } else { String::new() };
+            self.out.warn(format_args!("\"{name}\" ({guid:#018x}), {}: {}{more}", first.what, first.cause));
         }
         if failures().any(|failure| failure.serious) {
             self.out.found_a_problem();
         }
 
-        let shown = checked
-            .readings
-            .iter()
-            .filter(|reading| self.args.counters || !reading.errors.is_empty());
+        let shown = checked.readings.iter().filter(|reading| self.args.counters || !reading.errors.is_empty());
         for (index, reading) in shown.enumerate() {
             match (index, self.args.counters, node.is_switch()) {
                 (0, true, _) => {
@@ -81,11 +71,7 @@ impl<'a> Printer<'a> {
 
     fn reading(&mut self, node: NodeRef, reading: &Reading) {
         let port = node.port(reading.port);
-        let guid = if self.args.counters {
-            node.guid()
-        } else {
-            port.map_or(node.info.port_guid(), |port| port.guid)
-        };
+        let guid = if self.args.counters { node.guid() } else { port.map_or(node.info.port_guid(), |port| port.guid) };
         let number = port.map_or("ALL".into(), |port| port.number.to_string());
         write!(self.out, "   GUID {guid:#x} port {number}:");
         for error in &reading.errors {
@@ -101,12 +87,7 @@ impl<'a> Printer<'a> {
         if self.args.report_port {
             let far_end = port.far_end(true, &self.names);
             let (lid, far_end) = (port.shown_lid(), far_end.as_deref().unwrap_or(NO_FAR_END));
-            writeln!(
-                self.out,
-                "       Link info: {lid:6}{} =={}==>  {far_end}",
-                port.numbers(),
-                port.condition()
-            );
+            writeln!(self.out, "       Link info: {lid:6}{} =={}==>  {far_end}", port.numbers(), port.condition());
         }
         self.out.push("ports", || {
             let object = |counts: &mut dyn Iterator<Item = &Count>| {
@@ -133,17 +114,12 @@ impl<'a> Printer<'a> {
 
     pub fn summary(self) {
         let Self { summary, out, limits, .. } = self;
-        let Summary { nodes_checked, bad_nodes, ports_checked, bad_ports, failed_queries } =
-            summary;
+        let Summary { nodes_checked, bad_nodes, ports_checked, bad_ports, failed_queries } = summary;
         writeln!(out, "\n## Summary: {nodes_checked} nodes checked, {bad_nodes} bad nodes found");
-        writeln!(
-            out,
-            "##          {ports_checked} ports checked, {bad_ports} ports have errors beyond threshold"
-        );
+        writeln!(out, "##          {ports_checked} ports checked, {bad_ports} ports have errors beyond threshold");
         match &limits.thresholds {
             Some(thresholds) => {
-                let each: String =
-                    thresholds.iter().map(|(name, value)| format!("[{name} = {value}]")).collect();
+                let each: String = thresholds.iter().map(|(name, value)| format!("[{name} = {value}]")).collect();
                 writeln!(out, "## Thresholds: {each}");
             }
             None => writeln!(out, "## (null)"),
@@ -151,11 +127,7 @@ impl<'a> Printer<'a> {
         if failed_queries > 0 {
             writeln!(out, "##          {failed_queries} PMA query failures");
         }
-        writeln!(
-            out,
-            "## Suppressed:{}",
-            limits.suppressed.iter().map(|name| format!(" {name}")).collect::<String>()
-        );
+        writeln!(out, "## Suppressed:{}", limits.suppressed.iter().map(|name| format!(" {name}")).collect::<String>());
         out.set("summary", json!(summary));
         if bad_ports > 0 {
             out.found_a_problem();

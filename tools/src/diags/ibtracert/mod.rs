@@ -80,9 +80,7 @@ struct Stop {
 
 impl Stop {
     fn kind(&self) -> &'static str {
-        ["???", "ca", "switch", "router", "iwarp rnic"]
-            .get(usize::from(self.node.node_type()))
-            .unwrap_or(&"???")
+        ["???", "ca", "switch", "router", "iwarp rnic"].get(usize::from(self.node.node_type())).unwrap_or(&"???")
     }
 
     /// Its LIDs and name, which end most lines.
@@ -93,8 +91,7 @@ impl Stop {
 
     /// The line for one end of a route.
     fn as_end(&self, role: &str, brief: bool) -> String {
-        let (guid, port) =
-            (self.node.node_guid(), if self.node.is_switch() { 0 } else { self.entry });
+        let (guid, port) = (self.node.node_guid(), if self.node.is_switch() { 0 } else { self.entry });
         if brief {
             return format!("{role} {{{guid:#018x}}}[{port}]");
         }
@@ -130,14 +127,10 @@ impl Tracer<'_> {
         let file = path.display();
         let content = text::read(path).or_fail(format_args!("cannot open ports-file {file}"))?;
         let mut pairs = 0;
-        for (number, line) in
-            text::lines(&content).filter(|(_, line)| !line.is_empty() && !line.starts_with('#'))
-        {
+        for (number, line) in text::lines(&content).filter(|(_, line)| !line.is_empty() && !line.starts_with('#')) {
             let mut words = line.split_whitespace();
             let Some((source, destination)) = words.next().zip(words.next()) else {
-                return Err(Failure::stock(format_args!(
-                    "ports-file, {file}, at line {number} contains bad data"
-                )));
+                return Err(Failure::stock(format_args!("ports-file, {file}, at line {number} contains bad data")));
             };
             self.trace(source, destination)
                 .or_fail(format_args!("Failed to get route information at line {number}"))?;
@@ -159,15 +152,15 @@ impl Tracer<'_> {
             None => self.unicast(from, to.lid, true).map(drop),
         };
         let hops = std::mem::take(&mut self.hops);
-        self.out.push("routes", || {
-            json!({"source": source, "destination": destination, "complete": traced.is_ok(), "hops": hops})
-        });
+        self.out.push(
+            "routes",
+            || json!({"source": source, "destination": destination, "complete": traced.is_ok(), "hops": hops}),
+        );
         traced
     }
 
     fn stop(&mut self, route: Target) -> Result<Stop, String> {
-        let requests =
-            [route.get::<NodeInfo>(0), route.get::<NodeDescription>(0), route.get::<PortInfo>(0)];
+        let requests = [route.get::<NodeInfo>(0), route.get::<NodeDescription>(0), route.get::<PortInfo>(0)];
         let [node, description, info] = self.session.ask_together(requests);
         let read = || -> Answer<Stop> {
             let node: NodeInfo = payload(&node)?;
@@ -182,11 +175,7 @@ impl Tracer<'_> {
         match from.route.back().filter(|_| !from.node.is_switch()) {
             // A route does not continue through an adapter, so the way on from a distant one is back.
             Some((back, entry)) => Ok(Stop { entry, ..self.stop(back)? }),
-            None => self.stop(
-                from.route
-                    .then(exit, 0)
-                    .ok_or("the route is longer than 63 hops: the tables loop")?,
-            ),
+            None => self.stop(from.route.then(exit, 0).ok_or("the route is longer than 63 hops: the tables loop")?),
         }
     }
 }

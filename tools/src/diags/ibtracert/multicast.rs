@@ -17,13 +17,10 @@ struct Branch {
 
 impl Tracer<'_> {
     pub(super) fn multicast(&mut self, from: Target, to: Target, mlid: u16) -> Result<(), String> {
-        let index =
-            mlid.checked_sub(FIRST_MULTICAST).ok_or("a multicast LID is 0xc000 or higher")?;
+        let index = mlid.checked_sub(FIRST_MULTICAST).ok_or("a multicast LID is 0xc000 or higher")?;
         let goal = self.stop(to)?.node.port_guid();
         let source = self.stop(from)?;
-        let unreached = || {
-            Err(format!("multicast LID {mlid:#x} does not lead from the source to the destination"))
-        };
+        let unreached = || Err(format!("multicast LID {mlid:#x} does not lead from the source to the destination"));
         if source.node.port_guid() == goal {
             if !source.node.is_switch() || !self.exits(&source, index)?.contains(&0) {
                 return unreached();
@@ -58,10 +55,7 @@ impl Tracer<'_> {
                     } else if stop.node.is_switch() {
                         let line = stop.as_end("ERR: circle discovered at", false);
                         writeln!(self.out, "{line}");
-                        self.out.warn(format_args!(
-                            "the multicast tree has a loop at \"{}\"",
-                            stop.name
-                        ));
+                        self.out.warn(format_args!("the multicast tree has a loop at \"{}\"", stop.name));
                     }
                 }
             }
@@ -81,14 +75,11 @@ impl Tracer<'_> {
         if !at.node.is_switch() {
             return if is_source { vec![at.entry] } else { Vec::new() };
         }
-        let mut exits =
-            self.exits(at, index).map_err(|cause| self.out.warn(cause)).unwrap_or_default();
+        let mut exits = self.exits(at, index).map_err(|cause| self.out.warn(cause)).unwrap_or_default();
         exits.retain(|exit| *exit != 0 && (is_source || *exit != at.entry));
-        let ports =
-            self.session.get_each::<PortInfo>(&at.route, exits.iter().map(|exit| u32::from(*exit)));
-        let mut linked = ports.iter().map(|port| {
-            port.as_ref().is_ok_and(|port| port.physical_state() == physical_state::LINK_UP)
-        });
+        let ports = self.session.get_each::<PortInfo>(&at.route, exits.iter().map(|exit| u32::from(*exit)));
+        let mut linked =
+            ports.iter().map(|port| port.as_ref().is_ok_and(|port| port.physical_state() == physical_state::LINK_UP));
         exits.retain(|_| linked.next() == Some(true));
         exits
     }
@@ -99,28 +90,17 @@ impl Tracer<'_> {
         let modifiers = (0..=u32::from(count / 16)).map(|part| part << 28 | u32::from(index / 32));
         let parts = self.session.get_each::<MulticastForwardingTable>(&at.route, modifiers);
         let parts = parts.into_iter().collect::<Result<Vec<_>, _>>();
-        let parts = parts
-            .map_err(|cause| format!("the multicast table of switch \"{}\": {cause}", at.name))?;
-        let has = |port: &u8| {
-            parts[usize::from(port / 16)].get(usize::from(index % 32)) >> (port % 16) & 1 != 0
-        };
+        let parts = parts.map_err(|cause| format!("the multicast table of switch \"{}\": {cause}", at.name))?;
+        let has = |port: &u8| parts[usize::from(port / 16)].get(usize::from(index % 32)) >> (port % 16) & 1 != 0;
         Ok((0..=count).filter(has).collect())
     }
 
     /// Prints the way from the root to the last branch.
     fn print_branch(&mut self, tree: &[Branch]) {
-        let mut way: Vec<_> =
-            std::iter::successors(tree.last(), |branch| Some(&tree[branch.parent?.0])).collect();
+        let mut way: Vec<_> = std::iter::successors(tree.last(), |branch| Some(&tree[branch.parent?.0])).collect();
         way.reverse();
-        let end = |stop: &Stop| {
-            format!(
-                "{} {:#x} port {} {}",
-                stop.kind(),
-                stop.node.node_guid(),
-                stop.entry,
-                stop.tail()
-            )
-        };
+        let end =
+            |stop: &Stop| format!("{} {:#x} port {} {}", stop.kind(), stop.node.node_guid(), stop.entry, stop.tail());
         for Branch { stop, parent } in &way {
             let (kind, guid, entry) = (stop.kind(), stop.node.node_guid(), stop.entry);
             match parent {

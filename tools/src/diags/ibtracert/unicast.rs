@@ -10,12 +10,7 @@ use crate::diags::target::Target;
 
 impl Tracer<'_> {
     /// Walks from a directed route to a LID, and returns the directed route to that.
-    pub(super) fn unicast(
-        &mut self,
-        from: Target,
-        lid: u16,
-        shown: bool,
-    ) -> Result<Target, String> {
+    pub(super) fn unicast(&mut self, from: Target, lid: u16, shown: bool) -> Result<Target, String> {
         let mut at = self.stop(from)?;
         let (goal_guid, goal_lid) = match self.stop(Target::at(lid)) {
             Ok(goal) => (Some(goal.node.port_guid()), goal.info.lid()),
@@ -28,9 +23,7 @@ impl Tracer<'_> {
         }
         let mut exit = self.exit(&at, lid)?;
         let mut left_source = false;
-        while Some(at.node.port_guid()) != goal_guid
-            && !(self.args.force && at.info.lid() == goal_lid)
-        {
+        while Some(at.node.port_guid()) != goal_guid && !(self.args.force && at.info.lid() == goal_lid) {
             if exit == 0 || left_source && !at.node.is_switch() {
                 return Err(format!(
                     "the tables deliver LID {lid} to \"{}\", which has LID {}",
@@ -60,22 +53,14 @@ impl Tracer<'_> {
     fn exit(&mut self, at: &Stop, lid: u16) -> Result<u8, String> {
         let (mut exit, mut has_state) = (at.entry, true);
         if at.node.is_switch() {
-            let requests = [
-                at.route.get::<SwitchInfo>(0),
-                at.route.get::<LinearForwardingTable>((lid / 64).into()),
-            ];
+            let requests = [at.route.get::<SwitchInfo>(0), at.route.get::<LinearForwardingTable>((lid / 64).into())];
             let [switch, block] = self.session.ask_together(requests);
             let unreadable = |cause| format!("the table of switch \"{}\": {cause}", at.name);
             let switch: SwitchInfo = payload(&switch).map_err(unreadable)?;
-            exit = payload::<LinearForwardingTable>(&block)
-                .map_err(unreadable)?
-                .get(usize::from(lid % 64));
+            exit = payload::<LinearForwardingTable>(&block).map_err(unreadable)?.get(usize::from(lid % 64));
             if exit > at.node.port_count() {
                 let top = switch.linear_fdb_top();
-                return Err(format!(
-                    "switch \"{}\" has no route to LID {lid} (entry {exit}, top {top})",
-                    at.name
-                ));
+                return Err(format!("switch \"{}\" has no route to LID {lid} (entry {exit}, top {top})", at.name));
             }
             has_state = switch.enhanced_port_0();
         }

@@ -127,8 +127,7 @@ fn decode(file: impl Read) -> io::Result<Scan> {
         cables.extend((cabled != 0).then_some(((node, number), peer)));
     }
     for (port, peer) in cables {
-        scan.port_mut(port).ok_or_else(damaged)?.peer =
-            Some(*places.get(&peer).ok_or_else(damaged)?);
+        scan.port_mut(port).ok_or_else(damaged)?.peer = Some(*places.get(&peer).ok_or_else(damaged)?);
     }
     chassis::number_external_ports(&mut scan);
     Ok(scan)

@@ -56,9 +56,8 @@ impl Grouping {
         let mut grouping = Self::default();
         voltaire::group(scan, &mut grouping);
 
-        let candidates = scan.nodes().filter(|node| {
-            node.info.vendor_id() != voltaire::VENDOR && node.info.system_guid() != 0
-        });
+        let candidates =
+            scan.nodes().filter(|node| node.info.vendor_id() != voltaire::VENDOR && node.info.system_guid() != 0);
         let mut sharers = HashMap::<u64, usize>::new();
         candidates.clone().for_each(|node| *sharers.entry(chassis_guid(node)).or_default() += 1);
         let mut numbers = HashMap::new();
@@ -103,9 +102,7 @@ pub(super) fn number_external_ports(scan: &mut Scan) {
             numbers.extend((1..=18).map(|number| ((node.index, number), number)));
         } else if let Some(slot) = voltaire::slot(node) {
             let external = |number| voltaire::external_number(node, slot.chip, number);
-            numbers.extend(
-                (13..=36).filter_map(|number| Some(((node.index, number), external(number)?))),
-            );
+            numbers.extend((13..=36).filter_map(|number| Some(((node.index, number), external(number)?))));
         }
     }
     for (port, number) in numbers {
@@ -117,9 +114,7 @@ pub(super) fn number_external_ports(scan: &mut Scan) {
 
 /// From a description such as `MF0;core-1:IS5600/L07/U1`.
 fn mellanox_slot(node: NodeRef) -> Option<Slot> {
-    if !node.is_switch()
-        || (node.info.vendor_id(), node.info.device_id()) != (MELLANOX, INFINISCALE_4)
-    {
+    if !node.is_switch() || (node.info.vendor_id(), node.info.device_id()) != (MELLANOX, INFINISCALE_4) {
         return None;
     }
     let description = cleaned(node.description.bytes());
@@ -132,12 +127,7 @@ fn mellanox_slot(node: NodeRef) -> Option<Slot> {
         ("S", number) => (Board::Spine, digits(number).filter(|number| (1..=18).contains(number))?),
         _ => return None,
     };
-    Some(Slot {
-        model: model.chars().take(19).collect(),
-        board,
-        number,
-        chip: digits(chip).unwrap_or(0),
-    })
+    Some(Slot { model: model.chars().take(19).collect(), board, number, chip: digits(chip).unwrap_or(0) })
 }
 
 /// What a GUID of Xsigo's says about its owner.
@@ -164,11 +154,8 @@ fn chassis_guid(node: NodeRef) -> u64 {
     match (node.info.vendor_id(), xsigo(guid)) {
         (CISCO | SILVERSTORM, _) | (_, Some(Xsigo::Switch)) => guid & WITHOUT_SLOT,
         (_, Some(Xsigo::Host | Xsigo::Target)) => {
-            let beside =
-                node.port(1).and_then(|port| port.peer()).map(|peer| peer.node.info.system_guid());
-            beside
-                .filter(|leaf| leaf >> 24 == XSIGO_FIRST_LEAF)
-                .map_or(guid, |leaf| leaf & WITHOUT_SLOT)
+            let beside = node.port(1).and_then(|port| port.peer()).map(|peer| peer.node.info.system_guid());
+            beside.filter(|leaf| leaf >> 24 == XSIGO_FIRST_LEAF).map_or(guid, |leaf| leaf & WITHOUT_SLOT)
         }
         _ => guid,
     }

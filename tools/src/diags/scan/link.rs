@@ -70,8 +70,7 @@ impl PortRef<'_> {
     pub fn far_end(self, with_guid: bool, names: &Names) -> Option<String> {
         let peer = self.peer()?;
         let guid = if with_guid { format!("{:#018x} ", peer.guid) } else { String::new() };
-        let could_be =
-            |what: Option<String>| what.map_or_else(String::new, |what| format!("Could be {what}"));
+        let could_be = |what: Option<String>| what.map_or_else(String::new, |what| format!("Could be {what}"));
         Some(format!(
             "{guid}{:6} {} \"{}\" ({} {})",
             peer.shown_lid(),
@@ -101,19 +100,14 @@ impl PortRef<'_> {
             let best = 1 << common.max(1).ilog2();
             (best & active == 0).then(|| words(show, best))
         };
-        let extended =
-            |port: Self| port.has_extended_speeds() && port.info.speed_ext_supported() != 0;
+        let extended = |port: Self| port.has_extended_speeds() && port.info.speed_ext_supported() != 0;
         if self.speed_code() == Speed::Xdr.code() {
             None
         } else if extended(self) && extended(peer) {
             let common = ours.speed_ext_supported() & theirs.speed_ext_supported();
             unless_active(common, ours.speed_ext_active(), Show::ExtendedSpeed)
         } else if self.mellanox.speed_supported() & peer.mellanox.speed_supported() & FDR10 == 0 {
-            unless_active(
-                ours.speed_supported() & theirs.speed_supported(),
-                ours.speed_active(),
-                Show::Speed,
-            )
+            unless_active(ours.speed_supported() & theirs.speed_supported(), ours.speed_active(), Show::Speed)
         } else if self.mellanox.speed_active() & FDR10 != 0 {
             None
         } else if SpeedCode::Basic(ours.speed_active()) == Speed::Qdr.code() {

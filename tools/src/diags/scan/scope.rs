@@ -59,9 +59,7 @@ impl Scope {
             }
             (_, Some(guid), _) => {
                 let target = session.find(Form::Guid { administrator }, guid);
-                target
-                    .map_err(|cause| out.warn(format_args!("{cause}; scanning the whole fabric")))
-                    .ok()
+                target.map_err(|cause| out.warn(format_args!("{cause}; scanning the whole fabric"))).ok()
             }
             _ => None,
         };

@@ -116,9 +116,7 @@ pub fn group(scan: &Scan, grouping: &mut Grouping) {
         let number = grouping.open(0);
         let mut waiting = vec![first];
         while let Some(node) = waiting.pop() {
-            if slot(node)
-                .is_some_and(|slot| grouping.seat(number, node, position(node, &slot), slot))
-            {
+            if slot(node).is_some_and(|slot| grouping.seat(number, node, position(node, &slot), slot)) {
                 waiting.extend(backplane_cables(node).map(|(_, peer)| peer.node));
             }
         }
@@ -140,9 +138,7 @@ pub fn external_number(node: NodeRef, chip: u8, port: u8) -> Option<u8> {
         LINE_4018 => port.checked_sub(18).filter(|number| *number != 0),
         LINE_2024 => (at < 12).then(|| port - 12 * second),
         LINE_8 => Some([2, 6, 1, 5].get(at / 3)? + 2 * second),
-        _ if is_line(node) => {
-            Some([6, 5, 4, 18, 17, 16, 1, 2, 3, 13, 14, 15].get(at)? + 6 * second)
-        }
+        _ if is_line(node) => Some([6, 5, 4, 18, 17, 16, 1, 2, 3, 13, 14, 15].get(at)? + 6 * second),
         _ => None,
     }
 }

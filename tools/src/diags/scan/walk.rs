@@ -41,8 +41,7 @@ impl Scanner {
         let fdr10 = session.settings.mellanox_port_info;
         let options = discovery::Options { pace, fdr10, ..Default::default() };
         let progress = Progress::counting("discovering", "nodes");
-        let found =
-            discovery::discover(session.pipeline.port(), &options, |count| progress.set(count));
+        let found = discovery::discover(session.pipeline.port(), &options, |count| progress.set(count));
         drop(progress);
         let found = found.map_err(|error| error.to_string())?;
 
@@ -62,27 +61,15 @@ impl Scanner {
     }
 
     /// The nodes around `start`, as far as stock goes with this limit.
-    pub fn around(
-        &self,
-        session: &mut Session,
-        start: Target,
-        hops: u32,
-        out: &mut Output,
-    ) -> Result<Scan, String> {
+    pub fn around(&self, session: &mut Session, start: Target, hops: u32, out: &mut Output) -> Result<Scan, String> {
         session.pipeline.window = self.window().unwrap_or(session.pipeline.window);
         let mut walk = Walk::new(self, session, start, Some(hops));
         while let queries @ [_, ..] = &std::mem::take(&mut walk.queue)[..] {
-            for (query, answer) in
-                queries.iter().zip(session.ask_all(queries.iter().map(Query::request)))
-            {
+            for (query, answer) in queries.iter().zip(session.ask_all(queries.iter().map(Query::request))) {
                 let answer = answer.and_then(checked);
                 if let Err(cause) = &answer {
                     let attribute = query.request().1.attribute();
-                    report(
-                        out,
-                        attribute,
-                        format!("attribute {attribute:#x} of {}: {cause}", query.route),
-                    );
+                    report(out, attribute, format!("attribute {attribute:#x} of {}: {cause}", query.route));
                 }
                 walk.learn(query, answer.as_ref().ok(), out);
             }
@@ -195,12 +182,7 @@ impl Walk {
         self.queue.push(Query { route, subject });
     }
 
-    fn learn(
-        &mut self,
-        &Query { route, subject }: &Query,
-        answer: Option<&Packet>,
-        out: &mut Output,
-    ) {
+    fn learn(&mut self, &Query { route, subject }: &Query, answer: Option<&Packet>, out: &mut Output) {
         self.scan.queries += 1;
         match (subject, answer) {
             (Subject::Node { from, entry }, Some(answer)) => {
@@ -209,9 +191,7 @@ impl Walk {
             (Subject::Description(node), Some(answer)) => {
                 self.scan.nodes[node].description = answer.payload();
             }
-            (Subject::Switch(node), Some(answer)) => {
-                self.scan.nodes[node].switch = answer.payload()
-            }
+            (Subject::Switch(node), Some(answer)) => self.scan.nodes[node].switch = answer.payload(),
             (Subject::Port(port), Some(answer)) => self.learn_port(route, port, answer.payload()),
             (Subject::Mellanox(port), _) => {
                 if let Some((port, answer)) = self.scan.port_mut(port).zip(answer) {
@@ -223,14 +203,7 @@ impl Walk {
         }
     }
 
-    fn meet(
-        &mut self,
-        route: Target,
-        info: NodeInfo,
-        from: Option<PortIndex>,
-        entry: Option<u8>,
-        out: &mut Output,
-    ) {
+    fn meet(&mut self, route: Target, info: NodeInfo, from: Option<PortIndex>, entry: Option<u8>, out: &mut Output) {
         let known = self.scan.by_guid.get(&info.node_guid()).copied();
         let index = known.unwrap_or_else(|| self.scan.add(Node::new(info, route)));
         let number = entry.unwrap_or(info.local_port());
@@ -285,10 +258,8 @@ impl Walk {
         let node = &mut self.scan.nodes[index];
         let (node_info, external) = (node.info, node.is_switch() && number != 0);
         let owner = node.ports[0].as_ref().filter(|_| external).map_or(info, |port| port.info);
-        let port = node.ports[usize::from(number)].get_or_insert_with(|| super::Port {
-            guid: node_info.port_guid(),
-            ..Default::default()
-        });
+        let port = node.ports[usize::from(number)]
+            .get_or_insert_with(|| super::Port { guid: node_info.port_guid(), ..Default::default() });
         (port.info, port.lid, port.lmc) = (info, owner.lid(), owner.lmc());
 
         let extended = owner.capability_mask() & capability::EXTENDED_SPEEDS != 0;
@@ -301,8 +272,7 @@ impl Walk {
             self.follow(route, (index, number));
         }
         if number == 0 && node_info.is_switch() {
-            (1..=node_info.port_count())
-                .for_each(|number| self.ask(route, Subject::Port((index, number))));
+            (1..=node_info.port_count()).for_each(|number| self.ask(route, Subject::Port((index, number))));
         }
     }
 

@@ -7,17 +7,15 @@ use fabric::{NodeId, PortId, Topology};
 use super::rates::falls_short;
 use crate::doctor::finding::{Check, Finding, Findings, Place, Severity};
 
-const RESTORE: &str =
-    "Restore the cabling, or save the new one with `qpzero ibnetdiscover > FILE`.";
+const RESTORE: &str = "Restore the cabling, or save the new one with `qpzero ibnetdiscover > FILE`.";
 
 /// The fabric's node for each saved one. A host that was renamed keeps its GUID, and one with a new card its name.
 fn pair_nodes(saved: &Topology, found: &Topology) -> Vec<Option<NodeId>> {
     let mut pairs = vec![None; saved.len()];
     let mut taken = vec![false; found.len()];
     for (by_guid, by_name) in [(true, true), (false, true), (true, false)] {
-        let key = |node: &fabric::Node| {
-            (node.kind, by_guid.then_some(node.guid), by_name.then(|| node.description.clone()))
-        };
+        let key =
+            |node: &fabric::Node| (node.kind, by_guid.then_some(node.guid), by_name.then(|| node.description.clone()));
         let mut candidates: HashMap<_, [Vec<NodeId>; 2]> = HashMap::new();
         for (id, node) in saved.nodes().filter(|(id, _)| pairs[id.index()].is_none()) {
             candidates.entry(key(node)).or_default()[0].push(id);
@@ -39,19 +37,14 @@ pub fn check(saved: &Topology, found: &Topology, findings: &mut Findings) {
     let now = |port: PortId| Some(pairs[port.node.index()]?.port(port.number));
     let mut expected = HashSet::new();
     let mut report = |severity, summary: &str, ports: Vec<Place>, evidence: String| {
-        findings.add(Finding {
-            ports,
-            ..Finding::new(Check::Cabling, severity, summary, RESTORE).because([evidence])
-        });
+        findings.add(Finding { ports, ..Finding::new(Check::Cabling, severity, summary, RESTORE).because([evidence]) });
     };
-    let saved_place =
-        |port: PortId| Place { found: pairs[port.node.index()], ..Place::new(saved, port) };
+    let saved_place = |port: PortId| Place { found: pairs[port.node.index()], ..Place::new(saved, port) };
     for (a, b) in saved.links() {
         let was = format!("{} <-> {}", saved.port_name(a), saved.port_name(b));
         let mut places = vec![saved_place(a), saved_place(b)];
         expected.extend([a, b].into_iter().filter_map(now));
-        let link =
-            [a, b].into_iter().filter_map(now).find_map(|port| Some((port, found.peer(port)?)));
+        let link = [a, b].into_iter().filter_map(now).find_map(|port| Some((port, found.peer(port)?)));
         match link {
             Some((port, peer)) if (now(a), now(b)) == (Some(port), Some(peer)) => {
                 let (rate, saved_rate) = (found[port].rate, saved[a].rate);
@@ -77,9 +70,7 @@ pub fn check(saved: &Topology, found: &Topology, findings: &mut Findings) {
             None if now(a).is_some() && now(b).is_some() => {
                 report(Severity::Warning, "links of the saved topology are missing", places, was)
             }
-            None => {
-                report(Severity::Warning, "nodes of the saved topology are missing", places, was)
-            }
+            None => report(Severity::Warning, "nodes of the saved topology are missing", places, was),
         }
     }
     for (a, b) in found.links().filter(|(a, b)| !expected.contains(a) && !expected.contains(b)) {
@@ -92,13 +83,9 @@ pub fn check(saved: &Topology, found: &Topology, findings: &mut Findings) {
         );
     }
     for (old, new) in saved.nodes().filter_map(|(id, _)| Some((id, pairs[id.index()]?))) {
-        if (saved[old].guid, &saved[old].description) != (found[new].guid, &found[new].description)
-        {
-            let place = Place::new(
-                found,
-                found
-                    .end_port(new.port(found[new].cables().next().map_or(1, |(number, _)| number))),
-            );
+        if (saved[old].guid, &saved[old].description) != (found[new].guid, &found[new].description) {
+            let place =
+                Place::new(found, found.end_port(new.port(found[new].cables().next().map_or(1, |(number, _)| number))));
             let evidence = format!("{} is now {}", saved.node_name(old), found.node_name(new));
             report(
                 Severity::Info,

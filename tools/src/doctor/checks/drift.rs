@@ -16,14 +16,13 @@ const ARBITRATION: &str = "VL arbitration";
 
 /// A port's tables as text, each under its title.
 fn texts(tables: &LaneTables) -> impl Iterator<Item = (&'static str, String)> {
-    let arbitration = (!tables.arbitration.is_empty())
-        .then(|| (ARBITRATION, show_arbitration(tables.arbitration.iter())));
+    let arbitration =
+        (!tables.arbitration.is_empty()).then(|| (ARBITRATION, show_arbitration(tables.arbitration.iter())));
     tables.maps.iter().map(|(map, _)| (MAP, show_map(map))).chain(arbitration)
 }
 
 fn running_ports(survey: &Survey) -> impl Iterator<Item = (PortId, &PortInfo, &LaneTables)> {
-    let ports =
-        survey.lanes.iter().filter_map(|(&port, tables)| Some((port, survey.info(port)?, tables)));
+    let ports = survey.lanes.iter().filter_map(|(&port, tables)| Some((port, survey.info(port)?, tables)));
     ports.filter(|(_, info, _)| info.state() >= PortState::Armed)
 }
 
@@ -33,12 +32,7 @@ pub fn among_peers(survey: &Survey, findings: &mut Findings) {
     let mut groups: BTreeMap<_, BTreeMap<String, Vec<PortId>>> = BTreeMap::new();
     for (port, info, tables) in running_ports(survey) {
         let node = &topology[port.node];
-        let model = (
-            node.kind,
-            node.device_id,
-            info.vl_arbitration_low_cap(),
-            info.vl_arbitration_high_cap(),
-        );
+        let model = (node.kind, node.device_id, info.vl_arbitration_low_cap(), info.vl_arbitration_high_cap());
         for (title, text) in texts(tables) {
             let lanes = (info.vl_cap(), info.operational_vls());
             groups.entry((title, model, lanes)).or_default().entry(text).or_default().push(port);
@@ -50,11 +44,8 @@ pub fn among_peers(survey: &Survey, findings: &mut Findings) {
         };
         for (text, ports) in variants.iter().filter(|(text, _)| *text != usual) {
             let summary = format!("{title} tables differ from those of like ports: {text}");
-            let evidence = format!(
-                "{} like ports, such as {}, have {usual}",
-                holders.len(),
-                topology.port_name(holders[0])
-            );
+            let evidence =
+                format!("{} like ports, such as {}, have {usual}", holders.len(), topology.port_name(holders[0]));
             let finding = Finding::new(Check::QosDrift, Severity::Warning, summary, REPROGRAM);
             findings.add(finding.at(topology, ports.iter().copied()).because([evidence]));
         }
@@ -70,8 +61,7 @@ pub fn from_config(survey: &Survey, config: &sm::Config, findings: &mut Findings
             Some((block, wanted.arbitration[block]?.iter().take(entries.len()).collect()))
         });
         let maps = wanted.map.map(|map| (map, Vec::new())).into_iter().collect();
-        let wanted: BTreeMap<_, _> =
-            texts(&LaneTables { maps, arbitration: blocks.collect() }).collect();
+        let wanted: BTreeMap<_, _> = texts(&LaneTables { maps, arbitration: blocks.collect() }).collect();
         for (title, text) in texts(held) {
             if let Some(configured) = wanted.get(title).filter(|configured| **configured != text) {
                 let summary = format!("{title} tables differ from the configuration: {text}");

@@ -27,18 +27,10 @@ pub fn show_map(map: &SlToVlTable) -> String {
 }
 
 /// In the syntax of opensm.conf, as in `low 0:0,1:4 high 0:4,1:0`.
-pub fn show_arbitration<'a>(
-    blocks: impl Iterator<Item = (&'a usize, &'a Vec<u16>)> + Clone,
-) -> String {
+pub fn show_arbitration<'a>(blocks: impl Iterator<Item = (&'a usize, &'a Vec<u16>)> + Clone) -> String {
     let table = |high: bool| {
-        let entries = blocks
-            .clone()
-            .filter(|(block, _)| (**block >= 2) == high)
-            .flat_map(|(_, entries)| entries);
-        entries
-            .map(|entry| format!("{}:{}", entry >> 8, entry & 0xff))
-            .collect::<Vec<_>>()
-            .join(",")
+        let entries = blocks.clone().filter(|(block, _)| (**block >= 2) == high).flat_map(|(_, entries)| entries);
+        entries.map(|entry| format!("{}:{}", entry >> 8, entry & 0xff)).collect::<Vec<_>>().join(",")
     };
     format!("low {} high {}", table(false), table(true))
 }
@@ -46,10 +38,8 @@ pub fn show_arbitration<'a>(
 /// `also_in_use` names service levels that only the operator knows of.
 pub fn check(survey: &Survey, also_in_use: &[u8], findings: &mut Findings) {
     check_link_ends(survey, findings);
-    let management =
-        survey.fabric.topology.end_ports().filter_map(|port| Some(survey.info(port)?.sm_sl()));
-    let handed_out =
-        survey.path_levels.iter().chain(&survey.multicast_levels).chain(also_in_use).copied();
+    let management = survey.fabric.topology.end_ports().filter_map(|port| Some(survey.info(port)?.sm_sl()));
+    let handed_out = survey.path_levels.iter().chain(&survey.multicast_levels).chain(also_in_use).copied();
     let in_use: BTreeSet<u8> = management.chain(handed_out).chain([0]).collect();
     for (&port, tables) in &survey.lanes {
         if let Some(info) = survey.info(port).filter(|info| info.state() >= PortState::Armed) {
@@ -63,16 +53,13 @@ pub fn check(survey: &Survey, also_in_use: &[u8], findings: &mut Findings) {
 fn check_link_ends(survey: &Survey, findings: &mut Findings) {
     let topology = &survey.fabric.topology;
     for ends @ [(a, here), (b, there)] in survey.links() {
-        if here.operational_vls() == there.operational_vls()
-            || here.state().max(there.state()) < PortState::Armed
-        {
+        if here.operational_vls() == there.operational_vls() || here.state().max(there.state()) < PortState::Armed {
             continue;
         }
         let remedy = "The end with more lanes gets no flow-control updates for them, which raises trap 131. \
                       Run `qpzero sm`, which gives both ends the same lanes.";
-        let [first, second] = ends.map(|(port, info)| {
-            format!("{} runs {}", topology.port_name(port), lanes_name(info.operational_vls()))
-        });
+        let [first, second] = ends
+            .map(|(port, info)| format!("{} runs {}", topology.port_name(port), lanes_name(info.operational_vls())));
         let finding = Finding::new(
             Check::VlMismatch,
             Severity::Error,
@@ -94,30 +81,22 @@ fn check_maps(
     let topology = &survey.fabric.topology;
     for (map, inputs) in &tables.maps {
         let table = if tables.maps.len() > 1 {
-            format!(
-                "{} from input {}: SL-to-VL {}",
-                topology.port_name(port),
-                ranges(inputs),
-                show_map(map)
-            )
+            format!("{} from input {}: SL-to-VL {}", topology.port_name(port), ranges(inputs), show_map(map))
         } else {
             format!("SL-to-VL {}", show_map(map))
         };
         let mut report = |severity, summary: String| {
             let evidence = format!("{table}, with {} operational", lanes_name(code));
             findings.add(
-                Finding::new(Check::SlDropped, severity, summary, REPROGRAM)
-                    .at(topology, [port])
-                    .because([evidence]),
+                Finding::new(Check::SlDropped, severity, summary, REPROGRAM).at(topology, [port]).because([evidence]),
             );
         };
         let mut unused = Vec::new();
         for (sl, lane) in (0..).zip(map.iter()) {
             match (in_use.contains(&sl), lane) {
-                (true, DROP) => report(
-                    Severity::Error,
-                    format!("SL {sl} is in use, but maps to VL15, which drops its packets"),
-                ),
+                (true, DROP) => {
+                    report(Severity::Error, format!("SL {sl} is in use, but maps to VL15, which drops its packets"))
+                }
                 (_, DROP) => {}
                 _ if lane < data_vls(code) => {}
                 (true, _) => report(
@@ -130,10 +109,7 @@ fn check_maps(
         if !unused.is_empty() {
             report(
                 Severity::Info,
-                format!(
-                    "SL {} would be dropped if it were used: its VL is not operational",
-                    ranges(&unused)
-                ),
+                format!("SL {} would be dropped if it were used: its VL is not operational", ranges(&unused)),
             );
         }
     }
@@ -152,26 +128,19 @@ fn check_weights(
         return;
     }
     let has_weight = |lane: u8| {
-        tables
-            .arbitration
-            .values()
-            .flatten()
-            .any(|entry| entry >> 8 == u16::from(lane) && entry & 0xff != 0)
+        tables.arbitration.values().flatten().any(|entry| entry >> 8 == u16::from(lane) && entry & 0xff != 0)
     };
     let carries = |lane: u8, sl: u8| tables.maps.iter().any(|(map, _)| map.get(sl.into()) == lane);
-    let starved = (0..data_vls(code))
-        .filter(|&lane| !has_weight(lane) && (0..16).any(|sl| carries(lane, sl)));
-    let (used, unused): (Vec<_>, Vec<_>) =
-        starved.partition(|&lane| in_use.iter().any(|&sl| carries(lane, sl)));
+    let starved = (0..data_vls(code)).filter(|&lane| !has_weight(lane) && (0..16).any(|sl| carries(lane, sl)));
+    let (used, unused): (Vec<_>, Vec<_>) = starved.partition(|&lane| in_use.iter().any(|&sl| carries(lane, sl)));
     for (lanes, severity, effect) in [
         (used, Severity::Error, "and carries an SL that is in use"),
         (unused, Severity::Warning, "so the SLs that map to it would stall"),
     ] {
         if !lanes.is_empty() {
             let summary = format!("VL {} has no arbitration weight, {effect}", ranges(&lanes));
-            let remedy = format!(
-                "Give it a weight in qos_vlarb_low or qos_vlarb_high. If the table is an old one: {REPROGRAM}"
-            );
+            let remedy =
+                format!("Give it a weight in qos_vlarb_low or qos_vlarb_high. If the table is an old one: {REPROGRAM}");
             let evidence = format!("arbitration {}", show_arbitration(tables.arbitration.iter()));
             findings.add(
                 Finding::new(Check::VlStarved, severity, summary, remedy)

@@ -11,34 +11,23 @@ use sysfs::{Card, PortType, System};
 
 use crate::doctor::finding::{Check, Finding, Findings, Severity};
 
-fn finding(
-    severity: Severity,
-    summary: &str,
-    remedy: impl Into<String>,
-    evidence: String,
-) -> Finding {
+fn finding(severity: Severity, summary: &str, remedy: impl Into<String>, evidence: String) -> Finding {
     Finding::new(Check::LocalPort, severity, summary, remedy).because([evidence])
 }
 
 fn name(card: &Card) -> String {
-    card.name.as_ref().map_or_else(
-        || card.address.to_string(),
-        |name| format!("{} ({})", text::printable(name), card.address),
-    )
+    card.name
+        .as_ref()
+        .map_or_else(|| card.address.to_string(), |name| format!("{} ({})", text::printable(name), card.address))
 }
 
 /// Compares the types of the kernel's ports with the configuration.
 pub fn check_types(cards: &[Card], config: &Config, findings: &mut Findings) {
     for (card, entry) in cards.iter().filter_map(|card| Some((card, config.card(card)?))) {
-        for ((number, mode), wanted) in
-            (1..).zip(&card.ports).zip(port::types::wanted(entry, card.ports.len()))
-        {
+        for ((number, mode), wanted) in (1..).zip(&card.ports).zip(port::types::wanted(entry, card.ports.len())) {
             if *wanted != PortType::Auto && *wanted != mode.current {
-                let evidence = format!(
-                    "{} port {number} is {mode}, and {} asks for {wanted}",
-                    name(card),
-                    config.path.display()
-                );
+                let evidence =
+                    format!("{} port {number} is {mode}, and {} asks for {wanted}", name(card), config.path.display());
                 findings.add(finding(
                     Severity::Warning,
                     "a port is in another mode than configured",
@@ -56,40 +45,24 @@ pub fn check_pci_link(system: &System, card: &Card, findings: &mut Findings) {
         let text = std::fs::read_to_string(system.path(&card.node).join(attribute)).ok()?;
         text.split_whitespace().next()?.parse::<f64>().ok().filter(|value| *value > 0.0)
     };
-    let link = |kind: &str| {
-        Some((read(&format!("{kind}_link_width"))?, read(&format!("{kind}_link_speed"))?))
-    };
+    let link = |kind: &str| Some((read(&format!("{kind}_link_width"))?, read(&format!("{kind}_link_speed"))?));
     let Some(((lanes, speed), (most_lanes, best_speed))) = link("current").zip(link("max")) else {
         return;
     };
-    let evidence = format!(
-        "{} runs x{lanes} at {speed} GT/s, and can do x{most_lanes} at {best_speed} GT/s",
-        name(card)
-    );
+    let evidence =
+        format!("{} runs x{lanes} at {speed} GT/s, and can do x{most_lanes} at {best_speed} GT/s", name(card));
     if lanes < most_lanes {
-        let remedy =
-            format!("Reseat the card, or move it to a slot that is wired for {most_lanes} lanes.");
-        findings.add(finding(
-            Severity::Warning,
-            "a card's PCIe link is narrower than the card",
-            remedy,
-            evidence,
-        ));
+        let remedy = format!("Reseat the card, or move it to a slot that is wired for {most_lanes} lanes.");
+        findings.add(finding(Severity::Warning, "a card's PCIe link is narrower than the card", remedy, evidence));
     } else if speed < best_speed {
         let remedy = "If the card cannot reach its line rate, move it to a faster slot, or check the slot's setting in the BIOS.";
-        findings.add(finding(
-            Severity::Info,
-            "a card's PCIe link is slower than the card",
-            remedy,
-            evidence,
-        ));
+        findings.add(finding(Severity::Info, "a card's PCIe link is slower than the card", remedy, evidence));
     }
 }
 
 /// Returns whether the socket is there and closed to this user.
 pub fn explain_socket(socket: &Path, findings: &mut Findings) -> bool {
-    let is_denied =
-        UnixStream::connect(socket).is_err_and(|error| error.kind() == ErrorKind::PermissionDenied);
+    let is_denied = UnixStream::connect(socket).is_err_and(|error| error.kind() == ErrorKind::PermissionDenied);
     if is_denied {
         let remedy = "Run as its owner, or join the group that socket_group names in the service's configuration.";
         findings.add(finding(
@@ -106,11 +79,9 @@ pub fn explain_socket(socket: &Path, findings: &mut Findings) -> bool {
 pub fn explain_device_files(system: &System, findings: &mut Findings) -> bool {
     let folder = if system.os() == sysfs::Os::Linux { "/dev/infiniband" } else { "/dev" };
     let entries = std::fs::read_dir(system.path(folder)).into_iter().flatten().flatten();
-    let files: Vec<_> =
-        entries.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(b"umad")).collect();
+    let files: Vec<_> = entries.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(b"umad")).collect();
     if files.is_empty() {
-        let remedy =
-            "Load the module with `modprobe ib_umad`. In a container, pass /dev/infiniband in.";
+        let remedy = "Load the module with `modprobe ib_umad`. In a container, pass /dev/infiniband in.";
         findings.add(finding(
             Severity::Error,
             "the kernel offers no MAD device",
@@ -119,56 +90,34 @@ pub fn explain_device_files(system: &System, findings: &mut Findings) -> bool {
         ));
     }
     let access = nix::unistd::AccessFlags::R_OK | nix::unistd::AccessFlags::W_OK;
-    let denied: Vec<_> =
-        files.iter().filter(|file| nix::unistd::access(&file.path(), access).is_err()).collect();
+    let denied: Vec<_> = files.iter().filter(|file| nix::unistd::access(&file.path(), access).is_err()).collect();
     for file in &denied {
         let remedy = "Run as root, or give a group read and write access with a udev rule.";
         let evidence = format!("{}: permission denied", file.path().display());
-        findings.add(finding(
-            Severity::Error,
-            "this user may not open the MAD devices",
-            remedy,
-            evidence,
-        ));
+        findings.add(finding(Severity::Error, "this user may not open the MAD devices", remedy, evidence));
     }
     files.is_empty() || !denied.is_empty()
 }
 
 /// Returns whether none of the ports that the selector allows could carry a MAD.
-pub fn explain_ports(
-    devices: &[DeviceStatus],
-    selector: &port::Selector,
-    findings: &mut Findings,
-) -> bool {
-    let named = devices
-        .iter()
-        .filter(|device| selector.device.as_ref().is_none_or(|name| *name == device.name));
+pub fn explain_ports(devices: &[DeviceStatus], selector: &port::Selector, findings: &mut Findings) -> bool {
+    let named = devices.iter().filter(|device| selector.device.as_ref().is_none_or(|name| *name == device.name));
     let ports: Vec<_> = named
-        .flat_map(|device| {
-            device.ports.iter().map(move |port| (text::printable(&device.name), port))
-        })
+        .flat_map(|device| device.ports.iter().map(move |port| (text::printable(&device.name), port)))
         .filter(|(_, port)| selector.port.is_none_or(|number| number == 0 || number == port.number))
         .collect();
     if ports.iter().any(|(_, port)| {
-        port.link_layer == LinkLayer::InfiniBand
-            && (port.state != PortState::Down || port.number == 0)
+        port.link_layer == LinkLayer::InfiniBand && (port.state != PortState::Down || port.number == 0)
     }) {
         return false;
     }
     for (device, port) in &ports {
         let place = format!("{device} port {}", port.number);
         findings.add(if port.link_layer == LinkLayer::Ethernet {
-            let remedy =
-                "If it is cabled to an InfiniBand switch, change its type with `qpzero port set`.";
-            finding(
-                Severity::Error,
-                "a port is in Ethernet mode",
-                remedy,
-                format!("{place} is Ethernet"),
-            )
+            let remedy = "If it is cabled to an InfiniBand switch, change its type with `qpzero port set`.";
+            finding(Severity::Error, "a port is in Ethernet mode", remedy, format!("{place} is Ethernet"))
         } else {
-            let remedy =
-                "Check the cable, and that the port at its other end is enabled and is InfiniBand.";
+            let remedy = "Check the cable, and that the port at its other end is enabled and is InfiniBand.";
             finding(
                 Severity::Error,
                 "a port has no link",
@@ -234,10 +183,7 @@ mod tests {
             let config = Config::parse(Path::new("q.toml"), text.as_bytes()).unwrap();
             evidence(|findings| check_types(&system.cards(), &config, findings))
         };
-        assert_eq!(
-            found(r#"["ib", "ib"]"#),
-            ["0000:0b:00.0 port 1 is eth, and q.toml asks for ib"]
-        );
+        assert_eq!(found(r#"["ib", "ib"]"#), ["0000:0b:00.0 port 1 is eth, and q.toml asks for ib"]);
         assert!(found(r#"["eth", "auto"]"#).is_empty());
     }
 
@@ -255,12 +201,8 @@ mod tests {
 
     #[test]
     fn an_ethernet_port_is_a_fault_only_if_no_other_will_do() {
-        let port = |number, link_layer| PortStatus {
-            number,
-            link_layer,
-            state: PortState::Active,
-            ..Default::default()
-        };
+        let port =
+            |number, link_layer| PortStatus { number, link_layer, state: PortState::Active, ..Default::default() };
         let devices = [DeviceStatus {
             name: "mlx4_0".into(),
             kind: NodeKind::Adapter,
@@ -272,13 +214,7 @@ mod tests {
             ports: vec![port(1, LinkLayer::Ethernet), port(2, LinkLayer::InfiniBand)],
         }];
         let found = |port| {
-            evidence(|findings| {
-                _ = explain_ports(
-                    &devices,
-                    &port::Selector { port, ..Default::default() },
-                    findings,
-                )
-            })
+            evidence(|findings| _ = explain_ports(&devices, &port::Selector { port, ..Default::default() }, findings))
         };
         assert_eq!(found(Some(1)), ["mlx4_0 port 1 is Ethernet"]);
         assert!(found(None).is_empty());

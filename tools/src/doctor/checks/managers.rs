@@ -41,27 +41,21 @@ pub fn list(survey: &Survey) -> Vec<Manager> {
 
 fn describe(survey: &Survey, port: PortId, info: Option<&SmInfo>) -> Manager {
     const STATES: [&str; 4] = ["not active", "discovering", "standby", "master"];
-    let others =
-        survey.managers.iter().filter(|(other, _)| **other != port).filter_map(|(_, info)| *info);
+    let others = survey.managers.iter().filter(|(other, _)| **other != port).filter_map(|(_, info)| *info);
     let rival = others.filter(|rival| rival.state() != 0).max_by_key(rank);
     let reason = match (info, rival) {
         (None, _) => "the port claims IsSM, but no manager answers there",
         (Some(info), _) if info.state() == 0 => "it has been told not to take part",
         (Some(_), None) => "the only manager",
         (Some(info), Some(rival)) if info.priority() > rival.priority() => "the highest priority",
-        (Some(info), Some(rival)) if info.priority() < rival.priority() => {
-            "another has a higher priority"
-        }
-        (Some(info), Some(rival)) if rank(info) > rank(&rival) => {
-            "the lowest GUID among equal priorities"
-        }
+        (Some(info), Some(rival)) if info.priority() < rival.priority() => "another has a higher priority",
+        (Some(info), Some(rival)) if rank(info) > rank(&rival) => "the lowest GUID among equal priorities",
         _ => "another has the same priority and a lower GUID",
     };
     Manager {
         place: Place::new(&survey.fabric.topology, port),
         lid: survey.info(port).map_or(0, |info| info.lid()),
-        state: info
-            .map_or("silent", |info| STATES.get(usize::from(info.state())).unwrap_or(&"unknown")),
+        state: info.map_or("silent", |info| STATES.get(usize::from(info.state())).unwrap_or(&"unknown")),
         priority: info.map(SmInfo::priority),
         reason,
     }
@@ -71,13 +65,9 @@ pub fn check(survey: &Survey, findings: &mut Findings) {
     let topology = &survey.fabric.topology;
     let everyone = || list(survey).into_iter().map(|manager| manager.to_string());
     let has_state = |port: &PortId| port.number != 0 || topology[port.node].enhanced_port0;
-    let ports = topology
-        .nodes()
-        .flat_map(|(id, node)| (0..=node.port_count()).map(move |number| id.port(number)));
+    let ports = topology.nodes().flat_map(|(id, node)| (0..=node.port_count()).map(move |number| id.port(number)));
     let is_stuck = |port: &PortId| {
-        survey
-            .info(*port)
-            .is_some_and(|info| matches!(info.state(), PortState::Init | PortState::Armed))
+        survey.info(*port).is_some_and(|info| matches!(info.state(), PortState::Init | PortState::Armed))
     };
     let stuck: Vec<_> = ports.filter(has_state).filter(is_stuck).collect();
     let masters: Vec<_> = survey.masters().collect();
@@ -86,58 +76,38 @@ pub fn check(survey: &Survey, findings: &mut Findings) {
         let (severity, effect) = match stuck.len() {
             0 => (
                 Severity::Warning,
-                "the links still run, but no change will be noticed and no path can be looked up"
-                    .into(),
+                "the links still run, but no change will be noticed and no path can be looked up".into(),
             ),
-            stuck => (
-                Severity::Error,
-                format!("{} stuck in Initializing or Armed", count(stuck, "port")),
-            ),
+            stuck => (Severity::Error, format!("{} stuck in Initializing or Armed", count(stuck, "port"))),
         };
         let remedy = "Start a subnet manager on one node: `qpzero sm`, `qpzero up` or OpenSM.";
         let nobody = survey.managers.is_empty().then(|| "no port claims IsSM".to_string());
-        let finding = Finding::new(
-            Check::NoSm,
-            severity,
-            format!("no subnet manager is master: {effect}"),
-            remedy,
-        );
+        let finding = Finding::new(Check::NoSm, severity, format!("no subnet manager is master: {effect}"), remedy);
         return findings.add(
-            finding
-                .at(topology, stuck)
-                .because(nobody.into_iter().chain(everyone()).chain(former_master(survey))),
+            finding.at(topology, stuck).because(nobody.into_iter().chain(everyone()).chain(former_master(survey))),
         );
     }
     if !stuck.is_empty() {
-        let summary = format!(
-            "{} stuck in Initializing or Armed although there is a master",
-            count(stuck.len(), "port")
-        );
+        let summary =
+            format!("{} stuck in Initializing or Armed although there is a master", count(stuck.len(), "port"));
         let remedy = "Read the master's log for these ports, and send it SIGHUP to sweep again. \
                       If a sweep is under way, run the doctor again when it has ended.";
-        findings.add(
-            Finding::new(Check::NoSm, Severity::Error, summary, remedy)
-                .at(topology, stuck)
-                .because(everyone()),
-        );
+        findings
+            .add(Finding::new(Check::NoSm, Severity::Error, summary, remedy).at(topology, stuck).because(everyone()));
     }
     if masters.len() > 1 {
         let summary = format!("{} subnet managers act as master at once", masters.len());
         let remedy = "Stop all but one. To keep standbys, give every manager the same sm_key and M_Key: \
                       managers that do not share them ignore each other.";
         let finding = Finding::new(Check::ManyMasters, Severity::Error, summary, remedy);
-        findings
-            .add(finding.at(topology, masters.iter().map(|(port, _)| *port)).because(everyone()));
+        findings.add(finding.at(topology, masters.iter().map(|(port, _)| *port)).because(everyone()));
     }
     if let [(master, info)] = masters[..] {
         check_followers(survey, master, findings);
         for (port, rival) in &survey.managers {
-            if rival.is_some_and(|rival| {
-                (1..MASTER).contains(&rival.state()) && rank(&rival) > rank(&info)
-            }) {
+            if rival.is_some_and(|rival| (1..MASTER).contains(&rival.state()) && rank(&rival) > rank(&info)) {
                 let summary = "a standby outranks the master, so a handover is due";
-                let remedy =
-                    "If it does not happen within a minute, compare the two managers' sm_key.";
+                let remedy = "If it does not happen within a minute, compare the two managers' sm_key.";
                 let finding = Finding::new(Check::ManyMasters, Severity::Info, summary, remedy);
                 findings.add(finding.at(topology, [*port, master]).because(everyone()));
             }
@@ -157,9 +127,7 @@ fn former_master(survey: &Survey) -> Option<String> {
 fn check_followers(survey: &Survey, master: PortId, findings: &mut Findings) {
     let topology = &survey.fabric.topology;
     for port in topology.end_ports() {
-        let Some(info) =
-            survey.info(port).filter(|info| info.state() == PortState::Active && info.lid() != 0)
-        else {
+        let Some(info) = survey.info(port).filter(|info| info.state() == PortState::Active && info.lid() != 0) else {
             continue;
         };
         if !topology[master].lids().contains(&info.sm_lid()) {

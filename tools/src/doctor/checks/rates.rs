@@ -34,18 +34,13 @@ impl Ability {
         let has_mask2 = end.capability_mask() & capability::CAPABILITY_MASK_2 != 0;
         let mask = match speed.code() {
             SpeedCode::Basic(bit) => bit & self.of(info.speed_supported(), info.speed_enabled()),
-            SpeedCode::Mellanox(_) => data
-                .mellanox
-                .as_ref()
-                .map(|info| FDR10 & self.of(info.speed_supported(), info.speed_enabled()))?,
-            SpeedCode::Extended(bit)
-                if end.capability_mask() & capability::EXTENDED_SPEEDS != 0 =>
-            {
+            SpeedCode::Mellanox(_) => {
+                data.mellanox.as_ref().map(|info| FDR10 & self.of(info.speed_supported(), info.speed_enabled()))?
+            }
+            SpeedCode::Extended(bit) if end.capability_mask() & capability::EXTENDED_SPEEDS != 0 => {
                 bit & self.of(info.speed_ext_supported(), info.speed_ext_enabled() & extended)
             }
-            SpeedCode::Extended2(bit)
-                if has_mask2 && end.capability_mask2() & capability2::EXTENDED_SPEEDS_2 != 0 =>
-            {
+            SpeedCode::Extended2(bit) if has_mask2 && end.capability_mask2() & capability2::EXTENDED_SPEEDS_2 != 0 => {
                 bit & self.of(info.speed_ext2_supported(), info.speed_ext2_enabled() & extended)
             }
             _ => 0,
@@ -55,17 +50,12 @@ impl Ability {
 
     /// The best width and speed that both ends have.
     fn best(self, fabric: &Discovered, ends: [PortId; 2]) -> Option<Rate> {
-        let widths = |port| {
-            fabric
-                .port(port)
-                .map_or(0, |data| self.of(data.info.width_supported(), data.info.width_enabled()))
-        };
-        let width = Width::ALL
+        let widths =
+            |port| fabric.port(port).map_or(0, |data| self.of(data.info.width_supported(), data.info.width_enabled()));
+        let width = Width::ALL.into_iter().rfind(|width| ends.iter().all(|&end| widths(end) & width.code() != 0))?;
+        let speed = Speed::ALL
             .into_iter()
-            .rfind(|width| ends.iter().all(|&end| widths(end) & width.code() != 0))?;
-        let speed = Speed::ALL.into_iter().rfind(|&speed| {
-            ends.iter().all(|&end| self.has_speed(fabric, end, speed) == Some(true))
-        })?;
+            .rfind(|&speed| ends.iter().all(|&end| self.has_speed(fabric, end, speed) == Some(true)))?;
         Some(Rate::new(width, speed))
     }
 }
@@ -90,29 +80,23 @@ pub fn check(survey: &Survey, findings: &mut Findings) {
             continue;
         };
         for &(ends, rate) in links {
-            let better = |ability: Ability| {
-                ability.best(fabric, ends).filter(|&best| falls_short(rate, best))
-            };
+            let better = |ability: Ability| ability.best(fabric, ends).filter(|&best| falls_short(rate, best));
             // Many links at a lower rate are a design, not a fault.
             let is_odd = usual_count >= 2 && (tally[&rate] == 1 || 4 * tally[&rate] <= links.len());
             let (severity, summary, remedy) = if let Some(enabled) = better(Ability::Enabled) {
-                let remedy = "Reseat or replace the cable, then retrain the link with `qpzero ibportstate LID PORT reset`.";
-                (
-                    Severity::Warning,
-                    format!("links run at {rate}, though both ends have {enabled} enabled"),
-                    remedy,
-                )
+                let remedy =
+                    "Reseat or replace the cable, then retrain the link with `qpzero ibportstate LID PORT reset`.";
+                (Severity::Warning, format!("links run at {rate}, though both ends have {enabled} enabled"), remedy)
             } else if let Some(supported) = better(Ability::Supported) {
                 let remedy = "If that is not meant, enable the rest with `qpzero ibportstate` and reset the link.";
                 (
                     Severity::Info,
-                    format!(
-                        "links run at {rate}; both ends support {supported}, but it is not enabled"
-                    ),
+                    format!("links run at {rate}; both ends support {supported}, but it is not enabled"),
                     remedy,
                 )
             } else if is_odd && falls_short(rate, usual) {
-                let remedy = "Compare the cable, the port's firmware settings and any splitting with those of the other links.";
+                let remedy =
+                    "Compare the cable, the port's firmware settings and any splitting with those of the other links.";
                 (
                     Severity::Warning,
                     format!("links run at {rate}, while {usual_count} like links run at {usual}"),

@@ -6,19 +6,13 @@ use mad::{Attribute, PortState};
 use crate::doctor::finding::{Check, Finding, Findings, Severity};
 use crate::doctor::survey::Survey;
 
-const SILENT: &str =
-    "Check that the node has power and running firmware. If it has an M_Key, give that with -y.";
+const SILENT: &str = "Check that the node has power and running firmware. If it has an M_Key, give that with -y.";
 
 pub fn check(survey: &Survey, findings: &mut Findings) {
     check_silence(survey, findings);
     let fabric = &survey.fabric;
-    let is_unread =
-        survey.unread.iter().any(|(_, attribute)| *attribute == LinearForwardingTable::ID);
-    let is_routed = fabric
-        .nodes
-        .iter()
-        .filter_map(|node| node.switch)
-        .any(|switch| switch.linear_fdb_top() != 0);
+    let is_unread = survey.unread.iter().any(|(_, attribute)| *attribute == LinearForwardingTable::ID);
+    let is_routed = fabric.nodes.iter().filter_map(|node| node.switch).any(|switch| switch.linear_fdb_top() != 0);
     if is_unread || !is_routed {
         return;
     }
@@ -31,22 +25,17 @@ pub fn check(survey: &Survey, findings: &mut Findings) {
     }
     let report = routing::verify(&topology, &survey.routes);
     if report.missing_routes != 0 {
-        let severity =
-            if report.missing_host_routes == 0 { Severity::Warning } else { Severity::Error };
+        let severity = if report.missing_host_routes == 0 { Severity::Warning } else { Severity::Error };
         let summary = format!(
             "{} routes lead nowhere, {} of them between hosts",
             report.missing_routes, report.missing_host_routes
         );
         let remedy = "Send the master SIGHUP to route again. If that changes nothing, its engine leaves these routes out; \
                       the default of `qpzero sm` reaches every LID.";
-        let ports =
-            report.missing.iter().flat_map(|route| [route.target, route.ends_at.node.port(0)]);
+        let ports = report.missing.iter().flat_map(|route| [route.target, route.ends_at.node.port(0)]);
         let evidence = report.missing.iter().map(|route| route.describe(&topology));
-        findings.add(
-            Finding::new(Check::Unreachable, severity, summary, remedy)
-                .at(&topology, ports)
-                .because(evidence),
-        );
+        findings
+            .add(Finding::new(Check::Unreachable, severity, summary, remedy).at(&topology, ports).because(evidence));
     }
     for cycle in &report.credit_loops {
         let (severity, summary) = match (survey.path_levels.len() > 1, cycle.among_hosts) {
@@ -54,21 +43,16 @@ pub fn check(survey: &Survey, findings: &mut Findings) {
                 Severity::Info,
                 "the routes would hold a credit loop on one lane; paths use several SLs, which may break it",
             ),
-            (false, true) => (
-                Severity::Error,
-                "the routes between hosts hold a credit loop, so the fabric can deadlock under load",
-            ),
-            (false, false) => (
-                Severity::Warning,
-                "the routes hold a credit loop once those to and from switches count",
-            ),
+            (false, true) => {
+                (Severity::Error, "the routes between hosts hold a credit loop, so the fabric can deadlock under load")
+            }
+            (false, false) => {
+                (Severity::Warning, "the routes hold a credit loop once those to and from switches count")
+            }
         };
-        let remedy =
-            "Route with an engine that is free of loops, such as the default of `qpzero sm`.";
+        let remedy = "Route with an engine that is free of loops, such as the default of `qpzero sm`.";
         let finding = Finding::new(Check::CreditLoop, severity, summary, remedy);
-        findings.add(
-            finding.at(&topology, cycle.ports.iter().copied()).because([cycle.describe(&topology)]),
-        );
+        findings.add(finding.at(&topology, cycle.ports.iter().copied()).because([cycle.describe(&topology)]));
     }
 }
 
@@ -85,10 +69,9 @@ fn check_silence(survey: &Survey, findings: &mut Findings) {
     }
     for &(port, attribute) in &survey.unread {
         let (severity, summary) = match attribute {
-            LinearForwardingTable::ID => (
-                Severity::Warning,
-                "forwarding tables could not be read, so the routes are unchecked",
-            ),
+            LinearForwardingTable::ID => {
+                (Severity::Warning, "forwarding tables could not be read, so the routes are unchecked")
+            }
             SlToVlTable::ID | VlArbitrationTable::ID => {
                 (Severity::Info, "QoS tables could not be read, and are unchecked")
             }
@@ -96,10 +79,7 @@ fn check_silence(survey: &Survey, findings: &mut Findings) {
             _ => continue,
         };
         let evidence = format!("attribute {attribute:#06x} was refused or not answered");
-        findings.add(
-            Finding::new(Check::Unreachable, severity, summary, SILENT)
-                .at(topology, [port])
-                .because([evidence]),
-        );
+        findings
+            .add(Finding::new(Check::Unreachable, severity, summary, SILENT).at(topology, [port]).because([evidence]));
     }
 }
