@@ -33,7 +33,7 @@ fn script(name: &str) -> PathBuf {
 impl Guest {
     /// `None` if the test was [`skip`]ped. Only `tests/run` downloads the guest unasked.
     pub fn new() -> Option<Self> {
-        if !have(&["bash", "opensm", "ibstat"]) {
+        if !have(&["bash", "opensm", "ibstat", "ibv_devices", "ib_write_bw", "rdma", "xz"]) {
             return None;
         }
         let may_fetch = std::env::var_os("QPZERO_REQUIRE_PEERS").is_some();
