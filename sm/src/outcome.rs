@@ -92,6 +92,10 @@ impl Outcome {
         if self.is_up() {
             return tracing::info!("{self}");
         }
+        // A second port without a cable is no fault.
+        if self.links == 0 && self.switches == 0 && self.problems.is_empty() {
+            return tracing::info!("port {:#018x} has no link", self.local_guid);
+        }
         tracing::error!("{self}");
         for (lines, label) in [(&self.problems, ""), (&self.inactive, "not Active: ")] {
             lines.iter().take(MOST_LINES).for_each(|line| tracing::error!("{label}{line}"));

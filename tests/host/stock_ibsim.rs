@@ -15,8 +15,6 @@ fn our_manager_brings_ibsim_s_fabric_up_and_our_tools_read_it() {
 
     assert_eq!(ibsim.stock(&["iblinkinfo", "-l"]).run().ok().matches("Active/").count(), 32);
     for tool in [&["ibstat"][..], &["smpquery", "nodeinfo", "2"], &["ibswitches"]] {
-        // ibsim names no link layer, and libibumad then writes a short one of its own.
-        let stock = ibsim.stock(tool).run().ok().replace("Link layer: IB", "Link layer: InfiniBand");
-        assert_eq!(ibsim.ours(tool).run().ok(), stock, "{tool:?}");
+        assert_eq!(ibsim.ours(tool).run().ok(), ibsim.stock(tool).run().ok(), "{tool:?}");
     }
 }

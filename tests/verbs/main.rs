@@ -4,6 +4,7 @@
 //! guest, with `QPZERO_TEST_LINKS` naming the ports to use there.
 
 mod guest;
+mod partitions;
 mod perf;
 mod rig;
 mod suite;
