@@ -167,8 +167,7 @@ pub unsafe extern "C" fn umad_get_ca(name: *const c_char, out: *mut Adapter) -> 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn umad_release_ca(adapter: Option<&mut Adapter>) -> c_int {
     let Some(adapter) = adapter else { return -ENODEV };
-    for port in adapter.ports.iter_mut().map(|port| std::mem::replace(port, null_mut())).filter(|port| !port.is_null())
-    {
+    for port in adapter.ports.iter_mut().map(std::mem::take).filter(|port| !port.is_null()) {
         // SAFETY: `umad_get_ca` boxed it, and its pointer is now gone.
         unsafe { umad_release_port(Some(&mut Box::from_raw(port))) };
     }
@@ -192,7 +191,7 @@ pub unsafe extern "C" fn umad_get_port(name: *const c_char, number: c_int, out: 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn umad_release_port(port: Option<&mut Port>) -> c_int {
     let Some(port) = port else { return -ENODEV };
-    let (pkeys, count) = (std::mem::replace(&mut port.pkeys, null_mut()), std::mem::take(&mut port.pkey_count));
+    let (pkeys, count) = (std::mem::take(&mut port.pkeys), std::mem::take(&mut port.pkey_count));
     if !pkeys.is_null() {
         // SAFETY: `port` boxed this many, and their pointer is now gone.
         drop(unsafe { Box::from_raw(std::ptr::slice_from_raw_parts_mut(pkeys, count as usize)) });
