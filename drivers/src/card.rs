@@ -12,7 +12,7 @@ use crate::{Result, Trace};
 pub struct Options {
     /// The name that the tools show, such as `mlx4_0`.
     pub name: String,
-    /// From port 1 on. Ports that are left out are `auto`.
+    /// From port 1 on. Ports that are left out are `auto`. An mlx5 card keeps the type that its flash gives it.
     pub port_types: Vec<PortType>,
     /// The node description, in place of the firmware's.
     pub description: Option<String>,
@@ -46,6 +46,8 @@ pub struct PortFacts {
     /// `ib`, `eth` or both.
     pub supported: Vec<PortType>,
     pub mode: PortMode,
+    /// Why an InfiniBand port may not use QP0, as a whole message. Its wire still has QP1.
+    pub without_qp0: Option<&'static str>,
 }
 
 impl Facts {

@@ -16,6 +16,11 @@ pub trait Wire: Send {
     /// whose directed part ends here, with the hop pointer as it arrived.
     fn port_number(&self) -> u8;
 
+    /// Why the port has no QP0, if it has none. It then carries no SMPs and cannot be a subnet manager's.
+    fn without_qp0(&self) -> Option<&'static str> {
+        None
+    }
+
     /// Queues a MAD: on QP0 if its class is subnet management, else on QP1. Returns `false` if the queue is full.
     fn send(&mut self, to: &Address, packet: &Packet) -> Result<bool, PortError>;
 
@@ -50,6 +55,9 @@ pub trait Wire: Send {
 impl<W: Wire + ?Sized> Wire for Box<W> {
     fn port_number(&self) -> u8 {
         (**self).port_number()
+    }
+    fn without_qp0(&self) -> Option<&'static str> {
+        (**self).without_qp0()
     }
     fn send(&mut self, to: &Address, packet: &Packet) -> Result<bool, PortError> {
         (**self).send(to, packet)

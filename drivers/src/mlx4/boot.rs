@@ -131,7 +131,7 @@ fn choose_port_types(
     let chosen = port_types::closest(combinations, &preferred);
     let facts = (1..).zip(supported).zip(chosen).map(|((number, supported), current)| {
         let chosen = requested.get(usize::from(number) - 1).copied().unwrap_or(PortType::Auto);
-        PortFacts { number, supported, mode: PortMode { chosen, current } }
+        PortFacts { number, supported, mode: PortMode { chosen, current }, without_qp0: None }
     });
     Ok(facts.zip(ports).collect())
 }

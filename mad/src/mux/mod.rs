@@ -180,6 +180,9 @@ impl<W: Wire> MadPort for Mux<W> {
 
     fn send(&mut self, id: AgentId, to: &Address, mad: &[u8], patience: Patience) -> Result<(), PortError> {
         let mut packet = Packet::from_bytes(mad);
+        if let Some(reason) = self.wire.without_qp0().filter(|_| class::is_subnet_management(packet.class())) {
+            return Err(PortError::Refused(reason.into()));
+        }
         let next = self.next_hop(&mut packet);
         let agent = self.agents.get_mut(&id).ok_or_else(|| unknown(id))?;
         let is_split = agent.registration.rmpp && packet.is_rmpp();

@@ -57,6 +57,10 @@ impl Wire for Attachment {
         self.number
     }
 
+    fn without_qp0(&self) -> Option<&'static str> {
+        self.wire.as_ref()?.without_qp0()
+    }
+
     fn send(&mut self, to: &Address, packet: &Packet) -> Result<bool, PortError> {
         let queued = self.attempt(true, |wire| wire.send(to, packet));
         if queued {
