@@ -13,7 +13,8 @@ mod host;
 #[cfg(target_os = "linux")]
 mod ibsim;
 mod link;
-pub mod mlx4;
+mod mlx4;
+pub mod model;
 mod network;
 mod queue;
 mod simulator;

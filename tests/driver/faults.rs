@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use drivers::{Error, Options};
 use mad::{Address, Mux};
-use sim::mlx4::{Command, Fault};
+use sim::model::{Command, Fault};
 use sysfs::PortType::{Auto, Eth};
 
 use crate::probe::watch;

@@ -10,7 +10,7 @@ use drivers::verbs::{Data, Device, QueuePairOptions, Status, Transport, Work, de
 use mad::attr::NodeInfo;
 use mad::{Address, AgentId, MadPort, Message, Mux, Packet, Patience, Registration, Time, class, method};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use sim::mlx4::Setup;
+use sim::model::Setup;
 
 use crate::probe::{COUNTING, watch};
 use crate::rig::{PEER_GUID, PEER_LID, Port, Rig, activate, node_query, setup, types};

@@ -7,7 +7,7 @@ use mad::{
     Address, Attribute, DirectedPath, Layout, MadPort, Mux, NodeKind, Packet, Pipeline, PortState, Rate, Speed, Width,
     Wire, method,
 };
-use sim::mlx4::{Model, Profile, Setup};
+use sim::model::{Model, Profile, Setup};
 use sim::{Clock, SimWire, Simulator};
 use sysfs::PortType;
 

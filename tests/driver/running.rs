@@ -6,7 +6,7 @@ use drivers::{Card, Event, Options};
 use mad::attr::{NodeDescription, capability};
 use mad::{Address, Attribute, MadPort, Mux, Packet, PortError, PortState, Wire, class, method};
 use nix::poll::{PollFd, PollFlags, poll};
-use sim::mlx4::{Cable, Fault};
+use sim::model::{Cable, Fault};
 
 use crate::rig::{
     CARD_GUID, CARD_LID, PEER_LID, PREFIX, PROFILES, Rig, ask, edit_port, next_mad, node_query, send, types,

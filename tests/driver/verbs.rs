@@ -4,7 +4,7 @@ use std::os::fd::AsFd;
 
 use drivers::verbs::{Access, Data, Device, ErrorKind, Event, QueuePairOptions, Transport, Work, device_of};
 use nix::poll::{PollFd, PollFlags, poll};
-use sim::mlx4::{Cable, Fault, Setup};
+use sim::model::{Cable, Fault, Setup};
 use sysfs::PortType::{Eth, Ib};
 
 use crate::rig::{PROFILES, Rig, activate, setup, types};

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use sim::mlx4::Command;
+use sim::model::Command;
 
 use crate::differences::{DIFFERENCES, Difference, Place};
 

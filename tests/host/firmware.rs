@@ -4,7 +4,7 @@ use std::io;
 
 use hw::PciDevice;
 use port::firmware::{ConfigSpace, Firmware, FirmwareError};
-use sim::mlx4::{Model, Profile, Setup, StoredType};
+use sim::model::{Model, Profile, Setup, StoredType};
 use sysfs::PortType::{Auto, Eth, Ib};
 
 const ADDRESS: u16 = 0x58;

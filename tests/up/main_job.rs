@@ -54,7 +54,7 @@ fn ports_get_their_configured_types() {
 
 #[test]
 fn every_profile_brings_the_fabric_up() {
-    for profile in sim::mlx4::Profile::ALL {
+    for profile in sim::model::Profile::of(sim::model::Family::Mlx4) {
         assert_eq!(
             ports(&json(&once(&["--profile", profile.name]).ok())),
             ["ib Active", "ib Active"],

@@ -30,8 +30,8 @@ pub fn modelled() -> (Simulator, [Port; 2]) {
     let options = sim::Options { clock: Clock::Real, ..Default::default() };
     let simulator = Simulator::new(&fabric::generate("demo").unwrap(), options);
     let cards = [("host-2", "connectx3"), ("host-9", "connectx2")].map(|(host, profile)| {
-        let setup = sim::mlx4::Setup { profile: sim::mlx4::Profile::named(profile).unwrap(), ..Default::default() };
-        let model = sim::mlx4::Model::new(&simulator, simulator.find(host).unwrap(), setup).unwrap();
+        let setup = sim::model::Setup { profile: sim::model::Profile::named(profile).unwrap(), ..Default::default() };
+        let model = sim::model::Model::new(&simulator, simulator.find(host).unwrap(), setup).unwrap();
         let options = drivers::Options { name: profile.into(), ..Default::default() };
         port::verbs::own(model.open(), &options, ()).unwrap().device
     });

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use super::device::{Device, Stage};
 use super::ethernet::MAC_TABLE;
-use super::record::{Refusal, Rule, require};
+use crate::model::record::{Outcome, Rule, require};
 
 pub(super) const MAILBOX_SIZE: usize = 4096;
 
@@ -19,21 +19,6 @@ pub(super) struct Request<'a> {
     /// Starts zeroed.
     pub output: &'a mut [u8],
 }
-
-pub(super) enum Failure {
-    /// The driver did wrong.
-    Refused(Refusal),
-    /// A status that a correct driver meets too.
-    Status(u8),
-}
-
-impl From<Refusal> for Failure {
-    fn from(refusal: Refusal) -> Self {
-        Self::Refused(refusal)
-    }
-}
-
-pub(super) type Outcome = Result<(), Failure>;
 
 pub(super) struct Definition {
     opcode: u16,
@@ -133,6 +118,23 @@ commands! {
     DUMP_ETH_STATS   0x049  OPEN     0x0  0xffff       (0, 0x800)      ethernet_only;
     QUERY_IF_STAT    0x054  OPEN     0x0  0x8000_00ff  (0, 0x100)      acknowledge;
     DIAG_RPRT        0x030  OPEN     0x2  PORT         (0, 0x200)      acknowledge;
+}
+
+/// The status that a refused command ends with (Linux, mlx4/cmd.c `CMD_STAT_*`).
+pub(super) fn status_of(rule: Rule) -> u8 {
+    match rule {
+        Rule::UnmappedDma => 0x01,
+        Rule::UnknownCommand | Rule::Unmodelled => 0x02,
+        Rule::OutOfOrder => 0x04,
+        Rule::ReservedNumber => 0x05,
+        Rule::BadState => 0x09,
+        Rule::UnbackedContext => 0x0c,
+        _ => 0x03,
+    }
+}
+
+pub(crate) fn command_name(opcode: u16) -> Option<&'static str> {
+    find(opcode).map(|definition| definition.name)
 }
 
 pub(super) fn find(opcode: u16) -> Option<&'static Definition> {

@@ -1,12 +1,12 @@
 //! Completion queues, after Linux's mlx4/cq.c, `mlx4_cq_context` and include/linux/mlx4/cq.h.
 
-use super::bytes::{KnownBits, be24, be32, be64, only_known_bits, put16, put32};
-use super::commands::{Outcome, Request};
+use super::commands::Request;
 use super::device::Device;
 use super::events::{COMPLETION, CQ_ERROR, Entry, INDEX_MASK, Ring};
 use super::icm::Table;
 use super::queue_pairs::{QueuePair, Service};
-use super::record::{Refusal, Rule, Verdict, refusal, require};
+use crate::model::bytes::{KnownBits, be24, be32, be64, only_known_bits, put16, put32};
+use crate::model::record::{Outcome, Refusal, Rule, Verdict, refusal, require};
 use crate::transport::Status;
 
 pub(super) const IS_SEND: u8 = 0x40;
@@ -75,7 +75,7 @@ impl Device {
     pub(super) fn blame(&mut self, qp: &QueuePair, refusal: Refusal) -> Status {
         let rule = refusal.rule;
         if matches!(qp.service, Service::Special(_)) || !matches!(rule, Rule::Protection | Rule::TooShort) {
-            self.record.refuse(refusal.during(format_args!("QP {:#x}", qp.number)));
+            self.board.record.refuse(refusal.during(format_args!("QP {:#x}", qp.number)));
         }
         match rule {
             Rule::Protection | Rule::UnmappedDma => Status::LocalProtection,
@@ -94,7 +94,7 @@ impl Device {
         require!(self.hca.eqs.contains_key(&eq), Rule::OutOfOrder, "no EQ {eq}");
         let page = self.require_doorbell_page(be24(context, 0x0c))?;
         require!(record.is_multiple_of(8), Rule::Misaligned, "a doorbell record at {record:#x}");
-        self.bus.read_be32(record)?;
+        self.board.bus.read_be32(record)?;
         let ring = Ring::new(context, self.hca.layout.completions)?;
         if request.op_modifier == 1 {
             require!(self.profile.recent, Rule::UnknownBit, "this firmware initialises completion queues itself");
@@ -161,7 +161,7 @@ impl Device {
 
     pub(super) fn complete(&mut self, number: u32, entry: Entry, solicited: bool) {
         let verdict = self.try_complete(number, entry, solicited || entry[0x1f] & 0x1f == OPCODE_ERROR);
-        self.record.check(verdict.map_err(|refusal| refusal.during(format_args!("CQ {number}"))));
+        self.board.record.check(verdict.map_err(|refusal| refusal.during(format_args!("CQ {number}"))));
     }
 
     fn try_complete(&mut self, number: u32, entry: Entry, solicited: bool) -> Verdict {
@@ -169,7 +169,7 @@ impl Device {
             return Ok(());
         };
         if cq.ring.unread() >= cq.ring.len && be32(&cq.context, 0) & IGNORE_OVERRUN == 0 {
-            cq.ring.consumer = self.bus.read_be32(cq.record)?;
+            cq.ring.consumer = self.board.bus.read_be32(cq.record)?;
             cq.overrun = cq.ring.unread() >= cq.ring.len;
         }
         if cq.overrun {

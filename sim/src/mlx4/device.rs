@@ -1,25 +1,47 @@
 //! The card as a PCI function: its state, configuration space, registers and resets.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use mad::Time;
 use rustc_hash::FxHashMap;
 
-use super::Setup;
-use super::bus::Bus;
 use super::completions::CompletionQueue;
-use super::config::{CONFIG_SIZE, Config, DOORBELLS_SIZE, MSIX_TABLE, REGISTERS_SIZE, WINDOW_ADDRESS, WINDOW_DATA};
 use super::events::EventQueue;
 use super::flash::{self, Flash, ToolsInterface};
-use super::hcr::{self, Fault, Hcr};
+use super::hcr::{self, Hcr};
 use super::icm::{ContextMemory, Layout};
-use super::ports::{Port, PortState};
-use super::profile::{PORTS, Profile};
+use super::ports::{EIGHT_LANES, MTU_4096, PortState};
+use super::profile::{Capabilities, PORT_TABLE_LEN, PORTS};
 use super::queue_pairs::QueuePair;
-use super::record::{Record, Rule, Verdict, refusal, require};
 use super::regions::Region;
-use crate::transport::Connection;
-use crate::{Card, Frame};
+use crate::model::bytes::be32;
+use crate::model::config::{Config, Shape};
+use crate::model::record::{Rule, Verdict, refusal, require};
+use crate::model::{Board, Chip, Counts, StoredType};
+use crate::transport::Connections;
+use crate::{CardIdentity, Frame, PortEvent};
+
+/// The sizes of BAR 0, the registers, and BAR 2, the doorbell pages.
+const REGISTERS_SIZE: usize = 1 << 20;
+const DOORBELLS_SIZE: usize = 8 << 20;
+pub(super) const VECTORS: usize = 128;
+const MSIX_TABLE: usize = 0x7_c000;
+
+pub(crate) const SHAPE: Shape = Shape {
+    class: 0x02_8000,
+    registers: REGISTERS_SIZE,
+    prefetchable: false,
+    doorbells: DOORBELLS_SIZE,
+    vectors: VECTORS,
+    msix_table: MSIX_TABLE,
+    gateway: false,
+};
+
+/// The window in configuration space through which tools reach BAR 0's registers (mstflint, mtcr_ul_com.c
+/// `mtcr_pciconf_mread4_old`).
+const WINDOW_ADDRESS: usize = 0x58;
+const WINDOW_DATA: usize = 0x5c;
 
 // BAR 0, from Linux's mlx4/mlx4.h, main.c `mlx4_get_ownership` and reset.c `mlx4_reset`.
 const OWNERSHIP: usize = 0x8_069c;
@@ -67,7 +89,7 @@ pub(super) struct Resources {
     pub event_routes: FxHashMap<u8, u32>,
     pub cqs: FxHashMap<u32, CompletionQueue>,
     pub qps: FxHashMap<u32, QueuePair>,
-    pub connections: FxHashMap<u32, Box<Connection>>,
+    pub connections: Connections,
     pub srqs: FxHashMap<u32, Vec<u8>>,
     pub regions: FxHashMap<u32, Region>,
     pub groups: FxHashMap<u32, Vec<u8>>,
@@ -84,207 +106,164 @@ pub(super) struct Firmware {
     pub tools: ToolsInterface,
     pub memory: ContextMemory,
     flash_locked: bool,
-    /// After a catastrophic error nothing but the registers works.
-    pub dead: bool,
     /// The first half of a completion doorbell written 32 bits at a time.
     half_doorbell: u32,
+    window_address: u32,
 }
 
 pub(crate) struct Device {
-    pub(super) profile: &'static Profile,
-    pub(super) card: Card,
-    pub bus: Bus,
-    pub(super) config: Config,
+    pub(super) board: Board,
+    pub(super) profile: &'static Capabilities,
     pub(super) firmware: Firmware,
     pub(super) hca: Resources,
-    pub(super) ports: [Port; PORTS as usize],
     pub(super) flash: Flash,
     /// The ownership lock, which outlasts the reset that its holder performs.
     pub(super) owned: bool,
-    /// The number of a command to come, and what happens to it.
-    pub(super) fault: Option<(u64, Fault)>,
-    pub(super) record: Record,
-    /// Whether the driver runs in a virtual machine: beside the model, in real time, with emulated BARs.
-    pub in_guest: bool,
     resetting: Duration,
-    /// No connection has a deadline before this.
-    pub(super) next_timeout: Time,
-    /// When the fabric was last asked to wake the card.
-    pub(super) alarm: Time,
-    /// Buffers that are reused, so that a packet costs no allocation.
-    pub(super) frame: Frame,
-    pub(super) packet: Vec<u8>,
+    /// Reused, so that a frame costs no allocation.
     pub(super) targets: Vec<u32>,
 }
 
-impl Device {
-    pub(super) fn new(card: Card, setup: Setup) -> Self {
-        let mut config = Config::new(setup.profile);
-        config.assign_addresses();
-        Self {
-            profile: setup.profile,
-            card,
-            bus: Bus::default(),
-            config,
-            firmware: Firmware::default(),
-            hca: Resources::default(),
-            ports: setup.cables.map(Port::new),
-            flash: Flash::new(setup.stored_types),
-            owned: false,
-            fault: None,
-            record: Record { keep: setup.record, trace: setup.trace, ..Record::default() },
-            in_guest: false,
-            resetting: Duration::ZERO,
-            next_timeout: Time::NEVER,
-            alarm: Time::NEVER,
-            frame: Frame::default(),
-            packet: Vec::new(),
-            targets: Vec::new(),
+impl Capabilities {
+    pub(crate) fn identity(&self, device_id: u16) -> CardIdentity {
+        CardIdentity {
+            ports: PORTS,
+            device_id,
+            revision: self.hardware_id >> 16,
+            capability_mask: self.capability_mask,
+            vl_cap: EIGHT_LANES,
+            mtu_cap: MTU_4096,
+            pkeys: PORT_TABLE_LEN,
+            guids: PORT_TABLE_LEN as u8,
+        }
+    }
+}
+
+impl Chip for Device {
+    fn board(&mut self) -> &mut Board {
+        &mut self.board
+    }
+
+    fn read_config(&mut self, offset: usize) -> u32 {
+        match offset {
+            _ if !self.resetting.is_zero() => !0,
+            WINDOW_ADDRESS => self.firmware.window_address,
+            WINDOW_DATA => self.read_register(self.firmware.window_address as usize & !3),
+            _ => self.board.config.read(offset),
         }
     }
 
-    /// Takes what the fabric has for the card.
-    pub(super) fn service(&mut self) {
-        while let Some(event) = self.card.next_event() {
-            self.port_changed(event);
+    fn write_config(&mut self, offset: usize, value: u32, lanes: u32) -> Verdict {
+        require!(self.resetting.is_zero(), Rule::OutOfOrder, "configuration space was written within 1 s of a reset");
+        match offset {
+            WINDOW_ADDRESS => self.firmware.window_address = value,
+            WINDOW_DATA => return self.write_register(self.firmware.window_address as usize & !3, value),
+            _ if self.board.config.write(offset, value, lanes) => self.reset_function(),
+            _ => {}
         }
-        let mut frame = std::mem::take(&mut self.frame);
-        while self.card.receive(&mut frame) {
-            self.receive(&frame);
+        Ok(())
+    }
+
+    fn read_bar(&mut self, bar: u8, offset: usize) -> Verdict<u32> {
+        self.require_awake(bar)?;
+        // Doorbells cannot be read (mstflint, mtcr_ul_com.c `mtcr_check_signature`).
+        Ok(if bar == 0 { self.read_register(offset) } else { 0xbada_cce5 })
+    }
+
+    fn write_bar(&mut self, bar: u8, offset: usize, data: &[u8]) -> Verdict {
+        self.require_awake(bar)?;
+        if bar != 0 {
+            return self.ring(offset, data);
         }
-        self.frame = frame;
+        require!(data.len() == 4, Rule::BadRegisterAccess, "register {offset:#x} takes 32 bits at a time");
+        self.write_register(offset, be32(data, 0))
     }
 
-    /// Whether the card can write to the host by itself.
-    pub(super) fn is_live(&self) -> bool {
-        self.bus.master && !self.firmware.dead
-    }
-
-    pub(super) fn elapse(&mut self, duration: Duration) {
-        self.resetting = self.resetting.saturating_sub(duration);
-        self.wait_for_command(duration);
-    }
-
-    /// A reset by the bus's means, which keeps configuration space.
-    pub fn reset_function(&mut self) {
+    fn reset_function(&mut self) {
         self.owned = false;
         self.reset_firmware();
     }
 
-    /// Leaves the card as a new host would find it.
-    #[cfg(target_os = "linux")]
-    pub fn power_cycle(&mut self) {
-        self.reset_function();
-        (self.config, self.bus) = (Config::new(self.profile), Bus::default());
+    fn elapse(&mut self, duration: Duration) {
+        self.resetting = self.resetting.saturating_sub(duration);
+        self.wait_for_command(duration);
+    }
+
+    fn take_frame(&mut self, frame: &Frame) {
+        self.receive(frame);
+    }
+
+    fn take_event(&mut self, event: PortEvent) {
+        self.port_changed(event);
+    }
+
+    fn run_timers(&mut self, now: Time) -> Time {
+        self.run_due_connections(now)
+    }
+
+    fn refresh_link(&mut self, port: u8) {
+        self.update_link(port);
+    }
+
+    fn holds(&self, range: &Range<u64>) -> bool {
+        self.firmware.memory.holds(range)
+    }
+
+    fn counts(&self) -> Counts {
+        Counts {
+            firmware_bytes: self.firmware.memory.bytes_held(),
+            flash_writes: self.flash.writes,
+            ..self.board.counts()
+        }
+    }
+
+    fn stored_types(&self) -> [StoredType; 2] {
+        self.flash.stored()
+    }
+
+    fn is_owned(&self) -> bool {
+        self.owned
+    }
+}
+
+impl Device {
+    pub fn new(board: Board, profile: &'static Capabilities, stored_types: [StoredType; 2]) -> Self {
+        Self {
+            board,
+            profile,
+            firmware: Firmware::default(),
+            hca: Resources::default(),
+            flash: Flash::new(stored_types),
+            owned: false,
+            resetting: Duration::ZERO,
+            targets: Vec::new(),
+        }
     }
 
     fn reset_firmware(&mut self) {
         self.close_hca();
         self.firmware = Firmware::default();
         self.flash.boot();
-        self.config.assert_pin(false);
-        self.record.reset();
+        self.board.note_reset();
     }
 
     fn reset_chip(&mut self, value: u32) -> Verdict {
         require!(value == 1, Rule::UnknownBit, "{value:#x} was written to the reset register");
         require!(self.firmware.flash_locked, Rule::OutOfOrder, "reset without the flash semaphore");
         self.reset_firmware();
-        self.config = Config::new(self.profile);
-        self.bus.master = false;
-        if self.in_guest {
-            self.config.assign_addresses();
+        self.board.config = Config::new(self.board.profile);
+        self.board.bus.master = false;
+        if self.board.in_guest {
+            self.board.config.assign_addresses();
         } else {
             self.resetting = RESET_TIME;
         }
         Ok(())
     }
 
-    pub(super) fn fail_catastrophically(&mut self) {
-        self.firmware.dead = true;
-        (1..=PORTS).for_each(|port| self.update_link(port));
-    }
-
-    /// The host has served the interrupt pin and listens to it again.
-    pub fn unmask_pin(&mut self) {
-        if self.config.pin_active() {
-            self.bus.signal_pin();
-        }
-    }
-
-    pub fn read_config(&mut self, offset: usize, data: &mut [u8]) {
-        if !self.resetting.is_zero() || offset.saturating_add(data.len()) > CONFIG_SIZE {
-            return data.fill(0xff);
-        }
-        if offset == WINDOW_DATA && data.len() == 4 {
-            let value = self.read_register(self.config.read(WINDOW_ADDRESS) as usize & !3);
-            return data.copy_from_slice(&value.to_le_bytes());
-        }
-        for (at, byte) in (offset..).zip(data) {
-            *byte = self.config.read(at).to_le_bytes()[at % 4];
-        }
-    }
-
-    pub fn write_config(&mut self, offset: usize, data: &[u8]) {
-        let verdict = self.try_write_config(offset, data);
-        self.bus.master = self.config.bus_master();
-        self.record.check(verdict);
-    }
-
-    fn try_write_config(&mut self, offset: usize, data: &[u8]) -> Verdict {
-        require!(self.resetting.is_zero(), Rule::OutOfOrder, "configuration space was written within 1 s of a reset");
-        let (first, len) = (offset % 4, data.len());
-        require!(
-            first + len <= 4,
-            Rule::BadRegisterAccess,
-            "{len} bytes written at {offset:#x} of configuration space"
-        );
-        let (mut value, mut lanes) = ([0; 4], [0; 4]);
-        value[first..first + len].copy_from_slice(data);
-        lanes[first..first + len].fill(0xff);
-        let value = u32::from_le_bytes(value);
-        if offset == WINDOW_DATA {
-            return self.write_register(self.config.read(WINDOW_ADDRESS) as usize & !3, value);
-        }
-        if self.config.write(offset - first, value, u32::from_le_bytes(lanes)) {
-            self.reset_function();
-        }
-        Ok(())
-    }
-
-    fn require_decoded(&self, bar: u8, offset: usize, len: usize) -> Verdict {
+    fn require_awake(&self, bar: u8) -> Verdict {
         require!(self.resetting.is_zero(), Rule::OutOfOrder, "BAR {bar} was used within 1 s of a reset");
-        let decoded = self.config.memory_enabled() && (self.in_guest || self.config.has_addresses());
-        require!(decoded, Rule::OutOfOrder, "BAR {bar} was used before configuration space was restored");
-        let size = if bar == 0 { REGISTERS_SIZE } else { DOORBELLS_SIZE };
-        let whole_words = matches!(len, 4 | 8) && offset.is_multiple_of(len) && offset < size;
-        require!(whole_words, Rule::BadRegisterAccess, "{len} bytes at {offset:#x} of BAR {bar}");
         Ok(())
-    }
-
-    pub fn read_bar(&mut self, bar: u8, offset: usize, data: &mut [u8]) {
-        self.record.counts.register_reads += 1;
-        if let Err(refusal) = self.require_decoded(bar, offset, data.len()) {
-            self.record.refuse(refusal);
-            return data.fill(0xff);
-        }
-        for (at, word) in (offset..).step_by(4).zip(data.chunks_exact_mut(4)) {
-            // Doorbells cannot be read (mstflint, mtcr_ul_com.c `mtcr_check_signature`).
-            let value = if bar == 0 { self.read_register(at) } else { 0xbada_cce5 };
-            word.copy_from_slice(&value.to_be_bytes());
-        }
-    }
-
-    pub fn write_bar(&mut self, bar: u8, offset: usize, data: &[u8]) {
-        self.record.counts.register_writes += 1;
-        let verdict = self.require_decoded(bar, offset, data.len()).and_then(|()| {
-            if bar != 0 {
-                return self.ring(offset, data);
-            }
-            require!(data.len() == 4, Rule::BadRegisterAccess, "register {offset:#x} takes 32 bits at a time");
-            self.write_register(offset, super::bytes::be32(data, 0))
-        });
-        self.record.check(verdict);
     }
 
     fn read_register(&mut self, offset: usize) -> u32 {
@@ -294,7 +273,7 @@ impl Device {
             OWNERSHIP => std::mem::replace(&mut self.owned, true).into(),
             FLASH_SEMAPHORE => std::mem::replace(&mut self.firmware.flash_locked, true).into(),
             HARDWARE_ID => self.profile.hardware_id,
-            ERROR_BUFFER => self.firmware.dead.into(),
+            ERROR_BUFFER => self.board.dead.into(),
             _ if flash::serves(offset) => self.read_tools_register(offset),
             _ => 0,
         }
@@ -307,7 +286,7 @@ impl Device {
             OWNERSHIP => self.owned = value != 0,
             FLASH_SEMAPHORE => self.firmware.flash_locked = value != 0,
             FLUSH => {}
-            _ if offset & !4 == CLEAR_INTERRUPT => self.config.assert_pin(false),
+            _ if offset & !4 == CLEAR_INTERRUPT => self.board.config.assert_pin(false),
             _ if (MSIX_TABLE..MSIX_TABLE + PAGE).contains(&offset) => {}
             _ if flash::serves(offset) => return self.write_tools_register(offset, value),
             _ => {
@@ -318,11 +297,11 @@ impl Device {
     }
 
     fn ring(&mut self, offset: usize, data: &[u8]) -> Verdict {
-        if self.firmware.dead {
+        if self.board.dead {
             return Ok(());
         }
         let (page, within) = (offset / PAGE, offset % PAGE);
-        let (first, last) = (super::bytes::be32(data, 0), super::bytes::be32(data, data.len() - 4));
+        let (first, last) = (be32(data, 0), be32(data, data.len() - 4));
         match (page, within, data.len()) {
             (..EVENT_PAGES, EVENT_DOORBELLS..0x820, 4) if within.is_multiple_of(8) => {
                 self.ring_event_queue((4 * page + (within - EVENT_DOORBELLS) / 8) as u32, first)

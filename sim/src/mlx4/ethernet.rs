@@ -1,13 +1,13 @@
 //! Ethernet frames: sending with offloads (Linux, mlx4/en_tx.c `mlx4_en_xmit`), and steering to a queue pair.
 
-use super::bytes::{be16, be24, be32, be64};
 use super::commands::Request;
 use super::device::Device;
 use super::multicast::{Protocol, members};
 use super::queue_pairs::{QueuePair, RSS, Service, State};
 use super::receive::Arrival;
-use super::record::{Rule, Verdict, refusal, require};
 use super::send::{CHECKSUMS, CONTROL, OPCODE_SEND};
+use crate::model::bytes::{be16, be24, be32, be64};
+use crate::model::record::{Rule, Verdict, refusal, require};
 use crate::transport::offload;
 use crate::{Frame, Header};
 
@@ -95,7 +95,7 @@ impl Device {
         }
         frame.resize(frame.len().max(MIN_FRAME), 0);
         if self.port(port).ethernet.fits(frame) {
-            self.card.send_ethernet(port, frame);
+            self.board.card.send_ethernet(port, frame);
         }
     }
 

@@ -2,14 +2,13 @@
 
 use std::sync::atomic::{Ordering, fence};
 
-use super::bus::VECTORS;
-use super::bytes::{KnownBits, be16, be32, only_known_bits, put16, put32, put64};
-use super::commands::{Outcome, Request};
-use super::device::{Device, PAGE};
+use super::commands::Request;
+use super::device::{Device, PAGE, VECTORS};
 use super::icm::{EntryFormat, Table};
 use super::queries::LOG_MAX_COMPLETIONS;
-use super::record::{Rule, Verdict, refusal, require};
 use super::regions::Buffer;
+use crate::model::bytes::{KnownBits, be16, be32, only_known_bits, put16, put32, put64};
+use crate::model::record::{Outcome, Rule, Verdict, refusal, require};
 
 pub(super) const COMPLETION: u8 = 0x00;
 pub(super) const CQ_ERROR: u8 = 0x04;
@@ -99,9 +98,9 @@ impl Device {
         }
         let at = u64::from(ring.producer % ring.len) * ring.format.stride + ring.format.offset;
         self.walk_buffer(ring.buffer, at, entry.len(), |address, _| {
-            self.bus.write(address, &entry[..28])?;
+            self.board.bus.write(address, &entry[..28])?;
             fence(Ordering::Release);
-            self.bus.write(address + 28, &entry[28..])
+            self.board.bus.write(address + 28, &entry[28..])
         })
     }
 
@@ -161,23 +160,18 @@ impl Device {
         if eq.state == ARMED {
             eq.state = FIRED;
         }
-        if self.config.msix_enabled() {
-            self.bus.signal_vector(eq.vector);
-        } else {
-            self.config.assert_pin(true);
-            self.unmask_pin();
-        }
+        self.board.interrupt(eq.vector);
     }
 
     pub(super) fn post_event(&mut self, number: u32, entry: Entry) {
-        let Some(ring) = self.hca.eqs.get(&number).filter(|_| self.is_live()).map(|eq| eq.ring) else {
+        let Some(ring) = self.hca.eqs.get(&number).filter(|_| self.board.is_live()).map(|eq| eq.ring) else {
             return;
         };
         if ring.unread() >= ring.len {
-            return self.record.refuse(refusal!(Rule::Overrun, "EQ {number} is full, or its doorbell is stale"));
+            return self.board.record.refuse(refusal!(Rule::Overrun, "EQ {number} is full, or its doorbell is stale"));
         }
         let verdict = self.produce(&ring, entry).map_err(|refusal| refusal.during(format_args!("EQ {number}")));
-        self.record.check(verdict);
+        self.board.record.check(verdict);
         self.hca.eqs.entry(number).and_modify(|eq| eq.ring.producer = ring.producer.wrapping_add(1));
         self.interrupt_if_due(number);
     }
@@ -194,7 +188,7 @@ impl Device {
 
     pub(super) fn command_event(&mut self, token: u16, status: u8, out_param: u64) {
         if !self.hca.event_routes.contains_key(&COMMAND) {
-            self.record.refuse(refusal!(Rule::OutOfOrder, "a command asked for an event that no EQ takes"));
+            self.board.record.refuse(refusal!(Rule::OutOfOrder, "a command asked for an event that no EQ takes"));
         }
         self.raise(COMMAND, 0, |entry| {
             put16(entry, 0x06, token);

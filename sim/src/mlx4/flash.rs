@@ -3,12 +3,13 @@
 //! The route is that of mstflint 4.22 on a ConnectX-3: mtcr_ul/mtcr_tools_cif.c for the register and its mailbox,
 //! cmdif/tools_cif.c for the queries, and `mnvaCom4thGen` and tools_layouts/tools_open_layouts.c for the item.
 
-use super::bytes::{be16, be32, be64, only_known_bits, put32, put64};
-use super::commands::QUERY_DEV_CAP;
+use super::commands::{QUERY_DEV_CAP, status_of};
 use super::device::Device;
 use super::hcr::GO;
 use super::profile::PORTS;
-use super::record::{Rule, Verdict, refusal, require};
+use crate::model::StoredType;
+use crate::model::bytes::{be16, be32, be64, only_known_bits, put32, put64};
+use crate::model::record::{Rule, Verdict, refusal, require};
 
 const REGISTER: usize = 0x8_0780;
 const CONTROL: usize = REGISTER + 24;
@@ -34,16 +35,6 @@ const UNKNOWN_REGISTER: u8 = 4;
 const UNKNOWN_METHOD: u8 = 6;
 const BAD_PARAMETER: u8 = 7;
 const NOT_STORED: u8 = 8;
-
-/// The type that a port starts as. The numbers are those of `LINK_TYPE_P1` in mstconfig.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum StoredType {
-    Ib = 1,
-    Eth = 2,
-    /// Sensed from the cable, and InfiniBand without one.
-    #[default]
-    Auto = 3,
-}
 
 pub(super) struct Flash {
     /// Each port's item, once one was written.
@@ -132,14 +123,14 @@ impl Device {
         let status = if self.profile.settings {
             self.run_tools_command((control & 0xfff) as u16, control >> 12 & 0xf).map_or_else(
                 |refusal| {
-                    let status = refusal.rule.status();
-                    self.record.refuse(refusal.during("the tools' register"));
+                    let status = status_of(refusal.rule);
+                    self.board.record.refuse(refusal.during("the tools' register"));
                     status
                 },
                 |()| 0,
             )
         } else {
-            Rule::UnknownCommand.status()
+            status_of(Rule::UnknownCommand)
         };
         put32(&mut self.firmware.tools.register, CONTROL - REGISTER, u32::from(status) << 24 | control & 0x7f_ffff);
     }

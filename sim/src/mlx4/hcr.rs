@@ -5,9 +5,10 @@
 
 use std::time::Duration;
 
-use super::commands::{self, Failure, MAILBOX_SIZE, Request};
+use super::commands::{self, MAILBOX_SIZE, Request, status_of};
 use super::device::Device;
-use super::record::{Command, Rule, Verdict, refusal, require};
+use crate::model::Fault;
+use crate::model::record::{Command, Failure, Rule, Verdict, refusal, require};
 
 pub(super) const FIRST: usize = 0x8_0680;
 pub(super) const LAST: usize = FIRST + 4 * CONTROL;
@@ -20,15 +21,6 @@ const TOGGLE: u32 = 1 << 21;
 /// A command completes on this poll, or once the driver has let this much time pass.
 const POLLS: u32 = 3;
 const COMMAND_TIME: Duration = Duration::from_millis(1);
-
-/// What to do to a command in place of running it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fault {
-    /// End it with this status.
-    Fail(u8),
-    /// Never end it. Only a reset frees the command register.
-    Hang,
-}
 
 #[derive(Default)]
 pub(super) struct Hcr {
@@ -75,9 +67,7 @@ impl Device {
         }
         require!(value & TOGGLE != hcr.toggle, Rule::OutOfOrder, "the toggle bit did not change, so no command began");
         hcr.toggle = value & TOGGLE;
-        let number = self.record.counts.commands;
-        self.record.counts.commands += 1;
-        let fault = self.fault.take_if(|(at, _)| *at == number).map(|(_, fault)| fault);
+        let fault = self.board.count_command();
         hcr.running = Some(Running { polls: 0, waited: Duration::ZERO, fault });
         // Nobody polls for a command that ends with an event.
         if value & EVENT != 0 {
@@ -87,7 +77,7 @@ impl Device {
     }
 
     fn complete_command(&mut self) {
-        let dead = self.firmware.dead;
+        let dead = self.board.dead;
         let Some(running) = self.firmware.hcr.running.take_if(|running| !dead && running.fault != Some(Fault::Hang))
         else {
             return;
@@ -108,15 +98,16 @@ impl Device {
             Ok(()) => 0,
             Err(Failure::Status(status)) => status,
             Err(Failure::Refused(refusal)) => {
-                let status = refusal.rule.status();
+                let status = status_of(refusal.rule);
                 let name = commands::find(request.opcode).map_or("a command", |definition| definition.name);
-                self.record.refuse(refusal.during(name));
+                self.board.record.refuse(refusal.during(name));
                 status
             }
         };
         let Request { opcode, op_modifier, in_modifier, in_param, out_param, input, output } = request;
-        self.record.command(|| {
+        self.board.record.command(|| {
             let output = if status == 0 { output.to_vec() } else { Vec::new() };
+            let op_modifier = op_modifier.into();
             Command { opcode, op_modifier, in_modifier, in_param, out_param, status, input: input.to_vec(), output }
         });
         let hcr = &mut self.firmware.hcr;
@@ -143,12 +134,12 @@ impl Device {
         if input_len > 0 {
             let inbox = std::mem::take(&mut request.in_param);
             require!(inbox.is_multiple_of(MAILBOX_SIZE as u64), Rule::Misaligned, "input mailbox at {inbox:#x}");
-            self.bus.read(inbox, &mut input[..input_len])?;
+            self.board.bus.read(inbox, &mut input[..input_len])?;
             request.input = &input[..input_len];
         }
         if output_len > 0 {
             require!(outbox.is_multiple_of(MAILBOX_SIZE as u64), Rule::Misaligned, "output mailbox at {outbox:#x}");
-            self.bus.require_writable(outbox, output_len)?;
+            self.board.bus.require_writable(outbox, output_len)?;
             request.output = &mut output[..output_len];
         }
         if let Some(Fault::Fail(status)) = fault {
@@ -159,7 +150,7 @@ impl Device {
         require!(unknown == 0, Rule::UnknownBit, "bits {unknown:#x} of the command register's last two words");
         self.execute(definition, request)?;
         if output_len > 0 {
-            self.bus.write(outbox, request.output)?;
+            self.board.bus.write(outbox, request.output)?;
         }
         Ok(())
     }

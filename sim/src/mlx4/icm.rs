@@ -5,12 +5,12 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::bytes::{KnownBits, be16, be32, be64, only_known_bits};
-use super::commands::{Outcome, Request};
+use super::commands::Request;
 use super::device::{DOORBELL_PAGES, Device, EVENT_PAGES, PAGE, Resources, Stage};
 use super::profile::{LARGE_ENTRIES, RESERVED_CQS, RESERVED_QPS, RESERVED_SRQS, SYSTEM_EQS};
 use super::queries::LOG_MAX_OBJECTS;
-use super::record::{Rule, Verdict, refusal, require};
+use crate::model::bytes::{KnownBits, be16, be32, be64, only_known_bits};
+use crate::model::record::{Outcome, Rule, Verdict, refusal, require};
 
 /// 6,168 KiB, as on real cards.
 pub(super) const FIRMWARE_PAGES: u16 = 1542;
@@ -204,7 +204,7 @@ impl Device {
             only_known_bits(entry, &[(0, 1, !0), (4, 1, !0xfff), (8, 1, !0), (12, 1, !0xfe0)])?;
             let (address, size) = (be64(entry, 8) & !0xfff, PAGE_BYTES << (entry[15] & 0x1f));
             require!(address.is_multiple_of(size), Rule::Misaligned, "a chunk of {size:#x} bytes at {address:#x}");
-            self.bus.require_writable(address, size as usize)?;
+            self.board.bus.require_writable(address, size as usize)?;
             let chunk = address..address.saturating_add(size);
             let taken = self.firmware.memory.holds(&chunk) || chunks.iter().any(|(_, other)| overlap(other, &chunk));
             require!(!taken, Rule::BadParameter, "the firmware already holds the memory at {address:#x}");
@@ -444,6 +444,6 @@ impl Device {
 
     pub(super) fn close_hca(&mut self) {
         self.hca = Resources::default();
-        self.card.reset();
+        self.board.card.reset();
     }
 }

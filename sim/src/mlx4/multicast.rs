@@ -1,9 +1,10 @@
 //! The multicast table: a hash table with chains, which the driver edits (Linux, mlx4/mcg.c `find_entry`, `mlx4_mgm`).
 
-use super::bytes::{be24, be32};
-use super::commands::{Outcome, Request};
+use super::commands::Request;
 use super::device::Device;
 use super::icm::Table;
+use crate::model::bytes::{be24, be32};
+use crate::model::record::Outcome;
 
 const GID: std::ops::Range<usize> = 0x10..0x20;
 const MEMBERS: usize = 0x20;

@@ -5,14 +5,14 @@
 use mad::MAD_SIZE;
 use mad::attr::PortInfo;
 
-use super::bytes::{KnownBits, be16, be32, only_known_bits, put16, put32, put64};
-use super::commands::{Failure, Outcome, Request};
+use super::commands::Request;
 use super::device::Device;
 use super::ethernet::{EthernetPort, MAX_FRAME};
 use super::events::{PORT_CHANGE, PORT_MANAGEMENT};
-use super::flash::StoredType;
 use super::profile::{MANAGEMENT_EVENTS, MIXED_PORTS, PORT_TABLE_LEN, PORTS};
-use super::record::{Rule, Verdict, require};
+use crate::model::bytes::{KnownBits, be16, be32, only_known_bits, put16, put32, put64};
+use crate::model::record::{Failure, Outcome, Rule, Verdict, require};
+use crate::model::{Cable, PortType, StoredType};
 use crate::{Change, PortEvent, Relay};
 
 /// What firmware says of more lanes than fit (Linux, mlx4/cmd.c `mlx4_cmd_wait`), and of a MAD that it drops.
@@ -39,36 +39,6 @@ const CHANGE_MTU: u32 = 1 << 22;
 const SENDER_BITS: &KnownBits =
     &[(0x00, 1, 0x00ff_ffff), (0x08, 1, 0x00ff_ffff), (0x0c, 1, 0xf0ff_0000), (0x10, 1, 0xffff), (0x40, 10, !0)];
 const TRAP_REPRESS: u8 = 0x07;
-
-/// What is plugged into a port.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Cable {
-    /// Whatever the topology has there, which may be nothing.
-    #[default]
-    Fabric,
-    /// An Ethernet hub, which all such ports of the fabric's cards share.
-    Ethernet,
-    Unplugged,
-}
-
-/// What a port runs as. The numbers are those of QUERY_PORT and SENSE_PORT.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum PortType {
-    Ib = 1,
-    Eth = 2,
-}
-
-/// What outlasts a reset.
-pub(super) struct Port {
-    pub cable: Cable,
-    pub history: Vec<PortType>,
-}
-
-impl Port {
-    pub fn new(cable: Cable) -> Self {
-        Self { cable, history: Vec::new() }
-    }
-}
 
 #[derive(Default)]
 pub(super) struct PortState {
@@ -100,7 +70,7 @@ impl Device {
     }
 
     fn cable(&self, port: u8) -> Cable {
-        self.ports[usize::from(port) - 1].cable
+        self.board.cables[usize::from(port) - 1]
     }
 
     fn stored_type(&self, port: u8) -> StoredType {
@@ -116,7 +86,7 @@ impl Device {
             StoredType::Eth => 1 << 3,
             StoredType::Auto => 1 << 4,
         };
-        let linked = self.port(port).ethernet_up || self.card.port_info(port).state() != mad::PortState::Down;
+        let linked = self.port(port).ethernet_up || self.board.card.port_info(port).state() != mad::PortState::Down;
         out[0x00] = u8::from(linked) << 7 | hint | supported;
         out[0x01] = MTU_4096;
         put16(out, 0x02, MAX_FRAME);
@@ -126,7 +96,7 @@ impl Device {
         out[0x0a] = 0x77; // Logs of VLANs and MACs.
         out[0x0b] = 0x88; // Traffic classes and data lanes.
         // Cards make a port's MAC from its GUID, less the middle two bytes. It must not be a group address.
-        let guid = self.card.port_guid(port);
+        let guid = self.board.card.port_guid(port);
         put64(out, 0x10, (guid >> 40 << 24 | guid & 0xff_ffff) & !(1 << 40));
         Ok(())
     }
@@ -135,7 +105,7 @@ impl Device {
         let port = Self::require_port(request.in_modifier)?;
         require!(self.profile.ethernet, Rule::UnknownCommand, "this card does not sense");
         request.out_param = match self.cable(port) {
-            Cable::Fabric if self.card.cabled(port) => PortType::Ib as u64,
+            Cable::Fabric if self.board.card.cabled(port) => PortType::Ib as u64,
             Cable::Ethernet => PortType::Eth as u64,
             _ => 0,
         };
@@ -177,9 +147,9 @@ impl Device {
         if mtu == Some(MTU_4096) && lanes > Some(self.profile.lanes_at_4096) {
             return Err(Failure::Status(BAD_SIZE));
         }
-        mtu.into_iter().for_each(|mtu| self.card.set_mtu_cap(port, mtu));
-        lanes.into_iter().for_each(|lanes| self.card.set_vl_cap(port, lanes.ilog2() as u8 + 1));
-        self.card.set_capability_mask(port, be32(request.input, 4));
+        mtu.into_iter().for_each(|mtu| self.board.card.set_mtu_cap(port, mtu));
+        lanes.into_iter().for_each(|lanes| self.board.card.set_vl_cap(port, lanes.ilog2() as u8 + 1));
+        self.board.card.set_capability_mask(port, be32(request.input, 4));
         Ok(())
     }
 
@@ -194,7 +164,7 @@ impl Device {
         let mixed = self.hca.ports.iter().any(|other| other.open.is_some_and(|open| open != kind));
         require!(!mixed || self.profile.has(MIXED_PORTS), Rule::BadParameter, "both ports must be of one type");
         self.port(port).open = Some(kind);
-        self.ports[usize::from(port) - 1].history.push(kind);
+        self.board.history[usize::from(port) - 1].push(kind);
         self.update_link(port);
         Ok(())
     }
@@ -209,17 +179,17 @@ impl Device {
 
     /// There is a link when the port is open as the type that its cable carries.
     pub(super) fn update_link(&mut self, port: u8) {
-        let (open, cable) = (self.port(port).open.filter(|_| !self.firmware.dead), self.cable(port));
-        self.card.set_link(port, open == Some(PortType::Ib) && cable == Cable::Fabric);
+        let (open, cable) = (self.port(port).open.filter(|_| !self.board.dead), self.cable(port));
+        self.board.card.set_link(port, open == Some(PortType::Ib) && cable == Cable::Fabric);
         let up = open == Some(PortType::Eth) && cable == Cable::Ethernet;
-        self.card.set_ethernet_link(port, up);
+        self.board.card.set_ethernet_link(port, up);
         if std::mem::replace(&mut self.port(port).ethernet_up, up) != up {
             self.port_changed(PortEvent { port, change: if up { Change::Active } else { Change::Down } });
         }
     }
 
     fn refresh_address(&mut self, port: u8) -> PortInfo {
-        let info = self.card.port_info(port);
+        let info = self.board.card.port_info(port);
         let state = self.port(port);
         (state.lid, state.lmc) = (info.lid(), info.lmc());
         info
@@ -264,8 +234,11 @@ impl Device {
         let source_lid = (!sender.is_empty()).then_some(be16(&request.in_modifier.to_be_bytes(), 0));
         let mut mad = [0; MAD_SIZE];
         mad.copy_from_slice(given);
-        let answered =
-            self.card.process_mad(port, &mut mad, Relay { check_m_key: request.op_modifier & 1 == 0, source_lid });
+        let answered = self.board.card.process_mad(
+            port,
+            &mut mad,
+            Relay { check_m_key: request.op_modifier & 1 == 0, source_lid },
+        );
         self.refresh_address(port);
         if !answered && given[3] != TRAP_REPRESS {
             return Err(Failure::Status(BAD_PACKET));

@@ -3,6 +3,8 @@
 //! Limits and flags are those that Linux logged (`debug_level=1`) on real cards, as posted to its mailing lists.
 //! The flags' numbers are in include/linux/mlx4/device.h.
 
+use crate::model::{Kind, Profile};
+
 /// Dual port, different protocol: one port can be InfiniBand while the other is Ethernet.
 pub(super) const MIXED_PORTS: u64 = 1 << 12;
 const IB_OVER_ETHERNET: u64 = 1 << 30;
@@ -21,10 +23,7 @@ const MEMORY_WINDOWS: u64 = 1 << 16;
 
 /// What a card and its firmware can do.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Profile {
-    pub name: &'static str,
-    /// The PCI device id.
-    pub device_id: u16,
+pub(crate) struct Capabilities {
     /// What the chip calls itself in BAR 0 (mstflint, mtcr_ul_com.c `mtcr_check_signature`).
     pub(super) hardware_id: u32,
     pub(super) firmware: [u16; 3],
@@ -59,9 +58,7 @@ pub(super) const PORT_TABLE_LEN: u16 = 128;
 
 /// The limits are those of firmware 2.11.500 with SR-IOV on (netdev list, 2013-04-14). The version is a later one,
 /// since port types in flash came with 2.31.5000.
-const CONNECTX3: Profile = Profile {
-    name: "connectx3",
-    device_id: 0x1003,
+const CONNECTX3: Capabilities = Capabilities {
     hardware_id: 0x1_01f5,
     firmware: [2, 31, 5000],
     flags: TRANSPORTS
@@ -86,14 +83,14 @@ const CONNECTX3: Profile = Profile {
     lanes_at_4096: 8,
 };
 
-impl Profile {
-    /// Every profile. The first is the default.
-    pub const ALL: [&Self; 5] = [
-        &CONNECTX3,
-        // The limits are from a log of 2015, without the Ethernet offloads that it lists.
-        &Self {
-            name: "connectx3-pro",
-            device_id: 0x1007,
+/// The first is the default.
+pub(crate) const PROFILES: [Profile; 5] = [
+    Profile::new("connectx3", 0x1003, Kind::Mlx4(CONNECTX3)),
+    // The limits are from a log of 2015, without the Ethernet offloads that it lists.
+    Profile::new(
+        "connectx3-pro",
+        0x1007,
+        Kind::Mlx4(Capabilities {
             hardware_id: 0x1f7,
             firmware: [2, 40, 5000],
             flags: CONNECTX3.flags | MEMORY_WINDOWS,
@@ -103,12 +100,14 @@ impl Profile {
             reserved_mtts: 64,
             recent: true,
             ..CONNECTX3
-        },
-        // The limits are those of firmware 2.6.900 (linux-rdma list, 2014-02-03), with mixed ports added. It senses
-        // without saying so, as Linux assumes for this device id (mlx4/main.c `mlx4_dev_cap`).
-        &Self {
-            name: "connectx2",
-            device_id: 0x673c,
+        }),
+    ),
+    // The limits are those of firmware 2.6.900 (linux-rdma list, 2014-02-03), with mixed ports added. It senses
+    // without saying so, as Linux assumes for this device id (mlx4/main.c `mlx4_dev_cap`).
+    Profile::new(
+        "connectx2",
+        0x673c,
+        Kind::Mlx4(Capabilities {
             hardware_id: 0xb0_0190,
             firmware: [2, 9, 1000],
             flags: TRANSPORTS | MIXED_PORTS | IB_OVER_ETHERNET,
@@ -123,20 +122,25 @@ impl Profile {
             capability_mask: 0x0251_0868,
             lanes_at_4096: 4,
             ..CONNECTX3
-        },
-        &Self { name: "connectx3-unmixed", flags: CONNECTX3.flags & !MIXED_PORTS, ..CONNECTX3 },
-        &Self {
-            name: "connectx3-ib",
+        }),
+    ),
+    Profile::new(
+        "connectx3-unmixed",
+        0x1003,
+        Kind::Mlx4(Capabilities { flags: CONNECTX3.flags & !MIXED_PORTS, ..CONNECTX3 }),
+    ),
+    Profile::new(
+        "connectx3-ib",
+        0x1003,
+        Kind::Mlx4(Capabilities {
             flags: CONNECTX3.flags & !(MIXED_PORTS | IB_OVER_ETHERNET | SENSING),
             ethernet: false,
             ..CONNECTX3
-        },
-    ];
+        }),
+    ),
+];
 
-    pub fn named(name: &str) -> Option<&'static Self> {
-        Self::ALL.into_iter().find(|profile| profile.name == name)
-    }
-
+impl Capabilities {
     pub(super) fn has(&self, flags: u64) -> bool {
         self.flags & flags == flags
     }

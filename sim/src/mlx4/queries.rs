@@ -1,11 +1,13 @@
 //! What the firmware says about itself. Each layout is the one that the same-named function of Linux's mlx4/fw.c reads.
 
-use super::bytes::{only_known_bits, put16, put32, put64};
-use super::commands::{Outcome, Request};
+use super::commands::Request;
 use super::device::{CLEAR_INTERRUPT, CLOCK, DOORBELL_PAGES, Device, ERROR_BUFFER, PAGE};
 use super::icm::{FIRMWARE_PAGES, MAX_ICM, Table};
-use super::profile::{COUNTERS, PORTS, Profile, RESERVED_CQS, RESERVED_PDS, RESERVED_QPS, RESERVED_SRQS, SYSTEM_EQS};
-use super::record::{Rule, refusal};
+use super::profile::{
+    COUNTERS, Capabilities, PORTS, RESERVED_CQS, RESERVED_PDS, RESERVED_QPS, RESERVED_SRQS, SYSTEM_EQS,
+};
+use crate::model::bytes::{only_known_bits, put16, put32, put64};
+use crate::model::record::{Outcome, Rule, refusal};
 
 pub(super) const MAX_SEND_DESCRIPTOR: usize = 1008;
 pub(super) const MAX_RECEIVE_DESCRIPTOR: usize = 512;
@@ -43,7 +45,7 @@ impl Device {
         Ok(())
     }
 
-    pub(super) fn describe_capabilities(profile: &Profile, out: &mut [u8]) {
+    pub(super) fn describe_capabilities(profile: &Capabilities, out: &mut [u8]) {
         for (offset, value) in [
             (0x10, LOG_MAX_WORK_REQUESTS),
             (0x11, LOG_MAX_WORK_REQUESTS),
@@ -139,7 +141,7 @@ impl Device {
         match request.op_modifier {
             0 => only_known_bits(request.input, &[(0x00, 1, 0x01ff)])?,
             2 => {
-                let guid = self.card.port_guid(Self::require_port(request.in_modifier >> 8)?);
+                let guid = self.board.card.port_guid(Self::require_port(request.in_modifier >> 8)?);
                 put32(request.output, 0x14, (guid >> 32) as u32);
                 put32(request.output, 0x1c, guid as u32);
             }

@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 
-use super::bytes::{KnownBits, be16, be24, be32, be64, only_known_bits, put32};
-use super::commands::{INIT2INIT_QP, INIT2RTR_QP, Outcome, RTR2RTS_QP, RTS2RTS_QP, Request};
+use super::commands::{INIT2INIT_QP, INIT2RTR_QP, RTR2RTS_QP, RTS2RTS_QP, Request};
 use super::device::Device;
 use super::icm::Table;
 use super::queries::{LOG_MAX_WORK_REQUESTS, MAX_RECEIVE_DESCRIPTOR};
-use super::record::{Rule, Verdict, refusal, require};
 use super::regions::{Buffer, Domain};
+use crate::model::bytes::{KnownBits, be16, be24, be32, be64, only_known_bits, put32};
+use crate::model::record::{Outcome, Rule, Verdict, refusal, require};
 
 /// The mailbox is a mask of optional parameters, then the context.
 const CONTEXT: usize = 8;
@@ -198,7 +198,7 @@ impl Device {
         let record = Some(be64(context, 0xa0)).filter(|record| receives && !shared_receives && *record != 0);
         if let Some(record) = record {
             require!(record.is_multiple_of(4), Rule::Misaligned, "a doorbell record at {record:#x}");
-            self.bus.read_be32(record)?;
+            self.board.bus.read_be32(record)?;
             let stride = receive.stride;
             require!(stride <= MAX_RECEIVE_DESCRIPTOR, Rule::BadParameter, "receive requests of {stride} bytes");
             // The queue with the larger stride comes first (mlx4_ib's qp.c `set_kernel_sq_size`).

@@ -2,16 +2,16 @@
 
 use std::sync::atomic::{Ordering, fence};
 
-use super::bytes::{put16, put32};
 use super::completions::error_entry;
 use super::device::Device;
-use super::headers::{GRH, SEND_ONLY, SEND_ONLY_IMMEDIATE};
 use super::multicast::{Protocol, members};
 use super::queries::MAX_RECEIVE_DESCRIPTOR;
 use super::queue_pairs::{QueuePair, Service, State};
-use super::record::{Rule, Verdict, require};
 use super::regions::Segment;
 use super::segments::Piece;
+use crate::model::bytes::{put16, put32};
+use crate::model::headers::{GRH, SEND_ONLY, SEND_ONLY_IMMEDIATE};
+use crate::model::record::{Rule, Verdict, require};
 use crate::transport::Status;
 use crate::{Frame, Header};
 
@@ -33,7 +33,7 @@ pub(super) struct Arrival {
 
 impl Device {
     pub(super) fn receive(&mut self, frame: &Frame) {
-        if !self.is_live() {
+        if !self.board.is_live() {
             return;
         }
         match (frame.header.dest_qp, &frame.header.grh) {
@@ -51,12 +51,12 @@ impl Device {
     fn receive_on(&mut self, number: Option<u32>, frame: &Frame) {
         let qp = number.and_then(|number| self.hca.qps.get(&number));
         let Some(&qp) = qp.filter(|qp| self.admits(qp, frame)) else {
-            self.record.counts.dropped += 1;
+            self.board.record.counts.dropped += 1;
             return;
         };
         if qp.service == Service::Reliable {
             let verdict = self.run_connection(qp.number, Some(frame));
-            return self.record.check(verdict);
+            return self.board.record.check(verdict);
         }
         // The buffer always begins with room for a GRH, which is left alone if the packet has none.
         let Frame { header, pkey_index, ref payload, .. } = *frame;
@@ -70,7 +70,7 @@ impl Device {
         let keyed = datagram && header.vl != 15 && header.qkey == qp.qkey;
         // The partition must match, and one of the two ends be a full member.
         let in_partition = || {
-            let own = self.card.pkey(qp.port, qp.pkey_index.into());
+            let own = self.board.card.pkey(qp.port, qp.pkey_index.into());
             (own ^ header.pkey) & 0x7fff == 0 && (own | header.pkey) & 0x8000 != 0
         };
         let allowed = match qp.service {
@@ -86,7 +86,7 @@ impl Device {
     /// How many receives wait, by the 16-bit count in the doorbell record.
     pub(super) fn posted_receives(&self, qp: &QueuePair) -> Verdict<u32> {
         let Some(record) = qp.record else { return Ok(0) };
-        let posted = self.bus.read_be32(record)?.wrapping_sub(qp.receive.next) & 0xffff;
+        let posted = self.board.bus.read_be32(record)?.wrapping_sub(qp.receive.next) & 0xffff;
         fence(Ordering::Acquire);
         require!(posted <= qp.receive.len, Rule::Overrun, "{posted} receives are posted in {} slots", qp.receive.len);
         Ok(posted)
@@ -95,7 +95,7 @@ impl Device {
     /// Puts a packet's parts, each at its offset, into the oldest receive. Without one the packet is lost.
     pub(super) fn deliver(&mut self, mut qp: QueuePair, parts: &[(usize, &[u8])], arrival: Arrival) {
         let stored = match self.posted_receives(&qp) {
-            Ok(0) => return self.record.counts.dropped += 1,
+            Ok(0) => return self.board.record.counts.dropped += 1,
             posted => posted.and_then(|_| parts.iter().try_for_each(|(offset, data)| self.scatter(&qp, *offset, data))),
         };
         let outcome = stored.map(|()| arrival).map_err(|refusal| self.blame(&qp, refusal));
@@ -104,7 +104,7 @@ impl Device {
         self.hca.qps.entry(qp.number).and_modify(|kept| kept.receive = qp.receive);
         if failed {
             let verdict = self.enter_error(qp.number);
-            self.record.check(verdict);
+            self.board.record.check(verdict);
         }
     }
 

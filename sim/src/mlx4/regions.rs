@@ -4,12 +4,12 @@
 
 use std::ops::Range;
 
-use super::bytes::{KnownBits, be24, be32, be64, only_known_bits};
-use super::commands::{Outcome, Request};
+use super::commands::Request;
 use super::device::{Device, PAGE};
 use super::icm::Table;
 use super::profile::RESERVED_PDS;
-use super::record::{Rule, Verdict, refusal, require};
+use crate::model::bytes::{KnownBits, be24, be32, be64, only_known_bits};
+use crate::model::record::{Outcome, Rule, Verdict, refusal, require};
 
 const MTT_PRESENT: u64 = 1;
 
@@ -94,7 +94,7 @@ impl Device {
         let backing = self.firmware.memory.translate(self.hca.layout.table(Table::Mtt).base + place);
         let backing = backing.ok_or_else(|| refusal!(Rule::UnbackedContext, "MTT {number} has no memory mapped"))?;
         let mut entry = [0; 8];
-        self.bus.read(backing.start, &mut entry)?;
+        self.board.bus.read(backing.start, &mut entry)?;
         let entry = u64::from_be_bytes(entry);
         require!(entry & MTT_PRESENT != 0, Rule::UnmappedDma, "MTT {number} is not marked present");
         let page = entry & !MTT_PRESENT;
@@ -125,15 +125,17 @@ impl Device {
     }
 
     pub(super) fn read_buffer(&self, buffer: Buffer, offset: u64, data: &mut [u8]) -> Verdict {
-        self.walk_buffer(buffer, offset, data.len(), |address, piece| self.bus.read(address, &mut data[piece]))
+        self.walk_buffer(buffer, offset, data.len(), |address, piece| self.board.bus.read(address, &mut data[piece]))
     }
 
     pub(super) fn write_buffer(&self, buffer: Buffer, offset: u64, data: &[u8]) -> Verdict {
-        self.walk_buffer(buffer, offset, data.len(), |address, piece| self.bus.write(address, &data[piece]))
+        self.walk_buffer(buffer, offset, data.len(), |address, piece| self.board.bus.write(address, &data[piece]))
     }
 
     pub(super) fn require_buffer(&self, buffer: Buffer, len: u64) -> Verdict {
-        self.walk_buffer(buffer, 0, len as usize, |address, piece| self.bus.require_writable(address, piece.len()))
+        self.walk_buffer(buffer, 0, len as usize, |address, piece| {
+            self.board.bus.require_writable(address, piece.len())
+        })
     }
 
     pub(super) fn require_domain(&self, number: u32) -> Verdict {

@@ -4,16 +4,16 @@
 
 use mad::Time;
 
-use super::bytes::{be16, be24, be32, be64};
 use super::device::Device;
-use super::headers;
 use super::queue_pairs::{ACCESS, PATH, QueuePair, SCHEDULE_QUEUE};
 use super::receive::{Arrival, OPCODE_WRITE_IMMEDIATE};
-use super::record::{Refusal, Rule, Verdict, refusal, require};
 use super::regions::{Access, Segment};
 use super::segments::{Piece, pieces};
 use super::send::{CONTROL, Descriptor, OPCODE_SEND, OPCODE_SEND_IMMEDIATE, SOLICITED};
-use crate::transport::{Adapter, Connection, Operation, Persistence, Received, Request, Status};
+use crate::model::bytes::{be16, be24, be32, be64};
+use crate::model::headers;
+use crate::model::record::{Refusal, Rule, Verdict, refusal, require};
+use crate::transport::{self, Adapter, Connection, Operation, Persistence, Received, Request, Status};
 use crate::{Extended, Frame, Header};
 
 const MAX_MESSAGE: usize = 1 << 30;
@@ -71,7 +71,7 @@ impl Device {
             None => connection.run(&mut endpoint),
         }
         let Endpoint { qp, failed, .. } = endpoint;
-        self.next_timeout = self.next_timeout.min(connection.deadline());
+        self.board.next_timeout = self.board.next_timeout.min(connection.deadline());
         self.hca.qps.insert(number, qp);
         self.hca.connections.insert(number, connection);
         if failed { self.enter_error(number) } else { Ok(()) }
@@ -83,25 +83,13 @@ impl Device {
         }
     }
 
-    /// Runs the connections whose time has come, and has the fabric wake the card for the next.
-    pub(super) fn keep_time(&mut self) {
-        if self.next_timeout == Time::NEVER || !self.is_live() {
-            return;
+    /// Runs the connections whose time has come, and says when the next one's will.
+    pub(super) fn run_due_connections(&mut self, now: Time) -> Time {
+        for number in transport::due(&self.hca.connections, now) {
+            let verdict = self.run_connection(number, None);
+            self.board.record.check(verdict);
         }
-        let now = self.card.simulator().now();
-        if self.next_timeout <= now {
-            let due = self.hca.connections.iter().filter(|(_, connection)| connection.deadline() <= now);
-            for number in due.map(|(number, _)| *number).collect::<Vec<_>>() {
-                let verdict = self.run_connection(number, None);
-                self.record.check(verdict);
-            }
-            let deadlines = self.hca.connections.values().map(|connection| connection.deadline());
-            self.next_timeout = deadlines.min().unwrap_or(Time::NEVER);
-        }
-        if self.next_timeout != Time::NEVER && self.next_timeout != self.alarm {
-            self.alarm = self.next_timeout;
-            self.card.wake_at(self.alarm);
-        }
+        transport::next_deadline(&self.hca.connections)
     }
 }
 
@@ -155,7 +143,7 @@ impl Endpoint<'_> {
 
 impl Adapter for Endpoint<'_> {
     fn now(&self) -> Time {
-        self.device.card.simulator().now()
+        self.device.board.card.simulator().now()
     }
 
     /// The path is include/linux/mlx4/qp.h `mlx4_qp_path`.
@@ -166,7 +154,7 @@ impl Adapter for Endpoint<'_> {
             headers::global_route(
                 be32(path, 12),
                 path[11],
-                device.gid(qp.port, path[9] & 0x7f),
+                device.board.gid(qp.port, path[9] & 0x7f),
                 &path[16..32],
                 payload.len(),
             )
@@ -176,14 +164,14 @@ impl Adapter for Endpoint<'_> {
             dlid: be16(path, 6),
             slid: device.source_lid(qp.port, path[5].into()),
             opcode,
-            pkey: device.card.pkey(qp.port, qp.pkey_index.into()),
+            pkey: device.board.card.pkey(qp.port, qp.pkey_index.into()),
             dest_qp: be24(&qp.context, 0x14),
             psn,
             grh,
             extended,
             ..Header::default()
         };
-        device.card.send(qp.port, &header, payload);
+        device.board.card.send(qp.port, &header, payload);
     }
 
     fn next_request(&mut self) -> Option<Request> {

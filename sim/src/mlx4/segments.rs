@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use super::bytes::be32;
 use super::device::Device;
-use super::record::{Rule, Verdict, refusal, require};
 use super::regions::{Access, Domain, Segment};
+use crate::model::bytes::be32;
+use crate::model::record::{Rule, Verdict, refusal, require};
 
 /// The card reads requests in blocks. One that starts with the stamp holds nothing yet.
 pub(super) const BLOCK: usize = 64;
@@ -127,10 +127,10 @@ impl Device {
     }
 
     pub(super) fn read_segment(&self, domain: Domain, segment: Segment, access: Access, data: &mut [u8]) -> Verdict {
-        self.walk_segment(domain, segment, access, |address, piece| self.bus.read(address, &mut data[piece]))
+        self.walk_segment(domain, segment, access, |address, piece| self.board.bus.read(address, &mut data[piece]))
     }
 
     pub(super) fn write_segment(&self, domain: Domain, segment: Segment, access: Access, data: &[u8]) -> Verdict {
-        self.walk_segment(domain, segment, access, |address, piece| self.bus.write(address, &data[piece]))
+        self.walk_segment(domain, segment, access, |address, piece| self.board.bus.write(address, &data[piece]))
     }
 }

@@ -5,18 +5,18 @@ use std::sync::atomic::{Ordering, fence};
 
 use mad::{MAD_SIZE, lid};
 
-use super::bytes::{KnownBits, be16, be24, be32, be64, only_known_bits, put16, put32};
 use super::completions::{IS_SEND, error_entry};
 use super::device::Device;
 use super::events::INDEX_MASK;
-use super::headers::{self, ICRC, SEND_ONLY, SEND_ONLY_IMMEDIATE};
-use super::ports::PortType;
 use super::queries::MAX_SEND_DESCRIPTOR;
 use super::queue_pairs::{QueuePair, Service, State};
-use super::record::{Rule, Verdict, refusal, require};
 use super::segments::{BLOCK, Piece, STAMP, pieces};
+use crate::model::PortType;
+use crate::model::bytes::{KnownBits, be16, be24, be32, only_known_bits, put16, put32};
+use crate::model::headers::{self, ICRC, SEND_ONLY, SEND_ONLY_IMMEDIATE};
+use crate::model::record::{Rule, Verdict, refusal, require};
 use crate::transport::{Status, offload};
-use crate::{Extended, Frame, Header, Relay};
+use crate::{Extended, Frame, Header};
 
 /// How far ahead the card reads.
 const PREFETCH: usize = 2048;
@@ -77,7 +77,7 @@ impl Device {
     }
 
     pub(super) fn ring_send_queue(&mut self, page: usize, number: u32) -> Verdict {
-        self.record.counts.doorbells += 1;
+        self.board.record.counts.doorbells += 1;
         let qp = self.queue_pair(number)?;
         require!(qp.page == page, Rule::Protection, "QP {number:#x} was rung on page {page}, not its own {}", qp.page);
         let ready = !matches!(qp.state, State::Init | State::ReadyToReceive);
@@ -91,7 +91,7 @@ impl Device {
             self.run_send_queue(number)?;
         }
         // A guest may be filling the next slots right now, so only a driver in this thread can be judged.
-        if qp.prefetch && qp.service != Service::Ethernet && !self.in_guest {
+        if qp.prefetch && qp.service != Service::Ethernet && !self.board.in_guest {
             let mut qp = self.queue_pair(number)?;
             // A connection leaves requests in the queue while its window is full.
             let limit = qp.send.next.wrapping_add(qp.send.len);
@@ -130,7 +130,7 @@ impl Device {
     pub(super) fn complete_send(&mut self, qp: &QueuePair, index: u32, outcome: Result<u32, Status>) {
         let mut control = [0; CONTROL];
         let read = self.read_buffer(qp.buffer, qp.send.slot(index), &mut control);
-        self.record.check(read);
+        self.board.record.check(read);
         match outcome {
             Err(status) => self.complete(qp.send.cq, error_entry(qp.number, index as u16, IS_SEND, status), false),
             Ok(_) if be32(&control, 8) & SIGNALLED == 0 => {}
@@ -180,7 +180,7 @@ impl Device {
             Rule::BadDescriptor,
             "a request of {size} bytes"
         );
-        let mut packet = std::mem::take(&mut self.packet);
+        let mut packet = std::mem::take(&mut self.board.packet);
         let verdict = match (qp.service, request[3] & 0x1f) {
             (Service::Ethernet, _) => self.send_ethernet(qp, request, &mut packet),
             _ if self.port(qp.port).open == Some(PortType::Eth) => Err(refusal!(Rule::Unmodelled, "RoCE")),
@@ -188,7 +188,7 @@ impl Device {
             (Service::Datagram, OPCODE_SEND | OPCODE_SEND_IMMEDIATE) => self.send_datagram(qp, request, &mut packet),
             (service, opcode) => Err(refusal!(Rule::Unmodelled, "opcode {opcode:#x} on a {service:?} queue pair")),
         };
-        self.packet = packet;
+        self.board.packet = packet;
         verdict
     }
 
@@ -215,8 +215,8 @@ impl Device {
             require!(dlid != lid::PERMISSIVE, Rule::BadDescriptor, "a permissive destination without the SLR flag");
             header.slid = self.source_lid(qp.port, header.slid);
         }
-        if self.record.keep {
-            self.record.packets.push(headers::build(&header, payload));
+        if self.board.record.keep {
+            self.board.record.packets.push(headers::build(&header, payload));
         }
         self.transmit(qp.port, &header, payload, flags & FORCE_LOOPBACK != 0);
         Ok(())
@@ -233,7 +233,7 @@ impl Device {
             offload::fill_checksums(ip);
         }
         let grh = (address[5] & 0x80 != 0).then(|| {
-            let source = self.gid(qp.port, address[9] & 0x7f);
+            let source = self.board.gid(qp.port, address[9] & 0x7f);
             headers::global_route(be32(address, 12), address[11], source, &address[16..32], packet.len())
         });
         let immediate = (request[3] & 0x1f == OPCODE_SEND_IMMEDIATE).then(|| be32(request, 12));
@@ -243,7 +243,7 @@ impl Device {
             dlid: be16(address, 6),
             slid: self.source_lid(qp.port, address[5].into()),
             opcode: if immediate.is_some() { SEND_ONLY_IMMEDIATE } else { SEND_ONLY },
-            pkey: self.card.pkey(qp.port, qp.pkey_index.into()),
+            pkey: self.board.card.pkey(qp.port, qp.pkey_index.into()),
             dest_qp: be24(address, 32),
             psn: qp.psn,
             // A Q_Key with its top bit set stands for the queue pair's own.
@@ -263,21 +263,11 @@ impl Device {
         state.lid | path_bits & state.path_mask()
     }
 
-    /// Asks the port's own agent for the block of GUIDInfo, since the subnet manager may have set aliases.
-    pub(super) fn gid(&self, port: u8, index: u8) -> u128 {
-        let mut mad = [0; MAD_SIZE];
-        mad[..4].fill(1);
-        [mad[17], mad[23]] = [0x14, index / 8];
-        self.card.process_mad(port, &mut mad, Relay { check_m_key: false, source_lid: None });
-        u128::from(self.card.port_info(port).gid_prefix()) << 64
-            | u128::from(be64(&mad, 64 + 8 * usize::from(index % 8)))
-    }
-
     fn transmit(&mut self, port: u8, header: &Header, payload: &[u8], loop_back: bool) {
         if loop_back {
             self.receive(&Frame { port, header: *header, pkey_index: 0, payload: payload.to_vec() });
         } else {
-            self.card.send(port, header, payload);
+            self.board.card.send(port, header, payload);
         }
     }
 }

@@ -13,6 +13,7 @@ mod tests;
 use std::time::Duration;
 
 use mad::Time;
+use rustc_hash::FxHashMap;
 
 use self::requester::Requester;
 use self::responder::Responder;
@@ -167,6 +168,18 @@ impl Connection {
     pub fn flush(self, adapter: &mut impl Adapter) {
         self.requester.into_iter().for_each(|requester| requester.flush(adapter));
     }
+}
+
+/// A card's connections, by the number of their queue pair.
+pub(crate) type Connections = FxHashMap<u32, Box<Connection>>;
+
+/// The connections that have to be run at this time.
+pub(crate) fn due(connections: &Connections, now: Time) -> Vec<u32> {
+    connections.iter().filter(|(_, connection)| connection.deadline() <= now).map(|(number, _)| *number).collect()
+}
+
+pub(crate) fn next_deadline(connections: &Connections) -> Time {
+    connections.values().map(|connection| connection.deadline()).min().unwrap_or(Time::NEVER)
 }
 
 /// How long a code of a not-ready answer asks to wait (include/rdma/ib_verbs.h `ib_rnr_timeout`).

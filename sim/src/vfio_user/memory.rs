@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
 
-use crate::mlx4::Memory;
+use crate::model::bus::Memory;
 
 /// A whole file, mapped.
 pub(super) struct Mapping {

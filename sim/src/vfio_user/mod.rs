@@ -18,7 +18,9 @@ use vfio_bindings::bindings::vfio::{
 use vfio_user::{DmaMapFlags, DmaUnmapFlags, IrqInfo, Server, ServerBackend, ServerRegion};
 
 use self::memory::GuestMemory;
-use crate::mlx4::{CONFIG_SIZE, DOORBELLS_SIZE, Device, Model, REGISTERS_SIZE, Shared, VECTORS, Window};
+use crate::model::bus::{Bus, Window};
+use crate::model::config::{CONFIG_SIZE, Shape};
+use crate::model::{Chip, Model, Shared};
 
 /// QEMU numbers this flag as the kernel's VFIO does; the `vfio_user` crate has it one bit higher.
 const UNMAP_ALL: u32 = 1 << 1 | DmaUnmapFlags::UNMAP_ALL.bits();
@@ -26,11 +28,11 @@ const UNMAP_ALL: u32 = 1 << 1 | DmaUnmapFlags::UNMAP_ALL.bits();
 impl Model {
     /// Serves the card to one virtual machine after another, on a thread of its own.
     pub fn serve_vfio_user(self, listener: UnixListener) -> io::Result<()> {
-        let card = self.card;
+        let (shape, card) = (self.profile().shape(), self.card);
         card.start_courier()?;
-        card.with(|device| device.in_guest = true);
+        card.with(|device| device.board().in_guest = true);
         let serve = move || {
-            let server = Server::from_owned_fd(listener.into(), true, interrupts(), regions());
+            let server = Server::from_owned_fd(listener.into(), true, interrupts(shape), regions(shape));
             loop {
                 let mut session = Session { card: Arc::clone(&card), memory: GuestMemory::default() };
                 // The crate panics on some malformed messages.
@@ -42,18 +44,20 @@ impl Model {
                     Ok(Err(error)) => tracing::warn!("lost the virtual machine: {error}"),
                     Err(_) => tracing::warn!("dropped a client that does not speak vfio-user"),
                 }
-                card.with(Device::power_cycle);
+                card.with(|device| {
+                    device.power_cycle();
+                    device.board().bus = Bus::default();
+                });
             }
         };
         std::thread::Builder::new().name("vfio-user".into()).spawn(serve).map(drop)
     }
 }
 
-fn regions() -> Vec<ServerRegion> {
+fn regions(shape: &Shape) -> Vec<ServerRegion> {
     let region = |index| {
         let size = match index {
-            BAR0 => REGISTERS_SIZE,
-            BAR2 => DOORBELLS_SIZE,
+            BAR0 | BAR2 => shape.bar_size(index as u8),
             CONFIG => CONFIG_SIZE,
             _ => 0,
         } as u64;
@@ -65,14 +69,14 @@ fn regions() -> Vec<ServerRegion> {
     (0..VFIO_PCI_NUM_REGIONS).map(region).collect()
 }
 
-fn interrupts() -> Vec<IrqInfo> {
+fn interrupts(shape: &Shape) -> Vec<IrqInfo> {
     let kind = |index| match index {
         PIN => IrqInfo {
             index,
             flags: VFIO_IRQ_INFO_EVENTFD | VFIO_IRQ_INFO_MASKABLE | VFIO_IRQ_INFO_AUTOMASKED,
             count: 1,
         },
-        MSIX => IrqInfo { index, flags: VFIO_IRQ_INFO_EVENTFD, count: VECTORS as u32 },
+        MSIX => IrqInfo { index, flags: VFIO_IRQ_INFO_EVENTFD, count: shape.vectors as u32 },
         _ => IrqInfo { index, flags: 0, count: 0 },
     };
     (0..VFIO_PCI_NUM_IRQS).map(kind).collect()
@@ -90,8 +94,8 @@ struct Session {
 impl ServerBackend for Session {
     fn region_read(&mut self, region: u32, offset: u64, data: &mut [u8]) -> io::Result<()> {
         self.card.with(|device| match region {
-            CONFIG => device.read_config(offset as usize, data),
-            BAR0 | BAR2 => device.read_bar(region as u8, offset as usize, data),
+            CONFIG => device.on_config_read(offset as usize, data),
+            BAR0 | BAR2 => device.on_bar_read(region as u8, offset as usize, data),
             _ => data.fill(0xff),
         });
         Ok(())
@@ -99,8 +103,8 @@ impl ServerBackend for Session {
 
     fn region_write(&mut self, region: u32, offset: u64, data: &[u8]) -> io::Result<()> {
         self.card.with(|device| match region {
-            CONFIG => device.write_config(offset as usize, data),
-            BAR0 | BAR2 => device.write_bar(region as u8, offset as usize, data),
+            CONFIG => device.on_config_write(offset as usize, data),
+            BAR0 | BAR2 => device.on_bar_write(region as u8, offset as usize, data),
             _ => {}
         });
         Ok(())
@@ -120,7 +124,7 @@ impl ServerBackend for Session {
             Ok(memory) => {
                 let window =
                     Window { memory, offset: offset as usize, len, writable: flags.contains(DmaMapFlags::WRITE) };
-                self.card.with(|device| device.bus.map(address, window));
+                self.card.with(|device| device.board().bus.map(address, window));
             }
             Err(error) => tracing::warn!("cannot map the guest's memory at {address:#x}: {error}"),
         }
@@ -129,23 +133,25 @@ impl ServerBackend for Session {
 
     fn dma_unmap(&mut self, flags: DmaUnmapFlags, address: u64, len: u64) -> io::Result<()> {
         let (address, len) = if flags.bits() & UNMAP_ALL == 0 { (address, len) } else { (0, u64::MAX) };
-        self.card.with(|device| device.bus.unmap(address, len));
+        self.card.with(|device| device.board().bus.unmap(address, len));
         Ok(())
     }
 
     fn reset(&mut self) -> io::Result<()> {
-        self.card.with(Device::reset_function);
+        self.card.with(Chip::reset_function);
         Ok(())
     }
 
     fn set_irqs(&mut self, index: u32, flags: u32, start: u32, _count: u32, mut eventfds: Vec<File>) -> io::Result<()> {
         let (trigger, disable) = (flags & VFIO_IRQ_SET_ACTION_TRIGGER != 0, flags & VFIO_IRQ_SET_DATA_NONE != 0);
         self.card.with(|device| match index {
-            PIN if trigger => device.bus.pin = eventfds.pop(),
-            PIN if flags & VFIO_IRQ_SET_ACTION_UNMASK != 0 => device.unmask_pin(),
-            MSIX if trigger && disable => device.bus.clear_vectors(),
+            PIN if trigger => device.board().bus.pin = eventfds.pop(),
+            PIN if flags & VFIO_IRQ_SET_ACTION_UNMASK != 0 => device.board().unmask_pin(),
+            MSIX if trigger && disable => device.board().bus.clear_vectors(),
             MSIX if trigger => {
-                (start as usize..).zip(eventfds).for_each(|(vector, eventfd)| device.bus.set_vector(vector, eventfd));
+                (start as usize..)
+                    .zip(eventfds)
+                    .for_each(|(vector, eventfd)| device.board().bus.set_vector(vector, eventfd));
             }
             _ => {}
         });

@@ -5,8 +5,8 @@ mod rig;
 use std::time::Duration;
 
 use proptest::prelude::*;
-use qpzero_sim::mlx4::Rule::*;
-use qpzero_sim::mlx4::{Command, Fault, PortType, Rule};
+use qpzero_sim::model::Rule::*;
+use qpzero_sim::model::{Command, Fault, PortType, Rule};
 use rig::*;
 
 fn card() -> Rig {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use hw::{DmaMemory, PciDevice, Registers};
-use qpzero_sim::mlx4::{Model, Profile, Rule, Setup};
+use qpzero_sim::model::{Model, Profile, Rule, Setup};
 use qpzero_sim::{Clock, Options, Simulator};
 
 pub const QUERY_FW: u32 = 0x4;

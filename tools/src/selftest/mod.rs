@@ -12,7 +12,7 @@ use drivers::{Facts, Options, Trace};
 use hw::PciDevice;
 use port::config::{CardMatch, Config, Driver};
 use port::vfio::{self, Take};
-use sim::mlx4::{Model, Setup};
+use sim::model::{Model, Setup};
 use sim::{Clock, Simulator};
 use sysfs::{Card, Family, System};
 

@@ -10,7 +10,7 @@ use anyhow::{Context, bail};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use fabric::Topology;
 use sim::Simulator;
-use sim::mlx4::{Cable, Model, Profile, Setup};
+use sim::model::{Cable, Family, Model, Profile, Setup};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "A card for a virtual machine")]
@@ -21,15 +21,23 @@ pub struct CardArgs {
     /// The host whose place each card takes [default for the first card: the one that the file was captured from, else the first]
     #[arg(long, value_name = "NODE", requires = "vfio_user")]
     at: Vec<String>,
-    /// Which card it is [default: connectx3]
+    /// The family of the first card, which chooses its default profile
+    #[arg(long, value_name = "FAMILY", requires = "vfio_user", value_parser = families())]
+    card: Option<Family>,
+    /// Which card each is; the last one given stands for the rest [default: connectx3, or connectx4 for mlx5]
     #[arg(long, value_name = "NAME", requires = "vfio_user", value_parser = profiles())]
-    profile: Option<&'static Profile>,
+    profile: Vec<&'static Profile>,
     /// What is plugged into a port: fabric (the default), ethernet or none
     #[arg(long, value_name = "PORT=WHAT", requires = "vfio_user", value_parser = cable)]
     cable: Vec<(usize, Cable)>,
     /// Write each firmware command of the first card, with its mailboxes, to a file
     #[arg(long, value_name = "FILE", requires = "vfio_user")]
     trace: Option<PathBuf>,
+}
+
+fn families() -> impl TypedValueParser<Value = Family> {
+    PossibleValuesParser::new(Family::ALL.map(Family::name))
+        .try_map(|name| Family::named(&name).ok_or("no such family"))
 }
 
 fn profiles() -> impl TypedValueParser<Value = &'static Profile> {
@@ -65,9 +73,21 @@ impl CardArgs {
             bail!("give one --at for each --vfio-user; only the first card can do without");
         };
         let places = std::iter::repeat_n(None, unplaced).chain(self.at.iter().map(|name| Some(name.as_str())));
+        if self.profile.len() > self.vfio_user.len() {
+            bail!("there are more of --profile than of --vfio-user; give at most one for each card");
+        }
+        if let (Some(family), Some(first)) = (self.card, self.profile.first())
+            && first.family != family
+        {
+            bail!("{} is an {} card, not an {family} one; leave out --card or --profile", first.name, first.family);
+        }
+        let rest = self.profile.last().copied().unwrap_or(Profile::default_of(self.card.unwrap_or(Family::Mlx4)));
+        let profiles = self.profile.iter().copied().chain(std::iter::repeat(rest));
         let mut trace = self.trace.as_deref();
-        let serve = |(path, place): (&PathBuf, _)| self.serve_one(simulator, topology, path, place, trace.take());
-        self.vfio_user.iter().zip(places).map(serve).collect()
+        let serve = |((path, place), profile): ((&PathBuf, _), _)| {
+            self.serve_one(simulator, topology, path, place, profile, trace.take())
+        };
+        self.vfio_user.iter().zip(places).zip(profiles).map(serve).collect()
     }
 
     fn serve_one(
@@ -76,18 +96,18 @@ impl CardArgs {
         topology: &Topology,
         path: &Path,
         place: Option<&str>,
+        profile: &'static Profile,
         trace: Option<&Path>,
     ) -> anyhow::Result<CardSocket> {
         let node = crate::up::simulated::host(topology, place)?;
-        let mut setup = Setup::default();
-        setup.profile = self.profile.unwrap_or(setup.profile);
+        let mut setup = Setup { profile, ..Setup::default() };
         self.cable.iter().for_each(|(place, cable)| setup.cables[*place] = *cable);
         let listener = listen(path).with_context(|| format!("cannot listen on {}", path.display()))?;
         let socket = CardSocket(path.to_owned());
         if let Some(file) = trace {
             setup.trace = Some(File::create(file).with_context(|| format!("cannot write {}", file.display()))?);
         }
-        let name = setup.profile.name;
+        let name = profile.name;
         Model::new(simulator, node, setup)?.serve_vfio_user(listener)?;
         tracing::info!("a {name} card takes the place of {}, on {}", topology.node_name(node), path.display());
         Ok(socket)

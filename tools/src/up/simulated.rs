@@ -10,7 +10,7 @@ use fabric::{NodeId, Topology};
 use hw::PciDevice;
 use mad::{DeviceStatus, NodeKind};
 use port::config::{CardConfig, Config};
-use sim::mlx4::{Model, Profile, Setup};
+use sim::model::{Model, Profile, Setup};
 use sim::{Clock, Simulator};
 use sysfs::{Card, Family};
 

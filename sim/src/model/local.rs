@@ -10,13 +10,14 @@ use hw::{DmaMemory, Error, Interrupt, PciDevice, Registers};
 use nix::errno::Errno;
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
-use super::bus::{Memory, VECTORS, Window};
-use super::config::{DOORBELLS_SIZE, REGISTERS_SIZE};
-use super::device::{Device, PAGE};
+use super::Chip;
+use super::bus::{Memory, Window};
+use super::config::Shape;
 use super::record::{Rule, refusal};
 use super::shared::Shared;
 use crate::{Clock, Simulator};
 
+const PAGE: usize = 4096;
 const MAX_ALIGNMENT: u64 = 2 << 20;
 
 /// Addresses start above 4 GiB and are never reused, so that a truncated or stale one is caught.
@@ -24,6 +25,7 @@ pub(super) const FIRST_ADDRESS: u64 = 0x12_0000_0000;
 
 pub(super) struct LocalDevice {
     pub card: Arc<Shared>,
+    pub shape: &'static Shape,
     pub simulator: Simulator,
     pub next_address: Arc<AtomicU64>,
 }
@@ -38,7 +40,7 @@ impl LocalDevice {
         let room = self.next_address.fetch_add(len as u64 + 4 * alignment, Ordering::Relaxed);
         let address = room.next_multiple_of(2 * alignment) + alignment;
         let window = Window { memory, offset: 0, len: len as u64, writable: true };
-        self.card.with(|device| device.bus.map(address, window));
+        self.card.with(|device| device.board().bus.map(address, window));
         Ok(Mapping { card: Arc::clone(&self.card), address, len })
     }
 }
@@ -49,19 +51,19 @@ impl PciDevice for LocalDevice {
     }
 
     fn read_config(&mut self, offset: u16, data: &mut [u8]) -> hw::Result<()> {
-        self.card.with(|device| device.read_config(offset.into(), data));
+        self.card.with(|device| device.on_config_read(offset.into(), data));
         Ok(())
     }
 
     fn write_config(&mut self, offset: u16, data: &[u8]) -> hw::Result<()> {
-        self.card.with(|device| device.write_config(offset.into(), data));
+        self.card.with(|device| device.on_config_write(offset.into(), data));
         Ok(())
     }
 
     fn map_bar(&mut self, index: u8) -> hw::Result<Box<dyn Registers>> {
-        match index {
-            0 | 2 => Ok(Box::new(Bar { card: Arc::clone(&self.card), index })),
-            _ => Err(Error::system(format!("map BAR {index}"), Errno::EINVAL)),
+        match self.shape.bar_size(index) {
+            0 => Err(Error::system(format!("map BAR {index}"), Errno::EINVAL)),
+            size => Ok(Box::new(Bar { card: Arc::clone(&self.card), index, size })),
         }
     }
 
@@ -78,13 +80,13 @@ impl PciDevice for LocalDevice {
     }
 
     fn reset(&mut self) -> hw::Result<()> {
-        self.card.with(Device::reset_function);
+        self.card.with(Chip::reset_function);
         Ok(())
     }
 
     fn enable_interrupts(&mut self, count: u16) -> hw::Result<Vec<Interrupt>> {
         let failed = |cause| Error::system(format!("enable {count} interrupts"), cause);
-        if usize::from(count) > VECTORS {
+        if usize::from(count) > self.shape.vectors {
             return Err(failed(Errno::EINVAL.into()));
         }
         self.card.start_courier().map_err(failed)?;
@@ -92,8 +94,8 @@ impl PciDevice for LocalDevice {
             let eventfd = OwnedFd::from(EventFd::from_flags(EfdFlags::EFD_NONBLOCK | EfdFlags::EFD_CLOEXEC)?);
             let ours = File::from(eventfd.try_clone()?);
             self.card.with(|device| {
-                device.config.enable_msix(true);
-                device.bus.set_vector(vector, ours);
+                device.board().config.enable_msix(true);
+                device.board().bus.set_vector(vector, ours);
             });
             Ok(Interrupt::new(eventfd))
         };
@@ -113,17 +115,17 @@ impl PciDevice for LocalDevice {
     }
 }
 
-fn disable_interrupts(device: &mut Device) {
-    device.config.enable_msix(false);
-    device.bus.clear_vectors();
+fn disable_interrupts(device: &mut (dyn Chip + 'static)) {
+    device.board().config.enable_msix(false);
+    device.board().bus.clear_vectors();
 }
 
 /// Memory decoding on and bus mastering off, as a host leaves a card between drivers.
-pub(super) fn hand_over(device: &mut Device) {
+pub(super) fn hand_over(device: &mut (dyn Chip + 'static)) {
     device.elapse(Duration::MAX);
-    device.config.assign_addresses();
-    device.config.hand_over();
-    device.bus.master = false;
+    device.board().config.assign_addresses();
+    device.board().config.hand_over();
+    device.board().bus.master = false;
     disable_interrupts(device);
 }
 
@@ -136,25 +138,26 @@ impl Drop for LocalDevice {
 struct Bar {
     card: Arc<Shared>,
     index: u8,
+    size: usize,
 }
 
 impl Registers for Bar {
     fn size(&self) -> usize {
-        if self.index == 0 { REGISTERS_SIZE } else { DOORBELLS_SIZE }
+        self.size
     }
 
     fn read32(&self, offset: usize) -> [u8; 4] {
         let mut bytes = [0; 4];
-        self.card.with(|device| device.read_bar(self.index, offset, &mut bytes));
+        self.card.with(|device| device.on_bar_read(self.index, offset, &mut bytes));
         bytes
     }
 
     fn write32(&self, offset: usize, bytes: [u8; 4]) {
-        self.card.with(|device| device.write_bar(self.index, offset, &bytes));
+        self.card.with(|device| device.on_bar_write(self.index, offset, &bytes));
     }
 
     fn write64(&self, offset: usize, bytes: [u8; 8]) {
-        self.card.with(|device| device.write_bar(self.index, offset, &bytes));
+        self.card.with(|device| device.on_bar_write(self.index, offset, &bytes));
     }
 }
 
@@ -221,10 +224,13 @@ impl Drop for Mapping {
         let range = self.address..self.address + self.len as u64;
         self.card.with(|device| {
             // Firmware writes to its memory at any time.
-            if device.bus.master && device.firmware.memory.holds(&range) {
-                device.record.refuse(refusal!(Rule::UnmappedDma, "{range:#x?} was freed while the firmware held it"));
+            if device.board().bus.master && device.holds(&range) {
+                device
+                    .board()
+                    .record
+                    .refuse(refusal!(Rule::UnmappedDma, "{range:#x?} was freed while the firmware held it"));
             }
-            device.bus.unmap(range.start, range.end - range.start);
+            device.board().bus.unmap(range.start, range.end - range.start);
         });
     }
 }

@@ -8,7 +8,8 @@ use std::sync::Arc;
 
 use super::record::{Rule, Verdict, refusal, require};
 
-pub(crate) const VECTORS: usize = 128;
+/// The most MSI-X vectors that any modelled card has.
+const VECTORS: usize = 128;
 
 /// Bytes that the driver shares with the card. Callers stay within bounds.
 pub(crate) trait Memory: Send + Sync {
@@ -29,7 +30,7 @@ pub(crate) struct Window {
 pub(crate) struct Bus {
     windows: BTreeMap<u64, Window>,
     /// A copy of the bus-master bit of configuration space.
-    pub(super) master: bool,
+    pub(crate) master: bool,
     /// The eventfd of each MSI-X vector.
     vectors: BTreeMap<usize, File>,
     /// Vectors that fired before they had an eventfd, as in a pending-bit array.
@@ -65,7 +66,7 @@ impl Bus {
     }
 
     /// How many mappings there are, and their total size.
-    pub(super) fn mapped(&self) -> (usize, u64) {
+    pub(crate) fn mapped(&self) -> (usize, u64) {
         (self.windows.len(), self.windows.values().map(|window| window.len).sum())
     }
 
@@ -91,19 +92,19 @@ impl Bus {
         Ok(())
     }
 
-    pub(super) fn require_writable(&self, address: u64, len: usize) -> Verdict {
+    pub(crate) fn require_writable(&self, address: u64, len: usize) -> Verdict {
         self.walk(address, len, true, |_, _, _| ())
     }
 
-    pub(super) fn read(&self, address: u64, data: &mut [u8]) -> Verdict {
+    pub(crate) fn read(&self, address: u64, data: &mut [u8]) -> Verdict {
         self.walk(address, data.len(), false, |memory, offset, piece| memory.read(offset, &mut data[piece]))
     }
 
-    pub(super) fn write(&self, address: u64, data: &[u8]) -> Verdict {
+    pub(crate) fn write(&self, address: u64, data: &[u8]) -> Verdict {
         self.walk(address, data.len(), true, |memory, offset, piece| memory.write(offset, &data[piece]))
     }
 
-    pub(super) fn read_be32(&self, address: u64) -> Verdict<u32> {
+    pub(crate) fn read_be32(&self, address: u64) -> Verdict<u32> {
         let mut word = [0; 4];
         self.read(address, &mut word)?;
         Ok(u32::from_be_bytes(word))
@@ -124,14 +125,14 @@ impl Bus {
         self.pending = 0;
     }
 
-    pub(super) fn signal_vector(&mut self, vector: usize) {
+    pub(crate) fn signal_vector(&mut self, vector: usize) {
         match self.vectors.get(&vector) {
             Some(eventfd) => signal(eventfd),
             None => self.pending |= 1 << vector,
         }
     }
 
-    pub(super) fn signal_pin(&self) {
+    pub(crate) fn signal_pin(&self) {
         self.pin.iter().for_each(signal);
     }
 }

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::thread::{self, Thread};
 
-use super::device::Device;
+use super::Chip;
 
 #[derive(Default)]
 struct Signals {
@@ -20,15 +20,15 @@ struct Signals {
 }
 
 pub(crate) struct Shared {
-    device: Mutex<Device>,
+    device: Mutex<Box<dyn Chip>>,
     signals: Arc<Signals>,
 }
 
 impl Shared {
-    pub(super) fn new(device: Device) -> Arc<Self> {
+    pub(super) fn new(mut device: Box<dyn Chip>) -> Arc<Self> {
         let signals = Arc::new(Signals::default());
         let woken = Arc::clone(&signals);
-        device.card.set_waker(Box::new(move || {
+        device.board().card.set_waker(Box::new(move || {
             woken.pending.store(true, SeqCst);
             if !woken.attended.load(SeqCst) {
                 woken.courier.get().into_iter().for_each(Thread::unpark);
@@ -37,11 +37,11 @@ impl Shared {
         Arc::new(Self { device: Mutex::new(device), signals })
     }
 
-    pub fn with<T>(&self, action: impl FnOnce(&mut Device) -> T) -> T {
+    pub fn with<T>(&self, action: impl FnOnce(&mut (dyn Chip + 'static)) -> T) -> T {
         let mut device = self.device.lock().unwrap_or_else(PoisonError::into_inner);
         let Signals { pending, attended, .. } = &*self.signals;
         attended.store(true, SeqCst);
-        let result = action(&mut device);
+        let result = action(&mut **device);
         loop {
             while pending.swap(false, SeqCst) {
                 device.service();
@@ -66,7 +66,7 @@ impl Shared {
     pub fn start_courier(self: &Arc<Self>) -> std::io::Result<()> {
         if self.signals.courier.get().is_none() {
             let card = Arc::downgrade(self);
-            let courier = thread::Builder::new().name("mlx4-model".into()).spawn(move || {
+            let courier = thread::Builder::new().name("card-model".into()).spawn(move || {
                 while card.upgrade().map(|card| card.catch_up()).is_some() {
                     thread::park();
                 }

@@ -1,18 +1,35 @@
 //! PCI configuration space. Offsets are those of Linux's include/uapi/linux/pci_regs.h.
 
-use super::bus::VECTORS;
-use super::profile::Profile;
+use super::Profile;
 
 pub(crate) const CONFIG_SIZE: usize = 4096;
-/// The sizes of BAR 0, the registers, and BAR 2, the doorbell pages.
-pub(crate) const REGISTERS_SIZE: usize = 1 << 20;
-pub(crate) const DOORBELLS_SIZE: usize = 8 << 20;
-/// The MSI-X table and, a page later, its pending bits, in BAR 0.
-pub(super) const MSIX_TABLE: usize = 0x7_c000;
+/// Where the vendor-specific capability lies, if there is one.
+pub(crate) const GATEWAY: usize = 0xc0;
 
-/// The window through which tools reach BAR 0's registers (mstflint, mtcr_ul_com.c `mtcr_pciconf_mread4_old`).
-pub(super) const WINDOW_ADDRESS: usize = 0x58;
-pub(super) const WINDOW_DATA: usize = 0x5c;
+/// How a family of cards presents itself on the bus.
+pub(crate) struct Shape {
+    pub class: u32,
+    /// The size of BAR 0.
+    pub registers: usize,
+    pub prefetchable: bool,
+    /// The size of BAR 2, or zero without one.
+    pub doorbells: usize,
+    pub vectors: usize,
+    /// The MSI-X table and, a page later, its pending bits, in BAR 0.
+    pub msix_table: usize,
+    pub gateway: bool,
+}
+
+impl Shape {
+    /// Zero for a BAR that does not exist.
+    pub fn bar_size(&self, index: u8) -> usize {
+        match index {
+            0 => self.registers,
+            2 => self.doorbells,
+            _ => 0,
+        }
+    }
+}
 
 const COMMAND: usize = 0x04;
 const BAR0: usize = 0x10;
@@ -30,29 +47,33 @@ const FUNCTION_RESET: u32 = 1 << 15;
 const MSIX_ENABLE: u32 = 1 << 31;
 
 /// The conventional 256 bytes; the extended space reads as zero.
-pub(super) struct Config {
+pub(crate) struct Config {
     words: [u32; 64],
+    shape: &'static Shape,
 }
 
 impl Config {
     /// As after power-on, with nothing assigned or enabled.
     pub fn new(profile: &Profile) -> Self {
-        let mut config = Self { words: [0; 64] };
+        let shape = profile.shape();
+        let mut config = Self { words: [0; 64], shape };
+        let gateway = if shape.gateway { GATEWAY as u32 } else { 0 };
         for (offset, value) in [
             (0x00, u32::from(profile.device_id) << 16 | 0x15b3),
-            (COMMAND, 1 << 20),  // There is a capability list.
-            (0x08, 0x0280_0000), // A network controller.
-            (BAR0, 0x4),
-            (BAR2, 0xc),
+            (COMMAND, 1 << 20), // There is a capability list.
+            (0x08, shape.class << 8),
+            (BAR0, 0x4 | u32::from(shape.prefetchable) << 3),
+            (BAR2, if shape.doorbells == 0 { 0 } else { 0xc }),
             (0x2c, 0x0050_15b3),
             (0x34, POWER as u32),
             (0x3c, 0x100), // INTA.
             (POWER, 0x0003_0001 | (MSIX as u32) << 8),
             (POWER + 4, 1 << 3), // Leaving D3 is not a reset.
-            (MSIX, (VECTORS as u32 - 1) << 16 | (EXPRESS as u32) << 8 | 0x11),
-            (MSIX + 4, MSIX_TABLE as u32),
-            (MSIX + 8, MSIX_TABLE as u32 + 0x1000),
-            (EXPRESS, 0x0002_0010),
+            (MSIX, (shape.vectors as u32 - 1) << 16 | (EXPRESS as u32) << 8 | 0x11),
+            (MSIX + 4, shape.msix_table as u32),
+            (MSIX + 8, shape.msix_table as u32 + 0x1000),
+            (GATEWAY, if shape.gateway { 0x0018_0009 } else { 0 }),
+            (EXPRESS, 0x0002_0010 | gateway << 8),
             (EXPRESS + 0x04, 0x1000_8001), // Function-level reset; payloads of 256 bytes.
             (DEVICE_CONTROL, 0x2000),
             (EXPRESS + 0x0c, 0x83), // 8 GT/s on eight lanes,
@@ -66,7 +87,7 @@ impl Config {
 
     /// What a host's firmware does at boot, where there is no such host.
     pub fn assign_addresses(&mut self) {
-        self.write(BAR0, 0xfb00_0000, !0);
+        self.write(BAR0, 0xf800_0000, !0);
         self.write(BAR2, 0xfa00_0000, !0);
     }
 
@@ -79,9 +100,10 @@ impl Config {
         let writable = match offset {
             COMMAND => 0x0546,
             0x0c | 0x3c => 0xff,
-            BAR0 => !(REGISTERS_SIZE as u32 - 1),
-            BAR2 => !(DOORBELLS_SIZE as u32 - 1),
-            0x14 | 0x1c | WINDOW_ADDRESS => !0,
+            BAR0 => (self.shape.registers as u32).wrapping_neg(),
+            BAR2 => (self.shape.doorbells as u32).wrapping_neg(),
+            0x14 => !0,
+            0x1c if self.shape.doorbells != 0 => !0,
             0x44 => 0x3,
             DEVICE_CONTROL => 0x7fff,
             0x70 => 0x00cb,
@@ -105,7 +127,8 @@ impl Config {
     }
 
     pub fn has_addresses(&self) -> bool {
-        [BAR0, BAR2].into_iter().all(|bar| self.read(bar) & !0xf | self.read(bar + 4) != 0)
+        let assigned = |bar| self.read(bar) & !0xf | self.read(bar + 4) != 0;
+        assigned(BAR0) && (self.shape.doorbells == 0 || assigned(BAR2))
     }
 
     pub fn bus_master(&self) -> bool {

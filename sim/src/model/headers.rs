@@ -5,19 +5,19 @@ use super::record::{Rule, Verdict, require};
 use crate::Header;
 
 const LRH: usize = 8;
-pub(super) const GRH: usize = 40;
+pub(crate) const GRH: usize = 40;
 /// BTH and DETH.
 const TRANSPORT: usize = 20;
-pub(super) const ICRC: usize = 4;
+pub(crate) const ICRC: usize = 4;
 
 const LOCAL: u8 = 2;
 const GLOBAL: u8 = 3;
 const GRH_NEXT_HEADER: u8 = 0x1b;
-pub(super) const SEND_ONLY: u8 = 0x64;
-pub(super) const SEND_ONLY_IMMEDIATE: u8 = 0x65;
+pub(crate) const SEND_ONLY: u8 = 0x64;
+pub(crate) const SEND_ONLY_IMMEDIATE: u8 = 0x65;
 
 /// The GRH of a datagram. `class_and_flow` is the low 28 bits of its first word.
-pub(super) fn global_route(
+pub(crate) fn global_route(
     class_and_flow: u32,
     hop_limit: u8,
     source: u128,
@@ -34,7 +34,7 @@ pub(super) fn global_route(
 }
 
 /// Checks a packet that software built, with room for the ICRC at its end, and finds the payload.
-pub(super) fn parse(packet: &[u8]) -> Verdict<(Header, &[u8])> {
+pub(crate) fn parse(packet: &[u8]) -> Verdict<(Header, &[u8])> {
     let len = packet.len();
     require!(len >= LRH + TRANSPORT + ICRC, Rule::BadDescriptor, "a packet of {len} bytes");
     only_known_bits(&packet[..LRH], &[(0, 1, 0xf0f3_ffff), (4, 1, 0x07ff_ffff)])?;
@@ -72,7 +72,7 @@ pub(super) fn parse(packet: &[u8]) -> Verdict<(Header, &[u8])> {
 }
 
 /// The packet from its LRH to the end of its padded payload.
-pub(super) fn build(header: &Header, payload: &[u8]) -> Vec<u8> {
+pub(crate) fn build(header: &Header, payload: &[u8]) -> Vec<u8> {
     let grh = header.grh.as_ref().map_or(&[][..], |grh| grh);
     let padding = &[0; 3][..payload.len().wrapping_neg() % 4];
     let words = (LRH + grh.len() + TRANSPORT + payload.len() + padding.len() + ICRC) as u16 / 4;

@@ -4,8 +4,6 @@ use std::fmt;
 use std::fs::File;
 use std::io::Write;
 
-use super::commands;
-
 /// A driver that keeps misbehaving must not exhaust memory or flood the log.
 const MAX_REFUSALS: usize = 1000;
 
@@ -45,21 +43,6 @@ pub enum Rule {
     Unmodelled,
 }
 
-impl Rule {
-    /// The status that a refused command ends with (Linux, mlx4/cmd.c `CMD_STAT_*`).
-    pub(super) fn status(self) -> u8 {
-        match self {
-            Self::UnmappedDma => 0x01,
-            Self::UnknownCommand | Self::Unmodelled => 0x02,
-            Self::OutOfOrder => 0x04,
-            Self::ReservedNumber => 0x05,
-            Self::BadState => 0x09,
-            Self::UnbackedContext => 0x0c,
-            _ => 0x03,
-        }
-    }
-}
-
 /// One thing that the driver did wrong.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Refusal {
@@ -69,7 +52,7 @@ pub struct Refusal {
 
 impl Refusal {
     /// Says what was going on.
-    pub(super) fn during(self, activity: impl fmt::Display) -> Self {
+    pub(crate) fn during(self, activity: impl fmt::Display) -> Self {
         Self { rule: self.rule, detail: format!("{activity}: {}", self.detail) }
     }
 }
@@ -80,11 +63,26 @@ impl fmt::Display for Refusal {
     }
 }
 
-pub(super) type Verdict<T = ()> = Result<T, Refusal>;
+pub(crate) type Verdict<T = ()> = Result<T, Refusal>;
+
+pub(crate) enum Failure {
+    /// The driver did wrong.
+    Refused(Refusal),
+    /// A status that a correct driver meets too.
+    Status(u8),
+}
+
+impl From<Refusal> for Failure {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal)
+    }
+}
+
+pub(crate) type Outcome = Result<(), Failure>;
 
 macro_rules! refusal {
     ($rule:expr, $($detail:tt)+) => {
-        $crate::mlx4::Refusal { rule: $rule, detail: format!($($detail)+) }
+        $crate::model::Refusal { rule: $rule, detail: format!($($detail)+) }
     };
 }
 
@@ -92,18 +90,20 @@ macro_rules! refusal {
 macro_rules! require {
     ($condition:expr, $rule:expr, $($detail:tt)+) => {
         if !$condition {
-            return Err($crate::mlx4::record::refusal!($rule, $($detail)+).into());
+            return Err($crate::model::record::refusal!($rule, $($detail)+).into());
         }
     };
 }
 
-pub(super) use {refusal, require};
+pub(crate) use {refusal, require};
 
 /// A firmware command and its outcome. Displayed, it is a line of a trace file.
+///
+/// An mlx5 command has no input modifier or immediate parameters, and its mailboxes include their headers.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Command {
     pub opcode: u16,
-    pub op_modifier: u8,
+    pub op_modifier: u16,
     pub in_modifier: u32,
     /// The immediate input; zero where the parameter is the address of a mailbox.
     pub in_param: u64,
@@ -115,9 +115,9 @@ pub struct Command {
 }
 
 impl Command {
-    /// The name in Linux's include/linux/mlx4/cmd.h, without the prefix.
+    /// The name that Linux gives it, without the prefix. The two families have no opcode in common.
     pub fn name(&self) -> &'static str {
-        commands::find(self.opcode).map_or("UNKNOWN", |definition| definition.name)
+        crate::mlx4::command_name(self.opcode).unwrap_or("UNKNOWN")
     }
 
     /// Reads a trace file: one list for each stretch between resets in which a command was sent.
@@ -186,7 +186,7 @@ pub struct Counts {
 }
 
 #[derive(Default)]
-pub(super) struct Record {
+pub(crate) struct Record {
     /// Whether commands and packets are kept.
     pub keep: bool,
     pub trace: Option<File>,

@@ -1,0 +1,198 @@
+//! Strict models of ConnectX cards, cabled into the simulated fabric.
+//!
+//! They are written from Linux's drivers and share no layout with ours, so that the two cannot agree on a mistake.
+//! They refuse what a card would refuse or choke on, and keep a record of that. They carry MADs, unreliable
+//! datagrams, reliable connections and Ethernet frames. This module has what the families share.
+
+mod board;
+pub(crate) mod bus;
+pub(crate) mod bytes;
+pub(crate) mod config;
+pub(crate) mod headers;
+mod local;
+mod profile;
+pub(crate) mod record;
+mod shared;
+
+use std::fs::File;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use fabric::NodeId;
+pub use profile::{Family, Profile};
+pub use record::{Command, Counts, Refusal, Rule};
+
+pub(crate) use self::board::{Board, Chip};
+pub(crate) use self::profile::Kind;
+pub(crate) use self::shared::Shared;
+use crate::{Error, Frame, Simulator, mlx4};
+
+/// What is plugged into a port.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Cable {
+    /// Whatever the topology has there, which may be nothing.
+    #[default]
+    Fabric,
+    /// An Ethernet hub, which all such ports of the fabric's cards share.
+    Ethernet,
+    Unplugged,
+}
+
+/// What a port runs as. The numbers are those of QUERY_PORT and SENSE_PORT.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PortType {
+    Ib = 1,
+    Eth = 2,
+}
+
+/// The type that a port starts as. The numbers are those of `LINK_TYPE_P1` in mstconfig.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum StoredType {
+    Ib = 1,
+    Eth = 2,
+    /// Sensed from the cable, and InfiniBand without one. An mlx5 card does not sense.
+    #[default]
+    Auto = 3,
+}
+
+/// What to do to a command in place of running it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    /// End it with this status.
+    Fail(u8),
+    /// Never end it. Only a reset frees the command register.
+    Hang,
+}
+
+/// Which card it is, and what to remember of its use.
+#[derive(Debug)]
+pub struct Setup {
+    pub profile: &'static Profile,
+    /// For each port. What is said of a port that the card lacks is ignored.
+    pub cables: [Cable; 2],
+    /// The port types in flash.
+    pub stored_types: [StoredType; 2],
+    /// Whether to keep every command and every packet sent, without bound.
+    pub record: bool,
+    /// Where to write a line for each command, reset and refusal.
+    pub trace: Option<File>,
+}
+
+impl Default for Setup {
+    fn default() -> Self {
+        let (cables, stored_types) = Default::default();
+        Self { profile: Profile::ALL[0], cables, stored_types, record: false, trace: None }
+    }
+}
+
+/// A card in the place of one host of a fabric. Clones are the same card.
+#[derive(Clone)]
+pub struct Model {
+    pub(crate) card: Arc<Shared>,
+    profile: &'static Profile,
+    simulator: Simulator,
+    next_address: Arc<AtomicU64>,
+}
+
+impl Model {
+    pub fn new(simulator: &Simulator, node: NodeId, setup: Setup) -> Result<Self, Error> {
+        let (profile, stored_types) = (setup.profile, setup.stored_types);
+        let board = |identity| simulator.attach_card(node, &identity).map(|card| Board::new(card, setup));
+        let chip: Box<dyn Chip> = match &profile.kind {
+            Kind::Mlx4(kind) => {
+                Box::new(mlx4::Device::new(board(kind.identity(profile.device_id))?, kind, stored_types))
+            }
+        };
+        let next_address = Arc::new(local::FIRST_ADDRESS.into());
+        Ok(Self { card: Shared::new(chip), profile, simulator: simulator.clone(), next_address })
+    }
+
+    pub fn profile(&self) -> &'static Profile {
+        self.profile
+    }
+
+    /// Hands the card to a driver in this process, in whatever state the last one left it.
+    pub fn open(&self) -> Box<dyn hw::PciDevice> {
+        self.card.with(local::hand_over);
+        let Self { card, profile, simulator, next_address } = self.clone();
+        Box::new(local::LocalDevice { card, shape: profile.shape(), simulator, next_address })
+    }
+
+    /// What drivers have done wrong so far.
+    pub fn refusals(&self) -> Vec<Refusal> {
+        self.card.with(|device| device.board().record.refusals.clone())
+    }
+
+    /// The commands that have completed, if [`Setup::record`] was set.
+    pub fn commands(&self) -> Vec<Command> {
+        self.card.with(|device| device.board().record.commands.clone())
+    }
+
+    /// The packets sent since the last call, from LRH to payload, if [`Setup::record`] was set.
+    pub fn take_packets(&self) -> Vec<Vec<u8>> {
+        self.card.with(|device| std::mem::take(&mut device.board().record.packets))
+    }
+
+    pub fn counts(&self) -> Counts {
+        self.card.with(|device| device.counts())
+    }
+
+    /// The type that a port, 1 or 2, came up as each time it was opened.
+    pub fn port_history(&self, port: u8) -> Vec<PortType> {
+        self.card.with(|device| device.board().history[usize::from(port) - 1].clone())
+    }
+
+    /// The port types in flash, which the firmware reads at its next reset.
+    pub fn stored_types(&self) -> [StoredType; 2] {
+        self.card.with(|device| device.stored_types())
+    }
+
+    /// Whether a driver holds the ownership lock of an mlx4 card, or has enabled an mlx5 function.
+    pub fn is_owned(&self) -> bool {
+        self.card.with(|device| device.is_owned())
+    }
+
+    /// Lets `skipped` commands run, and spoils the one after them.
+    pub fn fault_command(&self, skipped: u64, fault: Fault) {
+        self.card.with(|device| device.board().fault = Some((device.counts().commands + skipped, fault)));
+    }
+
+    /// Reports a fatal error and drops the links. No command completes until the card is reset.
+    pub fn fail_catastrophically(&self) {
+        self.card.with(|device| {
+            device.board().dead = true;
+            (1..=self.profile.ports()).for_each(|port| device.refresh_link(port));
+        });
+    }
+
+    /// A word of configuration space, as a tool reads it whatever driver has the card.
+    pub fn read_config(&self, offset: u16) -> u32 {
+        let mut word = [0; 4];
+        self.card.with(|device| device.on_config_read(offset.into(), &mut word));
+        u32::from_le_bytes(word)
+    }
+
+    pub fn write_config(&self, offset: u16, value: u32) {
+        self.card.with(|device| device.on_config_write(offset.into(), &value.to_le_bytes()));
+    }
+
+    /// Turns the card off and on, so that its firmware reads the flash again.
+    pub fn power_cycle(&self) {
+        self.card.with(<dyn Chip>::power_cycle);
+    }
+
+    /// Changes what is plugged into a port, 1 or 2.
+    pub fn set_cable(&self, port: u8, cable: Cable) {
+        self.card.with(|device| {
+            device.board().cables[usize::from(port) - 1] = cable;
+            if port <= self.profile.ports() {
+                device.refresh_link(port);
+            }
+        });
+    }
+
+    /// Has a packet arrive as if from the wire, whatever the state of the link.
+    pub fn inject(&self, frame: &Frame) {
+        self.card.with(|device| device.take_frame(frame));
+    }
+}
