@@ -39,11 +39,11 @@ pub fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
 
 /// A line of a terminal log without the colour codes and pager prompts before and after it.
 pub fn without_terminal_codes(line: &str) -> Cow<'_, str> {
-    // What precedes a carriage return was overwritten on the screen.
-    let line = line.rsplit_once('\r').filter(|(before, _)| !before.contains('"')).map_or(line, |(_, shown)| shown);
-    if !line.contains('\x1b') {
+    if line.bytes().fold(true, |plain, byte| plain & !matches!(byte, b'\r' | 0x1b)) {
         return line.trim().into();
     }
+    // What precedes a carriage return was overwritten on the screen.
+    let line = line.rsplit_once('\r').filter(|(before, _)| !before.contains('"')).map_or(line, |(_, shown)| shown);
     let mut clean = String::new();
     let mut quoted = false;
     let mut characters = line.chars();

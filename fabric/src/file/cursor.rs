@@ -6,7 +6,8 @@ pub struct Cursor<'a>(pub &'a str);
 
 impl<'a> Cursor<'a> {
     pub fn rest(self) -> &'a str {
-        self.0.trim_start()
+        // This is asked many times for each line, and there is seldom anything to skip.
+        if self.0.as_bytes().first().is_some_and(u8::is_ascii_graphic) { self.0 } else { self.0.trim_start() }
     }
 
     /// Skips `prefix` if it comes next.
@@ -28,7 +29,7 @@ impl<'a> Cursor<'a> {
 
     /// The text between `open` and `close`, if `open` comes next and is closed.
     pub fn between(&mut self, open: char, close: char) -> Option<&'a str> {
-        let (inside, rest) = self.rest().strip_prefix(open)?.split_once(close)?;
+        let (inside, rest) = self.rest().strip_prefix(open)?.split_once([close])?;
         self.0 = rest;
         Some(inside)
     }

@@ -14,7 +14,8 @@ pub fn parse_rate(word: &str) -> Option<Rate> {
 }
 
 fn width_named(lanes: &str) -> Option<Width> {
-    Width::ALL.into_iter().find(|width| lanes.parse() == Ok(width.lanes()))
+    let lanes: u8 = lanes.parse().ok()?;
+    Width::ALL.into_iter().find(|width| width.lanes() == lanes)
 }
 
 fn speed_named(name: &str) -> Option<Speed> {
@@ -31,7 +32,7 @@ pub struct StatedRate {
 impl StatedRate {
     /// Reads `ibnetdiscover`'s `4xQDR`, in which question marks stand for what it did not know.
     pub fn printed(word: &str) -> Result<Self, String> {
-        let (lanes, name) = word.split_once(['x', 'X']).unwrap_or(("?", word.trim_start_matches("??")));
+        let (lanes, name) = word.split_once(['x', 'X']).unwrap_or_else(|| ("?", word.trim_start_matches("??")));
         let rate = Self { width: width_named(lanes), speed: speed_named(name) };
         if rate.width.is_none() && !lanes.starts_with('?') {
             Err(format!("unknown width in \"{word}\"; links are 1x, 2x, 4x, 8x or 12x"))

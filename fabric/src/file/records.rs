@@ -377,7 +377,9 @@ impl Address {
             let value = words.split_whitespace().skip_while(|word| !word.eq_ignore_ascii_case(key)).nth(1);
             value.filter(|value| value.starts_with(|c: char| c.is_ascii_digit() || c == '-'))
         };
-        let lmc = |word| text::number(word).filter(|&lmc| lmc <= 7).ok_or(format!("bad LMC \"{word}\"; it is 0 to 7"));
+        let lmc = |word| {
+            text::number(word).filter(|&lmc| lmc <= 7).ok_or_else(|| format!("bad LMC \"{word}\"; it is 0 to 7"))
+        };
         Ok(Self { lid: after("lid").map_or(Ok(0), assigned_lid)?, lmc: after("lmc").map_or(Ok(0), lmc)? })
     }
 }
@@ -392,9 +394,9 @@ fn stated_rate(options: &str, comment: [&str; 2]) -> Result<StatedRate, String> 
         for word in part.split_whitespace() {
             let follows_lid = before[0].eq_ignore_ascii_case("lid");
             let has_lanes = word.split_once(['x', 'X']).is_some_and(|(lanes, _)| lanes.parse::<u8>().is_ok());
-            if follows_lid && has_lanes || word.starts_with("??") || super::parse_rate(word).is_some() {
+            if has_lanes && (follows_lid || super::parse_rate(word).is_some()) || word.starts_with("??") {
                 printed = StatedRate::printed(word)?;
-            } else if let Some((key, value)) = word.split_once('=') {
+            } else if let Some((key, value)) = word.split_once(['=']) {
                 report |= key.eq_ignore_ascii_case("v");
                 set_option(&mut masks, key, value)?;
             }

@@ -66,17 +66,20 @@ impl Draft {
 
     pub fn wire(mut self) -> Result<Loaded, LoadError> {
         let ends = std::mem::take(&mut self.ends);
-        let mut by_port = FxHashMap::default();
-        for end in &ends {
-            if let Some((first, _)) = by_port.insert(end.local, (end, self.remote(end)?)) {
+        // For each node and port, which of `ends` is its line.
+        let mut lines: Vec<_> = self.topology.nodes().map(|(_, node)| vec![None; node.ports().len()]).collect();
+        let mut remotes = Vec::with_capacity(ends.len());
+        for (index, end) in ends.iter().enumerate() {
+            remotes.push(self.remote(end)?);
+            if let Some(first) = lines[end.local.node.index()][usize::from(end.local.number)].replace(index) {
                 let port = self.name(end.local);
-                return Err(end.place.error(format!("{port} is already listed at {}", first.place)));
+                return Err(end.place.error(format!("{port} is already listed at {}", ends[first].place)));
             }
         }
         let mut warnings = Vec::new();
-        for end in &ends {
-            let remote = by_port[&end.local].1;
-            let other = self.other_end(end, remote, by_port.get(&remote).copied())?;
+        for (end, &remote) in ends.iter().zip(&remotes) {
+            let listed = lines[remote.node.index()][usize::from(remote.number)];
+            let other = self.other_end(end, remote, listed.map(|index| (&ends[index], remotes[index])))?;
             if let Some(guid) = end.remote_guid {
                 self.learn_guid(remote, guid, &end.place, &mut warnings);
             }
