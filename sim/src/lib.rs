@@ -14,6 +14,7 @@ mod host;
 mod ibsim;
 mod link;
 mod mlx4;
+mod mlx5;
 pub mod model;
 mod network;
 mod queue;

@@ -50,38 +50,16 @@ pub(super) struct CompletionQueue {
 
 /// The entry for a work request that failed.
 pub(super) fn error_entry(qp: u32, index: u16, side: u8, status: Status) -> Entry {
-    let syndrome = match status {
-        Status::LocalLength => 0x01,
-        Status::LocalOperation => 0x02,
-        Status::LocalProtection => 0x04,
-        Status::Flushed => 0x05,
-        Status::BadResponse => 0x10,
-        Status::RemoteInvalid => 0x12,
-        Status::RemoteAccess => 0x13,
-        Status::RemoteOperation => 0x14,
-        Status::RetriesExceeded => 0x15,
-        Status::NotReadyRetriesExceeded => 0x16,
-    };
     let mut entry = [0; 32];
     put32(&mut entry, 0x00, qp);
     put16(&mut entry, 0x18, index);
-    [entry[0x1b], entry[0x1f]] = [syndrome, side | OPCODE_ERROR];
+    [entry[0x1b], entry[0x1f]] = [status.syndrome(), side | OPCODE_ERROR];
     entry
 }
 
 impl Device {
-    /// What a faulty work request ends with. A wrong key or length in an application's request is not the driver's
-    /// doing, so that is not recorded.
     pub(super) fn blame(&mut self, qp: &QueuePair, refusal: Refusal) -> Status {
-        let rule = refusal.rule;
-        if matches!(qp.service, Service::Special(_)) || !matches!(rule, Rule::Protection | Rule::TooShort) {
-            self.board.record.refuse(refusal.during(format_args!("QP {:#x}", qp.number)));
-        }
-        match rule {
-            Rule::Protection | Rule::UnmappedDma => Status::LocalProtection,
-            Rule::TooShort => Status::LocalLength,
-            _ => Status::LocalOperation,
-        }
+        self.board.record.blame(qp.number, matches!(qp.service, Service::Special(_)), refusal)
     }
 
     pub(super) fn sw2hw_cq(&mut self, request: &mut Request) -> Outcome {

@@ -36,6 +36,7 @@ pub(crate) const SHAPE: Shape = Shape {
     vectors: VECTORS,
     msix_table: MSIX_TABLE,
     gateway: false,
+    narrow_reads: false,
 };
 
 /// The window in configuration space through which tools reach BAR 0's registers (mstflint, mtcr_ul_com.c

@@ -5,9 +5,10 @@ use super::device::Device;
 use super::multicast::{Protocol, members};
 use super::queue_pairs::{QueuePair, RSS, Service, State};
 use super::receive::Arrival;
-use super::send::{CHECKSUMS, CONTROL, OPCODE_SEND};
+use super::send::CHECKSUMS;
 use crate::model::bytes::{be16, be24, be32, be64};
 use crate::model::record::{Rule, Verdict, refusal, require};
+use crate::model::segments::{CONTROL, Keys, OPCODE_SEND};
 use crate::transport::offload;
 use crate::{Frame, Header};
 

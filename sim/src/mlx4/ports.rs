@@ -95,9 +95,7 @@ impl Device {
         out[0x07] = PORT_TABLE_LEN.ilog2() as u8 * 0x11; // GIDs and P_Keys.
         out[0x0a] = 0x77; // Logs of VLANs and MACs.
         out[0x0b] = 0x88; // Traffic classes and data lanes.
-        // Cards make a port's MAC from its GUID, less the middle two bytes. It must not be a group address.
-        let guid = self.board.card.port_guid(port);
-        put64(out, 0x10, (guid >> 40 << 24 | guid & 0xff_ffff) & !(1 << 40));
+        put64(out, 0x10, self.board.mac(port));
         Ok(())
     }
 

@@ -7,11 +7,10 @@ use super::device::Device;
 use super::multicast::{Protocol, members};
 use super::queries::MAX_RECEIVE_DESCRIPTOR;
 use super::queue_pairs::{QueuePair, Service, State};
-use super::regions::Segment;
-use super::segments::Piece;
 use crate::model::bytes::{put16, put32};
 use crate::model::headers::{GRH, SEND_ONLY, SEND_ONLY_IMMEDIATE};
 use crate::model::record::{Rule, Verdict, require};
+use crate::model::segments::{Keys, Piece, Segment};
 use crate::transport::Status;
 use crate::{Frame, Header};
 
@@ -68,11 +67,7 @@ impl Device {
     fn admits(&self, qp: &QueuePair, Frame { port, header, .. }: &Frame) -> bool {
         let datagram = matches!(header.opcode, SEND_ONLY | SEND_ONLY_IMMEDIATE);
         let keyed = datagram && header.vl != 15 && header.qkey == qp.qkey;
-        // The partition must match, and one of the two ends be a full member.
-        let in_partition = || {
-            let own = self.board.card.pkey(qp.port, qp.pkey_index.into());
-            (own ^ header.pkey) & 0x7fff == 0 && (own | header.pkey) & 0x8000 != 0
-        };
+        let in_partition = || header.is_in_partition(self.board.card.pkey(qp.port, qp.pkey_index.into()));
         let allowed = match qp.service {
             Service::Special(0) => datagram && header.vl == 15 && header.dest_qp == 0,
             Service::Special(_) => keyed && header.dest_qp == 1,

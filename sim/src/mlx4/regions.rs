@@ -10,6 +10,7 @@ use super::icm::Table;
 use super::profile::RESERVED_PDS;
 use crate::model::bytes::{KnownBits, be24, be32, be64, only_known_bits};
 use crate::model::record::{Outcome, Rule, Verdict, refusal, require};
+use crate::model::segments::{Access, Domain, Segment};
 
 const MTT_PRESENT: u64 = 1;
 
@@ -52,36 +53,15 @@ pub(super) struct Region {
     entry: Vec<u8>,
 }
 
-/// A piece of a work request's data (include/linux/mlx4/qp.h `mlx4_wqe_data_seg`).
-#[derive(Clone, Copy)]
-pub(super) struct Segment {
-    pub len: usize,
-    pub key: u32,
-    pub address: u64,
-}
-
-impl Segment {
-    pub fn parse(bytes: &[u8]) -> Self {
-        Self { len: be32(bytes, 0) as usize, key: be32(bytes, 4), address: be64(bytes, 8) }
-    }
-}
-
 /// The flag of a region that an access needs.
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Access {
-    LocalRead = 0,
-    LocalWrite = 1 << 11,
-    RemoteRead = 1 << 12,
-    RemoteWrite = 1 << 13,
-    Atomic = 1 << 14,
-}
-
-/// What a queue pair may reach.
-#[derive(Clone, Copy)]
-pub(super) struct Domain {
-    pub number: u32,
-    /// Whether the reserved key, which stands for all of memory, is allowed.
-    pub privileged: bool,
+fn flag(access: Access) -> u32 {
+    match access {
+        Access::LocalRead => 0,
+        Access::LocalWrite => 1 << 11,
+        Access::RemoteRead => 1 << 12,
+        Access::RemoteWrite => 1 << 13,
+        Access::Atomic => 1 << 14,
+    }
 }
 
 impl Device {
@@ -170,20 +150,6 @@ impl Device {
         Ok(())
     }
 
-    /// Checks a segment against its key, then calls `copy` as [`Self::walk_buffer`] does.
-    pub(super) fn walk_segment(
-        &self,
-        domain: Domain,
-        segment: Segment,
-        access: Access,
-        mut copy: impl FnMut(u64, Range<usize>) -> Verdict,
-    ) -> Verdict {
-        match self.check_key(domain, segment, access)? {
-            Some((buffer, offset)) => self.walk_buffer(buffer, offset, segment.len, copy),
-            None => copy(segment.address, 0..segment.len),
-        }
-    }
-
     /// Gives the segment's pages and its offset in them, unless its address is a bus address.
     pub(super) fn check_key(
         &self,
@@ -203,7 +169,7 @@ impl Device {
         let (flags, start, size) = (be32(entry, 0), be64(entry, 0x10), be64(entry, 0x18));
         require!(flags >> 28 != FREE, Rule::Protection, "key {key:#x} is not registered yet");
         require!(be24(entry, 0x0c) == domain.number, Rule::Protection, "key {key:#x} is of another domain");
-        require!(!flags & access as u32 == 0, Rule::Protection, "key {key:#x} does not allow {access:?}");
+        require!(!flags & flag(access) == 0, Rule::Protection, "key {key:#x} does not allow {access:?}");
         let offset = address.checked_sub(start).filter(|offset| offset.saturating_add(len as u64) <= size);
         let offset = offset.ok_or_else(|| refusal!(Rule::Protection, "{address:#x}+{len} is outside key {key:#x}"))?;
         let (list, log_page) = (be64(entry, 0x2c), be32(entry, 0x38));

@@ -7,12 +7,11 @@ use mad::Time;
 use super::device::Device;
 use super::queue_pairs::{ACCESS, PATH, QueuePair, SCHEDULE_QUEUE};
 use super::receive::{Arrival, OPCODE_WRITE_IMMEDIATE};
-use super::regions::{Access, Segment};
-use super::segments::{Piece, pieces};
-use super::send::{CONTROL, Descriptor, OPCODE_SEND, OPCODE_SEND_IMMEDIATE, SOLICITED};
-use crate::model::bytes::{be16, be24, be32, be64};
+use super::send::Descriptor;
+use crate::model::bytes::{be16, be24, be32};
 use crate::model::headers;
-use crate::model::record::{Refusal, Rule, Verdict, refusal, require};
+use crate::model::record::{Refusal, Rule, Verdict, require};
+use crate::model::segments::{Access, CONTROL, Keys, Segment, data_start};
 use crate::transport::{self, Adapter, Connection, Operation, Persistence, Received, Request, Status};
 use crate::{Extended, Frame, Header};
 
@@ -21,15 +20,6 @@ const FENCE: u8 = 1 << 6;
 // Events (include/linux/mlx4/device.h `mlx4_event`).
 const INVALID_REQUEST: u8 = 0x10;
 const ACCESS_ERROR: u8 = 0x11;
-
-/// Where the data starts: after the control segment, a remote address and the operands of an atomic.
-fn data_start(operation: Operation) -> usize {
-    match operation {
-        Operation::Send => CONTROL,
-        Operation::Write | Operation::Read => CONTROL + 16,
-        Operation::CompareSwap | Operation::FetchAdd => CONTROL + 32,
-    }
-}
 
 /// A queue pair while its connection works. Changes to `qp` are stored afterwards.
 struct Endpoint<'a> {
@@ -101,43 +91,8 @@ impl Endpoint<'_> {
     fn parse(&self, descriptor: &[u8], request: &mut Request) -> Verdict {
         let size = descriptor.len();
         require!((CONTROL..=self.qp.send.stride).contains(&size), Rule::BadDescriptor, "a request of {size} bytes");
-        let opcode = descriptor[3] & 0x1f;
-        request.operation = match opcode {
-            OPCODE_SEND | OPCODE_SEND_IMMEDIATE => Operation::Send,
-            0x08 | 0x09 => Operation::Write,
-            0x10 => Operation::Read,
-            0x11 => Operation::CompareSwap,
-            0x12 => Operation::FetchAdd,
-            _ => return Err(refusal!(Rule::Unmodelled, "opcode {opcode:#x}")),
-        };
-        let (start, details) = (data_start(request.operation), &mut request.details);
-        require!(size >= start, Rule::BadDescriptor, "{size} bytes are too few for opcode {opcode:#x}");
         request.fenced = descriptor[7] & FENCE != 0;
-        details.solicited = be32(descriptor, 8) & SOLICITED != 0;
-        details.immediate = matches!(opcode, 0x09 | OPCODE_SEND_IMMEDIATE).then(|| be32(descriptor, 12));
-        if start > CONTROL {
-            (details.address, details.key) = (be64(descriptor, 16), be32(descriptor, 24));
-        }
-        let sends = matches!(request.operation, Operation::Send | Operation::Write);
-        let mut len = 0;
-        for piece in pieces(descriptor, start) {
-            let piece = piece?;
-            len += piece.len();
-            if let Piece::Pointer(segment) = piece {
-                self.device.check_key(
-                    self.qp.domain,
-                    segment,
-                    if sends { Access::LocalRead } else { Access::LocalWrite },
-                )?;
-            }
-        }
-        require!(len <= MAX_MESSAGE, Rule::TooShort, "a message of {len} bytes");
-        if start > CONTROL + 16 {
-            require!(len == 8, Rule::TooShort, "{len} bytes for the result of an atomic");
-            (details.operand, details.compare) = (be64(descriptor, 32), be64(descriptor, 40));
-        }
-        details.length = len as u32;
-        Ok(())
+        self.device.parse_request(self.qp.domain, descriptor, MAX_MESSAGE, request)
     }
 }
 
@@ -185,14 +140,24 @@ impl Adapter for Endpoint<'_> {
 
     fn read_request(&mut self, request: &Request, offset: usize, data: &mut [u8]) -> Result<(), Status> {
         let read = |descriptor: Descriptor| {
-            self.device.read_pieces(self.qp.domain, pieces(&descriptor, data_start(request.operation)), offset, data)
+            self.device.read_pieces(
+                self.qp.domain,
+                Device::pieces(&descriptor, data_start(request.operation)),
+                offset,
+                data,
+            )
         };
         self.device.descriptor(&self.qp, request.index).and_then(read).map_err(|refusal| self.status(refusal))
     }
 
     fn write_request(&mut self, request: &Request, offset: usize, data: &[u8]) -> Result<(), Status> {
         let write = |descriptor: Descriptor| {
-            self.device.write_pieces(self.qp.domain, pieces(&descriptor, data_start(request.operation)), offset, data)
+            self.device.write_pieces(
+                self.qp.domain,
+                Device::pieces(&descriptor, data_start(request.operation)),
+                offset,
+                data,
+            )
         };
         self.device.descriptor(&self.qp, request.index).and_then(write).map_err(|refusal| self.status(refusal))
     }

@@ -10,20 +10,18 @@ use super::device::Device;
 use super::events::INDEX_MASK;
 use super::queries::MAX_SEND_DESCRIPTOR;
 use super::queue_pairs::{QueuePair, Service, State};
-use super::segments::{BLOCK, Piece, STAMP, pieces};
+use super::segments::{BLOCK, STAMP};
 use crate::model::PortType;
 use crate::model::bytes::{KnownBits, be16, be24, be32, only_known_bits, put16, put32};
 use crate::model::headers::{self, ICRC, SEND_ONLY, SEND_ONLY_IMMEDIATE};
 use crate::model::record::{Rule, Verdict, refusal, require};
+use crate::model::segments::{CONTROL, Keys, OPCODE_SEND, OPCODE_SEND_IMMEDIATE, Piece, SOLICITED};
 use crate::transport::{Status, offload};
 use crate::{Extended, Frame, Header};
 
 /// How far ahead the card reads.
 const PREFETCH: usize = 2048;
 
-pub(super) const OPCODE_SEND: u8 = 0x0a;
-pub(super) const OPCODE_SEND_IMMEDIATE: u8 = 0x0b;
-pub(super) const CONTROL: usize = 16;
 /// The address vector, queue pair and Q_Key of a datagram.
 const ADDRESS: usize = 48;
 const MAX_DATAGRAM: usize = 4096;
@@ -32,7 +30,6 @@ const IPOIB_HEADER: usize = 4;
 
 // Flags, in the third word of the control segment.
 const FORCE_LOOPBACK: u32 = 1 << 0;
-pub(super) const SOLICITED: u32 = 1 << 1;
 const SIGNALLED: u32 = 3 << 2;
 pub(super) const CHECKSUMS: u32 = 3 << 4;
 const OWN_SOURCE_LID: u32 = 1 << 16;
@@ -196,7 +193,7 @@ impl Device {
     fn send_special(&mut self, qp: &QueuePair, kind: u32, request: &[u8], packet: &mut Vec<u8>) -> Verdict {
         only_known_bits(&request[..CONTROL], SPECIAL_CONTROL_BITS)?;
         self.gather(qp.domain, request, CONTROL, MAX_DATAGRAM, packet)?;
-        let room = matches!(pieces(request, CONTROL).last(), Some(Ok(Piece::Inline(last))) if last.len() == ICRC);
+        let room = matches!(Self::pieces(request, CONTROL).last(), Some(Ok(Piece::Inline(last))) if last.len() == ICRC);
         require!(room, Rule::BadDescriptor, "no room was left for the ICRC");
         let (mut header, payload) = headers::parse(packet)?;
         let (flags, Header { vl, sl, dlid, src_qp, .. }) = (be32(request, 8), header);

@@ -107,11 +107,17 @@ impl Board {
             | u128::from(be64(&mad, 64 + 8 * usize::from(index % 8)))
     }
 
-    fn require_decoded(&self, bar: u8, offset: usize, len: usize) -> Verdict {
+    /// Cards make a port's MAC from its GUID, less the middle two bytes. It must not be a group address.
+    pub fn mac(&self, port: u8) -> u64 {
+        let guid = self.card.port_guid(port);
+        (guid >> 40 << 24 | guid & 0xff_ffff) & !(1 << 40)
+    }
+
+    fn require_decoded(&self, bar: u8, offset: usize, len: usize, narrow: bool) -> Verdict {
         let decoded = self.config.memory_enabled() && (self.in_guest || self.config.has_addresses());
         require!(decoded, Rule::OutOfOrder, "BAR {bar} was used before configuration space was restored");
         let inside = offset < self.profile.shape().bar_size(bar);
-        let whole_words = matches!(len, 4 | 8) && offset.is_multiple_of(len);
+        let whole_words = (matches!(len, 4 | 8) || narrow && matches!(len, 1 | 2)) && offset.is_multiple_of(len);
         require!(inside && whole_words, Rule::BadRegisterAccess, "{len} bytes at {offset:#x} of BAR {bar}");
         Ok(())
     }
@@ -137,6 +143,11 @@ pub(crate) trait Chip: Send {
 
     /// A driver in this process has waited so long.
     fn elapse(&mut self, duration: Duration);
+    /// Whether the chip wants to hear of each read of DMA memory by such a driver.
+    fn counts_polls(&self) -> bool {
+        false
+    }
+    fn polled(&mut self, _addresses: Range<u64>) {}
     fn take_frame(&mut self, frame: &Frame);
     fn take_event(&mut self, event: PortEvent);
     /// Does what is due, and says when the next thing will be.
@@ -220,9 +231,11 @@ impl dyn Chip {
 
     pub fn on_bar_read(&mut self, bar: u8, offset: usize, data: &mut [u8]) {
         self.board().record.counts.register_reads += 1;
-        let verdict = self.board().require_decoded(bar, offset, data.len()).and_then(|()| {
-            (offset..).step_by(4).zip(data.chunks_exact_mut(4)).try_for_each(|(at, word)| {
-                self.read_bar(bar, at).map(|value| word.copy_from_slice(&value.to_be_bytes()))
+        let narrow = self.board().profile.shape().narrow_reads;
+        let verdict = self.board().require_decoded(bar, offset, data.len(), narrow).and_then(|()| {
+            (offset..).step_by(4).zip(data.chunks_mut(4)).try_for_each(|(at, word)| {
+                self.read_bar(bar, at & !3)
+                    .map(|value| word.copy_from_slice(&value.to_be_bytes()[at % 4..][..word.len()]))
             })
         });
         if let Err(refusal) = verdict {
@@ -233,7 +246,7 @@ impl dyn Chip {
 
     pub fn on_bar_write(&mut self, bar: u8, offset: usize, data: &[u8]) {
         self.board().record.counts.register_writes += 1;
-        let decoded = self.board().require_decoded(bar, offset, data.len());
+        let decoded = self.board().require_decoded(bar, offset, data.len(), false);
         let verdict = decoded.and_then(|()| self.write_bar(bar, offset, data));
         self.board().record.check(verdict);
     }

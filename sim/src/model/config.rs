@@ -18,6 +18,8 @@ pub(crate) struct Shape {
     /// The MSI-X table and, a page later, its pending bits, in BAR 0.
     pub msix_table: usize,
     pub gateway: bool,
+    /// Whether a register can be read by the byte.
+    pub narrow_reads: bool,
 }
 
 impl Shape {

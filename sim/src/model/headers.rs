@@ -93,3 +93,10 @@ pub(crate) fn build(header: &Header, payload: &[u8]) -> Vec<u8> {
     ]
     .concat()
 }
+
+impl Header {
+    /// Whether a queue pair with this P_Key takes the packet: the partition must match, and one end be a full member.
+    pub(crate) fn is_in_partition(&self, own: u16) -> bool {
+        (own ^ self.pkey) & 0x7fff == 0 && (own | self.pkey) & 0x8000 != 0
+    }
+}

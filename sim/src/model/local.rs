@@ -89,7 +89,10 @@ impl PciDevice for LocalDevice {
         if usize::from(count) > self.shape.vectors {
             return Err(failed(Errno::EINVAL.into()));
         }
-        self.card.start_courier().map_err(failed)?;
+        // A thread would make runs on a jumping clock unrepeatable, and there the card catches up when it is read.
+        if self.simulator.clock() != Clock::Jumping {
+            self.card.start_courier().map_err(failed)?;
+        }
         let enable = |vector| {
             let eventfd = OwnedFd::from(EventFd::from_flags(EfdFlags::EFD_NONBLOCK | EfdFlags::EFD_CLOEXEC)?);
             let ours = File::from(eventfd.try_clone()?);
@@ -210,7 +213,8 @@ impl DmaMemory for Allocation {
     }
 
     fn read(&self, offset: usize, data: &mut [u8]) {
-        self.mapping.card.catch_up();
+        let address = self.mapping.address + offset as u64;
+        self.mapping.card.before_read(address..address + data.len() as u64);
         self.bytes.read(offset, data);
     }
 

@@ -12,6 +12,7 @@ pub(crate) mod headers;
 mod local;
 mod profile;
 pub(crate) mod record;
+pub(crate) mod segments;
 mod shared;
 
 use std::fs::File;
@@ -25,7 +26,7 @@ pub use record::{Command, Counts, Refusal, Rule};
 pub(crate) use self::board::{Board, Chip};
 pub(crate) use self::profile::Kind;
 pub(crate) use self::shared::Shared;
-use crate::{Error, Frame, Simulator, mlx4};
+use crate::{Error, Frame, Simulator, mlx4, mlx5};
 
 /// What is plugged into a port.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -101,6 +102,9 @@ impl Model {
         let chip: Box<dyn Chip> = match &profile.kind {
             Kind::Mlx4(kind) => {
                 Box::new(mlx4::Device::new(board(kind.identity(profile.device_id))?, kind, stored_types))
+            }
+            Kind::Mlx5(kind) => {
+                Box::new(mlx5::Device::new(board(mlx5::identity(profile.device_id))?, kind, stored_types[0]))
             }
         };
         let next_address = Arc::new(local::FIRST_ADDRESS.into());

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::config::Shape;
-use crate::mlx4;
+use crate::{mlx4, mlx5};
 
 /// The cards that one driver serves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,6 +38,7 @@ impl fmt::Display for Family {
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
     Mlx4(mlx4::Capabilities),
+    Mlx5(mlx5::Traits),
 }
 
 /// A card and its firmware.
@@ -52,14 +53,16 @@ pub struct Profile {
 
 impl Profile {
     /// Every profile. The first of each family is its default.
-    pub const ALL: [&Self; 5] = {
+    pub const ALL: [&Self; 11] = {
         let [a, b, c, d, e] = &mlx4::PROFILES;
-        [a, b, c, d, e]
+        let [f, g, h, i, j, k] = &mlx5::PROFILES;
+        [a, b, c, d, e, f, g, h, i, j, k]
     };
 
     pub(crate) const fn new(name: &'static str, device_id: u16, kind: Kind) -> Self {
         let family = match kind {
             Kind::Mlx4(_) => Family::Mlx4,
+            Kind::Mlx5(_) => Family::Mlx5,
         };
         Self { name, family, device_id, kind }
     }
@@ -87,6 +90,7 @@ impl Profile {
     pub(crate) fn shape(&self) -> &'static Shape {
         match self.kind {
             Kind::Mlx4(_) => &mlx4::SHAPE,
+            Kind::Mlx5(_) => &mlx5::SHAPE,
         }
     }
 }

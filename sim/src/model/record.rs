@@ -4,6 +4,8 @@ use std::fmt;
 use std::fs::File;
 use std::io::Write;
 
+use crate::transport::Status;
+
 /// A driver that keeps misbehaving must not exhaust memory or flood the log.
 const MAX_REFUSALS: usize = 1000;
 
@@ -23,9 +25,9 @@ pub enum Rule {
     Misaligned,
     /// A queue, key, domain or doorbell page belongs to the firmware.
     ReservedNumber,
-    /// The prefetcher could take stale bytes of a send queue for a work request.
+    /// Stale bytes of a queue could be taken for an entry.
     UnstampedQueue,
-    /// No context memory (ICM) is mapped behind an object.
+    /// No context memory (ICM) is mapped behind an object, or the firmware lacks the pages that it asked for.
     UnbackedContext,
     BadParameter,
     /// An object does not exist, exists already, or is in the wrong state.
@@ -117,7 +119,7 @@ pub struct Command {
 impl Command {
     /// The name that Linux gives it, without the prefix. The two families have no opcode in common.
     pub fn name(&self) -> &'static str {
-        crate::mlx4::command_name(self.opcode).unwrap_or("UNKNOWN")
+        crate::mlx4::command_name(self.opcode).or(crate::mlx5::command_name(self.opcode)).unwrap_or("UNKNOWN")
     }
 
     /// Reads a trace file: one list for each stretch between resets in which a command was sent.
@@ -208,6 +210,20 @@ impl Record {
     pub fn check(&mut self, verdict: Verdict) {
         if let Err(refusal) = verdict {
             self.refuse(refusal);
+        }
+    }
+
+    /// What a faulty work request ends with. A wrong key or length in an application's request is not the driver's
+    /// doing, so that is recorded only on QP0 and QP1.
+    pub fn blame(&mut self, qp: u32, is_special: bool, refusal: Refusal) -> Status {
+        let rule = refusal.rule;
+        if is_special || !matches!(rule, Rule::Protection | Rule::TooShort) {
+            self.refuse(refusal.during(format_args!("QP {qp:#x}")));
+        }
+        match rule {
+            Rule::Protection | Rule::UnmappedDma => Status::LocalProtection,
+            Rule::TooShort => Status::LocalLength,
+            _ => Status::LocalOperation,
         }
     }
 

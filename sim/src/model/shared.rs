@@ -3,6 +3,7 @@
 //! Whoever touches the card also hands it what the fabric has queued. A thread of its own is needed only when the
 //! driver sleeps until an interrupt, so a polling driver costs no system call.
 
+use std::ops::Range;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
@@ -16,6 +17,8 @@ struct Signals {
     pending: AtomicBool,
     /// A thread is inside the card, and will look at `pending` before it leaves.
     attended: AtomicBool,
+    /// See [`Chip::counts_polls`].
+    counts_polls: AtomicBool,
     courier: OnceLock<Thread>,
 }
 
@@ -47,6 +50,7 @@ impl Shared {
                 device.service();
             }
             device.keep_time();
+            self.signals.counts_polls.store(device.counts_polls(), SeqCst);
             attended.store(false, SeqCst);
             if !pending.load(SeqCst) {
                 return result;
@@ -56,9 +60,18 @@ impl Shared {
     }
 
     /// Lets the card take what the fabric has queued, if anything.
-    pub(super) fn catch_up(&self) {
+    fn catch_up(&self) {
         if self.signals.pending.load(SeqCst) {
             self.with(|_| ());
+        }
+    }
+
+    /// A driver is about to read these addresses.
+    pub(super) fn before_read(&self, addresses: Range<u64>) {
+        if self.signals.counts_polls.load(SeqCst) {
+            self.with(|device| device.polled(addresses));
+        } else {
+            self.catch_up();
         }
     }
 

@@ -60,6 +60,24 @@ pub(crate) enum Status {
     NotReadyRetriesExceeded,
 }
 
+impl Status {
+    /// Its code in a completion, the same in both families (Linux, `MLX4_CQE_SYNDROME_*` and `MLX5_CQE_SYNDROME_*`).
+    pub fn syndrome(self) -> u8 {
+        match self {
+            Self::LocalLength => 0x01,
+            Self::LocalOperation => 0x02,
+            Self::LocalProtection => 0x04,
+            Self::Flushed => 0x05,
+            Self::BadResponse => 0x10,
+            Self::RemoteInvalid => 0x12,
+            Self::RemoteAccess => 0x13,
+            Self::RemoteOperation => 0x14,
+            Self::RetriesExceeded => 0x15,
+            Self::NotReadyRetriesExceeded => 0x16,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Operation {
     #[default]

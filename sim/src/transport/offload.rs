@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-const TCP: u8 = 6;
-const UDP: u8 = 17;
+pub(crate) const TCP: u8 = 6;
+pub(crate) const UDP: u8 = 17;
 const VLAN: [u8; 2] = [0x81, 0x00];
 /// FIN and PSH, which belong to the last segment.
 const LAST_ONLY: u8 = 0x09;
@@ -30,7 +30,7 @@ fn parse(packet: &[u8]) -> Option<Ip> {
     (20..=packet.len()).contains(&ip.header_len).then_some(ip)
 }
 
-fn sum(bytes: &[u8]) -> u64 {
+pub(crate) fn sum(bytes: &[u8]) -> u64 {
     bytes.chunks(2).map(|pair| u64::from(pair[0]) << 8 | u64::from(*pair.get(1).unwrap_or(&0))).sum()
 }
 
