@@ -15,6 +15,8 @@ use support::Run;
 use crate::stage::{ROLE, Scale};
 use crate::table::{self, Samples};
 
+/// Everything that the card and the fabric do happens inside this function.
+const MODEL: &str = "qpzero_sim::model::shared::Shared::with";
 const BATCH: usize = 32;
 const BATCHES: usize = 100;
 
@@ -31,7 +33,9 @@ pub fn count(_: &Scale) {
             valgrind.args(["--tool=callgrind", "--toggle-collect=*instructions::counted*", "--compress-strings=no"]);
             valgrind.arg(format!("--callgrind-out-file={}", calls.path().display()));
             valgrind.arg(std::env::current_exe().unwrap()).args([ROLE, "instructions", profile, work]).run().ok();
-            let each = outside_the_model(&std::fs::read_to_string(&calls).unwrap()) / (BATCH * BATCHES) as f64;
+            let calls = std::fs::read_to_string(&calls).unwrap();
+            assert!(work == "poll" || calls.contains(MODEL), "a doorbell did not reach {MODEL}");
+            let each = outside_the_model(&calls) / (BATCH * BATCHES) as f64;
             table::alone(&format!("Instructions for {what}, {family}"), &Samples::new("", [each]), None);
         }
     }
@@ -39,21 +43,10 @@ pub fn count(_: &Scale) {
 
 /// The total, less the calls into the model. A call is a `cfn=` line, a `calls=` line, and its inclusive cost.
 fn outside_the_model(profile: &str) -> f64 {
-    let is_model = |function: &str| function.starts_with("<qpzero_sim::") && function.contains(" as qpzero_hw::");
-    let (mut total, mut caller, mut callee) = (0.0, "", "");
-    let mut lines = profile.lines();
-    while let Some(line) = lines.next() {
-        match line.split_once(['=', ':']) {
-            Some(("summary", count)) => total += count.trim().parse::<f64>().unwrap(),
-            Some(("fn", name)) => caller = name,
-            Some(("cfn", name)) => callee = name,
-            Some(("calls", _)) if is_model(callee) && !caller.contains("qpzero_sim::") => {
-                total -= lines.next().unwrap().split(' ').nth(1).map_or(0.0, |cost| cost.parse().unwrap());
-            }
-            _ => {}
-        }
-    }
-    total
+    let total = profile.lines().find_map(|line| line.strip_prefix("summary: ")).unwrap();
+    let calls = profile.split(&format!("\ncfn={MODEL}\n")).skip(1);
+    let inside = calls.filter_map(|call| call.lines().nth(1)?.split(' ').nth(1)?.parse::<f64>().ok());
+    total.parse::<f64>().unwrap() - inside.sum::<f64>()
 }
 
 #[inline(never)]

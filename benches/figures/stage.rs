@@ -29,7 +29,7 @@ pub const FULL: Scale = Scale {
     largest: 56,
     growth: [16, 22, 28, 34],
     runs: 3,
-    queries: 50_000,
+    queries: 20_000,
     idle: Duration::from_secs(20),
 };
 

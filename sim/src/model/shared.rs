@@ -40,6 +40,8 @@ impl Shared {
         Arc::new(Self { device: Mutex::new(device), signals })
     }
 
+    // Kept whole, so that a profile can tell the model's work from the driver's.
+    #[inline(never)]
     pub fn with<T>(&self, action: impl FnOnce(&mut (dyn Chip + 'static)) -> T) -> T {
         let mut device = self.device.lock().unwrap_or_else(PoisonError::into_inner);
         let Signals { pending, attended, .. } = &*self.signals;
