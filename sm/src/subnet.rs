@@ -126,6 +126,11 @@ impl Subnet {
         }
     }
 
+    /// Records the P_Key table that a port holds.
+    pub fn set_p_keys(&mut self, port: PortId, table: &[u16]) {
+        self.tables_mut(port).p_keys = Some(table.into());
+    }
+
     pub fn topology(&self) -> &Topology {
         &self.fabric.topology
     }

@@ -1,6 +1,8 @@
 //! Subnet administration: hosts on a simulated fabric, and the stock tools, ask our SA.
 
+mod endurance;
 mod files;
+mod flooder;
 mod floods;
 mod guest;
 mod harness;
@@ -10,4 +12,5 @@ mod records;
 mod registrations;
 mod saquery;
 mod served;
+mod shared_port;
 mod stock;

@@ -193,7 +193,9 @@ impl<W: Wire> MadPort for Mux<W> {
         let whole = is_split.then(|| [&packet.0[..COMMON_HEADER_SIZE], &mad[COMMON_HEADER_SIZE..]].concat());
         let awaits_answer = !patience.timeout.is_zero() && !packet.is_response();
 
-        if self.outbox.is_busy_for(&packet) || (awaits_answer && !agent.has_room()) {
+        // A response never waits for room: other hosts decide how many there are, and the sender's SMPs follow it.
+        let is_crowded = !packet.is_response() && self.outbox.is_busy_for(&packet);
+        if (awaits_answer && !agent.has_room()) || (!awaits_answer && is_crowded) {
             return Err(PortError::Busy);
         }
         match (awaits_answer, next, whole) {

@@ -3,12 +3,17 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use rustc_hash::FxHashMap;
+
 use crate::{Address, Packet, PortError, Time, class};
 
-/// Users' sends are refused from here on.
+/// Users' sends that neither give nor await an answer are refused from here on.
 const BUSY_AT: usize = 4096;
 /// From here on MADs are lost, as they may be anywhere on their way. Whoever waits for one asks again.
 const LIMIT: usize = 2 * BUSY_AT;
+/// From here on each destination gets only its share, so that the answers to one host's flood leave room for others.
+const CROWDED_AT: usize = 1024;
+const SHARE: usize = 256;
 /// How soon to offer a MAD again to a full send queue.
 const RETRY: Duration = Duration::from_millis(1);
 
@@ -16,8 +21,16 @@ const RETRY: Duration = Duration::from_millis(1);
 /// could cure it.
 #[derive(Default)]
 pub(crate) struct Outbox {
-    queues: [VecDeque<(Address, Packet)>; 2],
+    /// With whether the MAD counts in `shares`.
+    queues: [VecDeque<(Address, Packet, bool)>; 2],
+    /// By LID, and whether they are for QP0.
+    shares: FxHashMap<(u16, bool), usize>,
     due: Time,
+}
+
+/// Whether another host could have caused this MAD: a response, or RMPP's answer to a segment.
+fn is_answer(packet: &Packet) -> bool {
+    packet.is_response() || (packet.is_rmpp() && crate::rmpp::is_about_our_transfer(packet))
 }
 
 fn queue_of(packet: &Packet) -> usize {
@@ -30,9 +43,18 @@ impl Outbox {
         if queue.is_empty() {
             self.due = Time::ZERO;
         }
-        if queue.len() < LIMIT {
-            queue.push_back((to, packet));
+        if queue.len() >= LIMIT {
+            return;
         }
+        let counts = queue.len() >= CROWDED_AT && is_answer(&packet);
+        if counts {
+            let used = self.shares.entry((to.lid, to.qp == 0)).or_default();
+            if *used >= SHARE {
+                return;
+            }
+            *used += 1;
+        }
+        queue.push_back((to, packet, counts));
     }
 
     pub fn is_busy_for(&self, packet: &Packet) -> bool {
@@ -55,9 +77,15 @@ impl Outbox {
     ) -> Result<bool, PortError> {
         let mut sent = false;
         for queue in &mut self.queues {
-            while let Some((to, packet)) = queue.front()
+            while let Some((to, packet, counts)) = queue.front()
                 && send(to, packet)?
             {
+                if *counts {
+                    match self.shares.get_mut(&(to.lid, to.qp == 0)) {
+                        Some(used @ 2..) => *used -= 1,
+                        _ => drop(self.shares.remove(&(to.lid, to.qp == 0))),
+                    }
+                }
                 queue.pop_front();
                 sent = true;
             }

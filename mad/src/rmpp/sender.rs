@@ -76,6 +76,10 @@ impl Sender {
         }
         let data = message.len().saturating_sub(class::data_offset(headers.class()));
         self.bytes += message.len();
+        // While the outbox stands still, the keys of transfers that have ended would pile up.
+        if self.ready.len() >= 2 * TRANSFERS {
+            self.ready = self.transfers.keys().copied().collect();
+        }
         self.ready.push_back(key);
         let transfer = Transfer {
             to,

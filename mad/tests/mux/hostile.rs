@@ -74,6 +74,28 @@ fn a_stalled_qp1_neither_holds_up_smps_nor_keeps_the_port_awake() {
 }
 
 #[test]
+fn answers_to_one_hosts_flood_leave_room_for_others_and_never_block_their_sender() {
+    let mut pair = Pair::new(0);
+    pair.cable().is_cut = true;
+    let agent = pair.muxes[0].register(&Registration::client(class::SUBNET_ADMIN)).unwrap();
+    let request = Packet::request(class::SUBNET_ADMIN, method::GET, 0x35, 0);
+    let answer = |pair: &mut Pair, lid| {
+        pair.muxes[0].send(agent, &Address::qp1(lid), &request.into_response(0).0, Patience::NO_RESPONSE).unwrap();
+    };
+    for _ in 0..2 {
+        pair.cable().ends[0].qp1_is_full = true;
+        (0..10_000).for_each(|_| answer(&mut pair, 9));
+        answer(&mut pair, 7);
+        pair.cable().ends[0].qp1_is_full = false;
+        pair.settle();
+        let sent = std::mem::take(&mut pair.cable().ends[0].sent);
+        assert_eq!([9, 7].map(|lid| sent.iter().filter(|(to, _)| to.lid == lid).count()), [1024 + 256, 1]);
+    }
+    (1..10_000).for_each(|lid| answer(&mut pair, lid));
+    pair.muxes[0].send(agent, &Address::qp1(9), &request.0, Patience::default()).unwrap();
+}
+
+#[test]
 fn an_acknowledgement_of_nothing_does_not_strand_a_transfer() {
     let mut pair = Pair::new(0);
     pair.cable().is_cut = true;

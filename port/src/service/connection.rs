@@ -1,10 +1,11 @@
 //! One client: its buffers, their limits, and what it holds.
 
-use mad::AgentId;
+use mad::{AgentId, Message};
 use mio::net::UnixStream;
 use protocol::Reply;
 
 use super::PortKey;
+use super::shares::Shares;
 use crate::stream::{Buffer, Scratch};
 
 /// With this many bytes unread by a client, its requests wait, and MADs that it did not ask for are dropped.
@@ -30,6 +31,7 @@ pub(super) struct Connection {
     pub partner: Option<usize>,
     /// While capturing: how many MADs were dropped since the last one sent.
     pub capture: Option<u32>,
+    shares: Shares,
 }
 
 /// An open port.
@@ -54,11 +56,17 @@ impl Connection {
             session: None,
             partner: None,
             capture: None,
+            shares: Shares::default(),
         }
     }
 
     pub fn is_slow(&self) -> bool {
         self.unsent.pending().len() >= SLOW_AT
+    }
+
+    /// Whether there is room for a message that the client did not ask for.
+    pub fn admits(&mut self, message: &Message) -> bool {
+        !self.is_slow() && self.shares.admit(&message.peer, message.bytes.len(), self.unsent.pending().len())
     }
 
     pub fn tell(&mut self, reply: &Reply) {
@@ -92,11 +100,13 @@ impl Connection {
 
     pub fn write(&mut self) {
         if self.may_write {
+            let before = self.unsent.pending().len();
             self.may_write = self.unsent.drain_into(&self.socket).unwrap_or_else(|_| {
                 // Nobody reads any more, but what the client sent before it left is still served.
                 self.unsent = Buffer::default();
                 true
             });
+            self.shares.wrote(before - self.unsent.pending().len());
         }
     }
 }

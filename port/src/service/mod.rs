@@ -4,6 +4,7 @@ mod attachment;
 mod connection;
 mod requests;
 mod served_port;
+mod shares;
 mod socket;
 
 use std::collections::HashMap;

@@ -50,7 +50,7 @@ impl ServedPort {
             let Some(&(owner, agent)) = self.owners.get(&message.agent) else { continue };
             let listener = connections.get(&owner).and_then(|owner| owner.partner).unwrap_or(owner);
             let Some(client) = connections.get_mut(&listener) else { continue };
-            if !client.is_slow() || message.timed_out || message.packet().is_response() {
+            if message.timed_out || message.packet().is_response() || client.admits(message) {
                 let (timed_out, peer) = (message.timed_out, to_peer(&message.peer));
                 client.tell(&Reply::Delivery { agent, timed_out, peer, mad: &message.bytes });
             }

@@ -139,7 +139,9 @@ impl Manager {
     pub fn receive(&mut self, now: Time, message: &Message) {
         let packet = message.packet();
         if packet.class() == class::SUBNET_ADMIN {
-            if self.role == Role::Master && !message.timed_out {
+            if message.timed_out || packet.is_response() {
+                self.sa.report_ended(&packet);
+            } else if self.role == Role::Master {
                 self.sa.receive(now, &message.peer, &message.bytes);
             }
         } else if message.timed_out || packet.is_response() {
@@ -181,7 +183,7 @@ impl Manager {
         if let Some(action) = self.actions.pop_front() {
             return Some(action);
         }
-        while let Some(output) = self.sa.poll() {
+        while let Some(output) = self.sa.poll(now) {
             match output {
                 Output::Reply { to, bytes } => {
                     return Some(Action::Administration(to, bytes, Patience::NO_RESPONSE));

@@ -7,9 +7,11 @@ use rustc_hash::FxHashMap;
 
 /// Work is counted in records looked at. A request, a path traced and a record sent each cost this much.
 pub const STEP: u64 = 8;
+/// A report costs the host whose join or leave caused it this much.
+pub const REPORT: u64 = 64;
 /// The work that a host may cause each second, and the seconds' worth that it may save up.
-pub const WORK_PER_SECOND: u64 = 1_000_000;
-const WORK_SAVED: Duration = Duration::from_secs(4);
+pub const WORK_PER_SECOND: u64 = 2_000_000;
+const WORK_SAVED: Duration = Duration::from_secs(2);
 /// The work of one request.
 pub const WORK_PER_REQUEST: u64 = 10_000_000;
 /// The bytes of one answer. It holds the PortInfoRecords of a subnet that fills the LID space.
@@ -24,6 +26,12 @@ pub const ALL_SERVICES: usize = 1 << 17;
 
 /// Reports that wait to be sent.
 pub const QUEUED_REPORTS: usize = 1 << 16;
+pub const QUEUED_REPORTS_PER_PORT: usize = 4096;
+/// Reports that wait for their answer. They fit the window of an agent, so the port never has to queue one.
+pub const OPEN_REPORTS: usize = 128;
+pub const OPEN_REPORTS_PER_PORT: usize = 4;
+/// A report that the port refused gets neither an answer nor a timeout. It is forgotten after this long.
+pub const REPORT_LIFE: Duration = Duration::from_secs(60);
 /// Requests that wait for the sweep that finds their sender, how many of them one LID may have,
 /// and how long they wait.
 pub const HELD_REQUESTS: usize = 1 << 16;

@@ -4,10 +4,12 @@
 //! published, so a sweep does not interrupt it, and it takes and gives whole RMPP messages.
 
 mod aliases;
+mod hops;
 mod inventory;
 mod limits;
 mod members;
 mod paths;
+mod reports;
 mod request;
 mod services;
 mod subscriptions;
@@ -71,7 +73,7 @@ struct Policy {
 pub enum Output {
     /// Send this response. A table has RMPP's active flag, and may have any length.
     Reply { to: Address, bytes: Vec<u8> },
-    /// Send this request, and repeat it if no response comes.
+    /// Send this request, repeat it if no response comes, and then call [`Sa::report_ended`].
     Report { to: Address, bytes: Vec<u8> },
     /// Write this block of a port's GUIDInfo.
     SetGuids { port_guid: u64, block: u8, guids: [u64; 8] },
@@ -229,9 +231,15 @@ impl Sa {
         }
     }
 
-    /// When [`tick`](Self::tick) next has something to do; [`Time::NEVER`] if nothing waits.
+    /// Takes the response to a report, or the report itself if it timed out.
+    pub fn report_ended(&mut self, packet: &Packet) {
+        self.registry.subscriptions.reports.end(packet.tid() as u32);
+    }
+
+    /// When [`tick`](Self::tick) or [`poll`](Self::poll) next has something to do; [`Time::NEVER`] if nothing waits.
     pub fn deadline(&self) -> Time {
-        self.registry.services.deadline().min(self.held.front().map_or(Time::NEVER, |held| held.until))
+        let held = self.held.front().map_or(Time::NEVER, |held| held.until);
+        self.registry.services.deadline().min(held).min(self.registry.subscriptions.reports.deadline())
     }
 
     pub fn tick(&mut self, now: Time) {
@@ -243,8 +251,8 @@ impl Sa {
     }
 
     /// The next thing to do. Replies come before reports.
-    pub fn poll(&mut self) -> Option<Output> {
-        self.outputs.pop_front().or_else(|| self.registry.subscriptions.next_report())
+    pub fn poll(&mut self, now: Time) -> Option<Output> {
+        self.outputs.pop_front().or_else(|| self.registry.subscriptions.reports.next(now))
     }
 
     /// Whether [`multicast_tables`](Self::multicast_tables) may have blocks to write.
@@ -299,13 +307,13 @@ impl Registry {
 
     /// Reports the groups that came and went, and returns the work that it took.
     fn announce_groups(&mut self, view: &View) -> u64 {
-        let events = self.groups.take_events();
-        for event in &events {
+        let mut work = 0;
+        for event in self.groups.take_events() {
             let change = if event.alive { Change::GroupCame } else { Change::GroupWent };
             let audience = Audience::OfPartition(event.record.p_key());
-            self.subscriptions.announce(view, change, event.record.mgid(), audience);
+            work += self.subscriptions.announce(view, change, event.record.mgid(), audience);
         }
-        (events.len() * self.subscriptions.subscribers()) as u64
+        work
     }
 }
 

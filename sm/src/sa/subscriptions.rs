@@ -1,15 +1,15 @@
 //! InformInfo subscriptions, and the reports that notices cause (OpenSM, osm_sa_informinfo.c and osm_inform.c).
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use fabric::PortId;
+use mad::Address;
 use mad::attr::Notice;
 use mad::sa::{InformInfo, InformInfoRecord, status};
-use mad::{Address, method};
 
-use super::Output;
-use super::limits::{QUEUED_REPORTS, SUBSCRIPTIONS};
+use super::limits::{REPORT, STEP, SUBSCRIPTIONS};
+use super::reports::Reports;
 use super::request::{Answer, Outcome, Refusal, Request};
 use super::view::View;
 use crate::partitions::{holds, share_a_key};
@@ -45,10 +45,7 @@ struct Subscription {
 #[derive(Default)]
 pub struct Subscriptions {
     by_port: BTreeMap<u64, Vec<Subscription>>,
-    reports: VecDeque<Output>,
-    last_tid: u32,
-    /// Whether reports have been dropped since the queue was last empty.
-    overflowed: bool,
+    pub reports: Reports,
 }
 
 /// The LIDs that a subscription without a GID is about; `None` for all.
@@ -162,26 +159,23 @@ impl Subscriptions {
     /// Forgets the subscriptions of ports that are gone.
     pub fn retain(&mut self, view: &View) {
         self.by_port.retain(|&guid, _| view.subnet.by_guid(guid).is_some());
+        self.reports.retain(|guid| self.by_port.contains_key(&guid));
     }
 
-    /// Issues one of the SA's own notices, about the port or group `gid`.
-    pub fn announce(&mut self, view: &View, change: Change, gid: mad::sa::Gid, audience: Audience) {
-        let Some(own) = view.own_port() else { return };
+    /// Issues one of the SA's own notices, about the port or group `gid`. Returns the work that it took.
+    pub fn announce(&mut self, view: &View, change: Change, gid: mad::sa::Gid, audience: Audience) -> u64 {
+        let Some(own) = view.own_port() else { return 0 };
         // Type 3 is subnet management and producer 4 a class manager (OpenSM, `mgrp_send_notice`).
         let notice = Notice::default().with_is_generic(true).with_notice_type(3).with_producer_type(4);
-        self.report(view, own, notice.with_trap_number(change as u16).with_gid(gid.0), audience);
+        self.report(view, own, notice.with_trap_number(change as u16).with_gid(gid.0), audience)
     }
 
-    /// Sends a notice to each address that has subscribed to it, once.
-    pub fn report(&mut self, view: &View, issuer: PortId, notice: Notice, audience: Audience) {
+    /// Sends a notice to each address that has subscribed to it, once. Returns the work that it took.
+    pub fn report(&mut self, view: &View, issuer: PortId, notice: Notice, audience: Audience) -> u64 {
         let notice = notice.with_issuer_lid(view.lid(issuer)).with_issuer_gid(view.gid(view.guid(issuer)).0);
+        let mut work = 0;
         for (&guid, held) in &self.by_port {
-            if self.reports.len() >= QUEUED_REPORTS {
-                if !std::mem::replace(&mut self.overflowed, true) {
-                    tracing::warn!("SA: {QUEUED_REPORTS} reports wait to be sent; further ones are dropped");
-                }
-                return;
-            }
+            work += 1 + held.len() as u64 / STEP;
             let Some(port) = view.subnet.by_guid(guid) else { continue };
             let may_hear = || match audience {
                 Audience::OfPort(lid, p_keys) => lid == view.lid(port) || share_a_key(view.p_keys(port), p_keys),
@@ -191,17 +185,11 @@ impl Subscriptions {
             for Subscription { address, .. } in held.iter().filter(|one| one.wants(&notice, audience)) {
                 if !told.contains(&address.qp) && may_hear() {
                     told.push(address.qp);
-                    self.last_tid = self.last_tid.wrapping_add(1);
-                    let report = mad::sa::request(method::REPORT, &notice, 0).with_tid(self.last_tid.into());
-                    let to = Address { lid: view.lid(port), ..*address };
-                    self.reports.push_back(Output::Report { to, bytes: report.0.to_vec() });
+                    self.reports.push(guid, Address { lid: view.lid(port), ..*address }, notice);
+                    work += REPORT;
                 }
             }
         }
-    }
-
-    pub fn next_report(&mut self) -> Option<Output> {
-        self.overflowed &= !self.reports.is_empty();
-        self.reports.pop_front()
+        work
     }
 }

@@ -3,17 +3,14 @@
 //! The rules are those of OpenSM's `pr_rcv_get_path_parms` (osm_sa_path_record.c).
 
 use fabric::PortId;
+use mad::DirectedPath;
 use mad::attr::{capability, capability2};
 use mad::sa::{Mtu, PathRate, PathRecord, Selector, status};
-use mad::{DirectedPath, PortState};
 
 use super::request::{Demand, Outcome, Refusal};
 use super::view::View;
 use crate::partitions::{self, base};
 use crate::qos_policy::{Asked, End, Level};
-
-/// The lane that drops what is mapped to it.
-const DROP: u8 = 15;
 
 /// What a query asks of every path.
 pub struct Wishes {
@@ -109,35 +106,27 @@ pub fn path(view: &View, wishes: &Wishes, from: Terminal, to: Terminal) -> Optio
 
 /// Follows the forwarding tables.
 fn follow(view: &View, from: PortId, to: Terminal) -> Option<Route> {
-    let mut route = Route {
-        mtu: view.mtu_cap(from).min(view.mtu_cap(to.port)),
-        rate: view.rate(from).min(view.rate(to.port)),
-        live_sls: u16::MAX,
-    };
+    let hops = view.hops();
+    let (first, last) = (hops.get(from)?, hops.get(to.port)?);
+    let mut route = Route { mtu: first.mtu.min(last.mtu), rate: first.rate.min(last.rate), live_sls: u16::MAX };
     let mut at = from;
-    for hop in 0..=DirectedPath::MAX_HOPS + 1 {
+    for count in 0..=DirectedPath::MAX_HOPS + 1 {
         if at == to.port {
             return Some(route);
         }
-        let exit = match view.is_switch(at) {
+        let exit = match hops.get(at)?.is_switch {
             true => at.node.port(*view.subnet.unicast(at.node).get(usize::from(to.lid))?),
-            false if hop == 0 => at,
+            false if count == 0 => at,
             false => return None,
         };
         if exit.number == 0 {
             return (exit == to.port).then_some(route);
         }
-        let next = view.topology().peer(exit)?;
-        if view.info(exit)?.state() == PortState::Down {
-            return None;
-        }
-        route.mtu = route.mtu.min(view.mtu_cap(exit)).min(view.mtu_cap(next));
-        route.rate = route.rate.min(view.rate(exit));
-        if view.policy.settings.qos {
-            let lanes = view.subnet.sl_to_vl(exit).unwrap_or_default();
-            (0..16).filter(|&sl| lanes.get(sl) == DROP).for_each(|sl| route.live_sls &= !(1 << sl));
-        }
-        at = next;
+        let hop = hops.get(exit)?;
+        route.mtu = route.mtu.min(hop.link_mtu);
+        route.rate = route.rate.min(hop.rate);
+        route.live_sls &= hop.live_sls;
+        at = hop.next?;
     }
     None
 }

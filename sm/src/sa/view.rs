@@ -7,6 +7,7 @@ use mad::attr::{NodeDescription, NodeInfo, PortInfo, SwitchInfo};
 use mad::sa::{Gid, Mtu, PathRate};
 
 use super::Policy;
+use super::hops::Hops;
 use crate::subnet::Subnet;
 
 /// All MLIDs but the permissive LID.
@@ -19,13 +20,21 @@ pub struct View {
     pub mlids: u16,
     by_port_guid: OnceLock<Vec<PortId>>,
     by_node_guid: OnceLock<Vec<PortId>>,
+    hops: OnceLock<Hops>,
 }
 
 impl View {
     pub fn new(subnet: Arc<Subnet>, policy: Policy) -> Self {
         let capacities = subnet.fabric.nodes.iter().filter_map(|node| Some(node.switch?.multicast_fdb_cap()));
         let mlids = capacities.filter(|&capacity| capacity != 0).fold(MOST_MLIDS, u16::min);
-        Self { subnet, policy, mlids, by_port_guid: OnceLock::new(), by_node_guid: OnceLock::new() }
+        Self {
+            subnet,
+            policy,
+            mlids,
+            by_port_guid: OnceLock::new(),
+            by_node_guid: OnceLock::new(),
+            hops: OnceLock::new(),
+        }
     }
 
     pub fn topology(&self) -> &Topology {
@@ -50,6 +59,10 @@ impl View {
 
     pub fn by_node_guid(&self) -> &[PortId] {
         self.by_node_guid.get_or_init(|| self.sorted(|port| self.topology()[port.node].guid))
+    }
+
+    pub fn hops(&self) -> &Hops {
+        self.hops.get_or_init(|| Hops::new(self))
     }
 
     pub fn is_switch(&self, port: PortId) -> bool {
