@@ -9,3 +9,9 @@ mod topology;
 pub use file::{LoadError, Loaded, load, parse, parse_rate, write};
 pub use generate::{SpecError, generate};
 pub use topology::{ConnectError, LAST_UNICAST_LID, MOST_PORTS, Node, NodeId, Port, PortId, Topology};
+
+/// Keeps a short file or spec from filling memory. A fat tree that fills the LID space has 263,424 ports.
+fn check_port_total(ports: usize) -> Result<(), String> {
+    const MOST: usize = 2_000_000;
+    if ports <= MOST { Ok(()) } else { Err(format!("a fabric may have {MOST} ports in all")) }
+}

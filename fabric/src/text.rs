@@ -15,7 +15,11 @@ pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
 
 /// Reads and [`decode`]s a file or a pipe.
 pub fn read(path: impl AsRef<Path>) -> io::Result<String> {
+    let too_large = || io::Error::new(io::ErrorKind::FileTooLarge, "it is larger than 4 GiB");
     let mut file = File::open(path)?;
+    if file.metadata()?.len() > LARGEST_FILE {
+        return Err(too_large());
+    }
     let mut bytes = Vec::new();
     file.by_ref().take(4096).read_to_end(&mut bytes)?;
     // Not even UTF-16 text holds four zero bytes in a row.
@@ -24,7 +28,7 @@ pub fn read(path: impl AsRef<Path>) -> io::Result<String> {
     }
     file.take(LARGEST_FILE).read_to_end(&mut bytes)?;
     if bytes.len() as u64 > LARGEST_FILE {
-        return Err(io::Error::new(io::ErrorKind::FileTooLarge, "it is larger than 4 GiB"));
+        return Err(too_large());
     }
     Ok(decode(&bytes).into_owned())
 }

@@ -52,6 +52,9 @@ fn every_port_is_reported_from_one_discovery() {
     assert!(sample(&second, "port_transmit_bytes_total", PORT) > sample(&first, "port_transmit_bytes_total", PORT));
     assert!(monitor.request("GET / HTTP/1.1").starts_with("HTTP/1.1 404"));
     assert!(monitor.request("\u{0}é").starts_with("HTTP/1.1 405"));
+    let (mut endless, mut refusal) = (TcpStream::connect(&monitor.address).unwrap(), String::new());
+    endless.write_all(&[b'a'; 8192]).and_then(|()| endless.read_to_string(&mut refusal)).unwrap();
+    assert!(refusal.starts_with("HTTP/1.1 431"), "{refusal}");
 }
 
 #[test]

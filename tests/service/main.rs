@@ -4,6 +4,7 @@ mod capture;
 mod clients;
 mod exec;
 mod library;
+mod limits;
 
 use support::{Run, Served};
 

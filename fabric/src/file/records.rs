@@ -16,6 +16,8 @@ use super::{LoadError, Place};
 use crate::{MOST_PORTS, Node, NodeId, PortId, text};
 
 const DEEPEST_INCLUDE: usize = 16;
+/// More than one for each node. A few files that include each other many times over would never end.
+const MOST_INCLUDES: usize = 1 << 16;
 
 /// The GUIDs of nodes that state none count up from a base, as in ibsim (sim_net.c: `parse_guidbase`).
 #[derive(Clone, Copy)]
@@ -50,6 +52,7 @@ pub struct Reader {
     counters: [GuidCounter; 3],
     default_masks: Masks,
     module: String,
+    includes: usize,
 }
 
 impl Default for Reader {
@@ -62,6 +65,7 @@ impl Default for Reader {
             counters: [0x10_0000, 0x20_0000, 0x30_0000].map(GuidCounter::at),
             default_masks: Masks::default(),
             module: String::new(),
+            includes: 0,
         }
     }
 }
@@ -123,6 +127,10 @@ impl Reader {
         let name = line.quoted().ok_or_else(|| place.error("the file name lacks its closing quote"))?;
         if depth == DEEPEST_INCLUDE {
             return Err(place.error(format!("includes are {DEEPEST_INCLUDE} deep; does \"{name}\" include itself?")));
+        }
+        self.includes += 1;
+        if self.includes > MOST_INCLUDES {
+            return Err(place.error(format!("a topology may have {MOST_INCLUDES} includes in all")));
         }
         // ibsim looks in the working directory only.
         let beside = Path::new(&*place.file).with_file_name(name);

@@ -34,6 +34,7 @@ pub struct Draft {
     ids: FxHashMap<String, NodeId>,
     guids: FxHashMap<u64, NodeId>,
     node_places: Vec<Place>,
+    ports: usize,
 }
 
 /// A LID as a file prints it. Ports that no manager has reached show 0 or 65535.
@@ -56,6 +57,11 @@ impl Draft {
             let (id, first) = (&self.topology[first].id, &self.node_places[first.index()]);
             return Err(place.error(format!("GUID {:#018x} already belongs to \"{id}\" at {first}", node.guid)));
         }
+        if self.topology.len() == LAST_UNICAST_LID.into() {
+            return Err(place.error(format!("a fabric may have {LAST_UNICAST_LID} nodes, one for each LID")));
+        }
+        self.ports += usize::from(node.port_count());
+        crate::check_port_total(self.ports).map_err(|cause| place.error(cause))?;
         let (name, guid) = (node.id.clone(), node.guid);
         let id = self.topology.add(node);
         self.ids.insert(name, id);

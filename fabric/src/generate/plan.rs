@@ -63,14 +63,17 @@ impl Plan {
         loopbacks.iter().for_each(|&switch| needed[switch] += 2);
         self.cables.iter().flat_map(|&(a, b)| [a, b]).for_each(|switch| needed[switch] += variation.parallel);
 
+        let sizes = needed.iter().map(|&needed| buildable(needed.max(self.radix).max(1)));
+        let sizes = sizes.collect::<Result<Vec<_>, _>>()?;
+        crate::check_port_total(host_switches.len() + sizes.iter().map(|&size| usize::from(size)).sum::<usize>())?;
+
         let mut topology = Topology::new();
         for host in 0..host_switches.len() {
             let ports = if host == 0 && self.second_port.is_some() { 2 } else { 1 };
             let guid = FIRST_HOST_GUID + 4 * host as u64;
             topology.add(node(NodeKind::Adapter, guid, ports, format!("host-{}", host + 1)));
         }
-        for (switch, name) in self.names.drain(..).enumerate() {
-            let ports = buildable(needed[switch].max(self.radix).max(1))?;
+        for (switch, (name, ports)) in self.names.drain(..).zip(sizes).enumerate() {
             topology.add(node(NodeKind::Switch, FIRST_SWITCH_GUID + switch as u64, ports, name));
         }
 

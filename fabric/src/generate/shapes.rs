@@ -92,7 +92,7 @@ pub fn torus(sizes: &[usize]) -> Result<Plan, String> {
     let count = addressable(sizes.iter().try_fold(1_usize, |count, &size| count.checked_mul(size)))?;
     let mut plan = numbered_switches(count);
     let mut stride = 1;
-    for &size in sizes {
+    for &size in sizes.iter().filter(|&&size| size > 1) {
         for switch in 0..count {
             let position = switch / stride % size;
             if position + 1 < size {
@@ -110,7 +110,7 @@ pub fn torus(sizes: &[usize]) -> Result<Plan, String> {
 pub fn dragonfly(group_size: usize, global_links: usize) -> Result<Plan, String> {
     buildable(group_size + 2 * global_links - 1)?;
     let groups = group_size * global_links + 1;
-    addressable(Some(groups * group_size))?;
+    crate::check_port_total(addressable(Some(groups * group_size))? * (group_size + global_links - 1))?;
     let mut plan = Plan::default();
     for group in 0..groups {
         for member in 0..group_size {
@@ -129,6 +129,7 @@ pub fn dragonfly(group_size: usize, global_links: usize) -> Result<Plan, String>
 /// A random tree, and then random cables until switches have about `degree` of them.
 pub fn random(switches: usize, degree: usize, random: &mut Rng) -> Result<Plan, String> {
     buildable(degree)?;
+    crate::check_port_total(switches * degree)?;
     let mut plan = numbered_switches(addressable(Some(switches))?);
     let mut sockets: Vec<usize> = vec![0; degree];
     for switch in 1..switches {

@@ -2,7 +2,7 @@
 
 mod cache;
 mod history;
-mod http;
+pub mod http;
 mod metrics;
 mod scrape;
 

@@ -77,6 +77,11 @@ impl Console {
             if line.is_empty() {
                 return Flow::Continue;
             }
+            if line.len() as u64 == LONGEST_LINE && !line.ends_with(b"\n") {
+                let _ = input.skip_until(b'\n');
+                self.print(&format!("# a line may have {LONGEST_LINE} bytes; this one is skipped\n"));
+                continue;
+            }
             for (_, line) in text::lines(&text::decode(&line)) {
                 match self.execute(line, 0) {
                     Ok(Flow::Quit) => return Flow::Quit,
