@@ -90,7 +90,12 @@ pub fn command() -> clap::Command {
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     crate::logging::start();
-    match Command::parse_from(with_implied_command(std::env::args_os().collect())).run() {
+    run(with_implied_command(std::env::args_os().collect()))
+}
+
+/// Runs a command line, which starts with the program's name.
+pub fn run(arguments: Vec<OsString>) -> ExitCode {
+    match Command::parse_from(arguments).run() {
         Ok(status) => status,
         Err(error) if reader_left(&error) => ExitCode::from(128 + nix::libc::SIGPIPE as u8),
         Err(error) => {

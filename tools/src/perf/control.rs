@@ -125,7 +125,7 @@ impl Control {
         Ok(Self::over(stream, card))
     }
 
-    fn over(stream: impl Stream + 'static, card: &Card) -> Self {
+    pub fn over(stream: impl Read + Write + Send + 'static, card: &Card) -> Self {
         Self { stream: BufReader::new(Box::new(stream)), interrupt: card.interrupt.clone() }
     }
 

@@ -1,10 +1,10 @@
 //! `qpzero perf`: latency, bandwidth and message rate between two ports.
 
-mod card;
-mod control;
+pub mod card;
+pub mod control;
 mod initiator;
 mod side;
-mod target;
+pub mod target;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -55,7 +55,7 @@ pub struct Args {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-enum Operation {
+pub enum Operation {
     /// RDMA writes
     Write,
     /// RDMA reads

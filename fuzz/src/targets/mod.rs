@@ -1,0 +1,60 @@
+//! One target for each thing that we read.
+
+mod cards;
+mod commands;
+mod mads;
+mod manager;
+#[cfg(target_os = "linux")]
+mod peers;
+mod shim;
+mod simulator;
+mod sockets;
+mod texts;
+
+use cards::Aim::{Boot, Model, Rings};
+use sim::model::Family::Mlx4;
+
+pub struct Target {
+    pub name: &'static str,
+    /// Panics on a finding. Returns whether the input was accepted, as every seed must be.
+    pub run: fn(&[u8]) -> bool,
+    pub seeds: fn() -> Vec<Vec<u8>>,
+}
+
+const fn target(name: &'static str, run: fn(&[u8]) -> bool, seeds: fn() -> Vec<Vec<u8>>) -> Target {
+    Target { name, run, seeds }
+}
+
+pub const ALL: &[Target] = &[
+    target("mux", mads::mux, mads::mux_seeds),
+    target("rmpp", mads::rmpp, mads::rmpp_seeds),
+    target("sa", manager::sa, manager::sa_seeds),
+    target("manager", manager::manager, manager::manager_seeds),
+    target("policy", manager::policy, manager::policy_seeds),
+    target("topology", texts::topology, texts::topology_seeds),
+    target("generator", texts::generator, texts::generator_seeds),
+    target("opensm_conf", texts::opensm_conf, texts::opensm_conf_seeds),
+    target("partitions", texts::partitions, texts::partitions_seeds),
+    target("qos_policy", texts::qos_policy, texts::qos_policy_seeds),
+    target("routing_files", texts::routing_files, texts::routing_files_seeds),
+    target("card_config", texts::card_config, texts::card_config_seeds),
+    target("sysfs", texts::sysfs, texts::sysfs_seeds),
+    target("words", texts::words, texts::words_seeds),
+    target("tool_answers", commands::answers, commands::answers_seeds),
+    target("tool_files", commands::files, commands::files_seeds),
+    target("tool_cache", commands::cache, commands::cache_seeds),
+    target("service", sockets::service, sockets::service_seeds),
+    target("client", sockets::client, sockets::client_seeds),
+    target("shim", shim::replies, shim::seeds),
+    target("http", sockets::http, sockets::http_seeds),
+    target("perf", sockets::perf, sockets::perf_seeds),
+    target("console", simulator::console, simulator::console_seeds),
+    target("agents", simulator::agents, simulator::agents_seeds),
+    #[cfg(target_os = "linux")]
+    target("ibsim", peers::ibsim, peers::ibsim_seeds),
+    #[cfg(target_os = "linux")]
+    target("vfio_user", peers::vfio_user, peers::vfio_user_seeds),
+    target("mlx4_boot", |input| cards::run(Mlx4, Boot, input), || cards::seeds(Mlx4)),
+    target("mlx4_rings", |input| cards::run(Mlx4, Rings, input), || cards::seeds(Mlx4)),
+    target("mlx4_model", |input| cards::run(Mlx4, Model, input), || cards::seeds(Mlx4)),
+];

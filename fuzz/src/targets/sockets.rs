@@ -1,0 +1,157 @@
+//! Both ends of the service's socket, and the TCP protocols of `monitor` and `perf`.
+
+use std::io::{Read, Write};
+use std::net::Shutdown;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use clap::{Args, FromArgMatches};
+use mad::{DirectedPath, MadPort, Message, Packet, Registration, Time, class, method};
+use protocol::{Choice, Device, Peer, Port, Reply, Request};
+use sim::Clock;
+use tools::perf::{Operation, card, control::Control, target};
+
+use crate::input::texts;
+use crate::lab::{self, SecondHost};
+
+fn frames(mut stream: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || protocol::first_frame(stream).ok()?.inspect(|body| stream = &stream[4 + body.len()..]))
+}
+
+fn stream_of(requests: &[Request]) -> Vec<u8> {
+    let mut stream = Vec::new();
+    requests.iter().for_each(|request| request.write(&mut stream));
+    stream
+}
+
+/// Opens the port, and claims what a subnet manager does.
+fn claims() -> Vec<Request<'static>> {
+    vec![
+        Request::Hello { version: protocol::VERSION, host: String::new() },
+        Request::Open { choice: Choice { device: None, port: Some(1) } },
+        Request::Register { class: class::SUBNET_ADMIN, class_version: 2, methods: 2, oui: 0, rmpp: true },
+        Request::SetIsSm { is_sm: true },
+    ]
+}
+
+pub fn service_seeds() -> Vec<Vec<u8>> {
+    let query = Packet::directed(method::GET, 0x11, 0, &DirectedPath::from_ports(&[1]).unwrap());
+    let to = Peer { lid: 0xffff, ..Peer::default() };
+    let send = Request::Send { agent: 0, to, timeout_us: 1000, retries: 1, mad: &query.0[..130] };
+    let find = Request::Find { choice: Choice { device: Some("ibsim0".into()), port: None } };
+    let more = [
+        vec![Request::Capture, send, Request::Status],
+        vec![Request::Devices, find, Request::Cards, Request::Unregister { agent: 0 }],
+    ];
+    more.map(|more| stream_of(&[claims(), more].concat())).into()
+}
+
+/// Whatever a client sends, it gets only well-formed replies, and the next client can claim all that it held.
+pub fn service(input: &[u8]) -> bool {
+    for request in frames(input).filter_map(Request::read) {
+        assert_eq!(Request::read(&stream_of(std::slice::from_ref(&request))[4..]), Some(request));
+    }
+    let socket = lab::path("service");
+    let mut service = lab::service(SecondHost(lab::simulator(Clock::Jumping), Default::default()), &socket);
+    let mut is_served = |requests: &[u8]| {
+        let (mut client, mut replies) = (UnixStream::connect(&socket).unwrap(), Vec::new());
+        client.write_all(requests).and_then(|()| client.shutdown(Shutdown::Write)).unwrap();
+        client.set_nonblocking(true).unwrap();
+        let ended = (0..1000).any(|_| {
+            service.turn(Duration::ZERO).unwrap();
+            !client.read_to_end(&mut replies).is_err_and(|error| error.kind() == std::io::ErrorKind::WouldBlock)
+        });
+        assert!(ended, "the service lets go of a client that has left");
+        let replies: Vec<_> = frames(&replies).map(|body| Reply::read(body).expect("a well-formed reply")).collect();
+        !replies.is_empty() && !replies.iter().any(|reply| matches!(reply, Reply::Refused { .. }))
+    };
+    let served = is_served(input);
+    assert!(is_served(&stream_of(&claims())));
+    served
+}
+
+pub fn device() -> Device {
+    let port = Port { number: 1, state: 4, lanes: 4, speed: "FDR".into(), pkeys: vec![0xffff], ..Port::default() };
+    Device { name: "mlx4_0".into(), node_type: 1, ports: vec![port], ..Device::default() }
+}
+
+pub fn replies_of(replies: &[Reply]) -> Vec<u8> {
+    let mut stream = Vec::new();
+    replies.iter().for_each(|reply| reply.write(&mut stream));
+    stream
+}
+
+pub fn client_seeds() -> Vec<Vec<u8>> {
+    let (peer, mad) = (Peer { global: Some(Default::default()), ..Peer::default() }, &[1, 3, 2, 0x81][..]);
+    vec![replies_of(&[
+        Reply::Devices { devices: vec![device()], kernel_too: false },
+        Reply::Cards { cards: vec![protocol::Card { ports: vec![Default::default()], ..Default::default() }] },
+        Reply::Port { device: device(), port: 1, session: 1 },
+        Reply::Delivery { agent: 0, timed_out: false, peer: peer.clone(), mad },
+        Reply::Agent { agent: 0 },
+        Reply::Status { port: device().ports.remove(0) },
+        Reply::Captured { unix_ns: 1, outbound: true, lid: 1, peer, missed: 0, mad },
+    ])]
+}
+
+/// The client, reading replies of any content.
+pub fn client(input: &[u8]) -> bool {
+    static LISTENER: LazyLock<UnixListener> = LazyLock::new(|| UnixListener::bind(lab::path("client")).unwrap());
+    for reply in frames(input).filter_map(Reply::read) {
+        assert_eq!(Reply::read(&replies_of(std::slice::from_ref(&reply))[4..]), Some(reply));
+    }
+    let listener = &*LISTENER;
+    let mut client = port::Client::connect(&lab::path("client"), "").unwrap();
+    let mut server = listener.accept().unwrap().0;
+    server.write_all(input).and_then(|()| server.shutdown(Shutdown::Write)).unwrap();
+    let converse = || {
+        let _ = port::choose(&client.devices()?.0, None, None);
+        client.cards()?;
+        let mut client = client.open(None, None)?;
+        client.register(&Registration::client(class::SUBNET_ADMIN))?;
+        let _ = client.status()?.rate.map(|rate| (rate.mbps(), rate.to_string()));
+        client.receive(&mut Message::default(), Time::NEVER)?;
+        client.next_captured(Time::NEVER)
+    };
+    converse().is_ok()
+}
+
+pub fn http_seeds() -> Vec<Vec<u8>> {
+    texts(&["GET /metrics?a=b HTTP/1.1\r\nHost: monitor\r\nX-Prometheus-Scrape-Timeout-Seconds: 1.5e1\r\n\r\n"])
+}
+
+/// Nothing of the request comes back, and the length is the body's.
+pub fn http(input: &[u8]) -> bool {
+    let (head, body) = tools::monitor::http::respond(&String::from_utf8_lossy(input), &|_| "# EOF\n".into());
+    assert!(head.lines().count() == 6 && head.contains(&format!("Content-Length: {}\r\n", body.len())));
+    head.contains("200 OK")
+}
+
+pub fn perf_seeds() -> Vec<Vec<u8>> {
+    let opening = r#"[{"operation":"write","size":64,"depth":2,"check":true},
+        {"lid":1,"gid":0,"number":64,"psn":1,"mtu":2048,"address":0,"key":0}]"#;
+    let write = opening.replace('\n', "") + "\n{\"first\":0,\"count\":2}\n\nnull\nnull\n";
+    texts(&[&write, &write.replace("write", "read")])
+}
+
+/// The listening end of `perf`. Sends are left out: it rightly waits two minutes for them.
+pub fn perf(input: &[u8]) -> bool {
+    static CARD: LazyLock<card::Card> = LazyLock::new(|| {
+        let matches = card::Args::augment_args(clap::Command::new("perf")).get_matches_from(["perf", "--sim"]);
+        card::open(&card::Args::from_arg_matches(&matches).unwrap()).unwrap()
+    });
+    let opening = input.split(|&byte| byte == b'\n').find(|line| !line.is_empty()).unwrap_or_default();
+    let plan = serde_json::from_slice::<serde_json::Value>(opening).unwrap_or_default()[0].clone();
+    // Up to 1 GiB is allowed, which is slow and tells nothing new.
+    let memory = plan["size"].as_u64().unwrap_or(0).saturating_mul(plan["depth"].as_u64().unwrap_or(0));
+    if (1 << 20..=1 << 30).contains(&memory) {
+        return false;
+    }
+    let (mut near, far) = UnixStream::pair().unwrap();
+    near.write_all(input).and_then(|()| near.shutdown(Shutdown::Write)).unwrap();
+    // Replies that nobody reads fail once the socket is full.
+    far.set_nonblocking(true).unwrap();
+    let operation = if plan["operation"] == "read" { Operation::Read } else { Operation::Write };
+    target::serve(&CARD, Control::over(far, &CARD), operation).is_ok()
+}
