@@ -61,7 +61,7 @@ fn check(mut topology: Topology) {
 
 pub fn topology_seeds() -> Vec<Vec<u8>> {
     let mut seeds = texts(&[
-        "width=4x\nhcaguids=+0x10\nmodule=\"m\"\nSwitch 4 \"s\"\n[1] \"a\"[1] w=2 s=4\n[2] \"r\"[2]\n@[3] \"out\"\n\n\
+        "width=2\nhcaguids=+0x10\nmodule=\"m\"\nSwitch 4 \"s\"\n[1] \"a\"[1] w=2 s=4\n[2] \"r\"[2]\n@[3] \"out\"\n\n\
          Hca 1 \"a\"\n[1] \"s\"[1]\n\nRt 2 \"r\" # \"router\"\n[2](7) \"s\"[2] # lid 3 lmc 1 4xQDR\ndo Dump\n",
         "CA 2 1 0x0000000000000011 4x QDR - SW 1 3 0x0000000000000020 ( 'host' - 'switch' )\n\
          SW 1 3 0x0000000000000020 4x QDR - CA 2 1 0x0000000000000011 ( 'switch' - 'host' )\n",
@@ -163,7 +163,8 @@ pub fn routing_files(input: &[u8]) -> bool {
     };
     let (engines, root_guids, tables) = (vec![engine.into()], roots.unwrap_or_default(), tables.map(Into::into));
     let routes = routing::route(&ADDRESSED, &routing::Options { engines, root_guids, tables }, None);
-    routes.map(|routes| routes.report.problems(&ADDRESSED).iter().for_each(assert_printable)).is_ok()
+    let report = routes.map(|routes| routing::verify(&ADDRESSED, &routes.tables));
+    report.map(|report| report.problems(&ADDRESSED).iter().for_each(assert_printable)).is_ok()
 }
 
 pub fn card_config_seeds() -> Vec<Vec<u8>> {
