@@ -3,6 +3,7 @@
 pub mod discovery;
 mod file;
 mod generate;
+pub mod store;
 pub mod text;
 mod topology;
 

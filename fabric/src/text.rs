@@ -8,9 +8,11 @@ use std::path::Path;
 /// Keeps a device such as `/dev/zero` from filling memory. Table dumps of the largest subnets fit.
 const LARGEST_FILE: u64 = 4 << 30;
 
-/// Decodes a file: UTF-8 unless a byte-order mark says UTF-16. Invalid bytes become U+FFFD.
+/// Decodes a file: UTF-8 unless a byte-order mark says UTF-16. Invalid bytes become U+FFFD, and the no-break
+/// spaces of text that was copied from a web page become plain ones.
 pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
-    encoding_rs::UTF_8.decode(bytes).0
+    let text = encoding_rs::UTF_8.decode(bytes).0;
+    if text.contains('\u{a0}') { text.replace('\u{a0}', " ").into() } else { text }
 }
 
 /// Reads and [`decode`]s a file or a pipe.

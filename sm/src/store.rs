@@ -2,10 +2,11 @@
 //! (osm_db_files.c, `dump_tbl_entry`; osm_db_pack.c, `pack_lids` and `pack_mkey`).
 
 use std::collections::BTreeMap;
-use std::fs::{self, File, OpenOptions};
-use std::io::{self, BufWriter, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::fs;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+
+pub(crate) use fabric::store::replace;
 
 use crate::config::number;
 use crate::lids::{self, Ledger};
@@ -92,33 +93,6 @@ impl Store {
     }
 }
 
-/// Replaces a file in one step, so that a crash or a full disk leaves the old one or the new one.
-/// A `durable` file also survives a loss of power.
-pub(crate) fn replace(
-    path: &Path,
-    mode: u32,
-    durable: bool,
-    fill: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>,
-) -> io::Result<()> {
-    let temporary = path.with_added_extension("tmp");
-    // A leftover may have a wider mode, or be a link to elsewhere.
-    let _ = fs::remove_file(&temporary);
-    let file = OpenOptions::new().write(true).create_new(true).mode(mode).open(&temporary)?;
-    let mut out = BufWriter::new(file);
-    let written = fill(&mut out)
-        .and_then(|()| out.flush())
-        .and_then(|()| if durable { out.get_ref().sync_all() } else { Ok(()) })
-        .and_then(|()| fs::rename(&temporary, path));
-    if written.is_err() {
-        let _ = fs::remove_file(&temporary);
-    }
-    written?;
-    match path.parent() {
-        Some(folder) if durable => File::open(folder)?.sync_all(),
-        _ => Ok(()),
-    }
-}
-
 /// The sound entries of a file, and whether they were all of it.
 fn read<T>(path: &Path, mut entry: impl FnMut(&[u64]) -> Result<T, &'static str>) -> (BTreeMap<u64, T>, bool) {
     let mut entries = BTreeMap::new();
@@ -131,7 +105,7 @@ fn read<T>(path: &Path, mut entry: impl FnMut(&[u64]) -> Result<T, &'static str>
         }
     };
     let mut damage = None;
-    for (line_number, line) in (1..).zip(text.lines()) {
+    for (line_number, line) in fabric::text::lines(&text) {
         let words = line.split('#').next().unwrap_or_default().split_whitespace();
         let fault = match words.map(number).collect::<Option<Vec<_>>>().as_deref() {
             None => Some("expected only numbers"),
@@ -189,15 +163,5 @@ mod tests {
             store.save(memory);
             assert!(path.exists());
         }
-    }
-
-    #[test]
-    fn a_failed_write_leaves_the_earlier_file() {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join(LIDS);
-        fs::write(&path, "old").unwrap();
-        replace(&path, 0o644, true, |_| Err(io::ErrorKind::StorageFull.into())).unwrap_err();
-        assert_eq!(fs::read_to_string(&path).unwrap(), "old");
-        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
     }
 }

@@ -1,6 +1,6 @@
 //! `ibhosts`, `ibswitches` and `ibnodes`: the lines that open the nodes of a topology file, shortened.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use fabric::text;
@@ -53,8 +53,7 @@ command!(ibnodes, "List the channel adapters, then the switches", [HOSTS, SWITCH
 fn list(tool: &'static str, source: &Source, kinds: &[Kind]) -> anyhow::Result<ExitCode> {
     source.common.run(tool, |settings, out| {
         let topology = match &source.topology_file {
-            Some(path) => text::read(path)
-                .map_err(|error| Failure::exit(1, format_args!("cannot read {}: {error}", path.display())))?,
+            Some(path) => read(path)?,
             None => {
                 let names = NameMap::default().load(out);
                 let mut writer = Writer::new(&names, false);
@@ -69,6 +68,31 @@ fn list(tool: &'static str, source: &Source, kinds: &[Kind]) -> anyhow::Result<E
         }
         Ok(())
     })
+}
+
+/// A topology that has more nodes than headings as `ibnetdiscover` prints them is put in order first.
+fn read(path: &Path) -> Result<String, Failure> {
+    let content =
+        text::read(path).map_err(|error| Failure::exit(1, format_args!("cannot read {}: {error}", path.display())))?;
+    let is_heading = |line: &str| [HOSTS.0, SWITCHES.0].map(Some).contains(&line.split_whitespace().next());
+    let headings = text::lines(&content).filter(|(_, line)| is_heading(line)).count();
+    let loaded = match fabric::parse(&path.to_string_lossy(), &content) {
+        Err(error) if headings == 0 => return Err(Failure::exit(1, error)),
+        // Stock lists a part of a capture too.
+        Err(_) => return Ok(content),
+        Ok(loaded) => loaded,
+    };
+    let heading = |(_, node): (_, &fabric::Node)| {
+        let opening = match node.kind {
+            mad::NodeKind::Switch => SWITCHES.0,
+            mad::NodeKind::Adapter => HOSTS.0,
+            _ => return None,
+        };
+        let (ports, description) = (node.port_count(), text::quotable(&node.description));
+        Some(format!("{opening} {ports} \"N-{:016x}\" # \"{description}\"\n", node.guid))
+    };
+    let all: Vec<_> = loaded.topology.nodes().filter_map(heading).collect();
+    Ok(if all.len() == headings { content } else { all.concat() })
 }
 
 fn print((opening, kind): Kind, line: &str, out: &mut Output) {

@@ -75,14 +75,10 @@ fn read_config(args: &Args) -> anyhow::Result<(Config, Vec<String>)> {
 
 /// The file may hold keys, so only its owner may read a new one.
 fn create_config(file: &Path, config: &Config, idle: &[String]) -> anyhow::Result<()> {
-    use std::os::unix::fs::OpenOptionsExt;
     if !idle.is_empty() {
         tracing::warn!("these settings have no effect, and are left out: {}", idle.join(" "));
     }
-    let mut options = std::fs::File::options();
-    let opened = options.write(true).create(true).truncate(true).mode(0o600).open(file);
-    opened
-        .and_then(|mut out| out.write_all(config.to_text().as_bytes()))
+    fabric::store::save_private(file, config.to_text().as_bytes())
         .with_context(|| format!("cannot write {}", file.display()))
 }
 

@@ -77,7 +77,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         Format::Dot => dot::graph(&topology, &marks)?,
     };
     match &args.output {
-        Some(file) => std::fs::write(file, picture).with_context(|| format!("cannot write {}", file.display()))?,
+        Some(file) => {
+            fabric::store::save(file, picture.as_bytes()).with_context(|| format!("cannot write {}", file.display()))?
+        }
         None => std::io::stdout().write_all(picture.as_bytes())?,
     }
     Ok(ExitCode::SUCCESS)

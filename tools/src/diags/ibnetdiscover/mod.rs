@@ -110,12 +110,12 @@ fn report(args: &Args, settings: &Settings, out: &mut Output) -> Outcome {
 
     // Unlike stock we open the file last, so that a failed scan leaves the earlier one whole.
     match &args.topology_file {
-        Some(path) => std::fs::write(path, &writer.text)
+        Some(path) => fabric::store::save(path, writer.text.as_bytes())
             .or_fail(format_args!("can't open file {} for writing", path.display()))?,
         None => write!(out, "{}", writer.text),
     }
     if let Some(path) = &args.cache {
-        std::fs::write(path, cache::encode(&scan)).or_fail("caching ibnetdiscover data failed\n")?;
+        fabric::store::save(path, &cache::encode(&scan)).or_fail("caching ibnetdiscover data failed\n")?;
     }
     Ok(())
 }
