@@ -12,6 +12,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use protocol::{Choice, Reply, Request};
 
 use crate::convert::{from_device, from_peer, from_port, to_peer};
+use crate::firmware::ConfigSpace;
 use crate::stream::{Buffer, Scratch};
 
 /// Longer than a firmware command may take (60 s), which is the longest that the service is ever away.
@@ -209,6 +210,18 @@ impl MadPort for Client {
                 if let Reply::Status { port } = reply { Some(from_port(port)) } else { None }
             },
         )
+    }
+}
+
+/// That of the service's modelled card.
+impl ConfigSpace for Client {
+    fn read(&mut self, offset: u16) -> io::Result<u32> {
+        let word = |reply: Reply| if let Reply::Word { word } = reply { Some(word) } else { None };
+        self.call(&Request::ReadModel { offset }, word).map_err(io::Error::other)
+    }
+
+    fn write(&mut self, offset: u16, word: u32) -> io::Result<()> {
+        self.call(&Request::WriteModel { offset, word }, done).map_err(io::Error::other)
     }
 }
 

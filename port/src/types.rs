@@ -1,54 +1,103 @@
-//! Giving cards under the kernel's driver the port types that the configuration asks for.
+//! Giving cards under the kernel's driver the port types that the configuration asks for, and saying where only a write
+//! to the flash can.
 
-use sysfs::{Card, ChangeError, Family, PortMode, PortType, Step, System, describe};
+use sysfs::{Card, ChangeError, PortMode, PortType, Step, System, describe};
 
 use crate::config::{CardConfig, CardMatch, Config, ConfigError, Driver};
-use crate::firmware::{Abilities, Firmware};
+use crate::firmware::{self, Abilities, Firmware, FirmwareError};
 
 #[derive(Debug, thiserror::Error)]
 pub enum TypeError {
     #[error(transparent)]
     Config(#[from] ConfigError),
-    #[error("{card} has {ports} port, but {wanted} types are given")]
-    TooMany { card: String, ports: usize, wanted: usize },
+    #[error("{card} has {ports} port, but {wanted} types are given{advice}")]
+    TooMany { card: String, ports: usize, wanted: usize, advice: &'static str },
     #[error("{card} has no driver; load {driver}")]
     NoDriver { card: String, driver: &'static str },
     #[error("{card} is bound to {driver}; give it back to the kernel's driver with \"qpzero port release\"")]
     OtherDriver { card: String, driver: String },
     #[error("{card} shows no port types; load {module}")]
     NoPorts { card: String, module: &'static str },
-    #[error(
-        "{card} is {now}, and an mlx5 card takes its port type from flash only; \
-         set LINK_TYPE_P1 or LINK_TYPE_P2 with mstconfig and reboot"
-    )]
-    InFlash { card: String, now: String },
     #[error("{card}: {cause}{advice}")]
     Change { card: String, cause: Box<ChangeError>, advice: String },
 }
 
-/// The writes that would give a card the `wanted` types. It changes nothing.
-pub fn plan(card: &Card, wanted: &[PortType]) -> Result<Vec<Step>, TypeError> {
-    let name = card.to_string();
-    if wanted.is_empty() {
-        return Ok(Vec::new());
+/// Refuses more types than the card is known to have ports.
+pub fn check_count(card: &Card, wanted: &[PortType]) -> Result<(), TypeError> {
+    let advice = match card.is_one_port_function() {
+        true => "; each port of this card is a PCI function of its own, so name each by itself",
+        false => "",
+    };
+    match port_count(card) {
+        Some(ports) if wanted.len() > ports => {
+            Err(TypeError::TooMany { card: card.to_string(), ports, wanted: wanted.len(), advice })
+        }
+        _ => Ok(()),
     }
-    if card.ports.is_empty() {
+}
+
+fn port_count(card: &Card) -> Option<usize> {
+    if card.is_one_port_function() { Some(1) } else { Some(card.ports.len()).filter(|ports| *ports > 0) }
+}
+
+/// The writes that would give a card the `wanted` types. It changes nothing. A card with its type in flash takes none,
+/// and may have a [`mismatch`].
+pub fn plan(card: &Card, wanted: &[PortType]) -> Result<Vec<Step>, TypeError> {
+    check_count(card, wanted)?;
+    if card.ports.is_empty() && !wanted.is_empty() {
+        let name = card.to_string();
         return Err(match &card.driver {
             None => TypeError::NoDriver { card: name, driver: card.family.kernel_driver() },
             Some(driver) if !card.has_kernel_driver() => TypeError::OtherDriver { card: name, driver: driver.clone() },
-            Some(_) if card.family == Family::Mlx5 => TypeError::NoPorts { card: name, module: "mlx5_ib" },
+            Some(_) if card.has_type_in_flash() => TypeError::NoPorts { card: name, module: "mlx5_ib" },
             Some(_) => TypeError::NoPorts { card: name, module: "mlx4_core again" },
         });
     }
-    if wanted.len() > card.ports.len() {
-        return Err(TypeError::TooMany { card: name, ports: card.ports.len(), wanted: wanted.len() });
-    }
-    let steps = sysfs::plan(&card.ports, wanted);
-    match card.family {
-        Family::Mlx4 => Ok(steps),
-        Family::Mlx5 if steps.iter().all(|step| step.to == PortType::Auto) => Ok(Vec::new()),
-        Family::Mlx5 => Err(TypeError::InFlash { card: name, now: describe(&card.ports) }),
-    }
+    Ok(if card.has_type_in_flash() { Vec::new() } else { sysfs::plan(&card.ports, wanted) })
+}
+
+/// A card whose flash has started it in another type than is wanted.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{card} is {now}, not {wanted}. {cure}")]
+pub struct Mismatch {
+    card: String,
+    now: PortType,
+    wanted: PortType,
+    /// Whether the flash has been written, so that only a reset is missing.
+    pub is_pending: bool,
+    /// A sentence, without its full stop.
+    pub cure: String,
+}
+
+/// Compares a card that has its type in flash with what is wanted; `auto` takes it as it is. Only if they differ is
+/// the flash opened, and then only read.
+pub fn mismatch(
+    card: &Card,
+    wanted: &[PortType],
+    open: impl FnOnce() -> Result<Box<dyn Firmware>, FirmwareError>,
+) -> Option<Mismatch> {
+    let pairs = card.ports.iter().map(|mode| mode.current).zip(wanted.iter().copied());
+    let (now, wanted) =
+        pairs.filter(|_| card.has_type_in_flash()).find(|(now, wanted)| now != wanted && *wanted != PortType::Auto)?;
+    let address = card.address;
+    let differences = open().and_then(|mut firmware| firmware.differences(&[wanted]));
+    let is_pending = differences.as_ref().is_ok_and(Vec::is_empty);
+    let cure = match differences {
+        _ if is_pending => format!("Its flash already says {wanted}: {}", reboot(card)),
+        Err(FirmwareError::Virtual) => {
+            "A virtual function has the type of its physical function: set that one's".into()
+        }
+        Err(FirmwareError::OtherCard | FirmwareError::NoSetting(_)) => {
+            format!("The card has only that protocol: ask for {now}")
+        }
+        _ => format!("Its type is a flash setting: run `qpzero port set {address} {wanted} --persist`, then reboot"),
+    };
+    Some(Mismatch { card: card.to_string(), now, wanted, is_pending, cure })
+}
+
+/// How to make a ConnectX-4 or later read its flash again.
+pub fn reboot(card: &Card) -> String {
+    format!("reboot, or reset the card's firmware with `mstfwreset -d {} reset`", card.address)
 }
 
 /// Carries out a [`plan`], wholly or not at all, and returns what the ports then are.
@@ -59,7 +108,7 @@ pub fn change(system: &System, card: &Card, wanted: &[PortType]) -> Result<Vec<P
     system.change_port_types(card, wanted).map_err(|cause| {
         let advice = match &cause {
             ChangeError::Refused { wanted, now, .. } => {
-                let abilities = Firmware::open(system, card).and_then(|mut firmware| firmware.abilities());
+                let abilities = firmware::open(system, card).and_then(|mut firmware| firmware.abilities());
                 format!(". {}", advice(abilities.ok(), wanted, now))
             }
             _ => String::new(),
@@ -89,12 +138,15 @@ fn advice(abilities: Option<Abilities>, wanted: &[PortType], now: &[PortMode]) -
     }
 }
 
-/// The types that an entry asks of a card with so many ports. `*` fits cards with fewer ports than it lists.
-pub fn wanted(entry: &CardConfig, ports: usize) -> &[PortType] {
-    match entry.matches {
-        CardMatch::Any if ports > 0 => &entry.ports[..entry.ports.len().min(ports)],
-        _ => &entry.ports,
+/// The types that an entry asks of a card. `*` fits cards with fewer ports than it lists, and its second type is that
+/// of a card's second function where each has one port.
+pub fn wanted<'a>(entry: &'a CardConfig, card: &Card) -> &'a [PortType] {
+    if entry.matches != CardMatch::Any {
+        return &entry.ports;
     }
+    let first = if card.is_one_port_function() { card.address.function.into() } else { 0 };
+    let types = entry.ports.get(first..).unwrap_or_default();
+    &types[..types.len().min(port_count(card).unwrap_or(types.len()))]
 }
 
 /// A card, its entry, and the types that the entry asks of it.
@@ -108,11 +160,9 @@ pub struct Configured<'a> {
 pub fn configured<'a>(cards: &'a [Card], config: &'a Config) -> Result<Vec<Configured<'a>>, ConfigError> {
     let with_entry = cards.iter().filter_map(|card| Some((card, config.card(card)?)));
     let checked = with_entry.map(|(card, entry)| {
-        let wanted = wanted(entry, card.ports.len());
-        match plan(card, wanted) {
-            Err(error @ TypeError::TooMany { .. }) => Err(config.error(entry, error.to_string())),
-            _ => Ok(Configured { card, entry, wanted }),
-        }
+        let wanted = wanted(entry, card);
+        check_count(card, wanted).map_err(|error| config.error(entry, error.to_string()))?;
+        Ok(Configured { card, entry, wanted })
     });
     checked.collect()
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use drivers::verbs::{Device, Error, ErrorKind, Result, device_of};
 use hw::PciDevice;
-use sysfs::System;
+use sysfs::{Card, System};
 
 use crate::config::{CardMatch, Config, Driver};
 use crate::owner::{News, Offers, Poller};
@@ -15,7 +15,7 @@ use crate::vfio;
 /// What keeps a card under our driver running: the thread that answers its subnet manager, and the claim on it.
 pub struct Owner {
     pub poller: Poller,
-    pub board_id: String,
+    pub facts: drivers::Facts,
     _claim: Box<dyn Any + Send + Sync>,
 }
 
@@ -33,8 +33,9 @@ pub fn open(config: &Config, wanted: Option<&str>) -> Result<Opened> {
     if let Some(error) = config.unmatched(&cards).first() {
         return Err(refused(error));
     }
-    let pattern = wanted.map_or(Some(CardMatch::Any), |name| name.parse().ok());
-    let named = || cards.iter().filter(|card| pattern.as_ref().is_some_and(|pattern| pattern.matches(card)));
+    let is_meant =
+        |card: &&Card| wanted.is_none_or(|name| name.parse().is_ok_and(|name: CardMatch| name.matches(card)));
+    let named = || cards.iter().filter(is_meant);
     let mut ours =
         named().filter_map(|card| Some((card, config.card(card).filter(|entry| entry.driver == Driver::Vfio)?)));
     let Some((card, entry)) = ours.next() else {
@@ -47,11 +48,21 @@ pub fn open(config: &Config, wanted: Option<&str>) -> Result<Opened> {
     let options = drivers::Options {
         description: node_description(&name),
         name,
-        port_types: crate::types::wanted(entry, card.ports.len()).into(),
+        port_types: crate::types::wanted(entry, card).into(),
         take_over: claim.take_over(),
         ..drivers::Options::default()
     };
-    own(claim.open().map_err(refused)?, &options, std::sync::Mutex::new(claim))
+    let opened = own(claim.open().map_err(refused)?, &options, std::sync::Mutex::new(claim))?;
+    let loaded = Card {
+        ports: opened.owner.iter().flat_map(|owner| owner.facts.ports.iter().map(|port| port.mode)).collect(),
+        ..card.clone()
+    };
+    if let Some(mismatch) =
+        crate::types::mismatch(&loaded, &options.port_types, || crate::firmware::open(&system, card))
+    {
+        tracing::warn!("{mismatch}");
+    }
+    Ok(opened)
 }
 
 /// Loads a card and starts the thread that keeps its ports answering. `claim` is dropped after the card is unloaded.
@@ -59,7 +70,7 @@ pub fn own(device: Box<dyn PciDevice>, options: &drivers::Options, claim: impl A
     let failed = |error: &dyn Display| Error::new(ErrorKind::Failed, format!("{}: {error}", options.name));
     let mut card = drivers::load(device, options).map_err(|error| failed(&error))?;
     let provider = card.verbs().map_err(|error| failed(&error))?;
-    let board_id = card.facts().board_id.clone();
+    let facts = card.facts().clone();
     // The program learns of a failure from its device's events.
     let log = |news| {
         if let News::CardFailed { name, cause, .. } = news {
@@ -68,7 +79,7 @@ pub fn own(device: Box<dyn PciDevice>, options: &drivers::Options, claim: impl A
     };
     let poller = Poller::start(Offers::default(), log).map_err(|error| failed(&error))?;
     poller.add(&options.name, card).map_err(|error| failed(&error))?;
-    let owner = Arc::new(Owner { poller, board_id, _claim: Box::new(claim) });
+    let owner = Arc::new(Owner { poller, facts, _claim: Box::new(claim) });
     Ok(Opened { device: device_of(provider, owner.clone()), owner: Some(owner) })
 }
 

@@ -118,6 +118,9 @@ messages! {
         12 => Reload,
         /// Starts [`Reply::Captured`] messages.
         13 => Capture,
+        /// Gets [`Reply::Word`]: a word of a modelled card's configuration space, which has no other way in.
+        14 => ReadModel { offset: u16 },
+        15 => WriteModel { offset: u16, word: u32 },
     }
 
     /// From the service.
@@ -133,6 +136,7 @@ messages! {
         135 => Cards { cards: Vec<Card> },
         /// `lid` is the local port's. `missed` counts the MADs dropped before this one because the client was slow.
         136 => Captured { unix_ns: u64, outbound: bool, lid: u16, peer: Peer, missed: u32, mad: &'a [u8] },
+        137 => Word { word: u32 },
     }
 }
 

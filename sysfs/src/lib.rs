@@ -15,7 +15,7 @@ mod port_type;
 use std::path::{Path, PathBuf};
 
 pub use attributes::{Attributes, Files};
-pub use card::{Card, Family};
+pub use card::{Card, Family, is_virtual};
 pub use change::{ChangeError, Step, plan};
 pub use device::{Device, DevicePort};
 pub use pci::{BadPciAddress, PciAddress};

@@ -5,7 +5,7 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use crate::device::number;
-use crate::{Card, Family, System};
+use crate::{Card, Family, PortMode, PortType, System};
 
 const PCI_DEVICES: &str = "sys/bus/pci/devices";
 
@@ -26,11 +26,28 @@ fn card(system: &System, address: &str) -> Option<Card> {
         family,
         device_id,
         driver: driver.and_then(|link| Some(link.file_name()?.to_str()?.to_owned())),
-        guid: if device.is_none() { serial_number(&folder.join("config")) } else { None },
         node,
         ..Card::default()
     };
-    Some(card.complete(system, device))
+    let mut card = card.complete(system, device);
+    // A card's functions share one serial number, and must not answer to one GUID.
+    if card.name.is_none() && card.address.function == 0 && !card.is_virtual() {
+        card.guid = serial_number(&folder.join("config"));
+    }
+    if card.ports.is_empty() && card.is_one_port_function() {
+        card.ports.extend(interface_type(system, &card).map(PortMode::fixed));
+    }
+    Some(card)
+}
+
+/// For a function without an RDMA device, such as the second of a bond. The numbers are `ARPHRD_*` of linux/if_arp.h.
+fn interface_type(system: &System, card: &Card) -> Option<PortType> {
+    let interfaces = system.children(&[&card.node, "net"]);
+    match system.text(&[&card.node, "net", interfaces.first()?, "type"])?.as_str() {
+        "1" => Some(PortType::Eth),
+        "32" => Some(PortType::Ib),
+        _ => None,
+    }
 }
 
 /// The PCIe Device Serial Number (Linux drivers/pci/pci.c `pci_get_dsn`), which stands in for the

@@ -1,4 +1,4 @@
-//! The link types in flash, on the adapter model. Stock mstconfig judges both in tests/guest_host.
+//! The link types in a ConnectX-3's flash, on the adapter model. Stock mstconfig judges both in tests/guest_host.
 
 use std::io;
 
@@ -75,16 +75,17 @@ impl ConfigSpace for Space {
     }
 }
 
-fn card(profile: &str, stored_types: [StoredType; 2], quirk: Quirk) -> (Model, Firmware) {
+fn card(profile: &str, stored_types: [StoredType; 2], quirk: Quirk) -> (Model, Box<dyn Firmware>) {
     let topology = fabric::generate("demo").unwrap();
     let simulator = sim::Simulator::new(&topology, sim::Options::default());
     let setup = Setup { profile: Profile::named(profile).unwrap(), stored_types, ..Setup::default() };
     let model = Model::new(&simulator, simulator.find("host-1").unwrap(), setup).unwrap();
     let space = Space { device: model.open(), quirk, address: 0, data: 0, operation: 0 };
-    (model, Firmware::new(Box::new(space)).unwrap())
+    let card = sysfs::Card { device_id: model.profile().device_id, ..Default::default() };
+    (model, port::firmware::through(Box::new(space), &card).unwrap())
 }
 
-fn stored(firmware: &mut Firmware) -> [sysfs::PortType; 2] {
+fn stored(firmware: &mut Box<dyn Firmware>) -> [sysfs::PortType; 2] {
     [1, 2].map(|port| firmware.link_type(port).unwrap().unwrap())
 }
 

@@ -131,14 +131,52 @@ fn set_saves_on_request_and_else_says_that_the_config_will_win() {
     assert_eq!(host.types(), "ib/eth");
 }
 
+/// Adds a dual-port ConnectX-5 that came up as Ethernet, and a virtual function of it.
+fn add_mlx5(host: &Host) {
+    for (function, device) in ["0x1017", "0x1017", "0x1018"].into_iter().enumerate() {
+        let name = format!("mlx5_{function}");
+        host.add_card(&format!("sys/bus/pci/devices/0000:5e:00.{function}"), device, "mlx5_core", &name);
+        host.write(&format!("sys/class/infiniband/{name}/ports/1/link_layer"), "Ethernet\n");
+    }
+}
+
 #[test]
-fn an_mlx5_card_is_sent_to_mstconfig() {
+fn an_mlx5_function_is_told_what_changes_its_type() {
     let host = Host::new();
-    host.add_card("sys/bus/pci/devices/0000:5e:00.0", "0x1017", "mlx5_core", "mlx5_0");
-    host.write("sys/class/infiniband/mlx5_0/ports/1/link_layer", "Ethernet\n");
-    assert!(host.port(&["set", "ib"]).exits(2).stderr.contains("name one card"));
-    assert!(host.port(&["set", "mlx5_0", "ib", "--save"]).exits(2).stderr.contains("LINK_TYPE_P1"));
+    add_mlx5(&host);
+    for (arguments, words) in [
+        (&["set", "ib"][..], "name one card"),
+        (&["set", "mlx5_1", "ib", "--save"], "run `qpzero port set 0000:5e:00.1 ib --persist`, then reboot"),
+        (&["set", "mlx5_0", "ib", "ib", "--persist"], "each port of this card is a PCI function of its own"),
+        (&["set", "mlx5_0", "auto", "--save"], "choose ib or eth"),
+        (&["set", "mlx5_2", "ib", "--persist"], "the type of its physical function"),
+    ] {
+        let complaint = host.port(arguments).exits(2).stderr;
+        assert!(complaint.contains(words), "{complaint}");
+    }
     assert_eq!(host.port(&["set", "mlx5_0", "eth"]).ok() + &host.read(CONFIG), "");
+}
+
+#[test]
+fn a_star_gives_its_second_type_to_a_second_function_and_none_to_a_virtual_one() {
+    let host = Host::new();
+    add_mlx5(&host);
+    host.configure("*", r#"["eth", "ib"]"#);
+    let complaints = host.port(&["apply"]).exits(1).stderr;
+    assert_eq!(complaints.lines().count(), 1, "{complaints}");
+    assert!(complaints.contains("qpzero.toml:2: 0000:5e:00.1 (mlx5_1) is eth, not ib"), "{complaints}");
+    assert_eq!(host.types(), "eth/ib");
+    assert!(!host.port(&["show"]).ok().contains("mlx5_2"));
+}
+
+#[test]
+fn the_second_function_of_a_bond_has_the_type_of_its_interface() {
+    let host = Host::new();
+    add_mlx5(&host);
+    fs::remove_dir_all(host.path("sys/bus/pci/devices/0000:5e:00.1/infiniband")).unwrap();
+    host.write("sys/bus/pci/devices/0000:5e:00.1/net/eth1/type", "1\n");
+    host.configure("5e:00.1", r#"["eth"]"#);
+    assert_eq!(host.port(&["apply"]).exits(0).stderr, "");
 }
 
 #[test]

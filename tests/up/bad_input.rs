@@ -24,7 +24,7 @@ fn a_faulty_file_gets_its_name_line_and_cause_before_the_card_is_loaded() {
         &["opensm.conf:2", "sm_priority"],
     );
     assert_refused(&["absent.topo"], &["absent.topo"]);
-    assert_refused(&["--card", "mlx5"], &["no mlx5 driver"]);
+    assert_refused(&["--card", "mlx5", "--profile", "connectx3"], &["connectx3 is an mlx4 card"]);
     assert_refused(&["--at", "nobody"], &["nobody"]);
     assert_refused(&["--at", "leaf-1"], &["not a host"]);
 }

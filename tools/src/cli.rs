@@ -99,10 +99,15 @@ pub fn run(arguments: Vec<OsString>) -> ExitCode {
         Ok(status) => status,
         Err(error) if reader_left(&error) => ExitCode::from(128 + nix::libc::SIGPIPE as u8),
         Err(error) => {
-            eprintln!("qpzero: {error:#}");
+            complain(error);
             ExitCode::from(COULD_NOT_RUN)
         }
     }
+}
+
+/// Writes an error with its causes. Unlike `eprintln!`, it does not panic when standard error is on a full disk.
+pub(crate) fn complain(error: impl std::fmt::Display) {
+    let _ = std::io::Write::write_fmt(&mut std::io::stderr(), format_args!("qpzero: {error:#}\n"));
 }
 
 /// Called through a link with a stock tool's name, we are that tool.

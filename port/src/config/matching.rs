@@ -10,7 +10,7 @@ use super::error::printable;
 /// Which card an entry or a command means.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub enum CardMatch {
-    /// `*`.
+    /// `*`, which leaves virtual functions out.
     #[default]
     Any,
     Address(PciAddress),
@@ -22,7 +22,7 @@ pub enum CardMatch {
 impl CardMatch {
     pub fn matches(&self, card: &Card) -> bool {
         match self {
-            Self::Any => true,
+            Self::Any => !card.is_virtual(),
             Self::Address(address) => card.address == *address,
             Self::Guid(guid) => card.guid == Some(*guid),
             Self::Name(name) => card.name.iter().chain(&card.unit).any(|known| known.eq_ignore_ascii_case(name)),

@@ -44,7 +44,7 @@ pub struct CardConfig {
     pub line: usize,
     pub matches: CardMatch,
     pub driver: Driver,
-    /// From port 1 on. The kernel's driver keeps a port that is not listed as it is, and ours senses it.
+    /// From port 1 on. A port that is not listed stays as it is, except that our mlx4 driver senses it.
     pub ports: Vec<PortType>,
     /// Consent to DMA that no IOMMU confines, which our driver needs on FreeBSD.
     pub unsafe_no_iommu: bool,
@@ -147,10 +147,9 @@ fn read_or_empty(path: &Path) -> Result<Vec<u8>, ConfigError> {
     }
 }
 
-/// The text, with plain line ends and spaces whatever the editor used.
+/// The text, with plain line ends whatever the editor used.
 fn decode(bytes: &[u8]) -> String {
-    let (text, _, _) = encoding_rs::UTF_8.decode(bytes);
-    text.replace("\r\n", "\n").replace('\r', "\n").replace('\u{a0}', " ")
+    fabric::text::decode(bytes).replace("\r\n", "\n").replace('\r', "\n")
 }
 
 /// TOML starts with a table or an assignment, and mlx4.conf has neither.

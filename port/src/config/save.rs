@@ -1,10 +1,10 @@
 //! Saving port types to a file, leaving the rest of it as it is.
 
 use std::fs;
-use std::io::{self, Write};
-use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
+use std::io;
 use std::path::{Path, PathBuf};
 
+use fabric::store;
 use sysfs::{Card, PortType};
 use toml_edit::{Document, Item, TableLike};
 
@@ -41,7 +41,7 @@ impl Edit {
     /// Sets the types in the entry that names `card`. Without one, it adds one that keeps what `*` said.
     pub fn set_ports(&mut self, card: &Card, ports: &[PortType]) -> Result<(), ConfigError> {
         let entry = self.config.card(card).cloned().unwrap_or_default();
-        if entry.ports == ports {
+        if crate::types::wanted(&entry, card) == ports {
             return Ok(());
         }
         // A file of comments alone could be either kind; rdma-core ships its own that way.
@@ -76,9 +76,9 @@ impl Edit {
         if !self.is_changed() {
             return Ok(());
         }
-        let had_crlf = encoding_rs::UTF_8.decode(&self.original).0.contains("\r\n");
+        let had_crlf = fabric::text::decode(&self.original).contains("\r\n");
         let text = if had_crlf { self.text.replace('\n', "\r\n") } else { self.text.clone() };
-        replace_file(&self.path, text.as_bytes()).map_err(|error| ConfigError::io(&self.path, "write", &error))
+        store::save(&self.path, text.as_bytes()).map_err(|error| ConfigError::io(&self.path, "write", &error))
     }
 
     /// Puts back what the file held when it was opened.
@@ -86,7 +86,7 @@ impl Edit {
         if !self.is_changed() {
             return Ok(());
         }
-        let undone = if self.existed { replace_file(&self.path, &self.original) } else { fs::remove_file(&self.path) };
+        let undone = if self.existed { store::save(&self.path, &self.original) } else { fs::remove_file(&self.path) };
         undone.map_err(|error| ConfigError::io(&self.path, "restore", &error))
     }
 }
@@ -163,21 +163,4 @@ fn replace_values(text: &mut String, old: std::ops::Range<usize>, table: &dyn Ta
         let end = if index + 1 == spans.len() { ports.len() } else { index + 1 };
         text.replace_range(span.clone(), list(&ports[index..end]).trim_matches(['[', ']']));
     }
-}
-
-/// Writes beside the file and renames, keeping a link to it, its mode and its owner.
-fn replace_file(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
-    let old = fs::metadata(&path).ok();
-    if old.as_ref().is_some_and(|old| !old.is_file()) {
-        return Err(io::Error::other("it is not a regular file"));
-    }
-    let mut new = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(Path::new("/")))?;
-    new.write_all(bytes)?;
-    if let Some(old) = &old {
-        fchown(new.as_file(), Some(old.uid()), Some(old.gid()))?;
-    }
-    new.as_file().set_permissions(old.map_or(PermissionsExt::from_mode(0o644), |old| old.permissions()))?;
-    new.as_file().sync_all()?;
-    new.persist(&path).map(drop).map_err(|failure| failure.error)
 }

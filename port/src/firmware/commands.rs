@@ -1,12 +1,12 @@
-//! The command register that firmware keeps for tools, beside the driver's own.
+//! The command register that a ConnectX-3's firmware keeps for tools, beside the driver's own.
 //!
 //! Addresses and sequences are those of mstflint 4.22, mtcr_ul/mtcr_tools_cif.c.
 
-use std::time::{Duration, Instant};
-
-use nix::sys::signal::{SigSet, SigmaskHow, Signal};
+use std::time::Duration;
 
 use super::FirmwareError;
+use super::Result;
+use super::waiting::{HeldSignals, poll};
 use super::window::Window;
 
 const REGISTER: u32 = 0x80780;
@@ -32,9 +32,8 @@ const MAILBOX_WRITE: Opcode = Opcode("MBOX_WRITE", 0x70);
 const MAILBOX_READ: Opcode = Opcode("MBOX_READ", 0x71);
 
 type Mailbox = [u8; MAILBOX_SIZE];
-type Result<T> = std::result::Result<T, FirmwareError>;
 
-/// The right to use the register. Signals that would end us wait meanwhile: only a reset frees an abandoned semaphore.
+/// The right to use the register.
 pub(super) struct Commands<'a> {
     window: &'a mut Window,
     _signals: HeldSignals,
@@ -55,7 +54,7 @@ impl<'a> Commands<'a> {
     }
 
     /// Exchanges a register access with firmware (`tools_cmdif_reg_access`).
-    pub fn access_register(&mut self, request: &Mailbox) -> Result<Mailbox> {
+    pub fn access_register(&mut self, request: &[u8]) -> Result<Mailbox> {
         const PROBE: u32 = 0x0bad_b00f;
         self.window.write(MAPPED_MAILBOX, PROBE)?;
         if self.window.read(MAPPED_MAILBOX)? != PROBE {
@@ -76,7 +75,7 @@ impl<'a> Commands<'a> {
     }
 
     /// Two words a command, the first in the parameter's low half. Firmware requires all of the mailbox.
-    fn write_mailbox(&mut self, mailbox: &Mailbox) -> Result<()> {
+    fn write_mailbox(&mut self, mailbox: &[u8]) -> Result<()> {
         for (word, pair) in (0..).step_by(2).zip(mailbox.as_chunks().0) {
             self.run(MAILBOX_WRITE, 0, word, u64::from_be_bytes(*pair).rotate_left(32))?;
         }
@@ -117,33 +116,5 @@ impl Drop for Commands<'_> {
     fn drop(&mut self) {
         // If the card is gone, so is its semaphore.
         let _ = self.window.write(SEMAPHORE, 0);
-    }
-}
-
-fn poll<T>(timeout: Duration, mut attempt: impl FnMut() -> Result<Option<T>>) -> Result<Option<T>> {
-    let start = Instant::now();
-    loop {
-        let waited = start.elapsed();
-        match attempt()? {
-            None if waited < timeout => std::thread::sleep((waited / 4).min(Duration::from_millis(8))),
-            outcome => return Ok(outcome),
-        }
-    }
-}
-
-struct HeldSignals(Option<SigSet>);
-
-impl HeldSignals {
-    fn new() -> Self {
-        let fatal = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT]);
-        Self(fatal.thread_swap_mask(SigmaskHow::SIG_BLOCK).ok())
-    }
-}
-
-impl Drop for HeldSignals {
-    fn drop(&mut self) {
-        if let Some(before) = &self.0 {
-            let _ = before.thread_set_mask();
-        }
     }
 }

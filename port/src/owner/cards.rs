@@ -8,6 +8,7 @@ use mad::{DeviceStatus, PortError, Wire};
 use sysfs::PortType;
 
 use super::Offers;
+use crate::firmware::ConfigSpace;
 use crate::service::{self, Backend, PortKey};
 
 /// How long a card that has moved a MAD is polled without a pause. An interrupt costs about as much.
@@ -22,11 +23,12 @@ pub(super) struct Cards {
     /// Every name that was ever loaded, so that a card that comes back has its old keys and its clients.
     names: Vec<String>,
     offers: Offers,
+    pub model: Option<Box<dyn ConfigSpace + Send>>,
 }
 
 impl Cards {
     pub fn new(offers: Offers) -> Self {
-        Self { loaded: BTreeMap::new(), names: Vec::new(), offers }
+        Self { loaded: BTreeMap::new(), names: Vec::new(), offers, model: None }
     }
 
     pub fn key_of(&mut self, name: &str, port: u8) -> PortKey {
@@ -110,6 +112,10 @@ impl Backend for Cards {
             ports: facts.ports.iter().map(types).collect(),
         };
         self.loaded.iter().map(|(name, card)| summary(name, card.facts())).collect()
+    }
+
+    fn model(&mut self) -> Option<&mut dyn ConfigSpace> {
+        Some(self.model.as_deref_mut()?)
     }
 
     fn leaves_cards_to_the_kernel(&self) -> bool {

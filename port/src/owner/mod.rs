@@ -15,6 +15,7 @@ use mad::{DeviceStatus, Time};
 
 use self::cards::Cards;
 use crate::Client;
+use crate::firmware::ConfigSpace;
 use crate::service::{Event, Handle, Service, Socket, SocketError, Ticket};
 
 /// Linux looks every five seconds (mlx4/catas.c `MLX4_CATAS_POLL_INTERVAL`); a subnet manager notices sooner than that.
@@ -97,6 +98,11 @@ impl Poller {
     /// The cards that work, as they are now.
     pub fn devices(&self) -> io::Result<Vec<DeviceStatus>> {
         self.run(|service| service.backend().statuses())
+    }
+
+    /// Lets clients reach a modelled card's flash, as they reach a real one's through the system.
+    pub fn show_model(&self, space: Box<dyn ConfigSpace + Send>) -> io::Result<()> {
+        self.run(|service| service.backend().model = Some(space))
     }
 
     pub fn listen(&self, socket: Socket) -> io::Result<Result<(), SocketError>> {

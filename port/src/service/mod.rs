@@ -24,6 +24,7 @@ use self::connection::Connection;
 use self::served_port::ServedPort;
 pub use self::socket::{Socket, SocketError, private_folder, simulation_socket};
 use crate::Client;
+use crate::firmware::ConfigSpace;
 use crate::stream::Scratch;
 
 const CLIENTS: usize = 4096;
@@ -60,6 +61,11 @@ pub trait Backend {
 
     fn cards(&mut self) -> Vec<Card> {
         Vec::new()
+    }
+
+    /// The configuration space of a modelled card whose flash clients may reach.
+    fn model(&mut self) -> Option<&mut dyn ConfigSpace> {
+        None
     }
 
     /// Whether clients should also look for cards through libibumad.

@@ -4,12 +4,13 @@ use std::collections::hash_map::Entry;
 use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
-use mad::{DeviceStatus, Layout, MadPort, Packet, Patience, PortError, Registration};
+use mad::{DeviceStatus, Layout, MadPort, Packet, Patience, PortError, Registration, Wire};
 use protocol::{Choice, Peer, Reply, Request};
 
 use super::connection::{Connection, Session};
 use super::{Backend, Event, ServedPort, Service, Ticket};
 use crate::convert::{from_peer, to_device, to_port};
+use crate::firmware::ConfigSpace;
 
 type Answer = Result<Option<Reply<'static>>, PortError>;
 
@@ -84,6 +85,9 @@ impl<B: Backend> Service<B> {
                 Reply::Done
             }
             Some(Request::Register { class, class_version, methods, oui, rmpp }) => {
+                if mad::class::is_subnet_management(class) {
+                    self.need_qp0(client)?;
+                }
                 let (session, port) = self.port_of(client)?;
                 let Some(slot) = session.agents.iter().position(Option::is_none) else {
                     return refuse("a connection may have 32 agents; unregister one");
@@ -106,6 +110,9 @@ impl<B: Backend> Service<B> {
                 return self.send(client, agent, to, mad, patience);
             }
             Some(Request::SetIsSm { is_sm }) => {
+                if is_sm {
+                    self.need_qp0(client)?;
+                }
                 let (_, port) = self.port_of(client)?;
                 match port.manager {
                     Some(other) if other != id && is_sm => {
@@ -130,7 +137,24 @@ impl<B: Backend> Service<B> {
                 client.capture = Some(0);
                 Reply::Done
             }
+            Some(Request::ReadModel { offset }) => Reply::Word { word: self.in_model(|space| space.read(offset))? },
+            Some(Request::WriteModel { offset, word }) => {
+                self.in_model(|space| space.write(offset, word))?;
+                Reply::Done
+            }
         }))
+    }
+
+    /// The kernel refuses at the same moment (Linux core/mad.c `ib_register_mad_agent`).
+    fn need_qp0(&mut self, client: &mut Connection) -> Result<(), PortError> {
+        let (_, port) = self.port_of(client)?;
+        port.mux.wire().without_qp0().map_or(Ok(()), |reason| Err(PortError::Refused(reason.into())))
+    }
+
+    fn in_model<T>(&mut self, access: impl FnOnce(&mut dyn ConfigSpace) -> std::io::Result<T>) -> Result<T, PortError> {
+        let space =
+            self.backend.model().ok_or_else(|| PortError::Refused("this service shows no card's flash".into()))?;
+        access(space).map_err(|error| PortError::Refused(error.to_string()))
     }
 
     fn find(&mut self, host: &str, choice: &Choice) -> Result<(DeviceStatus, u8), PortError> {

@@ -44,7 +44,7 @@ impl FreeBsd {
 
     fn interfaces(&self) -> Result<Vec<String>> {
         let up = run(&self.root.join("sbin/ifconfig"), &["-l", "-u"])?;
-        let ours = up.split_whitespace().filter(|name| is_unit_of(name, &["ib", "mlxen"]));
+        let ours = up.split_whitespace().filter(|name| is_unit_of(name, &["ib", "mlxen", "mce"]));
         Ok(ours.map(|name| format!("the interface {name} is up")).collect())
     }
 }

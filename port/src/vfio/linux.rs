@@ -12,7 +12,7 @@ use super::{Host, Result, Take, failed, names_in, run, setup, text_of, users};
 
 const VFIO: &str = "vfio-pci";
 /// Drivers that leave DMA to VFIO, so that their devices may share its IOMMU group (`driver_managed_dma`).
-const HARMLESS_DRIVERS: [&str; 3] = [VFIO, "pci-stub", "pcieport"];
+const HARMLESS_DRIVERS: [&str; 4] = [VFIO, "mlx5_vfio_pci", "pci-stub", "pcieport"];
 /// Enough for the firmware's areas, the tables and the rings, with room to spare.
 const LOCKED_MEMORY: u64 = 32 << 20;
 /// The bit of the capability that lifts the limit on locked memory.
@@ -169,6 +169,7 @@ impl Host for Linux {
         if self.is_detached() {
             return Ok(());
         }
+        self.check_not_open()?;
         self.set_override(Some(VFIO))?;
         self.unbind()?;
         self.bind(VFIO)

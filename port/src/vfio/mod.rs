@@ -106,8 +106,9 @@ pub fn was_taken(system: &System, card: &Card) -> bool {
 
 /// Checks the host and the card's users, then takes the card from the kernel's driver. A failure changes nothing.
 pub fn take(system: &System, card: &Card, allowed: &Take) -> Result<Claim> {
-    if card.family != Family::Mlx4 {
-        let problem = format!("{card} is an {} card, which our driver does not run", card.family.as_str());
+    if card.family == Family::Mlx5 && !(0x1013..=0x1021).contains(&card.device_id) {
+        let problem =
+            format!("{card} has PCI device id {:#06x}, and our drivers run ConnectX to ConnectX-7", card.device_id);
         return Err(setup(problem, "set driver = \"kernel\" for it"));
     }
     let host = host(system, card);
@@ -122,7 +123,10 @@ pub fn take(system: &System, card: &Card, allowed: &Take) -> Result<Claim> {
     let left_behind = Former::of(system, card).filter(|_| host.is_detached());
     let inherited = left_behind.is_some();
     let former = left_behind.map_or_else(|| host.binding(), |former| former.binding);
-    record.write(&former, card)?;
+    // An inherited record is all that tells whose the card was, so it is not written over.
+    if !inherited && let Err(error) = record.write(&former, card) {
+        return record.remove().and(Err(error));
+    }
     let address = card.address;
     let claim =
         Claim { host, address, record: Some(record), former, forced: allowed.force, abandoned: inherited, inherited };

@@ -66,7 +66,7 @@ impl Tree {
 }
 
 fn card() -> Card {
-    Card { address: "0b:00.0".parse().unwrap(), driver: Some("mlx4_core".into()), ..Card::default() }
+    Card { address: "0b:00.0".parse().unwrap(), device_id: 0x1003, driver: Some("mlx4_core".into()), ..Card::default() }
 }
 
 #[test]
@@ -86,6 +86,17 @@ fn an_active_port_and_users_of_other_cards_are_no_obstacle() {
     claim.give_back().unwrap();
     assert_eq!(tree.text("DEVICE/driver_override"), "");
     assert!(!tree.path("run/qpzero-cards/0000:0b:00.0").exists());
+}
+
+#[test]
+fn an_mlx5_function_is_refused_if_it_has_subfunctions_or_our_driver_does_not_know_it() {
+    let tree = Tree::linux();
+    tree.file("DEVICE/mlx5_core.sf.2/sfnum", "88\n");
+    for (device_id, words) in [(0x1017, "it has subfunctions"), (0x1011, "0x1011"), (0x1023, "0x1023")] {
+        let card = Card { family: sysfs::Family::Mlx5, device_id, ..card() };
+        let refusal = take(&System::linux_at(tree.0.path()), &card, &Take::default()).err().unwrap().to_string();
+        assert!(refusal.contains(words), "{refusal}");
+    }
 }
 
 #[test]

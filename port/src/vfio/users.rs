@@ -20,6 +20,9 @@ pub fn on_linux(root: &Path, device: &Path) -> Vec<String> {
     if device.join("virtfn0").exists() {
         users.push("it has virtual functions".into());
     }
+    if names_in(device).iter().any(|name| name.starts_with("mlx5_core.sf.")) {
+        users.push("it has subfunctions".into());
+    }
     users
 }
 

@@ -7,7 +7,6 @@ use anyhow::{Context, bail};
 use drivers::verbs::Device;
 use mad::{PortState, Time};
 use port::config::Config;
-use port::owner::Poller;
 use port::verbs::{Opened, Owner};
 
 use crate::signals::Signals;
@@ -74,13 +73,16 @@ pub fn open(args: &Args) -> anyhow::Result<Card> {
             }
         }
         let Some(owner) = owner.as_ref().filter(|_| Time::now() < start + LINK_WAIT) else { break };
-        if manage_at.is_some_and(|time| Time::now() >= time) && manage(&owner.poller, args.port)? {
+        if manage_at.is_some_and(|time| Time::now() >= time) && manage(owner, args.port)? {
             manage_at = None;
         } else if is_simulated {
             break;
         } else {
             std::thread::sleep(Duration::from_millis(100));
         }
+    }
+    if let Some(reason) = owner.iter().flat_map(|owner| &owner.facts.ports).find_map(|port| port.without_qp0) {
+        bail!("{} has no active port, and needs a subnet manager on another: {reason}", device.name());
     }
     bail!(
         "{} has no active port for RDMA; check the cable and the port's type, and that a subnet manager runs",
@@ -90,21 +92,23 @@ pub fn open(args: &Args) -> anyhow::Result<Card> {
 
 fn load_model(simulation: &Simulation, config: &Config) -> anyhow::Result<Opened> {
     let cards = simulation.cards();
+    port::types::configured(&cards, config)?;
     if let Some(error) = config.unmatched(&cards).into_iter().next() {
         return Err(error.into());
     }
     let (card, entry) = (&cards[0], config.card(&cards[0]));
-    let port_types = entry.map(|entry| entry.ports.clone()).unwrap_or_default();
+    let port_types = entry.map(|entry| port::types::wanted(entry, card).into()).unwrap_or_default();
     let options = drivers::Options { name: card.name.clone().unwrap_or_default(), port_types, ..Default::default() };
     Ok(port::verbs::own(simulation.take(card, entry)?.open()?, &options, ())?)
 }
 
 /// No other program can reach a card that we own, so if no manager comes, ours sweeps once. Returns whether it did.
-fn manage(poller: &Poller, wanted: Option<u8>) -> anyhow::Result<bool> {
+fn manage(Owner { poller, facts, .. }: &Owner, wanted: Option<u8>) -> anyhow::Result<bool> {
+    let has_qp0 = |number| facts.ports.iter().any(|port| port.number == number && port.without_qp0.is_none());
     let mut ports = poller.devices()?.into_iter().flat_map(|device| device.ports);
     let is_waiting =
         |port: &mad::PortStatus| port.state == PortState::Init && wanted.is_none_or(|number| number == port.number);
-    let Some(port) = ports.find(is_waiting) else { return Ok(false) };
+    let Some(port) = ports.find(|port| is_waiting(port) && has_qp0(port.number)) else { return Ok(false) };
     let mut client = poller.connect()?.open(None, Some(port.number))?;
     let setup = sm::Setup { once: true, ..sm::Setup::default() };
     sm::run(&mut client, &setup, &sm::Control::default()).context("the subnet manager failed")?;
@@ -114,5 +118,5 @@ fn manage(poller: &Poller, wanted: Option<u8>) -> anyhow::Result<bool> {
 /// In a guest the model is a PCI device like any other, but its board id says what it is.
 fn is_model(device: &Device, owner: Option<&Owner>) -> bool {
     let kernels = || sysfs::System::host().devices().into_iter().find(|known| known.name == device.name())?.board;
-    owner.map(|owner| owner.board_id.clone()).or_else(kernels).is_some_and(|board| board == sim::BOARD_ID)
+    owner.map(|owner| owner.facts.board_id.clone()).or_else(kernels).is_some_and(|board| board == sim::BOARD_ID)
 }

@@ -6,22 +6,26 @@ use port::config::Driver;
 use port::types::{Configured, configured};
 
 use super::Host;
-use crate::cli::{COULD_NOT_RUN, FOUND_A_PROBLEM};
+use crate::cli::{COULD_NOT_RUN, FOUND_A_PROBLEM, complain};
 
 pub fn run(host: &mut Host) -> anyhow::Result<ExitCode> {
     let config = host.config()?;
     let cards = host.cards.clone();
     let mut status = 0;
     for Configured { card, entry, wanted } in configured(&cards, &config)? {
-        // `qpzero up` sets the types when it takes the card.
+        // `qpzero up` sets the types, or compares them, when it takes the card.
         let awaits_us = entry.driver == Driver::Vfio && card.ports.is_empty();
         if !awaits_us && let Err(error) = host.change(card, wanted) {
-            eprintln!("qpzero: {error:#}");
+            complain(error);
             status = COULD_NOT_RUN;
+        }
+        if let Some(mismatch) = host.mismatch(card, wanted) {
+            complain(config.error(entry, mismatch.to_string()));
+            status = status.max(FOUND_A_PROBLEM);
         }
     }
     for absent in config.unmatched(&cards) {
-        eprintln!("qpzero: {absent}");
+        complain(absent);
         status = status.max(FOUND_A_PROBLEM);
     }
     Ok(status.into())

@@ -1,12 +1,14 @@
 //! The cards of this host, whichever driver has them, and changing their types.
 
-use std::io::{Write, stdout};
+use std::io::{self, Write, stdout};
 use std::path::PathBuf;
 
 use anyhow::{Context, bail, ensure};
 use port::Client;
 use port::config::{CardMatch, Config, ConfigError, DEFAULT_PATH};
-use sysfs::{Card, PortMode, PortType, System, describe};
+use port::firmware::{self, ConfigSpace, Firmware, FirmwareError};
+use port::types::Mismatch;
+use sysfs::{Card, Family, PortMode, PortType, System, describe};
 
 use super::Common;
 
@@ -16,7 +18,9 @@ pub struct Host {
     pub config_path: PathBuf,
     pub dry_run: bool,
     config_is_named: bool,
+    socket: Option<PathBuf>,
     service: Option<Client>,
+    is_simulated: bool,
     served: Vec<protocol::Card>,
 }
 
@@ -30,6 +34,8 @@ impl Host {
             dry_run: common.dry_run,
             config_is_named: common.config.is_some(),
             service: if has_service { port::service(common.socket.as_deref())? } else { None },
+            socket: common.socket.clone(),
+            is_simulated: false,
             served: Vec::new(),
             system,
         };
@@ -42,6 +48,8 @@ impl Host {
         let kernel_too =
             self.service.as_mut().map(Client::devices).transpose()?.is_none_or(|(_, kernel_too)| kernel_too);
         self.cards = if kernel_too { port::vfio::cards(&self.system) } else { Vec::new() };
+        self.is_simulated = !kernel_too;
+        let model = self.service.as_mut().filter(|_| !kernel_too).and_then(modelled_card).unwrap_or_default();
         self.served = self.service.as_mut().map(Client::cards).transpose()?.unwrap_or_default();
         for served in &self.served {
             let address = served.pci_address.parse().context("the service names a card oddly")?;
@@ -55,7 +63,7 @@ impl Host {
                 name: Some(served.name.clone()),
                 guid: Some(served.node_guid),
                 ports: served.ports.iter().map(current).map(PortMode::fixed).collect(),
-                ..known.unwrap_or_default()
+                ..known.unwrap_or_else(|| model.clone())
             });
         }
         self.cards.sort_by_key(|card| card.address);
@@ -73,6 +81,19 @@ impl Host {
     /// What the running service says of a card, if it drives that card.
     pub fn served(&self, card: &Card) -> Option<&protocol::Card> {
         self.served.iter().find(|served| served.pci_address.parse().ok() == Some(card.address))
+    }
+
+    pub fn firmware(&self, card: &Card) -> Result<Box<dyn Firmware>, FirmwareError> {
+        if !self.is_simulated {
+            return firmware::open(&self.system, card);
+        }
+        let service = port::service(self.socket.as_deref()).map_err(io::Error::other)?;
+        let service = service.filter(|_| card.has_type_in_flash()).ok_or(FirmwareError::NotShown)?;
+        firmware::through(Box::new(service), card)
+    }
+
+    pub fn mismatch(&self, card: &Card, wanted: &[PortType]) -> Option<Mismatch> {
+        port::types::mismatch(card, wanted, || self.firmware(card))
     }
 
     /// The cards that a name on the command line means; at least one, unless the name is `*`.
@@ -124,6 +145,13 @@ impl Host {
         }
         Ok(now)
     }
+}
+
+/// What kind of card a simulated service has, if it shows its configuration space.
+fn modelled_card(service: &mut Client) -> Option<Card> {
+    let ids = service.read(0).ok()?;
+    let device_id = (ids >> 16) as u16;
+    Some(Card { family: Family::of(ids as u16, device_id)?, device_id, ..Card::default() })
 }
 
 fn check_support(card: &Card, served: &protocol::Card, wanted: &[PortType]) -> anyhow::Result<()> {

@@ -41,7 +41,7 @@ struct Common {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// Show the current, configured and supported types, and any setting that competes with ours
+    /// Show the current, configured, supported and next-boot types, and any setting that competes with ours
     Show {
         /// PCI address, node GUID or name [default: every card]
         card: Option<CardMatch>,
@@ -51,7 +51,7 @@ enum Action {
     },
     /// Set a card's types now
     Set(set::Args),
-    /// Give every card its configured types; silent if they have them
+    /// Give every card its configured types, or say how to where they are in flash; silent if they have them
     Apply,
     /// Give a card that a killed `qpzero up` left behind back to the kernel's driver
     Release {

@@ -8,16 +8,18 @@ use port::config::CardMatch;
 use sysfs::Card;
 
 use super::Host;
-use crate::cli::COULD_NOT_RUN;
+use crate::cli::{COULD_NOT_RUN, complain};
 
 pub fn run(host: &Host, name: Option<CardMatch>) -> anyhow::Result<ExitCode> {
     let mut status = 0;
     // A card that is not named may be kept from the kernel on purpose, for a virtual machine.
-    let is_meant =
-        |card: &&Card| !card.has_kernel_driver() && (name.is_some() || port::vfio::was_taken(&host.system, card));
-    for card in host.matching(&name.clone().unwrap_or_default())?.iter().filter(is_meant) {
+    let cards = match &name {
+        Some(name) => host.matching(name)?,
+        None => host.cards.iter().filter(|card| port::vfio::was_taken(&host.system, card)).cloned().collect(),
+    };
+    for card in cards.iter().filter(|card| !card.has_kernel_driver()) {
         if let Err(error) = release(host, card) {
-            eprintln!("qpzero: {error:#}");
+            complain(error);
             status = COULD_NOT_RUN;
         }
     }

@@ -5,10 +5,12 @@ use std::process::ExitCode;
 
 use anyhow::{anyhow, bail, ensure};
 use port::config::{CardMatch, Edit, parse_port_type};
+use port::firmware::FirmwareError;
 use sysfs::{Card, PortType};
 
 use super::Host;
 use super::persist::FlashWrite;
+use crate::cli::complain;
 
 #[derive(clap::Args)]
 #[command(override_usage = "qpzero port set [OPTIONS] [CARD] <TYPE> [TYPE]")]
@@ -19,7 +21,7 @@ pub struct Args {
     /// Also write the types to the config, so that they hold after a reboot
     #[arg(long)]
     save: bool,
-    /// Also write the types to a ConnectX-3's flash. Not yet run on a physical card
+    /// Also write the types to the card's flash, which is the only way from ConnectX-4 on. Not yet run on a physical card
     #[arg(long)]
     persist: bool,
     /// Write the flash without asking
@@ -30,15 +32,24 @@ pub struct Args {
 pub fn run(host: &mut Host, args: &Args) -> anyhow::Result<ExitCode> {
     let (name, wanted) = read_words(&args.words)?;
     let card = one_card(host, name)?;
-    // Without a driver there is nothing to change now, but the other two places still count.
-    let live = !card.ports.is_empty() || !(args.save || args.persist);
+    port::types::check_count(&card, &wanted)?;
+    ensure!(!card.has_type_in_flash() || !wanted.contains(&PortType::Auto), "{card}: {}", FirmwareError::NoSensing);
+    // Where nothing can change now, the other two places still count.
+    let live = if card.ports.is_empty() { !(args.save || args.persist) } else { !card.has_type_in_flash() };
     if live {
         port::types::plan(&card, &wanted)?;
+        ensure!(
+            args.save || host.served(&card).is_none(),
+            "the running service drives {card} and takes the types from its config; add --save"
+        );
+    } else if !args.persist
+        && let Some(mismatch) = host.mismatch(&card, &wanted)
+    {
+        if !(args.save && mismatch.is_pending) {
+            return Err(mismatch.into());
+        }
+        complain(mismatch);
     }
-    ensure!(
-        args.save || host.served(&card).is_none(),
-        "the running service drives {card} and takes the types from its config; add --save"
-    );
 
     let edit = args.save.then(|| edit_config(host, &card, &wanted)).transpose()?;
     let flash = args.persist.then(|| FlashWrite::prepare(host, &card, &wanted)).transpose()?;
@@ -49,7 +60,9 @@ pub fn run(host: &mut Host, args: &Args) -> anyhow::Result<ExitCode> {
     // The file goes first: our own driver reads it, and it is the easier to put back.
     let saved = edit.as_ref().filter(|_| !host.dry_run);
     saved.map(Edit::save).transpose()?;
-    if live && let Err(error) = host.change(&card, &wanted) {
+    let (first, then) = if live { (None, flash.as_ref()) } else { (flash.as_ref(), None) };
+    let changed = if live { host.change(&card, &wanted) } else { first.map_or(Ok(()), |flash| flash.finish(host)) };
+    if let Err(error) = changed {
         return Err(match saved.map(Edit::undo) {
             Some(Err(also)) => anyhow!("{error:#}; and {also}"),
             _ => error,
@@ -59,10 +72,9 @@ pub fn run(host: &mut Host, args: &Args) -> anyhow::Result<ExitCode> {
         let verb = if host.dry_run { "would save" } else { "saved" };
         writeln!(stdout(), "{card}: {verb} in {}", host.config_path.display())?;
     }
-    match flash {
-        Some(flash) => flash.finish(host)?,
-        None if !args.save => warn_if_config_differs(host, &card, &wanted),
-        None => {}
+    then.map(|flash| flash.finish(host)).transpose()?;
+    if !args.save {
+        warn_if_config_differs(host, &card, &wanted);
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -103,7 +115,7 @@ fn one_card(host: &Host, name: Option<CardMatch>) -> anyhow::Result<Card> {
 /// A port that the command leaves out keeps the type that the file gave it.
 fn edit_config(host: &Host, card: &Card, wanted: &[PortType]) -> anyhow::Result<Edit> {
     let mut edit = Edit::open(&host.config_path)?;
-    let before = edit.config().card(card).map_or(&[][..], |entry| port::types::wanted(entry, card.ports.len()));
+    let before = edit.config().card(card).map_or(&[][..], |entry| port::types::wanted(entry, card));
     let ports: Vec<PortType> = wanted.iter().chain(before.iter().skip(wanted.len())).copied().collect();
     edit.set_ports(card, &ports)?;
     Ok(edit)
@@ -111,9 +123,12 @@ fn edit_config(host: &Host, card: &Card, wanted: &[PortType]) -> anyhow::Result<
 
 fn warn_if_config_differs(host: &Host, card: &Card, wanted: &[PortType]) {
     let Ok(config) = host.config() else { return };
-    if let Some(entry) = config.card(card).filter(|entry| entry.ports.iter().zip(wanted).any(|(a, b)| a != b)) {
-        let cause =
-            format!("says {}, which the next boot restores; --save changes that", sysfs::describe(&entry.ports));
-        eprintln!("qpzero: {}", config.error(entry, cause));
+    let Some(entry) = config.card(card) else { return };
+    let configured = port::types::wanted(entry, card);
+    let effect = if card.has_type_in_flash() { "`port apply` will report" } else { "the next boot restores" };
+    let takes_any = |configured: &PortType| card.has_type_in_flash() && *configured == PortType::Auto;
+    if configured.iter().zip(wanted).any(|(configured, wanted)| configured != wanted && !takes_any(configured)) {
+        let cause = format!("says {}, which {effect}; --save changes that", sysfs::describe(configured));
+        complain(config.error(entry, cause));
     }
 }

@@ -5,11 +5,12 @@ use std::process::ExitCode;
 
 use fabric::text::printable;
 use port::config::{CardMatch, Config};
-use port::firmware::{Firmware, FirmwareError};
+use port::firmware::FirmwareError;
 use serde::Serialize;
 use sysfs::{Card, PortType};
 
 use super::{Host, competing, host};
+use crate::cli::complain;
 
 #[derive(Serialize)]
 struct Report {
@@ -28,6 +29,9 @@ struct CardReport {
     /// Why the supported types are unknown.
     #[serde(skip)]
     doubt: Option<String>,
+    /// What would make a card with its type in flash what it is to be.
+    #[serde(skip)]
+    advice: Option<String>,
 }
 
 #[derive(Serialize, Default)]
@@ -52,12 +56,12 @@ pub fn run(host: &Host, name: &CardMatch, json: bool) -> anyhow::Result<ExitCode
     } else {
         report.cards.iter().try_for_each(|card| print(out, card))?;
     }
-    config.unmatched(&host.cards).iter().for_each(|absent| eprintln!("qpzero: {absent}"));
+    config.unmatched(&host.cards).iter().for_each(complain);
     Ok(ExitCode::SUCCESS)
 }
 
 fn report(host: &Host, config: &Config, card: &Card) -> CardReport {
-    let configured = config.card(card).map_or(&[][..], |entry| port::types::wanted(entry, card.ports.len()));
+    let configured = config.card(card).map_or(&[][..], |entry| port::types::wanted(entry, card));
     let port = |index: usize| PortReport {
         port: index + 1,
         current: card.ports.get(index).map(|mode| mode.current.as_str()),
@@ -71,11 +75,13 @@ fn report(host: &Host, config: &Config, card: &Card) -> CardReport {
         node_guid: card.guid.map(|guid| format!("{guid:#018x}")),
         driver: card.driver.clone(),
         mixes_types: None,
-        ports: (0..card.ports.len().max(configured.len())).map(port).collect(),
+        ports: (0..card.ports.len().max(configured.len()).max(card.is_one_port_function().into())).map(port).collect(),
         competing: Vec::new(),
         doubt: None,
+        advice: None,
     };
-    if let Some(served) = host.served(card) {
+    let served = host.served(card);
+    if let Some(served) = served.filter(|_| !card.has_type_in_flash()) {
         report.mixes_types = Some(served.can_mix_types);
         for (port, types) in report.ports.iter_mut().zip(&served.ports) {
             port.supported = Some(host::supported(types).into_iter().map(PortType::as_str).collect());
@@ -83,23 +89,40 @@ fn report(host: &Host, config: &Config, card: &Card) -> CardReport {
         return report;
     }
     report.competing = competing::settings(host, card);
-    if card.has_kernel_driver() {
-        report.doubt = ask_firmware(host, card, &mut report).err().map(|error| match error {
-            FirmwareError::OtherCard => "only a ConnectX-3's firmware is asked".into(),
-            other => other.to_string(),
-        });
+    // A card with some other driver may be a virtual machine's, and is none of our business.
+    let is_free = card.driver.is_none() || port::vfio::was_taken(&host.system, card);
+    if card.has_kernel_driver() || (card.has_type_in_flash() && (served.is_some() || is_free)) {
+        report.doubt = ask_firmware(host, card, &mut report).err().map(|error| error.to_string());
     }
+    report.advice = match (host.mismatch(card, configured), report.ports.first()) {
+        (Some(mismatch), _) => Some(mismatch.cure),
+        (None, Some(&PortReport { current: Some(now), flash: Some(next), .. }))
+            if card.has_type_in_flash() && now != next =>
+        {
+            Some(format!("The next boot makes it {next}"))
+        }
+        _ => None,
+    };
     report
 }
 
-/// The kernel's driver does not say what a card supports.
+/// The kernel's driver says neither what a card supports nor what its flash holds.
 fn ask_firmware(host: &Host, card: &Card, report: &mut CardReport) -> Result<(), FirmwareError> {
-    let mut firmware = Firmware::open(&host.system, card)?;
+    let mut firmware = host.firmware(card)?;
     let abilities = firmware.abilities()?;
     report.mixes_types = abilities.mixes;
     for (number, (port, switchable)) in (1..).zip(report.ports.iter_mut().zip(abilities.switchable)) {
-        if !switchable {
-            return Err(FirmwareError::NoSetting(number));
+        match port.current {
+            _ if switchable => {}
+            // Every firmware of these cards has the setting if the card has the choice.
+            Some(only) if card.has_type_in_flash() => {
+                port.supported = Some(vec![only]);
+                continue;
+            }
+            _ => return Err(FirmwareError::NoSetting(number)),
+        }
+        if port.current.is_none() {
+            port.current = firmware.running_type()?.map(PortType::as_str);
         }
         port.supported =
             Some(["ib", "eth"].into_iter().chain((abilities.senses == Some(true)).then_some("auto")).collect());
@@ -113,7 +136,7 @@ fn print(out: &mut impl Write, card: &CardReport) -> io::Result<()> {
     let title = [Some(&card.address), card.name.as_ref(), card.node_guid.as_ref(), Some(&driver)];
     writeln!(out, "{}", printable(&title.into_iter().flatten().cloned().collect::<Vec<_>>().join("  ")))?;
     if !card.ports.is_empty() {
-        writeln!(out, "  port  current     configured  supported    flash")?;
+        writeln!(out, "  port  current     configured  supported    next boot")?;
     }
     for port in &card.ports {
         let current = port.current.unwrap_or("-");
@@ -131,7 +154,10 @@ fn print(out: &mut impl Write, card: &CardReport) -> io::Result<()> {
         writeln!(out, "  Both ports must have the same type.")?;
     }
     if let Some(doubt) = &card.doubt {
-        writeln!(out, "  The supported types are unknown: {doubt}.")?;
+        writeln!(out, "  The supported and next-boot types are unknown: {doubt}.")?;
+    }
+    if let Some(advice) = &card.advice {
+        writeln!(out, "  {advice}.")?;
     }
     card.competing.iter().try_for_each(|setting| writeln!(out, "  Also set by {setting}"))
 }

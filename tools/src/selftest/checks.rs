@@ -48,6 +48,11 @@ pub fn exercise(card: &mut dyn Card, checks: &mut Checks) {
         let Some(wire) = card.take_wire(number) else { continue };
         let port = &mut Mux::new(wire);
         let mut note = |name: &str, result| checks.note(format!("port {number} {name}"), result);
+        if let Some(reason) = port.wire().without_qp0() {
+            note("QP0", Ok(Outcome::Skipped(reason)));
+            note("QP1 loopback", general_loopback(port));
+            continue;
+        }
         note("agent", own_node(port, card.facts().node_guid));
         if port.status().is_ok_and(|status| status.state == PortState::Down) {
             note("loopback", Ok(Outcome::Skipped("no link")));

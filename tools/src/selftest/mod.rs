@@ -7,17 +7,16 @@ use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail};
 use drivers::{Facts, Options, Trace};
 use hw::PciDevice;
 use port::config::{CardMatch, Config, Driver};
-use port::vfio::{self, Take};
-use sim::model::{Model, Setup};
-use sim::{Clock, Simulator};
-use sysfs::{Card, Family, System};
+use sysfs::{Card, System};
 
 use self::checks::{Checks, Outcome};
 use crate::cli::FOUND_A_PROBLEM;
+use crate::up::machine::{Host, Machine, Taken};
+use crate::up::simulated::Kind;
 
 /// Test a card under our driver, and print a report with its capabilities and every firmware command
 ///
@@ -37,31 +36,35 @@ pub struct Args {
     /// Test the modelled card, in the built-in fabric
     #[arg(long)]
     sim: bool,
+    #[command(flatten)]
+    kind: Kind,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let config =
         if args.sim && args.config.is_none() { Config::default() } else { Config::load(args.config.as_deref())? };
     let trace = Trace::default();
-    let options = |card: &Card| Options {
-        port_types: config.card(card).map(|entry| entry.ports.clone()).unwrap_or_default(),
-        trace: Some(trace.clone()),
-        ..Options::default()
+    let options = |card: &Card| -> Result<Options> {
+        let configured = port::types::configured(std::slice::from_ref(card), &config)?;
+        let port_types = configured.first().map(|each| each.wanted.into()).unwrap_or_default();
+        Ok(Options { port_types, trace: Some(trace.clone()), ..Options::default() })
     };
     let mut checks = Checks::default();
     let (subject, facts) = if args.sim {
-        let (card, model) = modelled_card()?;
-        let facts = examine(model.open(), &options(&card), &mut checks);
-        let verdict = model.refusals().first().map_or(Ok(()), |refusal| Err(anyhow!("{}", refusal.detail)));
-        checks.note("model", passed(verdict, "it refused nothing"));
+        let mut simulation = Box::new(args.kind.in_demo()?);
+        let (card, options) = (simulation.card.clone(), options(&simulation.card)?);
+        let facts = examine(simulation.open()?, &options, &mut checks);
+        check_types(&*simulation, &card, facts.as_ref(), &options, &mut checks);
+        checks.note("model", passed(simulation.give_back(), "it refused nothing"));
         ("a modelled card, not a physical one".into(), facts)
     } else {
-        let system = System::host();
-        let card = choose(vfio::cards(&system), args.card.as_ref(), &config)?;
-        let no_iommu = config.card(&card).is_some_and(|entry| entry.unsafe_no_iommu);
-        let mut claim = vfio::take(&system, &card, &Take { force: args.force, no_iommu })?;
-        let options = Options { take_over: claim.take_over(), ..options(&card) };
+        let host = Host { system: System::host(), force: args.force };
+        let card = choose(host.cards(), args.card.as_ref(), &config)?;
+        let options = options(&card)?;
+        let mut claim = host.take(&card, config.card(&card))?;
+        let options = Options { take_over: claim.take_over(), ..options };
         let facts = examine(claim.open()?, &options, &mut checks);
+        check_types(&host, &card, facts.as_ref(), &options, &mut checks);
         checks.note("give back", passed(claim.give_back(), "the card has the driver it had before"));
         (card.to_string(), facts)
     };
@@ -75,20 +78,20 @@ fn passed(result: Result<(), impl Into<anyhow::Error>>, detail: &str) -> Result<
     result.map(|()| Outcome::Passed(detail.into())).map_err(Into::into)
 }
 
-fn modelled_card() -> Result<(Card, Model)> {
-    let topology = fabric::generate("demo")?;
-    let (host, node) = topology.nodes().next().context("the built-in fabric is empty")?;
-    let simulator = Simulator::new(&topology, sim::Options { clock: Clock::Real, ..Default::default() });
-    let model = Model::new(&simulator, host, Setup::default())?;
-    let address = model.open().name().parse()?;
-    Ok((Card { address, name: Some("mlx4_0".into()), guid: Some(node.guid), ..Card::default() }, model))
+/// Loading cannot change a type that is in flash.
+fn check_types(machine: &dyn Machine, card: &Card, facts: Option<&Facts>, options: &Options, checks: &mut Checks) {
+    let loaded =
+        Card { ports: facts.iter().flat_map(|facts| &facts.ports).map(|port| port.mode).collect(), ..card.clone() };
+    if let Some(mismatch) = port::types::mismatch(&loaded, &options.port_types, || machine.firmware(card)) {
+        checks.note("port type", Err(mismatch.into()));
+    }
 }
 
 /// A card that the kernel drives is taken only if it is named, here or in the config.
 fn choose(cards: Vec<Card>, named: Option<&CardMatch>, config: &Config) -> Result<Card> {
     let is_offered = |card: &Card| {
         let is_ours = config.card(card).is_some_and(|entry| entry.driver == Driver::Vfio);
-        card.family == Family::Mlx4 && (is_ours || !card.has_kernel_driver())
+        is_ours || !(card.has_kernel_driver() || card.is_virtual())
     };
     let fitting: Vec<_> =
         cards.iter().filter(|card| named.map_or_else(|| is_offered(card), |name| name.matches(card))).collect();

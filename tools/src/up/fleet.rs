@@ -21,6 +21,18 @@ pub struct Local {
     pub device: DeviceStatus,
     /// `None` under the kernel's driver.
     pub ours: Option<Load>,
+    /// The ports that may not use QP0, by number, each with the reason.
+    without_qp0: Vec<(u8, &'static str)>,
+}
+
+impl Local {
+    pub fn without_qp0(&self, port: &PortStatus) -> Option<&'static str> {
+        self.without_qp0.iter().find(|(number, _)| *number == port.number).map(|(_, reason)| *reason)
+    }
+}
+
+fn without_qp0(facts: &Facts) -> Vec<(u8, &'static str)> {
+    facts.ports.iter().filter_map(|port| Some((port.number, port.without_qp0?))).collect()
 }
 
 /// One load of a card by our driver.
@@ -37,7 +49,7 @@ pub fn infiniband_ports(locals: &[Local]) -> impl Iterator<Item = (&Local, &Port
 }
 
 struct Owned {
-    /// As the host showed it before we took it.
+    /// As the host showed it before we took it, with the GUID and ports of the last load.
     card: Card,
     name: String,
     taken: Box<dyn Taken>,
@@ -72,7 +84,10 @@ impl Owned {
         let modes: Vec<_> = facts.ports.iter().map(|port| port.mode).collect();
         let (name, firmware) = (&self.name, &facts.firmware_version);
         tracing::info!("{name} is loaded: firmware {firmware}, ports {}", sysfs::describe(&modes));
-        self.card.guid = Some(facts.node_guid);
+        for (port, reason) in without_qp0(&facts) {
+            tracing::warn!("{name} port {port} serves QP1 only, and runs no subnet manager: {reason}");
+        }
+        (self.card.guid, self.card.ports) = (Some(facts.node_guid), modes);
         (self.facts, self.due, self.loaded_at) = (Some(facts), None, Time::now());
         // The card's InfiniBand ports are of use even so.
         self.attach_interfaces().unwrap_or_else(|error| tracing::error!("{error}"));
@@ -105,7 +120,8 @@ impl Owned {
             None | Some(PortType::Auto) => port.mode.chosen == PortType::Auto,
             Some(fixed) => port.mode.current == *fixed,
         };
-        if self.due.is_none() && self.facts.iter().flat_map(|facts| facts.ports.iter().enumerate()).all(is_so) {
+        let are_so = self.facts.iter().flat_map(|facts| facts.ports.iter().enumerate()).all(is_so);
+        if self.due.is_none() && (are_so || self.card.has_type_in_flash()) {
             return Ok(());
         }
         // If this fails, the card is due, and comes back as it was.
@@ -143,9 +159,9 @@ impl<'a> Fleet<'a> {
         port::types::configured(&cards, config)?;
         let with_entries = cards.iter().map(|card| (card, config.card(card)));
         let ours: Vec<_> = with_entries.filter(|(_, entry)| self.machine.is_ours(*entry)).collect();
-        for (card, entry) in &ours {
+        for (card, entry) in ours.iter().filter(|(card, _)| !card.has_type_in_flash()) {
             if let (Some(facts), Some(entry)) = (self.find(card).and_then(|owned| owned.facts.as_ref()), entry) {
-                let wanted = port::types::wanted(entry, facts.ports.len());
+                let wanted = port::types::wanted(entry, card);
                 facts.check(wanted).map_err(|error| config.error(entry, error.to_string()))?;
             }
         }
@@ -172,6 +188,18 @@ impl<'a> Fleet<'a> {
             bail!(failures.join("\n"));
         }
         Ok(())
+    }
+
+    /// The cards whose flash gives them another type than the config asks for. They run as they are: only the operator
+    /// may write the flash, and failing would only have the service started again.
+    pub fn mismatches(&self, config: &Config) -> Vec<String> {
+        let mismatch = |card: &Card| {
+            let entry = config.card(card)?;
+            let mismatch =
+                port::types::mismatch(card, port::types::wanted(entry, card), || self.machine.firmware(card))?;
+            Some(config.error(entry, mismatch.to_string()).to_string())
+        };
+        self.cards().iter().filter_map(mismatch).collect()
     }
 
     /// Stops a card that has failed, for [`revive`](Self::revive) to load again.
@@ -210,12 +238,17 @@ impl<'a> Fleet<'a> {
 
     /// Every device that works, ours first.
     pub fn locals(&self) -> anyhow::Result<Vec<Local>> {
-        let load = |name: &str| {
-            let owned = self.owned.iter().find(|owned| owned.name == name)?;
-            Some(Load { driver: owned.facts.as_ref()?.driver, at: owned.loaded_at })
+        let local = |device: DeviceStatus, is_ours: bool| {
+            let owned = self.owned.iter().find(|owned| is_ours && owned.name == device.name);
+            let loaded = owned.and_then(|owned| Some((owned.facts.as_ref()?, owned.loaded_at)));
+            Local {
+                ours: loaded.map(|(facts, at)| Load { driver: facts.driver, at }),
+                without_qp0: loaded.map(|(facts, _)| without_qp0(facts)).unwrap_or_default(),
+                device,
+            }
         };
-        let ours = self.poller.devices()?.into_iter().map(|device| Local { ours: load(&device.name), device });
-        Ok(ours.chain(self.machine.kernel_devices().into_iter().map(|device| Local { device, ours: None })).collect())
+        let ours = self.poller.devices()?.into_iter().map(|device| local(device, true));
+        Ok(ours.chain(self.machine.kernel_devices().into_iter().map(|device| local(device, false))).collect())
     }
 
     /// Unloads every card and gives it back, and returns the first failure.
@@ -235,10 +268,10 @@ impl<'a> Fleet<'a> {
     }
 
     fn drive(&mut self, card: &Card, entry: Option<&CardConfig>, cards: &[Card]) -> anyhow::Result<()> {
-        let wanted = |ports| entry.map_or(&[][..], |entry| port::types::wanted(entry, ports));
+        let wanted = entry.map_or(&[][..], |entry| port::types::wanted(entry, card));
         let tap = self.machine.is_real() && entry.is_some_and(|entry| entry.tap);
         if let Some(owned) = self.owned.iter_mut().find(|owned| owned.card.address == card.address) {
-            owned.change_types(self.poller, wanted(owned.facts.as_ref().map_or(0, |facts| facts.ports.len())))?;
+            owned.change_types(self.poller, wanted)?;
             return owned.want_interfaces(tap);
         }
         let name = card.name.clone().unwrap_or_else(|| self.free_name(card, cards));
@@ -246,7 +279,7 @@ impl<'a> Fleet<'a> {
             card: Card { name: Some(name.clone()), ..card.clone() },
             name,
             taken: self.machine.take(card, entry)?,
-            types: wanted(card.ports.len()).into(),
+            types: wanted.into(),
             interfaces: None,
             verbs: None,
             facts: None,

@@ -5,6 +5,7 @@ use std::time::Duration;
 use hw::PciDevice;
 use mad::DeviceStatus;
 use port::config::{CardConfig, Config, Driver};
+use port::firmware::{ConfigSpace, Firmware, FirmwareError};
 use sysfs::{Card, System};
 
 pub trait Machine {
@@ -20,6 +21,12 @@ pub trait Machine {
 
     /// Sets the port types of the cards that stay with the kernel, and returns what failed.
     fn set_kernel_types(&self, config: &Config) -> Vec<String>;
+
+    /// To read a card's flash.
+    fn firmware(&self, card: &Card) -> Result<Box<dyn Firmware>, FirmwareError>;
+
+    /// The configuration space of a modelled card, if clients may reach its flash.
+    fn model(&self) -> Option<Box<dyn ConfigSpace + Send>>;
 
     /// Every RDMA device under the kernel's drivers, of any make.
     fn kernel_devices(&self) -> Vec<DeviceStatus>;
@@ -68,6 +75,14 @@ impl Machine for Host {
 
     fn set_kernel_types(&self, config: &Config) -> Vec<String> {
         port::types::apply(&self.system, config).iter().map(ToString::to_string).collect()
+    }
+
+    fn firmware(&self, card: &Card) -> Result<Box<dyn Firmware>, FirmwareError> {
+        port::firmware::open(&self.system, card)
+    }
+
+    fn model(&self) -> Option<Box<dyn ConfigSpace + Send>> {
+        None
     }
 
     fn kernel_devices(&self) -> Vec<DeviceStatus> {

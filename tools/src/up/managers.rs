@@ -69,7 +69,7 @@ impl Managers {
         self.running.iter().any(|manager| manager.thread.is_some() && (is_once || manager.outcome().is_none()))
     }
 
-    /// Starts a manager on the next port that has link and is in no managed subnet. Returns whether there was one.
+    /// Starts a manager on the next port that has link and QP0, and is in no managed subnet. Returns whether there was one.
     pub fn start_next(&mut self, locals: &[Local], poller: &Poller, ended: impl FnOnce() + Send + 'static) -> bool {
         let Some(mut setup) = self.setup.clone() else { return false };
         let outcomes = self.outcomes();
@@ -78,7 +78,9 @@ impl Managers {
                 && !self.running.iter().any(|manager| manager.guid == port.guid)
                 && !outcomes.iter().any(|outcome| outcome.has_port(port.guid))
         };
-        let Some((local, port)) = infiniband_ports(locals).find(|(_, port)| needs_one(port)) else {
+        let Some((local, port)) =
+            infiniband_ports(locals).find(|(local, port)| needs_one(port) && local.without_qp0(port).is_none())
+        else {
             return false;
         };
 

@@ -36,6 +36,8 @@ struct Port {
     state: &'static str,
     lid: Option<u16>,
     rate: Option<String>,
+    /// Why it may not use QP0.
+    without_qp0: Option<&'static str>,
 }
 
 #[derive(Serialize)]
@@ -52,14 +54,14 @@ struct Subnet {
 
 impl Report {
     pub fn new(locals: &[Local], modelled: bool, outcomes: Vec<Outcome>, problems: Vec<String>) -> Self {
-        let card = |Local { device, ours }: &Local| Card {
+        let card = |local @ Local { device, ours, .. }: &Local| Card {
             name: device.name.clone(),
             driver: ours.map_or("kernel", |load| load.driver),
             modelled,
             model: device.model.clone(),
             firmware: device.firmware_version.clone(),
             guid: format!("{:#018x}", device.node_guid),
-            ports: device.ports.iter().map(Port::new).collect(),
+            ports: device.ports.iter().map(|port| Port::new(port, local.without_qp0(port))).collect(),
         };
         let subnet = |Outcome { local_guid, role, switches, links, active_links, inactive, problems, .. }| {
             let (port_guid, role) = (format!("{local_guid:#018x}"), sm::Role::name(role));
@@ -83,10 +85,11 @@ impl Report {
             let kind = if *modelled { "modelled " } else { "" };
             let line = format!("{name}: {kind}{model}, firmware {firmware}, GUID {guid}, driver {driver}");
             writeln!(out, "{}", fabric::text::printable(&line))?;
-            for Port { number, r#type, state, lid, rate } in ports {
+            for Port { number, r#type, state, lid, rate, without_qp0 } in ports {
                 let rate = rate.as_ref().map(|rate| format!(", {rate}")).unwrap_or_default();
                 let lid = lid.map(|lid| format!(", LID {lid}")).unwrap_or_default();
                 writeln!(out, "  port {number}: {type}, {state}{rate}{lid}")?;
+                without_qp0.iter().try_for_each(|reason| writeln!(out, "    QP1 only: {reason}"))?;
             }
         }
         for Subnet { port_guid, role, switches, links, active_links, inactive, problems } in &self.subnets {
@@ -102,7 +105,7 @@ impl Report {
 }
 
 impl Port {
-    fn new(port: &PortStatus) -> Self {
+    fn new(port: &PortStatus, without_qp0: Option<&'static str>) -> Self {
         let is_infiniband = port.link_layer == LinkLayer::InfiniBand;
         let has_link = is_infiniband && port.state != mad::PortState::Down;
         Self {
@@ -111,6 +114,7 @@ impl Port {
             state: port.state.name(),
             lid: Some(port.lid).filter(|lid| has_link && mad::lid::is_unicast(*lid)),
             rate: port.rate.filter(|_| has_link).map(|rate| rate.to_string()),
+            without_qp0,
         }
     }
 }

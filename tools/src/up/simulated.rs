@@ -1,6 +1,10 @@
 //! `up --sim`: a modelled card in the place of one host of a simulated fabric.
 
-use std::path::PathBuf;
+use std::io;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, bail};
@@ -10,11 +14,15 @@ use fabric::{NodeId, Topology};
 use hw::PciDevice;
 use mad::{DeviceStatus, NodeKind};
 use port::config::{CardConfig, Config};
-use sim::model::{Model, Profile, Setup};
+use port::firmware::{ConfigSpace, Firmware, FirmwareError};
+use sim::model::{self, Model, Profile, Setup};
 use sim::{Clock, Simulator};
 use sysfs::{Card, Family};
 
 use super::machine::{Machine, Taken};
+
+/// Where the mlx5 model has its vendor capability.
+const GATEWAY: Range<u16> = 0xc0..0xd8;
 
 #[derive(clap::Args)]
 #[group(id = "simulation")]
@@ -23,61 +31,111 @@ pub struct Args {
     /// Use a modelled card, cabled into this topology file or generated fabric [default: demo]
     #[arg(long, value_name = "TOPOLOGY", num_args = 0..=1, default_missing_value = "demo")]
     pub sim: Option<PathBuf>,
-    /// The kind of card; only mlx4 has a driver and a model
-    #[arg(long, requires = "sim", value_parser = ["mlx4", "mlx5"])]
-    card: Option<String>,
-    /// Whose capabilities the card has [default: connectx3]
-    #[arg(long, requires = "sim", value_parser = PossibleValuesParser::new(Profile::ALL.map(|profile| profile.name)))]
-    profile: Option<String>,
+    #[command(flatten)]
+    kind: Kind,
     /// The host whose place the card takes [default: the one that the file was captured from, else the first]
     #[arg(long, requires = "sim", value_name = "NODE")]
     at: Option<String>,
-    /// Take the simulator's commands on standard input, and FailCard for a catastrophic firmware error
+    /// Take the simulator's commands on standard input, FailCard for a catastrophic firmware error, and ResetCard to
+    /// have firmware read its flash again
     #[arg(long, requires = "sim")]
     console: bool,
+}
+
+/// Which card to model. The command must have an argument called `sim`.
+#[derive(Clone, clap::Args)]
+pub struct Kind {
+    /// The kind of modelled card [default: that of --profile, else mlx4]
+    #[arg(long = "card", value_name = "CARD", requires = "sim")]
+    #[arg(value_parser = PossibleValuesParser::new(model::Family::ALL.map(model::Family::name)))]
+    family: Option<String>,
+    /// Whose capabilities the modelled card has [default: connectx3, or connectx4 for mlx5]
+    #[arg(long, requires = "sim", value_parser = PossibleValuesParser::new(Profile::ALL.map(|profile| profile.name)))]
+    profile: Option<String>,
+}
+
+impl Kind {
+    fn profile(&self) -> anyhow::Result<&'static Profile> {
+        match (self.profile.as_deref().and_then(Profile::named), self.family.as_deref().and_then(model::Family::named))
+        {
+            (Some(profile), Some(family)) if profile.family != family => {
+                let names: Vec<_> = Profile::of(family).map(|profile| profile.name).collect();
+                bail!(
+                    "{} is an {} card; --card {family} takes --profile {}",
+                    profile.name,
+                    profile.family,
+                    names.join(", ")
+                )
+            }
+            (Some(profile), _) => Ok(profile),
+            (None, family) => Ok(Profile::default_of(family.unwrap_or(model::Family::Mlx4))),
+        }
+    }
+
+    /// The card in the built-in fabric.
+    pub fn in_demo(&self) -> anyhow::Result<Simulation> {
+        Simulation::new(Path::new("demo"), self, None, false)
+    }
 }
 
 #[derive(Clone)]
 pub struct Simulation {
     model: Model,
-    card: Card,
+    pub card: Card,
     description: String,
+    /// The card has been stopped, to be turned off and on once our driver has let go of it.
+    awaits_reset: Arc<AtomicBool>,
 }
 
 impl Simulation {
     /// `None` without `--sim`.
     pub fn start(args: &Args) -> anyhow::Result<Option<Self>> {
-        let Some(file) = &args.sim else { return Ok(None) };
-        if args.card.as_deref() == Some("mlx5") {
-            bail!(
-                "there is no mlx5 driver or model; ConnectX-4 and later work through the kernel's driver, so use --card mlx4 here"
-            );
-        }
+        args.sim.as_ref().map(|file| Self::new(file, &args.kind, args.at.as_deref(), args.console)).transpose()
+    }
+
+    fn new(file: &Path, kind: &Kind, at: Option<&str>, has_console: bool) -> anyhow::Result<Self> {
+        let profile = kind.profile()?;
         let loaded = fabric::load(file)?;
         loaded.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-        let host = host(&loaded.topology, args.at.as_deref()).with_context(|| file.display().to_string())?;
+        let host = host(&loaded.topology, at).with_context(|| file.display().to_string())?;
         let simulator = Simulator::new(&loaded.topology, sim::Options { clock: Clock::Real, ..Default::default() });
         for line in &loaded.commands {
             simulator.command(line).with_context(|| format!("{}: do {}", file.display(), printable(line)))?;
         }
-        let mut setup = Setup::default();
-        setup.profile = args.profile.as_deref().and_then(Profile::named).unwrap_or(setup.profile);
-        let device_id = setup.profile.device_id;
-        let model = Model::new(&simulator, host, setup)?;
+        let model = Model::new(&simulator, host, Setup { profile, ..Setup::default() })?;
         let node = &loaded.topology[host];
         let card = Card {
             address: model.open().name().parse()?,
-            family: Family::Mlx4,
-            device_id,
-            name: Some("mlx4_0".into()),
+            family: match profile.family {
+                model::Family::Mlx4 => Family::Mlx4,
+                model::Family::Mlx5 => Family::Mlx5,
+            },
+            device_id: profile.device_id,
+            name: Some(format!("{}_0", profile.family)),
             guid: Some(node.guid),
             ..Card::default()
         };
-        if args.console {
-            let model = model.clone();
-            std::thread::Builder::new().name("console".into()).spawn(move || console(&simulator, &model))?;
+        let simulation = Self { model, card, description: node.description.clone(), awaits_reset: Arc::default() };
+        if has_console {
+            let simulation = simulation.clone();
+            std::thread::Builder::new().name("console".into()).spawn(move || simulation.console(&simulator))?;
         }
-        Ok(Some(Self { model, card, description: node.description.clone() }))
+        Ok(simulation)
+    }
+
+    fn console(&self, simulator: &Simulator) {
+        for line in std::io::stdin().lines().map_while(Result::ok) {
+            let is = |command: &str| line.trim().eq_ignore_ascii_case(command);
+            if is("FailCard") || is("ResetCard") {
+                self.awaits_reset.fetch_or(is("ResetCard"), Ordering::SeqCst);
+                self.model.fail_catastrophically();
+                continue;
+            }
+            match simulator.command(&line) {
+                Ok(output) => output.lines().for_each(|line| tracing::info!("{line}")),
+                Err(error) => tracing::error!("{error}"),
+            }
+        }
     }
 }
 
@@ -100,16 +158,18 @@ pub(crate) fn host(topology: &Topology, name: Option<&str>) -> anyhow::Result<No
     }
 }
 
-fn console(simulator: &Simulator, model: &Model) {
-    for line in std::io::stdin().lines().map_while(Result::ok) {
-        if line.trim().eq_ignore_ascii_case("FailCard") {
-            model.fail_catastrophically();
-            continue;
+impl ConfigSpace for Simulation {
+    fn read(&mut self, offset: u16) -> io::Result<u32> {
+        Ok(self.model.read_config(offset))
+    }
+
+    /// A client has no business with the words that our driver depends on.
+    fn write(&mut self, offset: u16, value: u32) -> io::Result<()> {
+        if !GATEWAY.contains(&offset) || !offset.is_multiple_of(4) {
+            return Err(io::Error::other("only the words of the gateway for tools may be written"));
         }
-        match simulator.command(&line) {
-            Ok(output) => output.lines().for_each(|line| tracing::info!("{line}")),
-            Err(error) => tracing::error!("{error}"),
-        }
+        self.model.write_config(offset, value);
+        Ok(())
     }
 }
 
@@ -135,6 +195,15 @@ impl Machine for Simulation {
         Vec::new()
     }
 
+    fn firmware(&self, card: &Card) -> Result<Box<dyn Firmware>, FirmwareError> {
+        port::firmware::through(Box::new(self.clone()), card)
+    }
+
+    /// An mlx4 card's window has no semaphore, so two clients would mix their addresses.
+    fn model(&self) -> Option<Box<dyn ConfigSpace + Send>> {
+        self.card.has_type_in_flash().then(|| Box::new(self.clone()) as _)
+    }
+
     fn kernel_devices(&self) -> Vec<DeviceStatus> {
         Vec::new()
     }
@@ -146,6 +215,9 @@ impl Machine for Simulation {
 
 impl Taken for Simulation {
     fn open(&mut self) -> anyhow::Result<Box<dyn PciDevice>> {
+        if self.awaits_reset.swap(false, Ordering::SeqCst) {
+            self.model.power_cycle();
+        }
         Ok(self.model.open())
     }
 

@@ -30,8 +30,10 @@ pub fn run(args: &Args, machine: &dyn Machine, settings: Settings, socket: Optio
     let offers = Offers { kernel_too: !args.is_simulated(), reload: true };
     let poller = Poller::start(offers, move |news| drop(on_news.send(Some(news))))?;
     let fleet = Fleet::new(machine, &poller);
+    let (managers, mismatches) = Default::default();
     let mut supervisor =
-        Supervisor { args, machine, poller: &poller, managers: Managers::default(), fleet, signals, wake, inbox };
+        Supervisor { args, machine, poller: &poller, managers, fleet, mismatches, signals, wake, inbox };
+    machine.model().map(|space| poller.show_model(space)).transpose()?;
     supervisor.configure(settings)?;
     if let Some(socket) = socket {
         poller.listen(socket)??;
@@ -48,6 +50,8 @@ pub fn run(args: &Args, machine: &dyn Machine, settings: Settings, socket: Optio
 struct Supervisor<'a> {
     managers: Managers,
     fleet: Fleet<'a>,
+    /// As of the last time that the config was read.
+    mismatches: Vec<String>,
     args: &'a Args,
     machine: &'a dyn Machine,
     poller: &'a Poller,
@@ -62,6 +66,7 @@ impl Supervisor<'_> {
         let progress = Progress::timing("bringing the fabric up");
         self.await_links()?;
         self.start_managers()?;
+        self.await_other_managers()?;
         drop(progress);
         let locals = self.fleet.locals()?;
         let (outcomes, mut problems) = (self.managers.outcomes(), self.managers.failures());
@@ -70,12 +75,19 @@ impl Supervisor<'_> {
         }
         if self.signals.stop_requested() {
             problems.push("stopped by a signal".into());
-        } else if self.managers.is_enabled() && outcomes.is_empty() {
-            let ports = infiniband_ports(&locals);
-            problems.extend(ports.map(|(local, port)| {
-                format!("{} port {} has no link; check its cable", local.device.name, port.number)
+        } else if self.managers.is_enabled() {
+            problems.extend(infiniband_ports(&locals).filter_map(|(local, port)| {
+                let problem = match (port.state, local.without_qp0(port)) {
+                    (PortState::Down, _) if outcomes.is_empty() => "has no link; check its cable",
+                    (PortState::Init | PortState::Armed, Some(_)) => {
+                        "is not Active, and cannot run a subnet manager; run one on another port of its subnet"
+                    }
+                    _ => return None,
+                };
+                Some(format!("{} port {} {problem}", local.device.name, port.number))
             }));
         }
+        problems.append(&mut self.mismatches);
         let lost = self.fleet.names().filter(|name| !locals.iter().any(|local| local.device.name == *name));
         problems.extend(lost.map(|name| format!("{name} has failed; see the log")));
         if locals.is_empty() {
@@ -91,7 +103,8 @@ impl Supervisor<'_> {
         while !self.signals.stop_requested() {
             self.start_managers()?;
             if !std::mem::replace(&mut has_reported, true) {
-                let (outcomes, problems) = (self.managers.outcomes(), self.managers.failures());
+                let (outcomes, problems) =
+                    (self.managers.outcomes(), [self.managers.failures(), self.mismatches.clone()].concat());
                 Report::new(&self.fleet.locals()?, self.args.is_simulated(), outcomes, problems).print(true)?;
             }
             self.pause(RESCAN)?;
@@ -137,6 +150,20 @@ impl Supervisor<'_> {
         Ok(())
     }
 
+    /// A port without QP0 depends on a manager elsewhere, which has yet to hear of it.
+    fn await_other_managers(&mut self) -> anyhow::Result<()> {
+        let end = Time::now() + self.machine.link_training();
+        while self.managers.is_enabled() && Time::now() < end && !self.signals.stop_requested() {
+            let locals = self.fleet.locals()?;
+            let mut dependent = infiniband_ports(&locals).filter(|(local, port)| local.without_qp0(port).is_some());
+            if dependent.all(|(_, port)| matches!(port.state, PortState::Down | PortState::Active)) {
+                break;
+            }
+            self.pause(GLANCE)?;
+        }
+        Ok(())
+    }
+
     /// Waits for news, and sees to it.
     fn pause(&mut self, longest: Duration) -> anyhow::Result<()> {
         let next_revival = self.fleet.next_revival();
@@ -171,6 +198,8 @@ impl Supervisor<'_> {
 
     fn configure(&mut self, settings: Settings) -> anyhow::Result<()> {
         self.fleet.configure(&settings.config)?;
+        self.mismatches = self.fleet.mismatches(&settings.config);
+        self.mismatches.iter().for_each(|mismatch| tracing::error!("{mismatch}"));
         self.managers.configure(settings.manager);
         Ok(())
     }

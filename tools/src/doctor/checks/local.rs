@@ -22,16 +22,19 @@ fn name(card: &Card) -> String {
 }
 
 /// Compares the types of the kernel's ports with the configuration.
-pub fn check_types(cards: &[Card], config: &Config, findings: &mut Findings) {
+pub fn check_types(system: &System, cards: &[Card], config: &Config, findings: &mut Findings) {
     for (card, entry) in cards.iter().filter_map(|card| Some((card, config.card(card)?))) {
-        for ((number, mode), wanted) in (1..).zip(&card.ports).zip(port::types::wanted(entry, card.ports.len())) {
+        let wanted = port::types::wanted(entry, card);
+        let mismatch = port::types::mismatch(card, wanted, || port::firmware::open(system, card));
+        let remedy = mismatch.map_or("Run `qpzero port apply`.".into(), |mismatch| mismatch.cure + ".");
+        for ((number, mode), wanted) in (1..).zip(&card.ports).zip(wanted) {
             if *wanted != PortType::Auto && *wanted != mode.current {
                 let evidence =
                     format!("{} port {number} is {mode}, and {} asks for {wanted}", name(card), config.path.display());
                 findings.add(finding(
                     Severity::Warning,
                     "a port is in another mode than configured",
-                    "Run `qpzero port apply`.",
+                    &remedy,
                     evidence,
                 ));
             }
@@ -114,7 +117,7 @@ pub fn explain_ports(devices: &[DeviceStatus], selector: &port::Selector, findin
     for (device, port) in &ports {
         let place = format!("{device} port {}", port.number);
         findings.add(if port.link_layer == LinkLayer::Ethernet {
-            let remedy = "If it is cabled to an InfiniBand switch, change its type with `qpzero port set`.";
+            let remedy = "If it is cabled to an InfiniBand switch, change its type with `qpzero port set`; from ConnectX-4 on, add --persist and reboot.";
             finding(Severity::Error, "a port is in Ethernet mode", remedy, format!("{place} is Ethernet"))
         } else {
             let remedy = "Check the cable, and that the port at its other end is enabled and is InfiniBand.";
@@ -181,7 +184,7 @@ mod tests {
         let found = |ports: &str| {
             let text = format!("[[card]]\nmatch = \"*\"\nports = {ports}\n");
             let config = Config::parse(Path::new("q.toml"), text.as_bytes()).unwrap();
-            evidence(|findings| check_types(&system.cards(), &config, findings))
+            evidence(|findings| check_types(&system, &system.cards(), &config, findings))
         };
         assert_eq!(found(r#"["ib", "ib"]"#), ["0000:0b:00.0 port 1 is eth, and q.toml asks for ib"]);
         assert!(found(r#"["eth", "auto"]"#).is_empty());

@@ -1,0 +1,67 @@
+//! A card's PCI configuration space, which can be reached whatever driver is bound.
+
+use std::fs::{File, TryLockError};
+use std::io;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+
+use sysfs::{Card, Family, System};
+
+/// A PCI function's configuration space, a word at a time.
+pub trait ConfigSpace {
+    fn read(&mut self, offset: u16) -> io::Result<u32>;
+    fn write(&mut self, offset: u16, value: u32) -> io::Result<()>;
+}
+
+/// Linux's `config` file.
+struct ConfigFile {
+    file: File,
+    _mstflint_lock: Option<File>,
+}
+
+impl ConfigSpace for ConfigFile {
+    fn read(&mut self, offset: u16) -> io::Result<u32> {
+        let mut word = [0; 4];
+        self.file.read_exact_at(&mut word, offset.into())?;
+        Ok(u32::from_le_bytes(word))
+    }
+
+    fn write(&mut self, offset: u16, value: u32) -> io::Result<()> {
+        self.file.write_all_at(&value.to_le_bytes(), offset.into())
+    }
+}
+
+#[cfg(target_os = "freebsd")]
+impl ConfigSpace for hw::devpci::FreeBsd {
+    fn read(&mut self, offset: u16) -> io::Result<u32> {
+        hw::devpci::System::read_config(self, offset, 4)
+    }
+
+    fn write(&mut self, offset: u16, value: u32) -> io::Result<()> {
+        hw::devpci::System::write_config(self, offset, 4, value)
+    }
+}
+
+/// Two users of a ConnectX-3's window would mix their addresses, so we take it for us alone. Later cards have a
+/// semaphore for that.
+pub(super) fn open(system: &System, card: &Card) -> io::Result<Box<dyn ConfigSpace>> {
+    #[cfg(target_os = "freebsd")]
+    if system.os() == sysfs::Os::FreeBsd {
+        return Ok(Box::new(hw::devpci::FreeBsd::open(&card.address.to_string()).map_err(io::Error::other)?));
+    }
+    let file = File::options().read(true).write(true).open(system.path(&card.node).join("config"))?;
+    if card.family == Family::Mlx5 {
+        return Ok(Box::new(ConfigFile { file, _mstflint_lock: None }));
+    }
+    // mstflint makes this file when it opens a card (mtcr_ul_com.c `_create_lock`). Anybody can write there.
+    let mstflint = system.path(&format!("/tmp/mstflint_lockfiles/{}_config", card.address));
+    let mstflint =
+        File::options().read(true).custom_flags(nix::libc::O_NOFOLLOW | nix::libc::O_NONBLOCK).open(mstflint);
+    let mstflint = mstflint.ok();
+    for lock in mstflint.iter().chain([&file]) {
+        lock.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => io::Error::other("another program is using them"),
+            TryLockError::Error(error) => error,
+        })?;
+    }
+    Ok(Box::new(ConfigFile { file, _mstflint_lock: mstflint }))
+}

@@ -1,0 +1,38 @@
+//! Waiting for a card, and not being interrupted while holding its semaphores.
+
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::{SigSet, SigmaskHow, Signal};
+
+use super::Result;
+
+/// Tries until `attempt` gives a value, or the time is over.
+pub(super) fn poll<T>(timeout: Duration, mut attempt: impl FnMut() -> Result<Option<T>>) -> Result<Option<T>> {
+    let start = Instant::now();
+    loop {
+        let waited = start.elapsed();
+        match attempt()? {
+            None if waited < timeout => std::thread::sleep((waited / 4).min(Duration::from_millis(8))),
+            outcome => return Ok(outcome),
+        }
+    }
+}
+
+/// Signals that would end or stop us wait until this is dropped: only a reset frees an abandoned semaphore.
+pub(super) struct HeldSignals(Option<SigSet>);
+
+impl HeldSignals {
+    pub fn new() -> Self {
+        let fatal =
+            SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT, Signal::SIGTSTP]);
+        Self(fatal.thread_swap_mask(SigmaskHow::SIG_BLOCK).ok())
+    }
+}
+
+impl Drop for HeldSignals {
+    fn drop(&mut self) {
+        if let Some(before) = &self.0 {
+            let _ = before.thread_set_mask();
+        }
+    }
+}
