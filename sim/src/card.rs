@@ -4,14 +4,15 @@ use std::collections::VecDeque;
 
 use fabric::{Node, NodeId, PortId};
 use mad::attr::{PortInfo, capability};
-use mad::{MAD_SIZE, NodeKind, Packet, Time};
+use mad::{MAD_SIZE, NodeKind, Packet, PortError, Time};
 
 use crate::counters::Counter;
 use crate::device::{Device, MELLANOX};
 use crate::frame::ETHERNET;
 use crate::network::Network;
 use crate::queue::Event;
-use crate::{Error, Frame, Header, Relay, Simulator};
+use crate::turns::Awaited;
+use crate::{Clock, Error, Frame, Header, Relay, Simulator};
 
 /// A card that does not collect its frames or events loses those beyond these numbers.
 const MOST_FRAMES: usize = 16_384;
@@ -62,10 +63,13 @@ pub(crate) struct CardQueues {
     frames: VecDeque<Box<Frame>>,
     events: VecDeque<PortEvent>,
     waker: Option<Box<dyn Fn() + Send>>,
+    /// It was woken since its driver last [waited](Simulator::wait_for_card).
+    pub has_news: bool,
 }
 
 impl CardQueues {
-    pub fn wake(&self) {
+    pub fn wake(&mut self) {
+        self.has_news = true;
         if let Some(waker) = &self.waker {
             waker();
         }
@@ -178,6 +182,16 @@ impl Simulator {
     pub fn attach_card(&self, node: NodeId, identity: &CardIdentity) -> Result<Card, Error> {
         self.lock().install_card(node, identity)?;
         Ok(Card { simulator: self.clone(), node, identity: *identity })
+    }
+
+    /// Passes time as a driver does that sleeps until an interrupt: until the fabric has something for the card in
+    /// `node`, or at most until the deadline. On the real clock it returns at once.
+    pub fn wait_for_card(&self, node: NodeId, deadline: Time) -> Result<(), PortError> {
+        if self.clock() == Clock::Jumping {
+            self.give_way(Awaited::Card(node), deadline)?;
+        }
+        self.lock_if_alive()?.cards.entry(node).and_modify(|card| card.has_news = false);
+        Ok(())
     }
 }
 

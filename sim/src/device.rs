@@ -7,6 +7,7 @@ use mad::attr::{LinearForwardingTable, PortInfo, SwitchInfo, capability, capabil
 use mad::{PortState, Rate, Speed, SpeedCode, Time, Width, lid, physical_state};
 
 use crate::Options;
+use crate::backlog::Backlog;
 use crate::counters::Counters;
 use crate::frame::DEFAULT_PKEY;
 
@@ -30,6 +31,8 @@ pub(crate) struct Faults {
     pub loss: f64,
     /// If not zero, only MADs for this node with this attribute are lost.
     pub lost_attribute: u16,
+    /// The percentage of arriving packets that reach their destination twice.
+    pub duplication: f64,
     pub delay: Duration,
     /// Up to this much more delay, at random.
     pub jitter: Duration,
@@ -296,6 +299,8 @@ pub(crate) struct Device {
     pub pkey_capacity: u16,
     /// Its agents answer nothing.
     pub silent: bool,
+    /// Without one, the node takes any number of SMPs at once.
+    pub backlog: Option<Box<Backlog>>,
 }
 
 impl Device {
@@ -334,6 +339,7 @@ impl Device {
             revision: 0xa1,
             pkey_capacity: if node.is_switch() { 8 } else { 128 },
             silent: false,
+            backlog: None,
         }
     }
 

@@ -6,6 +6,7 @@ use fabric::PortId;
 use mad::attr::{data_vls, mtu_bytes};
 use mad::{Packet, PortState, lid};
 
+use crate::agent::is_for_agent;
 use crate::counters::{Counter, Direction};
 use crate::frame::MANAGEMENT_VL;
 use crate::network::Network;
@@ -15,6 +16,9 @@ use crate::{Clock, Frame};
 /// On the jumping clock, what a hop takes and what a node takes to notice a packet.
 const HOP_TIME: Duration = Duration::from_nanos(200);
 const RECEIVE_TIME: Duration = Duration::from_micros(5);
+
+/// Tables can send packets round in circles; hardware ends that by a lifetime limit.
+const MOST_HOPS: usize = 256;
 
 /// What a switch does with a packet.
 enum Step {
@@ -30,12 +34,14 @@ struct Traveller {
     /// The port by which it entered the node that it is in, or the end port that sent it.
     at: PortId,
     delay: Duration,
+    /// How long after it a duplicate arrives.
+    echo: Option<Duration>,
 }
 
 impl Network {
     /// Sends a packet from an end port. The hop pointer of a directed SMP already selects the first exit.
     pub fn transmit(&mut self, from: PortId, frame: Box<Frame>) {
-        let mut traveller = Traveller { frame, at: from, delay: Duration::ZERO };
+        let mut traveller = Traveller { frame, at: from, delay: Duration::ZERO, echo: None };
         let header = traveller.frame.header;
         let step = if !header.is_management() && self[from].state() != PortState::Active {
             self.discard(from, Counter::INACTIVE);
@@ -48,13 +54,18 @@ impl Network {
         } else {
             self.relay(from, &mut traveller.frame)
         };
-        // Tables can send packets round in circles; hardware ends that by a lifetime limit.
-        let mut hops_left = if header.is_multicast() { 4 * self.devices.len() + 256 } else { 256 };
+        let mut hops_left = if header.is_multicast() { 4 * self.devices.len() + MOST_HOPS } else { MOST_HOPS };
         let mut copies = Vec::new();
         self.travel(traveller, step, &mut hops_left, &mut copies);
         while let Some((copy, step)) = copies.pop() {
             self.travel(copy, step, &mut hops_left, &mut copies);
         }
+    }
+
+    /// Sends on a directed SMP that has waited in a switch's management queue.
+    pub fn pass_on(&mut self, at: PortId, exit: u8, frame: Box<Frame>) {
+        let traveller = Traveller { frame, at, delay: Duration::ZERO, echo: None };
+        self.travel(traveller, Step::Leave(exit), &mut { MOST_HOPS }, &mut Vec::new());
     }
 
     fn travel(
@@ -73,22 +84,41 @@ impl Network {
                 Step::Arrive
             };
             *hops_left = hops_left.saturating_sub(1);
+            if let Step::Leave(exit) = step
+                && self[traveller.at.node].backlog.as_ref().is_some_and(|backlog| backlog.relays())
+                && traveller.frame.header.dlid == lid::PERMISSIVE
+            {
+                return self.land(traveller, |at, frame| Event::Queued(at, Some(exit), frame));
+            }
         }
-        let Traveller { frame, at, delay } = traveller;
+        let Traveller { ref frame, at, delay, echo } = traveller;
         match step {
             Step::Arrive => {
-                let delay = delay + self.latency(RECEIVE_TIME);
-                return self.schedule(delay, Event::Arrival(at, frame));
+                let is_request = || frame.mad().is_some_and(|packet| is_for_agent(&packet));
+                let waits = self[at.node].backlog.is_some() && frame.header.is_management() && is_request();
+                traveller.delay += self.latency(RECEIVE_TIME);
+                let event = |at, frame| if waits { Event::Queued(at, None, frame) } else { Event::Arrival(at, frame) };
+                return self.land(traveller, event);
             }
             Step::Flood => {
                 for exit in self.multicast_exits(at, frame.header.dlid) {
-                    let copy = Traveller { frame: self.frame(frame.header, &frame.payload), at, delay };
+                    let copy = Traveller { frame: self.frame(frame.header, &frame.payload), at, delay, echo };
                     copies.push((copy, if exit == 0 { Step::Arrive } else { Step::Leave(exit) }));
                 }
             }
             Step::Leave(_) | Step::Drop => {}
         }
-        self.recycle(frame);
+        self.recycle(traveller.frame);
+    }
+
+    /// Schedules the end of a packet's journey, and of its duplicate's.
+    fn land(&mut self, Traveller { frame, at, delay, echo }: Traveller, event: impl Fn(PortId, Box<Frame>) -> Event) {
+        let duplicate = echo.map(|echo| (delay + echo, frame.clone()));
+        self.schedule(delay, event(at, frame));
+        if let Some((delay, frame)) = duplicate {
+            self.statistics.duplicated += 1;
+            self.schedule(delay, event(at, frame));
+        }
     }
 
     /// On the real clock the simulator's own work is delay enough.
@@ -98,7 +128,7 @@ impl Network {
 
     /// Takes a packet out of a port and into its peer. Returns `false` if either drops it.
     fn cross(&mut self, traveller: &mut Traveller, exit: u8) -> bool {
-        let Traveller { frame, at, delay } = traveller;
+        let Traveller { frame, at, delay, echo } = traveller;
         let out = at.node.port(exit);
         if exit == 0 || exit > self[at.node].port_count() {
             return false;
@@ -116,8 +146,13 @@ impl Network {
         *delay += self.latency(HOP_TIME);
         if let Some(faults) = &self.devices[peer.node.index()].ports[usize::from(peer.number)].faults {
             *delay += faults.delay + faults.jitter.mul_f64(self.random.f64());
+            self.statistics.delayed += u64::from(!(faults.delay + faults.jitter).is_zero());
+            if faults.duplication > 0.0 && self.random.f64() * 100.0 < faults.duplication {
+                *echo = Some(faults.jitter.mul_f64(self.random.f64()));
+            }
             if faults.lost_attribute == 0 && self.random.f64() * 100.0 < faults.loss {
                 self[peer].counters.add(Counter::RECEIVE_ERRORS, 1);
+                self.statistics.lost += 1;
                 return false;
             }
         }

@@ -76,7 +76,9 @@ impl Network {
             (applies && faults.loss > 0.0).then_some(faults.loss)
         };
         let loss = loss_at(at).or_else(|| loss_at(self.end_port(at)));
-        loss.is_some_and(|loss| self.random.f64() * 100.0 < loss)
+        let lost = loss.is_some_and(|loss| self.random.f64() * 100.0 < loss);
+        self.statistics.lost += u64::from(lost);
+        lost
     }
 
     /// The MAD in a frame, unless the node's MAD layer would drop it.

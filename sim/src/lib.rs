@@ -3,6 +3,7 @@
 //! Programs reach a [`Simulator`] through a [`SimWire`] on any node, and adapter models through a [`Card`].
 
 mod agent;
+mod backlog;
 mod card;
 mod console;
 mod counters;

@@ -27,6 +27,12 @@ pub struct Statistics {
     pub traps: FxHashMap<u16, u64>,
     /// Links that left the Armed or Active state.
     pub links_dropped: u64,
+    /// Packets that the console's faults lost, delayed and delivered twice.
+    pub lost: u64,
+    pub delayed: u64,
+    pub duplicated: u64,
+    /// SMPs that found a node's management queue full.
+    pub overflowed: u64,
 }
 
 impl Statistics {
@@ -95,12 +101,14 @@ impl Network {
     pub fn settle(&mut self) {
         while let Some(event) = self.queue.pop_due(self.now) {
             match event {
-                Event::Arrival(port, frame) => self.deliver(port, frame),
+                Event::Arrival(port, frame) | Event::Processed(port, None, frame) => self.deliver(port, frame),
+                Event::Queued(port, exit, frame) => self.enqueue(port, exit, frame),
+                Event::Processed(port, Some(exit), frame) => self.pass_on(port, exit, frame),
                 Event::Trained(port) => self.train(port),
                 Event::Trap(port, tid) => self.send_trap(port, tid),
                 Event::Watchdog(port) => self.watchdog_expired(port),
                 Event::Flap(port, series) => self.flap(port, series),
-                Event::Alarm(node) => self.cards.get(&node).into_iter().for_each(CardQueues::wake),
+                Event::Alarm(node) => self.cards.get_mut(&node).into_iter().for_each(CardQueues::wake),
             }
         }
     }

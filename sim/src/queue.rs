@@ -11,6 +11,10 @@ use crate::Frame;
 pub(crate) enum Event {
     /// A packet reaches the node that it is for, by this port.
     Arrival(PortId, Box<Frame>),
+    /// An SMP reaches a node's management queue by this port. With an exit, it is only passing.
+    Queued(PortId, Option<u8>, Box<Frame>),
+    /// The node has got to that SMP.
+    Processed(PortId, Option<u8>, Box<Frame>),
     /// The link on this port has trained, if it can.
     Trained(PortId),
     /// The end port sends the trap with this transaction id, unless it was repressed.

@@ -10,7 +10,7 @@ use mad::{PortError, PortState, Time};
 
 use crate::Statistics;
 use crate::network::Network;
-use crate::turns::Turns;
+use crate::turns::{Awaited, Turns};
 use crate::wire::WireId;
 
 /// How time passes.
@@ -66,7 +66,7 @@ pub(crate) struct State {
 
 pub(crate) struct Shared {
     state: Mutex<State>,
-    /// Signals input for a wire, and a change of turn.
+    /// Signals input for a wire on the real clock.
     pub changed: Condvar,
     timer: Condvar,
     clock: Clock,
@@ -201,7 +201,7 @@ impl Simulator {
     /// Passes time until the wire has input, or at most until the deadline.
     pub(crate) fn wait(&self, wire: Option<WireId>, deadline: Time) -> Result<(), PortError> {
         if self.clock() == Clock::Jumping {
-            return self.give_way(wire, deadline);
+            return self.give_way(wire.map_or(Awaited::Nothing, Awaited::Input), deadline);
         }
         let shared = self.shared();
         let mut state = shared.state();

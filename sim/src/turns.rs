@@ -3,21 +3,31 @@
 //! Each runs on its own thread, but on the jumping clock only one runs at a time. The turn passes when that one waits,
 //! to the program that has waited longest among those with something to do. If there is none, the clock jumps.
 
-use std::sync::{MutexGuard, PoisonError};
-use std::thread::{self, JoinHandle, ThreadId};
+use std::sync::MutexGuard;
+use std::thread::{self, JoinHandle, Thread, ThreadId};
 
+use fabric::NodeId;
 use mad::{PortError, Time};
 
 use crate::simulator::State;
 use crate::wire::WireId;
 use crate::{Clock, Simulator};
 
+/// What wakes a sleeper before its deadline.
+#[derive(Clone, Copy)]
+pub(crate) enum Awaited {
+    Nothing,
+    Input(WireId),
+    /// The fabric has queued something for the card in this node.
+    Card(NodeId),
+    /// The program on this thread has ended.
+    End(ThreadId),
+}
+
 struct Sleeper {
-    thread: ThreadId,
-    wire: Option<WireId>,
+    thread: Thread,
+    awaited: Awaited,
     deadline: Time,
-    /// It also wakes when the program on this thread ends.
-    joining: Option<ThreadId>,
 }
 
 #[derive(Default)]
@@ -39,21 +49,24 @@ impl Turns {
     }
 
     fn is_asleep(&self, thread: ThreadId) -> bool {
-        self.sleepers.iter().any(|sleeper| sleeper.thread == thread)
+        self.sleepers.iter().any(|sleeper| sleeper.thread.id() == thread)
     }
 }
 
 impl State {
     /// Moves the clock until a sleeper has something to do, and gives it the turn.
-    fn wake_next(&mut self) -> Option<ThreadId> {
+    fn wake_next(&mut self) -> Option<Thread> {
         let (network, turns) = (&mut self.network, &mut self.turns);
         let earliest = turns.sleepers.iter().map(|sleeper| sleeper.deadline).min()?;
         loop {
             let is_ready = |sleeper: &Sleeper| {
-                sleeper.deadline <= network.now
-                    || sleeper.wire.is_some_and(|wire| network.listeners.has_input(wire))
-                    || sleeper.joining.is_some_and(|thread| !turns.running.contains(&thread))
-                    || turns.killed.contains(&sleeper.thread)
+                let has_come = match sleeper.awaited {
+                    Awaited::Nothing => false,
+                    Awaited::Input(wire) => network.listeners.has_input(wire),
+                    Awaited::Card(node) => network.cards.get(&node).is_some_and(|card| card.has_news),
+                    Awaited::End(thread) => !turns.running.contains(&thread),
+                };
+                has_come || sleeper.deadline <= network.now || turns.killed.contains(&sleeper.thread.id())
             };
             let ready = turns.sleepers.iter().position(is_ready);
             let next = network.queue.next().min(earliest);
@@ -69,17 +82,15 @@ impl State {
 
 impl Simulator {
     /// Waits on the jumping clock.
-    pub(crate) fn give_way(&self, wire: Option<WireId>, deadline: Time) -> Result<(), PortError> {
-        self.sleep(Sleeper { thread: thread::current().id(), wire, deadline, joining: None })
-    }
-
-    fn sleep(&self, sleeper: Sleeper) -> Result<(), PortError> {
-        let (mut state, me) = (self.shared().state(), sleeper.thread);
+    pub(crate) fn give_way(&self, awaited: Awaited, deadline: Time) -> Result<(), PortError> {
+        let (mut state, thread) = (self.shared().state(), thread::current());
+        let me = thread.id();
         state.turns.check_alive()?;
-        state.turns.sleepers.push(sleeper);
-        if state.wake_next() != Some(me) {
-            self.shared().changed.notify_all();
-            state = self.await_turn(state);
+        state.turns.sleepers.push(Sleeper { thread, awaited, deadline });
+        if let Some(next) = state.wake_next().filter(|next| next.id() != me) {
+            drop(state);
+            next.unpark();
+            state = self.await_turn();
         }
         if std::mem::take(&mut state.turns.stuck) {
             return Err(PortError::Failed("waiting for ever on a fabric where nothing is left to happen".into()));
@@ -87,10 +98,15 @@ impl Simulator {
         state.turns.check_alive()
     }
 
-    fn await_turn<'a>(&self, state: MutexGuard<'a, State>) -> MutexGuard<'a, State> {
-        let me = thread::current().id();
-        let waiting = self.shared().changed.wait_while(state, |state| state.turns.is_asleep(me));
-        waiting.unwrap_or_else(PoisonError::into_inner)
+    fn await_turn(&self) -> MutexGuard<'_, State> {
+        loop {
+            let state = self.shared().state();
+            if !state.turns.is_asleep(thread::current().id()) {
+                return state;
+            }
+            drop(state);
+            thread::park();
+        }
     }
 
     /// Runs a blocking program, such as a subnet manager, beside the caller. On the jumping clock it starts when the
@@ -99,14 +115,15 @@ impl Simulator {
         let mut state = self.shared().state();
         let simulator = self.clone();
         let handle = thread::spawn(move || {
-            drop(simulator.await_turn(simulator.shared().state()));
+            drop(simulator.await_turn());
             let _passes_the_turn = Ending(simulator);
             program()
         });
         let thread = handle.thread().id();
         state.turns.running.push(thread);
         if self.clock() == Clock::Jumping {
-            state.turns.sleepers.push(Sleeper { thread, wire: None, deadline: Time::ZERO, joining: None });
+            let thread = handle.thread().clone();
+            state.turns.sleepers.push(Sleeper { thread, awaited: Awaited::Nothing, deadline: Time::ZERO });
         }
         Program { simulator: self.clone(), thread, handle: Some(handle) }
     }
@@ -120,8 +137,7 @@ impl Drop for Ending {
         let (mut state, me) = (self.0.shared().state(), thread::current().id());
         state.turns.running.retain(|thread| *thread != me);
         state.turns.killed.retain(|thread| *thread != me);
-        state.wake_next();
-        self.0.shared().changed.notify_all();
+        state.wake_next().iter().for_each(Thread::unpark);
     }
 }
 
@@ -163,9 +179,7 @@ impl<T> Program<T> {
 
     fn finish(&mut self) -> Option<thread::Result<T>> {
         while self.simulator.clock() == Clock::Jumping && self.is_running() {
-            let joining = Some(self.thread);
-            let sleeper = Sleeper { thread: thread::current().id(), wire: None, deadline: Time::NEVER, joining };
-            if self.simulator.sleep(sleeper).is_err() {
+            if self.simulator.give_way(Awaited::End(self.thread), Time::NEVER).is_err() {
                 self.cut_off();
             }
         }

@@ -5,6 +5,7 @@ use mad::physical_state;
 
 use super::words::{milliseconds, percentage};
 use super::{CommandError, Outcome, Words};
+use crate::backlog::Backlog;
 use crate::device::Flapping;
 use crate::network::Network;
 
@@ -46,6 +47,33 @@ pub fn delay(network: &mut Network, words: &mut Words) -> Outcome {
     for port in ports {
         let faults = network[port].faults_mut();
         (faults.delay, faults.jitter) = (delay, jitter);
+    }
+    Ok(String::new())
+}
+
+pub fn duplicate(network: &mut Network, words: &mut Words) -> Outcome {
+    let share = words.value("a percentage", percentage)?;
+    words.finish()?;
+    for port in switch_ports(network) {
+        network[port].faults_mut().duplication = share;
+    }
+    Ok(String::new())
+}
+
+pub fn queue(network: &mut Network, words: &mut Words) -> Outcome {
+    let node = words.has_name().then(|| words.node(network)).transpose()?;
+    let backlog = if words.keyword("off") {
+        None
+    } else {
+        let depth: u16 =
+            words.value("a depth from 1 to 65535", |word| text::number(word).filter(|&depth| depth != 0))?;
+        let service = words.value("a time in milliseconds", milliseconds)?;
+        let transit = words.optional("a time in milliseconds", milliseconds)?.unwrap_or_default();
+        Some(Box::new(Backlog::new(depth.into(), service, transit)))
+    };
+    words.finish()?;
+    for node in node.map_or_else(|| network.topology.switches().map(|(id, _)| id).collect(), |node| vec![node]) {
+        network[node].backlog.clone_from(&backlog);
     }
     Ok(String::new())
 }

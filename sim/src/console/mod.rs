@@ -64,6 +64,8 @@ impl Command {
         "Reboot" r#""node""# "lose LIDs, tables and counters, and retrain" Some(faults::reboot);
         "Describe" r#""node" "text""# "change a node's description" Some(edit::describe);
         "Limit" r#""node"[[port]] vls COUNT|mtu BYTES"# "change what ports can do" Some(edit::limit);
+        "Duplicate" "PERCENT" "deliver packets twice, drawn at every switch" Some(faults::duplicate);
+        "Queue" r#"["node"] DEPTH SERVICE-MS [TRANSIT-MS]|off"# "make SMPs queue and overflow; by default at every switch" Some(faults::queue);
     };
 
     /// The command that a line starts with, in any case and abbreviated or not, and the rest of the line.

@@ -2,11 +2,33 @@
 
 use std::time::Duration;
 
-use mad::PortState;
 use mad::attr::{NodeDescription, NodeInfo, Notice, PortInfo};
+use mad::{Address, Attribute, Patience, Pipeline, PortState, method};
 use qpzero_sim::{Command, Options};
 
 use crate::bench::*;
+
+#[test]
+fn a_full_queue_drops_smps_and_counts_them() {
+    let mut bench = Bench::active();
+    let burst = |bench: &mut Bench, path| {
+        let (start, mut pipeline) = (bench.sim.now(), Pipeline::new(&mut bench.port));
+        pipeline.patience = Patience { timeout: Duration::from_millis(50), retries: 0 };
+        let request = (Address::DIRECTED, directed(method::GET, NodeInfo::ID, 0, path));
+        let answered = pipeline.ask_all([request; 5]).unwrap().iter().flatten().count();
+        (answered, (bench.sim.now() - start).as_millis())
+    };
+    bench.command(r#"Queue "a" 3 2"#);
+    assert_eq!((burst(&mut bench, A), burst(&mut bench, B)), ((3, 50), (5, 0)));
+    assert_eq!(bench.counters(2, 1).unwrap().vl15_dropped(), 2);
+    // Five requests and five answers pass through.
+    bench.command(r#"Queue "a" 5 2 1"#);
+    assert_eq!((burst(&mut bench, A), burst(&mut bench, B)), ((5, 10), (5, 10)));
+    bench.command("Queue off");
+    bench.command("Duplicate 100");
+    let before = bench.sim.statistics().smps();
+    assert_eq!((burst(&mut bench, A), bench.sim.statistics().smps() - before), ((5, 0), 10));
+}
 
 #[test]
 fn the_seed_decides_which_packets_are_lost() {
