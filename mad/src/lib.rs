@@ -14,6 +14,7 @@ mod rmpp;
 pub mod sa;
 mod show;
 mod time;
+mod window;
 mod wire;
 
 pub use address::{Address, DirectedPath, GlobalRoute, QP1_QKEY, lid};
@@ -26,4 +27,5 @@ pub use pipeline::Pipeline;
 pub use port::{AgentId, MadPort, Message, Patience, PortError, Registration};
 pub use show::Show;
 pub use time::Time;
+pub use window::{Crowd, Cut, Window};
 pub use wire::Wire;

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 pub use found::{Discovered, Duplicate, FDR10, NodeData, PortData, Unanswered};
 use mad::{Address, AgentId, DirectedPath, MadPort, Message, PortError, Registration, class};
-pub use queue::{Failure, Finished, Pace, Queue};
+pub use queue::{Experience, Failure, Finished, Pace, Queue};
 pub use walk::{Discovery, Earlier};
 
 /// Where to start, how far to go and what to ask.

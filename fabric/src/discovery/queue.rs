@@ -1,9 +1,10 @@
 //! SMPs waiting and in flight: the window, its reaction to loss, and retries.
 
 use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use mad::{Packet, Patience, Time, method, status};
+use mad::{Crowd, Cut, Packet, Patience, Time, Window, method, status};
 use rustc_hash::FxHashMap;
 
 /// The most SMPs in flight. ibsim stalls when a client lets more answers than this pile up.
@@ -16,19 +17,31 @@ const NODE_WINDOW: u8 = 4;
 const MOST_TRIES: u16 = 16;
 
 /// How hard to drive a fabric.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub struct Pace {
-    /// The most SMPs in flight; 0 is as many as is safe.
+    /// The most SMPs in flight; 0 is as many as is safe. As many again may wait for nodes that seem to be silent.
     pub window: usize,
-    /// After one lone try, which reveals loss, an SMP is sent twice more with this patience.
+    /// After its lone tries, which reveal loss, an SMP is sent twice more with this patience.
     pub patience: Patience,
     /// The M_Keys to try in turn. None is the same as a key of 0.
     pub m_keys: Vec<u64>,
+    pub experience: Experience,
 }
 
 impl Default for Pace {
     fn default() -> Self {
-        Self { window: 64, patience: Patience::default(), m_keys: Vec::new() }
+        Self { window: 64, patience: Patience::default(), m_keys: Vec::new(), experience: Experience::default() }
+    }
+}
+
+/// The window that earlier queues found a fabric to take. Clones share it, so that no sweep has to learn it again.
+#[derive(Clone, Debug, Default)]
+pub struct Experience(Arc<Mutex<Option<(usize, Window)>>>);
+
+impl Experience {
+    /// The window, and the configured size that it was learnt under.
+    fn lock(&self) -> MutexGuard<'_, Option<(usize, Window)>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -57,6 +70,7 @@ pub struct Finished<'a, T> {
 struct Waiting<T> {
     task: T,
     tries: u16,
+    cut: Cut,
     /// Milliseconds that earlier tries took.
     waited: u32,
 }
@@ -67,12 +81,23 @@ struct Flight<T> {
     sent: Time,
     attribute: u16,
     m_key: u64,
+    has_first_key: bool,
+    /// `None` for a straggler.
+    crowd: Option<Crowd>,
 }
 
 struct Lane<T> {
     waiting: VecDeque<Waiting<T>>,
     in_flight: u8,
+    /// Those in flight that are not stragglers.
+    in_window: u8,
     listed: bool,
+}
+
+impl<T> Lane<T> {
+    fn may_send(&self, window: &Window) -> bool {
+        !self.waiting.is_empty() && self.in_flight < NODE_WINDOW && usize::from(self.in_window) < window.size_at_node()
+    }
 }
 
 /// Tasks of one SMP each, sent to their nodes in turn. A task becomes a packet only when it is
@@ -81,11 +106,12 @@ pub struct Queue<T> {
     pace: Pace,
     lanes: Vec<Lane<T>>,
     ready: VecDeque<usize>,
+    /// Nodes that have just answered keep their place in the window, while their data is still in the CPU's cache.
+    answered: VecDeque<usize>,
     flights: FxHashMap<u32, Flight<T>>,
     unfinished: usize,
-    window: usize,
-    /// Losses among SMPs sent up to this time have already shrunk the window.
-    shrunk_at: Option<Time>,
+    window: Window,
+    in_window: usize,
     channel: u8,
     serial: u32,
 }
@@ -97,14 +123,16 @@ impl<T: Copy> Queue<T> {
             pace.window = LARGEST_WINDOW;
         }
         pace.patience.timeout = pace.patience.timeout.max(Duration::from_millis(1));
+        let learnt = pace.experience.lock().filter(|(size, _)| *size == pace.window).map(|(_, window)| window);
         Self {
-            window: pace.window,
+            window: learnt.unwrap_or_else(|| Window::new(SMALLEST_WINDOW, pace.window, NODE_WINDOW.into())),
             pace,
             lanes: Vec::new(),
             ready: VecDeque::new(),
+            answered: VecDeque::new(),
             flights: FxHashMap::default(),
             unfinished: 0,
-            shrunk_at: None,
+            in_window: 0,
             channel,
             serial: 0,
         }
@@ -122,41 +150,65 @@ impl<T: Copy> Queue<T> {
     /// Adds a task for the node with this small index.
     pub fn push(&mut self, node: usize, task: T) {
         if self.lanes.len() <= node {
-            let lane = || Lane { waiting: VecDeque::new(), in_flight: 0, listed: false };
+            let lane = || Lane { waiting: VecDeque::new(), in_flight: 0, in_window: 0, listed: false };
             self.lanes.resize_with(node + 1, lane);
         }
-        self.lanes[node].waiting.push_back(Waiting { task, tries: 0, waited: 0 });
+        self.lanes[node].waiting.push_back(Waiting { task, tries: 0, cut: Cut::default(), waited: 0 });
         self.unfinished += 1;
         self.list(node);
     }
 
     fn list(&mut self, node: usize) {
         let lane = &mut self.lanes[node];
-        if !lane.listed && lane.in_flight < NODE_WINDOW && !lane.waiting.is_empty() {
+        if !lane.listed && lane.may_send(&self.window) {
             lane.listed = true;
             self.ready.push_back(node);
         }
     }
 
+    /// A node that is passed over has an SMP in flight, whose end lists it again, or has nothing to send.
+    fn next_node(&mut self) -> Option<usize> {
+        loop {
+            let node = self.answered.pop_front().or_else(|| {
+                let node = self.ready.pop_front()?;
+                self.lanes[node].listed = false;
+                Some(node)
+            })?;
+            if self.lanes[node].may_send(&self.window) {
+                return Some(node);
+            }
+        }
+    }
+
     /// The next SMP to send, if the window has room. `build` gives it the likeliest M_Key.
     pub fn poll(&mut self, now: Time, build: impl FnOnce(T) -> Packet) -> Option<(Packet, Patience)> {
-        if self.flights.len() >= self.window {
+        if self.in_window >= self.window.size() || self.flights.len() >= LARGEST_WINDOW.min(2 * self.pace.window) {
             return None;
         }
-        let node = self.ready.pop_front()?;
+        let node = self.next_node()?;
         let lane = &mut self.lanes[node];
-        let waiting = lane.waiting.pop_front()?;
-        if lane.waiting.is_empty() {
+        let mut waiting = lane.waiting.pop_front()?;
+        if lane.waiting.is_empty() && lane.waiting.capacity() > NODE_WINDOW.into() {
             lane.waiting = VecDeque::new();
         }
-        lane.listed = false;
         lane.in_flight += 1;
+        let (patience, crowd) = match self.window.timeout(waiting.tries, self.pace.patience.timeout) {
+            Some(timeout) => {
+                lane.in_window += 1;
+                self.in_window += 1;
+                let crowd = Crowd { in_all: self.in_window, at_node: lane.in_window.into() };
+                (Patience { timeout, retries: 0 }, Some(crowd))
+            }
+            None => {
+                self.window.restore(std::mem::take(&mut waiting.cut));
+                (self.pace.patience, None)
+            }
+        };
         self.list(node);
 
         let mut packet = build(waiting.task);
-        let keys = &self.pace.m_keys;
+        let (keys, likeliest) = (&self.pace.m_keys, packet.m_key());
         if waiting.tries > 0 && !keys.is_empty() {
-            let likeliest = packet.m_key();
             let others = keys.iter().copied().filter(|&key| key != likeliest);
             let key = others.chain([likeliest]).cycle().nth(usize::from(waiting.tries) - 1);
             packet.set_m_key(key.unwrap_or(likeliest));
@@ -164,17 +216,20 @@ impl<T: Copy> Queue<T> {
         self.serial = (self.serial + 1) & 0xff_ffff;
         let tid = u32::from(self.channel) << 24 | self.serial;
         packet.set_tid(tid.into());
-        let retries = if waiting.tries == 0 { 0 } else { self.pace.patience.retries };
         let (attribute, m_key) = (packet.attribute(), packet.m_key());
-        self.flights.insert(tid, Flight { waiting, node, sent: now, attribute, m_key });
-        Some((packet, Patience { retries, ..self.pace.patience }))
+        let has_first_key = m_key == likeliest;
+        self.flights.insert(tid, Flight { waiting, node, sent: now, attribute, m_key, has_first_key, crowd });
+        Some((packet, patience))
     }
 
     /// Takes a response, or the header of a request that timed out. Returns `None` if it belongs
     /// to another queue or will be tried again.
     pub fn receive<'a>(&mut self, now: Time, packet: &'a Packet, timed_out: bool) -> Option<Finished<'a, T>> {
         let mut flight = self.flights.remove(&(packet.tid() as u32))?;
-        self.lanes[flight.node].in_flight -= 1;
+        let lane = &mut self.lanes[flight.node];
+        lane.in_flight -= 1;
+        lane.in_window -= u8::from(flight.crowd.is_some());
+        self.in_window -= usize::from(flight.crowd.is_some());
         let answer = match packet.status() {
             _ if timed_out => Err(Failure::Silent),
             _ if packet.method() != method::GET_RESPONSE => Err(Failure::Malformed),
@@ -183,12 +238,7 @@ impl<T: Copy> Queue<T> {
             status => Err(Failure::Refused(status)),
         };
         let lost = matches!(answer, Err(Failure::Silent | Failure::Refused(status::BUSY)));
-        if !lost {
-            self.window = (self.window + 1).min(self.pace.window);
-        } else if flight.waiting.tries == 0 && self.shrunk_at.is_none_or(|at| flight.sent > at) {
-            self.window = (self.window / 2).max(SMALLEST_WINDOW.min(self.pace.window));
-            self.shrunk_at = Some(now);
-        }
+        self.adapt(now, &mut flight, lost);
         let waiting = &mut flight.waiting;
         waiting.tries = waiting.tries.saturating_add(1);
         waiting.waited = waiting.waited.saturating_add((now - flight.sent).as_millis() as u32);
@@ -196,11 +246,31 @@ impl<T: Copy> Queue<T> {
             self.lanes[flight.node].waiting.push_front(flight.waiting);
             None
         } else {
+            if lost || !flight.has_first_key {
+                self.window.restore(waiting.cut);
+            }
             self.unfinished -= 1;
+            if self.unfinished == 0 {
+                *self.pace.experience.lock() = Some((self.pace.window, self.window));
+            }
             Some(Finished { task: flight.waiting.task, answer, m_key: flight.m_key })
         };
-        self.list(flight.node);
+        self.answered.push_back(flight.node);
         finished
+    }
+
+    fn adapt(&mut self, now: Time, flight: &mut Flight<T>, lost: bool) {
+        let is_first_try = flight.waiting.tries == 0;
+        if lost {
+            if let Some(crowd) = flight.crowd.filter(|_| is_first_try) {
+                flight.waiting.cut = self.window.lost(now, crowd);
+            }
+        } else if now - flight.sent < self.pace.patience.timeout {
+            self.window.answered(now, flight.sent, flight.crowd.unwrap_or(Crowd::NONE));
+            if !is_first_try && flight.has_first_key {
+                self.window.confirm_drop();
+            }
+        }
     }
 
     fn may_retry(&self, waiting: &Waiting<T>) -> bool {
@@ -214,10 +284,8 @@ impl<T: Copy> Queue<T> {
     pub fn abandon(&mut self, node: usize) -> Vec<T> {
         let Some(lane) = self.lanes.get_mut(node) else { return Vec::new() };
         let waiting = std::mem::take(&mut lane.waiting);
-        if std::mem::take(&mut lane.listed) {
-            self.ready.retain(|&listed| listed != node);
-        }
         self.unfinished -= waiting.len();
+        waiting.iter().for_each(|waiting| self.window.restore(waiting.cut));
         waiting.into_iter().map(|waiting| waiting.task).collect()
     }
 }
@@ -245,14 +313,21 @@ mod tests {
     }
 
     #[test]
-    fn a_burst_of_loss_halves_the_window_once() {
-        let mut queue = Queue::new(Pace::default(), 0);
-        (0..200).for_each(|node| queue.push(node, 0));
-        let sent = drain(&mut queue, Time::ZERO);
-        assert_eq!(sent.len(), 64);
+    fn the_next_queue_starts_with_the_window_that_loss_has_left() {
+        let pace = Pace::default();
+        let mut queue = Queue::new(pace.clone(), 0);
+        (0..64).for_each(|node| queue.push(node, 0));
         let later = Time::ZERO + Duration::from_millis(200);
-        assert!(sent.iter().all(|packet| queue.receive(later, packet, true).is_none()));
-        assert_eq!(drain(&mut queue, later).len(), 32);
+        for (place, packet) in drain(&mut queue, Time::ZERO).into_iter().enumerate() {
+            queue.receive(later, &packet.into_response(0), place >= 40);
+        }
+        while let sent @ [_, ..] = &drain(&mut queue, later)[..] {
+            assert!(sent.len() <= 40);
+            sent.iter().for_each(|packet| assert!(queue.receive(later, &packet.into_response(0), false).is_some()));
+        }
+        let mut next = Queue::new(pace, 1);
+        (0..64).for_each(|node| next.push(node, 0));
+        assert_eq!(drain(&mut next, later).len(), 40);
     }
 
     #[test]
@@ -265,7 +340,7 @@ mod tests {
             now = now + patience.timeout * (patience.retries + 1);
             queue.receive(now, &packet, true);
         }
-        assert_eq!(keys, [0, 5, 6, 0, 5, 6, 0]);
+        assert_eq!(keys, [0, 5, 6, 0, 5, 6, 0, 5, 6]);
         assert!(queue.is_empty());
     }
 }

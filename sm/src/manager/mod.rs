@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use election::Watched;
 use errands::Errands;
-use fabric::discovery::Pace;
+use fabric::discovery::{Experience, Pace};
 use mad::attr::{Notice, SmInfo};
 use mad::{Address, Attribute, Message, Packet, Patience, Time, class, method, status};
 use rustc_hash::FxHashSet;
@@ -84,6 +84,7 @@ pub(crate) struct Manager {
     strangers: FxHashSet<u64>,
     activity_count: u32,
     channel: u8,
+    experience: Experience,
 }
 
 impl Manager {
@@ -115,6 +116,7 @@ impl Manager {
             strangers: FxHashSet::default(),
             activity_count: 0,
             channel: 0,
+            experience: Experience::default(),
         };
         if inactive {
             manager.enter(Role::Inactive, now);
@@ -235,7 +237,7 @@ impl Manager {
     /// The pace and the channel for a new queue of SMPs. Channel 0 belongs to the errands.
     fn new_channel(&mut self) -> (Pace, u8) {
         self.channel = self.channel.checked_add(1).unwrap_or(1);
-        (pace(&self.policy, &self.memory), self.channel)
+        (Pace { experience: self.experience.clone(), ..pace(&self.policy, &self.memory) }, self.channel)
     }
 }
 
@@ -254,5 +256,5 @@ fn pace(policy: &Policy, memory: &Memory) -> Pace {
             m_keys.push(*key);
         }
     }
-    Pace { window: config.max_wire_smps as usize, patience: patience(policy), m_keys }
+    Pace { window: config.max_wire_smps as usize, patience: patience(policy), m_keys, ..Pace::default() }
 }
