@@ -12,7 +12,8 @@ use mad::{Address, Attribute, DirectedPath, Packet, Patience, Time, class, metho
 
 use super::errands::Errand;
 use super::sweep::{Activity, Depth};
-use super::{Manager, traps};
+use super::{Action, Manager, traps};
+use crate::lids;
 use crate::outcome::{Outcome, Role};
 
 /// The modifiers of Set(SMInfo) (OpenSM's ib_types.h, `IB_SMINFO_ATTR_MOD_*`).
@@ -21,6 +22,9 @@ pub(super) const ACKNOWLEDGE: u32 = 2;
 const DISABLE: u32 = 3;
 const STANDBY: u32 = 4;
 const DISCOVER: u32 = 5;
+
+/// A standby reads the subnet again after at most so many polls, which is about ten minutes by default.
+const POLLS_PER_SURVEY: u32 = 64;
 
 /// How to reach another manager.
 #[derive(Clone, Copy, Debug)]
@@ -54,6 +58,8 @@ pub(super) struct Watched {
     nudge: Packet,
     pub next_poll: Time,
     missed: u32,
+    /// The polls between surveys of the subnet, and how many of them are left.
+    survey: (u32, u32),
 }
 
 #[derive(Clone, Copy)]
@@ -160,6 +166,10 @@ impl Manager {
             if let Some((port, _)) = leader {
                 return self.stand_by(now, &canvass.fabric, port);
             }
+            // A survey may miss the master because of one bad path. Polling tells when it has really gone.
+            if self.watched.is_some() {
+                return self.conclude(now, Outcome::of(&canvass.fabric, self.role));
+            }
             self.enter(Role::Master, now);
             (self.next_depth, self.next_sweep) = (Depth::Light, Time::NEVER);
         } else if let Some((port, refused)) = canvass.handover {
@@ -189,11 +199,43 @@ impl Manager {
     }
 
     fn stand_by(&mut self, now: Time, fabric: &Discovered, leader: PortId) {
-        self.enter(Role::Standby, now);
         let peer = Peer::at(fabric, leader);
-        tracing::info!("standing by for the manager on {}", fabric.topology.port_name(leader));
-        self.watched = Some(Watched { peer, nudge: nudge(fabric, peer), next_poll: now, missed: 0 });
-        self.conclude(now, Outcome::of(fabric, self.role));
+        let earlier = self.watched.take().filter(|watched| watched.peer.guid == peer.guid);
+        self.enter(Role::Standby, now);
+        if earlier.is_none() {
+            tracing::info!("standing by for the manager on {}", fabric.topology.port_name(leader));
+        }
+        let outcome = Outcome::of(fabric, self.role);
+        let polls = match self.copy_lids(fabric, peer.lid) && outcome.is_up() {
+            true => POLLS_PER_SURVEY,
+            false => earlier.map_or(1, |watched| (watched.survey.0 * 2).min(POLLS_PER_SURVEY)),
+        };
+        let (nudge, survey) = (nudge(fabric, peer), (polls, polls));
+        self.watched = Some(Watched { peer, nudge, next_poll: now, missed: 0, survey });
+        self.conclude(now, outcome);
+    }
+
+    /// Remembers the LIDs that the master has given, so that a port which is off or has rebooted when we take over
+    /// gets its own back. Tells whether every port had one.
+    fn copy_lids(&mut self, fabric: &Discovered, master: u16) -> bool {
+        // That file is then another's to write.
+        if self.policy.config.honor_guid2lid_file {
+            return true;
+        }
+        let mut taken = vec![false; usize::from(lids::TOP) + 1];
+        let mut claim = |port| {
+            let data = fabric.port(port).filter(|data| data.info.lid() != 0 && data.info.sm_lid() == master)?;
+            let (first, last) = (data.info.lid(), data.info.lid() | ((1 << data.info.lmc()) - 1));
+            let range = taken.get_mut(first.into()..=last.into()).filter(|range| !range.contains(&true))?;
+            range.fill(true);
+            Some((data.guid, (first, last)))
+        };
+        let held: Vec<_> = fabric.topology.end_ports().map(&mut claim).collect();
+        let ledger = &mut self.memory.lids;
+        ledger.retain(|_, (first, last)| !taken[(*first).into()..=(*last).into()].contains(&true));
+        ledger.extend(held.iter().flatten().copied());
+        self.actions.push_back(Action::Save(self.memory.clone()));
+        held.iter().all(Option::is_some)
     }
 
     /// Polls the watched manager when that is due, and takes its place when it has gone.
@@ -209,6 +251,11 @@ impl Manager {
         watched.missed += 1;
         watched.next_poll = now + Duration::from_millis(config.sminfo_polling_timeout.into());
         self.errands.push(Errand::Poll(watched.peer));
+        let (polls, left) = watched.survey;
+        watched.survey.1 = left.checked_sub(1).unwrap_or(polls);
+        if left == 0 {
+            (self.next_depth, self.next_sweep) = (self.next_depth.max(Depth::Full), now);
+        }
     }
 
     pub(super) fn polled(&mut self, info: SmInfo) {
@@ -242,7 +289,7 @@ impl Manager {
         let status = if obeyed { 0 } else { status::INVALID_VALUE };
         // Ahead of whatever obeying has queued.
         let response = request.into_response(status).with_payload(&ours);
-        self.actions.push_front(super::Action::Smp(from, response, Patience::NO_RESPONSE));
+        self.actions.push_front(Action::Smp(from, response, Patience::NO_RESPONSE));
     }
 
     fn obey(&mut self, now: Time, command: u32, sender: SmInfo) -> bool {
