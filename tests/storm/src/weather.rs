@@ -1,0 +1,202 @@
+//! The faults of a storm. They come in squalls, overlap, and all end with it; only a cable and managers may stay lost.
+
+use std::time::Duration;
+
+use fabric::{NodeId, PortId, Topology};
+use fastrand::Rng;
+use mad::Time;
+use sim::model::Fault;
+
+use crate::host::Kill;
+use crate::site::Site;
+
+const INTERNAL_ERROR: u8 = 0x01;
+
+struct Storm<'a> {
+    site: &'a mut Site,
+    random: &'a mut Rng,
+    /// Console commands that end a fault, and when they are due.
+    cures: Vec<(Time, String)>,
+    /// The cables that a command is due to plug in again, by their lower end.
+    pulled: Vec<(Time, PortId)>,
+}
+
+pub fn rage(site: &mut Site, random: &mut Rng) {
+    let mut storm = Storm { site, random, cures: Vec::new(), pulled: Vec::new() };
+    for _ in 0..storm.random.u8(3..=16) {
+        storm.strike();
+        // Often the next fault falls into the sweep that this one causes.
+        let longest = storm.random.choice([300, 6_000, 12_000, 300_000, 1_500_000]).unwrap();
+        let pause = Duration::from_micros(storm.random.u64(..longest));
+        storm.site.pass(pause);
+        storm.cure(storm.site.simulator.now());
+    }
+    storm.cure(Time::NEVER);
+    storm.leave_damage();
+}
+
+fn quoted(topology: &Topology, node: NodeId) -> String {
+    format!("\"{}\"", topology[node].description)
+}
+
+fn end_of(topology: &Topology, port: PortId) -> String {
+    format!("{}[{}]", quoted(topology, port.node), port.number)
+}
+
+fn is_connected(topology: &Topology) -> bool {
+    let (mut reached, mut next) = (vec![topology.switches().next().unwrap().0], 0);
+    while let Some(&node) = reached.get(next) {
+        for (_, peer) in topology[node].cables().filter(|_| topology[node].is_switch()) {
+            if !reached.contains(&peer.node) {
+                reached.push(peer.node);
+            }
+        }
+        next += 1;
+    }
+    reached.len() == topology.len()
+}
+
+impl Storm<'_> {
+    fn strike(&mut self) {
+        let random = &mut *self.random;
+        match random.u8(..22) {
+            0 | 1 => {
+                let fault = format!("Loss {}", random.choice([1, 3, 10, 30]).unwrap());
+                self.for_a_while(&fault, "Loss 0");
+            }
+            2 | 3 => {
+                // The last outlasts an SMP's timeout within a hop or two.
+                let fault = format!("Delay {}", random.choice(["0.05 0.2", "1 3", "0 20", "20 150"]).unwrap());
+                self.for_a_while(&fault, "Delay 0");
+            }
+            4 => {
+                let fault = format!("Duplicate {}", random.choice([5, 50]).unwrap());
+                self.for_a_while(&fault, "Duplicate 0");
+            }
+            5 => {
+                let fault = format!("Queue {} 0.1 {}", random.u8(1..8), random.choice([0.0, 0.01]).unwrap());
+                self.for_a_while(&fault, "Queue off");
+            }
+            6 => {
+                let node = self.any_node(|_| true);
+                let node = quoted(&self.site.cabling, node);
+                self.for_a_while(&format!("Silent {node}"), &format!("Silent {node} off"));
+            }
+            7..=10 => self.disturb_cable(),
+            11..=13 => self.reboot(true),
+            14 => self.reboot(false),
+            15 => self.flood_with_traps(),
+            16..=18 => self.kill(),
+            19 => {
+                let (host, until) = (self.any_host(), self.later());
+                tracing::info!("freezing manager {host} until {until:?}");
+                self.site.hosts[host].state().frozen_until = until;
+            }
+            _ => self.spoil_firmware(),
+        }
+    }
+
+    fn span(&mut self) -> Duration {
+        let longest = self.random.choice([20, 500, 5000]).unwrap();
+        Duration::from_millis(self.random.u64(1..longest))
+    }
+
+    fn later(&mut self) -> Time {
+        self.site.simulator.now() + self.span()
+    }
+
+    fn for_a_while(&mut self, fault: &str, cure: &str) -> Time {
+        self.site.command(fault);
+        let due = self.later();
+        self.cures.push((due, cure.into()));
+        due
+    }
+
+    fn cure(&mut self, now: Time) {
+        self.cures.extract_if(.., |(due, _)| *due <= now).for_each(|(_, cure)| self.site.command(&cure));
+        self.pulled.retain(|(due, _)| *due > now);
+    }
+
+    fn any_node(&mut self, fits: impl Fn(&fabric::Node) -> bool) -> NodeId {
+        let nodes: Vec<_> = self.site.cabling.nodes().filter(|(_, node)| fits(node)).map(|(id, _)| id).collect();
+        self.random.choice(nodes).unwrap()
+    }
+
+    fn any_host(&mut self) -> usize {
+        self.random.usize(..self.site.hosts.len())
+    }
+
+    fn disturb_cable(&mut self) {
+        let is_free = |port: &PortId| self.pulled.iter().all(|(_, pulled)| pulled != port);
+        let cables: Vec<_> = self.site.cabling.links().map(|(port, _)| port).filter(is_free).collect();
+        let Some(port) = self.random.choice(cables) else { return };
+        let end = end_of(&self.site.cabling, port);
+        let due = match self.random.choice([0, 0, 2, 14, 100, 900]).unwrap() {
+            0 => self.for_a_while(&format!("Unlink {end}"), &format!("ReLink {end}")),
+            period => self.for_a_while(&format!("Flap {end} {period} 30"), &format!("Flap {end} off")),
+        };
+        self.pulled.push((due, port));
+    }
+
+    fn reboot(&mut self, switch: bool) {
+        let node = self.any_node(|node| node.is_switch() == switch);
+        // A host with a manager loses its card by a kill.
+        if self.site.hosts.iter().all(|host| host.node != node) {
+            self.site.command(&format!("Reboot {}", quoted(&self.site.cabling, node)));
+            self.site.count(if switch { "switch reboots" } else { "host reboots" }, 1);
+        }
+    }
+
+    fn flood_with_traps(&mut self) {
+        tracing::info!("a flood of traps");
+        for _ in 0..self.random.u16(20..300) {
+            let node = self.any_node(|_| true);
+            let numbers: &[u16] = if self.site.cabling[node].is_switch() { &[128, 129, 131] } else { &[144, 145, 257] };
+            let line = format!("Trap {} {}", quoted(&self.site.cabling, node), self.random.choice(numbers).unwrap());
+            // A node that has rebooted knows nobody to send it to.
+            let sent = self.site.simulator.command(&line).is_ok();
+            self.site.count("traps forced", sent.into());
+            if self.random.u8(..16) == 0 {
+                self.site.pass(Duration::from_micros(self.random.u64(..3000)));
+            }
+        }
+    }
+
+    fn kill(&mut self) {
+        let (host, by, absence) = (self.any_host(), self.later(), self.span());
+        let kill = Kill { after_sends: self.random.u32(..200), by, with_card: self.random.bool(), absence };
+        tracing::info!("manager {host}: {kill:?}");
+        self.site.hosts[host].state().kill = Some(kill);
+    }
+
+    fn spoil_firmware(&mut self) {
+        let models: Vec<_> = self.site.hosts.iter().filter_map(|host| host.model.as_ref()).collect();
+        let model = self.random.choice(models).unwrap();
+        let fault = match self.random.u8(..16) {
+            0 => Some(Fault::Hang),
+            1..8 => Some(Fault::Fail(INTERNAL_ERROR)),
+            _ => None,
+        };
+        tracing::info!("a firmware error: {fault:?}");
+        match fault {
+            Some(fault) => model.fault_command(self.random.u64(..12), fault),
+            None => model.fail_catastrophically(),
+        }
+    }
+
+    fn leave_damage(&mut self) {
+        let cables: Vec<_> = self.site.cabling.links().collect();
+        let (port, peer) = self.random.choice(cables).unwrap();
+        let mut rest = self.site.cabling.clone();
+        rest.disconnect(port);
+        if [port, peer].iter().all(|end| rest[end.node].is_switch()) && is_connected(&rest) {
+            self.site.command(&format!("Unlink {}", end_of(&rest, port)));
+            self.site.cabling = rest;
+        }
+        if self.site.hosts.len() > 1 && self.random.bool() {
+            let host = self.any_host();
+            tracing::info!("manager {host} is lost for good");
+            self.site.hosts[host].lose_manager();
+        }
+    }
+}
