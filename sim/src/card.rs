@@ -104,6 +104,10 @@ impl Network {
         if self.cards.contains_key(&id) || self.ports_of(id).any(|port| self.listeners.is_used(port)) {
             return Err(Error::Occupied(name));
         }
+        if identity.ports == 1 && old.cables().any(|(number, _)| number > 1) {
+            self.split_host(id);
+            return self.install_card(id, identity);
+        }
         if let Some((port, _)) = old.cables().find(|(number, _)| *number > identity.ports) {
             return Err(Error::TooManyPorts { node: name, port, ports: identity.ports });
         }
@@ -129,6 +133,29 @@ impl Network {
         self.cards.insert(id, CardQueues::default());
         self.reset_card(id, identity);
         Ok(())
+    }
+
+    /// Leaves a host its first cable, on port 1. Each other cable goes to a new host, as the other PCI function of a
+    /// two-port mlx5 card is a node of its own.
+    fn split_host(&mut self, id: NodeId) {
+        let old = self.topology[id].clone();
+        for (index, (number, peer)) in old.cables().enumerate().filter(|(_, (number, _))| *number > 1) {
+            let (given, mut node) = (&old.ports()[usize::from(number)], id);
+            self.drop_link(id.port(number));
+            self.topology.disconnect(id.port(number));
+            if index > 0 {
+                let mut other = Node::new(old.kind, given.guid, 1, format!("{} port {number}", old.description));
+                (other.system_guid, other.vendor_id, other.device_id) = (old.system_guid, old.vendor_id, old.device_id);
+                node = self.topology.add(other);
+            }
+            self.topology[node.port(1)].guid = given.guid;
+            // Both ends were freed just now.
+            let _ = self.topology.connect(node.port(1), peer, given.rate);
+            if index > 0 {
+                self.devices.push(Device::new(&self.topology[node], &self.options));
+                self.train(node.port(1));
+            }
+        }
     }
 
     /// The first GUID from the port's own up that no other port has.

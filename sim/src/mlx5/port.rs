@@ -11,13 +11,15 @@ use super::profile::Management;
 use super::queue_pairs::State;
 use crate::model::bytes::{be16, be32, be64, put16, put32, put64};
 use crate::model::record::{Failure, Outcome, Rule, Verdict, require};
-use crate::model::{Cable, PortType};
+use crate::model::{Cable, PortType, headers};
 use crate::{CardIdentity, Change, Frame, Header, Relay};
 
 pub(super) const PORT: u8 = 1;
 /// The sizes of the tables when their capabilities are zero (`mlx5_to_sw_pkey_sz`, `mlx5_get_gid_table_len`).
 pub(super) const PKEYS: u16 = 128;
 const GIDS: u8 = 8;
+/// QP1's Q_Key (include/rdma/ib_mad.h `IB_QP1_QKEY`).
+const GENERAL_QKEY: u32 = 0x8001_0000;
 /// The index that asks for a whole table.
 const ALL: u16 = 0xffff;
 /// The frame size that an Ethernet port starts with, checksum and VLAN tag included.
@@ -162,7 +164,7 @@ impl Device {
 
     /// Handles an SMP that is not for the driver. The firmware sends its own traps, since Linux's driver does not
     /// (mlx5_ib's mad.c `mlx5_ib_process_mad`), and answers for the port whenever no QP0 may or can.
-    pub(super) fn firmware_takes(&mut self, frame: &Frame) -> bool {
+    pub(super) fn firmware_takes_smp(&mut self, frame: &Frame) -> bool {
         let Some(mut packet) = frame.mad() else { return false };
         if packet.method() == method::TRAP && frame.header.slid == 0 {
             let info = self.refresh_address();
@@ -183,6 +185,28 @@ impl Device {
                 packet.set_returning(true);
             }
             self.board.card.send(PORT, &Header::subnet_management(self.hca.port.lid, frame.header.slid), &packet.0);
+        }
+        true
+    }
+
+    /// Answers a performance query. Linux depends on that: what its driver makes of one has no header, and serves only
+    /// sysfs (mlx5_ib's mad.c `process_pma_cmd`).
+    pub(super) fn firmware_takes_query(&mut self, frame: &Frame) -> bool {
+        let is_query = |packet: &Packet| {
+            packet.class() == class::PERFORMANCE && matches!(packet.method(), method::GET | method::SET)
+        };
+        let Some(mut packet) = frame.mad().filter(|packet| is_query(packet) && frame.header.qkey == GENERAL_QKEY)
+        else {
+            return false;
+        };
+        if self.ask_agent(&mut packet, Relay::default()) {
+            let Header { slid, dlid, src_qp, grh, .. } = frame.header;
+            let grh = grh.map(|grh| {
+                headers::global_route(be32(&grh, 0), grh[7], self.board.gid(PORT, 0), &grh[8..24], MAD_SIZE)
+            });
+            let pkey = self.board.card.pkey(PORT, frame.pkey_index);
+            let header = Header { slid: dlid, dlid: slid, dest_qp: src_qp, src_qp: 1, pkey, grh, ..frame.header };
+            self.board.card.send(PORT, &header, &packet.0);
         }
         true
     }

@@ -34,7 +34,8 @@ impl Device {
         }
         match (frame.header.dest_qp, &frame.header.grh) {
             _ if frame.is_ethernet() => self.receive_ethernet(&frame.payload),
-            (0, _) if self.firmware_takes(frame) => {}
+            (0, _) if self.firmware_takes_smp(frame) => {}
+            (1, _) if self.firmware_takes_query(frame) => {}
             (qp @ (0 | 1), _) => self.receive_on(self.hca.special[qp as usize], frame),
             (MULTICAST_QP, Some(grh)) => {
                 let gid = u128::from(be64(grh, 24)) << 64 | u128::from(be64(grh, 32));

@@ -10,7 +10,7 @@ use anyhow::{Context, bail};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use fabric::Topology;
 use sim::Simulator;
-use sim::model::{Cable, Family, Model, Profile, Setup};
+use sim::model::{Cable, Family, Model, Profile, Setup, StoredType};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "A card for a virtual machine")]
@@ -83,6 +83,10 @@ impl CardArgs {
         }
         let rest = self.profile.last().copied().unwrap_or(Profile::default_of(self.card.unwrap_or(Family::Mlx4)));
         let profiles = self.profile.iter().copied().chain(std::iter::repeat(rest));
+        let mut cards = profiles.clone().take(self.vfio_user.len());
+        if self.cable.iter().any(|(place, _)| *place > 0) && cards.all(|profile| profile.ports() == 1) {
+            bail!("an mlx5 function has one port, so --cable takes only port 1");
+        }
         let mut trace = self.trace.as_deref();
         let serve = |((path, place), profile): ((&PathBuf, _), _)| {
             self.serve_one(simulator, topology, path, place, profile, trace.take())
@@ -102,6 +106,10 @@ impl CardArgs {
         let node = crate::up::simulated::host(topology, place)?;
         let mut setup = Setup { profile, ..Setup::default() };
         self.cable.iter().for_each(|(place, cable)| setup.cables[*place] = *cable);
+        // An mlx5 card does not sense, so it starts with the type that its cable needs.
+        if profile.family == Family::Mlx5 && setup.cables[0] == Cable::Ethernet {
+            setup.stored_types[0] = StoredType::Eth;
+        }
         let listener = listen(path).with_context(|| format!("cannot listen on {}", path.display()))?;
         let socket = CardSocket(path.to_owned());
         if let Some(file) = trace {

@@ -1,4 +1,4 @@
-//! The model takes a driver that behaves, and refuses each way of misbehaving.
+//! The model of a ConnectX-3.
 
 mod rig;
 
@@ -8,6 +8,8 @@ use proptest::prelude::*;
 use qpzero_sim::model::Rule::*;
 use qpzero_sim::model::{Command, Fault, PortType, Rule};
 use rig::*;
+
+use crate::{Words, with};
 
 fn card() -> Rig {
     Rig::new("connectx3")

@@ -6,6 +6,8 @@ use hw::{DmaMemory, PciDevice, Registers};
 use qpzero_sim::model::{Model, Profile, Rule, Setup};
 use qpzero_sim::{Clock, Options, Simulator};
 
+use crate::{Words, assert_broke, wide};
+
 pub const QUERY_FW: u32 = 0x4;
 pub const INIT_HCA: u32 = 0x7;
 pub const INIT_PORT: u32 = 0x9;
@@ -51,18 +53,6 @@ pub const RECORDS: usize = 0x4000;
 pub const OUTBOUND: usize = 0x5000;
 pub const INBOUND: usize = 0x6000;
 
-/// A mailbox's words that are not zero, by offset.
-pub type Words = Vec<(usize, u32)>;
-
-pub fn with(mut words: Words, offset: usize, value: u32) -> Words {
-    words.push((offset, value));
-    words
-}
-
-fn wide(offset: usize, value: u64) -> [(usize, u32); 2] {
-    [(offset, (value >> 32) as u32), (offset + 4, value as u32)]
-}
-
 pub struct Rig {
     pub model: Model,
     pub pci: Box<dyn PciDevice>,
@@ -89,11 +79,9 @@ impl Rig {
         Self { model, pci, registers, doorbells, mailbox, queues, given: Vec::new(), toggle: 0 }
     }
 
-    /// Checks that exactly these rules were broken so far.
     #[track_caller]
     pub fn broke(&self, rules: &[Rule]) {
-        let refusals = self.model.refusals();
-        assert_eq!(refusals.iter().map(|refusal| refusal.rule).collect::<Vec<_>>(), rules, "{refusals:#?}");
+        assert_broke(&self.model, rules);
     }
 
     /// Starts a command. `opcode` has the modifier in bits 12 to 15.
