@@ -146,6 +146,8 @@ const HAS_GENERAL_2: Field = Field(0x020, 1);
 
 /// `per_protocol_networking_offload_caps`, by word.
 const OFFLOADS: &[(usize, u32)] = &[(0x00, 0xe872_5903), (0x08, 1348), (0x30, 8), (0x34, 16), (0x38, 32), (0x3c, 512)];
+/// A departure: Linux warns of firmware that lacks `self_lb_en_modifiable`.
+const LOOPBACK_CAN_CHANGE: Field = Field(0x08, 1);
 const INLINE_MODE: Field = Field(0x12, 2);
 const INLINE_NOT_REQUIRED: u32 = 2;
 /// `atomic_caps`. The first word is a departure: it offers results in the host's byte order, without which Linux
@@ -215,6 +217,7 @@ impl Device {
             }
             ETHERNET_OFFLOADS if ethernet => {
                 put_words(out, OFFLOADS);
+                LOOPBACK_CAN_CHANGE.put(out, true);
                 if self.traits.ib_virt {
                     INLINE_MODE.put(out, INLINE_NOT_REQUIRED);
                 }
@@ -227,6 +230,8 @@ impl Device {
                 }
                 // Received frames can also be matched by their source port.
                 out[0x63] |= 1;
+                // A departure: Linux chains tables by `identified_miss_table_mode` and `flow_table_modify` without asking.
+                out[0x40] |= 0x06;
             }
             // The embedded switch offers nothing.
             SWITCH_FLOW_TABLES | SWITCH if ethernet => {}

@@ -161,6 +161,7 @@ commands! {
     DESTROY_FLOW_GROUP        0x934 OPEN    0    NONE,               (0x1c, 8),      (0x40, 0),      destroy_flow_group;
     SET_FLOW_TABLE_ENTRY      0x936 OPEN    0    NONE,               (0x340, 8),     (0x340, 0),     set_flow_table_entry;
     DELETE_FLOW_TABLE_ENTRY   0x938 OPEN    0    NONE,               (0x24, 8),      (0x40, 0),      delete_flow_table_entry;
+    MODIFY_FLOW_TABLE         0x93c OPEN    0    [0, 1],             (0x20, 8),      (0x40, 0),      modify_flow_table;
 }
 
 pub(super) fn find(opcode: u16) -> Option<&'static Definition> {

@@ -284,9 +284,9 @@ impl Device {
         Ok(())
     }
 
-    /// The entries that a query of a table asks for.
+    /// The entries that a query of a table asks for. Linux reads the P_Keys of an Ethernet port too.
     fn entries(&self, request: &Request, len: u16, size: usize) -> Verdict<std::ops::Range<u16>> {
-        self.require_own_vport(request)?;
+        Self::require_port(request.input[9].max(PORT))?;
         let index = be16(request.input, 0x0e);
         require!(index == ALL || index < len, Rule::BadParameter, "entry {index} of a table of {len}");
         let entries = if index == ALL { 0..len } else { index..index + 1 };

@@ -22,6 +22,7 @@ const RECEIVE_TABLE: u8 = 0;
 const MISS_ACTION: Field = Field(0x0c4, 4);
 const LEVEL: Field = Field(0x0c8, 8);
 const LOG_SIZE: Field = Field(0x0d8, 8);
+const MISS_TABLE: Field = Field(0x0e8, 24);
 const LOG_MAX_SIZE: u32 = 16;
 // `create_flow_group_in` and `set_fte_in`, in bytes.
 const FIRST_INDEX: usize = 0x1c;
@@ -62,6 +63,8 @@ struct Entry {
 struct Table {
     level: u32,
     len: u32,
+    /// Where a frame goes that no entry matches.
+    miss: Option<Id>,
     entries: BTreeMap<u32, Entry>,
 }
 
@@ -122,8 +125,10 @@ impl Steering {
                 |group: &Group| pattern.iter().zip(*group.mask).map(|(byte, mask)| byte & mask).eq(*entry.value);
             self.groups.get(&entry.group).is_some_and(masked)
         };
-        let entry = self.tables.get(&table).and_then(|table| table.entries.values().find(matches));
-        for (kind, number) in entry.into_iter().flat_map(|entry| &entry.destinations) {
+        let Some(table) = self.tables.get(&table) else { return };
+        for (kind, number) in
+            table.entries.values().find(matches).map_or(table.miss.as_slice(), |entry| &entry.destinations)
+        {
             if *kind == Kind::Tir { tirs.push(*number) } else { self.follow(*number, pattern, tirs) }
         }
     }
@@ -145,12 +150,31 @@ impl Device {
             Rule::Unmodelled,
             "a flow table that is not for receiving"
         );
-        require!(!MISS_ACTION.is_set(request.input), Rule::UnknownBit, "this card has only the default miss action");
         let (level, log_size) = (LEVEL.of(request.input), LOG_SIZE.of(request.input));
         require!(log_size <= LOG_MAX_SIZE, Rule::BadParameter, "a flow table of 2^{log_size} entries");
-        let number = self.create(request, Kind::FlowTable, &[])?;
-        self.hca.steering.tables.insert(number, Table { level, len: 1 << log_size, entries: BTreeMap::new() });
+        let miss = self.miss_table(request, level)?;
+        let number = self.create(request, Kind::FlowTable, miss.as_slice())?;
+        self.hca.steering.tables.insert(number, Table { level, len: 1 << log_size, miss, entries: BTreeMap::new() });
         Ok(())
+    }
+
+    fn require_later_table(&self, table: u32, level: u32) -> Verdict<Id> {
+        let later = self.hca.steering.tables.get(&table).is_some_and(|next| next.level > level);
+        require!(later, Rule::BadParameter, "there is no flow table {table:#x} of a level above {level}");
+        Ok((Kind::FlowTable, table))
+    }
+
+    fn miss_table(&self, request: &Request, level: u32) -> Verdict<Option<Id>> {
+        let action = MISS_ACTION.of(request.input);
+        require!(action <= 1, Rule::Unmodelled, "miss action {action}");
+        (action == 1).then(|| self.require_later_table(MISS_TABLE.of(request.input), level)).transpose()
+    }
+
+    pub(super) fn modify_flow_table(&mut self, request: &mut Request) -> Outcome {
+        let (number, &mut Table { level, .. }) = self.hca.steering.table(request)?;
+        let miss = self.miss_table(request, level)?;
+        self.hca.steering.table(request)?.1.miss = miss;
+        Ok(self.hca.objects.set_needs((Kind::FlowTable, number), miss.as_slice())?)
     }
 
     pub(super) fn destroy_flow_table(&mut self, request: &mut Request) -> Outcome {
@@ -208,12 +232,8 @@ impl Device {
         require!(list.len() >= count, Rule::TooShort, "the input lacks its {count} destinations");
         let destination = |entry: &[u8]| match (entry[0], be24(entry, 0)) {
             (TO_TIR, number) => Ok((Kind::Tir, number)),
-            (TO_TABLE, number) if self.hca.steering.tables.get(&number).is_some_and(|next| next.level > level) => {
-                Ok((Kind::FlowTable, number))
-            }
-            (kind, number) => {
-                Err(refusal!(Rule::BadParameter, "destination {number:#x} of type {kind} from level {level}"))
-            }
+            (TO_TABLE, number) => self.require_later_table(number, level),
+            (kind, _) => Err(refusal!(Rule::BadParameter, "a destination of type {kind}")),
         };
         list.take(count).map(destination).collect()
     }

@@ -15,7 +15,13 @@ type Difference = ([u32; 2], Range<usize>, &'static str);
 
 const CLOCK: &str = "device_frequency_khz: that firmware was too old for it, and Linux warns without it";
 const ATOMICS: &str = "atomics in host order: that firmware lacked them, and Linux offers no atomics without";
-const DIFFERENCES: [Difference; 5] = [
+const LOOPBACK: &str = "self_lb_en_modifiable: that firmware lacked it, and Linux warns without it";
+const CHAINS: &str = "a table for misses: that firmware did not offer it, and Linux now uses it without asking";
+const DIFFERENCES: [Difference; 9] = [
+    ([QUERY_HCA_CAP << 16, 2], 0x88..0x89, LOOPBACK),
+    ([QUERY_HCA_CAP << 16, 3], 0x88..0x89, LOOPBACK),
+    ([QUERY_HCA_CAP << 16, 14], 0x285..0x287, CHAINS),
+    ([QUERY_HCA_CAP << 16, 15], 0x285..0x287, CHAINS),
     ([QUERY_HCA_CAP << 16, 0], 0x560..0x580, CLOCK),
     ([QUERY_HCA_CAP << 16, 1], 0x560..0x580, CLOCK),
     ([QUERY_HCA_CAP << 16, 6], 0xc6..0xc7, ATOMICS),
