@@ -56,7 +56,7 @@ fn print_row(source: &Path) -> Option<f64> {
         peaks.extend(opensm::usable_peak(&report));
     }
     routing::assign_lids(&mut topology, None).unwrap();
-    let ours = routing::route(&topology, &Options::default(), None).unwrap().report;
+    let ours = routing::verify(&topology, &routing::route(&topology, &Options::default(), None).unwrap().tables);
     let ratio = opensm::usable_peak(&ours).zip(peaks.into_iter().min()).map(|(ours, best)| ours as f64 / best as f64);
     let name = source.file_name().unwrap().display();
     println!(

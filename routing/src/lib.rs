@@ -1,6 +1,6 @@
 //! Routing engines and the verifier of forwarding tables.
 //!
-//! [`route`] takes a graph whose ports have LIDs and returns tables that [`verify`] has checked.
+//! [`route`] takes a graph whose ports have LIDs and returns tables that [`is_sound`] has checked.
 //! Nothing here opens a file or reads a clock, and the same input always gives the same tables.
 
 mod engine;
@@ -17,5 +17,5 @@ pub use lids::{OutOfLids, assign_lids};
 pub use multicast::MulticastTree;
 pub use routes::{Engine, Error, Options, Routes, route};
 pub use tables::{BLOCK_SIZE, NO_ROUTE, Tables};
-pub use verify::{CreditLoop, Lanes, MissingRoute, Report, verify, verify_lanes};
+pub use verify::{CreditLoop, Lanes, MissingRoute, Report, is_sound, verify, verify_lanes};
 pub use writes::{BlockWrite, ordered_writes};

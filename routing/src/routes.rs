@@ -8,7 +8,7 @@ use fabric::{NodeId, PortId, Topology, text};
 
 use crate::engine::{self, Memory, Solution};
 use crate::verify::verify_with_tree;
-use crate::{MulticastTree, Report, TableDump, Tables, multicast};
+use crate::{MulticastTree, TableDump, Tables, is_sound, multicast};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Engine {
@@ -90,7 +90,6 @@ pub enum Error {
 pub struct Routes {
     pub tables: Tables,
     pub engine: Engine,
-    pub report: Report,
     /// Whether these are the previous routes, changed only where they had to be.
     pub repaired: bool,
     /// What the operator should know, such as each fall-back and its reason.
@@ -199,20 +198,21 @@ fn verified(
     let Solution { tables, tree_parents, memory, notice } = solved?;
     // Every group's tree is a part of this one, so it answers for them all.
     let broadcast = multicast::prune(topology, |switch| tree_parents[switch.index()], topology.end_ports());
-    let (report, multicast_loop) = verify_with_tree(topology, &tables, &broadcast);
-    let mut problems = report.problems(topology);
-    problems.extend(multicast_loop.map(|found| format!("with multicast, {}", found.describe(topology))));
-    // These two run only when named, and promise no freedom from loops.
-    let may_loop = matches!(engine, Engine::MinHop | Engine::File);
-    if report.missing_routes > 0 || !problems.is_empty() && !may_loop {
-        return Err(format!("its tables fail verification: {}", problems.join("; ")));
+    let mut problems = Vec::new();
+    if !is_sound(topology, &tables, &broadcast) {
+        let (report, multicast_loop) = verify_with_tree(topology, &tables, &broadcast);
+        problems = report.problems(topology);
+        problems.extend(multicast_loop.map(|found| format!("with multicast, {}", found.describe(topology))));
+        // These two run only when named, and promise no freedom from loops.
+        if report.missing_routes > 0 || !matches!(engine, Engine::MinHop | Engine::File) {
+            return Err(format!("its tables fail verification: {}", problems.join("; ")));
+        }
     }
     let warn =
         |problem| format!("the tables of routing engine {engine} can deadlock, which those of auto cannot: {problem}");
     Ok(Routes {
         tables,
         engine,
-        report,
         repaired: false,
         notices: notice.into_iter().collect(),
         warnings: problems.into_iter().map(warn).collect(),

@@ -1,5 +1,7 @@
 //! Linear forwarding tables.
 
+use std::sync::Arc;
+
 use fabric::{NodeId, Topology};
 
 /// The entry that makes a switch drop a packet (`OSM_NO_PATH` in OpenSM's osm_base.h).
@@ -8,25 +10,30 @@ pub const NO_ROUTE: u8 = 0xff;
 /// LIDs in one LinearForwardingTable attribute.
 pub const BLOCK_SIZE: usize = 64;
 
-/// The output port for each LID on each switch of one [`Topology`].
+/// The output port for each LID on each switch of one [`Topology`]. Clones share the tables.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Tables {
-    by_node: Vec<Vec<u8>>,
+    by_node: Vec<Arc<Vec<u8>>>,
 }
 
 impl Tables {
     /// Tables without any route.
     pub fn new(topology: &Topology) -> Self {
-        Self { by_node: vec![Vec::new(); topology.len()] }
+        Self { by_node: vec![Arc::default(); topology.len()] }
     }
 
     /// A switch's ports by LID. LIDs past its end have no route.
     pub fn table(&self, switch: NodeId) -> &[u8] {
-        self.by_node.get(switch.index()).map_or(&[], Vec::as_slice)
+        self.by_node.get(switch.index()).map_or(&[], |table| table)
     }
 
     pub fn set_table(&mut self, switch: NodeId, ports: Vec<u8>) {
-        self.by_node[switch.index()] = ports;
+        self.by_node[switch.index()] = Arc::new(ports);
+    }
+
+    /// Gives `switch` the table that `model` has in `other`, without copying it.
+    pub fn share_table(&mut self, switch: NodeId, other: &Self, model: NodeId) {
+        self.by_node[switch.index()] = other.by_node.get(model.index()).cloned().unwrap_or_default();
     }
 
     pub fn port(&self, switch: NodeId, lid: u16) -> u8 {
@@ -34,7 +41,7 @@ impl Tables {
     }
 
     pub fn set_port(&mut self, switch: NodeId, lid: u16, port: u8) {
-        let table = &mut self.by_node[switch.index()];
+        let table = Arc::make_mut(&mut self.by_node[switch.index()]);
         if table.len() <= lid.into() {
             table.resize(usize::from(lid) + 1, NO_ROUTE);
         }
@@ -52,7 +59,7 @@ impl Tables {
 
     /// The highest LID that any table has an entry for.
     pub fn top_lid(&self) -> u16 {
-        let longest = self.by_node.iter().map(Vec::len).max().unwrap_or(0);
+        let longest = self.by_node.iter().map(|table| table.len()).max().unwrap_or(0);
         longest.saturating_sub(1).try_into().unwrap_or(u16::MAX)
     }
 }

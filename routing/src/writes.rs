@@ -20,9 +20,29 @@ pub struct BlockWrite {
 /// follows old entries until it meets a new one, and new ones from there. Only blocks that differ
 /// are written, and one is written twice only where its LIDs need opposite orders.
 pub fn ordered_writes(topology: &Topology, installed: &Tables, wanted: &Tables) -> Vec<Vec<BlockWrite>> {
+    let switches: Vec<_> = topology.switches().map(|(switch, _)| switch).collect();
+    let blocks = 0..=wanted.top_lid().max(installed.top_lid()) / BLOCK_SIZE as u16;
+    let mut differing = vec![Vec::new(); blocks.len()];
+    for &switch in &switches {
+        let (old, new) = (installed.table(switch).as_chunks::<BLOCK_SIZE>().0, wanted.table(switch).as_chunks().0);
+        let differs = |&block: &u16| match (old.get(usize::from(block)), new.get(usize::from(block))) {
+            (Some(old), Some(new)) => old != new,
+            _ => installed.block(switch, block) != wanted.block(switch, block),
+        };
+        blocks.clone().filter(differs).for_each(|block| differing[usize::from(block)].push(switch));
+    }
     let mut waves: Vec<Vec<BlockWrite>> = Vec::new();
-    for block in 0..=wanted.top_lid().max(installed.top_lid()) / BLOCK_SIZE as u16 {
-        let mut pending = changes(topology, installed, wanted, block);
+    for (block, differing) in blocks.zip(differing) {
+        let change = |switch| Change::new(topology, installed, wanted, switch, block, switches.len());
+        let mut pending: Vec<_> = differing.into_iter().map(change).collect();
+        // A LID that had no route anywhere has no old entries to circle through.
+        let mut was_routed = [None; BLOCK_SIZE];
+        for change in &mut pending {
+            change.waits.retain(|&(entry, _)| {
+                let routes = |&switch: &NodeId| installed.block(switch, block)[entry] != NO_ROUTE;
+                *was_routed[entry].get_or_insert_with(|| switches.iter().any(routes))
+            });
+        }
         for wave in 0.. {
             if pending.is_empty() {
                 break;
@@ -44,29 +64,18 @@ struct Change {
     waits: Vec<(usize, NodeId)>,
 }
 
-fn changes(topology: &Topology, installed: &Tables, wanted: &Tables, block: u16) -> Vec<Change> {
-    let mut changes = Vec::new();
-    // A LID that had no route anywhere has no old entries to circle through.
-    let mut was_routed = [false; BLOCK_SIZE];
-    let mut switch_count = 0;
-    for (switch, _) in topology.switches() {
-        let (ports, wanted) = (installed.block(switch, block), wanted.block(switch, block));
-        was_routed.iter_mut().zip(ports).for_each(|(routed, port)| *routed |= port != NO_ROUTE);
-        switch_count += 1;
-        if ports != wanted {
-            changes.push(Change { current: BlockWrite { switch, block, ports }, wanted, waits: Vec::new() });
-        }
-    }
-    for Change { current, wanted: ports, waits } in &mut changes {
-        for entry in (0..BLOCK_SIZE).filter(|&entry| was_routed[entry] && current.ports[entry] != ports[entry]) {
+impl Change {
+    fn new(topology: &Topology, old: &Tables, new: &Tables, switch: NodeId, block: u16, most_hops: usize) -> Self {
+        let (ports, wanted) = (old.block(switch, block), new.block(switch, block));
+        let wait = |entry: usize| {
             let lid = block * BLOCK_SIZE as u16 + entry as u16;
-            let onward = |switch: &NodeId| Some(topology.peer(switch.port(wanted.port(*switch, lid)))?.node);
-            let route = std::iter::successors(onward(&current.switch), onward).take(switch_count);
-            let mut changing = route.filter(|&switch| installed.port(switch, lid) != wanted.port(switch, lid));
-            waits.extend(changing.next().map(|switch| (entry, switch)));
-        }
+            let onward = |switch: &NodeId| Some(topology.peer(switch.port(new.port(*switch, lid)))?.node);
+            let mut route = std::iter::successors(onward(&switch), onward).take(most_hops);
+            Some((entry, route.find(|&switch| old.port(switch, lid) != new.port(switch, lid))?))
+        };
+        let waits = (0..BLOCK_SIZE).filter(|&entry| ports[entry] != wanted[entry]).filter_map(wait).collect();
+        Self { current: BlockWrite { switch, block, ports }, wanted, waits }
     }
-    changes
 }
 
 fn write_what_is_ready(pending: &mut Vec<Change>, wave: &mut Vec<BlockWrite>) {

@@ -47,8 +47,10 @@ impl RoutingJob {
         // Switches that may hold anything get their whole table before the first wave.
         let mut installed = Tables::new(&self.topology);
         for (id, _) in self.topology.switches() {
-            let known = self.installed[id.index()].map(|old| earlier.tables.table(old));
-            installed.set_table(id, known.unwrap_or(routes.tables.table(id)).to_vec());
+            match self.installed[id.index()] {
+                Some(old) => installed.share_table(id, &earlier.tables, old),
+                None => installed.share_table(id, &routes.tables, id),
+            }
         }
         let waves = routing::ordered_writes(&self.topology, &installed, &routes.tables);
         Ok(Routed { routes, waves })

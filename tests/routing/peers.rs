@@ -92,7 +92,8 @@ fn our_verifier_agrees_with_ibdmchk_on_opensms_tables_and_auto_matches_their_bes
             peaks.extend(opensm::usable_peak(&report));
         }
         routing::assign_lids(&mut topology, None).unwrap();
-        let ours = opensm::usable_peak(&routing::route(&topology, &Options::default(), None).unwrap().report).unwrap();
+        let tables = routing::route(&topology, &Options::default(), None).unwrap().tables;
+        let ours = opensm::usable_peak(&routing::verify(&topology, &tables)).unwrap();
         assert!(ours as f64 <= 1.05 * *peaks.iter().min().unwrap() as f64, "{spec}: {ours} against {peaks:?}");
     }
     assert!([None, Some(false), Some(true)].iter().all(|kind| verdicts.contains(kind)), "{verdicts:?}");

@@ -3,12 +3,11 @@
 //! A link costs a high power of its load, relative to its rate, so the busiest links dominate the
 //! total. An entry moves when another permitted link carries its hosts' routes more cheaply.
 
-use rayon::prelude::*;
-
 use super::Rules;
 use super::columns::{Columns, Flows, UNSET, link_taken};
-use super::graph::{Graph, Target};
-use super::paths::Paths;
+use super::graph::Graph;
+use super::loads::Loads;
+use super::paths::{Choices, Paths};
 
 /// A pass that lowers the total cost by less than would this share off every load ends its stage.
 const LEAST_GAIN: f64 = 0.001;
@@ -26,73 +25,10 @@ pub enum Freedom<'a> {
     Shortest,
     /// Any entry, to any way that the order permits.
     Detours,
-    /// Entries that are unset in `kept` may move among the shortest ways. The others may move only
-    /// to a way over one of the marked links, and back.
-    Repair { kept: &'a Columns, new_links: &'a [bool] },
-}
-
-/// Host routes on each link. Each LID offset within an LMC is balanced by itself.
-#[derive(Clone)]
-pub struct Loads(Vec<Vec<u32>>);
-
-impl Loads {
-    pub fn new(graph: &Graph) -> Self {
-        let layers = graph.targets.iter().map(|target| usize::from(target.offset) + 1).max();
-        Self(vec![vec![0; graph.links.len()]; layers.unwrap_or(1)])
-    }
-
-    pub fn measure(graph: &Graph, columns: &Columns) -> Self {
-        let hosts = graph.targets.par_iter().enumerate().with_min_len(256).filter(|(_, target)| target.is_host());
-        let parts = hosts.fold(
-            || (Self::new(graph), Flows::default()),
-            |(mut loads, mut flows), (index, &target)| {
-                flows.measure(graph, columns.get(index));
-                loads.add(graph, target, columns.get(index), flows.farthest_first.iter());
-                (loads, flows)
-            },
-        );
-        parts.map(|(loads, _)| loads).reduce(|| Self::new(graph), Self::merge)
-    }
-
-    /// Adds the routes of one column, given each switch before the one it forwards to.
-    pub fn add<'a>(
-        &mut self,
-        graph: &Graph,
-        target: Target,
-        column: &[u8],
-        farthest_first: impl Iterator<Item = &'a u32>,
-    ) {
-        let layer = &mut self.0[usize::from(target.offset)];
-        let mut senders = graph.hosts.clone();
-        for switch in farthest_first.map(|&switch| switch as usize) {
-            if let Some(link) = link_taken(graph, column, switch).filter(|_| senders[switch] > 0) {
-                layer[link] += senders[switch];
-                senders[graph.to(link)] += senders[switch];
-            }
-        }
-    }
-
-    pub fn merge(mut self, other: Self) -> Self {
-        self.0.iter_mut().flatten().zip(other.0.iter().flatten()).for_each(|(sum, part)| *sum += part);
-        self
-    }
-
-    fn weighted<'a>(&'a self, graph: &'a Graph) -> impl Iterator<Item = f64> + 'a {
-        self.0.iter().flat_map(|layer| {
-            layer.iter().zip(&graph.links).map(|(&load, link)| f64::from(load) * f64::from(link.slowness))
-        })
-    }
-
-    /// The load of the busiest link, with slower links counting for more.
-    pub fn peak(&self, graph: &Graph) -> f64 {
-        self.weighted(graph).fold(0.0, f64::max)
-    }
-
-    /// The load that, on one link alone, would cost as much as all links do.
-    fn norm(&self, graph: &Graph, power: i32) -> f64 {
-        let peak = self.peak(graph);
-        peak * self.weighted(graph).map(|load| (load / peak).powi(power)).sum::<f64>().powf(1.0 / f64::from(power))
-    }
+    /// The entries that are unset in `kept`, among the shortest ways.
+    Mended { kept: &'a Columns },
+    /// Those, and the others to a way over one of the marked links, and back.
+    Grown { kept: &'a Columns, new_links: &'a [bool] },
 }
 
 /// No routing has a lower peak: each switch's own hosts have to leave by its links.
@@ -106,11 +42,18 @@ pub fn least_possible_peak(graph: &Graph) -> f64 {
     (0..graph.len()).map(at).fold(0.0, f64::max)
 }
 
-/// Moves entries until that gains little, or about `effort` links have been looked at.
-pub fn balance(rules: &Rules<'_>, columns: &mut Columns, loads: &mut Loads, freedom: Freedom<'_>, effort: u64) {
+/// Moves entries until that gains little, or about `effort` links have been looked at. `choices` has
+/// a place for each goal, and may hold what is known already.
+pub fn balance(
+    rules: &Rules<'_>,
+    columns: &mut Columns,
+    loads: &mut Loads,
+    mut choices: Vec<Option<Choices>>,
+    freedom: Freedom<'_>,
+    effort: u64,
+) {
     let graph = rules.graph;
     let good_enough = least_possible_peak(graph) * (1.0 + LEAST_GAIN);
-    let mut paths = Paths::new(rules);
     let mut mover =
         Mover { rules, freedom, flows: Flows::default(), descending: Vec::new(), scale: 0.0, squarings: 0, work: 0 };
     // A gentle power first lets loads flow across the fabric; a steep one then shaves the peak.
@@ -122,7 +65,7 @@ pub fn balance(rules: &Rules<'_>, columns: &mut Columns, loads: &mut Loads, free
             }
             (mover.scale, mover.squarings) = (1.0 / peak, squarings);
             let before = loads.norm(graph, 1 << squarings);
-            mover.pass(&mut paths, columns, loads);
+            mover.pass(&mut choices, columns, loads);
             if loads.norm(graph, 1 << squarings) > before * (1.0 - LEAST_GAIN) {
                 break;
             }
@@ -142,27 +85,25 @@ struct Mover<'a> {
 }
 
 impl Mover<'_> {
-    fn pass(&mut self, paths: &mut Paths<'_>, columns: &mut Columns, loads: &mut Loads) {
-        let graph = self.rules.graph;
-        let repair = match self.freedom {
-            Freedom::Repair { kept, new_links } => Some((kept, new_links.contains(&true))),
-            _ => None,
-        };
-        for goal in 0..graph.len() {
+    fn pass(&mut self, choices: &mut [Option<Choices>], columns: &mut Columns, loads: &mut Loads) {
+        let (graph, mut paths) = (self.rules.graph, None);
+        for (goal, choices) in choices.iter_mut().enumerate() {
             for target in graph.targets_of(goal).filter(|&target| graph.targets[target].is_host()) {
-                let column = columns.get_mut(target);
-                if repair.is_some_and(|(kept, any_new)| !any_new && !kept.get(target).contains(&UNSET)) {
-                    continue;
-                }
-                if !matches!(self.freedom, Freedom::Detours) {
-                    paths.aim_at(goal);
-                }
-                self.improve_column(paths, target, column, &mut loads.0[usize::from(graph.targets[target].offset)]);
+                let choices = match self.freedom {
+                    Freedom::Mended { kept } if !kept.get(target).contains(&UNSET) => continue,
+                    Freedom::Detours => &Choices::default(),
+                    _ => choices.get_or_insert_with(|| {
+                        let paths = paths.get_or_insert_with(|| Paths::new(self.rules));
+                        paths.aim_at(goal);
+                        paths.all_choices()
+                    }),
+                };
+                self.improve_column(choices, target, columns.get_mut(target), loads.layer(graph.targets[target]));
             }
         }
     }
 
-    fn improve_column(&mut self, paths: &Paths<'_>, target: usize, column: &mut [u8], loads: &mut [u32]) {
+    fn improve_column(&mut self, choices: &Choices, target: usize, column: &mut [u8], loads: &mut [u32]) {
         let Rules { graph, descends, .. } = self.rules;
         self.flows.measure(graph, column);
         self.descending.clear();
@@ -173,30 +114,25 @@ impl Mover<'_> {
         self.work += 4 * graph.len() as u64;
         for position in (0..self.flows.farthest_first.len()).rev() {
             let switch = self.flows.farthest_first[position] as usize;
+            if matches!(self.freedom, Freedom::Mended { kept } if kept.get(target)[switch] != UNSET) {
+                continue;
+            }
             let Some(old) = link_taken(graph, column, switch) else { continue };
-            let senders = self.flows.senders[switch];
+            let shortest = choices.among(graph.links_of(switch));
             let new = match self.freedom {
                 Freedom::Detours => self.reconsider(column, loads, switch, old, graph.links_of(switch)),
-                _ if paths.choices(switch) == [old as u32] => continue,
-                Freedom::Repair { kept, new_links } if kept.get(target)[switch] != UNSET => {
+                _ if shortest.clone().eq([old]) => continue,
+                Freedom::Grown { kept, new_links } if kept.get(target)[switch] != UNSET => {
+                    if self.flows.senders[switch] == 0 && !graph.links_of(switch).any(|link| new_links[link]) {
+                        continue;
+                    }
                     let original = graph.first_link(switch) + usize::from(kept.get(target)[switch]);
                     let onward = |&link: &usize| link_taken(graph, column, graph.to(link));
                     let is_new = |&link: &usize| std::iter::successors(Some(link), onward).any(|link| new_links[link]);
-                    if senders == 0 && !graph.links_of(switch).any(|link| new_links[link]) {
-                        continue;
-                    }
-                    let choices = paths.choices(switch).iter().map(|&link| link as usize);
-                    self.reconsider(
-                        column,
-                        loads,
-                        switch,
-                        old,
-                        choices.filter(|link| *link == original || is_new(link)),
-                    )
+                    let others = shortest.filter(|link| *link == original || is_new(link));
+                    self.reconsider(column, loads, switch, old, others)
                 }
-                _ => {
-                    self.reconsider(column, loads, switch, old, paths.choices(switch).iter().map(|&link| link as usize))
-                }
+                _ => self.reconsider(column, loads, switch, old, shortest),
             };
             column[switch] = (new - graph.first_link(switch)) as u8;
             self.descending[graph.to(old)] -= u8::from(descends[old]);

@@ -78,22 +78,29 @@ impl Columns {
         lengths.map(|length| rest.split_off_mut(..length).unwrap_or_default()).collect()
     }
 
-    pub fn to_tables(&self, graph: &Graph, topology: &Topology) -> Tables {
-        let length = graph.targets.iter().map(|target| usize::from(target.lid) + 1).max().unwrap_or(0);
+    /// Writes the routes over the table that `start` gives for each switch.
+    pub fn to_tables(&self, graph: &Graph, topology: &Topology, start: impl Fn(usize) -> Vec<u8> + Sync) -> Tables {
+        let ports_by_slot = |switch: usize| {
+            let mut ports = [NO_ROUTE; 256];
+            ports.iter_mut().zip(&graph.links[graph.links_of(switch)]).for_each(|(port, link)| *port = link.port);
+            ports
+        };
         let mut rows = vec![Vec::new(); graph.len()];
         rows.par_chunks_mut(TILE).enumerate().for_each(|(tile, rows)| {
-            rows.fill(vec![NO_ROUTE; length]);
-            for (first, targets) in (0..).step_by(TILE).zip(graph.targets.chunks(TILE)) {
-                for (switch, row) in (tile * TILE..).zip(rows.iter_mut()) {
-                    let links = &graph.links[graph.links_of(switch)];
-                    for (column, target) in (first..).zip(targets) {
-                        row[usize::from(target.lid)] = match self.entries[column * self.height + switch] {
-                            HERE => target.exit,
-                            UNSET => NO_ROUTE,
-                            slot => links[usize::from(slot)].port,
-                        };
+            let switches = tile * TILE..tile * TILE + rows.len();
+            let ports: Vec<_> = switches.clone().map(ports_by_slot).collect();
+            rows.iter_mut().zip(switches.clone()).for_each(|(row, switch)| *row = start(switch));
+            for (columns, targets) in self.entries.chunks(TILE * self.height).zip(graph.targets.chunks(TILE)) {
+                for ((switch, row), ports) in switches.clone().zip(rows.iter_mut()).zip(&ports) {
+                    let row = &mut row[..];
+                    for (column, target) in columns.chunks_exact(self.height).zip(targets) {
+                        row[usize::from(target.lid)] = ports[usize::from(column[switch])];
                     }
                 }
+            }
+            for (switch, row) in switches.zip(rows) {
+                let own = &graph.targets[graph.targets_of(switch)];
+                own.iter().for_each(|target| row[usize::from(target.lid)] = target.exit);
             }
         });
         let mut tables = Tables::new(topology);

@@ -18,7 +18,7 @@ pub struct Link {
 }
 
 /// One LID.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Target {
     pub lid: u16,
     /// The port of its switch that leads to it; 0 for the switch itself.
@@ -34,6 +34,7 @@ impl Target {
 }
 
 /// Switches are numbered by GUID, so that routes do not depend on the order of discovery.
+#[derive(Clone)]
 pub struct Graph {
     pub nodes: Vec<NodeId>,
     pub guids: Vec<u64>,
@@ -42,6 +43,8 @@ pub struct Graph {
     pub hosts: Vec<u32>,
     /// Grouped by switch.
     pub targets: Vec<Target>,
+    /// The most LIDs that one port has.
+    pub layers: usize,
     first_link: Vec<u32>,
     first_target: Vec<usize>,
 }
@@ -74,9 +77,25 @@ impl Graph {
             first_link.push(links.len() as u32);
             first_target.push(targets.len());
         }
-        let mut graph = Self { nodes, guids, links, hosts, targets, first_link, first_target };
+        let layers = targets.iter().map(|target| usize::from(target.offset) + 1).max().unwrap_or(1);
+        let mut graph = Self { nodes, guids, links, hosts, targets, layers, first_link, first_target };
         graph.pair_links(topology);
         graph
+    }
+
+    /// The same switches, links and hosts, with only some LIDs to route.
+    pub fn with_targets(&self, keep: impl Fn(&Target) -> bool) -> Self {
+        let (mut targets, mut first_target) = (Vec::new(), vec![0]);
+        for goal in 0..self.len() {
+            targets.extend(self.targets[self.targets_of(goal)].iter().copied().filter(&keep));
+            first_target.push(targets.len());
+        }
+        Self { targets, first_target, ..self.clone() }
+    }
+
+    /// The length of a table that has every target.
+    pub fn table_length(&self) -> usize {
+        self.targets.iter().map(|target| usize::from(target.lid) + 1).max().unwrap_or(0)
     }
 
     fn pair_links(&mut self, topology: &Topology) {

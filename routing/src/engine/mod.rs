@@ -4,22 +4,26 @@ mod balance;
 mod columns;
 mod graph;
 mod levels;
+mod loads;
 mod order;
 mod paths;
 mod repair;
 mod search;
+mod snapshot;
 mod spread;
 
 use fabric::Topology;
 
-pub use repair::Memory;
+pub use repair::{Memory, repair};
 
-use crate::{Engine, Options, Tables};
+use crate::{Engine, NO_ROUTE, Options, Tables};
 use columns::{Columns, HERE, link_taken};
 use graph::Graph;
 use levels::Levels;
+use loads::Loads;
 use order::Order;
 use search::{Attempt, best_of, general_plans, tree_plans};
+use snapshot::Snapshot;
 
 /// How many links one round of balancing may look at, which takes about a quarter of a second.
 /// Work is counted, not timed, so that the tables do not depend on the machine.
@@ -90,18 +94,18 @@ pub struct Solution {
 }
 
 impl Solution {
-    fn new(topology: &Topology, graph: &Graph, plan: &Plan, tables: Tables, memory: Memory) -> Self {
-        let mut tree_parents = vec![None; topology.len()];
-        for (node, link) in graph.nodes.iter().zip(plan.order.spanning_tree(graph)) {
+    fn new(topology: &Topology, snapshot: Snapshot) -> Self {
+        let (graph, mut tree_parents) = (&snapshot.graph, vec![None; topology.len()]);
+        for (node, link) in graph.nodes.iter().zip(snapshot.plan.order.spanning_tree(graph)) {
             tree_parents[node.index()] = link.map(|link| graph.links[link].port);
         }
-        Self { tables, tree_parents, memory, notice: None }
+        Self { tables: snapshot.tables.clone(), tree_parents, memory: Memory::new(snapshot), notice: None }
     }
 
-    fn fresh(topology: &Topology, graph: &Graph, plan: &Plan, columns: &Columns) -> Self {
-        let tables = columns.to_tables(graph, topology);
-        let memory = Memory::new(graph, plan, &tables);
-        Self::new(topology, graph, plan, tables, memory)
+    fn fresh(topology: &Topology, graph: &Graph, Attempt { plan, columns, loads }: Attempt) -> Self {
+        let length = graph.table_length();
+        let tables = columns.to_tables(graph, topology, |_| vec![NO_ROUTE; length]);
+        Self::new(topology, Snapshot { graph: graph.clone(), plan, tables, loads })
     }
 }
 
@@ -111,7 +115,7 @@ pub fn solve(topology: &Topology, engine: Engine, options: &Options) -> Result<S
     let tree = || Levels::of_tree(graph);
     let attempt = match engine {
         _ if graph.len() == 0 => {
-            return Ok(Solution::fresh(topology, graph, &unordered_plan(graph), &Columns::new(graph)));
+            Attempt { plan: unordered_plan(graph), columns: Columns::new(graph), loads: Loads::new(graph) }
         }
         Engine::File => return from_file(topology, graph, options),
         Engine::Auto => auto(graph),
@@ -129,13 +133,7 @@ pub fn solve(topology: &Topology, engine: Engine, options: &Options) -> Result<S
             along(graph, &levels.map_err(|why| format!("the fabric is not a fat tree: {why}"))?)
         }
     };
-    Ok(Solution::fresh(topology, graph, &attempt.plan, &attempt.columns))
-}
-
-/// Moves only the routes that must move, unless the fabric has changed beyond recognition.
-pub fn repair(topology: &Topology, memory: &Memory) -> Option<Solution> {
-    let graph = Graph::new(topology);
-    (!memory.is_outgrown(&graph)).then(|| repair::repair(topology, &graph, memory))
+    Ok(Solution::fresh(topology, graph, attempt))
 }
 
 fn auto(graph: &Graph) -> Attempt {
@@ -193,8 +191,9 @@ fn from_file(topology: &Topology, graph: &Graph, options: &Options) -> Result<So
     let tables = dump.tables(topology);
     let given = Columns::from_tables(graph, |switch| tables.table(graph.nodes[switch]));
     let (plan, mut columns) = (unordered_plan(graph), given.clone());
-    repair::mend(&Rules::new(graph, &plan), &mut columns, &given, repair::Suspects::All);
-    let mut solution = Solution::fresh(topology, graph, &plan, &columns);
+    repair::mend(&Rules::new(graph, &plan), &mut columns, &given, false);
+    let loads = Loads::measure(graph, &columns);
+    let mut solution = Solution::fresh(topology, graph, Attempt { plan, columns, loads });
     let differing = |&switch| {
         graph
             .targets

@@ -2,38 +2,17 @@
 
 use std::sync::Arc;
 
-use fabric::{NodeId, Topology};
+use fabric::Topology;
 use rayon::prelude::*;
-use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::balance::{Freedom, Loads, balance};
+use super::balance::{Freedom, balance};
 use super::columns::{Columns, Flows, HERE, UNSET, link_taken};
 use super::graph::Graph;
-use super::levels::Levels;
-use super::order::Order;
-use super::paths::Paths;
+use super::loads::Loads;
+use super::paths::{Choices, Paths};
+use super::snapshot::{Comparison, Snapshot};
 use super::{EFFORT, Plan, Rules, Solution};
-use crate::Tables;
-
-/// A cable, by the GUID and port of one end and the GUID of the other.
-type Cable = (u64, u8, u64);
-
-/// A plan and its tables, by GUID, since node ids change from one sweep to the next.
-pub struct Snapshot {
-    switches: FxHashMap<u64, Known>,
-    cables: FxHashSet<Cable>,
-    host_count: usize,
-    has_levels: bool,
-    loop_free: bool,
-    detours: bool,
-    tables: Tables,
-}
-
-struct Known {
-    node: NodeId,
-    rank: usize,
-    level: i32,
-}
+use crate::NO_ROUTE;
 
 /// What the next repair starts from.
 #[derive(Clone)]
@@ -43,113 +22,78 @@ pub struct Memory {
     intact: Arc<Snapshot>,
 }
 
-fn cables(graph: &Graph) -> impl Iterator<Item = Cable> + '_ {
-    let of = move |switch| {
-        graph
-            .links_of(switch)
-            .map(move |link| (graph.guids[switch], graph.links[link].port, graph.guids[graph.to(link)]))
-    };
-    (0..graph.len()).flat_map(of)
-}
-
-impl Snapshot {
-    fn take(graph: &Graph, plan: &Plan, tables: &Tables) -> Arc<Self> {
-        let known = |switch: usize| Known {
-            node: graph.nodes[switch],
-            rank: plan.order.rank[switch],
-            level: plan.levels.as_ref().map_or(0, |levels| levels.0[switch]),
-        };
-        Arc::new(Self {
-            switches: (0..graph.len()).map(|switch| (graph.guids[switch], known(switch))).collect(),
-            cables: cables(graph).collect(),
-            host_count: graph.host_count(),
-            has_levels: plan.levels.is_some(),
-            loop_free: plan.loop_free,
-            detours: plan.detours,
-            tables: tables.clone(),
-        })
-    }
-
-    fn columns(&self, graph: &Graph) -> Columns {
-        let known = |switch: usize| self.switches.get(&graph.guids[switch]);
-        Columns::from_tables(graph, |switch| known(switch).map_or(&[], |known| self.tables.table(known.node)))
-    }
-
-    /// Whether `order` has these switches, or some of them, in their old sequence.
-    fn has_order(&self, graph: &Graph, order: &Order) -> bool {
-        order.switches.iter().map(|&switch| self.switches.get(&graph.guids[switch]).map(|known| known.rank)).is_sorted()
-    }
-
-    /// The plan for `graph` that is most like the old one.
-    fn plan(&self, graph: &Graph) -> Plan {
-        let known: Vec<_> = graph.guids.iter().map(|guid| self.switches.get(guid)).collect();
-        let levels = self.has_levels.then(|| {
-            let mut levels: Vec<_> = known.iter().map(|known| known.map(|known| known.level)).collect();
-            for switch in graph.distances((0..graph.len()).filter(|&switch| known[switch].is_some())).1 {
-                let above_lowest =
-                    graph.neighbours(switch).filter_map(|next| levels[next]).min().map(|level| level + 1);
-                levels[switch] = levels[switch].or(above_lowest.filter(|_| graph.hosts[switch] < 2)).or(Some(0));
-            }
-            Levels(levels.into_iter().map(|level| level.unwrap_or(0)).collect())
-        });
-        let ranks: Vec<_> = known.iter().map(|known| known.map_or(usize::MAX, |known| known.rank)).collect();
-        let root = (0..graph.len()).min_by_key(|&switch| ranks[switch]).unwrap_or(0);
-        let order = Order::grow(graph, root, levels.as_ref(), &ranks);
-        Plan { order, levels, loop_free: self.loop_free, detours: self.detours }
-    }
-}
-
 impl Memory {
-    pub fn new(graph: &Graph, plan: &Plan, tables: &Tables) -> Self {
-        let snapshot = Snapshot::take(graph, plan, tables);
+    pub fn new(snapshot: Snapshot) -> Self {
+        let snapshot = Arc::new(snapshot);
         Self { latest: snapshot.clone(), intact: snapshot }
     }
-
-    /// Whether the old routes were made for so little of this fabric that they are a poor start,
-    /// as when the manager came up before the rest of the machine room.
-    pub fn is_outgrown(&self, graph: &Graph) -> bool {
-        let known = graph.guids.iter().filter(|guid| self.intact.switches.contains_key(guid)).count();
-        graph.len() > 2 * known || graph.host_count() > 2 * self.intact.host_count + 8
-    }
 }
 
-pub fn repair(topology: &Topology, graph: &Graph, memory: &Memory) -> Solution {
-    let Memory { latest, intact } = memory;
-    let new_links: Vec<_> = cables(graph).map(|cable| !latest.cables.contains(&cable)).collect();
-    let links_came = new_links.contains(&true);
-    let plan = if links_came { intact.plan(graph) } else { latest.plan(graph) };
-    let rules = Rules::new(graph, &plan);
+/// Moves only the routes that must move, unless the old ones were made for so little of this fabric that
+/// they are a poor start, as when the manager came up before the rest of the machine room.
+pub fn repair(topology: &Topology, memory: &Memory) -> Option<Solution> {
+    repair_sparing(topology, memory, |since, plan| since.unharmed_lids(plan))
+}
 
-    let mut start = latest.columns(graph);
-    let lids_came = (0..graph.targets.len()).any(|target| is_unrouted(start.get(target)));
-    if links_came || lids_came {
-        restore(&rules, &mut start, &intact.columns(graph), links_came);
+/// `spared` tells by LID which old routes need no look, in a fabric that has not grown.
+fn repair_sparing(
+    topology: &Topology,
+    memory: &Memory,
+    spared: impl Fn(&Comparison<'_>, &Plan) -> Vec<bool>,
+) -> Option<Solution> {
+    let graph = Graph::new(topology);
+    let [latest, intact] = [&memory.latest, &memory.intact].map(|snapshot| Comparison::new(snapshot, &graph));
+    let intact_hosts = intact.then.graph.host_count();
+    if graph.len() > 2 * intact.switches.iter().flatten().count() || graph.host_count() > 2 * intact_hosts + 8 {
+        return None;
     }
-    let suspects = match links_came {
-        true if !plan.detours => Suspects::AllAndLong,
-        false if latest.has_order(graph, &plan.order) => Suspects::WithGaps,
-        _ => Suspects::All,
-    };
+    let settled = intact.settled_lids();
+    let as_before = !intact.has_grown()
+        && !intact.has_lost_links()
+        && graph.targets.iter().all(|target| settled[usize::from(target.lid)]);
+    let since = if as_before && latest.has_grown() { &intact } else { &latest };
+    let links_came = since.links.contains(&None);
+    let plan = if links_came { intact.plan() } else { since.plan() };
+    let spared = if since.has_grown() { vec![false; settled.len()] } else { spared(since, &plan) };
+    let part = &graph.with_targets(|target| !spared[usize::from(target.lid)]);
+    let rules = Rules::new(part, &plan);
+
+    let mut start = since.columns(part);
+    if links_came || (0..part.targets.len()).any(|target| is_unrouted(start.get(target))) {
+        restore(&rules, &mut start, &intact.columns(part), links_came);
+    }
     let mut columns = start.clone();
-    mend(&rules, &mut columns, &start, suspects);
+    let (choices, loads) =
+        rayon::join(|| mend(&rules, &mut columns, &start, links_came && !plan.detours), || since.loads(&spared));
+    let mut loads = loads.merge(Loads::measure(part, &columns));
 
-    let unknown_links: Vec<_> =
-        cables(graph).zip(new_links).map(|(cable, new)| new && !intact.cables.contains(&cable)).collect();
-    let kept = start.shared_with(&columns);
-    let mended = |target: usize| graph.targets[target].is_host() && kept.get(target) != columns.get(target);
-    if unknown_links.contains(&true) || (0..graph.targets.len()).any(mended) {
-        let freedom = Freedom::Repair { kept: &kept, new_links: &unknown_links };
-        let mut loads = Loads::measure(graph, &columns);
-        balance(&rules, &mut columns, &mut loads, freedom, EFFORT);
+    let new_links: Vec<_> = latest.links.iter().zip(&intact.links).map(|(a, b)| a.or(*b).is_none()).collect();
+    let (kept, grown) = (&start.shared_with(&columns), new_links.contains(&true));
+    let mended = |target: usize| part.targets[target].is_host() && kept.get(target) != columns.get(target);
+    if grown {
+        let freedom = Freedom::Grown { kept, new_links: &new_links };
+        balance(&rules, &mut columns, &mut loads, vec![None; graph.len()], freedom, EFFORT);
+    } else if (0..part.targets.len()).any(mended) {
+        balance(&rules, &mut columns, &mut loads, choices, Freedom::Mended { kept }, EFFORT);
     }
 
-    let tables = columns.to_tables(graph, topology);
-    let mut memory = Memory::new(graph, &plan, &tables);
-    let nothing_is_out = intact.cables.is_subset(&memory.latest.cables) && graph.host_count() >= intact.host_count;
-    if !nothing_is_out && !unknown_links.contains(&true) {
-        memory.intact = intact.clone();
+    let length = graph.table_length();
+    let mut in_use = vec![false; length];
+    graph.targets.iter().for_each(|target| in_use[usize::from(target.lid)] = true);
+    let old_lids = since.then.graph.targets.iter().map(|target| usize::from(target.lid));
+    let gone: Vec<_> = old_lids.filter(|&lid| in_use.get(lid) == Some(&false)).collect();
+    let tables = columns.to_tables(part, topology, |switch| {
+        let (old, mut table) = (since.table(switch), vec![NO_ROUTE; length]);
+        mad::layout::copy_prefix(&mut table, old);
+        gone.iter().for_each(|&lid| table[lid] = NO_ROUTE);
+        table
+    });
+    let something_is_out = intact.has_lost_links() || graph.host_count() < intact_hosts;
+    let mut solution = Solution::new(topology, Snapshot { graph, plan, tables, loads });
+    if something_is_out && !grown {
+        solution.memory.intact = memory.intact.clone();
     }
-    Solution::new(topology, graph, &plan, tables, memory)
+    Some(solution)
 }
 
 fn is_unrouted(column: &[u8]) -> bool {
@@ -164,7 +108,7 @@ fn restore(rules: &Rules<'_>, columns: &mut Columns, originals: &Columns, links_
         let (column, original) = (columns.get_mut(target), originals.get(target));
         if column != original && (links_came || is_unrouted(column)) {
             let mut working = original.to_vec();
-            drop_broken(rules, &mut flows, &mut working, |_| true);
+            drop_broken(rules, &mut flows, &mut working, |_, _| true);
             if !working.contains(&UNSET) || is_unrouted(column) {
                 column.copy_from_slice(&working);
             }
@@ -172,49 +116,87 @@ fn restore(rules: &Rules<'_>, columns: &mut Columns, originals: &Columns, links_
     }
 }
 
-/// The columns that may hold broken routes.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Suspects {
-    /// Those that have lost an entry with its link.
-    WithGaps,
-    All,
-    /// All, and a route to a host also counts as broken if it is not among the shortest.
-    AllAndLong,
-}
-
-/// Replaces the entries of `columns` that are on no working route. Where it can, a switch keeps its
-/// entry in `wishes` and leaves the change to a switch nearer the fault.
-pub fn mend(rules: &Rules<'_>, columns: &mut Columns, wishes: &Columns, suspects: Suspects) {
+/// Replaces the entries of `columns` that are on no working route or, with `shorten`, on a longer route to
+/// a host than need be. Where it can, a switch keeps its entry in `wishes` and leaves the change to a
+/// switch nearer the fault. Returns, for each goal with such a host, the choices of the switches that took another entry.
+pub fn mend(rules: &Rules<'_>, columns: &mut Columns, wishes: &Columns, shorten: bool) -> Vec<Option<Choices>> {
     let graph = rules.graph;
-    columns.by_goal(graph).into_par_iter().enumerate().for_each_init(
-        || (Paths::new(rules), Flows::default()),
-        |(paths, flows), (goal, columns)| {
-            for (target, column) in graph.targets_of(goal).zip(columns.chunks_mut(graph.len())) {
-                if suspects == Suspects::AllAndLong && graph.targets[target].is_host() {
-                    paths.aim_at(goal);
-                    drop_broken(rules, flows, column, |link| paths.is_choice(link));
-                } else if suspects != Suspects::WithGaps || column.contains(&UNSET) {
-                    drop_broken(rules, flows, column, |_| true);
-                }
-                if column.contains(&UNSET) {
-                    paths.aim_at(goal);
-                    paths.complete(column, wishes.get(target), target as u32);
-                }
+    let goals = columns.by_goal(graph).into_par_iter().enumerate().with_min_len(32);
+    let mend_goal = |(paths, flows): &mut (Option<_>, Flows), (goal, columns): (usize, &mut [u8])| {
+        let mut to_a_host = false;
+        for (index, column) in graph.targets_of(goal).zip(columns.chunks_mut(graph.len())) {
+            let (target, paths) = (graph.targets[index], paths.get_or_insert_with(|| Paths::new(rules)));
+            if shorten && target.is_host() {
+                paths.aim_at(goal);
+                drop_broken(rules, flows, column, |switch, link| paths.is_choice(switch, link));
+            } else {
+                drop_broken(rules, flows, column, |_, _| true);
             }
-        },
-    );
+            if column.contains(&UNSET) {
+                paths.aim_at(goal);
+                paths.complete(column, wishes.get(index), target.lid.into());
+                to_a_host |= target.is_host();
+            }
+        }
+        paths.as_ref().filter(|_| to_a_host).map(Paths::choices_made)
+    };
+    goals.map_init(Default::default, mend_goal).collect()
 }
 
 /// Unsets each entry whose route does not arrive, breaks the order, or has a link that is not `acceptable`.
-fn drop_broken(rules: &Rules<'_>, flows: &mut Flows, column: &mut [u8], acceptable: impl Fn(usize) -> bool) {
+fn drop_broken(rules: &Rules<'_>, flows: &mut Flows, column: &mut [u8], acceptable: impl Fn(usize, usize) -> bool) {
     let graph = rules.graph;
     flows.measure(graph, column);
     let entries = column.to_vec();
     column.iter_mut().filter(|entry| **entry != HERE).for_each(|entry| *entry = UNSET);
     for switch in flows.farthest_first.iter().rev().map(|&switch| switch as usize) {
-        let works = |&link: &usize| column[graph.to(link)] != UNSET && rules.may_take(column, link) && acceptable(link);
+        let works =
+            |&link: &usize| column[graph.to(link)] != UNSET && rules.may_take(column, link) && acceptable(switch, link);
         if link_taken(graph, &entries, switch).filter(works).is_some() {
             column[switch] = entries[switch];
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use fabric::NodeId;
+
+    use super::*;
+    use crate::{Engine, Options};
+
+    #[test]
+    fn sparing_unharmed_lids_gives_the_tables_and_loads_of_looking_at_all() {
+        let specs = ["fat-tree:6,3", "fat-tree:8,2,parallel=2,upper-hosts=3", "torus:4x4", "random:20,3,loopbacks=2"];
+        for seed in 0..48 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let mut whole = fabric::generate(specs[seed as usize % specs.len()]).unwrap();
+            crate::assign_lids(&mut whole, Some(random.u8(..2))).unwrap();
+            let engine = if seed % 5 == 0 { Engine::MinHop } else { Engine::Auto };
+            let mut memory = crate::engine::solve(&whole, engine, &Options::default()).unwrap().memory;
+            let links: Vec<_> = whole.links().map(|(port, _)| port).collect();
+            let hosts: Vec<_> = whole.end_ports().filter(|port| port.number != 0).collect();
+            let (mut cut, mut dead) = (Vec::new(), Vec::new());
+            for step in 0..8 {
+                match random.u8(..8) {
+                    0..4 => cut.extend(random.choice(&links).copied()),
+                    4 => dead.push(NodeId(random.u32(..whole.len() as u32))),
+                    5 => _ = cut.pop(),
+                    6 => _ = dead.pop(),
+                    _ => {
+                        let [a, b] = [(); 2].map(|()| hosts[random.usize(..hosts.len())]);
+                        (whole[a].lid, whole[b].lid) = (whole[b].lid, whole[a].lid);
+                    }
+                }
+                let mut topology = whole.clone();
+                cut.iter().for_each(|&port| _ = topology.disconnect(port));
+                let topology = topology.retaining(|id| !dead.contains(&id));
+                let thorough = repair_sparing(&topology, &memory, |since, _| vec![false; since.settled_lids().len()]);
+                memory = repair(&topology, &memory).unwrap().memory;
+                let (sparing, thorough) = (&memory.latest, thorough.unwrap().memory.latest);
+                assert!(sparing.tables == thorough.tables, "seed {seed}, step {step}");
+                assert_eq!(sparing.loads, thorough.loads, "seed {seed}, step {step}");
+            }
         }
     }
 }

@@ -4,10 +4,11 @@ use std::cmp::Reverse;
 
 use rayon::prelude::*;
 
-use super::balance::{Freedom, Loads, balance, least_possible_peak};
+use super::balance::{Freedom, balance, least_possible_peak};
 use super::columns::Columns;
 use super::graph::Graph;
 use super::levels::Levels;
+use super::loads::Loads;
 use super::order::Order;
 use super::spread::spread;
 use super::{EFFORT, Plan, Rules};
@@ -21,7 +22,7 @@ const WORTHWHILE: f64 = 0.98;
 pub struct Attempt {
     pub plan: Plan,
     pub columns: Columns,
-    loads: Loads,
+    pub loads: Loads,
 }
 
 impl Attempt {
@@ -32,7 +33,8 @@ impl Attempt {
 
     fn balanced(mut self, graph: &Graph, effort: u64) -> Self {
         let freedom = if self.plan.detours { Freedom::Detours } else { Freedom::Shortest };
-        balance(&Rules::new(graph, &self.plan), &mut self.columns, &mut self.loads, freedom, effort);
+        let choices = vec![None; graph.len()];
+        balance(&Rules::new(graph, &self.plan), &mut self.columns, &mut self.loads, choices, freedom, effort);
         self
     }
 

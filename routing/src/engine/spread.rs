@@ -8,10 +8,10 @@ use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use super::Rules;
-use super::balance::Loads;
 use super::columns::{Columns, Flows, UNSET};
 use super::graph::Graph;
 use super::levels::Levels;
+use super::loads::Loads;
 use super::paths::Paths;
 
 pub fn spread(rules: &Rules<'_>) -> (Columns, Loads) {
@@ -124,7 +124,7 @@ fn wish_for_trunk(graph: &Graph, levels: &Levels, paths: &Paths<'_>, trunk: &[us
             let strand = graph.links[trunk[height]].strand;
             for link in graph.links_of(switch) {
                 let (child, cable) = (graph.to(link), graph.links[link]);
-                if levels.0[child] >= levels.0[switch] || !paths.is_choice(cable.back as usize) {
+                if levels.0[child] >= levels.0[switch] || !paths.is_choice(child, cable.back as usize) {
                     continue;
                 }
                 if wishes[child] == UNSET {

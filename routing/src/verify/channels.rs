@@ -4,6 +4,7 @@
 //! if those waits form a cycle, which InfiniBand calls a credit loop.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use fabric::{NodeId, PortId, Topology};
 
@@ -99,6 +100,37 @@ impl Dependencies {
     #[inline]
     pub fn add(&mut self, channel: usize, next_port: u8) {
         self.bits[channel * self.words_per_channel + usize::from(next_port / 64)] |= 1 << (next_port % 64);
+    }
+
+    /// A quicker [`add`](Self::add) for the channels of one switch, by port. It takes any next port, so
+    /// [`keep_those_between_switches`](Self::keep_those_between_switches) must follow.
+    #[inline]
+    pub fn adder(&mut self, own: Range<usize>) -> impl FnMut(usize, u8) {
+        let words = self.words_per_channel;
+        let bits = &mut self.bits[own.start * words..own.end * words];
+        move |port, next_port| {
+            if words == 1 && next_port < 64 {
+                bits[port] |= 1 << next_port;
+            } else if usize::from(next_port / 64) < words {
+                bits[port * words + usize::from(next_port / 64)] |= 1 << (next_port % 64);
+            }
+        }
+    }
+
+    /// Drops the waits for ports that lead to no switch, or do not exist.
+    pub fn keep_those_between_switches(&mut self, channels: &Channels) {
+        let words = self.words_per_channel;
+        let mut onward = vec![0_u64; words * channels.switches.len()];
+        for (switch, own) in channels.first.windows(2).enumerate() {
+            let ports = channels.leads_to[own[0] as usize..own[1] as usize].iter().enumerate();
+            for (port, _) in ports.filter(|(_, next)| **next != NOWHERE) {
+                onward[switch * words + port / 64] |= 1 << (port % 64);
+            }
+        }
+        for channel in channels.between_switches() {
+            let onward = &onward[channels.leads_to[channel] as usize * words..][..words];
+            self.bits[channel * words..].iter_mut().zip(onward).for_each(|(bits, onward)| *bits &= onward);
+        }
     }
 
     pub fn add_all(&mut self, other: &Self) {

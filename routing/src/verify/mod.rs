@@ -1,13 +1,14 @@
-//! Checks tables by following them. It shares only the topology and the tables with the engines,
-//! and knows nothing of how they work.
+//! Checks tables. It shares only the topology and the tables with the engines, and knows nothing of how they work.
 
 mod channels;
+mod proof;
 mod report;
 mod trace;
 
 use fabric::Topology;
 use rayon::prelude::*;
 
+pub use proof::is_sound;
 pub use report::{CreditLoop, MissingRoute, Report};
 
 use crate::{BLOCK_SIZE, MulticastTree, Tables};

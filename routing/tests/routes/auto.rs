@@ -15,7 +15,7 @@ proptest! {
         let topology = addressed(&spec);
         let routes = auto(&topology);
         let host_count = hosts(&topology).len() as u64;
-        prop_assert_eq!(routes.report.host_routes, host_count * host_count.saturating_sub(1));
+        prop_assert_eq!(report(&topology, &routes).host_routes, host_count * host_count.saturating_sub(1));
 
         let mut random = fastrand::Rng::with_seed(seed);
         let everyone = routes.multicast_tree(&topology, topology.end_ports());
@@ -97,7 +97,7 @@ fn faster_links_carry_more() {
         let rate = Rate::new(Width::X4, if spine.node == slow_spine { Speed::Edr } else { Speed::Hdr });
         (topology[leaf].rate, topology[spine].rate) = (rate, rate);
     }
-    let loads = auto(&topology).report.link_loads;
+    let loads = report(&topology, &auto(&topology)).link_loads;
     let on = |speed: Speed| {
         loads.iter().filter(|(port, _)| topology[*port].rate.speed == speed).map(|&(_, load)| load).max().unwrap()
     };
@@ -110,7 +110,7 @@ fn the_lids_of_one_port_take_different_ways() {
     let mut topology = addressed("fat-tree:8,3");
     assign_lids(&mut topology, Some(2)).unwrap();
     let (routes, hosts) = (auto(&topology), hosts(&topology));
-    assert_eq!(peak(&routes), 124);
+    assert_eq!(peak(&topology, &routes), 124);
     for &to in &hosts[4..] {
         let first_links = topology[to].lids().map(|lid| routes.tables.port(switch_of(&topology, hosts[0]), lid));
         assert_eq!(first_links.collect::<HashSet<_>>().len(), 4);
@@ -138,7 +138,7 @@ fn fabrics_without_switches_need_no_tables() {
     assign_lids(&mut pair, None).unwrap();
     for topology in [pair, Topology::new()] {
         let routes = route(&topology, &Options::default(), Some(&auto(&topology))).unwrap();
-        assert!(routes.engine == Engine::Auto && routes.report.is_sound() && routes.notices.is_empty());
+        assert!(routes.engine == Engine::Auto && report(&topology, &routes).is_sound() && routes.notices.is_empty());
     }
 }
 
@@ -172,7 +172,12 @@ fn field_fabrics_are_no_busier_than_under_opensm() {
         ("ufm-director.topo", 3407),
     ] {
         let Some(path) = support::field(&format!("fabrics/{name}")) else { return };
-        let routes = auto(&addressed(path.to_str().unwrap()));
-        assert!(routes.report.is_sound() && peak(&routes) <= bar, "{name}: {}", peak(&routes));
+        let topology = addressed(path.to_str().unwrap());
+        let routes = auto(&topology);
+        assert!(
+            report(&topology, &routes).is_sound() && peak(&topology, &routes) <= bar,
+            "{name}: {}",
+            peak(&topology, &routes)
+        );
     }
 }

@@ -9,7 +9,7 @@ mod verifier;
 use fabric::{NodeId, PortId, Topology};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use qpzero_routing::{Options, Routes, Tables, assign_lids, route};
+use qpzero_routing::{Options, Report, Routes, Tables, assign_lids, route, verify};
 
 fn addressed(spec: &str) -> Topology {
     let mut topology = fabric::load(spec).unwrap().topology;
@@ -51,8 +51,12 @@ fn path(topology: &Topology, tables: &Tables, mut switch: NodeId, lid: u16) -> V
     }
 }
 
-fn peak(routes: &Routes) -> u64 {
-    routes.report.busiest_link().map_or(0, |(_, load)| load)
+fn report(topology: &Topology, routes: &Routes) -> Report {
+    verify(topology, &routes.tables)
+}
+
+fn peak(topology: &Topology, routes: &Routes) -> u64 {
+    report(topology, routes).busiest_link().map_or(0, |(_, load)| load)
 }
 
 fn seeded(cases: u32) -> ProptestConfig {

@@ -20,8 +20,8 @@ proptest! {
         for engine in ["updn", "dnup", "minhop"] {
             let root_guids = roots.iter().map(|root| *root.get(&switches)).collect();
             let routes = route(&topology, &Options { root_guids, ..engines(engine) }, None).unwrap();
-            prop_assert_eq!((routes.engine.name(), routes.report.missing_routes), (engine, 0));
-            prop_assert!(engine == "minhop" || routes.report.is_sound());
+            prop_assert_eq!((routes.engine.name(), report(&topology, &routes).missing_routes), (engine, 0));
+            prop_assert!(engine == "minhop" || report(&topology, &routes).is_sound());
         }
     }
 }
@@ -32,7 +32,9 @@ fn tree_engines_keep_host_routes_up_then_down_with_or_without_roots() {
     for engine in ["updn", "dnup", "ftree"] {
         for root_guids in [Vec::new(), guids(&topology, "spine")] {
             let routes = route(&topology, &Options { root_guids, ..engines(engine) }, None).unwrap();
-            assert!(routes.engine.name() == engine && routes.report.is_sound() && routes.notices.is_empty());
+            assert!(
+                routes.engine.name() == engine && report(&topology, &routes).is_sound() && routes.notices.is_empty()
+            );
             assert_routes_go_up_then_down(&topology, &routes.tables);
         }
     }
@@ -53,8 +55,9 @@ fn updn_turns_routes_at_its_root_which_a_host_may_stand_for() {
 
 #[test]
 fn minhop_is_shortest_and_warns_of_its_loop() {
-    let routes = route(&addressed("torus:7"), &engines("minhop"), None).unwrap();
-    assert_eq!((routes.engine, routes.report.longest_host_route), (Engine::MinHop, 3));
+    let topology = addressed("torus:7");
+    let routes = route(&topology, &engines("minhop"), None).unwrap();
+    assert_eq!((routes.engine, report(&topology, &routes).longest_host_route), (Engine::MinHop, 3));
     assert_eq!(routes.warnings[0].matches("\"switch-").count(), 7, "{:?}", routes.warnings);
 }
 
@@ -96,7 +99,11 @@ fn file_follows_ports_to_new_lids_and_fills_gaps() {
     (topology[hosts[9]].lid, topology[hosts[9]].guid) = (501, 0xabc);
     let routes = route(&topology, &options, Some(&routes)).unwrap();
     assert!(topology.switches().all(|(id, _)| routes.tables.port(id, 500) == original.port(id, old_lid)));
-    assert!(routes.report.is_sound() && routes.notices[0].starts_with("9 entries are missing"), "{:?}", routes.notices);
+    assert!(
+        report(&topology, &routes).is_sound() && routes.notices[0].starts_with("9 entries are missing"),
+        "{:?}",
+        routes.notices
+    );
 }
 
 #[test]
@@ -105,7 +112,7 @@ fn file_warns_of_a_loop_that_only_multicast_closes() {
     let elsewhere = Options { root_guids: guids(&topology, "switch-4"), ..engines("updn") };
     let routes =
         route(&topology, &from_file(&topology, &route(&topology, &elsewhere, None).unwrap().tables), None).unwrap();
-    assert!(routes.report.is_sound() && routes.warnings[0].contains("with multicast, credit loop"));
+    assert!(report(&topology, &routes).is_sound() && routes.warnings[0].contains("with multicast, credit loop"));
 }
 
 fn from_file(topology: &Topology, tables: &Tables) -> Options {

@@ -75,7 +75,7 @@ proptest! {
             }
             routes = route(&next, &Options::default(), Some(&routes)).unwrap();
             prop_assert!(routes.repaired || routes.notices[0].contains("doubled"), "{:?}", routes.notices);
-            prop_assert!(routes.report.is_sound());
+            prop_assert!(report(&next, &routes).is_sound());
             install(&next, installed, &routes.tables, &mut random);
             topology = next;
         }
@@ -132,7 +132,7 @@ fn a_cut_moves_only_host_routes_that_crossed_it_and_its_return_restores_them() {
             assert!(old.contains(&a) || old.contains(&b) || old == path(&damaged, &after.tables, leaf, lid));
         }
         // The 153 routes of a leaf with two uplinks left are 77 for each.
-        assert!(peak(&after) <= 85, "{}: {}", whole.port_name(a), peak(&after));
+        assert!(peak(&damaged, &after) <= 85, "{}: {}", whole.port_name(a), peak(&damaged, &after));
         assert_eq!(repaired(&whole, &after).tables, before.tables);
     }
 }
@@ -150,9 +150,11 @@ fn nothing_moves_when_nothing_changed() {
 fn a_new_switch_takes_its_share_of_the_load() {
     let whole = addressed("fat-tree:12,2");
     let spine = whole.find("spine-6").unwrap();
-    let before = auto(&remains(&whole, &[], &[spine]));
+    let smaller = remains(&whole, &[], &[spine]);
+    let before = auto(&smaller);
     let after = repaired(&whole, &before);
-    assert!(peak(&before) >= 80 && peak(&after) <= 72, "{} then {}", peak(&before), peak(&after));
+    let peaks = [peak(&smaller, &before), peak(&whole, &after)];
+    assert!(peaks[0] >= 80 && peaks[1] <= 72, "{peaks:?}");
     for (switch, lid) in moved(&whole, &before.tables, &after.tables) {
         let is_new = switch == spine || lid == whole[spine.port(0)].lid;
         assert!(is_new || path(&whole, &after.tables, switch, lid).iter().any(|port| port.node == spine));
@@ -164,7 +166,7 @@ fn a_fabric_that_has_more_than_doubled_is_routed_anew() {
     let whole = addressed("fat-tree:8,3");
     let early = auto(&whole.retaining(|id| id.index() == 0 || whole[id].is_switch()));
     let routes = route(&whole, &Options::default(), Some(&early)).unwrap();
-    assert_eq!((routes.repaired, peak(&routes)), (false, 124));
+    assert_eq!((routes.repaired, peak(&whole, &routes)), (false, 124));
 }
 
 #[test]

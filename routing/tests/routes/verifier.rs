@@ -1,6 +1,6 @@
 //! The verifier, on tables written by hand.
 
-use qpzero_routing::{Lanes, MulticastTree, NO_ROUTE, verify, verify_lanes};
+use qpzero_routing::{Lanes, MulticastTree, NO_ROUTE, is_sound, verify_lanes};
 
 use super::*;
 
@@ -96,4 +96,45 @@ proptest! {
         let lost = pairs.filter(|&(from, to)| (from != to || to.number == 0) && !arrives(from, to)).count();
         prop_assert_eq!(verify(&topology, &tables).missing_routes, lost as u64);
     }
+}
+
+#[test]
+fn the_quick_proof_gives_the_verdict_of_following_every_route() {
+    let specs = ["fat-tree:4,3,upper-hosts=2", "torus:4x3,parallel=2", "random:12,3,loopbacks=3", "torus:6,hosts=90"];
+    // By whether a route is missing, and whether there is a credit loop.
+    let mut seen = [[0; 2]; 2];
+    for seed in 0..24 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut topology = addressed(specs[seed as usize % specs.len()]);
+        // Cuts leave islands, and LIDs that no port has.
+        for (port, _) in topology.clone().links().filter(|_| seed % 3 == 0 && random.u8(..3) == 0) {
+            topology.disconnect(port);
+        }
+        let routes = auto(&topology);
+        let trees = [MulticastTree::new(), routes.multicast_tree(&topology, topology.end_ports())];
+        let switches: Vec<_> = topology.switches().map(|(id, _)| id).collect();
+        for _ in 0..60 {
+            let mut tables = routes.tables.clone();
+            for _ in 0..random.u8(1..4) {
+                let (switch, top) = (switches[random.usize(..switches.len())], tables.top_lid());
+                let ports = topology[switch].port_count();
+                match random.u8(..16) {
+                    0 => tables.set_table(switch, routes.tables.table(switch)[..top.into()].to_vec()),
+                    1 => tables.set_port(switch, random.u16(..=top), random.u8(..)),
+                    2 => tables.set_port(switch, random.u16(..=top), random.u8(..=ports)),
+                    _ => tables.set_port(switch, random.u16(..=top), ports.saturating_sub(random.u8(..3))),
+                }
+            }
+            let tree = &trees[random.usize(..2)];
+            let report = verify_lanes(&topology, &tables, Lanes { unicast: &[0], multicast: &[(0, tree)] });
+            assert_eq!(
+                is_sound(&topology, &tables, tree),
+                report.is_sound(),
+                "{seed}: {:?}",
+                report.problems(&topology)
+            );
+            seen[usize::from(report.missing_routes > 0)][report.credit_loops.len()] += 1;
+        }
+    }
+    assert!(seen.as_flattened().iter().all(|&count| count >= 20), "{seen:?}");
 }

@@ -353,7 +353,7 @@ fn is_unchanged(known: &Discovered, found: &Discovered) -> bool {
 fn log_routes(Routed { routes, waves }: &Routed) {
     routes.notices.iter().chain(&routes.warnings).for_each(|line| tracing::warn!("{line}"));
     let (engine, blocks) = (routes.engine, waves.iter().map(Vec::len).sum::<usize>());
-    let verdict = if routes.report.is_sound() { "proven sound" } else { "NOT sound" };
+    let verdict = if routes.warnings.is_empty() { "proven sound" } else { "NOT sound" };
     match blocks {
         0 => tracing::info!("routed with {engine}, {verdict}"),
         _ => tracing::info!("routed with {engine}, {verdict}; {blocks} table blocks change"),

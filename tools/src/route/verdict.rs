@@ -88,7 +88,7 @@ impl Moves {
         Self {
             moved_entries,
             block_writes: routing::ordered_writes(remaining, &installed, &after.tables).iter().map(Vec::len).sum(),
-            max_link_load_before: before.report.busiest_link().map_or(0, |(_, load)| load),
+            max_link_load_before: routing::verify(whole, &before.tables).busiest_link().map_or(0, |(_, load)| load),
         }
     }
 }
@@ -96,11 +96,12 @@ impl Moves {
 impl Verdict {
     pub fn of_routes(topology: &Topology, routes: &Routes) -> Self {
         // A loop that only multicast closes is not among the report's problems.
-        let warnings = routes.warnings.iter().filter(|_| routes.report.is_sound());
+        let report = routing::verify(topology, &routes.tables);
+        let warnings = routes.warnings.iter().filter(|_| report.is_sound());
         Self {
             engine: Some(routes.engine.name()),
             notices: routes.notices.iter().chain(warnings).cloned().collect(),
-            ..Self::new(topology, &routes.report)
+            ..Self::new(topology, &report)
         }
     }
 
