@@ -3,6 +3,7 @@
 use std::ops::{Index, IndexMut, RangeInclusive};
 
 use mad::{NodeKind, Rate, Speed, Width};
+use rustc_hash::FxHashMap;
 
 use crate::text;
 
@@ -248,6 +249,12 @@ impl Topology {
     /// The port that holds the LID for `port`: itself, or port 0 of its switch.
     pub fn end_port(&self, port: PortId) -> PortId {
         if self[port.node].is_switch() { port.node.port(0) } else { port }
+    }
+
+    /// For each node, the one in `other` with its GUID.
+    pub fn counterparts(&self, other: &Self) -> Vec<Option<NodeId>> {
+        let ids: FxHashMap<_, _> = other.nodes().map(|(id, node)| (node.guid, id)).collect();
+        self.nodes.iter().map(|node| ids.get(&node.guid).copied()).collect()
     }
 
     /// The first node with this id, else this description, else this node or port GUID (`0x...`).

@@ -88,11 +88,11 @@ impl Subnet {
     pub(crate) fn inherit(&mut self, earlier: &Self) {
         self.routes.clone_from(&earlier.routes);
         let (now, then) = (&self.fabric, &earlier.fabric);
-        let old_ids: FxHashMap<_, _> = then.topology.nodes().map(|(id, n)| (n.guid, id)).collect();
+        let old_ids = now.topology.counterparts(&then.topology);
         let active =
             |fabric: &Discovered, port| fabric.port(port).is_some_and(|data| data.info.state() == PortState::Active);
         for ((id, node), tables) in now.topology.nodes().zip(&mut self.nodes) {
-            let Some(&old_id) = old_ids.get(&node.guid) else { continue };
+            let Some(old_id) = old_ids[id.index()] else { continue };
             let old = &earlier.nodes[old_id.index()];
             let mut in_service = false;
             for (number, peer) in node.cables() {

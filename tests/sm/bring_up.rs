@@ -94,6 +94,17 @@ fn ports_beyond_the_switches_capacity_are_named() {
 }
 
 #[test]
+fn a_fabric_beyond_the_lid_space_is_refused_before_any_set() {
+    let fabric = Fabric::new("fat-tree:4,2,hosts=100");
+    let outcome = fabric.once("lmc 7");
+    let refusal =
+        "400 host ports and 6 switches need 51206 LIDs, and a subnet has 49151; lower lmc, or split the fabric";
+    assert_eq!((outcome.problems, outcome.inactive), (vec![format!("{refusal}. Nothing was programmed")], vec![]));
+    assert!(fabric.sim.statistics().sets.is_empty() && !fabric.cache("host-1").join("guid2lid").exists());
+    assert_eq!(fabric.log().matches("sweep ends").count(), 1);
+}
+
+#[test]
 fn a_manager_without_a_link_waits_for_one() {
     let fabric = Fabric::new(SMALL);
     fabric.command(r#"Unlink "host-1""#);

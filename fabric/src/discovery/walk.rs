@@ -68,6 +68,7 @@ pub struct Discovery {
     deferred: Vec<PortId>,
     deferring: bool,
     rechecked: bool,
+    read_a_switch: bool,
     pub(super) unanswered: Vec<Unanswered>,
     pub(super) duplicates: Vec<Duplicate>,
 }
@@ -93,6 +94,7 @@ impl Discovery {
             trusted,
             deferred: Vec::new(),
             rechecked: false,
+            read_a_switch: false,
             unanswered: Vec::new(),
             duplicates: Vec::new(),
         }
@@ -105,6 +107,11 @@ impl Discovery {
     /// The nodes found so far.
     pub fn node_count(&self) -> usize {
         self.visits.len()
+    }
+
+    /// Whether some switch was new or had changed, so that its ports were read.
+    pub fn has_read_a_switch(&self) -> bool {
+        self.read_a_switch
     }
 
     /// The next SMP to send to [`mad::Address::DIRECTED`].
@@ -291,6 +298,7 @@ impl Discovery {
     }
 
     fn read_switch(&mut self, node: NodeId) {
+        self.read_a_switch = true;
         self.queue.push(node.index(), Task::Description(node));
         self.queue.push(node.index(), Task::Port { port: node.port(0), extended: true });
     }

@@ -1,12 +1,31 @@
 //! The LIDs and M_Keys of a sweep's ports, and what is remembered of them.
 
-use fabric::PortId;
 use fabric::discovery::Discovered;
+use fabric::{Node, PortId};
 use mad::PortState;
 
 use crate::config::Config;
 use crate::lids::{self, Claim};
 use crate::store::Memory;
+
+fn lmc(node: &Node, config: &Config) -> u8 {
+    if !node.is_switch() || node.enhanced_port0 && config.lmc_esp0 { config.lmc } else { 0 }
+}
+
+/// Says so if the fabric needs more LIDs than any subnet has.
+pub(super) fn lid_shortage(fabric: &Discovered, config: &Config) -> Option<String> {
+    let topology = &fabric.topology;
+    let needed: usize = topology.end_ports().map(|port| 1 << lmc(&topology[port.node], config)).sum();
+    (needed > lids::TOP.into()).then(|| {
+        let switches = topology.switches().count();
+        let hosts = topology.end_ports().count() - switches;
+        let remedy = if config.lmc > 0 { "lower lmc, or split the fabric" } else { "split the fabric" };
+        format!(
+            "{hosts} host ports and {switches} switches need {needed} LIDs, and a subnet has {}; {remedy}",
+            lids::TOP
+        )
+    })
+}
 
 /// Writes a LID for each end port into the topology, and returns the ports that got none.
 pub(super) fn give_lids(
@@ -23,11 +42,10 @@ pub(super) fn give_lids(
     let active = |port| fabric.port(port).is_some_and(|data| data.info.state() == PortState::Active);
     let claim = |&port: &PortId| {
         let node = &topology[port.node];
-        let has_lmc = !node.is_switch() || node.enhanced_port0 && config.lmc_esp0;
         let mut links = node.cables().filter(|&(number, _)| node.is_switch() || number == port.number);
         Claim {
             guid: topology[port].guid,
-            lmc: if has_lmc { config.lmc } else { 0 },
+            lmc: lmc(node, config),
             held: fabric.port(port).filter(|_| !afresh).map_or(0, |data| data.info.lid()),
             live: links.any(|(number, _)| active(port.node.port(number))),
         }

@@ -20,7 +20,7 @@ use fabric::discovery::{Experience, Pace};
 use mad::attr::{Notice, SmInfo};
 use mad::{Address, Attribute, Message, Packet, Patience, Time, class, method, status};
 use rustc_hash::FxHashSet;
-use sweep::{Activity, Depth};
+use sweep::{Activity, Cost, Depth};
 use traps::TrapCounts;
 
 use crate::job::RoutingJob;
@@ -61,6 +61,7 @@ pub(crate) struct Manager {
     /// Only a master has one.
     subnet: Option<Subnet>,
     activity: Activity,
+    cost: Cost,
     actions: VecDeque<Action>,
     errands: Errands,
     traps: TrapCounts,
@@ -101,6 +102,7 @@ impl Manager {
             memory,
             subnet: None,
             activity: Activity::Idle,
+            cost: Cost::default(),
             actions: VecDeque::new(),
             traps: TrapCounts::default(),
             watched: None,

@@ -3,11 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use fabric::PortId;
 use fabric::discovery::{self, Discovered, Discovery, Earlier};
-use fabric::{PortId, Topology};
 use mad::attr::{SmInfo, SwitchInfo};
 use mad::{Attribute, Packet, Patience, PortState, Time};
-use rustc_hash::FxHashSet;
 
 use super::election::Canvass;
 use super::{Action, Manager, addresses};
@@ -53,6 +52,14 @@ pub(super) struct Programming {
     rerouted: bool,
 }
 
+/// What the present sweep has taken so far.
+#[derive(Default)]
+pub(super) struct Cost {
+    began: Time,
+    smps: u64,
+    looked_closer: bool,
+}
+
 impl Manager {
     /// Asks for a sweep no later than `at`.
     pub(super) fn sweep_by(&mut self, at: Time) {
@@ -65,12 +72,14 @@ impl Manager {
             match std::mem::replace(&mut self.activity, Activity::Idle) {
                 Activity::Idle if self.begin(now) => {}
                 Activity::Discovering(discovery, depth) if discovery.is_done() => {
+                    self.cost.looked_closer |= discovery.has_read_a_switch();
                     self.discovered(now, discovery.finish(), depth);
                 }
                 Activity::Canvassing(canvass, depth) if canvass.is_done() => {
                     self.canvassed(now, *canvass, depth);
                 }
-                Activity::Programming(mut programming) => {
+                // What is asked for goes first, so that routing runs beside the first steps.
+                Activity::Programming(mut programming) if self.actions.is_empty() => {
                     if !self.program(now, &mut programming) {
                         self.activity = Activity::Programming(programming);
                         return;
@@ -87,7 +96,7 @@ impl Manager {
 
     pub(super) fn next_sweep_smp(&mut self, now: Time) -> Option<(Packet, Patience)> {
         let ours = self.sm_info();
-        match &mut self.activity {
+        let next = match &mut self.activity {
             Activity::Idle => None,
             Activity::Discovering(discovery, _) => discovery.poll(now),
             Activity::Canvassing(canvass, _) => canvass.poll(now, ours),
@@ -95,7 +104,9 @@ impl Manager {
                 let (subnet, policy, sa) = (self.subnet.as_mut()?, &self.policy, &mut self.sa);
                 programming.program.poll(now, &Context { subnet, policy, sa })
             }
-        }
+        };
+        self.cost.smps += u64::from(next.is_some());
+        next
     }
 
     pub(super) fn sweep_answered(&mut self, now: Time, packet: &Packet, timed_out: bool) {
@@ -123,6 +134,7 @@ impl Manager {
             }
         }
         if self.next_sweep <= now {
+            self.cost = Cost { began: now, ..Cost::default() };
             self.discover();
         } else if self.subnet.is_some() && self.sa.multicast_changed() {
             let (pace, channel) = self.new_channel();
@@ -172,8 +184,8 @@ impl Manager {
         // A known switch may be silent only because the remembered path to it is broken.
         let silent_switch = fabric.unanswered.iter().any(|query| query.attribute == SwitchInfo::ID);
         if depth == Depth::Light && silent_switch {
-            (self.next_depth, self.next_sweep) = (self.next_depth.max(Depth::Full), now);
-            return;
+            self.next_depth = self.next_depth.max(Depth::Full);
+            return self.discover();
         }
         let (pace, channel) = self.new_channel();
         let canvass = Canvass::new(fabric, !self.policy.config.ignore_other_sm, pace, channel);
@@ -195,12 +207,19 @@ impl Manager {
 
         let (config, first_time) = (&self.policy.config, !self.lids_given);
         addresses::guess_hidden_keys(&mut fabric, &self.memory);
+        let shortage = addresses::lid_shortage(&fabric, config);
+        if let Some(shortage) = &shortage
+            && let outcome @ Outcome { active_links: 0, .. } = Outcome::of(&fabric, self.role)
+        {
+            // Which part came up would be chance, and guid2lid would make it last.
+            let problems = vec![format!("{shortage}. Nothing was programmed")];
+            (self.subnet, self.setbacks, self.stalls) = (None, MOST_SETBACKS, u32::MAX);
+            return self.conclude(now, Outcome { problems, inactive: Vec::new(), ..outcome });
+        }
         let without_lid = addresses::give_lids(&mut fabric, config, &mut self.memory, first_time);
         self.lids_given = true;
-        // Saved before any port hears of its LID, so that a crash cannot lose one.
-        self.actions.push_back(Action::Save(self.memory.clone()));
         let no_lid = |port| format!("no LID is left for {}", fabric.topology.port_name(port));
-        let problems = without_lid.into_iter().map(no_lid).collect();
+        let problems = shortage.into_iter().chain(without_lid.into_iter().map(no_lid)).collect();
 
         let mut subnet = Subnet::new(fabric);
         subnet.managers = managers;
@@ -225,6 +244,8 @@ impl Manager {
             let job = RoutingJob::new(&subnet, &self.policy.routing, depth != Depth::Reload);
             self.actions.push_back(Action::Route(Box::new(job)));
         }
+        // Saved before any port hears of its LID, so that a crash cannot lose one.
+        self.actions.push_back(Action::Save(self.memory.clone()));
         let (pace, channel) = self.new_channel();
         let program = Program::whole(&subnet, reregister, pace, channel);
         self.subnet = Some(subnet);
@@ -276,7 +297,7 @@ impl Manager {
 
     fn programmed(&mut self, now: Time, programming: Programming) {
         let Some(subnet) = &self.subnet else { return };
-        let (topology, sent) = (subnet.topology(), programming.program.sent());
+        let topology = subnet.topology();
         let failures = programming.program.into_failures();
         self.suspects.extend(failures.keys().map(|port| topology[port.node].guid));
         let Some(problems) = programming.problems else {
@@ -288,7 +309,6 @@ impl Manager {
         };
         let failed = |guid: &u64| subnet.by_guid(*guid).is_some_and(|port| failures.contains_key(&port));
         self.uninformed.retain(failed);
-        tracing::debug!("sweep ends after {sent} SMPs of programming");
         let mut outcome = Outcome::of(&subnet.fabric, self.role);
         outcome.problems.extend(problems);
         let describe = |(port, failure)| format!("{}: {failure}", topology.port_name(port));
@@ -332,7 +352,14 @@ impl Manager {
         if self.policy.config.force_heavy_sweep {
             self.next_depth = self.next_depth.max(Depth::Full);
         }
-        if self.last_outcome.as_ref() != Some(&outcome) {
+        let is_news = self.last_outcome.as_ref() != Some(&outcome);
+        let (smps, milliseconds) = (self.cost.smps, (now - self.cost.began).as_secs_f64() * 1e3);
+        if is_news || self.cost.looked_closer && outcome.is_up() {
+            tracing::info!("sweep ends: {smps} SMPs in {milliseconds:.1} ms");
+        } else {
+            tracing::debug!("sweep ends: {smps} SMPs in {milliseconds:.1} ms");
+        }
+        if is_news {
             outcome.log();
             self.last_outcome = Some(outcome.clone());
         }
@@ -362,14 +389,11 @@ fn log_routes(Routed { routes, waves }: &Routed) {
 
 fn log_link_changes(before: &Discovered, after: &Discovered) {
     const MOST_LINES: usize = 100;
-    let key = |topology: &Topology, (a, b): (PortId, PortId)| {
-        let [a, b] = [a, b].map(|port| (topology[port.node].guid, port.number));
-        (a.min(b), a.max(b))
-    };
     for (with, without, change) in [(before, after, "down"), (after, before, "up")] {
-        let (with_links, others) = (with.topology.links(), without.topology.links());
-        let others: FxHashSet<_> = others.map(|link| key(&without.topology, link)).collect();
-        let mut changed = with_links.filter(|&link| !others.contains(&key(&with.topology, link)));
+        let ids = with.topology.counterparts(&without.topology);
+        let there = |port: PortId| Some(ids[port.node.index()]?.port(port.number));
+        let stays = |&(a, b): &_| there(a).zip(there(b)).is_some_and(|(a, b)| without.topology.peer(a) == Some(b));
+        let mut changed = with.topology.links().filter(|link| !stays(link));
         for (port, _) in changed.by_ref().take(MOST_LINES) {
             tracing::info!("link {change}: {}", with.link_name(port));
         }

@@ -126,7 +126,6 @@ pub(crate) struct Program {
     failures: BTreeMap<PortId, String>,
     /// Nodes that have stopped answering. Each SMP to one would cost seconds.
     silent: FxHashSet<fabric::NodeId>,
-    sent: u64,
 }
 
 impl Program {
@@ -148,7 +147,6 @@ impl Program {
             plan: Plan::default(),
             failures: BTreeMap::new(),
             silent: FxHashSet::default(),
-            sent: 0,
         }
     }
 
@@ -197,9 +195,7 @@ impl Program {
     }
 
     pub fn poll(&mut self, now: Time, context: &Context) -> Option<(Packet, Patience)> {
-        let next = self.queue.poll(now, |task| task.packet(context, &self.plan))?;
-        self.sent += 1;
-        Some(next)
+        self.queue.poll(now, |task| task.packet(context, &self.plan))
     }
 
     pub fn receive(&mut self, now: Time, packet: &Packet, timed_out: bool, context: &mut Context) {
@@ -210,9 +206,10 @@ impl Program {
         let failure = match (task, answer) {
             (_, Ok(answer)) => {
                 task.absorb(answer, m_key, context, &mut self.plan);
-                let state = context.subnet.state(port);
                 match task {
-                    Task::Confirm(_, wanted) if !has_reached(state, wanted) => Failure::Refused(status::INVALID_VALUE),
+                    Task::Confirm(_, wanted) if !has_reached(context.subnet.state(port), wanted) => {
+                        Failure::Refused(status::INVALID_VALUE)
+                    }
                     Task::Configure(_) if !steps::holds_its_lid(context.subnet, port) => {
                         context.subnet.tables_mut(port).configured = false;
                         Failure::Malformed
@@ -235,11 +232,6 @@ impl Program {
                 task.forget(context.subnet, &mut self.plan);
             }
         }
-    }
-
-    /// The number of SMPs sent so far.
-    pub fn sent(&self) -> u64 {
-        self.sent
     }
 
     /// The first failure on each port.

@@ -151,25 +151,25 @@ impl Task {
             let block = keys.iter_mut().skip(usize::from(block) * PKeyTable::ENTRIES);
             block.zip(answer.payload::<PKeyTable>().iter()).for_each(|(key, read)| *key = read);
         }
-        let configured = matches!(self, Self::Configure(_));
+        // An unprotected Get succeeds with any key, so only a Set proves one.
+        let is_set = !matches!(self, Self::Confirm(..) | Self::ReadKeys(..));
+        let (configured, end) = (matches!(self, Self::Configure(_)), context.subnet.topology().end_port(id));
+        let m_key = if configured && end == id { context.policy.config.m_key } else { m_key };
+        let new_key = is_set && context.subnet.fabric.port(end).is_some_and(|port| port.m_key != m_key);
+        // The SA and the routing may share the fabric, and then the first change copies it.
+        if !new_key && ![SwitchInfo::ID, PortInfo::ID, MellanoxPortInfo::ID].contains(&answer.attribute()) {
+            return;
+        }
         context.subnet.tables_mut(id).configured |= configured;
         let node = &mut Arc::make_mut(&mut context.subnet.fabric).nodes[id.node.index()];
-        if let Self::Switch(_) = self {
-            node.switch = Some(answer.payload());
+        match (answer.attribute(), node.port_mut(id.number)) {
+            (PortInfo::ID, Some(port)) => port.info = answer.payload(),
+            (MellanoxPortInfo::ID, Some(port)) => port.mellanox = Some(Box::new(answer.payload())),
+            (SwitchInfo::ID, _) => node.switch = Some(answer.payload()),
+            _ => {}
         }
-        let end = if node.is_switch() { 0 } else { id.number };
-        if let Some(port) = node.port_mut(id.number) {
-            match answer.attribute() {
-                PortInfo::ID => port.info = answer.payload(),
-                MellanoxPortInfo::ID => port.mellanox = Some(Box::new(answer.payload())),
-                _ => {}
-            }
-        }
-        // An unprotected Get succeeds with any key, so only a Set proves one.
-        if !matches!(self, Self::Confirm(..) | Self::ReadKeys(..))
-            && let Some(port) = node.port_mut(end)
-        {
-            port.m_key = if configured && end == id.number { context.policy.config.m_key } else { m_key };
+        if let Some(port) = node.port_mut(end.number).filter(|_| new_key) {
+            port.m_key = m_key;
         }
     }
 
