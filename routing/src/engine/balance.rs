@@ -3,11 +3,15 @@
 //! A link costs a high power of its load, relative to its rate, so the busiest links dominate the
 //! total. An entry moves when another permitted link carries its hosts' routes more cheaply.
 
-use super::Rules;
+use std::hash::BuildHasher;
+
+use rustc_hash::FxBuildHasher;
+
 use super::columns::{Columns, Flows, UNSET, link_taken};
 use super::graph::Graph;
 use super::loads::Loads;
 use super::paths::{Choices, Paths};
+use super::{EFFORT, Rules};
 
 /// A pass that lowers the total cost by less than would this share off every load ends its stage.
 const LEAST_GAIN: f64 = 0.001;
@@ -17,6 +21,10 @@ const MOST_PASSES: usize = 12;
 /// What a hop costs besides its load, as a share of the cost of the busiest link. It keeps routes
 /// from wandering to spare links that are not busy.
 const HOP_COST: f64 = 0.01;
+
+/// The other ways that an entry is offered in haste. A link serves hundreds of entries in a fabric of
+/// that size, so some of them find each link that has room.
+const SAMPLED_WAYS: usize = 3;
 
 /// Which entries may move, and where to.
 #[derive(Clone, Copy)]
@@ -54,8 +62,17 @@ pub fn balance(
 ) {
     let graph = rules.graph;
     let good_enough = least_possible_peak(graph) * (1.0 + LEAST_GAIN);
-    let mut mover =
-        Mover { rules, freedom, flows: Flows::default(), descending: Vec::new(), scale: 0.0, squarings: 0, work: 0 };
+    let in_haste = matches!(freedom, Freedom::Shortest) && (graph.host_count() * graph.links.len()) as u64 > 2 * EFFORT;
+    let mut mover = Mover {
+        rules,
+        freedom,
+        in_haste,
+        flows: Flows::default(),
+        descending: Vec::new(),
+        scale: 0.0,
+        squarings: 0,
+        work: 0,
+    };
     // A gentle power first lets loads flow across the fabric; a steep one then shaves the peak.
     for (squarings, effort) in [(3, effort / 2), (5, effort)] {
         for pass in 0..MOST_PASSES {
@@ -76,6 +93,8 @@ pub fn balance(
 struct Mover<'a> {
     rules: &'a Rules<'a>,
     freedom: Freedom<'a>,
+    /// Set where weighing every way of every entry just once would take far more than the effort.
+    in_haste: bool,
     flows: Flows,
     /// For each switch, how many switches descend to it. While any does, it must descend too.
     descending: Vec<u8>,
@@ -121,6 +140,7 @@ impl Mover<'_> {
             let shortest = choices.among(graph.links_of(switch));
             let new = match self.freedom {
                 Freedom::Detours => self.reconsider(column, loads, switch, old, graph.links_of(switch)),
+                _ if self.in_haste && self.flows.senders[switch] == 0 => continue,
                 _ if shortest.clone().eq([old]) => continue,
                 Freedom::Grown { kept, new_links } if kept.get(target)[switch] != UNSET => {
                     if self.flows.senders[switch] == 0 && !graph.links_of(switch).any(|link| new_links[link]) {
@@ -131,6 +151,12 @@ impl Mover<'_> {
                     let is_new = |&link: &usize| std::iter::successors(Some(link), onward).any(|link| new_links[link]);
                     let others = shortest.filter(|link| *link == original || is_new(link));
                     self.reconsider(column, loads, switch, old, others)
+                }
+                _ if self.in_haste => {
+                    let (first, end) = (shortest.clone().next().unwrap_or(old), graph.links_of(switch).end);
+                    let from = first + FxBuildHasher.hash_one(self.work) as u32 as usize % (end - first);
+                    let others = choices.among(from..end).chain(choices.among(first..from));
+                    self.reconsider(column, loads, switch, old, others.filter(|&link| link != old).take(SAMPLED_WAYS))
                 }
                 _ => self.reconsider(column, loads, switch, old, shortest),
             };
