@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use fabric::discovery::{Discovered, NodeData};
-use fabric::{NodeId, PortId, Topology};
+use fabric::{NodeId, Port, PortId, Topology};
 use mad::PortState;
 use mad::attr::{PortInfo, SlToVlTable, SmInfo, VlArbitrationTable};
 use routing::Routes;
@@ -24,7 +24,9 @@ pub(crate) struct PortTables {
 /// What a node is known to hold.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct NodeTables {
-    pub ports: Vec<PortTables>,
+    pub ports: Arc<[PortTables]>,
+    /// Nothing that its ports' settings depend on has changed since a sweep that left all in order.
+    pub undisturbed: bool,
     /// The switch's id in the topology that [`Subnet::routes`] was made for.
     pub routed_as: Option<NodeId>,
     /// Whether the switch is sure to hold that table.
@@ -53,8 +55,11 @@ pub struct Subnet {
 impl Subnet {
     /// A subnet of which nothing is known but what discovery tells.
     pub fn new(fabric: Discovered) -> Self {
+        let mut blanks: [Option<Arc<[_]>>; 257] = [const { None }; _];
         let blank = |node: &NodeData| NodeTables {
-            ports: vec![PortTables::default(); node.ports.len()],
+            ports: blanks[node.ports.len()]
+                .get_or_insert_with(|| vec![PortTables::default(); node.ports.len()].into())
+                .clone(),
             ..NodeTables::default()
         };
         let mut subnet = Self {
@@ -85,30 +90,39 @@ impl Subnet {
 
     /// Takes over what is known about everything that has stayed in service since `earlier`.
     /// A port that has been out of service may have lost its tables, or be another port.
-    pub(crate) fn inherit(&mut self, earlier: &Self) {
+    /// `in_order` says that `earlier` was just as the present policy wants it.
+    pub(crate) fn inherit(&mut self, earlier: &Self, in_order: bool) {
         self.routes.clone_from(&earlier.routes);
         let (now, then) = (&self.fabric, &earlier.fabric);
         let old_ids = now.topology.counterparts(&then.topology);
+        let same_manager = now.topology[now.origin].guid == then.topology[then.origin].guid
+            && now.topology[now.origin].lid == then.topology[then.origin].lid;
+        let is_same = |(id, _)| in_order && same_manager && is_as_before(now, then, &old_ids, id);
+        let same: Vec<_> = now.topology.nodes().map(is_same).collect();
         let active =
             |fabric: &Discovered, port| fabric.port(port).is_some_and(|data| data.info.state() == PortState::Active);
         for ((id, node), tables) in now.topology.nodes().zip(&mut self.nodes) {
             let Some(old_id) = old_ids[id.index()] else { continue };
             let old = &earlier.nodes[old_id.index()];
-            let mut in_service = false;
+            if same[id.index()] && node.cables().all(|(_, peer)| same[peer.node.index()]) {
+                *tables = NodeTables { undisturbed: true, ..old.clone() };
+                continue;
+            }
+            let (ports, mut in_service) = (Arc::make_mut(&mut tables.ports), false);
             for (number, peer) in node.cables() {
                 let old_peer = then.topology.peer(old_id.port(number));
                 if old_peer.is_some_and(|old| then.topology[old].guid == now.topology[peer].guid)
                     && active(now, id.port(number))
                     && active(now, peer)
                 {
-                    tables.ports[usize::from(number)] = old.ports[usize::from(number)].clone();
+                    ports[usize::from(number)] = old.ports[usize::from(number)].clone();
                     in_service = true;
                 }
             }
             let top = |node: &NodeData| node.switch.map(|switch| switch.linear_fdb_top());
             let alone = node.cables().next().is_none();
             if node.is_switch() && (in_service || alone) && top(now.node(id)) == top(then.node(old_id)) {
-                tables.ports[0] = old.ports[0].clone();
+                ports[0] = old.ports[0].clone();
                 tables.routed_as = old.routed_as;
                 tables.unicast_known = old.unicast_known;
                 tables.multicast_blocks = old.multicast_blocks;
@@ -198,14 +212,26 @@ impl Subnet {
     }
 
     pub(crate) fn tables_mut(&mut self, port: PortId) -> &mut PortTables {
-        &mut self.nodes[port.node.index()].ports[usize::from(port.number)]
+        &mut Arc::make_mut(&mut self.nodes[port.node.index()].ports)[usize::from(port.number)]
     }
 
-    /// The ports that the manager programs: port 0 of each switch, and both ends of every link.
-    pub(crate) fn managed_ports(&self) -> impl Iterator<Item = PortId> + '_ {
-        self.topology().nodes().flat_map(|(id, node)| {
+    /// The ports that may need programming: port 0 of a switch and the cabled ports, on each node that
+    /// is not undisturbed.
+    pub(crate) fn ports_to_check(&self) -> impl Iterator<Item = PortId> + '_ {
+        self.topology().nodes().filter(|(id, _)| !self.nodes[id.index()].undisturbed).flat_map(|(id, node)| {
             let cabled = node.cables().map(|(number, _)| number);
             node.is_switch().then_some(0).into_iter().chain(cabled).map(move |n| id.port(n))
         })
     }
+}
+
+/// Whether a node has the attributes, the LIDs and the cables that it had.
+fn is_as_before(now: &Discovered, then: &Discovered, old_ids: &[Option<NodeId>], id: NodeId) -> bool {
+    let Some(old_id) = old_ids[id.index()] else { return false };
+    let (data, old_data) = (now.node(id), then.node(old_id));
+    let old_peer = |port: &Port| port.peer().map(|peer| old_ids[peer.node.index()].map(|old| old.port(peer.number)));
+    let mut ports = now.topology[id].ports().iter().zip(then.topology[old_id].ports());
+    (data.info.node_type(), data.info.partition_cap()) == (old_data.info.node_type(), old_data.info.partition_cap())
+        && (data.switch, &data.ports) == (old_data.switch, &old_data.ports)
+        && ports.all(|(port, old)| (port.lid, port.lmc, old_peer(port)) == (old.lid, old.lmc, old.peer().map(Some)))
 }

@@ -4,6 +4,7 @@
 mod bring_up;
 mod command;
 mod discovery;
+mod economy;
 mod election;
 mod harness;
 mod keys;

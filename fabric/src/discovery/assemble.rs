@@ -27,7 +27,11 @@ pub(super) fn assemble(mut walk: Discovery) -> Result<Discovered, Error> {
     let mut next = 0;
     while let Some(&node) = order.get(next) {
         for (number, peer) in (0..=u8::MAX).zip(&walk.visits[node.index()].sights) {
-            let port = node.port(number);
+            let (port, placed) = (node.port(number), NodeId(next as u32).port(number));
+            // Met from its other end, a cable is there already.
+            if topology.peer(placed).is_some() {
+                continue;
+            }
             let answered = |&peer: &PortId| walk.state(port).and(walk.state(peer)).is_some();
             let Some(peer) = peer.filter(answered) else { continue };
             let peer_id = *new_ids[peer.node.index()].get_or_insert_with(|| {
@@ -35,8 +39,7 @@ pub(super) fn assemble(mut walk: Discovery) -> Result<Discovered, Error> {
                 topology.add(node_of(&walk.visits[peer.node.index()].data))
             });
             let rates = [port, peer].map(|end| walk.visits[end.node.index()].data.rate(end.number));
-            // Met from its other end, a cable is there already.
-            let _ = topology.connect(NodeId(next as u32).port(number), peer_id.port(peer.number), link_rate(rates));
+            let _ = topology.connect(placed, peer_id.port(peer.number), link_rate(rates));
         }
         next += 1;
     }

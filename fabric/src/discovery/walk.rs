@@ -375,11 +375,14 @@ impl Discovery {
     }
 
     fn recall_link(&mut self, port: PortId, fabric: &Discovered, peer: PortId) {
+        if self.sight(port).is_some() {
+            return;
+        }
         let before = fabric.node(peer.node);
         let trusted = self.trusted.contains_key(&before.info.node_guid());
         let in_reach = self.visit(port.node).data.path.then(port.number).is_some();
         match before.end_port(peer.number) {
-            Some(end) if trusted && in_reach && self.sight(port).is_none() => {
+            Some(end) if trusted && in_reach => {
                 let info = before.info.with_local_port(peer.number).with_port_guid(end.guid);
                 self.arrive(port, info, end.m_key);
             }

@@ -4,6 +4,7 @@ use std::io::{self, Write};
 
 use fabric::{NodeId, PortId, Topology, text};
 use mad::{NodeKind, Speed};
+use rustc_hash::FxHashMap;
 
 use crate::{MulticastTree, NO_ROUTE, Tables};
 
@@ -15,32 +16,41 @@ pub const MULTICAST: &str = "opensm.mcfdbs";
 
 /// Every link from both ends (`dump_topology_node`). The topology's origin is marked as the manager.
 pub fn subnet_list(topology: &Topology, out: &mut dyn Write) -> io::Result<()> {
+    // Formatting is most of the cost, and a switch's ports differ only in their numbers.
+    let mut starts = FxHashMap::default();
+    let mut rates = FxHashMap::default();
     for (id, node) in topology.nodes() {
         for (number, peer) in node.cables() {
-            link_end(topology, id.port(number), 6, out)?;
-            link_end(topology, peer, 8, out)?;
+            for (port, vendor_digits) in [(id.port(number), 6), (peer, 8)] {
+                let start = starts.entry((topology.end_port(port), vendor_digits));
+                out.write_all(start.or_insert_with(|| link_end(topology, port, vendor_digits)).as_bytes())?;
+                write!(out, "{:02X} }} ", port.number)?;
+            }
             let rate = topology[peer].rate;
-            let speed = match rate.speed {
-                Speed::Fdr10 => "FDR10".to_owned(),
-                speed => (f64::from(speed.lane_mbps()) / 1000.0).to_string(),
-            };
-            writeln!(out, "PHY={}x LOG=ACT SPD={speed}", rate.width.lanes())?;
+            let end = rates.entry(rate).or_insert_with(|| {
+                let speed = match rate.speed {
+                    Speed::Fdr10 => "FDR10".to_owned(),
+                    speed => (f64::from(speed.lane_mbps()) / 1000.0).to_string(),
+                };
+                format!("PHY={}x LOG=ACT SPD={speed}\n", rate.width.lanes())
+            });
+            out.write_all(end.as_bytes())?;
         }
     }
     Ok(())
 }
 
-fn link_end(topology: &Topology, port: PortId, vendor_digits: usize, out: &mut dyn Write) -> io::Result<()> {
+/// One end of a link, up to its port's number.
+fn link_end(topology: &Topology, port: PortId, vendor_digits: usize) -> String {
     let (node, addressed) = (&topology[port.node], topology.end_port(port));
     let kind = match node.kind {
         NodeKind::Switch => "SW",
         NodeKind::Adapter => "CA",
         NodeKind::Router => "Rt",
     };
-    write!(
-        out,
+    format!(
         "{{ {kind}{} Ports:{:02X} SystemGUID:{:016x} NodeGUID:{:016x} PortGUID:{:016x} VenID:{:0vendor_digits$X} \
-         DevID:{:04X} Rev:00000000 {{{}}} LID:{:04X} PN:{:02X} }} ",
+         DevID:{:04X} Rev:00000000 {{{}}} LID:{:04X} PN:",
         if topology.origin == Some(addressed) { "-SM" } else { "" },
         node.port_count(),
         node.system_guid,
@@ -50,7 +60,6 @@ fn link_end(topology: &Topology, port: PortId, vendor_digits: usize, out: &mut d
         node.device_id,
         text::printable(&node.description).replace('{', "(").replace('}', ")"),
         topology[addressed].lid,
-        port.number
     )
 }
 

@@ -71,6 +71,9 @@ pub(super) fn give_lids(
 /// At protection level 1 a port answers a Get with any key, and hides its own. The remembered key
 /// is then the best guess for a Set.
 pub(super) fn guess_hidden_keys(fabric: &mut Discovered, memory: &Memory) {
+    if memory.m_keys.is_empty() {
+        return;
+    }
     for port in fabric.nodes.iter_mut().flat_map(|node| node.ports.iter_mut().flatten()) {
         if port.info.m_key_protect_bits() == 1 && port.info.m_key() == 0 {
             port.m_key = memory.m_keys.get(&port.guid).copied().unwrap_or(port.m_key);

@@ -227,16 +227,15 @@ impl Manager {
         let mut routed = None;
         if let Some(earlier) = self.subnet.take() {
             log_link_changes(&earlier.fabric, &subnet.fabric);
-            subnet.inherit(&earlier);
+            subnet.inherit(&earlier, depth == Depth::Light && self.last_outcome.as_ref().is_some_and(Outcome::is_up));
             let same = earlier.routes_are_current && earlier.topology() == subnet.topology();
             let routes = earlier.routes.filter(|_| same && depth != Depth::Reload);
             routed = routes.map(|routes| Ok(Routed { routes, waves: Vec::new() }));
         }
-        for port in subnet.nodes.iter_mut().flat_map(|node| &mut node.ports) {
+        for node in subnet.nodes.iter_mut().filter(|_| depth != Depth::Light) {
             match depth {
-                Depth::Light => {}
-                Depth::Full => port.configured = false,
-                Depth::Reload => *port = PortTables::default(),
+                Depth::Reload => Arc::make_mut(&mut node.ports).fill(PortTables::default()),
+                _ => Arc::make_mut(&mut node.ports).iter_mut().for_each(|port| port.configured = false),
             }
         }
         let rerouted = routed.is_none();
@@ -313,7 +312,7 @@ impl Manager {
         outcome.problems.extend(problems);
         let describe = |(port, failure)| format!("{}: {failure}", topology.port_name(port));
         outcome.problems.extend(failures.into_iter().map(describe));
-        let idle = subnet.managed_ports().filter(|&port| port.number != 0 && subnet.state(port) != PortState::Active);
+        let idle = subnet.ports_to_check().filter(|&port| port.number != 0 && subnet.state(port) != PortState::Active);
         let unread = subnet.fabric.unanswered.iter().filter_map(|query| query.port);
         self.suspects.extend(idle.chain(unread).map(|port| topology[port.node].guid));
 

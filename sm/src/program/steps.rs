@@ -60,7 +60,7 @@ pub(super) fn plan(step: Step, context: &mut Context, plan: &mut Plan, tasks: &m
 
 fn ports<'a>(context: &'a Context) -> impl Iterator<Item = (PortId, Port<'a>)> {
     let port = |id| Some((id, Port::new(context.subnet, &context.policy.config, id)?));
-    context.subnet.managed_ports().filter_map(port)
+    context.subnet.ports_to_check().filter_map(port)
 }
 
 pub(super) fn holds_its_lid(subnet: &Subnet, port: PortId) -> bool {
