@@ -35,6 +35,8 @@ pub struct Facts {
     pub board_id: String,
     /// Whether one port may be InfiniBand while another is Ethernet.
     pub mixed_types: bool,
+    /// Whether firmware keeps a port up, and its LID, when the driver has gone.
+    pub keeps_ports_up: bool,
     pub ports: Vec<PortFacts>,
     /// The firmware's limits and features by name, for people to read.
     pub capabilities: Vec<(&'static str, u64)>,
@@ -86,7 +88,7 @@ pub trait Card: Send {
     /// The oldest event not yet taken. Without one, this only reads memory.
     fn next_event(&mut self) -> Result<Option<Event>>;
 
-    /// Looks for a catastrophic error, which raises no event. It reads one register; call it about once a second.
+    /// Looks for a catastrophic error, which raises no event. It reads a few registers; call it about once a second.
     fn check_health(&mut self) -> Result<()>;
 
     /// What to sleep on after [`arm`](Self::arm). Without it, the card must be polled.

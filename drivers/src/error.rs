@@ -10,8 +10,11 @@ pub type Result<T> = std::result::Result<T, Error>;
 pub enum Error {
     #[error(transparent)]
     Pci(#[from] hw::Error),
-    #[error("firmware refused {command} with status {status:#04x} ({meaning}); {remedy}")]
-    Command { command: &'static str, status: u8, meaning: &'static str, remedy: &'static str },
+    #[error(
+        "firmware refused {command} with status {status:#04x} ({meaning}){}; {remedy}",
+        .syndrome.map(|syndrome| format!(" and syndrome {syndrome:#x}")).unwrap_or_default()
+    )]
+    Command { command: &'static str, status: u8, syndrome: Option<u32>, meaning: &'static str, remedy: &'static str },
     #[error(
         "firmware did not finish {command} within {} s; load the card again, which resets it, and power-cycle the \
          machine if that does not help",

@@ -1,18 +1,84 @@
 //! What the firmware's agent knows about a port, with copies of the tables that packet headers are built from.
 
-use mad::attr::{GuidInfo, MellanoxPortInfo, PKeyTable, PortInfo, SlToVlTable};
-use mad::{Attribute, LinkLayer, PortState, PortStatus, Rate, Speed};
+use mad::attr::{GuidInfo, MellanoxPortInfo, PKeyTable, PortInfo, SlToVlTable, mtu_bytes};
+use mad::{Attribute, LinkLayer, Packet, PortState, PortStatus, Rate, Speed, class, method};
 
 use crate::error::optional;
 use crate::{Error, Result};
 
 /// The host's way of reading its own port's attributes, without keys.
 pub trait Agent {
-    /// The data of a successful SubnGet.
-    fn query(&mut self, port: u8, attribute: u16, modifier: u32) -> Result<[u8; 64]>;
+    /// The response to an SMP.
+    fn ask(&mut self, port: u8, request: &Packet) -> Result<Packet>;
 
     fn get<A: Attribute>(&mut self, port: u8, modifier: u32) -> Result<A> {
-        Ok(A::from_bytes(&self.query(port, A::ID, modifier)?))
+        let response = self.ask(port, &Packet::request(class::SUBNET_LID, method::GET, A::ID, modifier))?;
+        match response.status_word() {
+            0 => Ok(A::from_bytes(&response.0[class::data_offset(class::SUBNET_LID)..])),
+            status => Err(Error::Command {
+                command: "MAD_IFC",
+                status: status as u8,
+                syndrome: None,
+                meaning: "the port's agent does not give this attribute",
+                remedy: "send the report of `qpzero selftest` to the project",
+            }),
+        }
+    }
+
+    fn pkeys(&mut self, port: u8, count: usize) -> Result<Vec<u16>> {
+        let mut pkeys = Vec::new();
+        for block in 0..count.div_ceil(PKeyTable::ENTRIES) {
+            pkeys.extend(self.get::<PKeyTable>(port, block as u32)?.iter());
+        }
+        pkeys.truncate(count);
+        Ok(pkeys)
+    }
+
+    fn gids(&mut self, port: u8) -> Result<Vec<u128>> {
+        let info: PortInfo = self.get(port, port.into())?;
+        let count = usize::from(info.guid_cap()).max(1);
+        let mut gids = Vec::new();
+        for block in 0..count.div_ceil(GuidInfo::ENTRIES) {
+            let guids: GuidInfo = self.get(port, block as u32)?;
+            gids.extend(guids.iter().map(|guid| u128::from(info.gid_prefix()) << 64 | u128::from(guid)));
+        }
+        gids.truncate(count);
+        Ok(gids)
+    }
+
+    /// In bytes.
+    fn mtu(&mut self, port: u8) -> Result<u16> {
+        Ok(mtu_bytes(self.get::<PortInfo>(port, port.into())?.neighbor_mtu()))
+    }
+
+    /// The status without GUID and P_Keys, as Linux's hw/mlx4/main.c `ib_link_query_port` reads it.
+    fn link(&mut self, port: u8) -> Result<PortStatus> {
+        let info: PortInfo = self.get(port, port.into())?;
+        let mut rate = info.rate(&info);
+        if let Some(Rate { speed, .. }) = &mut rate {
+            if info.state() == PortState::Down {
+                *speed = Speed::Sdr;
+            } else if *speed == Speed::Qdr {
+                let extended = optional(self.get::<MellanoxPortInfo>(port, port.into()))?;
+                if extended.is_some_and(|extended| extended.speed_active() & 1 != 0) {
+                    *speed = Speed::Fdr10;
+                }
+            }
+        }
+        Ok(PortStatus {
+            number: port,
+            link_layer: LinkLayer::InfiniBand,
+            state: info.state(),
+            physical_state: info.physical_state(),
+            rate,
+            lid: info.lid(),
+            lmc: info.lmc(),
+            sm_lid: info.sm_lid(),
+            sm_sl: info.sm_sl(),
+            capability_mask: info.capability_mask(),
+            gid_prefix: info.gid_prefix(),
+            ..PortStatus::default()
+        })
     }
 }
 
@@ -47,14 +113,18 @@ impl PortTables {
 
     pub fn pkeys(&mut self, agent: &mut impl Agent) -> Result<&[u16]> {
         if self.pkeys.is_none() {
-            let mut pkeys = Vec::new();
-            for block in 0..self.pkey_count.div_ceil(PKeyTable::ENTRIES) {
-                pkeys.extend(agent.get::<PKeyTable>(self.port, block as u32)?.iter());
-            }
-            pkeys.truncate(self.pkey_count);
-            self.pkeys = Some(pkeys);
+            self.pkeys = Some(agent.pkeys(self.port, self.pkey_count)?);
         }
         Ok(self.pkeys.as_deref().unwrap_or_default())
+    }
+
+    /// Where a packet's P_Key is in the table, as a full member if it is both (Linux core/cache.c
+    /// `ib_find_cached_pkey`).
+    pub fn pkey_index(&mut self, agent: &mut impl Agent, pkey: u16) -> Result<u16> {
+        const FULL_MEMBER: u16 = 0x8000;
+        let pkeys = self.pkeys(agent)?;
+        let position = |wanted| pkeys.iter().position(|&entry| entry == wanted);
+        Ok(position(pkey | FULL_MEMBER).or_else(|| position(pkey & !FULL_MEMBER)).unwrap_or(0) as u16)
     }
 
     /// The virtual lane of a service level. A port without the table has only lane 0 (Linux hw/mlx4/main.c
@@ -69,57 +139,12 @@ impl PortTables {
 
     pub fn gids(&mut self, agent: &mut impl Agent) -> Result<&[u128]> {
         if self.gids.is_none() {
-            let info: PortInfo = agent.get(self.port, self.port.into())?;
-            let count = usize::from(info.guid_cap()).max(1);
-            let mut gids = Vec::new();
-            for block in 0..count.div_ceil(GuidInfo::ENTRIES) {
-                let guids: GuidInfo = agent.get(self.port, block as u32)?;
-                gids.extend(guids.iter().map(|guid| u128::from(info.gid_prefix()) << 64 | u128::from(guid)));
-            }
-            gids.truncate(count);
-            self.gids = Some(gids);
+            self.gids = Some(agent.gids(self.port)?);
         }
         Ok(self.gids.as_deref().unwrap_or_default())
     }
 
-    /// As Linux's hw/mlx4/main.c `ib_link_query_port` reads it.
     pub fn status(&mut self, agent: &mut impl Agent, guid: u64) -> Result<PortStatus> {
-        let info: PortInfo = agent.get(self.port, self.port.into())?;
-        let mut rate = info.rate(&info);
-        if let Some(Rate { speed, .. }) = &mut rate {
-            if info.state() == PortState::Down {
-                *speed = Speed::Sdr;
-            } else if *speed == Speed::Qdr {
-                let extended = optional(agent.get::<MellanoxPortInfo>(self.port, self.port.into()))?;
-                if extended.is_some_and(|extended| extended.speed_active() & 1 != 0) {
-                    *speed = Speed::Fdr10;
-                }
-            }
-        }
-        Ok(PortStatus {
-            number: self.port,
-            link_layer: LinkLayer::InfiniBand,
-            state: info.state(),
-            physical_state: info.physical_state(),
-            rate,
-            lid: info.lid(),
-            lmc: info.lmc(),
-            sm_lid: info.sm_lid(),
-            sm_sl: info.sm_sl(),
-            capability_mask: info.capability_mask(),
-            gid_prefix: info.gid_prefix(),
-            guid,
-            pkeys: self.pkeys(agent)?.to_vec(),
-        })
-    }
-}
-
-/// The error for a SubnGet that the agent answered with a MAD status.
-pub fn refused_query(command: &'static str, mad_status: u16) -> Error {
-    Error::Command {
-        command,
-        status: mad_status as u8,
-        meaning: "the port's agent does not give this attribute",
-        remedy: "send the report of `qpzero selftest` to the project",
+        Ok(PortStatus { guid, pkeys: self.pkeys(agent)?.to_vec(), ..agent.link(self.port)? })
     }
 }

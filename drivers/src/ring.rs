@@ -1,31 +1,26 @@
 //! A ring that the card fills and software empties: an event or completion queue.
 //!
-//! The last byte of an entry holds an owner bit whose meaning flips on each lap; on the first, zero means valid. In
-//! a 64-byte entry the content is the second half (Linux mlx4/eq.c `get_eqe`, `next_eqe_sw`; hw/mlx4/cq.c
-//! `get_sw_cqe`).
+//! The last byte of an entry holds an owner bit whose meaning flips on each lap; on the first, zero means valid. An
+//! entry's content is at its end (Linux mlx4/eq.c `get_eqe`, `next_eqe_sw`; hw/mlx4/cq.c and hw/mlx5/cq.c
+//! `get_sw_cqe`; mlx5/core/lib/eq.h `next_eqe_sw`).
 
 use hw::barrier;
 
 use crate::dma::Buffer;
 
-/// The size of an entry's content.
-pub const CONTENT_SIZE: usize = 32;
-const OWNER_BIT: u32 = 0x80;
-/// What Linux fills a new ring with (mlx4/cq.c `mlx4_init_kernel_cqes`). It has the owner bit set.
-const UNUSED: [u8; 64] = [0xcc; 64];
-
-pub struct Ring {
+/// `SIZE` bytes of content to an entry, with `OWNER` for the mask of the owner bit.
+pub struct Ring<const SIZE: usize, const OWNER: u32> {
     memory: Buffer,
     entries: u32,
     stride: usize,
     consumed: u32,
 }
 
-impl Ring {
-    /// Marks every entry as the card's. `entries` is a power of two, and `stride` is 32 or 64.
-    pub fn new(memory: Buffer, entries: u32, stride: usize) -> Self {
-        (0..entries as usize).for_each(|index| memory.write(index * stride, &UNUSED[..stride]));
-        Self { memory, entries, stride, consumed: 0 }
+impl<const SIZE: usize, const OWNER: u32> Ring<SIZE, OWNER> {
+    /// Fills a power of two of entries with `unused`, a whole entry that has the owner bit set.
+    pub fn new(memory: Buffer, entries: u32, unused: &[u8]) -> Self {
+        (0..entries as usize).for_each(|index| memory.write(index * unused.len(), unused));
+        Self { memory, entries, stride: unused.len(), consumed: 0 }
     }
 
     /// How many entries have been taken, as the card counts: in 24 bits.
@@ -33,25 +28,21 @@ impl Ring {
         self.consumed & 0xff_ffff
     }
 
-    pub fn entries(&self) -> u32 {
-        self.entries
-    }
-
     fn next_offset(&self) -> usize {
-        ((self.consumed & (self.entries - 1)) as usize + 1) * self.stride - CONTENT_SIZE
+        ((self.consumed & (self.entries - 1)) as usize + 1) * self.stride - SIZE
     }
 
     pub fn is_empty(&self) -> bool {
-        let owner = self.memory.read_be32(self.next_offset() + CONTENT_SIZE - 4) & OWNER_BIT != 0;
+        let owner = self.memory.read_be32(self.next_offset() + SIZE - 4) & OWNER != 0;
         owner != (self.consumed & self.entries != 0)
     }
 
-    pub fn pop(&mut self) -> Option<[u8; CONTENT_SIZE]> {
+    pub fn pop(&mut self) -> Option<[u8; SIZE]> {
         if self.is_empty() {
             return None;
         }
         barrier::from_device();
-        let mut entry = [0; CONTENT_SIZE];
+        let mut entry = [0; SIZE];
         self.memory.read(self.next_offset(), &mut entry);
         barrier::from_device();
         self.consumed = self.consumed.wrapping_add(1);

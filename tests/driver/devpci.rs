@@ -164,31 +164,35 @@ fn bring_up(process: &Process, options: &Options) -> Box<dyn drivers::Card> {
 
 #[test]
 fn the_model_comes_up_on_large_pages_without_interrupts() {
-    let rig = Rig::new("connectx3");
-    let kernel = Kernel::boot(&rig);
-    let mut card = bring_up(&Process::start(&kernel), &types(&[]));
-    assert_eq!(card.status().unwrap().ports[0].state, mad::PortState::Active);
-    assert!(card.interrupt().is_none());
-    assert!(kernel.lock().unwrap().pages.contains_key("/qpzero-0000:0b:00.0-0"));
-    card.unload().unwrap();
-    rig.assert_clean("after the unload");
+    for profile in ["connectx3", "connectx6"] {
+        let rig = Rig::new(profile);
+        let kernel = Kernel::boot(&rig);
+        let mut card = bring_up(&Process::start(&kernel), &types(&[]));
+        assert_eq!(card.status().unwrap().ports[0].state, mad::PortState::Active);
+        assert!(card.interrupt().is_none());
+        assert!(kernel.lock().unwrap().pages.contains_key("/qpzero-0000:0b:00.0-0"));
+        card.unload().unwrap();
+        rig.assert_clean("after the unload");
+    }
 }
 
 #[test]
 fn a_killed_process_leaves_its_memory_until_the_next_has_stopped_the_card() {
-    let rig = Rig::new("connectx3");
-    let kernel = Kernel::boot(&rig);
-    let first = Process::start(&kernel);
-    let card = bring_up(&first, &types(&[]));
-    let held = rig.model.counts().dma_bytes;
-    first.killed.store(true, SeqCst);
-    drop(card);
-    assert!(kernel.lock().unwrap().command_has(config::COMMAND_BUS_MASTER));
-    assert_eq!(kernel.lock().unwrap().pages.len() * MAX_DMA_SIZE, held as usize);
+    for profile in ["connectx3", "connectx6"] {
+        let rig = Rig::new(profile);
+        let kernel = Kernel::boot(&rig);
+        let first = Process::start(&kernel);
+        let card = bring_up(&first, &types(&[]));
+        let held = rig.model.counts().dma_bytes;
+        first.killed.store(true, SeqCst);
+        drop(card);
+        assert!(kernel.lock().unwrap().command_has(config::COMMAND_BUS_MASTER));
+        assert_eq!(kernel.lock().unwrap().pages.len() * MAX_DMA_SIZE, held as usize);
 
-    bring_up(&Process::start(&kernel), &Options { take_over: true, ..types(&[]) }).unload().unwrap();
-    assert!(kernel.lock().unwrap().pages.is_empty());
-    assert!(!rig.model.is_owned());
+        bring_up(&Process::start(&kernel), &Options { take_over: true, ..types(&[]) }).unload().unwrap();
+        assert!(kernel.lock().unwrap().pages.is_empty());
+        assert!(!rig.model.is_owned());
+    }
 }
 
 #[test]

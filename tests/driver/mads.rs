@@ -14,11 +14,12 @@ fn general_mad() -> Packet {
 }
 
 #[test]
-fn both_ports_go_round_their_rings_with_either_entry_size() {
+fn every_port_goes_round_its_rings() {
     for profile in PROFILES {
         let rig = Rig::new(profile);
         let mut card = rig.load();
-        for number in 1..=2 {
+        let ports = rig.model.profile().ports();
+        for number in 1..=ports {
             let mut port = Mux::new(card.take_wire(number).unwrap());
             // Two laps of the longest ring, so that its owner bit flips both ways.
             let requests = std::iter::repeat_n((Address::DIRECTED, node_query(&[number])), 4200);
@@ -29,7 +30,7 @@ fn both_ports_go_round_their_rings_with_either_entry_size() {
                 assert_eq!((node.node_guid(), node.local_port()), (PEER_GUID, number));
             }
         }
-        assert_eq!(rig.model.take_packets().len(), 2 * 4200, "nothing was sent twice");
+        assert_eq!(rig.model.take_packets().len(), usize::from(ports) * 4200, "nothing was sent twice");
         card.unload().unwrap();
         rig.assert_clean(profile);
     }
@@ -37,32 +38,36 @@ fn both_ports_go_round_their_rings_with_either_entry_size() {
 
 #[test]
 fn a_full_send_queue_says_so_and_loses_nothing() {
-    let rig = Rig::new("connectx3");
-    let (_card, mut port) = rig.active();
-    let mut peer = rig.peer_wire();
-    let mut queued = 0;
-    for tid in 0..1000 {
-        while queued < 1000
-            && queued < tid + 400
-            && port.wire().send(&Address::qp1(PEER_LID), &general_mad().with_tid(queued)).unwrap()
-        {
-            queued += 1;
+    for profile in CARDS {
+        let rig = Rig::new(profile);
+        let (_card, mut port) = rig.active();
+        let mut peer = rig.peer_wire();
+        let mut queued = 0;
+        for tid in 0..1000 {
+            while queued < 1000
+                && queued < tid + 400
+                && port.wire().send(&Address::qp1(PEER_LID), &general_mad().with_tid(queued)).unwrap()
+            {
+                queued += 1;
+            }
+            assert_eq!(next_mad(&mut peer, || port.wire().flush().unwrap()).1.tid(), tid);
         }
-        assert_eq!(next_mad(&mut peer, || port.wire().flush().unwrap()).1.tid(), tid);
+        assert_eq!(rig.model.refusals(), []);
     }
-    assert_eq!(rig.model.refusals(), []);
 }
 
 #[test]
 fn a_flood_beyond_the_receive_ring_is_dropped_and_the_port_goes_on() {
-    let rig = Rig::new("connectx3");
-    let (mut card, mut port) = rig.active();
-    let mut peer = rig.peer_wire();
-    (0..700).for_each(|tid| send(&mut peer, &Address::qp1(CARD_LID), &general_mad().with_tid(tid)));
-    support::wait_until("the overflow", || rig.model.counts().dropped > 0 || card.next_event().is_err());
-    (0..512).for_each(|tid| assert_eq!(next_mad(port.wire(), || ()).1.tid(), tid));
-    ask(&mut port, Address::DIRECTED, node_query(&[1]));
-    assert_eq!(rig.model.refusals(), []);
+    for profile in CARDS {
+        let rig = Rig::new(profile);
+        let (mut card, mut port) = rig.active();
+        let mut peer = rig.peer_wire();
+        (0..700).for_each(|tid| send(&mut peer, &Address::qp1(CARD_LID), &general_mad().with_tid(tid)));
+        support::wait_until("the overflow", || rig.model.counts().dropped > 0 || card.next_event().is_err());
+        (0..512).for_each(|tid| assert_eq!(next_mad(port.wire(), || ()).1.tid(), tid));
+        ask(&mut port, Address::DIRECTED, node_query(&[1]));
+        assert_eq!(rig.model.refusals(), []);
+    }
 }
 
 #[test]
@@ -94,7 +99,9 @@ fn qp1_carries_the_global_route_p_key_service_level_and_path_bits_both_ways() {
 
         send(port.wire(), &from, &request);
         let (from, received) = next_mad(&mut peer, || ());
-        assert_eq!((from.lid, from.sl, from.pkey_index), (CARD_LID + 3, 2, 1));
+        // Firmware without `set_deth_sqpn` sends for QP1 on the first partition only.
+        let partition = u16::from(profile != "connectx4");
+        assert_eq!((from.lid, from.sl, from.pkey_index), (CARD_LID + 3, 2, partition));
         assert_eq!(from.global.map(|global| (global.gid, global.flow_label)), Some((gid(alias), 0xabcde)));
         assert_eq!(received, request);
         assert_eq!(rig.model.refusals(), []);
@@ -103,18 +110,22 @@ fn qp1_carries_the_global_route_p_key_service_level_and_path_bits_both_ways() {
 
 #[test]
 fn a_mad_that_cannot_be_addressed_is_dropped_and_the_next_goes() {
-    let rig = Rig::new("connectx3");
-    let (_card, mut port) = rig.active();
-    edit(&mut port, &[], 0, |_: SlToVlTable| [0, 15].into_iter().collect());
-    let (mut peer, to) = (rig.peer_wire(), Address::qp1(PEER_LID));
-    rig.model.take_packets();
-    let no_such_gid = Some(GlobalRoute { gid_index: 255, ..GlobalRoute::default() });
-    for bad in [Address { sl: 1, ..to }, Address { pkey_index: 5000, ..to }, Address { global: no_such_gid, ..to }] {
-        send(port.wire(), &bad, &general_mad());
+    for profile in CARDS {
+        let rig = Rig::new(profile);
+        let (_card, mut port) = rig.active();
+        edit(&mut port, &[], 0, |_: SlToVlTable| [0, 15].into_iter().collect());
+        let (mut peer, to) = (rig.peer_wire(), Address::qp1(PEER_LID));
+        rig.model.take_packets();
+        let no_such_gid = Some(GlobalRoute { gid_index: 255, ..GlobalRoute::default() });
+        for bad in [Address { sl: 1, ..to }, Address { pkey_index: 5000, ..to }, Address { global: no_such_gid, ..to }]
+        {
+            send(port.wire(), &bad, &general_mad());
+        }
+        send(port.wire(), &to, &general_mad().with_tid(7));
+        assert_eq!(next_mad(&mut peer, || ()).1.tid(), 7);
+        // An mlx5 card chooses the lane, and so is the one to drop the first.
+        assert_eq!((rig.model.take_packets().len(), rig.model.refusals()), (1 + usize::from(rig.is_mlx5()), vec![]));
     }
-    send(port.wire(), &to, &general_mad().with_tid(7));
-    assert_eq!(next_mad(&mut peer, || ()).1.tid(), 7);
-    assert_eq!(rig.model.take_packets().len(), 1);
 }
 
 #[test]
@@ -150,25 +161,27 @@ fn firmware_answers_the_peer_and_reports_a_wrong_m_key_in_a_trap() {
 
 #[test]
 fn a_packet_of_the_wrong_size_neither_leaks_nor_stops_the_port() {
-    let rig = Rig::new("connectx3");
-    let (_card, mut port) = rig.active();
-    let header = sim::Header {
-        dlid: CARD_LID,
-        slid: PEER_LID,
-        opcode: 0x64,
-        pkey: 0xffff,
-        dest_qp: 1,
-        src_qp: 1,
-        qkey: mad::QP1_QKEY,
-        ..Default::default()
-    };
-    let inject = |payload| rig.model.inject(&sim::Frame { port: 1, header, pkey_index: 0, payload });
-    for _ in 0..512 {
-        inject(vec![0xee; 256]);
-        next_mad(port.wire(), || ());
+    for profile in CARDS {
+        let rig = Rig::new(profile);
+        let (_card, mut port) = rig.active();
+        let header = sim::Header {
+            dlid: CARD_LID,
+            slid: PEER_LID,
+            opcode: 0x64,
+            pkey: 0xffff,
+            dest_qp: 1,
+            src_qp: 1,
+            qkey: mad::QP1_QKEY,
+            ..Default::default()
+        };
+        let inject = |payload| rig.model.inject(&sim::Frame { port: 1, header, pkey_index: 0, payload });
+        for _ in 0..512 {
+            inject(vec![0xee; 256]);
+            next_mad(port.wire(), || ());
+        }
+        [0, 8, 260, 4096].into_iter().for_each(|length| inject(vec![2; length]));
+        inject(vec![1; 32]);
+        assert_eq!(next_mad(port.wire(), || ()).1.0, std::array::from_fn(|index| u8::from(index < 32)));
+        ask(&mut port, Address::DIRECTED, node_query(&[1]));
     }
-    [0, 8, 260, 4096].into_iter().for_each(|length| inject(vec![2; length]));
-    inject(vec![1; 32]);
-    assert_eq!(next_mad(port.wire(), || ()).1.0, std::array::from_fn(|index| u8::from(index < 32)));
-    ask(&mut port, Address::DIRECTED, node_query(&[1]));
 }

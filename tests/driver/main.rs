@@ -1,12 +1,14 @@
-//! The mlx4 driver on the in-process model.
+//! Our drivers on the in-process models.
 
 mod devpci;
 mod faults;
 mod mads;
+mod mlx5;
 #[cfg(target_os = "linux")]
 mod polling;
 mod port_types;
 mod probe;
+mod real_card;
 mod rig;
 mod running;
 mod selftest;

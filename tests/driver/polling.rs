@@ -13,7 +13,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use sim::model::Setup;
 
 use crate::probe::{COUNTING, watch};
-use crate::rig::{PEER_GUID, PEER_LID, Port, Rig, activate, node_query, setup, types};
+use crate::rig::{CARDS, PEER_GUID, PEER_LID, Port, Rig, activate, node_query, setup, types};
 
 const BATCH: usize = 32;
 const BATCHES: usize = 200;
@@ -156,8 +156,12 @@ fn measure_verbs(rig: &Rig, device: &Device) {
 
 #[test]
 fn a_mad_or_verb_costs_no_system_call_allocation_or_register_read_and_a_batch_one_doorbell() {
+    CARDS.into_iter().for_each(count_costs);
+}
+
+fn count_costs(profile: &str) {
     const NOT_YET: i32 = i32::MIN;
-    let rig = Rig::with(Setup { record: false, ..setup("connectx3") });
+    let rig = Rig::with(Setup { record: false, ..setup(profile) });
     let mut card = drivers::load(watch(rig.model.open()).0, &types(&[])).unwrap();
     let mut port = Mux::new(card.take_wire(1).unwrap());
     activate(&mut port);

@@ -1,8 +1,9 @@
-//! A device that watches what passes between the driver and the model, and can run out of memory.
+//! A device that watches what passes between the driver and the model, and can run out of memory or
+//! misreport.
 
 use std::cell::Cell;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::Duration;
 
 use hw::{DmaMemory, Interrupt, PciDevice, Registers, config};
@@ -26,7 +27,23 @@ pub struct Watch {
     /// The allocation to fail, from 1.
     pub failing_allocation: AtomicUsize,
     pub freed_while_running: AtomicBool,
+    /// Registers, by offset, that read as these words whatever the model says.
+    pub stuck_registers: OnceLock<Vec<(usize, u32)>>,
+    allocated: Mutex<Vec<Weak<dyn DmaMemory>>>,
     bus_master: AtomicBool,
+}
+
+impl Watch {
+    /// The allocation at a device address, to write there as a faulty card might.
+    pub fn memory_at(&self, address: u64) -> Arc<dyn DmaMemory> {
+        self.allocated
+            .lock()
+            .unwrap()
+            .iter()
+            .filter_map(Weak::upgrade)
+            .find(|memory| memory.address() == address)
+            .unwrap()
+    }
 }
 
 struct Watched<T: ?Sized>(Arc<Watch>, Box<T>);
@@ -60,7 +77,9 @@ impl PciDevice for Watched<dyn PciDevice> {
         if self.0.allocations.fetch_add(1, SeqCst) + 1 == self.0.failing_allocation.load(SeqCst) {
             return Err(hw::Error::system("allocate", std::io::ErrorKind::OutOfMemory));
         }
-        Ok(Box::new(Memory(self.0.clone(), self.1.allocate_dma(len)?)))
+        let memory: Arc<dyn DmaMemory> = self.1.allocate_dma(len)?.into();
+        self.0.allocated.lock().unwrap().push(Arc::downgrade(&memory));
+        Ok(Box::new(Memory(self.0.clone(), memory)))
     }
 
     fn allocate_region(&mut self, len: usize) -> hw::Result<hw::Region> {
@@ -90,7 +109,8 @@ impl Registers for Watched<dyn Registers> {
     }
 
     fn read32(&self, offset: usize) -> [u8; 4] {
-        in_model(|| self.1.read32(offset))
+        let stuck = self.0.stuck_registers.get().into_iter().flatten().find(|register| register.0 == offset);
+        stuck.map_or_else(|| in_model(|| self.1.read32(offset)), |register| register.1.to_be_bytes())
     }
 
     fn write32(&self, offset: usize, bytes: [u8; 4]) {
@@ -102,7 +122,7 @@ impl Registers for Watched<dyn Registers> {
     }
 }
 
-struct Memory(Arc<Watch>, Box<dyn DmaMemory>);
+struct Memory(Arc<Watch>, Arc<dyn DmaMemory>);
 
 impl DmaMemory for Memory {
     fn address(&self) -> u64 {

@@ -1,4 +1,4 @@
-//! A modelled card with both ports cabled straight to a simulated adapter.
+//! A modelled card with each port cabled straight to a simulated adapter.
 
 use drivers::{Card, Options};
 use fabric::{Node, NodeId, Topology};
@@ -7,7 +7,7 @@ use mad::{
     Address, Attribute, DirectedPath, Layout, MadPort, Mux, NodeKind, Packet, Pipeline, PortState, Rate, Speed, Width,
     Wire, method,
 };
-use sim::model::{Model, Profile, Setup};
+use sim::model::{Cable, Family, Model, Profile, Setup, StoredType};
 use sim::{Clock, SimWire, Simulator};
 use sysfs::PortType;
 
@@ -16,8 +16,11 @@ pub const PEER_GUID: u64 = 0x0002_c903_0020_0000;
 pub const CARD_LID: u16 = 0x14;
 pub const PEER_LID: u16 = 0x31;
 pub const PREFIX: u64 = 0xfec0_0000_0000_0007;
-/// With 64-byte entries; with system event queues and MAD_DEMUX; with 32-byte entries and no management events.
-pub const PROFILES: [&str; 3] = ["connectx3", "connectx3-pro", "connectx2"];
+/// Of mlx4: with 64-byte entries; with system event queues and MAD_DEMUX; with 32-byte entries and no management
+/// events. Of mlx5: without virtual ports, and with.
+pub const PROFILES: [&str; 5] = ["connectx3", "connectx3-pro", "connectx2", "connectx4", "connectx6"];
+/// One of each family.
+pub const CARDS: [&str; 2] = ["connectx3", "connectx4"];
 
 pub type Port = Mux<Box<dyn Wire>>;
 
@@ -45,15 +48,24 @@ impl Rig {
         Self::with(setup(profile))
     }
 
+    /// Every port is on one Ethernet hub, and an mlx5 card is set to match.
+    pub fn ethernet(profile: &str) -> Self {
+        Self::with(Setup { cables: [Cable::Ethernet; 2], stored_types: [StoredType::Eth; 2], ..setup(profile) })
+    }
+
     pub fn with(setup: Setup) -> Self {
         let mut topology = Topology::new();
-        let node = topology.add(Node::new(NodeKind::Adapter, CARD_GUID, 2, "card"));
+        let node = topology.add(Node::new(NodeKind::Adapter, CARD_GUID, setup.profile.ports(), "card"));
         let peer = topology.add(Node::new(NodeKind::Adapter, PEER_GUID, 2, "peer"));
-        for port in 1..=2 {
+        for port in 1..=setup.profile.ports() {
             topology.connect(node.port(port), peer.port(port), Rate::new(Width::X4, Speed::Qdr)).unwrap();
         }
         let simulator = Simulator::new(&topology, sim::Options { clock: Clock::Real, ..Default::default() });
         Self { model: Model::new(&simulator, node, setup).unwrap(), simulator, node, peer }
+    }
+
+    pub fn is_mlx5(&self) -> bool {
+        self.model.profile().family == Family::Mlx5
     }
 
     pub fn try_load(&self, options: &Options) -> drivers::Result<Box<dyn Card>> {
@@ -128,6 +140,12 @@ pub fn next_mad(wire: &mut dyn Wire, mut meanwhile: impl FnMut()) -> (Address, P
         from.is_some()
     });
     (from.unwrap(), packet)
+}
+
+/// What the health check says, once it finds the card failed.
+pub fn await_failure(card: &mut dyn Card) -> String {
+    support::wait_until("the card's failure", || card.check_health().is_err());
+    card.check_health().unwrap_err().to_string()
 }
 
 pub fn send(wire: &mut dyn Wire, to: &Address, packet: &Packet) {

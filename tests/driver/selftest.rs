@@ -23,6 +23,29 @@ fn the_report_has_the_capabilities_the_commands_and_the_checks() {
 }
 
 #[test]
+fn an_mlx5_card_is_tested_as_far_as_its_function_allows() {
+    for (profile, expected) in [
+        (
+            "connectx4",
+            &[
+                "device MT4115",
+                "\nENABLE_HCA ",
+                "\nDISABLE_HCA ",
+                "ok      port 1 neighbour",
+                "ok      port 1 interrupt",
+            ][..],
+        ),
+        ("connectx6", &["ok      port 1 agent", "skipped port 1 QP0 loopback: no subnet manager"]),
+        ("connectx6-vf", &["skipped port 1 QP0: this virtual function"]),
+    ] {
+        let report = qpzero(&["selftest", "--sim", "--profile", profile]).run().ok();
+        for expected in expected.iter().chain(&["ok      unload", "No check failed."]) {
+            assert!(report.contains(expected), "no {expected:?} in\n{report}");
+        }
+    }
+}
+
+#[test]
 fn the_config_gives_the_port_types() {
     let folder = support::tempdir().unwrap();
     let config = folder.path().join("qpzero.toml");

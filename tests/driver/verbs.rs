@@ -1,17 +1,17 @@
-//! What the mlx4 verbs provider holds of the card, and gives back. tests/verbs has the data path.
+//! What the verbs provider holds of the card, and gives back. tests/verbs has the data path.
 
 use std::os::fd::AsFd;
 
 use drivers::verbs::{Access, Data, Device, ErrorKind, Event, QueuePairOptions, Transport, Work, device_of};
 use nix::poll::{PollFd, PollFlags, poll};
-use sim::model::{Cable, Fault, Setup};
+use sim::model::{Cable, Fault, Model, Setup};
 use sysfs::PortType::{Eth, Ib};
 
-use crate::rig::{PROFILES, Rig, activate, setup, types};
+use crate::rig::{CARDS, PROFILES, Rig, activate, await_failure, setup, types};
 
 fn open(rig: &Rig) -> (Box<dyn drivers::Card>, Device) {
     let mut card = rig.try_load(&types(&[Ib, Eth])).unwrap();
-    activate(&mut mad::Mux::new(card.take_wire(1).unwrap()));
+    card.take_wire(1).into_iter().for_each(|wire| activate(&mut mad::Mux::new(wire)));
     let device = device_of(card.verbs().unwrap(), ());
     (card, device)
 }
@@ -21,9 +21,19 @@ fn make_everything(device: &Device) -> drivers::verbs::Result<()> {
     let (domain, queue) = (device.protection_domain()?, device.completion_queue(1024)?);
     let _memory = (domain.buffer(100)?, domain.shared_region(5 << 20, Access::READ | Access::WRITE | Access::ATOMIC)?);
     let make = |transport, port| domain.queue_pair(&QueuePairOptions::new(transport, port), &queue, &queue);
-    let (mut reliable, _datagram, _raw) =
-        (make(Transport::Reliable, 1)?, make(Transport::Datagram, 1)?, make(Transport::RawEthernet, 2)?);
-    reliable.connect(&reliable.endpoint()?)
+    let mut pairs = Vec::new();
+    for port in 1..=device.port_count() {
+        if device.port(port)?.is_ethernet {
+            pairs.push(make(Transport::RawEthernet, port)?);
+            // The first ConnectX steers a port's frames to one pair only.
+            pairs.extend((device.provider() == "mlx5").then(|| make(Transport::RawEthernet, port)).transpose()?);
+        } else {
+            let mut reliable = make(Transport::Reliable, port)?;
+            reliable.connect(&reliable.endpoint()?)?;
+            pairs.extend([reliable, make(Transport::Datagram, port)?]);
+        }
+    }
+    Ok(())
 }
 
 fn is_readable(descriptor: impl AsFd) -> bool {
@@ -32,23 +42,30 @@ fn is_readable(descriptor: impl AsFd) -> bool {
 
 #[test]
 fn objects_that_are_dropped_leave_no_memory_behind() {
-    for profile in PROFILES {
-        let rig = Rig::new(profile);
+    for rig in PROFILES.map(Rig::new).into_iter().chain([Rig::ethernet("connectx4")]) {
+        let profile = rig.model.profile().name;
         let (card, device) = open(&rig);
         make_everything(&device).unwrap_or_else(|error| panic!("{profile}: {error}: {:?}", rig.model.refusals()));
         let held = rig.model.counts().dma_bytes;
         (0..70).for_each(|_| make_everything(&device).unwrap());
         assert_eq!(rig.model.counts().dma_bytes, held);
         card.unload().unwrap();
-        assert_eq!(rig.model.commands().last().unwrap().name(), "UNMAP_FA", "an orderly unload");
+        let last = rig.model.commands().last().unwrap().name();
+        assert!(["UNMAP_FA", "DISABLE_HCA"].contains(&last), "an orderly unload");
         rig.assert_clean(profile);
     }
 }
 
 #[test]
 fn each_refused_command_of_the_verbs_leaves_a_card_that_unloads_cleanly() {
+    refuse_each_command(|| Rig::new("connectx3"));
+    refuse_each_command(|| Rig::new("connectx6"));
+    refuse_each_command(|| Rig::ethernet("connectx6"));
+}
+
+fn refuse_each_command(make: fn() -> Rig) {
     for skipped in 0.. {
-        let rig = Rig::new(PROFILES[0]);
+        let rig = make();
         let (card, device) = open(&rig);
         let before = rig.model.counts().commands;
         rig.model.fault_command(skipped, Fault::Fail(1));
@@ -76,50 +93,86 @@ fn what_the_card_cannot_do_is_refused_with_its_limit() {
         assert!(error.kind() == ErrorKind::Refused && error.to_string().contains(text), "{error}");
     }
     make_everything(&device).unwrap();
+
+    let rig = Rig::new("connectx4");
+    let (_card, device) = open(&rig);
+    let (domain, queue) = (device.protection_domain().unwrap(), device.completion_queue(1 << 15).unwrap());
+    let mut deep = QueuePairOptions::new(Transport::Datagram, 1);
+    deep.send_depth = 16384;
+    assert!(domain.queue_pair(&deep, &queue, &queue).unwrap_err().to_string().contains("at most 10922 sends"));
+    deep.transport = Transport::Reliable;
+    domain.queue_pair(&deep, &queue, &queue).unwrap();
 }
 
 #[test]
 fn a_failed_card_wakes_its_users_and_is_reset_under_their_objects() {
-    let rig = Rig::new(PROFILES[0]);
-    let (mut card, device) = open(&rig);
-    let (domain, mut queue) = (device.protection_domain().unwrap(), device.completion_queue(256).unwrap());
-    let mut pair = domain.queue_pair(&QueuePairOptions::new(Transport::Datagram, 1), &queue, &queue).unwrap();
-    pair.receives().post(domain.buffer(100).unwrap(), 0).unwrap();
-    let handle = domain.address_handle(1, device.port(1).unwrap().address, 0).unwrap();
-    queue.arm().unwrap();
-    while device.next_event().unwrap().is_some() {}
-    assert!(!is_readable(&device) && !is_readable(&queue));
+    for profile in CARDS {
+        let rig = Rig::new(profile);
+        let (mut card, device) = open(&rig);
+        let (domain, mut queue) = (device.protection_domain().unwrap(), device.completion_queue(256).unwrap());
+        let mut pair = domain.queue_pair(&QueuePairOptions::new(Transport::Datagram, 1), &queue, &queue).unwrap();
+        pair.receives().post(domain.buffer(100).unwrap(), 0).unwrap();
+        let handle = domain.address_handle(1, device.port(1).unwrap().address, 0).unwrap();
+        queue.arm().unwrap();
+        while device.next_event().unwrap().is_some() {}
+        assert!(!is_readable(&device) && !is_readable(&queue));
 
-    rig.model.fail_catastrophically();
-    card.check_health().unwrap_err();
-    assert!(is_readable(&device) && is_readable(&queue));
-    assert_eq!(device.next_event().unwrap(), Some(Event::DeviceFailed));
-    assert_eq!(queue.poll().unwrap_err().kind(), ErrorKind::Failed);
-    card.unload().unwrap();
-    let writes = rig.model.counts().register_writes;
-    let refused = pair.sends().post(Work::send(Data::inline(b"late")).to(&handle, 9, 1)).unwrap_err();
-    assert_eq!((refused.error.kind(), rig.model.counts().register_writes), (ErrorKind::Failed, writes));
-    drop((handle, pair, queue, domain, device));
-    rig.assert_clean("after the failure");
+        rig.model.fail_catastrophically();
+        await_failure(&mut *card);
+        assert!(is_readable(&device) && is_readable(&queue));
+        assert_eq!(device.next_event().unwrap(), Some(Event::DeviceFailed));
+        assert_eq!(queue.poll().unwrap_err().kind(), ErrorKind::Failed);
+        card.unload().unwrap();
+        let writes = rig.model.counts().register_writes;
+        let refused = pair.sends().post(Work::send(Data::inline(b"late")).to(&handle, 9, 1)).unwrap_err();
+        assert_eq!((refused.error.kind(), rig.model.counts().register_writes), (ErrorKind::Failed, writes));
+        drop((handle, pair, queue, domain, device));
+        rig.assert_clean("after the failure");
+    }
 }
 
 #[test]
-fn a_bare_ethernet_header_is_padded_for_the_card() {
-    let rig = Rig::with(Setup { cables: [Cable::Ethernet; 2], ..setup(PROFILES[0]) });
-    let mut card = rig.try_load(&types(&[Eth, Eth])).unwrap();
-    let device = device_of(card.verbs().unwrap(), ());
-    let (domain, mut queue) = (device.protection_domain().unwrap(), device.completion_queue(512).unwrap());
-    let [mut from, mut to] = [1, 2]
-        .map(|port| domain.queue_pair(&QueuePairOptions::new(Transport::RawEthernet, port), &queue, &queue).unwrap());
-    let mut room = domain.buffer(100).unwrap();
-    room.fill(0xee);
-    to.receives().post(room, 0).unwrap();
-    from.sends().post(Work::send(Data::inline(&[0xff; 14])).unsignalled()).unwrap();
-    let mut received = None;
-    support::wait_until("the frame", || {
-        received = queue.poll().unwrap();
-        received.is_some()
-    });
-    assert_eq!(received.unwrap().buffers.pop().unwrap()[13..17], [0xff, 0, 0, 0]);
-    assert_eq!(rig.model.refusals(), []);
+fn frames_of_every_shape_pass_between_cards_and_short_ones_are_padded() {
+    for (profile, port) in [("connectx3", 2), ("connectx4", 1)] {
+        let rig = Rig::ethernet(profile);
+        let other = Model::new(&rig.simulator, rig.peer, Setup { cables: [Cable::Ethernet; 2], ..setup("connectx3") });
+        let mut cards =
+            [rig.model.clone(), other.unwrap()].map(|model| drivers::load(model.open(), &types(&[Eth, Eth])).unwrap());
+        let mut ends = [(0, port), (1, 1)].map(|(card, port)| {
+            let device = device_of(cards[card].verbs().unwrap(), ());
+            let (domain, queue) = (device.protection_domain().unwrap(), device.completion_queue(512).unwrap());
+            let pair = domain.queue_pair(&QueuePairOptions::new(Transport::RawEthernet, port), &queue, &queue).unwrap();
+            (pair, queue, domain)
+        });
+        // The header may be shorter than what a card takes inline, and may span buffers.
+        for lengths in [[14, 0, 0], [5, 9, 3], [10, 8, 1], [18, 0, 0], [1, 1000, 513]].repeat(2) {
+            ends.reverse();
+            let [(from, sent, from_domain), (to, received, to_domain)] = &mut ends;
+            let frame: Vec<u8> = (0..lengths.iter().sum()).map(|index: usize| 0xff - (index / 6) as u8).collect();
+            let mut bytes = frame.iter();
+            let parts = lengths.map(|length| {
+                let mut part = from_domain.buffer(1000).unwrap();
+                part.set_len(length);
+                part.fill_with(|| *bytes.next().unwrap());
+                part
+            });
+            let mut room = to_domain.buffer(1600).unwrap();
+            room.fill(0xee);
+            to.receives().post(room, 0).unwrap();
+            from.sends().post(Work::send(parts)).unwrap();
+            let [sent, mut received] = [sent, received].map(|queue| {
+                let mut completion = None;
+                support::wait_until("the frame", || {
+                    completion = queue.poll().unwrap();
+                    completion.is_some()
+                });
+                completion.unwrap()
+            });
+            assert_eq!([sent.queue_pair, received.queue_pair], [from.number(), to.number()]);
+            let arrived = &received.buffers.pop().unwrap()[..received.length];
+            assert_eq!(arrived[..frame.len()], frame, "{profile}");
+            assert!(arrived.len() >= 17 && arrived[frame.len()..].iter().all(|&padding| padding == 0));
+        }
+        assert_eq!(rig.model.refusals(), []);
+    }
 }

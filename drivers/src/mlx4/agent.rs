@@ -1,28 +1,22 @@
 //! The management agents in firmware, reached through MAD_IFC (Linux drivers/infiniband/hw/mlx4/mad.c).
 
-use mad::{Address, Layout, Packet, class, method};
+use mad::{Address, Layout, Packet, class};
 
 use super::firmware::{Command, Firmware};
 use super::layouts::RelayedMad;
 use super::opcodes::MAD_IFC;
 use crate::Result;
-use crate::error::optional;
 use crate::headers::GlobalHeader;
-use crate::port_tables::{Agent, refused_query};
+use crate::port_tables::Agent;
 
 /// Variants of MAD_IFC (`mlx4_MAD_IFC`).
 const SKIP_KEY_CHECKS: u8 = 0b011;
 const WITH_SENDER: u8 = 0b100;
 
 impl Agent for Firmware {
-    fn query(&mut self, port: u8, attribute: u16, modifier: u32) -> Result<[u8; 64]> {
-        let request = Packet::request(class::SUBNET_LID, method::GET, attribute, modifier);
-        let mut response = Packet::default();
-        self.exchange(Command::new(MAD_IFC).variant(SKIP_KEY_CHECKS).on(port), &request.0, &mut response.0)?;
-        match response.status_word() {
-            0 => Ok(std::array::from_fn(|index| response.0[class::data_offset(class::SUBNET_LID) + index])),
-            status => Err(refused_query(MAD_IFC.name, status)),
-        }
+    fn ask(&mut self, port: u8, request: &Packet) -> Result<Packet> {
+        let (command, mut response) = (Command::new(MAD_IFC).variant(SKIP_KEY_CHECKS).on(port), Packet::default());
+        self.exchange(command, &request.0, &mut response.0).map(|_| response)
     }
 }
 
@@ -33,7 +27,7 @@ pub fn relay(
     from: &Address,
     global: Option<GlobalHeader>,
     request: &Packet,
-) -> Result<Option<Packet>> {
+) -> Result<Packet> {
     let input = RelayedMad::default()
         .with_packet(*request)
         .with_our_qp((!class::is_subnet_management(request.class())).into())
@@ -45,7 +39,5 @@ pub fn relay(
         .with_global_header(global.unwrap_or_default());
     let command = Command::new(MAD_IFC).variant(WITH_SENDER).on(u32::from(from.lid) << 16 | u32::from(port));
     let mut response = Packet::default();
-    // Firmware fails the command to drop a request, as it does one with the wrong key.
-    let answered = optional(firmware.exchange(command, input.as_bytes(), &mut response.0))?.is_some();
-    Ok((answered && request.method() != method::TRAP_REPRESS).then_some(response))
+    firmware.exchange(command, input.as_bytes(), &mut response.0).map(|_| response)
 }

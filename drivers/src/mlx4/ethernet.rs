@@ -1,17 +1,15 @@
 //! A port of type `eth`: opening it, and steering its frames to raw queue pairs.
 
-use mad::{LinkLayer, PortState, PortStatus, physical_state};
-
 use super::firmware::{Command, Firmware};
 use super::hca::Hca;
 use super::layouts::{EthernetPort, PortCapabilities, ReceiveSteering, SteeringEntry};
 use super::opcodes::{CLOSE_PORT, INIT_PORT, QUERY_PORT, SET_MCAST_FLTR, SET_PORT, WRITE_MCG};
+use crate::shell::{ETHERNET_MTU, EthernetLink};
 use crate::{Error, Result};
 
 const SET_ETHERNET: u8 = 1;
-pub const MTU: u16 = 1500;
 /// With the header, two VLAN tags and the checksum.
-const FRAME_SIZE: u16 = MTU + 26;
+const FRAME_SIZE: u16 = ETHERNET_MTU + 26;
 /// In SET_PORT's input modifier.
 const RECEIVE_STEERING: u32 = 1 << 8;
 const ALL_MULTICAST: u8 = 2;
@@ -21,10 +19,10 @@ const PROTOCOL_ETHERNET: u8 = 1;
 /// As many as fit a steering entry of 1 KiB (Linux mlx4/mcg.c `mlx4_get_qp_per_mgm`).
 const MAX_RECEIVERS: usize = 248;
 const FILTER_OFF: u8 = 1;
-const LINK_LOCAL_PREFIX: u64 = 0xfe80 << 48;
 
 /// No command names a port's type: the kind of SET_PORT before INIT_PORT does (Linux mlx4/en_netdev.c
-/// `mlx4_en_init_netdev`, iPXE hermon.c `hermon_eth_open`). Pause frames stay off, so that a slow reader never stalls the switch.
+/// `mlx4_en_init_netdev`, iPXE hermon.c `hermon_eth_open`). Pause frames stay off, so that a slow reader never stalls
+/// the switch.
 pub fn open(firmware: &mut Firmware, port: u8) -> Result<()> {
     let settings = EthernetPort::default()
         .with_change_mtu(true)
@@ -37,29 +35,9 @@ pub fn open(firmware: &mut Firmware, port: u8) -> Result<()> {
     Ok(())
 }
 
-/// As Linux's hw/mlx4/main.c `eth_link_query_port` reports it, with the EUI-64 of the MAC address for a GUID.
-pub fn status(firmware: &mut Firmware, port: u8) -> Result<PortStatus> {
+pub fn link(firmware: &mut Firmware, port: u8) -> Result<EthernetLink> {
     let now: PortCapabilities = firmware.query(Command::new(QUERY_PORT).on(port))?;
-    let (state, physical_state) = match now.link_up() {
-        true => (PortState::Active, physical_state::LINK_UP),
-        false => (PortState::Down, physical_state::DISABLED),
-    };
-    let guid = ((now.mac() >> 24) << 40 | 0xfffe << 24 | now.mac() & 0xff_ffff) ^ 2 << 56;
-    Ok(PortStatus {
-        number: port,
-        link_layer: LinkLayer::Ethernet,
-        state,
-        physical_state,
-        gid_prefix: LINK_LOCAL_PREFIX,
-        guid,
-        ..PortStatus::default()
-    })
-}
-
-pub fn mac(firmware: &mut Firmware, port: u8) -> Result<[u8; 6]> {
-    let now: PortCapabilities = firmware.query(Command::new(QUERY_PORT).on(port))?;
-    let [_, _, mac @ ..] = now.mac().to_be_bytes();
-    Ok(mac)
+    Ok(EthernetLink { is_up: now.link_up(), mac: now.mac() })
 }
 
 /// Sends every frame of a port to these queue pairs (Linux mlx4/en_netdev.c `mlx4_en_set_promisc_mode`).

@@ -3,16 +3,18 @@
 //! The command protocol is that of Linux mlx4/cmd.c (`cmd_pending`, `mlx4_cmd_post`, `mlx4_cmd_poll`). Commands are
 //! polled: they are rare once the card is up, and a card without interrupts then needs no other path.
 
+use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
-use std::time::Duration;
 
 use hw::config::ConfigSpace;
 use hw::{PAGE_SIZE, PciDevice, Registers, barrier};
 use mad::Layout;
 
-use super::opcodes::{self, Opcode};
+use super::opcodes;
 use super::reset;
-use crate::dma::{Buffer, Pool};
+use crate::dma::Buffer;
+use crate::function::{Function, GONE, Wait};
+use crate::opcode::Opcode;
 use crate::{Error, Result, Trace, TracedCommand};
 
 const COMMAND_REGISTER: usize = 0x80680;
@@ -21,13 +23,9 @@ const CONTROL: usize = COMMAND_REGISTER + 0x18;
 const GO: u32 = 1 << 23;
 const TOGGLE: u32 = 1 << 21;
 const POLLED_TOKEN: u32 = 0xffff << 16;
-const COMMAND_TIMEOUT: Duration = Duration::from_secs(60);
-const SHORTEST_PAUSE: Duration = Duration::from_micros(2);
-const LONGEST_PAUSE: Duration = Duration::from_millis(10);
 pub const MAILBOX_SIZE: usize = PAGE_SIZE;
 /// How much of the error buffer goes into a message.
 const ERROR_WORDS_SHOWN: usize = 16;
-const GONE: &str = "the card no longer answers on the PCI bus";
 
 /// A command without its mailboxes.
 #[derive(Clone, Copy, Debug)]
@@ -75,20 +73,29 @@ struct Mailboxes {
 
 /// An owned card. However it is dropped, the card is stopped first and its memory freed afterwards.
 pub struct Firmware {
-    pub device: Box<dyn PciDevice>,
+    function: Function,
     /// BAR 0.
     pub registers: Arc<dyn Registers>,
     pub error_buffer: Option<ErrorBuffer>,
-    pool: Pool,
     mailboxes: Option<Mailboxes>,
     /// The toggle bit of the last command.
     toggle: bool,
     /// The commands that take the card down again, last one first.
     undo: Vec<Command>,
-    /// Why firmware can no longer be trusted with a command.
-    failure: Option<String>,
     owned: bool,
-    trace: Option<Trace>,
+}
+
+impl Deref for Firmware {
+    type Target = Function;
+    fn deref(&self) -> &Function {
+        &self.function
+    }
+}
+
+impl DerefMut for Firmware {
+    fn deref_mut(&mut self) -> &mut Function {
+        &mut self.function
+    }
 }
 
 impl Firmware {
@@ -99,42 +106,19 @@ impl Firmware {
             return Err(Error::Owned);
         }
         let mut firmware = Self {
-            device,
+            function: Function::new(device, trace),
             registers,
             error_buffer: None,
-            pool: Pool::default(),
             mailboxes: None,
             toggle: false,
             undo: Vec::new(),
-            failure: None,
             owned: true,
-            trace,
         };
-        reset::reset(&mut *firmware.device, &*firmware.registers)?;
+        reset::reset(&mut *firmware.function.device, &*firmware.registers)?;
         let (input, output) = (firmware.pages(MAILBOX_SIZE)?, firmware.pages(MAILBOX_SIZE)?);
         firmware.mailboxes = Some(Mailboxes { input, output, input_used: 0 });
         firmware.device.set_bus_master(true)?;
         Ok(firmware)
-    }
-
-    pub fn pages(&mut self, size: usize) -> Result<Buffer> {
-        Ok(self.pool.pages(&mut *self.device, size)?)
-    }
-
-    pub fn region(&mut self, size: usize) -> Result<(Buffer, Arc<hw::HostMemory>)> {
-        Ok(self.pool.region(&mut *self.device, size)?)
-    }
-
-    pub fn release(&mut self, pages: &Buffer) {
-        self.pool.release(pages);
-    }
-
-    pub fn scattered_pages(&mut self, count: usize) -> Result<Vec<Buffer>> {
-        Ok(self.pool.scattered(&mut *self.device, count)?)
-    }
-
-    pub fn doorbell_record(&mut self) -> Result<Buffer> {
-        Ok(self.pool.small(&mut *self.device, 8)?)
     }
 
     /// Runs a command without mailboxes, and returns its immediate output.
@@ -204,8 +188,8 @@ impl Firmware {
 
     /// Waits until GO is clear and the last toggle has been echoed, and returns the status.
     fn await_idle(&mut self, opcode: Opcode) -> Result<u8> {
-        let mut waited = Duration::ZERO;
-        while waited < COMMAND_TIMEOUT {
+        let mut wait = Wait::default();
+        loop {
             let control = self.registers.read_be32(CONTROL);
             if control & GO == 0 && (control & TOGGLE != 0) == self.toggle {
                 return Ok((control >> 24) as u8);
@@ -213,25 +197,18 @@ impl Firmware {
             if control == u32::MAX {
                 return Err(self.fail(format!("{GONE}, during {}", opcode.name)));
             }
-            let pause = (waited / 4).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
-            if pause == LONGEST_PAUSE {
+            if wait.is_long() {
                 self.check_health()?;
             }
-            self.device.delay(pause);
-            waited += pause;
+            self.pause(&mut wait, opcode.name)?;
         }
-        self.fail(format!("firmware did not finish {}", opcode.name));
-        Err(Error::Timeout { command: opcode.name, limit: COMMAND_TIMEOUT })
     }
 
     fn record(&self, command: Command, input: &[u8], output: &[u8], immediate: u64, status: Option<u8>) {
-        if self.trace.is_none() && !tracing::enabled!(tracing::Level::TRACE) {
-            return;
-        }
         let either = |mailbox: &[u8], value: u64| {
             if mailbox.is_empty() { value.to_be_bytes().into() } else { mailbox.into() }
         };
-        let traced = TracedCommand {
+        self.function.record(|| TracedCommand {
             name: command.opcode.name,
             opcode: command.opcode.number,
             opcode_modifier: command.variant,
@@ -239,20 +216,7 @@ impl Firmware {
             input: either(input, command.parameter),
             output: either(output, immediate),
             status,
-        };
-        tracing::trace!("{}: {traced}", self.device.name());
-        if let Some(trace) = &self.trace {
-            trace.record(traced);
-        }
-    }
-
-    /// Gives up on the card until it is reset. The first cause is the one that is kept.
-    pub fn fail(&mut self, cause: String) -> Error {
-        Error::Fatal(self.failure.get_or_insert(cause).clone())
-    }
-
-    pub fn check_not_failed(&self) -> Result<()> {
-        self.failure.clone().map_or(Ok(()), |cause| Err(Error::Fatal(cause)))
+        });
     }
 
     pub fn check_health(&mut self) -> Result<()> {
@@ -284,14 +248,12 @@ impl Firmware {
         let was_reset = if healthy && undone.is_ok() {
             Ok(())
         } else {
-            reset::reset(&mut *self.device, &*self.registers).or_else(|error| self.device.reset().or(Err(error)))
+            reset::reset(&mut *self.function.device, &*self.registers)
+                .or_else(|error| self.device.reset().or(Err(error)))
         };
-        let stopped = self.device.set_bus_master(false);
-        if stopped.is_err() {
-            self.pool.leak();
-        }
+        let stopped = self.stop();
         self.mailboxes = None;
-        reset::release_ownership(&mut *self.device, &*self.registers);
+        reset::release_ownership(&mut *self.function.device, &*self.registers);
         stopped?;
         quiet?;
         was_reset.and(undone)

@@ -39,8 +39,6 @@ pub enum Numbered {
     Region,
     Cq,
     Qp,
-    /// From the upper half of the numbers, since a completion does not say what kind of queue pair it is for.
-    DatagramQp,
 }
 
 impl Numbered {
@@ -49,7 +47,7 @@ impl Numbered {
             Self::Domain => "protection domains",
             Self::Region => "memory keys",
             Self::Cq => "completion queues",
-            Self::Qp | Self::DatagramQp => "queue pairs",
+            Self::Qp => "queue pairs",
         }
     }
 
@@ -58,9 +56,7 @@ impl Numbered {
             Self::Domain => &[],
             Self::Region => &[Kind::Mpt],
             Self::Cq => &[Kind::Cq, Kind::CqControl],
-            Self::Qp | Self::DatagramQp => {
-                &[Kind::Qp, Kind::QpAuxiliary, Kind::QpAlternatePath, Kind::QpReads, Kind::QpControl]
-            }
+            Self::Qp => &[Kind::Qp, Kind::QpAuxiliary, Kind::QpAlternatePath, Kind::QpReads, Kind::QpControl],
         }
     }
 }
@@ -76,9 +72,7 @@ pub struct Hca {
     icm: Icm,
     translations: RangeAllocator,
     /// In the order of [`Numbered`].
-    numbers: [RangeAllocator; 5],
-    pub first_datagram_qp: u32,
-    spare_records: Vec<Buffer>,
+    numbers: [RangeAllocator; 4],
 }
 
 fn take(numbers: &mut RangeAllocator, count: u64, what: &str) -> Result<Range<u64>> {
@@ -96,11 +90,9 @@ impl Hca {
         eq_number: u8,
     ) -> Self {
         let regions = icm.free_entries(Kind::Mpt);
-        let qps = icm.free_entries(Kind::Qp);
-        let middle = qps.start.midpoint(qps.end);
         let domains = u64::from(capabilities.reserved_pds()) + 1..1 << capabilities.log_max_pds().min(LOG_MAX_DOMAINS);
         let regions = regions.start.max(FIRST_USABLE_MPT)..regions.end;
-        let numbers = [domains, regions, icm.free_entries(Kind::Cq), qps.start..middle, middle..qps.end];
+        let numbers = [domains, regions, icm.free_entries(Kind::Cq), icm.free_entries(Kind::Qp)];
         Self {
             firmware,
             capabilities,
@@ -109,8 +101,6 @@ impl Hca {
             eq_number,
             translations: RangeAllocator::new(icm.free_entries(Kind::Mtt)),
             numbers: numbers.map(RangeAllocator::new),
-            first_datagram_qp: middle as u32,
-            spare_records: Vec::new(),
             icm,
         }
     }
@@ -153,16 +143,6 @@ impl Hca {
     pub fn release(&mut self, translated: &Translated) {
         self.translations.release(translated.entries.clone());
         self.firmware.release(&translated.memory);
-    }
-
-    /// Eight zeroed bytes.
-    pub fn doorbell_record(&mut self) -> Result<Buffer> {
-        let spare = self.spare_records.pop().inspect(|record| record.write(0, &[0; 8]));
-        spare.map_or_else(|| self.firmware.doorbell_record(), Ok)
-    }
-
-    pub fn release_record(&mut self, record: Buffer) {
-        self.spare_records.push(record);
     }
 
     /// The first of `count` aligned numbers, whose contexts have memory.

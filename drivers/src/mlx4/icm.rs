@@ -13,8 +13,9 @@ use mad::Layout;
 
 use super::firmware::{Command, Firmware, MAILBOX_SIZE};
 use super::layouts::{Capabilities, InitHca, PageMapping};
-use super::opcodes::{MAP_ICM, MAP_ICM_AUX, Opcode, SET_ICM_SIZE, UNMAP_ICM, UNMAP_ICM_AUX};
+use super::opcodes::{MAP_ICM, MAP_ICM_AUX, SET_ICM_SIZE, UNMAP_ICM, UNMAP_ICM_AUX};
 use crate::dma::Buffer;
+use crate::opcode::Opcode;
 use crate::{Error, Result};
 
 const CHUNK_SIZE: u64 = 256 << 10;

@@ -339,18 +339,6 @@ mad::layout! {
         qkey: u32 = byte(36), 32;
     }
 
-    /// include/linux/mlx4/qp.h `mlx4_wqe_raddr_seg`.
-    pub struct RemoteSegment[16] {
-        address: u64 = 0, 64;
-        key: u32 = byte(8), 32;
-    }
-
-    /// include/linux/mlx4/qp.h `mlx4_wqe_atomic_seg`.
-    pub struct AtomicSegment[16] {
-        swap_or_add: u64 = 0, 64;
-        compare: u64 = byte(8), 64;
-    }
-
     /// The start of mlx4.h `mlx4_mgm`; its members follow, a word each.
     pub struct SteeringEntry[32] {
         protocol: u8 = byte(4), 2;
@@ -367,12 +355,5 @@ mad::layout! {
         promiscuous_qp: u32 = byte(21), 24;
         multicast_mode: u8 = byte(24), 2;
         multicast_qp: u32 = byte(25), 24;
-    }
-
-    /// include/linux/mlx4/qp.h `mlx4_wqe_data_seg`.
-    pub struct DataSegment[16] {
-        length: u32 = 0, 32;
-        key: u32 = byte(4), 32;
-        address: u64 = byte(8), 64;
     }
 }

@@ -3,7 +3,6 @@
 //! It was written from Linux 6.12 and iPXE, which each module cites. `mlx4/` there is
 //! drivers/net/ethernet/mellanox/mlx4, and `hw/mlx4/` and `core/` are in drivers/infiniband.
 
-mod adapter;
 mod agent;
 mod boot;
 mod ethernet;
@@ -20,179 +19,139 @@ mod send_queue;
 mod special_qp;
 mod verbs;
 
-use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::{Arc, Mutex, PoisonError};
-
 use hw::PciDevice;
-use hw::config::ConfigSpace;
-use mad::{Address, DeviceStatus, NodeKind, Packet, PortError, PortStatus, Wire};
+use hw::config::{self, ConfigSpace};
+use mad::attr::{NodeDescription, NodeInfo};
+use mad::{Address, Layout, Packet};
 use sysfs::PortType;
 
-use self::adapter::{Adapter, Identity};
-use self::firmware::Firmware;
-use self::infiniband::Port;
-use crate::{Card, Error, Event, Facts, Options, Result};
+use self::boot::{Booted, boot};
+use self::firmware::{Command, Firmware};
+use self::hca::Hca;
+use self::layouts::Capabilities;
+use self::opcodes::SET_NODE;
+use self::queues::{CompletionQueue, EventQueue};
+use self::special_qp::RawSends;
+use crate::error::optional;
+use crate::function::Function;
+use crate::headers::GlobalHeader;
+use crate::port_tables::Agent;
+use crate::shell::{Driver, EthernetLink, Identity, Loaded, News, Port};
+use crate::{Card, Facts, Options, Result};
 
-/// The card and its wires reach the adapter through one lock, which one polling thread never finds taken. Unloading
-/// empties it, so no wire keeps memory or the device alive.
-#[derive(Clone)]
-struct Shared(Arc<Mutex<Option<Adapter>>>);
+struct Mlx4 {
+    hca: Hca,
+    events: EventQueue,
+    /// The raw Ethernet queue pairs, with their ports.
+    receivers: Vec<(u8, u32)>,
+}
 
-impl Shared {
-    fn with<T>(&self, act: impl FnOnce(&mut Adapter) -> Result<T>) -> Result<T> {
-        let mut guard = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let adapter = guard.as_mut().ok_or(Error::Unloaded)?;
-        adapter.firmware().check_not_failed()?;
-        act(adapter).inspect_err(|_| adapter.spread_failure())
+/// A failure drops the firmware, which undoes the steps so far.
+pub fn load(device: Box<dyn PciDevice>, options: &Options) -> Result<Box<dyn Card>> {
+    let firmware = Firmware::take(device, options.take_over, options.trace.clone())?;
+    let Booted { mut hca, firmware_version, board_id, ports: chosen } = boot(firmware, &options.port_types)?;
+    let interrupt = hca.firmware.enable_interrupt();
+    let events = EventQueue::create(&mut hca)?;
+    let first_special_qp = hca.reserve_special_qps()?;
+    let key = hca.create_local_key()?;
+
+    if let Some(description) = &options.description {
+        // Firmware needs it only for its traps (Linux hw/mlx4/main.c `mlx4_ib_modify_device`).
+        optional(hca.firmware.send(Command::new(SET_NODE).on(1u8), &NodeDescription::new(description)))?;
     }
-
-    /// Turns a failed card's DMA off, which is as far as it can be stopped before it is unloaded.
-    fn stop_if_failed(&self) -> Result<bool> {
-        let mut guard = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let Some(firmware) = guard.as_mut().map(Adapter::firmware) else { return Ok(true) };
-        let has_failed = firmware.check_not_failed().is_err();
-        if has_failed {
-            firmware.device.set_bus_master(false)?;
+    let node: NodeInfo = match chosen.iter().find(|(port, _)| port.mode.current == PortType::Ib) {
+        Some((port, _)) => hca.firmware.get(port.number, 0)?,
+        // The firmware of an Ethernet card may have no agent.
+        None => optional(hca.firmware.get(1, 0))?.unwrap_or_default(),
+    };
+    let mut ports = Vec::new();
+    for (port, limits) in &chosen {
+        match port.mode.current {
+            PortType::Ib => ports.push(infiniband::open(&mut hca, port.number, limits, first_special_qp, key)?),
+            _ => ethernet::open(&mut hca.firmware, port.number)?,
         }
-        Ok(has_failed)
     }
 
-    /// Keeps the lock meanwhile, so that whoever finds no adapter knows that the card has stopped.
-    fn shut_down(&self) -> Result<()> {
-        let mut guard = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        guard.take().map_or(Ok(()), Adapter::shut_down)
-    }
-}
-
-pub struct Mlx4 {
-    adapter: Shared,
-    name: String,
-    identity: Identity,
-    /// The InfiniBand ports whose wires have not been taken.
-    wires: Vec<u8>,
-}
-
-impl Mlx4 {
-    pub fn load(device: Box<dyn PciDevice>, options: &Options) -> Result<Self> {
-        let firmware = Firmware::take(device, options.take_over, options.trace.clone())?;
-        let (adapter, identity) = Adapter::start(firmware, options)?;
-        let infiniband = identity.facts.ports.iter().filter(|port| port.mode.current == PortType::Ib);
-        let wires = infiniband.map(|port| port.number).collect();
-        Ok(Self { adapter: Shared(Arc::new(Mutex::new(Some(adapter)))), name: options.name.clone(), identity, wires })
-    }
+    let facts = Facts {
+        driver: "mlx4",
+        address: hca.firmware.device.name().into(),
+        device_id: hca.firmware.device.config16(config::DEVICE_ID)?,
+        node_guid: node.node_guid(),
+        firmware_version,
+        board_id,
+        mixed_types: hca.capabilities.mixed_port_types(),
+        keeps_ports_up: false,
+        ports: chosen.into_iter().map(|(port, _)| port).collect(),
+        capabilities: Capabilities::FIELDS
+            .iter()
+            .map(|field| (field.name, field.number(&hca.capabilities.0)))
+            .collect(),
+    };
+    let identity = Identity { facts, system_guid: node.system_guid(), hardware_revision: node.revision(), interrupt };
+    Ok(Box::new(Loaded::new(Mlx4 { hca, events, receivers: Vec::new() }, ports, identity, options)))
 }
 
 pub fn recover(device: Box<dyn PciDevice>) -> Result<()> {
     Firmware::take(device, true, None)?.shut_down()
 }
 
-impl Card for Mlx4 {
-    fn facts(&self) -> &Facts {
-        &self.identity.facts
+impl Driver for Mlx4 {
+    type Completions = CompletionQueue;
+    type Sends = RawSends;
+    const INDEXES_PER_MAD: u16 = 1;
+
+    fn function(&mut self) -> &mut Function {
+        &mut self.hca.firmware
     }
 
-    fn status(&mut self) -> Result<DeviceStatus> {
-        let Identity { facts, system_guid, hardware_revision, .. } = &self.identity;
-        let ports =
-            self.adapter.with(|adapter| facts.ports.iter().map(|port| adapter.port_status(port.number)).collect())?;
-        Ok(DeviceStatus {
-            name: self.name.clone(),
-            kind: NodeKind::Adapter,
-            model: format!("MT{}", facts.device_id),
-            firmware_version: facts.firmware_version.clone(),
-            hardware_version: format!("{hardware_revision:x}"),
-            node_guid: facts.node_guid,
-            system_guid: *system_guid,
-            ports,
-        })
-    }
-
-    fn take_wire(&mut self, port: u8) -> Option<Box<dyn Wire>> {
-        self.wires.remove(self.wires.iter().position(|&number| number == port)?);
-        Some(Box::new(PortWire { adapter: self.adapter.clone(), number: port }))
-    }
-
-    fn verbs(&mut self) -> Result<Box<dyn crate::verbs::provider::Provider>> {
-        Ok(Box::new(verbs::Verbs::new(self.adapter.clone(), &self.name, &self.identity.facts)?))
-    }
-
-    fn next_event(&mut self) -> Result<Option<Event>> {
-        self.adapter.with(Adapter::next_event)
+    fn agent(&mut self) -> &mut impl Agent {
+        &mut self.hca.firmware
     }
 
     fn check_health(&mut self) -> Result<()> {
-        self.adapter.with(|adapter| adapter.firmware().check_health())
+        self.hca.firmware.check_health()
     }
 
-    fn interrupt(&self) -> Option<BorrowedFd<'_>> {
-        self.identity.interrupt.as_ref().map(AsFd::as_fd)
+    fn shut_down(&mut self) -> Result<()> {
+        self.hca.firmware.shut_down()
     }
 
-    fn arm(&mut self) -> Result<bool> {
-        if let Some(interrupt) = &self.identity.interrupt {
-            interrupt.clear();
-        }
-        self.adapter.with(Adapter::arm)
+    fn next_news(&mut self) -> Result<Option<News>> {
+        Ok(self.events.pop(self.hca.firmware.device.name()))
     }
 
-    fn unload(self: Box<Self>) -> Result<()> {
-        self.adapter.shut_down()
-    }
-}
-
-impl Drop for Mlx4 {
-    fn drop(&mut self) {
-        if let Err(error) = self.adapter.shut_down() {
-            tracing::warn!("{}: while unloading: {error}", self.name);
-        }
-    }
-}
-
-struct PortWire {
-    adapter: Shared,
-    number: u8,
-}
-
-type WireResult<T> = std::result::Result<T, PortError>;
-
-impl PortWire {
-    fn with_port<T>(&self, act: impl FnOnce(&mut Port, &mut Firmware) -> Result<T>) -> WireResult<T> {
-        Ok(self.adapter.with(|adapter| {
-            let (port, firmware) = adapter.port(self.number).ok_or(Error::Unloaded)?;
-            act(port, firmware)
-        })?)
-    }
-}
-
-impl Wire for PortWire {
-    fn port_number(&self) -> u8 {
-        self.number
+    fn arm_events(&mut self) -> bool {
+        self.events.arm()
     }
 
-    fn send(&mut self, to: &Address, packet: &Packet) -> WireResult<bool> {
-        self.with_port(|port, firmware| port.send(firmware, to, packet))
+    fn reports_every_change(&self) -> bool {
+        self.hca.capabilities.port_management_events()
     }
 
-    fn flush(&mut self) -> WireResult<()> {
-        self.with_port(|port, _| {
-            port.flush();
-            Ok(())
-        })
+    fn ethernet_link(&mut self, port: u8) -> Result<EthernetLink> {
+        ethernet::link(&mut self.hca.firmware, port)
     }
 
-    fn receive(&mut self, packet: &mut Packet) -> WireResult<Option<Address>> {
-        Ok(self.adapter.with(|adapter| adapter.receive(self.number, packet))?)
+    fn set_is_sm(&mut self, port: u8, is_sm: bool) -> Result<()> {
+        infiniband::set_is_sm(&mut self.hca.firmware, port, is_sm)
     }
 
-    fn ask_firmware(&mut self, from: &Address, packet: &mut Packet) -> WireResult<bool> {
-        Ok(self.adapter.with(|adapter| adapter.ask_firmware(self.number, from, packet))?)
+    fn relay(&mut self, port: u8, from: &Address, global: Option<GlobalHeader>, request: &Packet) -> Result<Packet> {
+        agent::relay(&mut self.hca.firmware, port, from, global, request)
     }
 
-    fn set_is_sm(&mut self, is_sm: bool) -> WireResult<()> {
-        self.with_port(|port, firmware| port.set_is_sm(firmware, is_sm))
+    fn post(&mut self, port: &mut Port<Self>, qp: usize, to: &Address, packet: &Packet) -> Result<bool> {
+        let Some(headers) = infiniband::headers(port, &mut self.hca.firmware, qp, to)? else { return Ok(false) };
+        let qp = &mut port.qps[qp];
+        qp.sends.post(&headers, &qp.outgoing.stage(packet));
+        Ok(true)
     }
 
-    fn status(&mut self) -> WireResult<PortStatus> {
-        Ok(self.adapter.with(|adapter| adapter.port_status(self.number))?)
+    fn announce(sends: &mut RawSends) {
+        sends.queue.announce();
+    }
+
+    fn resume(&mut self, sends: &RawSends) -> Result<()> {
+        sends.resume(&mut self.hca.firmware)
     }
 }

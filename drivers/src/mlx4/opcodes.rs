@@ -1,18 +1,7 @@
 //! Firmware commands and their statuses (Linux include/linux/mlx4/cmd.h, and `CMD_STAT_*` of mlx4/cmd.c).
 
 use crate::Error;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Opcode {
-    pub name: &'static str,
-    pub number: u16,
-}
-
-macro_rules! opcodes {
-    ($($name:ident = $number:literal,)*) => {
-        $(pub const $name: Opcode = Opcode { name: stringify!($name), number: $number };)*
-    };
-}
+use crate::opcode::{self, Opcode, REPORT, opcodes};
 
 opcodes! {
     QUERY_DEV_CAP = 0x03,
@@ -62,27 +51,12 @@ pub const STATUS_BAD_SIZE: u8 = 0x40;
 
 /// Says what a status means, and what the operator can do.
 pub fn refusal(opcode: Opcode, status: u8) -> Error {
-    const RETRY: &str = "load the card again, which resets it, and power-cycle the machine if that does not help";
-    const REPORT: &str = "send the report of `qpzero selftest` to the project, and use the kernel's driver meanwhile";
-    const UPDATE: &str = "update the card's firmware";
     let (meaning, remedy) = match status {
-        0x01 => ("internal error", RETRY),
-        0x02 => ("command not supported", UPDATE),
-        0x03 => ("bad parameter", REPORT),
-        0x04 => ("bad system state", RETRY),
-        0x05 => ("reserved or unallocated resource", REPORT),
-        0x06 => ("resource busy", RETRY),
-        STATUS_EXCEEDS_LIMIT => ("exceeds the card's limits", REPORT),
-        0x09 => ("resource in the wrong state", REPORT),
-        0x0a => ("index out of range", REPORT),
         0x0b => ("corrupt firmware image", "write the card's firmware again with mstflint"),
         0x0c => ("context memory not mapped", REPORT),
-        0x10 => ("queue pair in the wrong state", REPORT),
         0x20 => ("bad segment", REPORT),
-        0x30 => ("bad management packet", REPORT),
-        STATUS_BAD_SIZE => ("bad size", REPORT),
         0x50 => ("not the card's primary function", "name the card's first PCI function in the config"),
-        _ => ("unknown status", REPORT),
+        _ => opcode::explain(status),
     };
-    Error::Command { command: opcode.name, status, meaning, remedy }
+    Error::Command { command: opcode.name, status, syndrome: None, meaning, remedy }
 }

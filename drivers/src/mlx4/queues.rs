@@ -8,12 +8,18 @@ use super::firmware::Command;
 use super::hca::{Hca, Numbered, Translated, WITHOUT_OUTPUT};
 use super::layouts::{Completion, CqContext, EqContext, EventEntry};
 use super::opcodes::{HW2SW_CQ, HW2SW_EQ, MAP_EQ, SW2HW_CQ, SW2HW_EQ};
-use crate::Result;
 use crate::dma::Buffer;
-use crate::ring::{CONTENT_SIZE, Ring};
+use crate::shell::{Completed, Completions, EVENT_ENTRIES, News, Partition, Syndrome};
+use crate::{Event, Result};
+
+/// A 64-byte entry has its content in the second half.
+type Ring = crate::ring::Ring<CONTENT_SIZE, 0x80>;
+const CONTENT_SIZE: usize = 32;
+/// What Linux fills a new ring with (mlx4/cq.c `mlx4_init_kernel_cqes`).
+const UNUSED: [u8; 64] = [0xcc; 64];
 
 /// Event types (`mlx4_event` of include/linux/mlx4/device.h).
-pub mod event {
+mod event {
     pub const COMPLETION: u8 = 0x00;
     pub const CQ_ERROR: u8 = 0x04;
     pub const QP_CATASTROPHIC: u8 = 0x05;
@@ -28,11 +34,10 @@ pub mod event {
     pub const PORT_DOWN: u8 = 1;
 }
 
-/// The opcode of a completion that reports an error.
-pub const OPCODE_ERROR: u8 = 0x1e;
-const EVENTS: u32 = 4096;
-/// Each may have an event waiting, and the rest of the event queue is for the card's own news.
-pub const MAX_COMPLETION_QUEUES: usize = EVENTS as usize - 512;
+/// Opcodes of a completion.
+const WRITE_WITH_IMMEDIATE: u8 = 0;
+const SEND_WITH_IMMEDIATE: u8 = 2;
+const OPCODE_ERROR: u8 = 0x1e;
 const EQ_ARMED: u8 = 9;
 const UNMAP_EVENTS: u32 = 1 << 31;
 const REQUEST_EVENT: u32 = 1 << 31;
@@ -55,12 +60,12 @@ pub struct EventQueue {
 impl EventQueue {
     pub fn create(hca: &mut Hca) -> Result<Self> {
         let stride = stride(hca.capabilities.large_eqes());
-        let Translated { memory, offset: translations, .. } = hca.queue_memory(EVENTS as usize * stride)?;
-        let ring = Ring::new(memory, EVENTS, stride);
+        let Translated { memory, offset: translations, .. } = hca.queue_memory(EVENT_ENTRIES as usize * stride)?;
+        let ring = Ring::new(memory, EVENT_ENTRIES, &UNUSED[..stride]);
         let number = hca.eq_number;
         let context = EqContext::default()
             .with_state(EQ_ARMED)
-            .with_log_entries(EVENTS.ilog2() as u8)
+            .with_log_entries(EVENT_ENTRIES.ilog2() as u8)
             .with_mtt_offset(translations);
         hca.firmware.send(Command::new(SW2HW_EQ).on(number), &context)?;
         hca.firmware.on_unload(Command::new(HW2SW_EQ).variant(WITHOUT_OUTPUT).on(number));
@@ -78,42 +83,58 @@ impl EventQueue {
         Ok(Self { ring, doorbells: hca.doorbells.clone(), doorbell })
     }
 
-    pub fn capacity(&self) -> u32 {
-        self.ring.entries()
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.ring.is_empty()
-    }
-
-    pub fn pop(&mut self) -> Option<EventEntry> {
+    /// Linux mlx4/eq.c `mlx4_eq_int`.
+    pub fn pop(&mut self, card: &str) -> Option<News> {
         let entry = EventEntry(self.ring.pop()?);
         self.doorbells.write_be32(self.doorbell, self.ring.consumer_index());
-        Some(entry)
+        let (kind, queue) = (entry.kind(), entry.queue());
+        Some(match kind {
+            event::COMPLETION => News::Completion(queue),
+            event::CQ_ERROR => News::CqError(queue),
+            event::QP_CATASTROPHIC | event::QP_INVALID_REQUEST | event::QP_ACCESS_ERROR => {
+                News::QpError { qp: queue, kind }
+            }
+            event::PORT_CHANGE if entry.subtype() == event::PORT_DOWN => {
+                News::Port(Event::PortDown(entry.changed_port()))
+            }
+            event::PORT_CHANGE => News::Port(Event::PortUp(entry.changed_port())),
+            event::PORT_MANAGEMENT => News::Port(Event::PortChanged(entry.managed_port())),
+            _ => {
+                match kind {
+                    event::OVERHEATING => {
+                        tracing::error!("{card}: the card is overheating, at {} °C", entry.temperature())
+                    }
+                    event::BAD_CABLE => {
+                        tracing::warn!("{card}: port {} has a bad or unsupported cable", entry.managed_port())
+                    }
+                    _ => tracing::debug!("{card}: event {kind:#04x} is ignored"),
+                }
+                News::Nothing
+            }
+        })
     }
 
-    /// Asks for an interrupt when there is an entry that has not been taken.
-    pub fn arm(&self) {
+    /// Asks for an interrupt when there is an entry that has not been taken, and says whether there is none.
+    pub fn arm(&self) -> bool {
         self.doorbells.write_be32(self.doorbell, self.ring.consumer_index() | REQUEST_EVENT);
+        self.ring.is_empty()
     }
 }
 
 pub struct CompletionQueue {
-    pub number: u32,
+    number: u32,
     ring: Ring,
     /// The consumer index, then the last request for an event.
     record: Buffer,
     doorbells: Arc<dyn Registers>,
     doorbell: usize,
-    /// How many events it has had, by which the card tells a new request from a repeated one.
-    pub events: u32,
 }
 
 impl CompletionQueue {
     /// A queue that lasts until the card is unloaded. `entries` is a power of two.
     pub fn create(hca: &mut Hca, entries: u32) -> Result<Self> {
         let memory = hca.queue_memory(entries as usize * stride(hca.capabilities.large_cqes()))?;
-        let (number, record) = (hca.reserve(Numbered::Cq, 1)?, hca.doorbell_record()?);
+        let (number, record) = (hca.reserve(Numbered::Cq, 1)?, hca.firmware.doorbell_record()?);
         let (queue, undo) = Self::enable(hca, number, entries, &memory, record)?;
         hca.firmware.on_unload(undo);
         Ok(queue)
@@ -127,7 +148,7 @@ impl CompletionQueue {
         memory: &Translated,
         record: Buffer,
     ) -> Result<(Self, Command)> {
-        let ring = Ring::new(memory.memory.clone(), entries, stride(hca.capabilities.large_cqes()));
+        let ring = Ring::new(memory.memory.clone(), entries, &UNUSED[..stride(hca.capabilities.large_cqes())]);
         let context = CqContext::default()
             .with_log_entries(entries.ilog2() as u8)
             .with_uar(hca.uar)
@@ -138,36 +159,48 @@ impl CompletionQueue {
         hca.firmware.send(Command::new(SW2HW_CQ).variant(variant).on(number), &context)?;
         let undo = Command::new(HW2SW_CQ).variant(WITHOUT_OUTPUT).on(number);
         let (doorbells, doorbell) = (hca.doorbells.clone(), hca.doorbell(CQ_DOORBELL));
-        Ok((Self { number, ring, record, doorbells, doorbell, events: 0 }, undo))
+        Ok((Self { number, ring, record, doorbells, doorbell }, undo))
+    }
+}
+
+impl Completions for CompletionQueue {
+    fn number(&self) -> u32 {
+        self.number
     }
 
-    pub fn capacity(&self) -> u32 {
-        self.ring.entries()
-    }
-
-    pub fn is_empty(&self) -> bool {
+    fn is_empty(&self) -> bool {
         self.ring.is_empty()
     }
 
-    pub fn pop(&mut self) -> Option<Completion> {
+    /// Linux hw/mlx4/cq.c `mlx4_ib_poll_one`.
+    fn pop(&mut self) -> Option<Completed> {
         let entry = Completion(self.ring.pop()?);
         self.record.write_be32(0, self.ring.consumer_index());
-        Some(entry)
+        let opcode = entry.opcode();
+        Some(Completed {
+            qp: entry.qp(),
+            is_send: entry.is_send(),
+            index: entry.wqe_index(),
+            error: (opcode == OPCODE_ERROR)
+                .then(|| Syndrome { code: entry.syndrome(), vendor: entry.vendor_syndrome() }),
+            length: entry.length(),
+            immediate: matches!(opcode, WRITE_WITH_IMMEDIATE | SEND_WITH_IMMEDIATE).then(|| entry.immediate()),
+            was_write: opcode == WRITE_WITH_IMMEDIATE,
+            source_qp: entry.source_qp(),
+            source_lid: entry.source_lid(),
+            service_level: entry.service_level(),
+            path_bits: entry.path_bits(),
+            has_global_header: entry.has_global_header(),
+            partition: Partition::Index(entry.pkey_index()),
+        })
     }
 
-    /// Asks for an event when there is an entry that has not been taken (`mlx4_cq_arm`).
-    pub fn arm(&self) {
-        let request = (self.events.wrapping_add(1) & 3) << 28 | REQUEST_ANY_COMPLETION;
+    /// `mlx4_cq_arm`.
+    fn arm(&self, events: u32) {
+        let request = (events.wrapping_add(1) & 3) << 28 | REQUEST_ANY_COMPLETION;
         self.record.write_be32(4, request | self.ring.consumer_index());
         barrier::to_device();
         let doorbell = u64::from(request | self.number) << 32 | u64::from(self.ring.consumer_index());
         self.doorbells.write64(self.doorbell, doorbell.to_be_bytes());
-    }
-
-    /// Notes a completion event, if it is this queue's.
-    pub fn event_arrived(&mut self, number: u32) {
-        if number == self.number {
-            self.events = self.events.wrapping_add(1);
-        }
     }
 }

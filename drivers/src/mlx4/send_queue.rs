@@ -5,63 +5,26 @@
 use std::sync::Arc;
 
 use hw::{Registers, barrier};
-use mad::Layout;
 
 use super::hca::Hca;
 use crate::dma::Buffer;
+use crate::shell::segments::{ALIGNMENT, Entry};
 
-pub const OPCODE_SEND: u32 = 0x0a;
 /// In a control segment, asks for a completion.
 pub const COMPLETE: u8 = 3;
-/// The unit in which the card reads ahead. It ignores a block that starts with the stamp.
-const BLOCK: usize = 64;
+/// The unit in which the card reads ahead. It ignores a block that starts with the stamp, and no inline segment may
+/// cross into the next.
+pub const BLOCK: usize = 64;
 const STAMP: u32 = u32::MAX;
 const READ_AHEAD: usize = 2048;
 const OWNER_BIT: u32 = 1 << 31;
-const INLINE: u32 = 1 << 31;
 /// The byte of the control segment that holds the request's size, in units of the segments' alignment.
 const SIZE_BYTE: usize = 7;
-const SEGMENT_ALIGNMENT: usize = 16;
-const LONGEST_STRIDE: usize = 256;
 const DOORBELL: usize = 0x14;
 
 /// The entries that are kept free and stamped: all that the card may read ahead, and one more.
 pub const fn headroom(stride: usize) -> u32 {
     (READ_AHEAD / stride) as u32 + 1
-}
-
-/// A request being put together from its segments.
-pub struct Entry {
-    bytes: [u8; LONGEST_STRIDE],
-    len: usize,
-}
-
-impl Entry {
-    pub fn new(control: &impl Layout) -> Self {
-        let mut entry = Self { bytes: [0; _], len: 0 };
-        entry.add(control);
-        entry
-    }
-
-    pub fn add(&mut self, segment: &impl Layout) {
-        self.append(segment.as_bytes());
-    }
-
-    /// An inline segment may not cross into the next block, so the data may take several.
-    pub fn add_inline(&mut self, mut data: &[u8]) {
-        while !data.is_empty() {
-            let (piece, rest) = data.split_at(data.len().min(BLOCK - self.len % BLOCK - 4));
-            self.append(&(INLINE | piece.len() as u32).to_be_bytes());
-            self.append(piece);
-            data = rest;
-        }
-        self.len = self.len.next_multiple_of(SEGMENT_ALIGNMENT);
-    }
-
-    fn append(&mut self, bytes: &[u8]) {
-        self.bytes[self.len..][..bytes.len()].copy_from_slice(bytes);
-        self.len += bytes.len();
-    }
 }
 
 pub struct SendQueue {
@@ -83,7 +46,7 @@ impl SendQueue {
         let queue = Self { ring, entries, stride, posted: 0, announced: 0, qp, doorbells, doorbell };
         for index in 0..entries {
             queue.ring.write_be32(queue.offset(index), OWNER_BIT);
-            queue.ring.write_be32(queue.offset(index) + 4, (stride / SEGMENT_ALIGNMENT) as u32);
+            queue.ring.write_be32(queue.offset(index) + 4, (stride / ALIGNMENT) as u32);
             queue.stamp(index);
         }
         queue
@@ -103,17 +66,18 @@ impl SendQueue {
     }
 
     /// Writes a request. The [`headroom`] must still be free after it.
-    pub fn post(&mut self, opcode: u32, entry: &mut Entry) {
-        entry.bytes[SIZE_BYTE] = (entry.len / SEGMENT_ALIGNMENT) as u8;
+    pub fn post(&mut self, opcode: u8, entry: &mut Entry) {
+        let bytes = entry.bytes();
+        bytes[SIZE_BYTE] = (bytes.len() / ALIGNMENT) as u8;
         self.stamp(self.posted.wrapping_add(headroom(self.stride)));
         // The first word of a block makes the block valid, so it goes last, and the first block's last of all.
-        let blocks = (self.offset(self.posted)..).step_by(BLOCK).zip(entry.bytes[..entry.len].chunks(BLOCK));
+        let blocks = (self.offset(self.posted)..).step_by(BLOCK).zip(bytes.chunks(BLOCK));
         blocks.clone().for_each(|(offset, block)| self.ring.write(offset + 4, &block[4..]));
         barrier::to_device();
         blocks.skip(1).for_each(|(offset, block)| self.ring.write(offset, &block[..4]));
         barrier::to_device();
         let owner = if self.posted & self.entries == 0 { 0 } else { OWNER_BIT };
-        self.ring.write_be32(self.offset(self.posted), owner | opcode);
+        self.ring.write_be32(self.offset(self.posted), owner | u32::from(opcode));
         self.posted = self.posted.wrapping_add(1);
     }
 

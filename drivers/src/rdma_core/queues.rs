@@ -105,6 +105,10 @@ struct Sends {
 }
 
 impl SendRing for Sends {
+    fn sequence(&self) -> u16 {
+        self.sequence
+    }
+
     fn post(&mut self, request: &Request) {
         let datagram = request.destination.as_ref().and_then(|to| {
             Some(Target::Datagram {

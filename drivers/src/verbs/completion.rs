@@ -119,7 +119,7 @@ pub struct Completion {
 /// With `mio`, register that as a `SourceFd`.
 pub struct CompletionQueue {
     ring: Box<dyn CompletionRing>,
-    /// By queue pair, and whether they send.
+    /// By the number that their entries carry, and whether they send.
     lanes: FxHashMap<(u32, bool), Lane>,
     /// An entry that ends more than one request.
     current: Option<Entry>,
@@ -146,6 +146,8 @@ pub(super) struct Roster {
 /// The requests of one work queue that the card has.
 pub(super) struct Lane {
     pub posted: Consumer<Posted>,
+    /// Of its queue pair.
+    pub number: u32,
     /// Keeps the queue pair's number from being reused while entries may still carry it.
     pub _core: Arc<Core>,
 }
@@ -181,10 +183,11 @@ impl CompletionQueue {
         if !self.lanes.contains_key(&key) {
             self.note_changes();
         }
-        let posted = self.lanes.get_mut(&key).and_then(|lane| lane.take_for(&entry.finished));
-        let posted = posted.ok_or_else(|| Error::failed("the card completed a request that was never posted"))?;
+        let posted = self.lanes.get_mut(&key).and_then(|lane| Some((lane.take_for(&entry.finished)?, lane.number)));
+        let (posted, number) =
+            posted.ok_or_else(|| Error::failed("the card completed a request that was never posted"))?;
         let Posted { sequence, is_datagram, .. } = posted;
-        let mut completion = posted.into_completion(entry.queue_pair, entry.status);
+        let mut completion = posted.into_completion(number, entry.status);
         match entry.finished {
             Finished::Send { sequence: last } if last != sequence => {
                 completion.status = Status::Success;
@@ -218,8 +221,10 @@ impl CompletionQueue {
 
     fn flush_stopped(&mut self) -> Option<Completion> {
         while let Some(&key) = self.stopped.last() {
-            if let Some(posted) = self.lanes.get_mut(&key).and_then(|lane| lane.posted.pop().ok()) {
-                return Some(Completion { length: 0, ..posted.into_completion(key.0, Status::Flushed) });
+            if let Some(lane) = self.lanes.get_mut(&key)
+                && let Ok(posted) = lane.posted.pop()
+            {
+                return Some(Completion { length: 0, ..posted.into_completion(lane.number, Status::Flushed) });
             }
             self.stopped.pop();
             let lane = self.lanes.remove(&key);
@@ -233,14 +238,17 @@ impl Lane {
     /// The oldest request, unless the entry names one that is not among those posted.
     fn take_for(&mut self, finished: &Finished) -> Option<Posted> {
         let oldest = self.posted.peek().ok()?.sequence;
-        match finished {
-            Finished::Send { sequence }
-                if *sequence != oldest && usize::from(sequence.wrapping_sub(oldest)) >= self.posted.slots() =>
-            {
-                None
+        if let Finished::Send { sequence } = *finished
+            && sequence != oldest
+        {
+            let all = self.posted.read_chunk(self.posted.slots()).ok()?;
+            let (first, second) = all.as_slices();
+            let newest = second.last().or(first.last())?.sequence;
+            if sequence.wrapping_sub(oldest) > newest.wrapping_sub(oldest) {
+                return None;
             }
-            _ => self.posted.pop().ok(),
         }
+        self.posted.pop().ok()
     }
 }
 

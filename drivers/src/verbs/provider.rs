@@ -26,6 +26,9 @@ pub const DEPTH: u32 = 16384;
 /// The room for a global route header that starts every datagram received.
 pub const GRH_SIZE: usize = 40;
 
+/// An Ethernet header with a VLAN tag.
+pub const FRAME_HEADER: usize = 18;
+
 /// A provider's own object, which it gets back as `&dyn Any`.
 pub type Handle = Box<dyn Any + Send + Sync>;
 
@@ -127,6 +130,10 @@ impl Connection {
 
 pub trait QueuePair: Send + Sync {
     fn number(&self) -> u32;
+    /// What the completions of its sends carry in place of its number.
+    fn send_number(&self) -> u32 {
+        self.number()
+    }
     /// Takes a reliable pair from INIT to RTS. Called once.
     fn connect(&self, connection: &Connection) -> Result<()>;
     /// Takes it to RESET. After `Ok`, the card touches none of its requests' memory and writes no completion for it.
@@ -169,10 +176,14 @@ pub struct Request<'a> {
     pub payload: Payload<'a>,
     /// For datagrams, and only for them.
     pub destination: Option<Destination<'a>>,
+    /// How a raw Ethernet frame starts, padded with zeros, since some cards need that in the request itself.
+    pub frame_header: Option<[u8; FRAME_HEADER]>,
     pub signalled: bool,
 }
 
-pub trait SendRing: Send {
+pub trait SendRing: Send + 'static {
+    /// What will name the next request in its completion. It grows with each, and wraps.
+    fn sequence(&self) -> u16;
     fn post(&mut self, request: &Request);
     /// Starts what was posted since the last call, which is never nothing.
     fn ring(&mut self) -> Result<()>;
@@ -195,7 +206,7 @@ pub struct Entry {
 
 #[derive(Clone, Copy, Debug)]
 pub enum Finished {
-    /// `sequence` is how many sends were posted before this one. The unsignalled ones among them are done too.
+    /// The unsignalled sends before this one are done too.
     Send { sequence: u16 },
     /// Receives finish in order. After an error only the status counts.
     Receive {

@@ -179,8 +179,10 @@ impl QueuePair {
         let number = parts.queue_pair.number();
         let core = Arc::new(Core { inner: parts.queue_pair, completions: completions.clone(), domain: domain.clone() });
         let [for_sends, for_receives] = reserved;
-        let (sent, offered) =
-            (for_sends.into_lane((number, true), &core), for_receives.into_lane((number, false), &core));
+        let (sent, offered) = (
+            for_sends.into_lane((core.inner.send_number(), true), &core),
+            for_receives.into_lane((number, false), &core),
+        );
         let live = Arc::new(Live { core, parked: Mutex::default() });
         Ok(Self {
             sends: SendQueue::new(parts.sends, sent, live.clone(), options, port.mtu),
@@ -261,7 +263,7 @@ impl<'a> Reserved<'a> {
     fn into_lane(mut self, key: (u32, bool), core: &Arc<Core>) -> Producer<Posted> {
         let (producer, posted) = RingBuffer::new(std::mem::take(&mut self.depth) as usize);
         if let Some(arrivals) = &mut self.queue.roster().arrivals {
-            arrivals.push((key, Lane { posted, _core: core.clone() }));
+            arrivals.push((key, Lane { posted, number: core.inner.number(), _core: core.clone() }));
         }
         self.queue.changed.store(true, Ordering::Release);
         producer

@@ -21,6 +21,12 @@ impl<'a> Data<'a> {
     pub fn inline(bytes: &'a [u8]) -> Self {
         Self { buffers: Buffers::default(), inline: bytes }
     }
+
+    /// Its first bytes, and zeros where it is shorter.
+    pub(super) fn start<const N: usize>(&self) -> [u8; N] {
+        let mut bytes = self.inline.iter().chain(self.buffers.iter().flat_map(|buffer| buffer.iter()));
+        std::array::from_fn(|_| bytes.next().copied().unwrap_or(0))
+    }
 }
 
 /// A request for a [`SendQueue`](super::SendQueue).

@@ -90,7 +90,6 @@ pub struct SendQueue {
     port: u8,
     mtu: usize,
     has_atomics: bool,
-    sequence: u16,
     pub(super) is_ready: bool,
 }
 
@@ -105,7 +104,7 @@ impl SendQueue {
         let QueuePairOptions { transport, port, .. } = *options;
         let has_atomics = live.core.domain.0.device.provider_object().identity().has_atomics;
         let (queue, is_ready) = (Queue { posted: Some(posted), live }, transport != Transport::Reliable);
-        Self { ring, queue, transport, port, mtu: mtu as usize, has_atomics, sequence: 0, is_ready }
+        Self { ring, queue, transport, port, mtu: mtu as usize, has_atomics, is_ready }
     }
 
     /// How many more requests fit now.
@@ -132,8 +131,9 @@ impl SendQueue {
         };
         let signalled = work.signalled || self.queue.room() == 1;
         let segments = work.data.buffers.segments();
+        let frame_header = (self.transport == Transport::RawEthernet).then(|| work.data.start());
         self.queue.keep(Posted {
-            sequence: self.sequence,
+            sequence: self.ring.sequence(),
             is_datagram: work.destination.is_some(),
             kind: work.kind(),
             length: length as u32,
@@ -141,7 +141,6 @@ impl SendQueue {
             buffers: work.data.buffers,
             _destination: work.destination.map(|(handle, ..)| handle.clone()),
         });
-        self.sequence = self.sequence.wrapping_add(1);
         let payload =
             if work.data.inline.is_empty() { Payload::Segments(&segments) } else { Payload::Inline(work.data.inline) };
         let destination = work.destination.map(|(handle, number, qkey)| Destination {
@@ -149,7 +148,7 @@ impl SendQueue {
             number,
             qkey,
         });
-        self.ring.post(&Request { operation, payload, destination, signalled });
+        self.ring.post(&Request { operation, payload, destination, frame_header, signalled });
         Ok(())
     }
 

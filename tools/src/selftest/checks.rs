@@ -60,7 +60,7 @@ pub fn exercise(card: &mut dyn Card, checks: &mut Checks) {
         }
         note("neighbour", neighbour(port));
         note("interrupt", interrupt(card, port));
-        note("QP0 loopback", subnet_loopback(port));
+        note("QP0 loopback", subnet_loopback(port, card.facts().keeps_ports_up));
         note("QP1 loopback", general_loopback(port));
     }
     checks.note(
@@ -151,7 +151,10 @@ fn own_lid(port: &mut Port) -> Result<u16> {
     Ok(lid::LAST_UNICAST)
 }
 
-fn subnet_loopback(port: &mut Port) -> Result<Outcome> {
+fn subnet_loopback(port: &mut Port, would_keep_a_lid: bool) -> Result<Outcome> {
+    if would_keep_a_lid && !lid::is_unicast(port.status()?.lid) {
+        return Ok(Outcome::Skipped("no subnet manager has given the port a LID"));
+    }
     let (to, guid) = (Address::qp0(own_lid(port)?), port.status()?.guid);
     let node: NodeInfo =
         ask(port, to, Packet::request(class::SUBNET_LID, method::GET, NodeInfo::ID, 0), LOOPBACK_MADS)?.payload();

@@ -1,119 +1,132 @@
-//! The verbs provider. Making and destroying objects goes through the card's lock; posting and polling never do.
+//! A program's objects on the card.
 
-mod completion;
-mod memory;
 mod queue_pair;
-mod resources;
 mod work;
 
-use std::os::fd::BorrowedFd;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, Ordering};
+use super::firmware::Command;
+use super::hca::{Hca, Numbered, Translated};
+use super::layouts::{DatagramSegment, MemoryRegion, QpTransition};
+use super::queues::{self, CompletionQueue};
+use super::{Mlx4, ethernet, qp_context};
+use crate::Result;
+use crate::dma::Buffer;
+use crate::shell::verbs::{NewPair, Objects, Registration};
+use crate::verbs::provider::{Connection, Handle, Route, Shape};
+use crate::verbs::{Access, Transport};
 
-use mad::attr::{self, mtu_bytes};
-use mad::{LinkLayer, PortState};
-
-use self::resources::Resources;
-use super::hca::Numbered;
-use super::layouts::DatagramSegment;
-use super::{Shared, ethernet};
-use crate::Facts;
-use crate::notify::Listeners;
-use crate::port_tables::Agent;
-use crate::verbs::provider::{self, CompletionRing, Handle, Identity, Parts, Provider, Region, Route, Shape};
-use crate::verbs::{Access, Error, Event, PortAddress, PortInfo, Result};
-
-pub struct Verbs {
-    adapter: Shared,
-    identity: Identity,
-    listeners: Arc<Listeners>,
-    /// Goes into each key, so that a stale key does not fit the next region in its place.
-    next_tag: Arc<AtomicU8>,
+#[derive(Default)]
+pub struct Held {
+    /// Takes the object from the card.
+    undo: Option<Command>,
+    number: Option<(Numbered, u32)>,
+    memory: Option<Translated>,
+    record: Option<Buffer>,
 }
 
-impl Verbs {
-    pub(super) fn new(adapter: Shared, name: &str, facts: &Facts) -> crate::Result<Self> {
-        let (listeners, has_atomics) = adapter.with(|adapter| {
-            let listeners = adapter.listeners.clone().map_or_else(|| Listeners::new().map(Arc::new), Ok)?;
-            Ok((adapter.listeners.insert(listeners).clone(), adapter.hca.capabilities.atomics()))
-        })?;
-        let identity =
-            Identity { name: name.into(), provider: facts.driver, ports: facts.ports.len() as u8, has_atomics };
-        Ok(Self { adapter, identity, listeners, next_tag: Arc::default() })
+impl Held {
+    fn number(&mut self, hca: &mut Hca, kind: Numbered) -> Result<u32> {
+        Ok(self.number.insert((kind, hca.reserve(kind, 1)?)).1)
+    }
+
+    fn memory(&mut self, memory: Translated) -> &Translated {
+        self.memory.insert(memory)
+    }
+
+    fn record(&mut self, hca: &mut Hca) -> Result<Buffer> {
+        Ok(self.record.insert(hca.firmware.doorbell_record()?).clone())
     }
 }
 
-impl Provider for Verbs {
-    fn identity(&self) -> &Identity {
-        &self.identity
-    }
-
-    fn port(&self, number: u8) -> Result<PortInfo> {
-        Ok(self.adapter.with(|adapter| {
-            let status = adapter.port_status(number)?;
-            let is_ethernet = status.link_layer == LinkLayer::Ethernet;
-            let (mtu, mac) = match is_ethernet {
-                true => (ethernet::MTU, Some(ethernet::mac(adapter.firmware(), number)?)),
-                false => {
-                    (mtu_bytes(adapter.firmware().get::<attr::PortInfo>(number, number.into())?.neighbor_mtu()), None)
-                }
-            };
-            let address =
-                PortAddress { lid: status.lid, gid: u128::from(status.gid_prefix) << 64 | u128::from(status.guid) };
-            Ok(PortInfo { is_ethernet, is_active: status.state == PortState::Active, address, mtu: mtu.into(), mac })
-        })?)
-    }
-
-    fn next_event(&self) -> Result<Option<Event>> {
-        Ok(self.listeners.next_event())
-    }
-
-    fn event_descriptor(&self) -> BorrowedFd<'_> {
-        self.listeners.descriptor()
-    }
-
-    fn domain(&self) -> Result<Box<dyn provider::Domain>> {
-        let (resources, number) = Resources::create(&self.adapter, |hca, held| held.number(hca, Numbered::Domain))?;
-        Ok(Box::new(Domain { resources, number, listeners: self.listeners.clone(), next_tag: self.next_tag.clone() }))
-    }
-
-    fn completion_queue(&self, depth: u32) -> Result<(Handle, Box<dyn CompletionRing>)> {
-        Ok(completion::create(&self.adapter, &self.listeners, depth)?)
+impl Mlx4 {
+    fn steer(&mut self, port: u8) -> Result<()> {
+        let qps: Vec<_> =
+            self.receivers.iter().filter(|receiver| receiver.0 == port).map(|receiver| receiver.1).collect();
+        ethernet::steer_all(&mut self.hca, port, &qps)
     }
 }
 
-struct Domain {
-    resources: Resources,
-    number: u32,
-    listeners: Arc<Listeners>,
-    next_tag: Arc<AtomicU8>,
-}
+impl Objects for Mlx4 {
+    type Held = Held;
+    type Pair = QpTransition;
+    type Work = work::Sends;
 
-/// The provider has no RoCE.
-fn require_infiniband(adapter: &Shared, port: u8) -> Result<()> {
-    match adapter.with(|adapter| Ok(adapter.port(port).is_some()))? {
-        true => Ok(()),
-        false => Err(Error::refused(format!(
-            "port {port} is an Ethernet port, on which our driver has only raw queue pairs; make it ib, or use the \
-             kernel's driver"
-        ))),
+    fn has_atomics(&self) -> bool {
+        self.hca.capabilities.atomics()
     }
-}
 
-impl provider::Domain for Domain {
-    fn allocate(&self, length: usize, remote: Access) -> Result<Box<dyn Region>> {
-        let tag = self.next_tag.fetch_add(1, Ordering::Relaxed);
-        Ok(Box::new(memory::register(&self.resources.adapter, self.number, length, remote, tag)?))
+    fn release(&mut self, held: Held) -> Result<()> {
+        let hca = &mut self.hca;
+        if let Some(undo) = held.undo {
+            hca.firmware.run(undo).map_err(|error| hca.firmware.fail(error.to_string()))?;
+        }
+        held.number.into_iter().for_each(|(kind, number)| hca.release_number(kind, number));
+        held.memory.iter().for_each(|memory| hca.release(memory));
+        held.record.into_iter().for_each(|record| hca.firmware.release_record(record));
+        Ok(())
+    }
+
+    fn create_domain(&mut self, held: &mut Held) -> Result<u32> {
+        held.number(&mut self.hca, Numbered::Domain)
+    }
+
+    fn log_max_completions(&self) -> u8 {
+        self.hca.capabilities.log_max_cqes()
+    }
+
+    fn create_completions(&mut self, held: &mut Held, entries: u32) -> Result<CompletionQueue> {
+        let hca = &mut self.hca;
+        let (number, record) = (held.number(hca, Numbered::Cq)?, held.record(hca)?);
+        let memory = held.memory(hca.queue_memory(entries as usize * queues::stride(hca.capabilities.large_cqes()))?);
+        let (queue, undo) = CompletionQueue::enable(hca, number, entries, memory, record)?;
+        held.undo = Some(undo);
+        Ok(queue)
+    }
+
+    /// Linux mlx4/mr.c `mlx4_mr_enable`.
+    fn register(&mut self, held: &mut Held, registration: Registration) -> Result<u32> {
+        let Registration { pages, page_size, length, domain, remote, tag } = registration;
+        let translated = held.memory(self.hca.translate(pages, page_size)?);
+        let region = MemoryRegion::default()
+            .with_protection_domain(domain)
+            .with_remote_read(remote.contains(Access::READ))
+            .with_remote_write(remote.contains(Access::WRITE))
+            .with_atomic(remote.contains(Access::ATOMIC))
+            .with_start(translated.memory.address())
+            .with_length(length as u64)
+            .with_mtt_offset(translated.offset)
+            .with_log_page_size(page_size.ilog2());
+        let index = held.number(&mut self.hca, Numbered::Region)?;
+        let (key, undo) = self.hca.enable_region(index, tag, region)?;
+        held.undo = Some(undo);
+        Ok(key)
     }
 
     /// Linux hw/mlx4/ah.c `create_ib_ah`.
-    fn address_handle(&self, route: &Route) -> Result<Handle> {
-        require_infiniband(&self.resources.adapter, route.port)?;
-        let vector = DatagramSegment::default().with_port(route.port).with_protection_domain(self.number);
-        Ok(Box::new(vector.with_lid(route.to.lid).with_service_level(route.sl)))
+    fn address_handle(&self, domain: u32, route: &Route) -> Handle {
+        let vector = DatagramSegment::default().with_port(route.port).with_protection_domain(domain);
+        Box::new(vector.with_lid(route.to.lid).with_service_level(route.sl))
     }
 
-    fn queue_pair(&self, shape: &Shape) -> Result<Parts> {
-        queue_pair::create(&self.resources.adapter, self.listeners.clone(), self.number, shape)
+    fn create_pair(&mut self, held: &mut Held, domain: u32, shape: &Shape, cqs: [u32; 2]) -> Result<NewPair<Self>> {
+        let new = queue_pair::create(&mut self.hca, held, domain, shape, cqs)?;
+        if shape.transport == Transport::RawEthernet {
+            self.receivers.push((shape.port, new.number));
+            self.steer(shape.port).inspect_err(|_| _ = self.receivers.pop())?;
+        }
+        Ok(new)
+    }
+
+    fn connect(&mut self, pair: &QpTransition, connection: &Connection) -> Result<()> {
+        queue_pair::connect(&mut self.hca, pair, connection)
+    }
+
+    fn stop_steering(&mut self, pair: &QpTransition) -> Result<()> {
+        let Some(index) = self.receivers.iter().position(|receiver| receiver.1 == pair.number()) else { return Ok(()) };
+        let (port, _) = self.receivers.remove(index);
+        self.steer(port)
+    }
+
+    fn stop(&mut self, pair: &QpTransition) -> Result<()> {
+        self.hca.firmware.run(qp_context::reset(pair.number())).map(drop)
     }
 }

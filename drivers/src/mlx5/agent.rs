@@ -1,0 +1,175 @@
+//! Asking firmware about an InfiniBand port: through its management agent, or as a virtual port where firmware has
+//! those (hw/mlx5/main.c `mlx5_get_vport_access_method`, hw/mlx5/mad.c, core/vport.c).
+
+use mad::attr::{GuidInfo, NodeInfo, PortInfo, capability};
+use mad::{Address, LinkLayer, Packet, PortState, PortStatus, Rate, Speed, Width};
+
+use super::Mlx5;
+use super::command::{Command, HEADER_SIZE};
+use super::firmware::{Firmware, write_register};
+use super::layouts::{InfinibandVport, PortCapabilities, PortMtu, PortRate, RelayedMad, VportQuery};
+use super::opcodes::{
+    MAD_IFC, MODIFY_HCA_VPORT_CONTEXT, QUERY_HCA_VPORT_CONTEXT, QUERY_HCA_VPORT_GID, QUERY_HCA_VPORT_PKEY, register,
+};
+use crate::opcode::Opcode;
+use crate::port_tables::Agent;
+use crate::{Error, Result};
+
+/// A variant of MAD_IFC (`mlx5_MAD_IFC`).
+const SKIP_KEY_CHECKS: u8 = 0b11;
+const WHOLE_TABLE: u16 = 0xffff;
+
+const MULTI_PLANE: &str = "this port has several planes, and our driver has no QP0 for them, so it carries no SMPs; run \
+                           the subnet manager and its tools on another port, or under the kernel's driver";
+const VIRTUAL_FUNCTION: &str = "this virtual function may not use QP0, so it carries no SMPs; run the subnet manager \
+                                and its tools on the physical function";
+const NO_SMI: &str = "firmware does not let this function use QP0 (has_smi is off), so it carries no SMPs; run the \
+                      subnet manager and its tools on another port";
+
+/// What a load learns of an InfiniBand port.
+pub struct PortIdentity {
+    pub guid: u64,
+    pub node_guid: u64,
+    pub system_guid: u64,
+    pub without_qp0: Option<&'static str>,
+    pub needs_global_header: bool,
+}
+
+impl Agent for Firmware {
+    fn ask(&mut self, port: u8, request: &Packet) -> Result<Packet> {
+        let input = RelayedMad::default().with_port(port).with_packet(*request);
+        Ok(self.query::<RelayedMad>(&Command::with(MAD_IFC, &input).variant(SKIP_KEY_CHECKS))?.packet())
+    }
+}
+
+/// Hands a request over with its keys checked and its sender named, so that firmware can report a violation.
+pub fn relay(firmware: &mut Firmware, port: u8, from: &Address, request: &Packet) -> Result<Packet> {
+    let input = RelayedMad::default().with_port(port).with_remote_lid(from.lid).with_packet(*request);
+    Ok(firmware.query::<RelayedMad>(&Command::with(MAD_IFC, &input))?.packet())
+}
+
+impl Mlx5 {
+    fn has_vports(&self) -> bool {
+        self.setup.capabilities.ib_virt()
+    }
+
+    /// A function with one port leaves its number out.
+    fn vport_number(&self, port: u8) -> u8 {
+        if self.setup.capabilities.num_ports() > 1 { port } else { 0 }
+    }
+
+    fn vport(&mut self, port: u8) -> Result<InfinibandVport> {
+        let query = VportQuery::default().with_port(self.vport_number(port));
+        self.firmware.query(&Command::with(QUERY_HCA_VPORT_CONTEXT, &query))
+    }
+
+    fn vport_table<const SIZE: usize>(&mut self, opcode: Opcode, port: u8, count: usize) -> Result<Vec<[u8; SIZE]>> {
+        let query = VportQuery::default().with_port(self.vport_number(port)).with_index(WHOLE_TABLE);
+        let output = self.firmware.exchange(&Command::with(opcode, &query), HEADER_SIZE + count * SIZE)?;
+        Ok(output[HEADER_SIZE..].as_chunks().0.into())
+    }
+
+    /// `set_has_smi_cap`.
+    pub fn identify(&mut self, port: u8, is_virtual: bool) -> Result<PortIdentity> {
+        if !self.has_vports() {
+            let node: NodeInfo = self.firmware.get(port, 0)?;
+            let (guid, node_guid) = (self.firmware.get::<GuidInfo>(port, 0)?.get(0), node.node_guid());
+            let system_guid = node.system_guid();
+            return Ok(PortIdentity { guid, node_guid, system_guid, without_qp0: None, needs_global_header: false });
+        }
+        let vport = self.vport(port)?;
+        Ok(PortIdentity {
+            guid: vport.port_guid(),
+            node_guid: vport.node_guid(),
+            system_guid: vport.system_guid(),
+            without_qp0: match (vport.planes(), vport.has_smi()) {
+                (1.., _) => Some(MULTI_PLANE),
+                (0, true) => None,
+                (0, false) => Some(if is_virtual { VIRTUAL_FUNCTION } else { NO_SMI }),
+            },
+            needs_global_header: vport.needs_global_header(),
+        })
+    }
+
+    /// `mlx5_ib_modify_port`.
+    pub fn change_is_sm(&mut self, port: u8, is_sm: bool) -> Result<()> {
+        let bit = if is_sm { capability::IS_SM } else { 0 };
+        if !self.has_vports() {
+            let others = self.firmware.get::<PortInfo>(port, port.into())?.capability_mask() & !capability::IS_SM;
+            let mask = PortCapabilities::default().with_port(port).with_mask(others | bit);
+            return self.firmware.run(&write_register(register::PCAP, &mask));
+        }
+        if self.vport(port)?.capability_selection() & capability::IS_SM == 0 {
+            return Err(Error::Unsupported(format!(
+                "firmware does not let this function mark port {port} as a subnet manager's; use another port"
+            )));
+        }
+        let change = InfinibandVport::default()
+            .with_port(self.vport_number(port))
+            .with_capability_selection(capability::IS_SM)
+            .with_capability_mask(bit);
+        self.firmware.run(&Command::with(MODIFY_HCA_VPORT_CONTEXT, &change))
+    }
+}
+
+impl Agent for Mlx5 {
+    fn ask(&mut self, port: u8, request: &Packet) -> Result<Packet> {
+        self.firmware.ask(port, request)
+    }
+
+    fn pkeys(&mut self, port: u8, count: usize) -> Result<Vec<u16>> {
+        if !self.has_vports() {
+            return self.firmware.pkeys(port, count);
+        }
+        let entries = self.vport_table(QUERY_HCA_VPORT_PKEY, port, count)?;
+        Ok(entries.into_iter().map(|entry| u32::from_be_bytes(entry) as u16).collect())
+    }
+
+    fn gids(&mut self, port: u8) -> Result<Vec<u128>> {
+        if !self.has_vports() {
+            return self.firmware.gids(port);
+        }
+        Ok(self
+            .vport_table(QUERY_HCA_VPORT_GID, port, self.setup.gid_count())?
+            .into_iter()
+            .map(u128::from_be_bytes)
+            .collect())
+    }
+
+    fn mtu(&mut self, port: u8) -> Result<u16> {
+        if !self.has_vports() {
+            return self.firmware.mtu(port);
+        }
+        Ok(self.firmware.read_register(register::PMTU, &PortMtu::default().with_port(port))?.current())
+    }
+
+    /// `mlx5_query_hca_port`. The bits of a width or speed are in rising order (port.h `mlx5_ptys_width`,
+    /// include/rdma/ib_verbs.h `ib_port_speed`).
+    fn link(&mut self, port: u8) -> Result<PortStatus> {
+        if !self.has_vports() {
+            return self.firmware.link(port);
+        }
+        let vport = self.vport(port)?;
+        let link = self
+            .firmware
+            .read_register(register::PTYS, &PortRate::default().with_port(port).with_is_infiniband(true))?;
+        let width = Width::ALL.get(link.width().trailing_zeros() as usize);
+        let speed = Speed::ALL.get(link.speed().trailing_zeros() as usize);
+        let first_gid = VportQuery::default().with_port(self.vport_number(port));
+        let gid = self.firmware.exchange(&Command::with(QUERY_HCA_VPORT_GID, &first_gid), HEADER_SIZE + 16)?;
+        Ok(PortStatus {
+            number: port,
+            link_layer: LinkLayer::InfiniBand,
+            state: PortState::from_code(vport.state()),
+            physical_state: vport.physical_state(),
+            rate: width.zip(speed).map(|(&width, &speed)| Rate { width, speed }),
+            lid: vport.lid(),
+            lmc: vport.lmc(),
+            sm_lid: vport.sm_lid(),
+            sm_sl: vport.sm_sl(),
+            capability_mask: vport.capability_mask(),
+            gid_prefix: u64::from_be_bytes(std::array::from_fn(|index| gid[HEADER_SIZE + index])),
+            ..PortStatus::default()
+        })
+    }
+}
