@@ -1,5 +1,7 @@
 //! Unmodified Linux drivers and rdma-core programs on the modelled card. These judge the model, not our driver.
 
+mod mlx5;
+
 use support::{Guest, GuestRun, Run};
 
 /// The lines of a section, without the spaces and dots that align them.
@@ -17,6 +19,29 @@ fn lines(run: &GuestRun, section: &str) -> Vec<String> {
 #[track_caller]
 fn count(run: &GuestRun, section: &str, start: &str) -> usize {
     lines(run, section).iter().filter(|line| line.starts_with(start)).count()
+}
+
+/// The script, after the functions of `two_cards.sh`.
+fn with_two_cards(script: &str) -> String {
+    [include_str!("two_cards.sh"), script].concat()
+}
+
+#[track_caller]
+fn assert_pingpong_ran(run: &GuestRun) {
+    assert_eq!(count(run, "ibv_rc_pingpong", "10800000 bytes in"), 1);
+    assert!(!(run.ran.stdout.clone() + &run.ran.stderr).contains("invalid data"));
+}
+
+/// Checks what its function `verbs` printed.
+#[track_caller]
+fn assert_verbs_ran(run: &GuestRun) {
+    assert_pingpong_ran(run);
+    assert_eq!(count(run, "ibv_ud_pingpong", "600 iters in"), 1);
+    for (program, size_and_count) in
+        [("ib_write_bw", "65536 300 "), ("ib_read_lat", "2 300 "), ("ib_atomic_bw", "8 300 ")]
+    {
+        assert_eq!(count(run, program, size_and_count), 1, "{}", run.section(program));
+    }
 }
 
 #[test]
@@ -92,16 +117,9 @@ fn stock_verbs_programs_and_network_interfaces_carry_traffic_between_two_cards()
     let programs = ["ibv_rc_pingpong", "ib_write_bw"];
     let Some(guest) = Guest::new().filter(|_| support::have(&programs)) else { return };
     let guest = guest.option("--second-card", "host-9").option("--cable", "2=ethernet");
-    let run = guest.run(include_str!("traffic.sh")).ok();
+    let run = guest.run(&with_two_cards(include_str!("traffic.sh"))).ok();
     assert_eq!(run.section("complaints"), "");
-    assert_eq!(count(&run, "ibv_rc_pingpong", "10800000 bytes in"), 1);
-    assert_eq!(count(&run, "ibv_ud_pingpong", "600 iters in"), 1);
-    assert!(!(run.ran.stdout.clone() + &run.ran.stderr).contains("invalid data"));
-    for (program, size_and_count) in
-        [("ib_write_bw", "65536 300 "), ("ib_read_lat", "2 300 "), ("ib_atomic_bw", "8 300 ")]
-    {
-        assert_eq!(count(&run, program, size_and_count), 1, "{}", run.section(program));
-    }
+    assert_verbs_ran(&run);
     assert_eq!(run.section("eth"), "intact\n");
 }
 

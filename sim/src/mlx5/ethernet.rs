@@ -260,7 +260,8 @@ impl Device {
         let stripped = if strips_vlan && start > ADDRESSES + 2 { TAG } else { 0 };
         let len = frame.len() - stripped + if keeps_fcs { FCS } else { 0 };
         let mut entry = self.arrival(qp, RECEIVED, len as u32, &Header::default());
-        put16(&mut entry, 0x14, (offload::sum(&frame[start..]) % 0xffff) as u16);
+        // A ones' complement sum that comes to nothing is all ones, and Linux counts on that.
+        put16(&mut entry, 0x14, ((offload::sum(&frame[start..]) + 0xfffe) % 0xffff + 1) as u16);
         if stripped > 0 {
             entry[0x1d] = 1;
             put16(&mut entry, 0x1e, be16(frame, ADDRESSES + 2));
