@@ -1,4 +1,4 @@
-//! The suite and `qpzero perf` in a stock Linux guest: on the kernel's mlx4 through libibverbs, on our driver through
+//! The suite and `qpzero perf` in a stock Linux guest: on the kernel's driver through libibverbs, on our driver through
 //! VFIO, between the two, and on Soft-RoCE.
 
 use serde_json::Value;
@@ -35,7 +35,16 @@ fn assert_measured(run: &GuestRun, section: &str, provider: &str, modelled: bool
 }
 
 #[test]
-fn between_stock_linux_and_our_driver() {
+fn between_stock_linux_and_our_driver_on_mlx4() {
+    between_stock_linux_and_our_driver("mlx4");
+}
+
+#[test]
+fn between_stock_linux_and_our_driver_on_mlx5() {
+    between_stock_linux_and_our_driver("mlx5");
+}
+
+fn between_stock_linux_and_our_driver(family: &str) {
     let Some(guest) = Guest::new().filter(|_| have(&["ibv_devices", "ibportstate"])) else {
         return;
     };
@@ -44,7 +53,7 @@ fn between_stock_linux_and_our_driver() {
         printf '[[card]]\nmatch = "%s"\ndriver = "vfio"\n' $ours > ours.toml
         export QPZERO_TEST_CONFIG=$PWD/ours.toml
         echo vfio-pci > /sys/bus/pci/devices/$ours/driver_override
-        for module in mlx4_core mlx4_ib ib_umad ib_uverbs; do modprobe $module; done
+        for module in FAMILY_core FAMILY_ib ib_umad ib_uverbs; do modprobe $module; done
         section up
         qpzero up --once --json --config ours.toml
         touch /shared/loaded
@@ -52,7 +61,7 @@ fn between_stock_linux_and_our_driver() {
         perf() { qpzero perf "$@" --size 10000 --iters 20 --check --json; }
 
         section suite
-        suite "mlx4_0@1>$ours@1 $ours@1>mlx4_0@1 mlx4_0@1>mlx4_0@1 $ours@1>$ours@1" suite:: --skip cut_link
+        suite "FAMILY_0@1>$ours@1 $ours@1>FAMILY_0@1 FAMILY_0@1>FAMILY_0@1 $ours@1>$ours@1" suite:: --skip cut_link
         section kernel
         for operation in write read send; do perf $operation --loopback; done
         section ours
@@ -63,23 +72,24 @@ fn between_stock_linux_and_our_driver() {
         perf send --connect 127.0.0.1:18515 --config ours.toml
         wait $!
         section cut
-        QPZERO_TEST_CUT='ibportstate -D 0,1 2 disable' suite "mlx4_0@1>$ours@1 $ours@1>mlx4_0@1" cut_link
+        QPZERO_TEST_CUT='ibportstate -D 0,1 2 disable' suite "FAMILY_0@1>$ours@1 $ours@1>FAMILY_0@1" cut_link
         section complaints
         kernel_complaints
     "#;
     // The kernel logs an error for an SMP that arrives while `ib_mad_init_device` is half done.
     let manager = "await test -e loaded; SIM_HOST=manager exec qpzero sm -f stderr";
-    let guest = guest.fabric_text(FABRIC).option("--at", "stock").option("--second-card", "ours");
-    let run = guest.host(manager).run(&with_suite(script)).ok();
+    let guest =
+        guest.fabric_text(FABRIC).option("--card", family).option("--at", "stock").option("--second-card", "ours");
+    let run = guest.host(manager).run(&with_suite(&script.replace("FAMILY", family))).ok();
     // One process with a card of its own and one of the kernel's, and one manager for the subnet that they share.
     let up: Value = serde_json::from_str(run.section("up")).unwrap();
     let card = |index: usize| [&up["cards"][index]["driver"], &up["cards"][index]["ports"][0]["state"]];
-    assert_eq!([card(0), card(1)], [["mlx4", "Active"], ["kernel", "Active"]], "{up}");
+    assert_eq!([card(0), card(1)], [[family, "Active"], ["kernel", "Active"]], "{up}");
     assert_eq!((up["subnets"].as_array().unwrap().len(), &up["subnets"][0]["active_links"]), (1, &3.into()));
     assert_passed(&run, "suite", 17);
     assert_measured(&run, "kernel", "rdma-core", true);
-    assert_measured(&run, "ours", "mlx4", true);
-    assert_measured(&run, "between", "mlx4", true);
+    assert_measured(&run, "ours", family, true);
+    assert_measured(&run, "between", family, true);
     assert_passed(&run, "cut", 1);
     assert_eq!(run.section("complaints"), "");
 }

@@ -25,11 +25,15 @@ impl Port {
     }
 }
 
+/// The cards that tests run between: two of mlx4, two of mlx5, and one of each.
+pub const PAIRINGS: [[&str; 2]; 3] =
+    [["connectx3", "connectx2"], ["connectx6", "connectx4"], ["connectx3", "connectx6"]];
+
 /// Two modelled cards under our driver, on separate switches of a fabric that is up.
-pub fn modelled() -> (Simulator, [Port; 2]) {
+pub fn modelled([first, second]: [&str; 2]) -> (Simulator, [Port; 2]) {
     let options = sim::Options { clock: Clock::Real, ..Default::default() };
     let simulator = Simulator::new(&fabric::generate("demo").unwrap(), options);
-    let cards = [("host-2", "connectx3"), ("host-9", "connectx2")].map(|(host, profile)| {
+    let cards = [("host-2", first), ("host-9", second)].map(|(host, profile)| {
         let setup = sim::model::Setup { profile: sim::model::Profile::named(profile).unwrap(), ..Default::default() };
         let model = sim::model::Model::new(&simulator, simulator.find(host).unwrap(), setup).unwrap();
         let options = drivers::Options { name: profile.into(), ..Default::default() };
@@ -69,8 +73,9 @@ pub fn on_each_link(test: impl Fn(&Port, &Port)) {
     static MODELLED: OnceLock<Vec<[Port; 2]>> = OnceLock::new();
     let links = named_links().unwrap_or_else(|| {
         MODELLED.get_or_init(|| {
-            let (_, [a, b]) = modelled();
-            vec![[a.clone(), b.clone()], [b, a.clone()], [a.clone(), a]]
+            let cards = PAIRINGS.map(|pairing| modelled(pairing).1);
+            let both_ways = cards.iter().flat_map(|[a, b]| [[a.clone(), b.clone()], [b.clone(), a.clone()]]);
+            both_ways.chain(cards[..2].iter().map(|[a, _]| [a.clone(), a.clone()])).collect()
         })
     });
     let _turn = take_turn();

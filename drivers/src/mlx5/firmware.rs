@@ -197,7 +197,7 @@ impl Firmware {
                 }
                 None if opcode == MANAGE_PAGES => {}
                 // The card still has the command, and all that it names.
-                None => self.serve_page_requests().map_err(|error| self.fail(error.to_string()))?,
+                None => self.serve_page_requests().inspect_err(|error| _ = self.fail(error.to_string()))?,
             }
             if wait.is_long() {
                 self.check_sensors()?;

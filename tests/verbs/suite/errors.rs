@@ -133,19 +133,20 @@ fn mistakes_are_refused_before_the_card_sees_them() {
 /// In the guest it runs last and alone, with `QPZERO_TEST_CUT` as the command that cuts the second port's link.
 #[test]
 fn a_cut_link_ends_in_an_error_and_an_event() {
-    let (links, cut): (_, Box<dyn Fn()>) = match (named_links(), std::env::var("QPZERO_TEST_CUT")) {
-        (Some(links), Ok(command)) => {
-            (links.to_vec(), Box::new(move || _ = Command::new("sh").args(["-c", &command]).run().ok()))
-        }
+    match (named_links(), std::env::var("QPZERO_TEST_CUT")) {
+        (Some(links), Ok(command)) => cut_between(links, || _ = Command::new("sh").args(["-c", &command]).run().ok()),
         (Some(_), Err(_)) => panic!("set QPZERO_TEST_CUT, or skip this test"),
         (None, _) => {
-            let (simulator, [a, b]) = modelled();
-            (
-                vec![[a.clone(), b.clone()], [b, a]],
-                Box::new(move || _ = simulator.command("Unlink \"host-9\"[1]").unwrap()),
-            )
+            for (simulator, [a, b]) in PAIRINGS.map(modelled) {
+                cut_between(&[[a.clone(), b.clone()], [b, a]], || {
+                    _ = simulator.command("Unlink \"host-9\"[1]").unwrap()
+                });
+            }
         }
-    };
+    }
+}
+
+fn cut_between(links: &[[Port; 2]], cut: impl FnOnce()) {
     let impatient =
         |options: &mut QueuePairOptions| (options.retries.timeout_exponent, options.retries.after_timeout) = (14, 2);
     let pairs: Vec<_> = links.iter().map(|[from, to]| connected_with(from, to, impatient)).collect();
