@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use mad::attr::{LinearForwardingTable, SlToVlTable};
-use mad::{Address, Attribute, Packet, Pipeline, class, method};
+use mad::{Address, Attribute, Packet, Pipeline, Time, class, method};
 
+use crate::host::Kill;
 use crate::judge::{self, Record};
 use crate::site::{Design, Site};
 
@@ -42,4 +43,68 @@ fn the_judge_sees_planted_faults() {
     let (site, before) = settled(&["host-1"]);
     overwrite(&site, "leaf-2", 1, SlToVlTable::default());
     assert!(judge::examine(&site, Some(&before), true).unwrap_err().contains("the SL-to-VL table of"));
+}
+
+#[test]
+fn a_standby_gives_rebooted_nodes_their_old_lids() {
+    let (mut site, before) = settled(&["host-1", "host-8"]);
+    site.hosts[0].lose_manager();
+    site.pass(Duration::from_millis(200));
+    for node in ["leaf-1", "leaf-2", "spine-1", "host-2", "host-6"] {
+        site.command(&format!("Reboot \"{node}\""));
+    }
+    site.settle(Some(&before)).unwrap();
+}
+
+#[test]
+fn a_node_that_reboots_while_it_is_programmed_is_programmed_again() {
+    for node in ["leaf-2", "host-3"] {
+        let (mut site, before) = settled(&["host-1"]);
+        // Its links train in 10 ms, and the sweep starts 5 ms after their traps.
+        for microseconds in (15_000..15_400).step_by(20) {
+            site.command(&format!("Reboot \"{node}\""));
+            site.pass(Duration::from_micros(microseconds));
+            site.command(&format!("Reboot \"{node}\""));
+            site.settle(Some(&before)).unwrap();
+        }
+    }
+}
+
+#[test]
+fn what_a_passing_master_has_written_is_undone() {
+    let (mut site, before) = settled(&["host-1", "host-8"]);
+    site.hosts[0].state().frozen_until = site.simulator.now() + Duration::from_secs(9);
+    site.pass(Duration::from_secs(8));
+    assert_eq!(site.counted["failovers"], 1);
+    site.hosts[1].lose_manager();
+    site.settle(Some(&before)).unwrap();
+}
+
+#[test]
+fn a_master_that_missed_a_better_one_is_made_to_look() {
+    let (mut site, before) = settled(&["host-8", "host-1"]);
+    site.command("Unlink \"leaf-4\"[3]");
+    site.command("Unlink \"leaf-4\"[4]");
+    site.pass(Duration::from_secs(15));
+    // It loses every trap, and the other clears the switches' PortStateChange first.
+    site.command("Error \"host-1\"[1] 100 2");
+    site.command("ReLink \"leaf-4\"");
+    site.settle(Some(&before)).unwrap();
+}
+
+#[test]
+fn a_new_master_finds_the_changes_that_the_old_one_acknowledged() {
+    let (mut site, before) = settled(&["host-1", "host-8"]);
+    // The standby starts again, and its discovery waits for a silent host.
+    site.command("Silent \"host-5\"");
+    let restart = Kill { after_sends: 0, by: Time::ZERO, with_card: false, absence: Duration::from_millis(1) };
+    site.hosts[1].state().kill = Some(restart);
+    site.pass(Duration::from_millis(500));
+    site.command("Unlink \"leaf-2\"[4]");
+    site.cabling.disconnect(site.simulator.find("leaf-2").unwrap().port(4));
+    site.pass(Duration::from_millis(200));
+    site.hosts[0].lose_manager();
+    site.pass(Duration::from_millis(200));
+    site.command("Silent \"host-5\" off");
+    site.settle(Some(&before)).unwrap();
 }

@@ -23,11 +23,18 @@ struct Storm<'a> {
 
 pub fn rage(site: &mut Site, random: &mut Rng) {
     let mut storm = Storm { site, random, cures: Vec::new(), pulled: Vec::new() };
-    for _ in 0..storm.random.u8(3..=16) {
+    // These do harm only while SMPs fly, so some last as long as the storm.
+    for _ in 0..storm.random.u8(..4) {
+        let (fault, cure) = storm.bad_weather();
+        storm.site.command(&fault);
+        storm.cures.push((Time::NEVER, cure.into()));
+    }
+    for _ in 0..storm.random.u8(4..=24) {
         storm.strike();
-        // Often the next fault falls into the sweep that this one causes.
-        let longest = storm.random.choice([300, 6_000, 12_000, 300_000, 1_500_000]).unwrap();
-        let pause = Duration::from_micros(storm.random.u64(..longest));
+        // A sweep starts 5 ms after a trap, and the next fault often falls into it.
+        let pauses = [0..300, 5_000..5_400, 15_000..15_400, 0..30_000, 0..300_000, 0..2_500_000];
+        let pause = storm.random.choice(pauses).unwrap();
+        let pause = Duration::from_micros(storm.random.u64(pause));
         storm.site.pass(pause);
         storm.cure(storm.site.simulator.now());
     }
@@ -57,25 +64,23 @@ fn is_connected(topology: &Topology) -> bool {
 }
 
 impl Storm<'_> {
-    fn strike(&mut self) {
+    /// A fault of every switch, and its cure.
+    fn bad_weather(&mut self) -> (String, &'static str) {
         let random = &mut *self.random;
-        match random.u8(..22) {
-            0 | 1 => {
-                let fault = format!("Loss {}", random.choice([1, 3, 10, 30]).unwrap());
-                self.for_a_while(&fault, "Loss 0");
-            }
-            2 | 3 => {
-                // The last outlasts an SMP's timeout within a hop or two.
-                let fault = format!("Delay {}", random.choice(["0.05 0.2", "1 3", "0 20", "20 150"]).unwrap());
-                self.for_a_while(&fault, "Delay 0");
-            }
-            4 => {
-                let fault = format!("Duplicate {}", random.choice([5, 50]).unwrap());
-                self.for_a_while(&fault, "Duplicate 0");
-            }
-            5 => {
-                let fault = format!("Queue {} 0.1 {}", random.u8(1..8), random.choice([0.0, 0.01]).unwrap());
-                self.for_a_while(&fault, "Queue off");
+        match random.u8(..6) {
+            0 | 1 => (format!("Loss {}", random.choice([1, 3, 10, 30]).unwrap()), "Loss 0"),
+            // The last outlasts an SMP's timeout within a hop or two.
+            2 | 3 => (format!("Delay {}", random.choice(["0.05 0.2", "1 3", "0 20", "20 150"]).unwrap()), "Delay 0"),
+            4 => (format!("Duplicate {}", random.choice([5, 50]).unwrap()), "Duplicate 0"),
+            _ => (format!("Queue {} 0.1 {}", random.u8(1..8), random.choice([0.0, 0.01]).unwrap()), "Queue off"),
+        }
+    }
+
+    fn strike(&mut self) {
+        match self.random.u8(3..23) {
+            ..=5 => {
+                let (fault, cure) = self.bad_weather();
+                self.for_a_while(&fault, cure);
             }
             6 => {
                 let node = self.any_node(|_| true);
@@ -87,7 +92,7 @@ impl Storm<'_> {
             14 => self.reboot(false),
             15 => self.flood_with_traps(),
             16..=18 => self.kill(),
-            19 => {
+            19 | 20 => {
                 let (host, until) = (self.any_host(), self.later());
                 tracing::info!("freezing manager {host} until {until:?}");
                 self.site.hosts[host].state().frozen_until = until;
