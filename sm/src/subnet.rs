@@ -8,7 +8,7 @@ use fabric::{NodeId, Port, PortId, Topology};
 use mad::PortState;
 use mad::attr::{PortInfo, SlToVlTable, SmInfo, VlArbitrationTable};
 use routing::Routes;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::qos::LaneTables;
 
@@ -48,6 +48,8 @@ pub struct Subnet {
     pub(crate) routes: Option<Arc<Routes>>,
     /// Whether the routes were made for this very topology.
     pub(crate) routes_are_current: bool,
+    /// The switch ports whose links were not in service when they were read, until a sweep finds nothing changed.
+    pub(crate) entering: Vec<PortId>,
     by_lid: Vec<Option<PortId>>,
     by_guid: FxHashMap<u64, PortId>,
 }
@@ -62,7 +64,10 @@ impl Subnet {
                 .clone(),
             ..NodeTables::default()
         };
+        let cabled = fabric.topology.switches().flat_map(|(id, node)| node.cables().map(move |(n, _)| id.port(n)));
+        let is_idle = |port: &PortId| fabric.port(*port).is_some_and(|data| data.info.state() != PortState::Active);
         let mut subnet = Self {
+            entering: cabled.filter(is_idle).collect(),
             nodes: fabric.nodes.iter().map(blank).collect(),
             fabric: Arc::new(fabric),
             managers: Vec::new(),
@@ -84,6 +89,20 @@ impl Subnet {
             for lid in topology[port].lids().map(usize::from) {
                 self.by_lid.resize(self.by_lid.len().max(lid + 1), None);
                 self.by_lid[lid] = Some(port);
+            }
+        }
+    }
+
+    /// Stops trusting the links that the last sweep brought into service, on switches that have reported a change
+    /// since it read them. Either end may have rebooted after it got its tables and before it was activated.
+    pub(crate) fn doubt_newcomers(&mut self, changed_switches: &[u64]) {
+        let changed: FxHashSet<_> = changed_switches.iter().collect();
+        for &port in &self.entering {
+            if changed.contains(&self.fabric.topology[port.node].guid) {
+                let fabric = Arc::make_mut(&mut self.fabric);
+                for end in fabric.topology.peer(port).into_iter().chain([port]) {
+                    fabric.port_mut(end).into_iter().for_each(|data| data.info.set_port_state(PortState::Init as u8));
+                }
             }
         }
     }
@@ -112,6 +131,7 @@ impl Subnet {
             for (number, peer) in node.cables() {
                 let old_peer = then.topology.peer(old_id.port(number));
                 if old_peer.is_some_and(|old| then.topology[old].guid == now.topology[peer].guid)
+                    && active(then, old_id.port(number))
                     && active(now, id.port(number))
                     && active(now, peer)
                 {

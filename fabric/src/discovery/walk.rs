@@ -69,6 +69,7 @@ pub struct Discovery {
     deferring: bool,
     rechecked: bool,
     read_a_switch: bool,
+    changed_switches: Vec<u64>,
     pub(super) unanswered: Vec<Unanswered>,
     pub(super) duplicates: Vec<Duplicate>,
 }
@@ -95,6 +96,7 @@ impl Discovery {
             deferred: Vec::new(),
             rechecked: false,
             read_a_switch: false,
+            changed_switches: Vec::new(),
             unanswered: Vec::new(),
             duplicates: Vec::new(),
         }
@@ -112,6 +114,11 @@ impl Discovery {
     /// Whether some switch was new or had changed, so that its ports were read.
     pub fn has_read_a_switch(&self) -> bool {
         self.read_a_switch
+    }
+
+    /// The GUIDs of the switches whose PortStateChange was set.
+    pub fn changed_switches(&self) -> &[u64] {
+        &self.changed_switches
     }
 
     /// The next SMP to send to [`mad::Address::DIRECTED`].
@@ -156,6 +163,9 @@ impl Discovery {
             Task::Switch(node) => {
                 let info: SwitchInfo = answer.payload();
                 self.visit_mut(node).data.switch = Some(info);
+                if info.port_state_change() {
+                    self.changed_switches.push(self.visit(node).data.info.node_guid());
+                }
                 if info.port_state_change() && self.options.acknowledge_changes {
                     self.queue.push(node.index(), Task::Acknowledge(node));
                 } else if info.port_state_change() || !self.recall_switch(node) {

@@ -7,12 +7,12 @@ use std::time::Duration;
 
 use fabric::PortId;
 use fabric::discovery::{Discovered, Failure, Pace, Queue};
-use mad::attr::{Notice, SmInfo, capability};
+use mad::attr::{Notice, PortInfo, SmInfo, SwitchInfo, capability};
 use mad::{Address, Attribute, DirectedPath, Packet, Patience, Time, class, method, status};
 
 use super::errands::Errand;
 use super::sweep::{Activity, Depth};
-use super::{Action, Manager, traps};
+use super::{Action, Manager, addresses, traps};
 use crate::lids;
 use crate::outcome::{Outcome, Role};
 
@@ -66,6 +66,10 @@ pub(super) struct Watched {
 enum Question {
     Who(PortId),
     TakeOver(PortId),
+    /// The PortInfo of a switch's port 0, for the master that it names.
+    Whose(PortId),
+    /// Clears a switch's PortStateChange.
+    Acknowledge(PortId),
 }
 
 /// Asking every port that claims IsSM about its manager.
@@ -97,6 +101,12 @@ impl Canvass {
         self.queue.poll(now, |question| match question {
             Question::Who(port) => Peer::at(&self.fabric, port).get(),
             Question::TakeOver(port) => Peer::at(&self.fabric, port).set(HANDOVER, ours),
+            Question::Whose(port) => Peer::at(&self.fabric, port).get().with_attribute(PortInfo::ID),
+            Question::Acknowledge(port) => {
+                let info = self.fabric.node(port.node).switch.unwrap_or_default();
+                let request = Peer::at(&self.fabric, port).get().with_attribute(SwitchInfo::ID);
+                request.with_method(method::SET).with_payload(&info)
+            }
         })
     }
 
@@ -110,7 +120,14 @@ impl Canvass {
                     self.managers.sort_by_key(|(port, _)| *port);
                 }
             }
-            (Question::Who(_), Err(_)) => {}
+            (Question::Whose(port), Ok(answer)) => {
+                let master = answer.payload::<PortInfo>().sm_lid();
+                self.fabric.port_mut(port).into_iter().for_each(|data| data.info.set_sm_lid(master));
+            }
+            (Question::Acknowledge(port), Ok(answer)) => {
+                self.fabric.nodes[port.node.index()].switch = Some(answer.payload());
+            }
+            (Question::Who(_) | Question::Whose(_) | Question::Acknowledge(_), Err(_)) => {}
             // Without an answer the other may well be master by now, and polling will tell.
             (Question::TakeOver(port), answer) => {
                 self.handover = Some((port, matches!(answer, Err(Failure::Refused(_)))));
@@ -151,6 +168,9 @@ impl Manager {
             tracing::warn!("ignoring the manager on {}: its SM_Key is not ours", name(port));
         }
         self.strangers = strangers.iter().map(|(_, info)| info.guid()).collect();
+        if !others.is_empty() && self.next_audit == Time::NEVER {
+            self.next_audit = now;
+        }
         let ours = rank(&self.sm_info());
         let best = |role| {
             let in_role = others.iter().filter(|(_, info)| is(info, role));
@@ -172,6 +192,7 @@ impl Manager {
             }
             self.enter(Role::Master, now);
             (self.next_depth, self.next_sweep) = (Depth::Light, Time::NEVER);
+            return self.acknowledge_changes(canvass, depth);
         } else if let Some((port, refused)) = canvass.handover {
             if !refused {
                 return self.stand_by(now, &canvass.fabric, port);
@@ -186,16 +207,63 @@ impl Manager {
             // Two subnets have been joined. Two masters at work would undo each other's.
             let peer = Peer::at(&canvass.fabric, port);
             self.reply(Address::qp0(peer.lid), nudge(&canvass.fabric, peer));
+            if self.setbacks > 1 {
+                // It may not know of us: the trap needs routes, and we clear the PortStateChange that it looks for.
+                self.reply(Address::DIRECTED, peer.set(DISCOVER, self.sm_info()));
+            }
             let mut outcome = Outcome::of(&canvass.fabric, self.role);
             outcome.problems.push(format!("waiting for the master on {} to hand over", name(port)));
             (self.newly_master, self.subnet) = (true, None);
             return self.conclude(now, outcome);
+        }
+        if let Some(port) = self.find_usurped_port(&canvass.fabric) {
+            tracing::warn!("another master has written to {}, so the whole subnet is programmed again", name(port));
+            return self.enter(Role::Master, now);
         }
         if superior([Role::Discovering; 2]).is_some() {
             // It will be a standby soon, and no trap says when.
             self.sweep_by(now + Duration::from_secs(1));
         }
         self.manage(now, canvass.fabric, others, depth);
+    }
+
+    /// A new master read the switches before it could clear their PortStateChange, which the old one may have done
+    /// meanwhile. So it clears the flags now, to tell later changes from earlier ones, and reads each switch again in
+    /// its next sweep.
+    fn acknowledge_changes(&mut self, mut canvass: Canvass, depth: Depth) {
+        addresses::guess_hidden_keys(&mut canvass.fabric, &self.memory);
+        for (id, node) in canvass.fabric.topology.switches() {
+            self.suspects.insert(node.guid);
+            if canvass.fabric.node(id).switch.is_some_and(|info| info.port_state_change()) {
+                canvass.queue.push(id.index(), Question::Acknowledge(id.port(0)));
+            }
+        }
+        self.activity = Activity::Canvassing(Box::new(canvass), depth);
+    }
+
+    /// A manager that was master for a moment, while it could not reach us, leaves no trace that a light sweep reads.
+    pub(super) fn audit_if_due(&mut self, now: Time, canvass: &mut Canvass) {
+        if self.subnet.is_some() && self.next_audit <= now {
+            self.next_audit = now + Duration::from_secs(self.policy.config.sweep_interval.max(1).into());
+            for (id, _) in canvass.fabric.topology.switches() {
+                canvass.queue.push(id.index(), Question::Whose(id.port(0)));
+            }
+        }
+    }
+
+    /// A port that we had given our LID as its master's, and that now names another. Managers that are to be ignored
+    /// are not fought.
+    fn find_usurped_port(&self, found: &Discovered) -> Option<PortId> {
+        let is_ours_alone = self.strangers.is_empty() && !self.policy.config.ignore_other_sm;
+        let subnet = self.subnet.as_ref().filter(|_| is_ours_alone)?;
+        let ours = subnet.topology()[subnet.fabric.origin].lid;
+        found.topology.end_ports().find(|&port| {
+            let Some(data) = found.port(port).filter(|data| ![0, ours].contains(&data.info.sm_lid())) else {
+                return false;
+            };
+            let before = subnet.by_guid(data.guid).and_then(|port| subnet.port_info(port));
+            before.is_some_and(|info| info.sm_lid() == ours)
+        })
     }
 
     fn stand_by(&mut self, now: Time, fabric: &Discovered, leader: PortId) {

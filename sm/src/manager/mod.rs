@@ -67,6 +67,8 @@ pub(crate) struct Manager {
     traps: TrapCounts,
     /// The manager that a standby polls.
     watched: Option<Watched>,
+    /// When a master next asks the switches whose they are. Never, until it has met another manager.
+    next_audit: Time,
 
     next_sweep: Time,
     next_depth: Depth,
@@ -106,6 +108,7 @@ impl Manager {
             actions: VecDeque::new(),
             traps: TrapCounts::default(),
             watched: None,
+            next_audit: Time::NEVER,
             next_sweep: now,
             next_depth: Depth::Full,
             suspects: FxHashSet::default(),

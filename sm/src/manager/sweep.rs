@@ -73,6 +73,7 @@ impl Manager {
                 Activity::Idle if self.begin(now) => {}
                 Activity::Discovering(discovery, depth) if discovery.is_done() => {
                     self.cost.looked_closer |= discovery.has_read_a_switch();
+                    self.subnet.iter_mut().for_each(|subnet| subnet.doubt_newcomers(discovery.changed_switches()));
                     self.discovered(now, discovery.finish(), depth);
                 }
                 Activity::Canvassing(canvass, depth) if canvass.is_done() => {
@@ -188,7 +189,8 @@ impl Manager {
             return self.discover();
         }
         let (pace, channel) = self.new_channel();
-        let canvass = Canvass::new(fabric, !self.policy.config.ignore_other_sm, pace, channel);
+        let mut canvass = Canvass::new(fabric, !self.policy.config.ignore_other_sm, pace, channel);
+        self.audit_if_due(now, &mut canvass);
         self.activity = Activity::Canvassing(Box::new(canvass), depth);
     }
 
@@ -196,12 +198,13 @@ impl Manager {
     pub(super) fn manage(&mut self, now: Time, mut fabric: Discovered, others: Vec<(PortId, SmInfo)>, depth: Depth) {
         let managers: Vec<_> = [(fabric.origin, self.sm_info())].into_iter().chain(others).collect();
         let standing = |&(port, info): &(PortId, SmInfo)| (port, info.with_activity_count(0));
-        if let Some(subnet) = &self.subnet
+        if let Some(subnet) = &mut self.subnet
             && let Some(outcome) = self.last_outcome.as_ref().filter(|outcome| outcome.is_up())
             && depth == Depth::Light
             && subnet.managers.iter().map(standing).eq(managers.iter().map(standing))
             && is_unchanged(&subnet.fabric, &fabric)
         {
+            subnet.entering = Vec::new();
             return self.conclude(now, outcome.clone());
         }
 
