@@ -95,16 +95,20 @@ impl Subnet {
 
     /// Stops trusting the links that the last sweep brought into service, on switches that have reported a change
     /// since it read them. Either end may have rebooted after it got its tables and before it was activated.
-    pub(crate) fn doubt_newcomers(&mut self, changed_switches: &[u64]) {
+    /// Tells whether there were any.
+    pub(crate) fn doubt_newcomers(&mut self, changed_switches: &[u64]) -> bool {
         let changed: FxHashSet<_> = changed_switches.iter().collect();
+        let mut any = false;
         for &port in &self.entering {
             if changed.contains(&self.fabric.topology[port.node].guid) {
+                any = true;
                 let fabric = Arc::make_mut(&mut self.fabric);
                 for end in fabric.topology.peer(port).into_iter().chain([port]) {
                     fabric.port_mut(end).into_iter().for_each(|data| data.info.set_port_state(PortState::Init as u8));
                 }
             }
         }
+        any
     }
 
     /// Takes over what is known about everything that has stayed in service since `earlier`.

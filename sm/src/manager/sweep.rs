@@ -73,7 +73,9 @@ impl Manager {
                 Activity::Idle if self.begin(now) => {}
                 Activity::Discovering(discovery, depth) if discovery.is_done() => {
                     self.cost.looked_closer |= discovery.has_read_a_switch();
-                    self.subnet.iter_mut().for_each(|subnet| subnet.doubt_newcomers(discovery.changed_switches()));
+                    if self.subnet.as_mut().is_some_and(|subnet| subnet.doubt_newcomers(discovery.changed_switches())) {
+                        self.last_outcome = None;
+                    }
                     self.discovered(now, discovery.finish(), depth);
                 }
                 Activity::Canvassing(canvass, depth) if canvass.is_done() => {

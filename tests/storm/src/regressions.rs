@@ -71,6 +71,17 @@ fn a_node_that_reboots_while_it_is_programmed_is_programmed_again() {
 }
 
 #[test]
+fn a_link_that_bounces_just_after_it_entered_service_returns() {
+    let (mut site, before) = settled(&["host-1"]);
+    for _ in 0..2 {
+        site.command("Unlink \"host-3\"");
+        site.command("ReLink \"host-3\"");
+        site.pass(Duration::from_millis(50));
+    }
+    site.settle(Some(&before)).unwrap();
+}
+
+#[test]
 fn what_a_passing_master_has_written_is_undone() {
     let (mut site, before) = settled(&["host-1", "host-8"]);
     site.hosts[0].state().frozen_until = site.simulator.now() + Duration::from_secs(9);

@@ -94,7 +94,7 @@ impl Design {
 }
 
 /// The profiles whose first port has a QP0.
-const MANAGING_CARDS: [&str; 3] = ["connectx2", "connectx3", "connectx3-pro"];
+const MANAGING_CARDS: [&str; 5] = ["connectx2", "connectx3", "connectx3-pro", "connectx4", "connectx6"];
 
 pub struct Site {
     pub hosts: Vec<Host>,
