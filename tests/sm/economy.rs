@@ -20,7 +20,8 @@ fn a_cold_start_reads_each_attribute_once_and_writes_each_block_once() {
     assert_eq!(count(method::GET, NodeInfo::ID), HOSTS + 1 + 2 * TRUNKS - (SWITCHES - 1));
     assert_eq!(count(method::GET, NodeDescription::ID), HOSTS + SWITCHES);
     assert_eq!(count(method::GET, PortInfo::ID), link_ends + SWITCHES);
-    assert_eq!([method::GET, method::SET].map(|method| count(method, SwitchInfo::ID)), [SWITCHES; 2]);
+    // One Set clears PortStateChange, so that a reboot during the sweep shows afterwards.
+    assert_eq!([method::GET, method::SET].map(|method| count(method, SwitchInfo::ID)), [SWITCHES, 2 * SWITCHES]);
     // Settings, Armed and Active.
     assert!(count(method::SET, PortInfo::ID) <= 3 * (link_ends + SWITCHES));
     assert_eq!(count(method::SET, LinearForwardingTable::ID), SWITCHES * (HOSTS + SWITCHES + 1).div_ceil(64));

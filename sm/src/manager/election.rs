@@ -232,9 +232,11 @@ impl Manager {
     /// its next sweep.
     fn acknowledge_changes(&mut self, mut canvass: Canvass, depth: Depth) {
         addresses::guess_hidden_keys(&mut canvass.fabric, &self.memory);
+        // A fabric that is about to be refused gets no Set at all.
+        let fits = addresses::lid_shortage(&canvass.fabric, &self.policy.config).is_none();
         for (id, node) in canvass.fabric.topology.switches() {
             self.suspects.insert(node.guid);
-            if canvass.fabric.node(id).switch.is_some_and(|info| info.port_state_change()) {
+            if fits && canvass.fabric.node(id).switch.is_some_and(|info| info.port_state_change()) {
                 canvass.queue.push(id.index(), Question::Acknowledge(id.port(0)));
             }
         }
