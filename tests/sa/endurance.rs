@@ -55,6 +55,18 @@ fn unfinished_transfers_meet_their_limits_and_end() {
 }
 
 #[test]
+fn a_request_longer_than_64_kib_is_stopped() {
+    let fabric = Site::default().start();
+    let mut greedy = Flooder::new(&fabric.sim, "host-2");
+    let stopped_at = (1..400).find(|&number| {
+        greedy.send_as(1, Flooder::unfinished_transfer().with_rmpp_first(number == 1).with_rmpp_segment(number));
+        fabric.sim.run_for(Duration::from_millis(1));
+        greedy.received().any(|packet| packet.rmpp_type() == STOP)
+    });
+    assert_eq!(stopped_at, Some((65_536 - 56u32).div_ceil(200)));
+}
+
+#[test]
 fn a_subscriber_that_never_answers_delays_no_other() {
     let fabric = Site::default().start();
     let (mut silent, mut other) = (Flooder::new(&fabric.sim, "host-2"), fabric.host("host-3"));
@@ -99,5 +111,5 @@ fn a_million_requests_leave_memory_flat() {
     eprintln!("peak bytes in each quarter of a million requests: {peaks:?}; {granted} were granted");
     assert!(granted > 300_000);
     // The first quarter fills the queues. Then less than one byte may stay for every five requests.
-    assert!(peaks[3] < peaks[1] + 100_000 && peaks[3] < 8 << 20);
+    assert!(peaks[3] < peaks[1] + 100_000 && peaks[3] < 4 << 20);
 }

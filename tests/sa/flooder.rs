@@ -26,7 +26,12 @@ impl Flooder {
 
     pub fn send(&mut self, request: Packet) {
         self.tid += 1;
-        assert!(self.wire.send(&self.sa, &request.with_tid(self.tid)).unwrap());
+        self.send_as(self.tid, request);
+    }
+
+    pub fn send_as(&mut self, tid: u64, mut request: Packet) {
+        request.0[8..16].copy_from_slice(&tid.to_be_bytes());
+        assert!(self.wire.send(&self.sa, &request).unwrap());
         self.wire.flush().unwrap();
     }
 
@@ -58,25 +63,28 @@ impl Flooder {
     /// Sends requests of every kind that leaves something behind. What they name keeps changing, so that anything
     /// which is not given back adds up.
     pub fn send_mixture(&mut self, count: usize) {
+        // Building requests is most of the work of an unoptimized test.
+        let paths: Vec<_> = (0..8).map(|_| self.random.u16(..30)).collect();
+        let paths: Vec<_> = paths.into_iter().map(|lid| self.path_query(lid)).collect();
+        let unfinished = Self::unfinished_transfer();
         for _ in 0..count {
             let (kind, fresh) = (self.random.u8(..32), self.random.u32(..));
             let change = if self.random.bool() { method::SET } else { method::DELETE };
             let recent = (self.tid / 2000) as u32 * 2 + fresh % 2;
             let service = |id: u32| ServiceRecord::default().with_service_id(id.into()).with_gid(self.gid);
-            let alias = [0, 0x77 << 32 | u64::from(fresh)].into_iter().collect();
-            let alias = GuidInfoRecord::default().with_lid(self.lid).with_table(alias);
+            let alias = || [0, 0x77 << 32 | u64::from(fresh)].into_iter().collect();
             let request = match kind {
                 0 => sa::request(method::GET_TABLE, &SwitchInfoRecord::default(), 0),
-                1 | 2 => Self::unfinished_transfer(),
+                1 | 2 => unfinished,
                 3 => self.membership(change, recent),
                 4 => self.membership(method::DELETE, recent.saturating_sub(2)),
                 5 => sa::request(method::SET, &service(fresh).with_lease(1), 0x13),
                 6 => sa::request(change, &service(fresh % 64), 3),
                 7 => sa::request(method::SET, &subscription(fresh as u16 % 100).with_subscribe((fresh >> 31) as u8), 0),
-                8 => sa::request(change, &alias, 0x23),
-                9 => self.path_query(1).with_sa_key(fresh.into()),
-                10..16 => self.path_query(1).with_attribute(fresh as u16),
-                _ => self.path_query(fresh as u16 % 40),
+                8 => sa::request(change, &GuidInfoRecord::default().with_lid(self.lid).with_table(alias()), 0x23),
+                9 => paths[0].with_sa_key(fresh.into()),
+                10..16 => paths[0].with_attribute(fresh as u16),
+                _ => paths[fresh as usize % 8],
             };
             self.send(request);
         }

@@ -14,3 +14,4 @@ mod saquery;
 mod served;
 mod shared_port;
 mod stock;
+mod totals;

@@ -74,15 +74,13 @@ pub fn vfio_user_seeds() -> Vec<Vec<u8>> {
     let command = [0u32, 0, 0, 0, 0x10_0000, 0xffff_0000, 0xa0_0004].into_iter().zip((0x80680..).step_by(4));
     let command: Vec<_> = command.flat_map(|(word, offset)| write(BAR0, offset, &word.to_be_bytes())).collect();
     let steps = [map, write(CONFIG, 4, &[6, 0]), read(CONFIG, 0), command, read(BAR0, 0x80698), vec![4, 3]].concat();
-    (0..FAMILIES.len() as u8).map(|family| [&[family], &steps[..]].concat()).collect()
+    (0..Family::ALL.len() as u8).map(|family| [&[family], &steps[..]].concat()).collect()
 }
-
-const FAMILIES: [Family; 1] = [Family::Mlx4];
 
 /// What a virtual machine can do to a model: any access to any region, and any mapping of its memory.
 pub fn vfio_user(input: &[u8]) -> bool {
     static MEMORY: LazyLock<std::fs::File> = LazyLock::new(|| {
-        for family in FAMILIES {
+        for family in Family::ALL {
             let setup = Setup { profile: Profile::default_of(family), ..Setup::default() };
             let model = Model::new(&lab::simulator(Clock::Real), NodeId(0), setup).unwrap();
             model.serve_vfio_user(UnixListener::bind(lab::path(family.name())).unwrap()).unwrap();
@@ -92,7 +90,7 @@ pub fn vfio_user(input: &[u8]) -> bool {
         memory
     });
     let (memory, mut input) = (MEMORY.as_raw_fd(), Input(input));
-    let family = FAMILIES[usize::from(input.byte()) % FAMILIES.len()];
+    let family = Family::ALL[usize::from(input.byte()) % Family::ALL.len()];
     let mut guest = ::vfio_user::Client::new(&lab::path(family.name())).unwrap();
     let number = |input: &mut Input| u64::from_le_bytes(input.array());
     while let Some(step) = input.step() {

@@ -118,3 +118,23 @@ impl Reports {
         self.open.front().map_or(Time::NEVER, |open| open.until)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn many_silent_subscribers_meet_the_totals_and_leave_nothing_behind() {
+        let mut reports = Reports::default();
+        for _ in 0..2000 {
+            (0..40).for_each(|port_guid| reports.push(port_guid, Address::qp1(1), Notice::default()));
+        }
+        assert_eq!(reports.waiting, 65_536);
+        assert_eq!(std::iter::from_fn(|| reports.next(Time::ZERO)).count(), 128);
+        reports.end(1);
+        assert_eq!(std::iter::from_fn(|| reports.next(Time::ZERO)).count(), 1);
+        reports.retain(|_| false);
+        assert_eq!(reports.next(reports.deadline()), None);
+        assert_eq!((reports.waiting, reports.lines.len(), reports.deadline()), (0, 0, Time::NEVER));
+    }
+}

@@ -40,6 +40,8 @@ struct Subscription {
     info: InformInfo,
     address: Address,
     trusted: bool,
+    /// What tells it from the port's other subscriptions.
+    subject: InformInfo,
 }
 
 #[derive(Default)]
@@ -55,12 +57,11 @@ fn lids(info: &InformInfo) -> Option<RangeInclusive<u16>> {
 }
 
 impl Subscription {
-    fn is_same(&self, other: &Self) -> bool {
-        let subject = |info: &InformInfo| {
-            let info = info.with_subscribe(0).with_qp(0).with_response_time(0);
-            if info.gid().is_zero() { info } else { info.with_first_lid(0).with_last_lid(0) }
-        };
-        self.address.qp == other.address.qp && subject(&self.info) == subject(&other.info)
+    fn new(request: &Request, info: InformInfo) -> Self {
+        let info = info.with_qp(request.from.qp);
+        let subject = info.with_subscribe(0).with_response_time(0);
+        let subject = if info.gid().is_zero() { subject } else { subject.with_first_lid(0).with_last_lid(0) };
+        Self { info, address: *request.from, trusted: request.trusted, subject }
     }
 
     fn wants(&self, notice: &Notice, audience: Audience) -> bool {
@@ -115,10 +116,9 @@ impl Subscriptions {
         if !request.trusted && info.is_generic() != 0 && SECURITY_TRAPS.contains(&info.trap_number()) {
             return Err(Refusal::invalid(format!("subscribing to trap {} takes the SA_Key", info.trap_number())));
         }
-        let new =
-            Subscription { info: info.with_qp(request.from.qp), address: *request.from, trusted: request.trusted };
+        let new = Subscription::new(request, info);
         let held = self.by_port.get(&request.guid()).map_or(&[][..], Vec::as_slice);
-        let exists = held.iter().any(|old| old.is_same(&new));
+        let exists = held.iter().any(|old| old.subject == new.subject);
         if info.subscribe() == 0 && !exists {
             return Err(status::REQUEST_INVALID.into());
         }
@@ -132,7 +132,7 @@ impl Subscriptions {
             }
         }
         let held = self.by_port.entry(request.guid()).or_default();
-        held.retain(|old| !old.is_same(&new));
+        held.retain(|old| old.subject != new.subject);
         if info.subscribe() == 1 {
             held.push(new);
         } else if held.is_empty() {

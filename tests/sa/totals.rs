@@ -1,0 +1,48 @@
+//! The limits that take many hosts to reach, or a host that no sweep has found. These tests ask the SA directly.
+
+use std::time::Duration;
+
+use fabric::NodeId;
+use mad::sa::{self, *};
+use mad::{Address, Layout, Packet, Time, method};
+use sm::sa::{Output, Sa, Settings};
+use sm::subnet::Subnet;
+
+fn statuses(sa: &mut Sa, now: Time) -> Vec<u16> {
+    let status = |output| match output {
+        Output::Reply { bytes, .. } => Packet::from_bytes(&bytes).status(),
+        other => panic!("{other:?}"),
+    };
+    std::iter::from_fn(|| sa.poll(now)).map(status).collect()
+}
+
+#[test]
+fn sixteen_requests_of_an_unknown_port_wait_for_a_sweep_and_then_get_busy() {
+    let mut sa = Sa::new(Settings::default(), Default::default(), None);
+    let request = sa::request(method::GET, &PathRecord::default(), 0);
+    (0..20).for_each(|_| sa.receive(Time::ZERO, &Address::qp1(7), &request.0));
+    assert_eq!(statuses(&mut sa, Time::ZERO), [mad::status::BUSY; 4]);
+    let later = sa.deadline();
+    assert_eq!(later - Time::ZERO, Duration::from_millis(750));
+    sa.tick(later);
+    assert_eq!(statuses(&mut sa, later), [mad::status::BUSY; 16]);
+}
+
+#[test]
+fn the_services_of_all_hosts_together_have_a_limit() {
+    let mut topology = fabric::generate("torus:3,hosts=170").unwrap();
+    routing::assign_lids(&mut topology, Some(0)).unwrap();
+    let mut port = sim::Simulator::new(&topology, sim::Options::default()).open(NodeId(0), 1).unwrap();
+    let found = fabric::discovery::discover(&mut port, &Default::default(), drop).unwrap();
+    let mut sa = Sa::new(Settings::default(), Default::default(), None);
+    sa.publish(Time::ZERO, Subnet::new(found).into());
+    let mask = ServiceRecord::SERVICE_ID | ServiceRecord::GID | ServiceRecord::P_KEY;
+    let mut request = sa::request(method::SET, &ServiceRecord::default().with_gid(crate::harness::group(1)), mask);
+    for lid in 1..=513u16 {
+        for number in 0..=u8::MAX {
+            request.0[HEADER_SIZE..][..3].copy_from_slice(&[lid as u8, (lid >> 8) as u8, number]);
+            sa.receive(Time::ZERO, &Address::qp1(lid), &request.0);
+        }
+        assert_eq!(statuses(&mut sa, Time::ZERO), [if lid <= 512 { 0 } else { status::NO_RESOURCES }; 256]);
+    }
+}
