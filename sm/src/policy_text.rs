@@ -1,5 +1,6 @@
 //! What the readers of `partitions.conf` and `qos-policy.conf` share.
 
+use fabric::text::printable;
 use mad::sa::{Mtu, PathRate};
 
 use crate::config::number;
@@ -15,7 +16,7 @@ pub struct Finding {
 
 impl Finding {
     pub(crate) fn new(file: &str, line: usize, message: String) -> Self {
-        Self { file: file.to_owned(), line, message }
+        Self { file: printable(file).into(), line, message: printable(&message).into() }
     }
 }
 

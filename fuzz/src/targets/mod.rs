@@ -12,7 +12,7 @@ mod sockets;
 mod texts;
 
 use cards::Aim::{Boot, Model, Rings};
-use sim::model::Family::Mlx4;
+use sim::model::Family::{Mlx4, Mlx5};
 
 pub struct Target {
     pub name: &'static str,
@@ -57,4 +57,7 @@ pub const ALL: &[Target] = &[
     target("mlx4_boot", |input| cards::run(Mlx4, Boot, input), || cards::seeds(Mlx4)),
     target("mlx4_rings", |input| cards::run(Mlx4, Rings, input), || cards::seeds(Mlx4)),
     target("mlx4_model", |input| cards::run(Mlx4, Model, input), || cards::seeds(Mlx4)),
+    target("mlx5_boot", |input| cards::run(Mlx5, Boot, input), || cards::seeds(Mlx5)),
+    target("mlx5_rings", |input| cards::run(Mlx5, Rings, input), || cards::seeds(Mlx5)),
+    target("mlx5_model", |input| cards::run(Mlx5, Model, input), || cards::seeds(Mlx5)),
 ];

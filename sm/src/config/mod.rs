@@ -150,7 +150,8 @@ impl Config {
     /// The text of a file that gives these settings, here and in OpenSM.
     pub fn to_text(&self) -> String {
         self.keys().iter().fold(String::new(), |mut text, (key, help, value)| {
-            let _ = write!(text, "# {help}\n{key} {value}\n\n");
+            let quote = if unquote(value.trim()) == value { "" } else { "\"" };
+            let _ = write!(text, "# {help}\n{key} {quote}{value}{quote}\n\n");
             text
         })
     }

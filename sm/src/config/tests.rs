@@ -61,3 +61,11 @@ fn the_manual_has_every_key() {
         assert!(manual.contains(&format!("`{key}`")), "{key}");
     }
 }
+
+#[test]
+fn a_text_with_outer_spaces_or_quotes_is_written_so_that_it_reads_back() {
+    for line in ["log_prefix \"sm \"", "log_prefix \"'sm'\""] {
+        let config = Config::parse("f", line).unwrap().0;
+        assert_eq!(Config::parse("f", &config.to_text()).unwrap().0.keys(), config.keys());
+    }
+}

@@ -144,3 +144,9 @@ fn no_text_panics_the_reader() {
     });
     assert!(accepted.count() > 100);
 }
+
+#[test]
+fn a_finding_cannot_steer_a_terminal() {
+    let finding = Finding::new("a\x1b[2J", 1, "b\x1b[2J".into());
+    assert_eq!(finding.to_string(), "a [2J:1: b [2J");
+}
