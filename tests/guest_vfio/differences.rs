@@ -42,11 +42,11 @@ pub struct Difference {
     pub reason: &'static str,
 }
 
-const fn bytes(offset: usize, count: usize) -> Place {
+pub const fn bytes(offset: usize, count: usize) -> Place {
     Place::Bits(offset * 8, count * 8)
 }
 
-const fn differs(commands: &'static [&'static str], place: Place, reason: &'static str) -> Difference {
+pub const fn differs(commands: &'static [&'static str], place: Place, reason: &'static str) -> Difference {
     Difference { commands, place, reason }
 }
 

@@ -1,6 +1,7 @@
 //! Our driver on a stock kernel's VFIO, in a guest with an IOMMU and the modelled card.
 
 mod differences;
+mod mlx5;
 mod traces;
 
 use serde_json::Value;
@@ -59,7 +60,7 @@ fn take_from_the_kernel_and_hand_back(profile: &str) -> Option<GuestRun> {
 #[test]
 fn a_connectx3_is_taken_driven_like_linux_and_handed_back() {
     if let Some(run) = take_from_the_kernel_and_hand_back("connectx3") {
-        traces::assert_only_listed_differences(&run.trace);
+        traces::assert_only_listed_differences(&run.trace, differences::DIFFERENCES);
     }
 }
 

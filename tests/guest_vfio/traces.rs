@@ -4,14 +4,27 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use sim::model::Command;
 
-use crate::differences::{DIFFERENCES, Difference, Place};
+use crate::differences::{Difference, Place};
 
 const MAILBOX_BITS: usize = 4096 * 8;
 
+fn word_of(command: &Command, offset: usize) -> u32 {
+    mad::layout::read_bits(&command.input, offset * 8, 32) as u32
+}
+
 /// What makes a command of ours and one of Linux's counterparts, besides their opcode.
 fn subject(command: &Command) -> Vec<u32> {
-    let word = |offset: usize| mad::layout::read_bits(&command.input, offset * 8, 32) as u32;
+    // An mlx5 command starts with its opcode.
+    let is_mlx5 = word_of(command, 0) >> 16 == u32::from(command.opcode);
+    let word = |offset: usize| word_of(command, offset);
     match command.name() {
+        "QUERY_HCA_CAP" | "SET_HCA_CAP" | "QUERY_PAGES" | "MANAGE_PAGES" => vec![command.op_modifier.into()],
+        "ACCESS_REG" => vec![command.op_modifier.into(), word(8)],
+        // Whether it is for page requests, and whether for ports.
+        "CREATE_EQ" => vec![word(0x5c) & 0xa00],
+        // The service type.
+        "CREATE_QP" | "RST2INIT_QP" | "INIT2RTR_QP" | "RTR2RTS_QP" if is_mlx5 => vec![word(0x18) >> 16 & 0xff],
+        "MAD_IFC" if is_mlx5 => vec![command.op_modifier.into(), word(16), word(32), word(36)],
         "QUERY_PORT" | "SENSE_PORT" | "SET_PORT" | "INIT_PORT" | "CLOSE_PORT" => {
             vec![command.in_modifier]
         }
@@ -65,7 +78,7 @@ fn found_differences(ours: &[Command], linux: &[Command]) -> BTreeSet<(&'static 
 
 /// The trace starts with a load and an unload by Linux, then by us. Every difference must be listed with its reason,
 /// and everything listed must still differ.
-pub fn assert_only_listed_differences(trace: &str) {
+pub fn assert_only_listed_differences(trace: &str, differences: &[Difference]) {
     let mut loads = Command::parse_trace(trace).unwrap();
     loads.retain(|commands| commands.iter().any(|command| command.name() == "INIT_HCA"));
     let found = found_differences(&loads[1], &loads[0]);
@@ -73,9 +86,9 @@ pub fn assert_only_listed_differences(trace: &str) {
         listed.commands.contains(&name) && listed.place.covers(place)
     };
 
-    let unexplained = found.iter().filter(|found| !DIFFERENCES.iter().any(|listed| explains(listed, found)));
+    let unexplained = found.iter().filter(|found| !differences.iter().any(|listed| explains(listed, found)));
     let unexplained: Vec<_> = unexplained.map(|(name, place)| format!("{name} {place}")).collect();
-    let stale = DIFFERENCES.iter().filter(|listed| !found.iter().any(|found| explains(listed, found)));
+    let stale = differences.iter().filter(|listed| !found.iter().any(|found| explains(listed, found)));
     let stale: Vec<_> =
         stale.map(|listed| format!("{:?} {}: {}", listed.commands, listed.place, listed.reason)).collect();
     assert!(unexplained.is_empty() && stale.is_empty(), "not listed: {unexplained:#?}\nno longer so: {stale:#?}");
