@@ -70,25 +70,26 @@ pub struct Mismatch {
 }
 
 /// Compares a card that has its type in flash with what is wanted; `auto` takes it as it is. Only if they differ is
-/// the flash opened, and then only read.
+/// the flash opened, if the caller will, and then only read.
 pub fn mismatch(
     card: &Card,
     wanted: &[PortType],
-    open: impl FnOnce() -> Result<Box<dyn Firmware>, FirmwareError>,
+    open: impl FnOnce() -> Option<Result<Box<dyn Firmware>, FirmwareError>>,
 ) -> Option<Mismatch> {
     let pairs = card.ports.iter().map(|mode| mode.current).zip(wanted.iter().copied());
     let (now, wanted) =
         pairs.filter(|_| card.has_type_in_flash()).find(|(now, wanted)| now != wanted && *wanted != PortType::Auto)?;
     let address = card.address;
-    let differences = open().and_then(|mut firmware| firmware.differences(&[wanted]));
-    let is_pending = differences.as_ref().is_ok_and(Vec::is_empty);
-    let cure = match differences {
+    let differences = open().map(|firmware| firmware?.differences(&[wanted]));
+    let is_pending = matches!(&differences, Some(Ok(differences)) if differences.is_empty());
+    let cure = match differences.and_then(Result::err) {
         _ if is_pending => format!("Its flash already says {wanted}: {}", reboot(card)),
-        Err(FirmwareError::Virtual) => {
-            "A virtual function has the type of its physical function: set that one's".into()
-        }
-        Err(FirmwareError::OtherCard | FirmwareError::NoSetting(_)) => {
+        _ if card.is_virtual() => "A virtual function has the type of its physical function: set that one's".into(),
+        Some(FirmwareError::OtherCard | FirmwareError::NoSetting(_)) => {
             format!("The card has only that protocol: ask for {now}")
+        }
+        Some(error @ (FirmwareError::UnknownPort | FirmwareError::OtherPort { .. } | FirmwareError::TooNew(_))) => {
+            format!("Its type is a flash setting, but {error}")
         }
         _ => format!("Its type is a flash setting: run `qpzero port set {address} {wanted} --persist`, then reboot"),
     };

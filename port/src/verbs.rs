@@ -57,9 +57,7 @@ pub fn open(config: &Config, wanted: Option<&str>) -> Result<Opened> {
         ports: opened.owner.iter().flat_map(|owner| owner.facts.ports.iter().map(|port| port.mode)).collect(),
         ..card.clone()
     };
-    if let Some(mismatch) =
-        crate::types::mismatch(&loaded, &options.port_types, || crate::firmware::open(&system, card))
-    {
+    if let Some(mismatch) = crate::types::mismatch(&loaded, &options.port_types, || None) {
         tracing::warn!("{mismatch}");
     }
     Ok(opened)

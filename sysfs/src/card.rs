@@ -67,6 +67,8 @@ pub struct Card {
     pub guid: Option<u64>,
     /// From port 1 on. Empty unless a driver has the card.
     pub ports: Vec<PortMode>,
+    /// No other physical function shows in its slot: the card has one, or a virtual machine was given only this one.
+    pub is_alone: bool,
     /// The node that holds the card's `mlx4_portN` attributes.
     pub node: String,
 }

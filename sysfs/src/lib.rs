@@ -74,6 +74,11 @@ impl System {
             Os::FreeBsd => freebsd::cards(self),
         };
         cards.sort_by_key(|card| card.address);
+        let slot = |card: &Card| PciAddress { function: 0, ..card.address };
+        let slots: Vec<_> = cards.iter().filter(|card| !card.is_virtual()).map(slot).collect();
+        for card in &mut cards {
+            card.is_alone = slots.iter().filter(|other| **other == slot(card)).count() == 1;
+        }
         cards
     }
 

@@ -1,4 +1,5 @@
-//! Our programs over Linux's unmodified mlx4 driver, in a guest with a modelled card.
+//! Our programs over Linux's unmodified drivers, in a guest with a modelled card.
 
+mod flash;
 mod port_types;
 mod umad;

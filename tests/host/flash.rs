@@ -1,9 +1,12 @@
 //! The link type in an mlx5 card's flash, on the adapter model. Stock mstconfig judges both in tests/guest_host.
 
+use std::fs;
 use std::io;
 
 use port::firmware::{ConfigSpace, Firmware, FirmwareError, Reset};
+use serde_json::{Value, json};
 use sim::model::{Model, Profile, Setup};
+use support::{Ran, Run, Served};
 use sysfs::PortType::{self, Auto, Eth, Ib};
 use sysfs::{Card, Family, PciAddress, PortMode};
 
@@ -59,8 +62,10 @@ fn persist(firmware: &mut dyn Firmware, wanted: PortType) -> Result<Reset, Firmw
 
 #[test]
 fn a_function_writes_only_a_difference_and_only_to_its_own_port() {
-    for profile in ["connectx4", "connectx6", "connectx7-multiplane"] {
-        let model = model(profile);
+    // Without MGIR, as on older firmware, the ports are counted by their settings.
+    for swap in [None, Some((0x9020_0101, 0x9f20_0101))] {
+        let model = model("connectx6");
+        let function = |model: &Model, number, seen| open(Space(model.clone(), swap), number, seen).unwrap();
         let next_boot = |number| function(&model, number, Ib).link_type(1).unwrap().unwrap();
         for wanted in [Ib, Eth, Eth] {
             assert_eq!(persist(&mut *function(&model, 1, Ib), wanted).unwrap(), Reset::Reboot);
@@ -119,7 +124,7 @@ fn another_tool_s_semaphores_are_waited_for_and_never_taken() {
 
 #[test]
 fn tools_at_the_same_time_do_not_disturb_each_other() {
-    let model = model("connectx4");
+    let model = model("connectx6");
     std::thread::scope(|scope| {
         for number in [0, 1] {
             let model = &model;
@@ -131,4 +136,38 @@ fn tools_at_the_same_time_do_not_disturb_each_other() {
         }
     });
     assert_eq!((model.counts().flash_writes, model.refusals().len()), (6, 0));
+}
+
+#[test]
+fn under_our_driver_a_mismatch_is_reported_until_its_cure_has_been_followed() {
+    let folder = support::tempdir().unwrap();
+    let config = folder.path().join("qpzero.toml");
+    fs::write(&config, "[[card]]\nmatch = \"mlx5_0\"\ndriver = \"vfio\"\nports = [\"eth\"]\n").unwrap();
+    let config = config.to_str().unwrap();
+    let mut served = Served::qpzero(&["up", "--sim", "--card", "mlx5", "--console", "--config", config]);
+    let port = |served: &Served, arguments: &[&str]| served.ours(&["port", "--config", config]).args(arguments).run();
+    let types = |served: &Served| {
+        let report: Value = serde_json::from_str(&port(served, &["show", "--json"]).ok()).unwrap();
+        json!(["type", "flash", "supported"].map(|key| &report["cards"][0]["ports"][0][key]))
+    };
+    served.daemon.wait_for("is ib, not eth");
+    served.daemon.wait_for("SUBNET UP");
+    let Ran { stderr, .. } = port(&served, &["apply"]).exits(1);
+    let cure: Vec<_> = stderr.split('`').nth(1).unwrap().split(' ').skip(2).collect();
+
+    assert!(port(&served, &cure).exits(2).stderr.contains("not confirmed"));
+    assert!(port(&served, &[&cure[..], &["--dry-run"]].concat()).ok().contains("would write the flash"));
+    assert_eq!(types(&served), json!(["ib", "ib", ["ib", "eth"]]));
+    let written = port(&served, &[&cure[..], &["--yes"]].concat()).ok();
+    assert!(written.contains("LINK_TYPE_P1 ib -> eth") && written.contains("reboot"), "{written}");
+    assert_eq!(types(&served), json!(["ib", "eth", ["ib", "eth"]]));
+    assert!(port(&served, &cure).ok().contains("the flash already says eth"));
+    assert!(port(&served, &["apply"]).exits(1).stderr.contains("Its flash already says eth: reboot"));
+    assert_eq!(served.daemon.output().matches("is loaded").count(), 1);
+
+    served.daemon.type_line("ResetCard");
+    served.daemon.wait_for("ports eth");
+    assert_eq!(types(&served), json!(["eth", "eth", ["ib", "eth"]]));
+    assert_eq!(port(&served, &["apply"]).exits(0).stderr, "");
+    served.daemon.stop().ok();
 }

@@ -35,4 +35,6 @@ fn a_type_that_the_card_cannot_do_is_refused_with_what_it_can() {
     let mixed = files.ports(r#"["ib", "eth"]"#);
     assert_refused(&["--profile", "connectx3-unmixed", "--config", &mixed], &["ib/ib", "eth/eth"]);
     assert_refused(&["--profile", "connectx3-ib", "--config", &mixed], &["ib/ib"]);
+    let both = files.write("both.toml", "[[card]]\nmatch = \"mlx5_0\"\nports = [\"ib\", \"ib\"]\n");
+    assert_refused(&["--card", "mlx5", "--config", &both], &["both.toml:2", "a PCI function of its own"]);
 }

@@ -1,13 +1,17 @@
-//! The main job and the service, on a modelled card.
+//! The main job and the service, on the modelled cards.
 
 mod bad_input;
 mod main_job;
 mod service;
+mod without_qp0;
 
 use std::path::PathBuf;
 
 use serde_json::Value;
 use support::{Ran, Run, TempDir, qpzero, tempdir};
+
+/// Each kind of card, with its number of ports.
+const CARDS: [(&str, usize); 2] = [("mlx4", 2), ("mlx5", 1)];
 
 /// A scratch folder for the files that a test writes.
 struct Files(TempDir);

@@ -21,7 +21,7 @@ pub struct FreeBsd {
     pci: File,
     memory: File,
     /// /dev/pci lets any number of processes at a device.
-    _lock: File,
+    _lock: Option<File>,
 }
 
 /// # Safety
@@ -36,14 +36,8 @@ unsafe fn ioctl<T>(file: &File, request: c_ulong, argument: &mut T) -> io::Resul
 impl FreeBsd {
     /// Opens the kernel's interfaces for the function at a full PCI address, such as `0000:0b:00.0`.
     pub fn open(address: &str) -> Result<Self> {
-        let selector = Selector::parse(address)
-            .ok_or_else(|| Error::system(format!("read the PCI address {address:?}"), Errno::EINVAL))?;
-        let pci = File::options().read(true).write(true).open("/dev/pci").map_err(|error| Error::Setup {
-            problem: format!("cannot open /dev/pci for writing: {error}"),
-            remedy: "run as root, with kern.securelevel at 0 or below".into(),
-        })?;
-        let memory = File::open("/dev/mem").map_err(|error| Error::system("open /dev/mem", error))?;
-        let path = format!("/var/run/qpzero-{selector}.lock");
+        let shared = Self::open_shared(address)?;
+        let path = format!("/var/run/qpzero-{}.lock", shared.selector);
         let lock = File::create(&path).map_err(|error| Error::system(format!("create {path}"), error))?;
         lock.try_lock().map_err(|error| match error {
             TryLockError::WouldBlock => {
@@ -51,7 +45,19 @@ impl FreeBsd {
             }
             TryLockError::Error(error) => Error::system(format!("lock {path}"), error),
         })?;
-        Ok(Self { selector, pci, memory, _lock: lock })
+        Ok(Self { _lock: Some(lock), ..shared })
+    }
+
+    /// As [`open`](Self::open), but beside a process that drives the function.
+    pub fn open_shared(address: &str) -> Result<Self> {
+        let selector = Selector::parse(address)
+            .ok_or_else(|| Error::system(format!("read the PCI address {address:?}"), Errno::EINVAL))?;
+        let pci = File::options().read(true).write(true).open("/dev/pci").map_err(|error| Error::Setup {
+            problem: format!("cannot open /dev/pci for writing: {error}"),
+            remedy: "run as root, with kern.securelevel at 0 or below".into(),
+        })?;
+        let memory = File::open("/dev/mem").map_err(|error| Error::system("open /dev/mem", error))?;
+        Ok(Self { selector, pci, memory, _lock: None })
     }
 
     fn config_request(&self, request: c_ulong, register: u16, width: usize, data: u32) -> io::Result<u32> {

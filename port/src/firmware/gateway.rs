@@ -58,11 +58,11 @@ impl Gateway {
         let _signals = HeldSignals::new();
         // The top bit of this word says that firmware is still starting (`icmd_init_vcr_crspace_addr`).
         let starting = match gateway.read(HARDWARE_ID)? {
-            // ConnectX-4 and 4 Lx; ConnectX-5 and BlueField; ConnectX-6 to 8 and the later BlueFields.
+            // ConnectX-4 and 4 Lx; ConnectX-5 and BlueField; ConnectX-6, 7 and the later BlueFields.
             id if matches!(id & 0xffff, 0x209 | 0x20b) => 0xb_0004,
             id if matches!(id & 0xffff, 0x20d | 0x211) => 0xb_5e04,
-            id if matches!(id & 0xffff, 0x20f | 0x212 | 0x214 | 0x216 | 0x218 | 0x21c | 0x21e | 0x220) => 0xb_5f04,
-            id if matches!(id & 0xffff, 0x221..=0x2ff) => return Err(FirmwareError::TooNew(id as u16)),
+            id if matches!(id & 0xffff, 0x20f | 0x212 | 0x214 | 0x216 | 0x218 | 0x21c | 0x220) => 0xb_5f04,
+            id if matches!(id & 0xffff, 0x21e | 0x221..=0x2ff) => return Err(FirmwareError::TooNew(id as u16)),
             id => return Err(FirmwareError::Closed(id)),
         };
         poll(GATEWAY_TIMEOUT, || Ok((gateway.read(Place(REGISTERS, starting))? >> 31 == 0).then_some(())))?
@@ -75,14 +75,28 @@ impl Gateway {
         let _signals = HeldSignals::new();
         // Process ids repeat across containers and the hosts of a shared card.
         let ticket = RandomState::new().hash_one(()) as u32 >> 10 | 1;
-        let take = || {
-            self.write(SEMAPHORE, &[ticket])?;
-            Ok((self.read(SEMAPHORE)? == ticket).then_some(()))
-        };
-        poll(SEMAPHORE_TIMEOUT, take)?.ok_or(FirmwareError::Locked)?;
-        let answer = self.run(request);
-        let freed = self.write(SEMAPHORE, &[0]);
+        let taken = self.patiently(|gateway| {
+            gateway.write(SEMAPHORE, &[ticket])?;
+            Ok(gateway.read(SEMAPHORE)? == ticket)
+        });
+        let answer = taken.and_then(|()| self.run(request));
+        // The ticket may be in even if we never saw it there.
+        let freed = self.patiently(|gateway| {
+            if gateway.read(SEMAPHORE)? == ticket {
+                gateway.write(SEMAPHORE, &[0])?;
+            }
+            Ok(true)
+        });
         answer.and_then(|answer| freed.map(|()| answer))
+    }
+
+    /// Repeats a step on the commands' semaphore until it is done, even if others keep us from the capability.
+    fn patiently(&mut self, step: impl Fn(&mut Self) -> Result<bool>) -> Result<()> {
+        let attempt = || match step(self) {
+            Err(FirmwareError::Locked) => Ok(None),
+            is_done => Ok(is_done?.then_some(())),
+        };
+        poll(SEMAPHORE_TIMEOUT, attempt)?.ok_or(FirmwareError::Locked)
     }
 
     fn run(&mut self, request: &[u8]) -> Result<Vec<u8>> {

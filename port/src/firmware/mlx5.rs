@@ -98,13 +98,17 @@ pub(super) struct Mlx5 {
 impl Mlx5 {
     pub fn new(space: Box<dyn ConfigSpace>, card: &Card) -> Result<Self> {
         let seen = card.ports.first().map(|mode| mode.current);
-        let mut firmware = Self { gateway: Gateway::new(space)?, port: card.address.function + 1, seen };
-        if firmware.port > 1 {
-            // A card with more functions than ports deals them out in turn. Older firmware does not give the number.
-            let told = optional(firmware.access(MGIR, Method::Get, &GeneralInformation::default().0))?;
-            if let Some(ports @ 1..) = told.map(|answer| GeneralInformation::from_bytes(&answer).ports()) {
-                firmware.port = card.address.function % ports + 1;
-            }
+        let mut firmware = Self { gateway: Gateway::new(space)?, port: 2, seen };
+        let told = optional(firmware.access(MGIR, Method::Get, &GeneralInformation::default().0))?;
+        let ports = match told.map(|answer| GeneralInformation::from_bytes(&answer).ports()) {
+            Some(ports @ 1..) => ports,
+            // Older firmware does not give the number, but has the setting only for ports that exist.
+            _ => 1 + u8::from(optional(firmware.support())?.is_some_and(|support| support.readable())),
+        };
+        // A card with more functions than ports deals them out in turn.
+        firmware.port = card.address.function % ports + 1;
+        if card.is_alone && ports > 1 && firmware.support()?.readable() {
+            return Err(FirmwareError::UnknownPort);
         }
         Ok(firmware)
     }
@@ -204,7 +208,7 @@ impl Firmware for Mlx5 {
 }
 
 /// For a register that firmware need not have.
-fn optional(answer: Result<Vec<u8>>) -> Result<Option<Vec<u8>>> {
+fn optional<T>(answer: Result<T>) -> Result<Option<T>> {
     match answer {
         Err(FirmwareError::Item { .. }) => Ok(None),
         answer => answer.map(Some),

@@ -54,6 +54,11 @@ pub enum FirmwareError {
          as it can in a virtual machine; set LINK_TYPE_P1 or LINK_TYPE_P2 with mstconfig"
     )]
     OtherPort { port: u8, is: PortType, runs: PortType },
+    #[error(
+        "the card has several ports but shows only this function, as in a virtual machine, so which port it has is \
+         unknown; run this on the host, or name LINK_TYPE_P1 or LINK_TYPE_P2 to mstconfig"
+    )]
+    UnknownPort,
     #[error("port {0}'s link type read back differently from what was written; check it with mstconfig")]
     NotKept(u8),
     #[error("{cause}. Port {port}'s link type could not be put back, so check it with \"qpzero port show\"")]

@@ -46,7 +46,9 @@ impl ConfigSpace for hw::devpci::FreeBsd {
 pub(super) fn open(system: &System, card: &Card) -> io::Result<Box<dyn ConfigSpace>> {
     #[cfg(target_os = "freebsd")]
     if system.os() == sysfs::Os::FreeBsd {
-        return Ok(Box::new(hw::devpci::FreeBsd::open(&card.address.to_string()).map_err(io::Error::other)?));
+        use hw::devpci::FreeBsd;
+        let open = if card.family == Family::Mlx5 { FreeBsd::open_shared } else { FreeBsd::open };
+        return Ok(Box::new(open(&card.address.to_string()).map_err(io::Error::other)?));
     }
     let file = File::options().read(true).write(true).open(system.path(&card.node).join("config"))?;
     if card.family == Family::Mlx5 {

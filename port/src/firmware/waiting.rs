@@ -19,6 +19,7 @@ pub(super) fn poll<T>(timeout: Duration, mut attempt: impl FnMut() -> Result<Opt
 }
 
 /// Signals that would end or stop us wait until this is dropped: only a reset frees an abandoned semaphore.
+/// That holds for this thread only, so a process with others must catch those signals, or leave the flash alone.
 pub(super) struct HeldSignals(Option<SigSet>);
 
 impl HeldSignals {

@@ -5,7 +5,7 @@ use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use sysfs::Card;
+use sysfs::{Card, Family};
 
 use super::record::Binding;
 use super::{Host, Result, Take, failed, names_in, run, setup, text_of, users};
@@ -13,8 +13,6 @@ use super::{Host, Result, Take, failed, names_in, run, setup, text_of, users};
 const VFIO: &str = "vfio-pci";
 /// Drivers that leave DMA to VFIO, so that their devices may share its IOMMU group (`driver_managed_dma`).
 const HARMLESS_DRIVERS: [&str; 4] = [VFIO, "mlx5_vfio_pci", "pci-stub", "pcieport"];
-/// Enough for the firmware's areas, the tables and the rings, with room to spare.
-const LOCKED_MEMORY: u64 = 32 << 20;
 /// The bit of the capability that lifts the limit on locked memory.
 const CAP_IPC_LOCK: u64 = 1 << 14;
 
@@ -25,6 +23,11 @@ pub struct Linux {
 
 fn driver_of(device: &Path) -> Option<String> {
     Some(fs::read_link(device.join("driver")).ok()?.file_name()?.to_str()?.into())
+}
+
+/// Enough for the firmware's areas, the tables and the rings, with room to spare. A ConnectX-4 asks for 50 MiB of pages.
+fn locked_memory(family: Family) -> u64 {
+    if family == Family::Mlx5 { 128 << 20 } else { 32 << 20 }
 }
 
 /// One write, since sysfs acts on each.
@@ -75,14 +78,11 @@ impl Linux {
             let text = text_of(&self.root.join("proc/self").join(file));
             Some(text.lines().find_map(|line| line.strip_prefix(label))?.split_whitespace().next()?.to_owned())
         };
+        let needed = locked_memory(self.card.family);
         let capabilities = value("status", "CapEff:").and_then(|digits| u64::from_str_radix(&digits, 16).ok());
         match value("limits", "Max locked memory").and_then(|bytes| bytes.parse::<u64>().ok()) {
-            Some(limit) if limit < LOCKED_MEMORY && capabilities.unwrap_or(0) & CAP_IPC_LOCK == 0 => Err(setup(
-                format!(
-                    "the limit on locked memory is {} KiB, and a card needs {} KiB",
-                    limit >> 10,
-                    LOCKED_MEMORY >> 10
-                ),
+            Some(limit) if limit < needed && capabilities.unwrap_or(0) & CAP_IPC_LOCK == 0 => Err(setup(
+                format!("the limit on locked memory is {} KiB, and a card needs {} KiB", limit >> 10, needed >> 10),
                 "run as root, or raise it with `ulimit -l unlimited` or with LimitMEMLOCK=infinity in the service's unit",
             )),
             _ => Ok(()),

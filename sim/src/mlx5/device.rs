@@ -264,7 +264,7 @@ impl Chip for Device {
 
 impl Device {
     pub fn new(board: Board, traits: &'static Traits, stored: StoredType) -> Self {
-        let flash = Flash::new(traits.choice_of_type, stored == StoredType::Eth);
+        let flash = Flash::new(board.profile.device_id, traits.choice_of_type, stored == StoredType::Eth);
         let gateway = Gateway::new(board.profile.device_id);
         let firmware = Firmware { running_for: START_TIME, ..Firmware::default() };
         Self { board, traits, firmware, hca: Resources::default(), flash, gateway }

@@ -1,8 +1,8 @@
 //! The settings in flash, of which the model has one: each port's link type.
 //!
 //! The registers are laid out as in mstflint 4.21's register_access_table.adb (`config_item_ext`, `mfrl_reg_ext`) and
-//! tools_open_layouts.c, and the item as in its mlxconfig_host.db (`nv_vpi_link_type`). The card has two ports, and the
-//! modelled function drives the first.
+//! tools_open_layouts.c, and the item as in its mlxconfig_host.db (`nv_vpi_link_type`). The modelled function drives the
+//! card's first port.
 
 const MGIR: u16 = 0x9020;
 const MNVDA: u16 = 0x9024;
@@ -17,6 +17,8 @@ const UNKNOWN_METHOD: u8 = 6;
 const BAD_PARAMETER: u8 = 7;
 
 const PORTS: usize = 2;
+/// The one modelled chip whose card has a second port, though not the function for it.
+const DUAL_PORT_DEVICE: u16 = 0x101b;
 /// The class of a physical port's items and the link type's index. The port goes in bits 16 to 23.
 const LINK_TYPE: u32 = 1 << 24 | 0x12;
 const INFINIBAND: u32 = 1 << 2;
@@ -32,6 +34,7 @@ type Answer = Result<u8, String>;
 pub(crate) struct Flash {
     /// A card that is sold for one protocol has no such item.
     has_choice: bool,
+    ports: usize,
     factory: u32,
     stored: [u32; PORTS],
     /// What firmware read when it last started.
@@ -40,9 +43,10 @@ pub(crate) struct Flash {
 }
 
 impl Flash {
-    pub fn new(has_choice: bool, ethernet: bool) -> Self {
+    pub fn new(pci_device_id: u16, has_choice: bool, ethernet: bool) -> Self {
         let factory = if ethernet { ETHERNET } else { INFINIBAND };
-        Self { has_choice, factory, stored: [factory; _], running: [factory; _], writes: 0 }
+        let ports = if pci_device_id == DUAL_PORT_DEVICE { PORTS } else { 1 };
+        Self { has_choice, ports, factory, stored: [factory; _], running: [factory; _], writes: 0 }
     }
 
     /// Firmware starts afresh. A function-level reset does not do that.
@@ -82,7 +86,7 @@ impl Flash {
             (MNVGC, _) => put(data, 0, 3),
             _ => {
                 data.fill(0);
-                put(data, 4, (PORTS as u32) << 16);
+                put(data, 4, (self.ports as u32) << 16);
             }
         }
         Ok(DONE)
@@ -90,7 +94,7 @@ impl Flash {
 
     /// The index of the port whose link type this item is.
     fn port_of(&self, item: u32) -> Option<usize> {
-        (0..PORTS).find(|index| self.has_choice && item == LINK_TYPE | (*index as u32 + 1) << 16)
+        (0..self.ports).find(|index| self.has_choice && item == LINK_TYPE | (*index as u32 + 1) << 16)
     }
 
     fn read_item(&self, data: &mut [u8]) -> u8 {

@@ -117,7 +117,7 @@ impl Examination {
         let host = socket.is_none().then(System::host);
         if let Some(system) = &host {
             let cards = system.cards();
-            local::check_types(system, &cards, config, findings);
+            local::check_types(&cards, config, findings);
             cards.iter().for_each(|card| local::check_pci_link(system, card, findings));
         }
         let devices = port::devices(&selector).unwrap_or_default();

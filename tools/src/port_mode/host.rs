@@ -93,7 +93,7 @@ impl Host {
     }
 
     pub fn mismatch(&self, card: &Card, wanted: &[PortType]) -> Option<Mismatch> {
-        port::types::mismatch(card, wanted, || self.firmware(card))
+        port::types::mismatch(card, wanted, || Some(self.firmware(card)))
     }
 
     /// The cards that a name on the command line means; at least one, unless the name is `*`.

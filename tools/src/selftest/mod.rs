@@ -82,7 +82,7 @@ fn passed(result: Result<(), impl Into<anyhow::Error>>, detail: &str) -> Result<
 fn check_types(machine: &dyn Machine, card: &Card, facts: Option<&Facts>, options: &Options, checks: &mut Checks) {
     let loaded =
         Card { ports: facts.iter().flat_map(|facts| &facts.ports).map(|port| port.mode).collect(), ..card.clone() };
-    if let Some(mismatch) = port::types::mismatch(&loaded, &options.port_types, || machine.firmware(card)) {
+    if let Some(mismatch) = port::types::mismatch(&loaded, &options.port_types, || Some(machine.firmware(card))) {
         checks.note("port type", Err(mismatch.into()));
     }
 }

@@ -196,7 +196,7 @@ impl<'a> Fleet<'a> {
         let mismatch = |card: &Card| {
             let entry = config.card(card)?;
             let mismatch =
-                port::types::mismatch(card, port::types::wanted(entry, card), || self.machine.firmware(card))?;
+                port::types::mismatch(card, port::types::wanted(entry, card), || Some(self.machine.firmware(card)))?;
             Some(config.error(entry, mismatch.to_string()).to_string())
         };
         self.cards().iter().filter_map(mismatch).collect()

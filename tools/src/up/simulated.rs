@@ -160,6 +160,9 @@ pub(crate) fn host(topology: &Topology, name: Option<&str>) -> anyhow::Result<No
 
 impl ConfigSpace for Simulation {
     fn read(&mut self, offset: u16) -> io::Result<u32> {
+        if offset > 0xfc || !offset.is_multiple_of(4) {
+            return Err(io::Error::other("that is no word of configuration space"));
+        }
         Ok(self.model.read_config(offset))
     }
 

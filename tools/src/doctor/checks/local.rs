@@ -22,10 +22,10 @@ fn name(card: &Card) -> String {
 }
 
 /// Compares the types of the kernel's ports with the configuration.
-pub fn check_types(system: &System, cards: &[Card], config: &Config, findings: &mut Findings) {
+pub fn check_types(cards: &[Card], config: &Config, findings: &mut Findings) {
     for (card, entry) in cards.iter().filter_map(|card| Some((card, config.card(card)?))) {
         let wanted = port::types::wanted(entry, card);
-        let mismatch = port::types::mismatch(card, wanted, || port::firmware::open(system, card));
+        let mismatch = port::types::mismatch(card, wanted, || None);
         let remedy = mismatch.map_or("Run `qpzero port apply`.".into(), |mismatch| mismatch.cure + ".");
         for ((number, mode), wanted) in (1..).zip(&card.ports).zip(wanted) {
             if *wanted != PortType::Auto && *wanted != mode.current {
@@ -184,7 +184,7 @@ mod tests {
         let found = |ports: &str| {
             let text = format!("[[card]]\nmatch = \"*\"\nports = {ports}\n");
             let config = Config::parse(Path::new("q.toml"), text.as_bytes()).unwrap();
-            evidence(|findings| check_types(&system, &system.cards(), &config, findings))
+            evidence(|findings| check_types(&system.cards(), &config, findings))
         };
         assert_eq!(found(r#"["ib", "ib"]"#), ["0000:0b:00.0 port 1 is eth, and q.toml asks for ib"]);
         assert!(found(r#"["eth", "auto"]"#).is_empty());
