@@ -14,7 +14,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use hw::PciDevice;
-use sysfs::{Card, Family, Os, PciAddress, System};
+use sysfs::{Card, Os, PciAddress, System};
 
 use self::record::{Binding, Former, Record};
 
@@ -106,7 +106,7 @@ pub fn was_taken(system: &System, card: &Card) -> bool {
 
 /// Checks the host and the card's users, then takes the card from the kernel's driver. A failure changes nothing.
 pub fn take(system: &System, card: &Card, allowed: &Take) -> Result<Claim> {
-    if card.family == Family::Mlx5 && !(0x1013..=0x1021).contains(&card.device_id) {
+    if !drivers::supports(card.device_id) {
         let problem =
             format!("{card} has PCI device id {:#06x}, and our drivers run ConnectX to ConnectX-7", card.device_id);
         return Err(setup(problem, "set driver = \"kernel\" for it"));
