@@ -23,9 +23,10 @@ mod management;
 pub mod verbs;
 
 pub use datagram::{Address, Class, Mad};
+use drivers::verbs::error_of;
 pub use drivers::verbs::{Error, ErrorKind};
 pub use management::{Event, Port, PortStatus, RequestId, Selector};
 
 fn refused(text: impl Into<String>) -> Error {
-    Error::new(ErrorKind::Refused, text.into())
+    error_of(ErrorKind::Refused, text.into())
 }

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use drivers::verbs::error_of;
 use mad::{AgentId, MadPort, Message, Patience, PortState, Registration, class};
 
 use crate::{Address, Class, Error, ErrorKind, Mad, refused};
@@ -187,5 +188,5 @@ fn port_error(error: mad::PortError) -> Error {
         mad::PortError::Refused(_) => ErrorKind::Refused,
         mad::PortError::Failed(_) => ErrorKind::Failed,
     };
-    Error::new(kind, error.to_string())
+    error_of(kind, error.to_string())
 }

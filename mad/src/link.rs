@@ -55,9 +55,7 @@ pub mod physical_state {
     pub const SLEEP: u8 = 1;
     pub const POLLING: u8 = 2;
     pub const DISABLED: u8 = 3;
-    pub const TRAINING: u8 = 4;
     pub const LINK_UP: u8 = 5;
-    pub const ERROR_RECOVERY: u8 = 6;
 }
 
 /// A link's number of lanes, in rising order.

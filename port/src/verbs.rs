@@ -4,7 +4,7 @@ use std::any::Any;
 use std::fmt::Display;
 use std::sync::Arc;
 
-use drivers::verbs::{Device, Error, ErrorKind, Result, device_of};
+use drivers::verbs::{Device, Error, ErrorKind, Result, device_of, error_of};
 use hw::PciDevice;
 use sysfs::{Card, System};
 
@@ -65,7 +65,7 @@ pub fn open(config: &Config, wanted: Option<&str>) -> Result<Opened> {
 
 /// Loads a card and starts the thread that keeps its ports answering. `claim` is dropped after the card is unloaded.
 pub fn own(device: Box<dyn PciDevice>, options: &drivers::Options, claim: impl Any + Send + Sync) -> Result<Opened> {
-    let failed = |error: &dyn Display| Error::new(ErrorKind::Failed, format!("{}: {error}", options.name));
+    let failed = |error: &dyn Display| error_of(ErrorKind::Failed, format!("{}: {error}", options.name));
     let mut card = drivers::load(device, options).map_err(|error| failed(&error))?;
     let provider = card.verbs().map_err(|error| failed(&error))?;
     let facts = card.facts().clone();
@@ -105,5 +105,5 @@ fn open_kernels(wanted: Option<&str>) -> Result<Device> {
 }
 
 fn refused(cause: impl Display) -> Error {
-    Error::new(ErrorKind::Refused, cause.to_string())
+    error_of(ErrorKind::Refused, cause.to_string())
 }

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use rdma_core_sys::verbs::{self as sys, Context, c};
 
 use crate::verbs::provider::{self, CompletionRing, Handle, Identity, Parts, Provider, Route, Shape};
-use crate::verbs::{Access, Error, ErrorKind, Event, PortAddress, PortInfo, Result};
+use crate::verbs::{Access, Error, ErrorKind, Event, PortAddress, PortInfo, Result, error_of};
 
 /// `IBV_LINK_LAYER_ETHERNET`, of an enumeration without a name.
 const ETHERNET: u8 = 2;
@@ -46,7 +46,7 @@ fn failure(action: &'static str) -> impl Fn(io::Error) -> Error {
             io::ErrorKind::InvalidInput | io::ErrorKind::NotFound => (ErrorKind::Refused, ""),
             _ => (ErrorKind::Failed, "; see the kernel's log"),
         };
-        Error::new(kind, format!("libibverbs cannot {action}: {error}{remedy}"))
+        error_of(kind, format!("libibverbs cannot {action}: {error}{remedy}"))
     }
 }
 

@@ -27,23 +27,23 @@ pub enum ErrorKind {
     Failed,
 }
 
-impl Error {
-    /// An error of this kind, with this text.
-    pub fn new(kind: ErrorKind, text: impl Into<Cow<'static, str>>) -> Self {
-        Self { kind, text: text.into() }
-    }
+/// An error of this kind, with this text. It is no method, since those are all public API.
+pub fn error_of(kind: ErrorKind, text: impl Into<Cow<'static, str>>) -> Error {
+    Error { kind, text: text.into() }
+}
 
+impl Error {
     /// What a program can do about it.
     pub fn kind(&self) -> ErrorKind {
         self.kind
     }
 
     pub(crate) fn refused(text: impl Into<Cow<'static, str>>) -> Self {
-        Self::new(ErrorKind::Refused, text)
+        error_of(ErrorKind::Refused, text)
     }
 
     pub(crate) fn failed(text: impl Into<Cow<'static, str>>) -> Self {
-        Self::new(ErrorKind::Failed, text)
+        error_of(ErrorKind::Failed, text)
     }
 }
 

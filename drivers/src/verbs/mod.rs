@@ -1,4 +1,5 @@
-//! The safe verbs API, over any [provider]. All but [`provider`] and [`device_of`] is the `qpzero` crate's public API.
+//! The safe verbs API, over any [provider]. All but [`provider`], [`device_of`] and [`error_of`] is the
+//! `qpzero` crate's public API.
 //!
 //! Two rules make it safe. A buffer that is posted moves into its queue, and comes back only in its completion. And
 //! each object keeps alive what it was made from, so any order of dropping destroys them in the right one.
@@ -18,7 +19,7 @@ mod work_queue;
 
 pub use completion::{Completion, CompletionQueue, Kind, Sender, Status};
 pub use device::{AddressHandle, Device, Event, PortAddress, PortInfo, ProtectionDomain, device_of};
-pub use error::{Error, ErrorKind, Rejected, Result};
+pub use error::{Error, ErrorKind, Rejected, Result, error_of};
 pub use memory::{Access, Buffer, Buffers, RemoteAddress, SharedRegion};
 pub use queue_pair::{Endpoint, QueuePair, QueuePairOptions, Retries, Transport};
 pub use work::{Data, Work};

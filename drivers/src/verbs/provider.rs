@@ -23,8 +23,6 @@ pub const SEGMENTS: usize = 4;
 pub const INLINE: usize = 64;
 /// The deepest work queue. Sequence numbers of 16 bits tell its requests apart.
 pub const DEPTH: u32 = 16384;
-/// The room for a global route header that starts every datagram received.
-pub const GRH_SIZE: usize = 40;
 
 /// An Ethernet header with a VLAN tag.
 pub const FRAME_HEADER: usize = 18;
@@ -210,7 +208,7 @@ pub enum Finished {
     Send { sequence: u16 },
     /// Receives finish in order. After an error only the status counts.
     Receive {
-        /// In a datagram, with [`GRH_SIZE`]. Of a write with immediate data, what it wrote.
+        /// In a datagram, with the 40 bytes for a global route header. Of a write with immediate data, what it wrote.
         length: u32,
         immediate: Option<u32>,
         was_write: bool,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use rtrb::Producer;
 
 use super::device::opaque_debug;
+use super::error_of;
 use super::provider::{Destination, INLINE, Operation, Payload, ReceiveRing, Request, SendRing};
 use super::queue_pair::Live;
 use super::{
@@ -49,7 +50,7 @@ impl Queue {
     /// Returns the buffers' length.
     fn check(&self, buffers: &Buffers) -> Result<usize, Error> {
         if self.posted.as_ref().is_none_or(Producer::is_full) {
-            return Err(Error::new(ErrorKind::Busy, "the queue is full; poll its completions, then post again"));
+            return Err(error_of(ErrorKind::Busy, "the queue is full; poll its completions, then post again"));
         }
         if !buffers.belong_to(&self.live.core.domain) {
             return Err(Error::refused("a buffer is of another protection domain"));

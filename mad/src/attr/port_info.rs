@@ -5,16 +5,13 @@ use crate::{PortState, Rate, Speed, SpeedCode, Width};
 /// Bits of PortInfo's CapabilityMask (Linux include/uapi/rdma/ib_user_ioctl_verbs.h, include/rdma/ib_mad.h).
 pub mod capability {
     pub const IS_SM: u32 = 1 << 1;
-    pub const NOTICE: u32 = 1 << 2;
     pub const TRAP: u32 = 1 << 3;
     pub const SL_MAPPING: u32 = 1 << 6;
     pub const SM_DISABLED: u32 = 1 << 10;
     pub const SYSTEM_IMAGE_GUID: u32 = 1 << 11;
     pub const EXTENDED_SPEEDS: u32 = 1 << 14;
     pub const CAPABILITY_MASK_2: u32 = 1 << 15;
-    pub const COMMUNICATION_MANAGEMENT: u32 = 1 << 16;
     pub const REINITIALIZATION: u32 = 1 << 18;
-    pub const VENDOR_CLASS: u32 = 1 << 20;
     pub const CAPABILITY_MASK_NOTICE: u32 = 1 << 22;
     pub const CLIENT_REREGISTRATION: u32 = 1 << 25;
     pub const OTHER_LOCAL_CHANGES_NOTICE: u32 = 1 << 26;

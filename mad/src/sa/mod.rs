@@ -25,7 +25,6 @@ pub mod status {
 
 /// Bits of the SA's ClassPortInfo:CapabilityMask (OpenSM include/opensm/osm_base.h `OSM_CAP_*`).
 pub mod capability {
-    pub const OPTIONAL_RECORDS: u16 = 1 << 8;
     pub const MULTICAST: u16 = 1 << 9;
     pub const MULTIPATH: u16 = 1 << 10;
     pub const REINITIALIZATION: u16 = 1 << 11;

@@ -188,7 +188,6 @@ records! {
 }
 
 impl NodeRecord {
-    pub const NODE_GUID: u64 = 1 << 7;
     pub const PORT_GUID: u64 = 1 << 8;
 }
 
