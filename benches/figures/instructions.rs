@@ -44,7 +44,8 @@ pub fn count(_: &Scale) {
 /// The total, less the calls into the model. A call is a `cfn=` line, a `calls=` line, and its inclusive cost.
 fn outside_the_model(profile: &str) -> f64 {
     let total = profile.lines().find_map(|line| line.strip_prefix("summary: ")).unwrap();
-    let calls = profile.split(&format!("\ncfn={MODEL}\n")).skip(1);
+    let into_model = format!("\ncfn={MODEL}\n");
+    let calls = profile.split(&into_model).skip(1);
     let inside = calls.filter_map(|call| call.lines().nth(1)?.split(' ').nth(1)?.parse::<f64>().ok());
     total.parse::<f64>().unwrap() - inside.sum::<f64>()
 }

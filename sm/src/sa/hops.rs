@@ -14,6 +14,7 @@ pub struct Hop {
     /// The far end, while the link is up.
     pub next: Option<PortId>,
     pub is_switch: bool,
+    pub next_is_switch: bool,
     /// The largest packet that this port, and that both ends of the link, can take.
     pub mtu: Mtu,
     pub link_mtu: Mtu,
@@ -49,9 +50,11 @@ impl Hop {
         let is_up = view.info(port).is_some_and(|info| info.state() != PortState::Down);
         let lanes = if view.policy.settings.qos { view.subnet.sl_to_vl(port) } else { None };
         let live = |lanes: mad::attr::SlToVlTable| (0..16).filter(|&sl| lanes.get(sl) != DROP).map(|sl| 1 << sl).sum();
+        let next = view.topology().peer(port).filter(|_| is_up);
         Self {
-            next: view.topology().peer(port).filter(|_| is_up),
+            next,
             is_switch: view.is_switch(port),
+            next_is_switch: next.is_some_and(|next| view.is_switch(next)),
             mtu: view.mtu_cap(port),
             link_mtu: view.link_mtu(port),
             rate: view.rate(port),

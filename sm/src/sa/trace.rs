@@ -65,7 +65,8 @@ impl Wishes {
 /// The record of the path between two LIDs, without its GIDs, if there is one that meets the wishes.
 pub fn path(view: &View, wishes: &Wishes, from: Terminal, to: Terminal) -> Option<PathRecord> {
     let settings = &view.policy.settings;
-    let mut route = follow(view, from.port, to)?;
+    let [there, back] = follow_both_ways(view, from, to)?;
+    let mut route = there?;
     let unrestricted = Level::default();
     let level = level(view, wishes.asked, from.port, to.port).unwrap_or(&unrestricted);
     let p_key = p_key(view, wishes, level, from.port, to.port)?;
@@ -77,7 +78,7 @@ pub fn path(view: &View, wishes: &Wishes, from: Terminal, to: Terminal) -> Optio
         _ => 0,
     };
     let carries_sl = |route: &Route| route.live_sls >> sl & 1 != 0;
-    let back = follow(view, to.port, from).filter(carries_sl);
+    let back = back.filter(carries_sl);
     if !carries_sl(&route) || (wishes.reversible && back.is_none()) {
         return None;
     }
@@ -104,31 +105,54 @@ pub fn path(view: &View, wishes: &Wishes, from: Terminal, to: Terminal) -> Optio
     Some(record.with_packet_life_selector(exactly).with_packet_life(life))
 }
 
-/// Follows the forwarding tables.
-fn follow(view: &View, from: PortId, to: Terminal) -> Option<Route> {
-    let hops = view.hops();
-    let (first, last) = (hops.get(from)?, hops.get(to.port)?);
-    let mut route = Route { mtu: first.mtu.min(last.mtu), rate: first.rate.min(last.rate), live_sls: u16::MAX };
-    let mut at = from;
-    for count in 0..=DirectedPath::MAX_HOPS + 1 {
-        if at == to.port {
-            return Some(route);
+/// Follows the forwarding tables there and back. Each hop waits for memory, so the two ways take turns.
+fn follow_both_ways(view: &View, from: Terminal, to: Terminal) -> Option<[Option<Route>; 2]> {
+    let mut walks = [Walk::new(view, from.port, to)?, Walk::new(view, to.port, from)?];
+    for _ in 0..=DirectedPath::MAX_HOPS + 1 {
+        for walk in &mut walks {
+            walk.at = walk.at.and_then(|at| if at == walk.to.port { Some(at) } else { walk.step(view, at) });
         }
-        let exit = match hops.get(at)?.is_switch {
-            true => at.node.port(*view.subnet.unicast(at.node).get(usize::from(to.lid))?),
-            false if count == 0 => at,
-            false => return None,
+        if walks.iter().all(|walk| walk.at.is_none_or(|at| at == walk.to.port)) {
+            break;
+        }
+    }
+    Some(walks.map(|walk| (walk.at == Some(walk.to.port)).then_some(walk.route)))
+}
+
+/// A packet on its way.
+struct Walk {
+    /// `None` once it is lost.
+    at: Option<PortId>,
+    is_in_switch: bool,
+    has_left: bool,
+    to: Terminal,
+    route: Route,
+}
+
+impl Walk {
+    fn new(view: &View, from: PortId, to: Terminal) -> Option<Self> {
+        let (first, last) = (view.hops().get(from)?, view.hops().get(to.port)?);
+        let route = Route { mtu: first.mtu.min(last.mtu), rate: first.rate.min(last.rate), live_sls: u16::MAX };
+        Some(Self { at: Some(from), is_in_switch: first.is_switch, has_left: false, to, route })
+    }
+
+    /// Returns the next port that the packet reaches.
+    fn step(&mut self, view: &View, at: PortId) -> Option<PortId> {
+        let exit = match self.is_in_switch {
+            true => at.node.port(*view.subnet.unicast(at.node).get(usize::from(self.to.lid))?),
+            false if self.has_left => return None,
+            false => at,
         };
         if exit.number == 0 {
-            return (exit == to.port).then_some(route);
+            return (exit == self.to.port).then_some(exit);
         }
-        let hop = hops.get(exit)?;
-        route.mtu = route.mtu.min(hop.link_mtu);
-        route.rate = route.rate.min(hop.rate);
-        route.live_sls &= hop.live_sls;
-        at = hop.next?;
+        let hop = view.hops().get(exit)?;
+        self.route.mtu = self.route.mtu.min(hop.link_mtu);
+        self.route.rate = self.route.rate.min(hop.rate);
+        self.route.live_sls &= hop.live_sls;
+        (self.is_in_switch, self.has_left) = (hop.next_is_switch, true);
+        hop.next
     }
-    None
 }
 
 fn level(view: &View, asked: Asked, from: PortId, to: PortId) -> Option<&Level> {
