@@ -21,7 +21,7 @@ pub fn compare(_: &Scale) {
         let Some(guest) = Guest::new() else { return };
         let script = format!(
             "cp '{}' /tmp/figures
-            modprobe {family}_ib; modprobe ib_umad; await port_is 1 INIT
+            load_core {family}; modprobe {family}_ib; modprobe ib_umad; await port_is 1 INIT
             section kernel; /tmp/figures {ROLE} smps kernel
             section vfio; /tmp/figures {ROLE} smps vfio",
             std::env::current_exe().unwrap().display()

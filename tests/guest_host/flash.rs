@@ -18,7 +18,7 @@ status_of qpzero port set 02:00.0 eth --persist --yes
 mstconfig -d /sys/bus/pci/devices/0000:02:00.0/config query LINK_TYPE_P1 LINK_TYPE_P2 | grep -c 'IB(1)'
 echo 1 >/sys/bus/pci/devices/0000:02:00.0/remove
 
-modprobe mlx5_core && modprobe mlx5_ib && modprobe ib_umad
+load_core mlx5 && modprobe mlx5_ib && modprobe ib_umad
 await port_is 1 INIT
 configure kernel
 section mismatch

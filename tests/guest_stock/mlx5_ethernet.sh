@@ -1,7 +1,8 @@
 #!/bin/sh
 # Traffic between two mlx5 functions of the Ethernet type.
 
-for module in mlx5_core mlx5_ib; do modprobe $module; done
+load_core mlx5
+modprobe mlx5_ib
 section layers
 cat /sys/class/infiniband/*/ports/1/link_layer
 connect eth 10.0.2

@@ -1,7 +1,8 @@
 #!/bin/sh
 # Two cards are made active by a subnet manager on another host, query it and talk to each other.
 
-for module in mlx5_core mlx5_ib ib_umad ib_uverbs; do modprobe $module; done
+load_core mlx5
+for module in mlx5_ib ib_umad ib_uverbs; do modprobe $module; done
 # The second card may be of the other family.
 [ -e /sys/bus/pci/devices/0000:02:00.0/driver ] || modprobe mlx4_ib
 touch /shared/loaded

@@ -55,7 +55,7 @@ fn a_connectx4_brings_a_fabric_up_is_driven_like_linux_and_survives_a_kill() {
     let Some(guest) = Guest::new() else { return };
     let script = r#"
         # The default profile makes thousands of memory keys at each load, for a cache.
-        modprobe mlx5_core prof_sel=1; modprobe mlx5_ib; modprobe ib_umad
+        load_core mlx5; modprobe mlx5_ib; modprobe ib_umad
         await port_is 1 INIT
         config $card
         section ours

@@ -53,7 +53,8 @@ fn between_stock_linux_and_our_driver(family: &str) {
         printf '[[card]]\nmatch = "%s"\ndriver = "vfio"\n' $ours > ours.toml
         export QPZERO_TEST_CONFIG=$PWD/ours.toml
         echo vfio-pci > /sys/bus/pci/devices/$ours/driver_override
-        for module in FAMILY_core FAMILY_ib ib_umad ib_uverbs; do modprobe $module; done
+        load_core FAMILY
+        for module in FAMILY_ib ib_umad ib_uverbs; do modprobe $module; done
         section up
         qpzero up --once --json --config ours.toml
         touch /shared/loaded

@@ -22,6 +22,12 @@ await() {
     done
 }
 
+# Load a family's core module. mlx5's profile 1 has no cache of memory keys, which an emulated guest takes long to fill
+# (core/main.c `profile`).
+load_core() {
+    if [ "$1" = mlx5 ]; then modprobe mlx5_core prof_sel=1; else modprobe "$1_core"; fi
+}
+
 # Whether a port of the kernel's device is in a state, such as INIT or ACTIVE.
 port_is() {
     grep -q "$2" /sys/class/infiniband/*/ports/"$1"/state
