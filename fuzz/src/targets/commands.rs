@@ -17,7 +17,7 @@ fn run(line: &str, content: &[u8]) -> bool {
     tools::cli::run(arguments) == ExitCode::SUCCESS
 }
 
-const ASKING: [&str; 18] = [
+const ASKING: [&str; 21] = [
     "ibnetdiscover -g",
     "ibnetdiscover --json -p",
     "iblinkinfo",
@@ -36,6 +36,9 @@ const ASKING: [&str; 18] = [
     "saquery",
     "saquery PIR 1",
     "saquery -p",
+    "doctor --interval 0",
+    "map --interval 0 --format svg",
+    "monitor --once",
 ];
 
 pub fn answers_seeds() -> Vec<Vec<u8>> {

@@ -2,6 +2,7 @@
 
 mod cards;
 mod commands;
+mod flash;
 mod mads;
 mod manager;
 #[cfg(target_os = "linux")]
@@ -54,6 +55,7 @@ pub const ALL: &[Target] = &[
     target("ibsim", peers::ibsim, peers::ibsim_seeds),
     #[cfg(target_os = "linux")]
     target("vfio_user", peers::vfio_user, peers::vfio_user_seeds),
+    target("flash", flash::run, flash::seeds),
     target("mlx4_boot", |input| cards::run(Mlx4, Boot, input), || cards::seeds(Mlx4)),
     target("mlx4_rings", |input| cards::run(Mlx4, Rings, input), || cards::seeds(Mlx4)),
     target("mlx4_model", |input| cards::run(Mlx4, Model, input), || cards::seeds(Mlx4)),
