@@ -54,7 +54,6 @@ const DIFFERENCES: &[Difference] = &[
 fn a_connectx4_brings_a_fabric_up_is_driven_like_linux_and_survives_a_kill() {
     let Some(guest) = Guest::new() else { return };
     let script = r#"
-        # The default profile makes thousands of memory keys at each load, for a cache.
         load_core mlx5; modprobe mlx5_ib; modprobe ib_umad
         await port_is 1 INIT
         config $card

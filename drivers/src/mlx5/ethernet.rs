@@ -17,8 +17,8 @@ use super::layouts::{
 use super::opcodes::{
     ALLOC_TRANSPORT_DOMAIN, CREATE_FLOW_GROUP, CREATE_FLOW_TABLE, CREATE_RQ, CREATE_SQ, CREATE_TIR, CREATE_TIS,
     DEALLOC_TRANSPORT_DOMAIN, DELETE_FLOW_TABLE_ENTRY, DESTROY_FLOW_GROUP, DESTROY_FLOW_TABLE, DESTROY_RQ, DESTROY_SQ,
-    DESTROY_TIR, DESTROY_TIS, MODIFY_NIC_VPORT_CONTEXT, MODIFY_RQ, MODIFY_SQ, QUERY_NIC_VPORT_CONTEXT,
-    QUERY_VPORT_STATE, SET_FLOW_TABLE_ENTRY, SET_FLOW_TABLE_ROOT, register,
+    DESTROY_TIR, DESTROY_TIS, MODIFY_NIC_VPORT_CONTEXT, MODIFY_RQ, MODIFY_SQ, MODIFY_VPORT_STATE,
+    QUERY_NIC_VPORT_CONTEXT, QUERY_VPORT_STATE, SET_FLOW_TABLE_ENTRY, SET_FLOW_TABLE_ROOT, register,
 };
 use super::queue_pair::{Plan, timestamp_format};
 use super::send_queue::{BLOCK, SendQueue};
@@ -34,6 +34,9 @@ const FRAME_SIZE: u16 = ETHERNET_MTU + 22;
 const PORT_UP: u8 = 1;
 const PORT_DOWN: u8 = 2;
 const VPORT_UP: u8 = 1;
+/// mlx5_ifc.h `MLX5_VPORT_STATE_OP_MOD_UPLINK`, device.h `MLX5_VPORT_ADMIN_STATE_AUTO`.
+const UPLINK: u8 = 2;
+const FOLLOW_THE_LINK: u8 = 2;
 const EVERY_FRAME: u8 = 0b111;
 const LOCAL_ADDRESS: u64 = 0x0200_0000_0000;
 const BROADCAST: u64 = 0xffff_ffff_ffff;
@@ -118,6 +121,11 @@ impl Ethernet {
         };
         if optional(firmware.run(&switch(PORT_UP)))?.is_some() {
             firmware.on_release(switch(PORT_DOWN));
+        }
+        // Linux leaves the uplink down when it closes the port (core/en_main.c `mlx5e_modify_admin_state`).
+        if setup.capabilities.uplink_follow() && setup.capabilities.eswitch_manager() {
+            let state = VportState::default().with_admin_state(FOLLOW_THE_LINK);
+            optional(firmware.run(&Command::with(MODIFY_VPORT_STATE, &state).variant(UPLINK)))?;
         }
         Ok(Self { vport, pairs: Vec::new(), transport_domain, table, group, has_entry: false })
     }

@@ -62,6 +62,7 @@ mad::layout! {
         page_request_disable: bool = 0x6, 1;
         log_max_qp_sz: u8 = 0x88, 8;
         log_max_qp: u8 = 0x9b, 5;
+        uplink_follow: bool = 0xb1, 1;
         log_max_cq_sz: u8 = 0xc8, 8;
         log_max_cq: u8 = 0xdb, 5;
         log_max_eq_sz: u8 = 0xe0, 8;
@@ -72,6 +73,7 @@ mad::layout! {
         pkey_table_size: u16 = 0x190, 16;
         ib_virt: bool = 0x1a2, 1;
         nic_flow_table: bool = 0x1a6, 1;
+        eswitch_manager: bool = 0x1a7, 1;
         port_module_event: bool = 0x1b0, 1;
         port_type: u8 = 0x1b6, 2;
         num_ports: u8 = 0x1b8, 8;
@@ -233,6 +235,7 @@ mad::layout! {
 
     /// `query_vport_state_out`.
     pub struct VportState[16] {
+        admin_state: u8 = 0x78, 4;
         state: u8 = 0x7c, 4;
     }
 
