@@ -17,8 +17,9 @@ use crate::stream::{Buffer, Scratch};
 
 /// Longer than a firmware command may take (60 s), which is the longest that the service is ever away.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(90);
-/// Sends are written from this many bytes on, without waiting for a flush.
-const BATCH: usize = 32 << 10;
+/// Sends are written from this many bytes on, without waiting for a flush. It is under half of a window of 64 MADs, so
+/// the service works on one part while we work on another.
+const BATCH: usize = 6 << 10;
 /// Sends are refused while this many bytes wait to be written.
 const UNSENT_LIMIT: usize = 2 * protocol::LONGEST_FRAME;
 

@@ -21,6 +21,11 @@ use requests::{Request, Requests};
 /// sockets in both directions, which stops it for good.
 const MOST_REQUESTS: usize = 128;
 
+/// With this many requests in flight, answers are left to gather for a moment. Being woken for each costs more than
+/// the answer does, and the others keep the fabric busy meanwhile.
+const CROWD: usize = 32;
+const GATHERING: Duration = Duration::from_micros(200);
+
 /// How long closing waits for answers that are on their way.
 const LINGER: Duration = Duration::from_millis(100);
 
@@ -94,6 +99,17 @@ impl UmadPort {
             )),
             Err(error) => Err(self.failed("send", &error)),
         }
+    }
+
+    fn receive_gathered(&mut self, message: &mut Message, wait: Duration) -> Result<Option<bool>, PortError> {
+        if self.requests.len() < CROWD || wait <= GATHERING {
+            return self.receive_one(message, wait);
+        }
+        if let ready @ Some(_) = self.receive_one(message, Duration::ZERO)? {
+            return Ok(ready);
+        }
+        std::thread::sleep(GATHERING);
+        self.receive_one(message, wait - GATHERING)
     }
 
     /// Waits once, and tells whether that gave something for the caller, something to drop, or nothing.
@@ -200,7 +216,7 @@ impl MadPort for UmadPort {
         let mut overtime = 0;
         while overtime < 2 * MOST_REQUESTS {
             let wait = deadline.min(self.requests.next_deadline()) - Time::now();
-            let outcome = self.receive_one(message, wait)?;
+            let outcome = self.receive_gathered(message, wait)?;
             let now = Time::now();
             match outcome {
                 Some(true) => return Ok(true),
