@@ -1,6 +1,6 @@
-//! The fuzz targets. Under `cargo fuzz`, `QPZERO_FUZZ_TARGET` chooses one; fuzz/run sees to that.
+//! The fuzz targets. Under libFuzzer, `QPZERO_FUZZ_TARGET` chooses one; fuzz/run sees to that.
 //!
-//! In an ordinary build, `qpzero-fuzz TARGET FILE...` replays inputs, and `qpzero-fuzz TARGET` the target's seeds.
+//! In an ordinary build, `fuzz TARGET FILE...` replays inputs, and `fuzz TARGET` the target's seeds.
 //! Without a target, both list them all.
 #![cfg_attr(fuzzing, no_main)]
 

@@ -4,7 +4,8 @@ use std::process::{Command, Stdio};
 
 fn run(arguments: &[&str]) -> String {
     let folder = tempfile::tempdir().unwrap();
-    let mut command = Command::new(env!("CARGO_BIN_EXE_qpzero-fuzz"));
+    let test = std::env::current_exe().unwrap();
+    let mut command = Command::new(test.ancestors().nth(2).unwrap().join("examples/fuzz"));
     let ran = command.args(arguments).env("TMPDIR", folder.path()).stdin(Stdio::null()).output().unwrap();
     assert!(ran.status.success(), "{arguments:?}: {}", String::from_utf8_lossy(&ran.stderr));
     String::from_utf8_lossy(&ran.stdout).into()
