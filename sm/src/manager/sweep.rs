@@ -318,6 +318,8 @@ impl Manager {
         let describe = |(port, failure)| format!("{}: {failure}", topology.port_name(port));
         outcome.problems.extend(failures.into_iter().map(describe));
         let idle = subnet.ports_to_check().filter(|&port| port.number != 0 && subnet.state(port) != PortState::Active);
+        // What is remembered of the far end may be what is wrong.
+        let idle = idle.flat_map(|port| [Some(port), topology.peer(port)]).flatten();
         let unread = subnet.fabric.unanswered.iter().filter_map(|query| query.port);
         self.suspects.extend(idle.chain(unread).map(|port| topology[port.node].guid));
 

@@ -119,3 +119,9 @@ fn a_new_master_finds_the_changes_that_the_old_one_acknowledged() {
     site.command("Silent \"host-5\" off");
     site.settle(Some(&before)).unwrap();
 }
+
+/// A switch reboots while its master is frozen in a sweep, and a passing master acknowledges the change.
+#[test]
+fn a_link_that_stays_idle_has_both_its_ends_read_again() {
+    crate::storm(245, false).unwrap();
+}
