@@ -166,6 +166,10 @@ impl Supervisor<'_> {
 
     /// Waits for news, and sees to it.
     fn pause(&mut self, longest: Duration) -> anyhow::Result<()> {
+        // An earlier pause may have used up the signal's wake-up.
+        if self.signals.stop_requested() {
+            return Ok(());
+        }
         let next_revival = self.fleet.next_revival();
         match self.inbox.recv_timeout(longest.min(next_revival - Time::now())).ok().flatten() {
             Some(News::Reload(ticket)) => {
