@@ -6,6 +6,8 @@ use support::Guest;
 const HOST: &str = r#"
 export SIM_HOST=host-9 OSM_CACHE_DIR=$PWD OSM_TMP_DIR=$PWD
 echo 'Default=0x7fff, ipoib: ALL=full; Blue=0x12, ipoib, mtu=3: ALL=full; Fast=0x13, ipoib, rate=21: ALL=full;' >partitions
+# Linux misses what a manager does to a port while mlx4_ib is loading, and the model's links train at once.
+await test -e loaded
 qpzero sm -P "$PWD/partitions" -f "$PWD/sm.log" -s 1 &
 await test -e asked
 qpzero saquery -t 30000 --smkey 1 -m >members
@@ -17,6 +19,7 @@ const GUEST: &str = r#"
 modprobe mlx4_core
 modprobe mlx4_ib
 modprobe ib_ipoib
+touch /shared/loaded
 await port_is 1 ACTIVE
 net=/sys/class/net
 echo 0x8012 >$net/ib0/create_child
