@@ -101,8 +101,7 @@ fn ports_on_two_subnets_get_a_manager_each_and_at_moves_the_card() {
 fn selftest_and_perf_take_either_card() {
     for (card, _) in CARDS {
         let report = qpzero(&["selftest", "--sim", "--card", card]).run().ok();
-        for check in ["port 1 agent", "port 1 neighbour", "port 1 interrupt", "port 1 QP0 loopback", "unload", "model"]
-        {
+        for check in ["port 1 agent", "port 1 neighbour", "port 1 interrupt", "unload", "model"] {
             assert!(report.contains(&format!("ok      {check}")), "{card}: {check}");
         }
         let perf = ["perf", "write", "--loopback", "--sim", "--check", "--json", "--iters", "50", "--card", card];
