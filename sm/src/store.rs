@@ -104,7 +104,8 @@ fn read<T>(path: &Path, mut entry: impl FnMut(&[u64]) -> Result<T, &'static str>
             return (entries, false);
         }
     };
-    let mut damage = None;
+    // A loss of power can leave zeros in place of lines, and `lines` takes those for padding.
+    let mut damage = text.split_once('\0').map(|(before, _)| (before.matches('\n').count() + 1, "zero bytes"));
     for (line_number, line) in fabric::text::lines(&text) {
         let words = line.split('#').next().unwrap_or_default().split_whitespace();
         let fault = match words.map(number).collect::<Option<Vec<_>>>().as_deref() {
