@@ -20,7 +20,7 @@ pub fn compare(_: &Scale) {
     for family in ["mlx4", "mlx5"] {
         let Some(guest) = Guest::new() else { return };
         let script = format!(
-            "cp '{}' /tmp/figures
+            "cp '/host{}' /tmp/figures
             load_core {family}; modprobe {family}_ib; modprobe ib_umad; await port_is 1 INIT
             section kernel; /tmp/figures {ROLE} smps kernel
             section vfio; /tmp/figures {ROLE} smps vfio",
