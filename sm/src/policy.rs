@@ -59,6 +59,7 @@ impl Policy {
         let config = &self.config;
         Settings {
             sa_key: config.sa_key,
+            sa_check_sgid_spoofing: config.sa_check_sgid_spoofing,
             subnet_prefix: config.subnet_prefix,
             subnet_timeout: config.subnet_timeout,
             qos: config.qos,

@@ -47,7 +47,7 @@ fn unfinished_transfers_meet_their_limits_and_end() {
         fabric.sim.run_for(Duration::from_millis(500));
         let received: Vec<_> = greedy.received().collect();
         let count = |kind| received.iter().filter(|packet| packet.rmpp_type() == kind).count();
-        assert_eq!([ACK, STOP, DATA].map(count), [8, 992, 256]);
+        assert_eq!([ACK, STOP, DATA].map(count), [8, 0, 256]);
         assert_eq!(other.all::<SwitchInfoRecord>().len(), 6);
         fabric.settle();
         greedy.received().for_each(drop);

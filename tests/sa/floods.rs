@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use mad::attr::{PortInfo, capability};
 use mad::sa::{self, *};
-use mad::{Layout, Packet, class, method};
+use mad::{Layout, Packet, Patience, class, method};
 
 use crate::harness::{KEY, Site, TO_CREATE, group, member};
 use crate::registrations::subscription;
@@ -39,19 +39,23 @@ fn a_host_meets_the_stated_limits_and_others_do_not_notice() {
 }
 
 #[test]
-fn a_flood_of_queries_gets_busy_and_a_quiet_log_while_others_are_served() {
+fn a_flood_of_queries_is_dropped_with_a_quiet_log_and_a_retry_is_served() {
     let fabric = Site::default().start();
     let [mut greedy, mut other] = ["host-2", "host-3"].map(|name| fabric.host(name));
     // Each of these makes the SA look at every LID, and is answered in one MAD.
-    let costly = subscription(64).with_first_lid(1).with_last_lid(0xbfff);
-    let served = (0..1000).take_while(|_| greedy.one(method::SET, costly, 0).is_ok()).count();
+    let costly = sa::request(method::SET, &subscription(64).with_first_lid(1).with_last_lid(0xbfff), 0);
+    greedy.patience.timeout = Duration::from_millis(2);
+    let mut status = || greedy.exchange(&costly.0).map(|answer| Packet::from_bytes(&answer).status());
+    let served = (0..1000).take_while(|_| status() == Some(0)).count();
     assert!((80..120).contains(&served), "{served} were served");
-    let refused = (0..200).filter(|_| greedy.one(method::SET, costly, 0) == Err(mad::status::BUSY)).count();
-    assert!(refused > 150);
+    let statuses: Vec<_> = (0..200).filter_map(|_| status()).collect();
+    assert!(statuses.len() < 50 && statuses.iter().all(|&status| status == 0), "{statuses:?}");
     other.path("host-9", PathRecord::default(), 0).unwrap();
     assert!((1..=20).contains(&fabric.log().matches("used up its share").count()));
-    fabric.sim.run_for(Duration::from_secs(1));
-    greedy.path("host-9", PathRecord::default(), 0).unwrap();
+
+    // As Linux asks: ten more times, each after a tenth of a second, and never again after any status.
+    greedy.patience = Patience { timeout: Duration::from_millis(100), retries: 10 };
+    (0..20).for_each(|_| assert!(greedy.ask(costly).is_ok()));
 }
 
 #[test]

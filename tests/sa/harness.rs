@@ -13,6 +13,9 @@ use support::TempDir;
 
 /// The default SA_Key.
 pub const KEY: u64 = 1;
+/// A key that a site has chosen, and its line of `opensm.conf`.
+pub const SITE_KEY: u64 = 0x99;
+pub const WITH_SITE_KEY: &str = "sa_key 0x99";
 
 /// The texts of `opensm.conf`, `partitions.conf` and `qos-policy.conf`, and console commands to run first.
 #[derive(Clone, Copy, Default)]
@@ -131,11 +134,12 @@ impl Fabric {
 pub struct Host {
     port: Box<dyn MadPort>,
     agent: AgentId,
-    sa: Address,
+    pub sa: Address,
     pub gid: Gid,
     pub lid: u16,
     /// The SA_Key that it sends.
     pub key: u64,
+    pub patience: Patience,
     tid: u32,
     reports: Vec<Notice>,
 }
@@ -148,7 +152,8 @@ impl Host {
         let agent = port.register(&Registration::server(class::SUBNET_ADMIN, &[method::REPORT])).unwrap();
         let status = port.status().unwrap();
         let (sa, gid) = (Address::qp1(status.sm_lid), Gid::new(status.gid_prefix, status.guid));
-        Self { port, agent, sa, gid, lid: status.lid, key: 0, tid: 0, reports: Vec::new() }
+        let patience = Patience { timeout: Duration::from_secs(30), retries: 0 };
+        Self { port, agent, sa, gid, lid: status.lid, key: 0, patience, tid: 0, reports: Vec::new() }
     }
 
     /// The next message that is not a report, which it answers and keeps.
@@ -165,13 +170,12 @@ impl Host {
         None
     }
 
-    /// Sends a request once, and returns the whole response if one comes.
+    /// Sends a request, by default once, and returns the whole response if one comes.
     pub fn exchange(&mut self, request: &[u8]) -> Option<Vec<u8>> {
         self.tid += 1;
         let mut request = request.to_vec();
         request[8..16].copy_from_slice(&u64::from(self.tid).to_be_bytes());
-        let patience = Patience { timeout: Duration::from_secs(30), retries: 0 };
-        self.port.send(self.agent, &self.sa, &request, patience).unwrap();
+        self.port.send(self.agent, &self.sa, &request, self.patience).unwrap();
         let message = self.next(Duration::from_secs(60)).expect("every request ends");
         (!message.timed_out).then_some(message.bytes)
     }

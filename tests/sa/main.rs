@@ -15,3 +15,4 @@ mod served;
 mod shared_port;
 mod stock;
 mod totals;
+mod trust;

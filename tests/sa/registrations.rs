@@ -6,7 +6,7 @@ use mad::attr::GuidInfo;
 use mad::method::{DELETE, GET, SET};
 use mad::sa::*;
 
-use crate::harness::{Host, KEY, Site, group, guid, member, tenants};
+use crate::harness::{Host, KEY, SITE_KEY, Site, WITH_SITE_KEY, group, guid, member, tenants};
 
 pub fn subscription(trap: u16) -> InformInfo {
     let any = InformInfo::default().with_first_lid(0xffff).with_notice_type(0xffff).with_producer_type(0xff_ffff);
@@ -25,7 +25,7 @@ fn heard(host: &mut Host) -> Vec<(u16, u64)> {
 fn a_service_lasts_for_its_lease_and_stays_in_its_partition() {
     type S = ServiceRecord;
     let partitions = tenants();
-    let fabric = Site { partitions: &partitions, ..Site::default() }.start();
+    let fabric = Site { config: WITH_SITE_KEY, partitions: &partitions, ..Site::default() }.start();
     let [mut owner, mut peer, mut stranger] = ["host-2", "host-3", "host-5"].map(|name| fabric.host(name));
     let service =
         S::default().with_service_id(7).with_gid(owner.gid).with_p_key(0x8001).with_lease(30).with_key([9; 16]);
@@ -38,7 +38,7 @@ fn a_service_lasts_for_its_lease_and_stays_in_its_partition() {
     fabric.sim.run_for(Duration::from_secs(20));
     owner.one(SET, service, mask).unwrap();
     fabric.sim.run_for(Duration::from_secs(29));
-    peer.key = KEY;
+    peer.key = SITE_KEY;
     assert_eq!(peer.all::<S>(), [service]);
     fabric.sim.run_for(Duration::from_secs(2));
     assert!(peer.all::<S>().is_empty());

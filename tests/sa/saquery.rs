@@ -87,7 +87,7 @@ fn output_and_status_are_the_stock_tools_on_opensm() {
 
 #[test]
 fn json_has_whole_records_and_hides_keys() {
-    let mut subnet = Subnet::start(Manager::Ours, &[], &[]);
+    let mut subnet = Subnet::start(Manager::Ours, &["-F", "keyed.conf"], &[("keyed.conf", "sa_key 0x99\n")]);
     subnet.populate();
     let records = |query: &str| -> Value {
         serde_json::from_str::<Value>(&subnet.saquery(false, &format!("--json {query}")).ok()).unwrap()["records"]
@@ -98,12 +98,12 @@ fn json_has_whole_records_and_hides_keys() {
     assert_eq!(node["description"], "host-3");
     let path = &records("--src-to-dst host-3:host-9")[0];
     assert_eq!([&path["slid"], &path["mtu"], &path["reversible"]], [&node["lid"], &json!(5), &json!(true)]);
-    assert_eq!(records("--smkey 1 SR")[0]["key"], Value::Null);
-    assert_eq!(records("--smkey 1 -K SR")[0]["key"], format!("0x{}", "a5".repeat(16)));
-    assert_eq!(records("--smkey 1 -m 0xc000")[0]["description"], "host-3");
+    assert_eq!(records("--smkey 0x99 SR")[0]["key"], Value::Null);
+    assert_eq!(records("--smkey 0x99 -K SR")[0]["key"], format!("0x{}", "a5".repeat(16)));
+    assert_eq!(records("--smkey 0x99 -m 0xc000")[0]["description"], "host-3");
     assert_eq!(records("NR 999"), json!([]));
     for name in ["CPI", "SL2VL", "PKTR", "VLAR", "LR", "MCMR", "LFTR", "MFTR", "GIR", "SWIR", "SMIR", "IIR", "PIR"] {
-        let first = records(&format!("-K --smkey 1 {name}"))[0].take();
+        let first = records(&format!("-K --smkey 0x99 {name}"))[0].take();
         assert!(first.is_object() && !first.to_string().contains("null"), "{name}: {first}");
     }
 

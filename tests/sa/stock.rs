@@ -76,11 +76,11 @@ fn answers_are_opensms() {
     if !support::have(&["opensm", "saquery"]) {
         return;
     }
-    let subnets = both(&["-Q"], &[]);
+    let subnets = both(&["-Q", "-F", "keyed.conf"], &[("keyed.conf", "sa_key 0x99\n")]);
     subnets.iter().for_each(Subnet::populate);
     let queries = "NR;LR;LR leaf-1/5;LR leaf-1 spine-1;GIR;-s;-g;-p;-p --dgid ff12::1;-p --slid 3 -M 0x44 -R 0x43;\
-        --src-to-dst host-3:leaf-4;MCMR;--smkey 1 MCMR;--smkey 1 -m;SR;-K --smkey 1 SR;IIR;-K --smkey 1 IIR;\
-        PIR host-3;PIR host-3/1/128;--smkey 1 PKTR host-3;--smkey 1 PKTR leaf-1/2;SL2VL host-3;SL2VL leaf-1/2/5;\
+        --src-to-dst host-3:leaf-4;MCMR;--smkey 0x99 MCMR;--smkey 0x99 -m;SR;-K --smkey 0x99 SR;IIR;-K --smkey 0x99 IIR;\
+        PIR host-3;PIR host-3/1/128;--smkey 0x99 PKTR host-3;--smkey 0x99 PKTR leaf-1/2;SL2VL host-3;SL2VL leaf-1/2/5;\
         VLAR host-3/1/1;VLAR leaf-1/5/3";
     assert_alike(&subnets, queries, &[]);
     assert_alike(&subnets, "SMIR", &["ActCount"]);

@@ -1,5 +1,6 @@
 //! The limits that take many hosts to reach, or a host that no sweep has found. These tests ask the SA directly.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use fabric::NodeId;
@@ -19,24 +20,31 @@ fn statuses(sa: &mut Sa, now: Time) -> Vec<u16> {
 }
 
 #[test]
-fn sixteen_requests_of_an_unknown_port_wait_for_a_sweep_and_then_get_busy() {
-    let mut sa = Sa::new(Settings::default(), Default::default(), None);
-    let request = sa::request(method::GET, &PathRecord::default(), 0);
-    (0..20).for_each(|_| sa.receive(Time::ZERO, &Address::qp1(7), &request.0));
-    assert_eq!(statuses(&mut sa, Time::ZERO), [mad::status::BUSY; 4]);
-    let later = sa.deadline();
-    assert_eq!(later - Time::ZERO, Duration::from_millis(750));
-    sa.tick(later);
-    assert_eq!(statuses(&mut sa, later), [mad::status::BUSY; 16]);
+fn sixteen_requests_of_an_unknown_port_wait_for_a_sweep_and_the_rest_are_dropped() {
+    let request = sa::request(method::GET, &NodeRecord::default().with_lid(7), NodeRecord::LID);
+    let subnet = subnet_of_513_ports();
+    for (sweep_ends, answers) in [(749, 16), (750, 0)] {
+        let mut sa = Sa::new(Settings::default(), Default::default(), None);
+        (0..20).for_each(|_| sa.receive(Time::ZERO, &Address::qp1(7), &request.0));
+        let now = Time::ZERO + Duration::from_millis(sweep_ends);
+        sa.tick(now);
+        assert_eq!(statuses(&mut sa, now), [0; 0]);
+        sa.publish(now, subnet.clone());
+        assert_eq!(statuses(&mut sa, now), vec![0; answers]);
+    }
 }
 
-fn sa_of_513_ports() -> Sa {
+fn subnet_of_513_ports() -> Arc<Subnet> {
     let mut topology = fabric::generate("torus:3,hosts=170").unwrap();
     routing::assign_lids(&mut topology, Some(0)).unwrap();
     let mut port = sim::Simulator::new(&topology, sim::Options::default()).open(NodeId(0), 1).unwrap();
     let found = fabric::discovery::discover(&mut port, &Default::default(), drop).unwrap();
+    Subnet::new(found).into()
+}
+
+fn sa_of_513_ports() -> Sa {
     let mut sa = Sa::new(Settings::default(), Default::default(), None);
-    sa.publish(Time::ZERO, Subnet::new(found).into());
+    sa.publish(Time::ZERO, subnet_of_513_ports());
     sa
 }
 
@@ -61,7 +69,9 @@ fn a_flood_under_many_lids_leaves_small_requests_served() {
     let costly = sa::request(method::SET, &subscription(64).with_first_lid(1).with_last_lid(0xbfff), 0);
     let mut served = |now, lid, request: &Packet| {
         sa.receive(now, &Address::qp1(lid), &request.0);
-        statuses(&mut sa, now) == [0]
+        let statuses = statuses(&mut sa, now);
+        assert!(statuses.iter().all(|&status| status == 0), "a shortage that passes gets no status");
+        !statuses.is_empty()
     };
     let count = (1..=500).filter(|&lid| served(Time::ZERO, lid, &costly)).count();
     assert_eq!(count, 2 * 8_000_000 / 0xbfff + 1);

@@ -88,7 +88,7 @@ pub fn sa_seeds() -> Vec<Vec<u8>> {
     steps[5..].iter().cloned().chain([steps[..3].concat(), story]).collect()
 }
 
-/// Every request but one with a wrong key gets one well-formed answer.
+/// A request gets at most one answer, which is well-formed, and the SA serves on after any of them.
 pub fn sa(input: &[u8]) -> bool {
     let Published { subnets, partitions, qos_policy } = &*SUBNETS;
     let settings = Settings { qos: true, consolidate_ipv6_snm_req: true, ..Settings::default() };
@@ -125,8 +125,14 @@ pub fn sa(input: &[u8]) -> bool {
         collect(&mut sa, now, &mut open);
     }
     collect(&mut sa, now + Duration::from_secs(1), &mut open);
-    assert_eq!(open, 0, "every request is answered");
-    all_granted
+    let dropped = open;
+    let last = mad::sa::request(method::GET, &mad::attr::ClassPortInfo::default(), 0);
+    (now, open) = (now + Duration::from_secs(60), open + 1);
+    sa.publish(now, subnets[0].clone());
+    sa.receive(now, &Address::qp1(second_host().0.into()), &last.0);
+    collect(&mut sa, now, &mut open);
+    assert_eq!(open, dropped, "a known port is answered once its debts are paid");
+    all_granted && dropped == 0
 }
 
 /// Runs a manager on the ring for two simulated seconds.

@@ -77,7 +77,7 @@ impl Receiver {
         }
     }
 
-    /// `None` if there is no room for it.
+    /// `None` if the message is too long.
     fn take_segment(
         &mut self,
         now: Time,
@@ -91,7 +91,8 @@ impl Receiver {
             let of_peer = self.transfers.range(Key::of_peer(from.lid)).filter(|(key, _)| !key.carries_response).count();
             let is_full = of_peer >= REQUESTS_PER_PEER || self.transfers.len() >= REQUESTS;
             if is_full && !key.carries_response && !packet.rmpp_last() {
-                return None;
+                // The sender repeats a segment that is dropped, but gives up after a STOP (`process_rmpp_stop`).
+                return Some(Progress::None);
             }
             let message = packet.0[..class::data_offset(packet.class())].to_vec();
             let (from, headers, started, deadline) = (*from, *packet, now, now);

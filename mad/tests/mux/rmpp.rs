@@ -108,7 +108,7 @@ fn one_host_gets_eight_unfinished_requests_and_no_more() {
     let count =
         |lid, kind| pair.cable().ends[1].sent.iter().filter(|(to, p)| (to.lid, p.rmpp_type()) == (lid, kind)).count();
     let (acknowledged, stopped, aborted) = (2, 3, 4);
-    assert_eq!([count(7, acknowledged), count(7, stopped), count(7, aborted), count(8, acknowledged)], [8, 12, 8, 1]);
+    assert_eq!([count(7, acknowledged), count(7, stopped), count(7, aborted), count(8, acknowledged)], [8, 0, 8, 1]);
 }
 
 fn segment(headers: Packet, number: u32) -> Packet {
@@ -129,7 +129,7 @@ fn all_hosts_together_get_1024_unfinished_requests() {
     pair.cable().ends[1].arriving.extend((1..=1100).map(|lid| (Address::qp1(lid), segment(get_table(), 1))));
     pair.settle();
     let (acknowledged, stopped) = (2, 3);
-    assert_eq!([acknowledged, stopped].map(|kind| sent_of_type(&pair, 1, kind)), [1024, 76]);
+    assert_eq!([acknowledged, stopped].map(|kind| sent_of_type(&pair, 1, kind)), [1024, 0]);
 }
 
 #[test]

@@ -83,6 +83,8 @@ keys! {
         sm_key: u64 = 1;
         /// Key that makes an SA request trusted
         sa_key: u64 = 1;
+        /// Drop SA requests whose GRH has a source GID that is not their sender's
+        sa_check_sgid_spoofing: bool = true;
         /// The upper half of every GID
         subnet_prefix: u64 = 0xfe80_0000_0000_0000;
         /// Each adapter port gets 2^lmc LIDs

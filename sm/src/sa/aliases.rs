@@ -81,8 +81,11 @@ impl Aliases {
         }
         let port = view.subnet.by_lid(asked.lid()).filter(|&port| request.sees(port));
         let port = port.filter(|&port| asked.block() < capacity(view, port).div_ceil(8)).ok_or(status::NO_RECORDS)?;
-        if port != request.port && !request.trusted {
-            return Err(Refusal::new(status::DENIED, "changing another port's GUIDs takes the SA_Key"));
+        if port != request.port && !request.has_site_key() {
+            return Err(Refusal::new(
+                status::DENIED,
+                "changing another port's GUIDs takes an sa_key other than the default",
+            ));
         }
         let own = view.guid(port);
         let first = u16::from(asked.block()) * 8;

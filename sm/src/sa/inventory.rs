@@ -11,6 +11,7 @@ use mad::{Layout, QP1_QKEY};
 use super::request::{Answer, Outcome, Refusal, Request};
 use super::view::View;
 use crate::multicast::MulticastTables;
+use crate::partitions::holds;
 
 /// Every record here starts with the LID of an end port, as component 0.
 const LID: u64 = 1;
@@ -111,7 +112,7 @@ pub fn ports(request: &Request, answer: &mut Answer) -> Outcome {
             return Ok(());
         };
         // Hidden before matching, or a query could test guesses of the key.
-        if !request.trusted {
+        if !request.has_site_key() {
             info.set_m_key(0);
         }
         let record = PortInfoRecord::default().with_lid(view.lid(port)).with_port(port.number).with_info(info);
@@ -186,6 +187,9 @@ pub fn p_key_tables(request: &Request, answer: &mut Answer) -> Outcome {
     if request.packet.sa_key() != view.policy.settings.sa_key {
         return Err(Refusal::invalid("P_Key tables are shown only to requests that carry the SA_Key"));
     }
+    // The manager's own host has the partition file anyway.
+    let sees_all = request.has_site_key() || view.own_port() == Some(request.port);
+    let shown = |&key: &u16| if sees_all || holds(request.p_keys(), key) { key } else { 0 };
     let (on_switch, on_host) = (request.pattern(LID), request.pattern(LID | PKeyRecord::PORT));
     for_ports(request, View::by_port_guid, answer, |answer, port| {
         let keys = view.p_keys(port);
@@ -195,7 +199,7 @@ pub fn p_key_tables(request: &Request, answer: &mut Answer) -> Outcome {
             _ => view.node_info(port.node).partition_cap(),
         };
         for block in 0..capacity.div_ceil(PKeyTable::ENTRIES as u16) {
-            let table = keys.iter().copied().skip(usize::from(block) * PKeyTable::ENTRIES).collect();
+            let table = keys.iter().skip(usize::from(block) * PKeyTable::ENTRIES).map(shown).collect();
             let record = PKeyRecord::default().with_lid(view.lid(port)).with_port(port.number);
             let record = record.with_block(block).with_table(table);
             answer.spend(1)?;

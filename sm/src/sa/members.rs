@@ -6,6 +6,7 @@ use mad::sa::{Gid, McMemberRecord, Mtu, PathRate, Pattern, Selector, status};
 use super::aliases::Aliases;
 use super::limits::{JOINS, STEP};
 use super::request::{Answer, Demand, Outcome, Refusal, Request};
+use super::trust::Trust;
 use super::view::View;
 use crate::multicast::{Group, Groups, Member, SUSTAINING};
 use crate::partitions::{FULL, PresetGroup, base, holds};
@@ -276,7 +277,8 @@ pub fn leave(request: &Request, answer: &mut Answer, groups: &mut Groups) -> Out
     answer.push(&record)
 }
 
-/// With the SA_Key a query lists members; without it, each group once and no member.
+/// With the SA_Key a query lists members; without it, each group once and no member. Only a site's own key reveals the
+/// members that the sender's partitions hide, such as other tenants in the default partition's groups.
 pub fn query(request: &Request, answer: &mut Answer, groups: &Groups) -> Outcome {
     let asked = Asked::read(request)?;
     let has_life = request.has(R::PACKET_LIFE_SELECTOR | R::PACKET_LIFE);
@@ -285,6 +287,9 @@ pub fn query(request: &Request, answer: &mut Answer, groups: &Groups) -> Outcome
     let pattern = Pattern::new(asked.record.with_proxy(asked.record.is_proxy()), compared);
     let mgid = request.given(R::MGID, asked.record.mgid());
     let only = request.given(R::PORT_GID, asked.record.port_gid().guid());
+    let is_visible = |member: &Member| {
+        request.has_site_key() || request.view.subnet.by_guid(member.port_guid).is_some_and(|port| request.sees(port))
+    };
     for group in groups.range(mgid.unwrap_or(Gid(0)), mgid.unwrap_or(Gid(u128::MAX))) {
         let own = &group.record;
         answer.spend(1)?;
@@ -293,10 +298,14 @@ pub fn query(request: &Request, answer: &mut Answer, groups: &Groups) -> Outcome
             continue;
         }
         let members = group.members().range(only.unwrap_or(0)..=only.unwrap_or(u64::MAX));
-        let mut members = members.map(|(&guid, member)| member_record(own, request.view.gid(guid), member));
-        if request.trusted {
-            members.try_for_each(|record| answer.offer(&pattern, &record))?;
-        } else if only.map_or(Some(*own), |_| members.next()).is_some_and(|record| pattern.matches(&record)) {
+        let mut members = members
+            .map(|(&guid, member)| is_visible(member).then(|| member_record(own, request.view.gid(guid), member)));
+        if request.trust >= Trust::DefaultKey {
+            members.try_for_each(|record| match record {
+                Some(record) => answer.offer(&pattern, &record),
+                None => answer.spend(1),
+            })?;
+        } else if only.map_or(Some(*own), |_| members.next().flatten()).is_some_and(|record| pattern.matches(&record)) {
             answer.push(&own.with_join_state(0))?;
         }
     }

@@ -14,6 +14,7 @@ mod request;
 mod services;
 mod subscriptions;
 mod trace;
+mod trust;
 mod view;
 
 use std::collections::{BTreeSet, VecDeque};
@@ -33,12 +34,14 @@ use limits::Allowances;
 use request::{Answer, Outcome, Refusal, Request};
 use services::Services;
 use subscriptions::{Audience, Change, Subscriptions};
+use trust::Trust;
 use view::View;
 
 /// The keys of `opensm.conf` that concern the SA, under their own names.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Settings {
     pub sa_key: u64,
+    pub sa_check_sgid_spoofing: bool,
     pub subnet_prefix: u64,
     pub subnet_timeout: u8,
     pub qos: bool,
@@ -51,6 +54,7 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             sa_key: 1,
+            sa_check_sgid_spoofing: true,
             subnet_prefix: Gid::LINK_LOCAL_PREFIX,
             subnet_timeout: 18,
             qos: false,
@@ -196,52 +200,39 @@ impl Sa {
             return self.hold(Held { until: hold_until, from: *from, packet }, message.len());
         };
         let lid = view.lid(port);
-        let log = |allowances: &mut Allowances, reason: &str| {
-            if allowances.may_log(now, lid) {
-                tracing::warn!("SA: refused {} from {}: {reason}", describe(&packet), view.name(port));
-            }
-        };
-        // A wrong key gets no answer, which stock osmtest checks (`osmtest_wrong_sm_key_ignored`).
-        if ![0, view.policy.settings.sa_key].contains(&packet.sa_key()) {
-            return log(&mut self.allowances, "its SA_Key is wrong");
-        }
-
         let mut answer = Answer::new(&packet);
-        let outcome = if let Some(budget) = self.allowances.budget(now, lid) {
-            answer.budget = budget;
+        let admitted = admit(view, &self.registry.aliases, port, from, &packet);
+        let outcome = admitted.and_then(|trust| {
+            let budget = self.allowances.budget(now, lid);
+            answer.budget = budget.ok_or_else(|| Refusal::silent("the port has used up its share of the SA's time"))?;
             let data = message.get(HEADER_SIZE..).unwrap_or_default();
-            let request = Request { view, now, from, port, trusted: packet.sa_key() != 0, packet: &packet, data };
+            let request = Request { view, now, from, port, trust, packet: &packet, data };
             let outcome = self.registry.dispatch(&request, &mut answer, &mut self.outputs);
             let told = self.registry.announce_groups(view);
-            self.allowances.charge(now, lid, answer.work.min(budget) + told);
+            self.allowances.charge(now, lid, answer.work.min(answer.budget) + told);
             outcome
-        } else {
-            Err(Refusal::new(mad::status::BUSY, "the port has used up its share of the SA's time"))
-        };
+        });
         let bytes = match outcome {
-            Ok(()) => answer.finish(&packet),
+            Ok(()) => Some(answer.finish(&packet)),
             Err(Refusal { status, reason }) => {
-                reason.inspect(|reason| log(&mut self.allowances, reason));
-                request::refuse(&packet, status)
+                if let Some(reason) = reason.filter(|_| self.allowances.may_log(now, lid)) {
+                    let verb = if status.is_some() { "refused" } else { "dropped" };
+                    tracing::warn!("SA: {verb} {} from {}: {reason}", describe(&packet), view.name(port));
+                }
+                status.map(|status| request::refuse(&packet, status))
             }
         };
-        self.outputs.push_back(Output::Reply { to: *from, bytes });
+        self.outputs.extend(bytes.map(|bytes| Output::Reply { to: *from, bytes }));
     }
 
-    /// A port speaks as soon as it is Active, which is before the sweep that found it ends.
+    /// A port speaks as soon as it is Active, which is before the sweep that found it ends. What cannot be held, or is
+    /// held too long, is dropped, so that the host asks again.
     fn hold(&mut self, held: Held, length: usize) {
         let count = self.held_by_lid.entry(held.from.lid).or_default();
         if *count < limits::HELD_PER_LID && self.held.len() < limits::HELD_REQUESTS && length <= mad::MAD_SIZE {
             *count += 1;
             self.held.push_back(held);
-        } else {
-            self.reply_busy(&held);
         }
-    }
-
-    fn reply_busy(&mut self, held: &Held) {
-        self.outputs
-            .push_back(Output::Reply { to: held.from, bytes: request::refuse(&held.packet, mad::status::BUSY) });
     }
 
     /// Passes a trap on to those who have subscribed to it.
@@ -268,7 +259,6 @@ impl Sa {
         self.registry.services.expire(now);
         while let Some(held) = self.held.pop_front_if(|held| held.until <= now) {
             self.held_by_lid.entry(held.from.lid).and_modify(|count| *count -= 1);
-            self.reply_busy(&held);
         }
     }
 
@@ -314,7 +304,7 @@ impl Registry {
             (GET | GET_TABLE, SmInfoRecord::ID) => inventory::managers(request, answer),
             (GET | GET_TABLE, GuidInfoRecord::ID) => aliases.query(request, answer),
             (SET | DELETE, GuidInfoRecord::ID) => aliases.change(request, answer, groups, outputs),
-            (GET | GET_TABLE, ServiceRecord::ID) => services.query(request, answer),
+            (GET | GET_TABLE, ServiceRecord::ID) => services.query(request, answer, aliases),
             (SET, ServiceRecord::ID) => services.register(request, answer, aliases),
             (DELETE, ServiceRecord::ID) => services.delete(request, answer, aliases),
             (GET | GET_TABLE, McMemberRecord::ID) => members::query(request, answer, groups),
@@ -337,6 +327,15 @@ impl Registry {
         }
         work
     }
+}
+
+/// How far a request is trusted, if it is to be served at all.
+fn admit(view: &View, aliases: &Aliases, sender: fabric::PortId, from: &Address, packet: &Packet) -> Outcome<Trust> {
+    if let Some(gid) = trust::spoofed_gid(view, aliases, sender, from) {
+        return Err(Refusal::silent(format!("its source GID {gid} is not that port's")));
+    }
+    // A wrong key gets no answer, which stock osmtest checks (`osmtest_wrong_sm_key_ignored`).
+    Trust::of(packet.sa_key(), view.policy.settings.sa_key).ok_or_else(|| Refusal::silent("its SA_Key is wrong"))
 }
 
 /// A request, for the log.

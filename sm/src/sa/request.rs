@@ -5,13 +5,15 @@ use mad::sa::{HEADER_SIZE, Mtu, PathRate, Pattern, Record, Selector, status};
 use mad::{Address, Attribute, Layout, MAD_SIZE, Packet, Time, method};
 
 use super::limits::{ANSWER_BYTES, STEP, WORK_PER_REQUEST};
+use super::trust::Trust;
 use super::view::View;
 use crate::partitions::share_a_key;
 
-/// A status other than success, with the reason if it is one that an operator should hear of.
+/// Why a request is not served, with the reason if it is one that an operator should hear of.
 #[derive(Debug)]
 pub struct Refusal {
-    pub status: u16,
+    /// `None` if the request gets no answer.
+    pub status: Option<u16>,
     pub reason: Option<String>,
 }
 
@@ -19,7 +21,13 @@ pub type Outcome<T = ()> = Result<T, Refusal>;
 
 impl Refusal {
     pub fn new(status: u16, reason: impl Into<String>) -> Self {
-        Self { status, reason: Some(reason.into()) }
+        Self { status: Some(status), reason: Some(reason.into()) }
+    }
+
+    /// Drops the request. This is also the answer to a passing shortage: Linux repeats a request that times out, but
+    /// takes any status as final, even Busy (core/sa_query.c `send_mad`, `recv_handler`).
+    pub fn silent(reason: impl Into<String>) -> Self {
+        Self { status: None, reason: Some(reason.into()) }
     }
 
     pub fn invalid(reason: impl Into<String>) -> Self {
@@ -34,7 +42,7 @@ impl Refusal {
 
 impl From<u16> for Refusal {
     fn from(status: u16) -> Self {
-        Self { status, reason: None }
+        Self { status: Some(status), reason: None }
     }
 }
 
@@ -44,8 +52,7 @@ pub struct Request<'a> {
     pub from: &'a Address,
     /// The end port that sent it.
     pub port: PortId,
-    /// Whether it carries the SA_Key.
-    pub trusted: bool,
+    pub trust: Trust,
     pub packet: &'a Packet,
     /// The whole message after the headers.
     pub data: &'a [u8],
@@ -80,6 +87,11 @@ impl Request<'_> {
 
     pub fn p_keys(&self) -> &[u16] {
         self.view.p_keys(self.port)
+    }
+
+    /// Whether it may read keys, and act for other ports.
+    pub fn has_site_key(&self) -> bool {
+        self.trust == Trust::SiteKey
     }
 
     /// Whether the sender's partitions let it know of `port`.
@@ -131,9 +143,7 @@ impl Answer {
         self.work += work;
         match self.work {
             work if work <= self.budget => Ok(()),
-            work if work <= WORK_PER_REQUEST => {
-                Err(Refusal::new(mad::status::BUSY, "all ports together have used up the SA's time"))
-            }
+            work if work <= WORK_PER_REQUEST => Err(Refusal::silent("all ports together have used up the SA's time")),
             _ => Err(Refusal::too_large()),
         }
     }

@@ -35,20 +35,28 @@ fn identity(record: &ServiceRecord) -> Identity {
     (record.service_id(), record.gid(), record.p_key())
 }
 
-fn is_visible(request: &Request, record: &ServiceRecord) -> bool {
+fn is_in_partition(request: &Request, record: &ServiceRecord) -> bool {
     base(record.p_key()) == 0 || holds(request.p_keys(), record.p_key())
 }
 
-/// Adds a record to the answer, with its key only for those who have the SA_Key.
+/// Whether the service is on a port that the sender may not know of. All tenants hold the default partition's key.
+fn is_a_strangers(request: &Request, aliases: &Aliases, record: &ServiceRecord) -> bool {
+    !request.has_site_key() && aliases.port(request.view, record.gid().guid()).is_some_and(|port| !request.sees(port))
+}
+
+/// Adds a record to the answer, with its key only for those who have the site's SA_Key.
 fn show(request: &Request, answer: &mut Answer, record: ServiceRecord) -> Outcome {
-    answer.push(&if request.trusted { record } else { record.with_key([0; 16]) })
+    answer.push(&if request.has_site_key() { record } else { record.with_key([0; 16]) })
 }
 
 /// Refuses a change to a service in a partition that the requester or the service's port is not in.
 fn check_partition(request: &Request, aliases: &Aliases, record: &ServiceRecord) -> Outcome {
     let (p_key, gid) = (record.p_key(), record.gid());
-    if !is_visible(request, record) {
+    if !is_in_partition(request, record) {
         return Err(Refusal::invalid(format!("the sender does not hold the service's P_Key {p_key:#06x}")));
+    }
+    if is_a_strangers(request, aliases, record) {
+        return Err(Refusal::invalid(format!("the sender's partitions have no port {gid}")));
     }
     if request.has(ServiceRecord::P_KEY | ServiceRecord::GID) && !gid.is_multicast() {
         let port = aliases.port(request.view, gid.guid());
@@ -60,13 +68,16 @@ fn check_partition(request: &Request, aliases: &Aliases, record: &ServiceRecord)
 }
 
 impl Services {
-    pub fn query(&self, request: &Request, answer: &mut Answer) -> Outcome {
+    pub fn query(&self, request: &Request, answer: &mut Answer, aliases: &Aliases) -> Outcome {
         let pattern = request.pattern(0);
         let id = request.given(ServiceRecord::SERVICE_ID, request.record::<ServiceRecord>().service_id());
         let candidates = (id.unwrap_or(0), Gid(0), 0)..=(id.unwrap_or(u64::MAX), Gid(u128::MAX), u16::MAX);
-        for (_, Service { record, .. }) in self.all.range(candidates) {
+        for (_, Service { record, registrar, .. }) in self.all.range(candidates) {
             answer.spend(1)?;
-            if pattern.matches(record) && is_visible(request, record) {
+            // Hidden before matching, or a query could test guesses of the key. osmtest finds its own services by key.
+            let knows_key = request.has_site_key() || *registrar == request.guid();
+            let matches = pattern.matches(&if knows_key { *record } else { record.with_key([0; 16]) });
+            if matches && is_in_partition(request, record) && !is_a_strangers(request, aliases, record) {
                 show(request, answer, *record)?;
             }
         }

@@ -11,6 +11,7 @@ use mad::sa::{InformInfo, InformInfoRecord, status};
 use super::limits::{REPORT, STEP, SUBSCRIPTIONS};
 use super::reports::Reports;
 use super::request::{Answer, Outcome, Refusal, Request};
+use super::trust::Trust;
 use super::view::View;
 use crate::partitions::{holds, share_a_key};
 
@@ -39,7 +40,7 @@ pub enum Audience<'a> {
 struct Subscription {
     info: InformInfo,
     address: Address,
-    trusted: bool,
+    trust: Trust,
     /// What tells it from the port's other subscriptions.
     subject: InformInfo,
 }
@@ -56,12 +57,24 @@ fn lids(info: &InformInfo) -> Option<RangeInclusive<u16>> {
     (first != ANY).then_some(first..=if last == 0 { first } else { last })
 }
 
+/// A notice with the key that it complains of zeroed (OpenSM include/iba/ib_types.h `ntc_256` to `ntc_259`).
+fn without_key(notice: Notice) -> Notice {
+    match notice.trap_number() {
+        _ if !notice.is_generic() => notice,
+        256 => notice.with_bad_m_key(0),
+        257 | 258 => notice.with_bad_key(0),
+        // A switch's P_Key takes only the first half of that field.
+        259 => notice.with_bad_key(notice.bad_key() & 0xffff),
+        _ => notice,
+    }
+}
+
 impl Subscription {
     fn new(request: &Request, info: InformInfo) -> Self {
         let info = info.with_qp(request.from.qp);
         let subject = info.with_subscribe(0).with_response_time(0);
         let subject = if info.gid().is_zero() { subject } else { subject.with_first_lid(0).with_last_lid(0) };
-        Self { info, address: *request.from, trusted: request.trusted, subject }
+        Self { info, address: *request.from, trust: request.trust, subject }
     }
 
     fn wants(&self, notice: &Notice, audience: Audience) -> bool {
@@ -79,7 +92,9 @@ impl Subscription {
             && [ANY, notice.notice_type().into()].contains(&info.notice_type())
             && [ANY, notice.trap_number()].contains(&info.trap_number())
             && [ANY_PRODUCER, notice.producer_type()].contains(&info.producer_type())
-            && (self.trusted || !notice.is_generic() || !SECURITY_TRAPS.contains(&notice.trap_number()))
+            && (self.trust >= Trust::DefaultKey
+                || !notice.is_generic()
+                || !SECURITY_TRAPS.contains(&notice.trap_number()))
     }
 }
 
@@ -113,7 +128,7 @@ impl Subscriptions {
         if info.subscribe() > 1 {
             return Err(Refusal::invalid("its Subscribe field is neither 0 nor 1"));
         }
-        if !request.trusted && info.is_generic() != 0 && SECURITY_TRAPS.contains(&info.trap_number()) {
+        if request.trust == Trust::NoKey && info.is_generic() != 0 && SECURITY_TRAPS.contains(&info.trap_number()) {
             return Err(Refusal::invalid(format!("subscribing to trap {} takes the SA_Key", info.trap_number())));
         }
         let new = Subscription::new(request, info);
@@ -149,7 +164,8 @@ impl Subscriptions {
                 for (number, Subscription { info, .. }) in (0..).zip(held) {
                     let record =
                         InformInfoRecord::default().with_subscriber(request.view.gid(guid)).with_number(number);
-                    answer.offer(&pattern, &record.with_info(if request.trusted { *info } else { info.with_qp(0) }))?;
+                    let info = if request.has_site_key() { *info } else { info.with_qp(0) };
+                    answer.offer(&pattern, &record.with_info(info))?;
                 }
             }
         }
@@ -182,9 +198,10 @@ impl Subscriptions {
                 Audience::OfPartition(p_key) => holds(view.p_keys(port), p_key),
             };
             let mut told = Vec::new();
-            for Subscription { address, .. } in held.iter().filter(|one| one.wants(&notice, audience)) {
+            for Subscription { address, trust, .. } in held.iter().filter(|one| one.wants(&notice, audience)) {
                 if !told.contains(&address.qp) && may_hear() {
                     told.push(address.qp);
+                    let notice = if *trust == Trust::SiteKey { notice } else { without_key(notice) };
                     self.reports.push(guid, Address { lid: view.lid(port), ..*address }, notice);
                     work += REPORT;
                 }
