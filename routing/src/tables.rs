@@ -57,6 +57,14 @@ impl Tables {
         })
     }
 
+    /// How many entries have a port both here and in `later`, and not the same one.
+    pub fn moved_entries(&self, later: &Self) -> usize {
+        let moved = |(old, new): (&Arc<Vec<u8>>, &Arc<Vec<u8>>)| {
+            old.iter().zip(new.iter()).filter(|&(&old, &new)| old != new && old != NO_ROUTE && new != NO_ROUTE).count()
+        };
+        self.by_node.iter().zip(&later.by_node).filter(|(old, new)| old != new).map(moved).sum()
+    }
+
     /// The highest LID that any table has an entry for.
     pub fn top_lid(&self) -> u16 {
         let longest = self.by_node.iter().map(|table| table.len()).max().unwrap_or(0);

@@ -44,7 +44,7 @@ impl RoutingJob {
         let routes = Arc::new(routes.map_err(|error| error.to_string())?);
         let any_known = self.installed.iter().any(Option::is_some);
         let Some(earlier) = self.earlier.as_ref().filter(|_| any_known) else {
-            return Ok(Routed { routes, waves: Vec::new() });
+            return Ok(Routed { routes, waves: Vec::new(), moved: 0 });
         };
         // Switches that may hold anything get their whole table before the first wave.
         let mut installed = Tables::new(topology);
@@ -55,6 +55,7 @@ impl RoutingJob {
             }
         }
         let waves = routing::ordered_writes(topology, &installed, &routes.tables);
-        Ok(Routed { routes, waves })
+        let moved = installed.moved_entries(&routes.tables);
+        Ok(Routed { routes, waves, moved })
     }
 }

@@ -16,6 +16,8 @@ pub struct Policy {
     pub partitions: Arc<Partitions>,
     pub qos: Option<Arc<QosPolicy>>,
     pub routing: routing::Options,
+    /// Nobody asked for this manager, so it serves only while no configured one answers.
+    pub unconfigured: bool,
 }
 
 impl Policy {
@@ -44,7 +46,7 @@ impl Policy {
             engines,
         };
         let partitions = Arc::new(partitions.unwrap_or_default());
-        Ok(Self { config, partitions, qos: qos.map(Arc::new), routing })
+        Ok(Self { config, partitions, qos: qos.map(Arc::new), routing, unconfigured: false })
     }
 
     pub(crate) fn new_sa(&self) -> Sa {

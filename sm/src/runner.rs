@@ -43,6 +43,9 @@ struct Shared {
     reloads: u64,
     policy: Option<Policy>,
     outcomes: Vec<Outcome>,
+    /// How often fresh routes have been asked for, and the latest answer.
+    reroutes: u64,
+    rerouted: Option<Result<usize, String>>,
 }
 
 /// Steers running managers from another thread. Clones share everything.
@@ -60,6 +63,18 @@ impl Control {
         let mut shared = self.shared();
         shared.reloads += 1;
         shared.policy = Some(policy);
+    }
+
+    /// Asks for fresh routes. [`rerouted`](Self::rerouted) has the answer once they are written.
+    pub fn reroute(&self) {
+        let mut shared = self.shared();
+        shared.reroutes += 1;
+        shared.rerouted = None;
+    }
+
+    /// The entries that moved, or why the subnet was not routed afresh.
+    pub fn rerouted(&self) -> Option<Result<usize, String>> {
+        self.shared().rerouted.clone()
     }
 
     /// Whether a manager has claimed its port.
@@ -211,7 +226,7 @@ impl<'a> Runner<'a> {
 
     fn run(mut self, control: &Control) -> Result<Outcome, PortError> {
         let mut message = Message::default();
-        let (mut reloads, mut next_look) = (0, Time::ZERO);
+        let (mut reloads, mut reroutes, mut next_look) = (0, 0, Time::ZERO);
         let mut now = self.port.now();
         loop {
             if now >= next_look || self.manager.awaits_routes() {
@@ -224,6 +239,9 @@ impl<'a> Runner<'a> {
                     reloads = shared.reloads;
                     self.dumper.configure(&policy.config);
                     self.manager.reload(policy.clone());
+                }
+                if std::mem::replace(&mut reroutes, shared.reroutes) != shared.reroutes {
+                    self.manager.reroute();
                 }
             }
             self.resend()?;
@@ -270,6 +288,7 @@ impl<'a> Runner<'a> {
                 memory.into_iter().for_each(|memory| self.manager.remember(memory));
             }
             Action::Dump(subnet) => self.dumper.dump(subnet),
+            Action::Rerouted(result) => control.shared().rerouted = Some(result),
             Action::Report { outcome, settled } => {
                 if settled || !self.once {
                     control.report(outcome.clone());

@@ -201,6 +201,8 @@ keys! {
     pub qos_keys: [QosKeys; 5],
     /// Leave SL-to-VL and arbitration tables as they are (`--keep-qos`).
     pub keep_qos: bool,
+    /// Whether a file gave any setting. If none did, ports keep the M_Keys that they have.
+    pub has_settings: bool,
 }
 
 /// The prefix of each member of [`Config::qos_keys`].

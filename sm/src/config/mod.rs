@@ -94,6 +94,7 @@ impl Config {
             if line.is_empty() {
                 continue;
             }
+            config.has_settings = true;
             let (key, value) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
             let key = key.to_ascii_lowercase();
             let effect = config.set(&key, unquote(value.trim())).map_err(|refusal| Error::Line {

@@ -44,6 +44,8 @@ pub(crate) enum Action {
     /// Pass what is saved to [`Manager::remember`].
     Recall,
     Dump(Arc<Subnet>),
+    /// Answers [`Manager::reroute`]: the entries that moved, or why the new tables are not all in the switches.
+    Rerouted(Result<usize, String>),
     /// A sweep has ended. Unless the outcome is `settled`, another follows soon.
     Report {
         outcome: Outcome,
@@ -77,6 +79,9 @@ pub(crate) struct Manager {
 
     next_sweep: Time,
     next_depth: Depth,
+    /// Whether the next sweep is to route afresh, and whether the present one does.
+    reroute_asked: bool,
+    rerouting: bool,
     /// Nodes to read again in the next sweep, by GUID.
     suspects: FxHashSet<u64>,
     /// Hosts have yet to be told that their registrations are lost.
@@ -119,6 +124,8 @@ impl Manager {
             spot_checks: 0,
             next_sweep: now,
             next_depth: Depth::Full,
+            reroute_asked: false,
+            rerouting: false,
             suspects: FxHashSet::default(),
             newly_master: false,
             uninformed: FxHashSet::default(),
@@ -143,6 +150,23 @@ impl Manager {
     /// Applies a policy, after the present sweep, and checks the whole subnet against it.
     pub fn reload(&mut self, policy: Policy) {
         self.next_policy = Some(policy);
+    }
+
+    /// Routes afresh in the next sweep. Do not ask again before [`Action::Rerouted`] has answered.
+    pub fn reroute(&mut self) {
+        self.reroute_asked = true;
+        if self.role == Role::Master {
+            self.sweep_by(Time::ZERO);
+        }
+        self.refuse_reroute_unless_master();
+    }
+
+    fn refuse_reroute_unless_master(&mut self) {
+        if self.role != Role::Master && (self.reroute_asked || self.rerouting) {
+            (self.reroute_asked, self.rerouting) = (false, false);
+            let cause = format!("this manager is {}, and only the master routes", self.role.name());
+            self.actions.push_back(Action::Rerouted(Err(cause)));
+        }
     }
 
     pub fn remember(&mut self, memory: Memory) {
@@ -239,6 +263,8 @@ impl Manager {
             self.actions.push_back(Action::Recall);
         }
         self.role = role;
+        self.reroute_asked |= std::mem::take(&mut self.rerouting);
+        self.refuse_reroute_unless_master();
         self.newly_master = role == Role::Master;
         self.activity = Activity::Idle;
         self.subnet = None;

@@ -196,6 +196,7 @@ impl Manager {
     fn discover(&mut self) {
         let depth = std::mem::replace(&mut self.next_depth, Depth::Light);
         self.next_sweep = Time::NEVER;
+        self.rerouting |= std::mem::take(&mut self.reroute_asked);
         let suspects = std::mem::take(&mut self.suspects);
         let earlier = self.subnet.as_ref().filter(|_| depth == Depth::Light);
         let earlier = earlier.map(|subnet| Earlier { fabric: subnet.fabric.clone(), suspects });
@@ -244,6 +245,7 @@ impl Manager {
         if let Some(subnet) = &mut self.subnet
             && let Some(outcome) = self.last_outcome.as_ref().filter(|outcome| outcome.is_up())
             && depth == Depth::Light
+            && !self.rerouting
             && subnet.managers.iter().map(standing).eq(managers.iter().map(standing))
             && is_unchanged(&subnet.fabric, &fabric)
         {
@@ -275,8 +277,8 @@ impl Manager {
             log_link_changes(&earlier.fabric, &subnet.fabric);
             subnet.inherit(&earlier, depth == Depth::Light && self.last_outcome.as_ref().is_some_and(Outcome::is_up));
             let same = earlier.routes_are_current && earlier.topology() == subnet.topology();
-            let routes = earlier.routes.filter(|_| same && depth != Depth::Reload);
-            routed = routes.map(|routes| Ok(Routed { routes, waves: Vec::new() }));
+            let routes = earlier.routes.filter(|_| same && depth != Depth::Reload && !self.rerouting);
+            routed = routes.map(|routes| Ok(Routed { routes, waves: Vec::new(), moved: 0 }));
         }
         for node in subnet.nodes.iter_mut().filter(|_| depth != Depth::Light) {
             node.refused_multicast_top = None;
@@ -287,7 +289,7 @@ impl Manager {
         }
         let rerouted = routed.is_none();
         if rerouted {
-            let job = RoutingJob::new(&subnet, &self.policy.routing, depth != Depth::Reload);
+            let job = RoutingJob::new(&subnet, &self.policy.routing, depth != Depth::Reload && !self.rerouting);
             self.actions.push_back(Action::Route(Box::new(job)));
         }
         // Saved before any port hears of its LID, so that a crash cannot lose one.
@@ -345,6 +347,11 @@ impl Manager {
     fn programmed(&mut self, now: Time, programming: Programming) {
         let Some(subnet) = &self.subnet else { return };
         let topology = subnet.topology();
+        if let Some(moved) = programming.program.moved_entries(subnet)
+            && std::mem::take(&mut self.rerouting)
+        {
+            self.actions.push_back(Action::Rerouted(Ok(moved)));
+        }
         let failures = programming.program.into_failures();
         self.suspects.extend(failures.keys().map(|port| topology[port.node].guid));
         let Some(problems) = programming.problems else {
@@ -383,6 +390,10 @@ impl Manager {
 
     /// Reports a sweep, and sets the time of the next.
     pub(super) fn conclude(&mut self, now: Time, outcome: Outcome) {
+        if std::mem::take(&mut self.rerouting) {
+            let cause = outcome.problems.first().map_or("the subnet is incomplete", String::as_str);
+            self.actions.push_back(Action::Rerouted(Err(format!("not every switch has the new tables: {cause}"))));
+        }
         let faults = |outcome: &Outcome| outcome.inactive.len() + outcome.problems.len();
         let gained = self
             .last_outcome
@@ -430,7 +441,7 @@ fn is_unchanged(known: &Discovered, found: &Discovered) -> bool {
         && nodes.all(|(known, found)| known.ports == found.ports && known.switch == found.switch)
 }
 
-fn log_routes(Routed { routes, waves }: &Routed) {
+fn log_routes(Routed { routes, waves, .. }: &Routed) {
     routes.notices.iter().chain(&routes.warnings).for_each(|line| tracing::warn!("{line}"));
     let (engine, blocks) = (routes.engine, waves.iter().map(Vec::len).sum::<usize>());
     let verdict = if routes.warnings.is_empty() { "proven sound" } else { "NOT sound" };

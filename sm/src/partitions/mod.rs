@@ -18,6 +18,9 @@ pub(crate) use keys::{DEFAULT_PARTITION, FULL, base, common_key, holds, may_talk
 /// The Q_Key of IPoIB groups (OpenSM, `OSM_IPOIB_BROADCAST_MGRP_QKEY`).
 const IPOIB_Q_KEY: u32 = 0x0b1b;
 
+/// The one rule that means "no partitions".
+pub const NO_PARTITIONS: &str = "Default=0x7fff, ipoib: ALL=full;";
+
 /// The partitions of a subnet.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Partitions {
@@ -27,6 +30,7 @@ pub struct Partitions {
     by_guid: FxHashMap<u64, Vec<Grant>>,
     groups: Vec<PresetGroup>,
     warnings: Vec<Finding>,
+    has_rules: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -77,7 +81,7 @@ pub struct PresetGroup {
 impl Default for Partitions {
     /// What holds without a file: every port a full member of the default partition, with IPoIB.
     fn default() -> Self {
-        Self::parse("", "Default=0x7fff, ipoib: ALL=full;").expect("the built-in policy is valid")
+        Self { has_rules: false, ..Self::parse("", NO_PARTITIONS).expect("the built-in policy is valid") }
     }
 }
 
@@ -85,6 +89,11 @@ impl Partitions {
     /// Reads the text of a `partitions.conf`. `file` names it in findings.
     pub fn parse(file: &str, text: &str) -> Result<Self, Finding> {
         parse::parse(file, text)
+    }
+
+    /// Whether a file gave any rule. If none did, a subnet that is partitioned stays so.
+    pub fn has_rules(&self) -> bool {
+        self.has_rules
     }
 
     /// What the file says that has no effect. OpenSM passes over the same things.

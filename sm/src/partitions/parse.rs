@@ -60,6 +60,7 @@ pub(super) fn parse(file: &str, text: &str) -> Result<Partitions, Finding> {
         by_guid: Default::default(),
         groups: Vec::new(),
         warnings: Vec::new(),
+        has_rules: true,
     };
     let mut parser = Parser { file, line: 0, grants: 0, last_generated_key: 0, out };
     let mut open = None;

@@ -107,6 +107,7 @@ struct Plan {
     reregister: Vec<PortId>,
     /// Set once there are routes for this topology.
     top_lid: Option<u16>,
+    moved: Option<usize>,
     top_mlid: Option<u16>,
     multicast_writes: Vec<Task>,
     whole_tables_sent: bool,
@@ -118,6 +119,8 @@ struct Plan {
 pub(crate) struct Routed {
     pub routes: Arc<Routes>,
     pub waves: Vec<Vec<BlockWrite>>,
+    /// The entries that get another port.
+    pub moved: usize,
 }
 
 pub(crate) struct Program {
@@ -201,7 +204,8 @@ impl Program {
     /// Answers [`Need::Routes`]. Without routes the old tables stay, and no link enters service.
     pub fn give_routes(&mut self, subnet: &mut Subnet, routed: Option<Routed>) {
         self.stages = &self.stages[1..];
-        if let Some(Routed { routes, waves }) = routed {
+        if let Some(Routed { routes, waves, moved }) = routed {
+            self.plan.moved = Some(moved);
             self.plan.top_lid = Some(routes.tables.top_lid());
             self.plan.later_waves = waves.into_iter();
             subnet.set_routes(routes);
@@ -281,6 +285,11 @@ impl Program {
                 task.forget(context.subnet, &mut self.plan);
             }
         }
+    }
+
+    /// How many entries the routes moved, if every switch holds them now.
+    pub fn moved_entries(&self, subnet: &Subnet) -> Option<usize> {
+        self.plan.moved.filter(|_| subnet.topology().switches().all(|(id, _)| subnet.nodes[id.index()].unicast_known))
     }
 
     /// The first failure on each port.
