@@ -1,23 +1,24 @@
 //! `qpzero sm`, which a link named `opensm` also runs.
 
 mod background;
+mod config;
 mod flags;
 mod log;
 
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::bail;
 use background::PidFile;
 pub use flags::Args;
 use log::Log;
 use mad::{LinkLayer, MadPort, PortState};
-use sm::{Config, Control, Outcome, Policy, Setup};
+use sm::{Control, Outcome, Setup};
 
 use crate::cli::FOUND_A_PROBLEM;
 use crate::signals::Signals;
@@ -27,30 +28,26 @@ const CACHE_FOLDER: &str = "/var/cache/opensm";
 const DUMP_FOLDER: &str = "/var/log";
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let (config, idle) = read_config(&args)?;
+    let (config, idle) = config::read(&args)?;
     if let Some(file) = &args.create_config {
-        create_config(file, &config, &idle)?;
-        warn_of_surprises(config);
-        return Ok(ExitCode::SUCCESS);
+        return config::create(file, &args, config, &idle);
     }
     if config.daemon && !background::is_child() {
         return background::start_child();
     }
     let log = Log::open(&config)?;
     let _log = tracing::dispatcher::set_default(&log.dispatch());
-    if !idle.is_empty() {
-        tracing::warn!("these settings have no effect: {}", idle.join(" "));
-    }
+    let mut files = config::Files::load(config, idle)?;
     let folder = |variable: &str, default: &str| {
         std::env::var_os(variable).filter(|name| !name.is_empty()).map_or(default.into(), PathBuf::from)
     };
     let setup = Setup {
         cache: Some(folder("OSM_CACHE_DIR", CACHE_FOLDER)),
-        dumps: config.dump_files_dir.clone().or_else(|| Some(folder("OSM_TMP_DIR", DUMP_FOLDER))),
+        dumps: files.policy().config.dump_files_dir.clone().or_else(|| Some(folder("OSM_TMP_DIR", DUMP_FOLDER))),
         once: args.once,
-        policy: Policy::load(config)?,
+        policy: files.policy().clone(),
     };
-    let outcomes = manage(&args, &setup, &log)?;
+    let outcomes = manage(&args, &setup, &log, &mut files)?;
     if !args.once {
         return Ok(ExitCode::SUCCESS);
     }
@@ -64,40 +61,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     Ok(if up { ExitCode::SUCCESS } else { ExitCode::from(FOUND_A_PROBLEM) })
 }
 
-/// The file under the flags, and the settings of either that have no effect.
-fn read_config(args: &Args) -> anyhow::Result<(Config, Vec<String>)> {
-    let default = Some(Path::new(sm::config::DEFAULT_FILE)).filter(|file| file.exists());
-    let file = args.config.as_deref().or(default);
-    let (mut config, mut idle) = file.map(Config::read).transpose()?.unwrap_or_default();
-    args.overrides.apply(&mut config, &mut idle)?;
-    config.keep_qos = args.keep_qos;
-    config.log_flags = (0..args.verbose).fold(config.log_flags, |flags, _| flags << 1 | 1);
-    Ok((config, idle))
-}
-
-/// The file may hold keys, so only its owner may read a new one.
-fn create_config(file: &Path, config: &Config, idle: &[String]) -> anyhow::Result<()> {
-    if !idle.is_empty() {
-        tracing::warn!("these settings have no effect, and are left out: {}", idle.join(" "));
-    }
-    fabric::store::save_private(file, config.to_text().as_bytes())
-        .with_context(|| format!("cannot write {}", file.display()))
-}
-
-/// No failure, as the files that a new configuration names may be yet to come.
-fn warn_of_surprises(config: Config) {
-    match Policy::load(config) {
-        Ok(policy) => {
-            for name in policy.routing.engines.iter().filter(|name| !routing::Engine::is_known(name)) {
-                tracing::warn!("unknown routing engine \"{}\" would be skipped", fabric::text::quotable(name));
-            }
-        }
-        Err(error) => tracing::error!("a manager would not start with this configuration: {error}"),
-    }
-}
-
 /// Runs the managers on other threads, and serves signals on this one.
-fn manage(args: &Args, setup: &Setup, log: &Arc<Log>) -> anyhow::Result<Vec<Outcome>> {
+fn manage(args: &Args, setup: &Setup, log: &Arc<Log>, files: &mut config::Files) -> anyhow::Result<Vec<Outcome>> {
     let this_thread = thread::current();
     let ports = open_ports(args, setup.policy.config.guid)?;
     let signals = Signals::catch({
@@ -128,7 +93,7 @@ fn manage(args: &Args, setup: &Setup, log: &Arc<Log>) -> anyhow::Result<Vec<Outc
                 log.reopen();
             }
             if signals.take_reload() {
-                reload(args, log, &control);
+                reload(args, files, log, &control);
             }
             thread::park_timeout(Duration::from_millis(if started.is_some() { 250 } else { 10 }));
         }
@@ -143,8 +108,8 @@ fn announce_start(pid_file: Option<&PidFile>) -> anyhow::Result<()> {
     if background::is_child() { background::detach() } else { Ok(()) }
 }
 
-fn reload(args: &Args, log: &Log, control: &Control) {
-    match read_config(args).and_then(|(config, _)| Ok(Policy::load(config)?)) {
+fn reload(args: &Args, files: &mut config::Files, log: &Log, control: &Control) {
+    match files.reload(args) {
         Ok(policy) => {
             log.configure(&policy.config);
             control.reload(policy);
