@@ -131,6 +131,49 @@ fn set_saves_on_request_and_else_says_that_the_config_will_win() {
     assert_eq!(host.types(), "ib/eth");
 }
 
+#[test]
+fn set_spares_the_other_port_while_it_is_in_use_and_apply_does_not_ask() {
+    let with_interface = |attribute: &str, value| {
+        let host = Host::new();
+        host.write(&format!("{CARD}/net/eth1/flags"), "0x1003\n");
+        host.write(&format!("{CARD}/net/eth1/{attribute}"), value);
+        host
+    };
+    for host in [with_interface("dev_port", "1\n"), with_interface("dev_id", "0x1\n"), with_interface("mtu", "")] {
+        for arguments in [&["ib"][..], &["ib", "eth", "--save"], &["ib", "auto", "--dry-run"]] {
+            let refusal = host.port(&[&["set"], arguments].concat()).exits(2).stderr;
+            assert!(refusal.contains("port 2, which is in use: the interface eth1 is up"), "{refusal}");
+        }
+        assert_eq!((host.types().as_str(), host.read(CONFIG).as_str()), ("eth/auto (eth)", ""));
+        host.port(&["set", "ib", "--force"]).ok();
+        assert_eq!(host.types(), "ib/auto (eth)");
+    }
+
+    // Its own port changes, or no port closes.
+    for types in ["eth/ib", "ib/ib", "eth/eth"] {
+        let host = with_interface("dev_port", "1\n");
+        host.port(&["set", types]).ok();
+        assert_eq!(host.types(), types);
+    }
+    let host = with_interface("dev_port", "1\n");
+    host.configure("*", r#"["ib", "eth"]"#);
+    host.port(&["apply"]).ok();
+    assert_eq!(host.types(), "ib/eth");
+}
+
+#[test]
+fn set_spares_a_verbs_program_and_does_not_wait_for_a_subnet_manager() {
+    for (class, node, status) in [("infiniband_verbs", "uverbs0", 2), ("infiniband_mad", "issm1", 0)] {
+        let host = Host::new();
+        host.write(&format!("{CARD}/{class}/{node}/dev"), "");
+        host.write("proc/70/comm", "program\n");
+        fs::create_dir(host.path("proc/70/fd")).unwrap();
+        std::os::unix::fs::symlink(format!("/dev/infiniband/{node}"), host.path("proc/70/fd/3")).unwrap();
+        let said = host.port(&["set", "ib"]).exits(status).stderr;
+        assert_eq!(said.contains("program (process 70)"), status == 2, "{said}");
+    }
+}
+
 /// Adds a dual-port ConnectX-5 that came up as Ethernet, and a virtual function of it.
 fn add_mlx5(host: &Host) {
     for (function, device) in ["0x1017", "0x1017", "0x1018"].into_iter().enumerate() {

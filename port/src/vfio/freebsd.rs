@@ -28,10 +28,10 @@ impl FreeBsd {
     }
 
     /// The lines of fstat(1) after its heading start with the user, the command and its process id.
-    fn processes(&self) -> Result<Vec<String>> {
+    fn processes(&self, devices: &[&str]) -> Result<Vec<String>> {
         let mut users = Vec::new();
         let folder = self.root.join("dev");
-        for node in names_in(&folder).iter().filter(|name| is_unit_of(name, &["umad", "issm", "uverbs"])) {
+        for node in names_in(&folder).iter().filter(|name| is_unit_of(name, devices)) {
             let holders = run(&self.root.join("usr/bin/fstat"), &[&folder.join(node).to_string_lossy()])?;
             for line in holders.lines().skip(1) {
                 if let [_, command, pid, ..] = line.split_whitespace().collect::<Vec<_>>()[..] {
@@ -46,6 +46,11 @@ impl FreeBsd {
         let up = run(&self.root.join("sbin/ifconfig"), &["-l", "-u"])?;
         let ours = up.split_whitespace().filter(|name| is_unit_of(name, &["ib", "mlxen", "mce"]));
         Ok(ours.map(|name| format!("the interface {name} is up")).collect())
+    }
+
+    fn interfaces_and_holders_of(&self, devices: &[&str]) -> Vec<String> {
+        let unknown = |error| vec![format!("its users are unknown ({error})")];
+        [self.processes(devices).unwrap_or_else(unknown), self.interfaces().unwrap_or_else(unknown)].concat()
     }
 }
 
@@ -63,8 +68,11 @@ impl Host for FreeBsd {
     /// The users of every card count, since FreeBSD does not say which card an interface belongs to. Its only
     /// storage client over RDMA, iSER, needs an interface that is up.
     fn users(&self) -> Vec<String> {
-        let unknown = |error| vec![format!("its users are unknown ({error})")];
-        [self.processes().unwrap_or_else(unknown), self.interfaces().unwrap_or_else(unknown)].concat()
+        self.interfaces_and_holders_of(&["umad", "issm", "uverbs"])
+    }
+
+    fn users_of_ports(&self, _: &[u8]) -> Vec<String> {
+        self.interfaces_and_holders_of(&["uverbs"])
     }
 
     /// `pciconf -l SELECTOR` starts with the driver's name and unit, or with `none` and a number.

@@ -146,6 +146,10 @@ impl Host for Linux {
         users::on_linux(&self.root, &self.device())
     }
 
+    fn users_of_ports(&self, ports: &[u8]) -> Vec<String> {
+        users::of_ports_on_linux(&self.root, &self.device(), ports)
+    }
+
     fn binding(&self) -> Binding {
         let only = text_of(&self.device().join("driver_override"));
         Binding {

@@ -59,6 +59,7 @@ trait Host: Send {
 
     /// Who would lose the card, each as a clause.
     fn users(&self) -> Vec<String>;
+    fn users_of_ports(&self, ports: &[u8]) -> Vec<String>;
 
     fn binding(&self) -> Binding;
 
@@ -105,6 +106,12 @@ pub fn cards(system: &System) -> Vec<Card> {
 /// Whether a process of ours, alive or killed, has taken this card and not given it back.
 pub fn was_taken(system: &System, card: &Card) -> bool {
     Former::of(system, card).is_some()
+}
+
+/// Who would lose traffic if the kernel's driver closed these ports for a moment, each as a clause. A subnet manager
+/// does not count: the subnet runs on meanwhile.
+pub fn users_of_ports(system: &System, card: &Card, ports: &[u8]) -> Vec<String> {
+    host(system, card).users_of_ports(ports)
 }
 
 /// Checks the host and the card's users, then takes the card from the kernel's driver. A failure changes nothing.

@@ -9,14 +9,8 @@ const IFF_UP: u32 = 1;
 
 /// Each user of the PCI function at `device`, as a clause.
 pub fn on_linux(root: &Path, device: &Path) -> Vec<String> {
-    let mut users = processes(root, device);
-    let interfaces = interfaces_up(device);
-    users.extend(interfaces.iter().map(|name| format!("the interface {} is up", name.escape_debug())));
-    users.extend(srp_hosts(root, device));
-    // These reach their servers by IP address, so they can use the card only through one of its interfaces.
-    if !interfaces.is_empty() {
-        users.extend(storage_over_ip(root).into_iter().map(|client| format!("{client} may be using it for storage")));
-    }
+    let mut users = processes(root, device, &["infiniband_mad", "infiniband_verbs"]);
+    users.extend(kernel_clients(root, device, |_| true));
     if device.join("virtfn0").exists() {
         users.push("it has virtual functions".into());
     }
@@ -26,8 +20,36 @@ pub fn on_linux(root: &Path, device: &Path) -> Vec<String> {
     users
 }
 
-fn processes(root: &Path, device: &Path) -> Vec<String> {
-    let nodes = [names_in(&device.join("infiniband_mad")), names_in(&device.join("infiniband_verbs"))].concat();
+/// Each user that may have traffic on one of these ports. A verbs device stands for all of them.
+pub fn of_ports_on_linux(root: &Path, device: &Path, ports: &[u8]) -> Vec<String> {
+    let mut users = processes(root, device, &["infiniband_verbs"]);
+    users.extend(kernel_clients(root, device, |port| ports.contains(&port)));
+    users
+}
+
+/// One whose port is unknown always counts.
+fn kernel_clients(root: &Path, device: &Path, counts: impl Fn(u8) -> bool) -> Vec<String> {
+    let mut interfaces = interfaces_up(device);
+    interfaces.retain(|name| port_of(&device.join("net").join(name)).is_none_or(&counts));
+    let mut users: Vec<_> =
+        interfaces.iter().map(|name| format!("the interface {} is up", name.escape_debug())).collect();
+    users.extend(srp_hosts(root, device, &counts));
+    // These reach their servers by IP address, so they can use the card only through one of its interfaces.
+    if !interfaces.is_empty() {
+        users.extend(storage_over_ip(root).into_iter().map(|client| format!("{client} may be using it for storage")));
+    }
+    users
+}
+
+/// Both attributes count from 0, and older IPoIB sets only `dev_id` (Linux Documentation/ABI/testing/sysfs-class-net;
+/// ipoib_main.c `ipoib_parent_init`).
+fn port_of(interface: &Path) -> Option<u8> {
+    let index = |name| text_of(&interface.join(name)).trim_start_matches("0x").parse::<u8>().ok();
+    index("dev_port").max(index("dev_id"))?.checked_add(1)
+}
+
+fn processes(root: &Path, device: &Path, classes: &[&str]) -> Vec<String> {
+    let nodes: Vec<_> = classes.iter().flat_map(|class| names_in(&device.join(class))).collect();
     let mut users = Vec::new();
     for pid in names_in(&root.join("proc")).iter().filter(|name| !nodes.is_empty() && name.parse::<u32>().is_ok()) {
         let process = root.join("proc").join(pid);
@@ -62,9 +84,11 @@ fn members(root: &Path, class: &str, attribute: &str, values: &[impl AsRef<str>]
     names
 }
 
-/// Linux drivers/infiniband/ulp/srp/ib_srp.c `local_ib_device_show`.
-fn srp_hosts(root: &Path, device: &Path) -> Vec<String> {
-    let hosts = members(root, "scsi_host", "local_ib_device", &names_in(&device.join("infiniband")));
+/// Linux drivers/infiniband/ulp/srp/ib_srp.c `local_ib_device_show`, `local_ib_port_show`.
+fn srp_hosts(root: &Path, device: &Path, counts: impl Fn(u8) -> bool) -> Vec<String> {
+    let mut hosts = members(root, "scsi_host", "local_ib_device", &names_in(&device.join("infiniband")));
+    let port = |host: &str| text_of(&root.join("sys/class/scsi_host").join(host).join("local_ib_port")).parse().ok();
+    hosts.retain(|host| port(host).is_none_or(&counts));
     hosts.iter().map(|host| format!("the SRP storage client {host} is connected through it")).collect()
 }
 

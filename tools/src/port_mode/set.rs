@@ -27,6 +27,9 @@ pub struct Args {
     /// Write the flash without asking
     #[arg(long, requires = "persist")]
     yes: bool,
+    /// Change a port even though the card's other port is in use, which interrupts that use
+    #[arg(long)]
+    force: bool,
 }
 
 pub fn run(host: &mut Host, args: &Args) -> anyhow::Result<ExitCode> {
@@ -42,6 +45,9 @@ pub fn run(host: &mut Host, args: &Args) -> anyhow::Result<ExitCode> {
             args.save || host.served(&card).is_none(),
             "the running service drives {card} and takes the types from its config; add --save"
         );
+        if !args.force && host.served(&card).is_none() {
+            spare_the_other_port(host, &card, &wanted)?;
+        }
     } else if !args.persist
         && let Some(mismatch) = host.mismatch(&card, &wanted)
     {
@@ -77,6 +83,26 @@ pub fn run(host: &mut Host, args: &Args) -> anyhow::Result<ExitCode> {
         warn_if_config_differs(host, &card, &wanted);
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// To change one port, the kernel's driver removes the interfaces and the RDMA device of both (Linux mlx4/main.c
+/// `mlx4_change_port_types`). The command speaks only for the ports that it changes.
+fn spare_the_other_port(host: &Host, card: &Card, wanted: &[PortType]) -> anyhow::Result<()> {
+    let steps = sysfs::plan(&card.ports, wanted);
+    let changes = |port, now| steps.iter().any(|step| step.port == port && step.to != now);
+    let kept: Vec<u8> =
+        (1..).zip(&card.ports).filter(|&(port, mode)| !changes(port, mode.current)).map(|(port, _)| port).collect();
+    if kept.is_empty() || kept.len() == card.ports.len() {
+        return Ok(());
+    }
+    let users = port::vfio::users_of_ports(&host.system, card, &kept);
+    ensure!(
+        users.is_empty(),
+        "{card}: the change also closes port {}, which is in use: {}; stop that, or use --force to change it regardless",
+        kept[0],
+        users.join("; ")
+    );
+    Ok(())
 }
 
 /// Reads `[CARD] TYPE...`, where the types may also be joined as in `ib/eth` or `ib,eth`.
