@@ -1,5 +1,8 @@
 //! `qpzero perf` on the model.
 
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
 use serde_json::Value;
 use support::{Run, qpzero};
 
@@ -35,4 +38,26 @@ fn a_signal_ends_a_wait_in_order() {
     let mut listener = qpzero(&["perf", "send", "--sim", "--listen", "127.0.0.1:0"]).start();
     listener.wait_for("waiting");
     assert!(listener.stop().exits(2).stderr.contains("stopped by a signal"));
+}
+
+#[test]
+fn a_listener_outlasts_strays_and_both_ends_refuse_separate_fabrics() {
+    for (operation, place) in [("write", "host-1"), ("send", "host-9")] {
+        let mut listener = qpzero(&["perf", operation, "--sim", "--listen", "127.0.0.1:0"]).start();
+        listener.wait_until("it names its address", |it| it.output().contains("` on ") && it.output().ends_with('\n'));
+        let address = listener.output().split_whitespace().last().unwrap().to_owned();
+        let call = || TcpStream::connect(&address).unwrap();
+        drop(call());
+        let _silent: Vec<_> = (0..100).map(|_| call()).collect();
+        for words in [&b"GET / HTTP/1.1\r\n\r\n"[..], &[0x16; 5000]] {
+            let mut stray = call();
+            stray.write_all(words).unwrap();
+            assert_eq!(stray.read(&mut [0]).unwrap_or(0), 0);
+        }
+
+        let connector = qpzero(&["perf", operation, "--sim", "--at", place, "--connect", &address]).run();
+        for end in [connector.exits(2), listener.finish().exits(2)] {
+            assert!(end.stdout.is_empty() && end.stderr.contains("share no fabric"), "{end:?}");
+        }
+    }
 }

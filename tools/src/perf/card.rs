@@ -38,6 +38,8 @@ pub struct Card {
     pub device: Device,
     pub port: u8,
     pub is_modelled: bool,
+    /// Its fabric is in this process.
+    pub is_simulated: bool,
     pub interrupt: Interrupt,
 }
 
@@ -69,7 +71,8 @@ pub fn open(args: &Args) -> anyhow::Result<Card> {
         for port in candidates.clone() {
             // Our drivers do no RDMA over Ethernet.
             if device.port(port).map(|info| info.is_active && !(info.is_ethernet && owner.is_some()))? {
-                return Ok(Card { is_modelled: is_model(&device, owner.as_deref()), device, port, interrupt });
+                let is_modelled = is_model(&device, owner.as_deref());
+                return Ok(Card { is_modelled, is_simulated, device, port, interrupt });
             }
         }
         let Some(owner) = owner.as_ref().filter(|_| Time::now() < start + LINK_WAIT) else { break };

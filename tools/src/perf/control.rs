@@ -1,14 +1,13 @@
 //! What the two ends tell each other outside RDMA: lines of JSON.
 
+use std::collections::VecDeque;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream, ToSocketAddrs};
-use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use drivers::verbs::{Endpoint, PortAddress, RemoteAddress};
-use nix::poll::{PollFd, PollFlags, poll};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -19,9 +18,11 @@ use super::card::{Card, Interrupt};
 pub const PATIENCE: Duration = Duration::from_secs(120);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// How soon a signal is noticed.
-const GLANCE_MS: u8 = 200;
-const GLANCE: Duration = Duration::from_millis(GLANCE_MS as u64);
+const GLANCE: Duration = Duration::from_millis(200);
 const LONGEST_LINE: u64 = 4096;
+/// Connections that have yet to say what they are. One more displaces the oldest.
+const MOST_CALLERS: usize = 64;
+const ACCEPT_POLL: Duration = Duration::from_millis(20);
 
 /// The other end closed the connection.
 #[derive(Debug, thiserror::Error)]
@@ -56,12 +57,15 @@ pub struct Greeting {
     mtu: u32,
     address: u64,
     key: u32,
+    /// Its fabric exists only in its own process.
+    #[serde(default)]
+    is_simulated: bool,
 }
 
 impl Greeting {
-    pub fn new(endpoint: Endpoint, RemoteAddress { address, key }: RemoteAddress) -> Self {
+    pub fn new(card: &Card, endpoint: Endpoint, RemoteAddress { address, key }: RemoteAddress) -> Self {
         let Endpoint { address: PortAddress { lid, gid, .. }, number, psn, mtu, .. } = endpoint;
-        Self { lid, gid, number, psn, mtu, address, key }
+        Self { lid, gid, number, psn, mtu, address, key, is_simulated: card.is_simulated }
     }
 
     pub fn into_parts(self) -> (Endpoint, RemoteAddress) {
@@ -92,17 +96,30 @@ impl<T: Read + Write + Send> Stream for T {}
 pub struct Control {
     stream: BufReader<Box<dyn Stream>>,
     interrupt: Interrupt,
+    /// The other end is another process.
+    is_remote: bool,
 }
 
 impl Control {
-    /// Waits for the other end for as long as the user does.
+    /// Waits for the other end for as long as the user does. Whatever else connects is sent away.
     pub fn accept(address: &str, card: &Card) -> anyhow::Result<Self> {
         let listener = TcpListener::bind(address).with_context(|| format!("cannot listen on {address}"))?;
         tracing::info!("waiting for `qpzero perf --connect` on {}", listener.local_addr()?);
-        while !matches!(poll(&mut [PollFd::new(listener.as_fd(), PollFlags::POLLIN)], GLANCE_MS), Ok(1..)) {
+        listener.set_nonblocking(true)?;
+        let mut callers = VecDeque::new();
+        loop {
             card.interrupt.check()?;
+            callers.extend(listener.incoming().take(MOST_CALLERS).map_while(Result::ok));
+            for caller in std::mem::take(&mut callers) {
+                match opens_a_run(&caller) {
+                    None => callers.push_back(caller),
+                    Some(true) => return Ok(Self::over_tcp(caller, card)?),
+                    Some(false) => tracing::info!("closed a connection that is not from `qpzero perf`"),
+                }
+            }
+            callers.drain(..callers.len().saturating_sub(MOST_CALLERS));
+            std::thread::sleep(ACCEPT_POLL);
         }
-        Ok(Self::over_tcp(listener.accept()?.0, card)?)
     }
 
     pub fn connect(address: &str, card: &Card) -> anyhow::Result<Self> {
@@ -121,14 +138,31 @@ impl Control {
     }
 
     fn over_tcp(stream: TcpStream, card: &Card) -> io::Result<Self> {
+        stream.set_nonblocking(false)?;
         stream.set_nodelay(true)?;
         stream.set_read_timeout(Some(GLANCE))?;
         stream.set_write_timeout(Some(PATIENCE))?;
-        Ok(Self::over(stream, card))
+        Ok(Self { is_remote: true, ..Self::over(stream, card) })
     }
 
     pub fn over(stream: impl Read + Write + Send + 'static, card: &Card) -> Self {
-        Self { stream: BufReader::new(Box::new(stream)), interrupt: card.interrupt.clone() }
+        Self { stream: BufReader::new(Box::new(stream)), interrupt: card.interrupt.clone(), is_remote: false }
+    }
+
+    /// Ends on separate fabrics may well have the same LID and queue pair number. Each would then measure against itself.
+    pub fn check_fabric(&self, ours: &Greeting, theirs: &Greeting) -> anyhow::Result<()> {
+        ensure!(
+            !self.is_remote || !(ours.is_simulated || theirs.is_simulated),
+            "the two ends share no fabric, since --sim makes one for its own process; use --loopback with it"
+        );
+        // Ethernet ports have no LID, and two programs may share a port.
+        let is_ambiguous = ours.lid != 0 && (ours.gid != theirs.gid || ours.number == theirs.number);
+        ensure!(
+            !self.is_remote || ours.lid != theirs.lid || !is_ambiguous,
+            "the two ends share no fabric: both have LID {}; choose ports of one subnet with -C and -P",
+            ours.lid
+        );
+        Ok(())
     }
 
     pub fn say(&mut self, value: &impl Serialize) -> anyhow::Result<()> {
@@ -152,11 +186,24 @@ impl Control {
                 Ok(1..) if line == b"\n" => (line, last_heard) = (Vec::new(), Instant::now()),
                 Ok(1..) => {}
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                    anyhow::ensure!(last_heard.elapsed() < PATIENCE, "the other end has fallen silent");
+                    ensure!(last_heard.elapsed() < PATIENCE, "the other end has fallen silent");
                 }
                 _ => return Err(Left.into()),
             }
         }
         serde_json::from_slice(&line).context("the other end is not `qpzero perf`")
+    }
+}
+
+/// Whether the first line is that of `perf --connect`, or `None` until it is whole. It stays unread.
+fn opens_a_run(caller: &TcpStream) -> Option<bool> {
+    let mut start = [0; LONGEST_LINE as usize];
+    match caller.set_nonblocking(true).and_then(|()| caller.peek(&mut start)) {
+        Err(error) if error.kind() == io::ErrorKind::WouldBlock => None,
+        Ok(0) | Err(_) => Some(false),
+        Ok(length) => match start[..length].iter().position(|&byte| byte == b'\n') {
+            Some(end) => Some(serde_json::from_slice::<(Plan, Greeting)>(&start[..end]).is_ok()),
+            None => (length == start.len()).then_some(false),
+        },
     }
 }

@@ -41,8 +41,11 @@ struct Initiator<'a> {
 pub fn measure(card: &Card, mut control: Control, plan: &Plan, iterations: u64) -> anyhow::Result<Measured> {
     let mut side = Side::new(card, plan)?;
     let idle = side.buffers(plan)?.into_iter().map(|buffer| (buffer, 0)).collect();
-    control.say(&(plan, Greeting::new(side.pair.endpoint()?, RemoteAddress::default())))?;
-    let (peer, remote) = control.hear::<Greeting>()?.into_parts();
+    let ours = Greeting::new(card, side.pair.endpoint()?, RemoteAddress::default());
+    control.say(&(plan, &ours))?;
+    let theirs = control.hear()?;
+    control.check_fabric(&ours, &theirs)?;
+    let (peer, remote) = theirs.into_parts();
     side.pair.connect(&peer)?;
     let mut initiator = Initiator { side, control, plan, remote, idle, mismatches: 0 };
 

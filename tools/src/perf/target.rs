@@ -26,9 +26,14 @@ pub fn serve(card: &Card, mut control: Control, operation: Operation) -> anyhow:
         let buffers = side.buffers(&plan)?;
         side.pair.receives().post_all(buffers.into_iter().zip(0..))?;
     }
-    side.pair.connect(&greeting.into_parts().0)?;
     let remote = region.as_ref().map_or_else(RemoteAddress::default, SharedRegion::remote_address);
-    control.say(&Greeting::new(side.pair.endpoint()?, remote))?;
+    let ours = Greeting::new(card, side.pair.endpoint()?, remote);
+    // The other end is greeted even so, and then finds the same fault.
+    let shared = control.check_fabric(&ours, &greeting);
+    if shared.is_ok() {
+        side.pair.connect(&greeting.into_parts().0)?;
+    }
+    shared.and(control.say(&ours))?;
 
     let mut scratch = vec![0; if plan.check { plan.size } else { 0 }];
     while let Some(round) = control.hear::<Option<Round>>()? {
