@@ -2,12 +2,13 @@
 
 use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
+use std::process::Command;
 use std::time::Duration;
 
 use mad::{Address, MadPort, Packet, Patience, Registration, class, method};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use port::Client;
-use support::{Run, Served, qpzero, tempdir, wait_until};
+use support::{Run, Served, qpzero, qpzero_path, tempdir, wait_until};
 
 #[track_caller]
 fn assert_refused(arguments: &[&str], cause: &str) {
@@ -103,11 +104,25 @@ fn a_client_too_many_is_told_so_until_another_leaves() {
         return support::skip("the hard limit on open files is below 8,192");
     }
     setrlimit(Resource::RLIMIT_NOFILE, most, most).unwrap();
-    let served = Served::qpzero(&["sim", "demo"]);
-    let mut idle: Vec<_> = (0..4096).map(|_| UnixStream::connect(served.socket()).unwrap()).collect();
-    let (mut late, mut said) = (UnixStream::connect(served.socket()).unwrap(), Vec::new());
-    late.set_read_timeout(Some(Duration::from_secs(60))).and_then(|()| late.read_to_end(&mut said)).unwrap();
-    assert!(String::from_utf8_lossy(&said).contains("already has 4096 clients"));
-    idle.pop();
-    wait_until("there is room", || Client::connect(&served.socket(), "").unwrap().devices().is_ok());
+    for (limit, room, refusal) in
+        [("-Sn 1024", 4096, "already has 4096 clients;"), ("-n 1024", 768, "768 clients, and may open only 1024 files")]
+    {
+        let folder = tempdir().unwrap();
+        let socket = folder.path().join("socket");
+        let mut shell = Command::new("sh");
+        shell.args(["-c", &format!(r#"ulimit {limit} && exec "$0" sim demo --socket "$1""#)]);
+        let mut service = shell.arg(qpzero_path()).arg(&socket).env_remove("IBSIM_SOCKNAME").start();
+        service.wait_until("its socket appears", |_| socket.exists());
+        let ask = || Client::connect(&socket, "").unwrap().devices();
+
+        let mut idle: Vec<_> = (0..room).map(|_| UnixStream::connect(&socket).unwrap()).collect();
+        for mut late in Vec::from_iter((0..300).map(|_| UnixStream::connect(&socket).unwrap())) {
+            let mut said = Vec::new();
+            late.set_read_timeout(Some(Duration::from_secs(60))).and_then(|()| late.read_to_end(&mut said)).unwrap();
+            assert!(String::from_utf8_lossy(&said).contains(refusal));
+        }
+        assert!(ask().unwrap_err().to_string().contains(refusal));
+        idle.pop();
+        wait_until("there is room", || ask().is_ok());
+    }
 }

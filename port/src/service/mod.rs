@@ -1,5 +1,6 @@
 //! The service: one thread that polls ports and shares them among the clients of a Unix socket.
 
+mod admission;
 mod attachment;
 mod connection;
 mod requests;
@@ -20,6 +21,7 @@ use mio::{Events, Interest, Poll, Token, Waker};
 use protocol::Reply;
 pub use protocol::{Card, PortTypes};
 
+use self::admission::Capacity;
 use self::connection::Connection;
 use self::served_port::ServedPort;
 pub use self::socket::{Socket, SocketError, private_folder, simulation_socket};
@@ -27,7 +29,6 @@ use crate::Client;
 use crate::firmware::ConfigSpace;
 use crate::stream::Scratch;
 
-const CLIENTS: usize = 4096;
 const WAKE: Token = Token(0);
 const LISTENER: Token = Token(1);
 /// How soon to try again when `accept` fails, as it does without free descriptors.
@@ -122,7 +123,7 @@ pub struct Service<B> {
     readiness: Events,
     handle: Handle,
     arrivals: mpsc::Receiver<UnixStream>,
-    socket: Option<Socket>,
+    socket: Option<(Socket, Capacity)>,
     may_accept: bool,
     connections: HashMap<usize, Connection>,
     last_id: usize,
@@ -168,8 +169,9 @@ impl<B: Backend> Service<B> {
     pub fn listen(&mut self, mut socket: Socket) -> Result<(), SocketError> {
         let registered = self.poll.registry().register(&mut socket.listener, LISTENER, Interest::READABLE);
         registered.map_err(|cause| SocketError::Create { path: socket.path().into(), cause })?;
+        let capacity = Capacity::secure();
         socket.publish()?;
-        (self.socket, self.may_accept) = (Some(socket), true);
+        (self.socket, self.may_accept) = (Some((socket, capacity)), true);
         Ok(())
     }
 
@@ -271,10 +273,21 @@ impl<B: Backend> Service<B> {
             self.add(socket);
         }
         while self.may_accept
-            && let Some(socket) = &self.socket
+            && let Some((socket, capacity)) = &self.socket
         {
             match socket.listener.accept() {
-                Ok((socket, _)) => self.add(socket),
+                Ok((socket, _)) => match capacity.refusal(self.connections.len()) {
+                    None => self.add(socket),
+                    // It is closed at once, or a crowd would use up the descriptors that are kept back.
+                    Some(reason) => {
+                        let mut client = Connection::new(socket);
+                        client.dismiss(reason);
+                        client.write();
+                        // The ports are polled between refusals.
+                        self.handle.wake();
+                        break;
+                    }
+                },
                 Err(error) => {
                     self.may_accept = error.kind() != ErrorKind::WouldBlock;
                     break;
@@ -289,8 +302,6 @@ impl<B: Backend> Service<B> {
         let interest = Interest::READABLE | Interest::WRITABLE;
         if let Err(error) = self.poll.registry().register(&mut client.socket, Token(self.last_id), interest) {
             client.dismiss(format!("the service cannot watch another client: {error}"));
-        } else if self.connections.len() >= CLIENTS {
-            client.dismiss(format!("the service already has {CLIENTS} clients; close some"));
         }
         self.connections.insert(self.last_id, client);
     }

@@ -1,0 +1,36 @@
+//! How many clients the service takes. Each costs a descriptor, and one that cannot be accepted would wait for ever.
+
+use nix::sys::resource::{Resource, getrlimit, rlim_t, setrlimit};
+
+const MOST_CLIENTS: rlim_t = 4096;
+/// For the process's cards, subnet managers and files, and for telling a further client that it is refused.
+const KEPT_BACK: rlim_t = 256;
+
+pub(super) struct Capacity {
+    clients: rlim_t,
+    descriptors: rlim_t,
+}
+
+impl Capacity {
+    /// Raises the soft limit on open files, which is 1,024 on most systems, as far as is needed and allowed.
+    pub fn secure() -> Self {
+        let needed = MOST_CLIENTS + KEPT_BACK;
+        let descriptors = getrlimit(Resource::RLIMIT_NOFILE).map_or(needed, |(soft, hard)| {
+            let wanted = needed.min(hard).max(soft);
+            setrlimit(Resource::RLIMIT_NOFILE, wanted, hard).map_or(soft, |()| wanted)
+        });
+        Self { clients: MOST_CLIENTS.min(descriptors - KEPT_BACK.min(descriptors / 2)), descriptors }
+    }
+
+    /// Why there is no room beside so many clients.
+    pub fn refusal(&self, present: usize) -> Option<String> {
+        let Self { clients, descriptors } = self;
+        (present as rlim_t >= *clients).then(|| match *clients {
+            MOST_CLIENTS => format!("the service already has {clients} clients; close some"),
+            _ => format!(
+                "the service already has {clients} clients, and may open only {descriptors} files; \
+                 close some, or raise its hard limit with `ulimit -Hn` or LimitNOFILE="
+            ),
+        })
+    }
+}
