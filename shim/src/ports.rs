@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{c_char, c_int, c_long, c_uint};
+use std::io;
 use std::os::fd::AsRawFd;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -16,12 +18,34 @@ use crate::os::*;
 const OPENIB_OUI: u32 = 0x00_1405;
 const USER_RMPP: u32 = 1;
 const COMMON_HEADER_SIZE: usize = 24;
+/// How often a program may read a port whose service has gone, and the pause after each read.
+const MOST_FAILED_READS: u32 = 20;
+const FAILED_READ_PAUSE: Duration = Duration::from_millis(100);
 
 /// Two connections, so that one thread can wait for MADs while others send and register.
 struct Port {
     requests: Mutex<Link>,
     /// With the frame that the last caller's buffer was too short for.
     deliveries: Mutex<(Link, Option<Vec<u8>>)>,
+    failed_reads: AtomicU32,
+}
+
+impl Port {
+    /// A port whose service has gone never works again. OpenSM answers the error by reading again at once, for ever,
+    /// and does not even stop on SIGTERM while its MADs are out (libvendor/osm_vendor_ibumad.c `umad_receiver`). Such a
+    /// program is ended, so that whoever started it learns of the failure.
+    fn fail_to_read(&self) -> c_int {
+        match self.failed_reads.fetch_add(1, Ordering::Relaxed) {
+            0 => explain(&io::Error::other("the connection to the service or simulator has ended; see its log")),
+            MOST_FAILED_READS => {
+                explain(&io::Error::other("ending the program, which keeps reading a port that has gone"));
+                std::process::exit(2);
+            }
+            _ => {}
+        }
+        std::thread::sleep(FAILED_READ_PAUSE);
+        fail(EIO)
+    }
 }
 
 /// By the descriptor of the deliveries, which programs may poll.
@@ -57,7 +81,8 @@ pub unsafe extern "C" fn umad_open_port(name: *const c_char, port: c_int) -> c_i
         let mut deliveries = Link::connect()?;
         deliveries.command(&Request::Listen { session })?;
         let fd = deliveries.0.as_raw_fd();
-        lock(&PORTS).insert(fd, Arc::new(Port { requests: requests.into(), deliveries: (deliveries, None).into() }));
+        let port = Port { requests: requests.into(), deliveries: (deliveries, None).into(), failed_reads: 0.into() };
+        lock(&PORTS).insert(fd, Arc::new(port));
         Ok(fd)
     });
     opened.inspect_err(explain).unwrap_or_else(|_| fail(ENODEV))
@@ -209,9 +234,7 @@ pub unsafe extern "C" fn umad_recv(
         }
         let frame = held.take().map_or_else(|| link.read_frame(), Ok).unwrap_or_default();
         let Some(Reply::Delivery { agent, timed_out, peer, mad }) = Reply::read(&frame) else {
-            // The service is gone. Programs answer an error by asking again at once.
-            std::thread::sleep(Duration::from_millis(100));
-            return fail(EIO);
+            return port.fail_to_read();
         };
         // Of a request that timed out, the kernel returns the common header (core/user_mad.c `send_handler`).
         let mad = if timed_out { &mad[..mad.len().min(COMMON_HEADER_SIZE)] } else { mad };

@@ -43,6 +43,22 @@ fn a_stock_program_gets_real_timeouts_and_a_second_opensm_is_refused() {
 }
 
 #[test]
+fn opensm_ends_with_an_error_when_the_simulator_exits() {
+    if !have(&["opensm"]) {
+        return;
+    }
+    let mut served = Served::qpzero(&["sim", "demo"]);
+    served.daemon.type_line("Delay 100\n# slow");
+    served.daemon.wait_for("# slow");
+    let mut opensm = served.stock(&["opensm", "-d2", "-f", "stdout"]).start();
+    opensm.wait_for("Setting IS_SM");
+    served.daemon.stop().ok();
+    let ran = opensm.finish().exits(2);
+    assert!(ran.stdout.contains("Input/output error"), "{ran:?}");
+    assert_eq!(ran.stderr.matches("simulator has ended").count(), 1, "{ran:?}");
+}
+
+#[test]
 fn the_programs_status_and_children_pass_through() {
     if !have(&["ibstat"]) {
         return;
