@@ -50,7 +50,7 @@ fn print_row(source: &Path) -> Option<f64> {
     for engine in opensm::ENGINES {
         let stock = opensm::route(&topology, engine);
         let report = routing::verify(&stock.topology, &stock.tables);
-        let log = fabric::text::read(stock.served.folder().join("osm.log")).unwrap();
+        let log = std::fs::read_to_string(stock.served.folder().join("osm.log")).unwrap();
         let fell_back = engine != "minhop" && log.contains("minhop tables configured");
         cells.push(if fell_back { "falls back".to_owned() } else { cell(&report) });
         peaks.extend(opensm::usable_peak(&report));

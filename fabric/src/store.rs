@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::os::fd::AsFd;
-use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, fchown};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::Path;
 
 /// Makes a folder and those above it, unless they exist.
@@ -44,15 +44,39 @@ pub fn replace(
 
 /// Replaces a file that the user has named, keeping its mode, its owner and symbolic links to it.
 pub fn save(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    save_with_mode(path, 0o666, bytes)
+    save_as(path, false, bytes)
 }
 
-/// As [`save`], but only its owner may read a file that did not exist.
+/// As [`save`], for what may hold keys: only its owner may read the file afterwards.
 pub fn save_private(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    save_with_mode(path, 0o600, bytes)
+    save_as(path, true, bytes)
 }
 
-fn save_with_mode(path: &Path, mode: u32, bytes: &[u8]) -> io::Result<()> {
+/// As [`File::create`], for a stream that may hold keys.
+pub fn create_private(path: &Path) -> io::Result<File> {
+    let file = File::options().write(true).create(true).truncate(false).mode(0o600).open(path)?;
+    keep_private(&file)?;
+    if file.metadata()?.is_file() {
+        file.set_len(0)?;
+    }
+    Ok(file)
+}
+
+/// Takes a file from its group and from others. A device or a pipe stays as it is.
+pub fn keep_private(file: impl AsFd) -> io::Result<()> {
+    let file = File::from(file.as_fd().try_clone_to_owned()?);
+    let metadata = file.metadata()?;
+    if !metadata.is_file() || metadata.mode() & 0o077 == 0 {
+        return Ok(());
+    }
+    file.set_permissions(PermissionsExt::from_mode(metadata.mode() & 0o700)).map_err(|error| {
+        let cause = format!("it would hold keys, and its mode cannot be made 0600: {error}; name another file");
+        io::Error::new(error.kind(), cause)
+    })
+}
+
+fn save_as(path: &Path, is_private: bool, bytes: &[u8]) -> io::Result<()> {
+    let mode = if is_private { 0o600 } else { 0o666 };
     // Opening it also refuses a read-only file, which renaming would not.
     let mut file = match File::options().write(true).open(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => {
@@ -61,6 +85,9 @@ fn save_with_mode(path: &Path, mode: u32, bytes: &[u8]) -> io::Result<()> {
         }
         file => file?,
     };
+    if is_private {
+        keep_private(&file)?;
+    }
     let old = file.metadata()?;
     if !old.is_file() {
         return file.write_all(bytes);
@@ -102,7 +129,7 @@ fn overwrite(file: &File, old_length: u64, bytes: &[u8]) -> io::Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use std::os::unix::fs::{PermissionsExt, symlink};
+    use std::os::unix::fs::symlink;
 
     use super::*;
 
@@ -126,6 +153,8 @@ mod tests {
         fs::set_permissions(&file, PermissionsExt::from_mode(0o640)).unwrap();
         save(&link, b"second").unwrap();
         assert_eq!((fs::read(&file).unwrap(), file.metadata().unwrap().mode() & 0o777), (b"second".into(), 0o640));
+        save_private(&link, b"third").unwrap();
+        assert_eq!(file.metadata().unwrap().mode() & 0o777, 0o600);
         assert!(link.is_symlink());
         save(Path::new("/dev/null"), b"gone").unwrap();
     }

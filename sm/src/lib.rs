@@ -24,5 +24,5 @@ pub mod subnet;
 
 pub use config::Config;
 pub use outcome::{Outcome, Role};
-pub use policy::Policy;
+pub use policy::{Policy, Sources};
 pub use runner::{Control, Setup, run, run_all};

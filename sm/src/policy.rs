@@ -1,11 +1,12 @@
 //! The configuration together with the files that it names.
 
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::config::{Config, Error, PARTITIONS_FILE, QOS_POLICY_FILE, read_text};
-use crate::partitions::Partitions;
+use fabric::text;
+
+use crate::config::{Config, Error, Source, places, read_text};
+use crate::partitions::{NO_PARTITIONS, Partitions};
 use crate::qos_policy::QosPolicy;
 use crate::sa::{Sa, Settings};
 
@@ -18,14 +19,25 @@ pub struct Policy {
     pub routing: routing::Options,
     /// Nobody asked for this manager, so it serves only while no configured one answers.
     pub unconfigured: bool,
+    pub sources: Sources,
+}
+
+/// The files that the configuration names, as they were read. One that is not in use is `None`.
+#[derive(Clone, Default)]
+pub struct Sources {
+    partitions: Option<Source>,
+    qos: Option<Source>,
+    roots: Option<Source>,
+    /// The name and last line of a dump of tables that has no last line end. Its text is too large to keep.
+    cut_in_tables: Option<(String, usize)>,
 }
 
 impl Policy {
     /// Reads the files that `config` names. Only those at OpenSM's default paths may be missing.
     pub fn load(config: Config) -> Result<Self, Error> {
-        let partitions = parse(&config.partition_config_file, PARTITIONS_FILE, Partitions::parse)?;
-        let qos_file = config.qos_policy_file.clone().filter(|_| config.qos);
-        let qos = parse(&qos_file, QOS_POLICY_FILE, QosPolicy::parse)?;
+        let mut sources = Sources::default();
+        let partitions = parse(config.partition_config_file.as_deref(), &mut sources.partitions, Partitions::parse)?;
+        let qos = parse(config.qos_policy_file.as_deref().filter(|_| config.qos), &mut sources.qos, QosPolicy::parse)?;
         let warnings = partitions.iter().flat_map(Partitions::warnings);
         for warning in warnings.chain(qos.iter().flat_map(QosPolicy::warnings)) {
             tracing::warn!("{warning}");
@@ -40,13 +52,55 @@ impl Policy {
         };
         let roots = used_by(&config.root_guid_file, &["updn", "ftree"]);
         let tables = used_by(&config.lfts_file, &["file"]);
+        let mut read_tables = |file: PathBuf| {
+            let (name, content) = (file.display().to_string(), read_text(&file, text::TABLES)?);
+            if !content.ends_with(['\n', '\r']) {
+                sources.cut_in_tables = Some((name.clone(), text::lines(&content).count()));
+            }
+            routing::TableDump::parse(&name, &content).map_err(|error| Error::Named(error.to_string()))
+        };
         let routing = routing::Options {
-            root_guids: parse(&roots, "", routing::read_guids)?.unwrap_or_default(),
-            tables: parse(&tables, "", routing::TableDump::parse)?.map(Arc::new),
+            tables: tables.map(&mut read_tables).transpose()?.map(Arc::new),
+            root_guids: parse(roots.as_deref(), &mut sources.roots, routing::read_guids)?.unwrap_or_default(),
             engines,
         };
         let partitions = Arc::new(partitions.unwrap_or_default());
-        Ok(Self { config, partitions, qos: qos.map(Arc::new), routing, unconfigured: false })
+        Ok(Self { config, partitions, qos: qos.map(Arc::new), routing, unconfigured: false, sources })
+    }
+
+    /// Whether a running manager may take `next` in place of this policy. It may not if a file that gave settings
+    /// gives none, or seems cut short: see [`Source`].
+    pub fn check_reload(&self, next: &Self) -> Result<(), Error> {
+        self.config.source.check_reload(&next.config.source)?;
+        let (old, new) = (&self.sources, &next.sources);
+        if self.partitions.has_rules() && !next.partitions.has_rules() {
+            let file = old.partitions.as_ref().map_or("the file of partitions", |source| &source.name);
+            let emptied = Error::Emptied { file: file.into() };
+            return Err(Error::Named(format!("{emptied}. To end all partitions, write `{NO_PARTITIONS}`")));
+        }
+        for pair in [(&old.partitions, &new.partitions), (&old.qos, &new.qos), (&old.roots, &new.roots)] {
+            let (Some(old), Some(new)) = pair else { continue };
+            let [from, to] = [old, new].map(Source::path);
+            match [from, to].map(places::is_default) {
+                // Another distribution's file is no successor to one that has vanished.
+                [true, true] if from != to && places::is_absent(from) => old.check_reload(&Source::default())?,
+                // The line that named the file was deleted, which is an edit.
+                [false, true] if places::is_absent(to) => {}
+                _ => old.check_reload(new)?,
+            }
+        }
+        let open_end = |source: &Source| {
+            text::statements(&source.text).last().filter(|(_, last)| !last.ends_with(';')).map(|(line, _)| line)
+        };
+        if let (Some(old), Some(new)) = (&old.partitions, &new.partitions)
+            && let (None, Some(line)) = (open_end(old), open_end(new))
+        {
+            return Err(Error::CutShort { file: new.name.clone(), line, end: "`;`" });
+        }
+        match (&old.cut_in_tables, new.cut_in_tables.clone()) {
+            (None, Some((file, line))) => Err(Error::CutShort { file, line, end: "a line end" }),
+            _ => Ok(()),
+        }
     }
 
     pub(crate) fn new_sa(&self) -> Sa {
@@ -72,18 +126,16 @@ impl Policy {
     }
 }
 
+/// Reads a policy or a list, and keeps its text in `source`.
 fn parse<T, E: ToString>(
-    file: &Option<PathBuf>,
-    optional_at: &str,
+    file: Option<&Path>,
+    source: &mut Option<Source>,
     parser: impl Fn(&str, &str) -> Result<T, E>,
 ) -> Result<Option<T>, Error> {
     let Some(file) = file else { return Ok(None) };
-    match read_text(file) {
-        Err(Error::Unreadable { cause, .. })
-            if cause.kind() == ErrorKind::NotFound && file == Path::new(optional_at) =>
-        {
-            Ok(None)
-        }
-        text => parser(&file.display().to_string(), &text?).map(Some).map_err(|error| Error::Named(error.to_string())),
-    }
+    let name = file.display().to_string();
+    let is_left_out = places::is_default(file) && places::is_absent(file);
+    let content = (!is_left_out).then(|| read_text(file, text::LIST)).transpose()?;
+    *source = Some(Source::new(&name, content.as_deref().unwrap_or_default()));
+    content.map(|content| parser(&name, &content)).transpose().map_err(|error| Error::Named(error.to_string()))
 }

@@ -20,13 +20,6 @@ impl Finding {
     }
 }
 
-/// The lines that say something, numbered from 1, without comments or outer blanks.
-pub(crate) fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
-    fabric::text::lines(text)
-        .map(|(number, line)| (number, line.split('#').next().unwrap_or_default().trim()))
-        .filter(|(_, line)| !line.is_empty())
-}
-
 /// A number within `range`, or a message that says what `name` takes.
 pub(crate) fn bounded(name: &str, text: &str, range: std::ops::RangeInclusive<u64>) -> Result<u64, String> {
     number(text).filter(|value| range.contains(value)).ok_or_else(|| {

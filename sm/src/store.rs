@@ -67,6 +67,12 @@ impl Store {
             range.fill(true);
             Ok((first as u16, last as u16))
         });
+        // OpenSM leaves this file for all to read, and it is rewritten only when a key changes.
+        if let Ok(file) = fs::File::open(folder.join(KEYS))
+            && let Err(error) = fabric::store::keep_private(file)
+        {
+            tracing::warn!("{}: {error}", folder.join(KEYS).display());
+        }
         let (mut m_keys, held_keys) = read(&folder.join(KEYS), |values| match *values {
             [key] => Ok(key),
             _ => Err("expected a GUID and a key"),
@@ -135,7 +141,7 @@ fn read<T: Clone>(
     }
     let text = fabric::text::decode(&bytes);
     // A loss of power can leave zeros in place of lines, and `lines` takes those for padding.
-    let mut damage = text.split_once('\0').map(|(before, _)| (before.matches('\n').count() + 1, "zero bytes"));
+    let mut damage = text.split_once('\0').map(|(before, _)| (fabric::text::lines(before).count(), "zero bytes"));
     for (line_number, line) in fabric::text::lines(&text) {
         let words = line.split('#').next().unwrap_or_default().split_whitespace();
         let fault = match words.map(number).collect::<Option<Vec<_>>>().as_deref() {

@@ -68,7 +68,7 @@ fn manager(naming: &str, file: &Path) {
     let Ran { stderr, .. } = ran.exits(2);
     let place = stderr.split_once(&format!("{}:", file.display())).and_then(|(_, rest)| rest.split_once(": "));
     let (line, cause) = place.unwrap_or_else(|| panic!("no file and line in: {stderr}"));
-    let text = fabric::text::read(file).unwrap();
+    let text = fabric::text::read(file, fabric::text::TOPOLOGY).unwrap();
     let (_, faulty) = fabric::text::lines(&text).nth(line.parse::<usize>().unwrap() - 1).unwrap();
     assert!(cause.contains(faulty.split_whitespace().next().unwrap()), "{stderr} is not about {faulty:?}");
 }

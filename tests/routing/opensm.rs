@@ -28,7 +28,7 @@ pub fn route(topology: &Topology, engine: &str) -> Stock {
         served.stock(&["opensm", "-o", "-n", "64", "-D", "0x43", "-f", "osm.log", "--dump_files_dir", ".", "-R"]);
     opensm.args(engine.split(' ')).run().ok();
     let topology = fabric::parse("ibnetdiscover", &served.stock(&["ibnetdiscover"]).run().ok()).unwrap().topology;
-    let lfts = fabric::text::read(served.folder().join(dump::LFTS)).unwrap();
+    let lfts = fabric::text::read(served.folder().join(dump::LFTS), fabric::text::TABLES).unwrap();
     let tables = TableDump::parse(dump::LFTS, &lfts).unwrap().tables(&topology);
     Stock { served, topology, tables }
 }

@@ -8,9 +8,9 @@ use crate::harness::{Site, member};
 
 #[test]
 fn a_sites_five_ipoib_partitions_are_programmed_enforced_and_joined() {
-    let [Some(partitions), Some(config)] = ["partitions.conf", "both-pkeys.conf"]
-        .map(|name| support::field(&format!("opensm/{name}")).map(|path| fabric::text::read(path).unwrap()))
-    else {
+    let [Some(partitions), Some(config)] = ["partitions.conf", "both-pkeys.conf"].map(|name| {
+        support::field(&format!("opensm/{name}")).map(|path| fabric::text::read(path, fabric::text::LIST).unwrap())
+    }) else {
         return;
     };
     let fabric = Site { partitions: &partitions, config: &config, ..Site::default() }.start();

@@ -24,11 +24,12 @@ fn files_that_are_too_large_or_endless_are_refused_unread() {
     file.write_all(&[b'#'; 8192]).and_then(|()| file.set_len((4 << 30) + 1)).unwrap();
     let (huge, socket) = (path.to_str().unwrap(), folder.path().join("socket"));
     let socket = socket.to_str().unwrap();
-    assert_refused(&["route", huge], "larger than 4 GiB");
+    assert_refused(&["route", huge], "larger than 256 MiB, the limit for a topology");
     assert_refused(&["route", "/dev/zero"], "not a text file");
-    assert_refused(&["sm", "--socket", socket, "-f", "stderr", "-F", huge], "larger than 4 GiB");
-    for config in [huge, "/dev/zero"] {
-        assert_refused(&["up", "--sim", "--once", "--socket", socket, "--config", config], "larger than 1 MiB");
+    assert_refused(&["route", "demo", "--tables", huge], "larger than 4096 MiB");
+    assert_refused(&["sm", "--socket", socket, "-f", "stderr", "-F", huge], "larger than 1 MiB");
+    for (config, cause) in [(huge, "larger than 1 MiB"), ("/dev/zero", "not a text file")] {
+        assert_refused(&["up", "--sim", "--once", "--socket", socket, "--config", config], cause);
     }
 }
 

@@ -78,9 +78,13 @@ fn once_exits_1_and_names_what_is_not_active() {
 fn flags_overrule_the_file_and_create_config_shows_it() {
     let served = Served::qpzero(&["sim", SMALL]);
     write(&served, "opensm.conf", "lmc 1\nsm_priority 2\nsubnet_timeout 9\nperfmgr TRUE\n");
+    ["r", "p", "y"].iter().for_each(|name| write(&served, name, "# none yet\n"));
     let flags = "-c out.conf -p 1 -p 7 -g 2c9 -e -R updn,minhop -a r -z -P p -Q -Y y -r -l 3 -s 4 -n 5 -D 0x47 -B -A";
     let ran = sm(&served, &flags.split(' ').collect::<Vec<_>>()).run().exits(0);
-    assert!(ran.stderr.contains("perfmgr use_ucast_cache"), "{ran:?}");
+    assert!(
+        ran.stderr.contains("opensm.conf:4: perfmgr TRUE has no effect") && ran.stderr.contains("use_ucast_cache"),
+        "{ran:?}"
+    );
     let written = read(&served, "out.conf");
     let expected = "sm_priority 7|guid 0x00000000000002c9|accum_log_file FALSE|routing_engine updn,minhop|\
                     root_guid_file r|connect_roots TRUE|partition_config_file p|qos TRUE|qos_policy_file y|\
@@ -206,7 +210,6 @@ fn checking_a_configuration_names_its_slips_and_adds_to_a_log() {
     assert!(check("lmc 1\nsm_priorty 14").contains("opensm.conf:2: sm_priorty is no key that has an effect; did you"));
     assert!(!check("am_key 1\nvs_key 0\nuse_ucast_cache TRUE\nmax_wire_smps2 4").contains("did you mean"));
     assert!(check("routing_engine ftre").contains("unknown routing engine \"ftre\""));
-    assert!(check("partition_config_file gone").contains("would not start with this configuration: cannot read gone"));
 
     write(&served, "log", "earlier\n");
     let log = fs::File::options().append(true).open(served.folder().join("log")).unwrap();

@@ -55,7 +55,7 @@ impl Manager {
 pub fn policy(config: &str) -> Policy {
     let no_files = "partition_config_file (null)\nqos_policy_file (null)\n";
     let (config, idle) = Config::parse("opensm.conf", &format!("{no_files}{config}")).unwrap();
-    assert_eq!(idle, [""; 0]);
+    assert_eq!(idle, []);
     Policy::load(config).unwrap()
 }
 

@@ -96,7 +96,7 @@ pub fn main() -> ExitCode {
 
 /// Runs a command line, which starts with the program's name.
 pub fn run(arguments: Vec<OsString>) -> ExitCode {
-    match Command::parse_from(arguments).run() {
+    match in_claps_spelling(arguments).and_then(|arguments| Command::parse_from(arguments).run()) {
         Ok(status) => status,
         // As in `qpzero ibnetdiscover | head`, which deserves no message.
         Err(error) if kind_of(&error) == Some(ErrorKind::BrokenPipe) => ExitCode::from(128 + nix::libc::SIGPIPE as u8),
@@ -112,6 +112,16 @@ pub fn run(arguments: Vec<OsString>) -> ExitCode {
 /// Writes an error with its causes. Unlike `eprintln!`, it does not panic when standard error is on a full disk.
 pub(crate) fn complain(error: impl std::fmt::Display) {
     let _ = std::io::Write::write_fmt(&mut std::io::stderr(), format_args!("qpzero: {error:#}\n"));
+}
+
+/// OpenSM's flags follow other rules than clap's.
+fn in_claps_spelling(mut arguments: Vec<OsString>) -> anyhow::Result<Vec<OsString>> {
+    if arguments.get(1).is_some_and(|name| name == "sm") {
+        let manager = <crate::manager::Args as clap::Args>::augment_args(clap::Command::new("sm"));
+        let flags = crate::manager::respell(manager, arguments.split_off(2))?;
+        arguments.extend(flags);
+    }
+    Ok(arguments)
 }
 
 /// Called through a link with a stock tool's name, we are that tool.

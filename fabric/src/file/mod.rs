@@ -45,8 +45,8 @@ pub fn load(source: impl AsRef<Path>) -> Result<Loaded, LoadError> {
     if may_be_misspelt_spec || generate::is_spec(&name) && !path.is_file() {
         return Ok(Loaded { topology: generate(&name)?, ..Loaded::default() });
     }
-    let content =
-        text::read(path).map_err(|cause| LoadError::Unreadable { file: text::printable(&name).into(), cause })?;
+    let content = text::read(path, text::TOPOLOGY)
+        .map_err(|cause| LoadError::Unreadable { file: text::printable(&name).into(), cause })?;
     parse(&name, &content)
 }
 

@@ -53,6 +53,7 @@ pub struct Reader {
     default_masks: Masks,
     module: String,
     includes: usize,
+    included_bytes: u64,
 }
 
 impl Default for Reader {
@@ -66,6 +67,7 @@ impl Default for Reader {
             default_masks: Masks::default(),
             module: String::new(),
             includes: 0,
+            included_bytes: 0,
         }
     }
 }
@@ -135,7 +137,13 @@ impl Reader {
         // ibsim looks in the working directory only.
         let beside = Path::new(&*place.file).with_file_name(name);
         let path = if beside.exists() { &beside } else { Path::new(name) };
-        let content = text::read(path).map_err(|error| place.error(format!("cannot read \"{name}\": {error}")))?;
+        let content = text::read(path, text::TOPOLOGY)
+            .map_err(|error| place.error(format!("cannot read \"{name}\": {error}")))?;
+        self.included_bytes += content.len() as u64;
+        if self.included_bytes > text::TOPOLOGY.most_bytes {
+            let most = text::TOPOLOGY.most_bytes >> 20;
+            return Err(place.error(format!("a topology may include {most} MiB in all")));
+        }
         self.current = None;
         self.read(&path.to_string_lossy().into(), &content, depth + 1)
     }

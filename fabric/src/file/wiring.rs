@@ -31,6 +31,7 @@ pub struct Draft {
     /// The node GUID and port GUID that the file was captured from.
     pub origin: Option<(u64, u64)>,
     pub commands: Vec<String>,
+    warnings: Vec<String>,
     ids: FxHashMap<String, NodeId>,
     guids: FxHashMap<u64, NodeId>,
     node_places: Vec<Place>,
@@ -62,6 +63,10 @@ impl Draft {
         }
         self.ports += usize::from(node.port_count());
         crate::check_port_total(self.ports).map_err(|cause| place.error(cause))?;
+        // A node may describe itself with any bytes, so this is no fault.
+        if let Err(cause) = text::check_decoded(&node.id).and(text::check_decoded(&node.description)) {
+            self.warnings.push(format!("{place}: {cause}"));
+        }
         let (name, guid) = (node.id.clone(), node.guid);
         let id = self.topology.add(node);
         self.ids.insert(name, id);
@@ -82,7 +87,7 @@ impl Draft {
                 return Err(end.place.error(format!("{port} is already listed at {}", ends[first].place)));
             }
         }
-        let mut warnings = Vec::new();
+        let mut warnings = std::mem::take(&mut self.warnings);
         for (end, &remote) in ends.iter().zip(&remotes) {
             let listed = lines[remote.node.index()][usize::from(remote.number)];
             let other = self.other_end(end, remote, listed.map(|index| (&ends[index], remotes[index])))?;

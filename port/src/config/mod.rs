@@ -8,10 +8,10 @@ mod save;
 mod tests;
 mod toml;
 
-use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::path::{Path, PathBuf};
 
+use fabric::text;
 use sysfs::{Card, PortType};
 
 pub use error::ConfigError;
@@ -24,7 +24,6 @@ pub const DEFAULT_PATH: &str =
 
 /// No ConnectX function has more.
 const MOST_PORTS: usize = 2;
-const LONGEST_FILE: u64 = 1 << 20;
 
 /// A whole file. The default is that of an empty one.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -64,6 +63,8 @@ pub enum Driver {
 /// The `[sm]` table.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct SmConfig {
+    /// Whether the file has the table at all.
+    pub is_present: bool,
     pub enabled: bool,
     /// An opensm.conf. A relative name has been resolved against the file's folder.
     pub config: Option<PathBuf>,
@@ -71,17 +72,23 @@ pub struct SmConfig {
 
 impl Default for SmConfig {
     fn default() -> Self {
-        Self { enabled: true, config: None }
+        Self { is_present: false, enabled: true, config: None }
     }
 }
 
 impl Config {
     /// Reads the named file, which must exist, or else [`DEFAULT_PATH`], which need not.
     pub fn load(path: Option<&Path>) -> Result<Self, ConfigError> {
-        match path {
-            Some(path) => Self::parse(path, &read(path).map_err(|error| ConfigError::io(path, "read", &error))?),
-            None => Self::load_or_default(Path::new(DEFAULT_PATH)),
-        }
+        Ok(Self::load_with_text(path)?.0)
+    }
+
+    /// As [`Config::load`], with the text that was read.
+    pub fn load_with_text(path: Option<&Path>) -> Result<(Self, String), ConfigError> {
+        let bytes = match path {
+            Some(path) => text::read_bytes(path, text::SETTINGS).map_err(|error| ConfigError::io(path, "read", &error)),
+            None => read_or_empty(Path::new(DEFAULT_PATH)),
+        }?;
+        Ok((Self::parse(path.unwrap_or(Path::new(DEFAULT_PATH)), &bytes)?, decode(&bytes)))
     }
 
     /// Reads a file that counts as empty if it does not exist.
@@ -131,25 +138,16 @@ impl Config {
     }
 }
 
-fn read(path: &Path) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    File::open(path)?.take(LONGEST_FILE + 1).read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > LONGEST_FILE {
-        return Err(io::Error::new(io::ErrorKind::FileTooLarge, "it is larger than 1 MiB"));
-    }
-    fabric::text::check_is_text(&bytes).map(|()| bytes)
-}
-
 fn read_or_empty(path: &Path) -> Result<Vec<u8>, ConfigError> {
-    match read(path) {
+    match text::read_bytes(path, text::SETTINGS) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
         result => result.map_err(|error| ConfigError::io(path, "read", &error)),
     }
 }
 
-/// The text, with plain line ends whatever the editor used.
+/// The text, with plain line ends and spaces whatever the editor used.
 fn decode(bytes: &[u8]) -> String {
-    fabric::text::decode(bytes).replace("\r\n", "\n").replace('\r', "\n")
+    text::raw_lines(&text::decode(bytes)).collect::<Vec<_>>().join("\n").replace('\u{a0}', " ")
 }
 
 /// TOML starts with a table or an assignment, and mlx4.conf has neither.

@@ -41,7 +41,7 @@ fn every_key_is_read() {
         unsafe_no_iommu: true,
         tap: false,
     };
-    let sm = SmConfig { enabled: false, config: Some("/etc/opensm.conf".into()) };
+    let sm = SmConfig { is_present: true, enabled: false, config: Some("/etc/opensm.conf".into()) };
     let expected = Config { path: "/etc/q.toml".into(), cards: vec![entry], sm, socket_group: Some("rdma".into()) };
     assert_eq!(parse(FULL).unwrap(), expected);
 }

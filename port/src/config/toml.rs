@@ -26,6 +26,7 @@ pub(super) fn parse(text: &str) -> Result<Config, Fault> {
             continue;
         }
         let content = table.item.as_table_like().ok_or_else(|| table.expected(&format!("a table, [{}]", table.key)))?;
+        config.sm.is_present |= table.key == "sm";
         for entry in table.entries_of(content)? {
             match entry.key {
                 "enabled" => config.sm.enabled = entry.boolean()?,
@@ -110,7 +111,9 @@ impl<'a> Entry<'a> {
     }
 
     fn text(&self) -> Result<&'a str, Fault> {
-        self.item.as_str().filter(|text| !text.is_empty()).ok_or_else(|| self.expected("some text in quotes"))
+        let text =
+            self.item.as_str().filter(|text| !text.is_empty()).ok_or_else(|| self.expected("some text in quotes"))?;
+        fabric::text::check_decoded(text).map(|()| text).map_err(|cause| Fault::new(self.line, cause))
     }
 
     fn boolean(&self) -> Result<bool, Fault> {

@@ -6,6 +6,7 @@
 use std::path::PathBuf;
 
 use super::value::{Enforcement, HighLimit, LaneMap, Value, Weights};
+use super::{Source, places};
 
 macro_rules! keys {
     ($(#[doc = $about:literal])* $name:ident {
@@ -133,8 +134,8 @@ keys! {
         no_clients_rereg: bool = false;
         /// Never read; if one is named, hosts are asked to register again in spite of no_clients_rereg
         sa_db_file: Option<PathBuf> = None;
-        /// The partitions; without the default file, every port is a full member of the default one
-        partition_config_file: Option<PathBuf> = Some(super::PARTITIONS_FILE.into());
+        /// The partitions; the default file may be absent
+        partition_config_file: Option<PathBuf> = Some(places::first(places::PARTITIONS));
         /// Where switches enforce partitions: both, in, out or off
         part_enforce: Enforcement = Enforcement { inbound: true, outbound: true };
         /// The same as part_enforce off
@@ -194,13 +195,15 @@ keys! {
         /// Apply the qos_ keys and the policy file, instead of the default tables
         qos: bool = false;
         /// The QoS policy, read when qos is on
-        qos_policy_file: Option<PathBuf> = Some(super::QOS_POLICY_FILE.into());
+        qos_policy_file: Option<PathBuf> = Some(places::first(places::QOS_POLICY));
     }
     /// The `qos_*` keys: for every port, then for adapters, switch port 0, other switch ports
     /// and routers.
     pub qos_keys: [QosKeys; 5],
     /// Leave SL-to-VL and arbitration tables as they are (`--keep-qos`).
     pub keep_qos: bool,
+    /// The file that gave the settings.
+    pub source: Source,
     /// Whether a file gave any setting. If none did, ports keep the M_Keys that they have.
     pub has_settings: bool,
 }

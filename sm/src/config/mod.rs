@@ -1,25 +1,26 @@
 //! `opensm.conf`: a key and a value on each line, and comments after `#`
 //! (OpenSM's osm_subnet.c, `osm_subn_parse_conf_file`).
 
+mod ignored;
 mod keys;
+pub(crate) mod places;
+mod source;
 mod value;
 
 use std::fmt::Write;
 use std::path::Path;
-use std::sync::LazyLock;
 
+use fabric::text;
+pub use ignored::Ignored;
 use keys::QOS_PREFIXES;
 pub use keys::{Config, QosKeys};
+pub use places::system_has_files;
+pub use source::Source;
 use value::UNSET;
-pub(crate) use value::number;
-pub use value::{Enforcement, HighLimit, LaneMap, Weights};
+pub use value::{Enforcement, HighLimit, LaneMap, Weights, number};
 
-/// The file that OpenSM reads when no other is named.
-pub const DEFAULT_FILE: &str = "/etc/opensm/opensm.conf";
 /// The default of `log_file`.
 pub const LOG_FILE: &str = "/var/log/opensm.log";
-pub(crate) const PARTITIONS_FILE: &str = "/etc/opensm/partitions.conf";
-pub(crate) const QOS_POLICY_FILE: &str = "/etc/opensm/qos-policy.conf";
 
 /// Settings of OpenSM and of NVIDIA's build of it that restrict access and that we cannot apply,
 /// with what each does. Starting without them would leave a site open while it thinks otherwise.
@@ -43,6 +44,8 @@ const SECURITY_KEYS: [(&str, &str); 12] = [
 pub enum Refusal {
     #[error("{key} is {value:?}, but must be {expected}")]
     BadValue { key: String, value: String, expected: String },
+    #[error("{key} must be {expected}")]
+    BadSecret { key: String, expected: String },
     #[error(
         "{key} is {value:?}, a template placeholder that was never filled in; \
          put the value in its place"
@@ -57,6 +60,8 @@ pub enum Refusal {
     Security { key: String, feature: &'static str },
     #[error("{0:?} is not a key; each line must be a key, a space and a value")]
     NotAKey(String),
+    #[error("{0}")]
+    Undecodable(&'static str),
 }
 
 /// A configuration file that cannot be used.
@@ -69,6 +74,10 @@ pub enum Error {
     /// A fault in one of the files that the configuration names.
     #[error("{0}")]
     Named(String),
+    #[error("{file} gave settings and now gives none; if that is meant, a restart applies it")]
+    Emptied { file: String },
+    #[error("{file}:{line}: the file seems cut short; if it is whole, end it with {end}")]
+    CutShort { file: String, line: usize, end: &'static str },
 }
 
 /// Whether a key that was accepted does anything.
@@ -79,43 +88,58 @@ pub enum Effect {
 }
 
 impl Config {
-    /// Reads a file. Also returns its keys that have no effect, each once.
-    pub fn read(file: &Path) -> Result<(Self, Vec<String>), Error> {
-        Self::parse(&file.display().to_string(), &read_text(file)?)
+    /// Reads the named file, else the system's `opensm.conf` if there is one. The files that it does not name are
+    /// the system's. Also returns its keys that have no effect, each once.
+    pub fn load(file: Option<&Path>) -> Result<(Self, Vec<Ignored>), Error> {
+        let system = Self {
+            partition_config_file: None,
+            qos_policy_file: Some(places::of(places::QOS_POLICY)),
+            ..Self::default()
+        };
+        let (mut config, ignored) = match file.map(Path::to_path_buf).or_else(places::config) {
+            Some(file) => system.with(&file.display().to_string(), &read_text(&file, text::SETTINGS)?)?,
+            None => (system, Vec::new()),
+        };
+        // OpenSM takes `(null)` for the default file too (osm_prtn.c, `osm_prtn_make_partitions`).
+        config.partition_config_file.get_or_insert_with(|| places::of(places::PARTITIONS));
+        Ok((config, ignored))
     }
 
-    /// As [`Config::read`], from the text of the file called `file`.
-    pub fn parse(file: &str, text: &str) -> Result<(Self, Vec<String>), Error> {
-        let mut config = Self::default();
-        let mut idle = Vec::new();
-        let mut seen = rustc_hash::FxHashSet::default();
-        for (number, line) in fabric::text::lines(text) {
-            let line = line.split('#').next().unwrap_or_default().trim();
-            if line.is_empty() {
-                continue;
-            }
-            config.has_settings = true;
-            let (key, value) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
-            let key = key.to_ascii_lowercase();
-            let effect = config.set(&key, unquote(value.trim())).map_err(|refusal| Error::Line {
-                file: file.into(),
-                line: number,
-                refusal,
-            })?;
-            if effect == Effect::None && seen.insert(key.clone()) {
-                if let Some(meant) = slip_for(&key) {
-                    tracing::warn!("{file}:{number}: {key} is no key that has an effect; did you mean {meant}?");
-                }
-                idle.push(key);
+    /// As [`Config::load`], for a named file.
+    pub fn read(file: &Path) -> Result<(Self, Vec<Ignored>), Error> {
+        Self::load(Some(file))
+    }
+
+    /// Reads the text of the file called `file`, without a look at the system.
+    pub fn parse(file: &str, text: &str) -> Result<(Self, Vec<Ignored>), Error> {
+        Self::default().with(file, text)
+    }
+
+    fn with(mut self, file: &str, content: &str) -> Result<(Self, Vec<Ignored>), Error> {
+        self.source = Source::new(file, content);
+        let file = text::printable(file).into_owned();
+        let mut ignored = Vec::new();
+        for (line, statement) in text::statements(content) {
+            let (key, value) = key_and_value(statement);
+            let effect = self.set(&key, value).map_err(|refusal| Error::Line { file: file.clone(), line, refusal })?;
+            if effect == Effect::None {
+                ignored.push(Ignored { key, value: value.into(), place: format!("{file}:{line}") });
             }
         }
-        Ok((config, idle))
+        let mut seen = rustc_hash::FxHashSet::default();
+        ignored.reverse();
+        ignored.retain(|setting| seen.insert(setting.key.clone()));
+        ignored.reverse();
+        Ok((self, ignored))
     }
 
     /// Sets one key from its spelling in a file or on the command line.
     pub fn set(&mut self, key: &str, value: &str) -> Result<Effect, Refusal> {
+        text::check_decoded(key).and(text::check_decoded(value)).map_err(Refusal::Undecodable)?;
         if !key.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
-            return Err(Refusal::NotAKey(key.chars().take(40).collect()));
+            // What follows may be the value.
+            let shown = |c: &char| !is_secret(key) || c.is_ascii_alphabetic() || "_-=:".contains(*c);
+            return Err(Refusal::NotAKey(key.chars().take_while(shown).take(40).collect()));
         }
         let mut changed = self.clone();
         let outcome = changed.assign(key, value).or_else(|| {
@@ -133,6 +157,7 @@ impl Config {
             _ if value.is_empty() => Err(Refusal::NoValue { key }),
             _ if ["<%", "{{", "${"].iter().any(|mark| value.contains(mark)) => Err(Refusal::Placeholder { key, value }),
             Err(_) if value.eq_ignore_ascii_case(UNSET) => Ok(Effect::Honoured),
+            Err(expected) if is_secret(&key) => Err(Refusal::BadSecret { key, expected }),
             Err(expected) => Err(Refusal::BadValue { key, value, expected }),
             Ok(()) => {
                 *self = changed;
@@ -152,11 +177,16 @@ impl Config {
             .collect()
     }
 
+    /// The keys whose value is not that of `other`, with their values here.
+    pub fn differences(&self, other: &Self) -> Vec<(String, String)> {
+        let pairs = self.keys().into_iter().zip(other.keys());
+        pairs.filter(|(ours, theirs)| ours.2 != theirs.2).map(|((key, _, value), _)| (key, value)).collect()
+    }
+
     /// The text of a file that gives these settings, here and in OpenSM.
     pub fn to_text(&self) -> String {
         self.keys().iter().fold(String::new(), |mut text, (key, help, value)| {
-            let quote = if unquote(value.trim()) == value { "" } else { "\"" };
-            let _ = write!(text, "# {help}\n{key} {quote}{value}{quote}\n\n");
+            let _ = write!(text, "# {help}\n{}\n\n", statement(key, value));
             text
         })
     }
@@ -169,18 +199,39 @@ impl Config {
     }
 }
 
-pub(crate) fn read_text(file: &Path) -> Result<String, Error> {
-    let unreadable = |cause| Error::Unreadable { file: file.display().to_string(), cause };
-    fabric::text::read(file).map_err(unreadable)
+/// The text of an `opensm.conf` with these keys set, and all else as it was.
+pub fn edited(content: &str, changes: &[(String, String)]) -> String {
+    let end = if content.contains("\r\n") { "\r\n" } else { "\n" };
+    let mut lines: Vec<String> = text::raw_lines(content).map(String::from).collect();
+    lines.pop_if(|last| last.is_empty());
+    for (key, value) in changes {
+        // Of several lines with one key, the last holds.
+        match text::statements(content).filter(|(_, old)| key_and_value(old).0 == *key).last() {
+            Some((number, old)) => lines[number - 1] = lines[number - 1].replacen(old, &statement(key, value), 1),
+            None => lines.push(statement(key, value)),
+        }
+    }
+    lines.iter().flat_map(|line| [line, end]).collect()
 }
 
-/// The key that is one slip away. Vendors' keys such as `am_key` differ from ours in their first letters.
-fn slip_for(unknown: &str) -> Option<&'static str> {
-    static KEYS: LazyLock<Vec<String>> =
-        LazyLock::new(|| Config::default().keys().into_iter().map(|key| key.0).collect());
-    let is_near = |key: &&String| key.get(..2) == unknown.get(..2) && strsim::osa_distance(key, unknown) == 1;
-    // That one is OpenSM's own.
-    KEYS.iter().find(is_near).map(String::as_str).filter(|_| unknown != "max_wire_smps2")
+pub(crate) fn read_text(file: &Path, kind: text::Kind) -> Result<String, Error> {
+    text::read(file, kind).map_err(|cause| Error::Unreadable { file: file.display().to_string(), cause })
+}
+
+fn key_and_value(statement: &str) -> (String, &str) {
+    let (key, value) = statement.split_once(char::is_whitespace).unwrap_or((statement, ""));
+    (key.to_ascii_lowercase(), unquote(value.trim()))
+}
+
+fn statement(key: &str, value: &str) -> String {
+    let quote = if unquote(value.trim()) == value { "" } else { "\"" };
+    format!("{key} {quote}{value}{quote}")
+}
+
+/// Whether a key's value must stay out of messages, since logs are for all to read.
+fn is_secret(key: &str) -> bool {
+    let name = key.split(['=', ':']).next().unwrap_or(key);
+    name.ends_with("key") || name == "key_mgr_seed"
 }
 
 fn unquote(value: &str) -> &str {

@@ -1,7 +1,8 @@
 use super::*;
 
 fn parse(text: &str) -> Result<(Config, Vec<String>), String> {
-    Config::parse("opensm.conf", text).map_err(|error| error.to_string())
+    let (config, ignored) = Config::parse("opensm.conf", text).map_err(|error| error.to_string())?;
+    Ok((config, ignored.into_iter().map(|setting| setting.key).collect()))
 }
 
 #[test]
@@ -14,13 +15,13 @@ fn values_are_read_as_opensm_spells_them() {
     assert_eq!(config.qos_keys[1].sl2vl.unwrap().0[..4], [1, 2, 3, 0]);
     assert_eq!(config.qos_keys[3].vlarb_low, Some(Weights(vec![(1, 128), (2, 64)])));
     assert!(idle.is_empty());
-    assert_eq!(parse(&config.to_text()).unwrap(), (config, idle));
+    assert_eq!(parse(&config.to_text()).unwrap().0.differences(&config), []);
 }
 
 #[test]
 fn other_keys_are_listed_once() {
     let (_, idle) = parse("perfmgr TRUE\nar_mode 3\nperfmgr FALSE\n").unwrap();
-    assert_eq!(idle, ["perfmgr", "ar_mode"]);
+    assert_eq!(idle, ["ar_mode", "perfmgr"]);
 }
 
 #[test]
@@ -28,6 +29,9 @@ fn a_bad_value_is_named_with_its_line() {
     for (text, message) in [
         ("\nlmc 8", "opensm.conf:2: lmc is \"8\", but must be a number from 0 to 7"),
         ("qos yes", "opensm.conf:1: qos is \"yes\", but must be TRUE or FALSE"),
+        ("# caf\u{fffd}\rlog_prefix caf\u{fffd}\n", "opensm.conf:2: this line has a byte that is not UTF-8"),
+        ("m_key 0x5ec2e7g", "opensm.conf:1: m_key must be a 64-bit number"),
+        ("sm_key=0x5ec2e7", "opensm.conf:1: \"sm_key=\" is not a key"),
         ("m_key", "opensm.conf:1: m_key has no value"),
         ("lmc=2", "opensm.conf:1: \"lmc=2\" is not a key"),
         ("log_file {{ log }}", "opensm.conf:1: log_file is \"{{ log }}\", a template placeholder"),

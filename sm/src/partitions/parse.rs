@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
+use fabric::text::{check_decoded, statements};
 use mad::NodeKind;
 use mad::sa::{Gid, Mtu, PathRate};
 
@@ -10,7 +11,10 @@ use super::{
     DEFAULT_PARTITION, FULL, Finding, Grant, IPOIB_Q_KEY, Membership, Partition, Partitions, Ports, PresetGroup, base,
 };
 use crate::config::number;
-use crate::policy_text::{bounded, lines};
+use crate::policy_text::bounded;
+
+/// Multicast LIDs run from 0xc000 to 0xfffe.
+const MOST_GROUPS: usize = 0x3fff;
 
 /// The settings of a multicast group, which a partition hands down to its groups.
 #[derive(Clone, Copy)]
@@ -43,14 +47,9 @@ struct Parser<'a> {
 }
 
 pub(super) fn parse(file: &str, text: &str) -> Result<Partitions, Finding> {
-    // A failed copy leaves this, and taking it for "no partitions" would lift all isolation.
-    if text.trim().is_empty() {
-        let message = "the file is empty; to have no partitions, write `Default=0x7fff, ipoib: ALL=full;`";
-        return Err(Finding::new(file, 1, message.to_owned()));
-    }
-    if lines(text).next().is_none() {
-        let message = "no partition is defined, so every port is a full member of the default one";
-        let warnings = vec![Finding::new(file, 1, message.to_owned())];
+    // OpenSM falls back to its built-in policy too (osm_prtn.c, `osm_prtn_make_partitions`).
+    if statements(text).all(|(_, line)| line.chars().all(|c| c == ';' || c.is_whitespace())) {
+        let warnings = vec![Finding::new(file, 1, "no partition is defined".to_owned())];
         return Ok(Partitions { warnings, ..Partitions::default() });
     }
     let default = Partition { name: "Default".to_owned(), sl: 0 };
@@ -64,13 +63,21 @@ pub(super) fn parse(file: &str, text: &str) -> Result<Partitions, Finding> {
     };
     let mut parser = Parser { file, line: 0, grants: 0, last_generated_key: 0, out };
     let mut open = None;
-    for (line, content) in lines(text) {
+    for (line, content) in statements(text) {
         parser.line = line;
+        check_decoded(content).map_err(|cause| Finding::new(file, line, cause.to_owned()))?;
         for (index, piece) in content.split(';').enumerate() {
             if index > 0 {
                 open = None;
             }
             parser.piece(&mut open, piece.trim()).map_err(|cause| Finding::new(file, line, cause))?;
+            if parser.out.groups.len() > MOST_GROUPS {
+                return Err(Finding::new(
+                    file,
+                    line,
+                    format!("a subnet has LIDs for only {MOST_GROUPS} multicast groups"),
+                ));
+            }
         }
     }
     Ok(parser.out)

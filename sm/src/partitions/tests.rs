@@ -78,7 +78,7 @@ fn faults_name_their_line_and_cause() {
     for (text, line, cause) in [
         ("A=1: ALL;\nB=2 ALL;", 2, "expected a definition"),
         ("A=1: ALL\nB=2: ALL;", 2, "lack its `;`"),
-        ("", 1, "empty"),
+        ("A=1: ALL; # caf\u{fffd}\nCaf\u{fffd}=2: ALL;", 2, "not UTF-8"),
         ("A=0x10000: ALL;", 1, "P_Key"),
         ("\nA=1, mtu=4096: ALL;", 2, "5 (4096 bytes)"),
         ("A=1, rate=100: ALL;", 1, "16 is 100"),
@@ -149,4 +149,13 @@ fn no_text_panics_the_reader() {
 fn a_finding_cannot_steer_a_terminal() {
     let finding = Finding::new("a\x1b[2J", 1, "b\x1b[2J".into());
     assert_eq!(finding.to_string(), "a [2J:1: b [2J");
+}
+
+#[test]
+fn a_file_without_a_definition_has_no_rules() {
+    for text in ["", " \n", "\u{feff}", "# none\r# yet\n", ";\n"] {
+        let partitions = Partitions::parse("p.conf", text).unwrap();
+        assert!(!partitions.has_rules() && partitions.warnings().len() == 1, "{text:?}");
+        assert_eq!((host_keys(&partitions, 1), partitions.groups()), (vec![0xffff], Partitions::default().groups()));
+    }
 }

@@ -1,10 +1,11 @@
 //! The grammar of `qos-policy.conf` (OpenSM, doc/QoS_management_in_OpenSM.txt and
 //! osm_qos_parser_l.l): sections of blocks of `field: value` lines.
 
+use fabric::text;
 use mad::NodeKind;
 
 use super::{Finding, Level, PortGroup, QosPolicy, Ranges, Rule, ulps};
-use crate::policy_text::{self, bounded, lines};
+use crate::policy_text::{self, bounded};
 
 /// A `field: value` line. The field is in lower case.
 struct Field {
@@ -40,9 +41,13 @@ pub(super) fn parse(file: &str, text: &str) -> Result<QosPolicy, Finding> {
 }
 
 /// The lines of the file, with a list that goes on after a comma joined into one.
-fn statements(text: &str) -> Vec<(usize, String)> {
+fn statements(content: &str) -> Result<Vec<(usize, String)>, Fault> {
     let mut joined: Vec<(usize, String)> = Vec::new();
-    for (number, line) in lines(text) {
+    for (number, line) in text::statements(content) {
+        // A `use` field is a comment.
+        if !line.split_once(':').is_some_and(|(name, _)| name.trim().eq_ignore_ascii_case("use")) {
+            text::check_decoded(line).map_err(|cause| (number, cause.to_owned()))?;
+        }
         match joined.last_mut() {
             Some((_, last)) if last.ends_with(',') && !line.contains(':') && !line.starts_with("end-") => {
                 last.push_str(line);
@@ -50,12 +55,12 @@ fn statements(text: &str) -> Vec<(usize, String)> {
             _ => joined.push((number, line.to_owned())),
         }
     }
-    joined
+    Ok(joined)
 }
 
 fn sections(text: &str) -> Result<Sections, Fault> {
     let mut sections = Sections::default();
-    let mut statements = statements(text).into_iter();
+    let mut statements = statements(text)?.into_iter();
     while let Some((line, word)) = statements.next() {
         let name = word.to_ascii_lowercase();
         let blocks = match name.as_str() {

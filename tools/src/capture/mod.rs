@@ -2,14 +2,13 @@
 
 mod pcap;
 
-use std::fs::File;
 use std::io::{BufWriter, IsTerminal, Write};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
+use fabric::store;
 use mad::Time;
 
 use crate::cli::FOUND_A_PROBLEM;
@@ -42,12 +41,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         .context("no service runs; start `qpzero up` or `qpzero sim`, and name its socket with --socket")?;
     client.start_capture()?;
     let signals = Signals::catch(|| {})?;
+    // MADs carry management keys.
     let mut out: BufWriter<Box<dyn Write>> = BufWriter::new(if to_stdout {
+        store::keep_private(std::io::stdout()).context("cannot write the output")?;
         Box::new(std::io::stdout())
     } else {
-        // MADs carry management keys.
-        let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&args.file);
-        Box::new(file.with_context(|| format!("cannot write {}", args.file.display()))?)
+        Box::new(store::create_private(&args.file).with_context(|| format!("cannot write {}", args.file.display()))?)
     });
     pcap::write_header(&mut out)?;
     tracing::info!("capturing");
@@ -66,8 +65,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             }
             Ok(None) => out.flush()?,
             Err(error) => {
-                tracing::info!("{error}");
-                break;
+                out.flush()?;
+                // Not as a cause: a broken pipe there would pass for that of our own reader.
+                bail!("the capture ends after {written} MADs, because the service has gone: {error}");
             }
         }
     }

@@ -72,8 +72,8 @@ fn list(tool: &'static str, source: &Source, kinds: &[Kind]) -> anyhow::Result<E
 
 /// A topology that has more nodes than headings as `ibnetdiscover` prints them is put in order first.
 fn read(path: &Path) -> Result<String, Failure> {
-    let content =
-        text::read(path).map_err(|error| Failure::exit(1, format_args!("cannot read {}: {error}", path.display())))?;
+    let content = text::read(path, text::TOPOLOGY)
+        .map_err(|error| Failure::exit(1, format_args!("cannot read {}: {error}", path.display())))?;
     let is_heading = |line: &str| [HOSTS.0, SWITCHES.0].map(Some).contains(&line.split_whitespace().next());
     let headings = text::lines(&content).filter(|(_, line)| is_heading(line)).count();
     let loaded = match fabric::parse(&path.to_string_lossy(), &content) {

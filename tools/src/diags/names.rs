@@ -27,7 +27,13 @@ impl NameMap {
         let Some(path) = self.node_name_map.as_deref().or_else(default) else {
             return Names::default();
         };
-        let content = text::read(path).map_err(|error| format!(" {error}"));
+        let content = text::read(path, text::LIST).map_err(|error| format!(" {error}"));
+        for (number, line) in content.iter().flat_map(|content| text::statements(content)) {
+            // What follows the closing quote is a comment too.
+            if let Err(cause) = line.split('"').take(2).try_for_each(text::check_decoded) {
+                out.warn(format_args!("{}:{number}: {cause}", path.display()));
+            }
+        }
         content.and_then(|content| Names::parse(&content)).unwrap_or_else(|cause| {
             out.warn(format_args!("{}:{cause}; the node-name map is not used", path.display()));
             Names::default()

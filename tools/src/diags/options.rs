@@ -153,14 +153,16 @@ impl Settings {
 
 /// Reads a file of `key=value` lines. Like stock it goes on after a fault, but it says what it left out.
 pub fn read_assignments(path: &Path, out: &mut Output, mut assign: impl FnMut(&str, &str) -> Result<(), String>) {
-    let content = match text::read(path) {
+    let content = match text::read(path, text::SETTINGS) {
         Ok(content) => content,
         Err(error) => return out.warn(format_args!("cannot read {}: {error}", path.display())),
     };
     for (number, line) in text::lines(&content) {
         let line = line.split('#').next().unwrap_or_default();
         let assigned = match line.split_once('=') {
-            Some((key, value)) => assign(key.trim(), value.trim().trim_matches('"')),
+            Some((key, value)) => text::check_decoded(line)
+                .map_err(String::from)
+                .and_then(|()| assign(key.trim(), value.trim().trim_matches('"'))),
             None if line.is_empty() => Ok(()),
             None => Err("expected key=value".into()),
         };

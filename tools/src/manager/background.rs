@@ -69,7 +69,7 @@ impl Drop for PidFile {
     fn drop(&mut self) {
         let mut text = String::new();
         if self.path.is_file()
-            && self.file.read_to_string(&mut text).is_ok()
+            && (&self.file).take(32).read_to_string(&mut text).is_ok()
             && [String::new(), our_pid()].contains(&text)
         {
             let _ = std::fs::remove_file(&self.path);

@@ -1,24 +1,25 @@
 //! The manager's configuration: its files under its flags, at the start and at each reload.
 
-use std::path::Path;
-use std::process::ExitCode;
-
 use anyhow::Context;
+use sm::config::Ignored;
 use sm::{Config, Policy};
 
 use super::Args;
 
+/// Keys that are used only as the manager starts.
+const READ_AT_START: [&str; 5] = ["guid", "daemon", "log_file", "dump_files_dir", "sm_inactive"];
+
 /// What a running manager last read.
 pub struct Files {
     policy: Policy,
+    ignored: Vec<Ignored>,
+    at_start: Config,
 }
 
 impl Files {
-    pub fn load(config: Config, idle: Vec<String>) -> anyhow::Result<Self> {
-        if !idle.is_empty() {
-            tracing::warn!("these settings have no effect: {}", idle.join(" "));
-        }
-        Ok(Self { policy: Policy::load(config)? })
+    pub fn load(config: Config, ignored: Vec<Ignored>) -> anyhow::Result<Self> {
+        Ignored::report(&ignored, &[]);
+        Ok(Self { at_start: config.clone(), policy: Policy::load(config)?, ignored })
     }
 
     pub fn policy(&self) -> &Policy {
@@ -27,41 +28,30 @@ impl Files {
 
     /// Reads everything again. After an error, nothing has changed.
     pub fn reload(&mut self, args: &Args) -> anyhow::Result<Policy> {
-        self.policy = Policy::load(read(args)?.0)?;
-        Ok(self.policy.clone())
+        let (config, ignored) = read(args)?;
+        let policy = Policy::load(config)?;
+        self.policy.check_reload(&policy)?;
+        Ignored::report(&ignored, &self.ignored);
+        let changed = policy.config.differences(&self.policy.config);
+        for change @ (key, _) in &policy.config.differences(&self.at_start) {
+            if READ_AT_START.contains(&key.as_str()) && changed.contains(change) {
+                tracing::warn!("the new {key} has no effect until a restart");
+            }
+        }
+        (self.policy, self.ignored) = (policy.clone(), ignored);
+        Ok(policy)
     }
 }
 
 /// The file under the flags, and the settings of either that have no effect.
-pub fn read(args: &Args) -> anyhow::Result<(Config, Vec<String>)> {
-    let default = Some(Path::new(sm::config::DEFAULT_FILE)).filter(|file| file.exists());
-    let file = args.config.as_deref().or(default);
-    let (mut config, mut idle) = file.map(Config::read).transpose()?.unwrap_or_default();
-    args.overrides.apply(&mut config, &mut idle)?;
-    config.keep_qos = args.keep_qos;
-    config.log_flags = (0..args.verbose).fold(config.log_flags, |flags, _| flags << 1 | 1);
-    Ok((config, idle))
-}
-
-/// The file may hold keys, so only its owner may read a new one.
-pub fn create(file: &Path, _args: &Args, config: Config, idle: &[String]) -> anyhow::Result<ExitCode> {
-    if !idle.is_empty() {
-        tracing::warn!("these settings have no effect, and are left out: {}", idle.join(" "));
-    }
-    fabric::store::save_private(file, config.to_text().as_bytes())
-        .with_context(|| format!("cannot write {}", file.display()))?;
-    warn_of_surprises(config);
-    Ok(ExitCode::SUCCESS)
-}
-
-/// No failure, as the files that a new configuration names may be yet to come.
-fn warn_of_surprises(config: Config) {
-    match Policy::load(config) {
-        Ok(policy) => {
-            for name in policy.routing.engines.iter().filter(|name| !routing::Engine::is_known(name)) {
-                tracing::warn!("unknown routing engine \"{}\" would be skipped", fabric::text::quotable(name));
-            }
+pub fn read(args: &Args) -> anyhow::Result<(Config, Vec<Ignored>)> {
+    let (mut config, mut ignored) = Config::load(args.config.as_deref())?;
+    for (flag, key, value) in args.overrides.settings(config.log_flags) {
+        if config.set(key, &value).with_context(|| format!("--{flag}"))? == sm::config::Effect::None {
+            ignored.retain(|setting| setting.key != key);
+            ignored.push(Ignored { key: key.into(), value, place: format!("--{flag}") });
         }
-        Err(error) => tracing::error!("a manager would not start with this configuration: {error}"),
     }
+    config.keep_qos = args.keep_qos;
+    Ok((config, ignored))
 }

@@ -2,10 +2,8 @@
 
 use std::path::PathBuf;
 
-use anyhow::Context;
 use clap::{Arg, ArgAction, ArgMatches, Command};
 use sm::Config;
-use sm::config::Effect;
 
 /// What follows a flag.
 #[derive(Clone, Copy)]
@@ -15,8 +13,10 @@ enum Takes {
     Hex(&'static str),
     /// Nothing: the flag gives its key this value.
     Nothing(&'static str),
+    /// Nothing: the flag adds a level to `log_flags`.
+    Louder,
 }
-use Takes::{Hex, Nothing, Value};
+use Takes::{Hex, Louder, Nothing, Value};
 
 const ON: Takes = Nothing("TRUE");
 const FILE: Takes = Value("FILE");
@@ -54,6 +54,7 @@ const FLAGS: &[(char, &str, &str, Takes)] = &[
     ('L', "log_limit", "log_max_size", Value("MIB")),
     (' ', "log_prefix", "log_prefix", Value("TEXT")),
     ('D', "D", "log_flags", Value("FLAGS")),
+    ('v', "verbose", "log_flags", Louder),
     ('V', "V", "log_flags", Nothing("0xff")),
     (' ', "dump_files_dir", "dump_files_dir", Value("FOLDER")),
     ('A', "ucast_cache", "use_ucast_cache", ON),
@@ -61,7 +62,7 @@ const FLAGS: &[(char, &str, &str, Takes)] = &[
     ('i', "ignore_guids", "port_prof_ignore_file", FILE),
     ('w', "hop_weights_file", "hop_weights_file", FILE),
     ('O', "port_search_ordering_file", "port_search_ordering_file", FILE),
-    (' ', "dimn_ports_file", "dimn_ports_file", FILE),
+    (' ', "dimn_ports_file", "port_search_ordering_file", FILE),
     ('M', "lid_matrix_file", "lid_matrix_dump_file", FILE),
     ('S', "sadb_file", "sa_db_file", FILE),
     ('u', "cn_guid_file", "cn_guid_file", FILE),
@@ -75,7 +76,7 @@ const FLAGS: &[(char, &str, &str, Takes)] = &[
     (' ', "port-shifting", "port_shifting", ON),
     (' ', "scatter-ports", "scatter_ports", NUMBER),
     (' ', "congestion_control", "congestion_control", ON),
-    (' ', "cc_key", "cc_key", Hex("KEY")),
+    (' ', "cc_key", "cc_key", Value("KEY")),
     (' ', "perfmgr", "perfmgr", ON),
     (' ', "perfmgr_sweep_time_s", "perfmgr_sweep_time_s", NUMBER),
     (' ', "prefix_routes_file", "prefix_routes_file", FILE),
@@ -86,20 +87,38 @@ const FLAGS: &[(char, &str, &str, Takes)] = &[
     (' ', "nue_max_num_vls", "nue_max_num_vls", NUMBER),
 ];
 
-/// The keys that the command line sets, which overrule the file.
+/// What `-d N` switches on, from 0 up.
+const DEBUG_KEYS: [&str; 4] = ["ignore_other_sm", "single_thread", "force_log_flush", "disable_multicast"];
+
+/// Whether OpenSM has this long flag too.
+pub(super) fn is_opensms(long: &str) -> bool {
+    ["once", "config", "create-config", "pidfile", "help", "version"].contains(&long)
+        || FLAGS.iter().any(|flag| flag.1 == long)
+}
+
+/// The flags that set keys, in the order given: the long flag, its key, what it takes and its value.
 #[derive(Default)]
-pub(super) struct Overrides(Vec<(&'static str, &'static str, String)>);
+pub(super) struct Overrides(Vec<(&'static str, &'static str, Takes, String)>);
 
 impl Overrides {
-    /// Adds the keys that have no effect to `idle`.
-    pub fn apply(&self, config: &mut Config, idle: &mut Vec<String>) -> anyhow::Result<()> {
-        for (flag, key, value) in &self.0 {
-            let effect = config.set(key, value).with_context(|| format!("--{flag}"))?;
-            if effect == Effect::None && !idle.iter().any(|listed| listed == key) {
-                idle.push(key.to_string());
+    /// The flag, key and value of each setting that overrules the file, whose `log_flags` are given.
+    pub fn settings(&self, mut log_flags: u8) -> impl Iterator<Item = (&'static str, &'static str, String)> {
+        self.0.iter().map(move |&(flag, key, takes, ref text)| {
+            let number = sm::config::number(text);
+            let debug_key = number.filter(|_| key == "debug").and_then(|level| DEBUG_KEYS.get(level as usize));
+            match (takes, debug_key) {
+                (_, Some(&key)) => (flag, key, "TRUE".into()),
+                (Louder, _) => {
+                    log_flags = log_flags << 1 | 1;
+                    (flag, key, log_flags.to_string())
+                }
+                (Hex(_), _) => (flag, key, fabric::text::hexadecimal(text).map_or(text.clone(), |n| format!("{n:#x}"))),
+                _ => {
+                    log_flags = number.filter(|_| key == "log_flags").map_or(log_flags, |flags| flags as u8);
+                    (flag, key, text.clone())
+                }
             }
-        }
-        Ok(())
+        })
     }
 }
 
@@ -111,14 +130,18 @@ impl clap::Args for Overrides {
             let argument = Arg::new(long).long(long).short((short != ' ').then_some(short));
             let argument = argument.hide(help.is_none()).help(match (takes, help) {
                 (Nothing(value), _) if value != "TRUE" => format!("Set {key} to {value}"),
+                (Louder, _) => "Log one level more".into(),
                 (_, help) => help.unwrap_or_default().into(),
             });
+            // Every use is kept with its place, since `-v` adds to what came before it.
+            let argument = argument.action(ArgAction::Append);
             match takes {
                 Value(name) | Hex(name) => argument.value_name(name),
-                Nothing(_) => argument.action(ArgAction::SetTrue),
+                Nothing(value) => argument.num_args(0).default_missing_value(value),
+                Louder => argument.num_args(0).default_missing_value(""),
             }
         };
-        command.args(FLAGS.iter().map(argument)).args_override_self(true).infer_long_args(true)
+        command.args(FLAGS.iter().map(argument)).args_override_self(true)
     }
 
     fn augment_args_for_update(command: Command) -> Command {
@@ -128,18 +151,14 @@ impl clap::Args for Overrides {
 
 impl clap::FromArgMatches for Overrides {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let setting = |&(_, long, key, takes): &(char, &'static str, &'static str, Takes)| {
-            let value = match takes {
-                Nothing(value) => matches.get_flag(long).then(|| value.into())?,
-                Value(_) => matches.get_one::<String>(long)?.clone(),
-                Hex(_) => {
-                    let text = matches.get_one::<String>(long)?;
-                    fabric::text::hexadecimal(text).map_or(text.clone(), |n| format!("{n:#x}"))
-                }
-            };
-            Some((long, key, value))
-        };
-        Ok(Self(FLAGS.iter().filter_map(setting).collect()))
+        let mut uses = Vec::new();
+        for &(_, long, key, takes) in FLAGS {
+            let given = matches.indices_of(long).zip(matches.get_many::<String>(long));
+            let given = given.into_iter().flat_map(|(places, values)| places.zip(values));
+            uses.extend(given.map(|(place, value)| (place, (long, key, takes, value.clone()))));
+        }
+        uses.sort_by_key(|&(place, _)| place);
+        Ok(Self(uses.into_iter().map(|(_, setting)| setting).collect()))
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
@@ -154,10 +173,10 @@ pub struct Args {
     /// Bring the subnet up and exit; the status is 1 if it is not wholly up
     #[arg(short, long)]
     pub(super) once: bool,
-    /// The configuration [default: /etc/opensm/opensm.conf, if it exists]
+    /// The configuration [default: opensm.conf in /etc/opensm, /etc/rdma or /usr/local/etc/opensm]
     #[arg(short = 'F', long, value_name = "FILE")]
     pub(super) config: Option<PathBuf>,
-    /// Write the configuration that is in effect, and exit
+    /// Check the configuration, write what would run, and exit
     #[arg(short, long, value_name = "FILE")]
     pub(super) create_config: Option<PathBuf>,
     /// Leave SL-to-VL and arbitration tables as they are
@@ -166,9 +185,6 @@ pub struct Args {
     /// Write the process id here
     #[arg(short = 'J', long, value_name = "FILE")]
     pub(super) pidfile: Option<PathBuf>,
-    /// Log one level more
-    #[arg(short, long, action = ArgAction::Count)]
-    pub(super) verbose: u8,
     /// The socket of `qpzero up` or `qpzero sim` [default: QPZERO_SOCKET]
     #[arg(long, value_name = "PATH")]
     pub(super) socket: Option<PathBuf>,

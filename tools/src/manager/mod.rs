@@ -2,8 +2,10 @@
 
 mod background;
 mod config;
+mod create;
 mod flags;
 mod log;
+mod long_only;
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -17,6 +19,7 @@ use anyhow::bail;
 use background::PidFile;
 pub use flags::Args;
 use log::Log;
+pub use long_only::respell;
 use mad::{LinkLayer, MadPort, PortState};
 use sm::{Control, Outcome, Setup};
 
@@ -30,7 +33,7 @@ const DUMP_FOLDER: &str = "/var/log";
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let (config, idle) = config::read(&args)?;
     if let Some(file) = &args.create_config {
-        return config::create(file, &args, config, &idle);
+        return create::run(file, &args, config, &idle);
     }
     if config.daemon && !background::is_child() {
         return background::start_child();

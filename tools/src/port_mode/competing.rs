@@ -54,7 +54,7 @@ fn word_with<'a>(line: &'a str, start: &str) -> Option<&'a str> {
 }
 
 fn search(path: &Path, find: impl Fn(&str) -> Option<&str>) -> Vec<String> {
-    let content = text::read(path).unwrap_or_default();
+    let content = text::read(path, text::SETTINGS).unwrap_or_default();
     let hit = |(number, line): (usize, &str)| {
         let setting = find(line.split('#').next()?.trim())?;
         Some(text::printable(&format!("{}:{number}: {setting}", path.display())).into_owned())

@@ -97,7 +97,7 @@ fn options(args: &Args) -> anyhow::Result<Options> {
     }
     let mut options = Options { engines: args.engine.clone(), ..Options::default() };
     if let Some(path) = &args.root_guid_file {
-        options.root_guids = routing::read_guids(&path.to_string_lossy(), &read(path)?)?;
+        options.root_guids = routing::read_guids(&path.to_string_lossy(), &read(path, text::LIST)?)?;
         if !names(Engine::UpDown) && !names(Engine::FatTree) {
             tracing::warn!("only the updn and ftree engines use root GUIDs");
         } else if options.root_guids.is_empty() {
@@ -108,8 +108,8 @@ fn options(args: &Args) -> anyhow::Result<Options> {
     Ok(options)
 }
 
-fn read(path: &Path) -> anyhow::Result<String> {
-    text::read(path).with_context(|| format!("cannot read {}", path.display()))
+fn read(path: &Path, kind: text::Kind) -> anyhow::Result<String> {
+    text::read(path, kind).with_context(|| format!("cannot read {}", path.display()))
 }
 
 /// Reads files, and folders of them. A folder that OpenSM dumped into stands for its dump of tables.
@@ -126,7 +126,7 @@ fn read_tables(paths: &[PathBuf]) -> anyhow::Result<TableDump> {
             entries.sort_by_key(|entry| std::cmp::Reverse(entry.file_name()));
             pending.extend(entries.iter().map(|entry| entry.path()));
         } else {
-            all.merge(TableDump::parse(&path.to_string_lossy(), &read(&path)?)?);
+            all.merge(TableDump::parse(&path.to_string_lossy(), &read(&path, text::TABLES)?)?);
         }
     }
     Ok(all)

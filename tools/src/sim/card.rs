@@ -1,6 +1,6 @@
 //! `qpzero sim --vfio-user`: a modelled card for a virtual machine.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, Permissions};
 use std::io::ErrorKind;
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::os::unix::net::{UnixListener, UnixStream};
@@ -113,7 +113,8 @@ impl CardArgs {
         let listener = listen(path).with_context(|| format!("cannot listen on {}", path.display()))?;
         let socket = CardSocket(path.to_owned());
         if let Some(file) = trace {
-            setup.trace = Some(File::create(file).with_context(|| format!("cannot write {}", file.display()))?);
+            setup.trace =
+                Some(fabric::store::create_private(file).with_context(|| format!("cannot write {}", file.display()))?);
         }
         let name = profile.name;
         Model::new(simulator, node, setup)?.serve_vfio_user(listener)?;

@@ -98,6 +98,7 @@ impl Console {
     }
 
     pub fn execute(&mut self, line: &str, depth: usize) -> anyhow::Result<Flow> {
+        text::check_decoded(line.split('#').next().unwrap_or_default()).map_err(anyhow::Error::msg)?;
         if let Some(file) = line.strip_prefix('!') {
             return self.run_script(file.trim(), depth);
         }
@@ -137,7 +138,7 @@ impl Console {
         if depth == DEEPEST_SCRIPT {
             return Err(anyhow!("scripts are nested {depth} deep; does {file} run itself?"));
         }
-        let script = text::read(file).with_context(|| format!("cannot read the script '{file}'"))?;
+        let script = text::read(file, text::LIST).with_context(|| format!("cannot read the script '{file}'"))?;
         for (number, line) in text::lines(&script) {
             match self.execute(line, depth + 1) {
                 Ok(Flow::Continue) => {}

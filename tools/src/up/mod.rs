@@ -4,22 +4,20 @@ mod fleet;
 pub mod machine;
 mod managers;
 mod report;
+mod settings;
 pub mod simulated;
 mod supervisor;
 mod systemd;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Context;
-use port::config::Config;
 use port::service::{Socket, simulation_socket};
 
 use self::machine::{Host, Machine};
+use self::settings::Settings;
 use self::simulated::Simulation;
-
-/// Where the managers keep LIDs and keys, unless `OSM_CACHE_DIR` says otherwise.
-const STATE_FOLDER: &str = if cfg!(target_os = "freebsd") { "/var/db/qpzero" } else { "/var/lib/qpzero" };
 
 /// Load the cards, set their port types, bring their subnets up, and serve the tools
 #[derive(clap::Args)]
@@ -50,15 +48,8 @@ pub struct Args {
     console: bool,
 }
 
-/// Everything that is read from files, at the start and at each reload.
-struct Settings {
-    config: Config,
-    /// `None` if no subnet manager is to run.
-    manager: Option<sm::Setup>,
-}
-
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let settings = args.settings()?;
+    let settings = Settings::read(&args)?;
     let machine: Box<dyn Machine> = match Simulation::start(&args.simulation, args.console)? {
         Some(simulation) => Box::new(simulation),
         None => Box::new(Host { system: sysfs::System::host(), force: args.force }),
@@ -75,34 +66,6 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 impl Args {
     fn is_simulated(&self) -> bool {
         self.simulation.sim.is_some()
-    }
-
-    fn settings(&self) -> anyhow::Result<Settings> {
-        let config = match &self.config {
-            None if self.is_simulated() => Config::default(),
-            path => Config::load(path.as_deref())?,
-        };
-        let manager = (config.sm.enabled && !self.no_sm).then(|| self.manager_setup(&config)).transpose()?;
-        Ok(Settings { config, manager })
-    }
-
-    fn manager_setup(&self, config: &Config) -> anyhow::Result<sm::Setup> {
-        let is_real = !self.is_simulated();
-        let stock_file = Some(Path::new(sm::config::DEFAULT_FILE)).filter(|file| is_real && file.exists());
-        let policy = match config.sm.config.as_deref().or(stock_file) {
-            Some(file) => {
-                let (config, without_effect) = sm::Config::read(file)?;
-                if !without_effect.is_empty() {
-                    tracing::info!("{}: these keys have no effect: {}", file.display(), without_effect.join(", "));
-                }
-                sm::Policy::load(config)?
-            }
-            None if is_real => sm::Policy::load(sm::Config::default())?,
-            None => sm::Policy::default(),
-        };
-        let folder = |name| std::env::var_os(name).filter(|folder| !folder.is_empty()).map(PathBuf::from);
-        let cache = folder("OSM_CACHE_DIR").or_else(|| is_real.then(|| STATE_FOLDER.into()));
-        Ok(sm::Setup { policy, cache, dumps: folder("OSM_TMP_DIR"), once: self.once })
     }
 
     /// A run that only reports needs no socket unless one is named.

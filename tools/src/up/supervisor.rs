@@ -30,9 +30,9 @@ pub fn run(args: &Args, machine: &dyn Machine, settings: Settings, socket: Optio
     let offers = Offers { kernel_too: !args.is_simulated(), reload: true };
     let poller = Poller::start(offers, move |news| drop(on_news.send(Some(news))))?;
     let fleet = Fleet::new(machine, &poller);
-    let (managers, mismatches) = Default::default();
+    let (managers, mismatches, in_force) = Default::default();
     let mut supervisor =
-        Supervisor { args, machine, poller: &poller, managers, fleet, mismatches, signals, wake, inbox };
+        Supervisor { args, machine, poller: &poller, managers, fleet, mismatches, in_force, signals, wake, inbox };
     machine.model().map(|space| poller.show_model(space)).transpose()?;
     supervisor.configure(settings)?;
     if let Some(socket) = socket {
@@ -52,6 +52,7 @@ struct Supervisor<'a> {
     fleet: Fleet<'a>,
     /// As of the last time that the config was read.
     mismatches: Vec<String>,
+    in_force: Settings,
     args: &'a Args,
     machine: &'a dyn Machine,
     poller: &'a Poller,
@@ -190,8 +191,11 @@ impl Supervisor<'_> {
 
     fn reload(&mut self) -> Result<(), String> {
         systemd::notify("RELOADING=1");
-        let result =
-            self.args.settings().and_then(|settings| self.configure(settings)).map_err(|error| format!("{error:#}"));
+        let result = self
+            .in_force
+            .reread(self.args)
+            .and_then(|settings| self.configure(settings))
+            .map_err(|error| format!("{error:#}"));
         match &result {
             Ok(()) => tracing::info!("the config is reloaded"),
             Err(error) => tracing::error!("the config is not reloaded: {error}"),
@@ -204,7 +208,8 @@ impl Supervisor<'_> {
         self.fleet.configure(&settings.config)?;
         self.mismatches = self.fleet.mismatches(&settings.config);
         self.mismatches.iter().for_each(|mismatch| tracing::error!("{mismatch}"));
-        self.managers.configure(settings.manager);
+        self.managers.configure(settings.manager.clone());
+        self.in_force = settings;
         Ok(())
     }
 }

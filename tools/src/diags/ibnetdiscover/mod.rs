@@ -115,7 +115,10 @@ fn report(args: &Args, settings: &Settings, out: &mut Output) -> Outcome {
         None => write!(out, "{}", writer.text),
     }
     if let Some(path) = &args.cache {
-        fabric::store::save(path, &cache::encode(&scan)).or_fail("caching ibnetdiscover data failed\n")?;
+        // PortInfo shows the M_Key, at protection level 0 even to one who did not give it.
+        let has_keys = scan.nodes().flat_map(|node| node.all_ports()).any(|port| port.info.m_key() != 0);
+        let save = if has_keys || settings.m_key != 0 { fabric::store::save_private } else { fabric::store::save };
+        save(path, &cache::encode(&scan)).or_fail("caching ibnetdiscover data failed\n")?;
     }
     Ok(())
 }

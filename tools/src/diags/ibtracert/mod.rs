@@ -125,7 +125,7 @@ struct Tracer<'a> {
 impl Tracer<'_> {
     fn trace_file(&mut self, path: &Path) -> Outcome {
         let file = path.display();
-        let content = text::read(path).or_fail(format_args!("cannot open ports-file {file}"))?;
+        let content = text::read(path, text::LIST).or_fail(format_args!("cannot open ports-file {file}"))?;
         let mut pairs = 0;
         for (number, line) in text::lines(&content).filter(|(_, line)| !line.is_empty() && !line.starts_with('#')) {
             let mut words = line.split_whitespace();

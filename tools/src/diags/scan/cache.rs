@@ -15,6 +15,9 @@ use crate::diags::target::Target;
 
 const MAGIC: u32 = 0x8fe7_832b;
 const VERSION: u32 = 1;
+/// As many as a discovery finds.
+const MOST_NODES: u32 = 1 << 16;
+const MOST_PORTS: u32 = 2_000_000;
 
 pub fn encode(scan: &Scan) -> Vec<u8> {
     let ports = || scan.nodes().flat_map(|node| node.all_ports());
@@ -106,7 +109,19 @@ fn decode(file: impl Read) -> io::Result<Scan> {
     }
     let (node_count, port_count, origin) = (file.word()?, file.word()?, file.guid()?);
     let mut scan = Scan { hops: file.word()?, ..Scan::default() };
-    let nodes = (0..node_count).map(|_| file.node()).collect::<io::Result<Vec<_>>>()?;
+    let (mut nodes, mut ports) = (Vec::new(), 0);
+    for _ in 0..node_count {
+        let node = file.node()?;
+        ports += u32::from(node.info.port_count());
+        nodes.push(node);
+        if node_count > MOST_NODES || ports > MOST_PORTS {
+            return Err(io::Error::other(format!("a cache may have {MOST_NODES} nodes and {MOST_PORTS} ports")));
+        }
+    }
+    // Each node may also have a port 0.
+    if port_count > ports + node_count {
+        return Err(damaged());
+    }
     for node in nodes.into_iter().rev() {
         scan.add(node);
     }

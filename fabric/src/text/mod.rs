@@ -1,71 +1,49 @@
 //! Text from files and from the fabric.
 
+mod read;
+
 use std::borrow::Cow;
-use std::fs::File;
-use std::io::{self, Read};
-use std::path::Path;
 
-/// Keeps a device such as `/dev/zero` from filling memory. Table dumps of the largest subnets fit.
-const LARGEST_FILE: u64 = 4 << 30;
+pub use read::{Kind, LIST, SETTINGS, TABLES, TOPOLOGY, read, read_bytes};
 
-/// Decodes a file: UTF-8 or UTF-16. Invalid bytes become U+FFFD, and the no-break
-/// spaces of text that was copied from a web page become plain ones.
+/// Decodes a file: UTF-8, or UTF-16 with its byte-order mark. Invalid bytes become U+FFFD, which
+/// [`check_decoded`] finds where they matter.
 pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
-    // All our formats start with ASCII, so UTF-16 without a mark shows by its zeros.
-    let encoding = match bytes {
-        [1..=127, 0, 1..=127, 0, ..] => encoding_rs::UTF_16LE,
-        [0, 1..=127, 0, 1..=127, ..] => encoding_rs::UTF_16BE,
-        _ => encoding_rs::UTF_8,
-    };
-    let text = encoding.decode(bytes).0;
-    if text.contains('\u{a0}') { text.replace('\u{a0}', " ").into() } else { text }
+    encoding_rs::UTF_8.decode(bytes).0
 }
 
-/// Reads and [`decode`]s a file or a pipe.
-pub fn read(path: impl AsRef<Path>) -> io::Result<String> {
-    let too_large = || io::Error::new(io::ErrorKind::FileTooLarge, "it is larger than 4 GiB");
-    let mut file = File::open(path)?;
-    if file.metadata()?.len() > LARGEST_FILE {
-        return Err(too_large());
+/// Refuses a part of a line, such as a value or a name, in which [`decode`] met an invalid byte.
+pub fn check_decoded(part: &str) -> Result<(), &'static str> {
+    match part.contains(char::REPLACEMENT_CHARACTER) {
+        true => Err("this line has a byte that is not UTF-8; save the file as UTF-8"),
+        false => Ok(()),
     }
-    let mut bytes = Vec::new();
-    file.by_ref().take(4096).read_to_end(&mut bytes)?;
-    check_is_text(&bytes)?;
-    file.take(LARGEST_FILE).read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > LARGEST_FILE {
-        return Err(too_large());
-    }
-    Ok(decode(&bytes).into_owned())
 }
 
-/// Refuses the start of a file that is plainly no text.
-pub fn check_is_text(start: &[u8]) -> io::Result<()> {
-    let fault = if start.starts_with(b"\x1f\x8b") {
-        "it is compressed; unpack it with gunzip"
-    } else if start.windows(4).any(|run| run == [0; 4]) {
-        // Not even UTF-16 text holds four zero bytes in a row.
-        "it is not a text file"
-    } else {
-        return Ok(());
-    };
-    Err(io::Error::new(io::ErrorKind::InvalidData, fault))
+/// The lines of a file as they stand. Each of LF, CRLF and CR ends one, in any mixture.
+pub fn raw_lines(text: &str) -> impl Iterator<Item = &str> {
+    text.split('\n').flat_map(|line| line.trim_end_matches('\r').split('\r'))
 }
 
-/// The lines of a file, numbered from 1 and trimmed, whether they end in LF, CRLF or CR.
+/// The [`raw_lines`], numbered from 1 and trimmed.
 pub fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
-    let end = if text.trim_end().contains('\n') { '\n' } else { '\r' };
     // Files joined with `cat` have byte-order marks inside, and DOS editors end theirs with ^Z.
     let padding = |c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '\u{1a}' | '\0');
-    (1..).zip(text.split(end).map(move |line| line.trim_matches(padding)))
+    (1..).zip(raw_lines(text).map(move |line| line.trim_matches(padding)))
+}
+
+/// The [`lines`] that say something, without their `#` comments.
+pub fn statements(text: &str) -> impl Iterator<Item = (usize, &str)> {
+    lines(text)
+        .map(|(number, line)| (number, line.split('#').next().unwrap_or_default().trim_end()))
+        .filter(|(_, line)| !line.is_empty())
 }
 
 /// A line of a terminal log without the colour codes and pager prompts before and after it.
 pub fn without_terminal_codes(line: &str) -> Cow<'_, str> {
-    if line.bytes().fold(true, |plain, byte| plain & !matches!(byte, b'\r' | 0x1b)) {
+    if !line.contains('\x1b') {
         return line.trim().into();
     }
-    // What precedes a carriage return was overwritten on the screen.
-    let line = line.rsplit_once('\r').filter(|(before, _)| !before.contains('"')).map_or(line, |(_, shown)| shown);
     let mut clean = String::new();
     let mut quoted = false;
     let mut characters = line.chars();
@@ -122,17 +100,21 @@ mod tests {
     use super::*;
 
     #[test]
-    fn byte_order_marks_or_zeros_choose_the_encoding() {
+    fn only_a_byte_order_mark_chooses_the_encoding() {
         assert_eq!(decode(b"\xef\xbb\xbfab"), "ab");
         assert_eq!(decode(b"\xff\xfea\0b\0"), "ab");
         assert_eq!(decode(b"\xfe\xff\0a\0b"), "ab");
-        assert_eq!([decode(b"a\0b\0"), decode(b"\0a\0b")], ["ab", "ab"]);
+        assert_eq!(decode(b"a\0b\0"), "a\0b\0");
+        assert!(check_decoded(&decode(b"caf\xe9")).is_err() && check_decoded("café").is_ok());
     }
 
     #[test]
-    fn every_line_ending_gives_the_same_lines() {
-        for text in ["a\n b", "a\r\n b", "a\r b", "a\r\r\n\tb "] {
-            assert_eq!(lines(text).collect::<Vec<_>>(), [(1, "a"), (2, "b")]);
+    fn every_mixture_of_line_ends_gives_the_same_lines() {
+        let ends = ["\n", "\r\n", "\r", "\r\r\n"];
+        for (first, second) in ends.into_iter().flat_map(|first| ends.map(|second| (first, second))) {
+            let text = format!("a{first} # b{second}\tc # d");
+            assert_eq!(lines(&text).collect::<Vec<_>>(), [(1, "a"), (2, "# b"), (3, "c # d")]);
+            assert_eq!(statements(&text).collect::<Vec<_>>(), [(1, "a"), (3, "c")]);
         }
     }
 

@@ -1,0 +1,60 @@
+//! The text of a file as it was read, against which the next reload is judged.
+//!
+//! A failed copy, a full disk or a writer that has not finished leaves a file empty or cut short. Such a file often
+//! still parses, and applying it would take keys and partitions off the fabric. So a reload refuses it.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use fabric::text;
+
+use super::Error;
+
+/// A file's name and text. The default stands for no file.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Source {
+    pub(crate) name: String,
+    pub(crate) text: Arc<str>,
+}
+
+/// The text may hold keys.
+impl fmt::Debug for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.name.fmt(f)
+    }
+}
+
+impl Source {
+    pub fn new(name: &str, text: &str) -> Self {
+        Self { name: name.into(), text: text.into() }
+    }
+
+    pub fn path(&self) -> &Path {
+        Path::new(&self.name)
+    }
+
+    /// Refuses `next` in place of this file if it has lost every setting, or stops inside one of our lines.
+    /// A file that stops after a whole line cannot be told from one whose last lines were deleted, and passes.
+    pub fn check_reload(&self, next: &Self) -> Result<(), Error> {
+        if self.has_settings() && !next.has_settings() {
+            let file = if next.name.is_empty() { &self.name } else { &next.name };
+            return Err(Error::Emptied { file: file.clone() });
+        }
+        let is_within = |last: &str| {
+            let mut longer = text::lines(&self.text).filter(|(_, line)| line.starts_with(last)).peekable();
+            longer.peek().is_some() && longer.all(|(_, line)| line != last)
+        };
+        match text::lines(&next.text).last() {
+            Some((line, last)) if !last.is_empty() && !last.ends_with(';') && is_within(last) => {
+                Err(Error::CutShort { file: next.name.clone(), line, end: "a line end" })
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The heading of a TOML table sets nothing.
+    fn has_settings(&self) -> bool {
+        text::statements(&self.text).any(|(_, line)| !line.starts_with('['))
+    }
+}
