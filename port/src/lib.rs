@@ -15,6 +15,6 @@ pub mod umad;
 pub mod verbs;
 pub mod vfio;
 
-pub use choice::choose;
+pub use choice::{choose, objection_to_a_manager};
 pub use client::{Captured, Client};
 pub use open::{SYSTEM_SOCKET, Selector, devices, named_socket, open, service};

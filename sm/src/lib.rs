@@ -4,6 +4,7 @@
 //! clock, whose sweeps discover the fabric, give out LIDs, route it and program what differs.
 
 pub mod config;
+mod control;
 mod dump;
 mod job;
 mod lids;
@@ -21,8 +22,10 @@ pub mod sa;
 mod store;
 mod strays;
 pub mod subnet;
+pub mod supervisor;
 
 pub use config::Config;
+pub use control::{Control, Ticket};
 pub use outcome::{Outcome, Role};
 pub use policy::{Policy, Sources};
-pub use runner::{Control, Setup, run, run_all};
+pub use runner::{Setup, run};

@@ -1,14 +1,14 @@
-//! Running managers on ports: the I/O, the threads and the files.
+//! Running a manager on a port: the I/O, the routing thread and the files.
 
 use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::Duration;
 
 use mad::{Address, AgentId, MadPort, Message, Patience, PortError, Registration, Time, class, method};
 
+use crate::control::{Control, Order};
 use crate::dump::Dumper;
 use crate::manager::{Action, Manager};
 use crate::outcome::Outcome;
@@ -35,138 +35,17 @@ pub struct Setup {
     pub once: bool,
 }
 
-#[derive(Default)]
-struct Shared {
-    started: bool,
-    stop: bool,
-    /// The latest policy, and how many there have been.
-    reloads: u64,
-    policy: Option<Policy>,
-    outcomes: Vec<Outcome>,
-    /// How often fresh routes have been asked for, and the latest answer.
-    reroutes: u64,
-    rerouted: Option<Result<usize, String>>,
-}
-
-/// Steers running managers from another thread. Clones share everything.
-#[derive(Clone, Default)]
-pub struct Control(Arc<(Mutex<Shared>, Condvar)>);
-
-impl Control {
-    pub fn stop(&self) {
-        self.shared().stop = true;
-        self.0.1.notify_all();
-    }
-
-    /// Applies a policy and sweeps in full, as SIGHUP asks.
-    pub fn reload(&self, policy: Policy) {
-        let mut shared = self.shared();
-        shared.reloads += 1;
-        shared.policy = Some(policy);
-    }
-
-    /// Asks for fresh routes. [`rerouted`](Self::rerouted) has the answer once they are written.
-    pub fn reroute(&self) {
-        let mut shared = self.shared();
-        shared.reroutes += 1;
-        shared.rerouted = None;
-    }
-
-    /// The entries that moved, or why the subnet was not routed afresh.
-    pub fn rerouted(&self) -> Option<Result<usize, String>> {
-        self.shared().rerouted.clone()
-    }
-
-    /// Whether a manager has claimed its port.
-    pub fn has_started(&self) -> bool {
-        self.shared().started
-    }
-
-    /// The latest outcome of each manager that has one.
-    pub fn outcomes(&self) -> Vec<Outcome> {
-        self.shared().outcomes.clone()
-    }
-
-    fn shared(&self) -> MutexGuard<'_, Shared> {
-        self.0.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn report(&self, outcome: Outcome) {
-        let mut shared = self.shared();
-        match shared.outcomes.iter_mut().find(|known| known.local_guid == outcome.local_guid) {
-            Some(known) => *known = outcome,
-            None => shared.outcomes.push(outcome),
-        }
-        self.0.1.notify_all();
-    }
-}
-
-/// Manages the subnet of every port, each on a thread, until all are done or one port fails.
-/// Ports that reach the same subnet share the manager of the first, and have one result.
-///
-/// The first subnet keeps its files in the folders of `setup`, and each other in a subfolder
-/// named after its port's GUID.
-pub fn run_all(ports: Vec<Box<dyn MadPort>>, setup: &Setup, control: &Control) -> Vec<Result<Outcome, PortError>> {
-    let log = tracing::dispatcher::get_default(Clone::clone);
-    let several = ports.len() > 1;
-    control.shared().outcomes.clear();
-    thread::scope(|scope| {
-        let (mut managers, mut failures) = (Vec::new(), Vec::new());
-        for mut port in ports {
-            let guid = match port.status() {
-                Ok(status) => status.guid,
-                Err(error) => {
-                    failures.push(Err(error));
-                    continue;
-                }
-            };
-            if control.shared().outcomes.iter().any(|outcome| outcome.has_port(guid)) {
-                tracing::info!("port {guid:#018x} is on a subnet that is managed already");
-                continue;
-            }
-            let mut setup = setup.clone();
-            let folders = [&mut setup.cache, &mut setup.dumps].into_iter().flatten();
-            folders.filter(|_| !managers.is_empty()).for_each(|f| f.push(format!("{guid:#018x}")));
-            let log = &log;
-            let manager = scope.spawn(move || {
-                let _log = tracing::dispatcher::set_default(log);
-                let _span = several.then(|| tracing::error_span!("sm", port = format_args!("{guid:#x}")).entered());
-                let result = run(&mut *port, &setup, control);
-                match &result {
-                    Err(error) if !setup.once => {
-                        tracing::error!("port {guid:#018x} is not managed: {error}");
-                        if matches!(error, PortError::Failed(_)) {
-                            control.stop();
-                        }
-                    }
-                    _ => {}
-                }
-                result
-            });
-            let mut shared = control.shared();
-            while !manager.is_finished() && !shared.outcomes.iter().any(|o| o.local_guid == guid) {
-                let waited = control.0.1.wait_timeout(shared, CONTROL_POLL);
-                shared = waited.unwrap_or_else(PoisonError::into_inner).0;
-            }
-            managers.push(manager);
-        }
-        let join = |manager: thread::ScopedJoinHandle<_>| {
-            manager.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-        };
-        managers.into_iter().map(join).chain(failures).collect()
-    })
-}
-
 /// Manages the subnet of one port until `control` stops it, and returns the last outcome.
 pub fn run(port: &mut dyn MadPort, setup: &Setup, control: &Control) -> Result<Outcome, PortError> {
     let mut agents = Vec::new();
     let result = attach(port, &mut agents).and_then(|guid| {
-        control.shared().started = true;
-        let result = Runner::new(port, &agents, guid, setup.clone()).run(control);
+        control.note_start();
+        let result = Runner::new(port, &agents, guid, setup.clone(), control).run(control);
         // A port that has failed has released everything already.
         let _ = port.flush().and_then(|()| port.set_is_sm(false));
         result
     });
+    control.note_end();
     for agent in agents {
         let _ = port.unregister(agent);
     }
@@ -210,38 +89,45 @@ struct Runner<'a> {
     dumper: Dumper,
     routing: Option<Receiver<Result<Routed, String>>>,
     unsent: VecDeque<Unsent>,
+    /// Requests that the port would not send, as their timeouts.
+    refused: VecDeque<Message>,
     outcome: Outcome,
 }
 
 impl<'a> Runner<'a> {
-    fn new(port: &'a mut dyn MadPort, agents: &'a [AgentId], guid: u64, setup: Setup) -> Self {
+    fn new(port: &'a mut dyn MadPort, agents: &'a [AgentId], guid: u64, setup: Setup, control: &Control) -> Self {
         let (store, memory) = setup.cache.as_deref().map(Store::open).unzip();
+        // A predecessor on another port knows at least what the files do, unless those are another's to write.
+        let memory = match setup.policy.config.honor_guid2lid_file {
+            true => memory.or(control.memory()),
+            false => control.memory().or(memory),
+        };
+        let memory = memory.unwrap_or_default();
+        control.note_memory(memory.clone());
         let dumper = Dumper::new(setup.dumps, &setup.policy.config);
-        let manager = Manager::new(setup.policy, guid, memory.unwrap_or_default(), port.now());
+        let manager = Manager::new(setup.policy, guid, memory, port.now());
         let problems = vec!["stopped before the first sweep had ended".into()];
         let outcome = Outcome { local_guid: guid, problems, ..Outcome::default() };
-        let unsent = VecDeque::new();
-        Self { port, agents, manager, once: setup.once, store, dumper, routing: None, unsent, outcome }
+        let (unsent, refused) = Default::default();
+        Self { port, agents, manager, once: setup.once, store, dumper, routing: None, unsent, refused, outcome }
     }
 
     fn run(mut self, control: &Control) -> Result<Outcome, PortError> {
         let mut message = Message::default();
-        let (mut reloads, mut reroutes, mut next_look) = (0, 0, Time::ZERO);
+        let mut next_look = Time::ZERO;
         let mut now = self.port.now();
         loop {
             if now >= next_look || self.manager.awaits_routes() {
                 next_look = now + CONTROL_POLL;
-                let shared = control.shared();
-                if shared.stop {
-                    return Ok(self.outcome);
-                }
-                if let Some(policy) = shared.policy.as_ref().filter(|_| shared.reloads != reloads) {
-                    reloads = shared.reloads;
-                    self.dumper.configure(&policy.config);
-                    self.manager.reload(policy.clone());
-                }
-                if std::mem::replace(&mut reroutes, shared.reroutes) != shared.reroutes {
-                    self.manager.reroute();
+                while let Some(order) = control.next_order() {
+                    match order {
+                        Order::Stop => return Ok(self.outcome),
+                        Order::Reload(policy) => {
+                            self.dumper.configure(&policy.config);
+                            self.manager.reload(*policy);
+                        }
+                        Order::Reroute => self.manager.reroute(),
+                    }
                 }
             }
             self.resend()?;
@@ -253,7 +139,8 @@ impl<'a> Runner<'a> {
             let waiting = self.manager.awaits_routes();
             let soon = if self.unsent.is_empty() { next_look } else { now + ROUTING_POLL };
             let deadline = if waiting { Time::ZERO } else { self.manager.deadline().min(soon) };
-            let received = self.port.receive(&mut message, deadline)?;
+            let refused = self.refused.pop_front().map(|timeout| message = timeout);
+            let received = refused.is_some() || self.port.receive(&mut message, deadline)?;
             if waiting {
                 self.collect_routes(if received { Duration::ZERO } else { ROUTING_POLL });
             }
@@ -279,6 +166,7 @@ impl<'a> Runner<'a> {
                 let _ = thread::Builder::new().name("routing".into()).spawn(move || done.send(job.run()));
             }
             Action::Save(memory) => {
+                control.note_memory(memory.clone());
                 if let Some(store) = &mut self.store {
                     store.save(memory);
                 }
@@ -288,10 +176,10 @@ impl<'a> Runner<'a> {
                 memory.into_iter().for_each(|memory| self.manager.remember(memory));
             }
             Action::Dump(subnet) => self.dumper.dump(subnet),
-            Action::Rerouted(result) => control.shared().rerouted = Some(result),
+            Action::Rerouted(result) => control.note_rerouted(result),
             Action::Report { outcome, settled } => {
                 if settled || !self.once {
-                    control.report(outcome.clone());
+                    control.note_outcome(outcome.clone());
                 }
                 self.outcome = outcome;
                 return Ok(settled && self.once);
@@ -319,6 +207,12 @@ impl<'a> Runner<'a> {
             // A host chooses the address of its reply, so a bad one must not stop the manager.
             Err(error @ (PortError::Busy | PortError::Refused(_))) if !essential => {
                 tracing::debug!("a message to LID {} was not sent: {error}", to.lid);
+            }
+            // Linux refuses an SMP that the local port discards or fails, as when its link has just gone (core/mad.c
+            // `handle_outgoing_dr_smp`).
+            Err(PortError::Refused(cause)) => {
+                tracing::debug!("an SMP was not sent: {cause}");
+                self.refused.push_back(Message { agent, peer: to, timed_out: true, bytes: bytes.into() });
             }
             sent => sent?,
         }

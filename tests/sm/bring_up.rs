@@ -1,7 +1,6 @@
 use fabric::{Node, Topology};
 use mad::attr::{PortInfo, capability};
 use mad::{Attribute, NodeKind, Packet, PortState, method};
-use sm::Control;
 
 use crate::harness::{Fabric, SMALL, Watched};
 
@@ -181,18 +180,4 @@ fn port_info_carries_bit_31_where_speeds_are_extended() {
     let port_info: Vec<_> = sent.iter().filter(|smp| smp.attribute() == PortInfo::ID).collect();
     assert!(port_info.iter().any(|smp| smp.method() == method::SET));
     assert!(port_info.iter().all(|smp| smp.modifier() >> 31 == 1));
-}
-
-#[test]
-fn ports_of_one_subnet_share_a_manager_and_other_subnets_get_their_own() {
-    let options = sim::Options { clock: sim::Clock::Real, ..sim::Options::default() };
-    let fabric = Fabric::of(&fabric::generate(SMALL).unwrap(), options);
-    fabric.command(r#"Unlink "leaf-4"[3]"#);
-    fabric.command(r#"Unlink "leaf-4"[4]"#);
-    let ports = ["host-1", "host-3", "host-8"].map(|host| Box::new(fabric.open(host)) as _);
-    let results = sm::run_all(ports.into(), &fabric.setup("all", "", true), &Control::default());
-    let switches: Vec<_> = results.into_iter().map(|result| result.unwrap().switches).collect();
-    assert_eq!((switches, fabric.sim.inactive_ports()), (vec![5, 1], vec![]));
-    let guid = fabric.sim.topology()[fabric.port("host-8", 1)].guid;
-    assert!(fabric.cache("all").join(format!("{guid:#018x}/guid2lid")).exists());
 }

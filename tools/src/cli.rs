@@ -46,6 +46,7 @@ commands! {
 
     // The subnet manager.
     Sm => manager,
+    Ctl => ctl,
 
     // Routing.
     Route => route,

@@ -2,6 +2,7 @@
 
 mod capture;
 pub mod cli;
+mod ctl;
 pub mod diags;
 mod doctor;
 mod exec;

@@ -24,7 +24,7 @@ pub use protocol::{Card, PortTypes};
 use self::admission::Capacity;
 use self::connection::Connection;
 use self::served_port::ServedPort;
-pub use self::socket::{Socket, SocketError, private_folder, simulation_socket};
+pub use self::socket::{Socket, SocketError, private_folder, simulation_socket, user_folder};
 use crate::Client;
 use crate::firmware::ConfigSpace;
 use crate::stream::Scratch;

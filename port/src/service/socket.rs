@@ -2,9 +2,11 @@
 
 use std::fs::{self, DirBuilder, Permissions};
 use std::io::{self, ErrorKind};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt, PermissionsExt};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU8, Ordering};
 
 use mio::net::UnixListener;
 use nix::unistd::{Group, geteuid};
@@ -22,7 +24,7 @@ pub enum SocketError {
     Create { path: PathBuf, cause: io::Error },
 }
 
-/// A socket that is bound, but appears under its name only once it is [published](crate::service::Service::listen).
+/// A socket that is bound, but appears under its name only once it is [published](Self::publish).
 pub struct Socket {
     pub(super) listener: UnixListener,
     path: PathBuf,
@@ -40,7 +42,10 @@ impl Socket {
             .map(|name| Group::from_name(name).ok().flatten().ok_or_else(|| SocketError::NoGroup(name.into())))
             .transpose()?;
         std::os::unix::net::SocketAddr::from_pathname(path).map_err(failed)?;
-        let hidden = path.with_file_name(format!(".q{}", std::process::id())).join("s");
+        // A process may prepare several sockets in one folder. The name is short, as a socket's path must be.
+        static PREPARED: AtomicU8 = AtomicU8::new(0);
+        let letter = char::from(b'a' + PREPARED.fetch_add(1, Ordering::Relaxed) % 26);
+        let hidden = path.with_file_name(format!(".{letter}{}", std::process::id())).join("s");
         remove_hidden(&hidden);
         DirBuilder::new().mode(0o700).create(hidden.parent().unwrap_or(path)).map_err(failed)?;
         let prepare = || {
@@ -57,7 +62,17 @@ impl Socket {
         &self.path
     }
 
-    pub(super) fn publish(&self) -> Result<(), SocketError> {
+    /// Whether its name still leads to it.
+    pub fn is_published(&self) -> bool {
+        fs::symlink_metadata(&self.path).is_ok_and(|file| file.ino() == self.inode)
+    }
+
+    /// Takes a client that waits. Neither this call nor the connection blocks.
+    pub fn accept(&self) -> io::Result<UnixStream> {
+        Ok(self.listener.accept()?.0.into())
+    }
+
+    pub fn publish(&self) -> Result<(), SocketError> {
         refuse_if_taken(&self.path)?;
         fs::rename(&self.hidden, &self.path).map_err(|cause| SocketError::Create { path: self.path.clone(), cause })?;
         remove_hidden(&self.hidden);
@@ -65,10 +80,16 @@ impl Socket {
     }
 }
 
+impl AsFd for Socket {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.listener.as_fd()
+    }
+}
+
 impl Drop for Socket {
     fn drop(&mut self) {
         remove_hidden(&self.hidden);
-        if fs::symlink_metadata(&self.path).is_ok_and(|file| file.ino() == self.inode) {
+        if self.is_published() {
             let _ = fs::remove_file(&self.path);
         }
     }
@@ -102,8 +123,12 @@ pub fn private_folder(parent: &Path) -> io::Result<PathBuf> {
     Ok(folder)
 }
 
+/// The parent of the [`private_folder`] for a user's own sockets.
+pub fn user_folder() -> PathBuf {
+    std::env::var_os("XDG_RUNTIME_DIR").map_or_else(std::env::temp_dir, PathBuf::from)
+}
+
 /// Where a simulated fabric is served when no socket is named: never where tools look for real ports.
 pub fn simulation_socket() -> io::Result<PathBuf> {
-    let parent = std::env::var_os("XDG_RUNTIME_DIR").map_or_else(std::env::temp_dir, PathBuf::from);
-    Ok(private_folder(&parent)?.join(format!("sim-{}.sock", std::process::id())))
+    Ok(private_folder(&user_folder())?.join(format!("sim-{}.sock", std::process::id())))
 }

@@ -101,6 +101,15 @@ impl UmadPort {
         }
     }
 
+    /// Once a device is removed, the kernel refuses every MAD as it does a faulty one, and older kernels report nothing
+    /// to a reader. Only registering tells the two apart (Linux core/user_mad.c `ib_umad_write`, `ib_umad_reg_agent`).
+    fn has_gone(&mut self, class: u8) -> bool {
+        let probe = self.register_with_kernel(&Registration::client(class));
+        probe
+            .and_then(|agent| self.port.unregister(agent))
+            .is_err_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+    }
+
     fn receive_gathered(&mut self, message: &mut Message, wait: Duration) -> Result<Option<bool>, PortError> {
         if self.requests.len() < CROWD || wait <= GATHERING {
             return self.receive_one(message, wait);
@@ -203,9 +212,12 @@ impl MadPort for UmadPort {
         if self.requests.len() >= MOST_REQUESTS {
             return Err(PortError::Busy);
         }
-        self.transmit(agent, to, bytes, patience)?;
-        self.requests.insert(request);
-        Ok(())
+        match self.transmit(agent, to, bytes, patience) {
+            Err(PortError::Refused(_)) if self.has_gone(packet.class()) => {
+                Err(self.failed("send", &io::Error::other("the device has been removed")))
+            }
+            sent => sent.map(|()| self.requests.insert(request)),
+        }
     }
 
     fn flush(&mut self) -> Result<(), PortError> {

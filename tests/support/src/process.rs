@@ -28,7 +28,8 @@ pub fn qpzero(arguments: &[&str]) -> Command {
 
 pub(crate) fn isolated(program: impl AsRef<std::ffi::OsStr>) -> Command {
     let mut command = Command::new(program);
-    for name in ["QPZERO_SOCKET", "SIM_HOST", "IBSIM_SOCKNAME", "IBSIM_SERVER_NAME", "OSM_CACHE_DIR"] {
+    for name in ["QPZERO_SOCKET", "QPZERO_CONTROL", "SIM_HOST", "IBSIM_SOCKNAME", "IBSIM_SERVER_NAME", "OSM_CACHE_DIR"]
+    {
         command.env_remove(name);
     }
     command.env("PATH", crate::needs::search_path());

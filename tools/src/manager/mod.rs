@@ -6,24 +6,25 @@ mod create;
 mod flags;
 mod log;
 mod long_only;
+mod ports;
 
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
-use std::time::Duration;
 
 use anyhow::bail;
 use background::PidFile;
 pub use flags::Args;
 use log::Log;
 pub use long_only::respell;
-use mad::{LinkLayer, MadPort, PortState};
-use sm::{Control, Outcome, Setup};
+use ports::Ports;
+pub use ports::local_ports;
+use sm::supervisor::{GLANCE, RESCAN, Supervisor};
+use sm::{Outcome, Setup};
 
 use crate::cli::FOUND_A_PROBLEM;
+use crate::ctl;
 use crate::signals::Signals;
 
 /// OpenSM's folders, for want of `OSM_CACHE_DIR` and `OSM_TMP_DIR`.
@@ -50,9 +51,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         once: args.once,
         policy: files.policy().clone(),
     };
-    let outcomes = manage(&args, &setup, &log, &mut files)?;
+    let (outcomes, problems) = manage(&args, setup, &log, &mut files)?;
     if !args.once {
         return Ok(ExitCode::SUCCESS);
+    }
+    if let Some(failure) = problems.first().filter(|_| outcomes.is_empty()) {
+        bail!("{failure}");
     }
     let mut out = std::io::stdout().lock();
     for outcome in &outcomes {
@@ -60,89 +64,73 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         outcome.problems.iter().try_for_each(|line| writeln!(out, "  {line}"))?;
         outcome.inactive.iter().try_for_each(|line| writeln!(out, "  not Active: {line}"))?;
     }
-    let up = outcomes.iter().all(Outcome::is_up);
+    problems.iter().try_for_each(|line| writeln!(out, "{line}"))?;
+    let up = problems.is_empty() && outcomes.iter().all(Outcome::is_up);
     Ok(if up { ExitCode::SUCCESS } else { ExitCode::from(FOUND_A_PROBLEM) })
 }
 
-/// Runs the managers on other threads, and serves signals on this one.
-fn manage(args: &Args, setup: &Setup, log: &Arc<Log>, files: &mut config::Files) -> anyhow::Result<Vec<Outcome>> {
+/// Runs the managers on other threads, and tends them and serves signals on this one. Returns the last outcomes, and
+/// what else is wrong.
+fn manage(
+    args: &Args,
+    mut setup: Setup,
+    log: &Log,
+    files: &mut config::Files,
+) -> anyhow::Result<(Vec<Outcome>, Vec<String>)> {
+    let any = port::Selector { socket: args.socket.clone(), ..port::Selector::default() };
+    let ports = Ports::find(any, setup.policy.config.guid)?;
     let this_thread = thread::current();
-    let ports = open_ports(args, setup.policy.config.guid)?;
-    let signals = Signals::catch({
-        let this_thread = this_thread.clone();
-        move || this_thread.unpark()
-    })?;
+    let wake = move || this_thread.unpark();
+    let signals = Signals::catch(wake.clone())?;
     let pid_file = args.pidfile.as_deref().map(PidFile::reserve).transpose()?;
+    let mut managers = Supervisor::new(wake).holding_a_port();
+    let socket = port::named_socket(args.socket.as_deref());
+    let _control = (!args.once).then(|| ctl::Server::start(socket.as_deref(), managers.roster())).transpose()?;
+    managers.configure(Some(setup.clone()));
 
-    let (control, done) = (Control::default(), AtomicBool::new(false));
-    let dispatch = log.dispatch();
-    let _progress = setup.once.then(|| crate::progress::Progress::timing("sweeping"));
-    thread::scope(|scope| {
-        let managers = scope.spawn(|| {
-            let results = tracing::dispatcher::with_default(&dispatch, || sm::run_all(ports, setup, &control));
-            done.store(true, Ordering::SeqCst);
-            this_thread.unpark();
-            results
-        });
-        let mut started = None;
-        while !done.load(Ordering::SeqCst) && !managers.is_finished() {
-            if started.is_none() && control.has_started() {
-                started = Some(announce_start(pid_file.as_ref()));
+    let _progress = args.once.then(|| crate::progress::Progress::timing("sweeping"));
+    let (mut is_settled, mut has_announced, mut known) = (false, false, Vec::new());
+    while !signals.stop_requested() {
+        if !managers.is_busy() {
+            // A service that is gone ends the managers too. One that is merely crowded does not.
+            let listed = ports.list().map(|listed| known = listed);
+            is_settled = managers.tend(&known, &|port| ports.open(port));
+            if !managers.is_running() {
+                listed?;
             }
-            if signals.stop_requested() || matches!(started, Some(Err(_))) {
-                control.stop();
-            }
-            if signals.take_reopen() {
-                log.reopen();
-            }
-            if signals.take_reload() {
-                reload(args, files, log, &control);
-            }
-            thread::park_timeout(Duration::from_millis(if started.is_some() { 250 } else { 10 }));
         }
-        let results = managers.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-        started.transpose()?;
-        Ok(results.into_iter().collect::<Result<_, _>>()?)
-    })
+        if !has_announced && managers.has_started() {
+            has_announced = true;
+            announce_start(pid_file.as_ref())?;
+        }
+        if is_settled && !managers.has_started() {
+            let failures: Vec<_> = managers.failures().map(|(port, cause)| format!("{port}: {cause}")).collect();
+            bail!("no port can run a subnet manager\n  {}", failures.join("\n  "));
+        } else if is_settled && args.once {
+            break;
+        }
+        if signals.take_reopen() {
+            log.reopen();
+        }
+        if signals.take_reload() {
+            match files.reload(args) {
+                Ok(policy) => {
+                    log.configure(&policy.config);
+                    setup.policy = policy;
+                    managers.configure(Some(setup.clone()));
+                }
+                Err(error) => tracing::error!("the configuration stays as it was: {error:#}"),
+            }
+        }
+        thread::park_timeout(if is_settled { RESCAN } else { GLANCE });
+    }
+    managers.stop();
+    let mut problems = managers.problems();
+    problems.extend((!is_settled).then(|| "stopped by a signal".into()));
+    Ok((managers.outcomes(), problems))
 }
 
 fn announce_start(pid_file: Option<&PidFile>) -> anyhow::Result<()> {
     pid_file.map(PidFile::fill).transpose()?;
     if background::is_child() { background::detach() } else { Ok(()) }
-}
-
-fn reload(args: &Args, files: &mut config::Files, log: &Log, control: &Control) {
-    match files.reload(args) {
-        Ok(policy) => {
-            log.configure(&policy.config);
-            control.reload(policy);
-        }
-        Err(error) => tracing::error!("the configuration stays as it was: {error:#}"),
-    }
-}
-
-/// The port with this GUID or, for 0, every InfiniBand port; those with a link come first.
-fn open_ports(args: &Args, guid: u64) -> anyhow::Result<Vec<Box<dyn MadPort>>> {
-    let any = port::Selector { socket: args.socket.clone(), ..port::Selector::default() };
-    let devices = port::devices(&any)?;
-    let ports = devices.iter().flat_map(|device| device.ports.iter().map(move |port| (device, port)));
-    let mut ports: Vec<_> = ports.filter(|(_, port)| port.link_layer == LinkLayer::InfiniBand).collect();
-    if ports.is_empty() {
-        // Its error explains what there is instead.
-        return Ok(vec![port::open(&any)?]);
-    }
-    if guid != 0 && ports.iter().all(|(_, port)| port.guid != guid) {
-        let known = ports.iter().map(|(d, p)| format!("{:#018x} ({} port {})", p.guid, d.name, p.number));
-        bail!("no local port has the GUID {guid:#018x}; choose from {}", known.collect::<Vec<_>>().join(", "));
-    }
-    ports.retain(|(_, port)| [0, port.guid].contains(&guid));
-    ports.sort_by_key(|(_, port)| port.state == PortState::Down);
-    if args.once && ports[0].1.state != PortState::Down {
-        ports.retain(|(_, port)| port.state != PortState::Down);
-    }
-    let open = |(device, port): &(&mad::DeviceStatus, &mad::PortStatus)| {
-        let (device, port) = (Some(device.name.clone()), Some(port.number));
-        Ok(port::open(&port::Selector { device, port, ..any.clone() })?)
-    };
-    ports.iter().map(open).collect()
 }

@@ -4,10 +4,12 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use drivers::Facts;
-use mad::{DeviceStatus, LinkLayer, PortStatus, Time};
+use mad::{DeviceStatus, LinkLayer, MadPort, PortError, PortStatus, Time};
 use port::config::{CardConfig, Config};
 use port::owner::Poller;
 use port::tap::Interfaces;
+use port::umad::UmadPort;
+use sm::supervisor::LocalPort;
 use sysfs::{Card, PortType};
 
 use super::machine::{Machine, Taken};
@@ -46,6 +48,25 @@ pub struct Load {
 pub fn infiniband_ports(locals: &[Local]) -> impl Iterator<Item = (&Local, &PortStatus)> {
     let ports = locals.iter().flat_map(|local| local.device.ports.iter().map(move |port| (local, port)));
     ports.filter(|(_, port)| port.link_layer == LinkLayer::InfiniBand)
+}
+
+/// The same, for the subnet managers.
+pub fn local_ports(locals: &[Local]) -> Vec<LocalPort> {
+    let devices: Vec<_> = locals.iter().map(|local| local.device.clone()).collect();
+    let with_our_driver = |(port, (local, _)): (LocalPort, (&Local, _))| LocalPort {
+        loaded_at: local.ours.map(|load| load.at),
+        objection: local.without_qp0(&port.status).map(String::from).or(port.objection),
+        ..port
+    };
+    crate::manager::local_ports(&devices).into_iter().zip(infiniband_ports(locals)).map(with_our_driver).collect()
+}
+
+pub fn open(port: &LocalPort, poller: &Poller) -> Result<Box<dyn MadPort>, PortError> {
+    if port.loaded_at.is_none() {
+        return Ok(Box::new(UmadPort::open(&port.device, port.status.number)?));
+    }
+    let client = poller.connect().map_err(|error| PortError::Failed(error.to_string()))?;
+    Ok(Box::new(client.open(Some(&port.device), Some(port.status.number))?))
 }
 
 struct Owned {

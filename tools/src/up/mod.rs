@@ -2,7 +2,6 @@
 
 mod fleet;
 pub mod machine;
-mod managers;
 mod report;
 mod settings;
 pub mod simulated;

@@ -1,5 +1,6 @@
 //! The main thread of `up`. It does whatever takes time, so that the polling thread never has to.
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::mpsc;
 use std::time::Duration;
@@ -8,19 +9,18 @@ use anyhow::{Context, bail};
 use mad::{PortState, Time};
 use port::owner::{News, Offers, Poller};
 use port::service::Socket;
+use sm::supervisor::{self as managers, RESCAN};
 
-use super::fleet::{Fleet, infiniband_ports};
+use super::fleet::{self, Fleet, infiniband_ports, local_ports};
 use super::machine::Machine;
-use super::managers::Managers;
 use super::report::Report;
 use super::{Args, Settings, systemd};
 use crate::cli::FOUND_A_PROBLEM;
+use crate::ctl;
 use crate::progress::Progress;
 use crate::signals::Signals;
 
-/// How often to look for a port that has got its link and needs a manager.
-const RESCAN: Duration = Duration::from_secs(3);
-/// How often to look while waiting for a link or a first sweep.
+/// How often to look while waiting for a link.
 const GLANCE: Duration = Duration::from_millis(50);
 
 pub fn run(args: &Args, machine: &dyn Machine, settings: Settings, socket: Option<Socket>) -> anyhow::Result<ExitCode> {
@@ -30,9 +30,19 @@ pub fn run(args: &Args, machine: &dyn Machine, settings: Settings, socket: Optio
     let offers = Offers { kernel_too: !args.is_simulated(), reload: true };
     let poller = Poller::start(offers, move |news| drop(on_news.send(Some(news))))?;
     let fleet = Fleet::new(machine, &poller);
-    let (managers, mismatches, in_force) = Default::default();
-    let mut supervisor =
-        Supervisor { args, machine, poller: &poller, managers, fleet, mismatches, in_force, signals, wake, inbox };
+    let mut supervisor = Supervisor {
+        managers: managers::Supervisor::new(move || drop(wake.send(None))),
+        control: None,
+        socket: socket.as_ref().map(|socket| socket.path().into()),
+        fleet,
+        mismatches: Vec::new(),
+        in_force: Settings::default(),
+        args,
+        machine,
+        poller: &poller,
+        signals,
+        inbox,
+    };
     machine.model().map(|space| poller.show_model(space)).transpose()?;
     supervisor.configure(settings)?;
     if let Some(socket) = socket {
@@ -48,7 +58,10 @@ pub fn run(args: &Args, machine: &dyn Machine, settings: Settings, socket: Optio
 
 /// The managers come first, so that they are stopped before their cards are unloaded.
 struct Supervisor<'a> {
-    managers: Managers,
+    managers: managers::Supervisor,
+    /// While managers are to run.
+    control: Option<ctl::Server>,
+    socket: Option<PathBuf>,
     fleet: Fleet<'a>,
     /// As of the last time that the config was read.
     mismatches: Vec<String>,
@@ -58,7 +71,6 @@ struct Supervisor<'a> {
     poller: &'a Poller,
     signals: Signals,
     /// `None` only ends a pause.
-    wake: mpsc::Sender<Option<News>>,
     inbox: mpsc::Receiver<Option<News>>,
 }
 
@@ -69,24 +81,25 @@ impl Supervisor<'_> {
         self.start_managers()?;
         self.await_other_managers()?;
         drop(progress);
+        if self.signals.stop_requested() {
+            self.managers.stop();
+        } else {
+            // Ports have changed their states since.
+            self.start_managers()?;
+        }
         let locals = self.fleet.locals()?;
-        let (outcomes, mut problems) = (self.managers.outcomes(), self.managers.failures());
-        if let Some(failure) = problems.first().filter(|_| outcomes.is_empty()) {
-            bail!("{failure}");
+        let (outcomes, mut problems) = (self.managers.outcomes(), self.managers.problems());
+        // A port that is known to lack QP0 is no failure of ours.
+        if let Some((port, cause)) = self.managers.failures().find(|(port, _)| port.objection.is_none())
+            && outcomes.is_empty()
+        {
+            bail!("{port}: {cause}");
         }
         if self.signals.stop_requested() {
             problems.push("stopped by a signal".into());
-        } else if self.managers.is_enabled() {
-            problems.extend(infiniband_ports(&locals).filter_map(|(local, port)| {
-                let problem = match (port.state, local.without_qp0(port)) {
-                    (PortState::Down, _) if outcomes.is_empty() => "has no link; check its cable",
-                    (PortState::Init | PortState::Armed, Some(_)) => {
-                        "is not Active, and cannot run a subnet manager; run one on another port of its subnet"
-                    }
-                    _ => return None,
-                };
-                Some(format!("{} port {} {problem}", local.device.name, port.number))
-            }));
+        } else if self.managers.is_enabled() && outcomes.is_empty() {
+            let without_link = local_ports(&locals).into_iter().filter(|port| !port.has_link());
+            problems.extend(without_link.map(|port| format!("{port} has no link; check its cable")));
         }
         problems.append(&mut self.mismatches);
         let lost = self.fleet.names().filter(|name| !locals.iter().any(|local| local.device.name == *name));
@@ -105,29 +118,22 @@ impl Supervisor<'_> {
             self.start_managers()?;
             if !std::mem::replace(&mut has_reported, true) {
                 let (outcomes, problems) =
-                    (self.managers.outcomes(), [self.managers.failures(), self.mismatches.clone()].concat());
+                    (self.managers.outcomes(), [self.managers.problems(), self.mismatches.clone()].concat());
                 Report::new(&self.fleet.locals()?, self.args.is_simulated(), outcomes, problems).print(true)?;
             }
             self.pause(RESCAN)?;
-            if self.managers.is_enabled() && !self.managers.is_starting() {
-                let locals = self.fleet.locals()?;
-                self.managers.weed(&locals);
-            }
         }
         Ok(ExitCode::SUCCESS)
     }
 
-    /// Starts managers one after another, since each one's first sweep tells which ports need no other.
+    /// Returns once each subnet has its manager.
     fn start_managers(&mut self) -> anyhow::Result<()> {
-        while self.managers.is_enabled() && !self.signals.stop_requested() {
-            if self.managers.is_starting() {
-                self.pause(GLANCE)?;
-                continue;
-            }
-            let (locals, wake) = (self.fleet.locals()?, self.wake.clone());
-            if !self.managers.start_next(&locals, self.poller, move || drop(wake.send(None))) {
+        while !self.signals.stop_requested() {
+            let open = |port: &_| fleet::open(port, self.poller);
+            if !self.managers.is_busy() && self.managers.tend(&local_ports(&self.fleet.locals()?), &open) {
                 break;
             }
+            self.pause(managers::GLANCE)?;
         }
         Ok(())
     }
@@ -156,8 +162,8 @@ impl Supervisor<'_> {
         let end = Time::now() + self.machine.link_training();
         while self.managers.is_enabled() && Time::now() < end && !self.signals.stop_requested() {
             let locals = self.fleet.locals()?;
-            let mut dependent = infiniband_ports(&locals).filter(|(local, port)| local.without_qp0(port).is_some());
-            if dependent.all(|(_, port)| matches!(port.state, PortState::Down | PortState::Active)) {
+            let mut dependent = local_ports(&locals).into_iter().filter(|port| port.objection.is_some());
+            if dependent.all(|port| matches!(port.status.state, PortState::Down | PortState::Active)) {
                 break;
             }
             self.pause(GLANCE)?;
@@ -205,7 +211,11 @@ impl Supervisor<'_> {
     }
 
     fn configure(&mut self, settings: Settings) -> anyhow::Result<()> {
+        let is_wanted = settings.manager.is_some() && !self.args.once;
+        let start = || ctl::Server::start(self.socket.as_deref(), self.managers.roster());
+        let opened = (is_wanted && self.control.is_none()).then(start).transpose()?;
         self.fleet.configure(&settings.config)?;
+        self.control = opened.or(self.control.take()).filter(|_| is_wanted);
         self.mismatches = self.fleet.mismatches(&settings.config);
         self.mismatches.iter().for_each(|mismatch| tracing::error!("{mismatch}"));
         self.managers.configure(settings.manager.clone());
