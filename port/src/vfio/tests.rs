@@ -165,6 +165,14 @@ fn every_user_is_named_and_force_overrules_them() {
 }
 
 #[test]
+fn an_interface_in_a_container_is_a_user() {
+    let tree = Tree::linux();
+    tree.link("proc/60/ns/net", "net:[4026532200]")
+        .file("proc/60/root/sys/bus/pci/devices/0000:0b:00.0/net/net1/flags", "0x1003\n");
+    assert!(tree.refusal().contains("is in use: the interface net1 is up;"));
+}
+
+#[test]
 fn a_host_without_an_iommu_is_told_how_to_enable_it() {
     let tree = Tree::linux();
     fs::remove_file(tree.path("DEVICE/iommu_group")).unwrap();

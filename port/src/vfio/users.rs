@@ -1,7 +1,8 @@
 //! Who uses a card under Linux's driver. A port that is merely Active has no user.
 
+use std::collections::BTreeMap;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::{names_in, text_of};
 
@@ -29,10 +30,10 @@ pub fn of_ports_on_linux(root: &Path, device: &Path, ports: &[u8]) -> Vec<String
 
 /// One whose port is unknown always counts.
 fn kernel_clients(root: &Path, device: &Path, counts: impl Fn(u8) -> bool) -> Vec<String> {
-    let mut interfaces = interfaces_up(device);
-    interfaces.retain(|name| port_of(&device.join("net").join(name)).is_none_or(&counts));
+    let mut interfaces = interfaces_up(root, device);
+    interfaces.retain(|_, folder| port_of(folder).is_none_or(&counts));
     let mut users: Vec<_> =
-        interfaces.iter().map(|name| format!("the interface {} is up", name.escape_debug())).collect();
+        interfaces.keys().map(|(name, _)| format!("the interface {} is up", name.escape_debug())).collect();
     users.extend(srp_hosts(root, device, &counts));
     // These reach their servers by IP address, so they can use the card only through one of its interfaces.
     if !interfaces.is_empty() {
@@ -64,13 +65,24 @@ fn processes(root: &Path, device: &Path, classes: &[&str]) -> Vec<String> {
     users
 }
 
-fn interfaces_up(device: &Path) -> Vec<String> {
-    let mut names = names_in(&device.join("net"));
-    names.retain(|name| {
-        let flags = text_of(&device.join("net").join(name).join("flags"));
-        u32::from_str_radix(flags.trim_start_matches("0x"), 16).is_ok_and(|flags| flags & IFF_UP != 0)
-    });
-    names
+/// Each one's folder, by its name and index. sysfs shows only the interfaces of the network namespace that mounted it, so
+/// a container's are looked for under the root of one of its processes.
+fn interfaces_up(root: &Path, device: &Path) -> BTreeMap<(String, String), PathBuf> {
+    let processes = names_in(&root.join("proc")).into_iter().map(|pid| root.join("proc").join(pid));
+    let namespaces = |process: &Path| ["ns/net", "ns/mnt"].map(|name| fs::read_link(process.join(name)).ok());
+    let roots: BTreeMap<_, _> = processes.map(|process| (namespaces(&process), process.join("root"))).collect();
+    let elsewhere = roots.values().filter_map(|other| Some(other.join(device.strip_prefix(root).ok()?)));
+    let mut found = BTreeMap::new();
+    for view in [device.to_owned()].into_iter().chain(elsewhere) {
+        for name in names_in(&view.join("net")) {
+            let folder = view.join("net").join(&name);
+            let flags = u32::from_str_radix(text_of(&folder.join("flags")).trim_start_matches("0x"), 16);
+            if flags.is_ok_and(|flags| flags & IFF_UP != 0) {
+                found.entry((name, text_of(&folder.join("ifindex")))).or_insert(folder);
+            }
+        }
+    }
+    found
 }
 
 /// The members of a sysfs class whose attribute has one of these values.
