@@ -113,7 +113,8 @@ fn manage(Owner { poller, facts, .. }: &Owner, wanted: Option<u8>) -> anyhow::Re
         |port: &mad::PortStatus| port.state == PortState::Init && wanted.is_none_or(|number| number == port.number);
     let Some(port) = ports.find(|port| is_waiting(port) && has_qp0(port.number)) else { return Ok(false) };
     let mut client = poller.connect()?.open(None, Some(port.number))?;
-    let setup = sm::Setup { once: true, ..sm::Setup::default() };
+    let policy = sm::Policy { unconfigured: true, ..sm::Policy::default() };
+    let setup = sm::Setup { policy, once: true, ..sm::Setup::default() };
     sm::run(&mut client, &setup, &sm::Control::default()).context("the subnet manager failed")?;
     Ok(true)
 }
