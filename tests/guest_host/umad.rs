@@ -48,3 +48,26 @@ fn our_manager_and_tools_work_through_the_kernel() {
     assert_eq!(run.section("capabilities"), "0x0251486a\n0x02514868\n");
     assert_eq!(run.section("complaints"), "");
 }
+
+#[test]
+fn our_manager_resumes_after_the_other_port_changes_type() {
+    let Some(guest) = Guest::new() else { return };
+    let script = r#"
+        export OSM_CACHE_DIR=/tmp OSM_TMP_DIR=/tmp
+        modprobe mlx4_core && modprobe mlx4_ib && modprobe ib_umad
+        await port_is 1 INIT
+        qpzero sm -f /tmp/sm.log >&2 &
+        sm=$!
+        await port_is 1 ACTIVE
+        section before && cat /sys/class/infiniband/*/ports/1/lid
+        qpzero port set ib eth >&2
+        await sh -c '[ "$(grep -c "Entering MASTER" /tmp/sm.log)" -gt 1 ]'
+        await port_is 1 ACTIVE
+        section after && cat /sys/class/infiniband/*/ports/1/lid
+        section reroute && qpzero ctl reroute
+        kill $sm && wait $sm
+    "#;
+    let run = guest.option("--fabric", "fat-tree:4,2").run(script).ok();
+    assert_eq!(run.section("after"), run.section("before"));
+    assert!(run.section("reroute").contains("entries moved"));
+}

@@ -26,6 +26,9 @@ fn man_pages_and_completions_cover_nested_commands() {
     for name in ["man8/qpzero-port-set.8", "qpzero.bash", "qpzero.fish", "_qpzero"] {
         assert!(fs::read_to_string(folder.path().join(name)).unwrap().contains("persist"), "{name}");
     }
+    for name in ["man8/qpzero-ctl.8", "man8/qpzero-ctl-reroute.8", "qpzero.bash", "qpzero.fish", "_qpzero"] {
+        assert!(fs::read_to_string(folder.path().join(name)).unwrap().contains("reroute"), "{name}");
+    }
     assert!(!folder.path().join("man8/qpzero-generate.8").exists());
 }
 

@@ -74,21 +74,23 @@ fn connect(places: &Places) -> anyhow::Result<(PathBuf, UnixStream)> {
     if let Some(named) = &places.named {
         return reach(named).map_err(|error| failure(named, error));
     }
-    let mut first_failure = None;
+    let mut failures = Vec::new();
     for usual in &places.usual {
-        match reach(usual).or_else(|error| place::stand_in(usual).and_then(|it| reach(&it)).map_err(|_| error)) {
+        match reach(usual).or_else(|error| places.stand_in(usual).and_then(|it| reach(&it)).map_err(|_| error)) {
             Ok(reached) => return Ok(reached),
-            Err(error) => first_failure = first_failure.or(Some(failure(usual, error))),
+            // There may well be a manager, and no other is meant.
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => return Err(failure(usual, error)),
+            Err(error) => failures.push(failure(usual, error)),
         }
     }
-    let simulations = if places.is_open { place::of_simulations() } else { Vec::new() };
+    let simulations = if places.is_open { places.of_simulations() } else { Vec::new() };
     let mut live: Vec<_> = simulations.iter().filter_map(|path| reach(path).ok()).collect();
     if live.len() > 1 {
         let paths: Vec<_> = live.iter().map(|(path, _)| path.display().to_string()).collect();
         bail!("several simulations have a manager; set QPZERO_CONTROL to one of {}", paths.join(", "));
     }
     let only = live.pop().inspect(|(path, _)| tracing::info!("asking the simulation's manager at {}", path.display()));
-    only.ok_or_else(|| first_failure.unwrap_or_else(|| anyhow!("no manager answers")))
+    only.ok_or_else(|| failures.remove(0))
 }
 
 fn print_rerouted(subnets: &[Rerouted], as_json: bool) -> anyhow::Result<ExitCode> {
@@ -110,4 +112,31 @@ fn print_rerouted(subnets: &[Rerouted], as_json: bool) -> anyhow::Result<ExitCod
         true if subnets.iter().all(|subnet| subnet.problems.is_empty()) => 0,
         true => FOUND_A_PROBLEM,
     }))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::net::UnixListener;
+
+    use super::*;
+
+    #[test]
+    fn a_simulation_is_asked_only_if_it_is_the_one_manager_and_none_was_meant() {
+        let folder = tempfile::tempdir().unwrap();
+        let (system, private) = (folder.path().join("control"), port::service::private_folder(folder.path()).unwrap());
+        let reached = |is_open| {
+            let places =
+                Places { named: None, usual: vec![system.clone()], is_open, user_folder: folder.path().into() };
+            connect(&places).map_or_else(|error| error.to_string(), |(path, _)| path.display().to_string())
+        };
+        let simulation = |name| UnixListener::bind(private.join(name)).unwrap();
+        drop(simulation("sim-1.sock.ctl"));
+        assert!(reached(true).starts_with("no manager answers"));
+        let _only = simulation("sim-2.sock.ctl");
+        assert!(reached(true).ends_with("sim-2.sock.ctl") && reached(false).starts_with("no manager answers"));
+        let _another = simulation("sim-3.sock.ctl");
+        assert!(reached(true).starts_with("several simulations"));
+        let _real = UnixListener::bind(&system).unwrap();
+        assert!(reached(true).ends_with("/control"));
+    }
 }

@@ -15,6 +15,7 @@ pub struct Places {
     pub usual: Vec<PathBuf>,
     /// Nothing in the environment points to a particular manager.
     pub is_open: bool,
+    pub user_folder: PathBuf,
 }
 
 impl Places {
@@ -33,22 +34,22 @@ impl Places {
         let mut usual: Vec<_> = own.map(|path| std::path::absolute(&path).unwrap_or(path)).collect();
         let is_open = usual.is_empty();
         usual.extend(is_open.then(|| system.with_file_name("control")));
-        Self { named, usual, is_open }
+        Self { named, usual, is_open, user_folder: user_folder() }
     }
-}
 
-/// For a default place that is too long for a socket, or that this user may not write: one in the user's own folder.
-pub fn stand_in(place: &Path) -> io::Result<PathBuf> {
-    let mut hasher = DefaultHasher::new();
-    place.hash(&mut hasher);
-    Ok(private_folder(&user_folder())?.join(format!("{:016x}.{EXTENSION}", hasher.finish())))
-}
+    /// For a default place that is too long for a socket, or that this user may not write.
+    pub fn stand_in(&self, place: &Path) -> io::Result<PathBuf> {
+        let mut hasher = DefaultHasher::new();
+        place.hash(&mut hasher);
+        Ok(private_folder(&self.user_folder)?.join(format!("{:016x}.{EXTENSION}", hasher.finish())))
+    }
 
-/// The control sockets beside those of this user's simulations that were given no socket's name.
-pub fn of_simulations() -> Vec<PathBuf> {
-    let entries = private_folder(&user_folder()).and_then(std::fs::read_dir).into_iter().flatten().flatten();
-    let suffix = format!(".sock.{EXTENSION}");
-    entries.map(|entry| entry.path()).filter(|path| path.to_string_lossy().ends_with(&suffix)).collect()
+    /// The control sockets beside those of this user's simulations that were given no socket's name.
+    pub fn of_simulations(&self) -> Vec<PathBuf> {
+        let entries = private_folder(&self.user_folder).and_then(std::fs::read_dir).into_iter().flatten().flatten();
+        let suffix = format!(".sock.{EXTENSION}");
+        entries.map(|entry| entry.path()).filter(|path| path.to_string_lossy().ends_with(&suffix)).collect()
+    }
 }
 
 #[cfg(test)]

@@ -18,7 +18,7 @@ use sm::supervisor::Roster;
 
 use super::commands;
 use super::messages::{self, LONGEST_REQUEST, Reply, SENDING};
-use super::place::{self, Places};
+use super::place::Places;
 
 const MOST_CLIENTS: usize = 64;
 /// How often to look whether the socket's name is free, or still ours.
@@ -86,7 +86,9 @@ impl Door {
         // Binding tells what is wrong with the folder.
         let _ = usual.parent().map(std::fs::create_dir_all);
         match listen(usual) {
-            Err(failed @ Obstacle::Failed(_)) => place::stand_in(usual).map_err(|_| failed).and_then(|it| listen(&it)),
+            Err(failed @ Obstacle::Failed(_)) => {
+                self.places.stand_in(usual).map_err(|_| failed).and_then(|it| listen(&it))
+            }
             opened => opened,
         }
     }
