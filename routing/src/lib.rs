@@ -12,7 +12,7 @@ mod tables;
 mod verify;
 mod writes;
 
-pub use files::{ParseError, TableDump, dump, read_guids};
+pub use files::{MOST_ENTRIES, ParseError, TableDump, dump, read_guids};
 pub use lids::{OutOfLids, assign_lids};
 pub use multicast::MulticastTree;
 pub use routes::{Engine, Error, Options, Routes, route};

@@ -33,6 +33,29 @@ fn files_that_are_too_large_or_endless_are_refused_unread() {
     }
 }
 
+/// Runs a shell's line, in which `$0` is the program, with this many KiB of address space.
+fn capped(kib: u32, line: &str) -> support::Ran {
+    let script = format!("ulimit -v {kib}; {line}");
+    std::process::Command::new("sh").args(["-c", &script]).arg(support::qpzero_path()).run()
+}
+
+#[test]
+fn endless_input_and_tables_that_cannot_be_held_are_refused_under_a_cap_on_memory() {
+    for (line, cause) in [
+        ("yes | $0 route /dev/stdin", "256 MiB, the limit for a topology"),
+        ("yes | $0 route demo --tables /dev/stdin", "the limit for a dump of tables"),
+        ("yes | $0 route demo -R updn -a /dev/stdin", "64 MiB, the limit for a policy"),
+        ("yes | $0 sm -c /dev/null -F /dev/stdin", "1 MiB, the limit for a file of settings"),
+        ("yes | $0 sm -c /dev/null -F /dev/null -P /dev/stdin", "64 MiB, the limit for a policy"),
+        ("$0 route torus:220x220,hosts=0", "2342560000 entries, and the limit is 536870912"),
+        ("$0 route torus:150x150,hosts=0", "beyond this process's limit on memory"),
+        ("$0 route directors:60000,127,127", "a switch would need"),
+    ] {
+        let said = capped(2 << 20, line).exits(2).stderr;
+        assert!(said.contains(cause), "{line}: {said}");
+    }
+}
+
 #[test]
 fn topologies_beyond_the_limits_are_refused_with_their_line() {
     let nodes = |count, ports| (0..count).map(|node| format!("Switch {ports} \"s{node}\"\n")).collect::<String>();

@@ -68,6 +68,7 @@ pub fn directors(leaves: usize, uplinks: usize, directors: usize, random: &mut R
     buildable(2 * uplinks)?;
     let cards = (leaves * uplinks.div_ceil(directors)).div_ceil(uplinks) + 1;
     buildable(cards)?;
+    addressable(Some(leaves + directors * (cards + uplinks)))?;
     let mut plan = Plan::default();
     for leaf in 1..=leaves {
         plan.switch(format!("leaf-{leaf}"), uplinks);

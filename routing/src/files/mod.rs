@@ -5,7 +5,7 @@ mod table_dump;
 
 use fabric::text;
 
-pub use table_dump::TableDump;
+pub use table_dump::{MOST_ENTRIES, TableDump};
 
 /// A faulty line of a file.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -14,6 +14,9 @@ use rustc_hash::FxHashMap;
 use super::ParseError;
 use crate::{NO_ROUTE, Tables};
 
+/// Switches times LIDs. A fat tree of 36-port switches that fills the LID space has some 400 million.
+pub const MOST_ENTRIES: usize = 1 << 29;
+
 /// Tables read from text, not yet tied to a topology.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct TableDump {
@@ -28,7 +31,7 @@ impl TableDump {
     pub fn parse(file: &str, content: &str) -> Result<Self, ParseError> {
         let mut dump = Self::default();
         let mut switch = None;
-        let mut in_multicast = false;
+        let (mut in_multicast, mut entries) = (false, 0);
         for (number, line) in text::lines(content) {
             let invalid = |cause: &str| ParseError::new(file, number, cause);
             let line = text::without_terminal_codes(line);
@@ -45,10 +48,13 @@ impl TableDump {
                 let lid = text::number(first).filter(|&lid| lid <= LAST_UNICAST_LID);
                 let lid = lid.ok_or_else(|| invalid(&format!("\"{first}\" is not a unicast LID")))?;
                 let port = words.next().and_then(|port| port.parse().ok());
-                dump.set(switch, lid, port.ok_or_else(|| invalid("expected a port number after the LID"))?);
+                entries += dump.set(switch, lid, port.ok_or_else(|| invalid("expected a port number after the LID"))?);
                 if !dump.owners.contains_key(&lid) {
                     dump.owners.extend(guid_after("portguid", words).map(|guid| (lid, guid)));
                 }
+            }
+            if entries > MOST_ENTRIES || dump.tables.len() > LAST_UNICAST_LID.into() {
+                return Err(invalid(&format!("a dump may have {LAST_UNICAST_LID} tables and {MOST_ENTRIES} entries")));
             }
         }
         if dump.tables.is_empty() {
@@ -58,10 +64,17 @@ impl TableDump {
         Ok(dump)
     }
 
-    fn set(&mut self, switch: u64, lid: u16, port: u8) {
+    /// Returns how many entries that adds.
+    fn set(&mut self, switch: u64, lid: u16, port: u8) -> usize {
         let table = self.tables.entry(switch).or_default();
-        table.resize(table.len().max(usize::from(lid) + 1), NO_ROUTE);
+        let added = (usize::from(lid) + 1).saturating_sub(table.len());
+        table.resize(table.len() + added, NO_ROUTE);
         table[usize::from(lid)] = port;
+        added
+    }
+
+    pub fn entries(&self) -> usize {
+        self.tables.values().map(Vec::len).sum()
     }
 
     /// Adds the switches of another dump, which wins where both have one.

@@ -1,6 +1,7 @@
 //! `qpzero route`: routes a topology, or checks existing tables, without touching a fabric.
 
 mod outage;
+mod room;
 mod verdict;
 
 use std::fs::File;
@@ -9,14 +10,17 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use fabric::{Topology, text};
-use routing::{Engine, Options, TableDump, Tables, dump};
+use routing::{Engine, MOST_ENTRIES, Options, TableDump, Tables, dump};
 
 use crate::cli::FOUND_A_PROBLEM;
 use crate::progress::Progress;
 use outage::Outage;
 use verdict::{Moves, Verdict};
+
+/// More than one for each switch.
+const MOST_FILES: usize = 1 << 16;
 
 /// Route a topology offline and verify the result, or verify existing tables
 #[derive(clap::Args)]
@@ -57,6 +61,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     let mut whole = loaded.topology;
     routing::assign_lids(&mut whole, args.lmc)?;
+    room::check(&whole)?;
     let outage = Outage::of(&whole, &args.without)?;
     let topology = outage.as_ref().map_or(&whole, |outage| &outage.remaining);
 
@@ -116,7 +121,10 @@ fn read(path: &Path, kind: text::Kind) -> anyhow::Result<String> {
 fn read_tables(paths: &[PathBuf]) -> anyhow::Result<TableDump> {
     let mut all = TableDump::default();
     let mut pending: Vec<_> = paths.iter().rev().cloned().collect();
+    let (mut files, mut entries) = (0, 0);
     while let Some(path) = pending.pop() {
+        files += 1;
+        ensure!(files <= MOST_FILES, "tables may be in {MOST_FILES} files and folders; do links lead in a circle?");
         if path.join(dump::LFTS).is_file() {
             pending.push(path.join(dump::LFTS));
         } else if path.is_dir() {
@@ -126,7 +134,10 @@ fn read_tables(paths: &[PathBuf]) -> anyhow::Result<TableDump> {
             entries.sort_by_key(|entry| std::cmp::Reverse(entry.file_name()));
             pending.extend(entries.iter().map(|entry| entry.path()));
         } else {
-            all.merge(TableDump::parse(&path.to_string_lossy(), &read(&path, text::TABLES)?)?);
+            let dump = TableDump::parse(&path.to_string_lossy(), &read(&path, text::TABLES)?)?;
+            entries += dump.entries();
+            ensure!(entries <= MOST_ENTRIES, "{}: tables may have {MOST_ENTRIES} entries in all", path.display());
+            all.merge(dump);
         }
     }
     Ok(all)
