@@ -51,10 +51,52 @@ impl Trace {
         self.0.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
-    pub(crate) fn record(&self, command: TracedCommand) {
+    pub(crate) fn record(&self, mut command: TracedCommand) {
+        if command.name == "MAD_IFC" {
+            hide_keys(&mut command.input);
+            hide_keys(&mut command.output);
+        }
         let mut commands = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         if commands.len() < MAX_COMMANDS {
             commands.push(command);
+        }
+    }
+}
+
+/// Zeroes the keys of the SMP in a mailbox of MAD_IFC, since a report is for others to read. mlx5 has 16 bytes before
+/// the MAD (Linux mlx5_ifc.h, `mad_ifc_in_bits`); the offsets within it are those of `ib_smp` in ib_smi.h.
+fn hide_keys(mailbox: &mut [u8]) {
+    let is_smp = |start: &usize| matches!(mailbox.get(*start..), Some([1, 0x01 | 0x81, ..]));
+    let Some(smp) = [0, 16].into_iter().find(is_smp).map(|start| &mut mailbox[start..]) else { return };
+    let key_in_data = match smp.get(16..18) {
+        // PortInfo's M_Key, and SMInfo's SM_Key.
+        Some([0, 0x15]) => Some(64),
+        Some([0, 0x20]) => Some(72),
+        _ => None,
+    };
+    for start in key_in_data.into_iter().chain([24]) {
+        smp.iter_mut().skip(start).take(8).for_each(|byte| *byte = 0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use mad::attr::PortInfo;
+    use mad::{Packet, class, method};
+
+    use super::*;
+
+    #[test]
+    fn a_traced_smp_loses_its_keys_and_nothing_else() {
+        let smp = |key| {
+            let mut smp = Packet::request(class::SUBNET_DIRECTED, method::SET, 0x15, 1).with_m_key(key);
+            smp.0[64..128].copy_from_slice(&PortInfo::default().with_m_key(key).with_lid(7).0[..64]);
+            smp.0
+        };
+        for header in [&[][..], &[5; 16]] {
+            let mut mailbox = [header, &smp(u64::MAX)].concat();
+            hide_keys(&mut mailbox);
+            assert_eq!(mailbox, [header, &smp(0)].concat());
         }
     }
 }
