@@ -122,6 +122,20 @@ impl Config {
         self.cards.iter().filter(absent).map(|entry| self.error(entry, entry.matches.not_among(cards))).collect()
     }
 
+    /// The entries whose `tap = true` gives no interface. `is_ours` says whether our driver has an entry's cards.
+    pub fn idle_taps(&self, cards: &[Card], is_ours: impl Fn(&CardConfig) -> bool) -> Vec<ConfigError> {
+        let idle = |entry: &CardConfig| {
+            let mut ports = cards.iter().filter(|card| self.card(card) == Some(entry)).flat_map(|card| &card.ports);
+            let cause = match is_ours(entry) {
+                false => "it is for driver = \"vfio\"; the kernel makes its own interfaces",
+                true if ports.any(|port| port.current == PortType::Eth) => return None,
+                true => "only an eth port gets an interface, and this card has none",
+            };
+            Some(self.error(entry, format!("tap = true has no effect on {}: {cause}", entry.matches)))
+        };
+        self.cards.iter().filter(|entry| entry.tap).filter_map(idle).collect()
+    }
+
     /// An error that points at an entry.
     pub fn error(&self, entry: &CardConfig, cause: impl Into<String>) -> ConfigError {
         error::Fault::new(entry.line, cause).in_file(&self.path, "")

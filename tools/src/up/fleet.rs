@@ -164,11 +164,13 @@ pub struct Fleet<'a> {
     machine: &'a dyn Machine,
     poller: &'a Poller,
     owned: Vec<Owned>,
+    /// What has been logged of `tap = true`, without the lines, which an edit moves.
+    idle_taps: Vec<String>,
 }
 
 impl<'a> Fleet<'a> {
     pub fn new(machine: &'a dyn Machine, poller: &'a Poller) -> Self {
-        Self { machine, poller, owned: Vec::new() }
+        Self { machine, poller, owned: Vec::new(), idle_taps: Vec::new() }
     }
 
     /// Makes the cards what the config says. What can be known to fail is refused before anything changes.
@@ -208,6 +210,9 @@ impl<'a> Fleet<'a> {
         if !failures.is_empty() {
             bail!(failures.join("\n"));
         }
+        let idle = config.idle_taps(&self.cards(), |entry| self.machine.is_ours(Some(entry)));
+        idle.iter().filter(|tap| !self.idle_taps.contains(&tap.cause)).for_each(|tap| tracing::warn!("{tap}"));
+        self.idle_taps = idle.into_iter().map(|tap| tap.cause).collect();
         Ok(())
     }
 
