@@ -1,6 +1,6 @@
 //! The simulator's console, and the commands that concern it rather than the fabric.
 
-use std::io::{BufRead, ErrorKind, IsTerminal, Read, Write};
+use std::io::{BufRead, ErrorKind, IsTerminal, Read, StdinLock, Write};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
@@ -11,6 +11,22 @@ use sim::{Command, Simulator};
 /// Scripts that run scripts stop at this depth, which only one that runs itself reaches.
 const DEEPEST_SCRIPT: usize = 16;
 const LONGEST_LINE: u64 = 4096;
+
+/// The next commands of standard input, or `None` at its end. A line that is too long becomes a comment that says so.
+pub fn next_lines(input: &mut StdinLock) -> Option<Vec<String>> {
+    let mut line = Vec::new();
+    while let Err(error) = input.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut line) {
+        if error.kind() != ErrorKind::Interrupted && !input.is_terminal() {
+            return None;
+        }
+        std::thread::sleep(Duration::from_millis(500));
+    }
+    if line.len() as u64 == LONGEST_LINE && !line.ends_with(b"\n") {
+        let _ = input.skip_until(b'\n');
+        return Some(vec![format!("# a line may have {LONGEST_LINE} bytes; this one is skipped")]);
+    }
+    (!line.is_empty()).then(|| text::lines(&text::decode(&line)).map(|(_, line)| line.into()).collect())
+}
 
 #[derive(PartialEq, Eq)]
 pub enum Flow {
@@ -67,22 +83,8 @@ impl Console {
         let mut input = std::io::stdin().lock();
         loop {
             self.print("sim> ");
-            let mut line = Vec::new();
-            while let Err(error) = input.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut line) {
-                if error.kind() != ErrorKind::Interrupted && !input.is_terminal() {
-                    return Flow::Continue;
-                }
-                std::thread::sleep(Duration::from_millis(500));
-            }
-            if line.is_empty() {
-                return Flow::Continue;
-            }
-            if line.len() as u64 == LONGEST_LINE && !line.ends_with(b"\n") {
-                let _ = input.skip_until(b'\n');
-                self.print(&format!("# a line may have {LONGEST_LINE} bytes; this one is skipped\n"));
-                continue;
-            }
-            for (_, line) in text::lines(&text::decode(&line)) {
+            let Some(lines) = next_lines(&mut input) else { return Flow::Continue };
+            for line in &lines {
                 match self.execute(line, 0) {
                     Ok(Flow::Quit) => return Flow::Quit,
                     Ok(Flow::Continue) => {}

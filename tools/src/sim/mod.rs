@@ -5,6 +5,7 @@ mod backend;
 mod card;
 mod console;
 
+pub(crate) use console::next_lines;
 use std::fs::File;
 use std::io::Write;
 use std::path::PathBuf;

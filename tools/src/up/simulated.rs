@@ -120,8 +120,9 @@ impl Simulation {
     }
 
     fn console(&self, simulator: &Simulator) {
-        for line in std::io::stdin().lines().map_while(Result::ok) {
-            let is = |command: &str| line.trim().eq_ignore_ascii_case(command);
+        let mut input = io::stdin().lock();
+        for line in std::iter::from_fn(|| crate::sim::next_lines(&mut input)).flatten() {
+            let is = |command: &str| line.eq_ignore_ascii_case(command);
             if is("FailCard") || is("ResetCard") {
                 self.awaits_reset.fetch_or(is("ResetCard"), Ordering::SeqCst);
                 self.model.fail_catastrophically();
