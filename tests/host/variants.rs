@@ -15,6 +15,7 @@ fn variants(text: &str, is_caseless: bool) -> Vec<(&'static str, Vec<u8>)> {
     let mut variants = vec![
         ("CRLF", text.replace('\n', "\r\n").into()),
         ("CR", text.replace('\n', "\r").into()),
+        ("CR, then LF", (text.replace('\n', "\r") + "\n# added later\n").into()),
         ("no last line end", text.trim_end().into()),
         ("UTF-16LE", marked.encode_utf16().flat_map(u16::to_le_bytes).collect()),
         ("UTF-16BE", marked.encode_utf16().flat_map(u16::to_be_bytes).collect()),

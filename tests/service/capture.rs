@@ -30,3 +30,16 @@ fn tshark_decodes_a_capture() {
     let by_lid = "infiniband.mad.attributeid == 0x15 && infiniband.lrh.slid == 3";
     assert!(decode(by_lid, &["mad.method", "mad.attributemodifier"]).contains("0x81\t0x00000001\n"));
 }
+
+#[test]
+fn a_capture_fails_when_its_service_dies_and_keeps_what_it_had() {
+    let served = routed_fabric();
+    let mut capture = served.ours(&["capture", "mads.pcap"]).start();
+    capture.wait_for("capturing");
+    served.ours(&["smpquery", "-D", "nodedesc", "0,1"]).run().ok();
+    let length = || served.folder().join("mads.pcap").metadata().unwrap().len();
+    capture.wait_until("a MAD is written", |_| length() > 256);
+    served.daemon.signal(nix::sys::signal::Signal::SIGKILL);
+    let said = capture.finish().exits(2).stderr;
+    assert!(said.contains("because the service has gone") && length() > 256, "{said}");
+}

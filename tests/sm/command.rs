@@ -34,11 +34,11 @@ pub fn lids(served: &Served) -> BTreeMap<u64, u16> {
     ports.filter(|&(_, lid)| lid != 0).collect()
 }
 
-fn read(served: &Served, name: &str) -> String {
+pub fn read(served: &Served, name: &str) -> String {
     fs::read_to_string(served.folder().join(name)).unwrap_or_default()
 }
 
-fn write(served: &Served, name: &str, text: &str) {
+pub fn write(served: &Served, name: &str, text: &str) {
     fs::write(served.folder().join(name), text).unwrap();
 }
 

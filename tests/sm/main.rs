@@ -6,6 +6,8 @@ mod command;
 mod discovery;
 mod economy;
 mod election;
+mod files;
+mod flags;
 mod harness;
 mod keys;
 mod qos;

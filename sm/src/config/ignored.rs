@@ -53,8 +53,8 @@ pub struct Ignored {
 enum Standing {
     /// One slip away from this key.
     Misspelt(&'static str),
-    /// Not at this default.
-    Chosen(&'static str),
+    /// Not at the default: whose that is, and its value.
+    Chosen(&'static str, &'static str),
     /// Switched on, and we do not know its default.
     On,
     /// At its default, off, or what happens anyway.
@@ -64,11 +64,14 @@ enum Standing {
 impl Ignored {
     fn standing(&self) -> Standing {
         let Self { key, value, .. } = self;
-        let mut defaults = [OPENSM_DEFAULTS, NVIDIA_DEFAULTS].into_iter().flat_map(str::split_whitespace);
-        match defaults.find_map(|entry| entry.strip_prefix(key.as_str())?.strip_prefix('=')) {
+        let default_of = |(owner, defaults): (_, &'static str)| {
+            let mut entries = defaults.split_whitespace();
+            Some((owner, entries.find_map(|entry| entry.strip_prefix(key.as_str())?.strip_prefix('='))?))
+        };
+        match [("OpenSM", OPENSM_DEFAULTS), ("NVIDIA", NVIDIA_DEFAULTS)].into_iter().find_map(default_of) {
             _ if ALWAYS_ON.contains(&key.as_str()) && value.eq_ignore_ascii_case("TRUE") => Standing::Harmless,
-            Some(default) if is_same(value, default) || value == UNSET => Standing::Harmless,
-            Some(default) => Standing::Chosen(default),
+            Some((_, default)) if is_same(value, default) || value == UNSET => Standing::Harmless,
+            Some((owner, default)) => Standing::Chosen(owner, default),
             None => match slip_for(key) {
                 Some(meant) => Standing::Misspelt(meant),
                 None if ["0", "FALSE", UNSET].iter().any(|off| is_same(value, off)) => Standing::Harmless,
@@ -87,14 +90,14 @@ impl Ignored {
                 Standing::Misspelt(meant) => {
                     tracing::warn!("{place}: {key} is no key that has an effect; did you mean {meant}?");
                 }
-                Standing::Chosen(default) => chosen.push((setting, default)),
+                Standing::Chosen(owner, default) => {
+                    chosen.push(format!("{place}: {setting} has no effect; {owner}'s default is {default}"))
+                }
                 Standing::On => on.push(setting.to_string()),
                 Standing::Harmless => harmless.push(key.clone()),
             }
         }
-        for (setting, default) in chosen {
-            tracing::warn!("{}: {setting} has no effect; its default is {default}", setting.place);
-        }
+        chosen.iter().for_each(|line| tracing::warn!("{line}"));
         wrap(&on).iter().for_each(|line| tracing::warn!("no effect: {line}"));
         wrap(&harmless).iter().for_each(|line| tracing::info!("no effect, but off or as by default: {line}"));
     }

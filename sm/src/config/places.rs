@@ -3,7 +3,9 @@
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-/// OpenSM has one folder, fixed when it is built (configure.ac, `OPENSM_CONFIG_DIR`). These are that of Debian, SUSE
+use fabric::text;
+
+/// OpenSM has one folder, fixed when it is built (configure.ac, `OPENSM_CONFIG_DIR`). These are that of Debian
 /// and NVIDIA; that of Red Hat and Fedora (opensm.spec, `--with-opensm-conf-sub-dir=rdma`); and `configure`'s own.
 const FOLDERS: [&str; 3] = ["/etc/opensm", "/etc/rdma", "/usr/local/etc/opensm"];
 
@@ -42,7 +44,9 @@ pub(crate) fn is_default(file: &Path) -> bool {
     FOLDERS.iter().any(|folder| [PARTITIONS, QOS_POLICY].iter().any(|name| file == Path::new(folder).join(name)))
 }
 
-/// Whether this system has an `opensm.conf`, partitions or a QoS policy in any distribution's place.
+/// Whether this system has an `opensm.conf`, partitions or a QoS policy in any distribution's place. A file that is
+/// empty, or has only comments, does not count.
 pub fn system_has_files() -> bool {
-    [CONFIG, PARTITIONS, QOS_POLICY].iter().any(|name| present(name).next().is_some())
+    let is_blank = |file: PathBuf| text::read(file, text::LIST).is_ok_and(|it| text::statements(&it).next().is_none());
+    ![CONFIG, PARTITIONS, QOS_POLICY].into_iter().flat_map(present).all(is_blank)
 }

@@ -13,9 +13,9 @@ use sm::{Config, Policy};
 use super::Args;
 
 pub fn run(file: &Path, args: &Args, mut config: Config, ignored: &[Ignored]) -> anyhow::Result<ExitCode> {
-    Ignored::report(ignored, &[]);
     let policy = check(args, &config).context("a manager would not start with this configuration")?;
     let engines = engines_that_run(&policy);
+    Ignored::report(ignored, &[]);
     let content = if is_same_file(file, config.source.path()) {
         edited(file, &config, ignored)?
     } else {

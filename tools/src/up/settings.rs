@@ -60,6 +60,9 @@ impl Settings {
             policy = sm::Policy::load(options)?;
         }
         policy.unconfigured = !(config.sm.is_present || is_real && sm::config::system_has_files());
+        if policy.unconfigured {
+            tracing::debug!("there is no [sm] table and no file of OpenSM's, so the manager is unconfigured");
+        }
         let place = policy.config.source.path().display().to_string();
         let unused = policy.config.differences(&sm::Config::default()).into_iter();
         let unused = unused.filter(|(key, _)| ONLY_FOR_SM.contains(&key.as_str()));
