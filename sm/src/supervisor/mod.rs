@@ -183,6 +183,7 @@ impl Supervisor {
             match now {
                 Some(now) if !seat.has_ended() => {
                     seat.port = now.clone();
+                    seat.has_had_link |= now.has_link();
                     if seat.control.has_started() {
                         self.ports.forget_failure(&seat.port);
                     }
@@ -326,14 +327,14 @@ impl Supervisor {
                 if !seat.port.is(port) {
                     tracing::info!("the manager moves from {} to {port}", seat.port);
                 }
-                let successor = Seat::start(port, opened, setup, (seat.subfolder, Some(&seat.control)), &self.wake);
+                let successor = Seat::start(port, opened, setup, (seat.subfolder, Some(seat)), &self.wake);
                 successor.map(|successor| *seat = successor)
             }
             None => {
                 // Each part of a subnet that has split keeps the LIDs of the whole, so that they can join again.
                 let whole = self.seats.iter().find(|seat| seat.control.remembers_any(guids) == Some(true));
-                let inheritance = (self.free_subfolder(port, &setup), whole.map(|seat| &seat.control));
-                Seat::start(port, opened, setup.clone(), inheritance, &self.wake).map(|seat| self.seats.push(seat))
+                let inheritance = (self.free_subfolder(port, &setup), whole);
+                Seat::start(port, opened, setup, inheritance, &self.wake).map(|seat| self.seats.push(seat))
             }
         };
         self.seats.iter_mut().for_each(|seat| seat.split_from.extend([port.guid()]));

@@ -15,6 +15,7 @@ pub(super) struct Seat {
     /// The GUID that names its subfolder. `None` is the main folder.
     pub subfolder: Option<u64>,
     pub control: Control,
+    pub has_had_link: bool,
     /// From when on its outcomes have named another seat's port, if they do.
     pub joined_since: Option<Time>,
     /// Ports that its outcome names and that were found on another subnet since.
@@ -25,20 +26,20 @@ pub(super) struct Seat {
 }
 
 impl Seat {
-    /// `predecessor` is the control of a manager that has had this subnet, or a part of it.
+    /// `predecessor` has had this subnet, or a part of it.
     pub fn start(
         port: &LocalPort,
         mut opened: Box<dyn MadPort>,
         mut setup: Setup,
-        (subfolder, predecessor): (Option<u64>, Option<&Control>),
+        (subfolder, predecessor): (Option<u64>, Option<&Seat>),
         wake: &Wake,
     ) -> Result<Self, PortError> {
         for folder in [&mut setup.cache, &mut setup.dumps].into_iter().flatten() {
             folder.extend(subfolder.map(subfolder_name));
         }
-        let control = predecessor.map(Control::successor).unwrap_or_default();
+        let control = predecessor.map(|seat| seat.control.successor()).unwrap_or_default();
         // That is for the start of the program, and these LIDs are in service.
-        setup.policy.config.reassign_lids &= !predecessor.is_some_and(|it| it.remembers_any(&[]).is_some());
+        setup.policy.config.reassign_lids &= predecessor.is_none_or(|seat| !seat.has_had_link);
         let span = subfolder.map(|_| tracing::error_span!("sm", on = %port));
         let steering = control.clone();
         let thread = spawn("sm", Arc::clone(wake), move || {
@@ -49,6 +50,7 @@ impl Seat {
             port: port.clone(),
             subfolder,
             control,
+            has_had_link: port.has_link(),
             joined_since: None,
             split_from: BTreeSet::new(),
             thread: Some(thread),
