@@ -41,6 +41,8 @@ pub(crate) enum Direction {
 }
 
 const EXTENDED: u16 = PortCountersExtended::ID;
+/// How many counters PortCountersExtended has before its errors, which only some ports show.
+pub(crate) const EXTENDED_TRAFFIC: usize = 8;
 /// The first of the four traffic counters in PortCounters' CounterSelect.
 const FIRST_TRAFFIC: u8 = 12;
 
@@ -49,7 +51,7 @@ pub(crate) struct Counters {
     /// Data and packets, as PortCounters has them. They are reset apart from the extended ones.
     traffic: [u32; 4],
     /// Data, packets, unicast packets and multicast packets.
-    extended: [u64; 8],
+    extended: [u64; EXTENDED_TRAFFIC],
     rare: Vec<(Counter, u64)>,
 }
 
@@ -121,12 +123,16 @@ impl CounterSet {
 }
 
 pub(crate) static COUNTER_SETS: LazyLock<Vec<CounterSet>> = LazyLock::new(|| {
-    let traffic = PortCountersExtended::FIELDS.iter().take_while(|field| field.name != "counter_select2");
-    let required = [
-        CounterSet::new(PortCounters::ID, "PortCounters", PortCounters::FIELDS.iter()),
-        CounterSet::new(EXTENDED, "PortCountersExtended", traffic),
-    ];
-    required.into_iter().chain(OPTIONAL.map(|group| CounterSet::new(group.id, group.name, group.counters()))).collect()
+    let short = CounterSet::new(PortCounters::ID, "PortCounters", PortCounters::FIELDS.iter());
+    let mut long = CounterSet::new(EXTENDED, "PortCountersExtended", PortCountersExtended::FIELDS.iter());
+    // An error or a wait is counted once, and shown at both widths.
+    for (counter, field) in &mut long.counters[EXTENDED_TRAFFIC..] {
+        *counter = short.counters.iter().find(|(_, twin)| twin.name == field.name).map_or(*counter, |twin| twin.0);
+    }
+    [short, long]
+        .into_iter()
+        .chain(OPTIONAL.map(|group| CounterSet::new(group.id, group.name, group.counters())))
+        .collect()
 });
 
 /// The value at which a counter of this many bits stops.

@@ -3,25 +3,30 @@
 use std::time::Duration;
 
 use fabric::PortId;
-use mad::attr::ClassPortInfo;
+use mad::attr::{ClassPortInfo, capability2};
 use mad::layout::write_bits;
 use mad::perf::capability::{ALL_PORT_SELECT, EXTENDED_WIDTH, TRANSMIT_WAIT};
-use mad::perf::{ALL_PORTS, PortCounters};
+use mad::perf::capability2::EXTENDED_ERRORS;
+use mad::perf::{ALL_PORTS, PortCounters, PortCountersExtended};
 use mad::{Attribute, Packet, method, status};
 
 use super::require;
-use crate::counters::{COUNTER_SETS, Counter, ceiling};
+use crate::counters::{COUNTER_SETS, Counter, EXTENDED_TRAFFIC, ceiling};
 use crate::network::Network;
 
 impl Network {
     /// Carries out a Get, or a Set, which clears the selected counters.
     pub(super) fn measure(&mut self, at: PortId, packet: &mut Packet) -> Result<(), u16> {
         let is_switch = self.is_switch(at.node);
+        // Nodes that are capable of HDR or more stand for the devices that have 64-bit error counters.
+        let has_long_errors =
+            self[self.end_port(at)].info.capability_mask2() & (capability2::HDR | capability2::NDR) != 0;
         if packet.attribute() == ClassPortInfo::ID {
             let info = ClassPortInfo::default()
                 .with_base_version(1)
                 .with_class_version(1)
                 .with_capability_mask(EXTENDED_WIDTH | TRANSMIT_WAIT | if is_switch { ALL_PORT_SELECT } else { 0 })
+                .with_capability_mask2(if has_long_errors { EXTENDED_ERRORS } else { 0 })
                 .with_response_time(18);
             *packet = packet.with_payload(&info);
             return Ok(());
@@ -37,19 +42,25 @@ impl Network {
         };
         let ports = numbers.map(|number| at.node.port(number));
         let mut cleared = u32::from(asked.counter_select());
+        let mut counters = &set.counters[..];
         if set.id == PortCounters::ID {
             cleared |= u32::from(asked.counter_select2()) << 16;
+        } else if set.id == PortCountersExtended::ID && has_long_errors {
+            // CounterSelect2 selects the errors (rdma-core infiniband-diags/ibqueryerrors.c `clear_port`).
+            cleared = cleared & 0xff | packet.payload::<PortCountersExtended>().counter_select2() << EXTENDED_TRAFFIC;
+        } else if set.id == PortCountersExtended::ID {
+            counters = &counters[..EXTENDED_TRAFFIC];
         }
         for port in ports.clone() {
             self.count_noise(port);
             if packet.method() == method::SET {
-                let selected = set.counters.iter().filter(|(counter, ..)| cleared >> counter.1 & 1 != 0);
-                selected.for_each(|(counter, ..)| self[port].counters.set(*counter, 0));
+                let selected = counters.iter().enumerate().filter(|(bit, _)| cleared >> bit & 1 != 0);
+                selected.for_each(|(_, (counter, _))| self[port].counters.set(*counter, 0));
             }
         }
         let data = packet.data_mut();
         data[4..].fill(0);
-        for &(counter, field) in &set.counters {
+        for &(counter, field) in counters {
             let sum = ports.clone().fold(0u64, |sum, port| sum.saturating_add(self[port].counters.get(counter)));
             write_bits(data, field.offset, field.width, sum.min(ceiling(field.width)));
         }
