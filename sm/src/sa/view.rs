@@ -140,9 +140,13 @@ impl View {
         self.info(port).and_then(|info| Mtu::from_code(info.mtu_cap())).unwrap_or(Mtu::SMALLEST)
     }
 
-    /// The largest packet that a port's link carries.
+    /// The largest packet that a port's link carries. A link in service may run below what its ends can do.
     pub fn link_mtu(&self, port: PortId) -> Mtu {
-        self.mtu_cap(port).min(self.topology().peer(port).map_or(Mtu::LARGEST, |peer| self.mtu_cap(peer)))
+        let Some(peer) = self.topology().peer(port) else { return self.mtu_cap(port) };
+        let running = [port, peer].into_iter().filter_map(|end| self.info(end));
+        let running = running.filter(|info| info.state() >= mad::PortState::Armed);
+        let set = running.filter_map(|info| Mtu::from_code(info.neighbor_mtu()));
+        set.fold(self.mtu_cap(port).min(self.mtu_cap(peer)), Mtu::min)
     }
 
     pub fn rate(&self, port: PortId) -> PathRate {
