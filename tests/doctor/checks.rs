@@ -6,7 +6,7 @@ use std::os::unix::process::CommandExt;
 use mad::attr::{LinearForwardingTable, PKeyTable, SlToVlTable};
 use support::{Run, Served, field, have, wait_until};
 
-use crate::patient::Patient;
+use crate::patient::{Examine, Patient};
 
 #[test]
 fn sound_fabrics_give_no_warning() {
@@ -264,6 +264,75 @@ fn a_topology_just_saved_is_as_expected_whatever_the_names() {
     patient.console("Describe \"host-4\" \"café\"");
     patient.write("saved.topo", &patient.ours("ibnetdiscover").run().ok());
     assert_eq!(patient.doctor("--expect saved.topo").of("cabling").len(), 0);
+}
+
+#[test]
+fn a_list_of_ports_is_as_expected_though_nodes_share_a_description() {
+    let mut patient = Patient::cold("demo");
+    patient.console(&Vec::from_iter((1..=16).map(|host| format!("Describe \"host-{host}\" \"HCA-1\""))).join("\n"));
+    patient.write("saved.ports", &patient.ours("ibnetdiscover --ports").run().ok());
+    assert_eq!(patient.doctor("--expect saved.ports").of("cabling"), [&serde_json::Value::Null; 0]);
+    patient.console(
+        "Unlink \"host-2\"\nUnlink \"host-3\"\nLink \"host-2\"[1] \"leaf-1\"[3]\nLink \"host-3\"[1] \"leaf-1\"[2]",
+    );
+    let verdict = patient.doctor("--expect saved.ports");
+    verdict.names(("cabling", "warning"), "lead elsewhere", &[]);
+    assert_eq!(verdict.of("cabling").len(), 1, "{:#}", verdict.json);
+}
+
+#[test]
+fn a_real_sites_list_of_ports_is_as_expected() {
+    let Some(file) = field("fabrics/plafrim.ports") else { return };
+    let patient = Patient::cold(file.to_str().unwrap());
+    patient.write("saved.ports", &patient.ours("ibnetdiscover --ports").run().ok());
+    for saved in ["saved.ports", file.to_str().unwrap()] {
+        assert_eq!(patient.doctor(&format!("--expect {saved}")).of("cabling"), [&serde_json::Value::Null; 0]);
+    }
+}
+
+#[test]
+fn what_could_not_be_read_is_not_called_sound() {
+    let mut patient = Patient::cold("demo");
+    let _manager = patient.manage(patient.ours("sm -s 0 -f sm.log"));
+    for (node, attribute, check, words) in [
+        ("host-3", "0x12", "link-errors", "counters could not be read"),
+        ("host-3", "0x16", "unreachable", "P_Key tables could not be read"),
+        ("host-3", "0x17", "unreachable", "QoS tables could not be read"),
+        ("host-1", "0x35", "unreachable", "the subnet administrator fails queries"),
+    ] {
+        patient.console(&format!("Error \"{node}\" 100 {attribute}"));
+        let verdict = patient.ours("doctor --json -t 50 --interval 0").env("SIM_HOST", "host-2").verdict();
+        verdict.names((check, "warning"), words, &[]);
+        patient.console(&format!("Error \"{node}\" 0"));
+    }
+}
+
+#[test]
+fn a_partition_at_index_0_hides_no_counters() {
+    let patient = Patient::cold("demo");
+    patient.write("partitions.conf", "Default=0x7fff, ipoib : ALL=full;\nOwn=0x10, indx0 : SELF=full;\n");
+    let _manager = patient.manage(patient.ours("sm -f sm.log -P partitions.conf"));
+    patient.doctor("").is_sound();
+}
+
+#[test]
+fn two_subnets_of_one_host_with_one_prefix() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let switch = |name, port| format!("Switch 4 \"{name}\"\n[1] \"both\"[{port}]\n\n");
+    std::fs::write(
+        &file,
+        format!("Hca 2 \"both\"\n[1] \"a\"[1]\n[2] \"b\"[1]\n\n{}{}", switch("a", 1), switch("b", 2)),
+    )
+    .unwrap();
+    let patient = Patient::cold(file.path().to_str().unwrap());
+    let manager = patient.manage(patient.ours("sm -f sm.log"));
+    wait_until("both subnets are up", || !patient.doctor("").of("local-port").is_empty());
+    patient.doctor("").names(("local-port", "warning"), "ibsim0 port 2 is not on this subnet", &["both:1"]);
+    drop(manager);
+    let second = patient.ours("ibstat -p").run().ok().lines().nth(1).unwrap().to_owned();
+    patient.write("second.conf", &format!("guid {second}\nsubnet_prefix 0xfe80000000000001\n"));
+    patient.ours("sm -o -f sm.log -F second.conf").run().ok();
+    assert!(patient.doctor("").of("local-port").is_empty());
 }
 
 /// A port in the wrong mode and a narrow PCIe link need a sysfs tree, and are tested beside the check.

@@ -9,7 +9,7 @@ use support::{Daemon, Run, wait_until};
 use crate::patient::Patient;
 
 struct Monitor {
-    _daemon: Daemon,
+    daemon: Daemon,
     address: String,
 }
 
@@ -18,7 +18,7 @@ impl Monitor {
         let mut daemon = patient.ours("monitor --listen 127.0.0.1:0").args(flags).start();
         daemon.wait_for("/metrics");
         let address = daemon.output().split("http://").nth(1).unwrap().split('/').next().unwrap().into();
-        Self { _daemon: daemon, address }
+        Self { daemon, address }
     }
 
     fn request(&self, head: &str) -> String {
@@ -110,4 +110,71 @@ fn a_description_stays_one_label() {
     odd.console("Describe \"host-2\" \"a\\\"");
     let metrics = odd.ours("monitor --once").run().exits(1).stdout;
     assert_eq!(sample(&metrics, "port_state", r#"node="a\\",port="1""#), Some(2), "{metrics}");
+}
+
+/// Scrapes until a discovery that began after the call is in use.
+fn after_a_discovery(monitor: &Monitor) -> String {
+    let count = || sample(&monitor.scrape(), "topology_discoveries_total", "").unwrap();
+    let before = count();
+    wait_until("the fabric is discovered again", || count() > before + 1);
+    monitor.scrape()
+}
+
+#[test]
+fn a_dead_link_keeps_its_labels_and_a_lost_host_shows_as_not_answering() {
+    let mut patient = Patient::up("demo");
+    let monitor = Monitor::start(&patient, &["-t", "50", "--refresh", "0"]);
+    let links =
+        |metrics: &str| Vec::from_iter(metrics.lines().filter(|line| line.contains("link_info{")).map(String::from));
+    let answered = |metrics: &str, host| sample(metrics, "port_answered", &format!("node=\"host-{host}\""));
+    let before = links(&monitor.scrape());
+    patient.console("Unlink \"host-7\"\nSilent \"host-9\"");
+    let metrics = after_a_discovery(&monitor);
+    assert_eq!(links(&metrics), before);
+    assert_eq!([7, 9, 8].map(|host| answered(&metrics, host)), [Some(0), Some(0), Some(1)]);
+    assert_eq!([sample(&metrics, "port_state", PORT), sample(&metrics, "scrape_complete", "")], [Some(1), Some(0)]);
+
+    // Another host in its place is no loss.
+    patient.console("Unlink \"host-8\"\nLink \"host-8\"[1] \"leaf-2\"[3]");
+    let metrics = after_a_discovery(&monitor);
+    assert_eq!((answered(&metrics, 7), metrics.matches("peer=\"host-8\"").count()), (None, 1));
+    let pid = nix::unistd::Pid::from_raw(monitor.daemon.pid() as i32);
+    nix::sys::signal::kill(pid, nix::sys::signal::SIGHUP).unwrap();
+    wait_until("SIGHUP has forgotten it", || !monitor.scrape().contains("host-9"));
+}
+
+#[test]
+fn a_host_that_hung_is_found_again() {
+    let mut patient = Patient::up("demo");
+    patient.console("Silent \"host-9\"");
+    let monitor = Monitor::start(&patient, &["-t", "50"]);
+    patient.console("Silent \"host-9\" off");
+    wait_until("it answers", || sample(&monitor.scrape(), "port_answered", "node=\"host-9\"") == Some(1));
+}
+
+#[test]
+fn long_error_counters_go_on_where_the_short_ones_stop() {
+    let mut patient = Patient::up("fat-tree:4,2,rate=4xHDR");
+    let monitor = Monitor::start(&patient, &[]);
+    let set = |patient: &mut Patient, assignment| {
+        patient.console(&format!("PerformanceSet \"leaf-2\"[3] PortCountersExtended.{assignment}"))
+    };
+    set(&mut patient, "LinkDownedCounter=300");
+    monitor.scrape();
+    for assignment in ["SymbolErrorCounter=70000", "PortXmitWait=5000000000", "LinkDownedCounter=302"] {
+        set(&mut patient, assignment);
+    }
+    let metrics = monitor.scrape();
+    let names = ["symbol_errors_total", "transmit_wait_total", "link_flaps_total", "answered", "counter_saturated"];
+    let values = names.map(|name| sample(&metrics, &format!("port_{name}"), PORT));
+    assert_eq!(values, [Some(70_000), Some(5_000_000_000), Some(2), Some(1), None]);
+
+    if support::have(&["perfquery"]) {
+        let lid = metrics.split(&format!("{PORT},kind=\"switch\",lid=\"")).nth(1).unwrap().split('"').next().unwrap();
+        let stock = |flags| patient.stock(&format!("perfquery {flags}{lid} 3")).run().ok().replace('.', "");
+        assert!(stock("").contains("SymbolErrorCounter:65535\n"));
+        let long = stock("-x -r ");
+        assert!(long.contains("SymbolErrorCounter:70000\n") && long.contains("PortXmitWait:5000000000\n"), "{long}");
+        assert!(stock("-x ").contains("SymbolErrorCounter:0\n"));
+    }
 }

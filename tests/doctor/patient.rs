@@ -71,7 +71,18 @@ impl Patient {
     }
 
     pub fn doctor(&self, flags: &str) -> Verdict {
-        let ran = self.ours("doctor --json").args(flags.split_whitespace()).args(["--interval", "0.05"]).run();
+        self.ours("doctor --json").args(flags.split_whitespace()).args(["--interval", "0.05"]).verdict()
+    }
+}
+
+pub trait Examine {
+    /// Runs `doctor --json`.
+    fn verdict(&mut self) -> Verdict;
+}
+
+impl Examine for Command {
+    fn verdict(&mut self) -> Verdict {
+        let ran = self.run();
         Verdict { json: serde_json::from_str(&ran.stdout).unwrap_or_else(|_| panic!("{ran:?}")), status: ran.status }
     }
 }

@@ -1,14 +1,19 @@
 //! How the commands that look at a whole fabric reach it, and ask it many things at once.
 
 use std::cell::RefCell;
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use fabric::discovery::{self, Discovered, Pace};
 use fabric::{NodeId, PortId, text};
+use mad::attr::ClassPortInfo;
 use mad::perf::PortCounters;
-use mad::{Address, Attribute, MadPort, Packet, Patience, Pipeline, PortError, PortState, Time, class, lid, method};
+use mad::{
+    Address, Attribute, MadPort, Packet, Patience, Pipeline, PortError, PortState, PortStatus, Time, class, lid, method,
+};
 
+use crate::diags::counters::Capabilities;
 use crate::progress::Progress;
 
 #[derive(clap::Args, Clone)]
@@ -87,13 +92,13 @@ impl Question {
         Self { class: class::SUBNET_LID, ..self }
     }
 
-    fn request(&self, fabric: &Discovered) -> (Address, Packet) {
+    fn request(&self, fabric: &Discovered, pkey_index: u16) -> (Address, Packet) {
         let end = fabric.node(self.port.node).end_port(self.port.number);
         let lid = end.map_or(0, |end| end.info.lid());
         if self.class == class::PERFORMANCE {
             let selection = PortCounters::default().with_port_select(self.port.number);
             let request = Packet::request(self.class, method::GET, self.attribute, self.modifier);
-            return (Address::qp1(lid), request.with_payload(&selection));
+            return (Address { pkey_index, ..Address::qp1(lid) }, request.with_payload(&selection));
         }
         let (to, request) = if self.class == class::SUBNET_LID {
             (Address::qp0(lid), Packet::request(self.class, method::GET, self.attribute, self.modifier))
@@ -115,6 +120,27 @@ pub fn has_performance_agent(fabric: &Discovered, port: PortId) -> bool {
     })
 }
 
+/// The index of the default partition's key, the one key that all ports hold. `indx0` moves it from the first place.
+pub fn default_partition(local: &PortStatus) -> u16 {
+    let index = |wanted| local.pkeys.iter().position(|&key| key == wanted);
+    index(0xffff).or_else(|| index(0x7fff)).unwrap_or(0) as u16
+}
+
+/// What the performance agents of these end ports have. Those that do not say are left out.
+pub fn capabilities(
+    port: &mut dyn MadPort,
+    fabric: &Discovered,
+    limits: (Patience, Time),
+    end_ports: impl IntoIterator<Item = PortId>,
+) -> Result<HashMap<PortId, Capabilities>, PortError> {
+    let mut found = HashMap::new();
+    let questions = end_ports.into_iter().map(Question::performance::<ClassPortInfo>);
+    ask(port, fabric, limits, questions, |question, answer| {
+        found.insert(question.port, Capabilities(answer.payload()));
+    })?;
+    Ok(found)
+}
+
 /// Asks every question with Get, and gives `answered` those that get an attribute back.
 ///
 /// The nodes take turns, because an agent drops what it has no room for. A node that has let a question time out is
@@ -131,6 +157,7 @@ pub fn ask(
     let mut waiting: Vec<_> = by_node.into_iter().filter(|list| !list.is_empty()).map(Vec::into_iter).collect();
     let silent = RefCell::new(vec![false; fabric.nodes.len()]);
     let is_silent = |node: NodeId| silent.borrow()[node.index()];
+    let pkey_index = default_partition(&port.status()?);
     let (started, mut pipeline) = (port.now(), Pipeline::new(port));
     let stopwatch = std::time::Instant::now();
     pipeline.patience = patience;
@@ -144,7 +171,7 @@ pub fn ask(
         let requests =
             turns.filter_map(|turn| waiting[turn % nodes].next()).filter(|question| !is_silent(question.port.node));
         let requests = requests.map(|question| {
-            let (to, request) = question.request(fabric);
+            let (to, request) = question.request(fabric, pkey_index);
             (question, to, request)
         });
         pipeline.ask_each(requests, |question, response| {

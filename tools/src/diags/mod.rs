@@ -1,6 +1,6 @@
 //! The tools of infiniband-diags, with their flags, standard output and exit status.
 
-mod counters;
+pub(crate) mod counters;
 pub(crate) mod dump;
 mod forwarding;
 pub(crate) mod names;

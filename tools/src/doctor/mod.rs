@@ -2,6 +2,7 @@
 
 mod checks;
 pub mod finding;
+mod readings;
 mod report;
 mod survey;
 
@@ -15,7 +16,9 @@ use mad::MadPort;
 use port::config::Config;
 use sysfs::System;
 
-use self::checks::{cabling, counters, drift, identities, lanes, local, managers, partitions, rates, routes};
+use self::checks::{
+    cabling, counters, disabled, drift, identities, ipoib, lanes, local, managers, partitions, prefixes, rates, routes,
+};
 use self::finding::{Findings, Severity};
 pub use self::report::Report;
 use self::survey::Survey;
@@ -97,6 +100,9 @@ impl Examination {
         }
         routes::check(&survey, &mut findings);
         partitions::check(&survey, &mut findings);
+        ipoib::check(&survey, &mut findings);
+        prefixes::check(&survey, &self.reach, &mut findings);
+        disabled::check(&survey, expected.is_some(), &mut findings);
         rates::check(&survey, &mut findings);
         counters::check(&survey, &mut findings);
         if let Some(expected) = expected {

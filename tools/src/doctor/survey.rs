@@ -6,11 +6,11 @@ use std::time::Duration;
 use fabric::PortId;
 use fabric::discovery::Discovered;
 use mad::attr::{LinearForwardingTable, PKeyTable, PortInfo, SlToVlTable, SmInfo, VlArbitrationTable, capability};
-use mad::perf::PortCounters;
 use mad::sa::{Gid, McMemberRecord, PathRecord};
 use mad::{Address, Attribute, MadPort, Message, Packet, Patience, Pipeline, PortError, PortState, Time, method};
 use routing::Tables;
 
+use super::readings::{Agents, Reading};
 use crate::progress::Progress;
 use crate::reach::{self, Question, has_performance_agent};
 
@@ -36,12 +36,17 @@ pub struct Survey {
     pub routes: Tables,
     /// The service levels of the paths that the subnet administrator hands out from our port.
     pub path_levels: BTreeSet<u8>,
-    pub multicast_levels: BTreeSet<u8>,
+    /// The multicast groups of our port's partitions.
+    pub groups: Vec<McMemberRecord>,
+    /// The queries that the subnet administrator failed.
+    pub unadministered: Vec<String>,
     /// Two readings of each port, and the time between them.
-    pub counters: BTreeMap<PortId, [PortCounters; 2]>,
+    pub counters: BTreeMap<PortId, [Reading; 2]>,
     pub counted_for: Duration,
     /// Ports whose counters should have been readable, and were not.
     pub uncounted: Vec<PortId>,
+    /// Ports that were found in Initializing or Armed and have since left both, with their new state.
+    pub changed: BTreeMap<PortId, PortState>,
     /// The attributes that a port failed to give. What it gave of them is left out.
     pub unread: BTreeSet<(PortId, u16)>,
 }
@@ -61,7 +66,9 @@ impl Survey {
             lanes: BTreeMap::new(),
             pkeys: BTreeMap::new(),
             path_levels: BTreeSet::new(),
-            multicast_levels: BTreeSet::new(),
+            groups: Vec::new(),
+            unadministered: Vec::new(),
+            changed: BTreeMap::new(),
             counters: BTreeMap::new(),
             counted_for: Duration::ZERO,
             uncounted: Vec::new(),
@@ -69,19 +76,23 @@ impl Survey {
         };
         let is_active = survey.info(survey.fabric.origin).is_some_and(|info| info.state() == PortState::Active);
         let countable: Vec<_> =
-            survey.ports_with_link().filter(|&port| is_active && has_performance_agent(&survey.fabric, port)).collect();
+            survey.external_ports().filter(|&port| is_active && has_performance_agent(&survey.fabric, port)).collect();
+        let agents = Agents::of(&countable, port, &survey.fabric, patience)?;
         let started = port.now();
-        let first = survey.read_counters(port, patience, countable.clone())?;
+        let mut first = agents.read(&countable, port, &survey.fabric, patience)?;
         let first_ended = port.now();
         survey.read_tables(port, patience)?;
         if is_active && survey.masters().next().is_some() {
-            survey.read_levels(port, patience)?;
+            survey.ask_administrator(port, patience)?;
         }
         while !first.is_empty() && port.receive(&mut Message::default(), first_ended + interval)? {}
         survey.counted_for = port.now() - started;
-        let second = survey.read_counters(port, patience, first.keys().copied().collect())?;
-        survey.uncounted = countable.into_iter().filter(|port| !second.contains_key(port)).collect();
-        survey.counters = second.into_iter().map(|(port, now)| (port, [first[&port], now])).collect();
+        let second = agents.read(&Vec::from_iter(first.keys().copied()), port, &survey.fabric, patience)?;
+        survey.uncounted =
+            countable.into_iter().filter(|port| !second.contains_key(port) && survey.has_link(*port)).collect();
+        survey.counters =
+            second.into_iter().filter_map(|(port, now)| Some((port, [first.remove(&port)?, now]))).collect();
+        survey.read_changes(port, patience)?;
         Ok(survey)
     }
 
@@ -89,11 +100,30 @@ impl Survey {
         self.fabric.port(port).map(|data| &data.info)
     }
 
-    /// Every external port that is not Down, also where the node behind it did not answer.
-    fn ports_with_link(&self) -> impl Iterator<Item = PortId> + '_ {
+    /// Also where the node behind the port did not answer.
+    pub fn has_link(&self, port: PortId) -> bool {
+        self.info(port).is_some_and(|info| info.state() != PortState::Down)
+    }
+
+    /// The external ports that gave their PortInfo. One that is Down may be between two flaps.
+    pub fn external_ports(&self) -> impl Iterator<Item = PortId> + '_ {
         let nodes = self.fabric.topology.nodes();
         let ports = nodes.flat_map(|(id, node)| (1..=node.port_count()).map(move |number| id.port(number)));
-        ports.filter(|&port| self.info(port).is_some_and(|info| info.state() != PortState::Down))
+        ports.filter(|&port| self.info(port).is_some())
+    }
+
+    /// The ports that were found in Initializing or Armed.
+    pub fn unfinished_ports(&self) -> impl Iterator<Item = PortId> + '_ {
+        let switches = self.fabric.topology.nodes().filter(|(_, node)| node.enhanced_port0);
+        let ports = switches.map(|(id, _)| id.port(0)).chain(self.external_ports());
+        ports.filter(|&port| self.info(port).is_some_and(is_unfinished))
+    }
+
+    /// Whether a port's link went down between the two readings, as either end counts it.
+    pub fn has_flapped(&self, port: PortId) -> bool {
+        let ends = [port].into_iter().chain(self.fabric.topology.peer(port));
+        ends.filter_map(|end| self.counters.get(&end))
+            .any(|[first, second]| second.count("link_downed") > first.count("link_downed"))
     }
 
     /// Both ends of every link.
@@ -110,20 +140,15 @@ impl Survey {
         self.managers.iter().filter_map(|(port, info)| Some((*port, info.filter(|info| info.state() == MASTER)?)))
     }
 
-    fn read_counters(
-        &self,
-        port: &mut dyn MadPort,
-        patience: Patience,
-        ports: Vec<PortId>,
-    ) -> Result<BTreeMap<PortId, PortCounters>, PortError> {
-        let progress = Progress::towards("reading counters", ports.len(), "ports");
-        let mut counters = BTreeMap::new();
-        let questions = ports.into_iter().map(Question::performance::<PortCounters>);
+    /// A link that has just come up is not stuck, so a master gets the time of the survey to finish it.
+    fn read_changes(&mut self, port: &mut dyn MadPort, patience: Patience) -> Result<(), PortError> {
+        let modifier = |port: PortId| self.fabric.node(port.node).port_modifier(port.number);
+        let ports = self.unfinished_ports().filter(|_| self.masters().next().is_some());
+        let questions: Vec<_> = ports.map(|port| Question::management::<PortInfo>(port, modifier(port))).collect();
         reach::ask(port, &self.fabric, (patience, Time::NEVER), questions, |question, answer| {
-            counters.insert(question.port, answer.payload());
-            progress.set(counters.len());
-        })?;
-        Ok(counters)
+            let info: PortInfo = answer.payload();
+            self.changed.extend((!is_unfinished(&info)).then(|| (question.port, info.state())));
+        })
     }
 
     fn read_tables(&mut self, port: &mut dyn MadPort, patience: Patience) -> Result<(), PortError> {
@@ -175,7 +200,13 @@ impl Survey {
 
     fn table_questions(&self) -> Vec<Question> {
         let topology = &self.fabric.topology;
-        let highest_lid = topology.end_ports().map(|port| *topology[port].lids().end()).max().unwrap_or(0);
+        // If the master is out of reach, the routes to the LIDs that have gone with it tell where the fabric is cut.
+        let master = self.info(topology.end_port(self.fabric.origin)).map_or(0, |info| info.sm_lid());
+        let lids = || topology.end_ports().map(|port| topology[port].lids());
+        let highest_lid = match lids().any(|lids| lids.contains(&master)) {
+            true => lids().map(|lids| *lids.end()).max().unwrap_or(0),
+            false => mad::lid::LAST_UNICAST,
+        };
         let mut questions = Vec::new();
         for port in topology.end_ports() {
             let node = self.fabric.node(port.node);
@@ -217,24 +248,32 @@ impl Survey {
         }
     }
 
-    /// An administrator that does not answer leaves only the service levels that the ports themselves show.
-    fn read_levels(&mut self, port: &mut dyn MadPort, patience: Patience) -> Result<(), PortError> {
+    fn ask_administrator(&mut self, port: &mut dyn MadPort, patience: Patience) -> Result<(), PortError> {
         let local = port.status()?;
-        let to = Address { sl: local.sm_sl, ..Address::qp1(local.sm_lid) };
+        let pkey_index = reach::default_partition(&local);
+        let to = Address { sl: local.sm_sl, pkey_index, ..Address::qp1(local.sm_lid) };
         let mut pipeline = Pipeline::new(port);
         pipeline.patience = Patience { timeout: patience.timeout * 10, retries: 1 };
         let from_here = PathRecord::default().with_sgid(Gid::new(local.gid_prefix, local.guid)).with_path_count(1);
         let paths = mad::sa::request(method::GET_TABLE, &from_here, PathRecord::SGID | PathRecord::PATH_COUNT);
         let groups = mad::sa::request(method::GET_TABLE, &McMemberRecord::default(), 0);
         pipeline.ask_each([(true, to, paths), (false, to, groups)], |are_paths, answer| {
-            let Some(table) = answer.filter(|answer| answer.packet().status() == 0) else { return };
-            if are_paths {
-                self.path_levels.extend(mad::sa::table::<PathRecord>(&table.bytes).map(|path| path.sl()));
-            } else {
-                self.multicast_levels.extend(mad::sa::table::<McMemberRecord>(&table.bytes).map(|group| group.sl()));
-            }
+            let failure = match answer.map(|answer| (answer.packet().status(), &answer.bytes)) {
+                Some((0, table)) if are_paths => {
+                    return self.path_levels.extend(mad::sa::table::<PathRecord>(table).map(|path| path.sl()));
+                }
+                Some((0, table)) => return self.groups.extend(mad::sa::table::<McMemberRecord>(table)),
+                Some((status, _)) => format!("was refused with status {status:#06x}"),
+                None => "was not answered".into(),
+            };
+            let records = if are_paths { "paths" } else { "multicast groups" };
+            self.unadministered.push(format!("a query for {records} to LID {} {failure}", to.lid));
         })
     }
+}
+
+fn is_unfinished(info: &PortInfo) -> bool {
+    matches!(info.state(), PortState::Init | PortState::Armed)
 }
 
 /// How many entries a port has in an arbitration block: 0 and 1 are of low priority, 2 and 3 of high.

@@ -15,11 +15,14 @@ pub struct Snapshot {
     pub fabric: Arc<Discovered>,
     pub taken: Instant,
     pub discoveries: u64,
+    /// How many of them were asked for with [`TopologyCache::start_afresh`].
+    pub fresh_starts: u64,
 }
 
 struct State {
     snapshot: Snapshot,
     is_stale: bool,
+    fresh_starts: u64,
 }
 
 #[derive(Clone)]
@@ -27,8 +30,8 @@ pub struct TopologyCache(Arc<(Mutex<State>, Condvar)>);
 
 impl TopologyCache {
     pub fn new(fabric: Discovered) -> Self {
-        let snapshot = Snapshot { fabric: Arc::new(fabric), taken: Instant::now(), discoveries: 1 };
-        Self(Arc::new((Mutex::new(State { snapshot, is_stale: false }), Condvar::new())))
+        let snapshot = Snapshot { fabric: Arc::new(fabric), taken: Instant::now(), discoveries: 1, fresh_starts: 0 };
+        Self(Arc::new((Mutex::new(State { snapshot, is_stale: false, fresh_starts: 0 }), Condvar::new())))
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -45,12 +48,18 @@ impl TopologyCache {
         self.0.1.notify_one();
     }
 
+    /// The same, and what that discovery does not find is no longer missed.
+    pub fn start_afresh(&self) {
+        self.state().fresh_starts += 1;
+        self.mark_stale();
+    }
+
     /// Never returns. A discovery that fails leaves the old topology in use.
     pub fn keep_fresh(&self, reach: &Reach, refresh: Duration) {
         loop {
             let waited = self.0.1.wait_timeout_while(self.state(), refresh, |state| !state.is_stale);
             waited.unwrap_or_else(PoisonError::into_inner).0.is_stale = false;
-            let started = Instant::now();
+            let (started, fresh_starts) = (Instant::now(), self.state().fresh_starts);
             let opened = port::open(&reach.selector()).map_err(Into::into);
             match opened.and_then(|mut port| discover(&mut *port, &reach.discovery(), |_| ())) {
                 Ok(fabric) => {
@@ -59,6 +68,7 @@ impl TopologyCache {
                         fabric: Arc::new(fabric),
                         taken: Instant::now(),
                         discoveries: snapshot.discoveries + 1,
+                        fresh_starts,
                     };
                 }
                 Err(error) => tracing::warn!("keeping the old topology: {error}"),

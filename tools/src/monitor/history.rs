@@ -16,7 +16,7 @@ const fn events(field: &'static str, help: &'static str) -> Exported {
     Exported { field, metric: field, help, scale: 1 }
 }
 
-/// The first four are also in [`PortCountersExtended`].
+/// [`PortCountersExtended`] has the first [`TRAFFIC`], and on some ports all.
 pub const EXPORTED: [Exported; 17] = [
     Exported { field: "transmit_data", metric: "transmit_bytes", help: "Data sent.", scale: 4 },
     Exported { field: "receive_data", metric: "receive_bytes", help: "Data received.", scale: 4 },
@@ -36,6 +36,7 @@ pub const EXPORTED: [Exported; 17] = [
     events("excessive_buffer_overruns", "Times buffer overruns passed their threshold."),
     events("vl15_dropped", "Subnet-management packets dropped for lack of room."),
 ];
+const TRAFFIC: usize = 4;
 const LINK_DOWNED: usize = 7;
 
 #[derive(Clone, Copy, Default)]
@@ -59,7 +60,7 @@ impl Total {
 #[derive(Clone, Default)]
 pub struct History {
     narrow: [Total; EXPORTED.len()],
-    wide: [Total; 4],
+    wide: [Total; EXPORTED.len()],
     had_link: bool,
     /// Drops that were seen in the port's state, and that its counter has yet to show.
     uncounted_drops: u64,
@@ -78,32 +79,45 @@ fn note_all<L: Layout>(totals: &mut [Total], counters: &L) -> [u64; EXPORTED.len
 }
 
 impl History {
+    /// Whether the port has ever given 64-bit error counters.
+    pub fn has_wide_errors(&self) -> bool {
+        self.wide[LINK_DOWNED].last.is_some()
+    }
+
     pub fn note_link(&mut self, has_link: bool, scrape: u64) {
         if std::mem::replace(&mut self.had_link, has_link) && !has_link {
-            self.flaps += 1;
+            self.flaps = self.flaps.saturating_add(1);
             self.uncounted_drops += 1;
         }
         self.read_in[0] = scrape;
     }
 
-    /// LinkDownedCounter shows the flaps that fall between two scrapes.
     pub fn note_counters(&mut self, counters: &PortCounters, scrape: u64) {
-        let drops = note_all(&mut self.narrow, counters)[LINK_DOWNED];
-        self.flaps += drops.saturating_sub(std::mem::take(&mut self.uncounted_drops));
+        let rises = note_all(&mut self.narrow, counters);
+        self.note_errors(rises[LINK_DOWNED], scrape);
+    }
+
+    /// `has_errors` says whether the error and wait counters in it mean something, which the node's capabilities tell.
+    pub fn note_extended(&mut self, counters: &PortCountersExtended, has_errors: bool, scrape: u64) {
+        let rises = note_all(&mut self.wide[..if has_errors { EXPORTED.len() } else { TRAFFIC }], counters);
+        self.read_in[2] = scrape;
+        if has_errors {
+            self.note_errors(rises[LINK_DOWNED], scrape);
+        }
+    }
+
+    /// LinkDownedCounter shows the flaps that fall between two scrapes.
+    fn note_errors(&mut self, drops: u64, scrape: u64) {
+        self.flaps = self.flaps.saturating_add(drops.saturating_sub(std::mem::take(&mut self.uncounted_drops)));
         self.read_in[1] = scrape;
     }
 
-    pub fn note_extended(&mut self, counters: &PortCountersExtended, scrape: u64) {
-        note_all(&mut self.wide, counters);
-        self.read_in[2] = scrape;
-    }
-
     /// The total of an [`EXPORTED`] counter, if this scrape has read it. A port that has ever given a 64-bit counter
-    /// is not judged by its 32-bit one again.
+    /// is not judged by its short one again.
     pub fn total(&self, index: usize, scrape: u64) -> Option<Total> {
-        match self.wide.get(index).filter(|wide| wide.last.is_some()) {
-            Some(wide) => (self.read_in[2] == scrape).then_some(*wide),
-            None => (self.read_in[1] == scrape).then_some(self.narrow[index]),
+        match self.wide[index] {
+            wide @ Total { last: Some(_), .. } => (self.read_in[2] == scrape).then_some(wide),
+            _ => (self.read_in[1] == scrape).then_some(self.narrow[index]),
         }
     }
 }

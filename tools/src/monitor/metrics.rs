@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use fabric::{PortId, Topology, text};
+use fabric::text;
 use mad::{NodeKind, physical_state};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric};
@@ -11,6 +11,7 @@ use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 
 use super::history::EXPORTED;
+use super::roster::Key;
 use super::scrape::{Reading, Scrape};
 
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -29,9 +30,8 @@ fn escaped(description: &str) -> String {
     text::printable(description).replace('\\', "\\\\").replace('"', "\\\"")
 }
 
-fn labels(topology: &Topology, port: PortId, [guid, name, number]: [&'static str; 3]) -> Labels {
-    let node = &topology[port.node];
-    vec![(guid, format!("{:#018x}", node.guid)), (name, escaped(&node.description)), (number, port.number.to_string())]
+fn labels((guid, number): Key, description: &str, names: [&'static str; 3]) -> Labels {
+    names.into_iter().zip([format!("{guid:#018x}"), escaped(description), number.to_string()]).collect()
 }
 
 fn family<M: EncodeMetric + Default, L: AsRef<[(&'static str, String)]>>(
@@ -60,7 +60,7 @@ impl Collector for Scrape {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
         let (encoder, snapshot) = (&mut encoder, &self.snapshot);
         let complete = ConstGauge::new(i64::from(self.is_complete()));
-        single(encoder, "scrape_complete", "Whether every port answered in time.", complete)?;
+        single(encoder, "scrape_complete", "Whether every port on the fabric answered in time.", complete)?;
         single(
             encoder,
             "scrape_duration_seconds",
@@ -75,7 +75,7 @@ impl Collector for Scrape {
             "Times the fabric was discovered.",
             ConstCounter::new(snapshot.discoveries),
         )?;
-        let own = |reading: &Reading| labels(&snapshot.fabric.topology, reading.port, ["node_guid", "node", "port"]);
+        let own = |reading: &Reading| labels(reading.key, &reading.entry.description, ["node_guid", "node", "port"]);
         let ports: Vec<_> = self.readings.iter().map(|reading| (own(reading), reading)).collect();
         self.encode_states(encoder, &ports)?;
         self.encode_counters(encoder, &ports)
@@ -84,17 +84,15 @@ impl Collector for Scrape {
 
 impl Scrape {
     fn encode_states(&self, encoder: &mut DescriptorEncoder, ports: &[(Labels, &Reading)]) -> fmt::Result {
-        let topology = &self.snapshot.fabric.topology;
-        let described = ports.iter().map(|(own, reading)| {
-            let kind = match topology[reading.port.node].kind {
+        let described = ports.iter().map(|(own, Reading { entry, .. })| {
+            let kind = match entry.kind {
                 NodeKind::Adapter => "adapter",
                 NodeKind::Switch => "switch",
                 NodeKind::Router => "router",
             };
-            let lid = topology[topology.end_port(reading.port)].lid;
-            let peer =
-                topology.peer(reading.port).map(|peer| labels(topology, peer, ["peer_guid", "peer", "peer_port"]));
-            let all = [own.clone(), vec![("kind", kind.into()), ("lid", lid.to_string())], peer.unwrap_or_default()];
+            let peer = entry.peer.as_ref().map(|(key, name)| labels(*key, name, ["peer_guid", "peer", "peer_port"]));
+            let all =
+                [own.clone(), vec![("kind", kind.into()), ("lid", entry.lid.to_string())], peer.unwrap_or_default()];
             (all.concat(), ConstGauge::new(1i64))
         });
         family(encoder, ("port_link_info", "The port's node and the other end of its cable."), described)?;
@@ -120,22 +118,22 @@ impl Scrape {
     }
 
     fn rate(&self, reading: &Reading) -> Option<i64> {
-        let (info, node) = (reading.info?, self.snapshot.fabric.node(reading.port.node));
+        let (info, port) = (reading.info?, reading.entry.port?);
         if info.physical_state() != physical_state::LINK_UP {
             return Some(0);
         }
         // FDR10 reads as QDR here, and has the same nominal rate.
-        let rate = info.rate(&node.end_port(reading.port.number)?.info)?;
+        let rate = info.rate(&self.snapshot.fabric.node(port.node).end_port(port.number)?.info)?;
         Some(i64::from(rate.mbps()) * 125_000)
     }
 
     fn encode_counters(&self, encoder: &mut DescriptorEncoder, ports: &[(Labels, &Reading)]) -> fmt::Result {
-        let flaps = ports.iter().map(|(own, reading)| (own, ConstCounter::new(reading.history.flaps)));
+        let flaps = ports.iter().map(|(own, reading)| (own, ConstCounter::new(reading.entry.history.flaps)));
         family(encoder, ("port_link_flaps", "Times the link went down since the monitor started."), flaps)?;
         let mut saturated = Vec::new();
         for (index, counter) in EXPORTED.iter().enumerate() {
             let totals =
-                ports.iter().filter_map(|(own, reading)| Some((own, reading.history.total(index, self.number)?)));
+                ports.iter().filter_map(|(own, reading)| Some((own, reading.entry.history.total(index, self.number)?)));
             let stuck = totals.clone().filter(|(_, total)| total.is_saturated);
             saturated.extend(stuck.map(|(own, _)| [&own[..], &[("counter", counter.metric.into())]].concat()));
             let samples = totals.map(|(own, total)| (own, ConstCounter::new(total.sum.saturating_mul(counter.scale))));

@@ -1,15 +1,17 @@
 //! `qpzero monitor`: Prometheus metrics for every port of a fabric.
 
 mod cache;
+mod clients;
 mod history;
 pub mod http;
 mod metrics;
+mod roster;
 mod scrape;
 
 use std::io::Write;
 use std::net::{SocketAddr, TcpListener};
 use std::process::ExitCode;
-use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
@@ -62,23 +64,36 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let refreshing = cache.clone();
     std::thread::spawn(move || refreshing.keep_fresh(&args.reach, args.refresh));
     tracing::info!("serving http://{}/metrics", listener.local_addr()?);
-    // Scrapes that overlap share one reading, so that many scrapers cost the fabric no more than one.
-    let shared = Mutex::new((scraper, Instant::now(), Arc::<str>::from("")));
-    let metrics = move |patience: Option<Duration>| {
-        let asked = Instant::now();
-        let (scraper, finished, text) = &mut *shared.lock().unwrap_or_else(PoisonError::into_inner);
-        if *finished <= asked || text.is_empty() {
-            let allowed = patience.map_or(args.deadline, |patience| args.deadline.min(patience.mul_f32(0.8)));
-            *text = metrics::encode(scraper.scrape(asked, allowed)).unwrap_or_default().into();
-            *finished = Instant::now();
-        }
-        text.clone()
+    let (ask, asked) = mpsc::channel();
+    std::thread::spawn(move || answer_scrapes(scraper, args.deadline, &asked));
+    let metrics = move |patience| {
+        let (reply, text) = mpsc::channel();
+        _ = ask.send(Ask { since: Instant::now(), patience, reply });
+        text.recv().unwrap_or_default()
     };
     std::thread::spawn(move || http::serve(&listener, &metrics));
     while woken.recv().is_ok() && !signals.stop_requested() {
         if signals.take_reload() {
-            cache.mark_stale();
+            cache.start_afresh();
         }
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// A request for the metrics. Each client has at most one waiting.
+struct Ask {
+    since: Instant,
+    patience: Option<Duration>,
+    reply: mpsc::Sender<Arc<str>>,
+}
+
+/// Scrapes that overlap share one reading, so that many scrapers cost the fabric no more than one. One thread makes all
+/// texts, because the allocator keeps what each thread has freed.
+fn answer_scrapes(mut scraper: Scraper, deadline: Duration, asked: &mpsc::Receiver<Ask>) {
+    for first in asked {
+        let allowed = first.patience.map_or(deadline, |patience| deadline.min(patience.mul_f32(0.8)));
+        let text: Arc<str> = metrics::encode(scraper.scrape(first.since, allowed)).unwrap_or_default().into();
+        let waiting: Vec<_> = [first].into_iter().chain(asked.try_iter()).collect();
+        waiting.into_iter().for_each(|ask| _ = ask.reply.send(text.clone()));
+    }
 }

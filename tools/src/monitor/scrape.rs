@@ -10,15 +10,16 @@ use mad::perf::{PortCounters, PortCountersExtended};
 use mad::{Attribute, MadPort, Patience, PortError, PortState, physical_state};
 
 use super::cache::{Snapshot, TopologyCache};
-use super::history::History;
+use super::roster::{Entry, Key, Roster, all_ports, key};
+use crate::diags::counters::Capabilities;
 use crate::reach::{self, Question, Reach, has_performance_agent};
 
 /// What one scrape knows of a port.
 pub struct Reading {
-    pub port: PortId,
+    pub key: Key,
+    pub entry: Entry,
     /// `None` if it did not answer.
     pub info: Option<PortInfo>,
-    pub history: History,
 }
 
 pub struct Scrape {
@@ -30,11 +31,13 @@ pub struct Scrape {
 
 impl Scrape {
     pub fn is_answered(&self, reading: &Reading) -> bool {
-        reading.history.read_in[..2] == [self.number; 2]
+        reading.entry.history.read_in[..2] == [self.number; 2]
     }
 
+    /// A host that is switched off does not count against this, but one that hangs does.
     pub fn is_complete(&self) -> bool {
-        self.snapshot.fabric.unanswered.is_empty() && self.readings.iter().all(|reading| self.is_answered(reading))
+        let mut present = self.readings.iter().filter(|reading| reading.entry.port.is_some());
+        self.snapshot.fabric.unanswered.is_empty() && present.all(|reading| self.is_answered(reading))
     }
 }
 
@@ -43,33 +46,40 @@ pub struct Scraper {
     /// `None` after it has failed, until it can be opened again.
     port: Option<Box<dyn MadPort>>,
     cache: TopologyCache,
-    /// By node GUID and port number.
-    histories: HashMap<(u64, u8), History>,
+    /// The counts of discoveries and of fresh starts that `roster` has taken in.
+    seen: (u64, u64),
+    roster: Roster,
+    /// What the performance agent of each end port has.
+    agents: HashMap<PortId, Capabilities>,
     scrapes: u64,
     /// The end ports that were silent in the last scrape.
-    silent: HashSet<(u64, u8)>,
-}
-
-fn key(fabric: &Discovered, port: PortId) -> (u64, u8) {
-    (fabric.topology[port.node].guid, port.number)
-}
-
-/// Every external port of a switch, with a cable or not, and the ports of other nodes that are on the fabric.
-fn all_ports(fabric: &Discovered) -> Vec<PortId> {
-    let ports =
-        fabric.topology.nodes().flat_map(|(id, node)| (1..=node.port_count()).map(move |number| id.port(number)));
-    ports.filter(|&port| fabric.topology[port.node].is_switch() || fabric.port(port).is_some()).collect()
+    silent: HashSet<Key>,
 }
 
 impl Scraper {
     pub fn new(reach: Reach, port: Box<dyn MadPort>, cache: TopologyCache) -> Self {
-        Self { reach, port: Some(port), cache, histories: HashMap::new(), scrapes: 0, silent: HashSet::new() }
+        let (roster, agents, silent) = Default::default();
+        Self { reach, port: Some(port), cache, seen: (0, 0), roster, agents, scrapes: 0, silent }
     }
 
     pub fn scrape(&mut self, started: Instant, allowed: Duration) -> Scrape {
         self.scrapes += 1;
         let snapshot = self.cache.snapshot();
         let fabric = &*snapshot.fabric;
+        let (discoveries, fresh_starts) =
+            std::mem::replace(&mut self.seen, (snapshot.discoveries, snapshot.fresh_starts));
+        if discoveries != snapshot.discoveries {
+            self.roster.update(fabric);
+            self.agents.clear();
+        }
+        if fresh_starts != snapshot.fresh_starts {
+            self.roster.forget_absent(&fabric.topology);
+        }
+        // No port's state changes when a node that hung answers again.
+        if !fabric.unanswered.is_empty() {
+            self.cache.mark_stale();
+        }
+
         let mut infos = HashMap::new();
         let opened = self.port.take().map_or_else(|| port::open(&self.reach.selector()), Ok);
         let left = allowed.saturating_sub(started.elapsed());
@@ -77,11 +87,12 @@ impl Scraper {
             Ok(port) => self.port = Some(port),
             Err(error) => tracing::warn!("cannot read the fabric: {error}"),
         }
-        let reading = |port| {
-            let history = self.histories.get(&key(fabric, port)).cloned().unwrap_or_default();
-            Reading { port, info: infos.get(&port).copied(), history }
+        let reading = |(&key, entry): (_, &Entry)| Reading {
+            key,
+            info: entry.port.and_then(|port| infos.get(&port).copied()),
+            entry: entry.clone(),
         };
-        let readings = all_ports(fabric).into_iter().map(reading).collect();
+        let readings = self.roster.0.iter().map(reading).collect();
         Scrape { number: self.scrapes, snapshot, readings, took: started.elapsed() }
     }
 
@@ -103,22 +114,38 @@ impl Scraper {
         };
 
         let present = self.find_present(port, fabric, (patience, now + sending / 3), routed)?;
+        let unknown = present.iter().copied().filter(|&end| is_routed(end) && !self.agents.contains_key(&end));
+        let learnt = reach::capabilities(port, fabric, (patience, now + sending / 2), unknown)?;
+        self.agents.extend(learnt);
+
         let mut ports = all_ports(fabric);
         ports.retain(|&port| present.contains(&fabric.topology.end_port(port)));
         // Ports that a deadline has cut off come first the next time.
-        ports.sort_by_key(|&port| self.histories.get(&key(fabric, port)).map_or(0, |history| history.read_in[1]));
+        ports
+            .sort_by_key(|&port| self.roster.0.get(&key(&fabric.topology, port)).map(|entry| entry.history.read_in[1]));
+        // What a port had before stands while its agent has yet to say.
+        let is_wide = |port: &PortId| match self.agents.get(&fabric.topology.end_port(*port)) {
+            Some(agent) => agent.has_extended_errors(),
+            None => {
+                self.roster.0.get(&key(&fabric.topology, *port)).is_some_and(|entry| entry.history.has_wide_errors())
+            }
+        };
+        let wide: HashSet<_> = ports.iter().copied().filter(is_wide).collect();
+        let has_long_errors = |port| wide.contains(&port);
         let questions = ports.into_iter().flat_map(|port| {
             let state =
                 routed(Question::management::<PortInfo>(port, fabric.node(port.node).port_modifier(port.number)));
-            let counters =
-                [Question::performance::<PortCountersExtended>(port), Question::performance::<PortCounters>(port)];
-            [state].into_iter().chain(counters.into_iter().filter(move |_| is_routed(port)))
+            let short = (!has_long_errors(port)).then(|| Question::performance::<PortCounters>(port));
+            let counters = [Question::performance::<PortCountersExtended>(port)].into_iter().chain(short);
+            [state].into_iter().chain(counters.filter(move |_| is_routed(port)))
         });
         reach::ask(port, fabric, (patience, now + sending), questions, |Question { port, attribute, .. }, answer| {
-            let history = self.histories.entry(key(fabric, port)).or_default();
+            let Some(Entry { history, .. }) = self.roster.0.get_mut(&key(&fabric.topology, port)) else { return };
             match attribute {
                 PortCounters::ID => history.note_counters(&answer.payload(), self.scrapes),
-                PortCountersExtended::ID => history.note_extended(&answer.payload(), self.scrapes),
+                PortCountersExtended::ID => {
+                    history.note_extended(&answer.payload(), has_long_errors(port), self.scrapes)
+                }
                 _ => {
                     let info: PortInfo = answer.payload();
                     history.note_link(info.physical_state() == physical_state::LINK_UP, self.scrapes);
@@ -147,7 +174,8 @@ impl Scraper {
         let end_ports: HashSet<_> = all_ports(fabric).into_iter().map(|port| fabric.topology.end_port(port)).collect();
         // Those that were silent would hold the others up.
         for were_silent in [false, true] {
-            let ports = end_ports.iter().filter(|&&port| self.silent.contains(&key(fabric, port)) == were_silent);
+            let ports =
+                end_ports.iter().filter(|&&port| self.silent.contains(&key(&fabric.topology, port)) == were_silent);
             let questions = ports.map(|&port| routed(Question::management::<NodeInfo>(port, 0)));
             reach::ask(port, fabric, limits, questions, |question, answer| {
                 if answer.payload::<NodeInfo>().port_guid() == fabric.topology[question.port].guid {
@@ -155,7 +183,7 @@ impl Scraper {
                 }
             })?;
         }
-        let silent: HashSet<_> = end_ports.difference(&present).map(|&port| key(fabric, port)).collect();
+        let silent: HashSet<_> = end_ports.difference(&present).map(|&port| key(&fabric.topology, port)).collect();
         if silent != self.silent {
             self.cache.mark_stale();
         }

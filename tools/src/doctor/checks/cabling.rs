@@ -15,26 +15,44 @@ fn as_saved(node: &fabric::Node) -> String {
     fabric::text::quotable(&cleaned(node.description.as_bytes())).trim().into()
 }
 
-/// The fabric's node for each saved one. A host that was renamed keeps its GUID, and one with a new card its name.
+/// The ports that have a GUID of their own, as far as the topology can know it.
+fn known_ports(topology: &Topology) -> impl Iterator<Item = PortId> {
+    topology.end_ports().filter(|&port| port.number == 0 || topology.peer(port).is_some())
+}
+
+/// The fabric's node for each saved one. A host that was renamed keeps its GUIDs, and one with a new card its name.
+///
+/// Port GUIDs count before the node's, which the output of `ibnetdiscover --ports` lacks. That output may also show the
+/// ports of one adapter as two nodes.
 fn pair_nodes(saved: &Topology, found: &Topology) -> Vec<Option<NodeId>> {
-    let mut pairs = vec![None; saved.len()];
-    let mut taken = vec![false; found.len()];
-    for (by_guid, by_name) in [(true, true), (false, true), (true, false)] {
-        let key = |node: &fabric::Node| (node.kind, by_guid.then_some(node.guid), by_name.then(|| as_saved(node)));
-        let mut candidates: HashMap<_, [Vec<NodeId>; 2]> = HashMap::new();
-        for (id, node) in saved.nodes().filter(|(id, _)| pairs[id.index()].is_none()) {
-            candidates.entry(key(node)).or_default()[0].push(id);
-        }
-        for (id, node) in found.nodes().filter(|(id, _)| !taken[id.index()]) {
-            candidates.entry(key(node)).or_default()[1].push(id);
-        }
-        for [old, new] in candidates.into_values() {
-            if let ([old], [new]) = (&old[..], &new[..]) {
-                (pairs[old.index()], taken[new.index()]) = (Some(*new), true);
-            }
+    let by_node_guid: HashMap<_, _> = found.nodes().map(|(id, node)| ((node.kind, node.guid), id)).collect();
+    let mut twins: Vec<_> = saved.nodes().map(|(_, node)| by_node_guid.get(&(node.kind, node.guid)).copied()).collect();
+    let key = |topology: &Topology, port: PortId| (topology[port.node].kind, topology[port].guid);
+    let by_port_guid: HashMap<_, _> = known_ports(found).map(|port| (key(found, port), port.node)).collect();
+    for port in known_ports(saved) {
+        let twin = &mut twins[port.node.index()];
+        *twin = by_port_guid.get(&key(saved, port)).copied().or(*twin);
+    }
+
+    let with_same_name =
+        |(id, node): (NodeId, _)| twins[id.index()].filter(|&twin| as_saved(&found[twin]) == as_saved(node));
+    let mut pairs: Vec<_> = saved.nodes().map(with_same_name).collect();
+    let mut taken: HashSet<NodeId> = pairs.iter().flatten().copied().collect();
+    let mut namesakes: HashMap<_, [Vec<NodeId>; 2]> = HashMap::new();
+    for (id, node) in saved.nodes().filter(|(id, _)| pairs[id.index()].is_none()) {
+        namesakes.entry((node.kind, as_saved(node))).or_default()[0].push(id);
+    }
+    for (id, node) in found.nodes().filter(|(id, _)| !taken.contains(id)) {
+        namesakes.entry((node.kind, as_saved(node))).or_default()[1].push(id);
+    }
+    for [old, new] in namesakes.into_values() {
+        if let (&[old], &[new]) = (&old[..], &new[..]) {
+            pairs[old.index()] = Some(new);
+            taken.insert(new);
         }
     }
-    pairs
+    let renamed = |twin: Option<NodeId>| twin.filter(|twin| !taken.contains(twin));
+    pairs.into_iter().zip(twins).map(|(pair, twin)| pair.or(renamed(twin))).collect()
 }
 
 pub fn check(saved: &Topology, found: &Topology, findings: &mut Findings) {
@@ -88,7 +106,8 @@ pub fn check(saved: &Topology, found: &Topology, findings: &mut Findings) {
         );
     }
     for (old, new) in saved.nodes().filter_map(|(id, _)| Some((id, pairs[id.index()]?))) {
-        if (saved[old].guid, as_saved(&saved[old])) != (found[new].guid, as_saved(&found[new])) {
+        let mut guids = found[new].ports().iter().map(|port| port.guid).chain([found[new].guid]);
+        if !guids.any(|guid| guid == saved[old].guid) || as_saved(&saved[old]) != as_saved(&found[new]) {
             let place =
                 Place::new(found, found.end_port(new.port(found[new].cables().next().map_or(1, |(number, _)| number))));
             let evidence = format!("{} is now {}", saved.node_name(old), found.node_name(new));

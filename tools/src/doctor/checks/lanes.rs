@@ -39,7 +39,8 @@ pub fn show_arbitration<'a>(blocks: impl Iterator<Item = (&'a usize, &'a Vec<u16
 pub fn check(survey: &Survey, also_in_use: &[u8], findings: &mut Findings) {
     check_link_ends(survey, findings);
     let management = survey.fabric.topology.end_ports().filter_map(|port| Some(survey.info(port)?.sm_sl()));
-    let handed_out = survey.path_levels.iter().chain(&survey.multicast_levels).chain(also_in_use).copied();
+    let handed_out =
+        survey.path_levels.iter().chain(also_in_use).copied().chain(survey.groups.iter().map(|group| group.sl()));
     let in_use: BTreeSet<u8> = management.chain(handed_out).chain([0]).collect();
     for (&port, tables) in &survey.lanes {
         if let Some(info) = survey.info(port).filter(|info| info.state() >= PortState::Armed) {

@@ -1,10 +1,11 @@
 //! `no-sm` and `many-masters`.
 
 use std::cmp::Reverse;
+use std::collections::HashSet;
 
 use fabric::PortId;
-use mad::PortState;
 use mad::attr::SmInfo;
+use mad::{DirectedPath, PortState, physical_state};
 use serde::Serialize;
 
 use crate::doctor::finding::{Check, Finding, Findings, Place, Severity, count};
@@ -64,15 +65,14 @@ fn describe(survey: &Survey, port: PortId, info: Option<&SmInfo>) -> Manager {
 pub fn check(survey: &Survey, findings: &mut Findings) {
     let topology = &survey.fabric.topology;
     let everyone = || list(survey).into_iter().map(|manager| manager.to_string());
-    let has_state = |port: &PortId| port.number != 0 || topology[port.node].enhanced_port0;
-    let ports = topology.nodes().flat_map(|(id, node)| (0..=node.port_count()).map(move |number| id.port(number)));
-    let is_stuck = |port: &PortId| {
-        survey.info(*port).is_some_and(|info| matches!(info.state(), PortState::Init | PortState::Armed))
-    };
-    let stuck: Vec<_> = ports.filter(has_state).filter(is_stuck).collect();
+    let is_stuck = |port: &PortId| !survey.changed.contains_key(port) && !survey.has_flapped(*port);
+    let stuck: Vec<_> = survey.unfinished_ports().filter(is_stuck).collect();
     let masters: Vec<_> = survey.masters().collect();
 
     if masters.is_empty() {
+        if let Some(finding) = cut_off(survey) {
+            return findings.add(finding);
+        }
         let (severity, effect) = match stuck.len() {
             0 => (
                 Severity::Warning,
@@ -113,6 +113,37 @@ pub fn check(survey: &Survey, findings: &mut Findings) {
             }
         }
     }
+}
+
+/// Finds the dead link that parts us from the master. That manager may well be running, and a second one is no cure.
+fn cut_off(survey: &Survey) -> Option<Finding> {
+    let topology = &survey.fabric.topology;
+    let here = survey.info(topology.end_port(survey.fabric.origin))?;
+    let present: HashSet<u16> = topology.end_ports().flat_map(|port| topology[port].lids()).collect();
+    let lid = Some(here.sm_lid()).filter(|lid| *lid != 0 && !present.contains(lid))?;
+    let exit_of = |port: PortId| match topology[port.node].is_switch() {
+        true => Some(port.node.port(survey.routes.port(port.node, lid))).filter(|&exit| survey.info(exit).is_some()),
+        false => Some(port).filter(|&port| port == survey.fabric.origin),
+    };
+    let exits = std::iter::successors(exit_of(survey.fabric.origin), |&exit| exit_of(topology.peer(exit)?));
+    let exit = exits.take(DirectedPath::MAX_HOPS).find(|&exit| exit.number != 0 && topology.peer(exit).is_none())?;
+    let is_behind = |lid: &u16| !present.contains(lid) && survey.routes.port(exit.node, *lid) == exit.number;
+    let lost = (1..=mad::lid::LAST_UNICAST).filter(is_behind).count();
+    // If only the master's own LIDs are behind a port that is enabled, its host is down.
+    let is_disabled = survey.info(exit)?.physical_state() == physical_state::DISABLED;
+    (is_disabled || lost > 1 << here.lmc()).then(|| {
+        let summary = "a dead link cuts this part of the fabric off from its subnet manager";
+        let remedy =
+            "Restore the link: check its cable, that the node at its other end runs, and that neither end is disabled.";
+        let state = match survey.has_link(exit) {
+            true => "gets no answer from its neighbour",
+            false if is_disabled => "is Disabled",
+            false => "is Down",
+        };
+        let port = topology.port_name(exit);
+        let evidence = format!("{port} {state}, and leads to the master at LID {lid}; {} lost", count(lost, "LID"));
+        Finding::new(Check::Unreachable, Severity::Error, summary, remedy).at(topology, [exit]).because([evidence])
+    })
 }
 
 /// Where our own port was last told to find its manager.

@@ -2,11 +2,14 @@
 
 pub mod cabling;
 pub mod counters;
+pub mod disabled;
 pub mod drift;
 pub mod identities;
+pub mod ipoib;
 pub mod lanes;
 pub mod local;
 pub mod managers;
 pub mod partitions;
+pub mod prefixes;
 pub mod rates;
 pub mod routes;

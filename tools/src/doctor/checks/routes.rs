@@ -1,19 +1,21 @@
 //! `credit-loop` and `unreachable`.
 
-use mad::attr::{LinearForwardingTable, PKeyTable, SlToVlTable, VlArbitrationTable};
+use mad::attr::{LinearForwardingTable, PKeyTable, SlToVlTable, SmInfo, VlArbitrationTable};
 use mad::{Attribute, PortState};
 
 use crate::doctor::finding::{Check, Finding, Findings, Severity};
 use crate::doctor::survey::Survey;
 
 const SILENT: &str = "Check that the node has power and running firmware. If it has an M_Key, give that with -y.";
+const HUNG: &str = "Read that manager's log, and restart it if it hangs. If it is only slow, raise -t.";
 
 pub fn check(survey: &Survey, findings: &mut Findings) {
     check_silence(survey, findings);
+    check_changes(survey, findings);
     let fabric = &survey.fabric;
     let is_unread = survey.unread.iter().any(|(_, attribute)| *attribute == LinearForwardingTable::ID);
     let is_routed = fabric.nodes.iter().filter_map(|node| node.switch).any(|switch| switch.linear_fdb_top() != 0);
-    if is_unread || !is_routed {
+    if is_unread || !is_routed || !survey.changed.is_empty() {
         return;
     }
     // Only Active links carry data.
@@ -56,6 +58,18 @@ pub fn check(survey: &Survey, findings: &mut Findings) {
     }
 }
 
+/// The tables may have been read before or after the manager answered the change.
+fn check_changes(survey: &Survey, findings: &mut Findings) {
+    let topology = &survey.fabric.topology;
+    for (&port, state) in &survey.changed {
+        let summary = "links changed their state meanwhile, so the routes are unchecked";
+        let remedy = "Run the doctor again. If the same ports come up each time, their link is flapping.";
+        let evidence = format!("{} has become {state:?}", topology.port_name(port));
+        let finding = Finding::new(Check::Unreachable, Severity::Warning, summary, remedy);
+        findings.add(finding.at(topology, [port]).because([evidence]));
+    }
+}
+
 fn check_silence(survey: &Survey, findings: &mut Findings) {
     let (fabric, topology) = (&survey.fabric, &survey.fabric.topology);
     for query in &fabric.unanswered {
@@ -68,18 +82,21 @@ fn check_silence(survey: &Survey, findings: &mut Findings) {
         findings.add(finding.at(topology, query.port).because([fabric.describe_unanswered(query)]));
     }
     for &(port, attribute) in &survey.unread {
-        let (severity, summary) = match attribute {
-            LinearForwardingTable::ID => {
-                (Severity::Warning, "forwarding tables could not be read, so the routes are unchecked")
-            }
-            SlToVlTable::ID | VlArbitrationTable::ID => {
-                (Severity::Info, "QoS tables could not be read, and are unchecked")
-            }
-            PKeyTable::ID => (Severity::Info, "P_Key tables could not be read, and are unchecked"),
+        let (summary, remedy) = match attribute {
+            LinearForwardingTable::ID => ("forwarding tables could not be read, so the routes are unchecked", SILENT),
+            SlToVlTable::ID | VlArbitrationTable::ID => ("QoS tables could not be read, and are unchecked", SILENT),
+            PKeyTable::ID => ("P_Key tables could not be read, and are unchecked", SILENT),
+            SmInfo::ID => ("ports claim a subnet manager that does not answer", HUNG),
             _ => continue,
         };
         let evidence = format!("attribute {attribute:#06x} was refused or not answered");
+        let finding = Finding::new(Check::Unreachable, Severity::Warning, summary, remedy);
+        findings.add(finding.at(topology, [port]).because([evidence]));
+    }
+    if !survey.unadministered.is_empty() {
+        let summary = "the subnet administrator fails queries, so paths and IPoIB groups are unchecked";
+        let finding = Finding::new(Check::Unreachable, Severity::Warning, summary, HUNG);
         findings
-            .add(Finding::new(Check::Unreachable, severity, summary, SILENT).at(topology, [port]).because([evidence]));
+            .add(finding.at(topology, survey.masters().map(|(port, _)| port)).because(survey.unadministered.clone()));
     }
 }
