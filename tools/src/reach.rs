@@ -51,6 +51,10 @@ impl Reach {
         port::Selector { socket: self.socket.clone(), device: self.device.clone(), port: self.port }
     }
 
+    pub fn m_key(&self) -> u64 {
+        self.m_key.unwrap_or(0)
+    }
+
     pub fn patience(&self) -> Patience {
         Patience { timeout: Duration::from_millis(self.timeout.into()), ..Patience::default() }
     }

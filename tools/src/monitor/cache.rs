@@ -3,12 +3,15 @@
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use fabric::discovery::{Discovered, discover};
+use fabric::discovery::{Discovered, Failure, discover};
+use mad::{Address, Packet, Pipeline, method};
 
 use crate::reach::Reach;
 
 /// Between discoveries, the fabric rests for this many times the length of the last one, and at least a second.
 const REST: u32 = 4;
+/// The pause before the queries that a discovery got no answer to are sent again.
+const RETRY: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
 pub struct Snapshot {
@@ -54,11 +57,22 @@ impl TopologyCache {
         self.mark_stale();
     }
 
+    /// No port's state changes when a node that hung comes back, so it is asked now and then.
+    fn wait_for_cause(&self, reach: &Reach, due: Instant) {
+        loop {
+            let left = due.saturating_duration_since(Instant::now());
+            let waited = self.0.1.wait_timeout_while(self.state(), left.min(RETRY), |state| !state.is_stale);
+            let is_stale = std::mem::take(&mut waited.unwrap_or_else(PoisonError::into_inner).0.is_stale);
+            if is_stale || left <= RETRY || has_come_back(reach, &self.snapshot().fabric) {
+                return;
+            }
+        }
+    }
+
     /// Never returns. A discovery that fails leaves the old topology in use.
     pub fn keep_fresh(&self, reach: &Reach, refresh: Duration) {
         loop {
-            let waited = self.0.1.wait_timeout_while(self.state(), refresh, |state| !state.is_stale);
-            waited.unwrap_or_else(PoisonError::into_inner).0.is_stale = false;
+            self.wait_for_cause(reach, Instant::now() + refresh);
             let (started, fresh_starts) = (Instant::now(), self.state().fresh_starts);
             let opened = port::open(&reach.selector()).map_err(Into::into);
             match opened.and_then(|mut port| discover(&mut *port, &reach.discovery(), |_| ())) {
@@ -76,4 +90,17 @@ impl TopologyCache {
             std::thread::sleep((started.elapsed() * REST).max(Duration::from_secs(1)));
         }
     }
+}
+
+fn has_come_back(reach: &Reach, fabric: &Discovered) -> bool {
+    let mut silent = fabric.unanswered.iter().filter(|query| query.failure == Failure::Silent).peekable();
+    let Some(mut port) = silent.peek().and_then(|_| port::open(&reach.selector()).ok()) else { return false };
+    let requests = silent.map(|query| {
+        let request = Packet::directed(method::GET, query.attribute, query.modifier, &query.path);
+        ((), Address::DIRECTED, request.with_m_key(reach.m_key()))
+    });
+    let (mut pipeline, mut has_answered) = (Pipeline::new(&mut *port), false);
+    pipeline.patience = reach.patience();
+    _ = pipeline.ask_each(requests, |(), answer| has_answered |= answer.is_some());
+    has_answered
 }

@@ -75,10 +75,6 @@ impl Scraper {
         if fresh_starts != snapshot.fresh_starts {
             self.roster.forget_absent(&fabric.topology);
         }
-        // No port's state changes when a node that hung answers again.
-        if !fabric.unanswered.is_empty() {
-            self.cache.mark_stale();
-        }
 
         let mut infos = HashMap::new();
         let opened = self.port.take().map_or_else(|| port::open(&self.reach.selector()), Ok);

@@ -1,13 +1,14 @@
 //! `ipoib`: links that cannot carry a partition's broadcast group.
 
+use std::collections::BTreeSet;
+
 use fabric::PortId;
 use mad::sa::{Gid, McMemberRecord, Mtu, PathRate};
 use mad::{NodeKind, PortState};
 
+use super::partitions::FULL_MEMBER;
 use crate::doctor::finding::{Check, Finding, Findings, Severity};
 use crate::doctor::survey::Survey;
-
-const FULL_MEMBER: u16 = 0x8000;
 
 pub fn check(survey: &Survey, findings: &mut Findings) {
     let is_broadcast = |group: &&McMemberRecord| {
@@ -24,7 +25,7 @@ fn check_group(survey: &Survey, group: &McMemberRecord, findings: &mut Findings)
     let (Some(mtu), Some(rate)) = (Mtu::from_code(group.mtu()), PathRate::from_code(group.rate())) else { return };
     let partition = group.p_key() & !FULL_MEMBER;
     let is_member = |port: PortId| {
-        let holds = |keys: &std::collections::BTreeSet<u16>| keys.iter().any(|key| key & !FULL_MEMBER == partition);
+        let holds = |keys: &BTreeSet<u16>| keys.iter().any(|key| key & !FULL_MEMBER == partition);
         topology[port.node].kind != NodeKind::Switch && survey.pkeys.get(&port).is_some_and(holds)
     };
     for [(a, here), (b, there)] in survey.links() {

@@ -8,7 +8,7 @@ use mad::PortState;
 use crate::doctor::finding::{Check, Finding, Findings, Severity};
 use crate::doctor::survey::Survey;
 
-const FULL_MEMBER: u16 = 0x8000;
+pub const FULL_MEMBER: u16 = 0x8000;
 const RECONFIGURE: &str = "Correct partitions.conf if need be, and send the master SIGHUP to write the tables again.";
 
 fn holdings(survey: &Survey, port: PortId) -> String {

@@ -44,7 +44,6 @@ fn neighbour(reach: &Reach, device: &str, number: u8) -> Option<u64> {
     let mut pipeline = Pipeline::new(&mut *port);
     pipeline.patience = reach.patience();
     let request = Packet::directed(method::GET, NodeInfo::ID, 0, &DirectedPath::LOCAL.then(number)?);
-    let m_key = reach.discovery().pace.m_keys.first().copied().unwrap_or(0);
-    let answer = pipeline.ask(Address::DIRECTED, request.with_m_key(m_key)).ok()??.packet();
+    let answer = pipeline.ask(Address::DIRECTED, request.with_m_key(reach.m_key())).ok()??.packet();
     (answer.status() == 0).then(|| answer.payload::<NodeInfo>().port_guid())
 }
