@@ -29,6 +29,54 @@ fn a_node_that_keeps_its_counters_to_itself_is_asked_once() {
     assert_eq!(ours.stderr.matches(&to_spine).count(), 1, "{}", ours.stderr);
 }
 
+/// The lines on standard error that are not our own, without their process ids.
+fn stock_lines(tool: &str, stderr: &str) -> Vec<String> {
+    let lines = stderr.lines().filter(|line| !line.is_empty() && !line.starts_with(&format!("{tool}: ")));
+    lines
+        .map(|line| {
+            line.strip_prefix("ibwarn: [").and_then(|rest| rest.split_once(']')).map_or(line, |rest| rest.1).into()
+        })
+        .collect()
+}
+
+#[test]
+fn failures_have_stocks_lines_on_standard_error() {
+    let Some(mut lab) = Lab::managed(Simulator::Ours, "") else { return };
+    lab.console("Degrade \"leaf1\"[6] 1xSDR");
+    lab.ours("ibnetdiscover --cache fabric").ok();
+    lab.console("Silent \"twin1\"\nError \"slow\" 100 0x12\nError \"gateway\" 100 0x1d\nError \"spine1\" 100 0x19");
+    for line in [
+        "ibqueryerrors -t 100 --data",
+        "ibqueryerrors -t 100 --load-cache fabric --skip-sl -k -K --counters",
+        "iblinkinfo -t 100",
+        "dump_fts -t 100",
+        "ibroute -t 100 -n {spine1}",
+        "smpquery -t 100 pi {twin1}",
+        "smpquery -t 100 -D ni {twin1.path}",
+        "perfquery -t 100 {slow} 1",
+        "ibportstate -D {leaf1.path} 6",
+        "saquery PKTR",
+    ] {
+        let tool = line.split(' ').next().unwrap();
+        // On a loaded machine a short timeout can also catch a query that has an answer.
+        let run = || [lab.stock(line), lab.ours(line)].map(|ran| stock_lines(tool, &ran.stderr));
+        let [stock, ours] = std::iter::repeat_with(run).take(3).find(|[stock, ours]| stock == ours).unwrap_or_else(run);
+        assert!(!stock.is_empty(), "{line}");
+        assert_eq!(ours, stock, "{line}");
+    }
+}
+
+#[test]
+fn every_settings_file_is_read_and_a_p_key_can_be_chosen() {
+    let Some(lab) = Lab::managed(Simulator::Ours, "-o") else { return };
+    lab.write("first", "CA=mlx9_9\n");
+    lab.write("second", "timeout=300\n");
+    lab.same("smpquery -z first -z second ni 1");
+    // Only the first entry of the table holds a key.
+    lab.ours("perfquery -Y 0 {slow} 1").ok();
+    lab.ours("perfquery -t 50 --pkey-idx 1 {slow} 1").exits(255);
+}
+
 #[test]
 fn ibqueryerrors_without_a_subnet_manager_says_so() {
     let Some(mut lab) = Lab::cold(Simulator::Ours) else { return };

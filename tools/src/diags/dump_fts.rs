@@ -34,12 +34,19 @@ fn report(options: &Options, settings: &Settings, out: &mut Output) -> Outcome {
     let directory = Directory { holders: holders(&scan, &names), unknown: "node info not available fabric scan" };
 
     out.list("switches");
+    session.is_quiet = true;
     let tables: Vec<_> = (scan.nodes_of(NodeKind::Switch))
-        .map(|node| Table::new(options, node.route, node.name(&names), node.info, node.switch))
+        .map(|node| (node, Table::new(options, node.route, node.name(&names), node.info, node.switch)))
         .collect();
     for tables in tables.chunks(SWITCHES_AT_ONCE) {
-        let blocks = session.ask_lists(tables.iter().map(|table| table.requests().collect()).collect());
-        tables.iter().zip(blocks).for_each(|(table, blocks)| table.print(&blocks, &directory, out));
+        let blocks = session.ask_lists(tables.iter().map(|(_, table)| table.requests().collect()).collect());
+        for ((node, table), blocks) in tables.iter().zip(blocks) {
+            table.report_failures(&blocks, |kind| {
+                let (name, route, guid, lid) = (node.name(&names), node.route, node.guid(), node.switch_lid().0);
+                format!("SubnGet({kind}) failed on switch '{name}' {route} Node GUID {guid:#x} SMA LID {lid}")
+            });
+            table.print(&blocks, &directory, out);
+        }
         if !out.flush() {
             break;
         }

@@ -11,9 +11,9 @@ use serde_json::{Value, json};
 use super::names::NameMap;
 use super::options::Common;
 use super::output::Output;
-use super::session::{Answer, payload};
+use super::session::{Answer, Unanswered, payload};
 use super::target::Target;
-use super::{dump, number};
+use super::{dump, number, stock_errors};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -129,6 +129,18 @@ impl<'a> Table<'a> {
             return Vec::new();
         }
         self.exits(answers).filter(|(lid, _, valid)| *valid && *lid != 0).map(|(lid, ..)| lid).collect()
+    }
+
+    /// Gives stock's line for each block that failed. `line` makes its start from the table's abbreviation.
+    pub fn report_failures(&self, answers: &[Answer], line: impl Fn(&str) -> String) {
+        for ((_, request), cause) in
+            self.requests().zip(answers).filter_map(|(request, answer)| Some((request, answer.as_ref().err()?)))
+        {
+            stock_errors::query_failed(&self.route, cause);
+            let status = if let Unanswered::Status(status) = cause { *status } else { 0 };
+            let start = line(if self.options.multicast { "MFT" } else { "LFT" });
+            stock_errors::line(format_args!("{start}; MAD status {status:#x} AM {:#x}", request.modifier()));
+        }
     }
 
     pub fn print(&self, answers: &[Answer], directory: &Directory, out: &mut Output) {

@@ -10,6 +10,7 @@ use serde_json::json;
 use super::options::{Addressing, Common, Settings, key_or_prompt};
 use super::output::{Failure, OrFail, Outcome, Output};
 use super::session::Session;
+use super::stock_errors;
 use super::target::Target;
 use super::{dump, number};
 
@@ -273,14 +274,29 @@ impl Operator<'_> {
         };
         for (best, active, show) in [(widest, ours.width_active(), Show::Width), speed] {
             if let Some(best) = best.filter(|best| *best != active) {
-                let (active, best) = (dump::words(show, active), dump::words(show, best));
-                self.out.warn(format_args!("the link runs at {active}, although both ends enable {best}"));
+                let (function, what) = match show {
+                    Show::Width => ("validate_width", "width"),
+                    Show::Speed => ("validate_speed", "speed"),
+                    _ => ("validate_extended_speed", "extended speed"),
+                };
+                let words = dump::words(show, best);
+                let stock = format!("Peer ports operating at active {what} {active} rather than {best} ({words})");
+                self.out.flush();
+                stock_errors::ibwarn(function, stock.replace('X', "x"));
+                let active = dump::words(show, active);
+                self.out.note(format_args!("the link runs at {active}, although both ends enable {words}"));
             }
         }
         if let Some((ours, theirs)) = port.mellanox.zip(peer.mellanox).filter(|_| !extended)
             && ours.speed_enabled() & theirs.speed_enabled() & !ours.speed_active() & FDR10 != 0
         {
-            self.out.warn("the link does not run at FDR10, although both ends enable it");
+            self.out.flush();
+            let active = port.info.speed_active();
+            stock_errors::ibwarn(
+                "main",
+                format_args!("Peer ports operating at active speed {active} rather than FDR10"),
+            );
+            self.out.note("the link does not run at FDR10, although both ends enable it");
         }
         Ok(())
     }

@@ -41,7 +41,10 @@ fn report(args: &Args, settings: &Settings, out: &mut Output) -> Outcome {
     }
     let switch = session.get(&target, 0).or_fail("dump tables: switch info failed: is a switch node?")?;
     let table = Table::new(&args.options, target, names.of(node.node_guid(), &description), node, switch);
+    session.is_quiet = true;
     let blocks = session.ask_all(table.requests());
+    session.is_quiet = false;
+    table.report_failures(&blocks, |_| "SubnGet() failed".into());
     let holders = holders(&mut session, &table.destinations(&blocks), &names);
     table.print(&blocks, &Directory { holders, unknown: "unknown node and type" }, out);
     Ok(())

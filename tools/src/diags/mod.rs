@@ -9,6 +9,7 @@ pub(crate) mod options;
 pub(crate) mod output;
 mod scan;
 pub(crate) mod session;
+pub(crate) mod stock_errors;
 pub(crate) mod target;
 
 pub(crate) mod dump_fts;

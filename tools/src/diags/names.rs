@@ -3,15 +3,17 @@
 //! The file's format: rdma-core util/node_name_map.c.
 
 use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use fabric::text;
 use mad::attr::NodeDescription;
 
 use super::number;
+use super::options::default_file;
 use super::output::Output;
 
-const DEFAULT_MAP: &str = "/etc/rdma/ib-node-name-map";
+/// FreeBSD's tools share OpenSM's map (its config.h for OpenSM, `HAVE_DEFAULT_NODENAME_MAP`).
+const FREEBSD_MAP: &str = "opensm/ib-node-name-map";
 
 #[derive(clap::Args, Default)]
 pub struct NameMap {
@@ -23,8 +25,11 @@ pub struct NameMap {
 impl NameMap {
     /// As in stock, a faulty map gets a warning and none of it is used.
     pub fn load(&self, out: &mut Output) -> Names {
-        let default = || Some(Path::new(DEFAULT_MAP)).filter(|path| path.exists());
-        let Some(path) = self.node_name_map.as_deref().or_else(default) else {
+        let default = || {
+            default_file("rdma/ib-node-name-map")
+                .or_else(|| default_file(FREEBSD_MAP).filter(|_| cfg!(target_os = "freebsd")))
+        };
+        let Some(path) = &self.node_name_map.clone().or_else(default) else {
             return Names::default();
         };
         let content = text::read(path, text::LIST).map_err(|error| format!(" {error}"));

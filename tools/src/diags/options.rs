@@ -16,7 +16,10 @@ use super::number;
 use super::output::{self, Failure, OrFail, Outcome, Output};
 use super::target::Form;
 
-const DEFAULT_CONFIG: &str = "/etc/infiniband-diags/ibdiag.conf";
+/// A stock tool's file under /etc, or under /usr/local/etc, where rdma-core built from source has it.
+pub fn default_file(name: &str) -> Option<PathBuf> {
+    ["/etc", "/usr/local/etc"].into_iter().map(|folder| Path::new(folder).join(name)).find(|path| path.exists())
+}
 
 // The flags of every tool. As with getopt, a flag may be repeated and a long one shortened.
 #[derive(clap::Args)]
@@ -30,7 +33,7 @@ pub struct Basic {
     socket: Option<PathBuf>,
     /// Read defaults from this file, after /etc/infiniband-diags/ibdiag.conf
     #[arg(short = 'z', long, value_name = "FILE", display_order = 100)]
-    config: Option<PathBuf>,
+    config: Vec<PathBuf>,
     /// Say more
     #[arg(short, long, action = ArgAction::Count, display_order = 100)]
     pub verbose: u8,
@@ -60,6 +63,9 @@ pub struct Common {
     /// The M_Key to send; anything but a number asks for it
     #[arg(short = 'y', long = "m_key", value_name = "KEY", display_order = 90)]
     m_key: Option<String>,
+    /// The index of the P_Key for all but SMPs
+    #[arg(short = 'Y', long = "pkey-idx", value_name = "INDEX", value_parser = number::whole::<u16>, display_order = 90)]
+    pkey_index: Option<u16>,
     /// Show each query that fails on standard error
     #[arg(short, long, display_order = 90)]
     errors: bool,
@@ -73,6 +79,7 @@ pub struct Settings {
     pub timeout: Duration,
     pub m_key: u64,
     pub sa_key: u64,
+    pub pkey_index: u16,
     /// Whether to ask Mellanox devices for their extended port info.
     pub mellanox_port_info: bool,
     pub show_errors: bool,
@@ -95,12 +102,13 @@ impl Common {
             timeout: Duration::from_secs(1),
             m_key: 0,
             sa_key: 0,
+            pkey_index: self.pkey_index.unwrap_or(0),
             mellanox_port_info: true,
             show_errors: self.errors,
             show_queries: self.basic.debug > 0,
         };
-        let default = Some(Path::new(DEFAULT_CONFIG)).filter(|path| path.exists());
-        for path in default.into_iter().chain(self.basic.config.as_deref()) {
+        let default = default_file("infiniband-diags/ibdiag.conf");
+        for path in default.iter().chain(&self.basic.config) {
             read_assignments(path, out, |key, value| settings.assign(key, value));
         }
         settings.selector.device = self.device.clone().or(settings.selector.device);

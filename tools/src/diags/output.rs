@@ -104,10 +104,14 @@ impl Output {
 
     /// Tells standard error, and `warnings` in JSON.
     pub fn warn(&mut self, message: impl fmt::Display) {
-        let message = message.to_string();
-        self.tell(&message);
+        self.tell(&message.to_string());
+        self.note(message);
+    }
+
+    /// Tells only `warnings` in JSON, of something that standard error has in stock's words.
+    pub fn note(&mut self, message: impl fmt::Display) {
         if self.is_json() {
-            self.warnings.push(message);
+            self.warnings.push(message.to_string());
         }
     }
 

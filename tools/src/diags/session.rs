@@ -1,6 +1,6 @@
 //! Queries through one local port, many at a time.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 
 use mad::attr::ClassPortInfo;
@@ -9,10 +9,10 @@ use mad::{
     Address, Attribute, Layout, MadPort, Message, Packet, Patience, Pipeline, PortStatus, class, method, status,
 };
 
-use super::number;
 use super::options::Settings;
 use super::output::{OrFail, Outcome};
 use super::target::{Form, Target, unicast_lid};
+use super::{number, stock_errors};
 
 /// Stock tries three times in all (rdma-core libibmad/mad.h `MAD_DEF_RETRIES`).
 const RETRIES: u32 = 2;
@@ -61,6 +61,8 @@ pub struct Session<'a> {
     pub settings: &'a Settings,
     /// Our own port, as it was at the start.
     pub local: PortStatus,
+    /// Whether queries that time out are left to the caller to report.
+    pub is_quiet: bool,
 }
 
 impl<'a> Session<'a> {
@@ -68,15 +70,17 @@ impl<'a> Session<'a> {
         let local = port.status().or_fail("can't resolve self port (null)")?;
         let mut pipeline = Pipeline::new(port);
         pipeline.patience = Patience { timeout: settings.timeout, retries: RETRIES };
-        Ok(Self { pipeline, settings, local })
+        Ok(Self { pipeline, settings, local, is_quiet: false })
     }
 
     /// Answers in the order of the requests. SMPs get the M_Key, and other classes may be redirected once.
     pub fn ask_all(&mut self, requests: impl IntoIterator<Item = (Address, Packet)>) -> Vec<Answer> {
         let mut requests: Vec<_> = requests.into_iter().collect();
-        for (_, request) in &mut requests {
+        for (to, request) in &mut requests {
             if class::is_subnet_management(request.class()) {
                 request.set_m_key(self.settings.m_key);
+            } else {
+                to.pkey_index = self.settings.pkey_index;
             }
         }
         let mut responses = self.exchange(&requests);
@@ -88,9 +92,17 @@ impl<'a> Session<'a> {
         for (place, response) in places.into_iter().zip(self.exchange(&again)) {
             responses[place] = response;
         }
+        // Stock would have stopped at a node's first failure.
+        let mut reported = HashSet::new();
         for ((to, request), response) in requests.iter().zip(&mut responses) {
             if let Ok(code @ 1..) = response.as_ref().map(Packet::status) {
                 *response = Err(Unanswered::Status(code));
+            }
+            if let Some(cause) = response.as_ref().err().filter(|_| !self.is_quiet) {
+                let target = Target::of(to, request);
+                if reported.insert((target.lid, target.path)) {
+                    stock_errors::query_failed(&target, cause);
+                }
             }
             if self.settings.show_queries || (self.settings.show_errors && response.is_err()) {
                 show(to, request, response);
@@ -194,6 +206,7 @@ impl<'a> Session<'a> {
             (None, 0) => return Err("no subnet manager has set up the local port".into()),
             (None, lid) => Address { sl: self.local.sm_sl, ..Address::qp1(lid) },
         };
+        let to = Address { pkey_index: self.settings.pkey_index, ..to };
         let prefix = Some(self.local.gid_prefix).filter(|prefix| *prefix != 0);
         let gid = |guid| Gid::new(prefix.unwrap_or(Gid::LINK_LOCAL_PREFIX), guid);
         let record = PathRecord::default().with_sgid(gid(self.local.guid)).with_dgid(gid(guid));

@@ -42,6 +42,20 @@ impl Target {
         Self { lid, ..Self::default() }
     }
 
+    /// A route that a scan has found.
+    pub fn along(path: DirectedPath) -> Self {
+        Self { path, ..Self::default() }
+    }
+
+    /// Where a request goes.
+    pub fn of(to: &Address, request: &Packet) -> Self {
+        let lid = if to.lid == PERMISSIVE { 0 } else { to.lid };
+        match request.is_directed() {
+            true => Self { lid, ends: (request.dr_slid(), PERMISSIVE), ..Self::along(request.path()) },
+            false => Self::at(lid),
+        }
+    }
+
     /// Reads a route such as `0,1,17`.
     pub fn directed(text: &str) -> Result<Self, String> {
         let ports = text.split_terminator(',').map(|port| port.trim().parse::<u8>());

@@ -4,10 +4,10 @@ use mad::attr::ClassPortInfo;
 use mad::sa::{self, NodeRecord, Record};
 use mad::{Address, MadPort, Message, Packet, method};
 
-use crate::diags::number;
 use crate::diags::options::Settings;
 use crate::diags::output::{FAILED, Failure, Outcome};
 use crate::diags::session::{Session, Unanswered};
+use crate::diags::{number, stock_errors};
 
 // The stock tool exits with Linux's errno values.
 const EIO: u8 = 5;
@@ -46,7 +46,8 @@ impl<'a> Client<'a> {
         if session.local.sm_lid == 0 {
             return Err(Failure::exit(FAILED, "no subnet manager has set up the local port; start one"));
         }
-        let to = Address { sl: session.local.sm_sl, ..Address::qp1(session.local.sm_lid) };
+        let to =
+            Address { sl: session.local.sm_sl, pkey_index: settings.pkey_index, ..Address::qp1(session.local.sm_lid) };
         Ok(Self { session, to, key })
     }
 
@@ -54,6 +55,7 @@ impl<'a> Client<'a> {
         let lid = self.to.lid;
         let response = self.session.pipeline.ask(self.to, request.with_sa_key(self.key));
         let response = response.map_err(|cause| Failure::exit(EIO, cause))?.ok_or_else(|| {
+            stock_errors::line("Query SA failed: Connection timed out");
             let key = if self.key == 0 { "" } else { "; it ignores queries with a wrong key" };
             Failure::exit(ETIMEDOUT, format_args!("the SA at LID {lid} does not answer{key}"))
         })?;
@@ -69,6 +71,7 @@ impl<'a> Client<'a> {
             other => Unanswered::Status(other).to_string(),
         };
         let status = response.packet().status();
+        stock_errors::sa_refused(status);
         Err(Failure::exit(EIO, format_args!("the SA at LID {lid} answered {status:#06x}: {meaning}")))
     }
 

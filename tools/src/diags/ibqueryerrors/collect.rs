@@ -31,19 +31,26 @@ pub struct Reading {
     pub traffic: Vec<Count>,
 }
 
+/// A query that failed.
 pub struct Failed {
-    pub what: String,
+    pub attribute: u16,
+    pub port: u8,
+    pub is_clear: bool,
     pub cause: Unanswered,
+}
+
+impl Failed {
     /// Whether errors may have gone unseen or uncleared.
-    pub serious: bool,
+    pub fn is_serious(&self) -> bool {
+        [ClassPortInfo::ID, PortCounters::ID, PortCountersExtended::ID].contains(&self.attribute)
+    }
 }
 
 pub struct Checked<'a> {
     pub node: NodeRef<'a>,
     pub readings: Vec<Reading>,
     pub ports_checked: usize,
-    pub failed_reads: Vec<Failed>,
-    pub failed_clears: Vec<Failed>,
+    pub failed: Vec<Failed>,
     capabilities: Capabilities,
     /// A LID that did not answer. It is not waited for again.
     silent: Option<u16>,
@@ -59,12 +66,12 @@ impl Checked<'_> {
         self.capabilities.has(capability::ALL_PORT_SELECT)
     }
 
-    fn lid(&self, port: u8) -> u16 {
+    pub fn lid(&self, port: u8) -> u16 {
         self.node.port(port).or_else(|| self.node.all_ports().next()).map_or(0, |port| port.shown_lid())
     }
 
-    fn fail(&mut self, attribute: &str, port: u8, cause: Unanswered, serious: bool) {
-        self.failed_reads.push(Failed { what: format!("{attribute} of port {port}"), cause, serious });
+    fn fail(&mut self, attribute: u16, port: u8, cause: Unanswered) {
+        self.failed.push(Failed { attribute, port, is_clear: false, cause });
     }
 }
 
@@ -83,8 +90,7 @@ impl Collector<'_> {
             node: *node,
             readings: Vec::new(),
             ports_checked: 0,
-            failed_reads: Vec::new(),
-            failed_clears: Vec::new(),
+            failed: Vec::new(),
             capabilities: Capabilities::default(),
             silent: None,
         };
@@ -106,6 +112,8 @@ impl Collector<'_> {
             self.read_causes(&mut nodes);
         }
         self.clear(&mut nodes);
+        // Stock goes port by port.
+        nodes.iter_mut().for_each(|node| node.failed.sort_by_key(|failed| failed.port));
         nodes
     }
 
@@ -142,7 +150,7 @@ impl Collector<'_> {
                 Ok(info) => node.capabilities = Capabilities(info),
                 Err(cause) => {
                     node.silent = (cause == Unanswered::TimedOut).then(|| node.lid(first_port(node)));
-                    node.fail("ClassPortInfo", first_port(node), cause, true);
+                    node.fail(ClassPortInfo::ID, first_port(node), cause);
                 }
             }
         }
@@ -168,9 +176,13 @@ impl Collector<'_> {
         });
         for (node, answers) in nodes.iter_mut().zip(answers) {
             for (port, answers) in ports(node).into_iter().zip(answers.chunks(self.attributes(node).len())) {
-                match answers.iter().cloned().collect::<Answer<Vec<_>>>() {
+                let named = answers
+                    .iter()
+                    .zip(self.attributes(node))
+                    .map(|(answer, id)| answer.clone().map_err(|cause| (*id, cause)));
+                match named.collect::<Result<Vec<_>, _>>() {
                     Ok(answers) => node.readings.push(self.reading(node.capabilities, port, &answers)),
-                    Err(cause) => node.fail("the counters", port, cause, true),
+                    Err((attribute, cause)) => node.fail(attribute, port, cause),
                 }
             }
         }
@@ -225,7 +237,7 @@ impl Collector<'_> {
                         let counts = group.counters().map(|field| Count { field, value: field.number(answer.data()) });
                         error.causes = counts.filter(|count| count.value != 0).collect();
                     }
-                    Err(cause) => node.fail(group.name, port, cause, false),
+                    Err(cause) => node.fail(group.id, port, cause),
                 }
             }
             node.readings = readings;
@@ -245,12 +257,12 @@ impl Collector<'_> {
         for port in if node.can_sum() { vec![ALL_PORTS] } else { node.ports() } {
             let to = self.target(node, port);
             requests.extend((basic != 0).then(|| counters::clear_basic(&to, port, basic)));
-            requests
-                .extend((extended != 0 && has.has_extended()).then(|| counters::clear_extended(&to, port, extended)));
             if errors && self.args.details {
                 requests.push(counters::clear_group(&to, &TRANSMIT_DISCARD_DETAILS, port, 0xf));
                 requests.push(counters::clear_group(&to, &RECEIVE_ERROR_DETAILS, port, 0x3f));
             }
+            requests
+                .extend((extended != 0 && has.has_extended()).then(|| counters::clear_extended(&to, port, extended)));
         }
         requests
     }
@@ -259,10 +271,8 @@ impl Collector<'_> {
         let answers = self.ask(nodes, Self::clearing);
         for (node, answers) in nodes.iter_mut().zip(answers) {
             for ((_, request), answer) in self.clearing(node).into_iter().zip(answers) {
-                let (id, port) = (request.attribute(), request.payload::<PortCounters>().port_select());
-                let serious = [PortCounters::ID, PortCountersExtended::ID].contains(&id);
-                let what = format!("clearing attribute {id:#x} of port {port}");
-                node.failed_clears.extend(answer.err().map(|cause| Failed { what, cause, serious }));
+                let (attribute, port) = (request.attribute(), request.payload::<PortCounters>().port_select());
+                node.failed.extend(answer.err().map(|cause| Failed { attribute, port, is_clear: true, cause }));
             }
         }
     }

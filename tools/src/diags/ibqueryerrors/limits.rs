@@ -9,10 +9,8 @@ use mad::{Field, Layout};
 
 use crate::diags::counters::{is_counter, traffic_fields};
 use crate::diags::number;
-use crate::diags::options::read_assignments;
+use crate::diags::options::{default_file, read_assignments};
 use crate::diags::output::Output;
-
-const DEFAULT_THRESHOLDS: &str = "/etc/infiniband-diags/error_thresholds";
 
 /// The names from `-s` and `-c`. The summary lists them in the order given, which a derived parser would lose.
 pub struct Suppressed(Vec<String>);
@@ -65,9 +63,9 @@ fn label_among(mut fields: impl Iterator<Item = &'static Field>, name: &str) -> 
 
 impl Limits {
     pub fn load(file: Option<&Path>, suppressed: &Suppressed, out: &mut Output) -> Self {
-        let path = file.unwrap_or(Path::new(DEFAULT_THRESHOLDS));
+        let path = file.map(Path::to_owned).or_else(|| default_file("infiniband-diags/error_thresholds"));
         let mut thresholds = Vec::new();
-        if file.is_some() || path.exists() {
+        if let Some(path) = &path {
             read_assignments(path, out, |name, value| {
                 thresholds.push((label_among(error_fields(), name)?, number::whole(value)?));
                 Ok(())
@@ -80,6 +78,6 @@ impl Limits {
         let highest: HashMap<_, _> = thresholds.iter().copied().collect();
         let checked = error_fields().filter(|field| !suppressed.contains(&field.label));
         let checked = checked.map(|field| (field, highest.get(field.label).copied().unwrap_or(0))).collect();
-        Self { checked, thresholds: path.exists().then_some(thresholds), suppressed }
+        Self { checked, thresholds: path.is_some_and(|path| path.exists()).then_some(thresholds), suppressed }
     }
 }

@@ -101,6 +101,7 @@ fn report(args: &Args, settings: &Settings, out: &mut Output) -> Outcome {
         HashMap::new()
     });
 
+    session.is_quiet = true;
     let mut collector = Collector { args, limits: &limits, levels, session };
     let mut printer = Printer::new(args, &limits, names, out);
     for nodes in nodes.chunks(NODES_AT_ONCE) {

@@ -1,16 +1,21 @@
 //! The report of `ibqueryerrors`.
 
-use mad::perf::ALL_PORTS;
+use mad::Attribute;
+use mad::attr::ClassPortInfo;
+use mad::perf::groups::{RECEIVE_ERROR_DETAILS, TRANSMIT_DISCARD_DETAILS};
+use mad::perf::{ALL_PORTS, PortCounters, PortCountersExtended};
 use serde_json::{Value, json};
 
 use super::Args;
-use super::collect::{Checked, Count, Reading};
+use super::collect::{Checked, Count, Failed, Reading};
 use super::limits::Limits;
-use crate::diags::dump;
 use crate::diags::names::Names;
 use crate::diags::output::Output;
 use crate::diags::scan::NodeRef;
 use crate::diags::scan::link::NO_FAR_END;
+use crate::diags::session::Unanswered;
+use crate::diags::target::Target;
+use crate::diags::{dump, stock_errors};
 
 #[derive(Default, serde::Serialize)]
 struct Summary {
@@ -39,16 +44,7 @@ impl<'a> Printer<'a> {
         let (node, name) = (checked.node, checked.node.name(&self.names));
         self.summary.nodes_checked += 1;
         self.summary.ports_checked += checked.ports_checked;
-        self.summary.failed_queries += checked.failed_reads.len();
-        let failures = || checked.failed_reads.iter().chain(&checked.failed_clears);
-        if let Some(first) = failures().next() {
-            let (guid, count) = (node.guid(), failures().count());
-            let more = if count > 1 { format!("; {} more queries failed", count - 1) } else { String::new() };
-            self.out.warn(format_args!("\"{name}\" ({guid:#018x}), {}: {}{more}", first.what, first.cause));
-        }
-        if failures().any(|failure| failure.serious) {
-            self.out.found_a_problem();
-        }
+        checked.failed.iter().for_each(|failed| self.failure(&name, &Target::at(checked.lid(failed.port)), failed));
 
         let shown = checked.readings.iter().filter(|reading| self.args.counters || !reading.errors.is_empty());
         for (index, reading) in shown.enumerate() {
@@ -67,6 +63,37 @@ impl<'a> Printer<'a> {
                 self.reading(node, reading);
             }
         }
+    }
+
+    /// The lines are those of infiniband-diags/ibqueryerrors.c.
+    fn failure(&mut self, name: &str, to: &Target, failed: &Failed) {
+        let Failed { attribute, port, is_clear, ref cause } = *failed;
+        self.summary.failed_queries += usize::from(!is_clear);
+        if failed.is_serious() {
+            self.out.found_a_problem();
+        }
+        self.out.flush();
+        stock_errors::query_failed(to, cause);
+        let reader = if self.args.counters { "print_data_cnts" } else { "print_errors" };
+        let warn = |function, what| {
+            stock_errors::ibwarn(function, format_args!("{what} query failed on {name}, {to} port {port}"))
+        };
+        match (attribute, is_clear) {
+            (PortCounters::ID, true) => stock_errors::line(format_args!("Failed to reset errors {name} port {port}")),
+            (PortCountersExtended::ID, true) => {
+                stock_errors::line(format_args!("Failed to reset extended data counters {name}, {to} port {port}"))
+            }
+            (_, true) => {}
+            (ClassPortInfo::ID, _) => warn("query_cap_mask", "classportinfo"),
+            (PortCounters::ID, _) => warn(reader, "IB_GSI_PORT_COUNTERS"),
+            (PortCountersExtended::ID, _) => warn(reader, "IB_GSI_PORT_COUNTERS_EXT"),
+            _ if attribute == RECEIVE_ERROR_DETAILS.id => warn("query_and_dump", RECEIVE_ERROR_DETAILS.name),
+            _ => warn("query_and_dump", TRANSMIT_DISCARD_DETAILS.name),
+        }
+        let action = if is_clear { "clearing" } else { "reading" };
+        let message = format!("\"{name}\", {action} attribute {attribute:#x} of port {port}: {cause}");
+        // Stock's lines give a cause only for a timeout.
+        if *cause == Unanswered::TimedOut { self.out.note(message) } else { self.out.warn(message) }
     }
 
     fn reading(&mut self, node: NodeRef, reading: &Reading) {

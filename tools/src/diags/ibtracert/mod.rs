@@ -14,6 +14,7 @@ use super::names::{NameMap, Names};
 use super::options::{Common, Routed, Settings};
 use super::output::{Failure, OrFail, Outcome, Output};
 use super::session::{Answer, Session, payload};
+use super::stock_errors;
 use super::target::{Form, Target};
 use super::{dump, number};
 
@@ -146,11 +147,17 @@ impl Tracer<'_> {
         // The trace itself goes by directed route, so that it does not depend on the tables that it examines.
         let from = self
             .unicast(Target::default(), from.lid, false)
+            .inspect_err(|_| stock_errors::ibwarn("get_route", "can't find a route to the src port"))
             .map_err(|cause| format!("no route from the local port to the source: {cause}"))?;
         let traced = match self.args.mlid {
             Some(mlid) => self.multicast(from, to, mlid),
             None => self.unicast(from, to.lid, true).map(drop),
         };
+        if traced.is_err() {
+            self.out.flush();
+            let kind = if self.args.mlid.is_some() { "multicast route" } else { "route" };
+            stock_errors::ibwarn("get_route", format_args!("can't find a {kind} from src to dest"));
+        }
         let hops = std::mem::take(&mut self.hops);
         self.out.push(
             "routes",

@@ -14,6 +14,7 @@ use crate::diags::names::cleaned;
 use crate::diags::number;
 use crate::diags::output::Output;
 use crate::diags::session::{Answer, Session, Unanswered};
+use crate::diags::stock_errors;
 use crate::diags::target::Target;
 use crate::progress::Progress;
 
@@ -57,18 +58,22 @@ impl Scanner {
                 walk.learn(query, recall(&found, &query.request().1).as_ref(), out);
             }
         }
-        walk.finish()
+        let scan = walk.finish()?;
+        found.unanswered.iter().for_each(|query| report_as_stock(&scan, &found, query));
+        Ok(scan)
     }
 
     /// The nodes around `start`, as far as stock goes with this limit.
     pub fn around(&self, session: &mut Session, start: Target, hops: u32, out: &mut Output) -> Result<Scan, String> {
         session.pipeline.window = self.window().unwrap_or(session.pipeline.window);
+        session.is_quiet = true;
         let mut walk = Walk::new(self, session, start, Some(hops));
         while let queries @ [_, ..] = &std::mem::take(&mut walk.queue)[..] {
             for (query, answer) in queries.iter().zip(session.ask_all(queries.iter().map(Query::request))) {
                 let answer = answer.and_then(checked);
                 if let Err(cause) = &answer {
-                    let attribute = query.request().1.attribute();
+                    let (attribute, modifier) = (query.request().1.attribute(), query.request().1.modifier());
+                    stock_errors::scan_failed(&query.route, attribute, modifier, cause);
                     report(out, attribute, format!("attribute {attribute:#x} of {}: {cause}", query.route));
                 }
                 walk.learn(query, answer.as_ref().ok(), out);
@@ -85,6 +90,20 @@ fn report(out: &mut Output, attribute: u16, message: String) {
     } else {
         out.incomplete(format_args!("the scan is incomplete: {message}"));
     }
+}
+
+/// Names a failed query by the route that stock's walk takes, which among parallel links may not be ours.
+fn report_as_stock(scan: &Scan, found: &Discovered, query: &discovery::Unanswered) {
+    let cause = match query.failure {
+        discovery::Failure::Silent => Unanswered::TimedOut,
+        discovery::Failure::Refused(status) => Unanswered::Status(status),
+        _ => return,
+    };
+    let route = query.port.and_then(|port| {
+        let route = scan.node(found.topology[port.node].guid).filter(|node| node.is_switch())?.route;
+        if found.path_to(port) == query.path { Some(route) } else { route.then(port.number, 0) }
+    });
+    stock_errors::scan_failed(&route.unwrap_or(Target::along(query.path)), query.attribute, query.modifier, &cause);
 }
 
 fn checked(answer: Packet) -> Answer {
