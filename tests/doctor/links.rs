@@ -70,7 +70,10 @@ fn a_disabled_uplink_is_named_and_an_unused_port_is_no_fault() {
 
 #[test]
 fn a_cut_between_the_doctor_and_the_master_is_not_taken_for_its_absence() {
-    let (_manager, mut patient) = managed("demo");
+    let mut patient = Patient::cold("demo");
+    // The manager would carry on through its second cable.
+    patient.console("Unlink \"host-1\"[2]");
+    let _manager = patient.manage(patient.ours("sm -f sm.log"));
     let on_host_9 = |patient: &Patient, line: &str| {
         let mut command = patient.ours(line);
         command.env("SIM_HOST", "host-9");

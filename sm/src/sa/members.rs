@@ -300,7 +300,7 @@ pub fn query(request: &Request, answer: &mut Answer, groups: &Groups) -> Outcome
         let members = group.members().range(only.unwrap_or(0)..=only.unwrap_or(u64::MAX));
         let mut members = members
             .map(|(&guid, member)| is_visible(member).then(|| member_record(own, request.view.gid(guid), member)));
-        if request.trust >= Trust::DefaultKey {
+        if request.trust >= Trust::Default {
             members.try_for_each(|record| match record {
                 Some(record) => answer.offer(&pattern, &record),
                 None => answer.spend(1),

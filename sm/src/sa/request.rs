@@ -91,7 +91,7 @@ impl Request<'_> {
 
     /// Whether it may read keys, and act for other ports.
     pub fn has_site_key(&self) -> bool {
-        self.trust == Trust::SiteKey
+        self.trust == Trust::Site
     }
 
     /// Whether the sender's partitions let it know of `port`.

@@ -92,9 +92,7 @@ impl Subscription {
             && [ANY, notice.notice_type().into()].contains(&info.notice_type())
             && [ANY, notice.trap_number()].contains(&info.trap_number())
             && [ANY_PRODUCER, notice.producer_type()].contains(&info.producer_type())
-            && (self.trust >= Trust::DefaultKey
-                || !notice.is_generic()
-                || !SECURITY_TRAPS.contains(&notice.trap_number()))
+            && (self.trust >= Trust::Default || !notice.is_generic() || !SECURITY_TRAPS.contains(&notice.trap_number()))
     }
 }
 
@@ -128,7 +126,7 @@ impl Subscriptions {
         if info.subscribe() > 1 {
             return Err(Refusal::invalid("its Subscribe field is neither 0 nor 1"));
         }
-        if request.trust == Trust::NoKey && info.is_generic() != 0 && SECURITY_TRAPS.contains(&info.trap_number()) {
+        if request.trust == Trust::Anonymous && info.is_generic() != 0 && SECURITY_TRAPS.contains(&info.trap_number()) {
             return Err(Refusal::invalid(format!("subscribing to trap {} takes the SA_Key", info.trap_number())));
         }
         let new = Subscription::new(request, info);
@@ -201,7 +199,7 @@ impl Subscriptions {
             for Subscription { address, trust, .. } in held.iter().filter(|one| one.wants(&notice, audience)) {
                 if !told.contains(&address.qp) && may_hear() {
                     told.push(address.qp);
-                    let notice = if *trust == Trust::SiteKey { notice } else { without_key(notice) };
+                    let notice = if *trust == Trust::Site { notice } else { without_key(notice) };
                     self.reports.push(guid, Address { lid: view.lid(port), ..*address }, notice);
                     work += REPORT;
                 }
