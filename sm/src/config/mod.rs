@@ -120,6 +120,7 @@ impl Config {
         let file = text::printable(file).into_owned();
         let mut ignored = Vec::new();
         for (line, statement) in text::statements(content) {
+            self.has_settings = true;
             let (key, value) = key_and_value(statement);
             let effect = self.set(&key, value).map_err(|refusal| Error::Line { file: file.clone(), line, refusal })?;
             if effect == Effect::None {
