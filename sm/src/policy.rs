@@ -7,6 +7,7 @@ use fabric::text;
 
 use crate::config::{Config, Error, Source, places, read_text};
 use crate::partitions::{NO_PARTITIONS, Partitions};
+use crate::policy_text::MOST_WARNINGS;
 use crate::qos_policy::QosPolicy;
 use crate::sa::{Sa, Settings};
 
@@ -38,9 +39,12 @@ impl Policy {
         let mut sources = Sources::default();
         let partitions = parse(config.partition_config_file.as_deref(), &mut sources.partitions, Partitions::parse)?;
         let qos = parse(config.qos_policy_file.as_deref().filter(|_| config.qos), &mut sources.qos, QosPolicy::parse)?;
-        let warnings = partitions.iter().flat_map(Partitions::warnings);
-        for warning in warnings.chain(qos.iter().flat_map(QosPolicy::warnings)) {
-            tracing::warn!("{warning}");
+        for warnings in [partitions.as_ref().map(Partitions::warnings), qos.as_ref().map(QosPolicy::warnings)] {
+            let warnings = warnings.unwrap_or_default();
+            warnings.iter().take(MOST_WARNINGS).for_each(|warning| tracing::warn!("{warning}"));
+            if let Some(next) = warnings.get(MOST_WARNINGS) {
+                tracing::warn!("{}:{}: further warnings are not shown", next.file, next.line);
+            }
         }
 
         let names = config.routing_engine.as_deref().unwrap_or_default();

@@ -5,6 +5,9 @@ use mad::sa::{Mtu, PathRate};
 
 use crate::config::number;
 
+/// The warnings of one file that are logged. One more is kept, to show that there were more.
+pub(crate) const MOST_WARNINGS: usize = 100;
+
 /// A fault, or a doubt, at one line of a policy file.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{file}:{line}: {message}")]

@@ -44,9 +44,9 @@ fn endless_input_and_tables_that_cannot_be_held_are_refused_under_a_cap_on_memor
     for (line, cause) in [
         ("yes | $0 route /dev/stdin", "256 MiB, the limit for a topology"),
         ("yes | $0 route demo --tables /dev/stdin", "the limit for a dump of tables"),
-        ("yes | $0 route demo -R updn -a /dev/stdin", "64 MiB, the limit for a policy"),
+        ("yes | $0 route demo -R updn -a /dev/stdin", "16 MiB, the limit for a policy"),
         ("yes | $0 sm -c /dev/null -F /dev/stdin", "1 MiB, the limit for a file of settings"),
-        ("yes | $0 sm -c /dev/null -F /dev/null -P /dev/stdin", "64 MiB, the limit for a policy"),
+        ("yes | $0 sm -c /dev/null -F /dev/null -P /dev/stdin", "16 MiB, the limit for a policy"),
         ("$0 route torus:220x220,hosts=0", "2342560000 entries, and the limit is 536870912"),
         ("$0 route torus:150x150,hosts=0", "beyond this process's limit on memory"),
         ("$0 route directors:60000,127,127", "a switch would need"),
@@ -62,6 +62,7 @@ fn topologies_beyond_the_limits_are_refused_with_their_line() {
     let refusal = |text: &str| fabric::parse("f", text).unwrap_err().to_string();
     assert!(refusal(&nodes(1, 255)).contains("f:1: bad number of ports \"255\"; a node has 1 to 254"));
     assert!(refusal(&nodes(50_000, 1)).contains("f:49152: a fabric may have 49151 nodes"));
+    assert!(refusal(&"\n".repeat(1 << 22)).contains("f:4194305: a topology may have 4194304 lines"));
     assert!(refusal(&nodes(9000, 254)).contains("f:7875: a fabric may have 2000000 ports"));
 
     // Fifteen files that each include the next ten times are within the limit on depth.

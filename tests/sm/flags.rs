@@ -146,3 +146,10 @@ fn a_site_on_nvidias_manager_gets_a_report_that_can_be_read() {
     let place = |key| ran.stderr.find(key).unwrap();
     assert!(["ar_updn", "scatter_ports", "sharp_enabled", "force_link_speed_ext2"].map(place).is_sorted());
 }
+
+#[test]
+fn a_policy_full_of_doubts_does_not_flood_the_log() {
+    let folder = Folder::new(&[("p", &"red=0x11, banana: ALL;\n".repeat(500))]);
+    let said = folder.sm("-F /dev/null -P p -c /dev/null").exits(0).stderr;
+    assert!(said.lines().count() == 101 && said.ends_with("p:101: further warnings are not shown\n"), "{said}");
+}

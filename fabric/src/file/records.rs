@@ -18,6 +18,8 @@ use crate::{MOST_PORTS, Node, NodeId, PortId, text};
 const DEEPEST_INCLUDE: usize = 16;
 /// More than one for each node. A few files that include each other many times over would never end.
 const MOST_INCLUDES: usize = 1 << 16;
+/// Twice the most ports of a fabric. A short line can take far more memory than its text.
+const MOST_LINES: usize = 1 << 22;
 
 /// The GUIDs of nodes that state none count up from a base, as in ibsim (sim_net.c: `parse_guidbase`).
 #[derive(Clone, Copy)]
@@ -52,6 +54,7 @@ pub struct Reader {
     counters: [GuidCounter; 3],
     default_masks: Masks,
     module: String,
+    lines: usize,
     includes: usize,
     included_bytes: u64,
 }
@@ -66,6 +69,7 @@ impl Default for Reader {
             counters: [0x10_0000, 0x20_0000, 0x30_0000].map(GuidCounter::at),
             default_masks: Masks::default(),
             module: String::new(),
+            lines: 0,
             includes: 0,
             included_bytes: 0,
         }
@@ -81,6 +85,10 @@ impl Reader {
         let mut place = Place { file: file.clone(), line: 0 };
         for (number, line) in text::lines(content) {
             place.line = number;
+            self.lines += 1;
+            if self.lines > MOST_LINES {
+                return Err(place.error(format!("a topology may have {MOST_LINES} lines")));
+            }
             self.line(Cursor(&text::without_terminal_codes(line)), &place, depth)?;
         }
         self.current = None;

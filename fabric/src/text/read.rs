@@ -21,8 +21,8 @@ pub struct Kind {
 
 /// Keys and values. NVIDIA's `opensm.conf`, with all its comments, has some 50 KiB.
 pub const SETTINGS: Kind = Kind { name: "a file of settings", most_bytes: MIB, may_be_a_log: false, heading: None };
-/// Policies, GUID lists, name maps and scripts: more than 1 KiB for each LID of a subnet.
-pub const LIST: Kind = Kind { name: "a policy, list or script", most_bytes: 64 * MIB, ..SETTINGS };
+/// Policies, GUID lists, name maps and scripts: some 340 bytes for each LID of a subnet.
+pub const LIST: Kind = Kind { name: "a policy, list or script", most_bytes: 16 * MIB, ..SETTINGS };
 /// Some 130 bytes for each of the most ports that a fabric may have.
 pub const TOPOLOGY: Kind = Kind { name: "a topology", most_bytes: 256 * MIB, may_be_a_log: true, heading: None };
 /// Forwarding tables, which take a line for each LID on each switch.

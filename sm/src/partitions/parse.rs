@@ -11,7 +11,7 @@ use super::{
     DEFAULT_PARTITION, FULL, Finding, Grant, IPOIB_Q_KEY, Membership, Partition, Partitions, Ports, PresetGroup, base,
 };
 use crate::config::number;
-use crate::policy_text::bounded;
+use crate::policy_text::{MOST_WARNINGS, bounded};
 
 /// Multicast LIDs run from 0xc000 to 0xfffe.
 const MOST_GROUPS: usize = 0x3fff;
@@ -130,7 +130,9 @@ impl GroupFlags {
 
 impl Parser<'_> {
     fn warn(&mut self, message: String) {
-        self.out.warnings.push(Finding::new(self.file, self.line, message));
+        if self.out.warnings.len() <= MOST_WARNINGS {
+            self.out.warnings.push(Finding::new(self.file, self.line, message));
+        }
     }
 
     /// Reads text that holds neither a semicolon nor a line break.
