@@ -278,3 +278,19 @@ fn any_distributions_file_makes_ups_manager_a_configured_one() {
         assert!(is_unconfigured(), "{name}");
     }
 }
+
+#[test]
+fn without_an_sm_table_up_yields_to_a_manager_that_it_outranks() {
+    for (table, yields) in [("", true), ("[sm]\n", false)] {
+        let served = Served::qpzero(&["sim", SMALL]);
+        write(&served, "qpzero.toml", &format!("[[card]]\nmatch = \"*\"\nports = [\"ib\", \"ib\"]\n{table}"));
+        let mut service = served.ours(&["up", "--sim", "demo", "--config", "qpzero.toml", "--socket", "up"]).start();
+        service.wait_for("SUBNET UP");
+        // Of two equal priorities, that of the first port wins by its lower GUID.
+        let mut other = sm(&served, &["--socket", "up", "-g", "0x0200000000100002"]).start();
+        other.wait_until("it has its role", |other| {
+            other.output().contains(if yields { "SUBNET UP" } else { "standing by" })
+        });
+        assert_eq!(other.stop().stderr.contains("SUBNET UP"), yields);
+    }
+}
