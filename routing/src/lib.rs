@@ -12,10 +12,11 @@ mod tables;
 mod verify;
 mod writes;
 
+pub use engine::Installed;
 pub use files::{MOST_ENTRIES, ParseError, TableDump, dump, read_guids};
 pub use lids::{OutOfLids, assign_lids};
 pub use multicast::MulticastTree;
-pub use routes::{Engine, Error, Options, Routes, route};
+pub use routes::{Engine, Error, Options, Routes, adopt, route};
 pub use tables::{BLOCK_SIZE, NO_ROUTE, Tables};
 pub use verify::{CreditLoop, Lanes, MissingRoute, Report, is_sound, verify, verify_lanes};
-pub use writes::{BlockWrite, ordered_writes};
+pub use writes::{BlockWrite, blank_loops, ordered_writes};

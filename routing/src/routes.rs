@@ -1,14 +1,15 @@
 //! Runs the engines in the operator's order of preference, and lets only verified tables out.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use fabric::{NodeId, PortId, Topology, text};
 
-use crate::engine::{self, Memory, Solution};
+use crate::engine::{self, Installed, Memory, Solution};
 use crate::verify::verify_with_tree;
-use crate::{MulticastTree, TableDump, Tables, is_sound, multicast};
+use crate::{MulticastTree, NO_ROUTE, TableDump, Tables, is_sound, multicast};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Engine {
@@ -76,6 +77,17 @@ pub struct Options {
     pub tables: Option<Arc<TableDump>>,
 }
 
+impl Options {
+    /// The engines that can run and the roots, as text that is the same however they were spelt.
+    pub fn settings(&self) -> String {
+        let engines = engines_to_try(&self.engines).0;
+        let reached = engines.split_inclusive(|&engine| engine == Engine::Auto).next().unwrap_or_default();
+        let names: Vec<_> = reached.iter().map(|engine| engine.name()).collect();
+        let roots = BTreeSet::from_iter(&self.root_guids).into_iter().map(|guid| format!("root {guid:#018x}\n"));
+        roots.fold(format!("routing_engine {}\n", names.join(",")), |text, line| text + &line)
+    }
+}
+
 /// Why there are no new tables.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
@@ -108,6 +120,11 @@ impl fmt::Debug for Routes {
 }
 
 impl Routes {
+    /// Whether `options` ask for what these routes were made with.
+    pub fn follow(&self, options: &Options) -> bool {
+        self.options.settings() == options.settings() && self.options.tables == options.tables
+    }
+
     /// A switch's port towards the root of one spanning tree. Multicast on any part of that tree
     /// is verified to add no credit loop, unless there is a [warning](Self::warnings).
     pub fn tree_parent(&self, switch: NodeId) -> Option<u8> {
@@ -126,18 +143,84 @@ impl Routes {
 /// the routes that must move do.
 pub fn route(topology: &Topology, options: &Options, previous: Option<&Routes>) -> Result<Routes, Error> {
     check_lids(topology)?;
-    let (engines, mut notices) = engines_to_try(&options.engines);
-    let previous = previous.filter(|previous| previous.options == *options && previous.engine != Engine::File);
-    if let Some(previous) = previous {
-        let repair = || engine::repair(topology, &previous.memory).ok_or("the fabric has more than doubled".to_owned());
-        match verified(topology, options, previous.engine, repair) {
-            Ok(routes) => return Ok(Routes { repaired: true, ..routes }),
-            Err(reason) => notices.push(format!("routing anew instead of repairing: {reason}")),
+    let previous = previous.filter(|previous| previous.follow(options) && previous.engine != Engine::File);
+    match previous.map(|previous| repaired(topology, options, previous.engine, &previous.memory)) {
+        Some(Ok(routes)) => Ok(routes),
+        failed => {
+            let notice =
+                failed.and_then(Result::err).map(|reason| format!("routing anew instead of repairing: {reason}"));
+            let mut routes = by_first_able_engine(options, |engine| fresh(topology, options, engine))?;
+            routes.notices.extend(notice);
+            Ok(routes)
         }
     }
+}
+
+/// As [`route`], starting from the tables that the switches hold, whoever made them. If they pass the verifier they
+/// stay. Otherwise the routes move that are broken, or that close a credit loop. The `file` engine installs its file.
+pub fn adopt(topology: &Topology, options: &Options, installed: Installed<'_>) -> Result<Routes, Error> {
+    check_lids(topology)?;
+    by_first_able_engine(options, |engine| {
+        if engine == Engine::File {
+            return fresh(topology, options, engine);
+        }
+        let memory = unless_it_panics(|| engine::adopt(topology, engine, options, installed));
+        match memory.and_then(|memory| repaired(topology, options, engine, &memory)) {
+            Ok(mut routes) => {
+                routes.memory.start_here();
+                Ok(routes)
+            }
+            Err(reason) => fresh(topology, options, engine).map(|mut routes| {
+                routes.notices.push(format!("routing anew instead of keeping the switches' tables: {reason}"));
+                routes
+            }),
+        }
+    })
+}
+
+fn fresh(topology: &Topology, options: &Options, engine: Engine) -> Result<Routes, String> {
+    verified(topology, options, engine, || engine::solve(topology, engine, options))
+}
+
+fn repaired(topology: &Topology, options: &Options, engine: Engine, memory: &Memory) -> Result<Routes, String> {
+    let repair = || {
+        let foreign = engine::repair_foreign(topology, memory).and_then(|solution| with_sound_tree(topology, solution));
+        foreign.or_else(|| engine::repair(topology, memory)).ok_or("the fabric has more than doubled".to_owned())
+    };
+    Ok(Routes { repaired: true, ..verified(topology, options, engine, repair)? })
+}
+
+/// Finds a spanning tree whose multicast adds no credit loop to tables that obey no order. The routes to any one
+/// switch form a tree, and half of its turns are in use already.
+fn with_sound_tree(topology: &Topology, mut solution: Solution) -> Option<Solution> {
+    const MOST_TREES: usize = 8;
+    let tables = &solution.tables;
+    if !is_sound(topology, tables, &MulticastTree::new()) {
+        return None;
+    }
+    let towards = |(root, _): (NodeId, _)| {
+        let port =
+            |(id, _)| Some(tables.port(id, topology[root.port(0)].lid)).filter(|port| ![0, NO_ROUTE].contains(port));
+        topology.nodes().map(port).collect::<Vec<_>>()
+    };
+    let mut trees =
+        [solution.tree_parents.clone()].into_iter().chain(topology.switches().map(towards)).take(MOST_TREES);
+    let tree = trees.find(|parents| is_sound(topology, tables, &broadcast(topology, parents)))?;
+    drop(trees);
+    solution.tree_parents = tree;
+    Some(solution)
+}
+
+/// Every group's tree is a part of this one, so it answers for them all.
+fn broadcast(topology: &Topology, parents: &[Option<u8>]) -> MulticastTree {
+    multicast::prune(topology, |switch| parents[switch.index()], topology.end_ports())
+}
+
+fn by_first_able_engine(options: &Options, run: impl Fn(Engine) -> Result<Routes, String>) -> Result<Routes, Error> {
+    let (engines, mut notices) = engines_to_try(&options.engines);
     let mut failures = Vec::new();
     for (position, &engine) in engines.iter().enumerate() {
-        match verified(topology, options, engine, || engine::solve(topology, engine, options)) {
+        match run(engine) {
             Ok(mut routes) => {
                 routes.notices.splice(..0, notices);
                 return Ok(routes);
@@ -187,6 +270,10 @@ fn engines_to_try(list: &[String]) -> (Vec<Engine>, Vec<String>) {
     (engines, notices)
 }
 
+fn unless_it_panics<T>(work: impl FnOnce() -> Result<T, String>) -> Result<T, String> {
+    catch_unwind(AssertUnwindSafe(work)).map_err(|_| "it stopped on an internal error")?
+}
+
 /// Runs an engine, surviving any fault in it, and has the verifier judge its tables.
 fn verified(
     topology: &Topology,
@@ -194,10 +281,8 @@ fn verified(
     engine: Engine,
     solve: impl FnOnce() -> Result<Solution, String>,
 ) -> Result<Routes, String> {
-    let solved = catch_unwind(AssertUnwindSafe(solve)).map_err(|_| "it stopped on an internal error")?;
-    let Solution { tables, tree_parents, memory, notice } = solved?;
-    // Every group's tree is a part of this one, so it answers for them all.
-    let broadcast = multicast::prune(topology, |switch| tree_parents[switch.index()], topology.end_ports());
+    let Solution { tables, tree_parents, memory, notice } = unless_it_panics(solve)?;
+    let broadcast = broadcast(topology, &tree_parents);
     let mut problems = Vec::new();
     if !is_sound(topology, &tables, &broadcast) {
         let (report, multicast_loop) = verify_with_tree(topology, &tables, &broadcast);

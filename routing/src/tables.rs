@@ -57,6 +57,21 @@ impl Tables {
         })
     }
 
+    pub fn set_block(&mut self, switch: NodeId, block: u16, ports: &[u8; BLOCK_SIZE]) {
+        let (table, first) = (Arc::make_mut(&mut self.by_node[switch.index()]), usize::from(block) * BLOCK_SIZE);
+        if table.len() < first + BLOCK_SIZE {
+            table.resize(first + BLOCK_SIZE, NO_ROUTE);
+        }
+        table[first..first + BLOCK_SIZE].copy_from_slice(ports);
+    }
+
+    /// The switches that a packet for `lid` passes, from `switch` on. On a forwarding loop there is no end to them.
+    pub fn route(&self, topology: &Topology, switch: NodeId, lid: u16) -> impl Iterator<Item = NodeId> {
+        std::iter::successors(Some(switch), move |&at| {
+            Some(topology.peer(at.port(self.port(at, lid)))?.node).filter(|&next| topology[next].is_switch())
+        })
+    }
+
     /// How many entries have a port both here and in `later`, and not the same one.
     pub fn moved_entries(&self, later: &Self) -> usize {
         let moved = |(old, new): (&Arc<Vec<u8>>, &Arc<Vec<u8>>)| {

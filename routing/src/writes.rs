@@ -1,5 +1,7 @@
 //! The order in which to change installed tables.
 
+use std::collections::BTreeSet;
+
 use fabric::{NodeId, Topology};
 use rustc_hash::FxHashMap;
 
@@ -56,6 +58,28 @@ pub fn ordered_writes(topology: &Topology, installed: &Tables, wanted: &Tables) 
     waves
 }
 
+/// Blanks in `installed` those of the `dormant` entries that lie on a forwarding loop, and returns the writes that do so.
+///
+/// An entry is dormant while its link is out of service, or its LID is above the top of the table. A stale one would
+/// close its loop the moment that either changes.
+pub fn blank_loops(
+    topology: &Topology,
+    installed: &mut Tables,
+    dormant: impl IntoIterator<Item = (NodeId, u16)>,
+) -> Vec<BlockWrite> {
+    let (most_hops, mut blocks) = (topology.switches().count(), BTreeSet::new());
+    for (switch, lid) in dormant {
+        if installed.route(topology, switch, lid).skip(1).take(most_hops).any(|next| next == switch) {
+            installed.set_port(switch, lid, NO_ROUTE);
+            blocks.insert((switch, lid / BLOCK_SIZE as u16));
+        }
+    }
+    blocks
+        .into_iter()
+        .map(|(switch, block)| BlockWrite { switch, block, ports: installed.block(switch, block) })
+        .collect()
+}
+
 /// A block that is not yet as wanted.
 struct Change {
     current: BlockWrite,
@@ -69,8 +93,7 @@ impl Change {
         let (ports, wanted) = (old.block(switch, block), new.block(switch, block));
         let wait = |entry: usize| {
             let lid = block * BLOCK_SIZE as u16 + entry as u16;
-            let onward = |switch: &NodeId| Some(topology.peer(switch.port(new.port(*switch, lid)))?.node);
-            let mut route = std::iter::successors(onward(&switch), onward).take(most_hops);
+            let mut route = new.route(topology, switch, lid).skip(1).take(most_hops);
             Some((entry, route.find(|&switch| old.port(switch, lid) != new.port(switch, lid))?))
         };
         let waits = (0..BLOCK_SIZE).filter(|&entry| ports[entry] != wanted[entry]).filter_map(wait).collect();

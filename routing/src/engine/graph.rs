@@ -13,6 +13,7 @@ pub struct Link {
     pub port: u8,
     /// Its place among the parallel cables to the same switch, alike from both ends.
     pub strand: u8,
+    pub mbps: u32,
     /// How many times slower it is than the fastest link.
     pub slowness: f32,
 }
@@ -66,7 +67,7 @@ impl Graph {
             };
             for (port, peer) in topology[id].cables().filter(|(_, peer)| peer.node != id) {
                 if let Some(to) = index[peer.node.index()] {
-                    links.push(Link { to, back: 0, port, strand: 0, slowness: 1.0 });
+                    links.push(Link { to, back: 0, port, strand: 0, mbps: 0, slowness: 1.0 });
                 } else {
                     host_count += 1;
                     add_targets(peer, port);
@@ -99,14 +100,13 @@ impl Graph {
     }
 
     fn pair_links(&mut self, topology: &Topology) {
-        let mut speeds = vec![0; self.links.len()];
         for switch in 0..self.len() {
             for link in self.links_of(switch) {
                 let Link { to, port, .. } = self.links[link];
                 let port = &topology[self.nodes[switch].port(port)];
                 let back = port.peer().and_then(|peer| self.link_at(to as usize, peer.number)).unwrap_or(link);
                 self.links[link].back = back as u32;
-                speeds[link] = port.rate.mbps();
+                self.links[link].mbps = port.rate.mbps();
                 if switch < to as usize {
                     let earlier = &self.links[self.first_link(switch)..link];
                     let strand = earlier.iter().filter(|other| other.to == to).count() as u8;
@@ -114,8 +114,8 @@ impl Graph {
                 }
             }
         }
-        let fastest = speeds.iter().copied().max().unwrap_or(1);
-        self.links.iter_mut().zip(speeds).for_each(|(link, speed)| link.slowness = fastest as f32 / speed as f32);
+        let fastest = self.links.iter().map(|link| link.mbps).max().unwrap_or(1);
+        self.links.iter_mut().for_each(|link| link.slowness = fastest as f32 / link.mbps as f32);
     }
 
     pub fn len(&self) -> usize {

@@ -1,5 +1,6 @@
 //! The engines. They differ only in the [`Plan`] that they make; one router serves them all.
 
+mod adopt;
 mod balance;
 mod columns;
 mod graph;
@@ -11,9 +12,11 @@ mod repair;
 mod search;
 mod snapshot;
 mod spread;
+mod turns;
 
 use fabric::Topology;
 
+pub use adopt::{Installed, adopt, repair_foreign};
 pub use repair::{Memory, repair};
 
 use crate::{Engine, NO_ROUTE, Options, Tables};
@@ -39,6 +42,14 @@ pub struct Plan {
     loop_free: bool,
     /// Whether routes may be longer than the order requires.
     detours: bool,
+    /// The order was read off installed tables, and is not one that the levels give.
+    order_is_inferred: bool,
+}
+
+impl Plan {
+    fn new(order: Order, levels: Option<Levels>) -> Self {
+        Self { order, levels, loop_free: true, detours: false, order_is_inferred: false }
+    }
 }
 
 /// A plan laid over a graph.
@@ -105,35 +116,48 @@ impl Solution {
     fn fresh(topology: &Topology, graph: &Graph, Attempt { plan, columns, loads }: Attempt) -> Self {
         let length = graph.table_length();
         let tables = columns.to_tables(graph, topology, |_| vec![NO_ROUTE; length]);
-        Self::new(topology, Snapshot { graph: graph.clone(), plan, tables, loads })
+        Self::new(topology, Snapshot { graph: graph.clone(), plan, tables, loads, foreign: false })
     }
 }
 
 /// Routes from nothing, or says why this engine cannot.
 pub fn solve(topology: &Topology, engine: Engine, options: &Options) -> Result<Solution, String> {
     let graph = &Graph::new(topology);
-    let tree = || Levels::of_tree(graph);
     let attempt = match engine {
         _ if graph.len() == 0 => {
             Attempt { plan: unordered_plan(graph), columns: Columns::new(graph), loads: Loads::new(graph) }
         }
         Engine::File => return from_file(topology, graph, options),
-        Engine::Auto => auto(graph),
         Engine::MinHop => best_of(graph, unordered_plan(graph), []),
-        Engine::DownUp => along(graph, &Levels::above_hosts(graph)),
-        Engine::UpDown => match rooted_levels(topology, graph, options)? {
+        _ => match required_levels(topology, graph, engine, options)? {
             Some(levels) => along(graph, &levels),
-            None => {
-                along(graph, &tree().map_err(|why| format!("no root GUIDs are given, and none can be found: {why}"))?)
-            }
+            None => auto(graph),
+        },
+    };
+    Ok(Solution::fresh(topology, graph, attempt))
+}
+
+/// The tree that an engine's routes must follow, if it is one of those that need a tree.
+fn required_levels(
+    topology: &Topology,
+    graph: &Graph,
+    engine: Engine,
+    options: &Options,
+) -> Result<Option<Levels>, String> {
+    let tree = || Levels::of_tree(graph);
+    Ok(Some(match engine {
+        Engine::Auto | Engine::MinHop | Engine::File => return Ok(None),
+        Engine::DownUp => Levels::above_hosts(graph),
+        Engine::UpDown => match rooted_levels(topology, graph, options)? {
+            Some(levels) => levels,
+            None => tree().map_err(|why| format!("no root GUIDs are given, and none can be found: {why}"))?,
         },
         Engine::FatTree => {
             let rooted = rooted_levels(topology, graph, options)?;
             let levels = rooted.map_or_else(tree, |levels| levels.check_layered(graph).map(|()| levels));
-            along(graph, &levels.map_err(|why| format!("the fabric is not a fat tree: {why}"))?)
+            levels.map_err(|why| format!("the fabric is not a fat tree: {why}"))?
         }
-    };
-    Ok(Solution::fresh(topology, graph, attempt))
+    }))
 }
 
 fn auto(graph: &Graph) -> Attempt {
@@ -159,7 +183,7 @@ fn unordered_plan(graph: &Graph) -> Plan {
         Some(levels) => tree_plans(graph, levels).remove(0).order,
         None => Order::grow(graph, 0, None, &vec![0; graph.len()]),
     };
-    Plan { order, levels, loop_free: false, detours: false }
+    Plan { loop_free: false, ..Plan::new(order, levels) }
 }
 
 /// The levels below the given roots, if any are given. A host's GUID stands for its switch, as in

@@ -17,9 +17,9 @@ use crate::NO_ROUTE;
 /// What the next repair starts from.
 #[derive(Clone)]
 pub struct Memory {
-    latest: Arc<Snapshot>,
+    pub(super) latest: Arc<Snapshot>,
     /// The routes from before anything failed. They come back when what failed does.
-    intact: Arc<Snapshot>,
+    pub(super) intact: Arc<Snapshot>,
 }
 
 impl Memory {
@@ -27,34 +27,42 @@ impl Memory {
         let snapshot = Arc::new(snapshot);
         Self { latest: snapshot.clone(), intact: snapshot }
     }
+
+    /// Takes the latest routes for those of a fabric in which nothing has failed.
+    pub fn start_here(&mut self) {
+        self.intact = self.latest.clone();
+    }
 }
 
 /// Moves only the routes that must move, unless the old ones were made for so little of this fabric that
 /// they are a poor start, as when the manager came up before the rest of the machine room.
 pub fn repair(topology: &Topology, memory: &Memory) -> Option<Solution> {
-    repair_sparing(topology, memory, |since, plan| since.unharmed_lids(plan))
+    let obedient = |since: &Comparison<'_>, plan: &Plan| (!since.then.foreign).then(|| since.unharmed_lids(plan));
+    repair_sparing(topology, memory, obedient)
 }
 
 /// `spared` tells by LID which old routes need no look, in a fabric that has not grown.
-fn repair_sparing(
+pub(super) fn repair_sparing(
     topology: &Topology,
     memory: &Memory,
-    spared: impl Fn(&Comparison<'_>, &Plan) -> Vec<bool>,
+    spared: impl Fn(&Comparison<'_>, &Plan) -> Option<Vec<bool>>,
 ) -> Option<Solution> {
     let graph = Graph::new(topology);
     let [latest, intact] = [&memory.latest, &memory.intact].map(|snapshot| Comparison::new(snapshot, &graph));
     let intact_hosts = intact.then.graph.host_count();
-    if graph.len() > 2 * intact.switches.iter().flatten().count() || graph.host_count() > 2 * intact_hosts + 8 {
+    if has_doubled(&graph, intact.switches.iter().flatten().count(), intact_hosts) {
         return None;
     }
     let settled = intact.settled_lids();
     let as_before = !intact.has_grown()
-        && !intact.has_lost_links()
+        && !intact.has_lost_capacity()
         && graph.targets.iter().all(|target| settled[usize::from(target.lid)]);
     let since = if as_before && latest.has_grown() { &intact } else { &latest };
     let links_came = since.links.contains(&None);
     let plan = if links_came { intact.plan() } else { since.plan() };
-    let spared = if since.has_grown() { vec![false; settled.len()] } else { spared(since, &plan) };
+    let spared = if since.has_grown() { None } else { spared(since, &plan) };
+    let foreign = since.then.foreign && spared.is_some();
+    let spared = spared.unwrap_or_else(|| vec![false; settled.len()]);
     let part = &graph.with_targets(|target| !spared[usize::from(target.lid)]);
     let rules = Rules::new(part, &plan);
 
@@ -63,12 +71,18 @@ fn repair_sparing(
         restore(&rules, &mut start, &intact.columns(part), links_came);
     }
     let mut columns = start.clone();
-    let (choices, loads) =
+    let (mut choices, loads) =
         rayon::join(|| mend(&rules, &mut columns, &start, links_came && !plan.detours), || since.loads(&spared));
     let mut loads = loads.merge(Loads::measure(part, &columns));
 
     let new_links: Vec<_> = latest.links.iter().zip(&intact.links).map(|(a, b)| a.or(*b).is_none()).collect();
-    let (kept, grown) = (&start.shared_with(&columns), new_links.contains(&true));
+    let slowed: Vec<_> = since.slowed.iter().zip(&intact.slowed).map(|(&a, &b)| a || b && links_came).collect();
+    let (mut kept, grown) = (start.shared_with(&columns), new_links.contains(&true));
+    if slowed.contains(&true) {
+        release_routes_over(part, &slowed, &columns, &mut kept);
+        choices.fill(None);
+    }
+    let kept = &kept;
     let mended = |target: usize| part.targets[target].is_host() && kept.get(target) != columns.get(target);
     if grown {
         let freedom = Freedom::Grown { kept, new_links: &new_links };
@@ -88,12 +102,32 @@ fn repair_sparing(
         gone.iter().for_each(|&lid| table[lid] = NO_ROUTE);
         table
     });
-    let something_is_out = intact.has_lost_links() || graph.host_count() < intact_hosts;
-    let mut solution = Solution::new(topology, Snapshot { graph, plan, tables, loads });
+    let something_is_out = intact.has_lost_capacity() || graph.host_count() < intact_hosts;
+    let mut solution = Solution::new(topology, Snapshot { graph, plan, tables, loads, foreign });
     if something_is_out && !grown {
         solution.memory.intact = memory.intact.clone();
     }
     Some(solution)
+}
+
+pub(super) fn has_doubled(graph: &Graph, switches_before: usize, hosts_before: usize) -> bool {
+    graph.len() > 2 * switches_before || graph.host_count() > 2 * hosts_before + 8
+}
+
+/// Unsets in `kept` each entry whose route takes a marked link, so that balancing may move it.
+fn release_routes_over(graph: &Graph, marked: &[bool], columns: &Columns, kept: &mut Columns) {
+    let (mut flows, mut crosses) = (Flows::default(), vec![false; graph.len()]);
+    for target in 0..graph.targets.len() {
+        let (column, kept) = (columns.get(target), kept.get_mut(target));
+        flows.measure(graph, column);
+        for switch in flows.farthest_first.iter().rev().map(|&switch| switch as usize) {
+            crosses[switch] =
+                link_taken(graph, column, switch).is_some_and(|link| marked[link] || crosses[graph.to(link)]);
+            if crosses[switch] {
+                kept[switch] = UNSET;
+            }
+        }
+    }
 }
 
 fn is_unrouted(column: &[u8]) -> bool {
@@ -144,7 +178,12 @@ pub fn mend(rules: &Rules<'_>, columns: &mut Columns, wishes: &Columns, shorten:
 }
 
 /// Unsets each entry whose route does not arrive, breaks the order, or has a link that is not `acceptable`.
-fn drop_broken(rules: &Rules<'_>, flows: &mut Flows, column: &mut [u8], acceptable: impl Fn(usize, usize) -> bool) {
+pub(super) fn drop_broken(
+    rules: &Rules<'_>,
+    flows: &mut Flows,
+    column: &mut [u8],
+    acceptable: impl Fn(usize, usize) -> bool,
+) {
     let graph = rules.graph;
     flows.measure(graph, column);
     let entries = column.to_vec();
@@ -191,7 +230,7 @@ mod tests {
                 let mut topology = whole.clone();
                 cut.iter().for_each(|&port| _ = topology.disconnect(port));
                 let topology = topology.retaining(|id| !dead.contains(&id));
-                let thorough = repair_sparing(&topology, &memory, |since, _| vec![false; since.settled_lids().len()]);
+                let thorough = repair_sparing(&topology, &memory, |_, _| None);
                 memory = repair(&topology, &memory).unwrap().memory;
                 let (sparing, thorough) = (&memory.latest, thorough.unwrap().memory.latest);
                 assert!(sparing.tables == thorough.tables, "seed {seed}, step {step}");

@@ -89,7 +89,7 @@ pub fn tree_plans(graph: &Graph, levels: &Levels) -> Vec<Plan> {
     for root in roots {
         let order = Order::grow(graph, root, Some(levels), &preference);
         let forbidden = order.forbidden_tree_turns(graph, levels);
-        let plan = Plan { order, levels: Some(levels.clone()), loop_free: true, detours: false };
+        let plan = Plan::new(order, Some(levels.clone()));
         if forbidden == 0 {
             return vec![plan];
         }
@@ -105,10 +105,5 @@ pub fn general_plans(graph: &Graph) -> impl Iterator<Item = Plan> + '_ {
     let nearby = |switch: usize| graph.neighbours(switch).map(|next| graph.links_of(next).len()).sum::<usize>();
     roots.sort_by_cached_key(|&switch| Reverse(nearby(switch)));
     roots.truncate(MOST_ROOTS);
-    roots.into_iter().map(|root| Plan {
-        order: Order::breadth_first(graph, root),
-        levels: None,
-        loop_free: true,
-        detours: false,
-    })
+    roots.into_iter().map(|root| Plan::new(Order::breadth_first(graph, root), None))
 }

@@ -2,7 +2,7 @@
 
 use super::Plan;
 use super::columns::Columns;
-use super::graph::Graph;
+use super::graph::{Graph, Link};
 use super::levels::Levels;
 use super::loads::Loads;
 use super::order::Order;
@@ -16,16 +16,21 @@ pub struct Snapshot {
     pub plan: Plan,
     pub tables: Tables,
     pub loads: Loads,
+    /// Some of the routes are another manager's, and do not obey the plan's order.
+    pub foreign: bool,
 }
 
 /// A snapshot beside a later graph. Switches are recognised by GUID, since their ids change from
-/// one sweep to the next, and a link by its port and the switches at its ends.
+/// one sweep to the next, and a link by its port and the switches at its ends. A link that has become faster counts
+/// as a new one.
 pub struct Comparison<'a> {
     pub then: &'a Snapshot,
     now: &'a Graph,
     /// For each switch and link of now, its number then.
     pub switches: Vec<Option<usize>>,
     pub links: Vec<Option<usize>>,
+    /// For each link of now, whether it was faster then.
+    pub slowed: Vec<bool>,
 }
 
 impl<'a> Comparison<'a> {
@@ -35,10 +40,15 @@ impl<'a> Comparison<'a> {
         let mut links = Vec::with_capacity(now.links.len());
         for (switch, known) in switches.iter().enumerate() {
             links.extend(now.links[now.links_of(switch)].iter().map(|link| {
-                old.link_at((*known)?, link.port).filter(|&found| switches[link.to as usize] == Some(old.to(found)))
+                let found = old.link_at((*known)?, link.port)?;
+                (switches[link.to as usize] == Some(old.to(found)) && link.mbps <= old.links[found].mbps)
+                    .then_some(found)
             }));
         }
-        Self { then, now, switches, links }
+        let was_faster =
+            |(link, known): (&Link, &Option<usize>)| known.is_some_and(|at| link.mbps < old.links[at].mbps);
+        let slowed = now.links.iter().zip(&links).map(was_faster).collect();
+        Self { then, now, switches, links, slowed }
     }
 
     /// Whether there is a switch or a link that was not there then.
@@ -46,8 +56,9 @@ impl<'a> Comparison<'a> {
         self.switches.contains(&None) || self.links.contains(&None)
     }
 
-    pub fn has_lost_links(&self) -> bool {
-        self.links.iter().flatten().count() < self.then.graph.links.len()
+    /// Whether a link has gone, or has become slower.
+    pub fn has_lost_capacity(&self) -> bool {
+        self.links.iter().flatten().count() < self.then.graph.links.len() || self.slowed.contains(&true)
     }
 
     /// The table that a switch of now had then.
@@ -76,8 +87,8 @@ impl<'a> Comparison<'a> {
         let rank = |known: &Option<usize>| known.map_or(usize::MAX, |known| old.order.rank[known]);
         let ranks: Vec<_> = self.switches.iter().map(rank).collect();
         let root = (0..graph.len()).min_by_key(|&switch| ranks[switch]).unwrap_or(0);
-        let order = Order::grow(graph, root, levels.as_ref(), &ranks);
-        Plan { order, levels, loop_free: old.loop_free, detours: old.detours }
+        let order = Order::grow(graph, root, levels.as_ref().filter(|_| !old.order_is_inferred), &ranks);
+        Plan { order, levels, ..*old }
     }
 
     /// By LID, whether it is where it was then.
@@ -93,7 +104,7 @@ impl<'a> Comparison<'a> {
     }
 
     /// By LID, whether its old routes all still work under `plan`: it has not moved, and none of them
-    /// takes a link that is gone or that the order has turned round. The fabric must not have grown.
+    /// takes a link that is gone, slower or turned round by the order. The fabric must not have grown.
     pub fn unharmed_lids(&self, plan: &Plan) -> Vec<bool> {
         let (old, graph) = (&self.then.graph, self.now);
         let descends =
@@ -103,8 +114,8 @@ impl<'a> Comparison<'a> {
             let mut harmed = [false; 256];
             old.links[old.links_of(known)].iter().for_each(|link| harmed[usize::from(link.port)] = true);
             for (link, before) in graph.links_of(switch).filter_map(|link| Some((link, self.links[link]?))) {
-                harmed[usize::from(graph.links[link].port)] =
-                    descends(plan, switch, graph.to(link)) != descends(&self.then.plan, known, old.to(before));
+                harmed[usize::from(graph.links[link].port)] = self.slowed[link]
+                    || descends(plan, switch, graph.to(link)) != descends(&self.then.plan, known, old.to(before));
             }
             if harmed.contains(&true) {
                 let entries = unharmed.iter_mut().zip(self.then.table(known));

@@ -1,5 +1,6 @@
 //! What the engines, repair and the verifier promise.
 
+mod adopt;
 mod auto;
 mod files;
 mod named;

@@ -1,30 +1,31 @@
 //! Repair, and the order of its writes.
 
+use mad::{Rate, Speed, Width};
 use qpzero_routing::{BLOCK_SIZE, NO_ROUTE, ordered_writes};
 
 use super::*;
 
-fn repaired(topology: &Topology, previous: &Routes) -> Routes {
+pub fn repaired(topology: &Topology, previous: &Routes) -> Routes {
     let routes = route(topology, &Options::default(), Some(previous)).unwrap();
     assert!(routes.repaired, "{:?}", routes.notices);
     routes
 }
 
-fn without(topology: &Topology, cable: PortId) -> Topology {
+pub fn without(topology: &Topology, cable: PortId) -> Topology {
     let mut damaged = topology.clone();
     damaged.disconnect(cable);
     damaged
 }
 
 /// The switches and LIDs whose entries differ.
-fn moved(topology: &Topology, old: &Tables, new: &Tables) -> Vec<(NodeId, u16)> {
+pub fn moved(topology: &Topology, old: &Tables, new: &Tables) -> Vec<(NodeId, u16)> {
     let entries =
         topology.switches().flat_map(|(id, _)| (0..=old.top_lid().max(new.top_lid())).map(move |lid| (id, lid)));
     entries.filter(|&(id, lid)| old.port(id, lid) != new.port(id, lid)).collect()
 }
 
 /// Applies the writes one at a time, each wave in a random order, and follows the changed routes after each.
-fn install(topology: &Topology, mut tables: Tables, wanted: &Tables, random: &mut fastrand::Rng) {
+pub fn install(topology: &Topology, mut tables: Tables, wanted: &Tables, random: &mut fastrand::Rng) {
     for mut wave in ordered_writes(topology, &tables, wanted) {
         random.shuffle(&mut wave);
         for write in wave {
@@ -33,7 +34,9 @@ fn install(topology: &Topology, mut tables: Tables, wanted: &Tables, random: &mu
             for (lid, port) in lids.zip(write.ports) {
                 if tables.port(write.switch, lid) != port {
                     tables.set_port(write.switch, lid, port);
-                    path(topology, &tables, write.switch, lid);
+                    // A loop that was there before may still be, but never through this entry.
+                    let mut onward = tables.route(topology, write.switch, lid).skip(1).take(topology.len());
+                    assert!(onward.all(|switch| switch != write.switch), "LID {lid} circles");
                 }
             }
         }
@@ -42,7 +45,7 @@ fn install(topology: &Topology, mut tables: Tables, wanted: &Tables, random: &mu
 }
 
 /// The whole fabric without the failed cables, and without the failed nodes, which renumbers the rest.
-fn remains(whole: &Topology, cables: &[PortId], nodes: &[NodeId]) -> Topology {
+pub fn remains(whole: &Topology, cables: &[PortId], nodes: &[NodeId]) -> Topology {
     let mut topology = whole.clone();
     cables.iter().for_each(|&cable| _ = topology.disconnect(cable));
     topology.retaining(|id| !nodes.contains(&id))
@@ -175,4 +178,34 @@ fn even_wholly_different_tables_are_installed_without_a_forwarding_loop() {
     let shortest = route(&topology, &engines("minhop"), None).unwrap();
     install(&topology, shortest.tables, &auto(&topology).tables, &mut fastrand::Rng::with_seed(1));
     assert_eq!(ordered_writes(&topology, &Tables::new(&topology), &auto(&topology).tables).len(), 1);
+}
+
+#[test]
+fn a_links_load_follows_its_rate_down_and_up_again() {
+    let whole = addressed("fat-tree:8,3");
+    let before = auto(&whole);
+    let load = |topology: &Topology, routes: &Routes, port: PortId| {
+        report(topology, routes).link_loads.iter().find(|(at, _)| *at == port).unwrap().1
+    };
+    for (a, b) in trunks(&whole).into_iter().step_by(37) {
+        for (rate, shares) in
+            [(Rate::new(Width::X1, Speed::Sdr), 0.0..0.1), (Rate::new(Width::X4, Speed::Qdr), 0.4..0.8)]
+        {
+            let mut degraded = whole.clone();
+            [a, b].into_iter().for_each(|end| degraded[end].rate = rate);
+            // The manager may or may not have seen the link go down in between.
+            for start in [before.clone(), repaired(&without(&whole, a), &before)] {
+                let slow = repaired(&degraded, &start);
+                for end in [a, b] {
+                    let share = load(&degraded, &slow, end) as f64 / load(&whole, &before, end) as f64;
+                    assert!(shares.contains(&share), "{} at {rate}: {share}", whole.port_name(end));
+                }
+                for (switch, lid) in moved(&whole, &before.tables, &slow.tables) {
+                    assert!(path(&whole, &before.tables, switch, lid).iter().any(|port| [a, b].contains(port)));
+                }
+                assert_eq!(repaired(&degraded, &slow).tables, slow.tables);
+                assert_eq!(repaired(&whole, &slow).tables, before.tables);
+            }
+        }
+    }
 }
