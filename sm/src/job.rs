@@ -3,59 +3,111 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use fabric::NodeId;
 use fabric::discovery::Discovered;
-use routing::{Options, Routes, Tables};
+use fabric::{NodeId, PortId};
+use mad::PortState;
+use routing::{BlockWrite, Installed, NO_ROUTE, Options, Routes, Tables};
 
-use crate::program::Routed;
 use crate::subnet::Subnet;
+
+/// What the routes of a sweep are made from.
+pub(crate) enum Basis {
+    Nothing,
+    /// The tables that the switches hold.
+    Installed,
+    /// Our routes for the fabric as it was.
+    Earlier(Arc<Routes>),
+    /// Our routes for the fabric as it is.
+    Current(Arc<Routes>),
+}
+
+/// Routes, and the writes that lead to them from the installed tables, in order.
+pub(crate) struct Routed {
+    pub routes: Arc<Routes>,
+    /// These go before any link opens or any table's top rises.
+    pub blanking: Vec<BlockWrite>,
+    /// These get their whole tables, in any order.
+    pub blank_switches: Vec<NodeId>,
+    pub waves: Vec<Vec<BlockWrite>>,
+    /// The entries that get another port.
+    pub moved: usize,
+}
+
+impl Routed {
+    /// Routes that the switches hold already.
+    pub fn in_place(routes: Arc<Routes>) -> Self {
+        Self { routes, blanking: Vec::new(), blank_switches: Vec::new(), waves: Vec::new(), moved: 0 }
+    }
+}
 
 pub(crate) struct RoutingJob {
     fabric: Arc<Discovered>,
     options: Options,
-    earlier: Option<Arc<Routes>>,
-    /// Whether to keep the earlier routes wherever they still work.
-    repair: bool,
-    /// For each node whose table is known, its id in the earlier routes.
-    installed: Vec<Option<NodeId>>,
+    basis: Basis,
+    installed: Tables,
 }
 
 impl RoutingJob {
-    pub fn new(subnet: &Subnet, options: &Options, repair: bool) -> Self {
-        let installed = subnet.nodes.iter().map(|node| node.routed_as.filter(|_| node.unicast_known));
-        Self {
-            fabric: subnet.fabric.clone(),
-            options: options.clone(),
-            earlier: subnet.routes.clone(),
-            repair,
-            installed: installed.collect(),
-        }
+    pub fn new(subnet: &Subnet, options: &Options, basis: Basis) -> Self {
+        Self { fabric: subnet.fabric.clone(), options: options.clone(), basis, installed: subnet.installed.clone() }
     }
 
     /// Routes, verifies and orders the writes. Not even a panic in an engine stops the manager.
     pub fn run(self) -> Result<Routed, String> {
-        catch_unwind(AssertUnwindSafe(|| self.route())).unwrap_or_else(|_| Err("the engine crashed".into()))
+        let work = || Ok(self.order_writes(self.route().map_err(|error| error.to_string())?));
+        catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err("the engine crashed".into()))
     }
 
-    fn route(&self) -> Result<Routed, String> {
-        let topology = &self.fabric.topology;
-        let previous = self.earlier.as_deref().filter(|_| self.repair);
-        let routes = routing::route(topology, &self.options, previous);
-        let routes = Arc::new(routes.map_err(|error| error.to_string())?);
-        let any_known = self.installed.iter().any(Option::is_some);
-        let Some(earlier) = self.earlier.as_ref().filter(|_| any_known) else {
-            return Ok(Routed { routes, waves: Vec::new(), moved: 0 });
-        };
-        // Switches that may hold anything get their whole table before the first wave.
-        let mut installed = Tables::new(topology);
-        for (id, _) in topology.switches() {
-            match self.installed[id.index()] {
-                Some(old) => installed.share_table(id, &earlier.tables, old),
-                None => installed.share_table(id, &routes.tables, id),
-            }
+    fn route(&self) -> Result<Arc<Routes>, routing::Error> {
+        let (topology, options) = (&self.fabric.topology, &self.options);
+        let installed = Installed { tables: &self.installed, in_service: &|port| self.in_service(port) };
+        match &self.basis {
+            Basis::Nothing => routing::route(topology, options, None).map(Arc::new),
+            Basis::Installed => routing::adopt(topology, options, installed).map(Arc::new),
+            Basis::Earlier(routes) => routing::route(topology, options, Some(routes)).map(Arc::new),
+            Basis::Current(routes) => Ok(routes.clone()),
         }
-        let waves = routing::ordered_writes(topology, &installed, &routes.tables);
+    }
+
+    fn order_writes(&self, routes: Arc<Routes>) -> Routed {
+        let (topology, mut installed) = (&self.fabric.topology, self.installed.clone());
         let moved = installed.moved_entries(&routes.tables);
-        Ok(Routed { routes, waves, moved })
+        let dormant = topology.switches().flat_map(|(id, _)| self.dormant_lids(id).map(move |lid| (id, lid)));
+        let blanking = routing::blank_loops(topology, &mut installed, dormant);
+
+        let mut is_blank = vec![false; topology.len()];
+        for (id, _) in topology.switches() {
+            is_blank[id.index()] = installed.table(id).iter().all(|&port| port == NO_ROUTE);
+        }
+        let mut blank_switches: Vec<_> =
+            topology.switches().map(|(id, _)| id).filter(|id| is_blank[id.index()]).collect();
+        let mut neighbours = blank_switches.iter().flat_map(|&id| topology[id].cables()).map(|(_, peer)| peer);
+        // A packet could then leave a new table, follow old ones, and come back.
+        if neighbours.any(|peer| installed.table(peer.node).contains(&peer.number)) {
+            blank_switches.clear();
+        }
+        blank_switches.iter().for_each(|&id| installed.share_table(id, &routes.tables, id));
+        let waves = routing::ordered_writes(topology, &installed, &routes.tables);
+        Routed { routes, blanking, blank_switches, waves, moved }
+    }
+
+    fn in_service(&self, port: PortId) -> bool {
+        let is_active = |end| self.fabric.port(end).is_some_and(|data| data.info.state() == PortState::Active);
+        is_active(port) && self.fabric.topology.peer(port).is_some_and(is_active)
+    }
+
+    /// The LIDs whose entries have no effect yet: they are above the table's top, or their link is not in service.
+    fn dormant_lids(&self, switch: NodeId) -> impl Iterator<Item = u16> {
+        let top = self.fabric.node(switch).switch.map_or(0, |info| info.linear_fdb_top());
+        let mut is_idle = [false; 256];
+        for (number, peer) in self.fabric.topology[switch].cables() {
+            is_idle[usize::from(number)] =
+                self.fabric.node(peer.node).is_switch() && !self.in_service(switch.port(number));
+        }
+        let first = if is_idle.contains(&true) { 0 } else { usize::from(top) };
+        let entries = (0..=u16::MAX).zip(self.installed.table(switch)).skip(first);
+        entries
+            .filter(move |&(lid, &port)| port != NO_ROUTE && (lid > top || is_idle[usize::from(port)]))
+            .map(|(lid, _)| lid)
     }
 }

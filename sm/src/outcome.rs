@@ -35,6 +35,8 @@ pub struct Outcome {
     pub inactive: Vec<String>,
     /// What else is wrong: duplicate GUIDs, nodes that do not answer, refused settings.
     pub problems: Vec<String>,
+    /// How many of those, at the end, are faults of the configuration that leave the subnet up.
+    pub of_configuration: usize,
     /// The GUID of every end port, in order.
     pub port_guids: Vec<u64>,
 }
@@ -82,6 +84,10 @@ impl Outcome {
         self.inactive.is_empty() && self.problems.is_empty()
     }
 
+    fn is_complete(&self) -> bool {
+        self.inactive.is_empty() && self.problems.len() == self.of_configuration
+    }
+
     /// Whether a port is in this subnet.
     pub fn has_port(&self, guid: u64) -> bool {
         self.port_guids.binary_search(&guid).is_ok()
@@ -89,8 +95,9 @@ impl Outcome {
 
     pub(crate) fn log(&self) {
         const MOST_LINES: usize = 50;
-        if self.is_up() {
-            return tracing::info!("{self}");
+        if self.is_complete() {
+            tracing::info!("{self}");
+            return self.problems.iter().for_each(|line| tracing::error!("{line}"));
         }
         // A second port without a cable is no fault.
         if self.links == 0 && self.switches == 0 && self.problems.is_empty() {
@@ -109,7 +116,7 @@ impl Outcome {
 /// The verdict, in one line.
 impl fmt::Display for Outcome {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let verdict = match (self.is_up(), self.role) {
+        let verdict = match (self.is_complete(), self.role) {
             (true, Role::Master) => "SUBNET UP",
             (true, _) => "another manager has the subnet",
             (false, Role::Standby) => "another manager has the subnet, which is incomplete",

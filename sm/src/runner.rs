@@ -10,10 +10,10 @@ use mad::{Address, AgentId, MadPort, Message, Patience, PortError, Registration,
 
 use crate::control::{Control, Order};
 use crate::dump::Dumper;
+use crate::job::Routed;
 use crate::manager::{Action, Manager};
 use crate::outcome::Outcome;
 use crate::policy::Policy;
-use crate::program::Routed;
 use crate::store::{Memory, Store};
 
 /// How soon a stop or a reload is noticed.

@@ -1,6 +1,8 @@
 //! State that outlives the process: `guid2lid` and `guid2mkey`, in OpenSM's format
 //! (osm_db_files.c, `dump_tbl_entry`; osm_db_pack.c, `pack_lids` and `pack_mkey`).
 
+mod routing_settings;
+
 use std::collections::BTreeMap;
 use std::fs;
 use std::io::{self, Read, Write};
@@ -23,6 +25,8 @@ pub(crate) struct Memory {
     pub lids: Ledger,
     /// The M_Key of each port that has one.
     pub m_keys: BTreeMap<u64, u64>,
+    /// As [`routing::Options::settings`] gave them when the switches last got their tables.
+    pub routing: Option<String>,
 }
 
 /// The cache folder, and what its files hold.
@@ -30,6 +34,7 @@ pub(crate) struct Store {
     folder: PathBuf,
     lids: Held<(u16, u16)>,
     m_keys: Held<u64>,
+    routing: Option<String>,
 }
 
 /// What is in a file.
@@ -79,7 +84,9 @@ impl Store {
         });
         m_keys.retain(|_, key| *key != 0);
         let held_keys = if let Held::Entries(_) = held_keys { Held::Entries(m_keys.clone()) } else { held_keys };
-        (Self { folder: folder.into(), lids: held_lids, m_keys: held_keys }, Memory { lids, m_keys })
+        let routing = routing_settings::read(folder);
+        let store = Self { folder: folder.into(), lids: held_lids, m_keys: held_keys, routing: routing.clone() };
+        (store, Memory { lids, m_keys, routing })
     }
 
     /// Reads the files again; another host's manager may have shared its own. `None` if the LIDs cannot be read.
@@ -110,6 +117,11 @@ impl Store {
             if self.write(KEYS, 0o600, lines) {
                 self.m_keys = Held::Entries(memory.m_keys);
             }
+        }
+        if let Some(settings) = memory.routing.filter(|settings| self.routing.as_ref() != Some(settings))
+            && self.write(routing_settings::FILE, 0o644, settings.lines().map(String::from))
+        {
+            self.routing = Some(settings);
         }
     }
 
@@ -179,7 +191,11 @@ mod tests {
     #[test]
     fn files_have_opensms_format_and_read_back() {
         let folder = tempfile::tempdir().unwrap();
-        let memory = Memory { lids: [(0x2c9, (4, 7))].into(), m_keys: [(0x2c9, 0xabc)].into() };
+        let memory = Memory {
+            lids: [(0x2c9, (4, 7))].into(),
+            m_keys: [(0x2c9, 0xabc)].into(),
+            routing: Some("routing_engine updn\nroot 0x00000000000002c9\n".into()),
+        };
         Store::open(folder.path()).0.save(memory.clone());
         let text = |name| fs::read_to_string(folder.path().join(name)).unwrap();
         assert_eq!(text(LIDS), "0x00000000000002c9 0x0004 0x0007\n\n");

@@ -2,7 +2,7 @@
 //!
 //! A Set that timed out may only be late, and SMPs carry no sequence number. If it arrives after a newer write of the
 //! same thing, it undoes that, and the node's answer goes to nobody. So such a node is programmed again, once the late
-//! copy can no longer come.
+//! copy can no longer come. A forwarding table that is undone could hold a loop, so its newer write waits instead.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -15,6 +15,7 @@ use rustc_hash::FxHashMap;
 const LIFETIME: Duration = Duration::from_nanos(4096 << 19);
 
 struct Stray {
+    expiry: Time,
     modifier: u32,
     /// The contents of the latest write to its place.
     data: [u8; 64],
@@ -41,18 +42,21 @@ pub(crate) struct Strays {
 impl Strays {
     /// Notes a Set of which some copy was not answered.
     pub fn add(&mut self, now: Time, guid: u64, set: &Packet, is_overtaken: bool) {
-        let stray = Stray { modifier: set.modifier(), data: contents(set), is_overtaken };
-        self.push(now, (guid, set.attribute()), stray);
+        let stray = Stray { expiry: now + LIFETIME, modifier: set.modifier(), data: contents(set), is_overtaken };
+        self.push((guid, set.attribute()), stray);
     }
 
     /// The same for one that clears a switch's PortStateChange. A late copy hides any change since.
     pub fn add_acknowledgement(&mut self, now: Time, guid: u64) {
-        self.push(now, (guid, SwitchInfo::ID), Stray { modifier: 0, data: [0; 64], is_overtaken: true });
+        self.push(
+            (guid, SwitchInfo::ID),
+            Stray { expiry: now + LIFETIME, modifier: 0, data: [0; 64], is_overtaken: true },
+        );
     }
 
-    fn push(&mut self, now: Time, target: (u64, u16), stray: Stray) {
+    fn push(&mut self, target: (u64, u16), stray: Stray) {
+        self.expiries.push_back((stray.expiry, target));
         self.by_target.entry(target).or_default().push_back(stray);
-        self.expiries.push_back((now + LIFETIME, target));
     }
 
     pub fn is_empty(&self) -> bool {
@@ -68,6 +72,17 @@ impl Strays {
         }
     }
 
+    /// When no late copy can come any more for the place that `smp` reads or writes.
+    pub fn clear_at(&self, guid: u64, smp: &Packet) -> Option<Time> {
+        let mut strays = self.by_target.get(&(guid, smp.attribute()))?.iter();
+        strays.rfind(|stray| stray.modifier == smp.modifier()).map(|stray| stray.expiry)
+    }
+
+    /// When the last of the copies that can undo a newer write expires.
+    pub fn harmless_at(&self) -> Option<Time> {
+        self.by_target.values().flatten().filter(|stray| stray.is_overtaken).map(|stray| stray.expiry).max()
+    }
+
     pub fn deadline(&self) -> Time {
         self.expiries.front().map_or(Time::NEVER, |&(expiry, _)| expiry)
     }
@@ -76,7 +91,7 @@ impl Strays {
     pub fn expire(&mut self, now: Time) -> Option<Undone> {
         while let Some((_, target @ (guid, attribute))) = self.expiries.pop_front_if(|(expiry, _)| *expiry <= now) {
             let strays = self.by_target.get_mut(&target)?;
-            let Stray { modifier, data, is_overtaken } = strays.pop_front()?;
+            let Stray { modifier, data, is_overtaken, .. } = strays.pop_front()?;
             if strays.is_empty() {
                 self.by_target.remove(&target);
             }

@@ -1,6 +1,6 @@
 //! The subnet as the manager last read and programmed it. The SA answers from a copy.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use fabric::discovery::{Discovered, NodeData};
@@ -9,7 +9,7 @@ use mad::attr::{
     LinearForwardingTable, MulticastForwardingTable, PKeyTable, PortInfo, SlToVlTable, SmInfo, VlArbitrationTable,
 };
 use mad::{Attribute, PortState};
-use routing::Routes;
+use routing::{Routes, Tables};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::qos::LaneTables;
@@ -33,8 +33,8 @@ pub(crate) struct NodeTables {
     pub undisturbed: bool,
     /// The switch's id in the topology that [`Subnet::routes`] was made for.
     pub routed_as: Option<NodeId>,
-    /// Whether the switch is sure to hold that table.
-    pub unicast_known: bool,
+    /// Unicast blocks from this one on may hold anything. Those below hold what [`Subnet::installed`] says.
+    pub unicast_blocks: u16,
     /// Multicast blocks from this one on may hold anything.
     pub multicast_blocks: u16,
     /// The most that that has been. Groups that have gone may have left something in those blocks.
@@ -43,6 +43,8 @@ pub(crate) struct NodeTables {
     pub multicast: BTreeMap<(u16, u8), [u16; 32]>,
     /// The last MulticastFDBTop that the switch would not take.
     pub refused_multicast_top: Option<u16>,
+    /// The sweeps in which it has not answered the write of a default QoS table.
+    pub qos_silences: u8,
 }
 
 /// One view of a subnet. Ids are those of its own topology, and differ from sweep to sweep.
@@ -56,6 +58,9 @@ pub struct Subnet {
     pub(crate) routes: Option<Arc<Routes>>,
     /// Whether the routes were made for this very topology.
     pub(crate) routes_are_current: bool,
+    pub(crate) installed: Tables,
+    /// Set if the subnet is partitioned, and the policy has no rules: the partitions that its ports are in.
+    pub(crate) found_partitions: Option<BTreeSet<u16>>,
     /// The switch ports whose links were not in service when they were read, until a sweep finds nothing changed.
     pub(crate) entering: Vec<PortId>,
     by_lid: Vec<Option<PortId>>,
@@ -77,6 +82,8 @@ impl Subnet {
         let mut subnet = Self {
             entering: cabled.filter(is_idle).collect(),
             nodes: fabric.nodes.iter().map(blank).collect(),
+            installed: Tables::new(&fabric.topology),
+            found_partitions: None,
             fabric: Arc::new(fabric),
             managers: Vec::new(),
             routes: None,
@@ -124,7 +131,7 @@ impl Subnet {
         let node = &mut self.nodes[id.index()];
         let ports = Arc::make_mut(&mut node.ports).iter_mut();
         match attribute {
-            LinearForwardingTable::ID => node.unicast_known = false,
+            LinearForwardingTable::ID => node.unicast_blocks = 0,
             MulticastForwardingTable::ID => node.multicast_blocks = 0,
             PKeyTable::ID => ports.for_each(|port| port.p_keys = None),
             SlToVlTable::ID | VlArbitrationTable::ID => ports.for_each(|port| port.lanes = None),
@@ -136,11 +143,29 @@ impl Subnet {
         true
     }
 
+    /// Stops trusting that the ports took their PortInfo.
+    pub(crate) fn doubt_settings(&mut self) {
+        for node in &mut self.nodes {
+            node.refused_multicast_top = None;
+            Arc::make_mut(&mut node.ports).iter_mut().for_each(|port| port.configured = false);
+        }
+    }
+
+    /// Stops trusting all that a policy decides, but for the routes.
+    pub(crate) fn doubt_policy(&mut self) {
+        for node in &mut self.nodes {
+            (node.refused_multicast_top, node.qos_silences) = (None, 0);
+            Arc::make_mut(&mut node.ports).fill(PortTables::default());
+        }
+        self.found_partitions.iter_mut().for_each(BTreeSet::clear);
+    }
+
     /// Takes over what is known about everything that has stayed in service since `earlier`.
     /// A port that has been out of service may have lost its tables, or be another port.
     /// `in_order` says that `earlier` was just as the present policy wants it.
     pub(crate) fn inherit(&mut self, earlier: &Self, in_order: bool) {
         self.routes.clone_from(&earlier.routes);
+        self.found_partitions.clone_from(&earlier.found_partitions);
         let (now, then) = (&self.fabric, &earlier.fabric);
         let old_ids = now.topology.counterparts(&then.topology);
         let same_manager = now.topology[now.origin].guid == then.topology[then.origin].guid
@@ -154,8 +179,10 @@ impl Subnet {
             let old = &earlier.nodes[old_id.index()];
             if same[id.index()] && node.cables().all(|(_, peer)| same[peer.node.index()]) {
                 *tables = NodeTables { undisturbed: true, ..old.clone() };
+                self.installed.share_table(id, &earlier.installed, old_id);
                 continue;
             }
+            tables.qos_silences = old.qos_silences;
             let (ports, mut in_service) = (Arc::make_mut(&mut tables.ports), false);
             for (number, peer) in node.cables() {
                 let old_peer = then.topology.peer(old_id.port(number));
@@ -173,7 +200,8 @@ impl Subnet {
             if node.is_switch() && (in_service || alone) && top(now.node(id)) == top(then.node(old_id)) {
                 ports[0] = old.ports[0].clone();
                 tables.routed_as = old.routed_as;
-                tables.unicast_known = old.unicast_known;
+                tables.unicast_blocks = old.unicast_blocks;
+                self.installed.share_table(id, &earlier.installed, old_id);
                 (tables.multicast_blocks, tables.multicast_reach) = (old.multicast_blocks, old.multicast_reach);
                 tables.multicast.clone_from(&old.multicast);
                 tables.refused_multicast_top = old.refused_multicast_top;
@@ -204,6 +232,10 @@ impl Subnet {
         *self.by_lid.get(usize::from(lid))?
     }
 
+    pub(crate) fn top_lid(&self) -> u16 {
+        self.by_lid.len().saturating_sub(1) as u16
+    }
+
     /// The end port with this port GUID.
     pub(crate) fn by_guid(&self, guid: u64) -> Option<PortId> {
         self.by_guid.get(&guid).copied()
@@ -220,6 +252,11 @@ impl Subnet {
 
     pub fn peer(&self, port: PortId) -> Option<PortId> {
         self.topology().peer(port)
+    }
+
+    /// Whether a port's cable joins two switches.
+    pub(crate) fn is_trunk(&self, port: PortId) -> bool {
+        self.peer(port).is_some_and(|peer| [port, peer].iter().all(|end| self.topology()[end.node].is_switch()))
     }
 
     /// The whole P_Key table; empty on a port whose table the manager does not keep.

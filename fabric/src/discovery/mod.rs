@@ -5,6 +5,7 @@
 mod assemble;
 mod found;
 mod queue;
+mod rates;
 mod walk;
 
 use std::time::Duration;
@@ -12,6 +13,7 @@ use std::time::Duration;
 pub use found::{Discovered, Duplicate, FDR10, NodeData, PortData, Unanswered};
 use mad::{Address, AgentId, DirectedPath, MadPort, Message, PortError, Registration, class};
 pub use queue::{Experience, Failure, Finished, Pace, Queue};
+pub use rates::{Ability, falls_short};
 pub use walk::{Discovery, Earlier};
 
 /// Where to start, how far to go and what to ask.

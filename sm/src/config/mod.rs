@@ -192,6 +192,11 @@ impl Config {
         })
     }
 
+    /// Whether nothing says which M_Key the ports are to have.
+    pub(crate) fn keeps_m_keys(&self) -> bool {
+        !self.has_settings && self.m_key == 0
+    }
+
     pub(crate) fn enforcement(&self) -> Enforcement {
         match self.no_partition_enforcement {
             true => Enforcement { inbound: false, outbound: false },

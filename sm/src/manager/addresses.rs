@@ -1,8 +1,9 @@
 //! The LIDs and M_Keys of a sweep's ports, and what is remembered of them.
 
-use fabric::discovery::Discovered;
+use fabric::discovery::{Discovered, PortData};
 use fabric::{Node, PortId};
 use mad::PortState;
+use rustc_hash::FxHashSet;
 
 use crate::config::Config;
 use crate::lids::{self, Claim};
@@ -27,6 +28,25 @@ pub(super) fn lid_shortage(fabric: &Discovered, config: &Config) -> Option<Strin
     })
 }
 
+/// Whether an end port has an Active link.
+pub(super) fn is_in_service(fabric: &Discovered, port: PortId) -> bool {
+    let node = &fabric.topology[port.node];
+    let mut links = node.cables().filter(|&(number, _)| node.is_switch() || number == port.number);
+    links.any(|(number, _)| {
+        fabric.port(port.node.port(number)).is_some_and(|data| data.info.state() == PortState::Active)
+    })
+}
+
+/// The end ports that are new to the subnet or have been reset. One whose link has only bounced still holds its LID
+/// and its manager's.
+pub(super) fn newcomers(fabric: &Discovered, memory: &Memory) -> FxHashSet<PortId> {
+    let has_returned = |port| {
+        let is_ours = |data: &PortData| memory.lids.get(&data.guid).is_some_and(|lids| lids.0 == data.info.lid());
+        fabric.port(port).is_some_and(|data| data.info.sm_lid() != 0 && is_ours(data))
+    };
+    fabric.topology.end_ports().filter(|&port| !is_in_service(fabric, port) && !has_returned(port)).collect()
+}
+
 /// Writes a LID for each end port into the topology, and returns the ports that got none.
 pub(super) fn give_lids(
     fabric: &mut Discovered,
@@ -39,15 +59,13 @@ pub(super) fn give_lids(
         memory.lids.clear();
     }
     let topology = &fabric.topology;
-    let active = |port| fabric.port(port).is_some_and(|data| data.info.state() == PortState::Active);
     let claim = |&port: &PortId| {
         let node = &topology[port.node];
-        let mut links = node.cables().filter(|&(number, _)| node.is_switch() || number == port.number);
         Claim {
             guid: topology[port].guid,
             lmc: lmc(node, config),
             held: fabric.port(port).filter(|_| !afresh).map_or(0, |data| data.info.lid()),
-            live: links.any(|(number, _)| active(port.node.port(number))),
+            live: is_in_service(fabric, port),
         }
     };
     let ports: Vec<_> = topology.end_ports().collect();

@@ -2,55 +2,24 @@
 //!
 //! The rules are OpenSM's (osm_sminfo_rcv.c, osm_sm_state_mgr.c), so that either can face the other.
 
-use std::cmp::Reverse;
 use std::time::Duration;
 
 use fabric::PortId;
-use fabric::discovery::{Discovered, Failure, Pace, Queue};
-use mad::attr::{Notice, PortInfo, SmInfo, SwitchInfo, capability};
-use mad::{Address, Attribute, DirectedPath, Packet, Patience, Time, class, method, status};
+use fabric::discovery::Discovered;
+use mad::attr::{Notice, SmInfo};
+use mad::{Address, Attribute, Packet, Patience, Time, class, method, status};
 
+use super::canvass::{ACKNOWLEDGE, Canvass, DISABLE, DISCOVER, HANDOVER, Peer, Question, STANDBY, claims_a_manager};
 use super::errands::Errand;
+use super::standing::Standing;
 use super::sweep::{Activity, Depth};
 use super::{Action, Manager, addresses, traps};
-use crate::lids;
 use crate::outcome::{Outcome, Role};
 use crate::subnet::Subnet;
-
-/// The modifiers of Set(SMInfo) (OpenSM's ib_types.h, `IB_SMINFO_ATTR_MOD_*`).
-const HANDOVER: u32 = 1;
-pub(super) const ACKNOWLEDGE: u32 = 2;
-const DISABLE: u32 = 3;
-const STANDBY: u32 = 4;
-const DISCOVER: u32 = 5;
+use crate::{Config, lids};
 
 /// A standby reads the subnet again after at most so many polls, which is about ten minutes by default.
 const POLLS_PER_SURVEY: u32 = 64;
-
-/// How to reach another manager.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Peer {
-    guid: u64,
-    lid: u16,
-    path: DirectedPath,
-    m_key: u64,
-}
-
-impl Peer {
-    fn at(fabric: &Discovered, port: PortId) -> Self {
-        let (guid, lid) = (fabric.topology[port].guid, fabric.topology[port].lid);
-        let m_key = fabric.port(port).map_or(0, |data| data.m_key);
-        Self { guid, lid, path: fabric.path_to(port), m_key }
-    }
-
-    pub fn get(self) -> Packet {
-        Packet::directed(method::GET, SmInfo::ID, 0, &self.path).with_m_key(self.m_key)
-    }
-
-    pub fn set(self, command: u32, ours: SmInfo) -> Packet {
-        self.get().with_method(method::SET).with_modifier(command).with_payload(&ours)
-    }
-}
 
 /// The manager that a standby expects to be, or to become, master.
 pub(super) struct Watched {
@@ -61,96 +30,8 @@ pub(super) struct Watched {
     missed: u32,
     /// The polls between surveys of the subnet, and how many of them are left.
     survey: (u32, u32),
-}
-
-#[derive(Clone, Copy)]
-enum Question {
-    Who(PortId),
-    TakeOver(PortId),
-    /// The PortInfo of a switch's port 0, for the master that it names.
-    Whose(PortId),
-    /// Clears a switch's PortStateChange.
-    Acknowledge(PortId),
-}
-
-/// Asking every port that claims IsSM about its manager.
-pub(super) struct Canvass {
-    fabric: Discovered,
-    queue: Queue<Question>,
-    managers: Vec<(PortId, SmInfo)>,
-    /// The manager that was asked to take over, and whether it refused.
-    handover: Option<(PortId, bool)>,
-    /// As [`fabric::discovery::Discovery::stray_acknowledgements`].
-    pub stray_acknowledgements: Vec<u64>,
-}
-
-impl Canvass {
-    pub fn new(fabric: Discovered, ask: bool, pace: Pace, channel: u8) -> Self {
-        let mut queue = Queue::new(pace, channel);
-        for port in fabric.topology.end_ports().filter(|&port| ask && port != fabric.origin) {
-            let mask = fabric.port(port).map_or(0, |data| data.info.capability_mask());
-            if mask & (capability::IS_SM | capability::SM_DISABLED) == capability::IS_SM {
-                queue.push(port.node.index(), Question::Who(port));
-            }
-        }
-        Self { fabric, queue, managers: Vec::new(), handover: None, stray_acknowledgements: Vec::new() }
-    }
-
-    pub fn is_done(&self) -> bool {
-        self.queue.is_empty()
-    }
-
-    pub fn poll(&mut self, now: Time, ours: SmInfo) -> Option<(Packet, Patience)> {
-        self.queue.poll(now, |question| match question {
-            Question::Who(port) => Peer::at(&self.fabric, port).get(),
-            Question::TakeOver(port) => Peer::at(&self.fabric, port).set(HANDOVER, ours),
-            Question::Whose(port) => Peer::at(&self.fabric, port).get().with_attribute(PortInfo::ID),
-            Question::Acknowledge(port) => {
-                let info = self.fabric.node(port.node).switch.unwrap_or_default();
-                let request = Peer::at(&self.fabric, port).get().with_attribute(SwitchInfo::ID);
-                request.with_method(method::SET).with_payload(&info)
-            }
-        })
-    }
-
-    pub fn receive(&mut self, now: Time, packet: &Packet, timed_out: bool) {
-        let Some(finished) = self.queue.receive(now, packet, timed_out) else { return };
-        if finished.left_a_stray
-            && let Question::Acknowledge(port) = finished.task
-        {
-            self.stray_acknowledgements.push(self.fabric.topology[port].guid);
-        }
-        match (finished.task, finished.answer) {
-            (Question::Who(port), Ok(answer)) => {
-                let info: SmInfo = answer.payload();
-                if info.guid() == self.fabric.topology[port].guid {
-                    self.managers.push((port, info));
-                    self.managers.sort_by_key(|(port, _)| *port);
-                }
-            }
-            (Question::Whose(port), Ok(answer)) => {
-                let master = answer.payload::<PortInfo>().sm_lid();
-                self.fabric.port_mut(port).into_iter().for_each(|data| data.info.set_sm_lid(master));
-            }
-            (Question::Acknowledge(port), Ok(answer)) => {
-                self.fabric.nodes[port.node.index()].switch = Some(answer.payload());
-            }
-            (Question::Who(_) | Question::Whose(_) | Question::Acknowledge(_), Err(_)) => {}
-            // Without an answer the other may well be master by now, and polling will tell.
-            (Question::TakeOver(port), answer) => {
-                self.handover = Some((port, matches!(answer, Err(Failure::Refused(_)))));
-            }
-        }
-    }
-}
-
-/// The higher priority wins, then the lower GUID.
-fn rank(info: &SmInfo) -> (u8, Reverse<u64>) {
-    (info.priority(), Reverse(info.guid()))
-}
-
-fn is(info: &SmInfo, role: Role) -> bool {
-    info.state() == role as u8
+    /// It has no SM_Key, and so would take us for a standby to hand over to, though we refuse its commands.
+    is_keyless_stranger: bool,
 }
 
 impl Manager {
@@ -163,36 +44,77 @@ impl Manager {
             .with_state(self.role as u8)
     }
 
-    fn shares_our_key(&self, info: &SmInfo) -> bool {
-        [0, info.sm_key()].contains(&self.policy.config.sm_key)
+    pub(super) fn standing(&self) -> Standing {
+        Standing { info: self.sm_info(), unconfigured: self.policy.unconfigured }
+    }
+
+    fn shares_our_key(&self, other: Standing) -> bool {
+        [0, other.info.sm_key()].contains(&self.policy.config.sm_key)
+    }
+
+    /// The manager with another SM_Key that we are to stay out for. Whoever gave it a key meant it to run the subnet,
+    /// and nobody gave us ours. But a master stays, unless it only stood in for that manager, or nobody asked for it.
+    fn stranger_to_defer_to(&mut self, fabric: &Discovered, strangers: &[(PortId, Standing)]) -> Option<PortId> {
+        let has_stopped = |guid| {
+            fabric
+                .topology
+                .end_ports()
+                .any(|port| fabric.topology[port].guid == guid && !claims_a_manager(fabric, port))
+        };
+        self.deferred_to.take_if(|guid| has_stopped(*guid));
+        let counts = |other: Standing| match self.role {
+            Role::Master => {
+                other.is(Role::Master) && (self.policy.unconfigured || self.deferred_to == Some(other.guid()))
+            }
+            _ => !other.is(Role::Inactive),
+        };
+        let has_default_key = self.policy.config.sm_key == Config::default().sm_key;
+        let candidates = strangers.iter().filter(|&&(_, other)| has_default_key && counts(other));
+        candidates.max_by_key(|(_, other)| (other.is(Role::Master), other.rank())).map(|&(port, _)| port)
     }
 
     /// Decides our role, from the managers that a sweep found.
     pub(super) fn canvassed(&mut self, now: Time, mut canvass: Canvass, depth: Depth) {
-        let name = |port| canvass.fabric.topology.port_name(port);
         let (others, strangers): (Vec<_>, Vec<_>) =
-            canvass.managers.iter().partition(|(_, info)| self.shares_our_key(info));
-        for &(port, _) in strangers.iter().filter(|(_, info)| !self.strangers.contains(&info.guid())) {
-            tracing::warn!("ignoring the manager on {}: its SM_Key is not ours", name(port));
-        }
-        self.strangers = strangers.iter().map(|(_, info)| info.guid()).collect();
+            canvass.managers.iter().partition(|&&(_, other)| self.shares_our_key(other));
+        let stranger = self.stranger_to_defer_to(&canvass.fabric, &strangers);
+        let name = |port| canvass.fabric.topology.port_name(port);
         if !others.is_empty() && self.next_audit == Time::NEVER {
             self.next_audit = now;
         }
-        let ours = rank(&self.sm_info());
+        let ours = self.standing().rank();
         let best = |role| {
-            let in_role = others.iter().filter(|(_, info)| is(info, role));
-            in_role.max_by_key(|(_, info)| rank(info)).copied()
+            // Between two that nobody asked for, the master stays.
+            let stays_back = |other: Standing| other.unconfigured && self.role == Role::Master && role != Role::Master;
+            let in_role = others.iter().filter(|&&(_, other)| other.is(role) && !stays_back(other));
+            in_role.max_by_key(|(_, other)| other.rank()).copied()
         };
         let superior = |roles: [Role; 2]| {
-            let found = roles.into_iter().filter_map(best).max_by_key(|(_, info)| rank(info));
-            found.filter(|(_, info)| rank(info) > ours)
+            let found = roles.into_iter().filter_map(best).max_by_key(|(_, other)| other.rank());
+            found.filter(|(_, other)| other.rank() > ours)
         };
+        let (master, elect) = (best(Role::Master), superior([Role::Standby, Role::Discovering]));
+        let (successor, starting) = (superior([Role::Standby, Role::Master]), superior([Role::Discovering; 2]));
 
-        if self.role != Role::Master {
-            let leader = best(Role::Master).or(superior([Role::Standby, Role::Discovering]));
-            if let Some((port, _)) = leader {
-                return self.stand_by(now, &canvass.fabric, port);
+        let stranger = stranger.filter(|_| master.is_none() || self.role == Role::Master);
+        for &(port, other) in &strangers {
+            if Some(port) == stranger && self.deferred_to.replace(other.guid()) != Some(other.guid()) {
+                tracing::warn!(
+                    "staying out while the manager on {} answers: its SM_Key is not ours, which is the default; \
+                     set the same sm_key to share the subnet with it",
+                    name(port)
+                );
+            } else if Some(port) != stranger && !self.strangers.contains(&other.guid()) {
+                tracing::warn!("ignoring the manager on {}: its SM_Key is not ours", name(port));
+            }
+        }
+        self.strangers = strangers.iter().map(|(_, other)| other.guid()).collect();
+
+        if let Some(port) = stranger {
+            return self.stand_by(now, canvass, port, depth);
+        } else if self.role != Role::Master {
+            if let Some((port, _)) = master.or(elect) {
+                return self.stand_by(now, canvass, port, depth);
             }
             // A survey may miss the master because of one bad path. Polling tells when it has really gone.
             if self.watched.is_some() {
@@ -203,21 +125,21 @@ impl Manager {
             return self.acknowledge_changes(canvass, depth);
         } else if let Some((port, refused)) = canvass.handover {
             if !refused {
-                return self.stand_by(now, &canvass.fabric, port);
+                return self.stand_by(now, canvass, port, depth);
             }
             tracing::warn!("the manager on {} refuses to take over", name(port));
-        } else if let Some((port, info)) = superior([Role::Standby, Role::Master]) {
-            tracing::info!("handing over to {}, of priority {}", name(port), info.priority());
-            canvass.queue.push(port.node.index(), Question::TakeOver(port));
+        } else if let Some((port, other)) = successor {
+            tracing::info!("handing over to {}, of priority {}", name(port), other.info.priority());
+            canvass.ask(port, Question::TakeOver);
             self.activity = Activity::Canvassing(Box::new(canvass), depth);
             return;
-        } else if let Some((port, _)) = best(Role::Master) {
+        } else if let Some((port, _)) = master {
             // Two subnets have been joined. Two masters at work would undo each other's.
             let peer = Peer::at(&canvass.fabric, port);
             self.reply(Address::qp0(peer.lid), nudge(&canvass.fabric, peer));
-            if self.setbacks > 1 {
+            if self.progress.setbacks > 1 {
                 // It may not know of us: the trap needs routes, and we clear the PortStateChange that it looks for.
-                self.reply(Address::DIRECTED, peer.set(DISCOVER, self.sm_info()));
+                self.reply(Address::DIRECTED, peer.set(DISCOVER, self.standing()));
             }
             let mut outcome = Outcome::of(&canvass.fabric, self.role);
             outcome.problems.push(format!("waiting for the master on {} to hand over", name(port)));
@@ -228,10 +150,11 @@ impl Manager {
             tracing::warn!("another master has written to {}, so the whole subnet is programmed again", name(port));
             return self.enter(Role::Master, now);
         }
-        if superior([Role::Discovering; 2]).is_some() {
+        if starting.is_some() {
             // It will be a standby soon, and no trap says when.
             self.sweep_by(now + Duration::from_secs(1));
         }
+        let others = others.into_iter().map(|(port, other)| (port, other.info)).collect();
         self.manage(now, canvass.fabric, others, depth);
     }
 
@@ -242,10 +165,10 @@ impl Manager {
         addresses::guess_hidden_keys(&mut canvass.fabric, &self.memory);
         // A fabric that is about to be refused gets no Set at all.
         let fits = addresses::lid_shortage(&canvass.fabric, &self.policy.config).is_none();
-        for (id, node) in canvass.fabric.topology.switches() {
-            self.suspects.insert(node.guid);
+        for id in switches(&canvass.fabric) {
+            self.suspects.insert(canvass.fabric.topology[id].guid);
             if fits && canvass.fabric.node(id).switch.is_some_and(|info| info.port_state_change()) {
-                canvass.queue.push(id.index(), Question::Acknowledge(id.port(0)));
+                canvass.ask(id.port(0), Question::Acknowledge);
             }
         }
         self.activity = Activity::Canvassing(Box::new(canvass), depth);
@@ -255,9 +178,7 @@ impl Manager {
     pub(super) fn audit_if_due(&mut self, now: Time, canvass: &mut Canvass) {
         if self.subnet.is_some() && self.next_audit <= now {
             self.next_audit = now + Duration::from_secs(self.policy.config.sweep_interval.max(1).into());
-            for (id, _) in canvass.fabric.topology.switches() {
-                canvass.queue.push(id.index(), Question::Whose(id.port(0)));
-            }
+            switches(&canvass.fabric).into_iter().for_each(|id| canvass.ask(id.port(0), Question::Whose));
         }
     }
 
@@ -279,7 +200,23 @@ impl Manager {
         })
     }
 
-    fn stand_by(&mut self, now: Time, fabric: &Discovered, leader: PortId) {
+    fn stand_by(&mut self, now: Time, mut canvass: Canvass, leader: PortId, depth: Depth) {
+        // The operator should hear of missing rules now, and not when the master has died.
+        if self.role != Role::Master
+            && !self.policy.partitions.has_rules()
+            && std::mem::take(&mut self.looks_for_partitions)
+        {
+            let fabric = &canvass.fabric;
+            let in_service: Vec<_> =
+                fabric.topology.end_ports().filter(|&port| addresses::is_in_service(fabric, port)).collect();
+            in_service.into_iter().for_each(|port| canvass.ask(port, Question::Keys));
+            self.activity = Activity::Canvassing(Box::new(canvass), depth);
+            return;
+        }
+        if canvass.has_partitions {
+            tracing::warn!("{}", self.without_partition_rules());
+        }
+        let fabric = &canvass.fabric;
         let peer = Peer::at(fabric, leader);
         let earlier = self.watched.take().filter(|watched| watched.peer.guid == peer.guid);
         self.enter(Role::Standby, now);
@@ -292,7 +229,9 @@ impl Manager {
             false => earlier.map_or(1, |watched| (watched.survey.0 * 2).min(POLLS_PER_SURVEY)),
         };
         let (nudge, survey) = (nudge(fabric, peer), (polls, polls));
-        self.watched = Some(Watched { peer, nudge, next_poll: now, missed: 0, survey });
+        let is_keyless = |&(port, other): &(PortId, Standing)| port == leader && other.info.sm_key() == 0;
+        let is_keyless_stranger = self.deferred_to == Some(peer.guid) && canvass.managers.iter().any(is_keyless);
+        self.watched = Some(Watched { peer, nudge, next_poll: now, missed: 0, survey, is_keyless_stranger });
         self.conclude(now, outcome);
     }
 
@@ -339,15 +278,15 @@ impl Manager {
         }
     }
 
-    pub(super) fn polled(&mut self, info: SmInfo) {
-        let outranks_us = rank(&info) > rank(&self.sm_info());
-        let trusted = self.shares_our_key(&info);
-        let watched = self.watched.as_mut().filter(|watched| watched.peer.guid == info.guid());
-        let Some(watched) = watched.filter(|_| trusted) else { return };
-        if is(&info, Role::Master) || is(&info, Role::Standby) && outranks_us {
+    pub(super) fn polled(&mut self, other: Standing) {
+        let outranks_us = other.rank() > self.standing().rank();
+        let trusted = self.shares_our_key(other);
+        let watched = self.watched.as_mut().filter(|watched| watched.peer.guid == other.guid());
+        let Some(watched) = watched.filter(|_| trusted || self.deferred_to == Some(other.guid())) else { return };
+        if other.is(Role::Master) || other.is(Role::Standby) && outranks_us {
             watched.missed = 0;
         }
-        if is(&info, Role::Master) && !outranks_us && watched.peer.lid != 0 {
+        if other.is(Role::Master) && !outranks_us && trusted && !self.policy.unconfigured && watched.peer.lid != 0 {
             let (to, nudge) = (Address::qp0(watched.peer.lid), watched.nudge);
             self.reply(to, nudge);
         }
@@ -361,28 +300,37 @@ impl Manager {
         if wrong_key && (is_set || config.m_key_protection_level > 1) {
             return;
         }
-        let theirs: SmInfo = request.payload();
-        let mut ours = self.sm_info();
-        if wrong_key && config.m_key_protection_level == 1 || is_set && !self.shares_our_key(&theirs) {
-            ours.set_sm_key(0);
+        let (theirs, mut ours) = (Standing::read(&request), self.standing());
+        if self.watched.as_ref().is_some_and(|watched| watched.is_keyless_stranger) {
+            ours = ours.as_if(Role::Inactive);
+        }
+        if wrong_key && config.m_key_protection_level == 1 || is_set && !self.shares_our_key(theirs) {
+            ours.info.set_sm_key(0);
         }
         let obeyed = !is_set || self.obey(now, request.modifier(), theirs);
         let status = if obeyed { 0 } else { status::INVALID_VALUE };
         // Ahead of whatever obeying has queued.
-        let response = request.into_response(status).with_payload(&ours);
+        let response = ours.written_into(request.into_response(status));
         self.actions.push_front(Action::Smp(from, response, Patience::NO_RESPONSE));
     }
 
-    fn obey(&mut self, now: Time, command: u32, sender: SmInfo) -> bool {
-        if !self.shares_our_key(&sender) {
+    fn obey(&mut self, now: Time, command: u32, sender: Standing) -> bool {
+        if !self.shares_our_key(sender) {
             return false;
         } else if command == ACKNOWLEDGE {
             // It can overtake the response to our HANDOVER.
             return matches!(self.role, Role::Standby | Role::Master);
-        } else if !is(&sender, Role::Master) {
+        } else if !sender.is(Role::Master) {
             return false;
         }
         match (self.role, command) {
+            (_, HANDOVER) if self.policy.unconfigured && !(sender.unconfigured && self.role == Role::Master) => {
+                // OpenSM steps down all the same. A sweep finds it, and hands the subnet back.
+                if self.role == Role::Master {
+                    self.enter(Role::Master, now);
+                }
+                return false;
+            }
             (Role::Standby | Role::Discovering, HANDOVER) => {
                 tracing::info!("the manager {:#018x} hands over", sender.guid());
                 let old_master = self.watched.as_ref().map(|watched| watched.peer);
@@ -402,6 +350,10 @@ impl Manager {
         }
         true
     }
+}
+
+fn switches(fabric: &Discovered) -> Vec<fabric::NodeId> {
+    fabric.topology.switches().map(|(id, _)| id).collect()
 }
 
 /// The trap 144 by which a manager asks a master to compare priorities again

@@ -8,7 +8,8 @@ use mad::{Attribute, DirectedPath, Packet, Patience, Time, method};
 use rustc_hash::FxHashMap;
 
 use super::Manager;
-use super::election::{ACKNOWLEDGE, Peer};
+use super::canvass::{ACKNOWLEDGE, Peer};
+use super::standing::Standing;
 use crate::outcome::Role;
 
 #[derive(Clone, Copy)]
@@ -77,7 +78,7 @@ impl Manager {
             return None;
         }
         // OpenSM takes an acknowledgement only from a standby (`smi_rcv_check_set_req_legality`).
-        let as_standby = self.sm_info().with_state(Role::Standby as u8);
+        let as_standby = self.standing().as_if(Role::Standby);
         self.errands.queue.poll(now, |errand| match errand {
             Errand::Poll(peer) => peer.get(),
             Errand::Acknowledge(peer) => peer.set(ACKNOWLEDGE, as_standby),
@@ -112,7 +113,7 @@ impl Manager {
             Errand::Poll(_) => {
                 self.errands.polling = false;
                 if let Ok(answer) = answer {
-                    self.polled(answer.payload());
+                    self.polled(Standing::read(answer));
                 }
             }
             Errand::Acknowledge(_) => {}

@@ -3,12 +3,16 @@
 //! Tell it what arrives, do what [`Manager::poll`] asks, and come back by [`Manager::deadline`].
 
 mod addresses;
+mod canvass;
 mod election;
 mod errands;
+mod remarks;
+mod standing;
 mod sweep;
 #[cfg(test)]
 mod tests;
 mod traps;
+mod verdict;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -22,11 +26,11 @@ use mad::{Address, Attribute, Message, Packet, Patience, Time, class, method, st
 use rustc_hash::FxHashSet;
 use sweep::{Activity, Cost, Depth};
 use traps::TrapCounts;
+use verdict::Progress;
 
-use crate::job::RoutingJob;
+use crate::job::{Routed, RoutingJob};
 use crate::outcome::{Outcome, Role};
 use crate::policy::Policy;
-use crate::program::Routed;
 use crate::sa::{Output, Sa};
 use crate::store::Memory;
 use crate::strays::Strays;
@@ -89,12 +93,16 @@ pub(crate) struct Manager {
     /// The GUIDs of ports that may not have heard that.
     uninformed: FxHashSet<u64>,
     lids_given: bool,
-    last_outcome: Option<Outcome>,
-    /// Sweeps in a row that left the subnet incomplete, and those of them that gained nothing.
-    setbacks: u32,
-    stalls: u32,
+    progress: Progress,
     /// Managers with another SM_Key that have been logged.
     strangers: FxHashSet<u64>,
+    /// The one of them that we have stayed out for, until it is seen to have stopped.
+    deferred_to: Option<u64>,
+    /// Whether a standby has yet to look for partitions that it has no rules for.
+    looks_for_partitions: bool,
+    /// Whether the policy has yet to be compared with a subnet, and the GUIDs of which that has warned.
+    policy_is_new: bool,
+    absent_guids: FxHashSet<u64>,
     activity_count: u32,
     channel: u8,
     experience: Experience,
@@ -130,10 +138,12 @@ impl Manager {
             newly_master: false,
             uninformed: FxHashSet::default(),
             lids_given: false,
-            last_outcome: None,
-            setbacks: 0,
-            stalls: 0,
+            progress: Progress::default(),
             strangers: FxHashSet::default(),
+            deferred_to: None,
+            looks_for_partitions: true,
+            policy_is_new: true,
+            absent_guids: FxHashSet::default(),
             activity_count: 0,
             channel: 0,
             experience: Experience::default(),
@@ -242,9 +252,11 @@ impl Manager {
 
     /// When to [`poll`](Self::poll) if nothing arrives.
     pub fn deadline(&self) -> Time {
-        let idle = matches!(self.activity, Activity::Idle);
-        let sweep =
-            if idle { self.next_sweep.min(self.next_spot_check).min(self.strays.deadline()) } else { Time::NEVER };
+        let sweep = match &self.activity {
+            Activity::Idle => self.next_sweep.min(self.next_spot_check).min(self.strays.deadline()),
+            Activity::Programming(programming) => programming.program.deadline(),
+            Activity::Discovering(..) | Activity::Canvassing(..) => Time::NEVER,
+        };
         let watch = self.watched.as_ref().map_or(Time::NEVER, |watched| watched.next_poll);
         sweep.min(watch).min(self.sa.deadline())
     }

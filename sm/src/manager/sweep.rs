@@ -8,22 +8,17 @@ use fabric::discovery::{self, Discovered, Discovery, Earlier};
 use mad::attr::{GuidInfo, SmInfo, SwitchInfo};
 use mad::{Attribute, Layout, Packet, Patience, PortState, Time};
 
-use super::election::Canvass;
-use super::{Action, Manager, addresses};
-use crate::job::RoutingJob;
+use super::canvass::Canvass;
+use super::verdict::FIRST_RETRY;
+use super::{Action, Manager, addresses, remarks};
+use crate::job::{Basis, Routed, RoutingJob};
 use crate::outcome::{Outcome, Role};
-use crate::program::{Context, Need, Program, Routed};
+use crate::program::{Context, Need, Program};
 use crate::strays::Undone;
-use crate::subnet::{PortTables, Subnet};
+use crate::subnet::Subnet;
 
-/// The pause before an incomplete subnet is swept again. It doubles each time, up to the longest.
-const FIRST_RETRY: Duration = Duration::from_millis(100);
-const LONGEST_RETRY: Duration = Duration::from_secs(10);
 /// How often a manager without a link looks for one.
 const LINK_POLL: Duration = Duration::from_secs(1);
-/// An outcome is final after this many sweeps that gained nothing, or this many in all.
-const MOST_STALLS: u32 = 3;
-const MOST_SETBACKS: u32 = 20;
 
 /// How much of what is known a sweep doubts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,7 +27,7 @@ pub(super) enum Depth {
     Light,
     /// Reads every node and port.
     Full,
-    /// Also checks P_Keys, rewrites the QoS tables and routes afresh.
+    /// Also checks P_Keys and rewrites the QoS tables.
     Reload,
 }
 
@@ -44,7 +39,9 @@ pub(super) enum Activity {
 }
 
 pub(super) struct Programming {
-    program: Program,
+    pub program: Program,
+    /// Until routing starts.
+    basis: Option<Basis>,
     /// `None` for work between sweeps.
     problems: Option<Vec<String>>,
     pub routed: Option<Result<Routed, String>>,
@@ -53,12 +50,18 @@ pub(super) struct Programming {
     rerouted: bool,
 }
 
+impl Programming {
+    fn new(program: Program) -> Self {
+        Self { program, basis: None, problems: None, routed: None, waiting: false, rerouted: false }
+    }
+}
+
 /// What the present sweep has taken so far.
 #[derive(Default)]
 pub(super) struct Cost {
-    began: Time,
-    smps: u64,
-    looked_closer: bool,
+    pub began: Time,
+    pub smps: u64,
+    pub looked_closer: bool,
 }
 
 impl Manager {
@@ -67,13 +70,8 @@ impl Manager {
         self.next_sweep = self.next_sweep.min(at);
     }
 
-    /// Makes the next sweep look at everything. A failure is remembered: the pause between sweeps grows while it lasts.
-    fn doubt_success(&mut self) {
-        self.last_outcome.take_if(|outcome| outcome.is_up());
-    }
-
     /// When a master's periodic work is next due.
-    fn after_interval(&self, now: Time) -> Time {
+    pub(super) fn after_interval(&self, now: Time) -> Time {
         match (self.role, self.policy.config.sweep_interval) {
             (Role::Master, interval @ 1..) => now + Duration::from_secs(interval.into()),
             _ => Time::NEVER,
@@ -88,7 +86,7 @@ impl Manager {
                 Activity::Discovering(discovery, depth) if discovery.is_done() => {
                     self.cost.looked_closer |= discovery.has_read_a_switch();
                     if self.subnet.as_mut().is_some_and(|subnet| subnet.doubt_newcomers(discovery.changed_switches())) {
-                        self.doubt_success();
+                        self.progress.doubt_success();
                     }
                     for &guid in discovery.stray_acknowledgements() {
                         self.strays.add_acknowledgement(now, guid);
@@ -118,7 +116,7 @@ impl Manager {
     }
 
     pub(super) fn next_sweep_smp(&mut self, now: Time) -> Option<(Packet, Patience)> {
-        let ours = self.sm_info();
+        let ours = self.standing();
         let next = match &mut self.activity {
             Activity::Idle => None,
             Activity::Discovering(discovery, _) => discovery.poll(now),
@@ -151,7 +149,8 @@ impl Manager {
             policy.configure_sa(&mut self.sa);
             self.policy = policy;
             self.errands.set_pace(super::pace(&self.policy, &self.memory));
-            self.last_outcome = None;
+            self.progress.start_over();
+            self.policy_is_new = true;
             if self.role != Role::Inactive {
                 (self.next_depth, self.next_sweep) = (Depth::Reload, now);
             }
@@ -185,10 +184,10 @@ impl Manager {
         let is_table = subnet.doubt(port.node, attribute);
         self.suspects.insert(subnet.topology()[port.node].guid);
         if is_table {
-            self.doubt_success();
+            self.progress.doubt_success();
         }
         // A node that drops every Set leaves the other kinds in each sweep, and must not defeat the pause between them.
-        if is_table || self.setbacks == 0 {
+        if is_table || self.progress.setbacks == 0 {
             self.sweep_by(now);
         }
     }
@@ -196,6 +195,7 @@ impl Manager {
     fn discover(&mut self) {
         let depth = std::mem::replace(&mut self.next_depth, Depth::Light);
         self.next_sweep = Time::NEVER;
+        self.progress.is_overtaken = false;
         self.rerouting |= std::mem::take(&mut self.reroute_asked);
         let suspects = std::mem::take(&mut self.suspects);
         let earlier = self.subnet.as_ref().filter(|_| depth == Depth::Light);
@@ -243,7 +243,7 @@ impl Manager {
         let managers: Vec<_> = [(fabric.origin, self.sm_info())].into_iter().chain(others).collect();
         let standing = |&(port, info): &(PortId, SmInfo)| (port, info.with_activity_count(0));
         if let Some(subnet) = &mut self.subnet
-            && let Some(outcome) = self.last_outcome.as_ref().filter(|outcome| outcome.is_up())
+            && let Some(outcome) = self.progress.outcome.as_ref().filter(|outcome| outcome.is_up())
             && depth == Depth::Light
             && !self.rerouting
             && subnet.managers.iter().map(standing).eq(managers.iter().map(standing))
@@ -261,9 +261,11 @@ impl Manager {
         {
             // Which part came up would be chance, and guid2lid would make it last.
             let problems = vec![format!("{shortage}. Nothing was programmed")];
-            (self.subnet, self.setbacks, self.stalls) = (None, MOST_SETBACKS, u32::MAX);
+            self.subnet = None;
+            self.progress.give_up();
             return self.conclude(now, Outcome { problems, inactive: Vec::new(), ..outcome });
         }
+        let newcomers = addresses::newcomers(&fabric, &self.memory);
         let without_lid = addresses::give_lids(&mut fabric, config, &mut self.memory, first_time);
         self.lids_given = true;
         let no_lid = |port| format!("no LID is left for {}", fabric.topology.port_name(port));
@@ -272,33 +274,45 @@ impl Manager {
         let mut subnet = Subnet::new(fabric);
         subnet.managers = managers;
         let reregister = self.ports_to_reregister(&subnet);
-        let mut routed = None;
-        if let Some(earlier) = self.subnet.take() {
-            log_link_changes(&earlier.fabric, &subnet.fabric);
-            subnet.inherit(&earlier, depth == Depth::Light && self.last_outcome.as_ref().is_some_and(Outcome::is_up));
-            let same = earlier.routes_are_current && earlier.topology() == subnet.topology();
-            let routes = earlier.routes.filter(|_| same && depth != Depth::Reload && !self.rerouting);
-            routed = routes.map(|routes| Ok(Routed { routes, waves: Vec::new(), moved: 0 }));
+        let earlier = self.subnet.take();
+        remarks::log_link_changes(earlier.as_ref().map(|earlier| &*earlier.fabric), &subnet.fabric);
+        if std::mem::take(&mut self.policy_is_new) {
+            self.compare_policy_with(&subnet);
         }
-        for node in subnet.nodes.iter_mut().filter(|_| depth != Depth::Light) {
-            node.refused_multicast_top = None;
-            match depth {
-                Depth::Reload => Arc::make_mut(&mut node.ports).fill(PortTables::default()),
-                _ => Arc::make_mut(&mut node.ports).iter_mut().for_each(|port| port.configured = false),
-            }
+        if let Some(earlier) = &earlier {
+            subnet.inherit(earlier, depth == Depth::Light && self.progress.was_up());
         }
-        let rerouted = routed.is_none();
-        if rerouted {
-            let job = RoutingJob::new(&subnet, &self.policy.routing, depth != Depth::Reload && !self.rerouting);
-            self.actions.push_back(Action::Route(Box::new(job)));
+        match depth {
+            Depth::Light => {}
+            Depth::Full => subnet.doubt_settings(),
+            Depth::Reload => subnet.doubt_policy(),
         }
-        // Saved before any port hears of its LID, so that a crash cannot lose one.
-        self.actions.push_back(Action::Save(self.memory.clone()));
+        let is_as_routed = earlier.is_some_and(|old| old.routes_are_current && old.topology() == subnet.topology());
+        let basis = self.basis_of_routes(&subnet, is_as_routed);
         let (pace, channel) = self.new_channel();
-        let program = Program::whole(&subnet, reregister, pace, channel);
+        let program = Program::whole(&subnet, reregister, newcomers, pace, channel);
         self.subnet = Some(subnet);
-        let programming = Programming { program, problems: Some(problems), routed, waiting: false, rerouted };
+        let rerouted = !matches!(basis, Basis::Current(_));
+        let programming =
+            Programming { problems: Some(problems), basis: Some(basis), rerouted, ..Programming::new(program) };
         self.activity = Activity::Programming(Box::new(programming));
+    }
+
+    /// Routes move only for a change in the fabric or in the routing settings, or when that is asked for.
+    fn basis_of_routes(&self, subnet: &Subnet, is_as_routed: bool) -> Basis {
+        let options = &self.policy.routing;
+        let is_serving = |port: PortId| port.number != 0 && subnet.state(port) == PortState::Active;
+        match subnet.routes.clone() {
+            _ if self.rerouting => Basis::Nothing,
+            Some(routes) if is_as_routed && routes.follow(options) => Basis::Current(routes),
+            Some(routes) => Basis::Earlier(routes),
+            None if !subnet.topology().end_ports().any(is_serving) => Basis::Nothing,
+            None if self.memory.routing.as_ref().is_some_and(|last| *last != options.settings()) => {
+                tracing::info!("the routing settings differ from those of the last run, so routes are made afresh");
+                Basis::Nothing
+            }
+            None => Basis::Installed,
+        }
     }
 
     /// Ports in service whose registrations the SA does not have: it is new, or it dropped them
@@ -326,12 +340,25 @@ impl Manager {
             match programming.program.advance(context) {
                 None => return false,
                 Some(Need::Nothing) => return true,
+                Some(Need::Routing) => {
+                    match programming.basis.take().unwrap_or(Basis::Nothing) {
+                        Basis::Current(routes) if routes.tables == subnet.installed => {
+                            programming.routed = Some(Ok(Routed::in_place(routes)));
+                        }
+                        basis => {
+                            let job = RoutingJob::new(subnet, &self.policy.routing, basis);
+                            self.actions.push_back(Action::Route(Box::new(job)));
+                        }
+                    }
+                    // Saved before any port hears of its LID, so that a crash cannot lose one.
+                    self.actions.push_back(Action::Save(self.memory.clone()));
+                }
                 Some(Need::Publication) => self.sa.publish_unrouted(now, Arc::new(subnet.clone())),
                 Some(Need::Routes) => {
                     programming.waiting = programming.routed.is_none();
                     let Some(routed) = programming.routed.take() else { return false };
                     match &routed {
-                        Ok(routed) if programming.rerouted => log_routes(routed),
+                        Ok(routed) if programming.rerouted => remarks::log_routes(routed),
                         Ok(_) => {}
                         Err(cause) => programming
                             .problems
@@ -347,17 +374,19 @@ impl Manager {
     fn programmed(&mut self, now: Time, programming: Programming) {
         let Some(subnet) = &self.subnet else { return };
         let topology = subnet.topology();
-        if let Some(moved) = programming.program.moved_entries(subnet)
-            && std::mem::take(&mut self.rerouting)
-        {
-            self.actions.push_back(Action::Rerouted(Ok(moved)));
+        if let Some(moved) = programming.program.moved_entries() {
+            self.memory.routing = Some(self.policy.routing.settings());
+            if std::mem::take(&mut self.rerouting) {
+                self.actions.push_back(Action::Rerouted(Ok(moved)));
+            }
         }
+        let has_met_a_change = programming.program.has_met_a_change();
         let failures = programming.program.into_failures();
         self.suspects.extend(failures.keys().map(|port| topology[port.node].guid));
         let Some(problems) = programming.problems else {
             // After a setback the next sweep is due already, and its pause must hold.
-            if !failures.is_empty() && self.setbacks == 0 {
-                self.doubt_success();
+            if !failures.is_empty() && self.progress.setbacks == 0 {
+                self.progress.doubt_success();
                 self.sweep_by(now + FIRST_RETRY);
             }
             return;
@@ -381,55 +410,20 @@ impl Manager {
         if programming.rerouted {
             self.actions.push_back(Action::Dump(published));
         }
+        if has_met_a_change {
+            self.progress.is_overtaken = true;
+            self.sweep_by(now);
+        }
         if std::mem::take(&mut self.newly_master) {
             // A switch sends no trap 128 for what happened before it knew its manager.
             self.sweep_by(now + FIRST_RETRY);
         }
         self.conclude(now, outcome);
     }
-
-    /// Reports a sweep, and sets the time of the next.
-    pub(super) fn conclude(&mut self, now: Time, outcome: Outcome) {
-        if std::mem::take(&mut self.rerouting) {
-            let cause = outcome.problems.first().map_or("the subnet is incomplete", String::as_str);
-            self.actions.push_back(Action::Rerouted(Err(format!("not every switch has the new tables: {cause}"))));
-        }
-        let faults = |outcome: &Outcome| outcome.inactive.len() + outcome.problems.len();
-        let gained = self
-            .last_outcome
-            .as_ref()
-            .is_none_or(|last| faults(&outcome) < faults(last) || outcome.active_links > last.active_links);
-        if outcome.is_up() || self.role == Role::Standby {
-            (self.setbacks, self.stalls) = (0, 0);
-        } else {
-            self.sweep_by(now + (FIRST_RETRY * (1 << self.stalls.min(10))).min(LONGEST_RETRY));
-            self.setbacks = self.setbacks.saturating_add(1);
-            self.stalls = if gained { 0 } else { self.stalls.saturating_add(1) };
-        }
-        self.sweep_by(self.after_interval(now));
-        self.next_spot_check = self.next_spot_check.min(self.after_interval(now));
-        if self.policy.config.force_heavy_sweep {
-            self.next_depth = self.next_depth.max(Depth::Full);
-        }
-        let is_news = self.last_outcome.as_ref() != Some(&outcome);
-        let (smps, milliseconds) = (self.cost.smps, (now - self.cost.began).as_secs_f64() * 1e3);
-        if is_news || self.cost.looked_closer && outcome.is_up() {
-            tracing::info!("sweep ends: {smps} SMPs in {milliseconds:.1} ms");
-        } else {
-            tracing::debug!("sweep ends: {smps} SMPs in {milliseconds:.1} ms");
-        }
-        if is_news {
-            outcome.log();
-            self.last_outcome = Some(outcome.clone());
-        }
-        let settled = self.setbacks == 0 || self.stalls >= MOST_STALLS || self.setbacks >= MOST_SETBACKS;
-        self.actions.push_back(Action::Report { outcome, settled });
-    }
 }
 
 fn between_sweeps(program: Program) -> Activity {
-    let programming = Programming { program, problems: None, routed: None, waiting: false, rerouted: false };
-    Activity::Programming(Box::new(programming))
+    Activity::Programming(Box::new(Programming::new(program)))
 }
 
 /// Whether a discovery found what the manager had left. Paths may differ.
@@ -439,30 +433,4 @@ fn is_unchanged(known: &Discovered, found: &Discovered) -> bool {
         && found.unanswered.is_empty()
         && found.duplicates.is_empty()
         && nodes.all(|(known, found)| known.ports == found.ports && known.switch == found.switch)
-}
-
-fn log_routes(Routed { routes, waves, .. }: &Routed) {
-    routes.notices.iter().chain(&routes.warnings).for_each(|line| tracing::warn!("{line}"));
-    let (engine, blocks) = (routes.engine, waves.iter().map(Vec::len).sum::<usize>());
-    let verdict = if routes.warnings.is_empty() { "proven sound" } else { "NOT sound" };
-    match blocks {
-        0 => tracing::info!("routed with {engine}, {verdict}"),
-        _ => tracing::info!("routed with {engine}, {verdict}; {blocks} table blocks change"),
-    }
-}
-
-fn log_link_changes(before: &Discovered, after: &Discovered) {
-    const MOST_LINES: usize = 100;
-    for (with, without, change) in [(before, after, "down"), (after, before, "up")] {
-        let ids = with.topology.counterparts(&without.topology);
-        let there = |port: PortId| Some(ids[port.node.index()]?.port(port.number));
-        let stays = |&(a, b): &_| there(a).zip(there(b)).is_some_and(|(a, b)| without.topology.peer(a) == Some(b));
-        let mut changed = with.topology.links().filter(|link| !stays(link));
-        for (port, _) in changed.by_ref().take(MOST_LINES) {
-            tracing::info!("link {change}: {}", with.link_name(port));
-        }
-        if let more @ 1.. = changed.count() {
-            tracing::info!("link {change}: and {more} more");
-        }
-    }
 }

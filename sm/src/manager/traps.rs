@@ -30,7 +30,7 @@ const MOST_IN_ALL: u32 = 1000;
 /// Both ends of a cable report it, and a switch all its cables; one sweep should serve them all.
 const GATHERING: Duration = Duration::from_millis(5);
 /// How long a trap beyond the limit may wait for its sweep.
-const DAMPED: Duration = Duration::from_secs(2);
+pub(super) const DAMPED: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub(super) struct TrapCounts {
@@ -66,10 +66,13 @@ impl TrapCounts {
 
 impl Manager {
     pub(super) fn take_trap(&mut self, now: Time, from: Address, trap: Packet) {
+        let mut notice: Notice = trap.payload();
+        let number = if notice.is_generic() { notice.trap_number() } else { 0 };
+        // After a restart the switches still send their traps here, while the first sweep decides who is master.
+        self.progress.is_overtaken |= number == LINK_STATE;
         if self.role != Role::Master {
             return;
         }
-        let mut notice: Notice = trap.payload();
         let subnet = self.subnet.as_ref();
         // A trap from our own port comes with LID 0.
         let ours = subnet.map(|subnet| subnet.topology()[subnet.fabric.origin].lid);
@@ -78,7 +81,6 @@ impl Manager {
         let m_key = sender.map_or(self.policy.config.m_key, |port| port.m_key);
         let node = subnet.and_then(|subnet| Some(subnet.topology()[subnet.by_lid(lid)?.node].guid));
 
-        let number = if notice.is_generic() { notice.trap_number() } else { 0 };
         // Else one host could use up everybody's share, with ever new numbers.
         let is_known = matches!(number, LINK_STATE..=WATCHDOG | LOCAL_CHANGE | SYSTEM_GUID | BAD_M_KEY..=BAD_Q_KEY);
         let admitted = self.traps.admit(now, lid, if is_known { number } else { 0 });

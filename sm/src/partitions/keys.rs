@@ -19,6 +19,11 @@ impl PortKeys {
         Self(keys)
     }
 
+    /// The keys in a port's table.
+    pub(crate) fn held_in(table: &[u16]) -> Self {
+        Self(table.iter().copied().filter(|&key| base(key) != 0).collect())
+    }
+
     pub fn as_slice(&self) -> &[u16] {
         &self.0
     }
@@ -62,6 +67,12 @@ impl PortKeys {
 /// Whether a table has the partition of `p_key`, in either membership.
 pub fn holds(table: &[u16], p_key: u16) -> bool {
     base(p_key) != 0 && table.iter().any(|&key| base(key) == base(p_key))
+}
+
+/// Whether a table is anything but that of a full member of the default partition alone.
+pub fn is_partitioned(table: &[u16]) -> bool {
+    let is_only_limited = table.contains(&DEFAULT_PARTITION) && !table.contains(&(DEFAULT_PARTITION | FULL));
+    is_only_limited || table.iter().any(|&key| ![0, DEFAULT_PARTITION].contains(&base(key)))
 }
 
 fn accepts(table: &[u16], sent: u16) -> bool {

@@ -5,7 +5,7 @@ mod parse;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use mad::NodeKind;
 use mad::sa::{Gid, Mtu, PathRate};
@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 
 pub use crate::policy_text::Finding;
 pub use keys::PortKeys;
-pub(crate) use keys::{DEFAULT_PARTITION, FULL, base, common_key, holds, may_talk_on, share_a_key};
+pub(crate) use keys::{DEFAULT_PARTITION, FULL, base, common_key, holds, is_partitioned, may_talk_on, share_a_key};
 
 /// The Q_Key of IPoIB groups (OpenSM, `OSM_IPOIB_BROADCAST_MGRP_QKEY`).
 const IPOIB_Q_KEY: u32 = 0x0b1b;
@@ -89,6 +89,23 @@ impl Partitions {
     /// Reads the text of a `partitions.conf`. `file` names it in findings.
     pub fn parse(file: &str, text: &str) -> Result<Self, Finding> {
         parse::parse(file, text)
+    }
+
+    /// What holds without a file, and an IPoIB broadcast group in each of these partitions.
+    pub(crate) fn with_ipoib_in(partitions: &BTreeSet<u16>) -> Self {
+        // Hosts' own groups need most of a switch's multicast table.
+        const MOST_GROUPS: usize = 256;
+        let rules = partitions
+            .range(1..DEFAULT_PARTITION)
+            .take(MOST_GROUPS)
+            .map(|key| format!("\np{key:04x}={key:#x}, ipoib: ;"));
+        let text = rules.fold(NO_PARTITIONS.to_owned(), |text, rule| text + &rule);
+        Self { has_rules: false, ..Self::parse("", &text).expect("the built-in rules are valid") }
+    }
+
+    /// The port GUIDs that the rules name.
+    pub(crate) fn guids(&self) -> impl Iterator<Item = u64> {
+        self.by_guid.keys().copied()
     }
 
     /// Whether a file gave any rule. If none did, a subnet that is partitioned stays so.

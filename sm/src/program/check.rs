@@ -17,7 +17,7 @@ pub(super) enum Block {
 /// Successive rounds go through all the blocks that are known.
 pub(super) fn block_of_round(subnet: &Subnet, switch: NodeId, round: u32) -> Option<Task> {
     let known = &subnet.nodes[switch.index()];
-    let lids = if known.unicast_known { subnet.unicast(switch).len() } else { 0 };
+    let lids = if known.unicast_blocks != 0 { subnet.installed.table(switch).len() } else { 0 };
     let unicast = lids.div_ceil(LinearForwardingTable::ENTRIES) as u32;
     let positions = u32::from(subnet.topology()[switch].port_count() / 16 + 1);
     let turn = round.checked_rem(unicast + u32::from(known.multicast_blocks) * positions)?;
@@ -32,7 +32,7 @@ pub(super) fn block_of_round(subnet: &Subnet, switch: NodeId, round: u32) -> Opt
 pub(super) fn agrees(subnet: &Subnet, switch: NodeId, block: Block, answer: &Packet) -> bool {
     match block {
         Block::Unicast(block) => {
-            let given = subnet.unicast(switch).iter().skip(usize::from(block) * LinearForwardingTable::ENTRIES);
+            let given = subnet.installed.table(switch).iter().skip(usize::from(block) * LinearForwardingTable::ENTRIES);
             given.zip(answer.data()).all(|(&given, &held)| given == held || given == LinearForwardingTable::NO_PORT)
         }
         Block::Multicast(block, position) => {

@@ -3,28 +3,35 @@
 //! A step compares what is wanted with what is known and sends only the difference.
 
 mod check;
+mod multicast;
+mod p_keys;
 mod port;
 mod steps;
 mod task;
+mod unicast;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use fabric::PortId;
 use fabric::discovery::{Failure, Finished, Pace, Queue};
-use mad::{Packet, Patience, PortState, Time, method, status};
+use mad::attr::{LinearForwardingTable, MulticastForwardingTable, PortInfo};
+use mad::{Attribute, Packet, Patience, PortState, Time, method, status};
 pub(crate) use port::Port;
-use routing::{BlockWrite, Routes};
 use rustc_hash::{FxHashMap, FxHashSet};
 use task::Task;
 
+use crate::job::Routed;
 use crate::policy::Policy;
 use crate::sa::Sa;
 use crate::strays::Strays;
 use crate::subnet::Subnet;
 
+/// One unanswered write may be loss. After this many sweeps with one, the node is taken to have no QoS tables.
+const MOST_QOS_SILENCES: u8 = 2;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Step {
+    ReadUnicast,
     /// Takes links out of service whose lanes or MTU must change.
     Withdraw,
     AwaitWithdrawal,
@@ -36,12 +43,14 @@ enum Step {
     ConfigureSwitches,
     ConfigurePorts,
     TablesOfOtherPorts,
+    BlankLoops,
     Arm,
     /// Links between switches open before any route uses them.
     OpenTrunks,
     Switches,
     Unicast,
-    Multicast,
+    RemoveBranches,
+    AddBranches,
     /// Hosts come last: they start to send, and to ask the SA, at once.
     OpenEnds,
     Reregister,
@@ -50,6 +59,8 @@ enum Step {
 /// What a [`Program`] needs from its owner before it can go on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Need {
+    /// The installed tables are known, so routing can start. Nothing has been written yet.
+    Routing,
     /// Call [`Program::give_routes`].
     Routes,
     /// Let the SA see the subnet, so that it can make multicast tables and answer new hosts.
@@ -65,6 +76,8 @@ enum Stage {
 }
 
 const WHOLE: &[Stage] = &[
+    Stage::Do(Step::ReadUnicast),
+    Stage::Ask(Need::Routing),
     Stage::Do(Step::Withdraw),
     Stage::Do(Step::AwaitWithdrawal),
     Stage::Do(Step::ReadKeys),
@@ -74,17 +87,20 @@ const WHOLE: &[Stage] = &[
     Stage::Do(Step::ConfigurePorts),
     Stage::Do(Step::TablesOfOtherPorts),
     Stage::Ask(Need::Routes),
+    Stage::Do(Step::BlankLoops),
     Stage::Do(Step::Arm),
     Stage::Do(Step::OpenTrunks),
     Stage::Ask(Need::Publication),
     Stage::Do(Step::Switches),
     Stage::Do(Step::Unicast),
-    Stage::Do(Step::Multicast),
+    Stage::Do(Step::RemoveBranches),
+    Stage::Do(Step::AddBranches),
     Stage::Do(Step::OpenEnds),
     Stage::Do(Step::Reregister),
 ];
 
-const MULTICAST_ONLY: &[Stage] = &[Stage::Do(Step::Switches), Stage::Do(Step::Multicast)];
+const MULTICAST_ONLY: &[Stage] =
+    &[Stage::Do(Step::Switches), Stage::Do(Step::RemoveBranches), Stage::Do(Step::AddBranches)];
 
 /// What a program works on.
 pub(crate) struct Context<'a> {
@@ -92,6 +108,13 @@ pub(crate) struct Context<'a> {
     pub policy: &'a Policy,
     pub sa: &'a mut Sa,
     pub strays: &'a mut Strays,
+}
+
+impl Context<'_> {
+    /// The ports that may need programming.
+    fn ports(&self) -> impl Iterator<Item = (PortId, Port<'_>)> {
+        self.subnet.ports_to_check().filter_map(|id| Some((id, Port::new(self.subnet, &self.policy.config, id)?)))
+    }
 }
 
 /// What one step leaves for a later one.
@@ -105,22 +128,11 @@ struct Plan {
     doubtful_lanes: Vec<PortId>,
     withdrawn: Vec<PortId>,
     reregister: Vec<PortId>,
-    /// Set once there are routes for this topology.
-    top_lid: Option<u16>,
-    moved: Option<usize>,
-    top_mlid: Option<u16>,
-    multicast_writes: Vec<Task>,
-    whole_tables_sent: bool,
-    wave: Vec<BlockWrite>,
-    later_waves: std::vec::IntoIter<Vec<BlockWrite>>,
-}
-
-/// New routes, and the order in which to write them to switches whose tables are known.
-pub(crate) struct Routed {
-    pub routes: Arc<Routes>,
-    pub waves: Vec<Vec<BlockWrite>>,
-    /// The entries that get another port.
-    pub moved: usize,
+    /// End ports that are new to the subnet, or have been reset.
+    newcomers: FxHashSet<PortId>,
+    has_met_a_change: bool,
+    unicast: unicast::Writes,
+    multicast: multicast::Writes,
 }
 
 pub(crate) struct Program {
@@ -133,15 +145,23 @@ pub(crate) struct Program {
     silent: FxHashSet<fabric::NodeId>,
     /// Nodes that have refused a default QoS table.
     without_qos: FxHashSet<fabric::NodeId>,
+    /// The queue waits until then for late copies of earlier writes to forwarding tables.
+    held_until: Option<Time>,
 }
 
 impl Program {
     /// Programs everything. The ports in `reregister` are told to register with the SA again.
-    pub fn whole(subnet: &Subnet, reregister: Vec<PortId>, pace: Pace, channel: u8) -> Self {
+    pub fn whole(
+        subnet: &Subnet,
+        reregister: Vec<PortId>,
+        newcomers: FxHashSet<PortId>,
+        pace: Pace,
+        channel: u8,
+    ) -> Self {
         let mut program = Self { stages: WHOLE, ..Self::multicast(pace, channel) };
         let topology = subnet.topology();
         program.plan.unfit.extend(topology.end_ports().filter(|&port| topology[port].lid == 0));
-        program.plan.reregister = reregister;
+        (program.plan.reregister, program.plan.newcomers) = (reregister, newcomers);
         program
     }
 
@@ -154,6 +174,7 @@ impl Program {
             failures: BTreeMap::new(),
             silent: FxHashSet::default(),
             without_qos: FxHashSet::default(),
+            held_until: None,
         }
     }
 
@@ -193,9 +214,15 @@ impl Program {
             for task in tasks {
                 if self.silent.contains(&task.port().node) {
                     task.forget(context.subnet, &mut self.plan);
-                } else {
-                    self.queue.push(task.port().node.index(), task);
+                    continue;
                 }
+                if !context.strays.is_empty()
+                    && let smp = task.packet(context, &self.plan)
+                    && [LinearForwardingTable::ID, MulticastForwardingTable::ID].contains(&smp.attribute())
+                {
+                    self.held_until = self.held_until.max(context.strays.clear_at(task.target(context.subnet), &smp));
+                }
+                self.queue.push(task.port().node.index(), task);
             }
         }
         None
@@ -204,22 +231,37 @@ impl Program {
     /// Answers [`Need::Routes`]. Without routes the old tables stay, and no link enters service.
     pub fn give_routes(&mut self, subnet: &mut Subnet, routed: Option<Routed>) {
         self.stages = &self.stages[1..];
-        if let Some(Routed { routes, waves, moved }) = routed {
-            self.plan.moved = Some(moved);
-            self.plan.top_lid = Some(routes.tables.top_lid());
-            self.plan.later_waves = waves.into_iter();
-            subnet.set_routes(routes);
+        if let Some(routed) = routed {
+            self.plan.unicast.start(subnet, routed);
         }
     }
 
+    /// When to [`poll`](Self::poll) if nothing arrives.
+    pub fn deadline(&self) -> Time {
+        self.held_until.unwrap_or(Time::NEVER)
+    }
+
     pub fn poll(&mut self, now: Time, context: &mut Context) -> Option<(Packet, Patience)> {
-        self.queue.poll(now, |task| {
+        self.held_until.take_if(|until| *until <= now);
+        if self.held_until.is_some() {
+            return None;
+        }
+        let (mut packet, patience) = self.queue.poll(now, |task| {
             let packet = task.packet(context, &self.plan);
             if !context.strays.is_empty() && packet.method() == method::SET {
                 context.strays.overtake(task.target(context.subnet), &packet);
             }
             packet
-        })
+        })?;
+        // A port that hides its key takes a Set only with that key, which may not be the one that was tried first.
+        if packet.attribute() == PortInfo::ID
+            && context.policy.config.keeps_m_keys()
+            && let info = packet.payload::<PortInfo>()
+            && info.m_key_protect_bits() == 1
+        {
+            packet = packet.with_payload(&info.with_m_key(packet.m_key()));
+        }
+        Some((packet, patience))
     }
 
     pub fn receive(&mut self, now: Time, packet: &Packet, timed_out: bool, context: &mut Context) {
@@ -263,33 +305,68 @@ impl Program {
             (_, Err(Failure::Refused(_))) if let others @ [_, ..] = &task.fallbacks(context, &self.plan)[..] => {
                 return others.iter().for_each(|&other| self.queue.push(port.node.index(), other));
             }
-            // OpenSM would not have written these, so a device that has none is no fault.
-            (Task::LaneMap(..) | Task::Arbitration(..), Err(failure @ Failure::Refused(_)))
-                if !context.policy.config.qos =>
-            {
-                if self.without_qos.insert(port.node) {
-                    let (name, purpose) = (context.subnet.topology().port_name(port), task.purpose());
-                    tracing::warn!("{name} keeps its own QoS tables: cannot {purpose}: {failure}");
-                }
-                return task.forget(context.subnet, &mut self.plan);
+            (Task::LaneMap(..) | Task::Arbitration(..), Err(failure)) => {
+                return self.qos_failed(task, failure, context);
+            }
+            // The block then counts as blank.
+            (Task::ReadUnicast(..), Err(Failure::Refused(_))) => return,
+            // The block is as it was, so the switch's other routes can still be relied on.
+            (Task::Change(switch, _), Err(failure @ Failure::Refused(_))) if !left_a_stray => {
+                self.plan.unicast.stuck.insert(switch);
+                return self.note_failure(task, failure);
             }
             // The next step checks on a link that was sent down.
             (Task::Enter(_, PortState::Down), Err(Failure::Silent)) => return,
             (_, Err(failure)) => failure,
         };
         task.forget(context.subnet, &mut self.plan);
-        self.failures.entry(port).or_insert_with(|| format!("cannot {}: {failure}", task.purpose()));
+        self.note_failure(task, failure);
         if failure == Failure::Silent {
             self.silent.insert(port.node);
-            for task in self.queue.abandon(port.node.index()) {
-                task.forget(context.subnet, &mut self.plan);
-            }
+            self.abandon(port.node, context.subnet);
         }
     }
 
+    fn note_failure(&mut self, task: Task, failure: Failure) {
+        self.failures.entry(task.port()).or_insert_with(|| format!("cannot {}: {failure}", task.purpose()));
+    }
+
+    fn abandon(&mut self, node: fabric::NodeId, subnet: &mut Subnet) {
+        for task in self.queue.abandon(node.index()) {
+            task.forget(subnet, &mut self.plan);
+        }
+    }
+
+    /// The node's links come up all the same. With `qos` off OpenSM would not have written these tables, so a device
+    /// that has none is no fault.
+    fn qos_failed(&mut self, task: Task, failure: Failure, context: &mut Context) {
+        let (port, is_silent) = (task.port(), failure == Failure::Silent);
+        task.forget(context.subnet, &mut self.plan);
+        if is_silent {
+            self.abandon(port.node, context.subnet);
+        }
+        if context.policy.config.qos {
+            return self.note_failure(task, failure);
+        }
+        if self.without_qos.insert(port.node) {
+            let silences = &mut context.subnet.nodes[port.node.index()].qos_silences;
+            *silences += u8::from(is_silent);
+            if is_silent && *silences < MOST_QOS_SILENCES {
+                return self.note_failure(task, failure);
+            }
+            let (name, purpose) = (context.subnet.topology().port_name(port), task.purpose());
+            tracing::warn!("{name} keeps its own QoS tables: cannot {purpose}: {failure}");
+        }
+    }
+
+    /// Whether a switch's answer has shown that a link changed state after the switch was read.
+    pub fn has_met_a_change(&self) -> bool {
+        self.plan.has_met_a_change
+    }
+
     /// How many entries the routes moved, if every switch holds them now.
-    pub fn moved_entries(&self, subnet: &Subnet) -> Option<usize> {
-        self.plan.moved.filter(|_| subnet.topology().switches().all(|(id, _)| subnet.nodes[id.index()].unicast_known))
+    pub fn moved_entries(&self) -> Option<usize> {
+        self.plan.unicast.moved_entries()
     }
 
     /// The first failure on each port.

@@ -2,7 +2,7 @@
 
 use fabric::PortId;
 use fabric::discovery::FDR10;
-use mad::attr::{MellanoxPortInfo, PortInfo, capability};
+use mad::attr::{MellanoxPortInfo, PortInfo, capability, capability2};
 use mad::{NodeKind, PortState, physical_state};
 
 use crate::config::Config;
@@ -55,41 +55,57 @@ impl<'a> Port<'a> {
         end.is_some_and(|end| end.info.capability_mask() & capability != 0)
     }
 
+    fn has_2x(self) -> bool {
+        let end = self.subnet.fabric.node(self.id.node).end_port(self.id.number);
+        self.can(capability::CAPABILITY_MASK_2)
+            && end.is_some_and(|end| end.info.capability_mask2() & capability2::WIDTH_2X != 0)
+    }
+
     /// The lowest of a value over both ends of the link.
     fn on_both_ends(self, value: impl Fn(Self) -> u8) -> u8 {
         value(self).min(value(self.peer().unwrap_or(self))).clamp(1, 5)
     }
 
+    /// The NeighborMTU. A link in service keeps a smaller one until it next trains.
     fn mtu(self) -> u8 {
-        self.on_both_ends(|end| end.info.mtu_cap())
+        let (present, largest) = (self.info.neighbor_mtu(), self.on_both_ends(|end| end.info.mtu_cap()));
+        if self.id.number != 0 && self.link_in_service() && (1..=largest).contains(&present) {
+            present
+        } else {
+            largest
+        }
     }
 
     /// The OperationalVLs that OpenSM would choose (osm_port.c, `osm_physp_calc_link_op_vls`).
     fn possible_lanes(self) -> u8 {
-        let most = self.on_both_ends(|end| end.info.vl_cap().min(self.config.max_op_vls));
-        // Port 0 has no link to restart, so it gains no lanes in service.
-        match self.info.operational_vls() {
-            present @ 1.. if self.id.number == 0 && self.in_service() => most.min(present),
-            _ => most,
-        }
+        self.on_both_ends(|end| end.info.vl_cap().min(self.config.max_op_vls))
+    }
+
+    /// The lanes that a link gets when it trains.
+    fn wanted_lanes(self) -> u8 {
+        self.possible_lanes().min(self.on_both_ends(|end| qos::lane_limit(self.config, end.kind())))
     }
 
     /// The lanes that the tables use.
     fn used_lanes(self) -> u8 {
-        self.possible_lanes().min(self.on_both_ends(|end| qos::lane_limit(self.config, end.kind())))
+        self.wanted_lanes().min(self.operational_lanes())
     }
 
     fn in_service(self) -> bool {
         self.info.state() >= PortState::Armed
     }
 
-    /// OpenSM ignores `qos_max_vls`. So that taking over from it disturbs nothing, a link in
-    /// service keeps lanes that only this key forbids; the tables send nothing down them.
+    fn link_in_service(self) -> bool {
+        self.in_service() && self.peer().is_none_or(Self::in_service)
+    }
+
+    /// A link in service keeps its lanes until it next trains, if it is able to and `max_op_vls` allows them. OpenSM
+    /// ignores `qos_max_vls`, so that key restarts nothing; the tables send nothing down the lanes that it forbids.
     fn operational_lanes(self) -> u8 {
         let present = self.info.operational_vls();
         let agreed = self.peer().is_none_or(|peer| peer.info.operational_vls() == present);
-        let allowed = (self.used_lanes()..=self.possible_lanes()).contains(&present);
-        if self.in_service() && agreed && allowed { present } else { self.used_lanes() }
+        let keeps_them = self.link_in_service() && agreed && (1..=self.possible_lanes()).contains(&present);
+        if keeps_them { present } else { self.wanted_lanes() }
     }
 
     /// Whether the lanes or the MTU must change on a link in service. Changing them under traffic
@@ -153,7 +169,7 @@ impl<'a> Port<'a> {
     /// The PortInfo that the port should have.
     pub fn wanted(self) -> PortInfo {
         let (config, topology) = (self.config, self.subnet.topology());
-        let mut info = self.unchanged();
+        let mut info = self.as_it_is();
         if self.kind() != PortKind::SwitchExternal {
             info.set_lid(topology[self.id].lid);
             info.set_lmc(topology[self.id].lmc);
@@ -161,6 +177,8 @@ impl<'a> Port<'a> {
             info.set_sm_sl(config.sm_sl);
             info.set_gid_prefix(config.subnet_prefix);
             info.set_subnet_timeout(config.subnet_timeout);
+        }
+        if self.kind() != PortKind::SwitchExternal && !config.keeps_m_keys() {
             info.set_m_key(config.m_key);
             info.set_m_key_lease_period(config.m_key_lease_period);
             info.set_m_key_protect_bits(config.m_key_protection_level);
@@ -217,7 +235,10 @@ impl<'a> Port<'a> {
             return info;
         }
         let widths = (now.width_supported(), now.width_enabled());
-        info.set_width_enabled(enable(config.force_link_width, ALL_WIDTHS, widths));
+        // Under the default, OpenSM leaves the widths of a port without 2x (osm_link_mgr.c, `link_mgr_set_physp_pi`).
+        if config.force_link_width != ALL_WIDTHS || self.has_2x() {
+            info.set_width_enabled(enable(config.force_link_width, ALL_WIDTHS, widths));
+        }
         let speeds = (now.speed_supported(), now.speed_enabled());
         info.set_speed_enabled(enable(config.force_link_speed, ALL_SPEEDS, speeds));
         let extended = |port: Self| port.can(capability::EXTENDED_SPEEDS);

@@ -40,10 +40,11 @@ pub(super) enum Task {
     Switch(NodeId),
     /// The same, but for MulticastFDBTop.
     SwitchForUnicast(NodeId),
+    ReadUnicast(NodeId, u16),
     /// A block of the final table.
     Unicast(NodeId, u16),
-    /// A write of the present wave of a repair.
-    Repair(NodeId, u32),
+    /// A write of the present wave, by its place in it.
+    Change(NodeId, u32),
     Multicast(NodeId, u16, u8),
     Check(NodeId, Block),
 }
@@ -62,8 +63,9 @@ impl Task {
             | Self::Arbitration(port, _) => port,
             Self::Switch(node)
             | Self::SwitchForUnicast(node)
+            | Self::ReadUnicast(node, _)
             | Self::Unicast(node, _)
-            | Self::Repair(node, _)
+            | Self::Change(node, _)
             | Self::Multicast(node, ..)
             | Self::Check(node, _) => node.port(0),
         }
@@ -88,7 +90,8 @@ impl Task {
             Self::LaneMap(..) => "write the SL-to-VL table",
             Self::Arbitration(..) => "write the VL arbitration table",
             Self::Switch(_) | Self::SwitchForUnicast(_) => "set SwitchInfo",
-            Self::Unicast(..) | Self::Repair(..) => "write the forwarding table",
+            Self::ReadUnicast(..) => "read the forwarding table",
+            Self::Unicast(..) | Self::Change(..) => "write the forwarding table",
             Self::Multicast(..) => "write the multicast table",
             Self::Check(..) => "confirm the forwarding tables",
         }
@@ -141,14 +144,14 @@ impl Task {
                 let present = node.switch.unwrap_or_default().multicast_fdb_top();
                 carrying(blank, 0, wanted_switch(context, plan, id.node).with_multicast_fdb_top(present))
             }
-            Self::Unicast(_, block) => {
-                let mut ports = [LinearForwardingTable::NO_PORT; 64];
-                let table = subnet.unicast(id.node).get(usize::from(block) * 64..);
-                mad::layout::copy_prefix(&mut ports, table.unwrap_or_default());
-                carrying(blank, block.into(), LinearForwardingTable(ports))
+            Self::ReadUnicast(_, block) => {
+                carrying(blank, block.into(), LinearForwardingTable([0; 64])).with_method(method::GET)
             }
-            Self::Repair(_, index) => {
-                let write = &plan.wave[index as usize];
+            Self::Unicast(_, block) => {
+                carrying(blank, block.into(), LinearForwardingTable(subnet.installed.block(id.node, block)))
+            }
+            Self::Change(_, index) => {
+                let write = &plan.unicast.wave[index as usize];
                 carrying(blank, write.block.into(), LinearForwardingTable(write.ports))
             }
             Self::Multicast(_, block, position) => {
@@ -198,6 +201,16 @@ impl Task {
             let block = keys.iter_mut().skip(usize::from(block) * PKeyTable::ENTRIES);
             block.zip(answer.payload::<PKeyTable>().iter()).for_each(|(key, read)| *key = read);
         }
+        match self {
+            Self::ReadUnicast(switch, block) => {
+                context.subnet.installed.set_block(switch, block, &answer.payload::<LinearForwardingTable>().0);
+            }
+            Self::Change(switch, index) => {
+                let write = &plan.unicast.wave[index as usize];
+                context.subnet.installed.set_block(switch, write.block, &write.ports);
+            }
+            _ => {}
+        }
         if let Self::SwitchForUnicast(switch) = self {
             let top = wanted_switch(context, plan, switch).multicast_fdb_top();
             if context.subnet.nodes[switch.index()].refused_multicast_top.replace(top).is_none() {
@@ -206,9 +219,10 @@ impl Task {
             }
         }
         // An unprotected Get succeeds with any key, so only a Set proves one.
-        let is_set = !matches!(self, Self::Confirm(..) | Self::ReadKeys(..) | Self::Check(..));
+        let is_set = !matches!(self, Self::Confirm(..) | Self::ReadKeys(..) | Self::ReadUnicast(..) | Self::Check(..));
         let (configured, end) = (matches!(self, Self::Configure(_)), context.subnet.topology().end_port(id));
-        let m_key = if configured && end == id { context.policy.config.m_key } else { m_key };
+        let config = &context.policy.config;
+        let m_key = if configured && end == id && !config.keeps_m_keys() { config.m_key } else { m_key };
         let new_key = is_set && context.subnet.fabric.port(end).is_some_and(|port| port.m_key != m_key);
         // The SA and the routing may share the fabric, and then the first change copies it.
         if !new_key && ![SwitchInfo::ID, PortInfo::ID, MellanoxPortInfo::ID].contains(&answer.attribute()) {
@@ -219,7 +233,11 @@ impl Task {
         match (answer.attribute(), node.port_mut(id.number)) {
             (PortInfo::ID, Some(port)) => port.info = answer.payload(),
             (MellanoxPortInfo::ID, Some(port)) => port.mellanox = Some(Box::new(answer.payload())),
-            (SwitchInfo::ID, _) => node.switch = Some(answer.payload()),
+            (SwitchInfo::ID, _) => {
+                let info: SwitchInfo = answer.payload();
+                let was_clear = node.switch.replace(info).is_some_and(|before| !before.port_state_change());
+                plan.has_met_a_change |= was_clear && info.port_state_change();
+            }
             _ => {}
         }
         if let Some(port) = node.port_mut(end.number).filter(|_| new_key) {
@@ -244,8 +262,9 @@ impl Task {
                 plan.doubtful_lanes.extend(cabled.map(|(number, _)| id.node.port(number)));
             }
             Self::LaneMap(..) | Self::Arbitration(..) => plan.doubtful_lanes.push(id),
-            Self::Unicast(..) | Self::Repair(..) => {
-                subnet.nodes[id.node.index()].unicast_known = false;
+            Self::ReadUnicast(..) | Self::Unicast(..) | Self::Change(..) => {
+                subnet.nodes[id.node.index()].unicast_blocks = 0;
+                plan.unicast.stuck.insert(id.node);
             }
             Self::Multicast(..) => subnet.nodes[id.node.index()].multicast_blocks = 0,
             Self::Fdr10(_) | Self::Enter(..) | Self::Confirm(..) => {}
@@ -263,7 +282,7 @@ pub(super) fn wanted_switch(context: &Context, plan: &Plan, switch: NodeId) -> S
     let (node, config) = (context.subnet.fabric.node(switch), &context.policy.config);
     let mut info = node.switch.unwrap_or_default().with_port_state_change(false);
     info.set_life_time(config.packet_life_time);
-    if let Some(top) = plan.top_lid {
+    if let Some(top) = plan.unicast.top_lid {
         info.set_linear_fdb_top(top);
     }
     let mask = node.port(0).map_or(0, |port| port.info.capability_mask());
@@ -271,7 +290,7 @@ pub(super) fn wanted_switch(context: &Context, plan: &Plan, switch: NodeId) -> S
         // One below the first multicast LID forwards none (OpenSM's osm_mcast_mgr.c,
         // `mcast_mgr_set_mfttop`).
         let last = (lid::FIRST_MULTICAST - 1).saturating_add(info.multicast_fdb_cap());
-        let top = plan.top_mlid.unwrap_or(lid::FIRST_MULTICAST - 1).min(last);
+        let top = plan.multicast.top_mlid.unwrap_or(lid::FIRST_MULTICAST - 1).min(last);
         if context.subnet.nodes[switch.index()].refused_multicast_top != Some(top) {
             info.set_multicast_fdb_top(top);
         }

@@ -4,9 +4,9 @@ use std::collections::{HashMap, HashSet};
 
 use fabric::{NodeId, PortId, Topology};
 
-use super::rates::falls_short;
 use crate::diags::names::cleaned;
 use crate::doctor::finding::{Check, Finding, Findings, Place, Severity};
+use fabric::discovery::falls_short;
 
 const RESTORE: &str = "Restore the cabling, or save the new one with `qpzero ibnetdiscover > FILE`.";
 

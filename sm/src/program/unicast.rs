@@ -1,0 +1,116 @@
+//! Reading the switches' unicast tables, and changing them so that no packet circles between two writes.
+
+use std::ops::ControlFlow;
+
+use fabric::NodeId;
+use mad::PortState;
+use routing::{BLOCK_SIZE, BlockWrite, NO_ROUTE};
+use rustc_hash::FxHashSet;
+
+use super::task::Task;
+use crate::job::Routed;
+use crate::subnet::Subnet;
+
+/// The writes that are still to come.
+#[derive(Default)]
+pub(super) struct Writes {
+    /// Set once there are routes for this topology.
+    pub top_lid: Option<u16>,
+    /// What [`Task::Change`] sends.
+    pub wave: Vec<BlockWrite>,
+    /// Switches on which a read or a write has failed. They get no further write in this sweep.
+    pub stuck: FxHashSet<NodeId>,
+    moved: usize,
+    blanking: Vec<BlockWrite>,
+    blank_switches: Vec<NodeId>,
+    later_waves: std::vec::IntoIter<Vec<BlockWrite>>,
+}
+
+/// Reads the blocks that may hold anything, up to the top LID of this sweep.
+pub(super) fn read(subnet: &mut Subnet, tasks: &mut Vec<Task>) {
+    let blocks = subnet.top_lid() / BLOCK_SIZE as u16 + 1;
+    for (id, node) in subnet.fabric.topology.switches() {
+        let known = subnet.nodes[id.index()].unicast_blocks;
+        if known >= blocks {
+            continue;
+        }
+        let top = subnet.fabric.node(id).switch.map_or(0, |info| info.linear_fdb_top());
+        let is_unused = top == 0 && node.cables().all(|(number, _)| subnet.state(id.port(number)) != PortState::Active);
+        if known == 0 {
+            subnet
+                .installed
+                .set_table(id, if is_unused { Vec::new() } else { vec![NO_ROUTE; usize::from(blocks) * BLOCK_SIZE] });
+        }
+        if known == 0 && is_unused {
+            subnet.nodes[id.index()].unicast_blocks = u16::MAX;
+        } else {
+            subnet.nodes[id.index()].unicast_blocks = blocks;
+            tasks.extend((known..blocks).map(|block| Task::ReadUnicast(id, block)));
+        }
+    }
+}
+
+impl Writes {
+    pub fn start(&mut self, subnet: &mut Subnet, routed: Routed) {
+        self.top_lid = Some(routed.routes.tables.top_lid());
+        (self.moved, self.blanking, self.blank_switches) = (routed.moved, routed.blanking, routed.blank_switches);
+        self.later_waves = routed.waves.into_iter();
+        subnet.set_routes(routed.routes);
+    }
+
+    /// How many entries the routes moved, if every switch holds them now.
+    pub fn moved_entries(&self) -> Option<usize> {
+        (self.top_lid.is_some() && self.stuck.is_empty()).then_some(self.moved)
+    }
+
+    /// Blanks the stale entries that would close a loop once links open and tops rise.
+    pub fn blank_loops(&mut self, tasks: &mut Vec<Task>) {
+        let blanking = std::mem::take(&mut self.blanking);
+        self.send(blanking, tasks);
+    }
+
+    /// First the whole tables of blank switches that nothing is routed through, then one wave at a time.
+    pub fn write(&mut self, subnet: &mut Subnet, tasks: &mut Vec<Task>) -> ControlFlow<()> {
+        let Some((top, routes)) = self.top_lid.zip(subnet.routes.clone()) else { return ControlFlow::Break(()) };
+        if !self.blank_switches.is_empty() {
+            for id in self.blank_switches.drain(..).filter(|id| !self.stuck.contains(id)) {
+                subnet.installed.share_table(id, &routes.tables, id);
+                tasks.extend((0..=top / BLOCK_SIZE as u16).map(|block| Task::Unicast(id, block)));
+            }
+        } else if let Some(mut wave) = self.later_waves.next() {
+            if !self.stuck.is_empty() {
+                wave.retain_mut(|write| self.keep_what_is_safe(subnet, &routes.tables, write));
+            }
+            self.send(wave, tasks);
+        } else {
+            if self.stuck.is_empty() {
+                subnet.installed.clone_from(&routes.tables);
+            }
+            return ControlFlow::Break(());
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn send(&mut self, mut wave: Vec<BlockWrite>, tasks: &mut Vec<Task>) {
+        wave.retain(|write| !self.stuck.contains(&write.switch));
+        tasks.extend((0..).zip(&wave).map(|(index, write)| Task::Change(write.switch, index)));
+        self.wave = wave;
+    }
+
+    /// Takes out of a write each entry whose new route passes a switch that may still send its packets back. Tells
+    /// whether any is left.
+    fn keep_what_is_safe(&self, subnet: &Subnet, wanted: &routing::Tables, write: &mut BlockWrite) -> bool {
+        let held = subnet.installed.block(write.switch, write.block);
+        for ((lid, port), old) in (write.block * BLOCK_SIZE as u16..).zip(&mut write.ports).zip(held) {
+            let lags = |id: NodeId| {
+                self.stuck.contains(&id)
+                    && (subnet.nodes[id.index()].unicast_blocks == 0
+                        || subnet.installed.port(id, lid) != wanted.port(id, lid))
+            };
+            if *port != old && wanted.route(subnet.topology(), write.switch, lid).any(lags) {
+                *port = old;
+            }
+        }
+        write.ports != held
+    }
+}
