@@ -1,5 +1,6 @@
 //! The handle that threads share, and the two clocks.
 
+use std::collections::BTreeSet;
 use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -248,6 +249,28 @@ impl Simulator {
         self.lock()[node].switch.as_ref().map_or_else(Vec::new, |switch| {
             (0..=switch.info.linear_fdb_top()).map(|lid| switch.route(lid).unwrap_or(u8::MAX)).collect()
         })
+    }
+
+    /// The entries by which packets circle, each as its LID and exit. Only Active ports pass packets on.
+    pub fn forwarding_loops(&self) -> BTreeSet<(u16, PortId)> {
+        let network = self.lock();
+        let exit = |node: NodeId, lid| {
+            let port = node.port(network[node].switch.as_ref()?.route(lid)?);
+            (network.topology.peer(port).is_some() && network[port].state() == PortState::Active).then_some(port)
+        };
+        let switches: Vec<_> = network.topology.switches().map(|(id, _)| id).collect();
+        let top = |id: NodeId| network[id].switch.as_ref().map_or(0, |switch| switch.info.linear_fdb_top());
+        let entries = switches.iter().flat_map(|&id| (1..=top(id)).filter_map(move |lid| Some((lid, exit(id, lid)?))));
+        let circles = |&(lid, first): &(u16, PortId)| {
+            let onward = |&port: &PortId| exit(network.topology.peer(port)?.node, lid);
+            std::iter::successors(onward(&first), onward).take(switches.len()).any(|port| port == first)
+        };
+        entries.filter(circles).collect()
+    }
+
+    /// A port's P_Key table, without its trailing zeros.
+    pub fn p_keys(&self, port: PortId) -> Vec<u16> {
+        self.lock()[port].pkeys().into()
     }
 
     /// The ports that have a link and are not Active, switches' management ports included.

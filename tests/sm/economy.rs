@@ -20,8 +20,9 @@ fn a_cold_start_reads_each_attribute_once_and_writes_each_block_once() {
     assert_eq!(count(method::GET, NodeInfo::ID), HOSTS + 1 + 2 * TRUNKS - (SWITCHES - 1));
     assert_eq!(count(method::GET, NodeDescription::ID), HOSTS + SWITCHES);
     assert_eq!(count(method::GET, PortInfo::ID), link_ends + SWITCHES);
-    // One Set clears PortStateChange, so that a reboot during the sweep shows afterwards.
-    assert_eq!([method::GET, method::SET].map(|method| count(method, SwitchInfo::ID)), [SWITCHES, 2 * SWITCHES]);
+    // One Set clears PortStateChange, so that a reboot during the sweep shows to the Get at its end.
+    assert_eq!([method::GET, method::SET].map(|method| count(method, SwitchInfo::ID)), [2 * SWITCHES; 2]);
+    assert_eq!(count(method::GET, LinearForwardingTable::ID), 0);
     // Settings, Armed and Active.
     assert!(count(method::SET, PortInfo::ID) <= 3 * (link_ends + SWITCHES));
     assert_eq!(count(method::SET, LinearForwardingTable::ID), SWITCHES * (HOSTS + SWITCHES + 1).div_ceil(64));
@@ -43,7 +44,8 @@ fn healing_asks_each_switch_once_and_reads_only_the_two_ends() {
             fabric.pass(5);
             fabric.assert_sound();
             // A trap whose way was the cut link comes again after the repair, and brings a second sweep.
-            let (sent, sweeps) = (others() - before.0, sweeps() - before.1);
+            // The manager also reads its own port twice a second.
+            let (sent, sweeps) = (others() - before.0 - 10, sweeps() - before.1);
             assert!(sweeps <= 2 && sent <= sweeps * each_sweep, "{change} {link}: {sent}");
         }
     }

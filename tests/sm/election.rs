@@ -2,7 +2,7 @@ use mad::attr::SmInfo;
 use mad::method;
 use sm::Role::{Inactive, Master, Standby};
 
-use crate::harness::{Fabric, SMALL, policy};
+use crate::harness::{Fabric, Manager, SMALL, policy};
 
 #[track_caller]
 fn assert_master(fabric: &Fabric, host: &str) {
@@ -85,6 +85,95 @@ fn a_manager_with_another_key_or_none_wanted_is_ignored() {
         fabric.pass(30);
         assert_eq!(master.role(), Master, "{config}");
         assert_eq!(fabric.log().contains("its SM_Key is not ours"), config.starts_with("sm_key"));
+    }
+}
+
+#[test]
+fn the_default_key_stays_out_while_a_master_with_its_own_answers() {
+    for key in ["0x77", "0"] {
+        let fabric = Fabric::new(SMALL);
+        let master = fabric.start("host-8", &format!("sm_key {key}\nsm_priority 3"));
+        let sets = fabric.sim.statistics().sets;
+        let ours = fabric.start("host-1", "sm_priority 9");
+        fabric.pass(1000);
+        assert_eq!((master.role(), ours.role(), fabric.sim.statistics().sets), (Master, Standby, sets), "{key}");
+        assert_eq!(fabric.log().matches("staying out while the manager on \"host-8\"").count(), 1);
+
+        // Ours stands in while that master is out of reach, and no longer.
+        fabric.command(r#"Unlink "leaf-1"[3]"#);
+        fabric.command(r#"Unlink "leaf-1"[4]"#);
+        fabric.pass(70);
+        assert_eq!(ours.role(), Master);
+        fabric.command(r#"ReLink "leaf-1""#);
+        fabric.pass(70);
+        assert_eq!((master.role(), ours.role()), (Master, Standby), "{}", fabric.log());
+        assert_master(&fabric, "host-8");
+
+        master.control.stop();
+        fabric.pass(70);
+        assert_master(&fabric, "host-1");
+        let _newcomer = fabric.start("host-8", "sm_key 0x77\nsm_priority 15");
+        fabric.pass(70);
+        assert_eq!(ours.role(), Master);
+    }
+}
+
+fn unconfigured(fabric: &Fabric, host: &str) -> Manager {
+    let policy = sm::Policy { unconfigured: true, ..Default::default() };
+    fabric.spawn(fabric.open(host), sm::Setup { policy, ..fabric.setup(host, "", false) })
+}
+
+#[test]
+fn an_unconfigured_manager_serves_only_while_no_configured_one_answers() {
+    for config in ["", "sm_key 0x77"] {
+        let fabric = Fabric::new(SMALL);
+        let configured = fabric.start("host-8", config);
+        let sets = fabric.sim.statistics().sets;
+        // It has the lower GUID.
+        let ours = unconfigured(&fabric, "host-1");
+        fabric.pass(100);
+        assert_eq!((configured.role(), ours.role(), fabric.sim.statistics().sets), (Master, Standby, sets));
+        let handover = SmInfo::default().with_sm_key(1).with_state(Master as u8);
+        let mut observer = fabric.observe(0);
+        assert_ne!(observer.ask(method::SET, observer.at("host-1", 1), 1, handover).unwrap().status(), 0);
+
+        configured.control.stop();
+        fabric.pass(70);
+        assert_master(&fabric, "host-1");
+        let configured = fabric.start("host-8", config);
+        fabric.pass(30);
+        assert_eq!((configured.role(), ours.role()), (Master, Standby), "{}", fabric.log());
+        assert_master(&fabric, "host-8");
+    }
+}
+
+#[test]
+fn of_unconfigured_managers_exactly_one_is_ever_master() {
+    for pause in [0, 5] {
+        let fabric = Fabric::new(SMALL);
+        let managers = ["host-8", "host-3", "host-5"].map(|host| (unconfigured(&fabric, host), fabric.pass(pause)).0);
+        fabric.pass(200);
+        let first = usize::from(pause == 0);
+        assert_eq!((managers[first].role(), fabric.log().matches("Entering MASTER").count()), (Master, 1));
+        managers[first].control.stop();
+        fabric.pass(200);
+        assert_eq!(fabric.log().matches("Entering MASTER").count(), 2, "{}", fabric.log());
+    }
+}
+
+#[test]
+fn joined_subnets_keep_the_configured_master_or_else_one_of_the_two() {
+    for configured in [true, false] {
+        let fabric = Fabric::new(SMALL);
+        fabric.command(r#"Unlink "leaf-4"[3]"#);
+        fabric.command(r#"Unlink "leaf-4"[4]"#);
+        let big = unconfigured(&fabric, "host-1");
+        let small = if configured { fabric.start("host-8", "") } else { unconfigured(&fabric, "host-8") };
+        fabric.pass(5);
+        fabric.command(r#"ReLink "leaf-4""#);
+        fabric.pass(15);
+        assert_eq!((big.role(), small.role()), if configured { (Standby, Master) } else { (Master, Standby) });
+        assert_master(&fabric, if configured { "host-8" } else { "host-1" });
     }
 }
 

@@ -115,7 +115,11 @@ impl Fabric {
 
     /// `sm -o` on host-1.
     pub fn once(&self, config: &str) -> Outcome {
-        let manager = self.spawn(self.open("host-1"), self.setup("host-1", config, true));
+        self.once_with(policy(config))
+    }
+
+    pub fn once_with(&self, policy: Policy) -> Outcome {
+        let manager = self.spawn(self.open("host-1"), Setup { policy, ..self.setup("host-1", "", true) });
         manager.program.join().unwrap()
     }
 
@@ -168,6 +172,17 @@ impl Fabric {
         let mut tables = routing::Tables::new(&topology);
         topology.switches().for_each(|(id, _)| tables.set_table(id, self.sim.forwarding_table(id)));
         tables
+    }
+
+    /// The entries that differ from these earlier ones, of those that have a port in both.
+    pub fn moved_since(&self, earlier: &routing::Tables) -> usize {
+        earlier.moved_entries(&self.tables())
+    }
+
+    /// Takes a link down and lets it train again.
+    pub fn bounce(&self, end: &str) {
+        self.command(&format!("Unlink {end}"));
+        self.command(&format!("ReLink {end}"));
     }
 
     /// Every link is Active, and the switches' tables reach every LID without a credit loop.

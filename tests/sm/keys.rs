@@ -93,8 +93,16 @@ fn widths_and_speeds_are_limited_and_set_free_again() {
     assert_eq!(enabled(fabric.info("spine-1", 2)), (1, 3, 1));
     fabric.bring_up("force_link_width 0\nforce_link_speed 0\nforce_link_speed_ext 0");
     assert_eq!(enabled(fabric.info("host-3", 1)), (1, 3, 1));
+    // As under OpenSM, the default leaves the widths of a port without 2x.
     fabric.bring_up("");
+    assert_eq!(enabled(fabric.info("spine-1", 2)), (1, all.1, all.2));
+    fabric.bring_up("force_link_width 3");
     assert_eq!(enabled(fabric.info("spine-1", 2)), all);
+
+    let with_2x = Fabric::new("fat-tree:4,2,rate=4xHDR");
+    let all = enabled(with_2x.info("spine-1", 2));
+    ["force_link_width 1", ""].into_iter().for_each(|config| with_2x.bring_up(config));
+    assert_eq!(enabled(with_2x.info("spine-1", 2)), all);
 }
 
 #[test]

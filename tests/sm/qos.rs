@@ -1,6 +1,7 @@
 use fabric::PortId;
 use mad::attr::{PortInfo, SlToVlTable, VlArbitrationTable, data_vls};
-use mad::{Attribute, method};
+use mad::sa::PathRecord;
+use mad::{Address, Attribute, Pipeline, method};
 
 use crate::harness::{Fabric, SMALL, policy};
 
@@ -38,6 +39,10 @@ fn the_result_never_depends_on_history() {
     let (fresh, odd) = (read_all(&Fabric::up("")), read_all(&Fabric::up(ODD)));
     assert!(fresh.iter().zip(&odd).all(|(fresh, odd)| fresh.maps != odd.maps && fresh.low != odd.low));
     let fabric = Fabric::up(ODD);
+    fabric.bring_up("");
+    // Links gain lanes only when they train.
+    assert_eq!(read_all(&fabric), read_all(&Fabric::up("max_op_vls 3")));
+    fabric.sim.topology().switches().for_each(|(_, switch)| fabric.bounce(&format!("\"{}\"", switch.id)));
     fabric.bring_up("");
     assert_eq!(read_all(&fabric), fresh);
     let manager = fabric.start("host-1", "");
@@ -111,6 +116,9 @@ fn no_level_maps_to_a_missing_lane() {
 fn lanes_change_out_of_service_and_tables_follow_in_a_safe_order() {
     let fabric = Fabric::up("max_op_vls 3");
     for (config, code, tables_first) in [("max_op_vls 2", 2, true), ("max_op_vls 4", 4, false)] {
+        if !tables_first {
+            fabric.sim.topology().switches().for_each(|(_, switch)| fabric.bounce(&format!("\"{}\"", switch.id)));
+        }
         let sent = fabric.record(config);
         let steps = sent.iter().filter(|smp| smp.method() == method::SET).filter_map(|smp| {
             let info: PortInfo = smp.payload();
@@ -125,8 +133,8 @@ fn lanes_change_out_of_service_and_tables_follow_in_a_safe_order() {
         });
         let mut steps: Vec<_> = steps.collect();
         steps.dedup();
-        let middle = if tables_first { ["tables", "lanes"] } else { ["lanes", "tables"] };
-        assert_eq!(steps, ["down", middle[0], middle[1], "arm", "activate"], "{config}");
+        let first = if tables_first { &["down", "tables", "lanes"][..] } else { &["lanes", "tables"] };
+        assert_eq!(steps, [first, &["arm", "activate"]].concat(), "{config}");
         fabric.assert_sound();
     }
 }
@@ -134,4 +142,32 @@ fn lanes_change_out_of_service_and_tables_follow_in_a_safe_order() {
 #[test]
 fn a_switch_that_offers_it_gets_all_its_maps_in_one_smp() {
     assert_eq!(Fabric::up("").sets::<SlToVlTable>(), 6 + 8);
+}
+
+#[test]
+fn a_link_in_service_gains_lanes_and_mtu_only_when_it_next_trains() {
+    let fabric = Fabric::new(SMALL);
+    fabric.command(r#"Limit "host-3"[1] mtu 1024"#);
+    fabric.bring_up("max_op_vls 2");
+    fabric.command(r#"Limit "host-3"[1] mtu 4096"#);
+    let manager = fabric.start("host-8", "");
+    manager.control.reload(policy("qos TRUE"));
+    fabric.pass(1);
+    let held = |node| (fabric.info(node, 1).operational_vls(), fabric.info(node, 1).neighbor_mtu());
+    assert_eq!((fabric.sim.statistics().links_dropped, held("host-3"), held("leaf-2")), (0, (2, 3), (2, 3)));
+    assert!(read_all(&fabric).iter().all(|lanes| lanes.maps.concat().into_iter().max() == Some(1)));
+
+    let gid = |host| mad::sa::Gid::new(0xfe80 << 48, fabric.sim.topology()[fabric.port(host, 1)].guid);
+    let path_mtu = || {
+        let path = PathRecord::default().with_sgid(gid("host-2")).with_dgid(gid("host-3"));
+        let request = mad::sa::request(method::GET, &path, PathRecord::SGID | PathRecord::DGID);
+        let answer =
+            Pipeline::new(&mut fabric.open("host-2")).ask(Address::qp1(fabric.info("host-8", 1).lid()), request);
+        answer.unwrap().unwrap().packet().payload::<PathRecord>().mtu()
+    };
+    assert_eq!(path_mtu(), 3);
+    fabric.bounce(r#""host-3"[1]"#);
+    fabric.pass(1);
+    fabric.assert_sound();
+    assert_eq!((held("host-3"), held("leaf-2"), path_mtu()), ((4, 5), (4, 5), 5));
 }

@@ -42,6 +42,18 @@ fn refused_qos_tables_are_a_fault_only_if_they_were_asked_for() {
 }
 
 #[test]
+fn a_device_that_never_answers_a_qos_write_still_comes_up() {
+    for (config, is_up) in [("", true), (ODD, false)] {
+        let fabric = Fabric::new(SMALL);
+        fabric.command(&format!("Error \"host-3\"[1] 100 {}", SlToVlTable::ID));
+        fabric.command(&format!("Error \"spine-1\" 100 {}", VlArbitrationTable::ID));
+        assert_eq!(fabric.once(config).is_up(), is_up, "{}", fabric.log());
+        fabric.assert_sound();
+        assert_eq!(fabric.log().matches("keeps its own QoS tables").count(), if is_up { 2 } else { 0 });
+    }
+}
+
+#[test]
 fn a_switch_port_without_room_for_its_hosts_keys_filters_nothing() {
     let fabric = Fabric::new(SMALL);
     for (partitions, filters) in [(32, false), (31, true)] {
@@ -73,6 +85,7 @@ fn port_0_gains_no_lanes_in_service() {
     topology[spine].enhanced_port0 = true;
     let fabric = Fabric::of(&topology, sim::Options::default());
     for (config, lanes) in [("max_op_vls 2", [2, 2]), ("max_op_vls 3", [2, 3])] {
+        fabric.bounce(r#""spine-1"[1]"#);
         fabric.bring_up(config);
         assert_eq!([0, 1].map(|number| fabric.info("spine-1", number).operational_vls()), lanes);
     }

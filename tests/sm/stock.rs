@@ -40,6 +40,8 @@ fn tables_that_opensm_left_do_not_survive() {
     fs::write(used.folder().join("odd.conf"), ODD).unwrap();
     used.stock(&["opensm", "-o", "-F", "odd.conf", "-f", "osm.log"]).run().ok();
     let odd = qos_tables(&used);
+    // The links in service keep OpenSM's four lanes.
+    fs::write(fresh.folder().join("opensm.conf"), "max_op_vls 3\npartition_config_file (null)\n").unwrap();
     sm(&fresh, &["-o"]).run().ok();
     let expected = qos_tables(&fresh);
     assert!(odd.iter().zip(&expected).all(|(odd, expected)| odd != expected));
@@ -178,4 +180,75 @@ fn each_reads_the_others_guid2lid_and_configuration() {
     third.stock(&["opensm", "-l", "1", "-c", "stock.conf"]).run().ok();
     sm(&third, &["-o", "-F", "stock.conf", "--dump_files_dir", "."]).run().ok();
     assert_eq!(lids(&third), lids(&first));
+}
+
+const TENANTS: &str = "Default=0x7fff, ipoib: ALL=limited, SELF=full;\nred=0x11: ALL_CAS=full;\n";
+
+/// OpenSM with tenants, on a port with a higher GUID than host-1's.
+fn opensm_with_tenants(served: &Served) -> Daemon {
+    fs::write(served.folder().join("tenants.conf"), TENANTS).unwrap();
+    fs::write(served.folder().join("stock.conf"), "sminfo_polling_timeout 300\nforce_log_flush TRUE\n").unwrap();
+    let mut command = served.stock(&["opensm", "-F", "stock.conf", "-P", "tenants.conf", "-f", "osm.log", "-s", "1"]);
+    command.env("SIM_HOST", "host-8").start()
+}
+
+#[test]
+fn an_unconfigured_manager_leaves_the_subnet_to_opensm_whichever_starts_first() {
+    if !support::have(&["opensm", "smpquery"]) {
+        return;
+    }
+    let served = Served::qpzero(&["sim", SMALL]);
+    let has_tenant = || served.stock(&["smpquery", "-D", "pkeys", "0,1,2"]).run().ok().contains("0x7fff 0x8011");
+    let mut stock = opensm_with_tenants(&served);
+    await_master(&served, &mut stock, "host-8");
+    wait_until("the tenants are set up", has_tenant);
+
+    let selector = port::Selector { socket: Some(served.socket()), ..port::Selector::default() };
+    let mut setup = sm::Setup::default();
+    (setup.policy.unconfigured, setup.policy.config.sminfo_polling_timeout) = (true, 100);
+    let control = sm::Control::default();
+    let role = || control.outcomes().pop().map(|outcome| outcome.role);
+    let steering = control.clone();
+    let manager = std::thread::spawn(move || sm::run(&mut *port::open(&selector).unwrap(), &setup, &steering));
+    wait_until("ours stands by", || role() == Some(sm::Role::Standby));
+    // SIGHUP makes OpenSM sweep, and look for a manager to hand over to.
+    let sweeps = || fs::read_to_string(served.folder().join("osm.log")).unwrap().matches("SUBNET UP").count();
+    let before = sweeps();
+    stock.signal(Signal::SIGHUP);
+    stock.wait_until("OpenSM has swept", |_| sweeps() > before);
+    assert!(!stock.output().contains("STANDBY") && role() == Some(sm::Role::Standby) && has_tenant());
+
+    stock.signal(Signal::SIGKILL);
+    wait_until("ours takes over", || role() == Some(sm::Role::Master));
+    assert!(has_tenant());
+    let mut stock = opensm_with_tenants(&served);
+    await_master(&served, &mut stock, "host-8");
+    wait_until("ours stands by again", || role() == Some(sm::Role::Standby));
+    control.stop();
+    manager.join().unwrap().unwrap();
+}
+
+#[test]
+fn the_host_routes_of_opensm_stay_at_a_takeover() {
+    if !support::have(&["opensm", "dump_fts"]) {
+        return;
+    }
+    for engine in ["minhop", "ftree"] {
+        let served = Served::qpzero(&["sim", "fat-tree:4,3"]);
+        served.stock(&["opensm", "-o", "-R", engine, "-P", "none", "-f", "osm.log"]).run().ok();
+        let to_hosts = || {
+            let topology = look(&served).topology;
+            let dump =
+                routing::TableDump::parse("", &served.stock(&["dump_fts"]).run().ok()).unwrap().tables(&topology);
+            let hosts: Vec<_> = topology.end_ports().filter(|port| port.number != 0).collect();
+            let pairs = hosts.iter().flat_map(|&from| hosts.iter().map(move |&to| (from, to)));
+            let route = |(from, to): (_, fabric::PortId)| {
+                Vec::from_iter(dump.route(&topology, topology.peer(from).unwrap().node, topology[to].lid).take(9))
+            };
+            (pairs.map(route).collect::<Vec<_>>(), routing::verify(&topology, &dump).is_sound())
+        };
+        let (routes, _) = to_hosts();
+        sm(&served, &["-o"]).run().ok();
+        assert!(to_hosts() == (routes, true), "{engine}");
+    }
 }

@@ -204,8 +204,6 @@ keys! {
     pub keep_qos: bool,
     /// The file that gave the settings.
     pub source: Source,
-    /// Whether a file gave any setting. If none did, ports keep the M_Keys that they have.
-    pub has_settings: bool,
 }
 
 /// The prefix of each member of [`Config::qos_keys`].

@@ -120,7 +120,6 @@ impl Config {
         let file = text::printable(file).into_owned();
         let mut ignored = Vec::new();
         for (line, statement) in text::statements(content) {
-            self.has_settings = true;
             let (key, value) = key_and_value(statement);
             let effect = self.set(&key, value).map_err(|refusal| Error::Line { file: file.clone(), line, refusal })?;
             if effect == Effect::None {
@@ -194,7 +193,7 @@ impl Config {
 
     /// Whether nothing says which M_Key the ports are to have.
     pub(crate) fn keeps_m_keys(&self) -> bool {
-        !self.has_settings && self.m_key == 0
+        !self.source.has_settings && self.m_key == 0
     }
 
     pub(crate) fn enforcement(&self) -> Enforcement {

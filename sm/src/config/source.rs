@@ -16,6 +16,7 @@ use super::Error;
 pub struct Source {
     pub(crate) name: String,
     pub(crate) text: Arc<str>,
+    pub(super) has_settings: bool,
 }
 
 /// The text may hold keys.
@@ -27,7 +28,9 @@ impl fmt::Debug for Source {
 
 impl Source {
     pub fn new(name: &str, text: &str) -> Self {
-        Self { name: name.into(), text: text.into() }
+        // The heading of a TOML table sets nothing.
+        let has_settings = text::statements(text).any(|(_, line)| !line.starts_with('['));
+        Self { name: name.into(), text: text.into(), has_settings }
     }
 
     pub fn path(&self) -> &Path {
@@ -37,7 +40,7 @@ impl Source {
     /// Refuses `next` in place of this file if it has lost every setting, or stops inside one of our lines.
     /// A file that stops after a whole line cannot be told from one whose last lines were deleted, and passes.
     pub fn check_reload(&self, next: &Self) -> Result<(), Error> {
-        if self.has_settings() && !next.has_settings() {
+        if self.has_settings && !next.has_settings {
             let file = if next.name.is_empty() { &self.name } else { &next.name };
             return Err(Error::Emptied { file: file.clone() });
         }
@@ -51,10 +54,5 @@ impl Source {
             }
             _ => Ok(()),
         }
-    }
-
-    /// The heading of a TOML table sets nothing.
-    fn has_settings(&self) -> bool {
-        text::statements(&self.text).any(|(_, line)| !line.starts_with('['))
     }
 }

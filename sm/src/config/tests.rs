@@ -76,6 +76,6 @@ fn a_text_with_outer_spaces_or_quotes_is_written_so_that_it_reads_back() {
 
 #[test]
 fn a_file_has_settings_once_it_has_any_key() {
-    let has_settings = |text| parse(text).unwrap().0.has_settings;
+    let has_settings = |text| parse(text).unwrap().0.source.has_settings;
     assert_eq!(["", "# m_key 1\n", "m_key 0", "perfmgr TRUE"].map(has_settings), [false, false, true, true]);
 }

@@ -3,17 +3,22 @@
 use std::time::Duration;
 
 use fabric::discovery::{Finished, Pace, Queue};
-use mad::attr::GuidInfo;
+use mad::attr::{GuidInfo, PortInfo};
 use mad::{Attribute, DirectedPath, Packet, Patience, Time, method};
 use rustc_hash::FxHashMap;
 
 use super::Manager;
 use super::canvass::{ACKNOWLEDGE, Peer};
 use super::standing::Standing;
+use super::sweep::Activity;
 use crate::outcome::Role;
+
+/// How often a master reads its own port. No trap tells it of a reset there, or of a bounce without a switch.
+const OWN_PORT_PERIOD: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy)]
 pub(super) enum Errand {
+    OwnPort,
     Poll(Peer),
     Acknowledge(Peer),
     /// A block of alias GUIDs, for the port with this GUID.
@@ -33,13 +38,21 @@ pub(super) struct Errands {
     /// One write of a block is in flight at a time, so that a retry cannot undo a later one.
     guids: FxHashMap<(u64, u8), GuidBlock>,
     polling: bool,
+    /// `NEVER` while the port is being read.
+    next_own_port: Time,
     /// Hosts decide how often a write fails, so one failure a second is logged.
     quiet_until: Time,
 }
 
 impl Errands {
     pub fn new(pace: Pace) -> Self {
-        Self { queue: Queue::new(pace, 0), guids: FxHashMap::default(), polling: false, quiet_until: Time::ZERO }
+        Self {
+            queue: Queue::new(pace, 0),
+            guids: FxHashMap::default(),
+            polling: false,
+            next_own_port: Time::ZERO,
+            quiet_until: Time::ZERO,
+        }
     }
 
     pub fn set_pace(&mut self, pace: Pace) {
@@ -51,7 +64,7 @@ impl Errands {
     pub fn push(&mut self, errand: Errand) {
         match errand {
             Errand::Poll(_) if std::mem::replace(&mut self.polling, true) => {}
-            Errand::Poll(_) | Errand::Acknowledge(_) => self.queue.push(0, errand),
+            Errand::OwnPort | Errand::Poll(_) | Errand::Acknowledge(_) => self.queue.push(0, errand),
             Errand::Guids(guid, _) => self.queue.push(1 + (guid % 61) as usize, errand),
         }
     }
@@ -73,13 +86,38 @@ impl Errands {
 }
 
 impl Manager {
+    /// A subnet that is not up is swept again in any case.
+    pub(super) fn own_port_is_due(&self) -> Time {
+        let is_at_rest = matches!(self.activity, Activity::Idle) && self.subnet.is_some() && self.progress.was_up();
+        if is_at_rest { self.errands.next_own_port } else { Time::NEVER }
+    }
+
+    fn own_port_read(&mut self, now: Time, info: PortInfo) {
+        let known = self.subnet.as_ref().and_then(|subnet| subnet.port_info(subnet.fabric.origin));
+        let has_changed = known.is_some_and(|known| (known.state(), known.lid()) != (info.state(), info.lid()));
+        if has_changed && matches!(self.activity, Activity::Idle) {
+            self.sweep_by(now);
+        }
+    }
+
     pub(super) fn next_errand(&mut self, now: Time) -> Option<(Packet, Patience)> {
+        if self.own_port_is_due() <= now {
+            self.errands.next_own_port = Time::NEVER;
+            self.errands.push(Errand::OwnPort);
+        }
         if self.errands.queue.is_empty() {
             return None;
         }
         // OpenSM takes an acknowledgement only from a standby (`smi_rcv_check_set_req_legality`).
         let as_standby = self.standing().as_if(Role::Standby);
         self.errands.queue.poll(now, |errand| match errand {
+            Errand::OwnPort => {
+                let fabric = self.subnet.as_ref().map(|subnet| &subnet.fabric);
+                let modifier =
+                    fabric.map_or(0, |fabric| fabric.node(fabric.origin.node).port_modifier(fabric.origin.number));
+                let m_key = fabric.and_then(|fabric| fabric.port(fabric.origin)).map_or(0, |port| port.m_key);
+                Packet::directed(method::GET, PortInfo::ID, modifier, &DirectedPath::LOCAL).with_m_key(m_key)
+            }
             Errand::Poll(peer) => peer.get(),
             Errand::Acknowledge(peer) => peer.set(ACKNOWLEDGE, as_standby),
             Errand::Guids(guid, block) => {
@@ -110,6 +148,12 @@ impl Manager {
             return;
         };
         match task {
+            Errand::OwnPort => {
+                self.errands.next_own_port = now + OWN_PORT_PERIOD;
+                if let Ok(answer) = answer {
+                    self.own_port_read(now, answer.payload());
+                }
+            }
             Errand::Poll(_) => {
                 self.errands.polling = false;
                 if let Ok(answer) = answer {

@@ -258,7 +258,7 @@ impl Manager {
             Activity::Discovering(..) | Activity::Canvassing(..) => Time::NEVER,
         };
         let watch = self.watched.as_ref().map_or(Time::NEVER, |watched| watched.next_poll);
-        sweep.min(watch).min(self.sa.deadline())
+        sweep.min(watch).min(self.sa.deadline()).min(self.own_port_is_due())
     }
 
     fn reply(&mut self, to: Address, packet: Packet) {

@@ -32,13 +32,13 @@ fn drive(manager: &mut Manager, port: &mut dyn MadPort) -> Option<Box<RoutingJob
 }
 
 /// The status of the answer to a request from the manager's own LID, within a second.
-fn ask(manager: &mut Manager, now: Time, class: u8, attribute: u16) -> u16 {
+fn ask(manager: &mut Manager, now: Time, class: u8, attribute: u16) -> Option<u16> {
     let bytes = Packet::request(class, method::GET, attribute, 0).0.into();
     manager.receive(now, &Message { peer: Address::qp1(1), bytes, ..Message::default() });
     match manager.poll(now).or_else(|| manager.poll(now + Duration::from_secs(1))) {
-        Some(Action::Smp(_, packet, _)) => packet.status(),
-        Some(Action::Administration(_, bytes, _)) => u16::from_be_bytes([bytes[4], bytes[5]]),
-        _ => panic!("no answer"),
+        Some(Action::Smp(_, packet, _)) => Some(packet.status()),
+        Some(Action::Administration(_, bytes, _)) => Some(u16::from_be_bytes([bytes[4], bytes[5]])),
+        _ => None,
     }
 }
 
@@ -50,16 +50,16 @@ fn requests_are_answered_however_long_routing_takes() {
     let mut port = sim.open(origin.node, origin.number).unwrap();
     let mut manager = Manager::new(Policy::default(), topology[origin].guid, Memory::default(), sim.now());
 
-    // Until there are first routes, the SA can only ask for patience.
-    for expected in [status::BUSY, 0] {
+    // Until there are first routes, the SA drops a request, and the host asks again.
+    for expected in [None, Some(0)] {
         let job = drive(&mut manager, &mut port).unwrap();
         sim.run_for(Duration::from_secs(600));
-        assert_eq!(ask(&mut manager, sim.now(), class::SUBNET_LID, SmInfo::ID), 0);
+        assert_eq!(ask(&mut manager, sim.now(), class::SUBNET_LID, SmInfo::ID), Some(0));
         assert_eq!(ask(&mut manager, sim.now(), class::SUBNET_ADMIN, ClassPortInfo::ID), expected);
         manager.routed(job.run());
         assert!(drive(&mut manager, &mut port).is_none());
         assert_eq!(sim.inactive_ports(), []);
-        manager.reload(Policy::default());
+        manager.reroute();
     }
 }
 
@@ -104,13 +104,11 @@ fn what_late_copies_of_its_writes_have_undone_is_written_again() {
     run(&mut manager, &mut port, moment, |_| false);
 
     let mut late = Vec::<Packet>::new();
-    sim.command("Unlink \"leaf-3\"[3]").unwrap();
     manager.reload(policy(2));
     run(&mut manager, &mut port, moment, |smp| {
         let is_first_set = smp.method() == method::SET && !late.contains(&smp.with_tid(0));
         is_first_set.then(|| late.push(smp.with_tid(0))).is_some()
     });
-    sim.command("ReLink \"leaf-3\"[3]").unwrap();
     manager.reload(policy(3));
     run(&mut manager, &mut port, moment, |_| false);
 
@@ -124,9 +122,38 @@ fn what_late_copies_of_its_writes_have_undone_is_written_again() {
     let undone =
         late.iter().zip(send(&mut port, method::GET)).zip(&wanted).filter(|((_, held), wanted)| held != *wanted);
     let undone: Vec<_> = undone.map(|((set, _), _)| set.attribute()).collect();
-    for kind in [LinearForwardingTable::ID, PKeyTable::ID, PortInfo::ID, SlToVlTable::ID, VlArbitrationTable::ID] {
+    for kind in [PKeyTable::ID, PortInfo::ID, SlToVlTable::ID, VlArbitrationTable::ID] {
         assert!(undone.contains(&kind), "{kind:#x}");
     }
     run(&mut manager, &mut port, Duration::from_secs(3), |_| false);
     assert_eq!(send(&mut port, method::GET), wanted);
+}
+
+#[test]
+fn a_forwarding_table_is_not_written_while_a_late_copy_could_undo_that() {
+    let topology = fabric::generate("fat-tree:4,2").unwrap();
+    let sim = Simulator::new(&topology, sim::Options::default());
+    let origin = topology.origin.unwrap();
+    let mut port = sim.open(origin.node, origin.number).unwrap();
+    let mut manager = Manager::new(policy(1), topology[origin].guid, Memory::default(), sim.now());
+    let tables = || Vec::from_iter(topology.switches().map(|(id, _)| sim.forwarding_table(id)));
+    let moment = Duration::from_millis(300);
+    run(&mut manager, &mut port, moment, |_| false);
+    let intact = tables();
+
+    let mut late = Vec::<Packet>::new();
+    sim.command("Unlink \"leaf-3\"[3]").unwrap();
+    manager.reload(policy(1));
+    run(&mut manager, &mut port, moment, |smp| {
+        let is_first_copy = smp.attribute() == LinearForwardingTable::ID && !late.contains(&smp.with_tid(0));
+        is_first_copy.then(|| late.push(smp.with_tid(0))).is_some()
+    });
+    let repaired = tables();
+    assert_ne!(repaired, intact);
+    sim.command("ReLink \"leaf-3\"[3]").unwrap();
+    manager.reload(policy(1));
+    run(&mut manager, &mut port, moment, |_| false);
+    assert_eq!(tables(), repaired);
+    run(&mut manager, &mut port, Duration::from_secs(2), |_| false);
+    assert_eq!(tables(), intact);
 }

@@ -54,6 +54,8 @@ enum Step {
     /// Hosts come last: they start to send, and to ask the SA, at once.
     OpenEnds,
     Reregister,
+    /// Asks whether a link has changed meanwhile. A trap from a switch without routes has gone nowhere.
+    AskForChanges,
 }
 
 /// What a [`Program`] needs from its owner before it can go on.
@@ -97,6 +99,7 @@ const WHOLE: &[Stage] = &[
     Stage::Do(Step::AddBranches),
     Stage::Do(Step::OpenEnds),
     Stage::Do(Step::Reregister),
+    Stage::Do(Step::AskForChanges),
 ];
 
 const MULTICAST_ONLY: &[Stage] =
@@ -130,6 +133,8 @@ struct Plan {
     reregister: Vec<PortId>,
     /// End ports that are new to the subnet, or have been reset.
     newcomers: FxHashSet<PortId>,
+    /// The switches that have got their first routes.
+    new_switches: Vec<fabric::NodeId>,
     has_met_a_change: bool,
     unicast: unicast::Writes,
     multicast: multicast::Writes,
@@ -232,6 +237,8 @@ impl Program {
     pub fn give_routes(&mut self, subnet: &mut Subnet, routed: Option<Routed>) {
         self.stages = &self.stages[1..];
         if let Some(routed) = routed {
+            let switches = subnet.topology().switches().map(|(id, _)| id);
+            self.plan.new_switches = switches.filter(|id| subnet.nodes[id.index()].routed_as.is_none()).collect();
             self.plan.unicast.start(subnet, routed);
         }
     }

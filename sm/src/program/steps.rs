@@ -55,6 +55,7 @@ pub(super) fn plan(step: Step, context: &mut Context, plan: &mut Plan, tasks: &m
             };
             tasks.extend(plan.reregister.iter().copied().filter(able).map(Task::Reregister));
         }
+        Step::AskForChanges => tasks.extend(plan.new_switches.drain(..).map(Task::ReadSwitch)),
     }
     ControlFlow::Break(())
 }

@@ -37,6 +37,7 @@ pub(super) enum Task {
     WriteKeys(PortId, u16),
     LaneMap(PortId, Inputs),
     Arbitration(PortId, u8),
+    ReadSwitch(NodeId),
     Switch(NodeId),
     /// The same, but for MulticastFDBTop.
     SwitchForUnicast(NodeId),
@@ -61,7 +62,8 @@ impl Task {
             | Self::WriteKeys(port, _)
             | Self::LaneMap(port, _)
             | Self::Arbitration(port, _) => port,
-            Self::Switch(node)
+            Self::ReadSwitch(node)
+            | Self::Switch(node)
             | Self::SwitchForUnicast(node)
             | Self::ReadUnicast(node, _)
             | Self::Unicast(node, _)
@@ -89,6 +91,7 @@ impl Task {
             Self::WriteKeys(..) => "write the P_Key table",
             Self::LaneMap(..) => "write the SL-to-VL table",
             Self::Arbitration(..) => "write the VL arbitration table",
+            Self::ReadSwitch(_) => "read SwitchInfo",
             Self::Switch(_) | Self::SwitchForUnicast(_) => "set SwitchInfo",
             Self::ReadUnicast(..) => "read the forwarding table",
             Self::Unicast(..) | Self::Change(..) => "write the forwarding table",
@@ -139,6 +142,7 @@ impl Task {
                 u32::from(block) << 16 | switch_port,
                 subnet.vl_arbitration(id, block).unwrap_or_default(),
             ),
+            Self::ReadSwitch(_) => carrying(blank, 0, SwitchInfo::default()).with_method(method::GET),
             Self::Switch(_) => carrying(blank, 0, wanted_switch(context, plan, id.node)),
             Self::SwitchForUnicast(_) => {
                 let present = node.switch.unwrap_or_default().multicast_fdb_top();
@@ -219,7 +223,10 @@ impl Task {
             }
         }
         // An unprotected Get succeeds with any key, so only a Set proves one.
-        let is_set = !matches!(self, Self::Confirm(..) | Self::ReadKeys(..) | Self::ReadUnicast(..) | Self::Check(..));
+        let is_set = !matches!(
+            self,
+            Self::Confirm(..) | Self::ReadKeys(..) | Self::ReadUnicast(..) | Self::ReadSwitch(_) | Self::Check(..)
+        );
         let (configured, end) = (matches!(self, Self::Configure(_)), context.subnet.topology().end_port(id));
         let config = &context.policy.config;
         let m_key = if configured && end == id && !config.keeps_m_keys() { config.m_key } else { m_key };
@@ -267,7 +274,7 @@ impl Task {
                 plan.unicast.stuck.insert(id.node);
             }
             Self::Multicast(..) => subnet.nodes[id.node.index()].multicast_blocks = 0,
-            Self::Fdr10(_) | Self::Enter(..) | Self::Confirm(..) => {}
+            Self::Fdr10(_) | Self::Enter(..) | Self::Confirm(..) | Self::ReadSwitch(_) => {}
             Self::Reregister(_) | Self::Switch(_) | Self::SwitchForUnicast(_) | Self::Check(..) => {}
         }
     }
