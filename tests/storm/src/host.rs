@@ -1,5 +1,6 @@
 //! A host that runs a subnet manager: on our driver and a modelled card, or straight on a simulated port.
 
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
@@ -8,6 +9,8 @@ use mad::{Address, AgentId, MadPort, Message, Mux, Packet, Patience, PortError, 
 use sim::model::Model;
 use sim::{Program, Simulator};
 use sysfs::PortType;
+
+use crate::rules::Referee;
 
 /// How often the service looks at a card's health, and how long it waits before it loads one again.
 const HEALTH_PERIOD: Duration = Duration::from_secs(1);
@@ -29,6 +32,9 @@ pub struct Kill {
 /// What the storm wants of a host, and what has happened to it.
 #[derive(Default)]
 pub struct State {
+    /// What the manager starts with, and what steers the one that runs.
+    pub policy: sm::Policy,
+    pub control: sm::Control,
     pub kill: Option<Kill>,
     /// The whole process is stopped until then, as by SIGSTOP.
     pub frozen_until: Time,
@@ -38,6 +44,7 @@ pub struct State {
     pub freezes: u64,
     pub card_failures: u64,
     pub loads: u64,
+    pub sets: u64,
     retired: bool,
 }
 
@@ -53,14 +60,30 @@ struct Machine {
     simulator: Simulator,
     node: NodeId,
     model: Option<Model>,
-    setup: sm::Setup,
+    cache: Option<PathBuf>,
+    referee: Referee,
     state: Arc<Mutex<State>>,
 }
 
 impl Host {
-    pub fn start(simulator: &Simulator, node: NodeId, model: Option<Model>, setup: sm::Setup, at: Time) -> Self {
-        let state = Arc::new(Mutex::new(State { manager_starts: at, ..State::default() }));
-        let machine = Machine { simulator: simulator.clone(), node, model: model.clone(), setup, state };
+    pub fn start(
+        simulator: &Simulator,
+        referee: &Referee,
+        node: NodeId,
+        model: Option<Model>,
+        policy: sm::Policy,
+        cache: Option<PathBuf>,
+        at: Time,
+    ) -> Self {
+        let state = Arc::new(Mutex::new(State { policy, manager_starts: at, ..State::default() }));
+        let machine = Machine {
+            simulator: simulator.clone(),
+            node,
+            model: model.clone(),
+            cache,
+            referee: referee.clone(),
+            state,
+        };
         let (running, log) = (machine.clone(), tracing::dispatcher::get_default(Clone::clone));
         let name = simulator.topology()[node].description.clone();
         let _program = simulator.spawn(move || {
@@ -124,7 +147,10 @@ impl Machine {
                 continue;
             }
             let mut mortal = Mortal { port: &mut port, machine: self, is_dead: false, calls: (now, 0) };
-            let result = sm::run(&mut mortal, &self.setup, &sm::Control::default());
+            let (control, policy) = (sm::Control::default(), self.state().policy.clone());
+            self.state().control = control.clone();
+            let setup = sm::Setup { policy, cache: self.cache.clone(), ..sm::Setup::default() };
+            let result = sm::run(&mut mortal, &setup, &control);
             if !mortal.is_dead {
                 return Err(result.expect_err("nobody stops a manager"));
             }
@@ -230,7 +256,10 @@ impl MadPort for Mortal<'_> {
 
     fn send(&mut self, agent: AgentId, to: &Address, mad: &[u8], patience: Patience) -> Result<(), PortError> {
         self.alive()?.send(agent, to, mad, patience)?;
-        self.machine.state().kill.iter_mut().for_each(|kill| kill.after_sends = kill.after_sends.saturating_sub(1));
+        let (packet, mut state): (Packet, _) = (mad::Layout::from_bytes(mad), self.machine.state());
+        self.machine.referee.sent(&packet);
+        state.sets += u64::from(packet.method() == mad::method::SET);
+        state.kill.iter_mut().for_each(|kill| kill.after_sends = kill.after_sends.saturating_sub(1));
         Ok(())
     }
 
@@ -247,7 +276,11 @@ impl MadPort for Mortal<'_> {
         let now = self.port.now();
         self.calls = (now, if self.calls.0 == now { self.calls.1 + 1 } else { 0 });
         assert!(self.calls.1 < MOST_CALLS, "the manager spins");
-        self.alive()?.receive(message, deadline)
+        let received = self.alive()?.receive(message, deadline)?;
+        if received {
+            self.machine.referee.received(&self.machine.simulator, &message.packet());
+        }
+        Ok(received)
     }
 
     fn set_is_sm(&mut self, is_sm: bool) -> Result<(), PortError> {

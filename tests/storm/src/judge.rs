@@ -24,6 +24,7 @@ macro_rules! require {
         }
     };
 }
+pub(crate) use require;
 
 /// With `thorough`, it also reads each port's partitions and lanes.
 pub fn examine(site: &Site, before: Option<&Record>, thorough: bool) -> Result<Record, String> {
@@ -47,9 +48,7 @@ pub fn examine(site: &Site, before: Option<&Record>, thorough: bool) -> Result<R
         require!(held == earlier, "the LID and LMC of {} were {earlier:?} and are {held:?}", name(port));
         record.lids.insert(port, held);
     }
-    let mut tables = routing::Tables::new(&topology);
-    topology.switches().for_each(|(id, _)| tables.set_table(id, site.simulator.forwarding_table(id)));
-    let report = routing::verify(&topology, &tables);
+    let report = routing::verify(&topology, &site.tables());
     require!(report.is_sound(), "the tables are not sound: {:?}", report.problems(&topology).first());
 
     let mut port = site.simulator.open(site.witness, 1).unwrap();

@@ -4,10 +4,13 @@
 
 #![cfg(test)]
 
+mod drills;
+mod files;
 mod host;
 mod judge;
 mod log;
 mod regressions;
+mod rules;
 mod site;
 mod weather;
 mod window;
@@ -24,11 +27,12 @@ const USUAL_SEEDS: Range<u64> = 0..200;
 /// How often each kind of fault took effect.
 type Tally = BTreeMap<&'static str, u64>;
 
-/// Builds a site, lets a storm loose on it, and judges what is left.
+/// Builds a site, drills it, lets a storm loose on it, and judges what is left.
 fn storm(seed: u64, logged: bool) -> Result<Tally, String> {
     let mut random = fastrand::Rng::with_seed(seed);
     let mut site = Site::new(Design::random(&mut random), seed, logged);
     let before = site.settle(None).map_err(|cause| format!("before the storm: {cause}"))?;
+    drills::run(&mut site, &before, &mut random)?;
     weather::rage(&mut site, &mut random);
     site.settle(Some(&before))?;
     Ok(site.tally())

@@ -1,9 +1,13 @@
 //! The log of one storm, stamped with simulated time.
 
 use sim::Simulator;
-use tracing::{Dispatch, Level};
+use tracing::Dispatch;
+use tracing::level_filters::LevelFilter;
 use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::time::FormatTime;
+use tracing_subscriber::layer::SubscriberExt;
+
+use crate::rules::Referee;
 
 struct Stamp(Simulator);
 
@@ -13,8 +17,10 @@ impl FormatTime for Stamp {
     }
 }
 
-/// The simulator must not be verbose: it would log while it holds the clock.
-pub fn to_test_output(simulator: &Simulator) -> Dispatch {
-    let format = tracing_subscriber::fmt().with_test_writer().with_target(false).with_max_level(Level::DEBUG);
-    format.with_timer(Stamp(simulator.clone())).finish().into()
+/// The referee reads the log in any case. The simulator must not be verbose: it would log while it holds the clock.
+pub fn dispatch(simulator: &Simulator, referee: &Referee, is_shown: bool) -> Dispatch {
+    let format = tracing_subscriber::fmt::layer().with_test_writer().with_target(false);
+    let shown = is_shown.then(|| format.with_timer(Stamp(simulator.clone())));
+    let level = if is_shown { LevelFilter::DEBUG } else { LevelFilter::INFO };
+    tracing_subscriber::registry().with(level).with(referee.clone()).with(shown).into()
 }

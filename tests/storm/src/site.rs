@@ -7,19 +7,20 @@ use fastrand::Rng;
 use mad::Time;
 use sim::Simulator;
 use sim::model::{self, Model, Profile};
-use sm::{Config, Policy};
 use tempfile::TempDir;
 use tracing::dispatcher::DefaultGuard;
 
 use crate::Tally;
+use crate::files::Files;
 use crate::host::{Host, State};
 use crate::judge::{self, Record};
+use crate::rules::Referee;
+use crate::weather::end_of;
 
 /// How long a fabric may take to recover. Firmware that hangs is given a minute by itself.
 const RECOVERY: Duration = Duration::from_secs(150);
 /// How long it must then stay right. The slowest packets of a storm have arrived by then.
 const CALM: Duration = Duration::from_secs(3);
-const PARTITIONS: &str = "Default=0x7fff, ipoib : ALL=full;\nStorage=0x0010 : ALL_CAS=full;\n";
 /// Quick failover keeps a storm short. The lanes differ from what a node has after a reboot.
 const COMMON_CONFIG: &str = "sminfo_polling_timeout 500\npolling_retry_number 2\nqos_policy_file (null)\nqos TRUE\n\
                              qos_sl2vl 0,2,1,3,0,2,1,3,0,2,1,3,0,2,1,3\nqos_vlarb_low 0:9,1:8,2:7,3:6\nmax_op_vls 3\n";
@@ -44,6 +45,19 @@ pub struct ManagerDesign {
 /// The hosts that have one cable.
 fn plain_hosts(topology: &Topology) -> impl Iterator<Item = (NodeId, &fabric::Node)> {
     topology.nodes().filter(|(_, node)| !node.is_switch() && node.cables().map(|(number, _)| number).eq([1]))
+}
+
+fn is_connected(topology: &Topology) -> bool {
+    let (mut reached, mut next) = (vec![topology.switches().next().unwrap().0], 0);
+    while let Some(&node) = reached.get(next) {
+        for (_, peer) in topology[node].cables().filter(|_| topology[node].is_switch()) {
+            if !reached.contains(&peer.node) {
+                reached.push(peer.node);
+            }
+        }
+        next += 1;
+    }
+    reached.len() == topology.len()
 }
 
 impl Design {
@@ -96,47 +110,78 @@ impl Design {
 /// The profiles whose first port has a QP0.
 const MANAGING_CARDS: [&str; 5] = ["connectx2", "connectx3", "connectx3-pro", "connectx4", "connectx6"];
 
+/// What only the drills and the storm themselves can count.
+const COUNTED: [&str; 14] = [
+    "switch reboots",
+    "host reboots",
+    "failovers",
+    "traps forced",
+    "reloads",
+    "reloads of damaged files refused",
+    "reloads of unusual files taken",
+    "restarts and failovers",
+    "starts without files",
+    "managers that nobody asked for",
+    "takeovers from other tables",
+    "degraded links",
+    "host routes taken off degraded links",
+    "cuts",
+];
+
 pub struct Site {
     pub hosts: Vec<Host>,
+    /// Those of each host.
+    files: Vec<Files>,
     pub simulator: Simulator,
+    pub referee: Referee,
     /// The cables that should be up after the storm.
     pub cabling: Topology,
     /// A host without a manager, from which the judge asks.
     pub witness: NodeId,
     pub m_key: u64,
-    /// The faults that only the storm itself can count.
     pub counted: Tally,
     /// The master at the last look.
     master: Option<PortId>,
     _folder: TempDir,
-    _log: Option<DefaultGuard>,
+    _log: DefaultGuard,
 }
 
 impl Site {
     pub fn new(design: Design, seed: u64, logged: bool) -> Self {
         let cabling = fabric::generate(&design.fabric).unwrap();
         let simulator = Simulator::new(&cabling, sim::Options { seed, ..sim::Options::default() });
-        let _log = logged.then(|| tracing::dispatcher::set_default(&crate::log::to_test_output(&simulator)));
+        let referee = Referee::default();
+        let _log = tracing::dispatcher::set_default(&crate::log::dispatch(&simulator, &referee, logged));
         tracing::info!("{design:?}");
         let folder = tempfile::tempdir().unwrap();
-        let partitions = folder.path().join("partitions.conf");
-        std::fs::write(&partitions, PARTITIONS).unwrap();
-        let config = format!("{COMMON_CONFIG}{}partition_config_file {}\n", design.config, partitions.display());
         let start = |manager: &ManagerDesign| {
             let node = cabling.find(&manager.host).unwrap();
             let card = |name| model::Setup { profile: Profile::named(name).unwrap(), ..model::Setup::default() };
             let model = manager.card.map(|name| Model::new(&simulator, node, card(name)).unwrap());
-            let (config, _) = Config::parse("config", &format!("{config}sm_priority {}", manager.priority)).unwrap();
             // Each host has a disk of its own.
-            let cache = Some(folder.path().join(&manager.host));
-            let setup = sm::Setup { policy: Policy::load(config).unwrap(), cache, ..sm::Setup::default() };
-            Host::start(&simulator, node, model, setup, Time::ZERO + manager.starts_after)
+            let disk = folder.path().join(&manager.host);
+            let files =
+                Files::new(&disk, &format!("{COMMON_CONFIG}{}sm_priority {}\n", design.config, manager.priority));
+            let (policy, at) = (files.load().unwrap(), Time::ZERO + manager.starts_after);
+            (Host::start(&simulator, &referee, node, model, policy, Some(disk), at), files)
         };
-        let hosts: Vec<_> = design.managers.iter().map(start).collect();
+        let (hosts, files): (Vec<_>, _) = design.managers.iter().map(start).unzip();
         let witness = plain_hosts(&cabling).map(|(id, _)| id).filter(|&id| hosts.iter().all(|host| host.node != id));
         let witness = witness.last().unwrap();
-        let counted = ["switch reboots", "host reboots", "failovers", "traps forced"].map(|kind| (kind, 0)).into();
-        Self { hosts, simulator, cabling, witness, m_key: design.m_key, counted, master: None, _folder: folder, _log }
+        let counted = COUNTED.map(|kind| (kind, 0)).into();
+        Self {
+            hosts,
+            files,
+            simulator,
+            referee,
+            cabling,
+            witness,
+            m_key: design.m_key,
+            counted,
+            master: None,
+            _folder: folder,
+            _log,
+        }
     }
 
     #[track_caller]
@@ -156,6 +201,39 @@ impl Site {
         }
     }
 
+    /// The place in `hosts` of the master at the last look.
+    pub fn master(&self) -> usize {
+        self.hosts.iter().position(|host| Some(host.node.port(1)) == self.master).unwrap()
+    }
+
+    /// The tables that the switches hold.
+    pub fn tables(&self) -> routing::Tables {
+        let mut tables = routing::Tables::new(&self.cabling);
+        self.cabling.switches().for_each(|(id, _)| tables.set_table(id, self.simulator.forwarding_table(id)));
+        tables
+    }
+
+    /// SIGHUP while a file is damaged. Whatever the manager takes, it keeps, so the judge sees the result.
+    pub fn reload_damaged(&mut self, host: usize, random: &mut Rng) {
+        match self.files[host].load_damaged(random) {
+            Ok(policy) => {
+                self.hosts[host].state().control.reload(policy);
+                self.count("reloads of unusual files taken", 1);
+            }
+            Err(_) => self.count("reloads of damaged files refused", 1),
+        }
+    }
+
+    /// Pulls a cable for good, if it joins two switches and the fabric holds together without it.
+    pub fn cut_if_redundant(&mut self, port: PortId) {
+        let mut rest = self.cabling.clone();
+        let peer = rest.disconnect(port).unwrap();
+        if [port, peer].iter().all(|end| rest[end.node].is_switch()) && is_connected(&rest) {
+            self.command(&format!("Unlink {}", end_of(&rest, port)));
+            self.cabling = rest;
+        }
+    }
+
     pub fn count(&mut self, kind: &'static str, count: u64) {
         *self.counted.get_mut(kind).unwrap() += count;
     }
@@ -165,6 +243,7 @@ impl Site {
         let (deadline, mut was_right) = (self.simulator.now() + RECOVERY, false);
         loop {
             self.pass(if was_right { CALM } else { Duration::from_secs(1) });
+            self.referee.verdict()?;
             match judge::examine(self, before, was_right) {
                 Ok(record) if was_right => {
                     if before.is_none() {
@@ -184,6 +263,7 @@ impl Site {
         let mut tally = self.counted.clone();
         tally.extend([
             ("SMPs answered", statistics.smps()),
+            ("claims of SUBNET UP", self.referee.claims()),
             ("packets lost", statistics.lost),
             ("packets delayed on a link", statistics.delayed),
             ("packets duplicated", statistics.duplicated),

@@ -42,25 +42,12 @@ pub fn rage(site: &mut Site, random: &mut Rng) {
     storm.leave_damage();
 }
 
-fn quoted(topology: &Topology, node: NodeId) -> String {
+pub fn quoted(topology: &Topology, node: NodeId) -> String {
     format!("\"{}\"", topology[node].description)
 }
 
-fn end_of(topology: &Topology, port: PortId) -> String {
+pub fn end_of(topology: &Topology, port: PortId) -> String {
     format!("{}[{}]", quoted(topology, port.node), port.number)
-}
-
-fn is_connected(topology: &Topology) -> bool {
-    let (mut reached, mut next) = (vec![topology.switches().next().unwrap().0], 0);
-    while let Some(&node) = reached.get(next) {
-        for (_, peer) in topology[node].cables().filter(|_| topology[node].is_switch()) {
-            if !reached.contains(&peer.node) {
-                reached.push(peer.node);
-            }
-        }
-        next += 1;
-    }
-    reached.len() == topology.len()
 }
 
 impl Storm<'_> {
@@ -77,8 +64,12 @@ impl Storm<'_> {
     }
 
     fn strike(&mut self) {
-        match self.random.u8(3..23) {
-            ..=5 => {
+        match self.random.u8(2..23) {
+            ..=2 => {
+                let host = self.any_host();
+                self.site.reload_damaged(host, self.random);
+            }
+            3..=5 => {
                 let (fault, cure) = self.bad_weather();
                 self.for_a_while(&fault, cure);
             }
@@ -136,8 +127,9 @@ impl Storm<'_> {
         let cables: Vec<_> = self.site.cabling.links().map(|(port, _)| port).filter(is_free).collect();
         let Some(port) = self.random.choice(cables) else { return };
         let end = end_of(&self.site.cabling, port);
-        let due = match self.random.choice([0, 0, 2, 14, 100, 900]).unwrap() {
+        let due = match self.random.choice([0, 0, 1, 2, 14, 100, 900]).unwrap() {
             0 => self.for_a_while(&format!("Unlink {end}"), &format!("ReLink {end}")),
+            1 => self.for_a_while(&format!("Degrade {end} 1xSDR"), &format!("Degrade {end} off")),
             period => self.for_a_while(&format!("Flap {end} {period} 30"), &format!("Flap {end} off")),
         };
         self.pulled.push((due, port));
@@ -191,13 +183,7 @@ impl Storm<'_> {
 
     fn leave_damage(&mut self) {
         let cables: Vec<_> = self.site.cabling.links().collect();
-        let (port, peer) = self.random.choice(cables).unwrap();
-        let mut rest = self.site.cabling.clone();
-        rest.disconnect(port);
-        if [port, peer].iter().all(|end| rest[end.node].is_switch()) && is_connected(&rest) {
-            self.site.command(&format!("Unlink {}", end_of(&rest, port)));
-            self.site.cabling = rest;
-        }
+        self.site.cut_if_redundant(self.random.choice(cables).unwrap().0);
         if self.site.hosts.len() > 1 && self.random.bool() {
             let host = self.any_host();
             tracing::info!("manager {host} is lost for good");

@@ -14,7 +14,7 @@ use mad::{
     Wire, class, method,
 };
 use sim::{SimWire, Simulator};
-use sm::{Config, Control, Policy, Setup};
+use sm::{Control, Setup};
 
 /// 80 switches and 128 hosts.
 const TREE: &str = "fat-tree:8,3";
@@ -32,15 +32,18 @@ struct Cost {
     dropped: u64,
 }
 
-/// A wire that keeps the requests that it sends.
-struct Recorder(SimWire, Vec<Packet>);
+/// A wire that keeps the requests that it sends, and stops its manager at the first verdict.
+struct Recorder(SimWire, Vec<Packet>, Control);
 
 impl Wire for Recorder {
     fn port_number(&self) -> u8 {
         self.0.port_number()
     }
     fn send(&mut self, to: &Address, packet: &Packet) -> Result<bool, PortError> {
-        self.1.extend(Some(*packet).filter(|packet| packet.is_directed() && !packet.is_response()));
+        self.1.extend(
+            Some(*packet)
+                .filter(|packet| packet.is_directed() && !packet.is_response() && self.2.outcomes().is_empty()),
+        );
         self.0.send(to, packet)
     }
     fn flush(&mut self) -> Result<(), PortError> {
@@ -62,7 +65,7 @@ impl Wire for Recorder {
         self.0.now()
     }
     fn wait(&mut self, deadline: Time) -> Result<(), PortError> {
-        self.0.wait(deadline)
+        if self.2.outcomes().is_empty() { self.0.wait(deadline) } else { Err(PortError::Failed("done".into())) }
     }
 }
 
@@ -71,11 +74,12 @@ fn tree() -> Topology {
 }
 
 /// Runs a job on a new fabric, and returns its cost and what it sent.
-fn measure(faults: &[&str], job: impl FnOnce(&mut dyn MadPort, &Simulator)) -> (Cost, Vec<Packet>) {
+fn measure(faults: &[&str], job: impl FnOnce(&mut dyn MadPort, &Simulator, &Control)) -> (Cost, Vec<Packet>) {
     let simulator = Simulator::new(&tree(), sim::Options::default());
     faults.iter().for_each(|fault| _ = simulator.command(fault).unwrap());
-    let mut port = Mux::new(Recorder(simulator.wire(NodeId(0), 1).unwrap(), Vec::new()));
-    job(&mut port, &simulator);
+    let control = Control::default();
+    let mut port = Mux::new(Recorder(simulator.wire(NodeId(0), 1).unwrap(), Vec::new(), control.clone()));
+    job(&mut port, &simulator, &control);
     let (sent, statistics) = (std::mem::take(&mut port.wire().1), simulator.statistics());
     let dropped = statistics.overflowed + statistics.lost;
     (Cost { time: simulator.now() - Time::ZERO, sent: sent.len(), dropped }, sent)
@@ -95,7 +99,7 @@ fn send_with_fixed_window(port: &mut dyn MadPort, window: usize, requests: &[Pac
     }
 }
 
-type Job = fn(&mut dyn MadPort, &Simulator);
+type Job = fn(&mut dyn MadPort, &Simulator, &Control);
 
 const JOBS: [(&str, Job); 2] = [("bring-up", bring_up), ("port queries", read_ports)];
 
@@ -104,17 +108,17 @@ fn compare(faults: &[&str]) -> [[Cost; 3]; 2] {
     static NEEDED: LazyLock<[Vec<Packet>; 2]> = LazyLock::new(|| JOBS.map(|(_, job)| measure(&[], job).1));
     [0, 1].map(|index| {
         let (name, job) = JOBS[index];
-        let fixed = |window| measure(faults, |port, _| send_with_fixed_window(port, window, &NEEDED[index])).0;
+        let fixed = |window| measure(faults, |port, _, _| send_with_fixed_window(port, window, &NEEDED[index])).0;
         let [ours, four, sixty_four] = [measure(faults, job).0, fixed(4), fixed(64)];
         println!("{name}, {faults:?}:\n  adaptive {ours:?}\n  4        {four:?}\n  64       {sixty_four:?}");
         [ours, four, sixty_four]
     })
 }
 
-fn bring_up(port: &mut dyn MadPort, simulator: &Simulator) {
-    let (config, _) = Config::parse("opensm.conf", "partition_config_file (null)\nqos_policy_file (null)").unwrap();
-    let setup = Setup { policy: Policy::load(config).unwrap(), once: true, ..Setup::default() };
-    assert!(sm::run(port, &setup, &Control::default()).unwrap().is_up());
+/// Until SUBNET UP. After a drop, `-o` would go on to wait for late copies, whatever the window.
+fn bring_up(port: &mut dyn MadPort, simulator: &Simulator, control: &Control) {
+    sm::run(port, &Setup::default(), control).unwrap_err();
+    assert!(control.outcomes()[0].is_up());
     assert_eq!(simulator.inactive_ports(), []);
 }
 
@@ -127,7 +131,7 @@ static PORT_QUERIES: LazyLock<Vec<(Address, Packet)>> = LazyLock::new(|| {
     (0..80).flat_map(round).collect()
 });
 
-fn read_ports(port: &mut dyn MadPort, _: &Simulator) {
+fn read_ports(port: &mut dyn MadPort, _: &Simulator, _: &Control) {
     assert!(Pipeline::new(port).ask_all(PORT_QUERIES.clone()).unwrap().iter().all(Option::is_some));
 }
 
@@ -163,7 +167,7 @@ fn random_loss_does_not_stall_the_window() {
 
 #[test]
 fn the_window_opens_again_when_the_drops_end() {
-    measure(&[DELAY], |port, simulator| {
+    measure(&[DELAY], |port, simulator, _| {
         let mut pipeline = Pipeline::new(port);
         let mut time_with = |queue| {
             simulator.command(queue).unwrap();
@@ -183,7 +187,7 @@ fn silent_nodes_are_waited_for_together() {
     let hosts = topology.nodes().filter(|(_, node)| !node.is_switch()).skip(1).take(100);
     let faults: Vec<_> = hosts.map(|(_, host)| format!("Silent \"{}\"", host.id)).collect();
     let faults: Vec<_> = faults.iter().map(String::as_str).collect();
-    let (cost, _) = measure(&faults, |port, _| {
+    let (cost, _) = measure(&faults, |port, _, _| {
         assert_eq!(discover(port, &Options::default(), drop).unwrap().unanswered.len(), 100);
     });
     println!("{cost:?}");
