@@ -2,7 +2,10 @@
 
 use std::os::fd::AsFd;
 
-use drivers::verbs::{Access, Data, Device, ErrorKind, Event, QueuePairOptions, Transport, Work, device_of};
+use drivers::verbs::{
+    Access, Completion, CompletionQueue, Data, Device, ErrorKind, Event, QueuePairOptions, Status, Transport, Work,
+    device_of,
+};
 use nix::poll::{PollFd, PollFlags, poll};
 use sim::model::{Cable, Fault, Model, Setup};
 use sysfs::PortType::{Eth, Ib};
@@ -34,6 +37,15 @@ fn make_everything(device: &Device) -> drivers::verbs::Result<()> {
         }
     }
     Ok(())
+}
+
+fn next_of(queue: &mut CompletionQueue) -> Completion {
+    let mut completion = None;
+    support::wait_until("a completion", || {
+        completion = queue.poll().unwrap();
+        completion.is_some()
+    });
+    completion.unwrap()
 }
 
 fn is_readable(descriptor: impl AsFd) -> bool {
@@ -160,14 +172,7 @@ fn frames_of_every_shape_pass_between_cards_and_short_ones_are_padded() {
             room.fill(0xee);
             to.receives().post(room, 0).unwrap();
             from.sends().post(Work::send(parts)).unwrap();
-            let [sent, mut received] = [sent, received].map(|queue| {
-                let mut completion = None;
-                support::wait_until("the frame", || {
-                    completion = queue.poll().unwrap();
-                    completion.is_some()
-                });
-                completion.unwrap()
-            });
+            let [sent, mut received] = [sent, received].map(next_of);
             assert_eq!([sent.queue_pair, received.queue_pair], [from.number(), to.number()]);
             let arrived = &received.buffers.pop().unwrap()[..received.length];
             assert_eq!(arrived[..frame.len()], frame, "{profile}");
@@ -175,4 +180,31 @@ fn frames_of_every_shape_pass_between_cards_and_short_ones_are_padded() {
         }
         assert_eq!(rig.model.refusals(), []);
     }
+}
+
+/// The completion of a frame has its flow tag where others have their queue's number.
+#[test]
+fn raw_pairs_that_share_a_completion_queue_each_get_their_own_completions_on_mlx5() {
+    let rig = Rig::ethernet("connectx4");
+    let other = Model::new(&rig.simulator, rig.peer, Setup { cables: [Cable::Ethernet; 2], ..setup("connectx3") });
+    let mut cards =
+        [rig.model.clone(), other.unwrap()].map(|model| drivers::load(model.open(), &types(&[Eth, Eth])).unwrap());
+    let [ours, theirs] = cards.each_mut().map(|card| device_of(card.verbs().unwrap(), ()));
+    let options = QueuePairOptions::new(Transport::RawEthernet, 1);
+    let (domain, mut queue) = (ours.protection_domain().unwrap(), ours.completion_queue(768).unwrap());
+    let mut pairs = [(); 3].map(|()| domain.queue_pair(&options, &queue, &queue).unwrap());
+    let mut expected = Vec::new();
+    for (tag, pair) in (0..).step_by(2).zip(&mut pairs) {
+        pair.receives().post(domain.buffer(100).unwrap(), tag).unwrap();
+        pair.sends().post(Work::send(Data::inline(&[0xff; 64])).tag(tag + 1)).unwrap();
+        expected.extend([tag, tag + 1].map(|tag| (tag, pair.number(), Status::Success)));
+    }
+    let sent = theirs.completion_queue(256).unwrap();
+    let mut sender = theirs.protection_domain().unwrap().queue_pair(&options, &sent, &sent).unwrap();
+    sender.sends().post(Work::send(Data::inline(&[0xff; 64]))).unwrap();
+
+    let mut completed = [(); 6].map(|()| next_of(&mut queue)).map(|done| (done.tag, done.queue_pair, done.status));
+    completed.sort_by_key(|(tag, ..)| *tag);
+    assert_eq!(completed[..], expected);
+    assert_eq!(rig.model.refusals(), []);
 }

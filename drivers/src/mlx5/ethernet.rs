@@ -59,6 +59,8 @@ const WRONG_STATE: [u8; 4] = [0x03, 0x04, 0x09, 0x10];
 pub struct RawPair {
     pub send_queue: u32,
     pub receive_queue: u32,
+    /// What the completions of both queues carry.
+    pub user_index: u32,
     /// The TIR, which is what frames are steered to.
     receiver: u32,
 }
@@ -142,9 +144,20 @@ impl Ethernet {
         setup: &Setup,
         plan: &Plan,
     ) -> Result<(RawPair, SendQueue, Receives)> {
+        // Only version 1 says which queue received a frame (hw/mlx5/qp.c `check_valid_flow`).
+        if setup.capabilities.cqe_version() == 0 {
+            return Err(Error::Unsupported(
+                "firmware lacks version 1 of completions, which raw Ethernet needs; update it".into(),
+            ));
+        }
         let record = firmware.queue_record()?;
+        let sender = NewSender::default().with_transport_domain(self.transport_domain);
+        let sender = firmware.create(&Command::with(CREATE_TIS, &sender), DESTROY_TIS)?;
+        // The TIS is the pair's alone, and its number is known before either queue is made.
+        let user_index = sender;
         let queue = |cq, entries: u32, stride: usize| {
             RawQueue::default()
+                .with_user_index(user_index)
                 .with_cq(cq)
                 .with_ring_type(CYCLIC)
                 .with_domain(plan.domain)
@@ -152,10 +165,9 @@ impl Ethernet {
                 .with_log_entries(entries.ilog2() as u8)
                 .with_log_stride(stride.ilog2() as u8)
         };
-        let sender = NewSender::default().with_transport_domain(self.transport_domain);
         let context = queue(plan.cqs[0], plan.send_blocks, BLOCK)
             .with_senders(1)
-            .with_sender(firmware.create(&Command::with(CREATE_TIS, &sender), DESTROY_TIS)?)
+            .with_sender(sender)
             .with_uar(setup.uar)
             .with_inline_mode(HEADER_IS_INLINE)
             .with_flush_sends_on_error(true)
@@ -176,7 +188,7 @@ impl Ethernet {
         let receiver = NewReceiver::default().with_queue(receive_queue).with_transport_domain(self.transport_domain);
         let receiver = firmware.create(&Command::with(CREATE_TIR, &receiver), DESTROY_TIR)?;
 
-        let pair = RawPair { send_queue, receive_queue, receiver };
+        let pair = RawPair { send_queue, receive_queue, user_index, receiver };
         for (opcode, number) in pair.queues() {
             firmware.run(&transition(opcode, number, RESET, READY))?;
         }

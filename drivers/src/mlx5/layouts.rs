@@ -293,6 +293,7 @@ mad::layout! {
         number: u32 = 0x48, 24;
         state: u8 = CONTEXT + 0x8, 4;
         timestamp_format: u8 = CONTEXT + 0x1a, 2;
+        user_index: u32 = CONTEXT + 0x28, 24;
         cq: u32 = CONTEXT + 0x48, 24;
         /// Of a send queue, as are the next three.
         flush_sends_on_error: bool = CONTEXT + 0x3, 1;
@@ -352,11 +353,14 @@ mad::layout! {
         global_header: u8 = byte(24) + 2, 2;
         service_level: u8 = byte(24) + 4, 4;
         source_qp: u32 = byte(25), 24;
+        /// In version 1.
+        user_index: u32 = byte(33), 24;
         immediate: u32 = byte(36), 32;
         pkey: u16 = byte(38), 16;
         length: u32 = byte(44), 32;
         vendor_syndrome: u8 = byte(54), 8;
         syndrome: u8 = byte(55), 8;
+        /// An Ethernet frame has its flow tag here instead (rdma-core providers/mlx5/cq.c `mlx5_cq_read_flow_tag`).
         qp: u32 = byte(57), 24;
         block_index: u16 = byte(60), 16;
         opcode: u8 = byte(63), 4;

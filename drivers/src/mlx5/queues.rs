@@ -103,6 +103,8 @@ pub struct CompletionQueue {
     record: Buffer,
     registers: Arc<dyn Registers>,
     doorbell: usize,
+    /// An Ethernet function has only raw queues, which are known by their user index.
+    has_user_indexes: bool,
 }
 
 impl CompletionQueue {
@@ -113,7 +115,8 @@ impl CompletionQueue {
         record.write_be32(4, NO_REQUEST);
         let context = context.with_event_queue(events.number.into()).with_doorbell_record(record.address());
         let number = firmware.create(&Command::with(CREATE_CQ, &context).listing(&memory, PAGE_SIZE), DESTROY_CQ)?;
-        Ok(Self { number, ring, record, registers: firmware.registers.clone(), doorbell: setup.doorbell(CQ_DOORBELL) })
+        let (registers, doorbell) = (firmware.registers.clone(), setup.doorbell(CQ_DOORBELL));
+        Ok(Self { number, ring, record, registers, doorbell, has_user_indexes: setup.is_ethernet() })
     }
 }
 
@@ -134,7 +137,7 @@ impl Completions for CompletionQueue {
         let opcode = entry.opcode();
         let succeeded = matches!(opcode, SEND | RECEIVED_WRITE | RECEIVED | RECEIVED_IMMEDIATE);
         Some(Completed {
-            qp: entry.qp(),
+            qp: if self.has_user_indexes { entry.user_index() } else { entry.qp() },
             is_send: matches!(opcode, SEND | SEND_ERROR),
             index: entry.block_index(),
             error: (!succeeded).then(|| Syndrome { code: entry.syndrome(), vendor: entry.vendor_syndrome() }),

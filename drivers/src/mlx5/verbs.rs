@@ -125,18 +125,19 @@ impl Objects for Mlx5 {
     fn create_pair(&mut self, held: &mut Held, domain: u32, shape: &Shape, cqs: [u32; 2]) -> Result<NewPair<Self>> {
         let plan = self.plan(domain, shape, cqs)?;
         self.firmware.holding(held, |firmware| {
-            let (pair, number, sends, receives) = match &mut self.ethernet {
+            let (pair, number, completion_key, sends, receives) = match &mut self.ethernet {
                 Some(ethernet) => {
                     let (pair, sends, receives) = ethernet.create_pair(firmware, &self.setup, &plan)?;
-                    (Pair::Ethernet(pair), pair.receive_queue, sends, receives)
+                    (Pair::Ethernet(pair), pair.receive_queue, pair.user_index, sends, receives)
                 }
                 None => {
                     let Created { context, sends, receive_ring, record } =
                         queue_pair::create(firmware, &self.setup, &plan)?;
-                    (Pair::Infiniband(context), context.number(), sends, Receives::new(receive_ring, record))
+                    let number = context.number();
+                    (Pair::Infiniband(context), number, number, sends, Receives::new(receive_ring, record))
                 }
             };
-            Ok(NewPair { pair, number, send_number: sends.number, sends, receives })
+            Ok(NewPair { pair, number, completion_key, sends, receives })
         })
     }
 

@@ -105,6 +105,7 @@ pub trait Completions: Send + 'static {
 
 /// A completion. The fields after `error` count only for a receive that has none.
 pub struct Completed {
+    /// The number of its queue pair, or the user index of a raw one on mlx5.
     pub qp: u32,
     pub is_send: bool,
     /// Where a send was in its ring.

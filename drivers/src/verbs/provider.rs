@@ -128,8 +128,8 @@ impl Connection {
 
 pub trait QueuePair: Send + Sync {
     fn number(&self) -> u32;
-    /// What the completions of its sends carry in place of its number.
-    fn send_number(&self) -> u32 {
+    /// What its completions carry, which no other queue pair of the device has.
+    fn completion_key(&self) -> u32 {
         self.number()
     }
     /// Takes a reliable pair from INIT to RTS. Called once.
@@ -197,6 +197,7 @@ pub trait ReceiveRing: Send {
 /// A completion as the card reports it.
 #[derive(Clone, Copy, Debug)]
 pub struct Entry {
+    /// Its [`QueuePair::completion_key`].
     pub queue_pair: u32,
     pub status: Status,
     pub finished: Finished,

@@ -173,10 +173,8 @@ impl QueuePair {
         let number = parts.queue_pair.number();
         let core = Arc::new(Core { inner: parts.queue_pair, completions: completions.clone(), domain: domain.clone() });
         let [for_sends, for_receives] = reserved;
-        let (sent, offered) = (
-            for_sends.into_lane((core.inner.send_number(), true), &core),
-            for_receives.into_lane((number, false), &core),
-        );
+        let key = core.inner.completion_key();
+        let (sent, offered) = (for_sends.into_lane((key, true), &core), for_receives.into_lane((key, false), &core));
         let live = Arc::new(Live { core, parked: Mutex::default() });
         Ok(Self {
             sends: SendQueue::new(parts.sends, sent, live.clone(), options, port.mtu),

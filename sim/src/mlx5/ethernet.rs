@@ -11,7 +11,7 @@ use super::port::PORT;
 use super::queue_pairs::{BLOCK, QueuePair, Service, State, WorkQueue};
 use super::receive::RECEIVED;
 use crate::Header;
-use crate::model::bytes::{be16, be24, be64, only_known_bits, put16};
+use crate::model::bytes::{be16, be24, be64, only_known_bits, put16, put32};
 use crate::model::record::{Outcome, Rule, Verdict, refusal, require};
 use crate::model::segments::{CONTROL, Domain, Keys, OPCODE_SEND};
 use crate::transport::offload;
@@ -237,13 +237,13 @@ impl Device {
             self.hca.steering.steer(frame, &mut tirs);
         }
         self.board.record.counts.dropped += u64::from(tirs.is_empty());
-        for tir in tirs.drain(..) {
+        for (tir, flow_tag) in tirs.drain(..) {
             // A table that spreads frames gives them all to its first queue.
             let mut id = (Kind::Tir, tir);
             while let Some(next) = self.hca.objects.needs(id).first().filter(|_| id.0 != Kind::Rq) {
                 id = *next;
             }
-            let verdict = self.with_qp(id.1, |device, qp| device.deliver_frame(qp, frame));
+            let verdict = self.with_qp(id.1, |device, qp| device.deliver_frame(qp, frame, flow_tag));
             self.board.record.check(verdict);
         }
         self.hca.steering.found = tirs;
@@ -251,7 +251,7 @@ impl Device {
 
     /// The completion has the sum of what follows the Ethernet header, and a tag that was stripped. Of the frame's own
     /// checksum only the length is modelled.
-    fn deliver_frame(&mut self, qp: &mut QueuePair, frame: &[u8]) -> Verdict {
+    fn deliver_frame(&mut self, qp: &mut QueuePair, frame: &[u8], flow_tag: u32) -> Verdict {
         let (State::ReadyToSend, Service::EthernetReceive { strips_vlan, keeps_fcs }) = (qp.state, qp.service) else {
             self.board.record.counts.dropped += 1;
             return Ok(());
@@ -260,6 +260,9 @@ impl Device {
         let stripped = if strips_vlan && start > ADDRESSES + 2 { TAG } else { 0 };
         let len = frame.len() - stripped + if keeps_fcs { FCS } else { 0 };
         let mut entry = self.arrival(qp, RECEIVED, len as u32, &Header::default());
+        // `sop_drop_qpn` has the flow tag in place of the queue's number (rdma-core's providers/mlx5/cq.c
+        // `mlx5_cq_read_flow_tag`).
+        put32(&mut entry, 0x38, flow_tag);
         // A ones' complement sum that comes to nothing is all ones, and Linux counts on that.
         put16(&mut entry, 0x14, ((offload::sum(&frame[start..]) + 0xfffe) % 0xffff + 1) as u16);
         if stripped > 0 {

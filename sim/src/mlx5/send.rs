@@ -32,6 +32,8 @@ const MAX_DATAGRAM: usize = 4096;
 // The kinds of completion.
 const SENT: u8 = 0x0;
 const SEND_FAILED: u8 = 0xd;
+/// The user index that asks for completions of version 0 (mlx5_ib's `MLX5_IB_DEFAULT_UIDX`).
+const NO_USER_INDEX: u32 = 0xff_ffff;
 
 /// A copy of a send request, as long as it says it is.
 pub(super) struct Descriptor([u8; MAX_SEND_DESCRIPTOR]);
@@ -48,7 +50,8 @@ impl QueuePair {
     /// What every completion has (`mlx5_cqe64`, `mlx5_err_cqe`).
     pub fn completion(&self, kind: u8, index: u16, failure: Option<Status>) -> Entry {
         let mut entry = [0; _];
-        put32(&mut entry, 0x20, self.user_index);
+        // In version 0 this is the number of a shared receive queue, or zero (rdma-core's cq.c `get_cur_rsc`).
+        put32(&mut entry, 0x20, if self.user_index == NO_USER_INDEX { 0 } else { self.user_index });
         entry[0x37] = failure.map_or(0, Status::syndrome);
         put32(&mut entry, 0x38, self.number);
         put16(&mut entry, 0x3c, index);

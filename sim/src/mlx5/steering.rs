@@ -31,6 +31,7 @@ const CRITERIA: usize = 0x3f;
 const MASK: usize = 0x40;
 const INDEX: usize = 0x20;
 const GROUP: usize = 0x44;
+const FLOW_TAG: usize = 0x48;
 const ACTION: usize = 0x4e;
 const DESTINATION_COUNT: usize = 0x50;
 const VALUE: usize = 0x80;
@@ -57,6 +58,7 @@ struct Entry {
     number: u32,
     group: u32,
     value: Box<Pattern>,
+    flow_tag: u32,
     destinations: Vec<Id>,
 }
 
@@ -74,7 +76,7 @@ pub(super) struct Steering {
     groups: FxHashMap<u32, Group>,
     root: Option<u32>,
     /// Reused, so that a frame costs no allocation.
-    pub found: Vec<u32>,
+    pub found: Vec<(u32, u32)>,
 }
 
 /// What a frame of at least the least size offers to match. Tunnels are not looked into.
@@ -113,23 +115,28 @@ fn pattern_at(input: &[u8], offset: usize) -> Box<Pattern> {
 }
 
 impl Steering {
-    /// Adds the TIRs that get the frame.
-    pub fn steer(&self, frame: &[u8], tirs: &mut Vec<u32>) {
-        self.root.into_iter().for_each(|root| self.follow(root, &pattern_of(frame), tirs));
+    /// Adds the TIRs that get the frame, each with the frame's flow tag.
+    pub fn steer(&self, frame: &[u8], tirs: &mut Vec<(u32, u32)>) {
+        self.root.into_iter().for_each(|root| self.follow(root, &pattern_of(frame), 0, tirs));
     }
 
     /// It ends, since each table's level is above the last's.
-    fn follow(&self, table: u32, pattern: &Pattern, tirs: &mut Vec<u32>) {
+    fn follow(&self, table: u32, pattern: &Pattern, flow_tag: u32, tirs: &mut Vec<(u32, u32)>) {
         let matches = |entry: &&Entry| {
             let masked =
                 |group: &Group| pattern.iter().zip(*group.mask).map(|(byte, mask)| byte & mask).eq(*entry.value);
             self.groups.get(&entry.group).is_some_and(masked)
         };
         let Some(table) = self.tables.get(&table) else { return };
-        for (kind, number) in
-            table.entries.values().find(matches).map_or(table.miss.as_slice(), |entry| &entry.destinations)
-        {
-            if *kind == Kind::Tir { tirs.push(*number) } else { self.follow(*number, pattern, tirs) }
+        let entry = table.entries.values().find(matches);
+        // An entry without a tag leaves that of an earlier table.
+        let flow_tag = entry.map(|entry| entry.flow_tag).filter(|tag| *tag != 0).unwrap_or(flow_tag);
+        for (kind, number) in entry.map_or(table.miss.as_slice(), |entry| &entry.destinations) {
+            if *kind == Kind::Tir {
+                tirs.push((*number, flow_tag))
+            } else {
+                self.follow(*number, pattern, flow_tag, tirs)
+            }
         }
     }
 
@@ -252,7 +259,8 @@ impl Device {
         let destinations = self.destinations(request, level)?;
         let number =
             self.hca.objects.add(Kind::FlowEntry, &[&destinations[..], &[(Kind::FlowGroup, group)]].concat())?;
-        self.hca.steering.table(request)?.1.entries.insert(index, Entry { number, group, value, destinations });
+        let entry = Entry { number, group, value, flow_tag: be24(request.input, FLOW_TAG), destinations };
+        self.hca.steering.table(request)?.1.entries.insert(index, entry);
         Ok(())
     }
 

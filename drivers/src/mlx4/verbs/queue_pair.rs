@@ -83,7 +83,7 @@ pub(super) fn create(
         make_ready(hca, context.with_schedule_queue(qp_context::schedule_queue(shape.port, 0)), context)?;
     }
     // The address vector of a reliable pair has the P_Key's index, and is written again when it is connected.
-    Ok(NewPair { pair: context.with_pkey_index(initial.pkey_index()), number, send_number: number, sends, receives })
+    Ok(NewPair { pair: context.with_pkey_index(initial.pkey_index()), number, completion_key: number, sends, receives })
 }
 
 fn make_ready(hca: &mut Hca, to_receive: QpTransition, to_send: QpTransition) -> Result<()> {

@@ -15,8 +15,8 @@ use crate::verbs::{Error, Result, Transport};
 pub struct NewPair<D: Objects> {
     pub pair: D::Pair,
     pub number: u32,
-    /// What the completions of its sends carry.
-    pub send_number: u32,
+    /// What its completions carry.
+    pub completion_key: u32,
     pub sends: D::Work,
     pub receives: Receives,
 }
@@ -25,7 +25,7 @@ struct Qp<D: Objects> {
     resources: Resources<D>,
     pair: D::Pair,
     number: u32,
-    send_number: u32,
+    completion_key: u32,
 }
 
 fn cq_number<D: Objects>(handle: &dyn Any) -> Result<u32> {
@@ -42,10 +42,10 @@ pub fn create<D: Objects>(adapter: &Shared<D>, listeners: Arc<Listeners>, domain
         }
     }
     let cqs = [cq_number::<D>(shape.send_completions)?, cq_number::<D>(shape.receive_completions)?];
-    let (resources, NewPair { pair, number, send_number, sends, receives }) =
+    let (resources, NewPair { pair, number, completion_key, sends, receives }) =
         Resources::create(adapter, |driver, held| driver.create_pair(held, domain, shape, cqs))?;
     Ok(Parts {
-        queue_pair: Box::new(Qp { resources, pair, number, send_number }),
+        queue_pair: Box::new(Qp { resources, pair, number, completion_key }),
         sends: Box::new(Sends { sends, listeners }),
         receives: Box::new(receives),
     })
@@ -65,8 +65,8 @@ impl<D: Objects> QueuePair for Qp<D> {
         self.number
     }
 
-    fn send_number(&self) -> u32 {
-        self.send_number
+    fn completion_key(&self) -> u32 {
+        self.completion_key
     }
 
     fn connect(&self, connection: &Connection) -> Result<()> {

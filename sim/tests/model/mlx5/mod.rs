@@ -275,14 +275,14 @@ fn a_frame_needs_its_header_inline_both_ports_up_and_a_flow_entry() {
     let domain = sender.run(0x816, vec![]);
     let tis = sender.run(0x912, vec![(0x44, domain)]);
     (sender.qp, sender.sends) = (sender.work_queue(0x904, vec![(0x40, 1 << 16), (0x4c, tis)], 6), RECEIVES);
-    let (rq, domain) = (receiver.work_queue(0x908, vec![], 4), receiver.run(0x816, vec![]));
+    let (rq, domain) = (receiver.work_queue(0x908, vec![(0x24, 0x12_3456)], 4), receiver.run(0x816, vec![]));
     let tir = receiver.run(0x900, vec![(0x3c, rq), (0x44, domain)]);
     receiver.post_receive(2048);
     let table = receiver.run(0x930, vec![]);
     let group = receiver.run(0x933, vec![(0x14, table)]);
     let entry = vec![(0x14, table), (0x44, group), (0x4c, 4), (0x50, 1), (0x340, 2 << 24 | tir), (0x344, 0)];
     assert_eq!(receiver.status(0x936, with(entry.clone(), 0x88, 1)), 3, "a value outside the mask");
-    receiver.run(0x936, entry);
+    receiver.run(0x936, [entry, vec![(0x48, 0xab_cdef)]].concat());
 
     let mut block = 0;
     let mut send = |sender: &mut Rig, inline| {
@@ -299,6 +299,8 @@ fn a_frame_needs_its_header_inline_both_ports_up_and_a_flow_entry() {
     receiver.run(0x92f, vec![(0x14, table)]);
     send(&mut sender, 18);
     assert_eq!((receiver.completion(0), receiver.queues.read_be32(COMPLETIONS + 0x2c)), (RECEIVED, 64));
+    let names = [0x20, 0x38].map(|offset| receiver.queues.read_be32(COMPLETIONS + offset));
+    assert_eq!(names, [0x12_3456, 0xab_cdef], "the user index and the flow tag, and nowhere the queue's number");
     send(&mut sender, 0);
     assert_eq!([2, 3].map(|index| sender.completion(index)), [SENT, (2, 0xd0)]);
     assert_eq!(receiver.status(0x902, vec![(8, tir)]), 4, "a TIR under a flow entry");
