@@ -5,7 +5,8 @@ use std::ffi::c_void;
 use std::num::NonZeroUsize;
 use std::os::fd::AsFd;
 use std::ptr::NonNull;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::slice::from_raw_parts;
+use std::sync::atomic::{AtomicU8, AtomicU32, Ordering::Relaxed};
 
 use nix::errno::Errno;
 use nix::sys::mman::{self, MapFlags, ProtFlags};
@@ -131,49 +132,42 @@ impl HostMemory {
         self.0.base.as_ptr().expose_provenance() as u64
     }
 
-    fn words(&self) -> &[AtomicU32] {
-        // SAFETY: the mapping is page-aligned, readable and writable, and outlives the borrow. Atomics may change
-        // behind a shared reference, and users of `start` keep away from bytes that are being copied.
-        unsafe { std::slice::from_raw_parts(self.0.base.cast().as_ptr(), self.0.len / 4) }
+    /// A range as the bytes before its first whole word, its whole words, and the bytes after them. The bytes beside it
+    /// may be the device's or in somebody's slice, so they are not even read.
+    fn cells(&self, offset: usize, len: usize) -> (&[AtomicU8], &[AtomicU32], &[AtomicU8]) {
+        assert!(offset <= self.0.len && len <= self.0.len - offset, "access outside DMA memory");
+        let head = (offset.wrapping_neg() % 4).min(len);
+        let (words, tail) = ((len - head) / 4, (len - head) % 4);
+        // SAFETY: the range lies in the mapping, which is readable and writable and outlives the borrow. That starts a
+        // page, so any words are aligned. Atomics may change behind a shared reference, and users of `start` keep away
+        // from bytes that are being copied.
+        unsafe {
+            let first = self.start().add(offset).as_ptr();
+            (
+                from_raw_parts(first.cast(), head),
+                if words == 0 { &[] } else { from_raw_parts(first.add(head).cast(), words) },
+                from_raw_parts(first.add(len - tail).cast(), tail),
+            )
+        }
     }
 
     pub fn read(&self, offset: usize, data: &mut [u8]) {
-        let (head, body) = data.split_at_mut(unaligned_head(offset, data.len()));
-        let (whole, tail) = body.as_chunks_mut();
-        let first = (offset + head.len()) / 4;
-        for (word, bytes) in self.words()[first..first + whole.len()].iter().zip(&mut *whole) {
-            *bytes = word.load(Relaxed).to_ne_bytes();
-        }
-        for (offset, part) in [(offset, head), ((first + whole.len()) * 4, tail)] {
-            if !part.is_empty() {
-                let bytes = self.words()[offset / 4].load(Relaxed).to_ne_bytes();
-                part.copy_from_slice(&bytes[offset % 4..][..part.len()]);
-            }
-        }
+        let (head, words, tail) = self.cells(offset, data.len());
+        let (before, rest) = data.split_at_mut(head.len());
+        let (whole, after) = rest.as_chunks_mut();
+        head.iter().zip(before).for_each(|(cell, byte)| *byte = cell.load(Relaxed));
+        words.iter().zip(whole).for_each(|(cell, bytes)| *bytes = cell.load(Relaxed).to_ne_bytes());
+        tail.iter().zip(after).for_each(|(cell, byte)| *byte = cell.load(Relaxed));
     }
 
     pub fn write(&self, offset: usize, data: &[u8]) {
-        let (head, body) = data.split_at(unaligned_head(offset, data.len()));
-        let (whole, tail) = body.as_chunks();
-        let first = (offset + head.len()) / 4;
-        for (word, bytes) in self.words()[first..first + whole.len()].iter().zip(whole) {
-            word.store(u32::from_ne_bytes(*bytes), Relaxed);
-        }
-        for (offset, part) in [(offset, head), ((first + whole.len()) * 4, tail)] {
-            if !part.is_empty() {
-                self.words()[offset / 4].update(Relaxed, Relaxed, |word| {
-                    let mut bytes = word.to_ne_bytes();
-                    bytes[offset % 4..][..part.len()].copy_from_slice(part);
-                    u32::from_ne_bytes(bytes)
-                });
-            }
-        }
+        let (head, words, tail) = self.cells(offset, data.len());
+        let (before, rest) = data.split_at(head.len());
+        let (whole, after) = rest.as_chunks();
+        head.iter().zip(before).for_each(|(cell, byte)| cell.store(*byte, Relaxed));
+        words.iter().zip(whole).for_each(|(cell, bytes)| cell.store(u32::from_ne_bytes(*bytes), Relaxed));
+        tail.iter().zip(after).for_each(|(cell, byte)| cell.store(*byte, Relaxed));
     }
-}
-
-/// How many of `len` bytes at `offset` come before the first word boundary.
-fn unaligned_head(offset: usize, len: usize) -> usize {
-    (offset.wrapping_neg() % 4).min(len)
 }
 
 #[cfg(test)]
@@ -205,6 +199,32 @@ mod tests {
             let mut read = vec![0; len];
             memory.read(offset, &mut read);
             assert_eq!(read, pattern[..len]);
+        }
+    }
+
+    #[test]
+    fn a_copy_reaches_no_byte_beside_its_own_and_uses_words_wherever_they_fit() {
+        fn addresses<T>(cells: &[T]) -> std::ops::Range<usize> {
+            cells.as_ptr_range().start.addr()..cells.as_ptr_range().end.addr()
+        }
+        let memory = HostMemory::new(4096).unwrap();
+        let start = memory.start().addr().get();
+        for (offset, len) in (0..8).flat_map(|offset| (0..=13).map(move |len| (offset, len))) {
+            let (head, words, tail) = memory.cells(offset, len);
+            let reached = addresses(head).chain(addresses(words)).chain(addresses(tail));
+            assert!(reached.eq(start + offset..start + offset + len), "{len} bytes at {offset}");
+            assert_eq!(words.len(), ((offset + len) / 4).saturating_sub(offset.div_ceil(4)));
+        }
+    }
+
+    #[test]
+    fn memory_that_ends_within_a_word_is_usable_up_to_its_end_and_no_further() {
+        let (memory, mut read) = (HostMemory::new(6).unwrap(), [0; 6]);
+        memory.write(3, &[1, 2, 3]);
+        memory.read(0, &mut read);
+        assert_eq!(read, [0, 0, 0, 1, 2, 3]);
+        for offset in [5, 7, usize::MAX] {
+            assert!(std::panic::catch_unwind(|| memory.write(offset, &[0; 2])).is_err(), "at {offset}");
         }
     }
 
