@@ -14,6 +14,8 @@ mod error;
 mod memory;
 pub mod provider;
 mod queue_pair;
+#[cfg(test)]
+mod tests;
 mod work;
 mod work_queue;
 

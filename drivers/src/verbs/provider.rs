@@ -183,14 +183,15 @@ pub trait SendRing: Send + 'static {
     /// What will name the next request in its completion. It grows with each, and wraps.
     fn sequence(&self) -> u16;
     fn post(&mut self, request: &Request);
-    /// Starts what was posted since the last call, which is never nothing.
+    /// Starts what was posted since the last call, which is never nothing. After an error, which may leave the last
+    /// of those requests out, the ring is not used again.
     fn ring(&mut self) -> Result<()>;
 }
 
 pub trait ReceiveRing: Send {
     /// Up to [`SEGMENTS`], and maybe none.
     fn post(&mut self, segments: &[Segment]);
-    /// Offers what was posted since the last call, which is never nothing.
+    /// Offers what was posted since the last call, as [`SendRing::ring`] does.
     fn ring(&mut self) -> Result<()>;
 }
 

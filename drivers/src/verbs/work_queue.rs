@@ -40,15 +40,24 @@ struct Queue {
     /// `None` only while dropping.
     posted: Option<Producer<Posted>>,
     live: Arc<Live>,
+    /// The provider has refused a batch. The completion of any later request would be taken for those that it lost.
+    has_failed: bool,
 }
 
 impl Queue {
+    fn new(posted: Producer<Posted>, live: Arc<Live>) -> Self {
+        Self { posted: Some(posted), live, has_failed: false }
+    }
+
     fn room(&self) -> usize {
         self.posted.as_ref().map_or(0, Producer::slots)
     }
 
     /// Returns the buffers' length.
     fn check(&self, buffers: &Buffers) -> Result<usize, Error> {
+        if self.has_failed {
+            return Err(Error::failed("an earlier request could not be posted; drop the queue pair"));
+        }
         if self.posted.as_ref().is_none_or(Producer::is_full) {
             return Err(error_of(ErrorKind::Busy, "the queue is full; poll its completions, then post again"));
         }
@@ -65,21 +74,18 @@ impl Queue {
         let kept = self.posted.as_mut().map(|queue| queue.push(posted));
         assert!(matches!(kept, Some(Ok(()))), "room was checked");
     }
+
+    /// The outcome of a batch, given that of ringing for the requests before any that was rejected.
+    fn finish_batch(&mut self, posted: Result<(), Rejected>, rung: Option<Result<(), Error>>) -> Result<(), Rejected> {
+        let Some(Err(error)) = rung else { return posted };
+        self.has_failed = true;
+        Err(Rejected { error, buffers: posted.err().map(|rejected| rejected.buffers).unwrap_or_default() })
+    }
 }
 
 impl Drop for Queue {
     fn drop(&mut self) {
         self.posted.take().into_iter().for_each(|posted| self.live.park(posted));
-    }
-}
-
-/// Rings for whatever was posted, whether or not a later request was rejected.
-fn finish_batch(posted: Result<(), Rejected>, ring: Option<Result<(), Error>>) -> Result<(), Rejected> {
-    match (posted, ring) {
-        (posted, Some(Err(error))) => {
-            Err(Rejected { error, buffers: posted.err().map(|r| r.buffers).unwrap_or_default() })
-        }
-        (posted, _) => posted,
     }
 }
 
@@ -104,7 +110,7 @@ impl SendQueue {
     ) -> Self {
         let QueuePairOptions { transport, port, .. } = *options;
         let has_atomics = live.core.domain.0.device.provider_object().identity().has_atomics;
-        let (queue, is_ready) = (Queue { posted: Some(posted), live }, transport != Transport::Reliable);
+        let (queue, is_ready) = (Queue::new(posted, live), transport != Transport::Reliable);
         Self { ring, queue, transport, port, mtu: mtu as usize, has_atomics, is_ready }
     }
 
@@ -119,10 +125,13 @@ impl SendQueue {
     }
 
     /// Posts requests with one doorbell. It stops at the first that is rejected; those before it are on their way.
+    ///
+    /// After an error of kind [`Failed`](ErrorKind::Failed) the queue takes no more. Requests that never reached the
+    /// card end as flushed, with their buffers, once the queue pair is dropped.
     pub fn post_all<'a>(&mut self, batch: impl IntoIterator<Item = Work<'a>>) -> Result<(), Rejected> {
         let mut any = false;
         let posted = batch.into_iter().try_for_each(|work| self.add(work).map(|()| any = true));
-        finish_batch(posted, any.then(|| self.ring.ring()))
+        self.queue.finish_batch(posted, any.then(|| self.ring.ring()))
     }
 
     fn add(&mut self, work: Work) -> Result<(), Rejected> {
@@ -206,7 +215,7 @@ impl ReceiveQueue {
         live: Arc<Live>,
         transport: Transport,
     ) -> Self {
-        Self { ring, queue: Queue { posted: Some(posted), live }, is_datagram: transport == Transport::Datagram }
+        Self { ring, queue: Queue::new(posted, live), is_datagram: transport == Transport::Datagram }
     }
 
     /// How many more receives fit now.
@@ -220,11 +229,13 @@ impl ReceiveQueue {
     }
 
     /// Posts receives with one doorbell. It stops at the first that is rejected; those before it are posted.
+    ///
+    /// It fails as [`SendQueue::post_all`] does.
     pub fn post_all<B: Into<Buffers>>(&mut self, batch: impl IntoIterator<Item = (B, u64)>) -> Result<(), Rejected> {
         let mut any = false;
         let posted =
             batch.into_iter().try_for_each(|(buffers, tag)| self.add(buffers.into(), tag).map(|()| any = true));
-        finish_batch(posted, any.then(|| self.ring.ring()))
+        self.queue.finish_batch(posted, any.then(|| self.ring.ring()))
     }
 
     fn add(&mut self, buffers: Buffers, tag: u64) -> Result<(), Rejected> {
