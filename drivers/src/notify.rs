@@ -40,22 +40,28 @@ impl Signal {
 pub struct CompletionNews {
     signal: Signal,
     events: AtomicU32,
-    card_failed: AtomicBool,
+    /// The queue has failed, or its card.
+    has_failed: AtomicBool,
 }
 
 impl CompletionNews {
-    /// Makes the descriptor unreadable, unless the card has failed, and returns how many events there have been.
+    /// Makes the descriptor unreadable, unless the queue has failed, and returns how many events there have been.
     /// An event that is counted later makes it readable again.
     pub fn reset(&self) -> u32 {
         self.signal.clear();
-        if self.card_failed() {
+        if self.has_failed() {
             self.signal.raise();
         }
         self.events.load(SeqCst)
     }
 
-    pub fn card_failed(&self) -> bool {
-        self.card_failed.load(SeqCst)
+    pub fn has_failed(&self) -> bool {
+        self.has_failed.load(SeqCst)
+    }
+
+    fn fail(&self) {
+        self.has_failed.store(true, SeqCst);
+        self.signal.raise();
     }
 
     pub fn descriptor(&self) -> BorrowedFd<'_> {
@@ -111,7 +117,7 @@ impl Listeners {
     }
 
     pub fn add_completion_queue(&self, number: u32) -> hw::Result<Arc<CompletionNews>> {
-        let news = Arc::new(CompletionNews { signal: Signal::new()?, events: 0.into(), card_failed: false.into() });
+        let news = Arc::new(CompletionNews { signal: Signal::new()?, events: 0.into(), has_failed: false.into() });
         self.state().completion_queues.insert(number, news.clone());
         Ok(news)
     }
@@ -125,6 +131,12 @@ impl Listeners {
             news.events.fetch_add(1, SeqCst);
             news.signal.raise();
         }
+    }
+
+    pub fn completion_queue_failed(&self, number: u32) {
+        let Some(news) = self.state().completion_queues.get(&number).cloned() else { return };
+        news.fail();
+        self.report(Event::CompletionQueueFailed);
     }
 
     /// Fails once the card has, after which its doorbells must be left alone.
@@ -141,9 +153,6 @@ impl Listeners {
             return;
         }
         self.report(Event::DeviceFailed);
-        for news in self.state().completion_queues.values() {
-            news.card_failed.store(true, SeqCst);
-            news.signal.raise();
-        }
+        self.state().completion_queues.values().for_each(|news| news.fail());
     }
 }

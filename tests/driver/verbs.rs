@@ -7,7 +7,7 @@ use drivers::verbs::{
     device_of,
 };
 use nix::poll::{PollFd, PollFlags, poll};
-use sim::model::{Cable, Fault, Model, Setup};
+use sim::model::{Cable, Command, Fault, Model, Setup};
 use sysfs::PortType::{Eth, Ib};
 
 use crate::rig::{CARDS, PROFILES, Rig, activate, await_failure, setup, types};
@@ -140,6 +140,79 @@ fn a_failed_card_wakes_its_users_and_is_reset_under_their_objects() {
         assert_eq!((refused.error.kind(), rig.model.counts().register_writes), (ErrorKind::Failed, writes));
         drop((handle, pair, queue, domain, device));
         rig.assert_clean("after the failure");
+    }
+}
+
+/// The numbers of the completion queues that the card has been given, oldest first.
+fn completion_queues(rig: &Rig) -> Vec<u32> {
+    let number = |command: Command| match command.name() {
+        "SW2HW_CQ" => Some(command.in_modifier),
+        "CREATE_CQ" => Some(u32::from_be_bytes(command.output[8..12].try_into().unwrap())),
+        _ => None,
+    };
+    rig.model.commands().into_iter().filter_map(number).collect()
+}
+
+#[test]
+fn the_error_of_a_completion_queue_ends_in_it_and_its_queue_pairs() {
+    let infiniband = CARDS.map(|profile| (Rig::new(profile), Transport::Reliable));
+    for (rig, transport) in infiniband.into_iter().chain([(Rig::ethernet("connectx4"), Transport::RawEthernet)]) {
+        let (mut card, device) = open(&rig);
+        let domain = device.protection_domain().unwrap();
+        let region = domain.shared_region(64, Access::WRITE).unwrap();
+        let [(mut bystander, mut sound), (mut victim, mut broken)] = [(); 2].map(|()| {
+            let queue = device.completion_queue(256).unwrap();
+            let mut pair = domain.queue_pair(&QueuePairOptions::new(transport, 1), &queue, &queue).unwrap();
+            if transport == Transport::Reliable {
+                pair.connect(&pair.endpoint().unwrap()).unwrap();
+            }
+            (pair, queue)
+        });
+        let work = |tag| match (transport, domain.buffer(64).unwrap()) {
+            (Transport::Reliable, buffer) => Work::write(buffer, region.remote_address()).tag(tag),
+            (_, buffer) => Work::send(buffer).tag(tag),
+        };
+        [&mut sound, &mut broken].into_iter().for_each(|queue| queue.arm().unwrap());
+        while card.next_event().unwrap().is_some() || device.next_event().unwrap().is_some() {}
+        let mut next_event = || {
+            let mut event = None;
+            support::wait_until("an event", || {
+                card.next_event().unwrap();
+                event = device.next_event().unwrap();
+                event.is_some()
+            });
+            event.unwrap()
+        };
+
+        rig.model.fail_completion_queue(completion_queues(&rig).pop().unwrap());
+        assert_eq!(next_event(), Event::CompletionQueueFailed);
+        assert!(is_readable(&broken) && !is_readable(&sound));
+        assert_eq!([broken.poll().unwrap_err().kind(), broken.arm().unwrap_err().kind()], [ErrorKind::Failed; 2]);
+        victim.sends().post(work(1)).unwrap();
+        assert_eq!(next_event(), Event::QueuePairFailed(victim.number()));
+        drop(victim);
+        let back = broken.poll().unwrap().unwrap();
+        assert_eq!((back.tag, back.status, back.buffers[0].len()), (1, Status::Flushed, 64));
+        assert!(broken.poll().unwrap_err().to_string().contains("this completion queue"));
+        drop((back, broken));
+
+        bystander.sends().post(work(2)).unwrap();
+        assert_eq!(next_of(&mut sound).status, Status::Success);
+        // The next queue has the failed one's number.
+        assert!(device.completion_queue(1).unwrap().poll().unwrap().is_none());
+        card.check_health().unwrap();
+        drop((bystander, sound, region, domain, device));
+        card.unload().unwrap();
+        rig.assert_clean("after the error");
+    }
+}
+
+#[test]
+fn the_error_of_a_completion_queue_for_mads_fails_the_card() {
+    for rig in CARDS.map(Rig::new) {
+        let mut card = rig.load();
+        rig.model.fail_completion_queue(completion_queues(&rig)[0]);
+        assert!(card.next_event().unwrap_err().to_string().contains("which carries MADs"));
     }
 }
 

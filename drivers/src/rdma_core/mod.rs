@@ -103,7 +103,8 @@ impl Provider for Device {
                 c::IBV_EVENT_QP_FATAL | c::IBV_EVENT_QP_REQ_ERR | c::IBV_EVENT_QP_ACCESS_ERR => {
                     Event::QueuePairFailed(number)
                 }
-                c::IBV_EVENT_DEVICE_FATAL | c::IBV_EVENT_CQ_ERR => Event::DeviceFailed,
+                c::IBV_EVENT_CQ_ERR => Event::CompletionQueueFailed,
+                c::IBV_EVENT_DEVICE_FATAL => Event::DeviceFailed,
                 _ => continue,
             }));
         }

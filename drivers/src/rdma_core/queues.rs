@@ -167,10 +167,16 @@ impl ReceiveRing for sys::ReceiveBatch {
 
 pub(super) struct Completions(pub Arc<sys::CompletionQueue>);
 
+impl Completions {
+    fn check(&self) -> Result<()> {
+        if self.0.has_failed() { Err(Error::of_completion_queue()) } else { Ok(()) }
+    }
+}
+
 impl CompletionRing for Completions {
     fn poll(&mut self) -> Result<Option<Entry>> {
         let Some(sys::WorkCompletion { fields, immediate }) = self.0.poll().map_err(failure("poll"))? else {
-            return Ok(None);
+            return self.check().map(|()| None);
         };
         let has_grh = fields.wc_flags & c::IBV_WC_GRH != 0;
         let finished = match fields.wr_id {
@@ -198,6 +204,7 @@ impl CompletionRing for Completions {
     }
 
     fn arm(&mut self) -> Result<()> {
+        self.check()?;
         self.0.arm().map_err(failure("arm a completion queue"))
     }
 

@@ -131,12 +131,12 @@ impl<D: Driver> Adapter<D> {
             News::QpError { qp, .. } => {
                 self.listeners.iter().for_each(|listeners| listeners.report(verbs::Event::QueuePairFailed(qp)));
             }
-            News::CqError(cq) => {
-                return Err(self
-                    .driver
-                    .function()
-                    .fail(format!("the card reports an error of completion queue {cq:#x}")));
+            News::CqError(cq) if self.ports.iter().any(|port| port.has_completion_queue(cq)) => {
+                let cause = format!("the card reports an error of completion queue {cq:#x}, which carries MADs");
+                return Err(self.driver.function().fail(cause));
             }
+            // Only its owner hears of it, as in Linux's hw/mlx5/cq.c `mlx5_ib_cq_event`. The card fails its queue pairs.
+            News::CqError(cq) => self.listeners.iter().for_each(|listeners| listeners.completion_queue_failed(cq)),
             News::Port(event @ (Event::PortUp(number) | Event::PortDown(number) | Event::PortChanged(number))) => {
                 // Firmware may have taken a Set without us, so any news of a port makes its tables stale.
                 if let Some((port, _)) = self.port(number) {

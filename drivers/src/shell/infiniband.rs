@@ -184,6 +184,10 @@ impl<D: Driver> Port<D> {
         Ok(self.receives.is_empty())
     }
 
+    pub fn has_completion_queue(&self, cq: u32) -> bool {
+        [&self.sends, &self.receives].iter().any(|queue| queue.number() == cq)
+    }
+
     pub fn completion_event(&mut self, cq: u32) {
         for (queue, events) in [&self.sends, &self.receives].into_iter().zip(&mut self.events) {
             *events = events.wrapping_add((queue.number() == cq).into());

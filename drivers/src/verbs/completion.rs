@@ -170,13 +170,16 @@ impl CompletionQueue {
     }
 
     /// The next completion, if there is one. It does not wait.
+    ///
+    /// Once the queue or its card has failed, it gives back the requests of dropped queue pairs, and otherwise an error.
     pub fn poll(&mut self) -> Result<Option<Completion>> {
         self.note_changes();
         let entry = match self.current.take() {
             Some(entry) => entry,
-            None => match self.ring.poll()? {
-                Some(entry) => entry,
-                None => return Ok(self.flush_stopped()),
+            None => match self.ring.poll() {
+                Ok(Some(entry)) => entry,
+                Ok(None) => return Ok(self.flush_stopped()),
+                Err(error) => return self.flush_stopped().map(Some).ok_or(error),
             },
         };
         let key = (entry.queue_pair, matches!(entry.finished, Finished::Send { .. }));

@@ -62,6 +62,9 @@ pub enum Event {
     PortChanged(u8),
     /// The queue pair with this number has failed, as when its peer used a wrong key. Its requests are flushed.
     QueuePairFailed(u32),
+    /// A completion queue has failed: the one whose `poll` now returns an error. Each queue pair that goes on to use it
+    /// fails too. Drop them, and `poll` gives their requests back as flushed. The rest of the device is unharmed.
+    CompletionQueueFailed,
     /// The card has failed. Drop everything, and open it again.
     DeviceFailed,
 }

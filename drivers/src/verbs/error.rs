@@ -23,7 +23,7 @@ pub enum ErrorKind {
     Busy,
     /// The call was wrong, asked for too much, or conflicts with another program. What was open still works.
     Refused,
-    /// The card, the kernel or the service failed. Open it again.
+    /// A queue, the card, the kernel or the service failed. Make that queue anew, or open the device again.
     Failed,
 }
 
@@ -44,6 +44,10 @@ impl Error {
 
     pub(crate) fn failed(text: impl Into<Cow<'static, str>>) -> Self {
         error_of(ErrorKind::Failed, text)
+    }
+
+    pub(crate) fn of_completion_queue() -> Self {
+        Self::failed("the card reports an error of this completion queue; drop its queue pairs, and make new queues")
     }
 }
 

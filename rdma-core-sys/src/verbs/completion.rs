@@ -4,6 +4,7 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::ptr::null_mut;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::bindings::*;
 use super::{Context, Object, checked, set_nonblocking};
@@ -36,6 +37,8 @@ impl Drop for Channel {
 pub struct CompletionQueue {
     pub(super) object: Object<ibv_cq>,
     channel: Channel,
+    /// The queue's `cq_context` points here, so that its IBV_EVENT_CQ_ERR can find it.
+    has_failed: Arc<AtomicBool>,
 }
 
 impl CompletionQueue {
@@ -45,9 +48,16 @@ impl CompletionQueue {
         let object = Object::new(unsafe { library.ibv_create_comp_channel(device) })?;
         let channel = Channel { object, context: context.clone() };
         set_nonblocking(channel.descriptor())?;
-        // SAFETY: the channel is of this context, and outlives the queue.
-        let object = Object::new(unsafe { library.ibv_create_cq(device, depth, null_mut(), channel.object.get(), 0) })?;
-        Ok(Arc::new(Self { object, channel }))
+        let has_failed = Arc::new(AtomicBool::new(false));
+        let cq_context = Arc::as_ptr(&has_failed).cast_mut().cast();
+        // SAFETY: the channel is of this context. It and the flag outlive the queue.
+        let object = Object::new(unsafe { library.ibv_create_cq(device, depth, cq_context, channel.object.get(), 0) })?;
+        Ok(Arc::new(Self { object, channel, has_failed }))
+    }
+
+    /// Whether [`Context::next_event`] has returned its IBV_EVENT_CQ_ERR.
+    pub fn has_failed(&self) -> bool {
+        self.has_failed.load(Ordering::Acquire)
     }
 
     pub fn poll(&self) -> io::Result<Option<WorkCompletion>> {
@@ -86,6 +96,9 @@ impl AsFd for CompletionQueue {
 impl Drop for CompletionQueue {
     fn drop(&mut self) {
         // SAFETY: its queue pairs hold it, so they are gone, and `arm` acknowledged every event that it took.
-        unsafe { self.channel.context.library.ibv_destroy_cq(self.object.get()) };
+        if unsafe { self.channel.context.library.ibv_destroy_cq(self.object.get()) } != 0 {
+            // The queue lives on, and may yet have an event.
+            std::mem::forget(self.has_failed.clone());
+        }
     }
 }

@@ -4,6 +4,7 @@ use std::ffi::CStr;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::bindings::*;
 use super::{Object, checked, library, set_nonblocking};
@@ -86,12 +87,17 @@ impl Context {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(None),
             result => result?,
         }
-        // SAFETY: the type says which member is set, and a queue pair is not destroyed before its event is acknowledged.
+        // SAFETY: the type says which member is set, and no queue is destroyed before its event is acknowledged. Every
+        // completion queue of this context has a flag for its `cq_context`.
         let number = unsafe {
             let number = match event.event_type {
                 IBV_EVENT_QP_FATAL | IBV_EVENT_QP_REQ_ERR | IBV_EVENT_QP_ACCESS_ERR => (*event.element.qp).qp_num,
                 IBV_EVENT_PORT_ACTIVE..=IBV_EVENT_SM_CHANGE | IBV_EVENT_CLIENT_REREGISTER | IBV_EVENT_GID_CHANGE => {
                     event.element.port_num as u32
+                }
+                IBV_EVENT_CQ_ERR => {
+                    (*(*event.element.cq).cq_context.cast::<AtomicBool>()).store(true, Ordering::Release);
+                    0
                 }
                 _ => 0,
             };

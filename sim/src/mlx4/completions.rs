@@ -2,9 +2,9 @@
 
 use super::commands::Request;
 use super::device::Device;
-use super::events::{COMPLETION, CQ_ERROR, Entry, INDEX_MASK, Ring};
+use super::events::{COMPLETION, CQ_ERROR, Entry, INDEX_MASK, QP_CATASTROPHIC, Ring};
 use super::icm::Table;
-use super::queue_pairs::{QueuePair, Service};
+use super::queue_pairs::{QueuePair, Service, State};
 use crate::model::bytes::{KnownBits, be24, be32, be64, only_known_bits, put16, put32};
 use crate::model::record::{Outcome, Refusal, Rule, Verdict, refusal, require};
 use crate::transport::Status;
@@ -26,6 +26,10 @@ const CONTEXT_BITS: &KnownBits = &[
     (0x38, 2, !0),
 ];
 
+/// The syndromes of a CQ error.
+const OVERRUN: u8 = 1;
+pub(super) const ACCESS_VIOLATION: u8 = 2;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Arming {
     Disarmed,
@@ -45,7 +49,7 @@ pub(super) struct CompletionQueue {
     sequence: Option<u32>,
     /// The producer index after the last solicited or failed completion.
     solicited: u32,
-    overrun: bool,
+    has_failed: bool,
 }
 
 /// The entry for a work request that failed.
@@ -81,8 +85,17 @@ impl Device {
             self.initialise_ring(&ring)?;
         }
         let (context, arming) = (context.to_vec(), Arming::Disarmed);
-        let cq =
-            CompletionQueue { context, ring, eq, page, record, arming, sequence: None, solicited: 0, overrun: false };
+        let cq = CompletionQueue {
+            context,
+            ring,
+            eq,
+            page,
+            record,
+            arming,
+            sequence: None,
+            solicited: 0,
+            has_failed: false,
+        };
         self.hca.cqs.insert(number, cq);
         Ok(())
     }
@@ -140,21 +153,39 @@ impl Device {
     pub(super) fn complete(&mut self, number: u32, entry: Entry, solicited: bool) {
         let verdict = self.try_complete(number, entry, solicited || entry[0x1f] & 0x1f == OPCODE_ERROR);
         self.board.record.check(verdict.map_err(|refusal| refusal.during(format_args!("CQ {number}"))));
+        if self.hca.cqs.get(&number).is_some_and(|cq| cq.has_failed) {
+            self.board.lost_completions.push(be24(&entry, 0));
+        }
+    }
+
+    /// The event is the `cq_err` of `mlx4_eqe`.
+    pub(super) fn report_cq_error(&mut self, number: u32, syndrome: u8) {
+        let Some(cq) = self.hca.cqs.get_mut(&number) else { return };
+        cq.has_failed = true;
+        self.raise(CQ_ERROR, 0, |event| {
+            put32(event, 0x04, number);
+            event[0x0f] = syndrome;
+        });
+    }
+
+    pub(super) fn report_catastrophic_qp_error(&mut self, number: u32) -> Verdict {
+        if self.hca.qps.get(&number).is_none_or(|qp| qp.state == State::Error) {
+            return Ok(());
+        }
+        self.raise(QP_CATASTROPHIC, 0, |event| put32(event, 0x04, number));
+        self.enter_error(number)
     }
 
     fn try_complete(&mut self, number: u32, entry: Entry, solicited: bool) -> Verdict {
-        let Some(cq) = self.hca.cqs.get_mut(&number).filter(|cq| !cq.overrun) else {
+        let Some(cq) = self.hca.cqs.get_mut(&number).filter(|cq| !cq.has_failed) else {
             return Ok(());
         };
         if cq.ring.unread() >= cq.ring.len && be32(&cq.context, 0) & IGNORE_OVERRUN == 0 {
             cq.ring.consumer = self.board.bus.read_be32(cq.record)?;
-            cq.overrun = cq.ring.unread() >= cq.ring.len;
+            cq.has_failed = cq.ring.unread() >= cq.ring.len;
         }
-        if cq.overrun {
-            self.raise(CQ_ERROR, 0, |event| {
-                put32(event, 0x04, number);
-                event[0x0f] = 1;
-            });
+        if cq.has_failed {
+            self.report_cq_error(number, OVERRUN);
             return Err(refusal!(Rule::Overrun, "the queue is full, or its doorbell record is stale"));
         }
         let (ring, arming) = (cq.ring, cq.arming);

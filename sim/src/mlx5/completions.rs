@@ -3,10 +3,11 @@
 use super::buffer::PAGE_LIST;
 use super::commands::{NUMBER, Request};
 use super::device::Device;
-use super::events::{COMPLETION, CONTEXT, CQ_ERROR, DOORBELL_PAGE, Entry, INDEX_MASK, Ring};
+use super::events::{COMPLETION, CONTEXT, CQ_ERROR, DOORBELL_PAGE, Entry, INDEX_MASK, QP_CATASTROPHIC, Ring};
 use super::field::Field;
 use super::known_bits;
 use super::objects::Kind;
+use super::queue_pairs::{Service, State};
 use crate::model::bytes::{be64, only_known_bits, put32};
 use crate::model::record::{Outcome, Rule, Verdict, refusal, require};
 
@@ -18,6 +19,10 @@ const RECORD: usize = 0x38;
 
 const INVALID: u8 = 0xf;
 const ONLY_SOLICITED: u32 = 1 << 24;
+
+/// The syndromes of a CQ error.
+const OVERRUN: u8 = 1;
+pub(super) const ACCESS_VIOLATION: u8 = 2;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Arming {
@@ -38,7 +43,7 @@ pub(super) struct CompletionQueue {
     sequence: u32,
     /// The producer index after the last solicited or failed completion.
     solicited: u32,
-    overrun: bool,
+    has_failed: bool,
 }
 
 impl Device {
@@ -62,7 +67,7 @@ impl Device {
             answered: None,
             sequence: 0,
             solicited: 0,
-            overrun: false,
+            has_failed: false,
         };
         self.hca.cqs.insert(number, cq);
         Ok(())
@@ -112,23 +117,49 @@ impl Device {
         }
     }
 
-    /// `solicited` holds for a failure too.
-    pub(super) fn complete(&mut self, number: u32, entry: Entry, solicited: bool) {
+    /// For the queue pair `qp`. `solicited` holds for a failure too.
+    pub(super) fn complete(&mut self, qp: u32, number: u32, entry: Entry, solicited: bool) {
         let verdict = self.try_complete(number, entry, solicited);
         self.board.record.check(verdict.map_err(|refusal| refusal.during(format_args!("CQ {number:#x}"))));
+        if self.hca.cqs.get(&number).is_some_and(|cq| cq.has_failed) {
+            self.board.lost_completions.push(qp);
+        }
+    }
+
+    /// The event is a `mlx5_eqe_cq_err`.
+    pub(super) fn report_cq_error(&mut self, number: u32, syndrome: u8) {
+        let Some(cq) = self.hca.cqs.get_mut(&number) else { return };
+        cq.has_failed = true;
+        self.raise(CQ_ERROR, 0, |data| {
+            put32(data, 0, number);
+            data[0x0b] = syndrome;
+        });
+    }
+
+    /// The event is a `mlx5_eqe_qp_srq`, whose type is a `MLX5_EVENT_QUEUE_TYPE`.
+    pub(super) fn report_catastrophic_qp_error(&mut self, number: u32) -> Verdict {
+        let running = self.hca.qps.get(&number).filter(|qp| !matches!(qp.state, State::Reset | State::Error));
+        let queue_type = match running.map(|qp| qp.service) {
+            None => return Ok(()),
+            Some(Service::EthernetReceive { .. }) => 1,
+            Some(Service::EthernetSend { .. }) => 2,
+            Some(_) => 0,
+        };
+        self.raise(QP_CATASTROPHIC, 0, |data| {
+            data[0x14] = queue_type;
+            put32(data, 0x18, number);
+        });
+        self.with_qp(number, Self::enter_error)
     }
 
     fn try_complete(&mut self, number: u32, entry: Entry, solicited: bool) -> Verdict {
-        let Some(cq) = self.hca.cqs.get_mut(&number).filter(|cq| !cq.overrun) else { return Ok(()) };
+        let Some(cq) = self.hca.cqs.get_mut(&number).filter(|cq| !cq.has_failed) else { return Ok(()) };
         if cq.ring.is_full() {
             cq.ring.consumer = self.board.bus.read_be32(cq.record)?;
-            cq.overrun = cq.ring.is_full();
+            cq.has_failed = cq.ring.is_full();
         }
-        if cq.overrun {
-            self.raise(CQ_ERROR, 0, |data| {
-                put32(data, 0, number);
-                data[0x0b] = 1;
-            });
+        if cq.has_failed {
+            self.report_cq_error(number, OVERRUN);
             return Err(refusal!(Rule::Overrun, "the queue is full, or its doorbell record is stale"));
         }
         cq.ring.produce(&self.board.bus, entry)?;

@@ -253,6 +253,14 @@ impl Chip for Device {
         Counts { firmware_bytes, flash_writes: self.flash.writes, ..self.board.counts() }
     }
 
+    fn fail_completion_queue(&mut self, number: u32) {
+        self.report_cq_error(number, super::completions::ACCESS_VIOLATION);
+    }
+
+    fn fail_queue_pair(&mut self, number: u32) -> Verdict {
+        self.report_catastrophic_qp_error(number)
+    }
+
     fn is_owned(&self) -> bool {
         self.firmware.stage != Stage::Disabled
     }

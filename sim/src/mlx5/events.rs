@@ -16,6 +16,7 @@ use crate::model::record::{Outcome, Rule, Verdict, refusal, require};
 // `mlx5_event`.
 pub(super) const COMPLETION: u8 = 0x00;
 pub(super) const CQ_ERROR: u8 = 0x04;
+pub(super) const QP_CATASTROPHIC: u8 = 0x05;
 pub(super) const PORT_CHANGE: u8 = 0x09;
 pub(super) const COMMAND: u8 = 0x0a;
 pub(super) const PAGE_REQUEST: u8 = 0x0b;

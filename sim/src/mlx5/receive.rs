@@ -130,7 +130,7 @@ impl Device {
     pub(super) fn complete_receive(&mut self, qp: &mut QueuePair, outcome: Result<Entry, Status>) {
         let entry = outcome.unwrap_or_else(|status| qp.completion(RECEIVE_FAILED, qp.receive.next, Some(status)));
         qp.receive.next = qp.receive.next.wrapping_add(1);
-        self.complete(qp.receive.cq, entry, outcome.is_err() || entry[0x3f] & 2 != 0);
+        self.complete(qp.number, qp.receive.cq, entry, outcome.is_err() || entry[0x3f] & 2 != 0);
     }
 
     pub(super) fn flush_receives(&mut self, qp: &mut QueuePair) -> Verdict {

@@ -143,7 +143,7 @@ impl Device {
             let mut entry = qp.completion(if outcome.is_ok() { SENT } else { SEND_FAILED }, index, outcome.err());
             put32(&mut entry, 0x2c, outcome.unwrap_or(0));
             entry[0x38] = control[3];
-            self.complete(qp.send.cq, entry, outcome.is_err());
+            self.complete(qp.number, qp.send.cq, entry, outcome.is_err());
         }
     }
 

@@ -25,6 +25,8 @@ pub(crate) struct Board {
     /// After a catastrophic error nothing but the registers works, until a reset.
     pub dead: bool,
     pub record: Record,
+    /// Queue pairs that have just had a completion for a failed completion queue.
+    pub lost_completions: Vec<u32>,
     /// Whether the driver runs in a virtual machine: beside the model, in real time, with emulated BARs.
     pub in_guest: bool,
     /// The chip has no deadline before this.
@@ -50,6 +52,7 @@ impl Board {
             fault: None,
             dead: false,
             record: Record { keep: setup.record, trace: setup.trace, ..Record::default() },
+            lost_completions: Vec::new(),
             in_guest: false,
             next_timeout: Time::NEVER,
             alarm: Time::NEVER,
@@ -154,6 +157,10 @@ pub(crate) trait Chip: Send {
     fn run_timers(&mut self, now: Time) -> Time;
     /// The port's cable has changed, or the card has died.
     fn refresh_link(&mut self, port: u8);
+    /// Reports an access violation of a completion queue, which takes no more entries.
+    fn fail_completion_queue(&mut self, number: u32);
+    /// Reports a catastrophic error of a queue pair that is running, and takes it to the error state.
+    fn fail_queue_pair(&mut self, number: u32) -> Verdict;
 
     /// Whether the firmware holds any of these bus addresses.
     fn holds(&self, range: &Range<u64>) -> bool;
@@ -172,6 +179,15 @@ impl dyn Chip {
             self.take_frame(&frame);
         }
         self.board().frame = frame;
+    }
+
+    /// A queue pair fails when it uses a completion queue that has failed (InfiniBand's "local work queue
+    /// catastrophic error"). That waits until the work in hand has let go of the queue pair.
+    pub(super) fn fail_queue_pairs_that_lost_completions(&mut self) {
+        while let Some(number) = self.board().lost_completions.pop() {
+            let verdict = self.fail_queue_pair(number);
+            self.board().record.check(verdict);
+        }
     }
 
     /// Runs the timers that are due, and has the fabric wake the card for the next.

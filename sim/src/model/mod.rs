@@ -164,6 +164,11 @@ impl Model {
         });
     }
 
+    /// Reports an error of the completion queue with this number. Queue pairs that go on to use it fail too.
+    pub fn fail_completion_queue(&self, number: u32) {
+        self.card.with(|device| device.fail_completion_queue(number));
+    }
+
     /// A word of configuration space, as a tool reads it whatever driver has the card.
     pub fn read_config(&self, offset: u16) -> u32 {
         let mut word = [0; 4];

@@ -52,6 +52,7 @@ impl Shared {
                 device.service();
             }
             device.keep_time();
+            device.fail_queue_pairs_that_lost_completions();
             self.signals.counts_polls.store(device.counts_polls(), SeqCst);
             attended.store(false, SeqCst);
             if !pending.load(SeqCst) {

@@ -54,6 +54,15 @@ struct Ring<C> {
     listeners: Arc<Listeners>,
 }
 
+impl<C> Ring<C> {
+    fn check(&self) -> verbs::Result<()> {
+        // A card's failure shows before that of its queues, so this order never gives the lesser cause.
+        let has_failed = self.news.has_failed();
+        self.listeners.check_card()?;
+        if has_failed { Err(verbs::Error::of_completion_queue()) } else { Ok(()) }
+    }
+}
+
 fn status(completion: &Completed) -> Status {
     let Some(Syndrome { code, .. }) = completion.error else { return Status::Success };
     match code {
@@ -86,14 +95,14 @@ fn finished(completion: &Completed) -> Finished {
 impl<C: Completions> CompletionRing for Ring<C> {
     fn poll(&mut self) -> verbs::Result<Option<Entry>> {
         let Some(completion) = self.queue.pop() else {
-            return self.listeners.check_card().map(|()| None);
+            return self.check().map(|()| None);
         };
         Ok(Some(Entry { queue_pair: completion.qp, status: status(&completion), finished: finished(&completion) }))
     }
 
     fn arm(&mut self) -> verbs::Result<()> {
         let events = self.news.reset();
-        self.listeners.check_card()?;
+        self.check()?;
         self.queue.arm(events);
         Ok(())
     }
