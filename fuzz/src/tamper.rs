@@ -88,7 +88,10 @@ impl Device {
     }
 }
 
-impl PciDevice for Device {
+// SAFETY: regions pass through untouched. The card is misled on purpose, but the model reaches only memory that is
+// mapped for it, and no target borrows the bytes of a buffer.
+#[allow(unsafe_code, reason = "a device vouches for its DMA")]
+unsafe impl PciDevice for Device {
     fn name(&self) -> &str {
         self.inner.1.name()
     }

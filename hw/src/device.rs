@@ -39,7 +39,16 @@ pub type Result<T> = std::result::Result<T, Error>;
 ///
 /// It starts with memory decoding on. The driver turns bus mastering on through [`crate::config`], and off again
 /// before it drops its DMA memory. Dropping the device turns it off too.
-pub trait PciDevice: Send {
+///
+/// # Safety
+///
+/// Drivers lend DMA memory to programs as slices, so they rely on two things:
+///
+/// - A region is as long as was asked, and until it is dropped nothing but its caller and the device touches it.
+/// - The device is the card that it claims to be. It writes only where the driver lets it, and has finished with memory
+///   when it says so, is reset or loses bus mastering.
+#[allow(unsafe_code, reason = "a device writes to memory behind the compiler's back")]
+pub unsafe trait PciDevice: Send {
     /// What to call the device in messages: its PCI address.
     fn name(&self) -> &str;
 

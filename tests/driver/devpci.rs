@@ -100,7 +100,9 @@ impl Registers for Bar {
     }
 }
 
-impl System for Process {
+// SAFETY: the device and its pages are the model's, and the kernel only keeps the pages alive.
+#[allow(unsafe_code, reason = "a device vouches for its DMA")]
+unsafe impl System for Process {
     fn has_driver(&mut self) -> io::Result<bool> {
         Ok(self.enter()?.has_driver)
     }

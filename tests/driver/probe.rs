@@ -55,7 +55,9 @@ pub fn watch(device: Box<dyn PciDevice>) -> (Box<dyn PciDevice>, Arc<Watch>) {
     (Box::new(Watched(watch.clone(), device)), watch)
 }
 
-impl PciDevice for Watched<dyn PciDevice> {
+// SAFETY: regions pass through untouched. Tests that write into rings as a faulty card might hold no buffers.
+#[allow(unsafe_code, reason = "a device vouches for its DMA")]
+unsafe impl PciDevice for Watched<dyn PciDevice> {
     fn name(&self) -> &str {
         self.1.name()
     }

@@ -70,7 +70,8 @@ impl SendRing for SendQueue {
         self.posted_blocks
     }
 
-    fn post(&mut self, request: &Request) {
+    #[allow(unsafe_code, reason = "the request lends its memory to the card")]
+    unsafe fn post(&mut self, request: &Request) {
         let (opcode, immediate) = segments::encode(&request.operation);
         let mut entry = Entry::new(&Control::default().with_completion(request.signalled).with_immediate(immediate));
         if let Some(to) = &request.destination {

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use rdma_core_sys::verbs::{self as sys, Context, c};
 
 use crate::verbs::provider::{self, CompletionRing, Handle, Identity, Parts, Provider, Route, Shape};
-use crate::verbs::{Access, Error, ErrorKind, Event, PortAddress, PortInfo, Result, error_of};
+use crate::verbs::{Access, Backend, Error, ErrorKind, Event, PortAddress, PortInfo, Result, error_of};
 
 /// `IBV_LINK_LAYER_ETHERNET`, of an enumeration without a name.
 const ETHERNET: u8 = 2;
@@ -24,14 +24,12 @@ pub fn names() -> Result<Vec<String>> {
 }
 
 /// Opens the kernel's device with this name.
-pub fn open(name: &str) -> Result<Box<dyn Provider>> {
+pub fn open(name: &str) -> Result<Backend> {
     let context = Context::open(name).map_err(failure("open the device"))?;
     let attributes = context.attributes().map_err(failure("query the device"))?;
     let (ports, has_atomics) = (attributes.phys_port_cnt, attributes.atomic_cap != c::IBV_ATOMIC_NONE);
-    Ok(Box::new(Device {
-        context,
-        identity: Identity { name: name.into(), provider: "rdma-core", ports, has_atomics },
-    }))
+    let identity = Identity { name: name.into(), provider: "rdma-core", ports, has_atomics };
+    Ok(Backend(Box::new(Device { context, identity })))
 }
 
 fn failure(action: &'static str) -> impl Fn(io::Error) -> Error {
@@ -74,7 +72,10 @@ fn path(context: &Context, route: &Route) -> Result<c::ibv_ah_attr> {
     Ok(path)
 }
 
-impl Provider for Device {
+// SAFETY: libibverbs keeps these promises (ibv_poll_cq(3), ibv_modify_qp(3)), and a region gets only the remote
+// access that was asked for.
+#[allow(unsafe_code, reason = "the API lends out what a provider says is free")]
+unsafe impl Provider for Device {
     fn identity(&self) -> &Identity {
         &self.identity
     }

@@ -1,4 +1,5 @@
 //! Queue pairs and completion queues over libibverbs. The attributes of each transition: ibv_modify_qp(3).
+#![allow(unsafe_code, reason = "a request lends its memory to the card")]
 
 use std::any::Any;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -109,7 +110,7 @@ impl SendRing for Sends {
         self.sequence
     }
 
-    fn post(&mut self, request: &Request) {
+    unsafe fn post(&mut self, request: &Request) {
         let datagram = request.destination.as_ref().and_then(|to| {
             Some(Target::Datagram {
                 port: to.address_handle.downcast_ref()?,
@@ -143,7 +144,9 @@ impl SendRing for Sends {
             Payload::Segments(segments) => (segments, &[][..]),
             Payload::Inline(bytes) => (&[][..], bytes),
         };
-        self.batch.push((self.sequence.into(), opcode, request.signalled), listed(segments), inline, immediate, target);
+        let control = (self.sequence.into(), opcode, request.signalled);
+        // SAFETY: our caller vouches for the segments and the address handle, and the target was chosen with the opcode.
+        unsafe { self.batch.push(control, listed(segments), inline, immediate, target) };
         self.sequence = self.sequence.wrapping_add(1);
     }
 
@@ -155,8 +158,9 @@ impl SendRing for Sends {
 }
 
 impl ReceiveRing for sys::ReceiveBatch {
-    fn post(&mut self, segments: &[Segment]) {
-        self.push(RECEIVE_ID, listed(segments));
+    unsafe fn post(&mut self, segments: &[Segment]) {
+        // SAFETY: our caller vouches for the segments.
+        unsafe { self.push(RECEIVE_ID, listed(segments)) };
     }
 
     fn ring(&mut self) -> Result<()> {

@@ -11,7 +11,7 @@ use mad::{Address, DeviceStatus, NodeKind, Packet, PortError, PortStatus, Wire, 
 use super::adapter::Adapter;
 use super::verbs::{Objects, Verbs};
 use super::{Driver, Port};
-use crate::verbs::provider::Provider;
+use crate::verbs::Backend;
 use crate::{Card, Error, Event, Facts, Options, Result};
 
 /// The card and its wires reach the adapter through one lock, which one polling thread never finds taken. Unloading
@@ -107,8 +107,8 @@ impl<D: Objects> Card for Loaded<D> {
         Some(Box::new(PortWire { adapter: self.adapter.clone(), number: port, without_qp0 }))
     }
 
-    fn verbs(&mut self) -> Result<Box<dyn Provider>> {
-        Ok(Box::new(Verbs::new(self.adapter.clone(), &self.name, &self.identity.facts)?))
+    fn verbs(&mut self) -> Result<Backend> {
+        Ok(Backend(Box::new(Verbs::new(self.adapter.clone(), &self.name, &self.identity.facts)?)))
     }
 
     fn next_event(&mut self) -> Result<Option<Event>> {

@@ -134,7 +134,8 @@ impl Receives {
 }
 
 impl ReceiveRing for Receives {
-    fn post(&mut self, segments: &[Segment]) {
+    #[allow(unsafe_code, reason = "the request lends its memory to the card")]
+    unsafe fn post(&mut self, segments: &[Segment]) {
         let start = (usize::from(self.posted) * RECEIVE_STRIDE) & (self.ring.size() - 1);
         let entry = segments.iter().map(DataSegment::from).chain([DataSegment::new(0, 0, INVALID_KEY)]);
         for (offset, segment) in (start..start + RECEIVE_STRIDE).step_by(DataSegment::SIZE).zip(entry) {

@@ -19,8 +19,18 @@ struct Opened {
     _owner: Handle,
 }
 
+/// A provider, which is good only for [`device_of`]. Its own calls trust the API's checks and order of dropping, so
+/// nobody else may make them.
+///
+/// ```compile_fail,E0616
+/// fn bypass(backend: qpzero_drivers::verbs::Backend) {
+///     let _ = backend.0.domain();
+/// }
+/// ```
+pub struct Backend(pub(crate) Box<dyn Provider>);
+
 /// The device of a provider. `owner` is dropped after it.
-pub fn device_of(provider: Box<dyn Provider>, owner: impl Any + Send + Sync) -> Device {
+pub fn device_of(Backend(provider): Backend, owner: impl Any + Send + Sync) -> Device {
     Device(Arc::new(Opened { provider, _owner: Box::new(owner) }))
 }
 

@@ -122,8 +122,8 @@ impl Buffer {
 impl Deref for Buffer {
     type Target = [u8];
     fn deref(&self) -> &[u8] {
-        // SAFETY: the bytes lie in a live, initialised region and are this buffer's alone. The card has them only while
-        // the buffer is in a work queue, where nothing borrows its bytes.
+        // SAFETY: the bytes lie in a live, initialised region and are this buffer's alone. `Provider` promises that the
+        // card has them only while the buffer is in a work queue, where nothing borrows its bytes.
         unsafe { std::slice::from_raw_parts(self.start(), self.length) }
     }
 }

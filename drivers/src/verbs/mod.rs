@@ -1,5 +1,5 @@
-//! The safe verbs API, over any [provider]. All but [`provider`], [`device_of`] and [`error_of`] is the
-//! `qpzero` crate's public API.
+//! The safe verbs API, over any provider. All but [`Backend`], [`device_of`] and [`error_of`] is the `qpzero` crate's
+//! public API.
 //!
 //! Two rules make it safe. A buffer that is posted moves into its queue, and comes back only in its completion. And
 //! each object keeps alive what it was made from, so any order of dropping destroys them in the right one.
@@ -12,7 +12,7 @@ mod completion;
 mod device;
 mod error;
 mod memory;
-pub mod provider;
+pub(crate) mod provider;
 mod queue_pair;
 #[cfg(test)]
 mod tests;
@@ -20,7 +20,7 @@ mod work;
 mod work_queue;
 
 pub use completion::{Completion, CompletionQueue, Kind, Sender, Status};
-pub use device::{AddressHandle, Device, Event, PortAddress, PortInfo, ProtectionDomain, device_of};
+pub use device::{AddressHandle, Backend, Device, Event, PortAddress, PortInfo, ProtectionDomain, device_of};
 pub use error::{Error, ErrorKind, Rejected, Result, error_of};
 pub use memory::{Access, Buffer, Buffers, RemoteAddress, SharedRegion};
 pub use queue_pair::{Endpoint, QueuePair, QueuePairOptions, Retries, Transport};

@@ -9,7 +9,7 @@
 //! `post`, `ring` and `poll` are the hot path: in our drivers they make no system call, allocation or register read,
 //! and take no lock.
 
-#![allow(missing_docs)]
+#![allow(unsafe_code, reason = "requests and completions pass memory between the program and the card")]
 
 use std::any::Any;
 use std::os::fd::BorrowedFd;
@@ -40,7 +40,14 @@ pub struct Identity {
     pub has_atomics: bool,
 }
 
-pub trait Provider: Send + Sync {
+/// # Safety
+///
+/// The API makes slices of whatever memory no request has. So it relies on these, of every object that comes from here:
+///
+/// - [`Domain::allocate`] gives a region of the length asked for, which peers reach only as `remote` allows.
+/// - The card touches a request's segments only until an [`Entry`] has ended that request, or [`QueuePair::stop`] has
+///   succeeded.
+pub unsafe trait Provider: Send + Sync {
     fn identity(&self) -> &Identity;
     /// The number is one that the device has.
     fn port(&self, number: u8) -> Result<PortInfo>;
@@ -67,7 +74,6 @@ pub trait Domain: Send + Sync {
 ///
 /// Until the region is dropped, `start` must point to the bytes asked for: zeroed at first, aligned to a page, and
 /// touched by nothing but its caller and the work requests that name this region's keys.
-#[allow(unsafe_code)]
 pub unsafe trait Region: Send + Sync {
     fn start(&self) -> NonNull<u8>;
     /// The first byte's address in work requests.
@@ -182,7 +188,10 @@ pub struct Request<'a> {
 pub trait SendRing: Send + 'static {
     /// What will name the next request in its completion. It grows with each, and wraps.
     fn sequence(&self) -> u16;
-    fn post(&mut self, request: &Request);
+    /// # Safety
+    ///
+    /// As for [`ReceiveRing::post`]. The address handle must live as long, and be of the same domain.
+    unsafe fn post(&mut self, request: &Request);
     /// Starts what was posted since the last call, which is never nothing. After an error, which may leave the last
     /// of those requests out, the ring is not used again.
     fn ring(&mut self) -> Result<()>;
@@ -190,7 +199,12 @@ pub trait SendRing: Send + 'static {
 
 pub trait ReceiveRing: Send {
     /// Up to [`SEGMENTS`], and maybe none.
-    fn post(&mut self, segments: &[Segment]);
+    ///
+    /// # Safety
+    ///
+    /// The ring must have room. Until the request has ended or its queue pair has stopped, the segments must stay
+    /// registered in the pair's domain, and nothing else may touch their bytes.
+    unsafe fn post(&mut self, segments: &[Segment]);
     /// Offers what was posted since the last call, as [`SendRing::ring`] does.
     fn ring(&mut self) -> Result<()>;
 }

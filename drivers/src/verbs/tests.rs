@@ -1,4 +1,5 @@
 //! The API over a provider that fails as libibverbs may: it posts a list up to its `bad_wr` (ibv_post_send(3)).
+#![allow(unsafe_code, reason = "a provider is an unsafe trait")]
 
 use std::collections::VecDeque;
 use std::os::fd::BorrowedFd;
@@ -6,8 +7,8 @@ use std::sync::{Arc, Mutex};
 
 use super::provider::{self, *};
 use super::{
-    Access, Buffers, CompletionQueue, Data, Error, ErrorKind, Event, PortAddress, PortInfo, QueuePairOptions, Result,
-    Status, Transport, Work, device_of,
+    Access, Backend, Buffers, CompletionQueue, Data, Error, ErrorKind, Event, PortAddress, PortInfo, QueuePairOptions,
+    Result, Status, Transport, Work, device_of,
 };
 
 const NUMBER: u32 = 7;
@@ -34,7 +35,8 @@ impl Library {
 
 struct OpenDevice(Identity, Library);
 
-impl Provider for OpenDevice {
+// SAFETY: it has no memory.
+unsafe impl Provider for OpenDevice {
     fn identity(&self) -> &Identity {
         &self.0
     }
@@ -94,7 +96,7 @@ impl SendRing for Library {
         self.sequence
     }
 
-    fn post(&mut self, request: &Request) {
+    unsafe fn post(&mut self, request: &Request) {
         self.list.push(request.signalled.then_some(Finished::Send { sequence: self.sequence }));
         self.sequence += 1;
     }
@@ -105,7 +107,7 @@ impl SendRing for Library {
 }
 
 impl ReceiveRing for Library {
-    fn post(&mut self, _: &[Segment]) {
+    unsafe fn post(&mut self, _: &[Segment]) {
         self.list.push(Some(Finished::Receive { length: 0, immediate: None, was_write: false, sender: None }));
     }
 
@@ -130,7 +132,7 @@ impl CompletionRing for Library {
 
 fn connected() -> (super::QueuePair, CompletionQueue) {
     let identity = Identity { name: "test".into(), provider: "test", ports: 1, has_atomics: false };
-    let device = device_of(Box::new(OpenDevice(identity, Library::default())), ());
+    let device = device_of(Backend(Box::new(OpenDevice(identity, Library::default()))), ());
     let (domain, queue) = (device.protection_domain().unwrap(), device.completion_queue(256).unwrap());
     let mut pair = domain.queue_pair(&QueuePairOptions::new(Transport::Reliable, 1), &queue, &queue).unwrap();
     pair.connect(&pair.endpoint().unwrap()).unwrap();

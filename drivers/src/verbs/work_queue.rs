@@ -1,4 +1,5 @@
 //! Send and receive queues: checking requests, keeping their buffers, and ringing once for a batch.
+#![allow(unsafe_code, reason = "posting lends buffers to the card")]
 
 use std::sync::Arc;
 
@@ -158,7 +159,9 @@ impl SendQueue {
             number,
             qkey,
         });
-        self.ring.post(&Request { operation, payload, destination, frame_header, signalled });
+        // SAFETY: `check` found room, and the right domain. The buffers and the address handle were just moved into the
+        // queue, which gives them up only when the request has ended or the pair has stopped.
+        unsafe { self.ring.post(&Request { operation, payload, destination, frame_header, signalled }) };
         Ok(())
     }
 
@@ -253,7 +256,8 @@ impl ReceiveQueue {
             buffers,
             _destination: None,
         });
-        self.ring.post(&segments);
+        // SAFETY: as for a send.
+        unsafe { self.ring.post(&segments) };
         Ok(())
     }
 }

@@ -24,6 +24,12 @@ pub struct FreeBsd {
     _lock: Option<File>,
 }
 
+enum ConfigRequest {
+    Attached,
+    Read,
+    Write,
+}
+
 /// # Safety
 ///
 /// `T` must be the structure that `request` takes.
@@ -60,9 +66,14 @@ impl FreeBsd {
         Ok(Self { selector, pci, memory, _lock: None })
     }
 
-    fn config_request(&self, request: c_ulong, register: u16, width: usize, data: u32) -> io::Result<u32> {
+    fn config_request(&self, request: ConfigRequest, register: u16, width: usize, data: u32) -> io::Result<u32> {
         let mut io = ConfigIo { selector: self.selector, register: register.into(), width: width as c_int, data };
-        // SAFETY: the three requests that come here take a `pci_io`.
+        let request = match request {
+            ConfigRequest::Attached => abi::PCIOCATTACHED,
+            ConfigRequest::Read => abi::PCIOCREAD,
+            ConfigRequest::Write => abi::PCIOCWRITE,
+        };
+        // SAFETY: all three take a `pci_io`.
         unsafe { ioctl(&self.pci, request, &mut io) }?;
         Ok(io.data)
     }
@@ -77,17 +88,18 @@ fn large_page_index() -> io::Result<c_int> {
     index.map(|index| index as c_int).ok_or_else(|| io::Error::other("the kernel offers no 2 MiB pages"))
 }
 
-impl System for FreeBsd {
+// SAFETY: the function is the kernel's own, and each object is created exclusively, with mode 0600.
+unsafe impl System for FreeBsd {
     fn has_driver(&mut self) -> io::Result<bool> {
-        Ok(self.config_request(abi::PCIOCATTACHED, 0, 0, 0)? != 0)
+        Ok(self.config_request(ConfigRequest::Attached, 0, 0, 0)? != 0)
     }
 
     fn read_config(&mut self, register: u16, width: usize) -> io::Result<u32> {
-        self.config_request(abi::PCIOCREAD, register, width, 0)
+        self.config_request(ConfigRequest::Read, register, width, 0)
     }
 
     fn write_config(&mut self, register: u16, width: usize, value: u32) -> io::Result<()> {
-        self.config_request(abi::PCIOCWRITE, register, width, value).map(drop)
+        self.config_request(ConfigRequest::Write, register, width, value).map(drop)
     }
 
     fn map_bar(&mut self, register: u16) -> io::Result<Box<dyn Registers>> {

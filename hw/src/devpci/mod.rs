@@ -22,7 +22,12 @@ use crate::{
 };
 
 /// What [`DevPci`] asks of the kernel, for one PCI function.
-pub trait System: Send {
+///
+/// # Safety
+///
+/// The function must be as [`PciDevice`] demands. Large pages must be new, and touched by nothing but it and the caller.
+#[allow(unsafe_code, reason = "a device writes to memory behind the compiler's back")]
+pub unsafe trait System: Send {
     /// PCIOCATTACHED.
     fn has_driver(&mut self) -> io::Result<bool>;
 
@@ -137,7 +142,10 @@ impl<S: System> DevPci<S> {
     }
 }
 
-impl<S: System> PciDevice for DevPci<S> {
+// SAFETY: `System` vouches for the function and its pages. A region is handed out again only when its last user has
+// dropped it.
+#[allow(unsafe_code, reason = "a device vouches for its DMA")]
+unsafe impl<S: System> PciDevice for DevPci<S> {
     fn name(&self) -> &str {
         &self.address
     }

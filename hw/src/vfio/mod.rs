@@ -172,7 +172,9 @@ fn pinning_error(len: usize, error: Errno) -> Error {
     }
 }
 
-impl PciDevice for Vfio {
+// SAFETY: each region is a new anonymous mapping, and the kernel gives the function to one owner at a time.
+#[allow(unsafe_code, reason = "a device vouches for its DMA")]
+unsafe impl PciDevice for Vfio {
     fn name(&self) -> &str {
         &self.address
     }
@@ -213,7 +215,7 @@ impl PciDevice for Vfio {
         let memory = HostMemory(Mapping::anonymous(mapped_len).map_err(failed)?);
         let addresses =
             self.domain.free_addresses().allocate_buffer(mapped_len).ok_or_else(|| failed(Errno::ENOSPC))?;
-        if let Err(error) = sys::map_dma(&self.domain.container, &memory, &addresses) {
+        if let Err(error) = sys::map_dma(&self.domain.container, &memory, addresses.start) {
             self.domain.free_addresses().release(addresses);
             return Err(pinning_error(len, error));
         }

@@ -34,10 +34,10 @@ unsafe fn request<T>(file: &File, number: u32, argument: *const T) -> nix::Resul
     Errno::result(unsafe { libc::ioctl(file.as_raw_fd(), code, argument) })
 }
 
-/// A request whose argument, if it has one, is a number.
-fn request_by_value(file: &File, number: u32, value: u32) -> nix::Result<c_int> {
-    // SAFETY: the callers below pass only requests that follow no pointer.
-    unsafe { request(file, number, std::ptr::without_provenance::<()>(value as usize)) }
+fn request_by_value<const NUMBER: u32>(file: &File, value: u32) -> nix::Result<c_int> {
+    const { assert!(matches!(NUMBER, GET_API_VERSION | CHECK_EXTENSION | SET_IOMMU | DEVICE_RESET)) };
+    // SAFETY: those requests follow no pointer.
+    unsafe { request(file, NUMBER, std::ptr::without_provenance::<()>(value as usize)) }
 }
 
 fn size<T>() -> u32 {
@@ -46,12 +46,12 @@ fn size<T>() -> u32 {
 
 /// Whether a container speaks our version of the interface and has an IOMMU driver that we can use.
 pub fn is_usable(container: &File) -> nix::Result<bool> {
-    Ok(request_by_value(container, GET_API_VERSION, 0)? as u32 == VFIO_API_VERSION
-        && request_by_value(container, CHECK_EXTENSION, VFIO_TYPE1v2_IOMMU)? > 0)
+    Ok(request_by_value::<GET_API_VERSION>(container, 0)? as u32 == VFIO_API_VERSION
+        && request_by_value::<CHECK_EXTENSION>(container, VFIO_TYPE1v2_IOMMU)? > 0)
 }
 
 pub fn set_iommu(container: &File) -> nix::Result<()> {
-    request_by_value(container, SET_IOMMU, VFIO_TYPE1v2_IOMMU).map(drop)
+    request_by_value::<SET_IOMMU>(container, VFIO_TYPE1v2_IOMMU).map(drop)
 }
 
 /// Whether no device of the group has a driver that does DMA of its own.
@@ -100,7 +100,7 @@ pub fn set_msix(device: &File, events: &[RawFd]) -> nix::Result<()> {
 }
 
 pub fn reset(device: &File) -> nix::Result<()> {
-    request_by_value(device, DEVICE_RESET, 0).map(drop)
+    request_by_value::<DEVICE_RESET>(device, 0).map(drop)
 }
 
 /// The device addresses that the IOMMU can map, if the kernel says.
@@ -126,14 +126,14 @@ fn parse_address_ranges(info: &[u8]) -> Option<Vec<Range<u64>>> {
     pairs.map(|at| Some(u64_at(at)?..u64_at(at + 8)?.saturating_add(1))).collect()
 }
 
-/// Pins `memory` and lets the container's devices reach it at `addresses`.
-pub fn map_dma(container: &File, memory: &HostMemory, addresses: &Range<u64>) -> nix::Result<()> {
+/// Pins `memory` and lets the container's devices reach it, from the address `iova` on.
+pub fn map_dma(container: &File, memory: &HostMemory, iova: u64) -> nix::Result<()> {
     let map = vfio_iommu_type1_dma_map {
         argsz: size::<vfio_iommu_type1_dma_map>(),
         flags: VFIO_DMA_MAP_FLAG_READ | VFIO_DMA_MAP_FLAG_WRITE,
         vaddr: memory.virtual_address(),
-        iova: addresses.start,
-        size: addresses.end - addresses.start,
+        iova,
+        size: memory.size() as u64,
     };
     // SAFETY: the kernel reads this struct. `HostMemory` expects the device's writes, and the kernel keeps the pages
     // pinned, so they cannot be reused while the device can reach them.

@@ -94,7 +94,10 @@ impl SendBatch {
     }
 
     /// `inline` counts instead of `segments` unless it is empty. `immediate` is in the host's byte order.
-    pub fn push(
+    ///
+    /// # Safety
+    /// As for [`ReceiveBatch::push`]. A datagram's address handle must live as long, and `target` must suit `opcode`.
+    pub unsafe fn push(
         &mut self,
         (wr_id, opcode, signalled): (u64, ibv_wr_opcode, bool),
         segments: impl Iterator<Item = ibv_sge>,
@@ -140,7 +143,7 @@ impl SendBatch {
             (listed.request.next, listed.request.sg_list) = (next, listed.segments.as_mut_ptr());
             &raw mut listed.request
         });
-        // SAFETY: the list stays put during the call. The card checks the segments' addresses against their keys.
+        // SAFETY: the list stays put during the call. Whoever pushed a request vouched for its memory.
         checked(unsafe { post(self.pair.object.get(), first, &mut null_mut()) })
     }
 
@@ -171,7 +174,16 @@ impl ReceiveBatch {
         Self { list: Vec::with_capacity(depth), pair: pair.clone() }
     }
 
-    pub fn push(&mut self, wr_id: u64, segments: impl Iterator<Item = ibv_sge>) {
+    /// # Safety
+    /// The card may use the segments' bytes until the request completes or the pair is reset. Until then they must stay
+    /// registered, and nothing else may touch them.
+    ///
+    /// ```compile_fail,E0133
+    /// fn offer(batch: &mut qpzero_rdma_core_sys::verbs::ReceiveBatch) {
+    ///     batch.push(0, std::iter::empty());
+    /// }
+    /// ```
+    pub unsafe fn push(&mut self, wr_id: u64, segments: impl Iterator<Item = ibv_sge>) {
         let (mut listed, count) = Listed::new(ibv_recv_wr { wr_id, ..Default::default() }, segments);
         listed.request.num_sge = count;
         self.list.push(listed);
@@ -184,7 +196,7 @@ impl ReceiveBatch {
             (listed.request.next, listed.request.sg_list) = (next, listed.segments.as_mut_ptr());
             &raw mut listed.request
         });
-        // SAFETY: the list stays put during the call. The card checks the segments' addresses against their keys.
+        // SAFETY: the list stays put during the call. Whoever pushed a request vouched for its memory.
         let result = checked(unsafe { post(self.pair.object.get(), first, &mut null_mut()) });
         self.list.clear();
         result

@@ -45,7 +45,9 @@ impl LocalDevice {
     }
 }
 
-impl PciDevice for LocalDevice {
+// SAFETY: each region is a new mapping, which the model reaches only through its bus, as the driver directs.
+#[allow(unsafe_code, reason = "a device vouches for its DMA")]
+unsafe impl PciDevice for LocalDevice {
     fn name(&self) -> &str {
         "0000:01:00.0"
     }

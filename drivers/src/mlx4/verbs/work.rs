@@ -19,7 +19,8 @@ impl SendRing for Sends {
         self.queue.posted() as u16
     }
 
-    fn post(&mut self, request: &Request) {
+    #[allow(unsafe_code, reason = "the request lends its memory to the card")]
+    unsafe fn post(&mut self, request: &Request) {
         let (opcode, immediate) = segments::encode(&request.operation);
         let control = Control::default()
             .with_completion(if request.signalled { COMPLETE } else { 0 })

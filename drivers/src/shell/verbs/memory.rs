@@ -49,8 +49,9 @@ pub fn register<D: Objects>(
     Ok(Registered { _resources: resources, memory, address, key })
 }
 
-// SAFETY: `memory` is fresh zeroed pages, at least as long as was asked, and stays mapped while we hold it. The driver
-// never reads or writes them, and this key is the only one of a program's domain that reaches them.
+// SAFETY: `PciDevice` promises that `memory` is zeroed pages, as long as was asked, that are ours until `_resources`
+// drops their region. The driver never reads or writes them, and this key is the only one of a program's domain that
+// reaches them.
 unsafe impl<D: Objects> Region for Registered<D> {
     fn start(&self) -> NonNull<u8> {
         self.memory.start()

@@ -87,7 +87,10 @@ impl<D: Objects> Verbs<D> {
     }
 }
 
-impl<D: Objects> Provider for Verbs<D> {
+// SAFETY: completions are the card's own, for which its `PciDevice` vouches. `stop` resets the queue pair or else
+// ends the card's DMA, and a key gets only the remote access that was asked for.
+#[allow(unsafe_code, reason = "the API lends out what a provider says is free")]
+unsafe impl<D: Objects> Provider for Verbs<D> {
     fn identity(&self) -> &Identity {
         &self.identity
     }

@@ -99,8 +99,10 @@ impl<W: SendRing> SendRing for Sends<W> {
         self.sends.sequence()
     }
 
-    fn post(&mut self, request: &Request) {
-        self.sends.post(request);
+    #[allow(unsafe_code, reason = "the request lends its memory to the card")]
+    unsafe fn post(&mut self, request: &Request) {
+        // SAFETY: our caller's promise.
+        unsafe { self.sends.post(request) };
     }
 
     fn ring(&mut self) -> Result<()> {
