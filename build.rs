@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 fn main() {
-    println!("cargo::rerun-if-changed=../protocol/src");
-    println!("cargo::rerun-if-changed=../shim/src");
+    println!("cargo::rerun-if-changed=service/protocol/src");
+    println!("cargo::rerun-if-changed=service/preload/src");
     let out = PathBuf::from(variable("OUT_DIR"));
     let library = out.join("shim.so");
     // Clippy links nothing, and may check a target whose standard library is not installed.
@@ -14,14 +14,14 @@ fn main() {
     }
     let protocol = out.join("libprotocol.rlib");
     compile(rustc("protocol", "rlib", &protocol));
-    let mut shim = rustc("shim", "cdylib", &library);
+    let mut shim = rustc("preload", "cdylib", &library);
     shim.args(["-Cstrip=symbols", "--extern"]).arg(format!("protocol={}", protocol.display()));
     compile(shim);
 }
 
 fn rustc(name: &str, crate_type: &str, output: &Path) -> Command {
     let mut command = Command::new(variable("RUSTC"));
-    command.arg(format!("../{name}/src/lib.rs")).args(["--crate-name", name, "--crate-type", crate_type]);
+    command.arg(format!("service/{name}/src/lib.rs")).args(["--crate-name", name, "--crate-type", crate_type]);
     // Unwind tables let `pthread_cancel` pass through the shim's frames.
     command.args(["--edition=2024", "-Copt-level=1", "-Cpanic=abort", "-Cforce-unwind-tables=yes"]);
     command.args(["--target", &variable("TARGET"), "-o"]).arg(output);

@@ -22,9 +22,9 @@ mod datagram;
 mod management;
 pub mod verbs;
 
+use ::verbs::error_of;
+pub use ::verbs::{Error, ErrorKind};
 pub use datagram::{Address, Class, Mad};
-use drivers::verbs::error_of;
-pub use drivers::verbs::{Error, ErrorKind};
 pub use management::{Event, Port, PortStatus, RequestId, Selector};
 
 fn refused(text: impl Into<String>) -> Error {

@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    tools::cli::main()
+    cli::main(include_bytes!(concat!(env!("OUT_DIR"), "/shim.so")))
 }

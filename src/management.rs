@@ -4,14 +4,14 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use drivers::verbs::error_of;
 use mad::{AgentId, MadPort, Message, Patience, PortState, Registration, class};
+use verbs::error_of;
 
 use crate::{Address, Class, Error, ErrorKind, Mad, refused};
 
 /// Which port to open. What is not named is chosen as the command line does it.
 #[derive(Clone, Debug, Default)]
-pub struct Selector(pub(crate) port::Selector);
+pub struct Selector(pub(crate) client::Selector);
 
 impl Selector {
     /// An InfiniBand port with link: on the socket that `QPZERO_SOCKET` names, else on the system's service, else
@@ -102,7 +102,7 @@ pub struct Port {
 impl Port {
     /// Opens the port that `selector` means. The error lists the ports that were seen, and why none would do.
     pub fn open(selector: &Selector) -> Result<Self, Error> {
-        let inner = port::open(&selector.0).map_err(port_error)?;
+        let inner = client::open(&selector.0).map_err(port_error)?;
         Ok(Self { inner, agents: HashMap::new(), patience: Patience::default(), last_id: 0 })
     }
 

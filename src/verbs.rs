@@ -35,7 +35,7 @@
 
 use std::path::Path;
 
-pub use drivers::verbs::{
+pub use verbs::{
     Access, AddressHandle, Buffer, Buffers, Completion, CompletionQueue, Data, Device, Endpoint, Event, Kind,
     PortAddress, PortInfo, ProtectionDomain, QueuePair, QueuePairOptions, ReceiveQueue, Rejected, RemoteAddress,
     Retries, SendQueue, Sender, SharedRegion, Status, Transport, Work,
@@ -50,6 +50,6 @@ use crate::Error;
 /// goes through libibverbs. Without a name, the card is the first that is ours, else the kernel's first with an active
 /// port.
 pub fn open(card: Option<&str>, config: Option<&Path>) -> Result<Device, Error> {
-    let config = port::config::Config::load(config).map_err(|error| crate::refused(error.to_string()))?;
-    Ok(port::verbs::open(&config, card)?.device)
+    let config = daemon::config::Config::load(config).map_err(|error| crate::refused(error.to_string()))?;
+    Ok(daemon::verbs::open(&config, card)?.device)
 }

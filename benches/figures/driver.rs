@@ -44,11 +44,11 @@ pub fn compare(_: &Scale) {
 /// Prints a line for each run: the round trip in microseconds, then the rate with each window.
 pub fn role(path: &str) {
     if path == "kernel" {
-        return measure(&mut *port::open(&Default::default()).unwrap(), Duration::from_secs(60));
+        return measure(&mut *client::open(&Default::default()).unwrap(), Duration::from_secs(60));
     }
     let system = System::host();
-    let mut claim = port::vfio::take(&system, &port::vfio::cards(&system)[0], &Default::default()).unwrap();
-    let mut card = drivers::load(claim.open().unwrap(), &Default::default()).unwrap();
+    let mut claim = daemon::vfio::take(&system, &daemon::vfio::cards(&system)[0], &Default::default()).unwrap();
+    let mut card = connectx::load(claim.open().unwrap(), &Default::default()).unwrap();
     let mut port = Mux::new(card.take_wire(1).unwrap());
     support::wait_until("the link is up", || port.status().unwrap().state != mad::PortState::Down);
     measure(&mut port, Duration::ZERO);

@@ -2,21 +2,21 @@
 
 use std::process::Command;
 
-use drivers::verbs::{Data, QueuePairOptions, Status, Transport, Work, device_of};
+use cards::{Model, Profile, Setup};
 use mad::attr::{NodeInfo, PortInfo};
 use mad::{
     Address, Attribute, DirectedPath, MadPort, Message, Mux, Packet, Patience, Pipeline, PortState, Registration, Time,
     class, method,
 };
-use sim::model::{Model, Profile, Setup};
 use sim::{Clock, Simulator};
 use support::Run;
+use verbs::{Data, QueuePairOptions, Status, Transport, Work, device_of};
 
 use crate::stage::{ROLE, Scale};
 use crate::table::{self, Samples};
 
 /// Everything that the card and the fabric do happens inside this function.
-const MODEL: &str = "qpzero_sim::model::shared::Shared::with";
+const MODEL: &str = "qpzero_cards::shared::Shared::with";
 const BATCH: usize = 32;
 const BATCHES: usize = 100;
 
@@ -64,7 +64,7 @@ pub fn role(profile: &str, work: &str) {
     let simulator = Simulator::new(&topology, sim::Options { clock: Clock::Real, ..Default::default() });
     let setup = Setup { profile: Profile::named(profile).unwrap(), ..Setup::default() };
     let model = Model::new(&simulator, host, setup).unwrap();
-    let mut card = drivers::load(model.open(), &Default::default()).unwrap();
+    let mut card = connectx::load(model.open(), &Default::default()).unwrap();
     let mut port = Mux::new(card.take_wire(1).unwrap());
     activate(&mut port, topology.peer(host.port(1)).unwrap().number);
 

@@ -17,7 +17,7 @@ pub fn assert_sound(served: &Served, manager: Manager, links: usize) {
 
 /// Prints the number of Active links, then a line for each problem.
 pub fn role(routes: &str) {
-    let mut port = port::open(&Default::default()).unwrap();
+    let mut port = client::open(&Default::default()).unwrap();
     let found = fabric::discovery::discover(&mut *port, &Default::default(), drop).unwrap();
     let is_active = |end| found.port(end).is_some_and(|end| end.info.state() == PortState::Active);
     let topology = &found.topology;

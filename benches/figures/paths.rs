@@ -34,7 +34,7 @@ fn microseconds(scale: &Scale, fabric: &Fabric, served: &Served, manager: Manage
 
 /// Asks for paths between random hosts, and checks each answer's ends.
 pub fn role(by: &str, count: usize) {
-    let mut port = port::open(&Default::default()).unwrap();
+    let mut port = client::open(&Default::default()).unwrap();
     let local = port.status().unwrap();
     let topology = fabric::discovery::discover(&mut *port, &Default::default(), drop).unwrap().topology;
     let hosts: Vec<_> = topology.end_ports().filter(|end| end.number != 0).map(|end| &topology[end]).collect();

@@ -33,8 +33,14 @@ const RETURN_TIMEOUT_MILLISECONDS: u32 = 2000;
 /// As many capabilities as fit after the header; a longer list has a loop.
 const MAX_CAPABILITIES: usize = 48;
 
-/// Typed access to the configuration space of any [`PciDevice`].
-pub trait ConfigSpace: PciDevice {
+/// A PCI function's configuration space, which can be reached whatever driver has the function.
+pub trait ConfigSpace {
+    /// Reads 1, 2 or 4 naturally aligned bytes, in bus (little-endian) order.
+    fn read_config(&mut self, offset: u16, data: &mut [u8]) -> Result<()>;
+
+    /// Writes 1, 2 or 4 naturally aligned bytes.
+    fn write_config(&mut self, offset: u16, data: &[u8]) -> Result<()>;
+
     fn config16(&mut self, offset: u16) -> Result<u16> {
         let mut bytes = [0; 2];
         self.read_config(offset, &mut bytes)?;
@@ -78,8 +84,6 @@ pub trait ConfigSpace: PciDevice {
         Ok(None)
     }
 }
-
-impl<T: PciDevice + ?Sized> ConfigSpace for T {}
 
 /// What a reset loses of configuration space. The registers and their order are those of Linux's
 /// drivers/net/ethernet/mellanox/mlx4/reset.c, `mlx4_reset`.

@@ -5,6 +5,8 @@ use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
+use crate::config::ConfigSpace;
+
 /// The unit of DMA memory as devices see it, whatever the host's page size.
 pub const PAGE_SIZE: usize = 4096;
 
@@ -48,15 +50,9 @@ pub type Result<T> = std::result::Result<T, Error>;
 /// - The device is the card that it claims to be. It writes only where the driver lets it, and has finished with memory
 ///   when it says so, is reset or loses bus mastering.
 #[allow(unsafe_code, reason = "a device writes to memory behind the compiler's back")]
-pub unsafe trait PciDevice: Send {
+pub unsafe trait PciDevice: ConfigSpace + Send {
     /// What to call the device in messages: its PCI address.
     fn name(&self) -> &str;
-
-    /// Reads 1, 2 or 4 naturally aligned bytes of configuration space, in bus (little-endian) order.
-    fn read_config(&mut self, offset: u16, data: &mut [u8]) -> Result<()>;
-
-    /// Writes 1, 2 or 4 naturally aligned bytes of configuration space.
-    fn write_config(&mut self, offset: u16, data: &[u8]) -> Result<()>;
 
     /// Maps a whole memory BAR. `index` counts 32-bit registers, so a second 64-bit BAR is number 2.
     fn map_bar(&mut self, index: u8) -> Result<Box<dyn Registers>>;

@@ -4,10 +4,10 @@ use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use daemon::service::{Backend, PortKey, Service, Socket};
 use mad::attr::{ClassPortInfo, NodeInfo, PortInfo, SwitchInfo};
 use mad::perf::PortCounters;
 use mad::{Address, Attribute, DeviceStatus, NodeKind, Packet, PortError, PortState, PortStatus, Wire, class, status};
-use port::service::{Backend, PortKey, Service, Socket};
 
 use crate::lab::{Lab, Simulator, combinations};
 

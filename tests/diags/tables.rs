@@ -46,7 +46,7 @@ fn unicast_routes(simulator: Simulator) {
 
 /// Changes an attribute of the node at a route.
 fn edit<A: Attribute>(lab: &Lab, route: &[u8], modifier: u32, change: impl FnOnce(&mut A)) {
-    let mut port = port::open(&port::Selector { socket: Some(lab.served.socket()), ..Default::default() }).unwrap();
+    let mut port = client::open(&client::Selector { socket: Some(lab.served.socket()), ..Default::default() }).unwrap();
     let mut pipeline = Pipeline::new(&mut *port);
     pipeline.patience = Patience { timeout: std::time::Duration::from_secs(60), retries: 0 };
     let request = |method| Packet::directed(method, A::ID, modifier, &DirectedPath::from_ports(route).unwrap());

@@ -60,7 +60,7 @@ impl Patient {
     /// Changes an attribute that no stock tool can write.
     pub fn rewrite<A: Attribute>(&self, path: &[u8], modifier: u32, change: impl FnOnce(&mut A)) {
         let mut port =
-            port::open(&port::Selector { socket: Some(self.served.socket()), ..Default::default() }).unwrap();
+            client::open(&client::Selector { socket: Some(self.served.socket()), ..Default::default() }).unwrap();
         let mut pipeline = Pipeline::new(&mut *port);
         pipeline.patience.retries = 100;
         let request = |method| Packet::directed(method, A::ID, modifier, &DirectedPath::from_ports(path).unwrap());

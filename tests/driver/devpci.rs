@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use drivers::Options;
+use connectx::Options;
 use hw::config::{self, ConfigSpace};
 use hw::devpci::{DevPci, System};
 use hw::{DmaMemory, MAX_DMA_SIZE, PciDevice, Registers};
@@ -100,21 +100,21 @@ impl Registers for Bar {
     }
 }
 
+impl ConfigSpace for Process {
+    fn read_config(&mut self, offset: u16, data: &mut [u8]) -> hw::Result<()> {
+        self.enter().map_err(|error| hw::Error::system("call PCIOCREAD", error))?.device.read_config(offset, data)
+    }
+
+    fn write_config(&mut self, offset: u16, data: &[u8]) -> hw::Result<()> {
+        self.enter().map_err(|error| hw::Error::system("call PCIOCWRITE", error))?.device.write_config(offset, data)
+    }
+}
+
 // SAFETY: the device and its pages are the model's, and the kernel only keeps the pages alive.
 #[allow(unsafe_code, reason = "a device vouches for its DMA")]
 unsafe impl System for Process {
     fn has_driver(&mut self) -> io::Result<bool> {
         Ok(self.enter()?.has_driver)
-    }
-
-    fn read_config(&mut self, register: u16, width: usize) -> io::Result<u32> {
-        let mut bytes = [0; 4];
-        self.enter()?.device.read_config(register, &mut bytes[..width]).map_err(io::Error::other)?;
-        Ok(u32::from_le_bytes(bytes))
-    }
-
-    fn write_config(&mut self, register: u16, width: usize, value: u32) -> io::Result<()> {
-        self.enter()?.device.write_config(register, &value.to_le_bytes()[..width]).map_err(io::Error::other)
     }
 
     /// Refuses a BAR that is not enabled, as `pci_bar_mmap` of sys/dev/pci/pci_user.c does.
@@ -158,8 +158,8 @@ unsafe impl System for Process {
     }
 }
 
-fn bring_up(process: &Process, options: &Options) -> Box<dyn drivers::Card> {
-    let mut card = drivers::load(process.open().unwrap(), options).unwrap();
+fn bring_up(process: &Process, options: &Options) -> Box<dyn connectx::Card> {
+    let mut card = connectx::load(process.open().unwrap(), options).unwrap();
     activate(&mut Mux::new(card.take_wire(1).unwrap()));
     card
 }
@@ -210,7 +210,7 @@ fn an_attached_driver_and_a_lack_of_large_pages_get_their_remedies() {
 
     kernel.lock().unwrap().has_driver = false;
     kernel.lock().unwrap().page_limit = 2;
-    let error = drivers::load(process.open().unwrap(), &types(&[])).err().unwrap();
+    let error = connectx::load(process.open().unwrap(), &types(&[])).err().unwrap();
     assert!(error.to_string().starts_with("cannot get 2 MiB of contiguous memory"), "{error}");
     rig.assert_clean("after running out");
 }
@@ -223,7 +223,7 @@ fn a_function_reset_keeps_the_configuration() {
     let bar = device.config32(config::FIRST_BAR).unwrap();
     device.reset().unwrap();
     assert_eq!(device.config32(config::FIRST_BAR).unwrap(), bar);
-    drivers::load(device, &types(&[])).unwrap();
+    connectx::load(device, &types(&[])).unwrap();
 }
 
 #[test]

@@ -2,9 +2,9 @@
 
 use std::sync::atomic::Ordering::SeqCst;
 
-use drivers::{Error, Options, Trace, TracedCommand};
+use cards::{Command, Fault};
+use connectx::{Error, Options, Trace, TracedCommand};
 use mad::{Address, Mux, PortState};
-use sim::model::{Command, Fault};
 use sysfs::PortType::{Auto, Eth};
 
 use crate::probe::watch;
@@ -73,7 +73,7 @@ fn fault_each_load_command(fault: Fault, expected: impl Fn(&str, bool) -> Option
             let (rig, trace) = (make(), Trace::default());
             let (device, watch) = watch(rig.model.open());
             rig.model.fault_command(index as u64, fault);
-            let loaded = drivers::load(device, &Options { trace: Some(trace.clone()), ..options() });
+            let loaded = connectx::load(device, &Options { trace: Some(trace.clone()), ..options() });
             let traced = trace.commands();
             let place =
                 traced.iter().position(|command| matches!(command.status, None | Some(INTERNAL_ERROR))).unwrap();
@@ -118,7 +118,7 @@ fn each_failed_unload_command_ends_in_a_reset() {
             for fault in [Fault::Fail(INTERNAL_ERROR), Fault::Hang] {
                 let (rig, when) = (make(), format!("command {index}, {name}, {fault:?}"));
                 let (device, watch) = watch(rig.model.open());
-                let card = drivers::load(device, &options()).unwrap();
+                let card = connectx::load(device, &options()).unwrap();
                 rig.model.fault_command(index as u64, fault);
                 assert!(card.unload().unwrap_err().to_string().contains(name), "{when}");
                 assert!(!watch.freed_while_running.load(SeqCst), "{when}");
@@ -135,7 +135,7 @@ fn each_failed_allocation_is_undone() {
             let rig = make();
             let (device, watch) = watch(rig.model.open());
             watch.failing_allocation.store(failing, SeqCst);
-            match drivers::load(device, &options()) {
+            match connectx::load(device, &options()) {
                 Ok(_) if watch.allocations.load(SeqCst) < failing => {
                     assert!(failing > 8);
                     break;
@@ -175,7 +175,7 @@ fn a_panic_stops_the_card_and_a_wire_keeps_nothing_alive() {
     for profile in CARDS {
         let rig = Rig::new(profile);
         let (device, watch) = watch(rig.model.open());
-        let mut card = drivers::load(device, &options()).unwrap();
+        let mut card = connectx::load(device, &options()).unwrap();
         let mut wire = card.take_wire(1).unwrap();
         let owner = std::thread::spawn(move || {
             let _held = card;
@@ -205,7 +205,7 @@ fn a_held_ownership_lock_is_respected_unless_taken_over() {
     rig.try_load(&Options { take_over: true, ..options() }).unwrap().unload().unwrap();
     rig.assert_clean("after taking over");
     read_register(&rig, 0x8069c);
-    drivers::recover(rig.model.open()).unwrap();
+    connectx::recover(rig.model.open()).unwrap();
     assert_recovers(&rig, "after recovery");
 }
 
@@ -221,6 +221,6 @@ fn a_held_flash_semaphore_prevents_the_reset_even_when_taking_over() {
 fn an_mlx4_card_off_the_bus_is_not_taken_for_a_locked_one() {
     let (device, watch) = watch(Rig::new("connectx3").model.open());
     watch.is_off_the_bus.store(true, SeqCst);
-    let error = drivers::load(device, &types(&[])).err().unwrap().to_string();
+    let error = connectx::load(device, &types(&[])).err().unwrap().to_string();
     assert!(error.contains("no longer answers on the PCI bus"), "{error}");
 }

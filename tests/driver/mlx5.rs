@@ -2,11 +2,11 @@
 
 use std::sync::atomic::Ordering::SeqCst;
 
-use drivers::verbs::device_of;
+use cards::Fault;
 use mad::attr::{PKeyTable, PortInfo};
 use mad::{Address, LinkLayer, MadPort, Mux, Packet, Pipeline, PortError, PortState, Wire, class, method};
-use sim::model::Fault;
 use sysfs::PortType::{Eth, Ib};
+use verbs::device_of;
 
 use crate::probe::watch;
 use crate::rig::*;
@@ -47,7 +47,7 @@ fn firmware_gets_pages_in_the_middle_of_a_command_and_gives_them_back() {
 fn firmware_is_told_when_there_are_no_pages_and_the_card_goes_on() {
     let rig = Rig::new("connectx4");
     let (device, watch) = watch(rig.model.open());
-    let mut card = drivers::load(device, &types(&[])).unwrap();
+    let mut card = connectx::load(device, &types(&[])).unwrap();
     let device = device_of(card.verbs().unwrap(), ());
     let mut queues = Vec::new();
     while page_commands(&rig, 0) == 0 {
@@ -144,7 +144,7 @@ fn a_function_that_a_killed_driver_left_running_is_recovered() {
     let rig = Rig::new("connectx4");
     std::mem::forget(rig.active());
     assert!(rig.model.is_owned());
-    drivers::recover(rig.model.open()).unwrap();
+    connectx::recover(rig.model.open()).unwrap();
     assert_eq!((rig.model.is_owned(), rig.model.counts().firmware_bytes), (false, 0));
     std::mem::forget(rig.active());
     rig.active().0.unload().unwrap();
@@ -167,7 +167,7 @@ fn each_sign_of_ill_health_fails_the_card_and_a_fault_that_firmware_survives_doe
     let check = |registers: &[(usize, u32)]| {
         let rig = Rig::new("connectx6");
         let (device, watch) = watch(rig.model.open());
-        let card = drivers::load(device, &types(&[])).unwrap();
+        let card = connectx::load(device, &types(&[])).unwrap();
         watch.stuck_registers.set(registers.into()).unwrap();
         (rig, card)
     };
@@ -200,7 +200,7 @@ fn nothing_that_the_card_writes_into_a_ring_panics_or_hangs_the_driver() {
     for seed in 0..60 {
         let (rig, mut random) = (Rig::new("connectx6"), fastrand::Rng::with_seed(seed));
         let (device, watch) = watch(rig.model.open());
-        let mut card = drivers::load(device, &types(&[])).unwrap();
+        let mut card = connectx::load(device, &types(&[])).unwrap();
         let mut wire = card.take_wire(1).unwrap();
         let commands = rig.model.commands();
         let named = |names: &'static [&str]| commands.iter().filter(|command| names.contains(&command.name()));

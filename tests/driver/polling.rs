@@ -6,11 +6,11 @@ use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
-use drivers::verbs::{Data, Device, QueuePairOptions, Status, Transport, Work, device_of};
+use cards::Setup;
 use mad::attr::NodeInfo;
 use mad::{Address, AgentId, MadPort, Message, Mux, Packet, Patience, Registration, Time, class, method};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use sim::model::Setup;
+use verbs::{Data, Device, QueuePairOptions, Status, Transport, Work, device_of};
 
 use crate::probe::{COUNTING, watch};
 use crate::rig::{CARDS, PEER_GUID, PEER_LID, Port, Rig, activate, node_query, setup, types};
@@ -162,7 +162,7 @@ fn a_mad_or_verb_costs_no_system_call_allocation_or_register_read_and_a_batch_on
 fn count_costs(profile: &str) {
     const NOT_YET: i32 = i32::MIN;
     let rig = Rig::with(Setup { record: false, ..setup(profile) });
-    let mut card = drivers::load(watch(rig.model.open()).0, &types(&[])).unwrap();
+    let mut card = connectx::load(watch(rig.model.open()).0, &types(&[])).unwrap();
     let mut port = Mux::new(card.take_wire(1).unwrap());
     activate(&mut port);
     let device = device_of(card.verbs().unwrap(), ());

@@ -1,7 +1,7 @@
 //! Ports open as the type they were asked to be, and as no other first.
 
+use cards::{Cable, Setup, StoredType};
 use mad::{LinkLayer, PortState};
-use sim::model::{self, Cable, Setup, StoredType};
 use sysfs::PortType::{self, Auto, Eth, Ib};
 
 use crate::rig::{Rig, setup, types};
@@ -13,8 +13,8 @@ fn assert_loads_as(setup: Setup, requested: &[PortType], expected: [PortType; 2]
     let status = card.status().unwrap();
     for (index, (number, expected)) in (1..).zip(expected).enumerate() {
         let (opened_as, layer) = match expected {
-            Ib => (model::PortType::Ib, LinkLayer::InfiniBand),
-            _ => (model::PortType::Eth, LinkLayer::Ethernet),
+            Ib => (cards::PortType::Ib, LinkLayer::InfiniBand),
+            _ => (cards::PortType::Eth, LinkLayer::Ethernet),
         };
         assert_eq!(rig.model.port_history(number), [opened_as], "port {number} of {requested:?}");
         assert_eq!(card.facts().ports[index].mode.current, expected);

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::Duration;
 
+use hw::config::ConfigSpace;
 use hw::{DmaMemory, Interrupt, PciDevice, Registers, config};
 
 thread_local! {
@@ -55,13 +56,7 @@ pub fn watch(device: Box<dyn PciDevice>) -> (Box<dyn PciDevice>, Arc<Watch>) {
     (Box::new(Watched(watch.clone(), device)), watch)
 }
 
-// SAFETY: regions pass through untouched. Tests that write into rings as a faulty card might hold no buffers.
-#[allow(unsafe_code, reason = "a device vouches for its DMA")]
-unsafe impl PciDevice for Watched<dyn PciDevice> {
-    fn name(&self) -> &str {
-        self.1.name()
-    }
-
+impl ConfigSpace for Watched<dyn PciDevice> {
     fn read_config(&mut self, offset: u16, data: &mut [u8]) -> hw::Result<()> {
         if self.0.is_off_the_bus.load(SeqCst) && offset > config::DEVICE_ID {
             data.fill(0xff);
@@ -75,6 +70,14 @@ unsafe impl PciDevice for Watched<dyn PciDevice> {
             self.0.bus_master.store(u16::from(data[0]) & config::COMMAND_BUS_MASTER != 0, SeqCst);
         }
         self.1.write_config(offset, data)
+    }
+}
+
+// SAFETY: regions pass through untouched. Tests that write into rings as a faulty card might hold no buffers.
+#[allow(unsafe_code, reason = "a device vouches for its DMA")]
+unsafe impl PciDevice for Watched<dyn PciDevice> {
+    fn name(&self) -> &str {
+        self.1.name()
     }
 
     fn map_bar(&mut self, index: u8) -> hw::Result<Box<dyn Registers>> {

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::io::Write;
 use std::ops::Range;
 
-use sim::model::Command;
+use cards::Command;
 
 use crate::rig::Rig;
 

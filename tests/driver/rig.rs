@@ -1,13 +1,13 @@
 //! A modelled card with each port cabled straight to a simulated adapter.
 
-use drivers::{Card, Options};
+use cards::{Cable, Family, Model, Profile, Setup, StoredType};
+use connectx::{Card, Options};
 use fabric::{Node, NodeId, Topology};
 use mad::attr::{NodeInfo, PortInfo};
 use mad::{
     Address, Attribute, DirectedPath, Layout, MadPort, Mux, NodeKind, Packet, Pipeline, PortState, Rate, Speed, Width,
     Wire, method,
 };
-use sim::model::{Cable, Family, Model, Profile, Setup, StoredType};
 use sim::{Clock, SimWire, Simulator};
 use sysfs::PortType;
 
@@ -68,8 +68,8 @@ impl Rig {
         self.model.profile().family == Family::Mlx5
     }
 
-    pub fn try_load(&self, options: &Options) -> drivers::Result<Box<dyn Card>> {
-        drivers::load(self.model.open(), options)
+    pub fn try_load(&self, options: &Options) -> connectx::Result<Box<dyn Card>> {
+        connectx::load(self.model.open(), options)
     }
 
     pub fn load(&self) -> Box<dyn Card> {

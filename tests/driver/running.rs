@@ -2,11 +2,11 @@
 
 use std::iter::from_fn;
 
-use drivers::{Card, Event, Options};
+use cards::{Cable, Fault};
+use connectx::{Card, Event, Options};
 use mad::attr::{NodeDescription, capability};
 use mad::{Address, Attribute, MadPort, Mux, Packet, PortError, PortState, Wire, class, method};
 use nix::poll::{PollFd, PollFlags, poll};
-use sim::model::{Cable, Fault};
 
 use crate::rig::{
     CARD_GUID, CARD_LID, CARDS, PEER_LID, PREFIX, PROFILES, Rig, ask, await_failure, edit_port, next_mad, node_query,

@@ -2,17 +2,17 @@
 
 use std::os::fd::AsFd;
 
-use drivers::verbs::{
+use cards::{Cable, Command, Fault, Model, Setup};
+use nix::poll::{PollFd, PollFlags, poll};
+use sysfs::PortType::{Eth, Ib};
+use verbs::{
     Access, Completion, CompletionQueue, Data, Device, ErrorKind, Event, QueuePairOptions, Status, Transport, Work,
     device_of,
 };
-use nix::poll::{PollFd, PollFlags, poll};
-use sim::model::{Cable, Command, Fault, Model, Setup};
-use sysfs::PortType::{Eth, Ib};
 
 use crate::rig::{CARDS, PROFILES, Rig, activate, await_failure, setup, types};
 
-fn open(rig: &Rig) -> (Box<dyn drivers::Card>, Device) {
+fn open(rig: &Rig) -> (Box<dyn connectx::Card>, Device) {
     let mut card = rig.try_load(&types(&[Ib, Eth])).unwrap();
     card.take_wire(1).into_iter().for_each(|wire| activate(&mut mad::Mux::new(wire)));
     let device = device_of(card.verbs().unwrap(), ());
@@ -20,7 +20,7 @@ fn open(rig: &Rig) -> (Box<dyn drivers::Card>, Device) {
 }
 
 /// Makes one of everything, and drops it all.
-fn make_everything(device: &Device) -> drivers::verbs::Result<()> {
+fn make_everything(device: &Device) -> verbs::Result<()> {
     let (domain, queue) = (device.protection_domain()?, device.completion_queue(1024)?);
     let _memory = (domain.buffer(100)?, domain.shared_region(5 << 20, Access::READ | Access::WRITE | Access::ATOMIC)?);
     let make = |transport, port| domain.queue_pair(&QueuePairOptions::new(transport, port), &queue, &queue);
@@ -222,7 +222,7 @@ fn frames_of_every_shape_pass_between_cards_and_short_ones_are_padded() {
         let rig = Rig::ethernet(profile);
         let other = Model::new(&rig.simulator, rig.peer, Setup { cables: [Cable::Ethernet; 2], ..setup("connectx3") });
         let mut cards =
-            [rig.model.clone(), other.unwrap()].map(|model| drivers::load(model.open(), &types(&[Eth, Eth])).unwrap());
+            [rig.model.clone(), other.unwrap()].map(|model| connectx::load(model.open(), &types(&[Eth, Eth])).unwrap());
         let mut ends = [(0, port), (1, 1)].map(|(card, port)| {
             let device = device_of(cards[card].verbs().unwrap(), ());
             let (domain, queue) = (device.protection_domain().unwrap(), device.completion_queue(512).unwrap());
@@ -261,7 +261,7 @@ fn raw_pairs_that_share_a_completion_queue_each_get_their_own_completions_on_mlx
     let rig = Rig::ethernet("connectx4");
     let other = Model::new(&rig.simulator, rig.peer, Setup { cables: [Cable::Ethernet; 2], ..setup("connectx3") });
     let mut cards =
-        [rig.model.clone(), other.unwrap()].map(|model| drivers::load(model.open(), &types(&[Eth, Eth])).unwrap());
+        [rig.model.clone(), other.unwrap()].map(|model| connectx::load(model.open(), &types(&[Eth, Eth])).unwrap());
     let [ours, theirs] = cards.each_mut().map(|card| device_of(card.verbs().unwrap(), ()));
     let options = QueuePairOptions::new(Transport::RawEthernet, 1);
     let (domain, mut queue) = (ours.protection_domain().unwrap(), ours.completion_queue(768).unwrap());

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use sim::model::Command;
+use cards::Command;
 
 use crate::differences::{Difference, Place};
 

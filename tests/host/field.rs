@@ -92,7 +92,7 @@ fn devices(archive: &Path) {
         }
         _ => panic!("nothing is known to unpack {}", archive.display()),
     }
-    let devices = port::umad::list(&System::linux_at(&root)).devices;
+    let devices = client::umad::list(&System::linux_at(&root)).devices;
     assert_eq!(devices.len(), fs::read_dir(&class).unwrap().count(), "{}", archive.display());
     assert!(devices.iter().all(|device| !device.ports.is_empty()), "{}", archive.display());
 }

@@ -1,10 +1,9 @@
 //! The link types in a ConnectX-3's flash, on the adapter model. Stock mstconfig judges both in tests/guest_host.
 
-use std::io;
-
+use cards::{Model, Profile, Setup, StoredType};
+use connectx::flash::{Firmware, FirmwareError};
 use hw::PciDevice;
-use port::firmware::{ConfigSpace, Firmware, FirmwareError};
-use sim::model::{Model, Profile, Setup, StoredType};
+use hw::config::ConfigSpace;
 use sysfs::PortType::{Auto, Eth, Ib};
 
 const ADDRESS: u16 = 0x58;
@@ -52,18 +51,19 @@ impl Space {
 }
 
 impl ConfigSpace for Space {
-    fn read(&mut self, offset: u16) -> io::Result<u32> {
+    fn read_config(&mut self, offset: u16, data: &mut [u8]) -> hw::Result<()> {
         if offset == ADDRESS {
-            return Ok(if self.quirk == Quirk::WriteOnlyAddress { 0xbada_cce5 } else { self.address });
+            let word = if self.quirk == Quirk::WriteOnlyAddress { 0xbada_cce5 } else { self.address };
+            data.copy_from_slice(&word.to_le_bytes());
+            return Ok(());
         }
         assert_eq!(self.address & 1 == 1, self.quirk == Quirk::WriteOnlyAddress);
-        let mut word = [0; 4];
         self.device.write_config(ADDRESS, &(self.address & !1).to_le_bytes()).unwrap();
-        self.device.read_config(offset, &mut word).unwrap();
-        Ok(u32::from_le_bytes(word))
+        self.device.read_config(offset, data)
     }
 
-    fn write(&mut self, offset: u16, value: u32) -> io::Result<()> {
+    fn write_config(&mut self, offset: u16, data: &[u8]) -> hw::Result<()> {
+        let value = u32::from_le_bytes(data.try_into().unwrap());
         *(if offset == ADDRESS { &mut self.address } else { &mut self.data }) = value;
         let starts =
             if self.quirk == Quirk::WriteOnlyAddress { offset == ADDRESS && value & 1 == 0 } else { offset != ADDRESS };
@@ -82,7 +82,7 @@ fn card(profile: &str, stored_types: [StoredType; 2], quirk: Quirk) -> (Model, B
     let model = Model::new(&simulator, simulator.find("host-1").unwrap(), setup).unwrap();
     let space = Space { device: model.open(), quirk, address: 0, data: 0, operation: 0 };
     let card = sysfs::Card { device_id: model.profile().device_id, ..Default::default() };
-    (model, port::firmware::through(Box::new(space), &card).unwrap())
+    (model, connectx::flash::through(Box::new(space), &card).unwrap())
 }
 
 fn stored(firmware: &mut Box<dyn Firmware>) -> [sysfs::PortType; 2] {

@@ -1,11 +1,11 @@
 //! The link type in an mlx5 card's flash, on the adapter model. Stock mstconfig judges both in tests/guest_host.
 
 use std::fs;
-use std::io;
 
-use port::firmware::{ConfigSpace, Firmware, FirmwareError, Reset};
+use cards::{Model, Profile, Setup};
+use connectx::flash::{Firmware, FirmwareError, Reset};
+use hw::config::ConfigSpace;
 use serde_json::{Value, json};
-use sim::model::{Model, Profile, Setup};
 use support::{Ran, Run, Served};
 use sysfs::PortType::{self, Auto, Eth, Ib};
 use sysfs::{Card, Family, PciAddress, PortMode};
@@ -23,11 +23,13 @@ const ARM_RESET: u32 = 0x9028_0201;
 struct Space(Model, Option<(u32, u32)>);
 
 impl ConfigSpace for Space {
-    fn read(&mut self, offset: u16) -> io::Result<u32> {
-        Ok(self.0.read_config(offset))
+    fn read_config(&mut self, offset: u16, data: &mut [u8]) -> hw::Result<()> {
+        data.copy_from_slice(&self.0.read_config(offset).to_le_bytes());
+        Ok(())
     }
 
-    fn write(&mut self, offset: u16, value: u32) -> io::Result<()> {
+    fn write_config(&mut self, offset: u16, data: &[u8]) -> hw::Result<()> {
+        let value = u32::from_le_bytes(data.try_into().unwrap());
         let swapped = self.1.filter(|(word, _)| (offset, value) == (DATA, *word));
         self.0.write_config(offset, swapped.map_or(value, |(_, other)| other));
         Ok(())
@@ -48,7 +50,7 @@ fn open(space: Space, function: u8, seen: PortType) -> Result<Box<dyn Firmware>,
         ports: vec![PortMode::fixed(seen)],
         ..Card::default()
     };
-    port::firmware::through(Box::new(space), &card)
+    connectx::flash::through(Box::new(space), &card)
 }
 
 fn function(model: &Model, number: u8, seen: PortType) -> Box<dyn Firmware> {

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use port::config::Config;
+use daemon::config::Config;
 use support::{Run, qpzero};
 
 fn shipped(name: &str) -> String {

@@ -43,7 +43,7 @@ impl Site {
     }
 
     fn await_state(&self, port: u8, state: PortState) {
-        let status = || port::devices(&selector(&self.served, None)).unwrap()[0].ports[usize::from(port) - 1].state;
+        let status = || client::devices(&selector(&self.served, None)).unwrap()[0].ports[usize::from(port) - 1].state;
         wait_until(&format!("port {port} is {state:?}"), || status() == state);
     }
 

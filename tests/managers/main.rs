@@ -55,18 +55,18 @@ fn masters(guids: &[u64]) -> Vec<(u64, String)> {
     guids.iter().map(|guid| (*guid, "master".into())).collect()
 }
 
-fn selector(served: &Served, port: Option<u8>) -> port::Selector {
-    port::Selector { socket: Some(served.socket()), device: None, port }
+fn selector(served: &Served, port: Option<u8>) -> client::Selector {
+    client::Selector { socket: Some(served.socket()), device: None, port }
 }
 
 /// The GUIDs of the first host's two ports.
 fn guids(served: &Served) -> [u64; 2] {
-    let device = port::devices(&selector(served, None)).unwrap().remove(0);
+    let device = client::devices(&selector(served, None)).unwrap().remove(0);
     [0, 1].map(|index| device.ports[index].guid)
 }
 
 fn look(served: &Served, port: u8) -> Discovered {
-    discover(&mut *port::open(&selector(served, Some(port))).unwrap(), &Options::default(), drop).unwrap()
+    discover(&mut *client::open(&selector(served, Some(port))).unwrap(), &Options::default(), drop).unwrap()
 }
 
 fn lids(found: &Discovered) -> BTreeMap<u64, u16> {

@@ -46,7 +46,7 @@ impl Subnet {
     }
 
     pub fn host(&self, name: &str) -> Host {
-        let client = port::Client::connect(&self.served.socket(), name).unwrap();
+        let client = client::Client::connect(&self.served.socket(), name).unwrap();
         Host::new(Box::new(client.open(None, None).unwrap()))
     }
 

@@ -5,11 +5,11 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+use client::Client;
+use daemon::service::{Backend, Handle, PortKey, Service};
 use fabric::NodeId;
 use mad::sa::{self, *};
 use mad::{DeviceStatus, MadPort, Message, Packet, PortError, Registration, Wire, class, method};
-use port::Client;
-use port::service::{Backend, Handle, PortKey, Service};
 use sim::{Clock, Simulator};
 use support::wait_until;
 

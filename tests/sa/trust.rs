@@ -184,7 +184,7 @@ fn the_source_gid_reaches_a_manager_behind_the_socket() {
     let mut host = subnet.host("host-2");
     with_grh(&mut host, 0);
     assert!(is_answered(&mut host));
-    let mut port = port::Client::connect(&subnet.served.socket(), "host-2").unwrap().open(None, None).unwrap();
+    let mut port = client::Client::connect(&subnet.served.socket(), "host-2").unwrap().open(None, None).unwrap();
     take_guid(&mut port, guid("host-3"));
     with_grh(&mut host, 2);
     host.patience.timeout = Duration::from_millis(100);

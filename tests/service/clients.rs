@@ -3,9 +3,9 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
+use client::Client;
 use mad::attr::{NodeInfo, capability};
 use mad::{Address, Attribute, DirectedPath, MadPort, Packet, Pipeline, PortError, Registration, class, method};
-use port::Client;
 use protocol::{Choice, Peer, Request};
 use support::{Run, Served, qpzero, tempdir, wait_until};
 

@@ -5,9 +5,9 @@ use std::os::unix::net::UnixStream;
 use std::process::Command;
 use std::time::Duration;
 
+use client::Client;
 use mad::{Address, MadPort, Packet, Patience, Registration, class, method};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use port::Client;
 use support::{Run, Served, qpzero, qpzero_path, tempdir, wait_until};
 
 #[track_caller]

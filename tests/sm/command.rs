@@ -24,8 +24,8 @@ pub fn sm(served: &Served, flags: &[&str]) -> Command {
 }
 
 pub fn look(served: &Served) -> Discovered {
-    let selector = port::Selector { socket: Some(served.socket()), ..port::Selector::default() };
-    discover(&mut *port::open(&selector).unwrap(), &Options::default(), drop).unwrap()
+    let selector = client::Selector { socket: Some(served.socket()), ..client::Selector::default() };
+    discover(&mut *client::open(&selector).unwrap(), &Options::default(), drop).unwrap()
 }
 
 pub fn lids(served: &Served) -> BTreeMap<u64, u16> {

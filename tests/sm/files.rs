@@ -92,7 +92,7 @@ fn up_refuses_a_reload_of_damaged_files() {
     files.for_each(|file| damage(&served, &mut service, "the config is not reloaded", file));
 
     write(&served, "opensm.conf", "");
-    let refusal = port::Client::connect(&served.folder().join("up"), "").unwrap().reload().unwrap_err();
+    let refusal = client::Client::connect(&served.folder().join("up"), "").unwrap().reload().unwrap_err();
     assert!(refusal.to_string().contains("opensm.conf gave settings and now gives none"), "{refusal}");
     assert_eq!(keys(&served, "up"), before);
 }

@@ -203,13 +203,13 @@ fn an_unconfigured_manager_leaves_the_subnet_to_opensm_whichever_starts_first() 
     await_master(&served, &mut stock, "host-8");
     wait_until("the tenants are set up", has_tenant);
 
-    let selector = port::Selector { socket: Some(served.socket()), ..port::Selector::default() };
+    let selector = client::Selector { socket: Some(served.socket()), ..client::Selector::default() };
     let mut setup = sm::Setup::default();
     (setup.policy.unconfigured, setup.policy.config.sminfo_polling_timeout) = (true, 100);
     let control = sm::Control::default();
     let role = || control.outcomes().pop().map(|outcome| outcome.role);
     let steering = control.clone();
-    let manager = std::thread::spawn(move || sm::run(&mut *port::open(&selector).unwrap(), &setup, &steering));
+    let manager = std::thread::spawn(move || sm::run(&mut *client::open(&selector).unwrap(), &setup, &steering));
     wait_until("ours stands by", || role() == Some(sm::Role::Standby));
     // SIGHUP makes OpenSM sweep, and look for a manager to hand over to.
     let sweeps = || fs::read_to_string(served.folder().join("osm.log")).unwrap().matches("SUBNET UP").count();

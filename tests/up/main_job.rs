@@ -75,7 +75,7 @@ fn a_type_in_flash_is_compared_with_the_config_and_left_as_it_is() {
 
 #[test]
 fn every_profile_with_qp0_brings_the_fabric_up() {
-    for profile in sim::model::Profile::ALL.into_iter().filter(|profile| !PROFILES.contains(&profile.name)) {
+    for profile in cards::Profile::ALL.into_iter().filter(|profile| !PROFILES.contains(&profile.name)) {
         let report = json(&once(&["--profile", profile.name]).ok());
         assert_eq!(ports(&report), vec!["ib Active"; profile.ports().into()], "{}", profile.name);
     }

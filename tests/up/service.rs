@@ -2,9 +2,9 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::net::UnixDatagram;
 use std::time::Duration;
 
+use client::Client;
 use mad::{LinkLayer, MadPort, PortState, PortStatus};
 use nix::sys::signal::Signal;
-use port::Client;
 use support::{Run, Served, qpzero};
 
 use crate::{CARDS, Files};

@@ -1,8 +1,8 @@
 //! Functions that may not use QP0.
 
+use cards::{Model, Profile, Setup};
 use mad::attr::ClassPortInfo;
 use mad::{Address, Attribute, MadPort, Packet, Pipeline, class, method};
-use sim::model::{Model, Profile, Setup};
 use support::{Run, Served, qpzero};
 
 use crate::{json, once, ports, subnets};
@@ -44,7 +44,8 @@ fn under_another_host_s_manager_it_serves_qp1_both_ways() {
         let setup = Setup { profile: Profile::named(name).unwrap(), ..Setup::default() };
         let model = Model::new(&simulator, simulator.find("host-9").unwrap(), setup).unwrap();
         let opened =
-            port::verbs::own(model.open(), &drivers::Options { name: name.into(), ..Default::default() }, ()).unwrap();
+            daemon::verbs::own(model.open(), &connectx::Options { name: name.into(), ..Default::default() }, ())
+                .unwrap();
         let mut other = simulator.open(simulator.find("host-1").unwrap(), 1).unwrap();
         sm::run(&mut other, &sm::Setup { once: true, ..Default::default() }, &sm::Control::default()).unwrap();
 

@@ -34,10 +34,10 @@ pub fn modelled([first, second]: [&str; 2]) -> (Simulator, [Port; 2]) {
     let options = sim::Options { clock: Clock::Real, ..Default::default() };
     let simulator = Simulator::new(&fabric::generate("demo").unwrap(), options);
     let cards = [("host-2", first), ("host-9", second)].map(|(host, profile)| {
-        let setup = sim::model::Setup { profile: sim::model::Profile::named(profile).unwrap(), ..Default::default() };
-        let model = sim::model::Model::new(&simulator, simulator.find(host).unwrap(), setup).unwrap();
-        let options = drivers::Options { name: profile.into(), ..Default::default() };
-        port::verbs::own(model.open(), &options, ()).unwrap().device
+        let setup = cards::Setup { profile: cards::Profile::named(profile).unwrap(), ..Default::default() };
+        let model = cards::Model::new(&simulator, simulator.find(host).unwrap(), setup).unwrap();
+        let options = connectx::Options { name: profile.into(), ..Default::default() };
+        daemon::verbs::own(model.open(), &options, ()).unwrap().device
     });
     // The manager is on a third host, so each card's own thread must answer it.
     let mut manager = simulator.open(simulator.find("host-1").unwrap(), 1).unwrap();

@@ -83,7 +83,7 @@ pub trait Card: Send {
 
     /// The card's verbs. Their descriptors become readable only while someone polls or [arms](Self::arm) the card.
     /// Drop them, and all that was made from them, before unloading: the card is reset if any is left.
-    fn verbs(&mut self) -> Result<crate::verbs::Backend>;
+    fn verbs(&mut self) -> Result<::verbs::Backend>;
 
     /// The oldest event not yet taken. Without one, this only reads memory.
     fn next_event(&mut self) -> Result<Option<Event>>;

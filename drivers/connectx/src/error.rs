@@ -50,7 +50,7 @@ impl From<Error> for PortError {
     }
 }
 
-impl From<Error> for crate::verbs::Error {
+impl From<Error> for ::verbs::Error {
     fn from(error: Error) -> Self {
         match error {
             Error::Pci(_) | Error::Command { .. } | Error::Unsupported(_) => Self::refused(error.to_string()),

@@ -1,8 +1,10 @@
 //! ConnectX drivers. [`load`] makes a [`Card`] of a PCI function, and nothing above knows which driver that took.
 
 mod card;
+mod common;
 mod dma;
 mod error;
+pub mod flash;
 mod function;
 mod headers;
 mod mlx4;
@@ -11,11 +13,8 @@ mod notify;
 mod opcode;
 mod port_tables;
 mod port_types;
-pub mod rdma_core;
 mod ring;
-mod shell;
 mod trace;
-pub mod verbs;
 
 pub use card::{Card, Event, Facts, Options, PortFacts};
 pub use error::{Error, Result};

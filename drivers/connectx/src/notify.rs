@@ -7,7 +7,7 @@ use std::os::unix::net::UnixDatagram;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use crate::verbs::Event;
+use ::verbs::Event;
 
 /// A descriptor that one thread makes readable for another.
 struct Signal {
@@ -140,9 +140,9 @@ impl Listeners {
     }
 
     /// Fails once the card has, after which its doorbells must be left alone.
-    pub fn check_card(&self) -> crate::verbs::Result<()> {
+    pub fn check_card(&self) -> ::verbs::Result<()> {
         match self.has_failed.load(SeqCst) {
-            true => Err(crate::verbs::Error::failed("the card has failed or was unloaded; open it again")),
+            true => Err(::verbs::Error::failed("the card has failed or was unloaded; open it again")),
             false => Ok(()),
         }
     }

@@ -79,7 +79,6 @@ pub enum Kind {
 
 /// Where a datagram came from.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Sender {
     /// Its queue pair's number.
     pub queue_pair: u32,

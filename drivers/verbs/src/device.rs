@@ -21,13 +21,7 @@ struct Opened {
 
 /// A provider, which is good only for [`device_of`]. Its own calls trust the API's checks and order of dropping, so
 /// nobody else may make them.
-///
-/// ```compile_fail,E0616
-/// fn bypass(backend: qpzero_drivers::verbs::Backend) {
-///     let _ = backend.0.domain();
-/// }
-/// ```
-pub struct Backend(pub(crate) Box<dyn Provider>);
+pub struct Backend(pub Box<dyn Provider>);
 
 /// The device of a provider. `owner` is dropped after it.
 pub fn device_of(Backend(provider): Backend, owner: impl Any + Send + Sync) -> Device {
@@ -36,7 +30,6 @@ pub fn device_of(Backend(provider): Backend, owner: impl Any + Send + Sync) -> D
 
 /// Where a port is.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub struct PortAddress {
     /// What InfiniBand routes by.
     pub lid: u16,
@@ -46,7 +39,6 @@ pub struct PortAddress {
 
 /// A port at one moment.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct PortInfo {
     /// Whether it is an Ethernet port.
     pub is_ethernet: bool,

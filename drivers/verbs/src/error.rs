@@ -38,15 +38,15 @@ impl Error {
         self.kind
     }
 
-    pub(crate) fn refused(text: impl Into<Cow<'static, str>>) -> Self {
+    pub fn refused(text: impl Into<Cow<'static, str>>) -> Self {
         error_of(ErrorKind::Refused, text)
     }
 
-    pub(crate) fn failed(text: impl Into<Cow<'static, str>>) -> Self {
+    pub fn failed(text: impl Into<Cow<'static, str>>) -> Self {
         error_of(ErrorKind::Failed, text)
     }
 
-    pub(crate) fn of_completion_queue() -> Self {
+    pub fn of_completion_queue() -> Self {
         Self::failed("the card reports an error of this completion queue; drop its queue pairs, and make new queues")
     }
 }

@@ -4,7 +4,6 @@
 //! Two rules make it safe. A buffer that is posted moves into its queue, and comes back only in its completion. And
 //! each object keeps alive what it was made from, so any order of dropping destroys them in the right one.
 
-#![deny(missing_docs)]
 // A refused request gives its buffers back, and boxing them would allocate on the hot path.
 #![allow(clippy::result_large_err)]
 
@@ -12,8 +11,11 @@ mod completion;
 mod device;
 mod error;
 mod memory;
-pub(crate) mod provider;
+#[allow(missing_docs)]
+pub mod provider;
 mod queue_pair;
+#[allow(missing_docs)]
+pub mod rdma_core;
 #[cfg(test)]
 mod tests;
 mod work;

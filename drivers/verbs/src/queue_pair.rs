@@ -14,7 +14,6 @@ use super::{CompletionQueue, Error, PortAddress, ProtectionDomain, ReceiveQueue,
 
 /// What a queue pair carries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Transport {
     /// RC: messages, RDMA and atomics, in order and without loss, to the one peer that it is connected to.
     Reliable,

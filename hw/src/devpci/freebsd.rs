@@ -12,6 +12,7 @@ use nix::errno::Errno;
 
 use super::System;
 use super::abi::{self, BarMmap, ConfigIo, MemoryExtract, Selector};
+use crate::config::ConfigSpace;
 use crate::mapping::{Bar, HostMemory, Mapping};
 use crate::{DmaMemory, Error, MAX_DMA_SIZE, Region, Registers, Result};
 
@@ -88,18 +89,26 @@ fn large_page_index() -> io::Result<c_int> {
     index.map(|index| index as c_int).ok_or_else(|| io::Error::other("the kernel offers no 2 MiB pages"))
 }
 
+impl ConfigSpace for FreeBsd {
+    fn read_config(&mut self, offset: u16, data: &mut [u8]) -> Result<()> {
+        let value = self.config_request(ConfigRequest::Read, offset, data.len(), 0);
+        let value = value.map_err(|error| Error::system(format!("read PCI configuration at {offset:#x}"), error))?;
+        data.copy_from_slice(&value.to_le_bytes()[..data.len()]);
+        Ok(())
+    }
+
+    fn write_config(&mut self, offset: u16, data: &[u8]) -> Result<()> {
+        let mut bytes = [0; 4];
+        bytes[..data.len()].copy_from_slice(data);
+        let written = self.config_request(ConfigRequest::Write, offset, data.len(), u32::from_le_bytes(bytes));
+        written.map(drop).map_err(|error| Error::system(format!("write PCI configuration at {offset:#x}"), error))
+    }
+}
+
 // SAFETY: the function is the kernel's own, and each object is created exclusively, with mode 0600.
 unsafe impl System for FreeBsd {
     fn has_driver(&mut self) -> io::Result<bool> {
         Ok(self.config_request(ConfigRequest::Attached, 0, 0, 0)? != 0)
-    }
-
-    fn read_config(&mut self, register: u16, width: usize) -> io::Result<u32> {
-        self.config_request(ConfigRequest::Read, register, width, 0)
-    }
-
-    fn write_config(&mut self, register: u16, width: usize, value: u32) -> io::Result<()> {
-        self.config_request(ConfigRequest::Write, register, width, value).map(drop)
     }
 
     fn map_bar(&mut self, register: u16) -> io::Result<Box<dyn Registers>> {

@@ -27,15 +27,9 @@ use crate::{
 ///
 /// The function must be as [`PciDevice`] demands. Large pages must be new, and touched by nothing but it and the caller.
 #[allow(unsafe_code, reason = "a device writes to memory behind the compiler's back")]
-pub unsafe trait System: Send {
+pub unsafe trait System: ConfigSpace + Send {
     /// PCIOCATTACHED.
     fn has_driver(&mut self) -> io::Result<bool>;
-
-    /// PCIOCREAD.
-    fn read_config(&mut self, register: u16, width: usize) -> io::Result<u32>;
-
-    /// PCIOCWRITE.
-    fn write_config(&mut self, register: u16, width: usize, value: u32) -> io::Result<()>;
 
     /// PCIOCBARMMAP. The BAR is named by its place in configuration space, and memory decoding must be on.
     fn map_bar(&mut self, register: u16) -> io::Result<Box<dyn Registers>>;
@@ -142,26 +136,22 @@ impl<S: System> DevPci<S> {
     }
 }
 
+impl<S: System> ConfigSpace for DevPci<S> {
+    fn read_config(&mut self, offset: u16, data: &mut [u8]) -> Result<()> {
+        self.system.read_config(offset, data)
+    }
+
+    fn write_config(&mut self, offset: u16, data: &[u8]) -> Result<()> {
+        self.system.write_config(offset, data)
+    }
+}
+
 // SAFETY: `System` vouches for the function and its pages. A region is handed out again only when its last user has
 // dropped it.
 #[allow(unsafe_code, reason = "a device vouches for its DMA")]
 unsafe impl<S: System> PciDevice for DevPci<S> {
     fn name(&self) -> &str {
         &self.address
-    }
-
-    fn read_config(&mut self, offset: u16, data: &mut [u8]) -> Result<()> {
-        let value = self.system.read_config(offset, data.len());
-        let value = value.map_err(|error| Error::system(format!("read PCI configuration at {offset:#x}"), error))?;
-        data.copy_from_slice(&value.to_le_bytes()[..data.len()]);
-        Ok(())
-    }
-
-    fn write_config(&mut self, offset: u16, data: &[u8]) -> Result<()> {
-        let mut bytes = [0; 4];
-        bytes[..data.len()].copy_from_slice(data);
-        let written = self.system.write_config(offset, data.len(), u32::from_le_bytes(bytes));
-        written.map_err(|error| Error::system(format!("write PCI configuration at {offset:#x}"), error))
     }
 
     fn map_bar(&mut self, index: u8) -> Result<Box<dyn Registers>> {

@@ -172,13 +172,7 @@ fn pinning_error(len: usize, error: Errno) -> Error {
     }
 }
 
-// SAFETY: each region is a new anonymous mapping, and the kernel gives the function to one owner at a time.
-#[allow(unsafe_code, reason = "a device vouches for its DMA")]
-unsafe impl PciDevice for Vfio {
-    fn name(&self) -> &str {
-        &self.address
-    }
-
+impl ConfigSpace for Vfio {
     fn read_config(&mut self, offset: u16, data: &mut [u8]) -> Result<()> {
         let read = self.device.read_exact_at(data, self.config_offset + u64::from(offset));
         read.map_err(|error| Error::system(format!("read PCI configuration at {offset:#x}"), error))
@@ -191,6 +185,14 @@ unsafe impl PciDevice for Vfio {
             Some((at, original)) if at == offset => self.restore_sizes(at, original),
             _ => Ok(()),
         }
+    }
+}
+
+// SAFETY: each region is a new anonymous mapping, and the kernel gives the function to one owner at a time.
+#[allow(unsafe_code, reason = "a device vouches for its DMA")]
+unsafe impl PciDevice for Vfio {
+    fn name(&self) -> &str {
+        &self.address
     }
 
     fn map_bar(&mut self, index: u8) -> Result<Box<dyn Registers>> {

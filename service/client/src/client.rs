@@ -12,8 +12,8 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use protocol::{Choice, Reply, Request};
 
 use crate::convert::{from_device, from_peer, from_port, to_peer};
-use crate::firmware::ConfigSpace;
 use crate::stream::{Buffer, Scratch};
+use hw::config::ConfigSpace;
 
 /// Longer than a firmware command may take (60 s), which is the longest that the service is ever away.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(90);
@@ -51,7 +51,7 @@ impl Client {
         Self::over(UnixStream::connect(path)?, host)
     }
 
-    pub(crate) fn over(socket: UnixStream, host: &str) -> io::Result<Self> {
+    pub fn over(socket: UnixStream, host: &str) -> io::Result<Self> {
         socket.set_nonblocking(true)?;
         let (unsent, unread, scratch, early) = Default::default();
         let mut client = Self { socket, unsent, unread, scratch, early };
@@ -222,14 +222,24 @@ impl MadPort for Client {
 
 /// That of the service's modelled card.
 impl ConfigSpace for Client {
-    fn read(&mut self, offset: u16) -> io::Result<u32> {
-        let word = |reply: Reply| if let Reply::Word { word } = reply { Some(word) } else { None };
-        self.call(&Request::ReadModel { offset }, word).map_err(io::Error::other)
+    fn read_config(&mut self, offset: u16, data: &mut [u8]) -> hw::Result<()> {
+        let bytes = |reply: Reply| match reply {
+            Reply::Word { word } => word.to_le_bytes().get(usize::from(offset % 4)..)?.get(..data.len()).map(Vec::from),
+            _ => None,
+        };
+        let bytes = self.call(&Request::ReadModel { offset: offset & !3 }, bytes).map_err(out_of_reach)?;
+        data.copy_from_slice(&bytes);
+        Ok(())
     }
 
-    fn write(&mut self, offset: u16, word: u32) -> io::Result<()> {
-        self.call(&Request::WriteModel { offset, word }, done).map_err(io::Error::other)
+    fn write_config(&mut self, offset: u16, data: &[u8]) -> hw::Result<()> {
+        let word = u32::from_le_bytes(data.try_into().map_err(out_of_reach)?);
+        self.call(&Request::WriteModel { offset, word }, done).map_err(out_of_reach)
     }
+}
+
+fn out_of_reach(cause: impl std::error::Error + Send + Sync + 'static) -> hw::Error {
+    hw::Error::system("reach the modelled card", io::Error::other(cause))
 }
 
 impl Drop for Client {

@@ -2,7 +2,7 @@
 
 use mad::{Address, DeviceStatus, GlobalRoute, LinkLayer, NodeKind, PortState, PortStatus, Rate, Speed, Width};
 
-pub(crate) fn to_peer(address: &Address) -> protocol::Peer {
+pub fn to_peer(address: &Address) -> protocol::Peer {
     let Address { lid, qp, qkey, sl, path_bits, pkey_index, global } = *address;
     let global = global.map(|GlobalRoute { gid, gid_index, hop_limit, traffic_class, flow_label }| {
         protocol::GlobalRoute { gid, gid_index, hop_limit, traffic_class, flow_label }
@@ -10,7 +10,7 @@ pub(crate) fn to_peer(address: &Address) -> protocol::Peer {
     protocol::Peer { lid, qp, qkey, sl, path_bits, pkey_index, global }
 }
 
-pub(crate) fn from_peer(peer: protocol::Peer) -> Address {
+pub fn from_peer(peer: protocol::Peer) -> Address {
     let protocol::Peer { lid, qp, qkey, sl, path_bits, pkey_index, global } = peer;
     let global = global.map(|protocol::GlobalRoute { gid, gid_index, hop_limit, traffic_class, flow_label }| {
         GlobalRoute { gid, gid_index, hop_limit, traffic_class, flow_label }
@@ -18,7 +18,7 @@ pub(crate) fn from_peer(peer: protocol::Peer) -> Address {
     Address { lid, qp, qkey, sl, path_bits, pkey_index, global }
 }
 
-pub(crate) fn to_port(status: PortStatus) -> protocol::Port {
+pub fn to_port(status: PortStatus) -> protocol::Port {
     let PortStatus { number, physical_state, lid, lmc, sm_lid, sm_sl, capability_mask, gid_prefix, guid, .. } = status;
     protocol::Port {
         number,
@@ -39,7 +39,7 @@ pub(crate) fn to_port(status: PortStatus) -> protocol::Port {
     }
 }
 
-pub(crate) fn from_port(port: protocol::Port) -> PortStatus {
+pub fn from_port(port: protocol::Port) -> PortStatus {
     let protocol::Port { number, physical_state, lid, lmc, sm_lid, sm_sl, capability_mask, gid_prefix, guid, .. } =
         port;
     let width = Width::ALL.into_iter().find(|width| width.lanes() == port.lanes);
@@ -64,13 +64,13 @@ pub(crate) fn from_port(port: protocol::Port) -> PortStatus {
     }
 }
 
-pub(crate) fn to_device(status: DeviceStatus) -> protocol::Device {
+pub fn to_device(status: DeviceStatus) -> protocol::Device {
     let DeviceStatus { name, kind, model, firmware_version, hardware_version, node_guid, system_guid, ports } = status;
     let (node_type, ports) = (kind as u8, ports.into_iter().map(to_port).collect());
     protocol::Device { name, node_type, model, firmware_version, hardware_version, node_guid, system_guid, ports }
 }
 
-pub(crate) fn from_device(device: protocol::Device) -> DeviceStatus {
+pub fn from_device(device: protocol::Device) -> DeviceStatus {
     let protocol::Device { name, node_type, model, firmware_version, hardware_version, node_guid, system_guid, ports } =
         device;
     let kind = NodeKind::from_code(node_type).unwrap_or(NodeKind::Adapter);

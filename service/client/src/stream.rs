@@ -8,7 +8,7 @@ const KEPT_CAPACITY: usize = 1 << 20;
 
 /// Bytes that are added at the back and used up from the front.
 #[derive(Default)]
-pub(crate) struct Buffer {
+pub struct Buffer {
     bytes: Vec<u8>,
     start: usize,
 }
@@ -60,7 +60,7 @@ impl Buffer {
 }
 
 /// Room for one read.
-pub(crate) struct Scratch(Box<[u8]>);
+pub struct Scratch(Box<[u8]>);
 
 impl Default for Scratch {
     fn default() -> Self {

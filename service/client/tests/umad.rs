@@ -7,7 +7,7 @@ use mad::{
     Address, AgentId, Attribute, DirectedPath, Layout, LinkLayer, MadPort, Message, NodeKind, Packet, Patience,
     PortError, Registration, Time, class, method,
 };
-use qpzero_port::umad::{UmadPort, list};
+use qpzero_client::umad::{UmadPort, list};
 use support::{Run, Served};
 use sysfs::System;
 

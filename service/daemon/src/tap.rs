@@ -7,12 +7,12 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use drivers::verbs::{
-    self, Buffer, CompletionQueue, Device, ErrorKind, Kind, QueuePair, QueuePairOptions, Status, Transport, Work,
-};
 use hw::tap::Tap;
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, poll};
+use verbs::{
+    self, Buffer, CompletionQueue, Device, ErrorKind, Kind, QueuePair, QueuePairOptions, Status, Transport, Work,
+};
 
 /// Frames in each direction.
 const DEPTH: u32 = 256;

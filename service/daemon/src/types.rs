@@ -4,7 +4,7 @@
 use sysfs::{Card, ChangeError, PortMode, PortType, Step, System, describe};
 
 use crate::config::{CardConfig, CardMatch, Config, ConfigError, Driver};
-use crate::firmware::{self, Abilities, Firmware, FirmwareError};
+use connectx::flash::{self, Abilities, Firmware, FirmwareError};
 
 #[derive(Debug, thiserror::Error)]
 pub enum TypeError {
@@ -109,7 +109,7 @@ pub fn change(system: &System, card: &Card, wanted: &[PortType]) -> Result<Vec<P
     system.change_port_types(card, wanted).map_err(|cause| {
         let advice = match &cause {
             ChangeError::Refused { wanted, now, .. } => {
-                let abilities = firmware::open(system, card).and_then(|mut firmware| firmware.abilities());
+                let abilities = flash::open(system, card).and_then(|mut firmware| firmware.abilities());
                 format!(". {}", advice(abilities.ok(), wanted, now))
             }
             _ => String::new(),

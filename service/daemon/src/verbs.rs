@@ -4,9 +4,9 @@ use std::any::Any;
 use std::fmt::Display;
 use std::sync::Arc;
 
-use drivers::verbs::{Device, Error, ErrorKind, Result, device_of, error_of};
 use hw::PciDevice;
 use sysfs::{Card, System};
+use verbs::{Device, Error, ErrorKind, Result, device_of, error_of};
 
 use crate::config::{CardMatch, Config, Driver};
 use crate::owner::{News, Offers, Poller};
@@ -15,7 +15,7 @@ use crate::vfio;
 /// What keeps a card under our driver running: the thread that answers its subnet manager, and the claim on it.
 pub struct Owner {
     pub poller: Poller,
-    pub facts: drivers::Facts,
+    pub facts: connectx::Facts,
     _claim: Box<dyn Any + Send + Sync>,
 }
 
@@ -45,12 +45,12 @@ pub fn open(config: &Config, wanted: Option<&str>) -> Result<Opened> {
     let allowed = vfio::Take { force: false, no_iommu: entry.unsafe_no_iommu };
     let mut claim = vfio::take(&system, card, &allowed).map_err(refused)?;
     let name = card.name.clone().unwrap_or_else(|| card.address.to_string());
-    let options = drivers::Options {
+    let options = connectx::Options {
         description: node_description(&name),
         name,
         port_types: crate::types::wanted(entry, card).into(),
         take_over: claim.take_over(),
-        ..drivers::Options::default()
+        ..connectx::Options::default()
     };
     let opened = own(claim.open().map_err(refused)?, &options, std::sync::Mutex::new(claim))?;
     let loaded = Card {
@@ -64,9 +64,9 @@ pub fn open(config: &Config, wanted: Option<&str>) -> Result<Opened> {
 }
 
 /// Loads a card and starts the thread that keeps its ports answering. `claim` is dropped after the card is unloaded.
-pub fn own(device: Box<dyn PciDevice>, options: &drivers::Options, claim: impl Any + Send + Sync) -> Result<Opened> {
+pub fn own(device: Box<dyn PciDevice>, options: &connectx::Options, claim: impl Any + Send + Sync) -> Result<Opened> {
     let failed = |error: &dyn Display| error_of(ErrorKind::Failed, format!("{}: {error}", options.name));
-    let mut card = drivers::load(device, options).map_err(|error| failed(&error))?;
+    let mut card = connectx::load(device, options).map_err(|error| failed(&error))?;
     let provider = card.verbs().map_err(|error| failed(&error))?;
     let facts = card.facts().clone();
     // The program learns of a failure from its device's events.
@@ -88,8 +88,8 @@ pub fn node_description(device: &str) -> Option<String> {
 }
 
 fn open_kernels(wanted: Option<&str>) -> Result<Device> {
-    let names = drivers::rdma_core::names()?;
-    let open = |name: &str| Ok(device_of(drivers::rdma_core::open(name)?, ()));
+    let names = verbs::rdma_core::names()?;
+    let open = |name: &str| Ok(device_of(verbs::rdma_core::open(name)?, ()));
     let is_active =
         |device: &Device| (1..=device.port_count()).any(|port| device.port(port).is_ok_and(|port| port.is_active));
     match (wanted, names.first()) {

@@ -10,7 +10,7 @@ use super::bytes::be64;
 use super::config::{CONFIG_SIZE, Config};
 use super::record::{Counts, Record, Rule, Verdict, refusal, require};
 use super::{Cable, Fault, PortType, Profile, Setup};
-use crate::{Card, Frame, PortEvent, Relay};
+use sim::{Card, Frame, PortEvent, Relay};
 
 pub(crate) struct Board {
     pub profile: &'static Profile,

@@ -2,7 +2,7 @@
 
 use super::bytes::{be16, be24, be32, only_known_bits};
 use super::record::{Rule, Verdict, require};
-use crate::Header;
+use sim::Header;
 
 const LRH: usize = 8;
 pub(crate) const GRH: usize = 40;
@@ -92,11 +92,4 @@ pub(crate) fn build(header: &Header, payload: &[u8]) -> Vec<u8> {
         padding,
     ]
     .concat()
-}
-
-impl Header {
-    /// Whether a queue pair with this P_Key takes the packet: the partition must match, and one end be a full member.
-    pub(crate) fn is_in_partition(&self, own: u16) -> bool {
-        (own ^ self.pkey) & 0x7fff == 0 && (own | self.pkey) & 0x8000 != 0
-    }
 }

@@ -2,18 +2,23 @@
 //!
 //! They are written from Linux's drivers and share no layout with ours, so that the two cannot agree on a mistake.
 //! They refuse what a card would refuse or choke on, and keep a record of that. They carry MADs, unreliable
-//! datagrams, reliable connections and Ethernet frames. This module has what the families share.
+//! datagrams, reliable connections and Ethernet frames.
 
 mod board;
-pub(crate) mod bus;
-pub(crate) mod bytes;
-pub(crate) mod config;
-pub(crate) mod headers;
+mod bus;
+mod bytes;
+mod config;
+mod headers;
 mod local;
+mod mlx4;
+mod mlx5;
 mod profile;
-pub(crate) mod record;
-pub(crate) mod segments;
+mod record;
+mod segments;
 mod shared;
+mod transport;
+#[cfg(target_os = "linux")]
+mod vfio_user;
 
 use std::fs::File;
 use std::sync::Arc;
@@ -26,7 +31,10 @@ pub use record::{Command, Counts, Refusal, Rule};
 pub(crate) use self::board::{Board, Chip};
 pub(crate) use self::profile::Kind;
 pub(crate) use self::shared::Shared;
-use crate::{Error, Frame, Simulator, mlx4, mlx5};
+use sim::{Error, Frame, Simulator};
+
+/// The board id of every modelled card, by which programs can tell one from a real card.
+pub const BOARD_ID: &str = "QPZERO_MODEL";
 
 /// What is plugged into a port.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

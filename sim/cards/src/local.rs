@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use hw::config::ConfigSpace;
 use hw::{DmaMemory, Error, Interrupt, PciDevice, Registers};
 use nix::errno::Errno;
 use nix::sys::eventfd::{EfdFlags, EventFd};
@@ -15,7 +16,7 @@ use super::bus::{Memory, Window};
 use super::config::Shape;
 use super::record::{Rule, refusal};
 use super::shared::Shared;
-use crate::{Clock, Simulator};
+use sim::{Clock, Simulator};
 
 const PAGE: usize = 4096;
 const MAX_ALIGNMENT: u64 = 2 << 20;
@@ -45,13 +46,7 @@ impl LocalDevice {
     }
 }
 
-// SAFETY: each region is a new mapping, which the model reaches only through its bus, as the driver directs.
-#[allow(unsafe_code, reason = "a device vouches for its DMA")]
-unsafe impl PciDevice for LocalDevice {
-    fn name(&self) -> &str {
-        "0000:01:00.0"
-    }
-
+impl ConfigSpace for LocalDevice {
     fn read_config(&mut self, offset: u16, data: &mut [u8]) -> hw::Result<()> {
         self.card.with(|device| device.on_config_read(offset.into(), data));
         Ok(())
@@ -60,6 +55,14 @@ unsafe impl PciDevice for LocalDevice {
     fn write_config(&mut self, offset: u16, data: &[u8]) -> hw::Result<()> {
         self.card.with(|device| device.on_config_write(offset.into(), data));
         Ok(())
+    }
+}
+
+// SAFETY: each region is a new mapping, which the model reaches only through its bus, as the driver directs.
+#[allow(unsafe_code, reason = "a device vouches for its DMA")]
+unsafe impl PciDevice for LocalDevice {
+    fn name(&self) -> &str {
+        "0000:01:00.0"
     }
 
     fn map_bar(&mut self, index: u8) -> hw::Result<Box<dyn Registers>> {

@@ -84,7 +84,7 @@ pub(crate) type Outcome = Result<(), Failure>;
 
 macro_rules! refusal {
     ($rule:expr, $($detail:tt)+) => {
-        $crate::model::Refusal { rule: $rule, detail: format!($($detail)+) }
+        $crate::Refusal { rule: $rule, detail: format!($($detail)+) }
     };
 }
 
@@ -92,7 +92,7 @@ macro_rules! refusal {
 macro_rules! require {
     ($condition:expr, $rule:expr, $($detail:tt)+) => {
         if !$condition {
-            return Err($crate::model::record::refusal!($rule, $($detail)+).into());
+            return Err($crate::record::refusal!($rule, $($detail)+).into());
         }
     };
 }

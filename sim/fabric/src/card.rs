@@ -275,11 +275,11 @@ impl Card {
         self.on_port(port, |network, port| network.set_capability_mask(port, network.card_capabilities(port, mask)));
     }
 
-    pub(crate) fn set_vl_cap(&self, port: u8, code: u8) {
+    pub fn set_vl_cap(&self, port: u8, code: u8) {
         self.on_port(port, |network, port| network.limit_port(port, Some(code), None));
     }
 
-    pub(crate) fn set_mtu_cap(&self, port: u8, code: u8) {
+    pub fn set_mtu_cap(&self, port: u8, code: u8) {
         self.on_port(port, |network, port| network.limit_port(port, None, Some(code)));
     }
 
@@ -297,7 +297,7 @@ impl Card {
     }
 
     /// Joins or leaves the Ethernet segment that all the fabric's cards share.
-    pub(crate) fn set_ethernet_link(&self, port: u8, up: bool) {
+    pub fn set_ethernet_link(&self, port: u8, up: bool) {
         self.on_port(port, |network, port| {
             network.ethernet.retain(|other| *other != port);
             network.ethernet.extend(up.then_some(port));
@@ -305,7 +305,7 @@ impl Card {
     }
 
     /// Every other port on the segment gets the frame, as from a hub.
-    pub(crate) fn send_ethernet(&self, port: u8, frame: &[u8]) {
+    pub fn send_ethernet(&self, port: u8, frame: &[u8]) {
         self.on_port(port, |network, port| {
             let count = if network.ethernet.contains(&port) { network.ethernet.len() } else { 0 };
             for index in 0..count {
@@ -319,7 +319,7 @@ impl Card {
     }
 
     /// Has the waker called at that time too.
-    pub(crate) fn wake_at(&self, time: Time) {
+    pub fn wake_at(&self, time: Time) {
         self.simulator.lock().queue.push(time, Event::Alarm(self.node));
     }
 

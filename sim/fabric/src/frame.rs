@@ -47,7 +47,7 @@ pub struct Extended {
 
 impl Header {
     /// The header of an SMP. A permissive destination makes the source permissive too.
-    pub(crate) fn subnet_management(slid: u16, dlid: u16) -> Self {
+    pub fn subnet_management(slid: u16, dlid: u16) -> Self {
         let slid = if dlid == lid::PERMISSIVE { dlid } else { slid };
         let (vl, opcode, pkey) = (MANAGEMENT_VL, DATAGRAM, DEFAULT_PKEY);
         Self { vl, dlid, slid, opcode, pkey, ..Self::default() }
@@ -55,6 +55,11 @@ impl Header {
 
     pub(crate) fn is_management(&self) -> bool {
         self.vl == MANAGEMENT_VL
+    }
+
+    /// Whether a queue pair with this P_Key takes the packet: the partition must match, and one end be a full member.
+    pub fn is_in_partition(&self, own: u16) -> bool {
+        (own ^ self.pkey) & 0x7fff == 0 && (own | self.pkey) & 0x8000 != 0
     }
 
     pub(crate) fn is_multicast(&self) -> bool {
@@ -74,12 +79,12 @@ pub struct Frame {
 }
 
 impl Frame {
-    pub(crate) fn is_ethernet(&self) -> bool {
+    pub fn is_ethernet(&self) -> bool {
         self.header.opcode == ETHERNET
     }
 
     /// The MAD, if this is a datagram of a MAD's size for the queue pair of its class.
-    pub(crate) fn mad(&self) -> Option<Packet> {
+    pub fn mad(&self) -> Option<Packet> {
         if self.header.opcode != DATAGRAM || self.payload.len() != MAD_SIZE {
             return None;
         }

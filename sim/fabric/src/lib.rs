@@ -1,4 +1,4 @@
-//! A simulated InfiniBand fabric, and models of the adapters that are cabled into it.
+//! A simulated InfiniBand fabric: switches, links and the console.
 //!
 //! Programs reach a [`Simulator`] through a [`SimWire`] on any node, and adapter models through a [`Card`].
 
@@ -14,16 +14,10 @@ mod host;
 #[cfg(target_os = "linux")]
 mod ibsim;
 mod link;
-mod mlx4;
-mod mlx5;
-pub mod model;
 mod network;
 mod queue;
 mod simulator;
-mod transport;
 mod turns;
-#[cfg(target_os = "linux")]
-mod vfio_user;
 mod wire;
 
 pub use agent::Relay;
@@ -36,6 +30,3 @@ pub use network::Statistics;
 pub use simulator::{Clock, Error, Options, Simulator};
 pub use turns::Program;
 pub use wire::SimWire;
-
-/// The board id of every modelled card, by which programs can tell one from a real card.
-pub const BOARD_ID: &str = "QPZERO_MODEL";

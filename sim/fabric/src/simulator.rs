@@ -185,7 +185,7 @@ impl Simulator {
         Ok(locked)
     }
 
-    pub(crate) fn clock(&self) -> Clock {
+    pub fn clock(&self) -> Clock {
         self.shared().clock
     }
 

@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use daemon::service::{Backend, PortKey, Service, Socket};
 use fabric::{NodeId, Topology};
 use mad::{DeviceStatus, PortError, Wire};
-use port::service::{Backend, PortKey, Service, Socket};
 use sim::{Clock, Simulator};
 
 use crate::liar::{Liar, Lies};

@@ -1,4 +1,4 @@
-//! The fuzz targets. Under libFuzzer, `QPZERO_FUZZ_TARGET` chooses one; fuzz/run sees to that.
+//! The fuzz targets. Under libFuzzer, `QPZERO_FUZZ_TARGET` chooses one; tests/fuzz/run sees to that.
 //!
 //! In an ordinary build, `fuzz TARGET FILE...` replays inputs, and `fuzz TARGET` the target's seeds.
 //! Without a target, both list them all.
@@ -12,7 +12,7 @@ mod targets;
 
 // The shim replaces `open`, so it cannot be linked. These are its other parts, where they expect each other.
 #[allow(unsafe_code, dead_code, clippy::missing_safety_doc)]
-#[path = "../../shim/src"]
+#[path = "../../../service/preload/src"]
 mod shim {
     pub mod buffer;
     pub mod devices;

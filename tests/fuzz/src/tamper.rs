@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use hw::config::ConfigSpace;
 use hw::{DmaMemory, Error, Interrupt, PciDevice, Registers};
 
 /// As much as a host lets a driver pin. Firmware that asks for more must make the load fail.
@@ -88,14 +89,7 @@ impl Device {
     }
 }
 
-// SAFETY: regions pass through untouched. The card is misled on purpose, but the model reaches only memory that is
-// mapped for it, and no target borrows the bytes of a buffer.
-#[allow(unsafe_code, reason = "a device vouches for its DMA")]
-unsafe impl PciDevice for Device {
-    fn name(&self) -> &str {
-        self.inner.1.name()
-    }
-
+impl ConfigSpace for Device {
     fn read_config(&mut self, offset: u16, data: &mut [u8]) -> hw::Result<()> {
         self.inner.1.read_config(offset, data).map(|()| self.inner.pass(Way::Config, false, data))
     }
@@ -104,6 +98,15 @@ unsafe impl PciDevice for Device {
         let mut data = data.to_vec();
         self.inner.pass(Way::Config, true, &mut data);
         self.inner.1.write_config(offset, &data)
+    }
+}
+
+// SAFETY: regions pass through untouched. The card is misled on purpose, but the model reaches only memory that is
+// mapped for it, and no target borrows the bytes of a buffer.
+#[allow(unsafe_code, reason = "a device vouches for its DMA")]
+unsafe impl PciDevice for Device {
+    fn name(&self) -> &str {
+        self.inner.1.name()
     }
 
     fn map_bar(&mut self, index: u8) -> hw::Result<Box<dyn Registers>> {

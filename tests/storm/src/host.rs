@@ -4,9 +4,9 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
+use cards::Model;
 use fabric::NodeId;
 use mad::{Address, AgentId, MadPort, Message, Mux, Packet, Patience, PortError, PortStatus, Registration, Time, Wire};
-use sim::model::Model;
 use sim::{Program, Simulator};
 use sysfs::PortType;
 
@@ -132,7 +132,7 @@ impl Machine {
     fn open(&self) -> Result<Box<dyn Wire>, PortError> {
         let Some(model) = &self.model else { return Ok(Box::new(self.simulator.wire(self.node, 1).unwrap())) };
         let port_types = vec![PortType::Ib; model.profile().ports().into()];
-        let mut card = drivers::load(model.open(), &drivers::Options { port_types, ..Default::default() })?;
+        let mut card = connectx::load(model.open(), &connectx::Options { port_types, ..Default::default() })?;
         self.state().loads += 1;
         let (wire, simulator) = (card.take_wire(1).unwrap(), self.simulator.clone());
         Ok(Box::new(CardWire { wire, card, simulator, node: self.node, next_check: Time::ZERO }))
@@ -164,7 +164,7 @@ impl Machine {
 /// A card's wire on the simulated clock, looked after as the service does.
 struct CardWire {
     wire: Box<dyn Wire>,
-    card: Box<dyn drivers::Card>,
+    card: Box<dyn connectx::Card>,
     simulator: Simulator,
     node: NodeId,
     next_check: Time,

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
+use cards::{Model, Profile};
 use fabric::{NodeId, PortId, Topology};
 use fastrand::Rng;
 use mad::Time;
 use sim::Simulator;
-use sim::model::{self, Model, Profile};
 use tempfile::TempDir;
 use tracing::dispatcher::DefaultGuard;
 
@@ -156,7 +156,7 @@ impl Site {
         let folder = tempfile::tempdir().unwrap();
         let start = |manager: &ManagerDesign| {
             let node = cabling.find(&manager.host).unwrap();
-            let card = |name| model::Setup { profile: Profile::named(name).unwrap(), ..model::Setup::default() };
+            let card = |name| cards::Setup { profile: Profile::named(name).unwrap(), ..cards::Setup::default() };
             let model = manager.card.map(|name| Model::new(&simulator, node, card(name)).unwrap());
             // Each host has a disk of its own.
             let disk = folder.path().join(&manager.host);

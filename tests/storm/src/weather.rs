@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
+use cards::Fault;
 use fabric::{NodeId, PortId, Topology};
 use fastrand::Rng;
 use mad::Time;
-use sim::model::Fault;
 
 use crate::host::Kill;
 use crate::site::Site;

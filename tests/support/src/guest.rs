@@ -22,7 +22,7 @@ pub struct Guest {
 /// What came of a script.
 pub struct GuestRun {
     pub ran: Ran,
-    /// The firmware commands, for `sim::model::Command::parse_trace`.
+    /// The firmware commands, for `cards::Command::parse_trace`.
     pub trace: String,
 }
 

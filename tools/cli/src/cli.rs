@@ -6,9 +6,8 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
+pub(crate) use diags::FOUND_A_PROBLEM;
 
-/// Exit status of a command that ran and found a problem.
-pub(crate) const FOUND_A_PROBLEM: u8 = 1;
 /// Exit status of a command that could not run.
 pub(crate) const COULD_NOT_RUN: u8 = 2;
 
@@ -18,13 +17,13 @@ macro_rules! commands {
         #[derive(Parser)]
         #[command(name = "qpzero", version)]
         enum Command {
-            $($(#[$meta])* $variant(Box<crate::$($module)::+::Args>),)*
+            $($(#[$meta])* $variant(Box<$($module)::+::Args>),)*
         }
 
         impl Command {
             fn run(self) -> anyhow::Result<ExitCode> {
                 match self {
-                    $(Self::$variant(args) => crate::$($module)::+::run(*args),)*
+                    $(Self::$variant(args) => $($module)::+::run(*args),)*
                 }
             }
         }
@@ -33,31 +32,31 @@ macro_rules! commands {
 
 commands! {
     // The service.
-    Up => up,
-    Exec => exec,
-    Capture => capture,
+    Up => crate::up,
+    Exec => crate::exec,
+    Capture => crate::capture,
 
     // Cards.
-    Perf => perf,
-    Port => port_mode,
-    Selftest => selftest,
+    Perf => crate::perf,
+    Port => crate::port_mode,
+    Selftest => crate::selftest,
     #[command(hide = true)]
-    Generate => generate,
+    Generate => crate::generate,
 
     // The subnet manager.
-    Sm => manager,
-    Ctl => ctl,
+    Sm => crate::manager,
+    Ctl => crate::ctl,
 
     // Routing.
-    Route => route,
+    Route => crate::route,
 
     // The simulator.
-    Sim => sim,
+    Sim => crate::sim,
 
     // Looking at a fabric.
-    Doctor => doctor,
-    Map => map,
-    Monitor => monitor,
+    Doctor => crate::doctor,
+    Map => crate::map,
+    Monitor => crate::monitor,
 
     // The stock diagnostics.
     Ibstat => diags::ibstat,
@@ -81,7 +80,7 @@ commands! {
     Ibping => diags::ibping,
 
     // The stock client of subnet administration.
-    Saquery => saquery,
+    Saquery => diags::saquery,
 }
 
 /// The whole command tree, for man pages and completions.
@@ -89,8 +88,9 @@ pub fn command() -> clap::Command {
     Command::command()
 }
 
-/// Runs the command that the process's arguments name.
-pub fn main() -> ExitCode {
+/// Runs the command that the process's arguments name. `preload` is the library that `exec` gives its programs.
+pub fn main(preload: &'static [u8]) -> ExitCode {
+    crate::exec::PRELOAD.get_or_init(|| preload);
     crate::logging::start();
     run(with_implied_command(std::env::args_os().collect()))
 }

@@ -1,9 +1,8 @@
-//! The commands and their output.
+//! Our own commands: their arguments and their output.
 
 mod capture;
-pub mod cli;
+mod cli;
 mod ctl;
-pub mod diags;
 mod doctor;
 mod exec;
 mod generate;
@@ -13,11 +12,11 @@ mod map;
 pub mod monitor;
 pub mod perf;
 mod port_mode;
-mod progress;
 mod reach;
 mod route;
-mod saquery;
 mod selftest;
 mod signals;
 mod sim;
 mod up;
+
+pub use cli::{command, main, run};

@@ -21,7 +21,7 @@ struct AboveProgress;
 
 impl Write for AboveProgress {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        crate::progress::above(|| io::stderr().write_all(line)).map(|()| line.len())
+        diags::progress::above(|| io::stderr().write_all(line)).map(|()| line.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {

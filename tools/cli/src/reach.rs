@@ -13,8 +13,8 @@ use mad::{
     Address, Attribute, MadPort, Packet, Patience, Pipeline, PortError, PortState, PortStatus, Time, class, lid, method,
 };
 
-use crate::diags::counters::Capabilities;
-use crate::progress::Progress;
+use diags::counters::Capabilities;
+use diags::progress::Progress;
 
 #[derive(clap::Args, Clone)]
 pub struct Reach {
@@ -47,8 +47,8 @@ pub fn seconds(word: &str) -> Result<Duration, &'static str> {
 }
 
 impl Reach {
-    pub fn selector(&self) -> port::Selector {
-        port::Selector { socket: self.socket.clone(), device: self.device.clone(), port: self.port }
+    pub fn selector(&self) -> client::Selector {
+        client::Selector { socket: self.socket.clone(), device: self.device.clone(), port: self.port }
     }
 
     pub fn m_key(&self) -> u64 {

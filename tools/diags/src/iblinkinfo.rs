@@ -73,7 +73,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 
 fn report(args: &Args, settings: &Settings, out: &mut Output) -> Outcome {
     let administrator = administrator_lid(args.sm_port.as_deref())?;
-    let mut port = port::open(&settings.selector).map_err(|error| Failure::exit(1, error))?;
+    let mut port = client::open(&settings.selector).map_err(|error| Failure::exit(1, error))?;
     let mut session = Session::new(&mut *port, settings)?;
     let names = args.names.load(out);
     let load = |file: &Option<PathBuf>, purpose| {

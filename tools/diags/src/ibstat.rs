@@ -36,7 +36,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 
 /// The local devices, by name.
 pub fn devices(basic: &Basic) -> Result<Vec<DeviceStatus>, String> {
-    let mut devices = port::devices(&basic.selector()).map_err(|error| error.to_string())?;
+    let mut devices = client::devices(&basic.selector()).map_err(|error| error.to_string())?;
     devices.sort_by(|a, b| a.name.cmp(&b.name));
     Ok(devices)
 }

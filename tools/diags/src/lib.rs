@@ -1,30 +1,35 @@
 //! The tools of infiniband-diags, with their flags, standard output and exit status.
 
-pub(crate) mod counters;
-pub(crate) mod dump;
+pub mod counters;
+mod dump;
 mod forwarding;
-pub(crate) mod names;
+pub mod names;
 pub mod number;
-pub(crate) mod options;
-pub(crate) mod output;
+mod options;
+mod output;
+pub mod progress;
 mod scan;
-pub(crate) mod session;
-pub(crate) mod stock_errors;
-pub(crate) mod target;
+mod session;
+mod stock_errors;
+mod target;
 
-pub(crate) mod dump_fts;
-pub(crate) mod ibaddr;
-pub(crate) mod iblinkinfo;
-pub(crate) mod ibnetdiscover;
-pub(crate) mod ibnodes;
-pub(crate) mod ibping;
-pub(crate) mod ibportstate;
-pub(crate) mod ibqueryerrors;
-pub(crate) mod ibroute;
-pub(crate) mod ibstat;
-pub(crate) mod ibstatus;
-pub(crate) mod ibtracert;
-pub(crate) mod perfquery;
-pub(crate) mod sminfo;
-pub(crate) mod smpdump;
-pub(crate) mod smpquery;
+pub mod dump_fts;
+pub mod ibaddr;
+pub mod iblinkinfo;
+pub mod ibnetdiscover;
+pub mod ibnodes;
+pub mod ibping;
+pub mod ibportstate;
+pub mod ibqueryerrors;
+pub mod ibroute;
+pub mod ibstat;
+pub mod ibstatus;
+pub mod ibtracert;
+pub mod perfquery;
+pub mod saquery;
+pub mod sminfo;
+pub mod smpdump;
+pub mod smpquery;
+
+/// Exit status of a command that ran and found a problem.
+pub const FOUND_A_PROBLEM: u8 = 1;

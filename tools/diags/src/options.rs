@@ -43,8 +43,8 @@ pub struct Basic {
 }
 
 impl Basic {
-    pub fn selector(&self) -> port::Selector {
-        port::Selector { socket: self.socket.clone(), ..Default::default() }
+    pub fn selector(&self) -> client::Selector {
+        client::Selector { socket: self.socket.clone(), ..Default::default() }
     }
 }
 
@@ -75,7 +75,7 @@ pub struct Common {
 
 /// The flags, over the configuration files, over the defaults.
 pub struct Settings {
-    pub selector: port::Selector,
+    pub selector: client::Selector,
     pub timeout: Duration,
     pub m_key: u64,
     pub sa_key: u64,
@@ -132,7 +132,7 @@ impl Common {
 impl Settings {
     pub fn open(&self) -> Outcome<Box<dyn MadPort>> {
         let (device, number) = self.port_name();
-        port::open(&self.selector).or_fail(format_args!("Failed to open '{device}' port '{number}'"))
+        client::open(&self.selector).or_fail(format_args!("Failed to open '{device}' port '{number}'"))
     }
 
     /// The chosen port as stock's messages name it.

@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use fabric::text::printable;
 use serde_json::{Map, Value};
 
-use crate::cli::FOUND_A_PROBLEM;
+use crate::FOUND_A_PROBLEM;
 
 /// The status of `exit(-1)`, with which the stock tools fail.
 pub const FAILED: u8 = 255;

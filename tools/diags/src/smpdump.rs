@@ -43,7 +43,7 @@ fn failed(cause: impl std::fmt::Display) -> Failure {
 }
 
 fn query(args: &Args, settings: &Settings, out: &mut Output) -> Outcome {
-    let mut port = port::open(&settings.selector).map_err(failed)?;
+    let mut port = client::open(&settings.selector).map_err(failed)?;
     let mut session = Session::new(&mut *port, settings)?;
     let form = if args.by_path { Form::Path } else { Form::Lid };
     let target = session.find(form, &args.address).map_err(failed)?;

@@ -8,7 +8,7 @@ use mad::{Address, Packet, PortStatus};
 
 use super::{Driver, EVENT_ENTRIES, News, Port};
 use crate::notify::Listeners;
-use crate::{Error, Event, Result, verbs};
+use crate::{Error, Event, Result};
 
 pub struct Adapter<D: Driver> {
     pub driver: D,

@@ -11,8 +11,8 @@ use mad::{Address, DeviceStatus, NodeKind, Packet, PortError, PortStatus, Wire, 
 use super::adapter::Adapter;
 use super::verbs::{Objects, Verbs};
 use super::{Driver, Port};
-use crate::verbs::Backend;
 use crate::{Card, Error, Event, Facts, Options, Result};
+use ::verbs::Backend;
 
 /// The card and its wires reach the adapter through one lock, which one polling thread never finds taken. Unloading
 /// empties it, so no wire keeps memory or the device alive.

@@ -4,8 +4,8 @@ use hw::barrier;
 use mad::Layout;
 
 use crate::dma::Buffer;
-use crate::verbs::provider::{Operation, ReceiveRing, SEGMENTS, Segment};
-use crate::verbs::{RemoteAddress, Result};
+use ::verbs::provider::{Operation, ReceiveRing, SEGMENTS, Segment};
+use ::verbs::{RemoteAddress, Result};
 
 /// `MLX4_OPCODE_*` and `MLX5_OPCODE_*`. With immediate data, a send or write is the next number.
 pub const OPCODE_SEND: u8 = 0x0a;

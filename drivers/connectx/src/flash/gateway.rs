@@ -170,23 +170,23 @@ impl Gateway {
     }
 
     fn get(&mut self, offset: u16) -> Result<u32> {
-        Ok(self.space.read(self.capability + offset)?)
+        Ok(self.space.config32(self.capability + offset)?)
     }
 
     fn set(&mut self, offset: u16, value: u32) -> Result<()> {
-        Ok(self.space.write(self.capability + offset, value)?)
+        Ok(self.space.set_config32(self.capability + offset, value)?)
     }
 }
 
 /// A capability whose last byte is not zero is of another kind (newer mstflint's `mtcr_pciconf_open`).
 fn find_capability(space: &mut dyn ConfigSpace) -> Result<u16> {
-    let mut next = space.read(CAPABILITY_LIST)?;
+    let mut next = space.config32(CAPABILITY_LIST)?;
     for _ in 0..MOST_CAPABILITIES {
         let offset = next as u16 & 0xfc;
         if offset < 0x40 {
             break;
         }
-        let header = space.read(offset)?;
+        let header = space.config32(offset)?;
         if header & 0xff00_00ff == VENDOR_CAPABILITY {
             return Ok(offset);
         }

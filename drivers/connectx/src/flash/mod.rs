@@ -14,7 +14,7 @@ mod window;
 
 use std::io;
 
-pub use space::ConfigSpace;
+use hw::config::ConfigSpace;
 use sysfs::{Card, PortType, System};
 
 #[derive(Debug, thiserror::Error)]
@@ -63,6 +63,15 @@ pub enum FirmwareError {
     NotKept(u8),
     #[error("{cause}. Port {port}'s link type could not be put back, so check it with \"qpzero port show\"")]
     HalfWritten { port: u8, cause: Box<FirmwareError> },
+}
+
+impl From<hw::Error> for FirmwareError {
+    fn from(error: hw::Error) -> Self {
+        Self::Access(match error {
+            hw::Error::System { cause, .. } => cause,
+            other => io::Error::other(other),
+        })
+    }
 }
 
 type Result<T> = std::result::Result<T, FirmwareError>;

@@ -4,13 +4,8 @@ use std::fs::{File, TryLockError};
 use std::io;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 
+use hw::config::ConfigSpace;
 use sysfs::{Card, Family, System};
-
-/// A PCI function's configuration space, a word at a time.
-pub trait ConfigSpace {
-    fn read(&mut self, offset: u16) -> io::Result<u32>;
-    fn write(&mut self, offset: u16, value: u32) -> io::Result<()>;
-}
 
 /// Linux's `config` file.
 struct ConfigFile {
@@ -19,25 +14,16 @@ struct ConfigFile {
 }
 
 impl ConfigSpace for ConfigFile {
-    fn read(&mut self, offset: u16) -> io::Result<u32> {
-        let mut word = [0; 4];
-        self.file.read_exact_at(&mut word, offset.into())?;
-        Ok(u32::from_le_bytes(word))
+    fn read_config(&mut self, offset: u16, data: &mut [u8]) -> hw::Result<()> {
+        self.file
+            .read_exact_at(data, offset.into())
+            .map_err(|error| hw::Error::system("read configuration space", error))
     }
 
-    fn write(&mut self, offset: u16, value: u32) -> io::Result<()> {
-        self.file.write_all_at(&value.to_le_bytes(), offset.into())
-    }
-}
-
-#[cfg(target_os = "freebsd")]
-impl ConfigSpace for hw::devpci::FreeBsd {
-    fn read(&mut self, offset: u16) -> io::Result<u32> {
-        hw::devpci::System::read_config(self, offset, 4)
-    }
-
-    fn write(&mut self, offset: u16, value: u32) -> io::Result<()> {
-        hw::devpci::System::write_config(self, offset, 4, value)
+    fn write_config(&mut self, offset: u16, data: &[u8]) -> hw::Result<()> {
+        self.file
+            .write_all_at(data, offset.into())
+            .map_err(|error| hw::Error::system("write configuration space", error))
     }
 }
 

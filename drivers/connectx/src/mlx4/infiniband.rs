@@ -11,10 +11,10 @@ use super::opcodes::{CLOSE_PORT, INIT_PORT, SET_PORT, STATUS_BAD_SIZE, STATUS_EX
 use super::qp_context::MTU_4096;
 use super::queues::CompletionQueue;
 use super::special_qp::{self, MANAGEMENT_LANE, Placement};
+use crate::common::special_qp::{SEND_ENTRIES, qkey_of};
+use crate::common::{Completions, Port, RECEIVE_COMPLETIONS};
 use crate::headers::{GlobalHeader, Headers, LocalRoute, Transport};
 use crate::port_tables::Agent;
-use crate::shell::special_qp::{SEND_ENTRIES, qkey_of};
-use crate::shell::{Completions, Port, RECEIVE_COMPLETIONS};
 use crate::{Error, Result};
 
 /// A Q_Key with this bit stands for the sending queue pair's own.

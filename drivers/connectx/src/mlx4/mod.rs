@@ -32,11 +32,11 @@ use self::layouts::Capabilities;
 use self::opcodes::SET_NODE;
 use self::queues::{CompletionQueue, EventQueue};
 use self::special_qp::RawSends;
+use crate::common::{Driver, EthernetLink, Identity, Loaded, News, Port};
 use crate::error::optional;
 use crate::function::Function;
 use crate::headers::GlobalHeader;
 use crate::port_tables::Agent;
-use crate::shell::{Driver, EthernetLink, Identity, Loaded, News, Port};
 use crate::{Card, Facts, Options, Result};
 
 struct Mlx4 {

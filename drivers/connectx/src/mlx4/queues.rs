@@ -8,8 +8,8 @@ use super::firmware::Command;
 use super::hca::{Hca, Numbered, Translated, WITHOUT_OUTPUT};
 use super::layouts::{Completion, CqContext, EqContext, EventEntry};
 use super::opcodes::{HW2SW_CQ, HW2SW_EQ, MAP_EQ, SW2HW_CQ, SW2HW_EQ};
+use crate::common::{Completed, Completions, EVENT_ENTRIES, News, Partition, Syndrome};
 use crate::dma::Buffer;
-use crate::shell::{Completed, Completions, EVENT_ENTRIES, News, Partition, Syndrome};
 use crate::{Event, Result};
 
 /// A 64-byte entry has its content in the second half.

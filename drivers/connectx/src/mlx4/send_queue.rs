@@ -7,8 +7,8 @@ use std::sync::Arc;
 use hw::{Registers, barrier};
 
 use super::hca::Hca;
+use crate::common::segments::{ALIGNMENT, Entry};
 use crate::dma::Buffer;
-use crate::shell::segments::{ALIGNMENT, Entry};
 
 /// In a control segment, asks for a completion.
 pub const COMPLETE: u8 = 3;

@@ -14,9 +14,11 @@ use super::qp_context::{
 };
 use super::send_queue::{self, BLOCK, COMPLETE, SendQueue};
 use crate::Result;
+use crate::common::segments::{DataSegment, Entry, OPCODE_SEND};
+use crate::common::special_qp::{
+    Incoming, Outgoing, RECEIVE_ENTRIES, RECEIVE_STRIDE, SEND_ENTRIES, SpecialQp, qkey_of,
+};
 use crate::headers::{Headers, ICRC_SIZE};
-use crate::shell::segments::{DataSegment, Entry, OPCODE_SEND};
-use crate::shell::special_qp::{Incoming, Outgoing, RECEIVE_ENTRIES, RECEIVE_STRIDE, SEND_ENTRIES, SpecialQp, qkey_of};
 
 /// Room for the longest request: control, headers with a GRH in two pieces, the MAD's address, and the ICRC.
 const SEND_STRIDE: usize = 128;

@@ -14,7 +14,7 @@ use super::opcodes::{
     SET_ISSI, TEARDOWN_HCA, register,
 };
 use super::pages::{FOR_BOOT, FOR_INIT};
-use crate::shell::EVENT_ENTRIES;
+use crate::common::EVENT_ENTRIES;
 use crate::{Error, Result};
 
 /// Groups of capabilities (device.h `mlx5_cap_type`).

@@ -22,10 +22,10 @@ use super::opcodes::{
 };
 use super::queue_pair::{Plan, timestamp_format};
 use super::send_queue::{BLOCK, SendQueue};
+use crate::common::segments::Receives;
+use crate::common::{ETHERNET_MTU, EthernetLink};
 use crate::error::optional;
 use crate::opcode::Opcode;
-use crate::shell::segments::Receives;
-use crate::shell::{ETHERNET_MTU, EthernetLink};
 use crate::{Error, Result};
 
 /// With the header, a VLAN tag and the checksum (core/en.h `MLX5E_ETH_HARD_MTU`).

@@ -12,9 +12,11 @@ use super::queue_pair::{self, Created, DATAGRAM, HOP_LIMIT, Plan, QP0, QP1};
 use super::queues::CompletionQueue;
 use super::send_queue::SendQueue;
 use super::verbs::create_key;
-use crate::shell::segments::{Entry, OPCODE_SEND};
-use crate::shell::special_qp::{Incoming, Outgoing, RECEIVE_ENTRIES, RECEIVE_STRIDE, SEND_ENTRIES, SpecialQp, qkey_of};
-use crate::shell::{Completions, Port, RECEIVE_COMPLETIONS};
+use crate::common::segments::{Entry, OPCODE_SEND};
+use crate::common::special_qp::{
+    Incoming, Outgoing, RECEIVE_ENTRIES, RECEIVE_STRIDE, SEND_ENTRIES, SpecialQp, qkey_of,
+};
+use crate::common::{Completions, Port, RECEIVE_COMPLETIONS};
 use crate::{Error, Result};
 
 /// Control, the address, and where the MAD is.

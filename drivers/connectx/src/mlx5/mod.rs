@@ -33,11 +33,11 @@ use self::infiniband::{BLOCKS_PER_MAD, MadSends, Management};
 use self::layouts::{Capabilities, EventEntry};
 use self::opcodes::register;
 use self::queues::{CompletionQueue, EventQueue, PAGE_EVENTS, event};
+use crate::common::{Driver, EVENT_ENTRIES, EthernetLink, Identity, Loaded, News, Port};
 use crate::error::optional;
 use crate::function::Function;
 use crate::headers::GlobalHeader;
 use crate::port_tables::Agent;
-use crate::shell::{Driver, EVENT_ENTRIES, EthernetLink, Identity, Loaded, News, Port};
 use crate::{Card, Error, Event, Facts, Options, PortFacts, Result};
 
 /// core/main.c `mlx5_core_pci_table`.

@@ -10,9 +10,9 @@ use super::layouts::QpContext;
 use super::opcodes::{CREATE_QP, DESTROY_QP, INIT2RTR_QP, RST2INIT_QP, RTR2RTS_QP, TO_RESET_QP};
 use super::send_queue::{BLOCK, SendQueue};
 use crate::Result;
+use crate::common::segments::ALIGNMENT;
 use crate::dma::Buffer;
-use crate::shell::segments::ALIGNMENT;
-use crate::verbs::provider::Connection;
+use ::verbs::provider::Connection;
 
 /// Service types (qp.h `MLX5_QP_ST_*`).
 pub const RELIABLE: u8 = 0;

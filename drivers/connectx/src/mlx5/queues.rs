@@ -10,8 +10,8 @@ use super::firmware::Firmware;
 use super::layouts::{Completion, EventEntry, NewRing};
 use super::opcodes::{CREATE_CQ, CREATE_EQ, DESTROY_CQ, DESTROY_EQ};
 use crate::Result;
+use crate::common::{Completed, Completions, Partition, Syndrome};
 use crate::dma::Buffer;
-use crate::shell::{Completed, Completions, Partition, Syndrome};
 
 type Ring = crate::ring::Ring<ENTRY_SIZE, 1>;
 

@@ -9,9 +9,9 @@ use mad::Layout;
 use super::boot::Setup;
 use super::firmware::Firmware;
 use super::layouts::{AddressVector, Control, Doorbell, EthernetSegment};
+use crate::common::segments::{self, ALIGNMENT, DataSegment, Entry};
 use crate::dma::Buffer;
-use crate::shell::segments::{self, ALIGNMENT, DataSegment, Entry};
-use crate::verbs::provider::{FRAME_HEADER, Payload, Request, SendRing};
+use ::verbs::provider::{FRAME_HEADER, Payload, Request, SendRing};
 
 /// A request takes as many of these as it needs, and the card counts in them.
 pub const BLOCK: usize = 64;
@@ -101,7 +101,7 @@ impl SendRing for SendQueue {
         self.write(opcode, &mut entry);
     }
 
-    fn ring(&mut self) -> crate::verbs::Result<()> {
+    fn ring(&mut self) -> ::verbs::Result<()> {
         self.announce();
         Ok(())
     }

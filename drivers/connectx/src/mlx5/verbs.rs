@@ -9,11 +9,11 @@ use super::opcodes::{ALLOC_PD, CREATE_MKEY, DEALLOC_PD, DESTROY_MKEY};
 use super::queue_pair::{self, Created, DATAGRAM, HOP_LIMIT, Plan, RELIABLE};
 use super::queues::CompletionQueue;
 use super::send_queue::SendQueue;
-use crate::shell::segments::{RECEIVE_STRIDE, Receives};
-use crate::shell::verbs::{NewPair, Objects, Registration};
-use crate::verbs::provider::{Connection, Handle, Route, Shape};
-use crate::verbs::{Access, Transport};
+use crate::common::segments::{RECEIVE_STRIDE, Receives};
+use crate::common::verbs::{NewPair, Objects, Registration};
 use crate::{Error, Result};
+use ::verbs::provider::{Connection, Handle, Route, Shape};
+use ::verbs::{Access, Transport};
 
 /// A key that is bound to no queue pair.
 const ANY_QP: u32 = 0xff_ffff;

@@ -9,8 +9,8 @@ use std::sync::Arc;
 
 use rdma_core_sys::verbs::{self as sys, Context, c};
 
-use crate::verbs::provider::{self, CompletionRing, Handle, Identity, Parts, Provider, Route, Shape};
-use crate::verbs::{Access, Backend, Error, ErrorKind, Event, PortAddress, PortInfo, Result, error_of};
+use crate::provider::{self, CompletionRing, Handle, Identity, Parts, Provider, Route, Shape};
+use crate::{Access, Backend, Error, ErrorKind, Event, PortAddress, PortInfo, Result, error_of};
 
 /// `IBV_LINK_LAYER_ETHERNET`, of an enumeration without a name.
 const ETHERNET: u8 = 2;

@@ -8,11 +8,11 @@ use std::sync::Arc;
 use rdma_core_sys::verbs::{self as sys, Context, Target, c};
 
 use super::{Domain, failure, path};
-use crate::verbs::provider::{
+use crate::provider::{
     self, CompletionRing, Connection, Entry, Finished, Operation, Parts, Payload, ReceiveRing, Request, Segment,
     SendRing, Shape,
 };
-use crate::verbs::{Error, RemoteAddress, Result, Sender, Status, Transport};
+use crate::{Error, RemoteAddress, Result, Sender, Status, Transport};
 
 /// After an error only a completion's id says what it was of. A send's is its sequence number.
 const RECEIVE_ID: u64 = u64::MAX;

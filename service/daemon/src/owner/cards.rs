@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use drivers::{Card, Event};
+use connectx::{Card, Event};
 use mad::{DeviceStatus, PortError, Wire};
 use sysfs::PortType;
 
 use super::Offers;
-use crate::firmware::ConfigSpace;
 use crate::service::{self, Backend, PortKey};
+use hw::config::ConfigSpace;
 
 /// How long a card that has moved a MAD is polled without a pause. An interrupt costs about as much.
 const SPIN: Duration = Duration::from_micros(200);
@@ -58,7 +58,7 @@ impl Cards {
     }
 }
 
-fn log_events(name: &str, card: &mut dyn Card) -> drivers::Result<()> {
+fn log_events(name: &str, card: &mut dyn Card) -> connectx::Result<()> {
     // A flapping link must not keep us here.
     for _ in 0..64 {
         match card.next_event()? {
@@ -99,12 +99,12 @@ impl Backend for Cards {
     }
 
     fn cards(&mut self) -> Vec<service::Card> {
-        let types = |port: &drivers::PortFacts| service::PortTypes {
+        let types = |port: &connectx::PortFacts| service::PortTypes {
             is_ethernet: port.mode.current == PortType::Eth,
             can_be_infiniband: port.supported.contains(&PortType::Ib),
             can_be_ethernet: port.supported.contains(&PortType::Eth),
         };
-        let summary = |name: &String, facts: &drivers::Facts| service::Card {
+        let summary = |name: &String, facts: &connectx::Facts| service::Card {
             name: name.clone(),
             pci_address: facts.address.clone(),
             node_guid: facts.node_guid,

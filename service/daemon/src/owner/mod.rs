@@ -10,13 +10,13 @@ use std::sync::mpsc;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use drivers::Card;
+use connectx::Card;
 use mad::{DeviceStatus, Time};
 
 use self::cards::Cards;
-use crate::Client;
-use crate::firmware::ConfigSpace;
 use crate::service::{Event, Handle, Service, Socket, SocketError, Ticket};
+use client::Client;
+use hw::config::ConfigSpace;
 
 /// Linux looks every five seconds (mlx4/catas.c `MLX4_CATAS_POLL_INTERVAL`); a subnet manager notices sooner than that.
 const HEALTH_INTERVAL: Duration = Duration::from_secs(1);

@@ -6,7 +6,7 @@ use protocol::Reply;
 
 use super::PortKey;
 use super::shares::Shares;
-use crate::stream::{Buffer, Scratch};
+use client::stream::{Buffer, Scratch};
 
 /// With this many bytes unread by a client, its requests wait.
 const SLOW_AT: usize = 4 << 20;

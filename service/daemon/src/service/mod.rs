@@ -25,9 +25,9 @@ use self::admission::Capacity;
 use self::connection::Connection;
 use self::served_port::ServedPort;
 pub use self::socket::{Socket, SocketError, private_folder, simulation_socket, user_folder};
-use crate::Client;
-use crate::firmware::ConfigSpace;
-use crate::stream::Scratch;
+use client::Client;
+use client::stream::Scratch;
+use hw::config::ConfigSpace;
 
 const WAKE: Token = Token(0);
 const LISTENER: Token = Token(1);

@@ -9,8 +9,8 @@ use protocol::{Choice, Peer, Reply, Request};
 
 use super::connection::{Connection, Session};
 use super::{Backend, Event, ServedPort, Service, Ticket};
-use crate::convert::{from_peer, to_device, to_port};
-use crate::firmware::ConfigSpace;
+use client::convert::{from_peer, to_device, to_port};
+use hw::config::ConfigSpace;
 
 type Answer = Result<Option<Reply<'static>>, PortError>;
 
@@ -137,9 +137,9 @@ impl<B: Backend> Service<B> {
                 client.capture = Some(0);
                 Reply::Done
             }
-            Some(Request::ReadModel { offset }) => Reply::Word { word: self.in_model(|space| space.read(offset))? },
+            Some(Request::ReadModel { offset }) => Reply::Word { word: self.in_model(|space| space.config32(offset))? },
             Some(Request::WriteModel { offset, word }) => {
-                self.in_model(|space| space.write(offset, word))?;
+                self.in_model(|space| space.set_config32(offset, word))?;
                 Reply::Done
             }
         }))
@@ -151,7 +151,7 @@ impl<B: Backend> Service<B> {
         port.mux.wire().without_qp0().map_or(Ok(()), |reason| Err(PortError::Refused(reason.into())))
     }
 
-    fn in_model<T>(&mut self, access: impl FnOnce(&mut dyn ConfigSpace) -> std::io::Result<T>) -> Result<T, PortError> {
+    fn in_model<T>(&mut self, access: impl FnOnce(&mut dyn ConfigSpace) -> hw::Result<T>) -> Result<T, PortError> {
         let space =
             self.backend.model().ok_or_else(|| PortError::Refused("this service shows no card's flash".into()))?;
         access(space).map_err(|error| PortError::Refused(error.to_string()))
@@ -159,7 +159,7 @@ impl<B: Backend> Service<B> {
 
     fn find(&mut self, host: &str, choice: &Choice) -> Result<(DeviceStatus, u8), PortError> {
         let devices = self.backend.devices(host)?;
-        let (device, port) = crate::choose(&devices, choice.device.as_deref(), choice.port)?;
+        let (device, port) = client::choose(&devices, choice.device.as_deref(), choice.port)?;
         Ok((device.clone(), port.number))
     }
 

@@ -8,7 +8,7 @@ use protocol::Reply;
 
 use super::attachment::Attachment;
 use super::connection::Connection;
-use crate::convert::to_peer;
+use client::convert::to_peer;
 
 pub(super) struct ServedPort {
     pub mux: Mux<Attachment>,

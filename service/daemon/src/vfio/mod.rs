@@ -30,7 +30,7 @@ pub enum Error {
     #[error(transparent)]
     Pci(#[from] hw::Error),
     #[error(transparent)]
-    Driver(#[from] drivers::Error),
+    Driver(#[from] connectx::Error),
 }
 
 type Result<T> = std::result::Result<T, Error>;
@@ -116,7 +116,7 @@ pub fn users_of_ports(system: &System, card: &Card, ports: &[u8]) -> Vec<String>
 
 /// Checks the host and the card's users, then takes the card from the kernel's driver. A failure changes nothing.
 pub fn take(system: &System, card: &Card, allowed: &Take) -> Result<Claim> {
-    if !drivers::supports(card.device_id) {
+    if !connectx::supports(card.device_id) {
         let problem =
             format!("{card} has PCI device id {:#06x}, and our drivers run ConnectX to ConnectX-7", card.device_id);
         return Err(setup(problem, "set driver = \"kernel\" for it"));
@@ -145,7 +145,7 @@ pub fn take(system: &System, card: &Card, allowed: &Take) -> Result<Claim> {
 }
 
 impl Claim {
-    /// Opens the card for [`drivers::load`]. It can be opened again after each unload.
+    /// Opens the card for [`connectx::load`]. It can be opened again after each unload.
     pub fn open(&mut self) -> Result<Box<dyn PciDevice>> {
         let device = open_device(self.address)?;
         self.abandoned = false;
@@ -197,7 +197,7 @@ pub fn release(system: &System, card: &Card) -> Result<bool> {
 
 /// The kernel's driver refuses a card whose ownership lock a killed process still holds.
 fn recover(host: &dyn Host, address: PciAddress) -> Result<()> {
-    match open_device(address).and_then(|device| Ok(drivers::recover(device)?)) {
+    match open_device(address).and_then(|device| Ok(connectx::recover(device)?)) {
         // The kernel's driver has resets of its own, and nothing else is left to try.
         Err(error) if host.stops_idle_cards() => {
             tracing::warn!("{address} is given back without a reset: {error}");

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use super::device::{Device, Stage};
 use super::ethernet::MAC_TABLE;
-use crate::model::record::{Outcome, Rule, require};
+use crate::record::{Outcome, Rule, require};
 
 pub(super) const MAILBOX_SIZE: usize = 4096;
 

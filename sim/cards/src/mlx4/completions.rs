@@ -5,8 +5,8 @@ use super::device::Device;
 use super::events::{COMPLETION, CQ_ERROR, Entry, INDEX_MASK, QP_CATASTROPHIC, Ring};
 use super::icm::Table;
 use super::queue_pairs::{QueuePair, Service, State};
-use crate::model::bytes::{KnownBits, be24, be32, be64, only_known_bits, put16, put32};
-use crate::model::record::{Outcome, Refusal, Rule, Verdict, refusal, require};
+use crate::bytes::{KnownBits, be24, be32, be64, only_known_bits, put16, put32};
+use crate::record::{Outcome, Refusal, Rule, Verdict, refusal, require};
 use crate::transport::Status;
 
 pub(super) const IS_SEND: u8 = 0x40;

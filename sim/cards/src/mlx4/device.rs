@@ -15,12 +15,12 @@ use super::ports::{EIGHT_LANES, MTU_4096, PortState};
 use super::profile::{Capabilities, PORT_TABLE_LEN, PORTS};
 use super::queue_pairs::QueuePair;
 use super::regions::Region;
-use crate::model::bytes::be32;
-use crate::model::config::{Config, Shape};
-use crate::model::record::{Rule, Verdict, refusal, require};
-use crate::model::{Board, Chip, Counts, StoredType};
+use crate::bytes::be32;
+use crate::config::{Config, Shape};
+use crate::record::{Rule, Verdict, refusal, require};
 use crate::transport::Connections;
-use crate::{CardIdentity, Frame, PortEvent};
+use crate::{Board, Chip, Counts, StoredType};
+use sim::{CardIdentity, Frame, PortEvent};
 
 /// The sizes of BAR 0, the registers, and BAR 2, the doorbell pages.
 const REGISTERS_SIZE: usize = 1 << 20;

@@ -6,11 +6,11 @@ use super::multicast::{Protocol, members};
 use super::queue_pairs::{QueuePair, RSS, Service, State};
 use super::receive::Arrival;
 use super::send::CHECKSUMS;
-use crate::model::bytes::{be16, be24, be32, be64};
-use crate::model::record::{Rule, Verdict, refusal, require};
-use crate::model::segments::{CONTROL, Keys, OPCODE_SEND};
+use crate::bytes::{be16, be24, be32, be64};
+use crate::record::{Rule, Verdict, refusal, require};
+use crate::segments::{CONTROL, Keys, OPCODE_SEND};
 use crate::transport::offload;
-use crate::{Frame, Header};
+use sim::{Frame, Header};
 
 pub(super) const MAX_FRAME: u16 = 9900;
 const MIN_FRAME: usize = 60;

@@ -7,8 +7,8 @@ use super::device::{Device, PAGE, VECTORS};
 use super::icm::{EntryFormat, Table};
 use super::queries::LOG_MAX_COMPLETIONS;
 use super::regions::Buffer;
-use crate::model::bytes::{KnownBits, be16, be32, only_known_bits, put16, put32, put64};
-use crate::model::record::{Outcome, Rule, Verdict, refusal, require};
+use crate::bytes::{KnownBits, be16, be32, only_known_bits, put16, put32, put64};
+use crate::record::{Outcome, Rule, Verdict, refusal, require};
 
 pub(super) const COMPLETION: u8 = 0x00;
 pub(super) const CQ_ERROR: u8 = 0x04;

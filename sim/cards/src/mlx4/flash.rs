@@ -7,9 +7,9 @@ use super::commands::{QUERY_DEV_CAP, status_of};
 use super::device::Device;
 use super::hcr::GO;
 use super::profile::PORTS;
-use crate::model::StoredType;
-use crate::model::bytes::{be16, be32, be64, only_known_bits, put32, put64};
-use crate::model::record::{Rule, Verdict, refusal, require};
+use crate::StoredType;
+use crate::bytes::{be16, be32, be64, only_known_bits, put32, put64};
+use crate::record::{Rule, Verdict, refusal, require};
 
 const REGISTER: usize = 0x8_0780;
 const CONTROL: usize = REGISTER + 24;

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use super::commands::{self, MAILBOX_SIZE, Request, status_of};
 use super::device::Device;
-use crate::model::Fault;
-use crate::model::record::{Command, Failure, Rule, Verdict, refusal, require};
+use crate::Fault;
+use crate::record::{Command, Failure, Rule, Verdict, refusal, require};
 
 pub(super) const FIRST: usize = 0x8_0680;
 pub(super) const LAST: usize = FIRST + 4 * CONTROL;

@@ -9,8 +9,8 @@ use super::commands::Request;
 use super::device::{DOORBELL_PAGES, Device, EVENT_PAGES, PAGE, Resources, Stage};
 use super::profile::{LARGE_ENTRIES, RESERVED_CQS, RESERVED_QPS, RESERVED_SRQS, SYSTEM_EQS};
 use super::queries::LOG_MAX_OBJECTS;
-use crate::model::bytes::{KnownBits, be16, be32, be64, only_known_bits};
-use crate::model::record::{Outcome, Rule, Verdict, refusal, require};
+use crate::bytes::{KnownBits, be16, be32, be64, only_known_bits};
+use crate::record::{Outcome, Rule, Verdict, refusal, require};
 
 /// 6,168 KiB, as on real cards.
 pub(super) const FIRMWARE_PAGES: u16 = 1542;

@@ -3,8 +3,8 @@
 use super::commands::Request;
 use super::device::Device;
 use super::icm::Table;
-use crate::model::bytes::{be24, be32};
-use crate::model::record::Outcome;
+use crate::bytes::{be24, be32};
+use crate::record::Outcome;
 
 const GID: std::ops::Range<usize> = 0x10..0x20;
 const MEMBERS: usize = 0x20;

@@ -10,10 +10,10 @@ use super::device::Device;
 use super::ethernet::{EthernetPort, MAX_FRAME};
 use super::events::{PORT_CHANGE, PORT_MANAGEMENT};
 use super::profile::{MANAGEMENT_EVENTS, MIXED_PORTS, PORT_TABLE_LEN, PORTS};
-use crate::model::bytes::{KnownBits, be16, be32, only_known_bits, put16, put32, put64};
-use crate::model::record::{Failure, Outcome, Rule, Verdict, require};
-use crate::model::{Cable, PortType, StoredType};
-use crate::{Change, PortEvent, Relay};
+use crate::bytes::{KnownBits, be16, be32, only_known_bits, put16, put32, put64};
+use crate::record::{Failure, Outcome, Rule, Verdict, require};
+use crate::{Cable, PortType, StoredType};
+use sim::{Change, PortEvent, Relay};
 
 /// What firmware says of more lanes than fit (Linux, mlx4/cmd.c `mlx4_cmd_wait`), and of a MAD that it drops.
 const BAD_SIZE: u8 = 0x40;

@@ -3,7 +3,7 @@
 //! Limits and flags are those that Linux logged (`debug_level=1`) on real cards, as posted to its mailing lists.
 //! The flags' numbers are in include/linux/mlx4/device.h.
 
-use crate::model::{Kind, Profile};
+use crate::{Kind, Profile};
 
 /// Dual port, different protocol: one port can be InfiniBand while the other is Ethernet.
 pub(super) const MIXED_PORTS: u64 = 1 << 12;

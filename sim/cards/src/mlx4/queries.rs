@@ -6,8 +6,8 @@ use super::icm::{FIRMWARE_PAGES, MAX_ICM, Table};
 use super::profile::{
     COUNTERS, Capabilities, PORTS, RESERVED_CQS, RESERVED_PDS, RESERVED_QPS, RESERVED_SRQS, SYSTEM_EQS,
 };
-use crate::model::bytes::{only_known_bits, put16, put32, put64};
-use crate::model::record::{Outcome, Rule, refusal};
+use crate::bytes::{only_known_bits, put16, put32, put64};
+use crate::record::{Outcome, Rule, refusal};
 
 pub(super) const MAX_SEND_DESCRIPTOR: usize = 1008;
 pub(super) const MAX_RECEIVE_DESCRIPTOR: usize = 512;

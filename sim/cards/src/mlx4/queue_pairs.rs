@@ -7,9 +7,9 @@ use super::device::Device;
 use super::icm::Table;
 use super::queries::{LOG_MAX_WORK_REQUESTS, MAX_RECEIVE_DESCRIPTOR};
 use super::regions::Buffer;
-use crate::model::bytes::{KnownBits, be16, be24, be32, be64, only_known_bits, put32};
-use crate::model::record::{Outcome, Rule, Verdict, refusal, require};
-use crate::model::segments::Domain;
+use crate::bytes::{KnownBits, be16, be24, be32, be64, only_known_bits, put32};
+use crate::record::{Outcome, Rule, Verdict, refusal, require};
+use crate::segments::Domain;
 
 /// The mailbox is a mask of optional parameters, then the context.
 const CONTEXT: usize = 8;

@@ -7,12 +7,12 @@ use super::device::Device;
 use super::multicast::{Protocol, members};
 use super::queries::MAX_RECEIVE_DESCRIPTOR;
 use super::queue_pairs::{QueuePair, Service, State};
-use crate::model::bytes::{put16, put32};
-use crate::model::headers::{GRH, SEND_ONLY, SEND_ONLY_IMMEDIATE};
-use crate::model::record::{Rule, Verdict, require};
-use crate::model::segments::{Keys, Piece, Segment};
+use crate::bytes::{put16, put32};
+use crate::headers::{GRH, SEND_ONLY, SEND_ONLY_IMMEDIATE};
+use crate::record::{Rule, Verdict, require};
+use crate::segments::{Keys, Piece, Segment};
 use crate::transport::Status;
-use crate::{Frame, Header};
+use sim::{Frame, Header};
 
 pub(super) const OPCODE_WRITE_IMMEDIATE: u8 = 0x00;
 const OPCODE_RECEIVE: u8 = 0x01;

@@ -8,9 +8,9 @@ use super::commands::Request;
 use super::device::{Device, PAGE};
 use super::icm::Table;
 use super::profile::RESERVED_PDS;
-use crate::model::bytes::{KnownBits, be24, be32, be64, only_known_bits};
-use crate::model::record::{Outcome, Rule, Verdict, refusal, require};
-use crate::model::segments::{Access, Domain, Segment};
+use crate::bytes::{KnownBits, be24, be32, be64, only_known_bits};
+use crate::record::{Outcome, Rule, Verdict, refusal, require};
+use crate::segments::{Access, Domain, Segment};
 
 const MTT_PRESENT: u64 = 1;
 

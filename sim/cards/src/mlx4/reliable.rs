@@ -8,12 +8,12 @@ use super::device::Device;
 use super::queue_pairs::{ACCESS, PATH, QueuePair, SCHEDULE_QUEUE};
 use super::receive::{Arrival, OPCODE_WRITE_IMMEDIATE};
 use super::send::Descriptor;
-use crate::model::bytes::{be16, be24, be32};
-use crate::model::headers;
-use crate::model::record::{Refusal, Rule, Verdict, require};
-use crate::model::segments::{Access, CONTROL, Keys, Segment, data_start};
+use crate::bytes::{be16, be24, be32};
+use crate::headers;
+use crate::record::{Refusal, Rule, Verdict, require};
+use crate::segments::{Access, CONTROL, Keys, Segment, data_start};
 use crate::transport::{self, Adapter, Connection, Operation, Persistence, Received, Request, Status};
-use crate::{Extended, Frame, Header};
+use sim::{Extended, Frame, Header};
 
 const MAX_MESSAGE: usize = 1 << 30;
 const FENCE: u8 = 1 << 6;

@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use super::device::Device;
-use crate::model::bus::Bus;
-use crate::model::record::{Rule, Verdict, require};
-use crate::model::segments::{Access, Domain, Keys, Segment};
+use crate::bus::Bus;
+use crate::record::{Rule, Verdict, require};
+use crate::segments::{Access, Domain, Keys, Segment};
 
 /// The card reads requests in blocks. One that starts with the stamp holds nothing yet.
 pub(super) const BLOCK: usize = 64;

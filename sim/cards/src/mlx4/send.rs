@@ -11,13 +11,13 @@ use super::events::INDEX_MASK;
 use super::queries::MAX_SEND_DESCRIPTOR;
 use super::queue_pairs::{QueuePair, Service, State};
 use super::segments::{BLOCK, STAMP};
-use crate::model::PortType;
-use crate::model::bytes::{KnownBits, be16, be24, be32, only_known_bits, put16, put32};
-use crate::model::headers::{self, ICRC, SEND_ONLY, SEND_ONLY_IMMEDIATE};
-use crate::model::record::{Rule, Verdict, refusal, require};
-use crate::model::segments::{CONTROL, Keys, OPCODE_SEND, OPCODE_SEND_IMMEDIATE, Piece, SOLICITED};
+use crate::PortType;
+use crate::bytes::{KnownBits, be16, be24, be32, only_known_bits, put16, put32};
+use crate::headers::{self, ICRC, SEND_ONLY, SEND_ONLY_IMMEDIATE};
+use crate::record::{Rule, Verdict, refusal, require};
+use crate::segments::{CONTROL, Keys, OPCODE_SEND, OPCODE_SEND_IMMEDIATE, Piece, SOLICITED};
 use crate::transport::{Status, offload};
-use crate::{Extended, Frame, Header};
+use sim::{Extended, Frame, Header};
 
 /// How far ahead the card reads.
 const PREFETCH: usize = 2048;

@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use super::commands::Request;
 use super::device::PAGE;
-use crate::model::bus::Bus;
-use crate::model::bytes::be64;
-use crate::model::record::{Rule, Verdict, refusal, require};
+use crate::bus::Bus;
+use crate::bytes::be64;
+use crate::record::{Rule, Verdict, refusal, require};
 
 /// Where the list starts, in every command that has one.
 pub(super) const PAGE_LIST: usize = 0x110;

@@ -7,8 +7,8 @@ use super::commands::Request;
 use super::device::{Device, Stage};
 use super::field::Field;
 use super::profile::Management;
-use crate::model::bytes::{be32, put32};
-use crate::model::record::{Outcome, Rule, Verdict, refusal, require};
+use crate::bytes::{be32, put32};
+use crate::record::{Outcome, Rule, Verdict, refusal, require};
 
 // `mlx5_cap_type`.
 const GENERAL: u16 = 0;

@@ -11,9 +11,9 @@ use std::time::Duration;
 use super::commands::{self, NO_RESOURCES, Request};
 use super::device::{Device, PAGE};
 use super::events::COMMAND;
-use crate::model::Fault;
-use crate::model::bytes::{KnownBits, be16, be32, be64, only_known_bits, put32};
-use crate::model::record::{Command, Failure, Refusal, Rule, Verdict, refusal, require};
+use crate::Fault;
+use crate::bytes::{KnownBits, be16, be32, be64, only_known_bits, put32};
+use crate::record::{Command, Failure, Refusal, Rule, Verdict, refusal, require};
 
 const SLOTS: usize = 32;
 const ENTRY: usize = 64;

@@ -5,8 +5,8 @@ use std::ops::RangeInclusive;
 use super::device::{Device, Stage};
 use super::field::Field;
 use crate::BOARD_ID;
-use crate::model::bytes::{be32, only_known_bits, put32};
-use crate::model::record::{Outcome, Rule, refusal, require};
+use crate::bytes::{be32, only_known_bits, put32};
+use crate::record::{Outcome, Rule, refusal, require};
 
 // Statuses (`MLX5_CMD_STAT_*`).
 pub(super) const BAD_PARAMETER: u8 = 0x03;

@@ -8,8 +8,8 @@ use super::field::Field;
 use super::known_bits;
 use super::objects::Kind;
 use super::queue_pairs::{Service, State};
-use crate::model::bytes::{be64, only_known_bits, put32};
-use crate::model::record::{Outcome, Rule, Verdict, refusal, require};
+use crate::bytes::{be64, only_known_bits, put32};
+use crate::record::{Outcome, Rule, Verdict, refusal, require};
 
 const ENTRY_SIZE: Field = Field(0x08, 3);
 const COLLAPSED: Field = Field(0x0b, 1);

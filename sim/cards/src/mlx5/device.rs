@@ -19,12 +19,12 @@ use super::port::Port;
 use super::profile::Traits;
 use super::queue_pairs::QueuePair;
 use super::steering::Steering;
-use crate::model::bytes::be32;
-use crate::model::config::{GATEWAY, Shape};
-use crate::model::record::{Rule, Verdict, refusal, require};
-use crate::model::{Board, Chip, Counts, StoredType};
+use crate::bytes::be32;
+use crate::config::{GATEWAY, Shape};
+use crate::record::{Rule, Verdict, refusal, require};
 use crate::transport::Connections;
-use crate::{Frame, PortEvent};
+use crate::{Board, Chip, Counts, StoredType};
+use sim::{Frame, PortEvent};
 
 pub(super) const PAGE: usize = 4096;
 const MSIX_TABLE: usize = 0x2000;

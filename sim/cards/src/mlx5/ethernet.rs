@@ -10,11 +10,11 @@ use super::objects::{Id, Kind};
 use super::port::PORT;
 use super::queue_pairs::{BLOCK, QueuePair, Service, State, WorkQueue};
 use super::receive::RECEIVED;
-use crate::Header;
-use crate::model::bytes::{be16, be24, be64, only_known_bits, put16, put32};
-use crate::model::record::{Outcome, Rule, Verdict, refusal, require};
-use crate::model::segments::{CONTROL, Domain, Keys, OPCODE_SEND};
+use crate::bytes::{be16, be24, be64, only_known_bits, put16, put32};
+use crate::record::{Outcome, Rule, Verdict, refusal, require};
+use crate::segments::{CONTROL, Domain, Keys, OPCODE_SEND};
 use crate::transport::offload;
+use sim::Header;
 
 /// Where these commands have their context.
 const CONTEXT: usize = 0x20;

@@ -9,9 +9,9 @@ use super::device::{Device, PAGE, SHAPE};
 use super::field::Field;
 use super::known_bits;
 use super::objects::Kind;
-use crate::model::bus::Bus;
-use crate::model::bytes::{be64, only_known_bits};
-use crate::model::record::{Outcome, Rule, Verdict, refusal, require};
+use crate::bus::Bus;
+use crate::bytes::{be64, only_known_bits};
+use crate::record::{Outcome, Rule, Verdict, refusal, require};
 
 // `mlx5_event`.
 pub(super) const COMPLETION: u8 = 0x00;

@@ -8,10 +8,10 @@ use super::device::Device;
 use super::field::Field;
 use super::known_bits;
 use super::objects::Kind;
-use crate::model::bus::Bus;
-use crate::model::bytes::{be16, be32, be64, only_known_bits, put32};
-use crate::model::record::{Outcome, Rule, Verdict, refusal, require};
-use crate::model::segments::{Access, CONTROL, Domain, Keys, Segment};
+use crate::bus::Bus;
+use crate::bytes::{be16, be32, be64, only_known_bits, put32};
+use crate::record::{Outcome, Rule, Verdict, refusal, require};
+use crate::segments::{Access, CONTROL, Domain, Keys, Segment};
 
 /// The key that stands for all of memory, on queues that may use it.
 const RESERVED_KEY: u32 = 0x700;

@@ -1,7 +1,7 @@
 //! The bits of each command's input that mean something: those that are not `reserved` in Linux's
 //! include/linux/mlx5/mlx5_ifc.h. The first 16 bytes are in the table of commands.
 
-use crate::model::bytes::KnownBits;
+use crate::bytes::KnownBits;
 
 /// `create_eq_in`.
 #[rustfmt::skip]

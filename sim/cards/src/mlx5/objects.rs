@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::commands::{self, EXCEEDS_LIMIT, NUMBER, Request};
 use super::device::{Device, FIRST_DOORBELL_PAGE, PAGE, SHAPE};
-use crate::model::record::{Failure, Outcome, Rule, Verdict, refusal, require};
+use crate::record::{Failure, Outcome, Rule, Verdict, refusal, require};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Kind {

@@ -9,8 +9,8 @@ use std::ops::Range;
 use super::commands::{CREATE_CQ, CREATE_MKEY, CREATE_QP, CREATE_RQ, CREATE_SQ, Request};
 use super::device::{Device, PAGE, Stage};
 use super::events::PAGE_REQUEST;
-use crate::model::bytes::{be32, be64, put32, put64};
-use crate::model::record::{Outcome, Rule, Verdict, refusal, require};
+use crate::bytes::{be32, be64, put32, put64};
+use crate::record::{Outcome, Rule, Verdict, refusal, require};
 
 const BOOT_PAGES: usize = 6;
 /// Of the pages that INIT_HCA needs, these are left for objects.

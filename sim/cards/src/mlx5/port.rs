@@ -9,10 +9,10 @@ use super::events::PORT_CHANGE;
 use super::field::Field;
 use super::profile::Management;
 use super::queue_pairs::State;
-use crate::model::bytes::{be16, be32, be64, put16, put32, put64};
-use crate::model::record::{Failure, Outcome, Rule, Verdict, require};
-use crate::model::{Cable, PortType, headers};
-use crate::{CardIdentity, Change, Frame, Header, Relay};
+use crate::bytes::{be16, be32, be64, put16, put32, put64};
+use crate::record::{Failure, Outcome, Rule, Verdict, require};
+use crate::{Cable, PortType, headers};
+use sim::{CardIdentity, Change, Frame, Header, Relay};
 
 pub(super) const PORT: u8 = 1;
 /// The sizes of the tables when their capabilities are zero (`mlx5_to_sw_pkey_sz`, `mlx5_get_gid_table_len`).

@@ -3,7 +3,7 @@
 //! The limits of all are those of one real card (see `capabilities`), and so are the pages that `connectx4` asks for.
 //! The later cards differ from it only in what makes Linux take other paths.
 
-use crate::model::{Kind, Profile};
+use crate::{Kind, Profile};
 
 /// Who handles subnet-management packets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -11,9 +11,9 @@ use super::known_bits;
 use super::objects::Kind;
 use super::port::{PKEYS, PORT};
 use super::profile::Management;
-use crate::model::bytes::{be32, be64, only_known_bits};
-use crate::model::record::{Outcome, Refusal, Rule, Verdict, refusal, require};
-use crate::model::segments::Domain;
+use crate::bytes::{be32, be64, only_known_bits};
+use crate::record::{Outcome, Refusal, Rule, Verdict, refusal, require};
+use crate::segments::Domain;
 use crate::transport::Status;
 
 /// The commands have a mask of optional parameters, and then the context.

@@ -7,12 +7,12 @@ use super::device::Device;
 use super::events::Entry;
 use super::port::PORT;
 use super::queue_pairs::{PEER_LID, PKEY_INDEX, QKEY, QueuePair, Service, State};
-use crate::model::bytes::{be64, put16, put32};
-use crate::model::headers::{GRH, SEND_ONLY, SEND_ONLY_IMMEDIATE};
-use crate::model::record::{Rule, Verdict, require};
-use crate::model::segments::{Keys, Piece, Segment};
+use crate::bytes::{be64, put16, put32};
+use crate::headers::{GRH, SEND_ONLY, SEND_ONLY_IMMEDIATE};
+use crate::record::{Rule, Verdict, require};
+use crate::segments::{Keys, Piece, Segment};
 use crate::transport::Status;
-use crate::{Frame, Header};
+use sim::{Frame, Header};
 
 // The kinds of completion.
 pub(super) const WRITTEN: u8 = 0x1;

@@ -6,8 +6,8 @@ use super::commands::{BAD_PARAMETER, Request};
 use super::device::{Device, Stage};
 use super::field::Field;
 use super::port::{NODE_DESCRIPTION, PORT, PORT_COUNTERS};
-use crate::model::bytes::{be16, be32, put16, put32};
-use crate::model::record::{Failure, Outcome, Rule, Verdict, refusal, require};
+use crate::bytes::{be16, be32, put16, put32};
+use crate::record::{Failure, Outcome, Rule, Verdict, refusal, require};
 
 // `MLX5_REG_*`.
 const PCAP: u16 = 0x5001;

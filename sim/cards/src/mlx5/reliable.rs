@@ -9,12 +9,12 @@ use super::events::{ACCESS_ERROR, INVALID_REQUEST};
 use super::port::PORT;
 use super::queue_pairs::*;
 use super::receive::{RECEIVED, WRITTEN};
-use crate::model::bytes::{be32, put32};
-use crate::model::headers;
-use crate::model::record::{Refusal, Rule, Verdict, require};
-use crate::model::segments::{Access, Keys, Segment, data_start};
+use crate::bytes::{be32, put32};
+use crate::headers;
+use crate::record::{Refusal, Rule, Verdict, require};
+use crate::segments::{Access, Keys, Segment, data_start};
 use crate::transport::{self, Adapter, Connection, Operation, Persistence, Received, Request, Status};
-use crate::{Extended, Frame, Header};
+use sim::{Extended, Frame, Header};
 
 /// The fence modes above "small" wait for earlier reads.
 const FENCE: u8 = 0xc0;

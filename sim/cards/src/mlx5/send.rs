@@ -11,12 +11,12 @@ use super::events::{Entry, INDEX_MASK};
 use super::port::PORT;
 use super::profile::Management;
 use super::queue_pairs::{BLOCK, PKEY_INDEX, QKEY, QueuePair, SEND_PSN, SOURCE_QP, Service, State};
-use crate::model::bytes::{KnownBits, be16, be24, be32, only_known_bits, put16, put32};
-use crate::model::headers::{self, SEND_ONLY, SEND_ONLY_IMMEDIATE};
-use crate::model::record::{Rule, Verdict, refusal, require};
-use crate::model::segments::{CONTROL, Keys, OPCODE_SEND, OPCODE_SEND_IMMEDIATE, SOLICITED};
+use crate::bytes::{KnownBits, be16, be24, be32, only_known_bits, put16, put32};
+use crate::headers::{self, SEND_ONLY, SEND_ONLY_IMMEDIATE};
+use crate::record::{Rule, Verdict, refusal, require};
+use crate::segments::{CONTROL, Keys, OPCODE_SEND, OPCODE_SEND_IMMEDIATE, SOLICITED};
 use crate::transport::Status;
-use crate::{Extended, Header};
+use sim::{Extended, Header};
 
 const OPCODE_NOP: u8 = 0x00;
 const OPCODE_CHANGE_KEY: u8 = 0x25;

@@ -10,8 +10,8 @@ use super::device::Device;
 use super::field::Field;
 use super::known_bits;
 use super::objects::{Id, Kind};
-use crate::model::bytes::{be16, be24, be32, only_known_bits};
-use crate::model::record::{Outcome, Rule, Verdict, refusal, require};
+use crate::bytes::{be16, be24, be32, only_known_bits};
+use crate::record::{Outcome, Rule, Verdict, refusal, require};
 use crate::transport::offload;
 
 // In every command.

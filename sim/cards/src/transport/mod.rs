@@ -17,7 +17,7 @@ use rustc_hash::FxHashMap;
 
 use self::requester::Requester;
 use self::responder::Responder;
-use crate::{Extended, Frame};
+use sim::{Extended, Frame};
 
 const PSN_MASK: u32 = 0xff_ffff;
 const MAX_MTU: usize = 4096;

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use super::*;
-use crate::Header;
+use sim::Header;
 
 const MTU: usize = 256;
 const SIZE: usize = 100_000;

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
 
-use crate::model::bus::Memory;
+use crate::bus::Memory;
 
 /// A whole file, mapped.
 pub(super) struct Mapping {

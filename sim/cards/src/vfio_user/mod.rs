@@ -18,9 +18,9 @@ use vfio_bindings::bindings::vfio::{
 use vfio_user::{DmaMapFlags, DmaUnmapFlags, IrqInfo, Server, ServerBackend, ServerRegion};
 
 use self::memory::GuestMemory;
-use crate::model::bus::{Bus, Window};
-use crate::model::config::{CONFIG_SIZE, Shape};
-use crate::model::{Chip, Model, Shared};
+use crate::bus::{Bus, Window};
+use crate::config::{CONFIG_SIZE, Shape};
+use crate::{Chip, Model, Shared};
 
 /// QEMU numbers this flag as the kernel's VFIO does; the `vfio_user` crate has it one bit higher.
 const UNMAP_ALL: u32 = 1 << 1 | DmaUnmapFlags::UNMAP_ALL.bits();

@@ -3,7 +3,7 @@
 mod mlx4;
 mod mlx5;
 
-use qpzero_sim::model::{Model, Rule};
+use qpzero_cards::{Model, Rule};
 
 /// A command's or a request's words that are not zero, by offset. A later word replaces an earlier one.
 type Words = Vec<(usize, u32)>;

@@ -57,7 +57,7 @@ fn only_a_security_setting_that_is_on_stops_the_start() {
 
 #[test]
 fn the_manual_has_every_key() {
-    let manual = include_str!("../../../docs/subnet-manager.md");
+    let manual = include_str!("../../../../docs/subnet-manager.md");
     let kinds = &QOS_PREFIXES[1..];
     let honoured = Config::default().keys().into_iter().map(|(key, ..)| key);
     let honoured = honoured.filter(|key| !kinds.iter().any(|kind| key.starts_with(kind)));

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 use std::time::Duration;
 
-use drivers::Card;
-use drivers::verbs::{Access, Data, QueuePairOptions, Transport, Work, device_of};
+use cards::{Family, Model, Profile, Setup};
+use connectx::Card;
 use fabric::NodeId;
 use mad::attr::{NodeInfo, PortInfo};
 use mad::{Address, Attribute, DirectedPath, Packet, PortState, Wire, class, method};
-use sim::model::{Family, Model, Profile, Setup};
 use sim::{Clock, Simulator};
+use verbs::{Access, Data, QueuePairOptions, Transport, Work, device_of};
 
 use crate::input::Input;
 use crate::lab;
@@ -56,8 +56,8 @@ fn live(profile: &'static Profile, aim: Aim, edits: &[u8], usual: Counts) -> (Co
     let model = Model::new(&simulator, NodeId(0), Setup { profile, ..Setup::default() }).unwrap();
     let tamper = Tamper::new(edits, aim == Aim::Model, usual);
     tamper.lock().unwrap().is_armed = aim != Aim::Rings;
-    let options = drivers::Options { port_types: vec![sysfs::PortType::Ib], ..Default::default() };
-    let result = drivers::load(tamper::between(model.open(), &tamper), &options).map_err(Into::into);
+    let options = connectx::Options { port_types: vec![sysfs::PortType::Ib], ..Default::default() };
+    let result = connectx::load(tamper::between(model.open(), &tamper), &options).map_err(Into::into);
     let result = result.and_then(|mut card| {
         tamper.lock().unwrap().is_armed = true;
         let used = exchange_mads(&simulator, &mut *card).and(move_data(&simulator, &mut *card));

@@ -14,7 +14,7 @@ fn run(line: &str, content: &[u8]) -> bool {
     // A lie can send a query astray, and its timeout passes on the real clock.
     let timeout = if cfg!(fuzzing) { "3" } else { "30000" };
     arguments.splice(2..2, ["--socket".into(), SERVED.socket.clone().into(), "-t".into(), timeout.into()]);
-    tools::cli::run(arguments) == ExitCode::SUCCESS
+    cli::run(arguments) == ExitCode::SUCCESS
 }
 
 const ASKING: [&str; 21] = [

@@ -2,10 +2,11 @@
 
 use std::io;
 
+use cards::{Family, Model, Profile, Setup};
+use connectx::flash::FirmwareError;
 use fabric::NodeId;
-use port::firmware::{ConfigSpace, FirmwareError};
+use hw::config::ConfigSpace;
 use sim::Clock;
-use sim::model::{Family, Model, Profile, Setup};
 use sysfs::{Card, PortMode, PortType};
 
 use crate::input::Input;
@@ -22,16 +23,19 @@ struct Lying {
 }
 
 impl ConfigSpace for Lying {
-    fn read(&mut self, offset: u16) -> io::Result<u32> {
+    fn read_config(&mut self, offset: u16, data: &mut [u8]) -> hw::Result<()> {
         self.reads = self.reads.saturating_add(1);
         if cfg!(fuzzing) && self.reads > MOST_READS {
-            return Err(io::ErrorKind::TimedOut.into());
+            return Err(hw::Error::system("read on", io::ErrorKind::TimedOut));
         }
         let lies = self.lies.iter().filter(|(read, _)| *read == self.reads);
-        Ok(lies.fold(self.model.read_config(offset), |word, (_, bits)| word ^ bits))
+        let word = lies.fold(self.model.read_config(offset), |word, (_, bits)| word ^ bits);
+        data.copy_from_slice(&word.to_le_bytes());
+        Ok(())
     }
 
-    fn write(&mut self, offset: u16, value: u32) -> io::Result<()> {
+    fn write_config(&mut self, offset: u16, data: &[u8]) -> hw::Result<()> {
+        let value = u32::from_le_bytes(data.try_into().unwrap());
         self.model.write_config(offset, value);
         Ok(())
     }
@@ -61,7 +65,7 @@ pub fn run(input: &[u8]) -> bool {
 }
 
 fn make_ethernet(space: Lying, card: &Card) -> Result<Option<PortType>, FirmwareError> {
-    let mut firmware = port::firmware::through(Box::new(space), card)?;
+    let mut firmware = connectx::flash::through(Box::new(space), card)?;
     firmware.abilities()?;
     firmware.running_type()?;
     let differences = firmware.differences(&vec![PortType::Eth; card.ports.len()])?;

@@ -13,8 +13,8 @@ mod simulator;
 mod sockets;
 mod texts;
 
+use ::cards::Family::{Mlx4, Mlx5};
 use cards::Aim::{Boot, Model, Rings};
-use sim::model::Family::{Mlx4, Mlx5};
 
 pub struct Target {
     pub name: &'static str,

@@ -6,9 +6,9 @@ use std::os::unix::net::{SocketAddr, UnixDatagram, UnixListener};
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use cards::{Family, Model, Profile, Setup};
 use fabric::NodeId;
 use mad::{DirectedPath, Packet, method};
-use sim::model::{Family, Model, Profile, Setup};
 use sim::{Clock, IbsimServer};
 
 use crate::input::{Input, step};

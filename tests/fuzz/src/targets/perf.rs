@@ -6,8 +6,8 @@ use std::os::unix::net::UnixStream;
 use std::sync::LazyLock;
 
 use clap::{Args, FromArgMatches};
-use tools::perf::control::{Control, Left, Plan};
-use tools::perf::{Operation, card, initiator, target};
+use cli::perf::control::{Control, Left, Plan};
+use cli::perf::{Operation, card, initiator, target};
 
 use crate::input::texts;
 

@@ -100,11 +100,11 @@ pub fn client(input: &[u8]) -> bool {
         assert_eq!(Reply::read(&replies_of(std::slice::from_ref(&reply))[4..]), Some(reply));
     }
     let listener = &*LISTENER;
-    let mut client = port::Client::connect(&lab::path("client"), "").unwrap();
+    let mut client = client::Client::connect(&lab::path("client"), "").unwrap();
     let mut server = listener.accept().unwrap().0;
     server.write_all(input).and_then(|()| server.shutdown(Shutdown::Write)).unwrap();
     let converse = || {
-        let _ = port::choose(&client.devices()?.0, None, None);
+        let _ = client::choose(&client.devices()?.0, None, None);
         client.cards()?;
         let mut client = client.open(None, None)?;
         client.register(&Registration::client(class::SUBNET_ADMIN))?;
@@ -121,7 +121,7 @@ pub fn http_seeds() -> Vec<Vec<u8>> {
 
 /// Nothing of the request comes back, and the length is the body's.
 pub fn http(input: &[u8]) -> bool {
-    let (head, body) = tools::monitor::http::respond(&String::from_utf8_lossy(input), &|_| "# EOF\n".into());
+    let (head, body) = cli::monitor::http::respond(&String::from_utf8_lossy(input), &|_| "# EOF\n".into());
     assert!(head.lines().count() == 6 && head.contains(&format!("Content-Length: {}\r\n", body.len())));
     head.contains("200 OK")
 }

@@ -5,9 +5,9 @@ use std::fmt::Display;
 use std::io;
 use std::sync::LazyLock;
 
+use daemon::config::{Config, Edit};
 use fabric::{Topology, text};
 use mad::NodeKind;
-use port::config::{Config, Edit};
 use sm::partitions::Partitions;
 use sm::qos_policy::QosPolicy;
 use sysfs::{Os, PortType, System};
@@ -226,7 +226,7 @@ pub fn sysfs(input: &[u8]) -> bool {
     let attributes = content.lines().filter_map(|line| line.split_once(' '));
     let tree = Tree(attributes.map(|(name, value)| (name.into(), value.into())).collect());
     let system = System::new(Os::FreeBsd, lab::path("root"), tree);
-    !system.cards().is_empty() & !port::umad::list(&system).devices.is_empty()
+    !system.cards().is_empty() & !client::umad::list(&system).devices.is_empty()
 }
 
 pub fn words_seeds() -> Vec<Vec<u8>> {
@@ -243,6 +243,6 @@ pub fn words(input: &[u8]) -> bool {
         | reads::<sysfs::PciAddress>(word, |word| word.parse().ok())
         | reads::<PortType>(word, |word| word.parse().ok())
         | reads(word, fabric::parse_rate)
-        | reads::<u64>(word, |word| tools::diags::number::whole(word).ok())
-        | word.parse::<port::config::CardMatch>().is_ok()
+        | reads::<u64>(word, |word| diags::number::whole(word).ok())
+        | word.parse::<daemon::config::CardMatch>().is_ok()
 }

@@ -37,7 +37,7 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let to_stdout = args.file.as_os_str() == "-";
     ensure!(!to_stdout || !std::io::stdout().is_terminal(), "a pcap is not for a terminal; name a file, or use a pipe");
-    let mut client = port::service(args.socket.as_deref())?
+    let mut client = client::service(args.socket.as_deref())?
         .context("no service runs; start `qpzero up` or `qpzero sim`, and name its socket with --socket")?;
     client.start_capture()?;
     let signals = Signals::catch(|| {})?;

@@ -5,8 +5,8 @@
 
 use std::io::{self, Write};
 
+use client::Captured;
 use mad::{MAD_SIZE, class, lid};
-use port::Captured;
 
 const NANOSECOND_MAGIC: u32 = 0xa1b2_3c4d;
 const LINK_TYPE_ERF: u32 = 197;

@@ -18,7 +18,7 @@ use self::messages::{Command, LONGEST_REPLY, LONGEST_WAIT, Reply, Request, Rerou
 use self::place::Places;
 pub use self::server::Server;
 use crate::cli::{COULD_NOT_RUN, FOUND_A_PROBLEM, complain};
-use crate::progress::Progress;
+use diags::progress::Progress;
 
 /// Tell a running subnet manager what to do
 ///
@@ -42,7 +42,7 @@ pub struct Args {
 }
 
 pub fn run(Args { command, json, timeout, socket }: Args) -> anyhow::Result<ExitCode> {
-    let (path, stream) = connect(&Places::new(port::named_socket(socket.as_deref()).as_deref()))?;
+    let (path, stream) = connect(&Places::new(client::named_socket(socket.as_deref()).as_deref()))?;
     let progress = Progress::timing("waiting for the manager");
     // A manager that refuses at once may close before this is written, and its reply is still there to read.
     let _ = messages::send(&stream, &Request { command, timeout });
@@ -123,7 +123,8 @@ mod tests {
     #[test]
     fn a_simulation_is_asked_only_if_it_is_the_one_manager_and_none_was_meant() {
         let folder = tempfile::tempdir().unwrap();
-        let (system, private) = (folder.path().join("control"), port::service::private_folder(folder.path()).unwrap());
+        let (system, private) =
+            (folder.path().join("control"), daemon::service::private_folder(folder.path()).unwrap());
         let reached = |is_open| {
             let places =
                 Places { named: None, usual: vec![system.clone()], is_open, user_folder: folder.path().into() };

@@ -4,7 +4,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use port::service::{private_folder, user_folder};
+use daemon::service::{private_folder, user_folder};
 
 const EXTENSION: &str = "ctl";
 
@@ -27,7 +27,7 @@ impl Places {
 
     /// Whoever names a cache or a socket of their own never reaches the system's manager.
     fn of(named: Option<PathBuf>, cache: Option<&Path>, socket: Option<&Path>) -> Self {
-        let system = Path::new(port::SYSTEM_SOCKET);
+        let system = Path::new(client::SYSTEM_SOCKET);
         let beside_state = cache.map(|cache| cache.join("qpzero").with_extension(EXTENSION));
         let beside_socket = socket.filter(|it| *it != system).map(|socket| socket.with_added_extension(EXTENSION));
         let own = beside_state.into_iter().chain(beside_socket);
@@ -63,7 +63,7 @@ mod tests {
             places.usual.iter().map(|path| path.display().to_string()).collect::<Vec<_>>().join(" ")
         };
         assert!(usual(None, None).ends_with("/run/qpzero/control"));
-        assert_eq!(usual(None, Some(port::SYSTEM_SOCKET)), usual(None, None));
+        assert_eq!(usual(None, Some(client::SYSTEM_SOCKET)), usual(None, None));
         assert_eq!(usual(Some("/state"), None), "/state/qpzero.ctl");
         assert_eq!(usual(None, Some("/lab/sim.sock")), "/lab/sim.sock.ctl");
         assert_eq!(usual(Some("/state"), Some("/lab/s")), "/state/qpzero.ctl /lab/s.ctl");

@@ -12,8 +12,8 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use anyhow::anyhow;
+use daemon::service::{Socket, SocketError};
 use nix::poll::{PollFd, PollFlags, poll};
-use port::service::{Socket, SocketError};
 use sm::supervisor::Roster;
 
 use super::commands;

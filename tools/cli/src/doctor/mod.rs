@@ -11,9 +11,9 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
+use daemon::config::Config;
 use fabric::Topology;
 use mad::MadPort;
-use port::config::Config;
 use sysfs::System;
 
 use self::checks::{
@@ -73,7 +73,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 
 impl Examination {
     pub fn run(&self) -> anyhow::Result<Report> {
-        let socket = port::named_socket(self.reach.selector().socket.as_deref());
+        let socket = client::named_socket(self.reach.selector().socket.as_deref());
         // A named socket may lead to a simulator, which this host's settings say nothing about.
         let config = if socket.is_none() || self.config.is_some() {
             Config::load(self.config.as_deref())?
@@ -126,16 +126,16 @@ impl Examination {
             local::check_types(&cards, config, findings);
             cards.iter().for_each(|card| local::check_pci_link(system, card, findings));
         }
-        let devices = port::devices(&selector).unwrap_or_default();
+        let devices = client::devices(&selector).unwrap_or_default();
         if local::explain_ports(&devices, &selector, findings) {
             return Ok(None);
         }
-        let error = match port::open(&selector) {
+        let error = match client::open(&selector) {
             Ok(port) => return Ok(Some(port)),
             Err(error) => error,
         };
-        let was_chosen = port::choose(&devices, selector.device.as_deref(), selector.port).is_ok();
-        let is_explained = local::explain_socket(socket.unwrap_or(Path::new(port::SYSTEM_SOCKET)), findings)
+        let was_chosen = client::choose(&devices, selector.device.as_deref(), selector.port).is_ok();
+        let is_explained = local::explain_socket(socket.unwrap_or(Path::new(client::SYSTEM_SOCKET)), findings)
             || host.is_some_and(|system| was_chosen && local::explain_device_files(&system, findings));
         if is_explained { Ok(None) } else { Err(error.into()) }
     }

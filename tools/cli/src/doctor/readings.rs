@@ -7,9 +7,9 @@ use fabric::discovery::Discovered;
 use mad::perf::{PortCounters, PortCountersExtended, capability};
 use mad::{Attribute, Field, Layout, MadPort, Patience, PortError, Time};
 
-use crate::diags::counters::Capabilities;
-use crate::progress::Progress;
 use crate::reach::{self, Question};
+use diags::counters::Capabilities;
+use diags::progress::Progress;
 
 /// One port's counters at one moment.
 pub struct Reading {

@@ -11,8 +11,8 @@ use mad::{Address, Attribute, MadPort, Message, Packet, Patience, Pipeline, Port
 use routing::Tables;
 
 use super::readings::{Agents, Reading};
-use crate::progress::Progress;
 use crate::reach::{self, Question, has_performance_agent};
+use diags::progress::Progress;
 
 /// SMInfo's state of a master (OpenSM include/iba/ib_types.h `IB_SMINFO_STATE_MASTER`).
 pub const MASTER: u8 = 3;

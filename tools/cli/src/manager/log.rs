@@ -114,8 +114,8 @@ impl Write for &Log {
             let _ = file.write_all(&text);
         }
         let _ = match target {
-            Target::StandardOutput => crate::progress::above(|| io::stdout().write_all(&text)),
-            _ => crate::progress::above(|| io::stderr().write_all(&text)),
+            Target::StandardOutput => diags::progress::above(|| io::stdout().write_all(&text)),
+            _ => diags::progress::above(|| io::stderr().write_all(&text)),
         };
         Ok(line.len())
     }

@@ -77,18 +77,18 @@ fn manage(
     log: &Log,
     files: &mut config::Files,
 ) -> anyhow::Result<(Vec<Outcome>, Vec<String>)> {
-    let any = port::Selector { socket: args.socket.clone(), ..port::Selector::default() };
+    let any = client::Selector { socket: args.socket.clone(), ..client::Selector::default() };
     let ports = Ports::find(any, setup.policy.config.guid)?;
     let this_thread = thread::current();
     let wake = move || this_thread.unpark();
     let signals = Signals::catch(wake.clone())?;
     let pid_file = args.pidfile.as_deref().map(PidFile::reserve).transpose()?;
     let mut managers = Supervisor::new(wake).holding_a_port();
-    let socket = port::named_socket(args.socket.as_deref());
+    let socket = client::named_socket(args.socket.as_deref());
     let _control = (!args.once).then(|| ctl::Server::start(socket.as_deref(), managers.roster())).transpose()?;
     managers.configure(Some(setup.clone()));
 
-    let _progress = args.once.then(|| crate::progress::Progress::timing("sweeping"));
+    let _progress = args.once.then(|| diags::progress::Progress::timing("sweeping"));
     let (mut is_settled, mut has_announced, mut known) = (false, false, Vec::new());
     while !signals.stop_requested() {
         if !managers.is_busy() {

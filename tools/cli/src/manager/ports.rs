@@ -1,8 +1,8 @@
 //! The ports that `qpzero sm` may manage.
 
 use anyhow::bail;
+use client::Selector;
 use mad::{DeviceStatus, LinkLayer, MadPort, PortError};
-use port::Selector;
 use sm::supervisor::LocalPort;
 
 /// The InfiniBand ports of these devices.
@@ -12,7 +12,7 @@ pub fn local_ports(devices: &[DeviceStatus]) -> Vec<LocalPort> {
         device: device.name.clone(),
         status: port.clone(),
         loaded_at: None,
-        objection: port::objection_to_a_manager(devices, device, port).map(String::from),
+        objection: client::objection_to_a_manager(devices, device, port).map(String::from),
     };
     ports.filter(|(_, port)| port.link_layer == LinkLayer::InfiniBand).map(local).collect()
 }
@@ -26,11 +26,11 @@ pub(super) struct Ports {
 impl Ports {
     /// Fails unless there is such a port now.
     pub fn find(any: Selector, guid: u64) -> anyhow::Result<Self> {
-        let devices = port::devices(&any)?;
+        let devices = client::devices(&any)?;
         let ports = local_ports(&devices);
         if ports.is_empty() {
             // Its error explains what there is instead.
-            port::open(&any)?;
+            client::open(&any)?;
         }
         if guid != 0 && ports.iter().all(|port| port.guid() != guid) {
             let known: Vec<_> = ports.iter().map(|port| format!("{:#018x} ({port})", port.guid())).collect();
@@ -40,12 +40,16 @@ impl Ports {
     }
 
     pub fn list(&self) -> Result<Vec<LocalPort>, PortError> {
-        let mut ports = local_ports(&port::devices(&self.any)?);
+        let mut ports = local_ports(&client::devices(&self.any)?);
         ports.retain(|port| [0, port.guid()].contains(&self.guid));
         Ok(ports)
     }
 
     pub fn open(&self, port: &LocalPort) -> Result<Box<dyn MadPort>, PortError> {
-        port::open(&Selector { device: Some(port.device.clone()), port: Some(port.status.number), ..self.any.clone() })
+        client::open(&Selector {
+            device: Some(port.device.clone()),
+            port: Some(port.status.number),
+            ..self.any.clone()
+        })
     }
 }

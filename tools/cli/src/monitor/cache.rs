@@ -74,7 +74,7 @@ impl TopologyCache {
         loop {
             self.wait_for_cause(reach, Instant::now() + refresh);
             let (started, fresh_starts) = (Instant::now(), self.state().fresh_starts);
-            let opened = port::open(&reach.selector()).map_err(Into::into);
+            let opened = client::open(&reach.selector()).map_err(Into::into);
             match opened.and_then(|mut port| discover(&mut *port, &reach.discovery(), |_| ())) {
                 Ok(fabric) => {
                     let snapshot = &mut self.state().snapshot;
@@ -94,7 +94,7 @@ impl TopologyCache {
 
 fn has_come_back(reach: &Reach, fabric: &Discovered) -> bool {
     let mut silent = fabric.unanswered.iter().filter(|query| query.failure == Failure::Silent).peekable();
-    let Some(mut port) = silent.peek().and_then(|_| port::open(&reach.selector()).ok()) else { return false };
+    let Some(mut port) = silent.peek().and_then(|_| client::open(&reach.selector()).ok()) else { return false };
     let requests = silent.map(|query| {
         let request = Packet::directed(method::GET, query.attribute, query.modifier, &query.path);
         ((), Address::DIRECTED, request.with_m_key(reach.m_key()))

@@ -49,7 +49,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             .with_context(|| format!("cannot listen on {}; choose another address with --listen", args.listen))
     };
     let listener = (!args.once).then(bind).transpose()?;
-    let mut port = port::open(&args.reach.selector())?;
+    let mut port = client::open(&args.reach.selector())?;
     let cache = TopologyCache::new(args.reach.discover(&mut *port)?);
     let mut scraper = Scraper::new(args.reach.clone(), port, cache.clone());
     let Some(listener) = listener else {

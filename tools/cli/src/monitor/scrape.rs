@@ -11,8 +11,8 @@ use mad::{Attribute, MadPort, Patience, PortError, PortState, physical_state};
 
 use super::cache::{Snapshot, TopologyCache};
 use super::roster::{Entry, Key, Roster, all_ports, key};
-use crate::diags::counters::Capabilities;
 use crate::reach::{self, Question, Reach, has_performance_agent};
+use diags::counters::Capabilities;
 
 /// What one scrape knows of a port.
 pub struct Reading {
@@ -77,7 +77,7 @@ impl Scraper {
         }
 
         let mut infos = HashMap::new();
-        let opened = self.port.take().map_or_else(|| port::open(&self.reach.selector()), Ok);
+        let opened = self.port.take().map_or_else(|| client::open(&self.reach.selector()), Ok);
         let left = allowed.saturating_sub(started.elapsed());
         match opened.and_then(|mut port| self.read(&mut *port, fabric, left, &mut infos).map(|()| port)) {
             Ok(port) => self.port = Some(port),

@@ -4,10 +4,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use drivers::verbs::Device;
+use daemon::config::Config;
+use daemon::verbs::{Opened, Owner};
 use mad::{PortState, Time};
-use port::config::Config;
-use port::verbs::{Opened, Owner};
+use verbs::Device;
 
 use crate::signals::Signals;
 use crate::up::machine::Machine;
@@ -61,7 +61,7 @@ pub fn open(args: &Args) -> anyhow::Result<Card> {
         if is_simulated && args.config.is_none() { Config::default() } else { Config::load(args.config.as_deref())? };
     let Opened { device, owner } = match Simulation::start(&args.simulation, false)? {
         Some(simulation) => load_model(&simulation, &config)?,
-        None => port::verbs::open(&config, args.device.as_deref())?,
+        None => daemon::verbs::open(&config, args.device.as_deref())?,
     };
     let candidates = args.port.map_or(1..=device.port_count(), |port| port..=port);
     let start = Time::now();
@@ -95,14 +95,14 @@ pub fn open(args: &Args) -> anyhow::Result<Card> {
 
 fn load_model(simulation: &Simulation, config: &Config) -> anyhow::Result<Opened> {
     let cards = simulation.cards();
-    port::types::configured(&cards, config)?;
+    daemon::types::configured(&cards, config)?;
     if let Some(error) = config.unmatched(&cards).into_iter().next() {
         return Err(error.into());
     }
     let (card, entry) = (&cards[0], config.card(&cards[0]));
-    let port_types = entry.map(|entry| port::types::wanted(entry, card).into()).unwrap_or_default();
-    let options = drivers::Options { name: card.name.clone().unwrap_or_default(), port_types, ..Default::default() };
-    Ok(port::verbs::own(simulation.take(card, entry)?.open()?, &options, ())?)
+    let port_types = entry.map(|entry| daemon::types::wanted(entry, card).into()).unwrap_or_default();
+    let options = connectx::Options { name: card.name.clone().unwrap_or_default(), port_types, ..Default::default() };
+    Ok(daemon::verbs::own(simulation.take(card, entry)?.open()?, &options, ())?)
 }
 
 /// No other program can reach a card that we own, so if no manager comes, ours sweeps once. Returns whether it did.
@@ -122,5 +122,5 @@ fn manage(Owner { poller, facts, .. }: &Owner, wanted: Option<u8>) -> anyhow::Re
 /// In a guest the model is a PCI device like any other, but its board id says what it is.
 fn is_model(device: &Device, owner: Option<&Owner>) -> bool {
     let kernels = || sysfs::System::host().devices().into_iter().find(|known| known.name == device.name())?.board;
-    owner.map(|owner| owner.facts.board_id.clone()).or_else(kernels).is_some_and(|board| board == sim::BOARD_ID)
+    owner.map(|owner| owner.facts.board_id.clone()).or_else(kernels).is_some_and(|board| board == cards::BOARD_ID)
 }

@@ -7,9 +7,9 @@ use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
-use drivers::verbs::{Endpoint, PortAddress, RemoteAddress};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use verbs::{Endpoint, PortAddress, RemoteAddress};
 
 use super::Operation;
 use super::card::{Card, Interrupt};

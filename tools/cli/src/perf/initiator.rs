@@ -2,14 +2,14 @@
 
 use std::time::{Duration, Instant};
 
-use drivers::verbs::{Buffer, RemoteAddress, Work};
 use serde::Serialize;
+use verbs::{Buffer, RemoteAddress, Work};
 
 use super::Operation;
 use super::card::Card;
 use super::control::{Control, Greeting, PATIENCE, Plan, Round};
 use super::side::{Side, fill, mismatches};
-use crate::progress::Progress;
+use diags::progress::Progress;
 
 /// Round trips are sampled this often at most, and no longer than this.
 const SAMPLES: u64 = 1000;

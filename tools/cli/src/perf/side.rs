@@ -4,10 +4,8 @@ use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use anyhow::{bail, ensure};
-use drivers::verbs::{
-    Buffer, Completion, CompletionQueue, ProtectionDomain, QueuePair, QueuePairOptions, Status, Transport,
-};
 use nix::poll::{PollFd, PollFlags, poll};
+use verbs::{Buffer, Completion, CompletionQueue, ProtectionDomain, QueuePair, QueuePairOptions, Status, Transport};
 
 use super::card::{Card, Interrupt};
 use super::control::{PATIENCE, Plan};

@@ -1,7 +1,7 @@
 //! The end that is written to, read from, or sent to.
 
 use anyhow::ensure;
-use drivers::verbs::{Access, Buffer, RemoteAddress, SharedRegion};
+use verbs::{Access, Buffer, RemoteAddress, SharedRegion};
 
 use super::Operation;
 use super::card::Card;

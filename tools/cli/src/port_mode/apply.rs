@@ -2,8 +2,8 @@
 
 use std::process::ExitCode;
 
-use port::config::Driver;
-use port::types::{Configured, configured};
+use daemon::config::Driver;
+use daemon::types::{Configured, configured};
 
 use super::Host;
 use crate::cli::{COULD_NOT_RUN, FOUND_A_PROBLEM, complain};

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
+use daemon::config::Config;
 use fabric::text;
-use port::config::Config;
 use sysfs::{Card, Family, Os, describe};
 
 use super::Host;

@@ -4,10 +4,11 @@ use std::io::{self, Write, stdout};
 use std::path::PathBuf;
 
 use anyhow::{Context, bail, ensure};
-use port::Client;
-use port::config::{CardMatch, Config, ConfigError, DEFAULT_PATH};
-use port::firmware::{self, ConfigSpace, Firmware, FirmwareError};
-use port::types::Mismatch;
+use client::Client;
+use connectx::flash::{self, Firmware, FirmwareError};
+use daemon::config::{CardMatch, Config, ConfigError, DEFAULT_PATH};
+use daemon::types::Mismatch;
+use hw::config::ConfigSpace;
 use sysfs::{Card, Family, PortMode, PortType, System, describe};
 
 use super::Common;
@@ -33,7 +34,7 @@ impl Host {
             config_path: common.config.clone().unwrap_or_else(|| system.path(DEFAULT_PATH)),
             dry_run: common.dry_run,
             config_is_named: common.config.is_some(),
-            service: if has_service { port::service(common.socket.as_deref())? } else { None },
+            service: if has_service { client::service(common.socket.as_deref())? } else { None },
             socket: common.socket.clone(),
             is_simulated: false,
             served: Vec::new(),
@@ -47,7 +48,7 @@ impl Host {
         // A simulator's clients see none of the machine's own cards.
         let kernel_too =
             self.service.as_mut().map(Client::devices).transpose()?.is_none_or(|(_, kernel_too)| kernel_too);
-        self.cards = if kernel_too { port::vfio::cards(&self.system) } else { Vec::new() };
+        self.cards = if kernel_too { daemon::vfio::cards(&self.system) } else { Vec::new() };
         self.is_simulated = !kernel_too;
         let model = self.service.as_mut().filter(|_| !kernel_too).and_then(modelled_card).unwrap_or_default();
         self.served = self.service.as_mut().map(Client::cards).transpose()?.unwrap_or_default();
@@ -85,15 +86,15 @@ impl Host {
 
     pub fn firmware(&self, card: &Card) -> Result<Box<dyn Firmware>, FirmwareError> {
         if !self.is_simulated {
-            return firmware::open(&self.system, card);
+            return flash::open(&self.system, card);
         }
-        let service = port::service(self.socket.as_deref()).map_err(io::Error::other)?;
+        let service = client::service(self.socket.as_deref()).map_err(io::Error::other)?;
         let service = service.filter(|_| card.has_type_in_flash()).ok_or(FirmwareError::NotShown)?;
-        firmware::through(Box::new(service), card)
+        flash::through(Box::new(service), card)
     }
 
     pub fn mismatch(&self, card: &Card, wanted: &[PortType]) -> Option<Mismatch> {
-        port::types::mismatch(card, wanted, || Some(self.firmware(card)))
+        daemon::types::mismatch(card, wanted, || Some(self.firmware(card)))
     }
 
     /// The cards that a name on the command line means; at least one, unless the name is `*`.
@@ -105,7 +106,7 @@ impl Host {
 
     /// Changes a card's types and says so, or in a dry run says how. Our own driver reads them from the config file.
     pub fn change(&mut self, card: &Card, wanted: &[PortType]) -> anyhow::Result<()> {
-        let steps = port::types::plan(card, wanted)?;
+        let steps = daemon::types::plan(card, wanted)?;
         if steps.is_empty() {
             return Ok(());
         }
@@ -126,7 +127,7 @@ impl Host {
                 return Ok(());
             }
             (true, false) => self.reload(card, wanted)?,
-            (false, false) => port::types::change(&self.system, card, wanted)?,
+            (false, false) => daemon::types::change(&self.system, card, wanted)?,
         };
         if now != card.ports {
             writeln!(stdout(), "{card}: {} -> {}", describe(&card.ports), describe(&now))?;
@@ -149,7 +150,7 @@ impl Host {
 
 /// What kind of card a simulated service has, if it shows its configuration space.
 fn modelled_card(service: &mut Client) -> Option<Card> {
-    let ids = service.read(0).ok()?;
+    let ids = service.config32(0).ok()?;
     let device_id = (ids >> 16) as u16;
     Some(Card { family: Family::of(ids as u16, device_id)?, device_id, ..Card::default() })
 }

@@ -11,8 +11,8 @@ mod show;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use daemon::config::CardMatch;
 use host::Host;
-use port::config::CardMatch;
 
 /// Show and set whether ports are InfiniBand or Ethernet
 #[derive(clap::Args)]

@@ -3,7 +3,7 @@
 use std::io::{BufRead, Read, Write, stderr, stdin, stdout};
 
 use anyhow::{Context, ensure};
-use port::firmware::{Difference, Reset};
+use connectx::flash::{Difference, Reset};
 use sysfs::{Card, Os, PortType};
 
 use super::Host;
@@ -41,7 +41,7 @@ impl FlashWrite {
         if self.differences.is_empty() {
             writeln!(stdout(), "{card}: the flash already says {}", sysfs::describe(&self.wanted))?;
             if self.awaits_reset() && !card.ports.is_empty() {
-                writeln!(stdout(), "For it to take effect, {}.", port::types::reboot(card))?;
+                writeln!(stdout(), "For it to take effect, {}.", daemon::types::reboot(card))?;
             }
         } else if host.dry_run {
             writeln!(stdout(), "{card}: would write the flash: {}\n{}", self.summary(), self.caution(host))?;
@@ -49,7 +49,7 @@ impl FlashWrite {
             let written = host.firmware(card).and_then(|mut firmware| firmware.write(&self.differences));
             let effect = match written.with_context(|| format!("{card}: cannot write the flash"))? {
                 _ if !self.awaits_reset() => "; it holds from the next boot".into(),
-                Reset::Reboot => format!("\nFor it to take effect, {}.", port::types::reboot(card)),
+                Reset::Reboot => format!("\nFor it to take effect, {}.", daemon::types::reboot(card)),
                 Reset::PowerCycle => {
                     "\nFor it to take effect, power the machine off and on; a reboot will not do.".into()
                 }

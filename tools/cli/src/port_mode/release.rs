@@ -4,7 +4,7 @@ use std::io::{Write, stdout};
 use std::process::ExitCode;
 
 use anyhow::ensure;
-use port::config::CardMatch;
+use daemon::config::CardMatch;
 use sysfs::Card;
 
 use super::Host;
@@ -15,7 +15,7 @@ pub fn run(host: &Host, name: Option<CardMatch>) -> anyhow::Result<ExitCode> {
     // A card that is not named may be kept from the kernel on purpose, for a virtual machine.
     let cards = match &name {
         Some(name) => host.matching(name)?,
-        None => host.cards.iter().filter(|card| port::vfio::was_taken(&host.system, card)).cloned().collect(),
+        None => host.cards.iter().filter(|card| daemon::vfio::was_taken(&host.system, card)).cloned().collect(),
     };
     for card in cards.iter().filter(|card| !card.has_kernel_driver()) {
         if let Err(error) = release(host, card) {
@@ -31,7 +31,7 @@ fn release(host: &Host, card: &Card) -> anyhow::Result<()> {
     let driver = card.family.kernel_driver();
     if host.dry_run {
         writeln!(stdout(), "{card}: would give it to {driver}")?;
-    } else if port::vfio::release(&host.system, card)? {
+    } else if daemon::vfio::release(&host.system, card)? {
         writeln!(stdout(), "{card}: given back to {driver}")?;
     }
     Ok(())

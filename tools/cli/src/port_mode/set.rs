@@ -4,8 +4,8 @@ use std::io::{Write, stdout};
 use std::process::ExitCode;
 
 use anyhow::{anyhow, bail, ensure};
-use port::config::{CardMatch, Edit, parse_port_type};
-use port::firmware::FirmwareError;
+use connectx::flash::FirmwareError;
+use daemon::config::{CardMatch, Edit, parse_port_type};
 use sysfs::{Card, PortType};
 
 use super::Host;
@@ -35,12 +35,12 @@ pub struct Args {
 pub fn run(host: &mut Host, args: &Args) -> anyhow::Result<ExitCode> {
     let (name, wanted) = read_words(&args.words)?;
     let card = one_card(host, name)?;
-    port::types::check_count(&card, &wanted)?;
+    daemon::types::check_count(&card, &wanted)?;
     ensure!(!card.has_type_in_flash() || !wanted.contains(&PortType::Auto), "{card}: {}", FirmwareError::NoSensing);
     // Where nothing can change now, the other two places still count.
     let live = if card.ports.is_empty() { !(args.save || args.persist) } else { !card.has_type_in_flash() };
     if live {
-        port::types::plan(&card, &wanted)?;
+        daemon::types::plan(&card, &wanted)?;
         ensure!(
             args.save || host.served(&card).is_none(),
             "the running service drives {card} and takes the types from its config; add --save"
@@ -95,7 +95,7 @@ fn spare_the_other_port(host: &Host, card: &Card, wanted: &[PortType]) -> anyhow
     if kept.is_empty() || kept.len() == card.ports.len() {
         return Ok(());
     }
-    let users = port::vfio::users_of_ports(&host.system, card, &kept);
+    let users = daemon::vfio::users_of_ports(&host.system, card, &kept);
     ensure!(
         users.is_empty(),
         "{card}: the change also closes port {}, which is in use: {}; stop that, or use --force to change it regardless",
@@ -141,7 +141,7 @@ fn one_card(host: &Host, name: Option<CardMatch>) -> anyhow::Result<Card> {
 /// A port that the command leaves out keeps the type that the file gave it.
 fn edit_config(host: &Host, card: &Card, wanted: &[PortType]) -> anyhow::Result<Edit> {
     let mut edit = Edit::open(&host.config_path)?;
-    let before = edit.config().card(card).map_or(&[][..], |entry| port::types::wanted(entry, card));
+    let before = edit.config().card(card).map_or(&[][..], |entry| daemon::types::wanted(entry, card));
     let ports: Vec<PortType> = wanted.iter().chain(before.iter().skip(wanted.len())).copied().collect();
     edit.set_ports(card, &ports)?;
     Ok(edit)
@@ -150,7 +150,7 @@ fn edit_config(host: &Host, card: &Card, wanted: &[PortType]) -> anyhow::Result<
 fn warn_if_config_differs(host: &Host, card: &Card, wanted: &[PortType]) {
     let Ok(config) = host.config() else { return };
     let Some(entry) = config.card(card) else { return };
-    let configured = port::types::wanted(entry, card);
+    let configured = daemon::types::wanted(entry, card);
     let effect = if card.has_type_in_flash() { "`port apply` will report" } else { "the next boot restores" };
     let takes_any = |configured: &PortType| card.has_type_in_flash() && *configured == PortType::Auto;
     if configured.iter().zip(wanted).any(|(configured, wanted)| configured != wanted && !takes_any(configured)) {

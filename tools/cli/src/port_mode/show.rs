@@ -3,9 +3,9 @@
 use std::io::{self, Write};
 use std::process::ExitCode;
 
+use connectx::flash::FirmwareError;
+use daemon::config::{CardMatch, Config};
 use fabric::text::printable;
-use port::config::{CardMatch, Config};
-use port::firmware::FirmwareError;
 use serde::Serialize;
 use sysfs::{Card, PortType};
 
@@ -61,7 +61,7 @@ pub fn run(host: &Host, name: &CardMatch, json: bool) -> anyhow::Result<ExitCode
 }
 
 fn report(host: &Host, config: &Config, card: &Card) -> CardReport {
-    let configured = config.card(card).map_or(&[][..], |entry| port::types::wanted(entry, card));
+    let configured = config.card(card).map_or(&[][..], |entry| daemon::types::wanted(entry, card));
     let port = |index: usize| PortReport {
         number: index + 1,
         current: card.ports.get(index).map(|mode| mode.current.as_str()),
@@ -90,7 +90,7 @@ fn report(host: &Host, config: &Config, card: &Card) -> CardReport {
     }
     report.competing = competing::settings(host, card);
     // A card with some other driver may be a virtual machine's, and is none of our business.
-    let is_free = card.driver.is_none() || port::vfio::was_taken(&host.system, card);
+    let is_free = card.driver.is_none() || daemon::vfio::was_taken(&host.system, card);
     if card.has_kernel_driver() || (card.has_type_in_flash() && (served.is_some() || is_free)) {
         report.doubt = ask_firmware(host, card, &mut report).err().map(|error| error.to_string());
     }

@@ -15,7 +15,7 @@ use fabric::{Topology, text};
 use routing::{Engine, MOST_ENTRIES, Options, TableDump, Tables, dump};
 
 use crate::cli::FOUND_A_PROBLEM;
-use crate::progress::Progress;
+use diags::progress::Progress;
 use outage::Outage;
 use verdict::{Moves, Verdict};
 

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use drivers::Card;
+use connectx::Card;
 use mad::attr::{ClassPortInfo, NodeInfo, PortInfo};
 use mad::{
     Address, Attribute, DirectedPath, LinkLayer, MadPort, Mux, Packet, Patience, Pipeline, PortState, Registration,

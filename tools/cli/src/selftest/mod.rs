@@ -8,9 +8,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Result, anyhow, bail};
-use drivers::{Facts, Options, Trace};
+use connectx::{Facts, Options, Trace};
+use daemon::config::{CardMatch, Config, Driver};
 use hw::PciDevice;
-use port::config::{CardMatch, Config, Driver};
 use sysfs::{Card, System};
 
 use self::checks::{Checks, Outcome};
@@ -45,7 +45,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         if args.sim && args.config.is_none() { Config::default() } else { Config::load(args.config.as_deref())? };
     let trace = Trace::default();
     let options = |card: &Card| -> Result<Options> {
-        let configured = port::types::configured(std::slice::from_ref(card), &config)?;
+        let configured = daemon::types::configured(std::slice::from_ref(card), &config)?;
         let port_types = configured.first().map(|each| each.wanted.into()).unwrap_or_default();
         Ok(Options { port_types, trace: Some(trace.clone()), ..Options::default() })
     };
@@ -82,7 +82,7 @@ fn passed(result: Result<(), impl Into<anyhow::Error>>, detail: &str) -> Result<
 fn check_types(machine: &dyn Machine, card: &Card, facts: Option<&Facts>, options: &Options, checks: &mut Checks) {
     let loaded =
         Card { ports: facts.iter().flat_map(|facts| &facts.ports).map(|port| port.mode).collect(), ..card.clone() };
-    if let Some(mismatch) = port::types::mismatch(&loaded, &options.port_types, || Some(machine.firmware(card))) {
+    if let Some(mismatch) = daemon::types::mismatch(&loaded, &options.port_types, || Some(machine.firmware(card))) {
         checks.note("port type", Err(mismatch.into()));
     }
 }
@@ -114,7 +114,7 @@ fn choose(cards: Vec<Card>, named: Option<&CardMatch>, config: &Config) -> Resul
 
 fn examine(device: Box<dyn PciDevice>, options: &Options, checks: &mut Checks) -> Option<Facts> {
     tracing::info!("resetting and testing {}", device.name());
-    let mut card = drivers::load(device, options).map_err(|error| checks.note("load", Err(error.into()))).ok()?;
+    let mut card = connectx::load(device, options).map_err(|error| checks.note("load", Err(error.into()))).ok()?;
     checks.note("load", Ok(Outcome::Passed("firmware runs, and the ports are open".into())));
     checks::exercise(&mut *card, checks);
     let facts = card.facts().clone();

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use drivers::{Facts, TracedCommand};
+use connectx::{Facts, TracedCommand};
 
 use super::checks::{Checks, Outcome};
 

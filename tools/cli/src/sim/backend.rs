@@ -1,8 +1,8 @@
 //! The simulator's nodes, as the devices of the service's clients.
 
+use daemon::service::{Backend, PortKey};
 use fabric::{NodeId, text};
 use mad::{DeviceStatus, PortError, Wire};
-use port::service::{Backend, PortKey};
 use sim::Simulator;
 
 pub struct SimulatedHosts(pub Simulator);

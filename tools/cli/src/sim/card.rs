@@ -7,10 +7,10 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
+use cards::{Cable, Family, Model, Profile, Setup, StoredType};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use fabric::Topology;
 use sim::Simulator;
-use sim::model::{Cable, Family, Model, Profile, Setup, StoredType};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "A card for a virtual machine")]

@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use clap::ArgAction;
-use port::service::{Service, Socket, simulation_socket};
+use daemon::service::{Service, Socket, simulation_socket};
 use sim::{Clock, Simulator};
 
 use self::backend::SimulatedHosts;
@@ -98,7 +98,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     let loaded = fabric::load(&args.topology)?;
     loaded.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-    let named = port::named_socket(args.socket.as_deref());
+    let named = client::named_socket(args.socket.as_deref());
     let path = named.clone().map_or_else(simulation_socket, Ok)?;
     let socket = Socket::bind(&path, None)?;
 

@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use drivers::Facts;
+use client::umad::UmadPort;
+use connectx::Facts;
+use daemon::config::{CardConfig, Config};
+use daemon::owner::Poller;
+use daemon::tap::Interfaces;
 use mad::{DeviceStatus, LinkLayer, MadPort, PortError, PortStatus, Time};
-use port::config::{CardConfig, Config};
-use port::owner::Poller;
-use port::tap::Interfaces;
-use port::umad::UmadPort;
 use sm::supervisor::LocalPort;
 use sysfs::{Card, PortType};
 
@@ -78,7 +78,7 @@ struct Owned {
     /// If the config asks for them.
     interfaces: Option<Interfaces>,
     /// While it is loaded.
-    verbs: Option<drivers::verbs::Device>,
+    verbs: Option<verbs::Device>,
     /// From the last load.
     facts: Option<Facts>,
     /// When to load it, while it is not loaded.
@@ -89,17 +89,17 @@ struct Owned {
 
 impl Owned {
     fn load(&mut self, poller: &Poller) -> anyhow::Result<()> {
-        let options = drivers::Options {
+        let options = connectx::Options {
             name: self.name.clone(),
             port_types: self.types.clone(),
             description: self.taken.description(&self.name),
             // Once we have loaded it, a lock that is still held is our own.
             take_over: self.taken.take_over() || self.facts.is_some(),
-            ..drivers::Options::default()
+            ..connectx::Options::default()
         };
-        let mut card = drivers::load(self.taken.open()?, &options).with_context(|| self.card.to_string())?;
+        let mut card = connectx::load(self.taken.open()?, &options).with_context(|| self.card.to_string())?;
         let facts = card.facts().clone();
-        let verbs = drivers::verbs::device_of(card.verbs()?, ());
+        let verbs = verbs::device_of(card.verbs()?, ());
         poller.add(&self.name, card)?;
         self.verbs = Some(verbs);
         let modes: Vec<_> = facts.ports.iter().map(|port| port.mode).collect();
@@ -115,7 +115,7 @@ impl Owned {
         Ok(())
     }
 
-    fn attach_interfaces(&mut self) -> Result<(), port::tap::Error> {
+    fn attach_interfaces(&mut self) -> Result<(), daemon::tap::Error> {
         self.interfaces.as_mut().zip(self.verbs.as_ref()).map_or(Ok(()), |(interfaces, verbs)| interfaces.attach(verbs))
     }
 
@@ -137,7 +137,7 @@ impl Owned {
 
     fn change_types(&mut self, poller: &Poller, types: &[PortType]) -> anyhow::Result<()> {
         let former = std::mem::replace(&mut self.types, types.into());
-        let is_so = |(index, port): (usize, &drivers::PortFacts)| match types.get(index) {
+        let is_so = |(index, port): (usize, &connectx::PortFacts)| match types.get(index) {
             None | Some(PortType::Auto) => port.mode.chosen == PortType::Auto,
             Some(fixed) => port.mode.current == *fixed,
         };
@@ -179,12 +179,12 @@ impl<'a> Fleet<'a> {
         if let Some(error) = config.unmatched(&cards).into_iter().next() {
             return Err(error.into());
         }
-        port::types::configured(&cards, config)?;
+        daemon::types::configured(&cards, config)?;
         let with_entries = cards.iter().map(|card| (card, config.card(card)));
         let ours: Vec<_> = with_entries.filter(|(_, entry)| self.machine.is_ours(*entry)).collect();
         for (card, entry) in ours.iter().filter(|(card, _)| !card.has_type_in_flash()) {
             if let (Some(facts), Some(entry)) = (self.find(card).and_then(|owned| owned.facts.as_ref()), entry) {
-                let wanted = port::types::wanted(entry, card);
+                let wanted = daemon::types::wanted(entry, card);
                 facts.check(wanted).map_err(|error| config.error(entry, error.to_string()))?;
             }
         }
@@ -221,8 +221,9 @@ impl<'a> Fleet<'a> {
     pub fn mismatches(&self, config: &Config) -> Vec<String> {
         let mismatch = |card: &Card| {
             let entry = config.card(card)?;
-            let mismatch =
-                port::types::mismatch(card, port::types::wanted(entry, card), || Some(self.machine.firmware(card)))?;
+            let mismatch = daemon::types::mismatch(card, daemon::types::wanted(entry, card), || {
+                Some(self.machine.firmware(card))
+            })?;
             Some(config.error(entry, mismatch.to_string()).to_string())
         };
         self.cards().iter().filter_map(mismatch).collect()
@@ -294,7 +295,7 @@ impl<'a> Fleet<'a> {
     }
 
     fn drive(&mut self, card: &Card, entry: Option<&CardConfig>, cards: &[Card]) -> anyhow::Result<()> {
-        let wanted = entry.map_or(&[][..], |entry| port::types::wanted(entry, card));
+        let wanted = entry.map_or(&[][..], |entry| daemon::types::wanted(entry, card));
         let tap = self.machine.is_real() && entry.is_some_and(|entry| entry.tap);
         if let Some(owned) = self.owned.iter_mut().find(|owned| owned.card.address == card.address) {
             owned.change_types(self.poller, wanted)?;

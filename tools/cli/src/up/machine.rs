@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
+use connectx::flash::{Firmware, FirmwareError};
+use daemon::config::{CardConfig, Config, Driver};
 use hw::PciDevice;
+use hw::config::ConfigSpace;
 use mad::DeviceStatus;
-use port::config::{CardConfig, Config, Driver};
-use port::firmware::{ConfigSpace, Firmware, FirmwareError};
 use sysfs::{Card, System};
 
 pub trait Machine {
@@ -56,7 +57,7 @@ pub struct Host {
 
 impl Machine for Host {
     fn cards(&self) -> Vec<Card> {
-        port::vfio::cards(&self.system)
+        daemon::vfio::cards(&self.system)
     }
 
     fn is_ours(&self, entry: Option<&CardConfig>) -> bool {
@@ -65,8 +66,8 @@ impl Machine for Host {
 
     fn take(&self, card: &Card, entry: Option<&CardConfig>) -> anyhow::Result<Box<dyn Taken>> {
         let allowed =
-            port::vfio::Take { force: self.force, no_iommu: entry.is_some_and(|entry| entry.unsafe_no_iommu) };
-        Ok(Box::new(port::vfio::take(&self.system, card, &allowed)?))
+            daemon::vfio::Take { force: self.force, no_iommu: entry.is_some_and(|entry| entry.unsafe_no_iommu) };
+        Ok(Box::new(daemon::vfio::take(&self.system, card, &allowed)?))
     }
 
     fn is_real(&self) -> bool {
@@ -74,11 +75,11 @@ impl Machine for Host {
     }
 
     fn set_kernel_types(&self, config: &Config) -> Vec<String> {
-        port::types::apply(&self.system, config).iter().map(ToString::to_string).collect()
+        daemon::types::apply(&self.system, config).iter().map(ToString::to_string).collect()
     }
 
     fn firmware(&self, card: &Card) -> Result<Box<dyn Firmware>, FirmwareError> {
-        port::firmware::open(&self.system, card)
+        connectx::flash::open(&self.system, card)
     }
 
     fn model(&self) -> Option<Box<dyn ConfigSpace + Send>> {
@@ -86,7 +87,7 @@ impl Machine for Host {
     }
 
     fn kernel_devices(&self) -> Vec<DeviceStatus> {
-        port::umad::list(&self.system).devices
+        client::umad::list(&self.system).devices
     }
 
     /// iPXE's limit for a link to come up (src/usr/ifmgmt.c `LINK_WAIT_TIMEOUT`).
@@ -95,7 +96,7 @@ impl Machine for Host {
     }
 }
 
-impl Taken for port::vfio::Claim {
+impl Taken for daemon::vfio::Claim {
     fn open(&mut self) -> anyhow::Result<Box<dyn PciDevice>> {
         Ok(self.open()?)
     }
@@ -105,7 +106,7 @@ impl Taken for port::vfio::Claim {
     }
 
     fn description(&self, name: &str) -> Option<String> {
-        port::verbs::node_description(name)
+        daemon::verbs::node_description(name)
     }
 
     fn give_back(self: Box<Self>) -> anyhow::Result<()> {

@@ -12,7 +12,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Context;
-use port::service::{Socket, simulation_socket};
+use daemon::service::{Socket, simulation_socket};
 
 use self::machine::{Host, Machine};
 use self::settings::Settings;
@@ -69,7 +69,7 @@ impl Args {
 
     /// A run that only reports needs no socket unless one is named.
     fn socket_path(&self) -> anyhow::Result<Option<PathBuf>> {
-        let named = port::named_socket(self.socket.as_deref());
+        let named = client::named_socket(self.socket.as_deref());
         if named.is_some() || self.once {
             return Ok(named);
         }
@@ -78,7 +78,7 @@ impl Args {
             tracing::info!("to reach the fabric: export QPZERO_SOCKET={}", path.display());
             return Ok(Some(path));
         }
-        let path = PathBuf::from(port::SYSTEM_SOCKET);
+        let path = PathBuf::from(client::SYSTEM_SOCKET);
         let folder = path.parent().unwrap_or(&path);
         std::fs::create_dir_all(folder).with_context(|| {
             format!("cannot create {}; run as root, or name a socket with --socket", folder.display())

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use port::config::Config;
+use daemon::config::Config;
 use sm::config::{Ignored, Source};
 
 use super::Args;

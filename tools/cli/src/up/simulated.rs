@@ -8,14 +8,15 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, bail};
+use cards::{Model, Profile, Setup};
 use clap::builder::PossibleValuesParser;
+use connectx::flash::{Firmware, FirmwareError};
+use daemon::config::{CardConfig, Config};
 use fabric::text::printable;
 use fabric::{NodeId, Topology};
 use hw::PciDevice;
+use hw::config::ConfigSpace;
 use mad::{DeviceStatus, NodeKind};
-use port::config::{CardConfig, Config};
-use port::firmware::{ConfigSpace, Firmware, FirmwareError};
-use sim::model::{self, Model, Profile, Setup};
 use sim::{Clock, Simulator};
 use sysfs::{Card, Family};
 
@@ -43,7 +44,7 @@ pub struct Args {
 pub struct Kind {
     /// The kind of modelled card [default: that of --profile, else mlx4]
     #[arg(long = "card", value_name = "CARD", requires = "sim")]
-    #[arg(value_parser = PossibleValuesParser::new(model::Family::ALL.map(model::Family::name)))]
+    #[arg(value_parser = PossibleValuesParser::new(cards::Family::ALL.map(cards::Family::name)))]
     family: Option<String>,
     /// Whose capabilities the modelled card has [default: connectx3, or connectx4 for mlx5]
     #[arg(long, requires = "sim", value_parser = PossibleValuesParser::new(Profile::ALL.map(|profile| profile.name)))]
@@ -52,7 +53,7 @@ pub struct Kind {
 
 impl Kind {
     fn profile(&self) -> anyhow::Result<&'static Profile> {
-        match (self.profile.as_deref().and_then(Profile::named), self.family.as_deref().and_then(model::Family::named))
+        match (self.profile.as_deref().and_then(Profile::named), self.family.as_deref().and_then(cards::Family::named))
         {
             (Some(profile), Some(family)) if profile.family != family => {
                 let names: Vec<_> = Profile::of(family).map(|profile| profile.name).collect();
@@ -64,7 +65,7 @@ impl Kind {
                 )
             }
             (Some(profile), _) => Ok(profile),
-            (None, family) => Ok(Profile::default_of(family.unwrap_or(model::Family::Mlx4))),
+            (None, family) => Ok(Profile::default_of(family.unwrap_or(cards::Family::Mlx4))),
         }
     }
 
@@ -103,8 +104,8 @@ impl Simulation {
         let card = Card {
             address: model.open().name().parse()?,
             family: match profile.family {
-                model::Family::Mlx4 => Family::Mlx4,
-                model::Family::Mlx5 => Family::Mlx5,
+                cards::Family::Mlx4 => Family::Mlx4,
+                cards::Family::Mlx5 => Family::Mlx5,
             },
             device_id: profile.device_id,
             name: Some(format!("{}_0", profile.family)),
@@ -156,19 +157,20 @@ pub(crate) fn host(topology: &Topology, name: Option<&str>) -> anyhow::Result<No
 }
 
 impl ConfigSpace for Simulation {
-    fn read(&mut self, offset: u16) -> io::Result<u32> {
-        if offset > 0xfc || !offset.is_multiple_of(4) {
-            return Err(io::Error::other("that is no word of configuration space"));
+    fn read_config(&mut self, offset: u16, data: &mut [u8]) -> hw::Result<()> {
+        if offset > 0xfc || !offset.is_multiple_of(4) || data.len() != 4 {
+            return Err(hw::Error::system("read it", io::Error::other("that is no word of configuration space")));
         }
-        Ok(self.model.read_config(offset))
+        data.copy_from_slice(&self.model.read_config(offset).to_le_bytes());
+        Ok(())
     }
 
     /// A client has no business with the words that our driver depends on.
-    fn write(&mut self, offset: u16, value: u32) -> io::Result<()> {
-        if !GATEWAY.contains(&offset) || !offset.is_multiple_of(4) {
-            return Err(io::Error::other("only the words of the gateway for tools may be written"));
-        }
-        self.model.write_config(offset, value);
+    fn write_config(&mut self, offset: u16, data: &[u8]) -> hw::Result<()> {
+        let word = data.try_into().ok().filter(|_| GATEWAY.contains(&offset) && offset.is_multiple_of(4));
+        let refusal = || io::Error::other("only the words of the gateway for tools may be written");
+        let word = word.ok_or_else(|| hw::Error::system("write it", refusal()))?;
+        self.model.write_config(offset, u32::from_le_bytes(word));
         Ok(())
     }
 }
@@ -196,7 +198,7 @@ impl Machine for Simulation {
     }
 
     fn firmware(&self, card: &Card) -> Result<Box<dyn Firmware>, FirmwareError> {
-        port::firmware::through(Box::new(self.clone()), card)
+        connectx::flash::through(Box::new(self.clone()), card)
     }
 
     /// An mlx4 card's window has no semaphore, so two clients would mix their addresses.

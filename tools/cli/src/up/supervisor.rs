@@ -6,9 +6,9 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
+use daemon::owner::{News, Offers, Poller};
+use daemon::service::Socket;
 use mad::{PortState, Time};
-use port::owner::{News, Offers, Poller};
-use port::service::Socket;
 use sm::supervisor::{self as managers, RESCAN};
 
 use super::fleet::{self, Fleet, infiniband_ports, local_ports};
@@ -17,8 +17,8 @@ use super::report::Report;
 use super::{Args, Settings, systemd};
 use crate::cli::FOUND_A_PROBLEM;
 use crate::ctl;
-use crate::progress::Progress;
 use crate::signals::Signals;
+use diags::progress::Progress;
 
 /// How often to look while waiting for a link.
 const GLANCE: Duration = Duration::from_millis(50);

@@ -3,8 +3,8 @@
 use mad::NodeKind;
 
 use super::topology::Writer;
-use crate::diags::output::Output;
-use crate::diags::scan::{NodeRef, PortRef, Scan, Side, difference};
+use crate::output::Output;
+use crate::scan::{NodeRef, PortRef, Scan, Side, difference};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Check {

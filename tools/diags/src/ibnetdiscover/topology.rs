@@ -4,9 +4,9 @@ use std::fmt::{self, Write};
 
 use mad::NodeKind;
 
-use crate::diags::names::{Names, cleaned};
-use crate::diags::scan::chassis::{Board, Chassis, Grouping, Xsigo, xsigo};
-use crate::diags::scan::{NodeRef, PortRef, Scan};
+use crate::names::{Names, cleaned};
+use crate::scan::chassis::{Board, Chassis, Grouping, Xsigo, xsigo};
+use crate::scan::{NodeRef, PortRef, Scan};
 
 pub struct Writer<'a> {
     pub text: String,

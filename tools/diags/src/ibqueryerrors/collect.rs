@@ -9,10 +9,10 @@ use mad::{Address, Attribute, Field, Layout, Packet};
 
 use super::Args;
 use super::limits::Limits;
-use crate::diags::counters::{self, Capabilities, traffic_fields};
-use crate::diags::scan::NodeRef;
-use crate::diags::session::{Answer, Session, Unanswered, payload};
-use crate::diags::target::Target;
+use crate::counters::{self, Capabilities, traffic_fields};
+use crate::scan::NodeRef;
+use crate::session::{Answer, Session, Unanswered, payload};
+use crate::target::Target;
 
 pub struct Count {
     pub field: &'static Field,

@@ -7,10 +7,10 @@ use clap::{Arg, ArgAction, ArgMatches, Command};
 use mad::perf::PortCounters;
 use mad::{Field, Layout};
 
-use crate::diags::counters::{is_counter, traffic_fields};
-use crate::diags::number;
-use crate::diags::options::{default_file, read_assignments};
-use crate::diags::output::Output;
+use crate::counters::{is_counter, traffic_fields};
+use crate::number;
+use crate::options::{default_file, read_assignments};
+use crate::output::Output;
 
 /// The names from `-s` and `-c`. The summary lists them in the order given, which a derived parser would lose.
 pub struct Suppressed(Vec<String>);

@@ -78,7 +78,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 
 fn report(args: &Args, settings: &Settings, out: &mut Output) -> Outcome {
     let (device, number) = settings.port_name();
-    let mut port = port::open(&settings.selector).or_fail(format_args!("Failed to open port; {device}:{number}\n"))?;
+    let mut port =
+        client::open(&settings.selector).or_fail(format_args!("Failed to open port; {device}:{number}\n"))?;
     let mut session = Session::new(&mut *port, settings)?;
     let names = args.names.load(out);
     let limits = Limits::load(args.threshold_file.as_deref(), &args.suppressed, out);

@@ -9,13 +9,13 @@ use serde_json::{Value, json};
 use super::Args;
 use super::collect::{Checked, Count, Failed, Reading};
 use super::limits::Limits;
-use crate::diags::names::Names;
-use crate::diags::output::Output;
-use crate::diags::scan::NodeRef;
-use crate::diags::scan::link::NO_FAR_END;
-use crate::diags::session::Unanswered;
-use crate::diags::target::Target;
-use crate::diags::{dump, stock_errors};
+use crate::names::Names;
+use crate::output::Output;
+use crate::scan::NodeRef;
+use crate::scan::link::NO_FAR_END;
+use crate::session::Unanswered;
+use crate::target::Target;
+use crate::{dump, stock_errors};
 
 #[derive(Default, serde::Serialize)]
 struct Summary {

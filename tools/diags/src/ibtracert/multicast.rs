@@ -7,7 +7,7 @@ use mad::lid::FIRST_MULTICAST;
 use mad::physical_state;
 
 use super::{Stop, Tracer};
-use crate::diags::target::Target;
+use crate::target::Target;
 
 struct Branch {
     stop: Stop,

@@ -4,9 +4,9 @@ use mad::attr::{LinearForwardingTable, SwitchInfo};
 use mad::{PortState, Show};
 
 use super::{Stop, Tracer};
-use crate::diags::dump;
-use crate::diags::session::payload;
-use crate::diags::target::Target;
+use crate::dump;
+use crate::session::payload;
+use crate::target::Target;
 
 impl Tracer<'_> {
     /// Walks from a directed route to a LID, and returns the directed route to that.

@@ -2,9 +2,9 @@
 
 use mad::sa::Gid;
 
-use crate::diags::names::NameMap;
-use crate::diags::number::whole;
-use crate::diags::options::Common;
+use crate::names::NameMap;
+use crate::number::whole;
+use crate::options::Common;
 
 const QUERIES: &str = "\
 Queries, by name or alias, in any case (a LID may also be a node's description):

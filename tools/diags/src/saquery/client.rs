@@ -4,10 +4,10 @@ use mad::attr::ClassPortInfo;
 use mad::sa::{self, NodeRecord, Record};
 use mad::{Address, MadPort, Message, Packet, method};
 
-use crate::diags::options::Settings;
-use crate::diags::output::{FAILED, Failure, Outcome};
-use crate::diags::session::{Session, Unanswered};
-use crate::diags::{number, stock_errors};
+use crate::options::Settings;
+use crate::output::{FAILED, Failure, Outcome};
+use crate::session::{Session, Unanswered};
+use crate::{number, stock_errors};
 
 // The stock tool exits with Linux's errno values.
 const EIO: u8 = 5;

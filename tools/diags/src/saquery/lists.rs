@@ -9,8 +9,8 @@ use mad::sa::{McMemberRecord, NodeRecord, PortInfoRecord};
 use super::args::Args;
 use super::client::{Client, Query};
 use super::show::{Sheet, Shown, Style, selected};
-use crate::diags::output::{Outcome, Output};
-use crate::diags::{dump, number};
+use crate::output::{Outcome, Output};
+use crate::{dump, number};
 
 pub fn nodes(args: &Args, sa: &mut Client, style: &Style, out: &mut Output) -> Outcome {
     let word = args.words.first();

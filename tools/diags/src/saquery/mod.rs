@@ -8,9 +8,9 @@ mod show;
 
 use std::process::ExitCode;
 
-use crate::diags::number;
-use crate::diags::options::key_or_prompt;
-use crate::diags::output::{FAILED, Failure, Outcome};
+use crate::number;
+use crate::options::key_or_prompt;
+use crate::output::{FAILED, Failure, Outcome};
 pub use args::Args;
 use client::Client;
 use queries::Kind;
@@ -21,7 +21,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         check(&args)?;
         let key = args.smkey.as_ref().map(|text| key_or_prompt(text, "SM_Key: "));
         let key = key.transpose().map_err(Failure::usage)?.unwrap_or(settings.sa_key);
-        let mut port = port::open(&settings.selector).map_err(|cause| Failure::exit(FAILED, cause))?;
+        let mut port = ::client::open(&settings.selector).map_err(|cause| Failure::exit(FAILED, cause))?;
         let sa = &mut Client::new(&mut *port, settings, key)?;
         let style = Style { names: args.names.load(out), show_keys: args.show_keys, multicast_top: false };
         if args.managers {

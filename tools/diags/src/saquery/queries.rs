@@ -5,8 +5,8 @@ use mad::sa::*;
 use super::args::{Args, Components};
 use super::client::{Client, EINVAL, Query};
 use super::show::{Shown, Style};
-use crate::diags::options::key_or_prompt;
-use crate::diags::output::{Failure, Outcome, Output};
+use crate::options::key_or_prompt;
+use crate::output::{Failure, Outcome, Output};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {

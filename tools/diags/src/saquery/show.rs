@@ -8,8 +8,8 @@ use mad::sa::*;
 use mad::{Layout, Show};
 use serde_json::{Value, json};
 
-use crate::diags::dump;
-use crate::diags::names::{Names, cleaned};
+use crate::dump;
+use crate::names::{Names, cleaned};
 
 const HIDDEN: &str = "<not displayed>";
 

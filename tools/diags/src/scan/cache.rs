@@ -11,7 +11,7 @@ use mad::Layout;
 use mad::attr::NodeInfo;
 
 use super::{Node, Port, PortRef, Scan, chassis};
-use crate::diags::target::Target;
+use crate::target::Target;
 
 const MAGIC: u32 = 0x8fe7_832b;
 const VERSION: u32 = 1;

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, HashMap};
 use mad::NodeKind;
 
 use super::{NodeRef, Scan, voltaire};
-use crate::diags::names::cleaned;
+use crate::names::cleaned;
 
 const MELLANOX: u32 = 0x2c9;
 const INFINISCALE_4: u16 = 0xbd36;

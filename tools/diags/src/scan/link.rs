@@ -6,8 +6,8 @@ use mad::{PortState, Show, Speed, SpeedCode, Width};
 use serde_json::{Value, json};
 
 use super::PortRef;
-use crate::diags::dump::{self, words};
-use crate::diags::names::Names;
+use crate::dump::{self, words};
+use crate::names::Names;
 
 impl PortRef<'_> {
     /// The PortInfo that holds this port's capability masks.

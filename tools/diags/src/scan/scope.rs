@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use mad::attr::NodeInfo;
 
 use super::{Scan, Scanner, cache};
-use crate::diags::number;
-use crate::diags::output::{Failure, Outcome, Output};
-use crate::diags::session::Session;
-use crate::diags::target::{Form, Target};
+use crate::number;
+use crate::output::{Failure, Outcome, Output};
+use crate::session::Session;
+use crate::target::{Form, Target};
 
 #[derive(clap::Args)]
 pub struct Scope {

@@ -9,14 +9,14 @@ use mad::attr::{MellanoxPortInfo, NodeDescription, NodeInfo, PortInfo, SwitchInf
 use mad::{Address, Attribute, Packet, Patience, Show, Speed, SpeedCode, physical_state};
 
 use super::{Node, Scan, chassis};
-use crate::diags::dump;
-use crate::diags::names::cleaned;
-use crate::diags::number;
-use crate::diags::output::Output;
-use crate::diags::session::{Answer, Session, Unanswered};
-use crate::diags::stock_errors;
-use crate::diags::target::Target;
+use crate::dump;
+use crate::names::cleaned;
+use crate::number;
+use crate::output::Output;
 use crate::progress::Progress;
+use crate::session::{Answer, Session, Unanswered};
+use crate::stock_errors;
+use crate::target::Target;
 
 #[derive(clap::Args, Default)]
 pub struct Scanner {

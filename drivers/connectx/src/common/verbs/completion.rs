@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use super::Objects;
 use super::resources::Resources;
+use crate::common::card::Shared;
+use crate::common::{Completed, Completions, EVENT_ENTRIES, Syndrome};
 use crate::notify::{CompletionNews, Listeners};
-use crate::shell::card::Shared;
-use crate::shell::{Completed, Completions, EVENT_ENTRIES, Syndrome};
-use crate::verbs::provider::{CompletionRing, Entry, Finished, Handle};
-use crate::verbs::{self, Sender, Status};
 use crate::{Error, Result};
+use ::verbs::provider::{CompletionRing, Entry, Finished, Handle};
+use ::verbs::{self, Sender, Status};
 
 /// Each may have an event waiting, and the rest of the event queue is for the card's own news.
 const MAX_COMPLETION_QUEUES: usize = EVENT_ENTRIES as usize - 512;

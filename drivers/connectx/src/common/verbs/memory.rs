@@ -9,10 +9,10 @@ use hw::{HostMemory, MAX_DMA_SIZE, PAGE_SIZE};
 use super::Objects;
 use super::resources::Resources;
 use crate::Result;
+use crate::common::card::Shared;
 use crate::dma::Buffer;
-use crate::shell::card::Shared;
-use crate::verbs::Access;
-use crate::verbs::provider::Region;
+use ::verbs::Access;
+use ::verbs::provider::Region;
 
 /// Fresh memory that needs a key. Work requests name it by its device address, which tells peers nothing about the
 /// process.

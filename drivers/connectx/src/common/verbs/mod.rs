@@ -18,11 +18,11 @@ use super::card::Shared;
 use super::{Driver, ETHERNET_MTU};
 use crate::notify::Listeners;
 use crate::port_tables::Agent;
-use crate::verbs::provider::{
+use crate::{Facts, Result};
+use ::verbs::provider::{
     self, CompletionRing, Connection, Handle, Identity, Parts, Provider, Region, Route, SendRing, Shape,
 };
-use crate::verbs::{self, Access, Error, Event, PortAddress, PortInfo};
-use crate::{Facts, Result};
+use ::verbs::{self, Access, Error, Event, PortAddress, PortInfo};
 
 /// How a family makes a program's objects. Each call notes in `held` what it takes, as it goes.
 pub trait Objects: Driver {

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use super::completion::Cq;
 use super::resources::Resources;
 use super::{Objects, require_infiniband};
+use crate::common::card::Shared;
+use crate::common::segments::Receives;
 use crate::notify::Listeners;
-use crate::shell::card::Shared;
-use crate::shell::segments::Receives;
-use crate::verbs::provider::{Connection, Parts, QueuePair, Request, SendRing, Shape};
-use crate::verbs::{Error, Result, Transport};
+use ::verbs::provider::{Connection, Parts, QueuePair, Request, SendRing, Shape};
+use ::verbs::{Error, Result, Transport};
 
 pub struct NewPair<D: Objects> {
     pub pair: D::Pair,

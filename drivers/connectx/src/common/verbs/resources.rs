@@ -2,7 +2,7 @@
 
 use super::Objects;
 use crate::Result;
-use crate::shell::card::Shared;
+use crate::common::card::Shared;
 
 /// Dropping it destroys the object.
 pub struct Resources<D: Objects> {

@@ -9,10 +9,10 @@ use super::layouts::{DatagramSegment, MemoryRegion, QpTransition};
 use super::queues::{self, CompletionQueue};
 use super::{Mlx4, ethernet, qp_context};
 use crate::Result;
+use crate::common::verbs::{NewPair, Objects, Registration};
 use crate::dma::Buffer;
-use crate::shell::verbs::{NewPair, Objects, Registration};
-use crate::verbs::provider::{Connection, Handle, Route, Shape};
-use crate::verbs::{Access, Transport};
+use ::verbs::provider::{Connection, Handle, Route, Shape};
+use ::verbs::{Access, Transport};
 
 #[derive(Default)]
 pub struct Held {

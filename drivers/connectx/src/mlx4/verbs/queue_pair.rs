@@ -2,6 +2,8 @@
 
 use super::Held;
 use super::work::Sends;
+use crate::common::segments::{RECEIVE_STRIDE, Receives};
+use crate::common::verbs::NewPair;
 use crate::mlx4::Mlx4;
 use crate::mlx4::firmware::Command;
 use crate::mlx4::hca::{Hca, Numbered};
@@ -11,11 +13,9 @@ use crate::mlx4::qp_context::{
     self, MTU_4096, QueueShape, SERVICE_RAW, STATE_INIT, STATE_READY_TO_RECEIVE, STATE_READY_TO_SEND,
 };
 use crate::mlx4::send_queue::{self, SendQueue};
-use crate::shell::segments::{RECEIVE_STRIDE, Receives};
-use crate::shell::verbs::NewPair;
-use crate::verbs::Transport;
-use crate::verbs::provider::{Connection, Shape};
 use crate::{Error, Result};
+use ::verbs::Transport;
+use ::verbs::provider::{Connection, Shape};
 
 const SERVICE_RELIABLE: u8 = 0;
 const SERVICE_DATAGRAM: u8 = 3;

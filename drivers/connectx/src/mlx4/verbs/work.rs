@@ -1,10 +1,10 @@
 //! Writing a program's send requests (rdma-core providers/mlx4/qp.c `mlx4_post_send`).
 
+use crate::common::segments::{self, DataSegment, Entry};
 use crate::mlx4::layouts::{Control, DatagramSegment};
 use crate::mlx4::send_queue::{BLOCK, COMPLETE, SendQueue};
-use crate::shell::segments::{self, DataSegment, Entry};
-use crate::verbs::Result;
-use crate::verbs::provider::{Payload, Request, SendRing};
+use ::verbs::Result;
+use ::verbs::provider::{Payload, Request, SendRing};
 
 /// The card pads a frame only from this length on (Linux mlx4/en_tx.c `build_inline_wqe`, `MIN_PKT_LEN`).
 const SHORTEST_FRAME: usize = 17;

@@ -5,8 +5,8 @@ mod rig;
 use std::time::Duration;
 
 use proptest::prelude::*;
-use qpzero_sim::model::Rule::*;
-use qpzero_sim::model::{Command, Fault, PortType, Rule};
+use qpzero_cards::Rule::*;
+use qpzero_cards::{Command, Fault, PortType, Rule};
 use rig::*;
 
 use crate::{Words, with};

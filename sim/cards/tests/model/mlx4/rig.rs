@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use hw::{DmaMemory, PciDevice, Registers};
-use qpzero_sim::model::{Model, Profile, Rule, Setup};
-use qpzero_sim::{Clock, Options, Simulator};
+use qpzero_cards::{Model, Profile, Rule, Setup};
+use sim::{Clock, Options, Simulator};
 
 use crate::{Words, assert_broke, wide};
 

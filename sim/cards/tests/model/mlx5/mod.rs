@@ -6,8 +6,8 @@ mod rig;
 use std::time::Duration;
 
 use proptest::prelude::*;
-use qpzero_sim::model::Rule::*;
-use qpzero_sim::model::{Command, Fault};
+use qpzero_cards::Rule::*;
+use qpzero_cards::{Command, Fault};
 use rig::*;
 
 use crate::{Words, with};

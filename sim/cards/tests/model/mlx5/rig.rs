@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use hw::{DmaMemory, PciDevice, Registers};
-use qpzero_sim::model::{Cable, Model, Profile, Rule, Setup, StoredType};
-use qpzero_sim::{Options, Simulator};
+use qpzero_cards::{Cable, Model, Profile, Rule, Setup, StoredType};
+use sim::{Options, Simulator};
 
 use crate::{Words, assert_broke, wide, with};
 

@@ -4,8 +4,8 @@ use std::collections::{HashMap, HashSet};
 
 use fabric::{NodeId, PortId, Topology};
 
-use crate::diags::names::cleaned;
 use crate::doctor::finding::{Check, Finding, Findings, Place, Severity};
+use diags::names::cleaned;
 use fabric::discovery::falls_short;
 
 const RESTORE: &str = "Restore the cabling, or save the new one with `qpzero ibnetdiscover > FILE`.";

@@ -4,9 +4,9 @@ use std::io::ErrorKind;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 
+use daemon::config::Config;
 use fabric::text;
 use mad::{DeviceStatus, LinkLayer, PortState};
-use port::config::Config;
 use sysfs::{Card, PortType, System};
 
 use crate::doctor::finding::{Check, Finding, Findings, Severity};
@@ -24,8 +24,8 @@ fn name(card: &Card) -> String {
 /// Compares the types of the kernel's ports with the configuration.
 pub fn check_types(cards: &[Card], config: &Config, findings: &mut Findings) {
     for (card, entry) in cards.iter().filter_map(|card| Some((card, config.card(card)?))) {
-        let wanted = port::types::wanted(entry, card);
-        let mismatch = port::types::mismatch(card, wanted, || None);
+        let wanted = daemon::types::wanted(entry, card);
+        let mismatch = daemon::types::mismatch(card, wanted, || None);
         let remedy = mismatch.map_or("Run `qpzero port apply`.".into(), |mismatch| mismatch.cure + ".");
         for ((number, mode), wanted) in (1..).zip(&card.ports).zip(wanted) {
             if *wanted != PortType::Auto && *wanted != mode.current {
@@ -103,7 +103,7 @@ pub fn explain_device_files(system: &System, findings: &mut Findings) -> bool {
 }
 
 /// Returns whether none of the ports that the selector allows could carry a MAD.
-pub fn explain_ports(devices: &[DeviceStatus], selector: &port::Selector, findings: &mut Findings) -> bool {
+pub fn explain_ports(devices: &[DeviceStatus], selector: &client::Selector, findings: &mut Findings) -> bool {
     let named = devices.iter().filter(|device| selector.device.as_ref().is_none_or(|name| *name == device.name));
     let ports: Vec<_> = named
         .flat_map(|device| device.ports.iter().map(move |port| (text::printable(&device.name), port)))
@@ -217,7 +217,7 @@ mod tests {
             ports: vec![port(1, LinkLayer::Ethernet), port(2, LinkLayer::InfiniBand)],
         }];
         let found = |port| {
-            evidence(|findings| _ = explain_ports(&devices, &port::Selector { port, ..Default::default() }, findings))
+            evidence(|findings| _ = explain_ports(&devices, &client::Selector { port, ..Default::default() }, findings))
         };
         assert_eq!(found(Some(1)), ["mlx4_0 port 1 is Ethernet"]);
         assert!(found(None).is_empty());

@@ -16,7 +16,7 @@ pub fn check(survey: &Survey, reach: &Reach, findings: &mut Findings) {
     let (origin, topology) = (survey.fabric.origin, &survey.fabric.topology);
     let Some(ours) = survey.info(origin).filter(|info| info.state() == PortState::Active) else { return };
     let is_here = |guid| topology.end_ports().any(|port| topology[port].guid == guid && survey.info(port).is_some());
-    for device in port::devices(&reach.selector()).unwrap_or_default() {
+    for device in client::devices(&reach.selector()).unwrap_or_default() {
         let active = device
             .ports
             .iter()
@@ -39,8 +39,8 @@ pub fn check(survey: &Survey, reach: &Reach, findings: &mut Findings) {
 
 /// The port GUID at the other end of a local port's cable.
 fn neighbour(reach: &Reach, device: &str, number: u8) -> Option<u64> {
-    let selector = port::Selector { device: Some(device.into()), port: Some(number), ..reach.selector() };
-    let mut port = port::open(&selector).ok()?;
+    let selector = client::Selector { device: Some(device.into()), port: Some(number), ..reach.selector() };
+    let mut port = client::open(&selector).ok()?;
     let mut pipeline = Pipeline::new(&mut *port);
     pipeline.patience = reach.patience();
     let request = Packet::directed(method::GET, NodeInfo::ID, 0, &DirectedPath::LOCAL.then(number)?);
