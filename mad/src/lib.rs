@@ -6,6 +6,7 @@ mod device;
 pub mod layout;
 mod link;
 mod mux;
+pub mod number;
 mod packet;
 pub mod perf;
 mod pipeline;

@@ -3,6 +3,8 @@
 //! The attributes are those that rdma-core reads (libibumad/umad.c `get_ca`, `get_port`). There,
 //! one failed read loses the whole device; here it leaves one field empty.
 
+use mad::number::leading_decimal;
+
 use crate::System;
 
 /// An RDMA device.
@@ -57,7 +59,7 @@ impl System {
         let ports = self.children(&[&node, "ports"]);
         Device {
             name: name.into(),
-            node_type: text("node_type").and_then(|text| number(&text)),
+            node_type: text("node_type").and_then(|text| leading_decimal(&text)),
             model: text("hca_type"),
             board: text("board_id"),
             firmware: text("fw_ver"),
@@ -89,15 +91,8 @@ impl System {
     }
 
     fn number<T: TryFrom<u64>>(&self, parts: &[&str]) -> Option<T> {
-        number(&self.text(parts)?)
+        leading_decimal(&self.text(parts)?)
     }
-}
-
-/// The decimal or hexadecimal number that starts a text such as `4: ACTIVE`.
-pub(crate) fn number<T: TryFrom<u64>>(text: &str) -> Option<T> {
-    let (digits, radix) = text.strip_prefix("0x").map_or((text, 10), |digits| (digits, 16));
-    let digits = digits.split(|c: char| !c.is_digit(radix)).next()?;
-    u64::from_str_radix(digits, radix).ok()?.try_into().ok()
 }
 
 /// `count` groups of 16 bits, with colons between.

@@ -1,6 +1,7 @@
 //! Finding cards in FreeBSD's `dev` tree.
 
-use crate::device::number;
+use mad::number::leading_decimal;
+
 use crate::{Card, Family, System};
 
 pub(crate) fn cards(system: &System) -> Vec<Card> {
@@ -31,7 +32,7 @@ fn attached(system: &System, family: Family) -> Vec<Card> {
     let card = |(index, unit): (usize, &String)| {
         // "slot=0 function=0 dbsf=pci0:11:0:0" (sys/dev/pci/pci.c `pci_child_location_str_method`).
         let location = system.text(&["dev", driver, unit, "%location"])?;
-        let device_id = number(value(&system.text(&["dev", driver, unit, "%pnpinfo"])?, "device")?)?;
+        let device_id = leading_decimal(value(&system.text(&["dev", driver, unit, "%pnpinfo"])?, "device")?)?;
         let unit = format!("{driver}{unit}");
         let card = Card {
             address: value(&location, "dbsf")?.parse().ok()?,
@@ -50,11 +51,11 @@ fn attached(system: &System, family: Family) -> Vec<Card> {
 /// A line of `pciconf -l`: "none0@pci0:11:0:0: class=0x028000 rev=0x00 hdr=0x00 vendor=0x15b3 device=0x1003".
 fn listed(line: &str) -> Option<Card> {
     let (unit, address) = line.split_whitespace().next()?.split_once('@')?;
-    let device_id = number(value(line, "device")?)?;
+    let device_id = leading_decimal(value(line, "device")?)?;
     let driver = unit.trim_end_matches(|c: char| c.is_ascii_digit());
     Some(Card {
         address: address.parse().ok()?,
-        family: Family::of(number(value(line, "vendor")?)?, device_id)?,
+        family: Family::of(leading_decimal(value(line, "vendor")?)?, device_id)?,
         device_id,
         driver: (driver != "none").then(|| driver.into()),
         ..Card::default()

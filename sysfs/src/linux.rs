@@ -4,7 +4,8 @@ use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use crate::device::number;
+use mad::number::leading_decimal;
+
 use crate::{Card, Family, PortMode, PortType, System};
 
 const PCI_DEVICES: &str = "sys/bus/pci/devices";
@@ -15,7 +16,7 @@ pub(crate) fn cards(system: &System) -> Vec<Card> {
 
 fn card(system: &System, address: &str) -> Option<Card> {
     let node = system.name(&[PCI_DEVICES, address]);
-    let id = |name| number::<u16>(&system.text(&[&node, name])?);
+    let id = |name| leading_decimal::<u16>(&system.text(&[&node, name])?);
     let device_id = id("device")?;
     let family = Family::of(id("vendor")?, device_id)?;
     let folder = system.path(&node);

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use hw::config::ConfigSpace;
 use hw::{HostMemory, Interrupt, PciDevice};
 
 use crate::dma::{Buffer, Pool};

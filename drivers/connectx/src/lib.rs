@@ -19,7 +19,7 @@ mod trace;
 pub use card::{Card, Event, Facts, Options, PortFacts};
 pub use error::{Error, Result};
 use hw::PciDevice;
-use hw::config::{self, ConfigSpace};
+use hw::config;
 use sysfs::Family;
 pub use trace::{Trace, TracedCommand};
 

@@ -64,11 +64,13 @@ pub enum StoredType {
     Auto = 3,
 }
 
-/// What to do to a command in place of running it.
+/// How to spoil a command.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
     /// End it with this status.
     Fail(u8),
+    /// End it only when its driver has waited for so long.
+    Slow(std::time::Duration),
     /// Never end it. Only a reset frees the command register.
     Hang,
 }
@@ -85,6 +87,13 @@ pub struct Setup {
     pub record: bool,
     /// Where to write a line for each command, reset and refusal.
     pub trace: Option<File>,
+}
+
+impl Fault {
+    /// Whether a command is still running after its driver has waited for so long.
+    fn outlasts(self, waited: std::time::Duration) -> bool {
+        self == Self::Hang || matches!(self, Self::Slow(time) if waited < time)
+    }
 }
 
 impl Default for Setup {

@@ -1,5 +1,6 @@
 //! The graph of nodes, ports and cables.
 
+use mad::number;
 use std::ops::{Index, IndexMut, RangeInclusive};
 
 use mad::{NodeKind, Rate, Speed, Width};
@@ -264,7 +265,7 @@ impl Topology {
 
     /// Every node that [`find`](Self::find) could mean. Descriptions are often shared.
     pub fn matching(&self, name: &str) -> Vec<NodeId> {
-        let guid = text::hexadecimal(name).filter(|_| name.len() > 6);
+        let guid = number::hexadecimal(name).filter(|_| name.len() > 6);
         let has_port_guid = |node: &Node| node.ports[1..].iter().any(|port| Some(port.guid) == guid);
         let tests: [&dyn Fn(&Node) -> bool; 4] = [
             &|node| node.id == name,

@@ -1,12 +1,13 @@
 //! How the commands that look at a whole fabric reach it, and ask it many things at once.
 
+use mad::number;
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use fabric::discovery::{self, Discovered, Pace};
-use fabric::{NodeId, PortId, text};
+use fabric::{NodeId, PortId};
 use mad::attr::ClassPortInfo;
 use mad::perf::PortCounters;
 use mad::{
@@ -37,7 +38,7 @@ pub struct Reach {
 }
 
 fn key(word: &str) -> Result<u64, &'static str> {
-    text::number(word).ok_or("expected a number of up to 64 bits")
+    number::decimal(word).ok_or("expected a number of up to 64 bits")
 }
 
 /// A flag's number of seconds, up to a day.

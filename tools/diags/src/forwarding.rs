@@ -13,7 +13,8 @@ use super::options::Common;
 use super::output::Output;
 use super::session::{Answer, Unanswered, payload};
 use super::target::Target;
-use super::{dump, number, stock_errors};
+use super::{dump, stock_errors};
+use mad::number::stock;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -65,7 +66,7 @@ pub struct Table<'a> {
 
 impl<'a> Table<'a> {
     pub fn new(options: &'a Options, route: Target, name: String, node: NodeInfo, switch: SwitchInfo) -> Self {
-        let [first, last] = [&options.first_lid, &options.last_lid].map(|text| number::leading(text) as u32);
+        let [first, last] = [&options.first_lid, &options.last_lid].map(|text| stock::leading(text) as u32);
         let last = if last == 0 { u32::MAX } else { last };
         let lids = if options.multicast {
             let before_first = u32::from(FIRST_MULTICAST) - 1;

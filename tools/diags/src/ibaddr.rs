@@ -4,11 +4,12 @@ use std::process::ExitCode;
 
 use mad::attr::{NodeInfo, PortInfo};
 
+use super::dump;
 use super::options::{Addressing, Common, Settings};
 use super::output::{OrFail, Outcome, Output};
 use super::session::{Session, payload};
 use super::target::Target;
-use super::{dump, number};
+use mad::number::stock;
 
 /// Show a port's GID and its range of LIDs
 #[derive(clap::Args)]
@@ -43,7 +44,7 @@ fn query(args: &Args, settings: &Settings, out: &mut Output) -> Outcome {
     let mut port = settings.open()?;
     let mut session = Session::new(&mut *port, settings)?;
     let (target, number) = match &args.address {
-        Some(address) => (session.resolve(form, address)?, number::leading(&args.port) as u32),
+        Some(address) => (session.resolve(form, address)?, stock::leading(&args.port) as u32),
         None => (Target::at(session.local.lid), session.local.number.into()),
     };
     let [node, info] = session.ask_together([target.get::<NodeInfo>(0), target.get::<PortInfo>(number)]);

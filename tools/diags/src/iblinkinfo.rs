@@ -6,13 +6,13 @@ use std::process::ExitCode;
 use mad::NodeKind;
 
 use super::names::{NameMap, Names};
-use super::number;
 use super::options::{Common, Settings, administrator_lid};
 use super::output::{Failure, OrFail, Outcome, Output};
 use super::scan::link::NO_FAR_END;
 use super::scan::scope::{Scope, Scoped};
 use super::scan::{NodeRef, PortRef, Scan, Side, cache, difference};
 use super::session::Session;
+use mad::number::stock;
 
 /// Show the state, rate and peer of every port
 #[derive(clap::Args)]
@@ -22,7 +22,7 @@ pub struct Args {
     #[arg(short, long)]
     all: bool,
     /// How far from the first node to scan
-    #[arg(short = 'n', long, value_parser = number::whole::<u32>)]
+    #[arg(short = 'n', long, value_parser = stock::whole::<u32>)]
     hops: Option<u32>,
     /// Print only the ports that are down
     #[arg(short, long)]

@@ -1,5 +1,6 @@
 //! `ibhosts`, `ibswitches` and `ibnodes`: the lines that open the nodes of a topology file, shortened.
 
+use mad::number;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -111,7 +112,7 @@ fn print((opening, kind): Kind, line: &str, out: &mut Output) {
         let name = comment.split_once('"').and_then(|(_, rest)| rest.rsplit_once('"'));
         json!({
             "kind": kind,
-            "guid": text::hexadecimal(&guid).map(super::dump::guid),
+            "guid": number::hexadecimal(&guid).map(super::dump::guid),
             "name": name.map(|(name, _)| name),
             "port_count": ports.parse::<u8>().ok(),
         })

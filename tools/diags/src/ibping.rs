@@ -11,10 +11,10 @@ use mad::{Address, MadPort, Message, Packet, Patience, PortError, QP1_QKEY, Regi
 use serde_json::json;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
-use super::number;
 use super::options::{Common, Routed, Settings};
 use super::output::{FAILED, Failure, OrFail, Outcome, Output};
 use super::session::{Session, Unanswered};
+use mad::number::stock;
 
 /// rdma-core libibmad/mad.h `IB_VENDOR_OPENIB_PING_CLASS`.
 const PING_CLASS: u8 = 0x32;
@@ -28,13 +28,13 @@ pub struct Args {
     #[arg(required_unless_present = "server")]
     address: Option<String>,
     /// Stop after this many pings
-    #[arg(short, long, value_parser = number::whole::<u32>)]
+    #[arg(short, long, value_parser = stock::whole::<u32>)]
     count: Option<u32>,
     /// Ping as fast as the answers come, and print only the statistics
     #[arg(short, long)]
     flood: bool,
     /// The vendor id in the pings
-    #[arg(short, long, default_value = "0x001405", value_parser = number::whole::<u32>)]
+    #[arg(short, long, default_value = "0x001405", value_parser = stock::whole::<u32>)]
     oui: u32,
     /// Answer pings
     #[arg(short = 'S', long = "Server")]

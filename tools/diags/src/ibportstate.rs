@@ -7,12 +7,13 @@ use mad::attr::{MellanoxPortInfo, NodeInfo, PortInfo, capability};
 use mad::{Layout, PortState, Show, Width, lid, physical_state};
 use serde_json::json;
 
+use super::dump;
 use super::options::{Addressing, Common, Settings, key_or_prompt};
 use super::output::{Failure, OrFail, Outcome, Output};
 use super::session::Session;
 use super::stock_errors;
 use super::target::Target;
-use super::{dump, number};
+use mad::number::stock;
 
 /// Show or change one port's state, rate and addresses
 #[derive(clap::Args)]
@@ -29,7 +30,7 @@ pub struct Args {
     /// A LID, a route (-D) or a port GUID (-G)
     address: String,
     /// The port's number
-    #[arg(value_parser = number::whole::<u8>)]
+    #[arg(value_parser = stock::whole::<u8>)]
     port: u8,
     /// What to do
     operations: Vec<String>,
@@ -120,7 +121,7 @@ impl Setting {
         if *word == "mkey" {
             return key_or_prompt(text, "New M_Key: ").or_fail("Bad new M_Key\n");
         }
-        match number::whole(text).or_fail(format_args!("invalid {what} {text}"))? {
+        match stock::whole(text).or_fail(format_args!("invalid {what} {text}"))? {
             value if allowed(value) => Ok(value),
             value if word.ends_with("lid") => Err(Failure::stock(format_args!("invalid {what} {value:#x}"))),
             value => Err(Failure::stock(format_args!("invalid {what} {value}"))),

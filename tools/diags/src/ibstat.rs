@@ -6,9 +6,10 @@ use std::sync::LazyLock;
 use mad::{DeviceStatus, LinkLayer, NodeKind, PortStatus, Show, Speed};
 use serde_json::{Value, json};
 
+use super::dump;
 use super::options::Basic;
 use super::output::{self, FAILED, Failure, Outcome, Output};
-use super::{dump, number};
+use mad::number::stock;
 
 /// Show the local adapters and their ports
 #[derive(clap::Args)]
@@ -62,7 +63,7 @@ fn report(args: &Args, out: &mut Output) -> Outcome {
         } else if args.list {
             writeln!(out, "{}", device.name);
         } else if let Some(text) = args.port.as_ref().filter(|_| !args.short) {
-            device.ports.retain(|port| u64::from(port.number) == number::leading(text));
+            device.ports.retain(|port| u64::from(port.number) == stock::leading(text));
             let missing = || Failure::exit(FAILED, format_args!("{} has no port {text}", device.name));
             let port = device.ports.first().ok_or_else(missing)?;
             writeln!(out, "{kind}: '{}'", device.name);

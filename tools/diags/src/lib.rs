@@ -4,7 +4,6 @@ pub mod counters;
 mod dump;
 mod forwarding;
 pub mod names;
-pub mod number;
 mod options;
 mod output;
 pub mod progress;

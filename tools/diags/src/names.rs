@@ -8,9 +8,9 @@ use std::path::PathBuf;
 use fabric::text;
 use mad::attr::NodeDescription;
 
-use super::number;
 use super::options::default_file;
 use super::output::Output;
+use mad::number::stock;
 
 /// FreeBSD's tools share OpenSM's map (its config.h for OpenSM, `HAVE_DEFAULT_NODENAME_MAP`).
 const FREEBSD_MAP: &str = "opensm/ib-node-name-map";
@@ -57,7 +57,7 @@ impl Names {
                 continue;
             }
             let end = line.find(|c: char| c.is_whitespace() || c == '#').unwrap_or(line.len());
-            let guid = number::whole(&line[..end])
+            let guid = stock::whole(&line[..end])
                 .map_err(|cause| format!("{line_number}: {cause}; a line is like 0x0002c903007b78b0 \"leaf-1\""))?;
             let name = line[end..].trim_start().trim_start_matches('"');
             if let Some(name) = name.split(['"', '#']).next().filter(|name| !name.is_empty()) {

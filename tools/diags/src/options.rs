@@ -12,9 +12,9 @@ use fabric::text;
 use mad::MadPort;
 use nix::sys::termios::{LocalFlags, SetArg, tcgetattr, tcsetattr};
 
-use super::number;
 use super::output::{self, Failure, OrFail, Outcome, Output};
 use super::target::Form;
+use mad::number::stock;
 
 /// A stock tool's file under /etc, or under /usr/local/etc, where rdma-core built from source has it.
 pub fn default_file(name: &str) -> Option<PathBuf> {
@@ -55,7 +55,7 @@ pub struct Common {
     #[arg(short = 'C', long = "Ca", value_name = "CA", display_order = 90)]
     device: Option<String>,
     /// The local port to use
-    #[arg(short = 'P', long = "Port", value_name = "PORT", value_parser = number::whole::<u8>, display_order = 90)]
+    #[arg(short = 'P', long = "Port", value_name = "PORT", value_parser = stock::whole::<u8>, display_order = 90)]
     local_port: Option<u8>,
     /// How long to wait for each try of a query [default: 1000]
     #[arg(short, long, value_name = "MS", allow_hyphen_values = true, display_order = 90)]
@@ -64,7 +64,7 @@ pub struct Common {
     #[arg(short = 'y', long = "m_key", value_name = "KEY", display_order = 90)]
     m_key: Option<String>,
     /// The index of the P_Key for all but SMPs
-    #[arg(short = 'Y', long = "pkey-idx", value_name = "INDEX", value_parser = number::whole::<u16>, display_order = 90)]
+    #[arg(short = 'Y', long = "pkey-idx", value_name = "INDEX", value_parser = stock::whole::<u16>, display_order = 90)]
     pkey_index: Option<u16>,
     /// Show each query that fails on standard error
     #[arg(short, long, display_order = 90)]
@@ -114,7 +114,7 @@ impl Common {
         settings.selector.device = self.device.clone().or(settings.selector.device);
         settings.selector.port = self.local_port.or(settings.selector.port).filter(|port| *port != 0);
         if let Some(text) = &self.timeout {
-            let Ok(milliseconds @ 1..) = number::whole::<i32>(text) else {
+            let Ok(milliseconds @ 1..) = stock::whole::<i32>(text) else {
                 return Err(Failure::stock(format_args!(
                     "Invalid timeout \"{text}\".  Timeout requires a positive integer value < {}.",
                     i32::MAX
@@ -143,14 +143,14 @@ impl Settings {
     fn assign(&mut self, key: &str, value: &str) -> Result<(), String> {
         match key.to_ascii_lowercase().as_str() {
             "ca" => self.selector.device = Some(value.into()),
-            "port" => self.selector.port = Some(number::whole(value)?),
-            "timeout" => match number::whole::<u32>(value)? {
+            "port" => self.selector.port = Some(stock::whole(value)?),
+            "timeout" => match stock::whole::<u32>(value)? {
                 0 => {}
                 milliseconds => self.timeout = Duration::from_millis(milliseconds.into()),
             },
             "mlx_epi" => self.mellanox_port_info = value.eq_ignore_ascii_case("true"),
-            "m_key" => self.m_key = number::whole(value)?,
-            "sa_key" => self.sa_key = number::whole(value)?,
+            "m_key" => self.m_key = stock::whole(value)?,
+            "sa_key" => self.sa_key = stock::whole(value)?,
             // It belongs to rdma-ndd, which once shared the file.
             "nd_format" => {}
             _ => return Err(format!("{key:?} is not a known key")),
@@ -182,7 +182,7 @@ pub fn read_assignments(path: &Path, out: &mut Output, mut assign: impl FnMut(&s
 
 /// A key from the command line, or else typed without echo, which keeps it out of the process list.
 pub fn key_or_prompt(text: &str, prompt: &str) -> Result<u64, String> {
-    number::whole(text).or_else(|_| {
+    stock::whole(text).or_else(|_| {
         let input = std::io::stdin();
         let saved = tcgetattr(&input).ok();
         if let Some(mut silent) = saved.clone() {
@@ -198,7 +198,7 @@ pub fn key_or_prompt(text: &str, prompt: &str) -> Result<u64, String> {
         if let Some(saved) = saved {
             let _ = tcsetattr(&input, SetArg::TCSANOW, &saved);
         }
-        number::whole(line.trim()).map_err(|_| "a key is a number of up to 64 bits".into())
+        stock::whole(line.trim()).map_err(|_| "a key is a number of up to 64 bits".into())
     })
 }
 

@@ -9,12 +9,13 @@ use mad::perf::{ALL_PORTS, PortCounters, PortCountersExtended, capability};
 use mad::{Attribute, Field, Layout, Packet};
 
 use super::counters::{self, Capabilities};
+use super::dump;
 use super::options::{Common, Routed, Settings};
 use super::output::{Failure, OrFail, Outcome, Output};
 use super::session::{Session, payload};
 use super::smpquery::has_extended_port_info;
 use super::target::Target;
-use super::{dump, number};
+use mad::number::stock;
 
 macro_rules! group_flags {
     ($($(#[$meta:meta])* $flag:ident => $group:ident,)*) => {
@@ -86,7 +87,7 @@ pub struct Args {
     /// One port, a list such as 1,4,8 or a range such as 1-10
     ports: Option<String>,
     /// The counters to clear, as CounterSelect has them
-    #[arg(value_parser = number::whole::<u64>)]
+    #[arg(value_parser = stock::whole::<u64>)]
     reset_mask: Option<u64>,
     /// Read the 64-bit counters
     #[arg(short = 'x', long)]
@@ -116,7 +117,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 fn port_list(text: &str) -> Outcome<Vec<u8>> {
-    let port = |text| number::whole::<u8>(text).map_err(|cause| Failure::usage(format_args!("port {cause}")));
+    let port = |text| stock::whole::<u8>(text).map_err(|cause| Failure::usage(format_args!("port {cause}")));
     match text.split_once('-').filter(|_| !text.contains(',')) {
         None => text.trim_end_matches(',').split(',').map(port).collect(),
         Some((first, last)) if port(first)? < port(last)? => Ok((port(first)?..=port(last)?).collect()),

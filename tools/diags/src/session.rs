@@ -11,8 +11,9 @@ use mad::{
 
 use super::options::Settings;
 use super::output::{OrFail, Outcome};
+use super::stock_errors;
 use super::target::{Form, Target, unicast_lid};
-use super::{number, stock_errors};
+use mad::number::stock;
 
 /// Stock tries three times in all (rdma-core libibmad/mad.h `MAD_DEF_RETRIES`).
 const RETRIES: u32 = 2;
@@ -183,7 +184,7 @@ impl<'a> Session<'a> {
             Form::Path => return Target::directed(text),
             Form::Guid { administrator } => administrator,
         };
-        let guid = number::leading(text);
+        let guid = stock::leading(text);
         if guid == 0 {
             return Err(format!("{text:?} is not a GUID such as 0x0002c903007b78b0"));
         }

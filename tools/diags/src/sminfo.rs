@@ -4,11 +4,12 @@ use std::process::ExitCode;
 
 use mad::attr::SmInfo;
 
+use super::dump;
 use super::options::{Addressing, Common, Settings};
 use super::output::{OrFail, Outcome, Output};
 use super::session::Session;
 use super::target::Target;
-use super::{dump, number};
+use mad::number::stock;
 
 const STATES: [&str; 4] = ["SMINFO_NOTACT", "SMINFO_DISCOVER", "SMINFO_STANDBY", "SMINFO_MASTER"];
 
@@ -19,16 +20,16 @@ pub struct Args {
     /// A LID, a route (-D) or a port GUID (-G) [default: the local port's SM]
     address: Option<String>,
     /// Send a Set: 1 hand over, 2 acknowledge, 3 disable, 4 stand by, 5 discover
-    #[arg(default_value = "0", value_parser = number::whole::<u32>)]
+    #[arg(default_value = "0", value_parser = stock::whole::<u32>)]
     modifier: u32,
     /// The state to put in a Set, from 0 to 3
-    #[arg(short, long, default_value = "2", value_parser = number::whole::<u8>)]
+    #[arg(short, long, default_value = "2", value_parser = stock::whole::<u8>)]
     state: u8,
     /// The priority to put in a Set, from 0 to 15
-    #[arg(short, long, default_value = "0", value_parser = number::whole::<u8>)]
+    #[arg(short, long, default_value = "0", value_parser = stock::whole::<u8>)]
     priority: u8,
     /// The activity count to put in a Set
-    #[arg(short, long, default_value = "0", value_parser = number::whole::<u32>)]
+    #[arg(short, long, default_value = "0", value_parser = stock::whole::<u32>)]
     activity: u32,
     #[command(flatten)]
     addressing: Addressing,

@@ -5,11 +5,11 @@ use std::process::ExitCode;
 use fabric::text;
 use mad::method;
 
-use super::number;
 use super::options::{Common, Settings};
 use super::output::{FAILED, Failure, Outcome, Output};
 use super::session::{Session, Unanswered};
 use super::target::Form;
+use mad::number::stock;
 
 /// Read any subnet-management attribute and print its bytes
 #[derive(clap::Args)]
@@ -47,7 +47,7 @@ fn query(args: &Args, settings: &Settings, out: &mut Output) -> Outcome {
     let mut session = Session::new(&mut *port, settings)?;
     let form = if args.by_path { Form::Path } else { Form::Lid };
     let target = session.find(form, &args.address).map_err(failed)?;
-    let (attribute, modifier) = (number::leading(&args.attribute), number::leading(&args.modifier));
+    let (attribute, modifier) = (stock::leading(&args.attribute), stock::leading(&args.modifier));
     let (to, request) = target.smp(method::GET, attribute as u16, modifier as u32);
     // A refusal is shown like any other answer.
     let answer = session.pipeline.ask(to, request.with_m_key(settings.m_key)).map_err(failed)?;

@@ -9,12 +9,13 @@ use mad::attr::{
 use mad::{Attribute, Layout};
 use serde_json::json;
 
+use super::dump;
 use super::names::{NameMap, Names};
 use super::options::{Addressing, Common, Settings};
 use super::output::{Failure, OrFail, Outcome, Output};
 use super::session::{Answer, Session};
 use super::target::{Target, unicast_lid};
-use super::{dump, number};
+use mad::number::stock;
 
 /// Read a subnet-management attribute of one node
 #[derive(clap::Args)]
@@ -86,7 +87,7 @@ fn query(args: &Args, settings: &Settings, out: &mut Output) -> Outcome {
         session.resolve(form, &args.address)?
     };
     out.set("target", target.json());
-    let port = parameters.next().map_or(0, number::leading) as u32;
+    let port = parameters.next().map_or(0, stock::leading) as u32;
     operation(&mut Query { args, session, names, target, port }, out)
 }
 

@@ -6,7 +6,7 @@ use mad::lid::PERMISSIVE;
 use mad::{Address, Attribute, DirectedPath, Packet, class, method};
 use serde_json::{Value, json};
 
-use super::number;
+use mad::number::stock;
 
 /// How an address is written.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -33,7 +33,7 @@ pub struct Target {
 }
 
 pub fn unicast_lid(text: &str) -> Result<u16, String> {
-    let lid = u16::try_from(number::leading(text)).ok().filter(|lid| mad::lid::is_unicast(*lid));
+    let lid = u16::try_from(stock::leading(text)).ok().filter(|lid| mad::lid::is_unicast(*lid));
     lid.ok_or_else(|| format!("{text:?} is not a LID from 1 to 49151"))
 }
 

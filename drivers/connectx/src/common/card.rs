@@ -4,7 +4,6 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use hw::Interrupt;
-use hw::config::ConfigSpace;
 use mad::attr::NodeDescription;
 use mad::{Address, DeviceStatus, NodeKind, Packet, PortError, PortStatus, Wire, class};
 

@@ -5,7 +5,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use hw::config::{self, ConfigSpace};
+use hw::config;
 use hw::{PAGE_SIZE, Registers};
 use mad::class;
 use sysfs::{PortMode, PortType};

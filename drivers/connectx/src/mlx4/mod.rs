@@ -20,7 +20,7 @@ mod special_qp;
 mod verbs;
 
 use hw::PciDevice;
-use hw::config::{self, ConfigSpace};
+use hw::config;
 use mad::attr::{NodeDescription, NodeInfo};
 use mad::{Address, Layout, Packet};
 use sysfs::PortType;

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use hw::config::{ConfigSpace, REVISION, Saved};
+use hw::config::{REVISION, Saved};
 use hw::{PciDevice, Registers};
 
 use crate::function::GONE;

@@ -5,7 +5,6 @@
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
-use hw::config::ConfigSpace;
 use hw::{PAGE_SIZE, PciDevice, Registers};
 use mad::Layout;
 

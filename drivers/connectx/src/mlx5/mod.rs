@@ -21,7 +21,7 @@ mod verbs;
 use std::ops::RangeInclusive;
 
 use hw::PciDevice;
-use hw::config::{self, ConfigSpace};
+use hw::config;
 use mad::attr::NodeDescription;
 use mad::{Address, Layout, Packet, method};
 use sysfs::{PortMode, PortType};

@@ -78,8 +78,9 @@ impl Device {
 
     fn complete_command(&mut self) {
         let dead = self.board.dead;
-        let Some(running) = self.firmware.hcr.running.take_if(|running| !dead && running.fault != Some(Fault::Hang))
-        else {
+        let can_end =
+            |running: &mut Running| !dead && !running.fault.is_some_and(|fault| fault.outlasts(running.waited));
+        let Some(running) = self.firmware.hcr.running.take_if(can_end) else {
             return;
         };
         let words = self.firmware.hcr.words;

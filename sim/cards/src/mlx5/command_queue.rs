@@ -171,7 +171,7 @@ impl Device {
     fn complete_command(&mut self, slot: usize) {
         let Some(running) = self.firmware.queue.running[slot] else { return };
         // A host that has taken the card away from its driver hears no more from it.
-        if !self.board.is_live() || running.fault == Some(Fault::Hang) {
+        if !self.board.is_live() || running.fault.is_some_and(|fault| fault.outlasts(running.waited)) {
             return;
         }
         let (mut entry, address) = ([0; ENTRY], self.firmware.queue.entry(slot));

@@ -1,5 +1,6 @@
 //! Commands that show the fabric, in ibsim's format.
 
+use mad::number;
 use std::fmt::Write;
 
 use fabric::{NodeId, PortId, text};
@@ -75,7 +76,7 @@ fn dump_port(out: &mut String, network: &Network, id: PortId) -> std::fmt::Resul
 }
 
 pub fn route(network: &mut Network, words: &mut Words) -> Outcome {
-    let unicast = |word: &str| text::number(word).filter(|&lid| lid::is_unicast(lid));
+    let unicast = |word: &str| number::decimal(word).filter(|&lid| lid::is_unicast(lid));
     let (from, to) = (words.value("a unicast LID", unicast)?, words.value("a unicast LID", unicast)?);
     words.finish()?;
     let holder = |lid| {

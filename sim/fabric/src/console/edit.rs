@@ -3,6 +3,7 @@
 use fabric::{ConnectError, PortId, text};
 use mad::attr::{data_vls, mtu_bytes};
 use mad::lid;
+use mad::number;
 
 use super::{CommandError, Outcome, Words};
 use crate::Change;
@@ -68,7 +69,7 @@ pub fn guid(network: &mut Network, words: &mut Words) -> Outcome {
     let model = if words.has_name() { Some(words.node(network)?) } else { None };
     let guid = match model {
         Some(model) => network.topology[model].guid,
-        None => words.value("a GUID", text::number)?,
+        None => words.value("a GUID", number::decimal)?,
     };
     words.finish()?;
     let is_switch = network.is_switch(target.node);
@@ -90,8 +91,8 @@ pub fn guid(network: &mut Network, words: &mut Words) -> Outcome {
 
 pub fn base_lid(network: &mut Network, words: &mut Words) -> Outcome {
     let port = words.port(network)?;
-    let lid = words.value("a unicast LID", |word| text::number(word).filter(|&lid| lid::is_unicast(lid)))?;
-    let lmc = words.optional("an LMC from 0 to 7", |word| text::number(word).filter(|&lmc: &u8| lmc <= 7))?;
+    let lid = words.value("a unicast LID", |word| number::decimal(word).filter(|&lid| lid::is_unicast(lid)))?;
+    let lmc = words.optional("an LMC from 0 to 7", |word| number::decimal(word).filter(|&lmc: &u8| lmc <= 7))?;
     words.finish()?;
     let end = network.end_port(port);
     let info = &mut network[end].info;
@@ -123,7 +124,7 @@ pub fn set_counter(network: &mut Network, words: &mut Words) -> Outcome {
         let names: Vec<_> = set.counters.iter().map(|(_, known)| known.label).collect();
         CommandError(format!("field {field} cannot be found in attribute {attribute}; it has {}", names.join(", ")))
     })?;
-    let value: u64 = text::number(value).ok_or_else(|| words.mistake(format!("'{value}' is not a count")))?;
+    let value: u64 = number::decimal(value).ok_or_else(|| words.mistake(format!("'{value}' is not a count")))?;
     if network[port.node].is_base_port_0(port.number) {
         return Err(CommandError("a base switch port 0 has no counters".into()));
     }
@@ -154,7 +155,7 @@ pub fn describe(network: &mut Network, words: &mut Words) -> Outcome {
 
 pub fn limit(network: &mut Network, words: &mut Words) -> Outcome {
     let target = words.target(network)?;
-    let code = |word: &str, meaning: fn(u8) -> u16| (1..=5).find(|&code| Some(meaning(code)) == text::number(word));
+    let code = |word: &str, meaning: fn(u8) -> u16| (1..=5).find(|&code| Some(meaning(code)) == number::decimal(word));
     let (vl_cap, mtu_cap) = if words.keyword("vls") {
         (Some(words.value("1, 2, 4, 8 or 15", |word| code(word, |code| data_vls(code).into()))?), None)
     } else if words.keyword("mtu") {

@@ -1,6 +1,7 @@
 //! Commands that plant faults.
 
-use fabric::{PortId, text};
+use fabric::PortId;
+use mad::number;
 use mad::physical_state;
 
 use super::words::{milliseconds, percentage};
@@ -25,7 +26,7 @@ fn lose(network: &mut Network, ports: Vec<PortId>, loss: f64, attribute: u16) ->
 pub fn error(network: &mut Network, words: &mut Words) -> Outcome {
     let target = words.target(network)?;
     let loss = words.value("a percentage", percentage)?;
-    let attribute = words.optional("an attribute id", text::number)?;
+    let attribute = words.optional("an attribute id", number::decimal)?;
     words.finish()?;
     let mut ports = target.ports(network);
     // A packet for a switch has passed one of its external ports already, and is not to be drawn twice.
@@ -66,7 +67,7 @@ pub fn queue(network: &mut Network, words: &mut Words) -> Outcome {
         None
     } else {
         let depth: u16 =
-            words.value("a depth from 1 to 65535", |word| text::number(word).filter(|&depth| depth != 0))?;
+            words.value("a depth from 1 to 65535", |word| number::decimal(word).filter(|&depth| depth != 0))?;
         let service = words.value("a time in milliseconds", milliseconds)?;
         let transit = words.optional("a time in milliseconds", milliseconds)?.unwrap_or_default();
         Some(Box::new(Backlog::new(depth.into(), service, transit)))
@@ -114,7 +115,7 @@ pub fn flap(network: &mut Network, words: &mut Words) -> Outcome {
     } else {
         let at_least_one = |word: &str| milliseconds(word).filter(|period| period.as_millis() >= 1);
         let period = words.value("a period of 1 ms or more", at_least_one)?;
-        let count = words.optional("a count above 0", |word| text::number(word).filter(|&count| count != 0))?;
+        let count = words.optional("a count above 0", |word| number::decimal(word).filter(|&count| count != 0))?;
         Some(Flapping { series, period, flaps_left: count.unwrap_or(u32::MAX) })
     };
     words.finish()?;
@@ -130,7 +131,7 @@ pub fn flap(network: &mut Network, words: &mut Words) -> Outcome {
 
 pub fn noise(network: &mut Network, words: &mut Words) -> Outcome {
     let port = words.external_port(network)?;
-    let per_second: u32 = words.value("a number of errors", text::number)?;
+    let per_second: u32 = words.value("a number of errors", number::decimal)?;
     words.finish()?;
     network.count_noise(port);
     network[port].faults_mut().noise = (per_second != 0).then_some((per_second.into(), network.now));
@@ -139,7 +140,7 @@ pub fn noise(network: &mut Network, words: &mut Words) -> Outcome {
 
 pub fn trap(network: &mut Network, words: &mut Words) -> Outcome {
     let target = words.target(network)?;
-    let number = words.value("a trap number", text::number)?;
+    let number = words.value("a trap number", number::decimal)?;
     words.finish()?;
     let port = target.port.unwrap_or(network.end_port(target.node.port(1)));
     if !network[port.node].has_port(port.number) || network[network.end_port(port)].info.sm_lid() == 0 {

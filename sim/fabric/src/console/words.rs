@@ -1,8 +1,9 @@
 //! The arguments of a console command.
 
+use mad::number;
 use std::time::Duration;
 
-use fabric::{NodeId, PortId, text};
+use fabric::{NodeId, PortId};
 
 use super::CommandError;
 use crate::network::Network;
@@ -72,7 +73,7 @@ impl<'a> Words<'a> {
         };
         let (number, rest) = rest.split_once(']').ok_or_else(|| self.mistake("']' is missing"))?;
         self.rest = rest.trim_start();
-        match text::number(number.trim()).filter(|&number| network[node].has_port(number)) {
+        match number::decimal(number.trim()).filter(|&number| network[node].has_port(number)) {
             Some(number) => Ok(Target { node, port: Some(node.port(number)) }),
             None => Err(CommandError(format!(
                 "bad port {number} at nodeid \"{name}\", whose last port is {}",

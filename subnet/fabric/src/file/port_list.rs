@@ -7,6 +7,7 @@
 //!
 //! It names ports, not nodes, so the ports of one adapter have to be recognised as such.
 
+use mad::number;
 use std::sync::Arc;
 
 use mad::NodeKind;
@@ -78,7 +79,7 @@ pub fn read(file: &Arc<str>, content: &str) -> Result<Draft, LoadError> {
 
 /// The node GUID in a progress line: `DR path slid 0; dlid 0; 0,1 -> new Switch {000b8cffff004939} ...`.
 fn announced_guid(line: &str) -> Option<u64> {
-    text::hexadecimal(line.split_once('{')?.1.split_once('}')?.0)
+    number::hexadecimal(line.split_once('{')?.1.split_once('}')?.0)
 }
 
 fn kind_named(word: &str) -> Option<NodeKind> {
@@ -95,10 +96,10 @@ fn end(line: &mut Cursor<'_>) -> Result<End, String> {
     Ok(End {
         kind: kind_named(kind).ok_or_else(|| format!("unknown node type \"{kind}\"; expected SW, CA or RT"))?,
         lid: assigned_lid(lid)?,
-        number: text::number(number)
+        number: number::decimal(number)
             .filter(|number| (1..=MOST_PORTS).contains(number))
             .ok_or_else(|| format!("bad port number \"{number}\""))?,
-        guid: text::hexadecimal(guid).filter(|&guid| guid != 0).ok_or_else(|| format!("bad port GUID \"{guid}\""))?,
+        guid: number::hexadecimal(guid).filter(|&guid| guid != 0).ok_or_else(|| format!("bad port GUID \"{guid}\""))?,
     })
 }
 

@@ -1,8 +1,7 @@
 //! What a file says about a link's rate.
 
+use mad::number;
 use mad::{Rate, Speed, SpeedCode, Width};
-
-use crate::text;
 
 /// The rate of a link that the file says nothing about (ibsim, sim.h: `DEFAULT_LINKWIDTH`, `DEFAULT_LINKSPEED`).
 pub const DEFAULT_RATE: Rate = Rate::new(Width::X4, Speed::Sdr);
@@ -65,7 +64,7 @@ pub struct Masks {
 
 impl Masks {
     pub fn set_width(&mut self, value: &str) -> Result<(), String> {
-        let mask: u8 = text::number(value)
+        let mask: u8 = number::decimal(value)
             .filter(|mask| (1..=31).contains(mask))
             .ok_or_else(|| format!("bad width \"{value}\"; add up 1 (1x), 2 (4x), 4 (8x), 8 (12x) and 16 (2x)"))?;
         self.width = Width::ALL.into_iter().rfind(|width| width.code() & mask != 0);
@@ -73,7 +72,7 @@ impl Masks {
     }
 
     pub fn set_speed(&mut self, value: &str) -> Result<(), String> {
-        let mask: u8 = text::number(value)
+        let mask: u8 = number::decimal(value)
             .filter(|&mask| mask <= 7)
             .ok_or_else(|| format!("bad speed \"{value}\"; add up 1 (SDR), 2 (DDR) and 4 (QDR)"))?;
         self.basic = best_speed(mask, SpeedCode::Basic).or(Some(Speed::Qdr));
@@ -81,7 +80,7 @@ impl Masks {
     }
 
     pub fn set_extended_speed(&mut self, value: &str) -> Result<(), String> {
-        let mask: u8 = text::number(value)
+        let mask: u8 = number::decimal(value)
             .filter(|&mask| mask <= 15)
             .ok_or_else(|| format!("bad extended speed \"{value}\"; add up 1 (FDR), 2 (EDR), 4 (HDR) and 8 (NDR)"))?;
         self.extended = Some(best_speed(mask, SpeedCode::Extended));

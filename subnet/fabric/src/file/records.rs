@@ -4,6 +4,7 @@
 //! Terminal logs hold prompts and banners, so lines that resemble nothing in the format are skipped.
 //! A line that resembles part of a record has to be right.
 
+use mad::number;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -129,7 +130,7 @@ impl Reader {
         if let [first, _, _, node, _, port] = words[..]
             && first.eq_ignore_ascii_case("Initiated")
         {
-            self.draft.origin = self.draft.origin.or(text::hexadecimal(node).zip(text::hexadecimal(port)));
+            self.draft.origin = self.draft.origin.or(number::hexadecimal(node).zip(number::hexadecimal(port)));
         }
     }
 
@@ -160,13 +161,13 @@ impl Reader {
         let relative = line.run(|c| c == '=' || c == '+').contains('+');
         let value = line.run(|c| !c.is_whitespace() && !matches!(c, '(' | '#' | '"'));
         let bad = |what: &str| format!("bad {key} \"{value}\"; expected {what}");
-        let guid = || text::number::<u64>(value).ok_or_else(|| bad("a 64-bit number such as 0x2c903007b78b0"));
+        let guid = || number::decimal::<u64>(value).ok_or_else(|| bad("a 64-bit number such as 0x2c903007b78b0"));
         match key {
             "vendid" => {
-                let id = text::number(value).filter(|&id| id < 1 << 24);
+                let id = number::decimal(value).filter(|&id| id < 1 << 24);
                 self.preamble.vendor_id = id.ok_or_else(|| bad("a 24-bit number"))?;
             }
-            "devid" => self.device_id = text::number(value).ok_or_else(|| bad("a 16-bit number"))?,
+            "devid" => self.device_id = number::decimal(value).ok_or_else(|| bad("a 16-bit number"))?,
             "sysimgguid" => self.preamble.system_guid = Some(guid()?),
             "caguid" | "hcaguids" => self.restart_guids(NodeKind::Adapter, guid()?, relative),
             "rtguid" | "rtguids" => self.restart_guids(NodeKind::Router, guid()?, relative),
@@ -199,7 +200,7 @@ impl Reader {
         let step = if kind == NodeKind::Switch { 1 } else { u64::from(port_count) + 1 };
         if !std::mem::take(&mut counter.stated) {
             let digits = id.split_once('-').filter(|(letter, digits)| letter.len() == 1 && digits.len() == 16);
-            if let Some(guid) = digits.and_then(|(_, digits)| text::hexadecimal(digits)) {
+            if let Some(guid) = digits.and_then(|(_, digits)| number::hexadecimal(digits)) {
                 return guid;
             }
             while self.draft.has_guid(counter.next) {
@@ -230,7 +231,7 @@ impl Reader {
 
     fn node(&mut self, kind: NodeKind, mut line: Cursor<'_>) -> Result<Node, String> {
         let count = line.run(|c| !c.is_whitespace() && c != '"');
-        let port_count = text::number(count)
+        let port_count = number::decimal(count)
             .filter(|count| (1..=MOST_PORTS).contains(count))
             .ok_or_else(|| format!("bad number of ports \"{count}\"; a node has 1 to {MOST_PORTS}"))?;
         let id = line.quoted().filter(|id| !id.is_empty()).ok_or("expected the node's name in double quotes")?;
@@ -369,7 +370,7 @@ fn port_guid(line: &mut Cursor<'_>) -> Result<Option<u64>, String> {
         return Ok(None);
     }
     let inside = line.between('(', ')').ok_or("the port GUID lacks its closing parenthesis")?;
-    let guid = text::hexadecimal(inside.trim()).ok_or_else(|| format!("bad port GUID \"{inside}\""))?;
+    let guid = number::hexadecimal(inside.trim()).ok_or_else(|| format!("bad port GUID \"{inside}\""))?;
     Ok(Some(guid).filter(|&guid| guid != 0))
 }
 
@@ -402,7 +403,7 @@ impl Address {
             value.filter(|value| value.starts_with(|c: char| c.is_ascii_digit() || c == '-'))
         };
         let lmc = |word| {
-            text::number(word).filter(|&lmc| lmc <= 7).ok_or_else(|| format!("bad LMC \"{word}\"; it is 0 to 7"))
+            number::decimal(word).filter(|&lmc| lmc <= 7).ok_or_else(|| format!("bad LMC \"{word}\"; it is 0 to 7"))
         };
         Ok(Self { lid: after("lid").map_or(Ok(0), assigned_lid)?, lmc: after("lmc").map_or(Ok(0), lmc)? })
     }

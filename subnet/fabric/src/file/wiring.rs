@@ -1,6 +1,7 @@
 //! Joins the two ends of each cable, once all nodes are known, and checks the whole.
 
 use mad::Rate;
+use mad::number;
 use rustc_hash::FxHashMap;
 
 use super::rate::StatedRate;
@@ -40,7 +41,7 @@ pub struct Draft {
 
 /// A LID as a file prints it. Ports that no manager has reached show 0 or 65535.
 pub fn assigned_lid(word: &str) -> Result<u16, String> {
-    let lid = text::number(word).ok_or_else(|| format!("bad LID \"{word}\"; LIDs go up to 65535"))?;
+    let lid = number::decimal(word).ok_or_else(|| format!("bad LID \"{word}\"; LIDs go up to 65535"))?;
     Ok(if lid > LAST_UNICAST_LID { 0 } else { lid })
 }
 

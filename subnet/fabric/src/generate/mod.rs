@@ -3,6 +3,7 @@
 mod plan;
 mod shapes;
 
+use mad::number;
 use mad::{Rate, Speed, Width};
 
 use crate::{Topology, parse_rate, text};
@@ -46,7 +47,7 @@ impl Default for Variation {
 impl Variation {
     fn set(&mut self, key: &str, value: &str) -> Result<(), String> {
         let bad = |expected: &str| format!("bad {key} \"{value}\"; expected {expected}");
-        let count = || text::number::<u16>(value).map(usize::from).ok_or_else(|| bad("a whole number"));
+        let count = || number::decimal::<u16>(value).map(usize::from).ok_or_else(|| bad("a whole number"));
         match key {
             "hosts" => self.hosts = Some(count()?),
             "upper-hosts" => self.upper_hosts = count()?,
@@ -56,7 +57,7 @@ impl Variation {
                 let percent = value.strip_suffix('%').and_then(|number| number.parse().ok());
                 self.cut_percent = percent.filter(|n| (0.0..=100.0).contains(n)).ok_or_else(|| bad("0% to 100%"))?;
             }
-            "seed" => self.seed = text::number(value).ok_or_else(|| bad("a whole number"))?,
+            "seed" => self.seed = number::decimal(value).ok_or_else(|| bad("a whole number"))?,
             "rate" => self.rate = parse_rate(value).ok_or_else(|| bad("a rate such as 4xEDR"))?,
             _ => {
                 return Err(format!(

@@ -80,21 +80,6 @@ pub fn quotable(text: &str) -> Cow<'_, str> {
     if text.contains('"') { text.replace('"', "'").into() } else { text }
 }
 
-/// Parses a decimal or `0x` hexadecimal number that fits `T`.
-pub fn number<T: TryFrom<u64>>(word: &str) -> Option<T> {
-    let value = match word.strip_prefix("0x").or_else(|| word.strip_prefix("0X")) {
-        Some(digits) => u64::from_str_radix(digits, 16),
-        None => word.parse(),
-    };
-    value.ok()?.try_into().ok()
-}
-
-/// Parses a hexadecimal number, with or without `0x`.
-pub fn hexadecimal(word: &str) -> Option<u64> {
-    let digits = word.strip_prefix("0x").or_else(|| word.strip_prefix("0X")).unwrap_or(word);
-    u64::from_str_radix(digits, 16).ok()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

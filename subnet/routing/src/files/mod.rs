@@ -4,6 +4,7 @@ pub mod dump;
 mod table_dump;
 
 use fabric::text;
+use mad::number;
 
 pub use table_dump::{MOST_ENTRIES, TableDump};
 
@@ -32,7 +33,7 @@ pub fn read_guids(file: &str, content: &str) -> Result<Vec<u64>, ParseError> {
         };
         // Sixteen digits are a GUID as most tools print it, even if none of them is a letter.
         let bare = word.len() == 16 && word.bytes().all(|byte| byte.is_ascii_hexdigit());
-        let guid = if bare { text::hexadecimal(word) } else { text::number(word) };
+        let guid = if bare { number::hexadecimal(word) } else { number::decimal(word) };
         let cause = || format!("\"{word}\" is not a GUID; write one a line, such as 0x0002c903007b78b0");
         guids.push(guid.ok_or_else(|| ParseError::new(file, line, cause()))?);
     }

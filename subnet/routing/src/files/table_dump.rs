@@ -6,6 +6,7 @@
 //! 0x0001 015 : (Channel Adapter portguid 0x0002c9030002da23: 'host')
 //! ```
 
+use mad::number;
 use std::collections::BTreeMap;
 
 use fabric::{LAST_UNICAST_LID, Topology, text};
@@ -45,7 +46,7 @@ impl TableDump {
                 in_multicast = true;
             } else if !in_multicast && (first.starts_with("0x") || first.starts_with("0X")) {
                 let switch = switch.ok_or_else(|| invalid("this entry follows no \"Unicast lids\" heading"))?;
-                let lid = text::number(first).filter(|&lid| lid <= LAST_UNICAST_LID);
+                let lid = number::decimal(first).filter(|&lid| lid <= LAST_UNICAST_LID);
                 let lid = lid.ok_or_else(|| invalid(&format!("\"{first}\" is not a unicast LID")))?;
                 let port = words.next().and_then(|port| port.parse().ok());
                 entries += dump.set(switch, lid, port.ok_or_else(|| invalid("expected a port number after the LID"))?);
@@ -111,5 +112,5 @@ impl TableDump {
 
 fn guid_after<'a>(key: &str, words: impl Iterator<Item = &'a str>) -> Option<u64> {
     let value = words.skip_while(|word| !word.trim_start_matches('(').eq_ignore_ascii_case(key)).nth(1)?;
-    text::hexadecimal(value.trim_end_matches([':', ')']))
+    number::hexadecimal(value.trim_end_matches([':', ')']))
 }

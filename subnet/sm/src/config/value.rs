@@ -14,11 +14,7 @@ pub(super) trait Value: Sized {
 
 /// Reads a number as `strtoull` with base 0 does: hexadecimal after `0x`, octal after `0`.
 pub fn number(text: &str) -> Option<u64> {
-    match text.as_bytes() {
-        [b'0', b'x' | b'X', ..] => u64::from_str_radix(&text[2..], 16).ok(),
-        [b'0', _, ..] => u64::from_str_radix(text, 8).ok(),
-        _ => text.parse().ok(),
-    }
+    mad::number::stock::whole(text).ok()
 }
 
 fn number_up_to(text: &str, max: u64) -> Result<u64, String> {

@@ -243,6 +243,6 @@ pub fn words(input: &[u8]) -> bool {
         | reads::<sysfs::PciAddress>(word, |word| word.parse().ok())
         | reads::<PortType>(word, |word| word.parse().ok())
         | reads(word, fabric::parse_rate)
-        | reads::<u64>(word, |word| diags::number::whole(word).ok())
+        | reads::<u64>(word, |word| mad::number::stock::whole(word).ok())
         | word.parse::<daemon::config::CardMatch>().is_ok()
 }

@@ -1,5 +1,6 @@
 //! OpenSM's flags (opensm/main.c). Nearly every one sets a key of `opensm.conf`.
 
+use mad::number;
 use std::path::PathBuf;
 
 use clap::{Arg, ArgAction, ArgMatches, Command};
@@ -112,7 +113,7 @@ impl Overrides {
                     log_flags = log_flags << 1 | 1;
                     (flag, key, log_flags.to_string())
                 }
-                (Hex(_), _) => (flag, key, fabric::text::hexadecimal(text).map_or(text.clone(), |n| format!("{n:#x}"))),
+                (Hex(_), _) => (flag, key, number::hexadecimal(text).map_or(text.clone(), |n| format!("{n:#x}"))),
                 _ => {
                     log_flags = number.filter(|_| key == "log_flags").map_or(log_flags, |flags| flags as u8);
                     (flag, key, text.clone())

@@ -1,5 +1,6 @@
 //! The simulator's console, and the commands that concern it rather than the fabric.
 
+use mad::number;
 use std::io::{BufRead, ErrorKind, IsTerminal, Read, StdinLock, Write};
 use std::time::Duration;
 
@@ -121,13 +122,13 @@ impl Console {
             }
             "Verbose" => {
                 if !argument.is_empty() {
-                    let level: u32 = text::number(argument).context("expected a number; usage: Verbose [LEVEL]")?;
+                    let level: u32 = number::decimal(argument).context("expected a number; usage: Verbose [LEVEL]")?;
                     self.simulator.set_verbose(level != 0);
                 }
                 format!("simulator verbose level is {}\n", u8::from(self.simulator.is_verbose()))
             }
             "Attached" => self.attached().into_iter().map(|line| line + "\n").collect(),
-            "X" if text::number(argument).is_some_and(|slot| self.disconnect(slot)) => String::new(),
+            "X" if number::decimal(argument).is_some_and(|slot| self.disconnect(slot)) => String::new(),
             "X" => bail!("disconnect client: bad clientid {argument}; Attached lists the clients"),
             _ => self.simulator.command(line)?,
         };

@@ -6,6 +6,7 @@ mod card;
 mod console;
 
 pub(crate) use console::next_lines;
+use mad::number;
 use std::fs::File;
 use std::io::Write;
 use std::path::PathBuf;
@@ -88,7 +89,7 @@ struct Compatibility {
 }
 
 fn capacity<const MOST: u16>(word: &str) -> Result<u16, String> {
-    let size = fabric::text::number(word).filter(|size| (1..=MOST).contains(size));
+    let size = number::decimal(word).filter(|size| (1..=MOST).contains(size));
     size.ok_or_else(|| format!("expected a number from 1 to {MOST}"))
 }
 

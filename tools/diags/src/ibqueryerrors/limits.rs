@@ -8,9 +8,9 @@ use mad::perf::PortCounters;
 use mad::{Field, Layout};
 
 use crate::counters::{is_counter, traffic_fields};
-use crate::number;
 use crate::options::{default_file, read_assignments};
 use crate::output::Output;
+use mad::number::stock;
 
 /// The names from `-s` and `-c`. The summary lists them in the order given, which a derived parser would lose.
 pub struct Suppressed(Vec<String>);
@@ -67,7 +67,7 @@ impl Limits {
         let mut thresholds = Vec::new();
         if let Some(path) = &path {
             read_assignments(path, out, |name, value| {
-                thresholds.push((label_among(error_fields(), name)?, number::whole(value)?));
+                thresholds.push((label_among(error_fields(), name)?, stock::whole(value)?));
                 Ok(())
             });
         }

@@ -10,13 +10,14 @@ use fabric::text;
 use mad::attr::{NodeDescription, NodeInfo, PortInfo};
 use serde_json::{Value, json};
 
+use super::dump;
 use super::names::{NameMap, Names};
 use super::options::{Common, Routed, Settings};
 use super::output::{Failure, OrFail, Outcome, Output};
 use super::session::{Answer, Session, payload};
 use super::stock_errors;
 use super::target::{Form, Target};
-use super::{dump, number};
+use mad::number::stock;
 
 /// Show the path between two ports
 #[derive(clap::Args)]
@@ -34,7 +35,7 @@ pub struct Args {
     #[arg(short = 'n', long = "no_info")]
     brief: bool,
     /// Follow this multicast LID
-    #[arg(short, long, value_parser = number::whole::<u16>)]
+    #[arg(short, long, value_parser = stock::whole::<u16>)]
     mlid: Option<u16>,
     /// Trace each pair of addresses in this file, one pair to a line
     #[arg(long, value_name = "FILE")]

@@ -3,8 +3,8 @@
 use mad::sa::Gid;
 
 use crate::names::NameMap;
-use crate::number::whole;
 use crate::options::Common;
+use mad::number::stock::whole;
 
 const QUERIES: &str = "\
 Queries, by name or alias, in any case (a LID may also be a node's description):

@@ -7,7 +7,8 @@ use mad::{Address, MadPort, Message, Packet, method};
 use crate::options::Settings;
 use crate::output::{FAILED, Failure, Outcome};
 use crate::session::{Session, Unanswered};
-use crate::{number, stock_errors};
+use crate::stock_errors;
+use mad::number::stock;
 
 // The stock tool exits with Linux's errno values.
 const EIO: u8 = 5;
@@ -91,7 +92,7 @@ impl<'a> Client<'a> {
     /// A LID, or the LID of the first node with this description.
     pub fn lid(&mut self, word: &str) -> Outcome<u16> {
         if !word.starts_with(|c: char| c.is_ascii_alphabetic()) {
-            let lid = u16::try_from(number::leading(word)).ok().filter(|&lid| lid != 0);
+            let lid = u16::try_from(stock::leading(word)).ok().filter(|&lid| lid != 0);
             return lid.ok_or_else(|| Failure::exit(EINVAL, format_args!("{word:?} is not a LID")));
         }
         let nodes: Vec<NodeRecord> = self.all()?;
@@ -108,7 +109,7 @@ impl<'a> Client<'a> {
         let lid = self.lid(parts.next().unwrap_or_default())?;
         let mut next = || {
             let part = parts.next().filter(|part| part.starts_with(|c: char| c.is_ascii_digit()));
-            part.map(|part| number::leading(part) as u16)
+            part.map(|part| stock::leading(part) as u16)
         };
         Ok((Some(lid), next(), next()))
     }

@@ -9,12 +9,13 @@ use mad::sa::{McMemberRecord, NodeRecord, PortInfoRecord};
 use super::args::Args;
 use super::client::{Client, Query};
 use super::show::{Sheet, Shown, Style, selected};
+use crate::dump;
 use crate::output::{Outcome, Output};
-use crate::{dump, number};
+use mad::number::stock;
 
 pub fn nodes(args: &Args, sa: &mut Client, style: &Style, out: &mut Output) -> Outcome {
     let word = args.words.first();
-    let number = word.map_or(0, |word| number::leading(word));
+    let number = word.map_or(0, |word| stock::leading(word));
     let is_wanted = |node: &&NodeRecord| match word {
         _ if args.list => node.info().kind() == Some(NodeKind::Adapter),
         _ if args.name_of_lid => u64::from(node.lid()) == number,
@@ -84,7 +85,7 @@ pub fn members(args: &Args, sa: &mut Client, style: &Style, out: &mut Output) ->
     let members: Vec<McMemberRecord> = sa.all()?;
     let nodes: Vec<NodeRecord> = sa.all()?;
     let nodes: HashMap<u64, &NodeRecord> = nodes.iter().map(|node| (node.info().port_guid(), node)).collect();
-    let only = args.words.first().map(|word| number::leading(word));
+    let only = args.words.first().map(|word| stock::leading(word));
     out.list("records");
     for member in members.iter().filter(|member| only.is_none_or(|mlid| mlid == u64::from(member.mlid()))) {
         let name = nodes.get(&member.port_gid().guid()).map(|node| style.name(node));

@@ -8,11 +8,11 @@ mod show;
 
 use std::process::ExitCode;
 
-use crate::number;
 use crate::options::key_or_prompt;
 use crate::output::{FAILED, Failure, Outcome};
 pub use args::Args;
 use client::Client;
+use mad::number::stock;
 use queries::Kind;
 use show::Style;
 
@@ -49,7 +49,7 @@ fn needed_word(args: &Args) -> Option<&'static str> {
 fn check(args: &Args) -> Outcome {
     match (needed_word(args), args.words.first()) {
         (Some(word), None) => Err(Failure::usage(format_args!("give the node's {word}"))),
-        (_, Some(word)) if args.name_of_lid && number::leading(word) == 0 => {
+        (_, Some(word)) if args.name_of_lid && stock::leading(word) == 0 => {
             Err(Failure::usage(format_args!("{word:?} is not a LID")))
         }
         _ => Ok(()),

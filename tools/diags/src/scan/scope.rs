@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use mad::attr::NodeInfo;
 
 use super::{Scan, Scanner, cache};
-use crate::number;
 use crate::output::{Failure, Outcome, Output};
 use crate::session::Session;
 use crate::target::{Form, Target};
+use mad::number::stock;
 
 #[derive(clap::Args)]
 pub struct Scope {
@@ -42,7 +42,7 @@ impl Scope {
         out: &mut Output,
     ) -> Outcome<Scoped> {
         let failed = |cause: String| Failure::exit(status, cause);
-        let mut port_guid = self.port_guid.as_deref().map(number::leading);
+        let mut port_guid = self.port_guid.as_deref().map(stock::leading);
         let start = match (&self.direct, &self.port_guid, &self.load_cache) {
             (Some(_), _, Some(_)) => {
                 return Err(failed("-D cannot be used with --load-cache".into()));

@@ -11,17 +11,17 @@ use mad::{Address, Attribute, Packet, Patience, Show, Speed, SpeedCode, physical
 use super::{Node, Scan, chassis};
 use crate::dump;
 use crate::names::cleaned;
-use crate::number;
 use crate::output::Output;
 use crate::progress::Progress;
 use crate::session::{Answer, Session, Unanswered};
 use crate::stock_errors;
 use crate::target::Target;
+use mad::number::stock;
 
 #[derive(clap::Args, Default)]
 pub struct Scanner {
     /// The most SMPs in flight during the scan
-    #[arg(short = 'o', long = "outstanding_smps", value_name = "COUNT", value_parser = number::whole::<usize>)]
+    #[arg(short = 'o', long = "outstanding_smps", value_name = "COUNT", value_parser = stock::whole::<usize>)]
     window: Option<usize>,
     /// Print each node as it is met.
     #[arg(skip)]
