@@ -70,7 +70,7 @@ fn the_programs_status_and_children_pass_through() {
 }
 
 #[test]
-fn the_shim_replaces_every_function_of_libibumad_that_touches_a_device_or_a_buffer() {
+fn the_preload_library_replaces_every_function_of_libibumad_that_touches_a_device_or_a_buffer() {
     if !have(&["ibstat", "nm"]) {
         return;
     }
@@ -81,7 +81,7 @@ fn the_shim_replaces_every_function_of_libibumad_that_touches_a_device_or_a_buff
         let listing = Command::new("nm").args(["-D", "--defined-only", path]).run().ok();
         listing.split([' ', '@', '\n']).filter(|word| word.starts_with("umad_")).map(String::from).collect()
     };
-    let (real, ours) = (symbols("libibumad"), symbols("shim-"));
+    let (real, ours) = (symbols("libibumad"), symbols("preload-"));
     let only_prints = |name: &str| name.ends_with("_str") || name.ends_with("_dump") || name == "umad_debug";
     let left: Vec<_> = real.difference(&ours).filter(|name| !only_prints(name)).collect();
     // It reorders the caller's list, and neither allocates nor frees its nodes.

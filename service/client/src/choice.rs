@@ -4,8 +4,9 @@ use mad::attr::capability;
 use mad::{DeviceStatus, LinkLayer, NodeKind, PortError, PortState, PortStatus, physical_state};
 
 /// The best InfiniBand port among those named: an Active one, else one with link (rdma-core libibumad/umad.c
-/// `resolve_ca_name`). One that carries only some MADs comes after the others with link. A port without link is chosen only if its device or number is named. As in the stock tools, port
-/// 0 means any. The error lists every port and why it would not do.
+/// `resolve_ca_name`). A port that carries only some MADs comes after the others with link, and one without link is
+/// chosen only if its device or number is named. As in the stock tools, port 0 means any. The error lists every port and
+/// why it would not do.
 pub fn choose<'a>(
     devices: &'a [DeviceStatus],
     name: Option<&str>,

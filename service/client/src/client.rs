@@ -77,7 +77,7 @@ impl Client {
     }
 
     /// The cards under our driver.
-    pub fn cards(&mut self) -> Result<Vec<protocol::Card>, PortError> {
+    pub fn cards(&mut self) -> Result<Vec<protocol::ServedCard>, PortError> {
         self.call(&Request::Cards, |reply| if let Reply::Cards { cards } = reply { Some(cards) } else { None })
     }
 

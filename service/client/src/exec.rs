@@ -1,66 +1,70 @@
-//! `qpzero exec`: an unmodified libibumad program on the service or the simulator.
+//! The environment in which an unmodified program reaches the service, through the preload library.
 
 use std::ffi::OsString;
 use std::fs::Permissions;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::io::Write;
+use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitCode};
-use std::sync::OnceLock;
 
-use anyhow::{Context, anyhow, ensure};
+use mad::PortError;
 use nix::unistd::{AccessFlags, access};
 
-/// The preload library's file. The binary's package builds it, and hands it over at the start.
-pub(crate) static PRELOAD: OnceLock<&[u8]> = OnceLock::new();
+use crate::folders::private_folder;
+use crate::open::{SYSTEM_SOCKET, named_socket, service};
 
-/// Run an unmodified libibumad program on the service or the simulator
-#[derive(clap::Args)]
-pub struct Args {
-    /// The service's socket [default: $QPZERO_SOCKET, else the system's]
-    #[arg(long, value_name = "PATH")]
-    socket: Option<PathBuf>,
-    /// The program and its arguments
-    #[arg(required = true, trailing_var_arg = true)]
-    program: Vec<OsString>,
+/// Why a program cannot be given the service's cards.
+#[derive(Debug, thiserror::Error)]
+pub enum ExecError {
+    #[error("this program was built without the preload library; install it with `cargo install` or from a package")]
+    NoLibrary,
+    /// With a line for each folder that was tried.
+    #[error("cannot unpack the library to preload; set TMPDIR to a folder that allows execution{0}")]
+    Unpack(String),
+    #[error(transparent)]
+    Service(#[from] PortError),
+    #[error(transparent)]
+    Io(#[from] io::Error),
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let mut command = Command::new(&args.program[0]);
-    command.args(&args.program[1..]);
-    let service = client::service(args.socket.as_deref())?.map(|mut client| client.devices()).transpose()?;
-    // Where the kernel has every card, the real libibumad is the way to them.
-    if service.is_some_and(|(devices, kernel_too)| !devices.is_empty() || !kernel_too) {
-        let socket = client::named_socket(args.socket.as_deref()).unwrap_or_else(|| client::SYSTEM_SOCKET.into());
-        let mut preload = OsString::from(unpack_preload()?);
-        if let Some(others) = std::env::var_os("LD_PRELOAD") {
-            preload.extend([":".into(), others]);
-        }
-        command.env("QPZERO_SOCKET", std::path::absolute(socket)?).env("LD_PRELOAD", preload);
+/// The variables to set. `library` is the content of the preload library's file.
+///
+/// There are none if the kernel has every card, since the real libibumad is then the way to them.
+pub fn environment(socket: Option<&Path>, library: &[u8]) -> Result<Vec<(&'static str, OsString)>, ExecError> {
+    let served = service(socket)?.map(|mut client| client.devices()).transpose()?;
+    if served.is_none_or(|(devices, kernel_too)| devices.is_empty() && kernel_too) {
+        return Ok(Vec::new());
     }
-    Err(command.exec()).with_context(|| format!("cannot run {}", args.program[0].display()))
+    let socket = std::path::absolute(named_socket(socket).unwrap_or_else(|| SYSTEM_SOCKET.into()))?;
+    let mut preload = OsString::from(unpack(library)?);
+    if let Some(others) = std::env::var_os("LD_PRELOAD") {
+        preload.extend([":".into(), others]);
+    }
+    Ok(vec![("QPZERO_SOCKET", socket.into()), ("LD_PRELOAD", preload)])
 }
 
 /// The loader needs a file, which the program's children must also find, on a file system that allows execution.
-fn unpack_preload() -> anyhow::Result<PathBuf> {
+fn unpack(library: &[u8]) -> Result<PathBuf, ExecError> {
+    if library.is_empty() {
+        return Err(ExecError::NoLibrary);
+    }
     let cache = std::env::home_dir().map(|home| home.join(".cache"));
     let parents = [std::env::var_os("XDG_RUNTIME_DIR").map(PathBuf::from), Some(std::env::temp_dir()), cache];
     let mut failures = String::new();
     for parent in parents.into_iter().flatten() {
-        match unpack_under(&parent) {
+        match unpack_under(&parent, library) {
             Ok(path) => return Ok(path),
-            Err(error) => failures += &format!("\n  {}: {error:#}", parent.display()),
+            Err(error) => failures += &format!("\n  {}: {error}", parent.display()),
         }
     }
-    Err(anyhow!("cannot unpack the library to preload; set TMPDIR to a folder that allows execution{failures}"))
+    Err(ExecError::Unpack(failures))
 }
 
-fn unpack_under(parent: &Path) -> anyhow::Result<PathBuf> {
-    let folder = std::path::absolute(daemon::service::private_folder(parent)?)?;
-    ensure!(!folder.to_string_lossy().contains([' ', ':']), "LD_PRELOAD cannot hold a space or a colon");
-    let library = *PRELOAD.get().context("this program was built without it")?;
+fn unpack_under(parent: &Path, library: &[u8]) -> io::Result<PathBuf> {
+    let folder = std::path::absolute(private_folder(parent)?)?;
+    if folder.to_string_lossy().contains([' ', ':']) {
+        return Err(io::Error::other("LD_PRELOAD cannot hold a space or a colon"));
+    }
     let mut hasher = DefaultHasher::new();
     library.hash(&mut hasher);
     let path = folder.join(format!("preload-{:016x}.so", hasher.finish()));
@@ -69,6 +73,7 @@ fn unpack_under(parent: &Path) -> anyhow::Result<PathBuf> {
         file.write_all(library)?;
         file.persist(&path)?;
     }
-    access(&path, AccessFlags::X_OK).context("it does not allow execution")?;
+    access(&path, AccessFlags::X_OK)
+        .map_err(|error| io::Error::other(format!("it does not allow execution: {error}")))?;
     Ok(path)
 }

@@ -1,8 +1,12 @@
-//! Finding and opening a port: through the service's socket, or through libibumad and the kernel's driver.
+//! Finding and opening a port: through the service's socket, or through libibumad and the kernel's driver. Also the
+//! client of a manager's control socket, and the environment in which stock programs reach the service.
 
 mod choice;
 mod client;
+pub mod control;
 pub mod convert;
+pub mod exec;
+pub mod folders;
 mod open;
 pub mod stream;
 pub mod umad;

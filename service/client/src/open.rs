@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 
 use mad::{DeviceStatus, MadPort, PortError};
 
+use crate::choice::choose;
+use crate::client::Client;
 use crate::umad::{self, UmadPort};
-use crate::{Client, choose};
 
 /// Where the system's service listens.
 pub const SYSTEM_SOCKET: &str =
@@ -51,33 +52,33 @@ pub fn service(socket: Option<&Path>) -> Result<Option<Client>, PortError> {
 
 /// Every local device, whatever the selector's device and port.
 pub fn devices(selector: &Selector) -> Result<Vec<DeviceStatus>, PortError> {
-    Ok(Survey::take(selector)?.devices)
+    Ok(AllDevices::list(selector)?.devices)
 }
 
 /// Opens the port that the selector means.
 pub fn open(selector: &Selector) -> Result<Box<dyn MadPort>, PortError> {
-    let survey = Survey::take(selector)?;
-    let (device, port) = choose(&survey.devices, selector.device.as_deref(), selector.port).map_err(|error| {
-        PortError::Refused(survey.skipped.iter().fold(error.to_string(), |all, one| all + "\n  " + one))
+    let all = AllDevices::list(selector)?;
+    let (device, port) = choose(&all.devices, selector.device.as_deref(), selector.port).map_err(|error| {
+        PortError::Refused(all.skipped.iter().fold(error.to_string(), |text, line| text + "\n  " + line))
     })?;
-    let is_served = survey.devices[..survey.served].iter().any(|served| std::ptr::eq(served, device));
-    match survey.client.filter(|_| is_served) {
+    let is_served = all.devices[..all.served].iter().any(|served| std::ptr::eq(served, device));
+    match all.client.filter(|_| is_served) {
         Some(client) => Ok(Box::new(client.open(Some(&device.name), Some(port.number))?)),
         None => Ok(Box::new(UmadPort::open(&device.name, port.number)?)),
     }
 }
 
-struct Survey {
+struct AllDevices {
     client: Option<Client>,
     /// The service's first, then the kernel's.
     devices: Vec<DeviceStatus>,
     served: usize,
-    /// What else there is, and why it is of no use.
+    /// The devices and sockets that were passed over, each with the reason.
     skipped: Vec<String>,
 }
 
-impl Survey {
-    fn take(selector: &Selector) -> Result<Self, PortError> {
+impl AllDevices {
+    fn list(selector: &Selector) -> Result<Self, PortError> {
         let mut client = service(selector.socket.as_deref())?;
         let (mut devices, kernel_too) = client.as_mut().map(Client::devices).transpose()?.unwrap_or((Vec::new(), true));
         let (served, mut skipped) = (devices.len(), Vec::new());

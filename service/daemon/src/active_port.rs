@@ -1,82 +1,65 @@
-//! The card to measure on, with an active port.
+//! An Active port for a program that uses verbs by itself. If no subnet manager comes to its card, ours sweeps once.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, bail};
-use daemon::config::Config;
-use daemon::verbs::{Opened, Owner};
+use anyhow::{Context, bail, ensure};
 use mad::{PortState, Time};
 use verbs::Device;
 
-use crate::signals::Signals;
-use crate::up::machine::Machine;
-use crate::up::simulated::{self, Simulation};
+use crate::config::Config;
+use crate::machine::{Machine, SimulatedMachine, Simulation};
+use crate::verbs::{Opened, Owner};
 
 /// How long a port that we have just opened may take to train, and to be found by a subnet manager.
 const LINK_WAIT: Duration = Duration::from_secs(30);
 /// How long the fabric's own manager has to activate a port with link, before ours does.
 const MANAGER_WAIT: Duration = Duration::from_secs(3);
 
-#[derive(clap::Args)]
-#[group(id = "which-card")]
-pub struct Args {
-    /// The config that says which cards our driver runs [default: the system's; none with --sim]
-    #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
-    /// The card's name, PCI address or GUID
-    #[arg(short = 'C', long, conflicts_with = "sim")]
-    device: Option<String>,
-    /// The port [default: the first that is active]
-    #[arg(short = 'P', long)]
-    port: Option<u8>,
-    #[command(flatten)]
-    simulation: simulated::Args,
+/// Which port is meant. What is left out is chosen.
+#[derive(Default)]
+pub struct Options {
+    /// Without it, the system's file is read, or none in a simulation.
+    pub config: Option<PathBuf>,
+    /// A name, PCI address or GUID.
+    pub card: Option<String>,
+    pub port: Option<u8>,
+    /// Instead of this host's cards.
+    pub simulation: Option<Simulation>,
 }
 
-pub struct Card {
+pub struct ActivePort {
     pub device: Device,
-    pub port: u8,
+    pub number: u8,
+    /// Its card is the adapter model, in this process or as a guest's PCI device.
     pub is_modelled: bool,
-    /// Its fabric is in this process.
-    pub is_simulated: bool,
-    pub interrupt: Interrupt,
 }
 
-/// A signal must end the run through its errors, or a card that we took would not be given back.
-#[derive(Clone)]
-pub struct Interrupt(Signals);
-
-impl Interrupt {
-    pub fn check(&self) -> anyhow::Result<()> {
-        anyhow::ensure!(!self.0.stop_requested() && !self.0.take_reload(), "stopped by a signal");
-        Ok(())
-    }
-}
-
-pub fn open(args: &Args) -> anyhow::Result<Card> {
-    let interrupt = Interrupt(Signals::catch(|| {})?);
-    let is_simulated = args.simulation.sim.is_some();
-    let config =
-        if is_simulated && args.config.is_none() { Config::default() } else { Config::load(args.config.as_deref())? };
-    let Opened { device, owner } = match Simulation::start(&args.simulation, false)? {
-        Some(simulation) => load_model(&simulation, &config)?,
-        None => daemon::verbs::open(&config, args.device.as_deref())?,
+/// Opens the card, and waits until a port is Active. It gives up once `is_interrupted`.
+pub fn open(options: &Options, is_interrupted: &dyn Fn() -> bool) -> anyhow::Result<ActivePort> {
+    let is_simulated = options.simulation.is_some();
+    let config = match &options.config {
+        None if is_simulated => Config::default(),
+        path => Config::load(path.as_deref())?,
     };
-    let candidates = args.port.map_or(1..=device.port_count(), |port| port..=port);
+    let Opened { device, owner } = match &options.simulation {
+        Some(simulation) => load_model(&SimulatedMachine::start(simulation)?, &config)?,
+        None => crate::verbs::open(&config, options.card.as_deref())?,
+    };
+    let candidates = options.port.map_or(1..=device.port_count(), |port| port..=port);
     let start = Time::now();
     let mut manage_at = (config.sm.enabled).then(|| start + if is_simulated { Duration::ZERO } else { MANAGER_WAIT });
     loop {
-        interrupt.check()?;
+        ensure!(!is_interrupted(), "stopped by a signal");
         for port in candidates.clone() {
             // Our drivers do no RDMA over Ethernet.
             if device.port(port).map(|info| info.is_active && !(info.is_ethernet && owner.is_some()))? {
                 let is_modelled = is_model(&device, owner.as_deref());
-                return Ok(Card { is_modelled, is_simulated, device, port, interrupt });
+                return Ok(ActivePort { device, number: port, is_modelled });
             }
         }
         let Some(owner) = owner.as_ref().filter(|_| Time::now() < start + LINK_WAIT) else { break };
-        if manage_at.is_some_and(|time| Time::now() >= time) && manage(owner, args.port)? {
+        if manage_at.is_some_and(|time| Time::now() >= time) && manage(owner, options.port)? {
             manage_at = None;
         } else if is_simulated {
             break;
@@ -93,16 +76,16 @@ pub fn open(args: &Args) -> anyhow::Result<Card> {
     )
 }
 
-fn load_model(simulation: &Simulation, config: &Config) -> anyhow::Result<Opened> {
-    let cards = simulation.cards();
-    daemon::types::configured(&cards, config)?;
+fn load_model(machine: &SimulatedMachine, config: &Config) -> anyhow::Result<Opened> {
+    let cards = machine.cards();
+    crate::port_types::configured(&cards, config)?;
     if let Some(error) = config.unmatched(&cards).into_iter().next() {
         return Err(error.into());
     }
     let (card, entry) = (&cards[0], config.card(&cards[0]));
-    let port_types = entry.map(|entry| daemon::types::wanted(entry, card).into()).unwrap_or_default();
+    let port_types = entry.map(|entry| entry.types_for(card).into()).unwrap_or_default();
     let options = connectx::Options { name: card.name.clone().unwrap_or_default(), port_types, ..Default::default() };
-    Ok(daemon::verbs::own(simulation.take(card, entry)?.open()?, &options, ())?)
+    Ok(crate::verbs::own(machine.take(card, entry)?.open()?, &options, ())?)
 }
 
 /// No other program can reach a card that we own, so if no manager comes, ours sweeps once. Returns whether it did.

@@ -1,9 +1,56 @@
 //! The service: the cards, subnet managers and clients of one host.
+//!
+//! Each long-running command has a module, which holds its main thread: [`up`], [`manager`] for `qpzero sm`, and
+//! [`simulator`] for `qpzero sim`. They are made of these parts:
+//!
+//! | Module | Its job |
+//! |---|---|
+//! | [`server`] | Shares ports among the clients of the service's socket |
+//! | [`poller`] | The thread that runs a server over loaded cards |
+//! | `control` | Serves a manager's control socket |
+//! | [`listener`] | Creates either socket safely |
+//! | [`machine`] | Where cards come from: this host, or a simulated fabric |
+//! | [`binding`] | Takes a card from the kernel's driver, and gives it back |
+//! | [`port_types`] | Reads and sets whether ports are InfiniBand or Ethernet |
+//! | [`config`] | The configuration file |
+//! | [`tap`] | Network interfaces for Ethernet ports |
+//!
+//! A process can also own a card without being a service: [`verbs`], [`active_port`] and [`selftest`].
 
+pub mod active_port;
+pub mod binding;
 pub mod config;
-pub mod owner;
-pub mod service;
+mod control;
+pub mod listener;
+pub mod machine;
+pub mod manager;
+pub mod poller;
+pub mod port_types;
+pub mod selftest;
+pub mod server;
+pub mod signals;
+pub mod simulator;
 pub mod tap;
-pub mod types;
+pub mod up;
 pub mod verbs;
-pub mod vfio;
+
+// Former names, until their last users have changed.
+#[doc(hidden)]
+pub mod service {
+    pub use protocol::{PortTypes, ServedCard as Card};
+
+    pub use crate::listener::Listener as Socket;
+    pub use crate::server::{Backend, PortKey, Server as Service, ServerHandle as Handle};
+}
+#[doc(hidden)]
+pub mod types {
+    pub use crate::port_types::mismatch;
+
+    pub fn wanted<'a>(entry: &'a crate::config::CardConfig, card: &sysfs::Card) -> &'a [sysfs::PortType] {
+        entry.types_for(card)
+    }
+}
+#[doc(hidden)]
+pub mod vfio {
+    pub use crate::binding::{Consent as Take, cards, take};
+}

@@ -1,4 +1,4 @@
-//! The listening socket: private from its first moment, there only while it serves.
+//! A listening Unix socket that other users can never reach by mistake, and whose file exists only while it is served.
 
 use std::fs::{self, DirBuilder, Permissions};
 use std::io::{self, ErrorKind};
@@ -9,11 +9,11 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU8, Ordering};
 
 use mio::net::UnixListener;
-use nix::unistd::{Group, geteuid};
+use nix::unistd::Group;
 
 /// Why the service cannot listen.
 #[derive(Debug, thiserror::Error)]
-pub enum SocketError {
+pub enum ListenError {
     #[error("{} is served by another process; stop it, or name another socket with --socket", .0.display())]
     Served(PathBuf),
     #[error("{} exists and is not a socket; name another path with --socket", .0.display())]
@@ -25,21 +25,21 @@ pub enum SocketError {
 }
 
 /// A socket that is bound, but appears under its name only once it is [published](Self::publish).
-pub struct Socket {
-    pub(super) listener: UnixListener,
+pub struct Listener {
+    pub(crate) socket: UnixListener,
     path: PathBuf,
     /// Where it is until then: in a folder that only we can enter, so that no umask matters.
     hidden: PathBuf,
     inode: u64,
 }
 
-impl Socket {
+impl Listener {
     /// Mode 0600, or 0660 with a group. Call it before changing anything, since it finds most reasons to fail.
-    pub fn bind(path: &Path, group: Option<&str>) -> Result<Self, SocketError> {
-        let failed = |cause| SocketError::Create { path: path.into(), cause };
+    pub fn bind(path: &Path, group: Option<&str>) -> Result<Self, ListenError> {
+        let failed = |cause| ListenError::Create { path: path.into(), cause };
         refuse_if_taken(path)?;
         let group = group
-            .map(|name| Group::from_name(name).ok().flatten().ok_or_else(|| SocketError::NoGroup(name.into())))
+            .map(|name| Group::from_name(name).ok().flatten().ok_or_else(|| ListenError::NoGroup(name.into())))
             .transpose()?;
         std::os::unix::net::SocketAddr::from_pathname(path).map_err(failed)?;
         // A process may prepare several sockets in one folder. The name is short, as a socket's path must be.
@@ -55,7 +55,7 @@ impl Socket {
             Ok((listener, fs::metadata(&hidden)?.ino()))
         };
         let (listener, inode) = prepare().inspect_err(|_| remove_hidden(&hidden)).map_err(failed)?;
-        Ok(Self { listener, path: path.into(), hidden, inode })
+        Ok(Self { socket: listener, path: path.into(), hidden, inode })
     }
 
     pub fn path(&self) -> &Path {
@@ -69,24 +69,24 @@ impl Socket {
 
     /// Takes a client that waits. Neither this call nor the connection blocks.
     pub fn accept(&self) -> io::Result<UnixStream> {
-        Ok(self.listener.accept()?.0.into())
+        Ok(self.socket.accept()?.0.into())
     }
 
-    pub fn publish(&self) -> Result<(), SocketError> {
+    pub fn publish(&self) -> Result<(), ListenError> {
         refuse_if_taken(&self.path)?;
-        fs::rename(&self.hidden, &self.path).map_err(|cause| SocketError::Create { path: self.path.clone(), cause })?;
+        fs::rename(&self.hidden, &self.path).map_err(|cause| ListenError::Create { path: self.path.clone(), cause })?;
         remove_hidden(&self.hidden);
         Ok(())
     }
 }
 
-impl AsFd for Socket {
+impl AsFd for Listener {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.listener.as_fd()
+        self.socket.as_fd()
     }
 }
 
-impl Drop for Socket {
+impl Drop for Listener {
     fn drop(&mut self) {
         remove_hidden(&self.hidden);
         if self.is_published() {
@@ -96,12 +96,12 @@ impl Drop for Socket {
 }
 
 /// A socket that nobody serves was left by a crash, and may be replaced.
-fn refuse_if_taken(path: &Path) -> Result<(), SocketError> {
+fn refuse_if_taken(path: &Path) -> Result<(), ListenError> {
     match fs::symlink_metadata(path) {
-        Ok(file) if !file.file_type().is_socket() => Err(SocketError::NotASocket(path.into())),
+        Ok(file) if !file.file_type().is_socket() => Err(ListenError::NotASocket(path.into())),
         Ok(_) => match UnixStream::connect(path) {
             Err(error) if matches!(error.kind(), ErrorKind::ConnectionRefused | ErrorKind::NotFound) => Ok(()),
-            _ => Err(SocketError::Served(path.into())),
+            _ => Err(ListenError::Served(path.into())),
         },
         Err(_) => Ok(()),
     }
@@ -110,25 +110,4 @@ fn refuse_if_taken(path: &Path) -> Result<(), SocketError> {
 fn remove_hidden(hidden: &Path) {
     let _ = fs::remove_file(hidden);
     let _ = hidden.parent().map(fs::remove_dir);
-}
-
-/// A folder under `parent` that only this user can enter, created if need be.
-pub fn private_folder(parent: &Path) -> io::Result<PathBuf> {
-    let folder = parent.join(format!("qpzero-{}", geteuid()));
-    DirBuilder::new().mode(0o700).recursive(true).create(&folder)?;
-    let found = fs::symlink_metadata(&folder)?;
-    if !found.is_dir() || found.uid() != geteuid().as_raw() || found.mode() & 0o077 != 0 {
-        return Err(io::Error::other(format!("{} is open to other users; remove it", folder.display())));
-    }
-    Ok(folder)
-}
-
-/// The parent of the [`private_folder`] for a user's own sockets.
-pub fn user_folder() -> PathBuf {
-    std::env::var_os("XDG_RUNTIME_DIR").map_or_else(std::env::temp_dir, PathBuf::from)
-}
-
-/// Where a simulated fabric is served when no socket is named: never where tools look for real ports.
-pub fn simulation_socket() -> io::Result<PathBuf> {
-    Ok(private_folder(&user_folder())?.join(format!("sim-{}.sock", std::process::id())))
 }

@@ -9,7 +9,7 @@ use sysfs::{Card, System};
 use verbs::{Device, Error, ErrorKind, Result, device_of, error_of};
 
 use crate::config::{CardMatch, Config, Driver};
-use crate::owner::{News, Offers, Poller};
+use crate::poller::{Features as Offers, Poller, PollerEvent as News};
 use crate::vfio;
 
 /// What keeps a card under our driver running: the thread that answers its subnet manager, and the claim on it.

@@ -92,7 +92,7 @@ records! {
     }
 
     /// A card under our driver.
-    pub struct Card {
+    pub struct ServedCard {
         name: String,
         pci_address: String,
         node_guid: u64,
@@ -143,7 +143,7 @@ messages! {
         132 => Agent { agent: u8 },
         133 => Delivery { agent: u8, timed_out: bool, peer: Peer, mad: &'a [u8] },
         134 => Status { port: Port },
-        135 => Cards { cards: Vec<Card> },
+        135 => Cards { cards: Vec<ServedCard> },
         /// `lid` is the local port's. `missed` counts the MADs dropped before this one because the client was slow.
         136 => Captured { unix_ns: u64, outbound: bool, lid: u16, peer: Peer, missed: u32, mad: &'a [u8] },
         255 => Word { word: u32 },
@@ -189,7 +189,7 @@ mod tests {
         let frame = [&[3][..], &[5, 0, 0, 0], &[0, 1, 2], &[0xaa, 0xbb], &[0xcc]].concat();
         assert_eq!(Request::read(&frame), Some(Request::Find { choice: Choice { device: None, port: Some(2) } }));
         let cards = [&[135][..], &[2, 0, 0, 0], &[[&[22, 0, 0, 0][..], &[0; 21], &[0xaa]].concat()].concat().repeat(2)];
-        assert_eq!(Reply::read(&cards.concat()), Some(Reply::Cards { cards: vec![Card::default(); 2] }));
+        assert_eq!(Reply::read(&cards.concat()), Some(Reply::Cards { cards: vec![ServedCard::default(); 2] }));
     }
 
     #[test]

@@ -1,15 +1,16 @@
 //! The command line: which command runs, and how its failure is reported.
 
+mod generate;
+
 use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::path::Path;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
-pub(crate) use diags::FOUND_A_PROBLEM;
 
-/// Exit status of a command that could not run.
-pub(crate) const COULD_NOT_RUN: u8 = 2;
+pub(crate) use crate::exit::FOUND_A_PROBLEM;
+use crate::exit::{COULD_NOT_RUN, complain};
 
 macro_rules! commands {
     ($($(#[$meta:meta])* $variant:ident => $($module:ident)::+,)*) => {
@@ -38,10 +39,10 @@ commands! {
 
     // Cards.
     Perf => crate::perf,
-    Port => crate::port_mode,
+    Port => crate::port,
     Selftest => crate::selftest,
     #[command(hide = true)]
-    Generate => crate::generate,
+    Generate => generate,
 
     // The subnet manager.
     Sm => crate::manager,
@@ -108,11 +109,6 @@ pub fn run(arguments: Vec<OsString>) -> ExitCode {
             ExitCode::from(COULD_NOT_RUN)
         }
     }
-}
-
-/// Writes an error with its causes. Unlike `eprintln!`, it does not panic when standard error is on a full disk.
-pub(crate) fn complain(error: impl std::fmt::Display) {
-    let _ = std::io::Write::write_fmt(&mut std::io::stderr(), format_args!("qpzero: {error:#}\n"));
 }
 
 /// OpenSM's flags follow other rules than clap's.

@@ -1,29 +1,25 @@
 //! `qpzero perf`: latency, bandwidth and message rate between two ports.
 
-pub mod card;
-pub mod control;
-pub mod initiator;
-mod side;
-pub mod target;
-
 use std::io::Write;
+use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
 
-use anyhow::anyhow;
-use clap::ValueEnum;
-use serde::{Deserialize, Serialize};
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+use daemon::active_port::{self, ActivePort};
+use daemon::signals::Signals;
+use diags::progress::Progress;
+use perf::{Interrupt, Latency, Measured, Operation, OutOfBand, Plan, TestPort};
+use serde::Serialize;
 
-use self::control::{Control, Plan};
-use self::initiator::{Latency, Measured};
-use crate::cli::FOUND_A_PROBLEM;
-
-/// The messages in flight take no more memory than this, unless there is only one.
-const MEMORY: usize = 32 << 20;
+use crate::exit::FOUND_A_PROBLEM;
+use crate::simulation;
 
 /// Measure RDMA latency, bandwidth and message rate between two ports
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("ends").required(true))]
 pub struct Args {
+    #[arg(value_parser = operations())]
     operation: Operation,
     /// Run both ends on one port
     #[arg(long, group = "ends")]
@@ -50,18 +46,29 @@ pub struct Args {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    card: card::Args,
+    card: CardArgs,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Operation {
-    /// RDMA writes
-    Write,
-    /// RDMA reads
-    Read,
-    /// Sends and receives
-    Send,
+#[derive(clap::Args)]
+#[group(id = "which-card")]
+struct CardArgs {
+    /// The config that says which cards our driver runs [default: the system's; none with --sim]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// The card's name, PCI address or GUID
+    #[arg(short = 'C', long, conflicts_with = "sim")]
+    device: Option<String>,
+    /// The port [default: the first that is active]
+    #[arg(short = 'P', long)]
+    port: Option<u8>,
+    #[command(flatten)]
+    simulation: simulation::Args,
+}
+
+fn operations() -> impl TypedValueParser<Value = Operation> {
+    let names = [("write", "RDMA writes"), ("read", "RDMA reads"), ("send", "Sends and receives")];
+    PossibleValuesParser::new(names.map(|(name, help)| PossibleValue::new(name).help(help)))
+        .try_map(|name| serde_json::from_value::<Operation>(name.into()))
 }
 
 fn size(word: &str) -> Result<usize, String> {
@@ -98,37 +105,39 @@ struct Report<'a> {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let depth =
-        args.depth.min((MEMORY / args.size.max(1)).max(1) as u32).min(args.iters.try_into().unwrap_or(u32::MAX));
-    let plan = Plan { operation: args.operation, size: args.size, depth, check: args.check };
-    let card = card::open(&args.card)?;
-    let measured = if let Some(address) = &args.listen {
-        target::serve(&card, Control::accept(address, &card)?, args.operation)?;
-        return Ok(ExitCode::SUCCESS);
-    } else if let Some(address) = &args.connect {
-        initiator::measure(&card, Control::connect(address, &card)?, &plan, args.iters)?
-    } else {
-        let (near, far) = Control::pair(&card)?;
-        std::thread::scope(|scope| {
-            let target = scope.spawn(|| target::serve(&card, far, args.operation));
-            let measured = initiator::measure(&card, near, &plan, args.iters);
-            // When one end fails, the other only sees it leave.
-            match (measured, target.join().map_err(|_| anyhow!("the far end crashed"))?) {
-                (Err(near), Err(far)) if near.is::<control::Left>() => Err(far),
-                (measured, _) => measured,
-            }
-        })?
+    let plan = Plan { operation: args.operation, size: args.size, depth: args.depth, check: args.check };
+    let plan = plan.fitted(args.iters);
+    let options = active_port::Options {
+        config: args.card.config.clone(),
+        card: args.card.device.clone(),
+        port: args.card.port,
+        simulation: args.card.simulation.simulation(false)?,
     };
-    print(&args, &card, measured)
+    // A signal must end the run with an error, or a card that we took would not be given back.
+    let signals = Signals::catch(|| {})?;
+    let interrupt = Interrupt(Arc::new(move || signals.stop_requested() || signals.take_reload()));
+    let ActivePort { device, number, is_modelled } = active_port::open(&options, &*interrupt.0)?;
+    let port = TestPort { device, number, is_simulated: options.simulation.is_some(), interrupt };
+    if let Some(address) = &args.listen {
+        perf::serve(&port, OutOfBand::accept(address, &port)?, args.operation)?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let progress = Progress::timing("measuring");
+    let measured = match &args.connect {
+        Some(address) => perf::measure(&port, OutOfBand::connect(address, &port)?, &plan, args.iters)?,
+        None => perf::loopback(&port, &plan, args.iters)?,
+    };
+    drop(progress);
+    print(&args, &port, is_modelled, measured)
 }
 
-fn print(args: &Args, card: &card::Card, measured: Measured) -> anyhow::Result<ExitCode> {
+fn print(args: &Args, port: &TestPort, modelled: bool, measured: Measured) -> anyhow::Result<ExitCode> {
     let (bytes, seconds) = (args.size as u64 * args.iters, measured.elapsed.as_secs_f64());
     let report = Report {
-        provider: card.device.provider(),
-        device: card.device.name(),
-        port: card.port,
-        modelled: card.is_modelled,
+        provider: port.device.provider(),
+        device: port.device.name(),
+        port: port.number,
+        modelled,
         operation: args.operation,
         size: args.size,
         iterations: args.iters,

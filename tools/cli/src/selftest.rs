@@ -1,21 +1,55 @@
-//! The self-test's report. The verdict comes last, where a terminal leaves it in sight.
+//! `qpzero selftest`. The verdict is printed last, where a terminal leaves it in sight.
 
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
 
 use connectx::{Facts, TracedCommand};
+use daemon::config::CardMatch;
+use daemon::selftest::{self, Subject, TestRecord, Verdict};
 
-use super::checks::{Checks, Outcome};
+use crate::exit::FOUND_A_PROBLEM;
+use crate::simulation::ModelArgs;
 
 /// Successful management commands after these are counted, not listed: the loopback makes thousands.
 const MANAGEMENT_COMMANDS_SHOWN: usize = 24;
 
-pub fn write(
-    out: &mut impl Write,
-    subject: &str,
-    facts: Option<&Facts>,
-    commands: &[TracedCommand],
-    checks: &Checks,
-) -> io::Result<()> {
+/// Test a card under our driver, and print a report with its capabilities and every firmware command
+///
+/// The card is taken from the kernel, reset, tested and given back. Its ports are down meanwhile.
+#[derive(clap::Args)]
+pub struct Args {
+    /// A PCI address, node GUID or name [default: the card that the config gives to our driver, or that has no
+    /// kernel driver]
+    #[arg(conflicts_with = "sim")]
+    card: Option<CardMatch>,
+    /// The config file, for the card's port types
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Take the card even if it is in use or its ownership lock is held
+    #[arg(long, conflicts_with = "sim")]
+    force: bool,
+    /// Test the modelled card, in the built-in fabric
+    #[arg(long)]
+    sim: bool,
+    #[command(flatten)]
+    model: ModelArgs,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let subject = match args.sim {
+        true => Subject::Modelled(args.model.in_demo()?),
+        false => Subject::Real { name: args.card, force: args.force },
+    };
+    let record = selftest::run(&subject, args.config.as_deref())?;
+    let mut out = BufWriter::new(io::stdout().lock());
+    write(&mut out, &record)?;
+    out.flush()?;
+    Ok(if record.checks.failures() == 0 { ExitCode::SUCCESS } else { FOUND_A_PROBLEM.into() })
+}
+
+fn write(out: &mut impl Write, TestRecord { card, facts, commands, checks }: &TestRecord) -> io::Result<()> {
+    let subject = card.as_ref().map_or("a modelled card, not a physical one".into(), ToString::to_string);
     let (system, machine) = (std::env::consts::OS, std::env::consts::ARCH);
     writeln!(out, "qpzero {} on {system} {machine}: self-test of {subject}", env!("CARGO_PKG_VERSION"))?;
     if let Some(facts) = facts {
@@ -23,13 +57,13 @@ pub fn write(
     }
     write_commands(out, commands)?;
     writeln!(out, "\nChecks")?;
-    for (name, outcome) in &checks.0 {
-        let (verdict, detail) = match outcome {
-            Outcome::Passed(detail) => ("ok", detail.as_str()),
-            Outcome::Skipped(reason) => ("skipped", *reason),
-            Outcome::Failed(cause) => ("FAILED", cause.as_str()),
+    for (name, verdict) in &checks.0 {
+        let (word, detail) = match verdict {
+            Verdict::Passed(detail) => ("ok", detail.as_str()),
+            Verdict::Skipped(reason) => ("skipped", *reason),
+            Verdict::Failed(cause) => ("FAILED", cause.as_str()),
         };
-        writeln!(out, "  {verdict:8}{name}: {detail}")?;
+        writeln!(out, "  {word:8}{name}: {detail}")?;
     }
     match checks.failures() {
         0 => writeln!(out, "\nNo check failed."),

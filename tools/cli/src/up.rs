@@ -1,22 +1,14 @@
 //! `qpzero up`: load the cards, set their ports, manage their subnets and serve the socket.
 
-mod fleet;
-pub mod machine;
-mod report;
-mod settings;
-pub mod simulated;
-mod supervisor;
-mod systemd;
-
+use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Context;
-use daemon::service::{Socket, simulation_socket};
+use daemon::up::{self, CardReport, Options, PortReport, Report, SubnetReport};
+use diags::progress::Progress;
 
-use self::machine::{Host, Machine};
-use self::settings::Settings;
-use self::simulated::Simulation;
+use crate::exit::FOUND_A_PROBLEM;
+use crate::simulation;
 
 /// Load the cards, set their port types, bring their subnets up, and serve the tools
 #[derive(clap::Args)]
@@ -40,7 +32,7 @@ pub struct Args {
     #[arg(long)]
     force: bool,
     #[command(flatten)]
-    simulation: simulated::Args,
+    simulation: simulation::Args,
     /// Take the simulator's commands on standard input, FailCard for a catastrophic firmware error, and ResetCard to
     /// have firmware read its flash again
     #[arg(long, requires = "sim", help_heading = "Simulation")]
@@ -48,41 +40,48 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let settings = Settings::read(&args)?;
-    let machine: Box<dyn Machine> = match Simulation::start(&args.simulation, args.console)? {
-        Some(simulation) => Box::new(simulation),
-        None => Box::new(Host { system: sysfs::System::host(), force: args.force }),
-    };
-    anyhow::ensure!(
-        !machine.cards().is_empty() || !machine.kernel_devices().is_empty(),
-        "this host has no InfiniBand card; `qpzero up --sim` runs on a modelled one"
-    );
-    let group = settings.config.socket_group.as_deref();
-    let socket = args.socket_path()?.map(|path| Socket::bind(&path, group)).transpose()?;
-    supervisor::run(&args, &*machine, settings, socket)
+    let Args { config, once, no_sm, json, socket, force, simulation, console } = args;
+    let options = Options { config, once, no_sm, socket, force, simulation: simulation.simulation(console)? };
+    up::run(&options, |service| {
+        if !once {
+            if json && let Some(report) = service.first_sweep()? {
+                print(&report, true)?;
+            }
+            service.serve()?;
+            return Ok(ExitCode::SUCCESS);
+        }
+        let progress = Progress::timing("bringing the fabric up");
+        let report = service.bring_up()?;
+        drop(progress);
+        print(&report, json)?;
+        Ok(if report.is_up() { ExitCode::SUCCESS } else { ExitCode::from(FOUND_A_PROBLEM) })
+    })
 }
 
-impl Args {
-    fn is_simulated(&self) -> bool {
-        self.simulation.sim.is_some()
+fn print(report: &Report, as_json: bool) -> io::Result<()> {
+    let mut out = io::stdout().lock();
+    if as_json {
+        serde_json::to_writer_pretty(&mut out, report)?;
+        return writeln!(out);
     }
-
-    /// A run that only reports needs no socket unless one is named.
-    fn socket_path(&self) -> anyhow::Result<Option<PathBuf>> {
-        let named = client::named_socket(self.socket.as_deref());
-        if named.is_some() || self.once {
-            return Ok(named);
+    for CardReport { name, driver, modelled, model, firmware_version, guid, ports } in &report.cards {
+        let kind = if *modelled { "modelled " } else { "" };
+        let line = format!("{name}: {kind}{model}, firmware {firmware_version}, GUID {guid}, driver {driver}");
+        writeln!(out, "{}", fabric::text::printable(&line))?;
+        for PortReport { number, r#type, state, lid, rate, without_qp0 } in ports {
+            let rate = rate.as_ref().map(|rate| format!(", {rate}")).unwrap_or_default();
+            let lid = lid.map(|lid| format!(", LID {lid}")).unwrap_or_default();
+            writeln!(out, "  port {number}: {type}, {state}{rate}{lid}")?;
+            without_qp0.iter().try_for_each(|reason| writeln!(out, "    QP1 only: {reason}"))?;
         }
-        if self.is_simulated() {
-            let path = simulation_socket()?;
-            tracing::info!("to reach the fabric: export QPZERO_SOCKET={}", path.display());
-            return Ok(Some(path));
-        }
-        let path = PathBuf::from(client::SYSTEM_SOCKET);
-        let folder = path.parent().unwrap_or(&path);
-        std::fs::create_dir_all(folder).with_context(|| {
-            format!("cannot create {}; run as root, or name a socket with --socket", folder.display())
-        })?;
-        Ok(Some(path))
     }
+    for SubnetReport { port_guid, role, switches, links, active_links, inactive, problems } in &report.subnets {
+        writeln!(
+            out,
+            "subnet of port {port_guid} ({role}): {switches} switches, {active_links} of {links} links Active"
+        )?;
+        inactive.iter().try_for_each(|link| writeln!(out, "  not Active: {link}"))?;
+        problems.iter().try_for_each(|problem| writeln!(out, "  {problem}"))?;
+    }
+    report.problems.iter().try_for_each(|problem| writeln!(out, "{problem}"))
 }

@@ -5,11 +5,10 @@ use std::time::{Duration, Instant};
 use serde::Serialize;
 use verbs::{Buffer, RemoteAddress, Work};
 
-use super::Operation;
-use super::card::Card;
-use super::control::{Control, Greeting, PATIENCE, Plan, Round};
-use super::side::{Side, fill, mismatches};
-use diags::progress::Progress;
+use crate::out_of_band::{EndAddress, OutOfBand, Round, TIMEOUT};
+use crate::plan::{Operation, Plan};
+use crate::port::TestPort;
+use crate::queues::{Queues, fill, mismatches};
 
 /// Round trips are sampled this often at most, and no longer than this.
 const SAMPLES: u64 = 1000;
@@ -29,8 +28,8 @@ pub struct Measured {
 }
 
 struct Initiator<'a> {
-    side: Side,
-    control: Control,
+    queues: Queues,
+    peer: OutOfBand,
     plan: &'a Plan,
     remote: RemoteAddress,
     /// With the message that each last held.
@@ -38,21 +37,21 @@ struct Initiator<'a> {
     mismatches: u64,
 }
 
-pub fn measure(card: &Card, mut control: Control, plan: &Plan, iterations: u64) -> anyhow::Result<Measured> {
-    let mut side = Side::new(card, plan)?;
-    let idle = side.buffers(plan)?.into_iter().map(|buffer| (buffer, 0)).collect();
-    let ours = Greeting::new(card, side.pair.endpoint()?, RemoteAddress::default());
-    control.say(&(plan, &ours))?;
-    let theirs = control.hear()?;
-    control.check_fabric(&ours, &theirs)?;
-    let (peer, remote) = theirs.into_parts();
-    side.pair.connect(&peer)?;
-    let mut initiator = Initiator { side, control, plan, remote, idle, mismatches: 0 };
+/// Times `iterations` messages to the target at the other end of `peer`.
+pub fn measure(port: &TestPort, mut peer: OutOfBand, plan: &Plan, iterations: u64) -> anyhow::Result<Measured> {
+    let mut queues = Queues::new(port, plan)?;
+    let idle = queues.buffers(plan)?.into_iter().map(|buffer| (buffer, 0)).collect();
+    let ours = EndAddress::new(port, queues.pair.endpoint()?, RemoteAddress::default());
+    peer.send(&(plan, &ours))?;
+    let theirs = peer.receive()?;
+    peer.check_fabric(&ours, &theirs)?;
+    let (endpoint, remote) = theirs.into_parts();
+    queues.pair.connect(&endpoint)?;
+    let mut initiator = Initiator { queues, peer, plan, remote, idle, mismatches: 0 };
 
     // With a check, a slot is used once in a round. Filling and comparing happen between rounds, off the clock.
     let per_round = if plan.check { plan.depth.into() } else { iterations };
     let mut elapsed = Duration::ZERO;
-    let _progress = Progress::timing("measuring");
     for first in (0..iterations).step_by(per_round as usize) {
         let round = Round { first, count: per_round.min(iterations - first) };
         elapsed += initiator.round(round, usize::MAX, |_| {})?;
@@ -62,7 +61,7 @@ pub fn measure(card: &Card, mut control: Control, plan: &Plan, iterations: u64) 
         let round = Round { first: iterations + samples.len() as u64, count: plan.depth.into() };
         initiator.round(round, 1, |taken| samples.push(taken.as_secs_f64() * 1e6))?;
     }
-    initiator.control.say(&None::<Round>)?;
+    initiator.peer.send(&None::<Round>)?;
     samples.sort_by(f64::total_cmp);
     let at = |percent: usize| samples[(samples.len() - 1) * percent / 100];
     Ok(Measured {
@@ -80,11 +79,11 @@ impl Initiator<'_> {
         if check && operation != Operation::Read {
             round.messages().zip(self.idle.iter_mut().rev()).for_each(|(message, (buffer, _))| fill(message, buffer));
         }
-        self.control.say(&Some(round))?;
-        self.control.hear::<()>()?;
+        self.peer.send(&Some(round))?;
+        self.peer.receive::<()>()?;
 
         let (mut messages, mut done, mut in_flight) = (round.messages(), Vec::with_capacity(depth as usize), 0);
-        let (start, mut last_sign) = (Instant::now(), Instant::now());
+        let (start, mut last_keep_alive) = (Instant::now(), Instant::now());
         while !messages.is_empty() || in_flight > 0 {
             let count = self.idle.len().min(window - in_flight).min((messages.end - messages.start) as usize);
             let batch =
@@ -97,20 +96,20 @@ impl Initiator<'_> {
                     };
                     work.tag(message)
                 });
-            let rang = Instant::now();
-            self.side.pair.sends().post_all(batch)?;
+            let posted = Instant::now();
+            self.queues.pair.sends().post_all(batch)?;
             in_flight += count;
-            let mut next = Some(self.side.wait()?);
-            sample(rang.elapsed());
+            let mut next = Some(self.queues.wait()?);
+            sample(posted.elapsed());
             while let Some(mut completion) = next {
                 in_flight -= 1;
                 let back = if check { &mut done } else { &mut self.idle };
                 back.extend(completion.buffers.pop().map(|buffer| (buffer, completion.tag)));
-                next = self.side.poll()?;
+                next = self.queues.poll()?;
             }
-            if rang.duration_since(last_sign) > PATIENCE / 4 {
-                last_sign = rang;
-                self.control.keep_alive()?;
+            if posted.duration_since(last_keep_alive) > TIMEOUT / 4 {
+                last_keep_alive = posted;
+                self.peer.keep_alive()?;
             }
         }
         let elapsed = start.elapsed();
@@ -119,8 +118,8 @@ impl Initiator<'_> {
             self.mismatches += done.iter().map(|(buffer, message)| mismatches(*message, buffer)).sum::<u64>();
         }
         self.idle.append(&mut done);
-        self.control.say(&())?;
-        self.mismatches = self.mismatches.saturating_add(self.control.hear()?);
+        self.peer.send(&())?;
+        self.mismatches = self.mismatches.saturating_add(self.peer.receive()?);
         Ok(elapsed)
     }
 }

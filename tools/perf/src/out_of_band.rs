@@ -11,45 +11,27 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use verbs::{Endpoint, PortAddress, RemoteAddress};
 
-use super::Operation;
-use super::card::{Card, Interrupt};
+use crate::plan::Plan;
+use crate::port::{Interrupt, TestPort};
 
 /// The longest wait for a completion, or for the other end's next line.
-pub const PATIENCE: Duration = Duration::from_secs(120);
+pub const TIMEOUT: Duration = Duration::from_secs(120);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// How soon a signal is noticed.
-const GLANCE: Duration = Duration::from_millis(200);
+const SIGNAL_POLL: Duration = Duration::from_millis(200);
 const LONGEST_LINE: u64 = 4096;
-/// Connections that have yet to say what they are. One more displaces the oldest.
+/// Connections whose first line has not arrived. One more displaces the oldest.
 const MOST_CALLERS: usize = 64;
 const ACCEPT_POLL: Duration = Duration::from_millis(20);
 
 /// The other end closed the connection.
 #[derive(Debug, thiserror::Error)]
 #[error("the other end has left; see its output")]
-pub struct Left;
-
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Plan {
-    pub operation: Operation,
-    pub size: usize,
-    /// How many messages are in flight, each in a slot of its own.
-    pub depth: u32,
-    pub check: bool,
-}
-
-impl Plan {
-    /// For a message, and for all the slots.
-    pub const LARGEST: usize = 1 << 30;
-
-    pub fn slot_of(&self, message: u64) -> usize {
-        (message % u64::from(self.depth)) as usize * self.size
-    }
-}
+pub struct PeerLeft;
 
 /// How to reach one end.
 #[derive(Serialize, Deserialize)]
-pub struct Greeting {
+pub struct EndAddress {
     lid: u16,
     gid: u128,
     number: u32,
@@ -62,10 +44,10 @@ pub struct Greeting {
     is_simulated: bool,
 }
 
-impl Greeting {
-    pub fn new(card: &Card, endpoint: Endpoint, RemoteAddress { address, key }: RemoteAddress) -> Self {
+impl EndAddress {
+    pub fn new(port: &TestPort, endpoint: Endpoint, RemoteAddress { address, key }: RemoteAddress) -> Self {
         let Endpoint { address: PortAddress { lid, gid, .. }, number, psn, mtu, .. } = endpoint;
-        Self { lid, gid, number, psn, mtu, address, key, is_simulated: card.is_simulated }
+        Self { lid, gid, number, psn, mtu, address, key, is_simulated: port.is_simulated }
     }
 
     pub fn into_parts(self) -> (Endpoint, RemoteAddress) {
@@ -93,27 +75,27 @@ impl Round {
 trait Stream: Read + Write + Send {}
 impl<T: Read + Write + Send> Stream for T {}
 
-pub struct Control {
+pub struct OutOfBand {
     stream: BufReader<Box<dyn Stream>>,
     interrupt: Interrupt,
     /// The other end is another process.
     is_remote: bool,
 }
 
-impl Control {
-    /// Waits for the other end for as long as the user does. Whatever else connects is sent away.
-    pub fn accept(address: &str, card: &Card) -> anyhow::Result<Self> {
+impl OutOfBand {
+    /// Waits for the other end for as long as the user does. Other connections are closed.
+    pub fn accept(address: &str, port: &TestPort) -> anyhow::Result<Self> {
         let listener = TcpListener::bind(address).with_context(|| format!("cannot listen on {address}"))?;
         tracing::info!("waiting for `qpzero perf --connect` on {}", listener.local_addr()?);
         listener.set_nonblocking(true)?;
         let mut callers = VecDeque::new();
         loop {
-            card.interrupt.check()?;
+            port.interrupt.check()?;
             callers.extend(listener.incoming().take(MOST_CALLERS).map_while(Result::ok));
             for caller in std::mem::take(&mut callers) {
                 match opens_a_run(&caller) {
                     None => callers.push_back(caller),
-                    Some(true) => return Ok(Self::over_tcp(caller, card)?),
+                    Some(true) => return Ok(Self::over_tcp(caller, port)?),
                     Some(false) => tracing::info!("closed a connection that is not from `qpzero perf`"),
                 }
             }
@@ -122,35 +104,35 @@ impl Control {
         }
     }
 
-    pub fn connect(address: &str, card: &Card) -> anyhow::Result<Self> {
+    pub fn connect(address: &str, port: &TestPort) -> anyhow::Result<Self> {
         let connect = || {
             let resolved = address.to_socket_addrs()?.next().ok_or(io::ErrorKind::NotFound)?;
-            Self::over_tcp(TcpStream::connect_timeout(&resolved, CONNECT_TIMEOUT)?, card)
+            Self::over_tcp(TcpStream::connect_timeout(&resolved, CONNECT_TIMEOUT)?, port)
         };
         connect().with_context(|| format!("cannot reach {address}; start `qpzero perf --listen` there"))
     }
 
     /// Both ends, in this process.
-    pub fn pair(card: &Card) -> io::Result<(Self, Self)> {
-        let over = |stream: UnixStream| stream.set_read_timeout(Some(GLANCE)).map(|()| Self::over(stream, card));
+    pub fn pair(port: &TestPort) -> io::Result<(Self, Self)> {
+        let over = |stream: UnixStream| stream.set_read_timeout(Some(SIGNAL_POLL)).map(|()| Self::over(stream, port));
         let (near, far) = UnixStream::pair()?;
         Ok((over(near)?, over(far)?))
     }
 
-    fn over_tcp(stream: TcpStream, card: &Card) -> io::Result<Self> {
+    fn over_tcp(stream: TcpStream, port: &TestPort) -> io::Result<Self> {
         stream.set_nonblocking(false)?;
         stream.set_nodelay(true)?;
-        stream.set_read_timeout(Some(GLANCE))?;
-        stream.set_write_timeout(Some(PATIENCE))?;
-        Ok(Self { is_remote: true, ..Self::over(stream, card) })
+        stream.set_read_timeout(Some(SIGNAL_POLL))?;
+        stream.set_write_timeout(Some(TIMEOUT))?;
+        Ok(Self { is_remote: true, ..Self::over(stream, port) })
     }
 
-    pub fn over(stream: impl Read + Write + Send + 'static, card: &Card) -> Self {
-        Self { stream: BufReader::new(Box::new(stream)), interrupt: card.interrupt.clone(), is_remote: false }
+    pub fn over(stream: impl Read + Write + Send + 'static, port: &TestPort) -> Self {
+        Self { stream: BufReader::new(Box::new(stream)), interrupt: port.interrupt.clone(), is_remote: false }
     }
 
     /// Ends on separate fabrics may well have the same LID and queue pair number. Each would then measure against itself.
-    pub fn check_fabric(&self, ours: &Greeting, theirs: &Greeting) -> anyhow::Result<()> {
+    pub fn check_fabric(&self, ours: &EndAddress, theirs: &EndAddress) -> anyhow::Result<()> {
         ensure!(
             !self.is_remote || !(ours.is_simulated || theirs.is_simulated),
             "the two ends share no fabric, since --sim makes one for its own process; use --loopback with it"
@@ -165,7 +147,7 @@ impl Control {
         Ok(())
     }
 
-    pub fn say(&mut self, value: &impl Serialize) -> anyhow::Result<()> {
+    pub fn send(&mut self, value: &impl Serialize) -> anyhow::Result<()> {
         self.write(&(serde_json::to_string(value)? + "\n"))
     }
 
@@ -175,10 +157,10 @@ impl Control {
     }
 
     fn write(&mut self, line: &str) -> anyhow::Result<()> {
-        Ok(self.stream.get_mut().write_all(line.as_bytes()).map_err(|_| Left)?)
+        Ok(self.stream.get_mut().write_all(line.as_bytes()).map_err(|_| PeerLeft)?)
     }
 
-    pub fn hear<T: DeserializeOwned>(&mut self) -> anyhow::Result<T> {
+    pub fn receive<T: DeserializeOwned>(&mut self) -> anyhow::Result<T> {
         let (mut line, mut last_heard) = (Vec::new(), Instant::now());
         while !line.ends_with(b"\n") && line.len() < LONGEST_LINE as usize {
             self.interrupt.check()?;
@@ -186,9 +168,9 @@ impl Control {
                 Ok(1..) if line == b"\n" => (line, last_heard) = (Vec::new(), Instant::now()),
                 Ok(1..) => {}
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                    ensure!(last_heard.elapsed() < PATIENCE, "the other end has fallen silent");
+                    ensure!(last_heard.elapsed() < TIMEOUT, "the other end has fallen silent");
                 }
-                _ => return Err(Left.into()),
+                _ => return Err(PeerLeft.into()),
             }
         }
         serde_json::from_slice(&line).context("the other end is not `qpzero perf`")
@@ -202,7 +184,7 @@ fn opens_a_run(caller: &TcpStream) -> Option<bool> {
         Err(error) if error.kind() == io::ErrorKind::WouldBlock => None,
         Ok(0) | Err(_) => Some(false),
         Ok(length) => match start[..length].iter().position(|&byte| byte == b'\n') {
-            Some(end) => Some(serde_json::from_slice::<(Plan, Greeting)>(&start[..end]).is_ok()),
+            Some(end) => Some(serde_json::from_slice::<(Plan, EndAddress)>(&start[..end]).is_ok()),
             None => (length == start.len()).then_some(false),
         },
     }

@@ -7,30 +7,31 @@ use anyhow::{bail, ensure};
 use nix::poll::{PollFd, PollFlags, poll};
 use verbs::{Buffer, Completion, CompletionQueue, ProtectionDomain, QueuePair, QueuePairOptions, Status, Transport};
 
-use super::card::{Card, Interrupt};
-use super::control::{PATIENCE, Plan};
+use crate::out_of_band::TIMEOUT;
+use crate::plan::Plan;
+use crate::port::{Interrupt, TestPort};
 
 /// Far above a card's round trip, so that sleeping never shows in its figures.
 const SPIN: Duration = Duration::from_micros(200);
 
-pub struct Side {
+pub struct Queues {
     pub domain: ProtectionDomain,
     pub pair: QueuePair,
     completions: CompletionQueue,
     interrupt: Interrupt,
 }
 
-impl Side {
-    pub fn new(card: &Card, plan: &Plan) -> anyhow::Result<Self> {
-        let domain = card.device.protection_domain()?;
-        let completions = card.device.completion_queue(2 * plan.depth)?;
-        let mut options = QueuePairOptions::new(Transport::Reliable, card.port);
+impl Queues {
+    pub fn new(port: &TestPort, plan: &Plan) -> anyhow::Result<Self> {
+        let domain = port.device.protection_domain()?;
+        let completions = port.device.completion_queue(2 * plan.depth)?;
+        let mut options = QueuePairOptions::new(Transport::Reliable, port.number);
         (options.send_depth, options.receive_depth) = (plan.depth, plan.depth);
         Ok(Self {
             pair: domain.queue_pair(&options, &completions, &completions)?,
             domain,
             completions,
-            interrupt: card.interrupt.clone(),
+            interrupt: port.interrupt.clone(),
         })
     }
 
@@ -59,8 +60,8 @@ impl Side {
             }
             match start.elapsed() {
                 waited if waited < SPIN => continue,
-                waited if waited > PATIENCE => {
-                    bail!("nothing completed in {} s", PATIENCE.as_secs())
+                waited if waited > TIMEOUT => {
+                    bail!("nothing completed in {} s", TIMEOUT.as_secs())
                 }
                 _ if is_armed => _ = poll(&mut [PollFd::new(self.completions.as_fd(), PollFlags::POLLIN)], 1000u16),
                 _ => self.completions.arm()?,

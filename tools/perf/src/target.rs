@@ -3,49 +3,49 @@
 use anyhow::ensure;
 use verbs::{Access, Buffer, RemoteAddress, SharedRegion};
 
-use super::Operation;
-use super::card::Card;
-use super::control::{Control, Greeting, Plan, Round};
-use super::side::{Side, fill, mismatches};
+use crate::out_of_band::{EndAddress, OutOfBand, Round};
+use crate::plan::{Operation, Plan};
+use crate::port::TestPort;
+use crate::queues::{Queues, fill, mismatches};
 
 /// Serves one run.
-pub fn serve(card: &Card, mut control: Control, operation: Operation) -> anyhow::Result<()> {
-    let (plan, greeting): (Plan, Greeting) = control.hear()?;
+pub fn serve(port: &TestPort, mut peer: OutOfBand, operation: Operation) -> anyhow::Result<()> {
+    let (plan, theirs): (Plan, EndAddress) = peer.receive()?;
     ensure!(plan.operation == operation, "the other end asks for {:?}; give both the same operation", plan.operation);
     let memory = plan.size.checked_mul(plan.depth as usize).filter(|bytes| *bytes <= Plan::LARGEST);
     let Some(memory) = memory.filter(|_| (1..=4096).contains(&plan.depth)) else {
         anyhow::bail!("the other end asks for too much memory; give it a lower --size or --depth")
     };
-    let mut side = Side::new(card, &plan)?;
+    let mut queues = Queues::new(port, &plan)?;
     let region = match operation {
-        Operation::Write => Some(side.domain.shared_region(memory.max(1), Access::WRITE)?),
-        Operation::Read => Some(side.domain.shared_region(memory.max(1), Access::READ)?),
+        Operation::Write => Some(queues.domain.shared_region(memory.max(1), Access::WRITE)?),
+        Operation::Read => Some(queues.domain.shared_region(memory.max(1), Access::READ)?),
         Operation::Send => None,
     };
     if region.is_none() {
-        let buffers = side.buffers(&plan)?;
-        side.pair.receives().post_all(buffers.into_iter().zip(0..))?;
+        let buffers = queues.buffers(&plan)?;
+        queues.pair.receives().post_all(buffers.into_iter().zip(0..))?;
     }
     let remote = region.as_ref().map_or_else(RemoteAddress::default, SharedRegion::remote_address);
-    let ours = Greeting::new(card, side.pair.endpoint()?, remote);
-    // The other end is greeted even so, and then finds the same fault.
-    let shared = control.check_fabric(&ours, &greeting);
+    let ours = EndAddress::new(port, queues.pair.endpoint()?, remote);
+    // Our address is sent even after a failed check, so that the other end reports the same error.
+    let shared = peer.check_fabric(&ours, &theirs);
     if shared.is_ok() {
-        side.pair.connect(&greeting.into_parts().0)?;
+        queues.pair.connect(&theirs.into_parts().0)?;
     }
-    shared.and(control.say(&ours))?;
+    shared.and(peer.send(&ours))?;
 
     let mut scratch = vec![0; if plan.check { plan.size } else { 0 }];
-    while let Some(round) = control.hear::<Option<Round>>()? {
+    while let Some(round) = peer.receive::<Option<Round>>()? {
         ensure!(!plan.check || round.count <= plan.depth.into(), "the other end's round is larger than its depth");
         let checked = |wanted| if plan.check && operation == wanted { round.messages() } else { 0..0 };
         for (message, region) in checked(Operation::Read).zip(region.iter().cycle()) {
             fill(message, &mut scratch);
             region.write(plan.slot_of(message), &scratch);
         }
-        control.say(&())?;
-        let received = if region.is_none() { receive(&mut side, round, plan.check)? } else { Vec::new() };
-        control.hear::<()>()?;
+        peer.send(&())?;
+        let received = if region.is_none() { receive(&mut queues, round, plan.check)? } else { Vec::new() };
+        peer.receive::<()>()?;
 
         let mut wrong = 0;
         for (message, region) in checked(Operation::Write).zip(region.iter().cycle()) {
@@ -54,22 +54,22 @@ pub fn serve(card: &Card, mut control: Control, operation: Operation) -> anyhow:
         }
         for (message, buffer) in round.messages().zip(received) {
             wrong += mismatches(message, &buffer);
-            side.pair.receives().post(buffer, message)?;
+            queues.pair.receives().post(buffer, message)?;
         }
-        control.say(&wrong)?;
+        peer.send(&wrong)?;
     }
     Ok(())
 }
 
 /// Takes a round's messages. It keeps them to be checked, or else posts each buffer again at once.
-fn receive(side: &mut Side, round: Round, keep: bool) -> anyhow::Result<Vec<Buffer>> {
+fn receive(queues: &mut Queues, round: Round, keep: bool) -> anyhow::Result<Vec<Buffer>> {
     let mut kept = Vec::new();
     for message in round.messages() {
-        let mut completion = side.wait()?;
+        let mut completion = queues.wait()?;
         if keep {
             kept.extend(completion.buffers.pop());
         } else {
-            side.pair.receives().post(completion.buffers, message)?;
+            queues.pair.receives().post(completion.buffers, message)?;
         }
     }
     Ok(kept)

@@ -15,16 +15,16 @@ use rdma_core_sys::umad::{self, Destination, Grh, IsSm, Library};
 use sysfs::System;
 
 pub use listing::{Listing, list};
-use requests::{Request, Requests};
+use requests::{Transaction, Transactions};
 
 /// As many as the kernel's send queue holds (Linux core/mad_priv.h `IB_MAD_QP_SEND_SIZE`). Many more can fill ibsim's
 /// sockets in both directions, which stops it for good.
 const MOST_REQUESTS: usize = 128;
 
-/// With this many requests in flight, answers are left to gather for a moment. Being woken for each costs more than
-/// the answer does, and the others keep the fabric busy meanwhile.
-const CROWD: usize = 32;
-const GATHERING: Duration = Duration::from_micros(200);
+/// With this many requests in flight, we sleep briefly and then read several answers at once. A wake-up costs more than
+/// an answer does, and the other requests keep the fabric busy meanwhile.
+const COALESCE_FROM: usize = 32;
+const COALESCE_TIME: Duration = Duration::from_micros(200);
 
 /// How long closing waits for answers that are on their way.
 const LINGER: Duration = Duration::from_millis(100);
@@ -37,10 +37,10 @@ pub struct UmadPort {
     number: u8,
     is_sm: Option<IsSm>,
     agents: BTreeMap<AgentId, Registration>,
-    /// Idle agents, by class. ibsim's library crashes on a MAD of a class that has no agent, and takes a class to have
-    /// none once any of its agents has gone (umad2sim.c `__receiver`, `unregister_agent`).
+    /// Idle agents, by class, for ibsim's library. It crashes on a MAD of a class that has no agent, and it forgets all
+    /// agents of a class when one is unregistered (umad2sim.c `__receiver`, `unregister_agent`).
     spares: BTreeMap<u8, u32>,
-    requests: Requests,
+    requests: Transactions,
 }
 
 impl UmadPort {
@@ -62,7 +62,7 @@ impl UmadPort {
             is_sm: None,
             agents: BTreeMap::new(),
             spares: BTreeMap::new(),
-            requests: Requests::default(),
+            requests: Transactions::default(),
         })
     }
 
@@ -110,18 +110,18 @@ impl UmadPort {
             .is_err_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
     }
 
-    fn receive_gathered(&mut self, message: &mut Message, wait: Duration) -> Result<Option<bool>, PortError> {
-        if self.requests.len() < CROWD || wait <= GATHERING {
+    fn receive_coalesced(&mut self, message: &mut Message, wait: Duration) -> Result<Option<bool>, PortError> {
+        if self.requests.len() < COALESCE_FROM || wait <= COALESCE_TIME {
             return self.receive_one(message, wait);
         }
         if let ready @ Some(_) = self.receive_one(message, Duration::ZERO)? {
             return Ok(ready);
         }
-        std::thread::sleep(GATHERING);
-        self.receive_one(message, wait - GATHERING)
+        std::thread::sleep(COALESCE_TIME);
+        self.receive_one(message, wait - COALESCE_TIME)
     }
 
-    /// Waits once, and tells whether that gave something for the caller, something to drop, or nothing.
+    /// Waits once. Returns `None` if nothing came, else whether the message is for the caller.
     fn receive_one(&mut self, message: &mut Message, wait: Duration) -> Result<Option<bool>, PortError> {
         let received = match self.port.receive(milliseconds(wait)) {
             Ok(Some(received)) => received,
@@ -150,11 +150,11 @@ impl UmadPort {
         }))
     }
 
-    fn retry_or_report(&mut self, mut request: Request, message: &mut Message) -> bool {
+    fn retry_or_report(&mut self, mut request: Transaction, message: &mut Message) -> bool {
         if request.was_not_retried(Time::now()) {
             request.patience.retries -= 1;
             if self.transmit(request.agent, &request.to, request.packet.as_bytes(), request.patience).is_ok() {
-                self.requests.insert(Request { sent: Time::now(), ..request });
+                self.requests.insert(Transaction { sent: Time::now(), ..request });
                 return false;
             }
         }
@@ -162,7 +162,7 @@ impl UmadPort {
         true
     }
 
-    /// The agent for a request: the kernel's choice, or ours where ibsim chose by class alone.
+    /// The agent that serves a request. The kernel chooses rightly, but ibsim goes by the class and ignores the method.
     fn server(&self, chosen: AgentId, packet: &Packet) -> Option<AgentId> {
         let serves = |agent: &Registration| agent.class == packet.class() && agent.methods >> packet.method() & 1 != 0;
         let ours = || self.agents.iter().find(|(_, agent)| serves(agent)).map(|(&id, _)| id);
@@ -205,7 +205,7 @@ impl MadPort for UmadPort {
         if patience.timeout.is_zero() {
             return self.transmit(agent, to, bytes, patience);
         }
-        let request = Request { agent, to: *to, packet, patience, sent: Time::now() };
+        let request = Transaction { agent, to: *to, packet, patience, sent: Time::now() };
         if self.requests.contains(&request) {
             return Err(PortError::Refused("a request with that transaction id is in flight".into()));
         }
@@ -229,7 +229,7 @@ impl MadPort for UmadPort {
         let mut overtime = 0;
         while overtime < 2 * MOST_REQUESTS {
             let wait = deadline.min(self.requests.next_deadline()) - Time::now();
-            let outcome = self.receive_gathered(message, wait)?;
+            let outcome = self.receive_coalesced(message, wait)?;
             let now = Time::now();
             match outcome {
                 Some(true) => return Ok(true),
@@ -285,7 +285,7 @@ fn unknown(agent: AgentId) -> PortError {
     PortError::Refused(format!("agent {} is not registered", agent.0))
 }
 
-fn report_timeout(request: &Request, message: &mut Message) {
+fn report_timeout(request: &Transaction, message: &mut Message) {
     message.agent = request.agent;
     message.peer = request.to;
     message.timed_out = true;

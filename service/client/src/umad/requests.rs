@@ -1,20 +1,20 @@
 //! The requests that await an answer.
 //!
 //! The kernel times and repeats requests. ibsim's preload library does neither: it reports a loss at once, and an
-//! unanswered request never. Keeping our own record gives both the promise of [`mad::MadPort`].
+//! unanswered request never. With our own record, every request ends in one message on both, as [`mad::MadPort`] promises.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use mad::{Address, AgentId, Packet, Patience, Time};
 
-/// How long the kernel's own verdict may be late before we give ours.
+/// How long after a request's last timeout we wait for the kernel to report it, before we report it ourselves.
 const GRACE: Duration = Duration::from_secs(1);
 
 /// The low half of the transaction id, the class and the agent.
 type Key = (u32, u8, AgentId);
 
-pub(super) struct Request {
+pub(super) struct Transaction {
     pub agent: AgentId,
     pub to: Address,
     /// The request, or the start of a long one.
@@ -23,7 +23,7 @@ pub(super) struct Request {
     pub sent: Time,
 }
 
-impl Request {
+impl Transaction {
     fn key(&self) -> Key {
         (self.packet.tid() as u32, self.packet.class(), self.agent)
     }
@@ -39,32 +39,32 @@ impl Request {
 }
 
 #[derive(Default)]
-pub(super) struct Requests {
-    by_key: BTreeMap<Key, Request>,
+pub(super) struct Transactions {
+    by_key: BTreeMap<Key, Transaction>,
     by_deadline: BTreeSet<(Time, Key)>,
 }
 
-impl Requests {
+impl Transactions {
     pub fn len(&self) -> usize {
         self.by_key.len()
     }
 
-    pub fn contains(&self, request: &Request) -> bool {
+    pub fn contains(&self, request: &Transaction) -> bool {
         self.by_key.contains_key(&request.key())
     }
 
-    pub fn insert(&mut self, request: Request) {
+    pub fn insert(&mut self, request: Transaction) {
         self.by_deadline.insert((request.deadline(), request.key()));
         self.by_key.insert(request.key(), request);
     }
 
     /// Takes the request that `packet` answers or echoes.
-    pub fn take(&mut self, agent: AgentId, packet: &Packet) -> Option<Request> {
+    pub fn take(&mut self, agent: AgentId, packet: &Packet) -> Option<Transaction> {
         self.remove((packet.tid() as u32, packet.class(), agent))
     }
 
     /// Like [`Self::take`], whatever the agent: ibsim gives a lost request to the newest agent of its class.
-    pub fn take_lost(&mut self, agent: AgentId, packet: &Packet) -> Option<Request> {
+    pub fn take_lost(&mut self, agent: AgentId, packet: &Packet) -> Option<Transaction> {
         self.take(agent, packet).or_else(|| {
             let key = |agent| (packet.tid() as u32, packet.class(), AgentId(agent));
             self.remove(*self.by_key.range(key(0)..=key(u32::MAX)).next()?.0)
@@ -75,7 +75,7 @@ impl Requests {
         self.by_deadline.first().map_or(Time::NEVER, |&(deadline, _)| deadline)
     }
 
-    pub fn take_expired(&mut self, now: Time) -> Option<Request> {
+    pub fn take_expired(&mut self, now: Time) -> Option<Transaction> {
         let &(_, key) = self.by_deadline.first().filter(|&&(deadline, _)| deadline <= now)?;
         self.remove(key)
     }
@@ -85,7 +85,7 @@ impl Requests {
         self.by_deadline.retain(|(_, key)| key.2 != agent);
     }
 
-    fn remove(&mut self, key: Key) -> Option<Request> {
+    fn remove(&mut self, key: Key) -> Option<Transaction> {
         let request = self.by_key.remove(&key)?;
         self.by_deadline.remove(&(request.deadline(), key));
         Some(request)

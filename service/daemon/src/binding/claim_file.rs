@@ -1,4 +1,4 @@
-//! A file that says a card is ours, and whose it was.
+//! A file that marks a card as ours, and records which driver had it before.
 //!
 //! It is locked while its process lives. One that has content and no lock was left by a process that was killed.
 
@@ -19,7 +19,7 @@ pub struct Binding {
     pub driver_override: Option<String>,
 }
 
-pub struct Record {
+pub struct ClaimFile {
     path: PathBuf,
     file: File,
 }
@@ -30,14 +30,14 @@ fn folder(system: &System) -> PathBuf {
 }
 
 /// What is known of a card from before it was taken.
-pub struct Former {
+pub struct FormerState {
     pub binding: Binding,
     pub name: Option<String>,
     pub unit: Option<String>,
     pub guid: Option<u64>,
 }
 
-impl Former {
+impl FormerState {
     /// The file has one value on each line, in the order of the fields.
     pub fn of(system: &System, card: &Card) -> Option<Self> {
         let text = fs::read_to_string(folder(system).join(card.address.to_string())).ok()?;
@@ -51,7 +51,7 @@ impl Former {
     }
 }
 
-impl Record {
+impl ClaimFile {
     pub fn lock(system: &System, card: &Card) -> Result<Self> {
         let folder = folder(system);
         let path = folder.join(card.address.to_string());

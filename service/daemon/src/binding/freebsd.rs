@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use sysfs::{Card, PciAddress};
 
-use super::record::Binding;
-use super::{Host, Result, Take, names_in, run, setup};
+use super::claim_file::Binding;
+use super::{Binder, Consent, Result, names_in, run, setup};
 
 pub struct FreeBsd {
     pub root: PathBuf,
@@ -54,9 +54,9 @@ impl FreeBsd {
     }
 }
 
-impl Host for FreeBsd {
-    fn check(&self, allowed: &Take) -> Result<()> {
-        if allowed.no_iommu {
+impl Binder for FreeBsd {
+    fn check(&self, consent: &Consent) -> Result<()> {
+        if consent.no_iommu {
             return Ok(());
         }
         Err(setup(

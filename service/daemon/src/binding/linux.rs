@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use sysfs::{Card, Family};
 
-use super::record::Binding;
-use super::{Host, Result, Take, failed, names_in, run, setup, text_of, users};
+use super::claim_file::Binding;
+use super::{Binder, Consent, Result, failed, names_in, run, setup, text_of, users};
 
 const VFIO: &str = "vfio-pci";
 /// Drivers that leave DMA to VFIO, so that their devices may share its IOMMU group (`driver_managed_dma`).
@@ -136,8 +136,8 @@ impl Linux {
     }
 }
 
-impl Host for Linux {
-    fn check(&self, _: &Take) -> Result<()> {
+impl Binder for Linux {
+    fn check(&self, _: &Consent) -> Result<()> {
         self.check_iommu()?;
         self.check_locked_memory()
     }

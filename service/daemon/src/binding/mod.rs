@@ -2,9 +2,9 @@
 //!
 //! On Linux the card goes to vfio-pci. On FreeBSD its driver is detached, and we reach it through /dev/pci.
 
+mod claim_file;
 mod freebsd;
 mod linux;
-mod record;
 #[cfg(test)]
 mod tests;
 mod users;
@@ -16,7 +16,7 @@ use std::process::{Command, Stdio};
 use hw::PciDevice;
 use sysfs::{Card, Os, PciAddress, System};
 
-use self::record::{Binding, Former, Record};
+use self::claim_file::{Binding, ClaimFile, FormerState};
 
 /// Why a card was not taken or given back.
 #[derive(Debug, thiserror::Error)]
@@ -45,7 +45,7 @@ fn failed(action: impl Into<String>) -> impl FnOnce(io::Error) -> Error {
 
 /// What the operator allows.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Take {
+pub struct Consent {
     /// Take a card that is in use, or whose ownership lock is held.
     pub force: bool,
     /// Let the card do DMA that nothing confines, as it must on FreeBSD.
@@ -53,11 +53,11 @@ pub struct Take {
 }
 
 /// How an operating system moves a card between drivers.
-trait Host: Send {
+trait Binder: Send {
     /// Refuses, before anything has changed, a host on which our driver could not run.
-    fn check(&self, allowed: &Take) -> Result<()>;
+    fn check(&self, consent: &Consent) -> Result<()>;
 
-    /// Who would lose the card, each as a clause.
+    /// The card's users, each as a clause for an error message.
     fn users(&self) -> Vec<String>;
     fn users_of_ports(&self, ports: &[u8]) -> Vec<String>;
 
@@ -74,7 +74,7 @@ trait Host: Send {
     fn restore(&self, binding: &Binding) -> Result<()>;
 }
 
-fn host(system: &System, card: &Card) -> Box<dyn Host> {
+fn binder(system: &System, card: &Card) -> Box<dyn Binder> {
     match system.os() {
         Os::Linux => Box::new(linux::Linux { root: system.path(""), card: card.clone() }),
         Os::FreeBsd => Box::new(freebsd::FreeBsd { root: system.path(""), card: card.clone() }),
@@ -83,20 +83,21 @@ fn host(system: &System, card: &Card) -> Box<dyn Host> {
 
 /// A card that the kernel has let go of. Dropping the claim gives it back, so unload the card first.
 pub struct Claim {
-    host: Box<dyn Host>,
+    binder: Box<dyn Binder>,
     address: PciAddress,
     /// Until the card has been given back.
-    record: Option<Record>,
+    file: Option<ClaimFile>,
     former: Binding,
     forced: bool,
     /// An earlier process was killed while it had the card, and nobody has opened it since.
     abandoned: bool,
+    /// An earlier process was killed with a claim on the card.
     inherited: bool,
 }
 
 /// The host's cards. One that we have taken keeps the names and GUID that the kernel's driver gave it.
 pub fn cards(system: &System) -> Vec<Card> {
-    let with_names = |card: Card| match Former::of(system, &card).filter(|_| !card.has_kernel_driver()) {
+    let with_names = |card: Card| match FormerState::of(system, &card).filter(|_| !card.has_kernel_driver()) {
         Some(former) => Card { name: former.name, unit: former.unit, guid: former.guid.or(card.guid), ..card },
         None => card,
     };
@@ -105,42 +106,43 @@ pub fn cards(system: &System) -> Vec<Card> {
 
 /// Whether a process of ours, alive or killed, has taken this card and not given it back.
 pub fn was_taken(system: &System, card: &Card) -> bool {
-    Former::of(system, card).is_some()
+    FormerState::of(system, card).is_some()
 }
 
 /// Who would lose traffic if the kernel's driver closed these ports for a moment, each as a clause. A subnet manager
 /// does not count: the subnet runs on meanwhile.
 pub fn users_of_ports(system: &System, card: &Card, ports: &[u8]) -> Vec<String> {
-    host(system, card).users_of_ports(ports)
+    binder(system, card).users_of_ports(ports)
 }
 
 /// Checks the host and the card's users, then takes the card from the kernel's driver. A failure changes nothing.
-pub fn take(system: &System, card: &Card, allowed: &Take) -> Result<Claim> {
+pub fn take(system: &System, card: &Card, consent: &Consent) -> Result<Claim> {
     if !connectx::supports(card.device_id) {
         let problem =
             format!("{card} has PCI device id {:#06x}, and our drivers run ConnectX to ConnectX-7", card.device_id);
         return Err(setup(problem, "set driver = \"kernel\" for it"));
     }
-    let host = host(system, card);
-    host.check(allowed)?;
-    if !allowed.force && !host.is_detached() {
-        let users = host.users();
+    let binder = binder(system, card);
+    binder.check(consent)?;
+    if !consent.force && !binder.is_detached() {
+        let users = binder.users();
         if !users.is_empty() {
             return Err(Error::InUse { card: card.to_string(), users });
         }
     }
-    let record = Record::lock(system, card)?;
+    let file = ClaimFile::lock(system, card)?;
     // A process may have been killed between two drivers.
-    let left_behind = Former::of(system, card).filter(|_| host.is_detached() || host.binding().driver.is_none());
+    let left_behind =
+        FormerState::of(system, card).filter(|_| binder.is_detached() || binder.binding().driver.is_none());
     let inherited = left_behind.is_some();
-    let former = left_behind.map_or_else(|| host.binding(), |former| former.binding);
-    // An inherited record is all that tells whose the card was, so it is not written over.
-    if !inherited && let Err(error) = record.write(&former, card) {
-        return record.remove().and(Err(error));
+    let former = left_behind.map_or_else(|| binder.binding(), |former| former.binding);
+    // Only an inherited file knows the card's original driver, so it must not be overwritten.
+    if !inherited && let Err(error) = file.write(&former, card) {
+        return file.remove().and(Err(error));
     }
-    let (address, abandoned) = (card.address, inherited && host.is_detached());
-    let claim = Claim { host, address, record: Some(record), former, forced: allowed.force, abandoned, inherited };
-    claim.host.detach()?;
+    let (address, abandoned) = (card.address, inherited && binder.is_detached());
+    let claim = Claim { binder, address, file: Some(file), former, forced: consent.force, abandoned, inherited };
+    claim.binder.detach()?;
     Ok(claim)
 }
 
@@ -163,12 +165,12 @@ impl Claim {
     }
 
     fn restore(&mut self) -> Result<()> {
-        let Some(record) = self.record.take() else { return Ok(()) };
+        let Some(file) = self.file.take() else { return Ok(()) };
         if self.abandoned {
-            recover(&*self.host, self.address)?;
+            recover(&*self.binder, self.address)?;
         }
-        self.host.restore(&self.former)?;
-        record.remove()
+        self.binder.restore(&self.former)?;
+        file.remove()
     }
 }
 
@@ -185,21 +187,22 @@ pub fn release(system: &System, card: &Card) -> Result<bool> {
     if card.has_kernel_driver() {
         return Ok(false);
     }
-    let host = host(system, card);
-    let record = Record::lock(system, card)?;
-    // One without a driver has perhaps been refused by the kernel's already.
-    if was_taken(system, card) && (host.is_detached() || host.binding().driver.is_none() && host.detach().is_ok()) {
-        recover(&*host, card.address)?;
+    let binder = binder(system, card);
+    let file = ClaimFile::lock(system, card)?;
+    // A card without any driver may still have its ownership lock held, so it is bound to vfio-pci for the reset.
+    if was_taken(system, card) && (binder.is_detached() || binder.binding().driver.is_none() && binder.detach().is_ok())
+    {
+        recover(&*binder, card.address)?;
     }
-    host.restore(&Binding { driver: Some(card.family.kernel_driver().into()), driver_override: None })?;
-    record.remove().map(|()| true)
+    binder.restore(&Binding { driver: Some(card.family.kernel_driver().into()), driver_override: None })?;
+    file.remove().map(|()| true)
 }
 
 /// The kernel's driver refuses a card whose ownership lock a killed process still holds.
-fn recover(host: &dyn Host, address: PciAddress) -> Result<()> {
+fn recover(binder: &dyn Binder, address: PciAddress) -> Result<()> {
     match open_device(address).and_then(|device| Ok(connectx::recover(device)?)) {
         // The kernel's driver has resets of its own, and nothing else is left to try.
-        Err(error) if host.stops_idle_cards() => {
+        Err(error) if binder.stops_idle_cards() => {
             tracing::warn!("{address} is given back without a reset: {error}");
             Ok(())
         }

@@ -52,13 +52,13 @@ impl Tree {
         tree
     }
 
-    fn take(&self, allowed: Take) -> Result<Claim> {
-        take(&System::linux_at(self.0.path()), &card(), &allowed)
+    fn take(&self, consent: Consent) -> Result<Claim> {
+        take(&System::linux_at(self.0.path()), &card(), &consent)
     }
 
     /// Also checks that the refusal left everything alone.
     fn refusal(&self) -> String {
-        let message = self.take(Take::default()).err().expect("a refusal").to_string();
+        let message = self.take(Consent::default()).err().expect("a refusal").to_string();
         assert_eq!(self.text("DEVICE/driver_override"), "(null)");
         assert_eq!(self.text("sys/bus/pci/drivers/mlx4_core/unbind"), "");
         message
@@ -76,13 +76,13 @@ fn an_active_port_and_users_of_other_cards_are_no_obstacle() {
         .file("sys/class/scsi_host/host4/local_ib_device", "mlx4_1\n")
         .file("sys/class/nvme/nvme0/transport", "rdma\n")
         .link("sys/kernel/iommu_groups/7/devices/0000:00:03.0/driver", "../pcieport");
-    let claim = tree.take(Take::default()).unwrap();
+    let claim = tree.take(Consent::default()).unwrap();
     assert!(!claim.take_over());
     assert_eq!(tree.text("DEVICE/driver_override"), "vfio-pci");
     assert_eq!(tree.text("sys/bus/pci/drivers/mlx4_core/unbind"), "0000:0b:00.0");
     assert_eq!(tree.text("sys/bus/pci/drivers/vfio-pci/bind"), "0000:0b:00.0");
     assert_eq!(tree.text("run/qpzero-cards/0000:0b:00.0"), "mlx4_core");
-    assert!(tree.take(Take::default()).err().unwrap().to_string().starts_with("another qpzero process has"));
+    assert!(tree.take(Consent::default()).err().unwrap().to_string().starts_with("another qpzero process has"));
     claim.give_back().unwrap();
     assert_eq!(tree.text("DEVICE/driver_override"), "");
     assert!(!tree.path("run/qpzero-cards/0000:0b:00.0").exists());
@@ -94,7 +94,7 @@ fn an_mlx5_function_is_refused_if_it_has_subfunctions_or_our_driver_does_not_kno
     tree.file("DEVICE/mlx5_core.sf.2/sfnum", "88\n");
     for (device_id, words) in [(0x1017, "it has subfunctions"), (0x1011, "0x1011"), (0x1023, "0x1023")] {
         let card = Card { family: sysfs::Family::Mlx5, device_id, ..card() };
-        let refusal = take(&System::linux_at(tree.0.path()), &card, &Take::default()).err().unwrap().to_string();
+        let refusal = take(&System::linux_at(tree.0.path()), &card, &Consent::default()).err().unwrap().to_string();
         assert!(refusal.contains(words), "{refusal}");
     }
 }
@@ -106,7 +106,7 @@ fn a_taken_card_is_still_found_by_its_name_and_guid() {
     let system = System::linux_at(tree.0.path());
     let named = Card { name: Some("mlx4_3".into()), guid: Some(0x2_c903_00a1_b2c0), ..card() };
     assert!(!was_taken(&system, &named));
-    let _claim = take(&system, &named, &Take::default()).unwrap();
+    let _claim = take(&system, &named, &Consent::default()).unwrap();
     fs::remove_dir_all(tree.path("DEVICE/infiniband")).unwrap();
     fs::remove_file(tree.path("DEVICE/driver")).unwrap();
     let found = cards(&system).remove(0);
@@ -126,7 +126,7 @@ fn killed_with(driver: Option<&str>) -> Tree {
 #[test]
 fn a_card_that_was_left_between_two_drivers_goes_back_to_the_first() {
     let tree = killed_with(None);
-    tree.take(Take::default()).unwrap().give_back().unwrap();
+    tree.take(Consent::default()).unwrap().give_back().unwrap();
     assert_eq!(tree.text("sys/bus/pci/drivers/mlx4_core/bind"), "0000:0b:00.0");
     assert_eq!(tree.text("DEVICE/driver_override"), "");
 }
@@ -161,7 +161,7 @@ fn every_user_is_named_and_force_overrules_them() {
          the NVMe controller nvme0 may be using it for storage; the mount /mnt/a may be using it for storage; \
          stop that, or use --force to take the card regardless"
     );
-    assert!(tree.take(Take { force: true, ..Take::default() }).unwrap().take_over());
+    assert!(tree.take(Consent { force: true, ..Consent::default() }).unwrap().take_over());
 }
 
 #[test]
@@ -196,7 +196,7 @@ fn a_low_memlock_limit_matters_only_without_the_capability() {
     let message = tree.refusal();
     assert!(message.contains("locked memory is 64 KiB") && message.contains("ulimit -l"), "{message}");
     tree.file("proc/self/status", "CapEff:\t000001ffffffffff\n");
-    tree.take(Take::default()).unwrap();
+    tree.take(Consent::default()).unwrap();
 }
 
 #[test]
@@ -227,7 +227,7 @@ fn freebsd_needs_consent_and_an_idle_card_and_gets_it_back() {
     tree.file("unit", "mlx4_core0").file("dev/umad0", "").file("up", "igb0 lo0 ib0");
     tree.file("holders", "root opensm 812 5 /dev 99 crw------- umad0 rw /dev/umad0\n");
     let system = System::new(Os::FreeBsd, tree.0.path(), Files::new(tree.0.path()));
-    let attempt = |no_iommu| take(&system, &card(), &Take { force: false, no_iommu });
+    let attempt = |no_iommu| take(&system, &card(), &Consent { force: false, no_iommu });
 
     assert!(attempt(false).err().unwrap().to_string().contains("unsafe_no_iommu = true"));
     let message = attempt(true).err().unwrap().to_string();

@@ -28,7 +28,7 @@ pub fn of_ports_on_linux(root: &Path, device: &Path, ports: &[u8]) -> Vec<String
     users
 }
 
-/// One whose port is unknown always counts.
+/// The kernel's own users of the ports that `counts` accepts. A user whose port is unknown is always listed.
 fn kernel_clients(root: &Path, device: &Path, counts: impl Fn(u8) -> bool) -> Vec<String> {
     let mut interfaces = interfaces_up(root, device);
     interfaces.retain(|_, folder| port_of(folder).is_none_or(&counts));
@@ -65,7 +65,9 @@ fn processes(root: &Path, device: &Path, classes: &[&str]) -> Vec<String> {
     users
 }
 
-/// Each one's folder, by its name and index. sysfs shows only the interfaces of the network namespace that mounted it, so
+/// The folders of the card's interfaces that are up, by name and index.
+///
+/// sysfs shows only the interfaces of the network namespace that mounted it, so
 /// a container's are looked for under the root of one of its processes.
 fn interfaces_up(root: &Path, device: &Path) -> BTreeMap<(String, String), PathBuf> {
     let processes = names_in(&root.join("proc")).into_iter().map(|pid| root.join("proc").join(pid));

@@ -29,14 +29,14 @@ impl fmt::Display for ConfigError {
     }
 }
 
-/// An error in a text that has no name yet.
+/// An error in one line of a text. [`in_file`](Self::in_file) adds the file's name.
 #[derive(Debug)]
-pub(super) struct Fault {
+pub(super) struct LineError {
     line: usize,
     cause: String,
 }
 
-impl Fault {
+impl LineError {
     pub fn new(line: usize, cause: impl Into<String>) -> Self {
         Self { line, cause: cause.into() }
     }

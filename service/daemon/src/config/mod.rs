@@ -51,6 +51,26 @@ pub struct CardConfig {
     pub tap: bool,
 }
 
+impl CardConfig {
+    /// The types that this entry asks of a card.
+    ///
+    /// An entry for `*` is cut to the card's number of ports. Where each port is a PCI function of its own, the second
+    /// function gets the second type.
+    pub fn types_for(&self, card: &Card) -> &[PortType] {
+        if self.matches != CardMatch::Any {
+            return &self.ports;
+        }
+        let first = if card.is_one_port_function() { card.address.function.into() } else { 0 };
+        let types = self.ports.get(first..).unwrap_or_default();
+        &types[..types.len().min(port_count(card).unwrap_or(types.len()))]
+    }
+}
+
+/// `None` if only a driver could tell, and none has the card.
+pub(crate) fn port_count(card: &Card) -> Option<usize> {
+    if card.is_one_port_function() { Some(1) } else { Some(card.ports.len()).filter(|ports| *ports > 0) }
+}
+
 /// Who drives a card.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Driver {
@@ -138,14 +158,14 @@ impl Config {
 
     /// An error that points at an entry.
     pub fn error(&self, entry: &CardConfig, cause: impl Into<String>) -> ConfigError {
-        error::Fault::new(entry.line, cause).in_file(&self.path, "")
+        error::LineError::new(entry.line, cause).in_file(&self.path, "")
     }
 
-    fn checked(self) -> Result<Self, error::Fault> {
+    fn checked(self) -> Result<Self, error::LineError> {
         for (index, entry) in self.cards.iter().enumerate() {
             if let Some(first) = self.cards[..index].iter().find(|earlier| earlier.matches == entry.matches) {
                 let cause = format!("{} already has an entry, on line {}; keep one", entry.matches, first.line);
-                return Err(error::Fault::new(entry.line, cause));
+                return Err(error::LineError::new(entry.line, cause));
             }
         }
         Ok(self)
@@ -174,21 +194,24 @@ fn without_comment(line: &str) -> &str {
     line.split('#').next().unwrap_or("")
 }
 
-fn port_type(word: &str, line: usize) -> Result<PortType, error::Fault> {
+fn port_type(word: &str, line: usize) -> Result<PortType, error::LineError> {
     word.parse().map_err(|_| {
         let guess = error::closest(word, PortType::SPELLINGS.map(|(spelling, _)| spelling));
-        error::Fault::unknown(line, "port type", word, guess, "ib, eth or auto")
+        error::LineError::unknown(line, "port type", word, guess, "ib, eth or auto")
     })
 }
 
 /// Reads the port types of an entry or of the command line.
 pub fn parse_port_type(word: &str) -> Result<PortType, String> {
-    port_type(word, 0).map_err(error::Fault::into_cause)
+    port_type(word, 0).map_err(error::LineError::into_cause)
 }
 
-fn check_port_count(ports: &[PortType], line: usize) -> Result<(), error::Fault> {
+fn check_port_count(ports: &[PortType], line: usize) -> Result<(), error::LineError> {
     if (1..=MOST_PORTS).contains(&ports.len()) {
         return Ok(());
     }
-    Err(error::Fault::new(line, format!("{} port types; give one for each port, at most {MOST_PORTS}", ports.len())))
+    Err(error::LineError::new(
+        line,
+        format!("{} port types; give one for each port, at most {MOST_PORTS}", ports.len()),
+    ))
 }

@@ -41,7 +41,7 @@ impl Edit {
     /// Sets the types in the entry that names `card`. Without one, it adds one that keeps what `*` said.
     pub fn set_ports(&mut self, card: &Card, ports: &[PortType]) -> Result<(), ConfigError> {
         let entry = self.config.card(card).cloned().unwrap_or_default();
-        if crate::types::wanted(&entry, card) == ports {
+        if entry.types_for(card) == ports {
             return Ok(());
         }
         // A file of comments alone could be either kind; rdma-core ships its own that way.

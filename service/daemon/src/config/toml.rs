@@ -5,7 +5,7 @@ use std::ops::Range;
 use sysfs::PortType;
 use toml_edit::{Document, Item, TableLike};
 
-use super::error::{Fault, closest, printable};
+use super::error::{LineError, closest, printable};
 use super::{CardConfig, CardMatch, Config, Driver, check_port_count, port_type};
 
 /// Each table and its keys.
@@ -15,7 +15,7 @@ const TABLES: [(&str, &[&str]); 3] = [
     ("service", &["socket_group"]),
 ];
 
-pub(super) fn parse(text: &str) -> Result<Config, Fault> {
+pub(super) fn parse(text: &str) -> Result<Config, LineError> {
     let document = Document::parse(text).map_err(|error| syntax(text, &error))?;
     let mut config = Config::default();
     for table in entries(text, document.as_table(), &TABLES.map(|(name, _)| name))? {
@@ -38,9 +38,12 @@ pub(super) fn parse(text: &str) -> Result<Config, Fault> {
     Ok(config)
 }
 
-fn parse_card(line: usize, entries: &[Entry]) -> Result<CardConfig, Fault> {
+fn parse_card(line: usize, entries: &[KeyValue]) -> Result<CardConfig, LineError> {
     let named = entries.iter().find(|entry| entry.key == "match").ok_or_else(|| {
-        Fault::new(line, "this card has no \"match\"; add one with its PCI address, or match = \"*\" for every card")
+        LineError::new(
+            line,
+            "this card has no \"match\"; add one with its PCI address, or match = \"*\" for every card",
+        )
     })?;
     let mut card = CardConfig { line: named.line, ..CardConfig::default() };
     for entry in entries {
@@ -56,15 +59,19 @@ fn parse_card(line: usize, entries: &[Entry]) -> Result<CardConfig, Fault> {
 }
 
 /// A known key and its value.
-struct Entry<'a> {
+struct KeyValue<'a> {
     source: &'a str,
     key: &'static str,
     line: usize,
     item: &'a Item,
 }
 
-fn entries<'a>(source: &'a str, table: &'a dyn TableLike, known: &[&'static str]) -> Result<Vec<Entry<'a>>, Fault> {
-    let mut entries: Vec<Entry> = Vec::new();
+fn entries<'a>(
+    source: &'a str,
+    table: &'a dyn TableLike,
+    known: &[&'static str],
+) -> Result<Vec<KeyValue<'a>>, LineError> {
+    let mut entries: Vec<KeyValue> = Vec::new();
     for (written, item) in table.iter() {
         let line = line_of(source, table.key(written).and_then(|key| key.span()).or(item.span()));
         let Some(&key) = known.iter().find(|key| key.eq_ignore_ascii_case(written)) else {
@@ -72,33 +79,33 @@ fn entries<'a>(source: &'a str, table: &'a dyn TableLike, known: &[&'static str]
         };
         // TOML itself tells `[[Card]]` from `[[card]]`, and both may well appear.
         if let Some(first) = entries.iter().find(|entry| entry.key == key && key != "card") {
-            return Err(Fault::new(line, format!("\"{key}\" is already set, on line {}; keep one", first.line)));
+            return Err(LineError::new(line, format!("\"{key}\" is already set, on line {}; keep one", first.line)));
         }
-        entries.push(Entry { source, key, line, item });
+        entries.push(KeyValue { source, key, line, item });
     }
     Ok(entries)
 }
 
-fn unknown_key(line: usize, written: &str, known: &[&str]) -> Fault {
+fn unknown_key(line: usize, written: &str, known: &[&str]) -> LineError {
     match TABLES.iter().find(|(_, keys)| keys.iter().any(|key| key.eq_ignore_ascii_case(written))) {
-        Some(("card", _)) => Fault::new(line, format!("\"{written}\" belongs under [[card]]")),
-        Some((table, _)) => Fault::new(line, format!("\"{written}\" belongs under [{table}]")),
-        None => Fault::unknown(line, "key", written, closest(written, known.iter().copied()), &known.join(", ")),
+        Some(("card", _)) => LineError::new(line, format!("\"{written}\" belongs under [[card]]")),
+        Some((table, _)) => LineError::new(line, format!("\"{written}\" belongs under [{table}]")),
+        None => LineError::unknown(line, "key", written, closest(written, known.iter().copied()), &known.join(", ")),
     }
 }
 
-impl<'a> Entry<'a> {
-    fn expected(&self, what: &str) -> Fault {
-        Fault::new(self.line, format!("\"{}\" must be {what}", self.key))
+impl<'a> KeyValue<'a> {
+    fn expected(&self, what: &str) -> LineError {
+        LineError::new(self.line, format!("\"{}\" must be {what}", self.key))
     }
 
-    fn entries_of(&self, table: &'a dyn TableLike) -> Result<Vec<Entry<'a>>, Fault> {
+    fn entries_of(&self, table: &'a dyn TableLike) -> Result<Vec<KeyValue<'a>>, LineError> {
         let known = TABLES.iter().find(|(name, _)| *name == self.key).map_or(&[][..], |(_, keys)| keys);
         entries(self.source, table, known)
     }
 
     /// The tables of `[[card]]`, `[card]` or `card = [{..}]`, each with its line.
-    fn tables(&self) -> Result<Vec<(usize, &'a dyn TableLike)>, Fault> {
+    fn tables(&self) -> Result<Vec<(usize, &'a dyn TableLike)>, LineError> {
         let at = |span, table: &'a dyn TableLike| (line_of(self.source, span), table);
         let tables = if let Some(tables) = self.item.as_array_of_tables() {
             Some(tables.iter().map(|table| at(table.span(), table)).collect())
@@ -110,33 +117,33 @@ impl<'a> Entry<'a> {
         tables.ok_or_else(|| self.expected("a table, [[card]]"))
     }
 
-    fn text(&self) -> Result<&'a str, Fault> {
+    fn text(&self) -> Result<&'a str, LineError> {
         let text =
             self.item.as_str().filter(|text| !text.is_empty()).ok_or_else(|| self.expected("some text in quotes"))?;
-        fabric::text::check_decoded(text).map(|()| text).map_err(|cause| Fault::new(self.line, cause))
+        fabric::text::check_decoded(text).map(|()| text).map_err(|cause| LineError::new(self.line, cause))
     }
 
-    fn boolean(&self) -> Result<bool, Fault> {
+    fn boolean(&self) -> Result<bool, LineError> {
         self.item.as_bool().ok_or_else(|| self.expected("true or false, without quotes"))
     }
 
-    fn card(&self) -> Result<CardMatch, Fault> {
-        self.text()?.parse().map_err(|cause: String| Fault::new(self.line, cause))
+    fn card(&self) -> Result<CardMatch, LineError> {
+        self.text()?.parse().map_err(|cause: String| LineError::new(self.line, cause))
     }
 
-    fn driver(&self) -> Result<Driver, Fault> {
+    fn driver(&self) -> Result<Driver, LineError> {
         let word = self.text()?;
         match word.trim().to_ascii_lowercase().as_str() {
             "kernel" => Ok(Driver::Kernel),
             "vfio" => Ok(Driver::Vfio),
             other => {
                 let guess = closest(other, ["kernel", "vfio"]).or(other.contains("vfio").then_some("vfio"));
-                Err(Fault::unknown(self.line, "driver", word, guess, "kernel or vfio"))
+                Err(LineError::unknown(self.line, "driver", word, guess, "kernel or vfio"))
             }
         }
     }
 
-    fn ports(&self) -> Result<Vec<PortType>, Fault> {
+    fn ports(&self) -> Result<Vec<PortType>, LineError> {
         let expected = || self.expected("a list with a type for each port, such as [\"ib\", \"eth\"]");
         let values = self.item.as_array().ok_or_else(expected)?.iter();
         let ports =
@@ -147,7 +154,7 @@ impl<'a> Entry<'a> {
     }
 }
 
-fn syntax(text: &str, error: &toml_edit::TomlError) -> Fault {
+fn syntax(text: &str, error: &toml_edit::TomlError) -> LineError {
     let line = line_of(text, error.span()).min(text.lines().count().max(1));
     let content = text.lines().nth(line - 1).unwrap_or("");
     let value = super::without_comment(content).split_once('=').map_or("", |(_, value)| value.trim());
@@ -160,7 +167,7 @@ fn syntax(text: &str, error: &toml_edit::TomlError) -> Fault {
     } else {
         ""
     };
-    Fault::new(line, format!("{}{hint}", printable(&error.message().replace('\n', ", "))))
+    LineError::new(line, format!("{}{hint}", printable(&error.message().replace('\n', ", "))))
 }
 
 pub(super) fn line_of(text: &str, span: Option<Range<usize>>) -> usize {

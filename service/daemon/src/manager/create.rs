@@ -2,7 +2,6 @@
 
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
 use fabric::text;
@@ -10,10 +9,14 @@ use routing::Engine;
 use sm::config::Ignored;
 use sm::{Config, Policy};
 
-use super::Args;
-
-pub fn run(file: &Path, args: &Args, mut config: Config, ignored: &[Ignored]) -> anyhow::Result<ExitCode> {
-    let policy = check(args, &config).context("a manager would not start with this configuration")?;
+/// Writes the configuration to `file`, unless a manager would not start with it and this pid file.
+pub fn create_config(
+    file: &Path,
+    pid_file: Option<&Path>,
+    mut config: Config,
+    ignored: &[Ignored],
+) -> anyhow::Result<()> {
+    let policy = check(pid_file, &config).context("a manager would not start with this configuration")?;
     let engines = engines_that_run(&policy);
     Ignored::report(ignored, &[]);
     let content = if is_same_file(file, config.source.path()) {
@@ -24,13 +27,13 @@ pub fn run(file: &Path, args: &Args, mut config: Config, ignored: &[Ignored]) ->
     };
     fabric::store::save_private(file, content.as_bytes())
         .with_context(|| format!("cannot write {}", file.display()))?;
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
-/// All that the start needs but for ports and permissions, since the manager may run elsewhere or as another user.
-fn check(args: &Args, config: &Config) -> anyhow::Result<Policy> {
+/// Checks what a start needs, except ports and permissions: the manager may run elsewhere or as another user.
+fn check(pid_file: Option<&Path>, config: &Config) -> anyhow::Result<Policy> {
     let log = config.log_file.as_deref().filter(|&log| config.daemon || log != Path::new(sm::config::LOG_FILE));
-    for file in log.into_iter().chain(args.pidfile.as_deref()) {
+    for file in log.into_iter().chain(pid_file) {
         let has_folder = std::path::absolute(file)?.parent().is_some_and(Path::is_dir);
         ensure!(has_folder, "cannot write {}: its folder does not exist", file.display());
         ensure!(!file.is_dir(), "cannot write {}: it is a folder", file.display());

@@ -18,12 +18,12 @@ pub fn local_ports(devices: &[DeviceStatus]) -> Vec<LocalPort> {
 }
 
 /// The port with a GUID or, for 0, every InfiniBand port.
-pub(super) struct Ports {
+pub(super) struct ManagedPorts {
     any: Selector,
     guid: u64,
 }
 
-impl Ports {
+impl ManagedPorts {
     /// Fails unless there is such a port now.
     pub fn find(any: Selector, guid: u64) -> anyhow::Result<Self> {
         let devices = client::devices(&any)?;

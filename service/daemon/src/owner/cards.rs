@@ -7,7 +7,7 @@ use connectx::{Card, Event};
 use mad::{DeviceStatus, PortError, Wire};
 use sysfs::PortType;
 
-use super::Offers;
+use super::Features as Offers;
 use crate::service::{self, Backend, PortKey};
 use hw::config::ConfigSpace;
 

@@ -1,32 +1,25 @@
-//! `qpzero port apply`, which runs at every boot and so must be silent when all is well.
+//! Giving every card its configured types, as is done at each boot.
 
-use std::process::ExitCode;
+use super::inventory::Inventory;
+use super::outcome::Outcome;
+use super::plan::{Configured, configured};
+use crate::config::Driver;
 
-use daemon::config::Driver;
-use daemon::types::{Configured, configured};
-
-use super::Host;
-use crate::cli::{COULD_NOT_RUN, FOUND_A_PROBLEM, complain};
-
-pub fn run(host: &mut Host) -> anyhow::Result<ExitCode> {
-    let config = host.config()?;
-    let cards = host.cards.clone();
-    let mut status = 0;
+/// There is no outcome if every card has its types already.
+pub fn apply(inventory: &mut Inventory) -> anyhow::Result<Vec<Outcome>> {
+    let config = inventory.config()?;
+    let cards = inventory.cards.clone();
+    let mut outcomes = Vec::new();
     for Configured { card, entry, wanted } in configured(&cards, &config)? {
         // `qpzero up` sets the types, or compares them, when it takes the card.
         let awaits_us = entry.driver == Driver::Vfio && card.ports.is_empty();
-        if !awaits_us && let Err(error) = host.change(card, wanted) {
-            complain(error);
-            status = COULD_NOT_RUN;
+        if !awaits_us && let Err(error) = inventory.change(card, wanted, &mut outcomes) {
+            outcomes.push(Outcome::Failed(error));
         }
-        if let Some(mismatch) = host.mismatch(card, wanted) {
-            complain(config.error(entry, mismatch.to_string()));
-            status = status.max(FOUND_A_PROBLEM);
+        if let Some(mismatch) = inventory.mismatch(card, wanted) {
+            outcomes.push(Outcome::Problem(config.error(entry, mismatch.to_string()).to_string()));
         }
     }
-    for absent in config.unmatched(&cards) {
-        complain(absent);
-        status = status.max(FOUND_A_PROBLEM);
-    }
-    Ok(status.into())
+    outcomes.extend(config.unmatched(&cards).iter().map(|absent| Outcome::Problem(absent.to_string())));
+    Ok(outcomes)
 }

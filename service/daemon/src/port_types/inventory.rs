@@ -1,54 +1,68 @@
 //! The cards of this host, whichever driver has them, and changing their types.
 
-use std::io::{self, Write, stdout};
+use std::io;
 use std::path::PathBuf;
 
 use anyhow::{Context, bail, ensure};
 use client::Client;
 use connectx::flash::{self, Firmware, FirmwareError};
-use daemon::config::{CardMatch, Config, ConfigError, DEFAULT_PATH};
-use daemon::types::Mismatch;
 use hw::config::ConfigSpace;
+use protocol::ServedCard;
 use sysfs::{Card, Family, PortMode, PortType, System, describe};
 
-use super::Common;
+use super::outcome::Outcome;
+use super::plan::{self, Mismatch};
+use crate::binding;
+use crate::config::{CardMatch, Config, ConfigError, DEFAULT_PATH};
 
-pub struct Host {
-    pub system: System,
-    pub cards: Vec<Card>,
-    pub config_path: PathBuf,
+pub struct Options {
+    /// Without it, the system's file is read if there is one.
+    pub config: Option<PathBuf>,
+    /// Change nothing, and report what would be done.
     pub dry_run: bool,
+    /// That of a running service. Without it, `QPZERO_SOCKET` counts.
+    pub socket: Option<PathBuf>,
+    /// For tests: a folder that stands for the root of a Linux system.
+    pub root: Option<PathBuf>,
+}
+
+/// The host's cards, and the service that may be driving some.
+pub struct Inventory {
+    pub(super) system: System,
+    pub cards: Vec<Card>,
+    pub(super) config_path: PathBuf,
+    pub(super) dry_run: bool,
     config_is_named: bool,
     socket: Option<PathBuf>,
     service: Option<Client>,
     is_simulated: bool,
-    served: Vec<protocol::Card>,
+    served: Vec<ServedCard>,
 }
 
-impl Host {
-    pub fn survey(common: &Common) -> anyhow::Result<Self> {
-        let system = common.root.as_ref().map_or_else(System::host, System::linux_at);
-        let has_service = common.root.is_none() || common.socket.is_some();
-        let mut host = Self {
+impl Inventory {
+    pub fn take(options: &Options) -> anyhow::Result<Self> {
+        let system = options.root.as_ref().map_or_else(System::host, System::linux_at);
+        let has_service = options.root.is_none() || options.socket.is_some();
+        let mut inventory = Self {
             cards: Vec::new(),
-            config_path: common.config.clone().unwrap_or_else(|| system.path(DEFAULT_PATH)),
-            dry_run: common.dry_run,
-            config_is_named: common.config.is_some(),
-            service: if has_service { client::service(common.socket.as_deref())? } else { None },
-            socket: common.socket.clone(),
+            config_path: options.config.clone().unwrap_or_else(|| system.path(DEFAULT_PATH)),
+            dry_run: options.dry_run,
+            config_is_named: options.config.is_some(),
+            service: if has_service { client::service(options.socket.as_deref())? } else { None },
+            socket: options.socket.clone(),
             is_simulated: false,
             served: Vec::new(),
             system,
         };
-        host.find_cards()?;
-        Ok(host)
+        inventory.find_cards()?;
+        Ok(inventory)
     }
 
     fn find_cards(&mut self) -> anyhow::Result<()> {
         // A simulator's clients see none of the machine's own cards.
         let kernel_too =
             self.service.as_mut().map(Client::devices).transpose()?.is_none_or(|(_, kernel_too)| kernel_too);
-        self.cards = if kernel_too { daemon::vfio::cards(&self.system) } else { Vec::new() };
+        self.cards = if kernel_too { binding::cards(&self.system) } else { Vec::new() };
         self.is_simulated = !kernel_too;
         let model = self.service.as_mut().filter(|_| !kernel_too).and_then(modelled_card).unwrap_or_default();
         self.served = self.service.as_mut().map(Client::cards).transpose()?.unwrap_or_default();
@@ -80,11 +94,11 @@ impl Host {
     }
 
     /// What the running service says of a card, if it drives that card.
-    pub fn served(&self, card: &Card) -> Option<&protocol::Card> {
+    pub(super) fn served(&self, card: &Card) -> Option<&ServedCard> {
         self.served.iter().find(|served| served.pci_address.parse().ok() == Some(card.address))
     }
 
-    pub fn firmware(&self, card: &Card) -> Result<Box<dyn Firmware>, FirmwareError> {
+    pub(super) fn firmware(&self, card: &Card) -> Result<Box<dyn Firmware>, FirmwareError> {
         if !self.is_simulated {
             return flash::open(&self.system, card);
         }
@@ -93,8 +107,8 @@ impl Host {
         flash::through(Box::new(service), card)
     }
 
-    pub fn mismatch(&self, card: &Card, wanted: &[PortType]) -> Option<Mismatch> {
-        daemon::types::mismatch(card, wanted, || Some(self.firmware(card)))
+    pub(super) fn mismatch(&self, card: &Card, wanted: &[PortType]) -> Option<Mismatch> {
+        plan::mismatch(card, wanted, || Some(self.firmware(card)))
     }
 
     /// The cards that a name on the command line means; at least one, unless the name is `*`.
@@ -104,9 +118,14 @@ impl Host {
         Ok(cards)
     }
 
-    /// Changes a card's types and says so, or in a dry run says how. Our own driver reads them from the config file.
-    pub fn change(&mut self, card: &Card, wanted: &[PortType]) -> anyhow::Result<()> {
-        let steps = daemon::types::plan(card, wanted)?;
+    /// Changes a card's types. The service takes them from the config file, so for its cards that must be saved first.
+    pub(super) fn change(
+        &mut self,
+        card: &Card,
+        wanted: &[PortType],
+        outcomes: &mut Vec<Outcome>,
+    ) -> anyhow::Result<()> {
+        let steps = plan::plan(card, wanted)?;
         if steps.is_empty() {
             return Ok(());
         }
@@ -116,21 +135,22 @@ impl Host {
         }
         let now = match (served.is_some(), self.dry_run) {
             (true, true) => {
-                return Ok(writeln!(stdout(), "{card}: would have the service reload it as {}", describe(wanted))?);
+                outcomes.push(Outcome::WouldReload { card: card.clone(), wanted: wanted.into() });
+                return Ok(());
             }
             (false, true) => {
                 for step in steps {
                     let attribute = self.system.port_attribute(card, step.port);
                     let attribute = if attribute.contains('/') { format!("/{attribute}") } else { attribute };
-                    writeln!(stdout(), "{card}: would write {} to {attribute}", step.to)?;
+                    outcomes.push(Outcome::WouldWrite { card: card.clone(), to: step.to, attribute });
                 }
                 return Ok(());
             }
             (true, false) => self.reload(card, wanted)?,
-            (false, false) => daemon::types::change(&self.system, card, wanted)?,
+            (false, false) => plan::change(&self.system, card, wanted)?,
         };
         if now != card.ports {
-            writeln!(stdout(), "{card}: {} -> {}", describe(&card.ports), describe(&now))?;
+            outcomes.push(Outcome::Changed { card: card.clone(), now });
         }
         Ok(())
     }
@@ -155,7 +175,7 @@ fn modelled_card(service: &mut Client) -> Option<Card> {
     Some(Card { family: Family::of(ids as u16, device_id)?, device_id, ..Card::default() })
 }
 
-fn check_support(card: &Card, served: &protocol::Card, wanted: &[PortType]) -> anyhow::Result<()> {
+fn check_support(card: &Card, served: &ServedCard, wanted: &[PortType]) -> anyhow::Result<()> {
     for (number, (port, &to)) in (1..).zip(served.ports.iter().zip(wanted)) {
         let can = supported(port);
         ensure!(

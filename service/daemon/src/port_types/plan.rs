@@ -3,7 +3,7 @@
 
 use sysfs::{Card, ChangeError, PortMode, PortType, Step, System, describe};
 
-use crate::config::{CardConfig, CardMatch, Config, ConfigError, Driver};
+use crate::config::{CardConfig, Config, ConfigError, Driver, port_count};
 use connectx::flash::{self, Abilities, Firmware, FirmwareError};
 
 #[derive(Debug, thiserror::Error)]
@@ -36,10 +36,6 @@ pub fn check_count(card: &Card, wanted: &[PortType]) -> Result<(), TypeError> {
     }
 }
 
-fn port_count(card: &Card) -> Option<usize> {
-    if card.is_one_port_function() { Some(1) } else { Some(card.ports.len()).filter(|ports| *ports > 0) }
-}
-
 /// The writes that would give a card the `wanted` types. It changes nothing. A card with its type in flash takes none,
 /// and may have a [`mismatch`].
 pub fn plan(card: &Card, wanted: &[PortType]) -> Result<Vec<Step>, TypeError> {
@@ -69,8 +65,9 @@ pub struct Mismatch {
     pub cure: String,
 }
 
-/// Compares a card that has its type in flash with what is wanted; `auto` takes it as it is. Only if they differ is
-/// the flash opened, if the caller will, and then only read.
+/// Compares a card that has its type in flash with what is wanted; `auto` matches any type.
+///
+/// `open` is called only if they differ, to read the flash for better advice. It may decline with `None`.
 pub fn mismatch(
     card: &Card,
     wanted: &[PortType],
@@ -83,7 +80,7 @@ pub fn mismatch(
     let differences = open().map(|firmware| firmware?.differences(&[wanted]));
     let is_pending = matches!(&differences, Some(Ok(differences)) if differences.is_empty());
     let cure = match differences.and_then(Result::err) {
-        _ if is_pending => format!("Its flash already says {wanted}: {}", reboot(card)),
+        _ if is_pending => format!("Its flash already says {wanted}: {}", how_to_reset(card)),
         _ if card.is_virtual() => "A virtual function has the type of its physical function: set that one's".into(),
         Some(FirmwareError::OtherCard | FirmwareError::NoSetting(_)) => {
             format!("The card has only that protocol: ask for {now}")
@@ -97,7 +94,7 @@ pub fn mismatch(
 }
 
 /// How to make a ConnectX-4 or later read its flash again.
-pub fn reboot(card: &Card) -> String {
+pub fn how_to_reset(card: &Card) -> String {
     format!("reboot, or reset the card's firmware with `mstfwreset -d {} reset`", card.address)
 }
 
@@ -139,17 +136,6 @@ fn advice(abilities: Option<Abilities>, wanted: &[PortType], now: &[PortMode]) -
     }
 }
 
-/// The types that an entry asks of a card. `*` fits cards with fewer ports than it lists, and its second type is that
-/// of a card's second function where each has one port.
-pub fn wanted<'a>(entry: &'a CardConfig, card: &Card) -> &'a [PortType] {
-    if entry.matches != CardMatch::Any {
-        return &entry.ports;
-    }
-    let first = if card.is_one_port_function() { card.address.function.into() } else { 0 };
-    let types = entry.ports.get(first..).unwrap_or_default();
-    &types[..types.len().min(port_count(card).unwrap_or(types.len()))]
-}
-
 /// A card, its entry, and the types that the entry asks of it.
 pub struct Configured<'a> {
     pub card: &'a Card,
@@ -161,7 +147,7 @@ pub struct Configured<'a> {
 pub fn configured<'a>(cards: &'a [Card], config: &'a Config) -> Result<Vec<Configured<'a>>, ConfigError> {
     let with_entry = cards.iter().filter_map(|card| Some((card, config.card(card)?)));
     let checked = with_entry.map(|(card, entry)| {
-        let wanted = wanted(entry, card);
+        let wanted = entry.types_for(card);
         check_count(card, wanted).map_err(|error| config.error(entry, error.to_string()))?;
         Ok(Configured { card, entry, wanted })
     });
@@ -169,7 +155,7 @@ pub fn configured<'a>(cards: &'a [Card], config: &'a Config) -> Result<Vec<Confi
 }
 
 /// Sets the types of every card that the configuration leaves with the kernel. One card's failure spares the others.
-pub fn apply(system: &System, config: &Config) -> Vec<TypeError> {
+pub fn set_kernel_types(system: &System, config: &Config) -> Vec<TypeError> {
     match configured(&system.cards(), config) {
         Err(error) => vec![error.into()],
         Ok(cards) => {

@@ -1,38 +1,27 @@
-//! `qpzero port release`.
-
-use std::io::{Write, stdout};
-use std::process::ExitCode;
+//! Giving back the cards that a killed service left behind.
 
 use anyhow::ensure;
-use daemon::config::CardMatch;
 use sysfs::Card;
 
-use super::Host;
-use crate::cli::{COULD_NOT_RUN, complain};
+use super::inventory::Inventory;
+use super::outcome::Outcome;
+use crate::binding;
+use crate::config::CardMatch;
 
-pub fn run(host: &Host, name: Option<CardMatch>) -> anyhow::Result<ExitCode> {
-    let mut status = 0;
-    // A card that is not named may be kept from the kernel on purpose, for a virtual machine.
-    let cards = match &name {
-        Some(name) => host.matching(name)?,
-        None => host.cards.iter().filter(|card| daemon::vfio::was_taken(&host.system, card)).cloned().collect(),
+/// Without a name, only cards that we took are released. Another may be kept from the kernel for a virtual machine.
+pub fn release(inventory: &Inventory, name: Option<&CardMatch>) -> anyhow::Result<Vec<Outcome>> {
+    let cards = match name {
+        Some(name) => inventory.matching(name)?,
+        None => inventory.cards.iter().filter(|card| binding::was_taken(&inventory.system, card)).cloned().collect(),
     };
-    for card in cards.iter().filter(|card| !card.has_kernel_driver()) {
-        if let Err(error) = release(host, card) {
-            complain(error);
-            status = COULD_NOT_RUN;
-        }
-    }
-    Ok(status.into())
+    let outcome = |card: Card| match release_one(inventory, &card) {
+        Ok(released) => released.then_some(Outcome::Released(card)),
+        Err(error) => Some(Outcome::Failed(error)),
+    };
+    Ok(cards.into_iter().filter(|card| !card.has_kernel_driver()).filter_map(outcome).collect())
 }
 
-fn release(host: &Host, card: &Card) -> anyhow::Result<()> {
-    ensure!(host.served(card).is_none(), "the running service drives {card}; stop it, and it gives the card back");
-    let driver = card.family.kernel_driver();
-    if host.dry_run {
-        writeln!(stdout(), "{card}: would give it to {driver}")?;
-    } else if daemon::vfio::release(&host.system, card)? {
-        writeln!(stdout(), "{card}: given back to {driver}")?;
-    }
-    Ok(())
+fn release_one(inventory: &Inventory, card: &Card) -> anyhow::Result<bool> {
+    ensure!(inventory.served(card).is_none(), "the running service drives {card}; stop it, and it gives the card back");
+    Ok(inventory.dry_run || binding::release(&inventory.system, card)?)
 }

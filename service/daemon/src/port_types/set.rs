@@ -1,93 +1,109 @@
-//! `qpzero port set`: now, and on request in the config and in flash.
-
-use std::io::{Write, stdout};
-use std::process::ExitCode;
+//! Setting one card's types: now, and on request in the config file and in flash.
 
 use anyhow::{anyhow, bail, ensure};
 use connectx::flash::FirmwareError;
-use daemon::config::{CardMatch, Edit, parse_port_type};
 use sysfs::{Card, PortType};
 
-use super::Host;
-use super::persist::FlashWrite;
-use crate::cli::complain;
+use super::flash_write::FlashWrite;
+use super::inventory::Inventory;
+use super::outcome::Outcome;
+use super::plan;
+use crate::binding;
+use crate::config::{CardMatch, Edit};
 
-#[derive(clap::Args)]
-#[command(override_usage = "qpzero port set [OPTIONS] [CARD] <TYPE> [TYPE]")]
-pub struct Args {
-    /// The card's PCI address, node GUID or name, unless it is the only one; then ib, eth or auto for each port
-    #[arg(required = true, value_name = "CARD|TYPE")]
-    words: Vec<String>,
-    /// Also write the types to the config, so that they hold after a reboot
-    #[arg(long)]
-    save: bool,
-    /// Also write the types to the card's flash, which is the only way from ConnectX-4 on. Not yet run on a physical card
-    #[arg(long)]
-    persist: bool,
-    /// Write the flash without asking
-    #[arg(long, requires = "persist")]
-    yes: bool,
-    /// Change a port even though the card's other port is in use, which interrupts that use
-    #[arg(long)]
-    force: bool,
+#[derive(Clone, Copy)]
+pub struct SetOptions {
+    /// Also write the config file.
+    pub save: bool,
+    /// Also write the flash.
+    pub persist: bool,
+    /// Even if that interrupts users of the card's other port.
+    pub force: bool,
 }
 
-pub fn run(host: &mut Host, args: &Args) -> anyhow::Result<ExitCode> {
-    let (name, wanted) = read_words(&args.words)?;
-    let card = one_card(host, name)?;
-    daemon::types::check_count(&card, &wanted)?;
-    ensure!(!card.has_type_in_flash() || !wanted.contains(&PortType::Auto), "{card}: {}", FirmwareError::NoSensing);
-    // Where nothing can change now, the other two places still count.
-    let live = if card.ports.is_empty() { !(args.save || args.persist) } else { !card.has_type_in_flash() };
-    if live {
-        daemon::types::plan(&card, &wanted)?;
-        ensure!(
-            args.save || host.served(&card).is_none(),
-            "the running service drives {card} and takes the types from its config; add --save"
-        );
-        if !args.force && host.served(&card).is_none() {
-            spare_the_other_port(host, &card, &wanted)?;
+/// A change that has passed every check, and has not begun.
+pub struct TypeChange {
+    card: Card,
+    wanted: Vec<PortType>,
+    /// Whether the running card is to change too.
+    is_live: bool,
+    edit: Option<Edit>,
+    flash: Option<FlashWrite>,
+    warning: Option<String>,
+}
+
+impl TypeChange {
+    /// Without a name, the host must have only one card.
+    pub fn prepare(
+        inventory: &Inventory,
+        name: Option<CardMatch>,
+        wanted: Vec<PortType>,
+        options: SetOptions,
+    ) -> anyhow::Result<Self> {
+        let SetOptions { save, persist, force } = options;
+        let card = one_card(inventory, name)?;
+        plan::check_count(&card, &wanted)?;
+        ensure!(!card.has_type_in_flash() || !wanted.contains(&PortType::Auto), "{card}: {}", FirmwareError::NoSensing);
+        // A card without a driver cannot change now. That is an error only if there is nothing else to do.
+        let is_live = if card.ports.is_empty() { !(save || persist) } else { !card.has_type_in_flash() };
+        let mut warning = None;
+        if is_live {
+            plan::plan(&card, &wanted)?;
+            ensure!(
+                save || inventory.served(&card).is_none(),
+                "the running service drives {card} and takes the types from its config; add --save"
+            );
+            if !force && inventory.served(&card).is_none() {
+                spare_the_other_port(inventory, &card, &wanted)?;
+            }
+        } else if !persist && let Some(mismatch) = inventory.mismatch(&card, &wanted) {
+            if !(save && mismatch.is_pending) {
+                return Err(mismatch.into());
+            }
+            warning = Some(mismatch.to_string());
         }
-    } else if !args.persist
-        && let Some(mismatch) = host.mismatch(&card, &wanted)
-    {
-        if !(args.save && mismatch.is_pending) {
-            return Err(mismatch.into());
-        }
-        complain(mismatch);
+        let edit = save.then(|| edit_config(inventory, &card, &wanted)).transpose()?;
+        let flash = persist.then(|| FlashWrite::prepare(inventory, &card, &wanted)).transpose()?;
+        Ok(Self { card, wanted, is_live, edit, flash, warning })
     }
 
-    let edit = args.save.then(|| edit_config(host, &card, &wanted)).transpose()?;
-    let flash = args.persist.then(|| FlashWrite::prepare(host, &card, &wanted)).transpose()?;
-    if let Some(flash) = flash.as_ref().filter(|_| !host.dry_run && !args.yes) {
-        flash.confirm(host)?;
+    /// What it would write to the flash, if anything.
+    pub fn flash_write(&self) -> Option<&FlashWrite> {
+        self.flash.as_ref().filter(|flash| flash.is_needed())
     }
 
-    // The file goes first: our own driver reads it, and it is the easier to put back.
-    let saved = edit.as_ref().filter(|_| !host.dry_run);
-    saved.map(Edit::save).transpose()?;
-    let (first, then) = if live { (None, flash.as_ref()) } else { (flash.as_ref(), None) };
-    let changed = if live { host.change(&card, &wanted) } else { first.map_or(Ok(()), |flash| flash.finish(host)) };
-    if let Err(error) = changed {
-        return Err(match saved.map(Edit::undo) {
-            Some(Err(also)) => anyhow!("{error:#}; and {also}"),
-            _ => error,
-        });
+    /// Adds each step to `outcomes`, also those that came before an error.
+    pub fn carry_out(self, inventory: &mut Inventory, outcomes: &mut Vec<Outcome>) -> anyhow::Result<()> {
+        let Self { card, wanted, is_live, edit, mut flash, warning } = self;
+        outcomes.extend(warning.map(Outcome::Warning));
+        // The file goes first: our own driver reads it, and it is the easiest to put back.
+        let saved = edit.as_ref().filter(|_| !inventory.dry_run);
+        saved.map(Edit::save).transpose()?;
+        let changed = if is_live {
+            inventory.change(&card, &wanted, outcomes)
+        } else {
+            flash.take().map(|flash| flash.carry_out(inventory)).transpose().map(|outcome| outcomes.extend(outcome))
+        };
+        if let Err(error) = changed {
+            return Err(match saved.map(Edit::undo) {
+                Some(Err(also)) => anyhow!("{error:#}; and {also}"),
+                _ => error,
+            });
+        }
+        if edit.as_ref().is_some_and(Edit::is_changed) {
+            outcomes.push(Outcome::Saved { card: card.clone(), path: inventory.config_path.clone() });
+        }
+        outcomes.extend(flash.map(|flash| flash.carry_out(inventory)).transpose()?);
+        if edit.is_none() {
+            outcomes.extend(config_differs(inventory, &card, &wanted).map(Outcome::Warning));
+        }
+        Ok(())
     }
-    if edit.as_ref().is_some_and(Edit::is_changed) {
-        let verb = if host.dry_run { "would save" } else { "saved" };
-        writeln!(stdout(), "{card}: {verb} in {}", host.config_path.display())?;
-    }
-    then.map(|flash| flash.finish(host)).transpose()?;
-    if !args.save {
-        warn_if_config_differs(host, &card, &wanted);
-    }
-    Ok(ExitCode::SUCCESS)
 }
 
 /// To change one port, the kernel's driver removes the interfaces and the RDMA device of both (Linux mlx4/main.c
-/// `mlx4_change_port_types`). The command speaks only for the ports that it changes.
-fn spare_the_other_port(host: &Host, card: &Card, wanted: &[PortType]) -> anyhow::Result<()> {
+/// `mlx4_change_port_types`). The operator has agreed to interrupt only the ports that change.
+fn spare_the_other_port(inventory: &Inventory, card: &Card, wanted: &[PortType]) -> anyhow::Result<()> {
     let steps = sysfs::plan(&card.ports, wanted);
     let changes = |port, now| steps.iter().any(|step| step.port == port && step.to != now);
     let kept: Vec<u8> =
@@ -95,7 +111,7 @@ fn spare_the_other_port(host: &Host, card: &Card, wanted: &[PortType]) -> anyhow
     if kept.is_empty() || kept.len() == card.ports.len() {
         return Ok(());
     }
-    let users = daemon::vfio::users_of_ports(&host.system, card, &kept);
+    let users = binding::users_of_ports(&inventory.system, card, &kept);
     ensure!(
         users.is_empty(),
         "{card}: the change also closes port {}, which is in use: {}; stop that, or use --force to change it regardless",
@@ -105,30 +121,8 @@ fn spare_the_other_port(host: &Host, card: &Card, wanted: &[PortType]) -> anyhow
     Ok(())
 }
 
-/// Reads `[CARD] TYPE...`, where the types may also be joined as in `ib/eth` or `ib,eth`.
-fn read_words(words: &[String]) -> anyhow::Result<(Option<CardMatch>, Vec<PortType>)> {
-    let types = |words: &[String]| -> Result<Vec<PortType>, String> {
-        words
-            .iter()
-            .flat_map(|word| word.split([',', '/']))
-            .filter(|word| !word.is_empty())
-            .map(parse_port_type)
-            .collect()
-    };
-    let (name, types) = match words {
-        // Every card's name has a digit, so a word without one is a slip for a type.
-        [first, rest @ ..] if first == "*" || first.contains(|c: char| c.is_ascii_digit()) => {
-            (Some(first.parse().map_err(anyhow::Error::msg)?), types(rest))
-        }
-        _ => (None, types(words)),
-    };
-    let types = types.map_err(anyhow::Error::msg)?;
-    ensure!((1..=2).contains(&types.len()), "give one type for each port, as in: qpzero port set mlx4_0 ib eth");
-    Ok((name, types))
-}
-
-fn one_card(host: &Host, name: Option<CardMatch>) -> anyhow::Result<Card> {
-    match &host.matching(&name.unwrap_or_default())?[..] {
+fn one_card(inventory: &Inventory, name: Option<CardMatch>) -> anyhow::Result<Card> {
+    match &inventory.matching(&name.unwrap_or_default())?[..] {
         [] => bail!("this host has no ConnectX card"),
         [card] => Ok(card.clone()),
         cards => {
@@ -139,22 +133,23 @@ fn one_card(host: &Host, name: Option<CardMatch>) -> anyhow::Result<Card> {
 }
 
 /// A port that the command leaves out keeps the type that the file gave it.
-fn edit_config(host: &Host, card: &Card, wanted: &[PortType]) -> anyhow::Result<Edit> {
-    let mut edit = Edit::open(&host.config_path)?;
-    let before = edit.config().card(card).map_or(&[][..], |entry| daemon::types::wanted(entry, card));
+fn edit_config(inventory: &Inventory, card: &Card, wanted: &[PortType]) -> anyhow::Result<Edit> {
+    let mut edit = Edit::open(&inventory.config_path)?;
+    let before = edit.config().card(card).map_or(&[][..], |entry| entry.types_for(card));
     let ports: Vec<PortType> = wanted.iter().chain(before.iter().skip(wanted.len())).copied().collect();
     edit.set_ports(card, &ports)?;
     Ok(edit)
 }
 
-fn warn_if_config_differs(host: &Host, card: &Card, wanted: &[PortType]) {
-    let Ok(config) = host.config() else { return };
-    let Some(entry) = config.card(card) else { return };
-    let configured = daemon::types::wanted(entry, card);
+/// A warning, if the config file asks for other types.
+fn config_differs(inventory: &Inventory, card: &Card, wanted: &[PortType]) -> Option<String> {
+    let config = inventory.config().ok()?;
+    let entry = config.card(card)?;
+    let configured = entry.types_for(card);
     let effect = if card.has_type_in_flash() { "`port apply` will report" } else { "the next boot restores" };
     let takes_any = |configured: &PortType| card.has_type_in_flash() && *configured == PortType::Auto;
-    if configured.iter().zip(wanted).any(|(configured, wanted)| configured != wanted && !takes_any(configured)) {
-        let cause = format!("says {}, which {effect}; --save changes that", sysfs::describe(configured));
-        complain(config.error(entry, cause));
-    }
+    let differs =
+        configured.iter().zip(wanted).any(|(configured, wanted)| configured != wanted && !takes_any(configured));
+    let cause = format!("says {}, which {effect}; --save changes that", sysfs::describe(configured));
+    differs.then(|| config.error(entry, cause).to_string())
 }

@@ -21,26 +21,26 @@ const LOOPBACK_MADS: usize = 1100;
 const INTERRUPT_TIMEOUT_MILLISECONDS: u16 = 5000;
 const PATIENCE: Patience = Patience { timeout: Duration::from_secs(1), retries: 2 };
 
-pub enum Outcome {
+pub enum Verdict {
     Passed(String),
     Skipped(&'static str),
     Failed(String),
 }
 
 #[derive(Default)]
-pub struct Checks(pub Vec<(String, Outcome)>);
+pub struct Checks(pub Vec<(String, Verdict)>);
 
 impl Checks {
-    pub fn note(&mut self, name: impl Into<String>, result: Result<Outcome>) {
-        self.0.push((name.into(), result.unwrap_or_else(|error| Outcome::Failed(format!("{error:#}")))));
+    pub fn note(&mut self, name: impl Into<String>, result: Result<Verdict>) {
+        self.0.push((name.into(), result.unwrap_or_else(|error| Verdict::Failed(format!("{error:#}")))));
     }
 
     pub fn failures(&self) -> usize {
-        self.0.iter().filter(|(_, outcome)| matches!(outcome, Outcome::Failed(_))).count()
+        self.0.iter().filter(|(_, verdict)| matches!(verdict, Verdict::Failed(_))).count()
     }
 }
 
-type Port = Mux<Box<dyn Wire>>;
+type TestedPort = Mux<Box<dyn Wire>>;
 
 pub fn exercise(card: &mut dyn Card, checks: &mut Checks) {
     checks.note("links", await_links(card));
@@ -49,13 +49,13 @@ pub fn exercise(card: &mut dyn Card, checks: &mut Checks) {
         let port = &mut Mux::new(wire);
         let mut note = |name: &str, result| checks.note(format!("port {number} {name}"), result);
         if let Some(reason) = port.wire().without_qp0() {
-            note("QP0", Ok(Outcome::Skipped(reason)));
+            note("QP0", Ok(Verdict::Skipped(reason)));
             note("QP1 loopback", general_loopback(port));
             continue;
         }
         note("agent", own_node(port, card.facts().node_guid));
         if port.status().is_ok_and(|status| status.state == PortState::Down) {
-            note("loopback", Ok(Outcome::Skipped("no link")));
+            note("loopback", Ok(Verdict::Skipped("no link")));
             continue;
         }
         note("neighbour", neighbour(port));
@@ -65,11 +65,11 @@ pub fn exercise(card: &mut dyn Card, checks: &mut Checks) {
     }
     checks.note(
         "health",
-        card.check_health().map(|()| Outcome::Passed("no catastrophic error".into())).map_err(Into::into),
+        card.check_health().map(|()| Verdict::Passed("no catastrophic error".into())).map_err(Into::into),
     );
 }
 
-fn await_links(card: &mut dyn Card) -> Result<Outcome> {
+fn await_links(card: &mut dyn Card) -> Result<Verdict> {
     let mut deadline = Instant::now() + LINK_TIMEOUT;
     loop {
         let ports = card.status()?.ports;
@@ -82,14 +82,14 @@ fn await_links(card: &mut dyn Card) -> Result<Outcome> {
                 Some(rate) => format!("port {} {} at {rate}", port.number, port.state.name()),
                 None => format!("port {} {}", port.number, port.state.name()),
             };
-            return Ok(Outcome::Passed(ports.iter().map(describe).collect::<Vec<_>>().join(", ")));
+            return Ok(Verdict::Passed(ports.iter().map(describe).collect::<Vec<_>>().join(", ")));
         }
         std::thread::sleep(LINK_POLL);
     }
 }
 
 /// Sends `count` copies of a request, and returns the last answer if all succeed.
-fn ask(port: &mut Port, to: Address, request: Packet, count: usize) -> Result<Packet> {
+fn ask(port: &mut TestedPort, to: Address, request: Packet, count: usize) -> Result<Packet> {
     let mut pipeline = Pipeline::new(port);
     pipeline.patience = PATIENCE;
     // One first, so that a dead path costs one timeout.
@@ -106,22 +106,22 @@ fn node_query(ports: &[u8]) -> Packet {
     Packet::directed(method::GET, NodeInfo::ID, 0, &DirectedPath::from_ports(ports).unwrap_or_default())
 }
 
-fn own_node(port: &mut Port, guid: u64) -> Result<Outcome> {
+fn own_node(port: &mut TestedPort, guid: u64) -> Result<Verdict> {
     let node: NodeInfo = ask(port, Address::DIRECTED, node_query(&[]), 1)?.payload();
     ensure!(node.node_guid() == guid, "firmware answers with another GUID, {:#018x}", node.node_guid());
-    Ok(Outcome::Passed("firmware answers a relayed SMP".into()))
+    Ok(Verdict::Passed("firmware answers a relayed SMP".into()))
 }
 
-fn neighbour(port: &mut Port) -> Result<Outcome> {
+fn neighbour(port: &mut TestedPort) -> Result<Verdict> {
     let query = node_query(&[port.wire().port_number()]);
     let node: NodeInfo =
         ask(port, Address::DIRECTED, query, 1).context("a directed SMP, sent without an M_Key")?.payload();
-    Ok(Outcome::Passed(format!("node {:#018x}, its port {}", node.node_guid(), node.local_port())))
+    Ok(Verdict::Passed(format!("node {:#018x}, its port {}", node.node_guid(), node.local_port())))
 }
 
-fn interrupt(card: &mut dyn Card, port: &mut Port) -> Result<Outcome> {
+fn interrupt(card: &mut dyn Card, port: &mut TestedPort) -> Result<Verdict> {
     if card.interrupt().is_none() {
-        return Ok(Outcome::Skipped("this system delivers none, so the card is polled"));
+        return Ok(Verdict::Skipped("this system delivers none, so the card is polled"));
     }
     let agent = port.register(&Registration::client(class::SUBNET_DIRECTED))?;
     port.poll(port.now())?;
@@ -133,11 +133,11 @@ fn interrupt(card: &mut dyn Card, port: &mut Port) -> Result<Outcome> {
     let ready = poll(&mut waiting, INTERRUPT_TIMEOUT_MILLISECONDS)?;
     port.unregister(agent)?;
     ensure!(ready > 0, "none came with the answer to an SMP");
-    Ok(Outcome::Passed("an answer woke us".into()))
+    Ok(Verdict::Passed("an answer woke us".into()))
 }
 
-/// The port's LID. One that no subnet manager has reached is lent the last LID, which it loses when it closes.
-fn own_lid(port: &mut Port) -> Result<u16> {
+/// The port's LID. If no subnet manager has given it one, we set the last unicast LID, which lasts until the port closes.
+fn own_lid(port: &mut TestedPort) -> Result<u16> {
     let number = port.wire().port_number().into();
     let request = |method| Packet::directed(method, PortInfo::ID, number, &DirectedPath::LOCAL);
     let info: PortInfo = ask(port, Address::DIRECTED, request(method::GET), 1)?.payload();
@@ -151,23 +151,23 @@ fn own_lid(port: &mut Port) -> Result<u16> {
     Ok(lid::LAST_UNICAST)
 }
 
-fn subnet_loopback(port: &mut Port, would_keep_a_lid: bool) -> Result<Outcome> {
+fn subnet_loopback(port: &mut TestedPort, would_keep_a_lid: bool) -> Result<Verdict> {
     if would_keep_a_lid && !lid::is_unicast(port.status()?.lid) {
-        return Ok(Outcome::Skipped("no subnet manager has given the port a LID"));
+        return Ok(Verdict::Skipped("no subnet manager has given the port a LID"));
     }
     let (to, guid) = (Address::qp0(own_lid(port)?), port.status()?.guid);
     let node: NodeInfo =
         ask(port, to, Packet::request(class::SUBNET_LID, method::GET, NodeInfo::ID, 0), LOOPBACK_MADS)?.payload();
     ensure!(node.port_guid() == guid, "another port answered, {:#018x}", node.port_guid());
-    Ok(Outcome::Passed(format!("{LOOPBACK_MADS} SMPs to our own LID, and their answers")))
+    Ok(Verdict::Passed(format!("{LOOPBACK_MADS} SMPs to our own LID, and their answers")))
 }
 
-fn general_loopback(port: &mut Port) -> Result<Outcome> {
+fn general_loopback(port: &mut TestedPort) -> Result<Verdict> {
     let status = port.status()?;
     if status.state != PortState::Active {
-        return Ok(Outcome::Skipped("no subnet manager has made the port Active"));
+        return Ok(Verdict::Skipped("no subnet manager has made the port Active"));
     }
     let request = Packet::request(class::PERFORMANCE, method::GET, ClassPortInfo::ID, 0);
     ask(port, Address::qp1(status.lid), request, LOOPBACK_MADS)?;
-    Ok(Outcome::Passed(format!("{LOOPBACK_MADS} performance queries to our own LID, and their answers")))
+    Ok(Verdict::Passed(format!("{LOOPBACK_MADS} performance queries to our own LID, and their answers")))
 }

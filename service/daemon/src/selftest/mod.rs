@@ -1,88 +1,85 @@
-//! `qpzero selftest`: load a card, send MADs through it, unload it, and report all that it said.
+//! The self-test: loads a card, sends MADs through it, unloads it, and records all that it said.
 
 mod checks;
-mod report;
 
-use std::io::{self, BufWriter, Write};
-use std::path::PathBuf;
-use std::process::ExitCode;
+use std::path::Path;
 
 use anyhow::{Result, anyhow, bail};
-use connectx::{Facts, Options, Trace};
-use daemon::config::{CardMatch, Config, Driver};
+use connectx::{Facts, Options, Trace, TracedCommand};
 use hw::PciDevice;
 use sysfs::{Card, System};
 
-use self::checks::{Checks, Outcome};
-use crate::cli::FOUND_A_PROBLEM;
-use crate::up::machine::{Host, Machine, Taken};
-use crate::up::simulated::Kind;
+pub use self::checks::{Checks, Verdict};
+use crate::config::{CardMatch, Config, Driver};
+use crate::machine::{ClaimedCard, Machine, RealMachine, SimulatedMachine, Simulation};
+use crate::port_types;
 
-/// Test a card under our driver, and print a report with its capabilities and every firmware command
-///
-/// The card is taken from the kernel, reset, tested and given back. Its ports are down meanwhile.
-#[derive(clap::Args)]
-pub struct Args {
-    /// A PCI address, node GUID or name [default: the card that the config gives to our driver, or that has no
-    /// kernel driver]
-    #[arg(conflicts_with = "sim")]
-    card: Option<CardMatch>,
-    /// The config file, for the card's port types
-    #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
-    /// Take the card even if it is in use or its ownership lock is held
-    #[arg(long, conflicts_with = "sim")]
-    force: bool,
-    /// Test the modelled card, in the built-in fabric
-    #[arg(long)]
-    sim: bool,
-    #[command(flatten)]
-    kind: Kind,
+/// The card to test.
+pub enum Subject {
+    /// Without a name, it is the card that the config gives to our driver, or that has no kernel driver.
+    Real {
+        name: Option<CardMatch>,
+        force: bool,
+    },
+    Modelled(Simulation),
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
-    let config =
-        if args.sim && args.config.is_none() { Config::default() } else { Config::load(args.config.as_deref())? };
+/// What a self-test found.
+pub struct TestRecord {
+    /// `None` for a modelled card.
+    pub card: Option<Card>,
+    /// `None` if the card did not load.
+    pub facts: Option<Facts>,
+    pub commands: Vec<TracedCommand>,
+    pub checks: Checks,
+}
+
+/// Tests a card, with the port types of this config file or else the system's.
+pub fn run(subject: &Subject, config: Option<&Path>) -> Result<TestRecord> {
+    let config = match (subject, config) {
+        (Subject::Modelled(_), None) => Config::default(),
+        _ => Config::load(config)?,
+    };
     let trace = Trace::default();
     let options = |card: &Card| -> Result<Options> {
-        let configured = daemon::types::configured(std::slice::from_ref(card), &config)?;
+        let configured = port_types::configured(std::slice::from_ref(card), &config)?;
         let port_types = configured.first().map(|each| each.wanted.into()).unwrap_or_default();
         Ok(Options { port_types, trace: Some(trace.clone()), ..Options::default() })
     };
     let mut checks = Checks::default();
-    let (subject, facts) = if args.sim {
-        let mut simulation = Box::new(args.kind.in_demo()?);
-        let (card, options) = (simulation.card.clone(), options(&simulation.card)?);
-        let facts = examine(simulation.open()?, &options, &mut checks);
-        check_types(&*simulation, &card, facts.as_ref(), &options, &mut checks);
-        checks.note("model", passed(simulation.give_back(), "it refused nothing"));
-        ("a modelled card, not a physical one".into(), facts)
-    } else {
-        let host = Host { system: System::host(), force: args.force };
-        let card = choose(host.cards(), args.card.as_ref(), &config)?;
-        let options = options(&card)?;
-        let mut claim = host.take(&card, config.card(&card))?;
-        let options = Options { take_over: claim.take_over(), ..options };
-        let facts = examine(claim.open()?, &options, &mut checks);
-        check_types(&host, &card, facts.as_ref(), &options, &mut checks);
-        checks.note("give back", passed(claim.give_back(), "the card has the driver it had before"));
-        (card.to_string(), facts)
+    let (card, facts) = match subject {
+        Subject::Modelled(simulation) => {
+            let mut machine = Box::new(SimulatedMachine::start(simulation)?);
+            let (card, options) = (machine.card.clone(), options(&machine.card)?);
+            let facts = examine(machine.open()?, &options, &mut checks);
+            check_types(&*machine, &card, facts.as_ref(), &options, &mut checks);
+            checks.note("model", passed(machine.give_back(), "it refused nothing"));
+            (None, facts)
+        }
+        Subject::Real { name, force } => {
+            let machine = RealMachine { system: System::host(), force: *force };
+            let card = choose(machine.cards(), name.as_ref(), &config)?;
+            let options = options(&card)?;
+            let mut claim = machine.take(&card, config.card(&card))?;
+            let options = Options { take_over: claim.take_over(), ..options };
+            let facts = examine(claim.open()?, &options, &mut checks);
+            check_types(&machine, &card, facts.as_ref(), &options, &mut checks);
+            checks.note("give back", passed(claim.give_back(), "the card has the driver it had before"));
+            (Some(card), facts)
+        }
     };
-    let mut out = BufWriter::new(io::stdout().lock());
-    report::write(&mut out, &subject, facts.as_ref(), &trace.commands(), &checks)?;
-    out.flush()?;
-    Ok(if checks.failures() == 0 { ExitCode::SUCCESS } else { FOUND_A_PROBLEM.into() })
+    Ok(TestRecord { card, facts, commands: trace.commands(), checks })
 }
 
-fn passed(result: Result<(), impl Into<anyhow::Error>>, detail: &str) -> Result<Outcome> {
-    result.map(|()| Outcome::Passed(detail.into())).map_err(Into::into)
+fn passed(result: Result<(), impl Into<anyhow::Error>>, detail: &str) -> Result<Verdict> {
+    result.map(|()| Verdict::Passed(detail.into())).map_err(Into::into)
 }
 
 /// Loading cannot change a type that is in flash.
 fn check_types(machine: &dyn Machine, card: &Card, facts: Option<&Facts>, options: &Options, checks: &mut Checks) {
     let loaded =
         Card { ports: facts.iter().flat_map(|facts| &facts.ports).map(|port| port.mode).collect(), ..card.clone() };
-    if let Some(mismatch) = daemon::types::mismatch(&loaded, &options.port_types, || Some(machine.firmware(card))) {
+    if let Some(mismatch) = port_types::mismatch(&loaded, &options.port_types, || Some(machine.firmware(card))) {
         checks.note("port type", Err(mismatch.into()));
     }
 }
@@ -115,7 +112,7 @@ fn choose(cards: Vec<Card>, named: Option<&CardMatch>, config: &Config) -> Resul
 fn examine(device: Box<dyn PciDevice>, options: &Options, checks: &mut Checks) -> Option<Facts> {
     tracing::info!("resetting and testing {}", device.name());
     let mut card = connectx::load(device, options).map_err(|error| checks.note("load", Err(error.into()))).ok()?;
-    checks.note("load", Ok(Outcome::Passed("firmware runs, and the ports are open".into())));
+    checks.note("load", Ok(Verdict::Passed("firmware runs, and the ports are open".into())));
     checks::exercise(&mut *card, checks);
     let facts = card.facts().clone();
     checks.note("unload", passed(card.unload(), "firmware gave every page back"));

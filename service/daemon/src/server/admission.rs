@@ -6,14 +6,14 @@ const MOST_CLIENTS: rlim_t = 4096;
 /// For the process's cards, subnet managers and files, and for telling a further client that it is refused.
 const KEPT_BACK: rlim_t = 256;
 
-pub(super) struct Capacity {
+pub(super) struct ClientLimit {
     clients: rlim_t,
     descriptors: rlim_t,
 }
 
-impl Capacity {
+impl ClientLimit {
     /// Raises the soft limit on open files, which is 1,024 on most systems, as far as is needed and allowed.
-    pub fn secure() -> Self {
+    pub fn new() -> Self {
         let needed = MOST_CLIENTS + KEPT_BACK;
         let descriptors = getrlimit(Resource::RLIMIT_NOFILE).map_or(needed, |(soft, hard)| {
             let wanted = needed.min(hard).max(soft);

@@ -5,7 +5,7 @@ use mio::net::UnixStream;
 use protocol::Reply;
 
 use super::PortKey;
-use super::shares::Shares;
+use super::quotas::SenderQuotas;
 use client::stream::{Buffer, Scratch};
 
 /// With this many bytes unread by a client, its requests wait.
@@ -34,7 +34,7 @@ pub(super) struct Connection {
     pub partner: Option<usize>,
     /// While capturing: how many MADs were dropped since the last one sent.
     pub capture: Option<u32>,
-    shares: Shares,
+    quotas: SenderQuotas,
 }
 
 /// An open port.
@@ -59,7 +59,7 @@ impl Connection {
             session: None,
             partner: None,
             capture: None,
-            shares: Shares::default(),
+            quotas: SenderQuotas::default(),
         }
     }
 
@@ -71,10 +71,10 @@ impl Connection {
     pub fn admits(&mut self, message: &Message) -> bool {
         let backlog = self.unsent.pending().len();
         backlog < FULL_AT[usize::from(message.peer.qp != 0)]
-            && self.shares.admit(&message.peer, message.bytes.len(), backlog)
+            && self.quotas.admit(&message.peer, message.bytes.len(), backlog)
     }
 
-    pub fn tell(&mut self, reply: &Reply) {
+    pub fn send(&mut self, reply: &Reply) {
         reply.write(self.unsent.back());
         if self.unsent.pending().len() >= DEAD_AT && !std::mem::replace(&mut self.must_close, true) {
             tracing::warn!("disconnecting a client that has stopped reading");
@@ -82,9 +82,9 @@ impl Connection {
     }
 
     /// Tells the client why, and closes.
-    pub fn dismiss(&mut self, reason: String) {
+    pub fn disconnect(&mut self, reason: String) {
         tracing::warn!("disconnecting a client: {reason}");
-        self.tell(&Reply::Refused { reason });
+        self.send(&Reply::Refused { reason });
         self.must_close = true;
     }
 
@@ -111,7 +111,7 @@ impl Connection {
                 self.unsent = Buffer::default();
                 true
             });
-            self.shares.wrote(before - self.unsent.pending().len());
+            self.quotas.wrote(before - self.unsent.pending().len());
         }
     }
 }
@@ -123,7 +123,7 @@ mod tests {
     use super::*;
 
     fn deliver(client: &mut Connection, mad: &[u8]) {
-        client.tell(&Reply::Delivery { agent: 0, timed_out: false, peer: Default::default(), mad });
+        client.send(&Reply::Delivery { agent: 0, timed_out: false, peer: Default::default(), mad });
     }
 
     #[test]

@@ -4,25 +4,25 @@ use std::time::SystemTime;
 
 use mad::{Address, Packet, PortError, PortStatus, Wire};
 
-pub(super) struct Tapped {
+pub(super) struct CapturedMad {
     pub time: SystemTime,
     pub outbound: bool,
     pub peer: Address,
     pub packet: Packet,
 }
 
-pub(super) struct Attachment {
+pub(super) struct DetachableWire {
     /// Without one the port is like one with no cable: what is sent is lost.
     wire: Option<Box<dyn Wire>>,
     /// Why the wire was dropped, until the service reports it.
     pub failure: Option<PortError>,
     /// What passed since the service last looked, while anybody captures.
-    pub tap: Option<Vec<Tapped>>,
+    pub tap: Option<Vec<CapturedMad>>,
     number: u8,
     is_sm: bool,
 }
 
-impl Attachment {
+impl DetachableWire {
     pub fn new(wire: Box<dyn Wire>) -> Self {
         Self { number: wire.port_number(), wire: Some(wire), failure: None, tap: None, is_sm: false }
     }
@@ -47,12 +47,12 @@ impl Attachment {
 
     fn record(&mut self, outbound: bool, peer: &Address, packet: &Packet) {
         if let Some(tap) = &mut self.tap {
-            tap.push(Tapped { time: SystemTime::now(), outbound, peer: *peer, packet: *packet });
+            tap.push(CapturedMad { time: SystemTime::now(), outbound, peer: *peer, packet: *packet });
         }
     }
 }
 
-impl Wire for Attachment {
+impl Wire for DetachableWire {
     fn port_number(&self) -> u8 {
         self.number
     }

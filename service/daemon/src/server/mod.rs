@@ -1,12 +1,11 @@
-//! The service: one thread that polls ports and shares them among the clients of a Unix socket.
+//! The server of the service's socket: one thread that polls ports and shares them among the clients.
 
 mod admission;
-mod attachment;
 mod connection;
+mod detachable;
+mod quotas;
 mod requests;
 mod served_port;
-mod shares;
-mod socket;
 
 use std::collections::HashMap;
 use std::io::{self, ErrorKind};
@@ -19,12 +18,12 @@ use mio::net::UnixStream;
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token, Waker};
 use protocol::Reply;
-pub use protocol::{Card, PortTypes};
+use protocol::ServedCard;
 
-use self::admission::Capacity;
+use self::admission::ClientLimit;
 use self::connection::Connection;
 use self::served_port::ServedPort;
-pub use self::socket::{Socket, SocketError, private_folder, simulation_socket, user_folder};
+use crate::listener::{ListenError, Listener};
 use client::Client;
 use client::stream::Scratch;
 use hw::config::ConfigSpace;
@@ -46,7 +45,7 @@ pub trait Backend {
     fn key(&mut self, host: &str, device: &str, port: u8) -> Result<PortKey, PortError>;
 
     /// Called for a port's first user; the wire is dropped after its last. Not called for an
-    /// [attached](Service::attach) port.
+    /// [attached](Server::attach) port.
     fn open(&mut self, key: PortKey) -> Result<Box<dyn Wire>, PortError>;
 
     /// How long to go on polling after the last MAD before sleeping.
@@ -54,13 +53,13 @@ pub trait Backend {
         Duration::ZERO
     }
 
-    /// Makes sure that the next MAD wakes the service, through its [`Handle`] or a [watched](Service::watch)
+    /// Makes sure that the next MAD wakes the service, through its [`ServerHandle`] or a [watched](Server::watch)
     /// descriptor. Where it cannot, it returns how long the service may sleep. The ports are polled once more after it.
     fn before_sleep(&mut self, _idle: Duration) -> Duration {
         Duration::MAX
     }
 
-    fn cards(&mut self) -> Vec<Card> {
+    fn cards(&mut self) -> Vec<ServedCard> {
         Vec::new()
     }
 
@@ -74,15 +73,15 @@ pub trait Backend {
         false
     }
 
-    /// Whether its owner handles [`Event::Reload`].
+    /// Whether its owner handles [`ServerEvent::Reload`].
     fn has_config(&self) -> bool {
         false
     }
 }
 
 /// What the service's owner must see to.
-pub enum Event {
-    /// A client waits for [`Service::reloaded`].
+pub enum ServerEvent {
+    /// A client waits for [`Server::reloaded`].
     Reload(Ticket),
     /// The port has dropped its wire, and loses its MADs until another is attached.
     WireFailed(PortKey, PortError),
@@ -93,12 +92,12 @@ pub struct Ticket(usize);
 
 /// Reaches the service from other threads.
 #[derive(Clone)]
-pub struct Handle {
+pub struct ServerHandle {
     waker: Arc<Waker>,
     arrivals: mpsc::Sender<UnixStream>,
 }
 
-impl Handle {
+impl ServerHandle {
     /// Ends the current or next sleep.
     pub fn wake(&self) {
         // It fails only when the service is gone.
@@ -115,33 +114,33 @@ impl Handle {
 }
 
 /// Its owner calls [`turn`](Self::turn) in a loop. No client can make a turn block.
-pub struct Service<B> {
+pub struct Server<B> {
     // Wires are dropped before the backend that made them.
     ports: HashMap<PortKey, ServedPort>,
     backend: B,
     poll: Poll,
     readiness: Events,
-    handle: Handle,
+    handle: ServerHandle,
     arrivals: mpsc::Receiver<UnixStream>,
-    socket: Option<(Socket, Capacity)>,
+    socket: Option<(Listener, ClientLimit)>,
     may_accept: bool,
     connections: HashMap<usize, Connection>,
     last_id: usize,
-    events: Vec<Event>,
+    events: Vec<ServerEvent>,
     last_busy: Time,
     ids: Vec<usize>,
     scratch: Scratch,
     message: Message,
 }
 
-impl<B: Backend> Service<B> {
+impl<B: Backend> Server<B> {
     pub fn new(backend: B) -> io::Result<Self> {
         let poll = Poll::new()?;
         let (sender, arrivals) = mpsc::channel();
         Ok(Self {
             ports: HashMap::new(),
             backend,
-            handle: Handle { waker: Arc::new(Waker::new(poll.registry(), WAKE)?), arrivals: sender },
+            handle: ServerHandle { waker: Arc::new(Waker::new(poll.registry(), WAKE)?), arrivals: sender },
             poll,
             readiness: Events::with_capacity(256),
             arrivals,
@@ -161,15 +160,15 @@ impl<B: Backend> Service<B> {
         &mut self.backend
     }
 
-    pub fn handle(&self) -> Handle {
+    pub fn handle(&self) -> ServerHandle {
         self.handle.clone()
     }
 
     /// Puts the socket under its name, and serves it.
-    pub fn listen(&mut self, mut socket: Socket) -> Result<(), SocketError> {
-        let registered = self.poll.registry().register(&mut socket.listener, LISTENER, Interest::READABLE);
-        registered.map_err(|cause| SocketError::Create { path: socket.path().into(), cause })?;
-        let capacity = Capacity::secure();
+    pub fn listen(&mut self, mut socket: Listener) -> Result<(), ListenError> {
+        let registered = self.poll.registry().register(&mut socket.socket, LISTENER, Interest::READABLE);
+        registered.map_err(|cause| ListenError::Create { path: socket.path().into(), cause })?;
+        let capacity = ClientLimit::new();
         socket.publish()?;
         (self.socket, self.may_accept) = (Some((socket, capacity)), true);
         Ok(())
@@ -202,13 +201,13 @@ impl<B: Backend> Service<B> {
 
     pub fn reloaded(&mut self, ticket: Ticket, result: Result<(), String>) {
         if let Some(client) = self.connections.get_mut(&ticket.0) {
-            client.tell(&result.map_or_else(|reason| Reply::Refused { reason }, |()| Reply::Done));
+            client.send(&result.map_or_else(|reason| Reply::Refused { reason }, |()| Reply::Done));
             client.awaits_reload = false;
         }
     }
 
     /// Does what there is to do. If that is nothing, sleeps until there is, for `longest_sleep` at most.
-    pub fn turn(&mut self, longest_sleep: Duration) -> io::Result<Vec<Event>> {
+    pub fn turn(&mut self, longest_sleep: Duration) -> io::Result<Vec<ServerEvent>> {
         let now = Time::now();
         let mut sleep = Duration::ZERO;
         if self.work(now) {
@@ -259,10 +258,10 @@ impl<B: Backend> Service<B> {
         let anybody_captures = self.connections.values().any(|client| client.capture.is_some());
         let mut busy = false;
         self.ports.retain(|key, port| {
-            port.share_tap(anybody_captures, &mut self.connections);
+            port.forward_captured(anybody_captures, &mut self.connections);
             busy |= port.poll(now, &mut self.message, &mut self.connections);
-            port.share_tap(anybody_captures, &mut self.connections);
-            self.events.extend(port.mux.wire().failure.take().map(|error| Event::WireFailed(*key, error)));
+            port.forward_captured(anybody_captures, &mut self.connections);
+            self.events.extend(port.mux.wire().failure.take().map(|error| ServerEvent::WireFailed(*key, error)));
             port.is_needed()
         });
         busy
@@ -275,13 +274,13 @@ impl<B: Backend> Service<B> {
         while self.may_accept
             && let Some((socket, capacity)) = &self.socket
         {
-            match socket.listener.accept() {
+            match socket.socket.accept() {
                 Ok((socket, _)) => match capacity.refusal(self.connections.len()) {
                     None => self.add(socket),
                     // It is closed at once, or a crowd would use up the descriptors that are kept back.
                     Some(reason) => {
                         let mut client = Connection::new(socket);
-                        client.dismiss(reason);
+                        client.disconnect(reason);
                         client.write();
                         // The ports are polled between refusals.
                         self.handle.wake();
@@ -301,7 +300,7 @@ impl<B: Backend> Service<B> {
         let mut client = Connection::new(socket);
         let interest = Interest::READABLE | Interest::WRITABLE;
         if let Err(error) = self.poll.registry().register(&mut client.socket, Token(self.last_id), interest) {
-            client.dismiss(format!("the service cannot watch another client: {error}"));
+            client.disconnect(format!("the service cannot watch another client: {error}"));
         }
         self.connections.insert(self.last_id, client);
     }

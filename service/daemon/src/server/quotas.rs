@@ -19,13 +19,13 @@ struct Waiting {
 }
 
 #[derive(Default)]
-pub(super) struct Shares {
+pub(super) struct SenderQuotas {
     written: u64,
     queue: VecDeque<Waiting>,
     used: HashMap<Sender, usize>,
 }
 
-impl Shares {
+impl SenderQuotas {
     /// Whether a message may join a backlog of `backlog` bytes. If so, it counts until it is written.
     pub fn admit(&mut self, from: &Address, size: usize, backlog: usize) -> bool {
         // A client that keeps up costs no bookkeeping.

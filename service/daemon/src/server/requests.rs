@@ -8,13 +8,13 @@ use mad::{DeviceStatus, Layout, MadPort, Packet, Patience, PortError, Registrati
 use protocol::{Choice, Peer, Reply, Request};
 
 use super::connection::{Connection, Session};
-use super::{Backend, Event, ServedPort, Service, Ticket};
+use super::{Backend, ServedPort, Server, ServerEvent, Ticket};
 use client::convert::{from_peer, to_device, to_port};
 use hw::config::ConfigSpace;
 
 type Answer = Result<Option<Reply<'static>>, PortError>;
 
-impl<B: Backend> Service<B> {
+impl<B: Backend> Server<B> {
     /// Serves the whole requests that `client` has sent. Returns whether there were any.
     pub(super) fn serve(&mut self, id: usize, client: &mut Connection) -> bool {
         let mut unread = std::mem::take(&mut client.unread);
@@ -27,7 +27,7 @@ impl<B: Backend> Service<B> {
                     break;
                 }
                 Err(protocol::TooLong) => {
-                    client.dismiss(format!("a frame may have {} bytes at most", protocol::LONGEST_FRAME));
+                    client.disconnect(format!("a frame may have {} bytes at most", protocol::LONGEST_FRAME));
                     break;
                 }
             };
@@ -37,8 +37,8 @@ impl<B: Backend> Service<B> {
                     client.must_close = client.has_hung_up;
                     break;
                 }
-                Err(error) => client.tell(&Reply::Refused { reason: error.to_string() }),
-                Ok(reply) => reply.iter().for_each(|reply| client.tell(reply)),
+                Err(error) => client.send(&Reply::Refused { reason: error.to_string() }),
+                Ok(reply) => reply.iter().for_each(|reply| client.send(reply)),
             }
             unread.consume(4 + body.len());
             served = true;
@@ -56,7 +56,7 @@ impl<B: Backend> Service<B> {
         if client.host.is_none() {
             match request {
                 Some(Request::Hello { version: 1.., host }) => client.host = Some(host),
-                _ => client.dismiss(format!("expected a hello of protocol version {} or later", protocol::VERSION)),
+                _ => client.disconnect(format!("expected a hello of protocol version {} or later", protocol::VERSION)),
             }
             return Ok(None);
         }
@@ -130,7 +130,7 @@ impl<B: Backend> Service<B> {
             }
             Some(Request::Reload) => {
                 client.awaits_reload = true;
-                self.events.push(Event::Reload(Ticket(id)));
+                self.events.push(ServerEvent::Reload(Ticket(id)));
                 return Ok(None);
             }
             Some(Request::Capture) => {
@@ -191,7 +191,7 @@ impl<B: Backend> Service<B> {
             Err(_) if !patience.timeout.is_zero() => {
                 let delivery =
                     Reply::Delivery { agent: slot, timed_out: true, peer: to, mad: &Packet::from_bytes(mad).0 };
-                client.partner.and_then(|partner| self.connections.get_mut(&partner)).unwrap_or(client).tell(&delivery);
+                client.partner.and_then(|partner| self.connections.get_mut(&partner)).unwrap_or(client).send(&delivery);
             }
             _ => {}
         }

@@ -6,12 +6,12 @@ use std::time::UNIX_EPOCH;
 use mad::{AgentId, MadPort, Message, Mux, Time, Wire};
 use protocol::Reply;
 
-use super::attachment::Attachment;
 use super::connection::Connection;
+use super::detachable::DetachableWire;
 use client::convert::to_peer;
 
 pub(super) struct ServedPort {
-    pub mux: Mux<Attachment>,
+    pub mux: Mux<DetachableWire>,
     /// Each agent's connection, and its number there.
     pub owners: BTreeMap<AgentId, (usize, u8)>,
     /// The connection that holds IsSM.
@@ -23,11 +23,11 @@ pub(super) struct ServedPort {
 
 impl ServedPort {
     pub fn new(wire: Box<dyn Wire>) -> Self {
-        let mux = Mux::new(Attachment::new(wire));
+        let mux = Mux::new(DetachableWire::new(wire));
         Self { mux, owners: BTreeMap::new(), manager: None, users: 0, is_permanent: false }
     }
 
-    // An attachment keeps its wire's errors to itself, so the mux's results below are always `Ok`.
+    // A detachable wire keeps its errors to itself, so the mux's results below are always `Ok`.
 
     pub fn release(&mut self, agent: AgentId) {
         self.owners.remove(&agent);
@@ -52,14 +52,14 @@ impl ServedPort {
             let Some(client) = connections.get_mut(&listener) else { continue };
             if message.timed_out || message.packet().is_response() || client.admits(message) {
                 let (timed_out, peer) = (message.timed_out, to_peer(&message.peer));
-                client.tell(&Reply::Delivery { agent, timed_out, peer, mad: &message.bytes });
+                client.send(&Reply::Delivery { agent, timed_out, peer, mad: &message.bytes });
             }
         }
         moved
     }
 
     /// Sends what the tap has seen to the clients that capture, and keeps the tap on only while there are any.
-    pub fn share_tap(&mut self, anybody_captures: bool, connections: &mut HashMap<usize, Connection>) {
+    pub fn forward_captured(&mut self, anybody_captures: bool, connections: &mut HashMap<usize, Connection>) {
         let seen = std::mem::replace(&mut self.mux.wire().tap, anybody_captures.then(Vec::new)).unwrap_or_default();
         if seen.is_empty() {
             return;
@@ -75,7 +75,7 @@ impl ServedPort {
                 client.capture = Some(0);
                 let unix_ns = tapped.time.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64;
                 let (outbound, peer) = (tapped.outbound, to_peer(&tapped.peer));
-                client.tell(&Reply::Captured { unix_ns, outbound, lid, peer, missed, mad: &tapped.packet.0 });
+                client.send(&Reply::Captured { unix_ns, outbound, lid, peer, missed, mad: &tapped.packet.0 });
             }
         }
     }

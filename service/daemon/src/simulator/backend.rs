@@ -1,9 +1,10 @@
 //! The simulator's nodes, as the devices of the service's clients.
 
-use daemon::service::{Backend, PortKey};
 use fabric::{NodeId, text};
 use mad::{DeviceStatus, PortError, Wire};
 use sim::Simulator;
+
+use crate::server::{Backend, PortKey};
 
 pub struct SimulatedHosts(pub Simulator);
 

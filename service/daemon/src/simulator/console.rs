@@ -1,11 +1,11 @@
 //! The simulator's console, and the commands that concern it rather than the fabric.
 
-use mad::number;
 use std::io::{BufRead, ErrorKind, IsTerminal, Read, StdinLock, Write};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
 use fabric::text;
+use mad::number;
 use nix::sys::signal::{SigSet, Signal};
 use sim::{Command, Simulator};
 
@@ -52,17 +52,13 @@ impl Console {
         }
     }
 
-    /// Starts serving stock `ibsim-run`, if `IBSIM_SOCKNAME` is set or we were called as `ibsim`.
+    /// Starts serving programs under stock `ibsim-run`.
     #[cfg(target_os = "linux")]
-    pub fn serve_ibsim_clients(&mut self) -> anyhow::Result<()> {
-        let called_as_ibsim =
-            std::env::args_os().next().is_some_and(|path| std::path::Path::new(&path).ends_with("ibsim"));
-        if let Some(name) = std::env::var("IBSIM_SOCKNAME").ok().or(called_as_ibsim.then(|| "sim".into())) {
-            let server = sim::IbsimServer::start(&self.simulator, &name).with_context(|| {
-                format!("cannot serve ibsim-run as {name:?}; if another simulator does, set another IBSIM_SOCKNAME")
-            })?;
-            self.ibsim = Some(server);
-        }
+    pub fn serve_ibsim_clients(&mut self, name: &str) -> anyhow::Result<()> {
+        let server = sim::IbsimServer::start(&self.simulator, name).with_context(|| {
+            format!("cannot serve ibsim-run as {name:?}; if another simulator does, set another IBSIM_SOCKNAME")
+        })?;
+        self.ibsim = Some(server);
         Ok(())
     }
 
@@ -79,7 +75,7 @@ impl Console {
     }
 
     fn read_commands(&mut self) -> Flow {
-        // In a shell's background, reading the terminal then fails instead of stopping the whole simulator.
+        // A background job that reads the terminal is stopped by SIGTTIN. With that blocked, only the read fails.
         let _ = SigSet::from(Signal::SIGTTIN).thread_block();
         let mut input = std::io::stdin().lock();
         loop {
@@ -95,7 +91,7 @@ impl Console {
         }
     }
 
-    /// The fabric goes on when nobody reads the console.
+    /// Errors are ignored: the fabric goes on when nobody reads the console.
     fn print(&mut self, text: &str) {
         let _ = self.output.write_all(text.as_bytes()).and_then(|()| self.output.flush());
     }

@@ -1,93 +1,99 @@
 //! The main thread of `up`. It does whatever takes time, so that the polling thread never has to.
 
 use std::path::PathBuf;
-use std::process::ExitCode;
 use std::sync::mpsc;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use daemon::owner::{News, Offers, Poller};
-use daemon::service::Socket;
 use mad::{PortState, Time};
 use sm::supervisor::{self as managers, RESCAN};
 
-use super::fleet::{self, Fleet, infiniband_ports, local_ports};
-use super::machine::Machine;
+use super::devices::{self, infiniband_ports, local_ports};
+use super::loader::Loader;
+use super::options::Options;
 use super::report::Report;
-use super::{Args, Settings, systemd};
-use crate::cli::FOUND_A_PROBLEM;
-use crate::ctl;
+use super::settings::Settings;
+use super::systemd;
+use crate::control::ControlServer;
+use crate::listener::Listener;
+use crate::machine::Machine;
+use crate::poller::{Features, Poller, PollerEvent};
 use crate::signals::Signals;
-use diags::progress::Progress;
 
 /// How often to look while waiting for a link.
-const GLANCE: Duration = Duration::from_millis(50);
+const LINK_POLL: Duration = Duration::from_millis(50);
 
-pub fn run(args: &Args, machine: &dyn Machine, settings: Settings, socket: Option<Socket>) -> anyhow::Result<ExitCode> {
+/// Starts the service, lets `work` run it, then stops its managers and gives its cards back.
+pub fn run<T>(options: &Options, work: impl FnOnce(&mut Service) -> anyhow::Result<T>) -> anyhow::Result<T> {
+    let settings = Settings::read(options)?;
+    let machine = &*options.machine()?;
+    let group = settings.config.socket_group.as_deref();
+    let socket = options.socket_path()?.map(|path| Listener::bind(&path, group)).transpose()?;
+
     let (wake, inbox) = mpsc::channel();
-    let (on_signal, on_news) = (wake.clone(), wake.clone());
+    let (on_signal, on_event) = (wake.clone(), wake.clone());
     let signals = Signals::catch(move || drop(on_signal.send(None)))?;
-    let offers = Offers { kernel_too: !args.is_simulated(), reload: true };
-    let poller = Poller::start(offers, move |news| drop(on_news.send(Some(news))))?;
-    let fleet = Fleet::new(machine, &poller);
-    let mut supervisor = Supervisor {
+    let features = Features { kernel_too: !options.is_simulated(), reload: true };
+    let poller = Poller::start(features, move |event| drop(on_event.send(Some(event))))?;
+    let loader = Loader::new(machine, &poller);
+    let mut service = Service {
         managers: managers::Supervisor::new(move || drop(wake.send(None))),
         control: None,
         socket: socket.as_ref().map(|socket| socket.path().into()),
-        fleet,
+        loader,
         mismatches: Vec::new(),
         in_force: Settings::default(),
-        args,
+        options,
         machine,
         poller: &poller,
         signals,
         inbox,
     };
     machine.model().map(|space| poller.show_model(space)).transpose()?;
-    supervisor.configure(settings)?;
+    service.configure(settings)?;
     if let Some(socket) = socket {
         poller.listen(socket)??;
     }
     systemd::notify("READY=1");
-    let status = if args.once { supervisor.once()? } else { supervisor.serve()? };
+    let result = work(&mut service)?;
     systemd::notify("STOPPING=1");
-    supervisor.managers.stop();
-    supervisor.fleet.release()?;
-    Ok(status)
+    service.managers.stop();
+    service.loader.release()?;
+    Ok(result)
 }
 
-/// The managers come first, so that they are stopped before their cards are unloaded.
-struct Supervisor<'a> {
+/// A running service.
+// The managers are the first field, so that dropping stops them before their cards are unloaded.
+pub struct Service<'a> {
     managers: managers::Supervisor,
     /// While managers are to run.
-    control: Option<ctl::Server>,
+    control: Option<ControlServer>,
     socket: Option<PathBuf>,
-    fleet: Fleet<'a>,
+    loader: Loader<'a>,
     /// As of the last time that the config was read.
     mismatches: Vec<String>,
     in_force: Settings,
-    args: &'a Args,
+    options: &'a Options,
     machine: &'a dyn Machine,
     poller: &'a Poller,
     signals: Signals,
-    /// `None` only ends a pause.
-    inbox: mpsc::Receiver<Option<News>>,
+    /// `None` is a wake-up without an event.
+    inbox: mpsc::Receiver<Option<PollerEvent>>,
 }
 
-impl Supervisor<'_> {
-    fn once(&mut self) -> anyhow::Result<ExitCode> {
-        let progress = Progress::timing("bringing the fabric up");
+impl Service<'_> {
+    /// With [`Options::once`]: waits for links, lets the managers sweep, and reports what came of it.
+    pub fn bring_up(&mut self) -> anyhow::Result<Report> {
         self.await_links()?;
         self.start_managers()?;
         self.await_other_managers()?;
-        drop(progress);
         if self.signals.stop_requested() {
             self.managers.stop();
         } else {
-            // Ports have changed their states since.
+            // The waiting may have changed the states of ports.
             self.start_managers()?;
         }
-        let locals = self.fleet.locals()?;
+        let locals = self.loader.devices()?;
         let (outcomes, mut problems) = (self.managers.outcomes(), self.managers.problems());
         // A port that is known to lack QP0 is no failure of ours.
         if let Some((port, cause)) = self.managers.failures().find(|(port, _)| port.objection.is_none())
@@ -102,35 +108,38 @@ impl Supervisor<'_> {
             problems.extend(without_link.map(|port| format!("{port} has no link; check its cable")));
         }
         problems.append(&mut self.mismatches);
-        let lost = self.fleet.names().filter(|name| !locals.iter().any(|local| local.device.name == *name));
+        let lost = self.loader.names().filter(|name| !locals.iter().any(|local| local.device.name == *name));
         problems.extend(lost.map(|name| format!("{name} has failed; see the log")));
         if locals.is_empty() {
             problems.push("no driver has a card; load the kernel's, or set driver = \"vfio\" in the config".into());
         }
-        let report = Report::new(&locals, self.args.is_simulated(), outcomes, problems);
-        report.print(self.args.json)?;
-        Ok(if report.is_up() { ExitCode::SUCCESS } else { ExitCode::from(FOUND_A_PROBLEM) })
+        Ok(Report::new(&locals, self.options.is_simulated(), outcomes, problems))
     }
 
-    fn serve(&mut self) -> anyhow::Result<ExitCode> {
-        let mut has_reported = !self.args.json;
+    /// Waits until each subnet has its manager, and reports. `None` if a signal has stopped the service already.
+    pub fn first_sweep(&mut self) -> anyhow::Result<Option<Report>> {
+        if self.signals.stop_requested() {
+            return Ok(None);
+        }
+        self.start_managers()?;
+        let problems = [self.managers.problems(), self.mismatches.clone()].concat();
+        Ok(Some(Report::new(&self.loader.devices()?, self.options.is_simulated(), self.managers.outcomes(), problems)))
+    }
+
+    /// Runs until a signal.
+    pub fn serve(&mut self) -> anyhow::Result<()> {
         while !self.signals.stop_requested() {
             self.start_managers()?;
-            if !std::mem::replace(&mut has_reported, true) {
-                let (outcomes, problems) =
-                    (self.managers.outcomes(), [self.managers.problems(), self.mismatches.clone()].concat());
-                Report::new(&self.fleet.locals()?, self.args.is_simulated(), outcomes, problems).print(true)?;
-            }
             self.pause(RESCAN)?;
         }
-        Ok(ExitCode::SUCCESS)
+        Ok(())
     }
 
     /// Returns once each subnet has its manager.
     fn start_managers(&mut self) -> anyhow::Result<()> {
         while !self.signals.stop_requested() {
-            let open = |port: &_| fleet::open(port, self.poller);
-            if !self.managers.is_busy() && self.managers.tend(&local_ports(&self.fleet.locals()?), &open) {
+            let open = |port: &_| devices::open(port, self.poller);
+            if !self.managers.is_busy() && self.managers.tend(&local_ports(&self.loader.devices()?), &open) {
                 break;
             }
             self.pause(managers::GLANCE)?;
@@ -143,7 +152,7 @@ impl Supervisor<'_> {
     fn await_links(&mut self) -> anyhow::Result<()> {
         let (mut end, grace) = (Time::now() + self.machine.link_training(), self.machine.link_training() / 5);
         while Time::now() < end && !self.signals.stop_requested() {
-            let locals = self.fleet.locals()?;
+            let locals = self.loader.devices()?;
             let (down, up): (Vec<_>, Vec<_>) =
                 infiniband_ports(&locals).partition(|(_, port)| port.state == PortState::Down);
             if down.is_empty() || (!up.is_empty() && !down.iter().any(|(local, _)| local.ours.is_some())) {
@@ -152,7 +161,7 @@ impl Supervisor<'_> {
             if !up.is_empty() {
                 end = end.min(Time::now() + grace);
             }
-            self.pause(GLANCE)?;
+            self.pause(LINK_POLL)?;
         }
         Ok(())
     }
@@ -161,37 +170,37 @@ impl Supervisor<'_> {
     fn await_other_managers(&mut self) -> anyhow::Result<()> {
         let end = Time::now() + self.machine.link_training();
         while self.managers.is_enabled() && Time::now() < end && !self.signals.stop_requested() {
-            let locals = self.fleet.locals()?;
+            let locals = self.loader.devices()?;
             let mut dependent = local_ports(&locals).into_iter().filter(|port| port.objection.is_some());
             if dependent.all(|port| matches!(port.status.state, PortState::Down | PortState::Active)) {
                 break;
             }
-            self.pause(GLANCE)?;
+            self.pause(LINK_POLL)?;
         }
         Ok(())
     }
 
-    /// Waits for news, and sees to it.
+    /// Waits for an event or a signal, and handles it.
     fn pause(&mut self, longest: Duration) -> anyhow::Result<()> {
         // An earlier pause may have used up the signal's wake-up.
         if self.signals.stop_requested() {
             return Ok(());
         }
-        let next_revival = self.fleet.next_revival();
-        match self.inbox.recv_timeout(longest.min(next_revival - Time::now())).ok().flatten() {
-            Some(News::Reload(ticket)) => {
+        let next_due = self.loader.next_due();
+        match self.inbox.recv_timeout(longest.min(next_due - Time::now())).ok().flatten() {
+            Some(PollerEvent::Reload(ticket)) => {
                 let result = self.reload();
                 self.poller.reloaded(ticket, result)?;
             }
-            Some(News::CardFailed { name, cause, at }) => self.fleet.failed(&name, &cause, at),
-            Some(News::Ended(error)) => return Err(error).context("the polling thread failed"),
+            Some(PollerEvent::CardFailed { name, cause, at }) => self.loader.failed(&name, &cause, at),
+            Some(PollerEvent::Ended(error)) => return Err(error).context("the polling thread failed"),
             None => {}
         }
         if self.signals.take_reload() {
             // The log has the failure.
             let _ = self.reload();
         }
-        self.fleet.revive();
+        self.loader.load_due();
         Ok(())
     }
 
@@ -199,7 +208,7 @@ impl Supervisor<'_> {
         systemd::notify("RELOADING=1");
         let result = self
             .in_force
-            .reread(self.args)
+            .reread(self.options)
             .and_then(|settings| self.configure(settings))
             .map_err(|error| format!("{error:#}"));
         match &result {
@@ -211,12 +220,12 @@ impl Supervisor<'_> {
     }
 
     fn configure(&mut self, settings: Settings) -> anyhow::Result<()> {
-        let is_wanted = settings.manager.is_some() && !self.args.once;
-        let start = || ctl::Server::start(self.socket.as_deref(), self.managers.roster());
+        let is_wanted = settings.manager.is_some() && !self.options.once;
+        let start = || ControlServer::start(self.socket.as_deref(), self.managers.roster());
         let opened = (is_wanted && self.control.is_none()).then(start).transpose()?;
-        self.fleet.configure(&settings.config)?;
+        self.loader.configure(&settings.config)?;
         self.control = opened.or(self.control.take()).filter(|_| is_wanted);
-        self.mismatches = self.fleet.mismatches(&settings.config);
+        self.mismatches = self.loader.mismatches(&settings.config);
         self.mismatches.iter().for_each(|mismatch| tracing::error!("{mismatch}"));
         self.managers.configure(settings.manager.clone());
         self.in_force = settings;

@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 
-use daemon::config::Config;
 use sm::config::{Ignored, Source};
 
-use super::Args;
+use super::options::Options;
+use crate::config::Config;
 
 /// Where the managers keep LIDs and keys, unless `OSM_CACHE_DIR` says otherwise.
 const STATE_FOLDER: &str = if cfg!(target_os = "freebsd") { "/var/db/qpzero" } else { "/var/lib/qpzero" };
@@ -24,13 +24,13 @@ pub struct Settings {
 }
 
 impl Settings {
-    pub fn read(args: &Args) -> anyhow::Result<Self> {
-        Self::load(args).inspect(|settings| Ignored::report(&settings.ignored, &[]))
+    pub fn read(options: &Options) -> anyhow::Result<Self> {
+        Self::load(options).inspect(|settings| Ignored::report(&settings.ignored, &[]))
     }
 
-    /// Reads the files again, and refuses what may not take the place of these settings.
-    pub fn reread(&self, args: &Args) -> anyhow::Result<Self> {
-        let next = Self::load(args)?;
+    /// Reads the files again, and refuses changes that a running service must not take.
+    pub fn reread(&self, options: &Options) -> anyhow::Result<Self> {
+        let next = Self::load(options)?;
         self.source.check_reload(&next.source)?;
         if let (Some(old), Some(new)) = (&self.manager, &next.manager) {
             old.policy.check_reload(&new.policy)?;
@@ -42,22 +42,22 @@ impl Settings {
         Ok(next)
     }
 
-    fn load(args: &Args) -> anyhow::Result<Self> {
-        let is_real = !args.is_simulated();
-        let (config, text) = match &args.config {
+    fn load(options: &Options) -> anyhow::Result<Self> {
+        let is_real = !options.is_simulated();
+        let (config, text) = match &options.config {
             None if !is_real => Default::default(),
             path => Config::load_with_text(path.as_deref())?,
         };
         let source = Source::new(&config.path.to_string_lossy(), &text);
-        if !config.sm.enabled || args.no_sm {
+        if !config.sm.enabled || options.no_sm {
             return Ok(Self { config, source, ..Self::default() });
         }
         // A simulation has nothing to do with this system's files.
         let (mut policy, mut ignored) = (sm::Policy::default(), Vec::new());
         if is_real || config.sm.config.is_some() {
-            let options;
-            (options, ignored) = sm::Config::load(config.sm.config.as_deref())?;
-            policy = sm::Policy::load(options)?;
+            let opensm_conf;
+            (opensm_conf, ignored) = sm::Config::load(config.sm.config.as_deref())?;
+            policy = sm::Policy::load(opensm_conf)?;
         }
         policy.unconfigured = !(config.sm.is_present || is_real && sm::config::system_has_files());
         if policy.unconfigured {
@@ -70,7 +70,7 @@ impl Settings {
 
         let folder = |name| std::env::var_os(name).filter(|folder| !folder.is_empty()).map(PathBuf::from);
         let cache = folder("OSM_CACHE_DIR").or_else(|| is_real.then(|| STATE_FOLDER.into()));
-        let manager = sm::Setup { policy, cache, dumps: folder("OSM_TMP_DIR"), once: args.once };
+        let manager = sm::Setup { policy, cache, dumps: folder("OSM_TMP_DIR"), once: options.once };
         Ok(Self { config, manager: Some(manager), source, ignored })
     }
 }

@@ -1,35 +1,38 @@
-//! Both ends of the control protocol of `perf`.
+//! Both ends of the out-of-band protocol of `perf`.
 
 use std::io::Write;
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
-use clap::{Args, FromArgMatches};
-use cli::perf::control::{Control, Left, Plan};
-use cli::perf::{Operation, card, initiator, target};
+use daemon::active_port::{self, ActivePort};
+use daemon::machine::Simulation;
+use perf::{Interrupt, Operation, OutOfBand, PeerLeft, Plan, TestPort};
 
 use crate::input::texts;
 
-const GREETING: &str = r#"{"lid":1,"gid":0,"number":64,"psn":1,"mtu":2048,"address":0,"key":0}"#;
+const ADDRESS: &str = r#"{"lid":1,"gid":0,"number":64,"psn":1,"mtu":2048,"address":0,"key":0}"#;
 
-static CARD: LazyLock<card::Card> = LazyLock::new(|| {
-    let matches = card::Args::augment_args(clap::Command::new("perf")).get_matches_from(["perf", "--sim"]);
-    card::open(&card::Args::from_arg_matches(&matches).unwrap()).unwrap()
+static PORT: LazyLock<TestPort> = LazyLock::new(|| {
+    let profile = cards::Profile::default_of(cards::Family::Mlx4);
+    let simulation = Some(Simulation { topology: "demo".into(), profile, at: None, console: false });
+    let opened = active_port::open(&active_port::Options { simulation, ..Default::default() }, &|| false);
+    let ActivePort { device, number, .. } = opened.unwrap();
+    TestPort { device, number, is_simulated: true, interrupt: Interrupt(Arc::new(|| false)) }
 });
 
 /// Calls `end` with a connection whose other end says `input`, and no more.
-fn hearing<T>(input: &[u8], end: impl FnOnce(Control) -> T) -> T {
+fn hearing<T>(input: &[u8], end: impl FnOnce(OutOfBand) -> T) -> T {
     let (mut near, far) = UnixStream::pair().unwrap();
     near.write_all(input).and_then(|()| near.shutdown(Shutdown::Write)).unwrap();
     // Replies that nobody reads fail once the socket is full.
     far.set_nonblocking(true).unwrap();
-    end(Control::over(far, &CARD))
+    end(OutOfBand::over(far, &PORT))
 }
 
 pub fn listen_seeds() -> Vec<Vec<u8>> {
     let plan = r#"{"operation":"write","size":64,"depth":2,"check":true}"#;
-    let write = format!("[{plan},{GREETING}]\n{{\"first\":0,\"count\":2}}\n\nnull\nnull\n");
+    let write = format!("[{plan},{ADDRESS}]\n{{\"first\":0,\"count\":2}}\n\nnull\nnull\n");
     texts(&[&write, &write.replace("write", "read")])
 }
 
@@ -43,15 +46,15 @@ pub fn listen(input: &[u8]) -> bool {
         return false;
     }
     let operation = if plan["operation"] == "read" { Operation::Read } else { Operation::Write };
-    hearing(input, |control| target::serve(&CARD, control, operation).is_ok())
+    hearing(input, |control| perf::serve(&PORT, control, operation).is_ok())
 }
 
 pub fn connect_seeds() -> Vec<Vec<u8>> {
-    texts(&[&format!("\n{GREETING}\n\n")])
+    texts(&[&format!("\n{ADDRESS}\n\n")])
 }
 
-/// No queue pair is behind the greeting, so the best end is that the other has left.
+/// No queue pair is behind the address, so at best the run ends because the other end has left.
 pub fn connect(input: &[u8]) -> bool {
     let plan = Plan { operation: Operation::Write, size: 64, depth: 2, check: true };
-    hearing(input, |control| initiator::measure(&CARD, control, &plan, 2).is_err_and(|error| error.is::<Left>()))
+    hearing(input, |control| perf::measure(&PORT, control, &plan, 2).is_err_and(|error| error.is::<PeerLeft>()))
 }

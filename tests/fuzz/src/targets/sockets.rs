@@ -84,7 +84,7 @@ pub fn client_seeds() -> Vec<Vec<u8>> {
     let (peer, mad) = (Peer { global: Some(Default::default()), ..Peer::default() }, &[1, 3, 2, 0x81][..]);
     vec![replies_of(&[
         Reply::Devices { devices: vec![device()], kernel_too: false },
-        Reply::Cards { cards: vec![protocol::Card { ports: vec![Default::default()], ..Default::default() }] },
+        Reply::Cards { cards: vec![protocol::ServedCard { ports: vec![Default::default()], ..Default::default() }] },
         Reply::Port { device: device(), port: 1, session: 1 },
         Reply::Delivery { agent: 0, timed_out: false, peer: peer.clone(), mad },
         Reply::Agent { agent: 0 },

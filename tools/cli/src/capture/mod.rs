@@ -8,11 +8,11 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
+use daemon::signals::Signals;
 use fabric::store;
 use mad::Time;
 
-use crate::cli::FOUND_A_PROBLEM;
-use crate::signals::Signals;
+use crate::exit::FOUND_A_PROBLEM;
 
 /// How soon a signal is noticed, and a live reader sees a MAD.
 const PAUSE: Duration = Duration::from_millis(100);
@@ -66,7 +66,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             Ok(None) => out.flush()?,
             Err(error) => {
                 out.flush()?;
-                // Not as a cause: a broken pipe there would pass for that of our own reader.
+                // The error is made text: as a cause, a broken pipe would be taken for that of standard output, and hidden.
                 bail!("the capture ends after {written} MADs, because the service has gone: {error}");
             }
         }

@@ -22,7 +22,7 @@ pub fn run(Args { folder }: Args) -> anyhow::Result<ExitCode> {
 fn write_all(folder: &Path) -> std::io::Result<()> {
     let pages = folder.join("man8");
     fs::create_dir_all(&pages)?;
-    let mut command = crate::cli::command().disable_help_subcommand(true);
+    let mut command = super::command().disable_help_subcommand(true);
     for shell in [Shell::Bash, Shell::Fish, Shell::Zsh] {
         clap_complete::generate_to(shell, &mut command, "qpzero", folder)?;
     }

@@ -1,9 +1,10 @@
 //! OpenSM's flags (opensm/main.c). Nearly every one sets a key of `opensm.conf`.
 
-use mad::number;
 use std::path::PathBuf;
 
 use clap::{Arg, ArgAction, ArgMatches, Command};
+use daemon::manager::Override;
+use mad::number;
 use sm::Config;
 
 /// What follows a flag.
@@ -97,30 +98,19 @@ pub(super) fn is_opensms(long: &str) -> bool {
         || FLAGS.iter().any(|flag| flag.1 == long)
 }
 
-/// The flags that set keys, in the order given: the long flag, its key, what it takes and its value.
-#[derive(Default)]
-pub(super) struct Overrides(Vec<(&'static str, &'static str, Takes, String)>);
+/// The flags that set keys, in the order given.
+pub(super) struct Overrides(pub Vec<Override>);
 
-impl Overrides {
-    /// The flag, key and value of each setting that overrules the file, whose `log_flags` are given.
-    pub fn settings(&self, mut log_flags: u8) -> impl Iterator<Item = (&'static str, &'static str, String)> {
-        self.0.iter().map(move |&(flag, key, takes, ref text)| {
-            let number = sm::config::number(text);
-            let debug_key = number.filter(|_| key == "debug").and_then(|level| DEBUG_KEYS.get(level as usize));
-            match (takes, debug_key) {
-                (_, Some(&key)) => (flag, key, "TRUE".into()),
-                (Louder, _) => {
-                    log_flags = log_flags << 1 | 1;
-                    (flag, key, log_flags.to_string())
-                }
-                (Hex(_), _) => (flag, key, number::hexadecimal(text).map_or(text.clone(), |n| format!("{n:#x}"))),
-                _ => {
-                    log_flags = number.filter(|_| key == "log_flags").map_or(log_flags, |flags| flags as u8);
-                    (flag, key, text.clone())
-                }
-            }
-        })
-    }
+/// What one use of a flag does.
+fn override_of(flag: &'static str, key: &'static str, takes: Takes, text: &str) -> Override {
+    let debug_key = sm::config::number(text).filter(|_| key == "debug").and_then(|n| DEBUG_KEYS.get(n as usize));
+    let (key, value) = match (takes, debug_key) {
+        (Louder, _) => return Override::LogMore,
+        (_, Some(&key)) => (key, "TRUE".into()),
+        (Hex(_), _) => (key, number::hexadecimal(text).map_or(text.into(), |n| format!("{n:#x}"))),
+        _ => (key, text.into()),
+    };
+    Override::Set { flag, key, value }
 }
 
 impl clap::Args for Overrides {
@@ -156,7 +146,7 @@ impl clap::FromArgMatches for Overrides {
         for &(_, long, key, takes) in FLAGS {
             let given = matches.indices_of(long).zip(matches.get_many::<String>(long));
             let given = given.into_iter().flat_map(|(places, values)| places.zip(values));
-            uses.extend(given.map(|(place, value)| (place, (long, key, takes, value.clone()))));
+            uses.extend(given.map(|(place, value)| (place, override_of(long, key, takes, value))));
         }
         uses.sort_by_key(|&(place, _)| place);
         Ok(Self(uses.into_iter().map(|(_, setting)| setting).collect()))

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU8, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::Context;
+use daemon::manager::ManagerLog;
 use sm::Config;
 use tracing::{Dispatch, Level};
 use tracing_subscriber::filter::dynamic_filter_fn;
@@ -54,24 +55,6 @@ impl Log {
         Ok(log)
     }
 
-    pub fn configure(&self, config: &Config) {
-        self.flags.store(config.log_flags, Ordering::Relaxed);
-        let mut sink = self.sink();
-        sink.limit = u64::from(config.log_max_size) << 20;
-        let prefix = config.log_prefix.as_deref().map(fabric::text::printable);
-        sink.prefix = prefix.map_or_else(String::new, |prefix| format!("{prefix}: "));
-    }
-
-    /// Follows a file that logrotate has moved. If that fails, the old one stays in use.
-    pub fn reopen(&self) {
-        let mut sink = self.sink();
-        if let Target::File { path, .. } = &sink.target
-            && let Ok(target) = open(path, false)
-        {
-            sink.target = target;
-        }
-    }
-
     pub fn dispatch(self: &Arc<Self>) -> Dispatch {
         let log = self.clone();
         // The bits are OpenSM's (osm_log.h, `OSM_LOG_ERROR` to `OSM_LOG_DEBUG`).
@@ -90,6 +73,26 @@ impl Log {
 
     fn sink(&self) -> MutexGuard<'_, Sink> {
         self.sink.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl ManagerLog for Log {
+    fn configure(&self, config: &Config) {
+        self.flags.store(config.log_flags, Ordering::Relaxed);
+        let mut sink = self.sink();
+        sink.limit = u64::from(config.log_max_size) << 20;
+        let prefix = config.log_prefix.as_deref().map(fabric::text::printable);
+        sink.prefix = prefix.map_or_else(String::new, |prefix| format!("{prefix}: "));
+    }
+
+    /// If that fails, the old file stays in use.
+    fn reopen(&self) {
+        let mut sink = self.sink();
+        if let Target::File { path, .. } = &sink.target
+            && let Ok(target) = open(path, false)
+        {
+            sink.target = target;
+        }
     }
 }
 

@@ -1,10 +1,6 @@
 //! `qpzero port`: port types, under the kernel's driver or ours.
 
-mod apply;
-mod competing;
-mod host;
-mod persist;
-mod release;
+mod outcomes;
 mod set;
 mod show;
 
@@ -12,7 +8,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use daemon::config::CardMatch;
-use host::Host;
+use daemon::port_types::{self, Inventory, Options};
 
 /// Show and set whether ports are InfiniBand or Ethernet
 #[derive(clap::Args)]
@@ -60,12 +56,12 @@ enum Action {
     },
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let mut host = Host::survey(&args.common)?;
-    match args.action {
-        Action::Show { card, json } => show::run(&host, &card.unwrap_or_default(), json),
-        Action::Set(args) => set::run(&mut host, &args),
-        Action::Apply => apply::run(&mut host),
-        Action::Release { card } => release::run(&host, card),
+pub fn run(Args { action, common: Common { config, dry_run, socket, root } }: Args) -> anyhow::Result<ExitCode> {
+    let inventory = &mut Inventory::take(&Options { config, dry_run, socket, root })?;
+    match action {
+        Action::Show { card, json } => show::run(inventory, &card.unwrap_or_default(), json),
+        Action::Set(args) => set::run(inventory, &args, dry_run),
+        Action::Apply => outcomes::print(port_types::apply(inventory)?, dry_run),
+        Action::Release { card } => outcomes::print(port_types::release(inventory, card.as_ref())?, dry_run),
     }
 }

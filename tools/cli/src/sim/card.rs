@@ -1,16 +1,11 @@
 //! `qpzero sim --vfio-user`: a modelled card for a virtual machine.
 
-use std::fs::{self, Permissions};
-use std::io::ErrorKind;
-use std::os::unix::fs::{FileTypeExt, PermissionsExt};
-use std::os::unix::net::{UnixListener, UnixStream};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context, bail};
-use cards::{Cable, Family, Model, Profile, Setup, StoredType};
+use anyhow::bail;
+use cards::{Cable, Family, Profile};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use fabric::Topology;
-use sim::Simulator;
+use daemon::simulator::GuestCard;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "A card for a virtual machine")]
@@ -45,7 +40,7 @@ fn profiles() -> impl TypedValueParser<Value = &'static Profile> {
         .try_map(|name| Profile::named(&name).ok_or("no such profile"))
 }
 
-/// The port's place, from zero, and its cable.
+/// The port's index, from zero, and its cable.
 fn cable(word: &str) -> Result<(usize, Cable), &'static str> {
     let (port, what) = word.split_once('=').ok_or("expected PORT=WHAT, such as 2=ethernet")?;
     let place = ["1", "2"].iter().position(|number| *number == port).ok_or("the ports are 1 and 2")?;
@@ -57,22 +52,12 @@ fn cable(word: &str) -> Result<(usize, Cable), &'static str> {
     }
 }
 
-/// Removes the card's socket when dropped.
-pub struct CardSocket(PathBuf);
-
-impl Drop for CardSocket {
-    fn drop(&mut self) {
-        let _ = fs::remove_file(&self.0);
-    }
-}
-
 impl CardArgs {
-    /// Starts to serve the cards that were asked for.
-    pub fn serve(&self, simulator: &Simulator, topology: &Topology) -> anyhow::Result<Vec<CardSocket>> {
+    pub fn cards(&self) -> anyhow::Result<Vec<GuestCard>> {
         let Some(unplaced @ (0 | 1)) = self.vfio_user.len().checked_sub(self.at.len()) else {
             bail!("give one --at for each --vfio-user; only the first card can do without");
         };
-        let places = std::iter::repeat_n(None, unplaced).chain(self.at.iter().map(|name| Some(name.as_str())));
+        let places = std::iter::repeat_n(None, unplaced).chain(self.at.iter().cloned().map(Some));
         if self.profile.len() > self.vfio_user.len() {
             bail!("there are more of --profile than of --vfio-user; give at most one for each card");
         }
@@ -87,49 +72,16 @@ impl CardArgs {
         if self.cable.iter().any(|(place, _)| *place > 0) && cards.all(|profile| profile.ports() == 1) {
             bail!("an mlx5 function has one port, so --cable takes only port 1");
         }
-        let mut trace = self.trace.as_deref();
-        let serve = |((path, place), profile): ((&PathBuf, _), _)| {
-            self.serve_one(simulator, topology, path, place, profile, trace.take())
+        let mut cables = [Cable::default(); 2];
+        self.cable.iter().for_each(|(place, cable)| cables[*place] = *cable);
+        let mut trace = self.trace.clone();
+        let card = |((socket, at), profile): ((&PathBuf, _), _)| GuestCard {
+            socket: socket.clone(),
+            at,
+            profile,
+            cables,
+            trace: trace.take(),
         };
-        self.vfio_user.iter().zip(places).zip(profiles).map(serve).collect()
+        Ok(self.vfio_user.iter().zip(places).zip(profiles).map(card).collect())
     }
-
-    fn serve_one(
-        &self,
-        simulator: &Simulator,
-        topology: &Topology,
-        path: &Path,
-        place: Option<&str>,
-        profile: &'static Profile,
-        trace: Option<&Path>,
-    ) -> anyhow::Result<CardSocket> {
-        let node = crate::up::simulated::host(topology, place)?;
-        let mut setup = Setup { profile, ..Setup::default() };
-        self.cable.iter().for_each(|(place, cable)| setup.cables[*place] = *cable);
-        // An mlx5 card does not sense, so it starts with the type that its cable needs.
-        if profile.family == Family::Mlx5 && setup.cables[0] == Cable::Ethernet {
-            setup.stored_types[0] = StoredType::Eth;
-        }
-        let listener = listen(path).with_context(|| format!("cannot listen on {}", path.display()))?;
-        let socket = CardSocket(path.to_owned());
-        if let Some(file) = trace {
-            setup.trace =
-                Some(fabric::store::create_private(file).with_context(|| format!("cannot write {}", file.display()))?);
-        }
-        let name = profile.name;
-        Model::new(simulator, node, setup)?.serve_vfio_user(listener)?;
-        tracing::info!("a {name} card takes the place of {}, on {}", topology.node_name(node), path.display());
-        Ok(socket)
-    }
-}
-
-/// Takes the place of a socket that a killed simulator left, and of nothing else.
-fn listen(path: &Path) -> std::io::Result<UnixListener> {
-    let is_socket = fs::symlink_metadata(path).is_ok_and(|file| file.file_type().is_socket());
-    if is_socket && UnixStream::connect(path).is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused) {
-        fs::remove_file(path)?;
-    }
-    let listener = UnixListener::bind(path)?;
-    fs::set_permissions(path, Permissions::from_mode(0o600))?;
-    Ok(listener)
 }

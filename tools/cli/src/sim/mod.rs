@@ -1,28 +1,15 @@
 //! `qpzero sim`: a simulated fabric on a socket, with ibsim's flags and console.
 
-mod backend;
 #[cfg(target_os = "linux")]
 mod card;
-mod console;
 
-pub(crate) use console::next_lines;
-use mad::number;
-use std::fs::File;
-use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::bail;
 use clap::ArgAction;
-use daemon::service::{Service, Socket, simulation_socket};
-use sim::{Clock, Simulator};
-
-use self::backend::SimulatedHosts;
-use self::console::{Console, Flow};
-use crate::signals::Signals;
+use daemon::simulator::{self, Options};
+use mad::number;
 
 /// Simulate a fabric, and serve it to tools and subnet managers
 ///
@@ -97,63 +84,21 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     if args.compatibility.remote {
         bail!("-r: the simulator does not listen on UDP; forward its socket to the other host with `ssh -R` instead");
     }
-    let loaded = fabric::load(&args.topology)?;
-    loaded.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-    let named = client::named_socket(args.socket.as_deref());
-    let path = named.clone().map_or_else(simulation_socket, Ok)?;
-    let socket = Socket::bind(&path, None)?;
-
-    let defaults = sim::Options::default();
-    let options = sim::Options {
-        clock: Clock::Real,
+    #[cfg(target_os = "linux")]
+    let called_as_ibsim = std::env::args_os().next().is_some_and(|path| PathBuf::from(path).ends_with("ibsim"));
+    simulator::run(&Options {
+        topology: args.topology,
+        socket: args.socket,
         seed: args.seed,
-        unicast_capacity: args.unicast_capacity.unwrap_or(defaults.unicast_capacity),
-        multicast_capacity: args.multicast_capacity.unwrap_or(defaults.multicast_capacity),
-    };
-    let simulator = Simulator::new(&loaded.topology, options);
-    simulator.set_verbose(args.verbose != 0);
-    #[cfg(target_os = "linux")]
-    let _card_sockets = args.card.serve(&simulator, &loaded.topology)?;
-    let output: Box<dyn Write + Send> = match &args.output {
-        Some(file) => Box::new(File::create(file).with_context(|| format!("cannot write {}", file.display()))?),
-        None => Box::new(std::io::stdout()),
-    };
-    let mut console = Console::new(simulator.clone(), output);
-    for line in &loaded.commands {
-        let place = || format!("{}: do {}", args.topology.display(), fabric::text::printable(line));
-        if console.execute(line, 0).with_context(place)? == Flow::Quit {
-            return Ok(ExitCode::SUCCESS);
-        }
-    }
-
-    let mut service = Service::new(SimulatedHosts(simulator.clone()))?;
-    let handle = service.handle();
-    let wake = move || handle.wake();
-    simulator.set_waker(wake.clone());
-    let signals = Signals::catch(wake.clone())?;
-    #[cfg(target_os = "linux")]
-    console.serve_ibsim_clients()?;
-    service.listen(socket)?;
-    let topology = loaded.topology;
-    tracing::info!(
-        "simulating {} nodes, {} of them switches, and {} links",
-        topology.len(),
-        topology.switches().count(),
-        topology.links().count()
-    );
-    drop(topology);
-    if named.is_none() {
-        tracing::info!("to reach the fabric: export QPZERO_SOCKET={}", path.display());
-    }
-
-    let quit = Arc::new(AtomicBool::new(false));
-    let asked_to_quit = quit.clone();
-    console.start(!args.no_console, move || {
-        asked_to_quit.store(true, Ordering::Relaxed);
-        wake();
-    });
-    while !signals.stop_requested() && !quit.load(Ordering::Relaxed) {
-        service.turn(Duration::from_secs(60))?;
-    }
+        unicast_capacity: args.unicast_capacity,
+        multicast_capacity: args.multicast_capacity,
+        verbose: args.verbose != 0,
+        reads_console: !args.no_console,
+        console_output: args.output,
+        #[cfg(target_os = "linux")]
+        ibsim_socket: std::env::var("IBSIM_SOCKNAME").ok().or(called_as_ibsim.then(|| "sim".into())),
+        #[cfg(target_os = "linux")]
+        guest_cards: args.card.cards()?,
+    })?;
     Ok(ExitCode::SUCCESS)
 }
