@@ -10,11 +10,11 @@ use super::bytes::be64;
 use super::config::{CONFIG_SIZE, Config};
 use super::record::{Counts, Record, Rule, Verdict, refusal, require};
 use super::{Cable, Fault, PortType, Profile, Setup};
-use sim::{Card, Frame, PortEvent, Relay};
+use sim::{CardPorts, Frame, MadSource, PortEvent};
 
 pub(crate) struct Board {
     pub profile: &'static Profile,
-    pub card: Card,
+    pub card: CardPorts,
     pub bus: Bus,
     pub config: Config,
     pub cables: [Cable; 2],
@@ -39,7 +39,7 @@ pub(crate) struct Board {
 }
 
 impl Board {
-    pub fn new(card: Card, setup: Setup) -> Self {
+    pub fn new(card: CardPorts, setup: Setup) -> Self {
         let mut config = Config::new(setup.profile);
         config.assign_addresses();
         Self {
@@ -105,7 +105,7 @@ impl Board {
         let mut mad = [0; MAD_SIZE];
         mad[..4].fill(1);
         [mad[17], mad[23]] = [0x14, index / 8];
-        self.card.process_mad(port, &mut mad, Relay { check_m_key: false, source_lid: None });
+        self.card.process_mad(port, &mut mad, MadSource { check_m_key: false, source_lid: None });
         u128::from(self.card.port_info(port).gid_prefix()) << 64
             | u128::from(be64(&mad, 64 + 8 * usize::from(index % 8)))
     }

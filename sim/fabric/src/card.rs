@@ -1,18 +1,17 @@
 //! The place of one host, taken by an adapter model.
 
-use std::collections::VecDeque;
-
 use fabric::{Node, NodeId, PortId};
 use mad::attr::{PortInfo, capability};
 use mad::{MAD_SIZE, NodeKind, Packet, PortError, Time};
 
+use crate::card_queues::{CardQueues, Change, PortEvent};
 use crate::counters::Counter;
-use crate::device::{Device, MELLANOX};
 use crate::frame::ETHERNET;
 use crate::network::Network;
+use crate::node::{MELLANOX, NodeState};
 use crate::queue::Event;
-use crate::turns::Awaited;
-use crate::{Clock, Error, Frame, Header, Relay, Simulator};
+use crate::simulator::Awaited;
+use crate::{Clock, Error, Frame, Header, MadSource, Simulator};
 
 /// A card that does not collect its frames or events loses those beyond these numbers.
 const MOST_FRAMES: usize = 16_384;
@@ -32,48 +31,6 @@ pub struct CardIdentity {
     /// The sizes of each port's tables.
     pub pkeys: u16,
     pub guids: u8,
-}
-
-/// What happened to a card's port.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Change {
-    /// The link has trained, and the port is in Init.
-    Up,
-    Down,
-    Active,
-    /// The LID or the LMC.
-    Lid,
-    /// The subnet manager's LID or service level.
-    MasterSm,
-    GidPrefix,
-    PKeys,
-    Guids,
-    SlToVl,
-    Reregister,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct PortEvent {
-    pub port: u8,
-    pub change: Change,
-}
-
-#[derive(Default)]
-pub(crate) struct CardQueues {
-    frames: VecDeque<Box<Frame>>,
-    events: VecDeque<PortEvent>,
-    waker: Option<Box<dyn Fn() + Send>>,
-    /// It was woken since its driver last [waited](Simulator::wait_for_card).
-    pub has_news: bool,
-}
-
-impl CardQueues {
-    pub fn wake(&mut self) {
-        self.has_news = true;
-        if let Some(waker) = &self.waker {
-            waker();
-        }
-    }
 }
 
 impl Network {
@@ -128,7 +85,7 @@ impl Network {
             // This fails only for the second end of a cable between the card's own ports.
             let _ = self.topology.connect(id.port(number), peer, old.ports()[usize::from(number)].rate);
         }
-        self[id] = Device::new(&self.topology[id], &self.options);
+        self[id] = NodeState::new(&self.topology[id], &self.options);
         (self[id].revision, self[id].pkey_capacity) = (identity.revision, identity.pkeys);
         self.cards.insert(id, CardQueues::default());
         self.reset_card(id, identity);
@@ -152,7 +109,7 @@ impl Network {
             // Both ends were freed just now.
             let _ = self.topology.connect(node.port(1), peer, given.rate);
             if index > 0 {
-                self.devices.push(Device::new(&self.topology[node], &self.options));
+                self.nodes.push(NodeState::new(&self.topology[node], &self.options));
                 self.train(node.port(1));
             }
         }
@@ -198,7 +155,7 @@ impl Network {
 
 /// A card's ports, and the firmware's agents behind them. Port numbers that the card does not have are ignored, and
 /// read as zeros.
-pub struct Card {
+pub struct CardPorts {
     simulator: Simulator,
     node: NodeId,
     identity: CardIdentity,
@@ -206,23 +163,23 @@ pub struct Card {
 
 impl Simulator {
     /// Puts a card in the place of a host. Its links are down until it opens them.
-    pub fn attach_card(&self, node: NodeId, identity: &CardIdentity) -> Result<Card, Error> {
+    pub fn attach_card(&self, node: NodeId, identity: &CardIdentity) -> Result<CardPorts, Error> {
         self.lock().install_card(node, identity)?;
-        Ok(Card { simulator: self.clone(), node, identity: *identity })
+        Ok(CardPorts { simulator: self.clone(), node, identity: *identity })
     }
 
-    /// Passes time as a driver does that sleeps until an interrupt: until the fabric has something for the card in
-    /// `node`, or at most until the deadline. On the real clock it returns at once.
+    /// Sleeps, as a driver does between interrupts, until the fabric has something for the card in `node` or the
+    /// deadline has come. On the real clock it returns at once.
     pub fn wait_for_card(&self, node: NodeId, deadline: Time) -> Result<(), PortError> {
         if self.clock() == Clock::Jumping {
-            self.give_way(Awaited::Card(node), deadline)?;
+            self.sleep_until(Awaited::Card(node), deadline)?;
         }
-        self.lock_if_alive()?.cards.entry(node).and_modify(|card| card.has_news = false);
+        self.lock_if_alive()?.cards.entry(node).and_modify(|card| card.woken = false);
         Ok(())
     }
 }
 
-impl Card {
+impl CardPorts {
     pub fn simulator(&self) -> &Simulator {
         &self.simulator
     }
@@ -296,6 +253,15 @@ impl Card {
         });
     }
 
+    /// Hands the card a packet of its own, which never reaches the link and is not counted.
+    pub fn loop_back(&self, port: u8, header: &Header, pkey_index: u16, payload: &[u8]) {
+        self.on_port(port, |network, port| {
+            let mut frame = network.frame(*header, payload);
+            frame.pkey_index = pkey_index;
+            network.hand_to_card(port, frame);
+        });
+    }
+
     /// Joins or leaves the Ethernet segment that all the fabric's cards share.
     pub fn set_ethernet_link(&self, port: u8, up: bool) {
         self.on_port(port, |network, port| {
@@ -318,7 +284,7 @@ impl Card {
         });
     }
 
-    /// Has the waker called at that time too.
+    /// Schedules a call of the waker, for the card's own timers.
     pub fn wake_at(&self, time: Time) {
         self.simulator.lock().queue.push(time, Event::Alarm(self.node));
     }
@@ -340,9 +306,9 @@ impl Card {
 
     /// Gives a request to the port's agents. Returns whether `mad` is now a response; setting its direction bit and
     /// hop pointer is left to the driver.
-    pub fn process_mad(&self, port: u8, mad: &mut [u8; MAD_SIZE], relay: Relay) -> bool {
+    pub fn process_mad(&self, port: u8, mad: &mut [u8; MAD_SIZE], source: MadSource) -> bool {
         let mut packet = Packet(*mad);
-        let answered = self.on_port(port, |network, port| network.ask_agent(port, &mut packet, relay));
+        let answered = self.on_port(port, |network, port| network.ask_agent(port, &mut packet, source));
         *mad = packet.0;
         answered
     }

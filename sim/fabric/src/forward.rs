@@ -29,91 +29,108 @@ enum Step {
 }
 
 /// A packet on its way.
-struct Traveller {
+struct InFlight {
     frame: Box<Frame>,
     /// The port by which it entered the node that it is in, or the end port that sent it.
     at: PortId,
     delay: Duration,
-    /// How long after it a duplicate arrives.
-    echo: Option<Duration>,
+    /// If the packet was duplicated, how much later the copy arrives.
+    duplicate_lag: Option<Duration>,
 }
 
 impl Network {
     /// Sends a packet from an end port. The hop pointer of a directed SMP already selects the first exit.
     pub fn transmit(&mut self, from: PortId, frame: Box<Frame>) {
-        let mut traveller = Traveller { frame, at: from, delay: Duration::ZERO, echo: None };
-        let header = traveller.frame.header;
+        let mut packet = InFlight { frame, at: from, delay: Duration::ZERO, duplicate_lag: None };
+        let header = packet.frame.header;
         let step = if !header.is_management() && self[from].state() != PortState::Active {
             self.discard(from, Counter::INACTIVE);
             Step::Drop
         } else if !self.is_switch(from.node) {
             if self[from].owns(header.dlid) { Step::Arrive } else { Step::Leave(from.number) }
-        } else if let Some(smp) = directed_smp(&traveller.frame).filter(|_| header.dlid == lid::PERMISSIVE) {
+        } else if let Some(smp) = directed_smp(&packet.frame).filter(|_| header.dlid == lid::PERMISSIVE) {
             let path = if smp.returning() { smp.return_path() } else { smp.initial_path() };
             path.get(usize::from(smp.hop_pointer())).map_or(Step::Drop, |&exit| Step::Leave(exit))
         } else {
-            self.relay(from, &mut traveller.frame)
+            self.relay(from, &mut packet.frame)
         };
-        let mut hops_left = if header.is_multicast() { 4 * self.devices.len() + MOST_HOPS } else { MOST_HOPS };
+        let mut hops_left = if header.is_multicast() { 4 * self.nodes.len() + MOST_HOPS } else { MOST_HOPS };
         let mut copies = Vec::new();
-        self.travel(traveller, step, &mut hops_left, &mut copies);
+        self.travel(packet, step, &mut hops_left, &mut copies);
         while let Some((copy, step)) = copies.pop() {
             self.travel(copy, step, &mut hops_left, &mut copies);
         }
     }
 
+    /// Queues an SMP that came in by `at`, and is for this node or leaves it by `exit`.
+    pub fn enqueue(&mut self, at: PortId, exit: Option<u8>, frame: Box<Frame>) {
+        let now = self.now;
+        match self[at.node].vl15_queue.as_mut().map_or(Some(now), |vl15_queue| vl15_queue.admit(now, exit.is_some())) {
+            Some(done) => self.queue.push(done, Event::Processed(at, exit, frame)),
+            None => {
+                self[at].counters.add(Counter::VL15_DROPPED, 1);
+                self.statistics.overflowed += 1;
+                self.recycle(frame);
+            }
+        }
+    }
+
     /// Sends on a directed SMP that has waited in a switch's management queue.
     pub fn pass_on(&mut self, at: PortId, exit: u8, frame: Box<Frame>) {
-        let traveller = Traveller { frame, at, delay: Duration::ZERO, echo: None };
-        self.travel(traveller, Step::Leave(exit), &mut { MOST_HOPS }, &mut Vec::new());
+        let packet = InFlight { frame, at, delay: Duration::ZERO, duplicate_lag: None };
+        self.travel(packet, Step::Leave(exit), &mut { MOST_HOPS }, &mut Vec::new());
     }
 
     fn travel(
         &mut self,
-        mut traveller: Traveller,
+        mut packet: InFlight,
         mut step: Step,
         hops_left: &mut usize,
-        copies: &mut Vec<(Traveller, Step)>,
+        copies: &mut Vec<(InFlight, Step)>,
     ) {
         while let Step::Leave(exit) = step {
-            step = if *hops_left == 0 || !self.cross(&mut traveller, exit) {
+            step = if *hops_left == 0 || !self.cross(&mut packet, exit) {
                 Step::Drop
-            } else if self.is_switch(traveller.at.node) {
-                self.relay(traveller.at, &mut traveller.frame)
+            } else if self.is_switch(packet.at.node) {
+                self.relay(packet.at, &mut packet.frame)
             } else {
                 Step::Arrive
             };
             *hops_left = hops_left.saturating_sub(1);
             if let Step::Leave(exit) = step
-                && self[traveller.at.node].backlog.as_ref().is_some_and(|backlog| backlog.relays())
-                && traveller.frame.header.dlid == lid::PERMISSIVE
+                && self[packet.at.node].vl15_queue.as_ref().is_some_and(|vl15_queue| vl15_queue.relays())
+                && packet.frame.header.dlid == lid::PERMISSIVE
             {
-                return self.land(traveller, |at, frame| Event::Queued(at, Some(exit), frame));
+                return self.land(packet, |at, frame| Event::Queued(at, Some(exit), frame));
             }
         }
-        let Traveller { ref frame, at, delay, echo } = traveller;
+        let InFlight { ref frame, at, delay, duplicate_lag } = packet;
         match step {
             Step::Arrive => {
                 let is_request = || frame.mad().is_some_and(|packet| is_for_agent(&packet));
-                let waits = self[at.node].backlog.is_some() && frame.header.is_management() && is_request();
-                traveller.delay += self.latency(RECEIVE_TIME);
+                let waits = self[at.node].vl15_queue.is_some() && frame.header.is_management() && is_request();
+                packet.delay += self.latency(RECEIVE_TIME);
                 let event = |at, frame| if waits { Event::Queued(at, None, frame) } else { Event::Arrival(at, frame) };
-                return self.land(traveller, event);
+                return self.land(packet, event);
             }
             Step::Flood => {
                 for exit in self.multicast_exits(at, frame.header.dlid) {
-                    let copy = Traveller { frame: self.frame(frame.header, &frame.payload), at, delay, echo };
+                    let copy = InFlight { frame: self.frame(frame.header, &frame.payload), at, delay, duplicate_lag };
                     copies.push((copy, if exit == 0 { Step::Arrive } else { Step::Leave(exit) }));
                 }
             }
             Step::Leave(_) | Step::Drop => {}
         }
-        self.recycle(traveller.frame);
+        self.recycle(packet.frame);
     }
 
     /// Schedules the end of a packet's journey, and of its duplicate's.
-    fn land(&mut self, Traveller { frame, at, delay, echo }: Traveller, event: impl Fn(PortId, Box<Frame>) -> Event) {
-        let duplicate = echo.map(|echo| (delay + echo, frame.clone()));
+    fn land(
+        &mut self,
+        InFlight { frame, at, delay, duplicate_lag }: InFlight,
+        event: impl Fn(PortId, Box<Frame>) -> Event,
+    ) {
+        let duplicate = duplicate_lag.map(|duplicate_lag| (delay + duplicate_lag, frame.clone()));
         self.schedule(delay, event(at, frame));
         if let Some((delay, frame)) = duplicate {
             self.statistics.duplicated += 1;
@@ -127,8 +144,8 @@ impl Network {
     }
 
     /// Takes a packet out of a port and into its peer. Returns `false` if either drops it.
-    fn cross(&mut self, traveller: &mut Traveller, exit: u8) -> bool {
-        let Traveller { frame, at, delay, echo } = traveller;
+    fn cross(&mut self, packet: &mut InFlight, exit: u8) -> bool {
+        let InFlight { frame, at, delay, duplicate_lag } = packet;
         let out = at.node.port(exit);
         if exit == 0 || exit > self[at.node].port_count() {
             return false;
@@ -144,11 +161,11 @@ impl Network {
         let (words, multicast) = (frame.words(), frame.header.is_multicast());
         self[out].counters.count_packet(Direction::Transmit, words, multicast);
         *delay += self.latency(HOP_TIME);
-        if let Some(faults) = &self.devices[peer.node.index()].ports[usize::from(peer.number)].faults {
+        if let Some(faults) = &self.nodes[peer.node.index()].ports[usize::from(peer.number)].faults {
             *delay += faults.delay + faults.jitter.mul_f64(self.random.f64());
             self.statistics.delayed += u64::from(!(faults.delay + faults.jitter).is_zero());
             if faults.duplication > 0.0 && self.random.f64() * 100.0 < faults.duplication {
-                *echo = Some(faults.jitter.mul_f64(self.random.f64()));
+                *duplicate_lag = Some(faults.jitter.mul_f64(self.random.f64()));
             }
             if faults.lost_attribute == 0 && self.random.f64() * 100.0 < faults.loss {
                 self[peer].counters.add(Counter::RECEIVE_ERRORS, 1);
@@ -161,20 +178,20 @@ impl Network {
         !is_data || self.admit_inbound(peer, frame)
     }
 
-    /// Chooses the lane of a data packet, and checks that the port may send it.
+    /// Chooses the VL of a data packet, and checks that the port may send it.
     fn admit_outbound(&mut self, entry: PortId, out: PortId, frame: &mut Frame) -> bool {
         let port = &self[out];
         let sl = frame.header.sl & 15;
-        let vl = (port.lane_map(entry.number)[usize::from(sl / 2)] >> (4 - sl % 2 * 4)) & 15;
-        let lanes = data_vls(port.info.operational_vls());
+        let vl = (port.sl_to_vl_from(entry.number)[usize::from(sl / 2)] >> (4 - sl % 2 * 4)) & 15;
+        let vls = data_vls(port.info.operational_vls());
         let has_weight = |entry: &u16| entry >> 8 == u16::from(vl) && entry & 0xff != 0;
         if port.state() != PortState::Active {
             self.discard(out, Counter::INACTIVE);
         } else if frame.payload.len() > mtu_bytes(port.info.neighbor_mtu()).into() {
             self.discard(out, Counter::NEIGHBOR_MTU);
-        } else if vl == MANAGEMENT_VL || vl >= lanes {
+        } else if vl == MANAGEMENT_VL || vl >= vls {
             self.relay_error(entry, Counter::VL_MAPPING);
-        } else if lanes > 1 && !port.arbitration.as_flattened().iter().any(has_weight) {
+        } else if vls > 1 && !port.arbitration.as_flattened().iter().any(has_weight) {
             self.discard(out, Counter::HEAD_OF_QUEUE);
         } else if port.info.partition_enforcement_outbound() && !self.enforces(out, frame.header.pkey, false) {
             self[out].counters.add(Counter::TRANSMIT_CONSTRAINT, 1);
@@ -205,8 +222,9 @@ impl Network {
         true
     }
 
-    /// Whether a switch port's table lets a key pass. The table is that of the node behind the port, which may send
-    /// no more than it holds and receives only from those it could talk to.
+    /// Whether partition enforcement on a switch port lets a P_Key pass. The port's table mirrors that of the node
+    /// behind it. That node may not claim a fuller membership than it has, and as a limited member it hears only from
+    /// full ones.
     fn enforces(&self, port: PortId, pkey: u16, inbound: bool) -> bool {
         self[port].pkeys().iter().any(|&held| {
             let membership = if inbound { held >= pkey } else { (held | pkey) & 0x8000 != 0 };

@@ -2,7 +2,7 @@
 
 use mad::{GlobalRoute, Layout, MAD_SIZE, Packet, class, lid};
 
-/// The lane of subnet-management packets.
+/// The VL of subnet-management packets.
 pub(crate) const MANAGEMENT_VL: u8 = 15;
 /// The opcode of an unreliable datagram (Linux include/rdma/ib_pack.h `IB_OPCODE_UD_SEND_ONLY`).
 pub(crate) const DATAGRAM: u8 = 0x64;
@@ -13,7 +13,7 @@ pub(crate) const DEFAULT_PKEY: u16 = 0xffff;
 /// The fields of the local route, base transport and datagram headers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Header {
-    /// 15 for subnet management. Any other lane is chosen anew by each port's SL-to-VL table.
+    /// 15 for subnet management. Any other VL is chosen anew by each port's SL-to-VL table.
     pub vl: u8,
     pub sl: u8,
     pub dlid: u16,
@@ -28,7 +28,7 @@ pub struct Header {
     pub extended: Extended,
 }
 
-/// What verbs traffic has in its transport headers and MADs have not. The opcode says which fields count.
+/// The extended transport headers, and the flags of the BTH that MADs leave clear. The opcode says which count.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Extended {
     pub solicited: bool,
@@ -38,6 +38,10 @@ pub struct Extended {
     pub address: u64,
     pub key: u32,
     pub length: u32,
+    /// The key that a send with invalidate revokes.
+    pub invalidate: Option<u32>,
+    /// The shared receive queue that an XRC request is for.
+    pub xrc_srq: u32,
     /// What an atomic adds or swaps in; in its answer, what it found.
     pub operand: u64,
     pub compare: u64,
@@ -130,8 +134,8 @@ impl Grh {
             .with_destination(route.gid)
     }
 
-    /// The way back to the sender.
-    pub(crate) fn way_back(&self) -> GlobalRoute {
+    /// The route back to the sender.
+    pub(crate) fn reverse(&self) -> GlobalRoute {
         GlobalRoute {
             gid: self.source(),
             gid_index: 0,

@@ -7,7 +7,7 @@ use crate::agent::is_for_agent;
 use crate::forward::record_entry;
 use crate::frame::Grh;
 use crate::network::Network;
-use crate::{Frame, Header, Relay};
+use crate::{Frame, Header, MadSource};
 
 impl Network {
     pub fn deliver(&mut self, at: PortId, mut frame: Box<Frame>) {
@@ -30,9 +30,9 @@ impl Network {
         if packet.is_directed() {
             record_entry(&mut packet, at.number);
         }
-        let relay = Relay { check_m_key: true, source_lid: Some(frame.header.slid) };
+        let source = MadSource { check_m_key: true, source_lid: Some(frame.header.slid) };
         if is_for_agent {
-            if self.ask_agent(at, &mut packet, relay) {
+            if self.ask_agent(at, &mut packet, source) {
                 self.answer(end, &frame, packet);
             }
         } else if matches!(packet.method(), method::GET | method::SET) {
@@ -42,7 +42,7 @@ impl Network {
         self.recycle(frame);
     }
 
-    /// Checks the destination, the lane and the partition, and notes the P_Key's index.
+    /// Checks the destination, the VL and the partition, and notes the P_Key's index.
     fn accepts(&mut self, end: PortId, frame: &mut Frame) -> bool {
         let (header, port) = (frame.header, &self[end]);
         if self[end.node].silent || header.is_management() != (header.dest_qp == 0) {
@@ -65,7 +65,7 @@ impl Network {
         index.is_some() && limited != 0
     }
 
-    /// Draws the losses that are not a cable's: those of one attribute, and those of a switch's port 0.
+    /// Whether a planted fault loses the packet at its destination: a fault for one attribute, or on a switch's port 0.
     fn loses(&mut self, at: PortId, frame: &Frame) -> bool {
         let loss_at = |port: PortId| {
             let faults = self[port].faults.as_ref()?;
@@ -117,7 +117,7 @@ impl Network {
                 pkey: self[end].pkey(request.pkey_index),
                 dest_qp: came.src_qp,
                 src_qp: 1,
-                grh: came.grh.map(Grh).map(|grh| Grh::of_mad(grh.destination(), &grh.way_back()).0),
+                grh: came.grh.map(Grh).map(|grh| Grh::of_mad(grh.destination(), &grh.reverse()).0),
                 ..came
             }
         };

@@ -1,32 +1,37 @@
 //! A simulated InfiniBand fabric: switches, links and the console.
 //!
-//! Programs reach a [`Simulator`] through a [`SimWire`] on any node, and adapter models through a [`Card`].
+//! Programs reach a [`Simulator`] through a [`SimWire`] on any node, and adapter models through a [`CardPorts`].
 
 mod agent;
-mod backlog;
 mod card;
+mod card_queues;
 mod console;
 mod counters;
-mod device;
+mod error;
 mod forward;
 mod frame;
 mod host;
 #[cfg(target_os = "linux")]
 mod ibsim;
 mod link;
+mod listeners;
 mod network;
+mod node;
+mod options;
 mod queue;
 mod simulator;
-mod turns;
+mod vl15_queue;
 mod wire;
 
-pub use agent::Relay;
-pub use card::{Card, CardIdentity, Change, PortEvent};
+pub use agent::MadSource;
+pub use card::{CardIdentity, CardPorts};
+pub use card_queues::{Change, PortEvent};
 pub use console::{Command, CommandError};
+pub use error::Error;
 pub use frame::{Extended, Frame, Header};
 #[cfg(target_os = "linux")]
 pub use ibsim::IbsimServer;
 pub use network::Statistics;
-pub use simulator::{Clock, Error, Options, Simulator};
-pub use turns::Program;
+pub use options::{Clock, Options};
+pub use simulator::{Program, Simulator};
 pub use wire::SimWire;

@@ -13,7 +13,7 @@ use crate::queue::Event;
 
 /// How long a link stays down when it retrains. Hardware takes seconds; any gap shows a missing wait.
 const TRAINING_TIME: Duration = Duration::from_millis(10);
-/// How long the ends of a running link may disagree on their lanes before the first trap, and between later ones.
+/// How long the ends of a running link may disagree on their VLs before the first trap, and between later ones.
 const WATCHDOG_TIME: Duration = Duration::from_millis(250);
 const WATCHDOG_REPEAT: Duration = Duration::from_secs(5);
 
@@ -162,26 +162,26 @@ impl Network {
             let at_cap = end.info.operational_vls() == end.info.vl_cap() && end.state() < PortState::Armed;
             end.info.set_operational_vls(if at_cap { code } else { code.min(end.info.operational_vls()) });
             end.info.set_vl_cap(code);
-            end.spread_over_lanes();
+            end.spread_over_vls();
         }
         if let Some(code) = mtu_cap {
             end.info.set_mtu_cap(code);
             end.info.set_neighbor_mtu(code.min(end.info.neighbor_mtu()));
         }
-        self.watch_lanes(port);
+        self.watch_vls(port);
     }
 
-    /// The end with more lanes and the other end, if a link that carries data disagrees on them.
-    fn lane_mismatch(&self, port: PortId) -> Option<(PortId, PortId)> {
+    /// The end with more VLs and the other end, if a link that carries data disagrees on them.
+    fn vl_mismatch(&self, port: PortId) -> Option<(PortId, PortId)> {
         let peer = self.topology.peer(port)?;
         let (here, there) = (self[port].info.operational_vls(), self[peer].info.operational_vls());
         let running = self[port].state().min(self[peer].state()) >= PortState::Armed;
         (running && here != there).then_some(if here > there { (port, peer) } else { (peer, port) })
     }
 
-    /// Starts the watchdog of an end that gets no flow-control updates for some of its lanes.
-    pub fn watch_lanes(&mut self, port: PortId) {
-        if let Some((wider, _)) = self.lane_mismatch(port)
+    /// Starts the watchdog of an end that gets no flow-control updates for some of its VLs.
+    pub fn watch_vls(&mut self, port: PortId) {
+        if let Some((wider, _)) = self.vl_mismatch(port)
             && !std::mem::replace(&mut self[wider].watchdog_running, true)
         {
             self.schedule(WATCHDOG_TIME, Event::Watchdog(wider));
@@ -189,7 +189,7 @@ impl Network {
     }
 
     pub fn watchdog_expired(&mut self, port: PortId) {
-        let Some((_, peer)) = self.lane_mismatch(port).filter(|(wider, _)| *wider == port) else {
+        let Some((_, peer)) = self.vl_mismatch(port).filter(|(wider, _)| *wider == port) else {
             self[port].watchdog_running = false;
             return;
         };

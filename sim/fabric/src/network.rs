@@ -4,14 +4,14 @@ use std::ops::{Index, IndexMut};
 use std::time::Duration;
 
 use fabric::{NodeId, PortId, Topology};
+use mad::attr::Notice;
 use mad::{Speed, Time};
 use rustc_hash::FxHashMap;
 
-use crate::agent::PendingTrap;
-use crate::card::CardQueues;
-use crate::device::{Device, MELLANOX, Port};
+use crate::card_queues::CardQueues;
+use crate::listeners::Listeners;
+use crate::node::{MELLANOX, NodeState, Port};
 use crate::queue::{Event, EventQueue};
-use crate::wire::Listeners;
 use crate::{Clock, Frame, Header, Options};
 
 /// What the agents of all nodes have done so far.
@@ -42,10 +42,16 @@ impl Statistics {
     }
 }
 
+/// A trap that is sent again until it is repressed.
+pub(crate) struct PendingTrap {
+    pub tid: u64,
+    pub notice: Notice,
+}
+
 pub(crate) struct Network {
-    /// The nodes' identities and cables. LIDs and rates are in `devices`.
+    /// The nodes' identities and cables. LIDs and rates are in `nodes`.
     pub topology: Topology,
-    pub devices: Vec<Device>,
+    pub nodes: Vec<NodeState>,
     pub options: Options,
     pub now: Time,
     pub queue: EventQueue,
@@ -73,11 +79,11 @@ impl Network {
     /// The fabric just after power-on, with every cable trained.
     pub fn new(mut topology: Topology, options: Options) -> Self {
         name_fdr10_devices(&mut topology);
-        let devices = topology.nodes().map(|(_, node)| Device::new(node, &options)).collect();
+        let nodes = topology.nodes().map(|(_, node)| NodeState::new(node, &options)).collect();
         let links: Vec<_> = topology.links().collect();
         let mut network = Self {
             topology,
-            devices,
+            nodes,
             now: if options.clock == Clock::Real { Time::now() } else { Time::ZERO },
             queue: EventQueue::default(),
             random: fastrand::Rng::with_seed(options.seed),
@@ -171,15 +177,15 @@ fn name_fdr10_devices(topology: &mut Topology) {
 }
 
 impl Index<NodeId> for Network {
-    type Output = Device;
-    fn index(&self, node: NodeId) -> &Device {
-        &self.devices[node.index()]
+    type Output = NodeState;
+    fn index(&self, node: NodeId) -> &NodeState {
+        &self.nodes[node.index()]
     }
 }
 
 impl IndexMut<NodeId> for Network {
-    fn index_mut(&mut self, node: NodeId) -> &mut Device {
-        &mut self.devices[node.index()]
+    fn index_mut(&mut self, node: NodeId) -> &mut NodeState {
+        &mut self.nodes[node.index()]
     }
 }
 

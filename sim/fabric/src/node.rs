@@ -7,9 +7,9 @@ use mad::attr::{LinearForwardingTable, PortInfo, SwitchInfo, capability, capabil
 use mad::{PortState, Rate, Speed, SpeedCode, Time, Width, lid, physical_state};
 
 use crate::Options;
-use crate::backlog::Backlog;
 use crate::counters::Counters;
 use crate::frame::DEFAULT_PKEY;
+use crate::vl15_queue::Vl15Queue;
 
 pub(crate) const MELLANOX: u32 = 0x2c9;
 const DEFAULT_GID_PREFIX: u64 = 0xfe80 << 48;
@@ -22,7 +22,7 @@ const MTU_4096: u8 = 5;
 pub(crate) const EXTENDED_SPEEDS_OFF: u8 = 30;
 
 /// An SL-to-VL table as it travels: four bits for each service level.
-pub(crate) type LaneMap = [u8; 8];
+pub(crate) type SlToVl = [u8; 8];
 
 /// What the console has done to a port.
 #[derive(Clone, Default)]
@@ -41,7 +41,7 @@ pub(crate) struct Faults {
     /// Symbol errors per second, and the time up to which they have been counted.
     pub noise: Option<(u64, Time)>,
     pub flapping: Option<Flapping>,
-    /// The link is in the dark half of a flap.
+    /// A flap has the link down just now.
     pub dark: bool,
 }
 
@@ -61,9 +61,9 @@ pub(crate) struct Port {
     /// A card has not opened this port.
     pub closed: bool,
     pub watchdog_running: bool,
-    /// The table for packets from any input port, unless `lanes_by_input` has entries.
-    pub lanes: LaneMap,
-    pub lanes_by_input: Box<[LaneMap]>,
+    /// The table for packets from any input port, unless `sl_to_vl_by_input` has entries.
+    pub sl_to_vl: SlToVl,
+    pub sl_to_vl_by_input: Box<[SlToVl]>,
     /// The low and the high priority table, with entries as they travel: `vl << 8 | weight`.
     pub arbitration: [[u16; ARBITRATION_ENTRIES]; 2],
     /// `None` until written. Entries past the end are zero.
@@ -105,8 +105,8 @@ impl Port {
             fdr10_active: false,
             closed: false,
             watchdog_running: false,
-            lanes: LaneMap::default(),
-            lanes_by_input: Box::default(),
+            sl_to_vl: SlToVl::default(),
+            sl_to_vl_by_input: Box::default(),
             arbitration: Default::default(),
             pkeys: None,
             aliases: Box::default(),
@@ -148,15 +148,15 @@ impl Port {
         self.pkeys = None;
         self.aliases = Box::default();
         self.counters = Counters::default();
-        self.spread_over_lanes();
+        self.spread_over_vls();
     }
 
-    /// Spreads the service levels over the lanes that the port has, and gives those equal weights.
-    pub fn spread_over_lanes(&mut self) {
-        let lanes = data_vls(self.info.vl_cap()).clamp(1, ARBITRATION_ENTRIES as u8);
-        self.lanes = std::array::from_fn(|at| ((at as u8 * 2 % lanes) << 4) | ((at as u8 * 2 + 1) % lanes));
-        self.lanes_by_input = Box::default();
-        let entry = |vl: usize, weight| if vl < lanes.into() { (vl as u16) << 8 | weight } else { 0 };
+    /// Spreads the service levels over the VLs that the port has, and gives those equal weights.
+    pub fn spread_over_vls(&mut self) {
+        let vls = data_vls(self.info.vl_cap()).clamp(1, ARBITRATION_ENTRIES as u8);
+        self.sl_to_vl = std::array::from_fn(|at| ((at as u8 * 2 % vls) << 4) | ((at as u8 * 2 + 1) % vls));
+        self.sl_to_vl_by_input = Box::default();
+        let entry = |vl: usize, weight| if vl < vls.into() { (vl as u16) << 8 | weight } else { 0 };
         self.arbitration = [0x20, 0].map(|weight| std::array::from_fn(|vl| entry(vl, weight)));
     }
 
@@ -181,8 +181,8 @@ impl Port {
         self.pkeys().get(usize::from(index)).copied().unwrap_or(0)
     }
 
-    pub fn lane_map(&self, input: u8) -> LaneMap {
-        self.lanes_by_input.get(usize::from(input)).copied().unwrap_or(self.lanes)
+    pub fn sl_to_vl_from(&self, input: u8) -> SlToVl {
+        self.sl_to_vl_by_input.get(usize::from(input)).copied().unwrap_or(self.sl_to_vl)
     }
 
     pub fn speed_is_enabled(&self, speed: Speed) -> bool {
@@ -197,7 +197,7 @@ impl Port {
         }
     }
 
-    /// Shows a trained link. Each older speed field holds the best that it can express.
+    /// Sets the active width and speed of a trained link. An older speed field gets the best that it can express.
     pub fn show_link(&mut self, rate: Rate) {
         let (basic, extended, extended2) = match rate.speed.code() {
             SpeedCode::Basic(bit) => (bit, 0, 0),
@@ -232,7 +232,7 @@ impl Port {
         self.faults.get_or_insert_default()
     }
 
-    /// Makes it a port that has a LID and keys of its own.
+    /// Makes it an end port: one with a LID and keys of its own.
     fn make_end_port(&mut self, (mask, mask2): (u32, u16), guids: u8) {
         const COMMON: u32 = capability::TRAP
             | capability::SL_MAPPING
@@ -290,7 +290,7 @@ impl Switch {
 }
 
 #[derive(Clone)]
-pub(crate) struct Device {
+pub(crate) struct NodeState {
     /// By port number. Entry 0 means something on a switch only.
     pub ports: Box<[Port]>,
     pub switch: Option<Box<Switch>>,
@@ -300,10 +300,10 @@ pub(crate) struct Device {
     /// Its agents answer nothing.
     pub silent: bool,
     /// Without one, the node takes any number of SMPs at once.
-    pub backlog: Option<Box<Backlog>>,
+    pub vl15_queue: Option<Box<Vl15Queue>>,
 }
 
-impl Device {
+impl NodeState {
     /// Each cabled port can do the rate of its link, and the others the best rate on the node.
     pub fn new(node: &Node, options: &Options) -> Self {
         let cabled = || node.ports().iter().filter(|port| port.peer().is_some()).map(|port| port.rate);
@@ -339,7 +339,7 @@ impl Device {
             revision: 0xa1,
             pkey_capacity: if node.is_switch() { 8 } else { 128 },
             silent: false,
-            backlog: None,
+            vl15_queue: None,
         }
     }
 
@@ -352,7 +352,7 @@ impl Device {
         number <= self.port_count() && (number != 0 || self.switch.is_some())
     }
 
-    /// Whether this is the management port of a switch that has no link state or lanes there.
+    /// Whether this is the management port of a switch that has no link state or VLs there.
     pub fn is_base_port_0(&self, number: u8) -> bool {
         number == 0 && self.switch.as_ref().is_some_and(|switch| !switch.info.enhanced_port_0())
     }

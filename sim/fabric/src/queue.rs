@@ -27,7 +27,7 @@ pub(crate) enum Event {
     Alarm(NodeId),
 }
 
-struct Entry {
+struct Scheduled {
     due: Time,
     /// Keeps events of the same instant in the order they were scheduled.
     serial: u64,
@@ -36,14 +36,14 @@ struct Entry {
 
 #[derive(Default)]
 pub(crate) struct EventQueue {
-    entries: BinaryHeap<Entry>,
+    entries: BinaryHeap<Scheduled>,
     serial: u64,
 }
 
 impl EventQueue {
     pub fn push(&mut self, due: Time, event: Event) {
         self.serial += 1;
-        self.entries.push(Entry { due, serial: self.serial, event });
+        self.entries.push(Scheduled { due, serial: self.serial, event });
     }
 
     /// When the first event is due.
@@ -56,22 +56,22 @@ impl EventQueue {
     }
 }
 
-impl Ord for Entry {
+impl Ord for Scheduled {
     fn cmp(&self, other: &Self) -> Ordering {
         (other.due, other.serial).cmp(&(self.due, self.serial))
     }
 }
 
-impl PartialOrd for Entry {
+impl PartialOrd for Scheduled {
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         Some(self.cmp(other))
     }
 }
 
-impl PartialEq for Entry {
+impl PartialEq for Scheduled {
     fn eq(&self, other: &Self) -> bool {
         self.serial == other.serial
     }
 }
 
-impl Eq for Entry {}
+impl Eq for Scheduled {}

@@ -1,20 +1,14 @@
-//! A node's management processor, if the console has given it a speed and a queue.
+//! The queue of SMPs ahead of a node's management processor. A node has one only if the console gave it one.
 //!
 //! VL15 has no flow control, so an SMP that finds the queue full is dropped and counted in VL15Dropped.
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use fabric::PortId;
 use mad::Time;
 
-use crate::Frame;
-use crate::counters::Counter;
-use crate::network::Network;
-use crate::queue::Event;
-
 #[derive(Clone)]
-pub(crate) struct Backlog {
+pub(crate) struct Vl15Queue {
     /// The SMPs that it holds, with the one that it is working on.
     depth: usize,
     /// What an SMP for this node takes.
@@ -25,7 +19,7 @@ pub(crate) struct Backlog {
     done_at: VecDeque<Time>,
 }
 
-impl Backlog {
+impl Vl15Queue {
     pub fn new(depth: usize, service: Duration, transit: Duration) -> Self {
         Self { depth, service, transit, done_at: VecDeque::new() }
     }
@@ -35,7 +29,7 @@ impl Backlog {
     }
 
     /// When a new SMP will be done, if there is room for it.
-    fn admit(&mut self, now: Time, passing: bool) -> Option<Time> {
+    pub fn admit(&mut self, now: Time, passing: bool) -> Option<Time> {
         while self.done_at.pop_front_if(|done| *done <= now).is_some() {}
         let start = self.done_at.back().copied().unwrap_or(now);
         let done = start + if passing { self.transit } else { self.service };
@@ -43,20 +37,5 @@ impl Backlog {
             self.done_at.push_back(done);
             done
         })
-    }
-}
-
-impl Network {
-    /// Queues an SMP that came in by `at`, and is for this node or leaves it by `exit`.
-    pub fn enqueue(&mut self, at: PortId, exit: Option<u8>, frame: Box<Frame>) {
-        let now = self.now;
-        match self[at.node].backlog.as_mut().map_or(Some(now), |backlog| backlog.admit(now, exit.is_some())) {
-            Some(done) => self.queue.push(done, Event::Processed(at, exit, frame)),
-            None => {
-                self[at].counters.add(Counter::VL15_DROPPED, 1);
-                self.statistics.overflowed += 1;
-                self.recycle(frame);
-            }
-        }
     }
 }

@@ -2,88 +2,14 @@
 //!
 //! The node itself answers what is meant for its agents, as a host's kernel does whatever its programs are busy with.
 
-use std::collections::VecDeque;
-
 use fabric::{NodeId, PortId};
 use mad::attr::capability;
 use mad::{Address, DeviceStatus, LinkLayer, Mux, Packet, PortError, PortStatus, Time, Wire, class};
-use rustc_hash::FxHashMap;
 
 use crate::frame::{DATAGRAM, Grh};
+use crate::listeners::{Listener, SLOT_SHIFT, WireId};
 use crate::network::Network;
-use crate::{Error, Frame, Header, Relay, Simulator};
-
-/// A program that does not read loses the MADs beyond this number.
-const MOST_FRAMES: usize = 65_536;
-/// The wires on one port are told apart by the top bits of their transaction ids, as in ibsim.
-const SLOT_SHIFT: u32 = 48;
-
-/// A wire's port, and its place among the wires there.
-pub(crate) type WireId = (PortId, u16);
-
-#[derive(Default)]
-struct Listener {
-    frames: VecDeque<Box<Frame>>,
-    is_sm: bool,
-    /// It gets the port's requests while no wire there is a subnet manager's.
-    serves: bool,
-}
-
-/// Every open wire.
-#[derive(Default)]
-pub(crate) struct Listeners {
-    by_port: FxHashMap<PortId, Vec<Option<Listener>>>,
-    /// A wire's queue has stopped being empty since this was last cleared.
-    pub woken: bool,
-}
-
-impl Listeners {
-    pub fn is_used(&self, port: PortId) -> bool {
-        self.by_port.get(&port).is_some_and(|slots| slots.iter().any(Option::is_some))
-    }
-
-    pub fn has_input(&self, (port, slot): WireId) -> bool {
-        let listener = self.by_port.get(&port).and_then(|slots| slots.get(usize::from(slot))?.as_ref());
-        listener.is_some_and(|listener| !listener.frames.is_empty())
-    }
-
-    /// Each port that has wires, their number, and whether one is a subnet manager's.
-    pub fn summary(&self) -> Vec<(PortId, usize, bool)> {
-        let summary = |(port, slots): (&PortId, &Vec<Option<Listener>>)| {
-            (*port, slots.iter().flatten().count(), slots.iter().flatten().any(|listener| listener.is_sm))
-        };
-        let mut ports: Vec<_> = self.by_port.iter().map(summary).filter(|(_, wires, _)| *wires != 0).collect();
-        ports.sort();
-        ports
-    }
-
-    fn slot(&mut self, (port, slot): WireId) -> &mut Option<Listener> {
-        let slots = self.by_port.entry(port).or_default();
-        if slots.len() <= slot.into() {
-            slots.resize_with(usize::from(slot) + 1, || None);
-        }
-        &mut slots[usize::from(slot)]
-    }
-
-    /// Queues a MAD for the wire that should have it, or gives the frame back.
-    pub fn deliver(&mut self, port: PortId, packet: &Packet, frame: Box<Frame>) -> Result<(), Box<Frame>> {
-        let Some(slots) = self.by_port.get_mut(&port) else { return Err(frame) };
-        let first = |test: fn(&Listener) -> bool| slots.iter().position(|slot| slot.as_ref().is_some_and(test));
-        let slot = if packet.is_response() {
-            Some((packet.tid() >> SLOT_SHIFT) as usize).filter(|slot| *slot < slots.len()).or(Some(0))
-        } else {
-            first(|listener| listener.is_sm).or_else(|| first(|listener| listener.serves))
-        };
-        let Some(listener) = slot.and_then(|slot| slots.get_mut(slot)?.as_mut()) else {
-            return Err(frame);
-        };
-        if listener.frames.len() < MOST_FRAMES {
-            self.woken |= listener.frames.is_empty();
-            listener.frames.push_back(frame);
-        }
-        Ok(())
-    }
-}
+use crate::{Error, Header, MadSource, Simulator};
 
 /// The special queue pairs of a simulated port.
 pub struct SimWire {
@@ -246,15 +172,15 @@ impl Wire for SimWire {
             sl: header.sl,
             path_bits: if port.owns(header.dlid) { (header.dlid & path_mask(port.info.lmc())) as u8 } else { 0 },
             pkey_index: frame.pkey_index,
-            global: header.grh.map(|grh| Grh(grh).way_back()),
+            global: header.grh.map(|grh| Grh(grh).reverse()),
         };
         network.recycle(frame);
         Ok(Some(from))
     }
 
     fn ask_firmware(&mut self, from: &Address, packet: &mut Packet) -> Result<bool, PortError> {
-        let relay = Relay { check_m_key: true, source_lid: Some(from.lid) };
-        Ok(self.simulator.lock_if_alive()?.ask_agent(self.id.0, packet, relay))
+        let source = MadSource { check_m_key: true, source_lid: Some(from.lid) };
+        Ok(self.simulator.lock_if_alive()?.ask_agent(self.id.0, packet, source))
     }
 
     fn set_is_sm(&mut self, is_sm: bool) -> Result<(), PortError> {

@@ -13,7 +13,7 @@ use super::profile::{MANAGEMENT_EVENTS, MIXED_PORTS, PORT_TABLE_LEN, PORTS};
 use crate::bytes::{KnownBits, be16, be32, only_known_bits, put16, put32, put64};
 use crate::record::{Failure, Outcome, Rule, Verdict, require};
 use crate::{Cable, PortType, StoredType};
-use sim::{Change, PortEvent, Relay};
+use sim::{Change, MadSource, PortEvent};
 
 /// What firmware says of more lanes than fit (Linux, mlx4/cmd.c `mlx4_cmd_wait`), and of a MAD that it drops.
 const BAD_SIZE: u8 = 0x40;
@@ -235,7 +235,7 @@ impl Device {
         let answered = self.board.card.process_mad(
             port,
             &mut mad,
-            Relay { check_m_key: request.op_modifier & 1 == 0, source_lid },
+            MadSource { check_m_key: request.op_modifier & 1 == 0, source_lid },
         );
         self.refresh_address(port);
         if !answered && given[3] != TRAP_REPRESS {

@@ -12,7 +12,7 @@ use super::queue_pairs::State;
 use crate::bytes::{be16, be32, be64, put16, put32, put64};
 use crate::record::{Failure, Outcome, Rule, Verdict, require};
 use crate::{Cable, PortType, headers};
-use sim::{CardIdentity, Change, Frame, Header, Relay};
+use sim::{CardIdentity, Change, Frame, Header, MadSource};
 
 pub(super) const PORT: u8 = 1;
 /// The sizes of the tables when their capabilities are zero (`mlx5_to_sw_pkey_sz`, `mlx5_get_gid_table_len`).
@@ -144,8 +144,8 @@ impl Device {
     }
 
     /// Gives a request to the port's agents, and says whether it is now a response.
-    fn ask_agent(&mut self, packet: &mut Packet, relay: Relay) -> bool {
-        let answered = self.board.card.process_mad(PORT, &mut packet.0, relay);
+    fn ask_agent(&mut self, packet: &mut Packet, source: MadSource) -> bool {
+        let answered = self.board.card.process_mad(PORT, &mut packet.0, source);
         let describes = class::is_subnet_management(packet.class()) && packet.attribute() == NODE_DESCRIPTION;
         if let Some(description) = self.hca.port.description.filter(|_| answered && describes) {
             packet.data_mut()[..description.len()].copy_from_slice(&description);
@@ -158,7 +158,7 @@ impl Device {
     pub(super) fn attribute(&mut self, class: u8, id: u16) -> Packet {
         let mut packet = Packet::request(class, method::GET, id, 0);
         packet.data_mut()[1] = PORT;
-        self.ask_agent(&mut packet, Relay::default());
+        self.ask_agent(&mut packet, MadSource::default());
         packet
     }
 
@@ -177,7 +177,7 @@ impl Device {
         {
             return false;
         }
-        if self.ask_agent(&mut packet, Relay { check_m_key: true, source_lid: Some(frame.header.slid) }) {
+        if self.ask_agent(&mut packet, MadSource { check_m_key: true, source_lid: Some(frame.header.slid) }) {
             // The last hop of a directed route notes its port and turns the packet round (Linux, core/smi.c).
             if packet.is_directed() {
                 let hop = usize::from(packet.hop_pointer()) % 64;
@@ -199,7 +199,7 @@ impl Device {
         else {
             return false;
         };
-        if self.ask_agent(&mut packet, Relay::default()) {
+        if self.ask_agent(&mut packet, MadSource::default()) {
             let Header { slid, dlid, src_qp, grh, .. } = frame.header;
             let grh = grh.map(|grh| {
                 headers::global_route(be32(&grh, 0), grh[7], self.board.gid(PORT, 0), &grh[8..24], MAD_SIZE)
@@ -220,7 +220,7 @@ impl Device {
         require!(allowed, Rule::BadState, "this function may not handle SMPs");
         let source_lid = Some(be16(request.input, 8)).filter(|lid| *lid != 0);
         let repress = packet.method() == method::TRAP_REPRESS;
-        if !self.ask_agent(&mut packet, Relay { check_m_key: request.op_mod & 1 == 0, source_lid }) && !repress {
+        if !self.ask_agent(&mut packet, MadSource { check_m_key: request.op_mod & 1 == 0, source_lid }) && !repress {
             return Err(Failure::Status(BAD_PACKET));
         }
         request.output[0x10..][..MAD_SIZE].copy_from_slice(&packet.0);

@@ -16,11 +16,10 @@ use mad::layout::copy_prefix;
 use mad::{Attribute, Layout, Packet, class, lid, method, status};
 
 use crate::network::Network;
-pub(crate) use traps::PendingTrap;
 
 /// What a card's driver says about a request that it gives to firmware.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Relay {
+pub struct MadSource {
     pub check_m_key: bool,
     /// The sender. Without it, a wrong M_Key cannot be reported in a trap.
     pub source_lid: Option<u16>,
@@ -69,13 +68,13 @@ pub(crate) fn is_for_agent(packet: &Packet) -> bool {
 impl Network {
     /// Gives firmware a request that came in by `at`. Returns whether `packet` is now a response. The direction bit
     /// and the hop pointer stay as they were.
-    pub fn ask_agent(&mut self, at: PortId, packet: &mut Packet, relay: Relay) -> bool {
+    pub fn ask_agent(&mut self, at: PortId, packet: &mut Packet, source: MadSource) -> bool {
         let is_smp = class::is_subnet_management(packet.class());
         let end = self.end_port(at);
         if self[at.node].silent {
             return false;
         }
-        if is_smp && relay.check_m_key && !self.check_m_key(end, packet, relay.source_lid) {
+        if is_smp && source.check_m_key && !self.check_m_key(end, packet, source.source_lid) {
             return false;
         }
         if packet.method() == method::TRAP_REPRESS {
@@ -88,7 +87,7 @@ impl Network {
             status::BAD_VERSION
         } else if is_smp {
             let key = self[end].info.m_key();
-            let trusted = !relay.check_m_key || packet.m_key() == key || self[end].info.m_key_protect_bits() == 0;
+            let trusted = !source.check_m_key || packet.m_key() == key || self[end].info.m_key_protect_bits() == 0;
             self.manage(at, packet, trusted)
         } else if packet.class() == class::PERFORMANCE {
             self.measure(at, packet).err().unwrap_or(0)
@@ -155,7 +154,7 @@ impl Network {
             MellanoxPortInfo::ID => self.access_mellanox_port_info(request),
             GuidInfo::ID => self.access_guids(request),
             PKeyTable::ID => self.access_pkeys(request),
-            SlToVlTable::ID => self.access_lane_map(request),
+            SlToVlTable::ID => self.access_sl_to_vl(request),
             VlArbitrationTable::ID => self.access_arbitration(request),
             LinearForwardingTable::ID => self.access_unicast_table(request),
             MulticastForwardingTable::ID => self.access_multicast_table(request),

@@ -9,8 +9,8 @@ use mad::{PortState, lid, physical_state, status};
 
 use super::{Answer, Request, answer, require};
 use crate::Change;
-use crate::device::{EXTENDED_SPEEDS_OFF, MELLANOX};
 use crate::network::Network;
+use crate::node::{EXTENDED_SPEEDS_OFF, MELLANOX};
 
 const NO_CHANGE: u8 = 0;
 const DOWN: u8 = PortState::Down as u8;
@@ -68,7 +68,7 @@ impl Network {
                 (_, physical) if physical != NO_CHANGE && port.number != 0 => self.retrain(port, physical),
                 _ => {}
             }
-            self.watch_lanes(port);
+            self.watch_vls(port);
         }
         Ok(())
     }

@@ -8,8 +8,8 @@ use mad::status;
 
 use super::{Answer, Request, answer, require};
 use crate::Change;
-use crate::device::LaneMap;
 use crate::network::Network;
+use crate::node::SlToVl;
 
 /// A table with one block replaced, cut to its capacity and without its trailing zeros.
 fn with_block<T: Copy + Default + PartialEq>(
@@ -60,7 +60,7 @@ impl Network {
         answer(&self[port].pkeys().iter().skip(first).copied().collect::<PKeyTable>())
     }
 
-    pub(super) fn access_lane_map(&mut self, request: &Request) -> Answer {
+    pub(super) fn access_sl_to_vl(&mut self, request: &Request) -> Answer {
         let (at, modifier) = (request.at, request.modifier);
         let is_switch = self.is_switch(at.node);
         let all_inputs = !is_switch || modifier & SlToVlTable::ALL_INPUT_PORTS != 0;
@@ -72,11 +72,11 @@ impl Network {
             let inputs = device.ports.len();
             let outputs = if all_outputs { 0..=device.port_count() } else { output.number..=output.number };
             for port in &mut device.ports[usize::from(*outputs.start())..=usize::from(*outputs.end())] {
-                write_lane_map(port, (!all_inputs).then_some(input), inputs, new);
+                write_sl_to_vl(port, (!all_inputs).then_some(input), inputs, new);
             }
             self.tell_card(output, Change::SlToVl);
         }
-        answer(&SlToVlTable(self[output].lane_map(input)))
+        answer(&SlToVlTable(self[output].sl_to_vl_from(input)))
     }
 
     pub(super) fn access_arbitration(&mut self, request: &Request) -> Answer {
@@ -133,18 +133,18 @@ impl Network {
 }
 
 /// Writes the table for one input port, or for all of them. A port keeps one copy while they are all alike.
-fn write_lane_map(port: &mut crate::device::Port, input: Option<u8>, inputs: usize, new: LaneMap) {
+fn write_sl_to_vl(port: &mut crate::node::Port, input: Option<u8>, inputs: usize, new: SlToVl) {
     if let Some(input) = input {
-        if port.lane_map(input) == new {
+        if port.sl_to_vl_from(input) == new {
             return;
         }
-        if port.lanes_by_input.is_empty() {
-            port.lanes_by_input = vec![port.lanes; inputs].into();
+        if port.sl_to_vl_by_input.is_empty() {
+            port.sl_to_vl_by_input = vec![port.sl_to_vl; inputs].into();
         }
-        port.lanes_by_input[usize::from(input)] = new;
+        port.sl_to_vl_by_input[usize::from(input)] = new;
     }
-    if input.is_none() || port.lanes_by_input.iter().all(|map| *map == new) {
-        port.lanes = new;
-        port.lanes_by_input = Box::default();
+    if input.is_none() || port.sl_to_vl_by_input.iter().all(|map| *map == new) {
+        port.sl_to_vl = new;
+        port.sl_to_vl_by_input = Box::default();
     }
 }

@@ -11,16 +11,11 @@ use mad::{Attribute, Packet, class, method};
 
 use crate::Header;
 use crate::frame::Grh;
-use crate::network::Network;
+use crate::network::{Network, PendingTrap};
 use crate::queue::Event;
 
 /// A port keeps this many traps; a newer one pushes out the oldest.
 const MOST_PENDING: usize = 16;
-
-pub(crate) struct PendingTrap {
-    tid: u64,
-    notice: Notice,
-}
 
 impl Network {
     /// The notice that a port's node would send under this number.
@@ -54,7 +49,8 @@ impl Network {
         }
     }
 
-    /// A notice like one that is pending replaces it, under a new id, so that a late repress cannot hide the new event.
+    /// If the same trap is already pending, the new one replaces it and gets a new transaction id. A late repress of
+    /// the old one then cannot hide the new event.
     pub fn raise_notice(&mut self, port: PortId, notice: Notice) {
         let end = self.end_port(port);
         if self[end].info.sm_lid() == 0 {

@@ -6,9 +6,9 @@ use mad::physical_state;
 
 use super::words::{milliseconds, percentage};
 use super::{CommandError, Outcome, Words};
-use crate::backlog::Backlog;
-use crate::device::Flapping;
 use crate::network::Network;
+use crate::node::Flapping;
+use crate::vl15_queue::Vl15Queue;
 
 /// Every external port of every switch.
 fn switch_ports(network: &Network) -> Vec<PortId> {
@@ -29,7 +29,7 @@ pub fn error(network: &mut Network, words: &mut Words) -> Outcome {
     let attribute = words.optional("an attribute id", number::decimal)?;
     words.finish()?;
     let mut ports = target.ports(network);
-    // A packet for a switch has passed one of its external ports already, and is not to be drawn twice.
+    // A packet for a switch has passed one of its external ports already, so it must not risk the loss a second time.
     ports.retain(|port| port.number != 0 || target.port.is_some() || loss == 0.0);
     lose(network, ports, loss, attribute.unwrap_or(0))
 }
@@ -63,18 +63,18 @@ pub fn duplicate(network: &mut Network, words: &mut Words) -> Outcome {
 
 pub fn queue(network: &mut Network, words: &mut Words) -> Outcome {
     let node = words.has_name().then(|| words.node(network)).transpose()?;
-    let backlog = if words.keyword("off") {
+    let vl15_queue = if words.keyword("off") {
         None
     } else {
         let depth: u16 =
             words.value("a depth from 1 to 65535", |word| number::decimal(word).filter(|&depth| depth != 0))?;
         let service = words.value("a time in milliseconds", milliseconds)?;
         let transit = words.optional("a time in milliseconds", milliseconds)?.unwrap_or_default();
-        Some(Box::new(Backlog::new(depth.into(), service, transit)))
+        Some(Box::new(Vl15Queue::new(depth.into(), service, transit)))
     };
     words.finish()?;
     for node in node.map_or_else(|| network.topology.switches().map(|(id, _)| id).collect(), |node| vec![node]) {
-        network[node].backlog.clone_from(&backlog);
+        network[node].vl15_queue.clone_from(&vl15_queue);
     }
     Ok(String::new())
 }

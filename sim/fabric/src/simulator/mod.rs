@@ -1,5 +1,7 @@
 //! The handle that threads share, and the two clocks.
 
+mod scheduler;
+
 use std::collections::BTreeSet;
 use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
@@ -9,54 +11,16 @@ use fabric::{NodeId, PortId, Topology};
 use mad::attr::PortInfo;
 use mad::{PortError, PortState, Time};
 
-use crate::Statistics;
+pub(crate) use self::scheduler::Awaited;
+pub use self::scheduler::Program;
+use self::scheduler::Scheduler;
+use crate::listeners::WireId;
 use crate::network::Network;
-use crate::turns::{Awaited, Turns};
-use crate::wire::WireId;
-
-/// How time passes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Clock {
-    /// Time jumps to the next event whenever every program waits, so a run is quick and repeats exactly.
-    #[default]
-    Jumping,
-    /// The process's clock, for outside programs and cards. A packet arrives before the call that sent it returns.
-    Real,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Options {
-    pub clock: Clock,
-    /// Decides which packets are lost or delayed.
-    pub seed: u64,
-    /// The number of LIDs in each switch's unicast forwarding table.
-    pub unicast_capacity: u16,
-    /// The number of LIDs in each switch's multicast forwarding table.
-    pub multicast_capacity: u16,
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        Self { clock: Clock::Jumping, seed: 0, unicast_capacity: 0xc000, multicast_capacity: 1024 }
-    }
-}
-
-/// Why something cannot be attached to a node.
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("{node} has no port {port} to attach to; a switch has port 0, and other nodes count from 1")]
-    NoEndPort { node: String, port: u8 },
-    #[error("{0} is not a host, so a card cannot take its place")]
-    NotAHost(String),
-    #[error("{0} is taken by a card or a program; choose another node")]
-    Occupied(String),
-    #[error("{node} has a cable on port {port}, but the card has {ports} ports; choose another host")]
-    TooManyPorts { node: String, port: u8, ports: u8 },
-}
+use crate::{Clock, Options, Statistics};
 
 pub(crate) struct State {
     pub network: Network,
-    pub turns: Turns,
+    pub scheduler: Scheduler,
     wakers: Vec<Box<dyn Fn() + Send>>,
     /// The threads that wait for input on the real clock.
     readers: usize,
@@ -65,7 +29,7 @@ pub(crate) struct State {
     closed: bool,
 }
 
-pub(crate) struct Shared {
+pub(crate) struct Inner {
     state: Mutex<State>,
     /// Signals input for a wire on the real clock.
     pub changed: Condvar,
@@ -73,7 +37,7 @@ pub(crate) struct Shared {
     clock: Clock,
 }
 
-impl Shared {
+impl Inner {
     pub fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -107,7 +71,7 @@ impl Shared {
 }
 
 /// Ends the timer thread when the last handle goes.
-struct Owner(Arc<Shared>);
+struct Owner(Arc<Inner>);
 
 impl Drop for Owner {
     fn drop(&mut self) {
@@ -118,7 +82,7 @@ impl Drop for Owner {
 
 /// The locked fabric. Whatever became due is run when the lock is given back.
 pub(crate) struct Locked<'a> {
-    shared: &'a Shared,
+    inner: &'a Inner,
     state: MutexGuard<'a, State>,
 }
 
@@ -137,7 +101,7 @@ impl DerefMut for Locked<'_> {
 
 impl Drop for Locked<'_> {
     fn drop(&mut self) {
-        self.shared.settle(&mut self.state);
+        self.inner.settle(&mut self.state);
     }
 }
 
@@ -150,47 +114,47 @@ impl Simulator {
     pub fn new(topology: &Topology, options: Options) -> Self {
         let state = State {
             network: Network::new(topology.clone(), options),
-            turns: Turns::default(),
+            scheduler: Scheduler::default(),
             wakers: Vec::new(),
             readers: 0,
             timer_due: Time::ZERO,
             closed: false,
         };
         let (changed, timer) = (Condvar::new(), Condvar::new());
-        let shared = Arc::new(Shared { state: Mutex::new(state), changed, timer, clock: options.clock });
+        let inner = Arc::new(Inner { state: Mutex::new(state), changed, timer, clock: options.clock });
         if options.clock == Clock::Real {
-            let shared = shared.clone();
-            std::thread::spawn(move || shared.keep_time());
+            let inner = inner.clone();
+            std::thread::spawn(move || inner.keep_time());
         }
-        Self(Arc::new(Owner(shared)))
+        Self(Arc::new(Owner(inner)))
     }
 
-    pub(crate) fn shared(&self) -> &Shared {
+    pub(crate) fn inner(&self) -> &Inner {
         &self.0.0
     }
 
     pub(crate) fn lock(&self) -> Locked<'_> {
-        let shared = self.shared();
-        let mut state = shared.state();
-        if shared.clock == Clock::Real {
+        let inner = self.inner();
+        let mut state = inner.state();
+        if inner.clock == Clock::Real {
             state.network.now = Time::now();
         }
-        Locked { shared, state }
+        Locked { inner, state }
     }
 
     /// Fails on the thread of a program that has been killed.
     pub(crate) fn lock_if_alive(&self) -> Result<Locked<'_>, PortError> {
         let locked = self.lock();
-        locked.state.turns.check_alive()?;
+        locked.state.scheduler.check_alive()?;
         Ok(locked)
     }
 
     pub fn clock(&self) -> Clock {
-        self.shared().clock
+        self.inner().clock
     }
 
     pub fn now(&self) -> Time {
-        if self.clock() == Clock::Real { Time::now() } else { self.shared().state().network.now }
+        if self.clock() == Clock::Real { Time::now() } else { self.inner().state().network.now }
     }
 
     /// Lets time pass, and with it the fabric's timers and the [spawned](Self::spawn) programs.
@@ -202,15 +166,15 @@ impl Simulator {
     /// Passes time until the wire has input, or at most until the deadline.
     pub(crate) fn wait(&self, wire: Option<WireId>, deadline: Time) -> Result<(), PortError> {
         if self.clock() == Clock::Jumping {
-            return self.give_way(wire.map_or(Awaited::Nothing, Awaited::Input), deadline);
+            return self.sleep_until(wire.map_or(Awaited::Nothing, Awaited::Input), deadline);
         }
-        let shared = self.shared();
-        let mut state = shared.state();
-        state.turns.check_alive()?;
+        let inner = self.inner();
+        let mut state = inner.state();
+        state.scheduler.check_alive()?;
         if !wire.is_some_and(|wire| state.network.listeners.has_input(wire)) {
             let pause = (deadline - Time::now()).min(Duration::from_secs(3600));
             state.readers += 1;
-            state = shared.changed.wait_timeout(state, pause).unwrap_or_else(PoisonError::into_inner).0;
+            state = inner.changed.wait_timeout(state, pause).unwrap_or_else(PoisonError::into_inner).0;
             state.readers -= 1;
         }
         Ok(())
@@ -219,7 +183,7 @@ impl Simulator {
     /// Has `waker` called whenever a wire that had no input gets some, beside any earlier wakers. The fabric is locked
     /// meanwhile, so it may only signal.
     pub fn set_waker(&self, waker: impl Fn() + Send + 'static) {
-        self.shared().state().wakers.push(Box::new(waker));
+        self.inner().state().wakers.push(Box::new(waker));
     }
 
     /// The first node with this id, description or GUID.

@@ -1,7 +1,7 @@
 //! Several blocking programs on one simulated clock.
 //!
-//! Each runs on its own thread, but on the jumping clock only one runs at a time. The turn passes when that one waits,
-//! to the program that has waited longest among those with something to do. If there is none, the clock jumps.
+//! Each runs on its own thread, but on the jumping clock only one runs at a time. When that one waits, the scheduler
+//! wakes the program that has slept longest among those with something to do. If there is none, the clock jumps.
 
 use std::sync::MutexGuard;
 use std::thread::{self, JoinHandle, Thread, ThreadId};
@@ -9,9 +9,9 @@ use std::thread::{self, JoinHandle, Thread, ThreadId};
 use fabric::NodeId;
 use mad::{PortError, Time};
 
-use crate::simulator::State;
-use crate::wire::WireId;
-use crate::{Clock, Simulator};
+use super::{Simulator, State};
+use crate::Clock;
+use crate::listeners::WireId;
 
 /// What wakes a sleeper before its deadline.
 #[derive(Clone, Copy)]
@@ -31,7 +31,7 @@ struct Sleeper {
 }
 
 #[derive(Default)]
-pub(crate) struct Turns {
+pub(crate) struct Scheduler {
     sleepers: Vec<Sleeper>,
     /// The programs that have not ended.
     running: Vec<ThreadId>,
@@ -40,7 +40,7 @@ pub(crate) struct Turns {
     stuck: bool,
 }
 
-impl Turns {
+impl Scheduler {
     pub fn check_alive(&self) -> Result<(), PortError> {
         if !self.killed.is_empty() && self.killed.contains(&thread::current().id()) {
             return Err(PortError::Failed("the program was killed".into()));
@@ -54,25 +54,25 @@ impl Turns {
 }
 
 impl State {
-    /// Moves the clock until a sleeper has something to do, and gives it the turn.
+    /// Moves the clock until a sleeper has something to do, and returns its thread.
     fn wake_next(&mut self) -> Option<Thread> {
-        let (network, turns) = (&mut self.network, &mut self.turns);
-        let earliest = turns.sleepers.iter().map(|sleeper| sleeper.deadline).min()?;
+        let (network, scheduler) = (&mut self.network, &mut self.scheduler);
+        let earliest = scheduler.sleepers.iter().map(|sleeper| sleeper.deadline).min()?;
         loop {
             let is_ready = |sleeper: &Sleeper| {
                 let has_come = match sleeper.awaited {
                     Awaited::Nothing => false,
                     Awaited::Input(wire) => network.listeners.has_input(wire),
-                    Awaited::Card(node) => network.cards.get(&node).is_some_and(|card| card.has_news),
-                    Awaited::End(thread) => !turns.running.contains(&thread),
+                    Awaited::Card(node) => network.cards.get(&node).is_some_and(|card| card.woken),
+                    Awaited::End(thread) => !scheduler.running.contains(&thread),
                 };
-                has_come || sleeper.deadline <= network.now || turns.killed.contains(&sleeper.thread.id())
+                has_come || sleeper.deadline <= network.now || scheduler.killed.contains(&sleeper.thread.id())
             };
-            let ready = turns.sleepers.iter().position(is_ready);
+            let ready = scheduler.sleepers.iter().position(is_ready);
             let next = network.queue.next().min(earliest);
-            turns.stuck = ready.is_none() && next == Time::NEVER;
-            if ready.is_some() || turns.stuck {
-                return Some(turns.sleepers.remove(ready.unwrap_or(0)).thread);
+            scheduler.stuck = ready.is_none() && next == Time::NEVER;
+            if ready.is_some() || scheduler.stuck {
+                return Some(scheduler.sleepers.remove(ready.unwrap_or(0)).thread);
             }
             network.now = network.now.max(next);
             network.settle();
@@ -82,26 +82,26 @@ impl State {
 
 impl Simulator {
     /// Waits on the jumping clock.
-    pub(crate) fn give_way(&self, awaited: Awaited, deadline: Time) -> Result<(), PortError> {
-        let (mut state, thread) = (self.shared().state(), thread::current());
+    pub(crate) fn sleep_until(&self, awaited: Awaited, deadline: Time) -> Result<(), PortError> {
+        let (mut state, thread) = (self.inner().state(), thread::current());
         let me = thread.id();
-        state.turns.check_alive()?;
-        state.turns.sleepers.push(Sleeper { thread, awaited, deadline });
+        state.scheduler.check_alive()?;
+        state.scheduler.sleepers.push(Sleeper { thread, awaited, deadline });
         if let Some(next) = state.wake_next().filter(|next| next.id() != me) {
             drop(state);
             next.unpark();
-            state = self.await_turn();
+            state = self.wait_until_scheduled();
         }
-        if std::mem::take(&mut state.turns.stuck) {
+        if std::mem::take(&mut state.scheduler.stuck) {
             return Err(PortError::Failed("waiting for ever on a fabric where nothing is left to happen".into()));
         }
-        state.turns.check_alive()
+        state.scheduler.check_alive()
     }
 
-    fn await_turn(&self) -> MutexGuard<'_, State> {
+    fn wait_until_scheduled(&self) -> MutexGuard<'_, State> {
         loop {
-            let state = self.shared().state();
-            if !state.turns.is_asleep(thread::current().id()) {
+            let state = self.inner().state();
+            if !state.scheduler.is_asleep(thread::current().id()) {
                 return state;
             }
             drop(state);
@@ -112,31 +112,31 @@ impl Simulator {
     /// Runs a blocking program, such as a subnet manager, beside the caller. On the jumping clock it starts when the
     /// caller next waits, and no other thread may wait on this simulator unless it was started here.
     pub fn spawn<T: Send + 'static>(&self, program: impl FnOnce() -> T + Send + 'static) -> Program<T> {
-        let mut state = self.shared().state();
+        let mut state = self.inner().state();
         let simulator = self.clone();
         let handle = thread::spawn(move || {
-            drop(simulator.await_turn());
-            let _passes_the_turn = Ending(simulator);
+            drop(simulator.wait_until_scheduled());
+            let _wakes_the_next = Ending(simulator);
             program()
         });
         let thread = handle.thread().id();
-        state.turns.running.push(thread);
+        state.scheduler.running.push(thread);
         if self.clock() == Clock::Jumping {
             let thread = handle.thread().clone();
-            state.turns.sleepers.push(Sleeper { thread, awaited: Awaited::Nothing, deadline: Time::ZERO });
+            state.scheduler.sleepers.push(Sleeper { thread, awaited: Awaited::Nothing, deadline: Time::ZERO });
         }
         Program { simulator: self.clone(), thread, handle: Some(handle) }
     }
 }
 
-/// Passes the turn on when a program returns or panics.
+/// Wakes the next program when a program returns or panics.
 struct Ending(Simulator);
 
 impl Drop for Ending {
     fn drop(&mut self) {
-        let (mut state, me) = (self.0.shared().state(), thread::current().id());
-        state.turns.running.retain(|thread| *thread != me);
-        state.turns.killed.retain(|thread| *thread != me);
+        let (mut state, me) = (self.0.inner().state(), thread::current().id());
+        state.scheduler.running.retain(|thread| *thread != me);
+        state.scheduler.killed.retain(|thread| *thread != me);
         state.wake_next().iter().for_each(Thread::unpark);
     }
 }
@@ -151,7 +151,7 @@ pub struct Program<T> {
 
 impl<T> Program<T> {
     fn is_running(&self) -> bool {
-        self.simulator.shared().state().turns.running.contains(&self.thread)
+        self.simulator.inner().state().scheduler.running.contains(&self.thread)
     }
 
     /// Lets time pass until the program returns. If it panicked, so does this.
@@ -163,23 +163,23 @@ impl<T> Program<T> {
         }
     }
 
-    /// Stops the program as `kill -9` would: from now on every call on its wires fails. Returns what it made of that.
+    /// Stops the program as `kill -9` would: from now on every call on its wires fails. Returns its result.
     pub fn kill(self) -> T {
         self.cut_off();
         self.join()
     }
 
     fn cut_off(&self) {
-        let mut state = self.simulator.shared().state();
-        if state.turns.running.contains(&self.thread) {
-            state.turns.killed.push(self.thread);
-            self.simulator.shared().changed.notify_all();
+        let mut state = self.simulator.inner().state();
+        if state.scheduler.running.contains(&self.thread) {
+            state.scheduler.killed.push(self.thread);
+            self.simulator.inner().changed.notify_all();
         }
     }
 
     fn finish(&mut self) -> Option<thread::Result<T>> {
         while self.simulator.clock() == Clock::Jumping && self.is_running() {
-            if self.simulator.give_way(Awaited::End(self.thread), Time::NEVER).is_err() {
+            if self.simulator.sleep_until(Awaited::End(self.thread), Time::NEVER).is_err() {
                 self.cut_off();
             }
         }

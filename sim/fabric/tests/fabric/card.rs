@@ -2,7 +2,7 @@
 
 use mad::attr::{MulticastForwardingTable, NodeInfo, Notice, PortInfo};
 use mad::{Attribute, Layout, Packet, PortState, Wire, method};
-use qpzero_sim::{Card, CardIdentity, Change, Frame, Header, Relay};
+use qpzero_sim::{CardIdentity, CardPorts, Change, Frame, Header, MadSource};
 
 use crate::bench::*;
 
@@ -17,13 +17,13 @@ const IDENTITY: CardIdentity = CardIdentity {
     guids: 128,
 };
 
-fn ask_firmware(card: &Card, mut request: Packet) -> Packet {
-    assert!(card.process_mad(1, &mut request.0, Relay::default()));
+fn ask_firmware(card: &CardPorts, mut request: Packet) -> Packet {
+    assert!(card.process_mad(1, &mut request.0, MadSource::default()));
     request
 }
 
 /// An Active fabric with a card as `right`.
-fn with_active_card() -> (Bench, Card) {
+fn with_active_card() -> (Bench, CardPorts) {
     let mut bench = Bench::active();
     let card = bench.sim.attach_card(bench.node("right"), &IDENTITY).unwrap();
     card.set_link(1, true);
