@@ -8,7 +8,7 @@ use std::sync::Arc;
 use fabric::{NodeId, PortId, Topology, text};
 
 use crate::engine::{self, Installed, Memory, Solution};
-use crate::verify::verify_with_tree;
+use crate::verify::{Proof, verify_with_tree};
 use crate::{MulticastTree, NO_ROUTE, TableDump, Tables, is_sound, multicast};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -120,9 +120,21 @@ impl fmt::Debug for Routes {
 }
 
 impl Routes {
+    /// `solution` must have passed the verifier.
+    fn new(options: &Options, engine: Engine, solution: Solution) -> Self {
+        let Solution { tables, tree_parents, memory, notice } = solution;
+        let (notices, options) = (notice.into_iter().collect(), options.clone());
+        Self { tables, engine, repaired: false, notices, warnings: Vec::new(), options, tree_parents, memory }
+    }
+
     /// Whether `options` ask for what these routes were made with.
     pub fn follow(&self, options: &Options) -> bool {
         self.options.settings() == options.settings() && self.options.tables == options.tables
+    }
+
+    /// Whether the switch with this GUID has routes here, or had them before it failed.
+    pub fn knows(&self, guid: u64) -> bool {
+        self.memory.knows(guid)
     }
 
     /// A switch's port towards the root of one spanning tree. Multicast on any part of that tree
@@ -183,21 +195,21 @@ fn fresh(topology: &Topology, options: &Options, engine: Engine) -> Result<Route
 }
 
 fn repaired(topology: &Topology, options: &Options, engine: Engine, memory: &Memory) -> Result<Routes, String> {
-    let repair = || {
-        let foreign = engine::repair_foreign(topology, memory).and_then(|solution| with_sound_tree(topology, solution));
-        foreign.or_else(|| engine::repair(topology, memory)).ok_or("the fabric has more than doubled".to_owned())
+    let foreign = || Ok(engine::foreign_repairs(topology, memory).find_map(|it| with_sound_tree(topology, it)));
+    let repair = || engine::repair(topology, memory).ok_or("the fabric has more than doubled".to_owned());
+    let routes = match unless_it_panics(foreign)? {
+        Some(solution) => Routes::new(options, engine, solution),
+        None => verified(topology, options, engine, repair)?,
     };
-    Ok(Routes { repaired: true, ..verified(topology, options, engine, repair)? })
+    Ok(Routes { repaired: true, ..routes })
 }
 
-/// Finds a spanning tree whose multicast adds no credit loop to tables that obey no order. The routes to any one
-/// switch form a tree, and half of its turns are in use already.
+/// Verifies tables that obey no order, and finds a spanning tree whose multicast adds no credit loop to them. The routes
+/// to any one switch are a likely tree, since the turns in one of its two directions are in use already.
 fn with_sound_tree(topology: &Topology, mut solution: Solution) -> Option<Solution> {
     const MOST_TREES: usize = 8;
     let tables = &solution.tables;
-    if !is_sound(topology, tables, &MulticastTree::new()) {
-        return None;
-    }
+    let proof = Proof::of(topology, tables).filter(|proof| proof.holds_with(topology, &MulticastTree::new()))?;
     let towards = |(root, _): (NodeId, _)| {
         let port =
             |(id, _)| Some(tables.port(id, topology[root.port(0)].lid)).filter(|port| ![0, NO_ROUTE].contains(port));
@@ -205,7 +217,7 @@ fn with_sound_tree(topology: &Topology, mut solution: Solution) -> Option<Soluti
     };
     let mut trees =
         [solution.tree_parents.clone()].into_iter().chain(topology.switches().map(towards)).take(MOST_TREES);
-    let tree = trees.find(|parents| is_sound(topology, tables, &broadcast(topology, parents)))?;
+    let tree = trees.find(|parents| proof.holds_with(topology, &broadcast(topology, parents)))?;
     drop(trees);
     solution.tree_parents = tree;
     Some(solution)
@@ -281,11 +293,11 @@ fn verified(
     engine: Engine,
     solve: impl FnOnce() -> Result<Solution, String>,
 ) -> Result<Routes, String> {
-    let Solution { tables, tree_parents, memory, notice } = unless_it_panics(solve)?;
-    let broadcast = broadcast(topology, &tree_parents);
+    let solution = unless_it_panics(solve)?;
+    let (tables, broadcast) = (&solution.tables, broadcast(topology, &solution.tree_parents));
     let mut problems = Vec::new();
-    if !is_sound(topology, &tables, &broadcast) {
-        let (report, multicast_loop) = verify_with_tree(topology, &tables, &broadcast);
+    if !is_sound(topology, tables, &broadcast) {
+        let (report, multicast_loop) = verify_with_tree(topology, tables, &broadcast);
         problems = report.problems(topology);
         problems.extend(multicast_loop.map(|found| format!("with multicast, {}", found.describe(topology))));
         // These two run only when named, and promise no freedom from loops.
@@ -295,16 +307,7 @@ fn verified(
     }
     let warn =
         |problem| format!("the tables of routing engine {engine} can deadlock, which those of auto cannot: {problem}");
-    Ok(Routes {
-        tables,
-        engine,
-        repaired: false,
-        notices: notice.into_iter().collect(),
-        warnings: problems.into_iter().map(warn).collect(),
-        options: options.clone(),
-        tree_parents,
-        memory,
-    })
+    Ok(Routes { warnings: problems.into_iter().map(warn).collect(), ..Routes::new(options, engine, solution) })
 }
 
 #[cfg(test)]

@@ -72,10 +72,14 @@ impl Tables {
         })
     }
 
-    /// How many entries have a port both here and in `later`, and not the same one.
+    /// How many entries have a port both here and in `later`, and not the same one. Port 0 here counts as none: a table
+    /// that was never written may read as zeros.
     pub fn moved_entries(&self, later: &Self) -> usize {
         let moved = |(old, new): (&Arc<Vec<u8>>, &Arc<Vec<u8>>)| {
-            old.iter().zip(new.iter()).filter(|&(&old, &new)| old != new && old != NO_ROUTE && new != NO_ROUTE).count()
+            old.iter()
+                .zip(new.iter())
+                .filter(|&(&old, &new)| old != new && ![0, NO_ROUTE].contains(&old) && new != NO_ROUTE)
+                .count()
         };
         self.by_node.iter().zip(&later.by_node).filter(|(old, new)| old != new).map(moved).sum()
     }

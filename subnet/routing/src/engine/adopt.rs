@@ -135,12 +135,23 @@ fn measure(graph: &Graph, tables: &Tables) -> Loads {
     Loads::measure(graph, &Columns::from_tables(graph, |switch| tables.table(graph.nodes[switch])))
 }
 
-/// A repair that leaves another manager's routes alone where they work, though they obey no order. Only the verifier
-/// can tell whether they and the mended ones are sound together. `None` if there are no such routes.
-pub fn repair_foreign(topology: &Topology, memory: &Memory) -> Option<Solution> {
-    if !memory.latest.foreign && !memory.intact.foreign {
-        return None;
-    }
+/// Repairs that leave another manager's routes alone where they work, though they obey no order, the best first. Only
+/// the verifier can tell whether they and the mended ones are sound together.
+pub fn foreign_repairs(topology: &Topology, memory: &Memory) -> impl Iterator<Item = Solution> {
+    // When a part of what failed has returned, the routes from before the failures need the least mending.
+    let has_returned = || {
+        let graph = Graph::new(topology);
+        Comparison::new(&memory.latest, &graph).has_grown() && !Comparison::new(&memory.intact, &graph).has_grown()
+    };
+    let from_intact = Memory { latest: memory.intact.clone(), ..memory.clone() };
+    let starts = [
+        (memory.intact.foreign && has_returned()).then_some(from_intact),
+        memory.latest.foreign.then(|| memory.clone()),
+    ];
+    starts.into_iter().flatten().filter_map(|start| repair_foreign(topology, &start))
+}
+
+fn repair_foreign(topology: &Topology, memory: &Memory) -> Option<Solution> {
     let mut solution = repair_sparing(topology, memory, |since, plan| Some(since.unharmed_lids(plan)))?;
     let mended = solution.memory.latest.clone();
     if !mended.foreign {

@@ -16,7 +16,7 @@ mod turns;
 
 use fabric::Topology;
 
-pub use adopt::{Installed, adopt, repair_foreign};
+pub use adopt::{Installed, adopt, foreign_repairs};
 pub use repair::{Memory, repair};
 
 use crate::{Engine, NO_ROUTE, Options, Tables};

@@ -28,6 +28,10 @@ impl Memory {
         Self { latest: snapshot.clone(), intact: snapshot }
     }
 
+    pub fn knows(&self, guid: u64) -> bool {
+        [&self.latest, &self.intact].iter().any(|snapshot| snapshot.graph.guids.binary_search(&guid).is_ok())
+    }
+
     /// Takes the latest routes for those of a fabric in which nothing has failed.
     pub fn start_here(&mut self) {
         self.intact = self.latest.clone();
@@ -37,11 +41,13 @@ impl Memory {
 /// Moves only the routes that must move, unless the old ones were made for so little of this fabric that
 /// they are a poor start, as when the manager came up before the rest of the machine room.
 pub fn repair(topology: &Topology, memory: &Memory) -> Option<Solution> {
-    let obedient = |since: &Comparison<'_>, plan: &Plan| (!since.then.foreign).then(|| since.unharmed_lids(plan));
+    let obedient = |since: &Comparison<'_>, plan: &Plan| {
+        (!since.then.foreign && !since.has_grown()).then(|| since.unharmed_lids(plan))
+    };
     repair_sparing(topology, memory, obedient)
 }
 
-/// `spared` tells by LID which old routes need no look, in a fabric that has not grown.
+/// `spared` tells by LID which old routes need no look, in a fabric that has no new switch.
 pub(super) fn repair_sparing(
     topology: &Topology,
     memory: &Memory,
@@ -60,7 +66,7 @@ pub(super) fn repair_sparing(
     let since = if as_before && latest.has_grown() { &intact } else { &latest };
     let links_came = since.links.contains(&None);
     let plan = if links_came { intact.plan() } else { since.plan() };
-    let spared = if since.has_grown() { None } else { spared(since, &plan) };
+    let spared = if since.switches.contains(&None) { None } else { spared(since, &plan) };
     let foreign = since.then.foreign && spared.is_some();
     let spared = spared.unwrap_or_else(|| vec![false; settled.len()]);
     let part = &graph.with_targets(|target| !spared[usize::from(target.lid)]);

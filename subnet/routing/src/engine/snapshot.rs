@@ -104,7 +104,7 @@ impl<'a> Comparison<'a> {
     }
 
     /// By LID, whether its old routes all still work under `plan`: it has not moved, and none of them
-    /// takes a link that is gone, slower or turned round by the order. The fabric must not have grown.
+    /// takes a link that is gone, slower or turned round by an order that they obey. No switch may be new.
     pub fn unharmed_lids(&self, plan: &Plan) -> Vec<bool> {
         let (old, graph) = (&self.then.graph, self.now);
         let descends =
@@ -115,7 +115,8 @@ impl<'a> Comparison<'a> {
             old.links[old.links_of(known)].iter().for_each(|link| harmed[usize::from(link.port)] = true);
             for (link, before) in graph.links_of(switch).filter_map(|link| Some((link, self.links[link]?))) {
                 harmed[usize::from(graph.links[link].port)] = self.slowed[link]
-                    || descends(plan, switch, graph.to(link)) != descends(&self.then.plan, known, old.to(before));
+                    || !self.then.foreign
+                        && descends(plan, switch, graph.to(link)) != descends(&self.then.plan, known, old.to(before));
             }
             if harmed.contains(&true) {
                 let entries = unharmed.iter_mut().zip(self.then.table(known));

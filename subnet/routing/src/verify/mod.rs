@@ -8,6 +8,7 @@ mod trace;
 use fabric::Topology;
 use rayon::prelude::*;
 
+pub(crate) use proof::Proof;
 pub use proof::is_sound;
 pub use report::{CreditLoop, MissingRoute, Report};
 

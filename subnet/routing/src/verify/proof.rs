@@ -25,12 +25,36 @@ struct Target {
 /// Whether no route is missing and, with `multicast` on the same lane, there is no credit loop.
 /// [`verify_lanes`](super::verify_lanes) gives the same verdict with its reasons, at many times the cost.
 pub fn is_sound(topology: &Topology, tables: &Tables, multicast: &MulticastTree) -> bool {
-    let channels = Channels::new(topology);
-    let mut targets: Vec<_> = topology.end_ports().flat_map(|port| targets_of(topology, &channels, port)).collect();
+    Proof::of(topology, tables).is_some_and(|proof| proof.holds_with(topology, multicast))
+}
+
+/// The costly half of [`is_sound`], which serves for any number of multicast trees.
+pub struct Proof {
+    channels: Channels,
+    unicast: Dependencies,
+}
+
+impl Proof {
+    /// `None` if some entry neither passes its LID on nor delivers it.
+    pub fn of(topology: &Topology, tables: &Tables) -> Option<Self> {
+        let channels = Channels::new(topology);
+        Some(Self { unicast: dependencies(topology, tables, &channels)?, channels })
+    }
+
+    /// Whether the tables are sound together with this tree.
+    pub fn holds_with(&self, topology: &Topology, multicast: &MulticastTree) -> bool {
+        let mut waits = self.unicast.clone();
+        waits.add_tree(&self.channels, topology, multicast);
+        waits.cycle(&self.channels).is_none()
+    }
+}
+
+fn dependencies(topology: &Topology, tables: &Tables, channels: &Channels) -> Option<Dependencies> {
+    let mut targets: Vec<_> = topology.end_ports().flat_map(|port| targets_of(topology, channels, port)).collect();
     targets.sort_unstable_by_key(|target| target.lid);
     let tiles: Vec<_> = targets.chunk_by(|a, b| usize::from(a.lid) / TILE == usize::from(b.lid) / TILE).collect();
     let parts = tiles.par_chunks(tiles.len().div_ceil(rayon::current_num_threads()).max(4)).map(|tiles| {
-        let mut waits = Dependencies::new(&channels);
+        let mut waits = Dependencies::new(channels);
         let mut rows = vec![[NO_ROUTE; TILE]; channels.switches.len()];
         let delivered = tiles.iter().all(|targets| {
             let first = usize::from(targets[0].lid) / TILE * TILE;
@@ -38,7 +62,7 @@ pub fn is_sound(topology: &Topology, tables: &Tables, multicast: &MulticastTree)
                 row.fill(NO_ROUTE);
                 mad::layout::copy_prefix(row, tables.table(switch).get(first..).unwrap_or_default());
             }
-            (0..rows.len()).all(|switch| check(&channels, &rows, switch, targets, &mut waits))
+            (0..rows.len()).all(|switch| check(channels, &rows, switch, targets, &mut waits))
         });
         delivered.then_some(waits)
     });
@@ -46,12 +70,9 @@ pub fn is_sound(topology: &Topology, tables: &Tables, multicast: &MulticastTree)
         all.add_all(&part);
         Some(all)
     };
-    let Some(mut waits) = parts.try_reduce_with(joined).unwrap_or_else(|| Some(Dependencies::new(&channels))) else {
-        return false;
-    };
-    waits.keep_those_between_switches(&channels);
-    waits.add_tree(&channels, topology, multicast);
-    waits.cycle(&channels).is_none()
+    let mut waits = parts.try_reduce_with(joined).unwrap_or_else(|| Some(Dependencies::new(channels)))?;
+    waits.keep_those_between_switches(channels);
+    Some(waits)
 }
 
 /// Hosts that are cabled back to back need no table, and have no targets.
