@@ -178,6 +178,37 @@ fn joined_subnets_keep_the_configured_master_or_else_one_of_the_two() {
 }
 
 #[test]
+fn a_manager_that_lacks_the_m_key_shows_itself_inactive_and_refuses_a_handover() {
+    const HANDOVER: u32 = 1;
+    for level in 1..=2 {
+        let fabric = Fabric::new(SMALL);
+        let master = fabric.start("host-1", &format!("m_key 9\nm_key_protection_level {level}"));
+        let _keyless = fabric.start("host-8", "sm_priority 15");
+        fabric.pass(30);
+        let mut observer = fabric.observe(9);
+        let port = observer.at("host-8", 1);
+        assert_eq!(observer.get::<SmInfo>(port, 0).state(), Inactive as u8, "level {level}");
+        let sender = SmInfo::default().with_sm_key(1).with_state(Master as u8);
+        assert_ne!(observer.ask(method::SET, port, HANDOVER, sender).unwrap().status(), 0, "level {level}");
+        fabric.pass(30);
+        assert_eq!((master.role(), fabric.log().matches("Entering MASTER").count()), (Master, 1));
+    }
+}
+
+#[test]
+fn an_unconfigured_master_waits_to_step_down_for_a_slow_starter_with_another_key() {
+    let fabric = Fabric::new(SMALL);
+    fabric.command("Delay 2");
+    let mut policy = sm::Policy { unconfigured: true, ..Default::default() };
+    policy.config.sweep_interval = 0;
+    let ours = fabric.spawn(fabric.open("host-1"), sm::Setup { policy, ..fabric.setup("host-1", "", false) });
+    fabric.pass(5);
+    let configured = fabric.start("host-8", "sm_key 0x77\nmax_wire_smps 1");
+    fabric.pass(10);
+    assert_eq!((ours.role(), configured.role()), (Standby, Master), "{}", fabric.log());
+}
+
+#[test]
 fn once_leaves_a_running_master_in_charge() {
     let fabric = Fabric::new(SMALL);
     let _master = fabric.start("host-8", "sm_priority 1");

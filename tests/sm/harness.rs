@@ -206,7 +206,7 @@ impl Fabric {
 pub struct Observer {
     port: Box<dyn MadPort>,
     pub found: Discovered,
-    m_key: u64,
+    pub m_key: u64,
 }
 
 impl Observer {
@@ -235,16 +235,22 @@ pub struct Watched<P, F> {
     watcher: F,
     dead: bool,
     refused: Box<dyn Fn(&Packet) -> bool + Send>,
+    quirk: Box<dyn FnMut(Packet) -> Packet + Send>,
 }
 
 impl<P: MadPort, F: FnMut(&Packet) -> bool + Send> Watched<P, F> {
     pub fn new(port: P, watcher: F) -> Self {
-        Self { port, watcher, dead: false, refused: Box::new(|_| false) }
+        Self { port, watcher, dead: false, refused: Box::new(|_| false), quirk: Box::new(|answer| answer) }
     }
 
     /// The chosen Sets go out with a class version that every node refuses.
     pub fn refusing(self, refused: impl Fn(&Packet) -> bool + Send + 'static) -> Self {
         Self { refused: Box::new(refused), ..self }
+    }
+
+    /// Each answer to a directed SMP passes through `quirk`, for devices that the simulator does not have.
+    pub fn answering(self, quirk: impl FnMut(Packet) -> Packet + Send + 'static) -> Self {
+        Self { quirk: Box::new(quirk), ..self }
     }
 
     fn alive(&mut self) -> Result<&mut P, PortError> {
@@ -280,7 +286,11 @@ impl<P: MadPort, F: FnMut(&Packet) -> bool + Send> MadPort for Watched<P, F> {
     }
 
     fn receive(&mut self, message: &mut mad::Message, deadline: mad::Time) -> Result<bool, PortError> {
-        self.alive()?.receive(message, deadline)
+        let received = self.alive()?.receive(message, deadline)?;
+        if received && !message.timed_out && message.packet().is_directed() && message.packet().is_response() {
+            message.bytes = (self.quirk)(message.packet()).0.into();
+        }
+        Ok(received)
     }
 
     fn set_is_sm(&mut self, is_sm: bool) -> Result<(), PortError> {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use fabric::PortId;
+use mad::attr::{PortInfo, SmInfo};
 use mad::sa::{Gid, McMemberRecord, join_state};
 use mad::{Address, Pipeline, method};
 use sm::partitions::NO_PARTITIONS;
@@ -115,7 +116,7 @@ fn a_host_that_brings_keys_from_elsewhere_does_not_partition_the_subnet() {
 }
 
 #[test]
-fn without_any_setting_ports_keep_their_m_keys() {
+fn without_the_m_key_setting_ports_keep_their_m_keys() {
     for level in 0..3 {
         let fabric = Fabric::up(&format!("m_key 0x77\nm_key_lease_period 9\nm_key_protection_level {level}"));
         let held = || {
@@ -126,9 +127,87 @@ fn without_any_setting_ports_keep_their_m_keys() {
         fabric.bounce(r#""host-3""#);
         assert!(fabric.once_with(Policy::default()).is_up(), "{}", fabric.log());
         assert_eq!(held(), [(0x77, level, 9); 2]);
+        fabric.bring_up("sweep_interval 5");
+        assert_eq!(held(), [(0x77, level, 9); 2]);
         fabric.assert_logged("ports have an M_Key and no configuration gives one");
         fabric.bring_up("m_key 0");
         assert_eq!(held(), [(0, 0, 0); 2]);
+    }
+}
+
+#[test]
+fn deleting_m_key_from_a_file_that_keeps_other_settings_removes_the_key() {
+    let fabric = Fabric::new(SMALL);
+    let manager = fabric.start("host-1", "m_key 0x77");
+    for (next, m_key) in [(Policy::default(), 0x77), (policy("m_key 0x78"), 0x78), (policy("sweep_interval 5"), 0)] {
+        manager.control.reload(next);
+        fabric.pass(1);
+        assert_eq!(fabric.info("host-3", 1).m_key(), m_key);
+    }
+}
+
+#[test]
+fn kept_m_keys_outlast_their_lease_and_guard_sm_info() {
+    const DISCOVER: u32 = 5;
+    for level in 0..3 {
+        let fabric = Fabric::up(&format!("m_key 0x77\nm_key_lease_period 9\nm_key_protection_level {level}"));
+        let _manager = fabric.start("host-1", "sweep_interval 0");
+        let mut observer = fabric.observe(0x77);
+        let (host, manager) = (observer.at("host-3", 1), observer.at("host-1", 1));
+        observer.m_key = 0;
+        assert_eq!(observer.ask(method::SET, host, 1, PortInfo::default()), None);
+        let master = SmInfo::default().with_sm_key(1).with_state(Role::Master as u8);
+        assert_eq!(observer.ask(method::SET, manager, DISCOVER, master), None, "level {level}");
+        fabric.pass(20);
+        observer.m_key = 0x77;
+        assert_eq!(observer.get::<PortInfo>(host, 1).m_key_protect_bits(), level);
+    }
+}
+
+#[test]
+fn partitions_stay_when_every_link_has_been_down_and_no_lid_is_remembered() {
+    for hosts_are_late in [false, true] {
+        let fabric = Fabric::new(SMALL);
+        fabric.bring_up(&tenants(&fabric));
+        let hosts = |verb| (2..=8).for_each(|host| fabric.command(&format!("{verb} \"host-{host}\"")));
+        hosts("Unlink");
+        for switch in ["leaf-1", "leaf-2", "leaf-3", "leaf-4", "spine-1", "spine-2"] {
+            fabric.command(&format!("Reboot \"{switch}\""));
+        }
+        if !hosts_are_late {
+            hosts("ReLink");
+        }
+        fabric.pass(1);
+        let _manager = fabric.spawn(fabric.open("host-1"), fabric.setup("a new disk", "", false));
+        fabric.pass(1);
+        if hosts_are_late {
+            hosts("ReLink");
+        }
+        fabric.pass(2);
+        fabric.assert_sound();
+        assert_eq!(keys_of(&fabric, "host-3"), [[0x7fff, 0x8011]; 2]);
+        assert_eq!(
+            (keys_of(&fabric, "host-4"), keys_of(&fabric, "host-8")),
+            ([0x7fff; 2].map(|key| vec![key]), [0xffff; 2].map(|key| vec![key]))
+        );
+    }
+}
+
+#[test]
+fn ports_that_came_before_the_partitions_were_found_become_limited_members() {
+    let fabric = Fabric::new(SMALL);
+    fabric.bring_up(&tenants(&fabric));
+    for command in [r#"Unlink "leaf-1"[3]"#, r#"Unlink "leaf-1"[4]"#, r#"Reboot "leaf-1""#, r#"Reboot "host-2""#] {
+        fabric.command(command);
+    }
+    fabric.pass(1);
+    let _manager = fabric.start("host-1", "");
+    assert_eq!(keys_of(&fabric, "host-2"), [[0xffff]; 2]);
+    fabric.command(r#"ReLink "leaf-1""#);
+    fabric.pass(2);
+    fabric.assert_sound();
+    for (host, key) in [("host-2", 0x7fff), ("host-1", 0xffff), ("host-8", 0xffff)] {
+        assert_eq!(keys_of(&fabric, host), [[key]; 2], "{host}");
     }
 }
 

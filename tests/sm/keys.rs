@@ -67,7 +67,7 @@ fn the_m_key_protects_ports_and_can_be_changed() {
         }
         fabric.bring_up(&config(0xdef));
         assert_eq!((fabric.info("host-5", 1).m_key(), fabric.info("leaf-2", 0).m_key()), (0xdef, 0xdef));
-        fabric.bring_up("");
+        fabric.bring_up("m_key 0");
         assert_eq!((fabric.info("host-5", 1).m_key(), fabric.sim.statistics().links_dropped), (0, 0));
     }
 }

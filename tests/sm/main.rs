@@ -11,6 +11,7 @@ mod flags;
 mod harness;
 mod isolation;
 mod keys;
+mod multicast;
 mod qos;
 mod quirks;
 mod repair;

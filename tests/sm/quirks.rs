@@ -1,6 +1,6 @@
 //! Devices that refuse what they announce, or that someone has left in an odd state.
 
-use mad::attr::{NodeInfo, PKeyTable, SlToVlTable, SwitchInfo, VlArbitrationTable};
+use mad::attr::{LinearForwardingTable, NodeInfo, PKeyTable, SlToVlTable, SwitchInfo, VlArbitrationTable};
 use mad::{Attribute, Packet, method, physical_state};
 
 use crate::harness::{Fabric, SMALL, Watched};
@@ -51,6 +51,41 @@ fn a_device_that_never_answers_a_qos_write_still_comes_up() {
         fabric.assert_sound();
         assert_eq!(fabric.log().matches("keeps its own QoS tables").count(), if is_up { 2 } else { 0 });
     }
+}
+
+#[test]
+fn qos_writes_that_go_unanswered_now_and_then_are_always_repeated() {
+    let fabric = Fabric::new(SMALL);
+    let lose = |percent| format!("Error \"spine-1\" {percent} {}", VlArbitrationTable::ID);
+    let (sim, cure, mut has_written) = (fabric.sim.clone(), lose(0), false);
+    // The loss ends when the sweep after it begins.
+    let port = Watched::new(fabric.open("host-1"), move |smp: &Packet| {
+        has_written |= smp.attribute() == VlArbitrationTable::ID;
+        let begins = smp.attribute() == NodeInfo::ID && smp.hop_count() == 0;
+        !(begins && std::mem::take(&mut has_written)) || sim.command(&cure).is_ok()
+    });
+    fabric.command(&lose(100));
+    let _manager = fabric.spawn(port, fabric.setup("host-1", "", false));
+    fabric.pass(30);
+    let lost = fabric.sim.statistics().lost;
+    fabric.command(&lose(100));
+    fabric.bounce(r#""spine-1"[2]"#);
+    fabric.pass(30);
+    assert!(lost > 0 && fabric.sim.statistics().lost > lost);
+    assert!(!fabric.log().contains("keeps its own QoS tables"), "{}", fabric.log());
+}
+
+#[test]
+fn a_linear_fdb_top_that_is_no_unicast_lid_counts_as_zero() {
+    let fabric = Fabric::new(SMALL);
+    let port = Watched::new(fabric.open("host-1"), |_: &Packet| true).answering(|answer| {
+        let info: SwitchInfo = answer.payload();
+        let is_unset = answer.attribute() == SwitchInfo::ID && info.linear_fdb_top() == 0;
+        if is_unset { answer.with_payload(&info.with_linear_fdb_top(0xffff)) } else { answer }
+    });
+    assert!(fabric.spawn(port, fabric.setup("host-1", "", true)).program.join().unwrap().is_up());
+    fabric.assert_sound();
+    assert_eq!(fabric.sim.statistics().gets.get(&LinearForwardingTable::ID), None);
 }
 
 #[test]

@@ -1,9 +1,8 @@
 //! Routes stay through reloads, restarts and failovers, and no write makes a forwarding loop.
 
 use fabric::PortId;
-use mad::attr::{LinearForwardingTable, MulticastForwardingTable, SwitchInfo};
-use mad::sa::{Gid, McMemberRecord, join_state};
-use mad::{Address, Attribute, MadPort, Packet, Pipeline, method};
+use mad::attr::{LinearForwardingTable, NodeInfo, SwitchInfo};
+use mad::{Attribute, MadPort, Packet, method, status};
 
 use crate::harness::{Fabric, Manager, SMALL, Watched, policy};
 
@@ -113,17 +112,109 @@ fn a_switch_without_tables_has_none_read() {
     assert_eq!(fabric.sim.statistics().gets.get(&LinearForwardingTable::ID), None);
 }
 
+#[test]
+fn routes_stay_when_most_of_the_fabric_comes_into_reach_after_a_start() {
+    for reboots in [false, true] {
+        let (fabric, manager) = after_a_repair();
+        let (mut tables, leaf) = (fabric.tables(), fabric.sim.find("leaf-1").unwrap());
+        drop(manager);
+        (5..=8).for_each(|port| fabric.command(&format!("Unlink \"leaf-1\"[{port}]")));
+        if reboots {
+            fabric.command(r#"Reboot "leaf-1""#);
+        }
+        let _manager = fabric.start("host-1", "");
+        fabric.command(r#"ReLink "leaf-1""#);
+        fabric.pass(5);
+        fabric.assert_sound();
+        // The leaf has lost its own entries.
+        tables.set_table(leaf, Vec::new());
+        assert_eq!(fabric.moved_since(&tables), 0, "{}", fabric.log());
+    }
+}
+
+#[test]
+fn hosts_that_are_cabled_back_to_back_restart_without_a_warning() {
+    let fabric = Fabric::new(SMALL);
+    for command in [r#"Unlink "host-1""#, r#"Unlink "host-2""#, r#"Link "host-1"[1] "host-2"[1]"#] {
+        fabric.command(command);
+    }
+    assert!(fabric.once("").is_up() && fabric.once("").is_up());
+    assert!(!fabric.log().contains("WARN"), "{}", fabric.log());
+}
+
+#[test]
+fn tables_that_cannot_be_read_at_first_are_kept_too() {
+    for (hops, refusal) in [(2, status::INVALID_VALUE), (3, status::BUSY), (5, status::INVALID_VALUE)] {
+        let (fabric, manager) = after_a_repair();
+        drop(manager);
+        let (writes, mut sweeps) = (fabric.sets::<LinearForwardingTable>(), 0);
+        let port = Watched::new(fabric.open("host-1"), |_: &Packet| true).answering(move |answer| {
+            sweeps += u32::from(answer.attribute() == NodeInfo::ID && answer.hop_count() == 0);
+            let fails = sweeps == 1 && answer.attribute() == LinearForwardingTable::ID && answer.hop_count() == hops;
+            if fails { answer.into_response(refusal) } else { answer }
+        });
+        assert!(fabric.spawn(port, fabric.setup("host-1", "", true)).program.join().unwrap().is_up());
+        fabric.assert_logged("cannot read the forwarding table");
+        assert_eq!(fabric.sets::<LinearForwardingTable>(), writes, "{hops} hops away");
+    }
+}
+
+#[test]
+fn a_switch_that_never_shows_its_table_gets_a_new_one_without_a_loop() {
+    for seed in 0..4 {
+        let fabric = Fabric::new("torus:4x3,hosts=2");
+        assert!(fabric.once("routing_engine minhop\nlmc 1").is_up());
+        scribble(&fabric, &mut fastrand::Rng::with_seed(seed));
+        let (sender, sent) = std::sync::mpsc::channel();
+        let mut guard = guard(&fabric);
+        let port = Watched::new(fabric.open("host-1"), move |smp: &Packet| {
+            let is_read = (smp.method(), smp.attribute()) == (method::GET, LinearForwardingTable::ID);
+            guard(smp) && (!is_read || smp.hop_count() != 2 || sender.send(smp.tid() as u32).is_ok())
+        });
+        let mut reads = Vec::new();
+        let port = port.answering(move |answer| {
+            reads.extend(sent.try_iter());
+            if reads.contains(&(answer.tid() as u32)) { answer.into_response(status::INVALID_VALUE) } else { answer }
+        });
+        let outcome = fabric.spawn(port, fabric.setup("a new disk", "lmc 1", true)).program.join().unwrap();
+        assert!(outcome.is_up(), "{}", fabric.log());
+        fabric.assert_sound();
+    }
+}
+
+#[test]
+fn a_top_does_not_rise_over_a_loop_that_cannot_be_blanked() {
+    let fabric = Fabric::up("");
+    let (mut observer, lid) = (fabric.observe(0), fabric.lids().into_values().max().unwrap());
+    let up = observer.at("leaf-2", 3);
+    for end in [up, observer.found.topology.peer(up).unwrap()] {
+        let switch = end.node.port(0);
+        let LinearForwardingTable(mut ports) = observer.get(switch, 0);
+        let info: SwitchInfo = observer.get(switch, 0);
+        ports[usize::from(lid)] = end.number;
+        observer.ask(method::SET, switch, 0, info.with_linear_fdb_top(lid - 1)).unwrap();
+        observer.ask(method::SET, switch, 0, LinearForwardingTable(ports)).unwrap();
+    }
+    let port = guarded(&fabric).refusing(|set| set.attribute() == LinearForwardingTable::ID);
+    assert!(!fabric.spawn(port, fabric.setup("host-1", "", true)).program.join().unwrap().is_up());
+    assert!(fabric.sim.forwarding_loops().is_empty());
+}
+
 /// A port whose manager fails if a forwarding loop has appeared since its last SMP.
 fn guarded(fabric: &Fabric) -> Watched<impl MadPort + use<>, impl FnMut(&Packet) -> bool + Send + use<>> {
+    Watched::new(fabric.open("host-1"), guard(fabric))
+}
+
+fn guard(fabric: &Fabric) -> impl FnMut(&Packet) -> bool + Send + use<> {
     let (sim, mut before) = (fabric.sim.clone(), fabric.sim.forwarding_loops());
-    Watched::new(fabric.open("host-1"), move |smp: &Packet| {
+    move |smp: &Packet| {
         if smp.method() == method::SET {
             let now = sim.forwarding_loops();
             assert!(now.is_subset(&before), "a new loop: {:?}", now.difference(&before));
             before = now;
         }
         true
-    })
+    }
 }
 
 /// Gives each switch random ports for the LIDs of two blocks, and a random top.
@@ -172,42 +263,6 @@ fn a_switch_that_refuses_its_table_makes_no_loop_either() {
         assert!(outcome.problems[0].contains("cannot write the forwarding table"), "{outcome:?}");
         assert!(fabric.sim.forwarding_loops().is_empty());
     }
-}
-
-#[test]
-fn multicast_loses_its_old_branches_before_it_gets_new_ones() {
-    let fabric = Fabric::new("torus:4x4");
-    let (sender, writes) = std::sync::mpsc::channel();
-    let port = Watched::new(fabric.open("host-1"), move |smp: &Packet| {
-        (smp.method(), smp.attribute()) != (method::SET, MulticastForwardingTable::ID) || sender.send(*smp).is_ok()
-    });
-    let manager = fabric.spawn(port, fabric.setup("host-1", "", false));
-    fabric.pass(1);
-    let topology = fabric.sim.topology();
-    for host in topology.end_ports().filter(|port| port.number != 0) {
-        let member = McMemberRecord::default()
-            .with_mgid(Gid::new(0xff12_401b_ffff_0000, 0xffff_ffff))
-            .with_port_gid(Gid::new(0xfe80 << 48, topology[host].guid))
-            .with_join_state(join_state::FULL);
-        let mask = McMemberRecord::MGID | McMemberRecord::PORT_GID | McMemberRecord::JOIN_STATE;
-        let (to, join) = (Address::qp1(fabric.info("host-1", 1).lid()), mad::sa::request(method::SET, &member, mask));
-        Pipeline::new(&mut fabric.open(&topology[host.node].id)).ask(to, join).unwrap().unwrap();
-    }
-    fabric.pass(1);
-    let mask = |write: &Packet| write.payload::<MulticastForwardingTable>().get(0);
-    let mut held: std::collections::HashMap<_, _> =
-        writes.try_iter().map(|w| (w.path().to_string(), mask(&w))).collect();
-
-    let roots = fabric.file("roots", &format!("{:#x}\n", topology[fabric.port("switch-11", 0)].guid));
-    manager.control.reload(policy(&format!("routing_engine updn\nroot_guid_file {roots}")));
-    fabric.pass(1);
-    let change = |write: Packet| {
-        let (old, new) = (held.insert(write.path().to_string(), mask(&write)).unwrap(), mask(&write));
-        (old & !new != 0, new & !old != 0)
-    };
-    let mut changes: Vec<_> = writes.try_iter().map(change).collect();
-    changes.dedup();
-    assert_eq!(changes, [(true, false), (false, true)]);
 }
 
 #[test]

@@ -61,15 +61,16 @@ pub fn ordered_writes(topology: &Topology, installed: &Tables, wanted: &Tables) 
 /// Blanks in `installed` those of the `dormant` entries that lie on a forwarding loop, and returns the writes that do so.
 ///
 /// An entry is dormant while its link is out of service, or its LID is above the top of the table. A stale one would
-/// close its loop the moment that either changes.
+/// close its loop the moment that either changes. A route into an `unread` switch may be a loop too.
 pub fn blank_loops(
     topology: &Topology,
     installed: &mut Tables,
     dormant: impl IntoIterator<Item = (NodeId, u16)>,
+    unread: impl Fn(NodeId) -> bool,
 ) -> Vec<BlockWrite> {
     let (most_hops, mut blocks) = (topology.switches().count(), BTreeSet::new());
     for (switch, lid) in dormant {
-        if installed.route(topology, switch, lid).skip(1).take(most_hops).any(|next| next == switch) {
+        if installed.route(topology, switch, lid).skip(1).take(most_hops).any(|next| next == switch || unread(next)) {
             installed.set_port(switch, lid, NO_ROUTE);
             blocks.insert((switch, lid / BLOCK_SIZE as u16));
         }

@@ -8,7 +8,7 @@ use fabric::{NodeId, PortId};
 use mad::PortState;
 use routing::{BlockWrite, Installed, NO_ROUTE, Options, Routes, Tables};
 
-use crate::subnet::Subnet;
+use crate::subnet::{Subnet, linear_fdb_top};
 
 /// What the routes of a sweep are made from.
 pub(crate) enum Basis {
@@ -45,11 +45,18 @@ pub(crate) struct RoutingJob {
     options: Options,
     basis: Basis,
     installed: Tables,
+    /// By node, whether some of its table is unknown. `installed` has no routes there.
+    unread: Vec<bool>,
 }
 
 impl RoutingJob {
     pub fn new(subnet: &Subnet, options: &Options, basis: Basis) -> Self {
-        Self { fabric: subnet.fabric.clone(), options: options.clone(), basis, installed: subnet.installed.clone() }
+        let is_unread = |(id, node): (NodeId, &fabric::Node)| {
+            let known = &subnet.nodes[id.index()];
+            node.is_switch() && (known.unicast_blocks == 0 || known.has_refused_a_read)
+        };
+        let (installed, unread) = (subnet.installed.clone(), subnet.topology().nodes().map(is_unread).collect());
+        Self { fabric: subnet.fabric.clone(), options: options.clone(), basis, installed, unread }
     }
 
     /// Routes, verifies and orders the writes. Not even a panic in an engine stops the manager.
@@ -71,9 +78,9 @@ impl RoutingJob {
 
     fn order_writes(&self, routes: Arc<Routes>) -> Routed {
         let (topology, mut installed) = (&self.fabric.topology, self.installed.clone());
-        let moved = installed.moved_entries(&routes.tables);
+        let moved = self.tables_in_effect().moved_entries(&routes.tables);
         let dormant = topology.switches().flat_map(|(id, _)| self.dormant_lids(id).map(move |lid| (id, lid)));
-        let blanking = routing::blank_loops(topology, &mut installed, dormant);
+        let blanking = routing::blank_loops(topology, &mut installed, dormant, |id| self.unread[id.index()]);
 
         let mut is_blank = vec![false; topology.len()];
         for (id, _) in topology.switches() {
@@ -83,12 +90,26 @@ impl RoutingJob {
             topology.switches().map(|(id, _)| id).filter(|id| is_blank[id.index()]).collect();
         let mut neighbours = blank_switches.iter().flat_map(|&id| topology[id].cables()).map(|(_, peer)| peer);
         // A packet could then leave a new table, follow old ones, and come back.
-        if neighbours.any(|peer| installed.table(peer.node).contains(&peer.number)) {
+        if neighbours.any(|peer| self.unread[peer.node.index()] || installed.table(peer.node).contains(&peer.number)) {
             blank_switches.clear();
         }
         blank_switches.iter().for_each(|&id| installed.share_table(id, &routes.tables, id));
         let waves = routing::ordered_writes(topology, &installed, &routes.tables);
         Routed { routes, blanking, blank_switches, waves, moved }
+    }
+
+    /// The installed tables without the entries above their tops.
+    fn tables_in_effect(&self) -> Tables {
+        let mut tables = self.installed.clone();
+        for (id, _) in self.fabric.topology.switches() {
+            let length = usize::from(linear_fdb_top(self.fabric.node(id))) + 1;
+            if let Some((below, above)) = self.installed.table(id).split_at_checked(length)
+                && above.iter().any(|&port| port != NO_ROUTE)
+            {
+                tables.set_table(id, below.to_vec());
+            }
+        }
+        tables
     }
 
     fn in_service(&self, port: PortId) -> bool {
@@ -98,7 +119,7 @@ impl RoutingJob {
 
     /// The LIDs whose entries have no effect yet: they are above the table's top, or their link is not in service.
     fn dormant_lids(&self, switch: NodeId) -> impl Iterator<Item = u16> {
-        let top = self.fabric.node(switch).switch.map_or(0, |info| info.linear_fdb_top());
+        let top = linear_fdb_top(self.fabric.node(switch));
         let mut is_idle = [false; 256];
         for (number, peer) in self.fabric.topology[switch].cables() {
             is_idle[usize::from(number)] =

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 pub(crate) use fabric::store::replace;
 
-use crate::config::number;
+use crate::config::{Config, number};
 use crate::lids::{self, Ledger};
 
 const LIDS: &str = "guid2lid";
@@ -27,6 +27,25 @@ pub(crate) struct Memory {
     pub m_keys: BTreeMap<u64, u64>,
     /// As [`routing::Options::settings`] gave them when the switches last got their tables.
     pub routing: Option<String>,
+}
+
+impl Memory {
+    /// The M_Keys to try on a port, the likeliest first.
+    pub fn m_keys_to_try(&self, config: &Config) -> Vec<u64> {
+        // Each further key lengthens the wait for a node that is really dead.
+        const MOST_KEYS: usize = 8;
+        let mut m_keys = vec![config.m_key];
+        for key in self.m_keys.values().filter(|_| config.m_key_lookup) {
+            if m_keys.len() < MOST_KEYS && !m_keys.contains(key) {
+                m_keys.push(*key);
+            }
+        }
+        // A key of 0 may get an answer too, but only the right one shows a hidden key and ends a lease.
+        if config.keeps_m_keys() {
+            m_keys.rotate_left(1);
+        }
+        m_keys
+    }
 }
 
 /// The cache folder, and what its files hold.

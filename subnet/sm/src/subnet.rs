@@ -35,15 +35,17 @@ pub(crate) struct NodeTables {
     pub routed_as: Option<NodeId>,
     /// Unicast blocks from this one on may hold anything. Those below hold what [`Subnet::installed`] says.
     pub unicast_blocks: u16,
+    /// In the last sweep the switch refused to show a unicast block that was in effect.
+    pub has_refused_a_read: bool,
     /// Multicast blocks from this one on may hold anything.
     pub multicast_blocks: u16,
     /// The most that that has been. Groups that have gone may have left something in those blocks.
     pub multicast_reach: u16,
-    /// The blocks below that which are not all zero, by block and position.
+    /// The blocks that are not all zero, by block and position. After a failed write, the branches that they may hold.
     pub multicast: BTreeMap<(u16, u8), [u16; 32]>,
     /// The last MulticastFDBTop that the switch would not take.
     pub refused_multicast_top: Option<u16>,
-    /// The sweeps in which it has not answered the write of a default QoS table.
+    /// The sweeps in a row in which it has not answered the write of a default QoS table.
     pub qos_silences: u8,
 }
 
@@ -58,6 +60,8 @@ pub struct Subnet {
     pub(crate) routes: Option<Arc<Routes>>,
     /// Whether the routes were made for this very topology.
     pub(crate) routes_are_current: bool,
+    /// The installed tables are still to be adopted: routing has failed, or some could not be read.
+    pub(crate) must_adopt: bool,
     pub(crate) installed: Tables,
     /// Set if the subnet is partitioned, and the policy has no rules: the partitions that its ports are in.
     pub(crate) found_partitions: Option<BTreeSet<u16>>,
@@ -88,6 +92,7 @@ impl Subnet {
             managers: Vec::new(),
             routes: None,
             routes_are_current: false,
+            must_adopt: false,
             by_lid: Vec::new(),
             by_guid: FxHashMap::default(),
         };
@@ -165,6 +170,7 @@ impl Subnet {
     /// `in_order` says that `earlier` was just as the present policy wants it.
     pub(crate) fn inherit(&mut self, earlier: &Self, in_order: bool) {
         self.routes.clone_from(&earlier.routes);
+        self.must_adopt = earlier.must_adopt;
         self.found_partitions.clone_from(&earlier.found_partitions);
         let (now, then) = (&self.fabric, &earlier.fabric);
         let old_ids = now.topology.counterparts(&then.topology);
@@ -182,7 +188,7 @@ impl Subnet {
                 self.installed.share_table(id, &earlier.installed, old_id);
                 continue;
             }
-            tables.qos_silences = old.qos_silences;
+            tables.has_refused_a_read = old.has_refused_a_read;
             let (ports, mut in_service) = (Arc::make_mut(&mut tables.ports), false);
             for (number, peer) in node.cables() {
                 let old_peer = then.topology.peer(old_id.port(number));
@@ -194,6 +200,9 @@ impl Subnet {
                     ports[usize::from(number)] = old.ports[usize::from(number)].clone();
                     in_service = true;
                 }
+            }
+            if in_service {
+                tables.qos_silences = old.qos_silences;
             }
             let top = |node: &NodeData| node.switch.map(|switch| switch.linear_fdb_top());
             let alone = node.cables().next().is_none();
@@ -310,6 +319,12 @@ impl Subnet {
             node.is_switch().then_some(0).into_iter().chain(cabled).map(move |n| id.port(n))
         })
     }
+}
+
+/// The highest LID that a switch forwards. Some come up with a LinearFDBTop that is no unicast LID, which counts as 0
+/// (OpenSM's osm_sw_info_rcv.c, "Bad LinearFDBTop value").
+pub(crate) fn linear_fdb_top(node: &NodeData) -> u16 {
+    node.switch.map(|info| info.linear_fdb_top()).filter(|&top| top <= fabric::LAST_UNICAST_LID).unwrap_or(0)
 }
 
 /// Whether a node has the attributes, the LIDs and the cables that it had.

@@ -144,12 +144,52 @@ fn sound_tables_that_obey_no_order_stay_while_hosts_come_and_go() {
 }
 
 #[test]
+fn sound_tables_that_obey_no_order_stay_when_one_of_two_failed_links_returns() {
+    let (whole, tables) = mesh();
+    let (kept, cables) = (adopted(&whole, &tables), trunks(&whole));
+    let mut stayed = 0;
+    for (&(first, _), &(second, _)) in cables.iter().zip(cables.iter().cycle().skip(7)) {
+        let (one_out, two_out) = (without(&whole, first), without(&without(&whole, first), second));
+        let one_failure = repaired(&one_out, &kept);
+        let returned = repaired(&one_out, &repaired(&two_out, &one_failure));
+        assert!(report(&one_out, &returned).is_sound());
+        let is_unharmed = |lid| {
+            whole.switches().all(|(id, _)| {
+                !path(&whole, &tables, id, lid).iter().any(|&port| port == first || whole.peer(port) == Some(first))
+            })
+        };
+        let keeps_the_unharmed =
+            |routes: &Routes| !moved(&whole, &tables, &routes.tables).iter().any(|&(_, lid)| is_unharmed(lid));
+        if keeps_the_unharmed(&one_failure) {
+            stayed += 1;
+            assert_eq!(moved(&whole, &one_failure.tables, &returned.tables), [], "{}", whole.port_name(first));
+        }
+    }
+    assert_ne!(stayed, 0);
+}
+
+#[test]
+fn sound_tables_that_obey_no_order_stay_when_a_link_is_added() {
+    let (mesh, tables) = mesh();
+    let torus = addressed("torus:4x4");
+    assert_eq!(moved(&mesh, &tables, &repaired(&torus, &adopted(&mesh, &tables)).tables), []);
+}
+
+#[test]
+fn entries_that_were_never_written_do_not_count_as_moved() {
+    let topology = addressed("torus:4");
+    let (routes, mut zeros) = (auto(&topology), Tables::new(&topology));
+    topology.switches().for_each(|(id, _)| zeros.set_table(id, vec![0; 64]));
+    assert_eq!(zeros.moved_entries(&routes.tables), 0);
+}
+
+#[test]
 fn a_dormant_entry_is_blanked_only_if_it_would_close_a_loop() {
     let topology = addressed("torus:4");
     let ((a, b), mut tables) = (trunks(&topology)[0], auto(&topology).tables);
     tables.set_port(a.node, 100, a.number);
     tables.set_port(b.node, 100, b.number);
-    let writes = blank_loops(&topology, &mut tables, (0..=100).map(|lid| (a.node, lid)));
+    let writes = blank_loops(&topology, &mut tables, (0..=100).map(|lid| (a.node, lid)), |_| false);
     assert_eq!(Vec::from_iter(writes.iter().map(|write| (write.switch, write.block))), [(a.node, 1)]);
     assert_eq!((tables.port(a.node, 100), tables.port(b.node, 100)), (NO_ROUTE, b.number));
 }

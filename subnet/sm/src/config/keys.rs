@@ -202,6 +202,8 @@ keys! {
     pub qos_keys: [QosKeys; 5],
     /// Leave SL-to-VL and arbitration tables as they are (`--keep-qos`).
     pub keep_qos: bool,
+    /// Whether `m_key` was given, be it as 0.
+    pub has_m_key: bool,
     /// The file that gave the settings.
     pub source: Source,
 }

@@ -161,6 +161,7 @@ impl Config {
             Err(expected) => Err(Refusal::BadValue { key, value, expected }),
             Ok(()) => {
                 *self = changed;
+                self.has_m_key |= key == "m_key";
                 Ok(Effect::Honoured)
             }
         }
@@ -186,14 +187,22 @@ impl Config {
     /// The text of a file that gives these settings, here and in OpenSM.
     pub fn to_text(&self) -> String {
         self.keys().iter().fold(String::new(), |mut text, (key, help, value)| {
-            let _ = write!(text, "# {help}\n{}\n\n", statement(key, value));
+            // As a setting, the default of 0 would remove the ports' keys.
+            let unset = if key == "m_key" && self.keeps_m_keys() { "# " } else { "" };
+            let _ = write!(text, "# {help}\n{unset}{}\n\n", statement(key, value));
             text
         })
     }
 
     /// Whether nothing says which M_Key the ports are to have.
     pub(crate) fn keeps_m_keys(&self) -> bool {
-        !self.source.has_settings && self.m_key == 0
+        !self.has_m_key && self.m_key == 0
+    }
+
+    /// Prepares a reloaded configuration to replace `old`. Deleting `m_key` from a file that keeps other settings is an
+    /// edit, and removes the key.
+    pub(crate) fn replace(&mut self, old: &Self) {
+        self.has_m_key |= self.source.has_settings && !old.keeps_m_keys();
     }
 
     pub(crate) fn enforcement(&self) -> Enforcement {

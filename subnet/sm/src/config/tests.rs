@@ -75,6 +75,15 @@ fn a_text_with_outer_spaces_or_quotes_is_written_so_that_it_reads_back() {
 }
 
 #[test]
+fn only_m_key_itself_sets_the_ports_keys_also_in_a_written_file() {
+    for (text, keeps) in [("", true), ("lmc 1", true), ("m_key (null)", true), ("m_key 0", false), ("M_KEY 5", false)] {
+        let config = parse(text).unwrap().0;
+        let written = parse(&config.to_text()).unwrap().0;
+        assert_eq!([config.keeps_m_keys(), written.keeps_m_keys()], [keeps; 2], "{text}");
+    }
+}
+
+#[test]
 fn a_file_has_settings_once_it_has_any_key() {
     let has_settings = |text| parse(text).unwrap().0.source.has_settings;
     assert_eq!(["", "# m_key 1\n", "m_key 0", "perfmgr TRUE"].map(has_settings), [false, false, true, true]);

@@ -40,9 +40,12 @@ pub(super) fn is_in_service(fabric: &Discovered, port: PortId) -> bool {
 /// The end ports that are new to the subnet or have been reset. One whose link has only bounced still holds its LID
 /// and its manager's.
 pub(super) fn newcomers(fabric: &Discovered, memory: &Memory) -> FxHashSet<PortId> {
+    // While no other host is in service, those that have had a manager are all that shows what the subnet was.
+    let mut other_hosts = fabric.topology.end_ports().filter(|&port| port.number != 0 && port != fabric.origin);
+    let is_down = !other_hosts.any(|port| is_in_service(fabric, port));
     let has_returned = |port| {
         let is_ours = |data: &PortData| memory.lids.get(&data.guid).is_some_and(|lids| lids.0 == data.info.lid());
-        fabric.port(port).is_some_and(|data| data.info.sm_lid() != 0 && is_ours(data))
+        fabric.port(port).is_some_and(|data| data.info.sm_lid() != 0 && (is_down || is_ours(data)))
     };
     fabric.topology.end_ports().filter(|&port| !is_in_service(fabric, port) && !has_returned(port)).collect()
 }

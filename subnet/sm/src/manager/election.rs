@@ -1,6 +1,8 @@
 //! Who is master: SMInfo, standing by, handing over and taking over.
 //!
-//! The rules are OpenSM's (osm_sminfo_rcv.c, osm_sm_state_mgr.c), so that either can face the other.
+//! Among configured managers with one SM_Key the rules are OpenSM's (osm_sminfo_rcv.c, osm_sm_state_mgr.c), so the two
+//! can share a subnet. Ours holds back in three more cases: it is unconfigured, it has the default SM_Key and another
+//! manager does not, or it lacks the subnet's M_Key.
 
 use std::time::Duration;
 
@@ -30,7 +32,7 @@ pub(super) struct Watched {
     missed: u32,
     /// The polls between surveys of the subnet, and how many of them are left.
     survey: (u32, u32),
-    /// It has no SM_Key, and so would take us for a standby to hand over to, though we refuse its commands.
+    /// It shows no SM_Key: it has none, or hides it because we lack the M_Key. Either way it may try to hand over.
     is_keyless_stranger: bool,
 }
 
@@ -52,8 +54,15 @@ impl Manager {
         [0, other.info.sm_key()].contains(&self.policy.config.sm_key)
     }
 
-    /// The manager with another SM_Key that we are to stay out for. Whoever gave it a key meant it to run the subnet,
-    /// and nobody gave us ours. But a master stays, unless it only stood in for that manager, or nobody asked for it.
+    /// Whether we leave the subnet to this manager, whose SM_Key is not ours. A site that has set a key means that
+    /// manager to run the subnet, so one with the default key yields. As master it yields only if it is unconfigured,
+    /// or took over while that manager was out of reach.
+    fn yields_to(&self, stranger: Standing) -> bool {
+        self.policy.config.sm_key == Config::default().sm_key
+            && (self.role != Role::Master || self.policy.unconfigured || self.deferred_to == Some(stranger.guid()))
+    }
+
+    /// The best of the managers with another SM_Key that we yield to now. A master steps down only for a master.
     fn stranger_to_defer_to(&mut self, fabric: &Discovered, strangers: &[(PortId, Standing)]) -> Option<PortId> {
         let has_stopped = |guid| {
             fabric
@@ -63,13 +72,10 @@ impl Manager {
         };
         self.deferred_to.take_if(|guid| has_stopped(*guid));
         let counts = |other: Standing| match self.role {
-            Role::Master => {
-                other.is(Role::Master) && (self.policy.unconfigured || self.deferred_to == Some(other.guid()))
-            }
+            Role::Master => other.is(Role::Master),
             _ => !other.is(Role::Inactive),
         };
-        let has_default_key = self.policy.config.sm_key == Config::default().sm_key;
-        let candidates = strangers.iter().filter(|&&(_, other)| has_default_key && counts(other));
+        let candidates = strangers.iter().filter(|&&(_, other)| self.yields_to(other) && counts(other));
         candidates.max_by_key(|(_, other)| (other.is(Role::Master), other.rank())).map(|&(port, _)| port)
     }
 
@@ -150,8 +156,9 @@ impl Manager {
             tracing::warn!("another master has written to {}, so the whole subnet is programmed again", name(port));
             return self.enter(Role::Master, now);
         }
-        if starting.is_some() {
-            // It will be a standby soon, and no trap says when.
+        let will_displace_us = |&(_, other): &(PortId, Standing)| other.is(Role::Discovering) && self.yields_to(other);
+        if starting.is_some() || strangers.iter().any(will_displace_us) {
+            // It will be a standby or a master soon, and no trap says when.
             self.sweep_by(now + Duration::from_secs(1));
         }
         let others = others.into_iter().map(|(port, other)| (port, other.info)).collect();
@@ -292,22 +299,41 @@ impl Manager {
         }
     }
 
+    /// The M_Key and the protection level that guard our SMInfo: the configured ones, or those that our port keeps.
+    fn local_m_key(&self) -> (u64, u8) {
+        let config = &self.policy.config;
+        match self.local_port.filter(|_| config.keeps_m_keys()) {
+            Some(info) => (info.m_key(), info.m_key_protect_bits()),
+            None => (config.m_key, config.m_key_protection_level),
+        }
+    }
+
+    /// Whether the subnet seems to have this M_Key, which a request carries, and we do not. As master we could then
+    /// write nothing.
+    fn lacks_m_key(&self, m_key: u64) -> bool {
+        let is_hidden = self.local_port.is_none_or(|info| info.m_key() == 0 && info.m_key_protect_bits() != 0);
+        is_hidden && m_key != 0 && !self.memory.m_keys_to_try(&self.policy.config).contains(&m_key)
+    }
+
     pub(super) fn serve_sm_info(&mut self, now: Time, from: Address, request: Packet) {
         // The port's agent passes SMInfo on unchecked, so its M_Key is ours to check.
-        let config = &self.policy.config;
-        let wrong_key = config.m_key != 0 && request.m_key() != config.m_key;
+        let (m_key, protection) = self.local_m_key();
+        let wrong_key = m_key != 0 && request.m_key() != m_key;
         let is_set = request.method() == method::SET;
-        if wrong_key && (is_set || config.m_key_protection_level > 1) {
+        if wrong_key && (is_set || protection > 1) {
             return;
         }
         let (theirs, mut ours) = (Standing::read(&request), self.standing());
-        if self.watched.as_ref().is_some_and(|watched| watched.is_keyless_stranger) {
+        let cannot_take_over =
+            self.lacks_m_key(request.m_key()) || self.watched.as_ref().is_some_and(|it| it.is_keyless_stranger);
+        if cannot_take_over {
             ours = ours.as_if(Role::Inactive);
         }
-        if wrong_key && config.m_key_protection_level == 1 || is_set && !self.shares_our_key(theirs) {
+        if wrong_key && protection == 1 || is_set && !self.shares_our_key(theirs) {
             ours.info.set_sm_key(0);
         }
-        let obeyed = !is_set || self.obey(now, request.modifier(), theirs);
+        let is_refused = cannot_take_over && request.modifier() == HANDOVER;
+        let obeyed = !is_set || !is_refused && self.obey(now, request.modifier(), theirs);
         let status = if obeyed { 0 } else { status::INVALID_VALUE };
         // Ahead of whatever obeying has queued.
         let response = ours.written_into(request.into_response(status));
@@ -323,8 +349,10 @@ impl Manager {
         } else if !sender.is(Role::Master) {
             return false;
         }
+        // An unconfigured manager takes a handover only when two such masters meet, and one of them must go.
+        let accepts_handover = !self.policy.unconfigured || sender.unconfigured && self.role == Role::Master;
         match (self.role, command) {
-            (_, HANDOVER) if self.policy.unconfigured && !(sender.unconfigured && self.role == Role::Master) => {
+            (_, HANDOVER) if !accepts_handover => {
                 // OpenSM steps down all the same. A sweep finds it, and hands the subnet back.
                 if self.role == Role::Master {
                     self.enter(Role::Master, now);

@@ -21,7 +21,7 @@ use std::time::Duration;
 use election::Watched;
 use errands::Errands;
 use fabric::discovery::{Experience, Pace};
-use mad::attr::{Notice, SmInfo};
+use mad::attr::{Notice, PortInfo, SmInfo};
 use mad::{Address, Attribute, Message, Packet, Patience, Time, class, method, status};
 use rustc_hash::FxHashSet;
 use sweep::{Activity, Cost, Depth};
@@ -63,6 +63,8 @@ pub(crate) struct Manager {
     next_policy: Option<Policy>,
     guid: u64,
     role: Role,
+    /// Of the manager's port, as the last discovery read it.
+    local_port: Option<PortInfo>,
     memory: Memory,
     sa: Sa,
     /// Only a master has one.
@@ -92,6 +94,8 @@ pub(crate) struct Manager {
     newly_master: bool,
     /// The GUIDs of ports that may not have heard that.
     uninformed: FxHashSet<u64>,
+    /// The GUIDs of new ports that were made full members only because no partition had been found yet.
+    provisional_members: FxHashSet<u64>,
     lids_given: bool,
     progress: Progress,
     /// Managers with another SM_Key that have been logged.
@@ -119,6 +123,7 @@ impl Manager {
             next_policy: None,
             guid,
             role: Role::Discovering,
+            local_port: None,
             memory,
             subnet: None,
             activity: Activity::Idle,
@@ -137,6 +142,7 @@ impl Manager {
             suspects: FxHashSet::default(),
             newly_master: false,
             uninformed: FxHashSet::default(),
+            provisional_members: FxHashSet::default(),
             lids_given: false,
             progress: Progress::default(),
             strangers: FxHashSet::default(),
@@ -158,7 +164,8 @@ impl Manager {
     }
 
     /// Applies a policy, after the present sweep, and checks the whole subnet against it.
-    pub fn reload(&mut self, policy: Policy) {
+    pub fn reload(&mut self, mut policy: Policy) {
+        policy.config.replace(&self.next_policy.as_ref().unwrap_or(&self.policy).config);
         self.next_policy = Some(policy);
     }
 
@@ -274,6 +281,10 @@ impl Manager {
         if self.role == Role::Standby && role != Role::Standby && self.policy.config.honor_guid2lid_file {
             self.actions.push_back(Action::Recall);
         }
+        if role == Role::Standby {
+            // Memberships are the other master's to decide now.
+            self.provisional_members.clear();
+        }
         self.role = role;
         self.reroute_asked |= std::mem::take(&mut self.rerouting);
         self.refuse_reroute_unless_master();
@@ -299,15 +310,8 @@ fn patience(policy: &Policy) -> Patience {
 }
 
 fn pace(policy: &Policy, memory: &Memory) -> Pace {
-    // Each further key lengthens the wait for a node that is really dead.
-    const MOST_KEYS: usize = 8;
     let config = &policy.config;
-    let mut m_keys = vec![config.m_key];
-    for key in memory.m_keys.values().filter(|_| config.m_key_lookup) {
-        if m_keys.len() < MOST_KEYS && !m_keys.contains(key) {
-            m_keys.push(*key);
-        }
-    }
+    let m_keys = memory.m_keys_to_try(config);
     let long_timeout = Duration::from_millis(config.long_transaction_timeout.into());
     Pace { window: config.max_wire_smps as usize, patience: patience(policy), long_timeout, m_keys, ..Pace::default() }
 }

@@ -7,13 +7,15 @@ use fabric::PortId;
 use fabric::discovery::{self, Discovered, Discovery, Earlier};
 use mad::attr::{GuidInfo, SmInfo, SwitchInfo};
 use mad::{Attribute, Layout, Packet, Patience, PortState, Time};
+use routing::Routes;
+use rustc_hash::FxHashSet;
 
 use super::canvass::Canvass;
 use super::verdict::FIRST_RETRY;
 use super::{Action, Manager, addresses, remarks};
 use crate::job::{Basis, Routed, RoutingJob};
 use crate::outcome::{Outcome, Role};
-use crate::program::{Context, Need, Program};
+use crate::program::{Context, Members, Need, Program};
 use crate::strays::Undone;
 use crate::subnet::Subnet;
 
@@ -221,6 +223,7 @@ impl Manager {
                 return self.conclude(now, Outcome { local_guid, role, problems, ..Outcome::default() });
             }
         };
+        self.local_port = fabric.port(fabric.origin).map(|data| data.info);
         if fabric.origin.number != 0 && fabric.topology.peer(fabric.origin).is_none() {
             self.enter(Role::Discovering, now);
             self.next_sweep = now + LINK_POLL;
@@ -289,8 +292,10 @@ impl Manager {
         }
         let is_as_routed = earlier.is_some_and(|old| old.routes_are_current && old.topology() == subnet.topology());
         let basis = self.basis_of_routes(&subnet, is_as_routed);
+        subnet.must_adopt = matches!(basis, Basis::Installed);
         let (pace, channel) = self.new_channel();
-        let program = Program::whole(&subnet, reregister, newcomers, pace, channel);
+        let members = Members { provisional: self.provisional_members(&subnet, &newcomers), newcomers };
+        let program = Program::whole(&subnet, reregister, members, pace, channel);
         self.subnet = Some(subnet);
         let rerouted = !matches!(basis, Basis::Current(_));
         let programming =
@@ -302,10 +307,19 @@ impl Manager {
     fn basis_of_routes(&self, subnet: &Subnet, is_as_routed: bool) -> Basis {
         let options = &self.policy.routing;
         let is_serving = |port: PortId| port.number != 0 && subnet.state(port) == PortState::Active;
+        // Such a switch was out of reach when the routes were made, and its own routes are in use.
+        let has_found_more = |routes: &Routes| {
+            let mut switches = subnet.topology().switches();
+            switches.any(|(id, node)| !routes.knows(node.guid) && addresses::is_in_service(&subnet.fabric, id.port(0)))
+        };
         match subnet.routes.clone() {
             _ if self.rerouting => Basis::Nothing,
+            Some(routes) if routes.follow(options) && (subnet.must_adopt || has_found_more(&routes)) => {
+                Basis::Installed
+            }
             Some(routes) if is_as_routed && routes.follow(options) => Basis::Current(routes),
             Some(routes) => Basis::Earlier(routes),
+            None if subnet.topology().switches().next().is_none() => Basis::Nothing,
             None if !subnet.topology().end_ports().any(is_serving) => Basis::Nothing,
             None if self.memory.routing.as_ref().is_some_and(|last| *last != options.settings()) => {
                 tracing::info!("the routing settings differ from those of the last run, so routes are made afresh");
@@ -313,6 +327,17 @@ impl Manager {
             }
             None => Basis::Installed,
         }
+    }
+
+    /// Adds this sweep's new ports to the provisional members, and returns those of them all that are present.
+    fn provisional_members(&mut self, subnet: &Subnet, newcomers: &FxHashSet<PortId>) -> Vec<PortId> {
+        if self.policy.partitions.has_rules() {
+            self.provisional_members.clear();
+        } else if subnet.found_partitions.is_none() {
+            self.provisional_members.extend(newcomers.iter().map(|&port| subnet.port_guid(port)));
+        }
+        self.provisional_members.retain(|guid| self.memory.lids.contains_key(guid));
+        self.provisional_members.iter().filter_map(|&guid| subnet.by_guid(guid)).collect()
     }
 
     /// Ports in service whose registrations the SA does not have: it is new, or it dropped them
@@ -393,6 +418,9 @@ impl Manager {
         };
         let failed = |guid: &u64| subnet.by_guid(*guid).is_some_and(|port| failures.contains_key(&port));
         self.uninformed.retain(failed);
+        if subnet.found_partitions.is_some() && failures.is_empty() {
+            self.provisional_members.retain(|&guid| subnet.by_guid(guid).is_none());
+        }
         let mut outcome = Outcome::of(&subnet.fabric, self.role);
         outcome.problems.extend(problems);
         let describe = |(port, failure)| format!("{}: {failure}", topology.port_name(port));

@@ -79,6 +79,7 @@ impl Manager {
         let lid = if from.lid == 0 { ours.unwrap_or(0) } else { from.lid };
         let sender = subnet.and_then(|subnet| subnet.fabric.port(subnet.by_lid(lid)?));
         let m_key = sender.map_or(self.policy.config.m_key, |port| port.m_key);
+        let lease = sender.map_or(self.policy.config.m_key_lease_period, |port| port.info.m_key_lease_period());
         let node = subnet.and_then(|subnet| Some(subnet.topology()[subnet.by_lid(lid)?.node].guid));
 
         // Else one host could use up everybody's share, with ever new numbers.
@@ -98,7 +99,7 @@ impl Manager {
         self.reply(Address { lid, ..from }, trap.into_response(0).with_m_key(m_key));
 
         // Reading a port with the right M_Key ends the lease that a wrong one has started.
-        let leased = number == BAD_M_KEY && self.policy.config.m_key_lease_period != 0;
+        let leased = number == BAD_M_KEY && lease != 0;
         let changed = matches!(number, LOCAL_CHANGE | SYSTEM_GUID);
         if changed || leased || number == LINK_STATE {
             self.suspects.extend(node);

@@ -16,6 +16,7 @@ use fabric::PortId;
 use fabric::discovery::{Failure, Finished, Pace, Queue};
 use mad::attr::{LinearForwardingTable, MulticastForwardingTable, PortInfo};
 use mad::{Attribute, Packet, Patience, PortState, Time, method, status};
+pub(crate) use p_keys::Members;
 pub(crate) use port::Port;
 use rustc_hash::{FxHashMap, FxHashSet};
 use task::Task;
@@ -45,6 +46,8 @@ enum Step {
     TablesOfOtherPorts,
     BlankLoops,
     Arm,
+    /// Plans the multicast writes, and clears old branches now if a link or a table's top is about to give them effect.
+    RemoveDormantBranches,
     /// Links between switches open before any route uses them.
     OpenTrunks,
     Switches,
@@ -91,8 +94,9 @@ const WHOLE: &[Stage] = &[
     Stage::Ask(Need::Routes),
     Stage::Do(Step::BlankLoops),
     Stage::Do(Step::Arm),
-    Stage::Do(Step::OpenTrunks),
     Stage::Ask(Need::Publication),
+    Stage::Do(Step::RemoveDormantBranches),
+    Stage::Do(Step::OpenTrunks),
     Stage::Do(Step::Switches),
     Stage::Do(Step::Unicast),
     Stage::Do(Step::RemoveBranches),
@@ -102,8 +106,12 @@ const WHOLE: &[Stage] = &[
     Stage::Do(Step::AskForChanges),
 ];
 
-const MULTICAST_ONLY: &[Stage] =
-    &[Stage::Do(Step::Switches), Stage::Do(Step::RemoveBranches), Stage::Do(Step::AddBranches)];
+const MULTICAST_ONLY: &[Stage] = &[
+    Stage::Do(Step::RemoveDormantBranches),
+    Stage::Do(Step::Switches),
+    Stage::Do(Step::RemoveBranches),
+    Stage::Do(Step::AddBranches),
+];
 
 /// What a program works on.
 pub(crate) struct Context<'a> {
@@ -131,8 +139,7 @@ struct Plan {
     doubtful_lanes: Vec<PortId>,
     withdrawn: Vec<PortId>,
     reregister: Vec<PortId>,
-    /// End ports that are new to the subnet, or have been reset.
-    newcomers: FxHashSet<PortId>,
+    members: Members,
     /// The switches that have got their first routes.
     new_switches: Vec<fabric::NodeId>,
     has_met_a_change: bool,
@@ -150,23 +157,19 @@ pub(crate) struct Program {
     silent: FxHashSet<fabric::NodeId>,
     /// Nodes that have refused a default QoS table.
     without_qos: FxHashSet<fabric::NodeId>,
+    /// Nodes that have taken a QoS table after a sweep in which they did not answer.
+    with_qos_again: FxHashSet<fabric::NodeId>,
     /// The queue waits until then for late copies of earlier writes to forwarding tables.
     held_until: Option<Time>,
 }
 
 impl Program {
     /// Programs everything. The ports in `reregister` are told to register with the SA again.
-    pub fn whole(
-        subnet: &Subnet,
-        reregister: Vec<PortId>,
-        newcomers: FxHashSet<PortId>,
-        pace: Pace,
-        channel: u8,
-    ) -> Self {
+    pub fn whole(subnet: &Subnet, reregister: Vec<PortId>, members: Members, pace: Pace, channel: u8) -> Self {
         let mut program = Self { stages: WHOLE, ..Self::multicast(pace, channel) };
         let topology = subnet.topology();
         program.plan.unfit.extend(topology.end_ports().filter(|&port| topology[port].lid == 0));
-        (program.plan.reregister, program.plan.newcomers) = (reregister, newcomers);
+        (program.plan.reregister, program.plan.members) = (reregister, members);
         program
     }
 
@@ -179,6 +182,7 @@ impl Program {
             failures: BTreeMap::new(),
             silent: FxHashSet::default(),
             without_qos: FxHashSet::default(),
+            with_qos_again: FxHashSet::default(),
             held_until: None,
         }
     }
@@ -204,7 +208,12 @@ impl Program {
             }
             let mut tasks = Vec::new();
             match self.stages.first() {
-                None => return Some(Need::Nothing),
+                None => {
+                    for node in self.with_qos_again.difference(&self.without_qos) {
+                        context.subnet.nodes[node.index()].qos_silences = 0;
+                    }
+                    return Some(Need::Nothing);
+                }
                 Some(Stage::Ask(Need::Routes)) => return Some(Need::Routes),
                 Some(&Stage::Ask(need)) => {
                     self.stages = &self.stages[1..];
@@ -299,6 +308,10 @@ impl Program {
                         context.subnet.doubt(switch, answer.attribute());
                         Failure::Malformed
                     }
+                    Task::LaneMap(..) | Task::Arbitration(..) => {
+                        let was_silent = context.subnet.nodes[port.node.index()].qos_silences != 0;
+                        return self.with_qos_again.extend(was_silent.then_some(port.node));
+                    }
                     _ => return,
                 }
             }
@@ -315,8 +328,11 @@ impl Program {
             (Task::LaneMap(..) | Task::Arbitration(..), Err(failure)) => {
                 return self.qos_failed(task, failure, context);
             }
-            // The block then counts as blank.
-            (Task::ReadUnicast(..), Err(Failure::Refused(_))) => return,
+            (Task::ReadUnicast(switch, block), Err(Failure::Refused(_)))
+                if self.plan.unicast.gives_up_reading(context.subnet, switch, block) =>
+            {
+                return;
+            }
             // The block is as it was, so the switch's other routes can still be relied on.
             (Task::Change(switch, _), Err(failure @ Failure::Refused(_))) if !left_a_stray => {
                 self.plan.unicast.stuck.insert(switch);

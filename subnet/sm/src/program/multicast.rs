@@ -21,24 +21,27 @@ const NO_PORTS: Masks = [0; _];
 #[derive(Default)]
 pub(super) struct Writes {
     pub top_mlid: Option<u16>,
-    removals: Vec<(BlockId, Masks)>,
+    /// What [`Task::Prune`] sends.
+    pub removals: Vec<(BlockId, Masks)>,
+    has_sent_removals: bool,
     additions: Vec<(BlockId, Masks)>,
     /// The switches that are known to hold an old branch.
     with_old_branches: FxHashSet<NodeId>,
 }
 
 impl Writes {
-    /// Takes the SA's tables as they are now; joins that come later wait for the next program.
-    pub fn start(&mut self, context: &mut Context) {
+    /// Takes the SA's tables as they are now; joins that come later wait for the next program. Tells whether some
+    /// switch has blocks whose contents are unknown.
+    pub fn start(&mut self, context: &mut Context) -> bool {
         let Context { subnet, sa, policy, .. } = context;
         let tables = sa.multicast_tables();
         let (is_fresh, mut candidates) = (tables.is_fresh(), tables.take_dirty());
         if policy.config.disable_multicast {
-            return;
+            return false;
         }
         self.top_mlid = tables.top();
         let in_use = tables.top().map_or(0, |top| top - lid::FIRST_MULTICAST + 1);
-        let mut known_blocks = FxHashMap::default();
+        let (mut known_blocks, mut has_unknown_blocks) = (FxHashMap::default(), false);
         for (switch, node) in subnet.fabric.topology.switches() {
             let capacity = subnet.fabric.node(switch).switch.map_or(0, |info| info.multicast_fdb_cap());
             let blocks = in_use.min(capacity).div_ceil(MulticastForwardingTable::ENTRIES as u16);
@@ -51,6 +54,7 @@ impl Writes {
             candidates.extend(unknown.chain(written).map(|(block, position)| BlockId { switch, block, position }));
             (held.multicast_blocks, held.multicast_reach) = (blocks, blocks);
             known_blocks.insert(switch, known);
+            has_unknown_blocks |= known < blocks;
         }
         for id @ BlockId { switch, block, position } in candidates {
             let held = &subnet.nodes[switch.index()];
@@ -71,26 +75,58 @@ impl Writes {
                 self.additions.push((id, wanted));
             }
         }
+        has_unknown_blocks
     }
 
-    pub fn remove_branches(&mut self, subnet: &mut Subnet, tasks: &mut Vec<Task>) {
-        send(&mut self.removals, subnet, tasks);
+    pub fn remove_branches(&mut self, tasks: &mut Vec<Task>) {
+        if !std::mem::replace(&mut self.has_sent_removals, true) {
+            tasks.extend((0..).zip(&self.removals).map(|(index, (id, _))| Task::Prune(id.switch, index)));
+        }
     }
 
+    /// A branch counts as gone only once the switch has answered.
+    pub fn removed(&self, subnet: &mut Subnet, index: u32) {
+        let (id, masks) = self.removals[index as usize];
+        record(subnet, id, masks);
+    }
+
+    /// Whether a switch is known to have an old branch, and has failed a write.
+    pub fn keeps_old_branches(&self, subnet: &Subnet, switch: NodeId) -> bool {
+        self.with_old_branches.contains(&switch) && has_failed(subnet, switch)
+    }
+
+    /// A branch counts as present as soon as it is sent. No new one leads to a switch that could not be cleared.
     pub fn add_branches(&mut self, subnet: &mut Subnet, tasks: &mut Vec<Task>) {
-        if self.with_old_branches.iter().all(|switch| subnet.nodes[switch.index()].multicast_blocks != 0) {
-            send(&mut self.additions, subnet, tasks);
+        if self.with_old_branches.iter().any(|&switch| has_failed(subnet, switch)) {
+            return;
+        }
+        let failed = subnet.topology().switches().filter(|&(id, _)| has_failed(subnet, id));
+        let mut barred = FxHashMap::<(NodeId, u8), u16>::default();
+        for (_, port) in failed.flat_map(|(_, node)| node.cables()) {
+            *barred.entry((port.node, port.number / 16)).or_default() |= 1 << (port.number % 16);
+        }
+        for (id @ BlockId { switch, block, position }, wanted) in self.additions.drain(..) {
+            let held = subnet.nodes[switch.index()].multicast.get(&(block, position)).copied().unwrap_or(NO_PORTS);
+            let barred = barred.get(&(switch, position)).copied().unwrap_or(0);
+            let masks = std::array::from_fn(|at| held[at] | wanted[at] & !barred);
+            if masks != held && !has_failed(subnet, switch) {
+                record(subnet, id, masks);
+                tasks.push(Task::Multicast(switch, block, position));
+            }
         }
     }
 }
 
-fn send(writes: &mut Vec<(BlockId, Masks)>, subnet: &mut Subnet, tasks: &mut Vec<Task>) {
-    for (BlockId { switch, block, position }, masks) in writes.drain(..) {
-        let held = &mut subnet.nodes[switch.index()].multicast;
-        match masks {
-            NO_PORTS => held.remove(&(block, position)),
-            _ => held.insert((block, position), masks),
-        };
-        tasks.push(Task::Multicast(switch, block, position));
-    }
+/// Whether a write has failed since [`Writes::start`].
+pub(super) fn has_failed(subnet: &Subnet, switch: NodeId) -> bool {
+    let held = &subnet.nodes[switch.index()];
+    held.multicast_blocks < held.multicast_reach
+}
+
+fn record(subnet: &mut Subnet, BlockId { switch, block, position }: BlockId, masks: Masks) {
+    let held = &mut subnet.nodes[switch.index()].multicast;
+    match masks {
+        NO_PORTS => held.remove(&(block, position)),
+        _ => held.insert((block, position), masks),
+    };
 }

@@ -15,6 +15,15 @@ use crate::Policy;
 use crate::partitions::{DEFAULT_PARTITION, FULL, Partitions, PortKeys, base, is_partitioned};
 use crate::subnet::Subnet;
 
+/// The end ports whose P_Key tables tell nothing about the subnet.
+#[derive(Default)]
+pub(crate) struct Members {
+    /// Those that are new to the subnet, or have been reset.
+    pub newcomers: FxHashSet<PortId>,
+    /// Those that came while no partition was known, and so were made full members.
+    pub provisional: Vec<PortId>,
+}
+
 pub(super) fn read(context: &Context, plan: &mut Plan, tasks: &mut Vec<Task>) {
     for (id, port) in context.ports().filter(|(id, _)| context.subnet.tables(*id).p_keys.is_none()) {
         if let Some((_, capacity)) = port.partition_member() {
@@ -26,10 +35,13 @@ pub(super) fn read(context: &Context, plan: &mut Plan, tasks: &mut Vec<Task>) {
 }
 
 pub(super) fn write(context: &mut Context, plan: &mut Plan, tasks: &mut Vec<Task>) {
+    note_partitions(context, plan);
+    if context.subnet.found_partitions.is_some() {
+        demote_provisional_members(context.subnet, plan);
+    }
     let mut read: Vec<_> = plan.keys_read.drain().collect();
     // A switch port may follow the table of its host.
     read.sort_by_key(|&(id, _)| (context.subnet.topology().end_port(id) != id, id));
-    note_partitions(context, plan, &read);
     let Context { subnet, policy, .. } = context;
     let mut shared = FxHashSet::<Arc<[u16]>>::default();
     for (id, present) in read {
@@ -63,20 +75,32 @@ pub(super) fn write(context: &mut Context, plan: &mut Plan, tasks: &mut Vec<Task
 
 /// Without rules, notes the partitions that the subnet's own ports are in. Their IPoIB goes on, since each gets a
 /// broadcast group.
-fn note_partitions(context: &mut Context, plan: &Plan, read: &[(PortId, Vec<u16>)]) {
+fn note_partitions(context: &mut Context, plan: &Plan) {
     let Context { subnet, policy, sa, .. } = context;
     if policy.partitions.has_rules() {
         subnet.found_partitions = None;
         return;
     }
     let before = subnet.found_partitions.as_ref().map(BTreeSet::len);
-    for (id, table) in read {
-        if subnet.topology().end_port(*id) == *id && !plan.newcomers.contains(id) && is_partitioned(table) {
+    for (id, table) in &plan.keys_read {
+        if subnet.topology().end_port(*id) == *id && !plan.members.newcomers.contains(id) && is_partitioned(table) {
             subnet.found_partitions.get_or_insert_default().extend(table.iter().copied().map(base));
         }
     }
     if let Some(found) = subnet.found_partitions.as_ref().filter(|found| Some(found.len()) != before) {
         Policy { partitions: Partitions::with_ipoib_in(found).into(), ..policy.clone() }.configure_sa(sa);
+    }
+}
+
+/// Treats the provisional members as the newcomers that they were, now that the subnet has turned out to be partitioned.
+fn demote_provisional_members(subnet: &Subnet, plan: &mut Plan) {
+    for port in plan.members.provisional.drain(..) {
+        plan.members.newcomers.insert(port);
+        for id in subnet.peer(port).into_iter().chain([port]) {
+            if let Some(table) = &subnet.tables(id).p_keys {
+                plan.keys_read.entry(id).or_insert_with(|| table.to_vec());
+            }
+        }
     }
 }
 
@@ -95,9 +119,9 @@ fn as_found(subnet: &Subnet, plan: &Plan, id: PortId, member: PortId, present: &
     let info = subnet.port_info(id)?;
     let filters = info.partition_enforcement_inbound() || info.partition_enforcement_outbound();
     let (mut table, count) = if member == id {
-        let is_blank = plan.newcomers.contains(&id) && !is_partitioned(present);
+        let is_blank = plan.members.newcomers.contains(&id) && !is_partitioned(present);
         (if is_blank { vec![DEFAULT_PARTITION] } else { present.to_vec() }, 0)
-    } else if filters && info.state() == PortState::Active {
+    } else if filters && info.state() == PortState::Active && !plan.members.newcomers.contains(&member) {
         (present.to_vec(), 0)
     } else if subnet.fabric.node(member.node).info.partition_cap() == 0 {
         (vec![DEFAULT_PARTITION], 0)

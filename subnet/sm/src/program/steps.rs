@@ -27,8 +27,17 @@ pub(super) fn plan(step: Step, context: &mut Context, plan: &mut Plan, tasks: &m
         Step::ConfigureSwitches => configure(context, plan, true, tasks),
         Step::ConfigurePorts => configure(context, plan, false, tasks),
         Step::TablesOfOtherPorts => lane_tables(context, plan, false, tasks),
-        Step::BlankLoops => plan.unicast.blank_loops(tasks),
+        Step::BlankLoops => plan.unicast.blank_loops(context.subnet, tasks),
         Step::Arm => change_state(context, plan, PortState::Armed, |_| true, tasks),
+        Step::RemoveDormantBranches => {
+            let subnet = &*context.subnet;
+            let opens_a_trunk = plan.unicast.top_lid.is_some()
+                && subnet.ports_to_check().any(|id| subnet.is_trunk(id) && subnet.state(id) != PortState::Active);
+            let has_unknown_blocks = plan.multicast.start(context);
+            if opens_a_trunk || has_unknown_blocks {
+                plan.multicast.remove_branches(tasks);
+            }
+        }
         Step::OpenTrunks => {
             let topology = context.subnet.topology();
             let on_switch = |port: PortId| topology[port.node].is_switch();
@@ -36,7 +45,6 @@ pub(super) fn plan(step: Step, context: &mut Context, plan: &mut Plan, tasks: &m
             change_state(context, plan, PortState::Active, trunk, tasks);
         }
         Step::Switches => {
-            plan.multicast.start(context);
             for (id, _) in context.subnet.topology().switches() {
                 let present = context.subnet.fabric.node(id).switch.unwrap_or_default();
                 if wanted_switch(context, plan, id) != present.with_port_state_change(false) {
@@ -45,7 +53,7 @@ pub(super) fn plan(step: Step, context: &mut Context, plan: &mut Plan, tasks: &m
             }
         }
         Step::Unicast => return plan.unicast.write(context.subnet, tasks),
-        Step::RemoveBranches => plan.multicast.remove_branches(context.subnet, tasks),
+        Step::RemoveBranches => plan.multicast.remove_branches(tasks),
         Step::AddBranches => plan.multicast.add_branches(context.subnet, tasks),
         Step::OpenEnds => change_state(context, plan, PortState::Active, |_| true, tasks),
         Step::Reregister => {
@@ -178,9 +186,9 @@ fn change_state(
     }
     let subnet = &*context.subnet;
     let before = if state == PortState::Armed { PortState::Init } else { PortState::Armed };
-    // A switch whose table cannot be read or written might send packets back over a new link.
-    let is_fit =
-        |id: PortId| !plan.unfit.contains(&id) && !(subnet.is_trunk(id) && plan.unicast.stuck.contains(&id.node));
+    // A switch whose tables cannot be read or written might send packets back over a new link.
+    let is_stuck = |switch| plan.unicast.stuck.contains(&switch) || plan.multicast.keeps_old_branches(subnet, switch);
+    let is_fit = |id: PortId| !(plan.unfit.contains(&id) || subnet.is_trunk(id) && is_stuck(id.node));
     let ready = |id| subnet.state(id) >= before && is_fit(id);
     for (id, port) in context.ports() {
         let due = subnet.state(id) == before && port.has_link_layer() && chosen(id);

@@ -12,7 +12,7 @@ use mad::{Attribute, Layout, Packet, PortState, lid, method};
 use super::check::Block;
 use super::port::Port;
 use super::{Context, Plan};
-use crate::subnet::Subnet;
+use crate::subnet::{Subnet, linear_fdb_top};
 
 /// Which pairs of ports one SL-to-VL table is written for.
 #[derive(Clone, Copy, Debug)]
@@ -46,6 +46,8 @@ pub(super) enum Task {
     Unicast(NodeId, u16),
     /// A write of the present wave, by its place in it.
     Change(NodeId, u32),
+    /// A multicast block without its old branches, by its place among those writes.
+    Prune(NodeId, u32),
     Multicast(NodeId, u16, u8),
     Check(NodeId, Block),
 }
@@ -68,6 +70,7 @@ impl Task {
             | Self::ReadUnicast(node, _)
             | Self::Unicast(node, _)
             | Self::Change(node, _)
+            | Self::Prune(node, _)
             | Self::Multicast(node, ..)
             | Self::Check(node, _) => node.port(0),
         }
@@ -95,7 +98,7 @@ impl Task {
             Self::Switch(_) | Self::SwitchForUnicast(_) => "set SwitchInfo",
             Self::ReadUnicast(..) => "read the forwarding table",
             Self::Unicast(..) | Self::Change(..) => "write the forwarding table",
-            Self::Multicast(..) => "write the multicast table",
+            Self::Prune(..) | Self::Multicast(..) => "write the multicast table",
             Self::Check(..) => "confirm the forwarding tables",
         }
         .into()
@@ -158,6 +161,11 @@ impl Task {
                 let write = &plan.unicast.wave[index as usize];
                 carrying(blank, write.block.into(), LinearForwardingTable(write.ports))
             }
+            Self::Prune(switch, index) => {
+                let (id, masks) = &plan.multicast.removals[index as usize];
+                let table: MulticastForwardingTable = masks.iter().copied().collect();
+                Self::Multicast(switch, id.block, id.position).packet(context, plan).with_payload(&table)
+            }
             Self::Multicast(_, block, position) => {
                 let masks = subnet.nodes[id.node.index()].multicast.get(&(block, position));
                 let table: MulticastForwardingTable = masks.into_iter().flatten().copied().collect();
@@ -213,6 +221,7 @@ impl Task {
                 let write = &plan.unicast.wave[index as usize];
                 context.subnet.installed.set_block(switch, write.block, &write.ports);
             }
+            Self::Prune(_, index) => plan.multicast.removed(context.subnet, index),
             _ => {}
         }
         if let Self::SwitchForUnicast(switch) = self {
@@ -273,7 +282,7 @@ impl Task {
                 subnet.nodes[id.node.index()].unicast_blocks = 0;
                 plan.unicast.stuck.insert(id.node);
             }
-            Self::Multicast(..) => subnet.nodes[id.node.index()].multicast_blocks = 0,
+            Self::Prune(..) | Self::Multicast(..) => subnet.nodes[id.node.index()].multicast_blocks = 0,
             Self::Fdr10(_) | Self::Enter(..) | Self::Confirm(..) | Self::ReadSwitch(_) => {}
             Self::Reregister(_) | Self::Switch(_) | Self::SwitchForUnicast(_) | Self::Check(..) => {}
         }
@@ -289,7 +298,9 @@ pub(super) fn wanted_switch(context: &Context, plan: &Plan, switch: NodeId) -> S
     let (node, config) = (context.subnet.fabric.node(switch), &context.policy.config);
     let mut info = node.switch.unwrap_or_default().with_port_state_change(false);
     info.set_life_time(config.packet_life_time);
-    if let Some(top) = plan.unicast.top_lid {
+    // The entries above a stuck switch's top may close a loop.
+    let may_take = |&top: &u16| top <= linear_fdb_top(node) || !plan.unicast.stuck.contains(&switch);
+    if let Some(top) = plan.unicast.top_lid.filter(may_take) {
         info.set_linear_fdb_top(top);
     }
     let mask = node.port(0).map_or(0, |port| port.info.capability_mask());
@@ -298,7 +309,9 @@ pub(super) fn wanted_switch(context: &Context, plan: &Plan, switch: NodeId) -> S
         // `mcast_mgr_set_mfttop`).
         let last = (lid::FIRST_MULTICAST - 1).saturating_add(info.multicast_fdb_cap());
         let top = plan.multicast.top_mlid.unwrap_or(lid::FIRST_MULTICAST - 1).min(last);
-        if context.subnet.nodes[switch.index()].refused_multicast_top != Some(top) {
+        // So may multicast blocks that could not be cleared.
+        let may_take = top <= info.multicast_fdb_top() || !super::multicast::has_failed(context.subnet, switch);
+        if may_take && context.subnet.nodes[switch.index()].refused_multicast_top != Some(top) {
             info.set_multicast_fdb_top(top);
         }
     }

@@ -9,7 +9,10 @@ use rustc_hash::FxHashSet;
 
 use super::task::Task;
 use crate::job::Routed;
-use crate::subnet::Subnet;
+use crate::subnet::{Subnet, linear_fdb_top};
+
+/// As a number of known blocks: the switch was found unused, so all of its table is taken to be blank without a read.
+const ALL_BLOCKS: u16 = u16::MAX;
 
 /// The writes that are still to come.
 #[derive(Default)]
@@ -20,6 +23,12 @@ pub(super) struct Writes {
     pub wave: Vec<BlockWrite>,
     /// Switches on which a read or a write has failed. They get no further write in this sweep.
     pub stuck: FxHashSet<NodeId>,
+    /// Blocks that their switch will not show. They are blanked, so that their contents are known.
+    unreadable: Vec<(NodeId, u16)>,
+    /// The switches whose tables were to be adopted, and could not be read.
+    unread: FxHashSet<NodeId>,
+    /// The entries that were taken out of their writes, by switch and LID.
+    held_back: FxHashSet<(NodeId, u16)>,
     moved: usize,
     blanking: Vec<BlockWrite>,
     blank_switches: Vec<NodeId>,
@@ -34,7 +43,7 @@ pub(super) fn read(subnet: &mut Subnet, tasks: &mut Vec<Task>) {
         if known >= blocks {
             continue;
         }
-        let top = subnet.fabric.node(id).switch.map_or(0, |info| info.linear_fdb_top());
+        let top = linear_fdb_top(subnet.fabric.node(id));
         let is_unused = top == 0 && node.cables().all(|(number, _)| subnet.state(id.port(number)) != PortState::Active);
         if known == 0 {
             subnet
@@ -42,7 +51,7 @@ pub(super) fn read(subnet: &mut Subnet, tasks: &mut Vec<Task>) {
                 .set_table(id, if is_unused { Vec::new() } else { vec![NO_ROUTE; usize::from(blocks) * BLOCK_SIZE] });
         }
         if known == 0 && is_unused {
-            subnet.nodes[id.index()].unicast_blocks = u16::MAX;
+            subnet.nodes[id.index()].unicast_blocks = ALL_BLOCKS;
         } else {
             subnet.nodes[id.index()].unicast_blocks = blocks;
             tasks.extend((known..blocks).map(|block| Task::ReadUnicast(id, block)));
@@ -51,7 +60,25 @@ pub(super) fn read(subnet: &mut Subnet, tasks: &mut Vec<Task>) {
 }
 
 impl Writes {
+    /// Takes a refused read, and tells whether the block is to be overwritten. One that is in effect is first asked for
+    /// in another sweep, since its routes would be lost.
+    pub fn gives_up_reading(&mut self, subnet: &mut Subnet, switch: NodeId, block: u16) -> bool {
+        let top = linear_fdb_top(subnet.fabric.node(switch));
+        let is_in_effect = top != 0 && block <= top / BLOCK_SIZE as u16;
+        let has_refused = &mut subnet.nodes[switch.index()].has_refused_a_read;
+        let gives_up = !is_in_effect || std::mem::replace(has_refused, true) && !self.stuck.contains(&switch);
+        self.unreadable.extend(gives_up.then_some((switch, block)));
+        gives_up
+    }
+
     pub fn start(&mut self, subnet: &mut Subnet, routed: Routed) {
+        for (id, _) in subnet.fabric.topology.switches().filter(|(id, _)| !self.stuck.contains(id)) {
+            subnet.nodes[id.index()].has_refused_a_read = false;
+        }
+        subnet.must_adopt &= !self.stuck.is_empty();
+        if subnet.must_adopt {
+            self.unread.clone_from(&self.stuck);
+        }
         self.top_lid = Some(routed.routes.tables.top_lid());
         (self.moved, self.blanking, self.blank_switches) = (routed.moved, routed.blanking, routed.blank_switches);
         self.later_waves = routed.waves.into_iter();
@@ -64,7 +91,14 @@ impl Writes {
     }
 
     /// Blanks the stale entries that would close a loop once links open and tops rise.
-    pub fn blank_loops(&mut self, tasks: &mut Vec<Task>) {
+    pub fn blank_loops(&mut self, subnet: &mut Subnet, tasks: &mut Vec<Task>) {
+        for (switch, block) in self.unreadable.drain(..) {
+            if self.top_lid.is_some() && !self.stuck.contains(&switch) {
+                tasks.push(Task::Unicast(switch, block));
+            } else {
+                subnet.nodes[switch.index()].unicast_blocks = 0;
+            }
+        }
         let blanking = std::mem::take(&mut self.blanking);
         self.send(blanking, tasks);
     }
@@ -97,20 +131,34 @@ impl Writes {
         self.wave = wave;
     }
 
-    /// Takes out of a write each entry whose new route passes a switch that may still send its packets back. Tells
-    /// whether any is left.
-    fn keep_what_is_safe(&self, subnet: &Subnet, wanted: &routing::Tables, write: &mut BlockWrite) -> bool {
+    /// Takes out of a write each entry whose new route passes a switch that may still send its packets back. While tables
+    /// are unread, also each whose present route may work. Tells whether any change is left.
+    fn keep_what_is_safe(&mut self, subnet: &Subnet, wanted: &routing::Tables, write: &mut BlockWrite) -> bool {
         let held = subnet.installed.block(write.switch, write.block);
         for ((lid, port), old) in (write.block * BLOCK_SIZE as u16..).zip(&mut write.ports).zip(held) {
             let lags = |id: NodeId| {
-                self.stuck.contains(&id)
-                    && (subnet.nodes[id.index()].unicast_blocks == 0
-                        || subnet.installed.port(id, lid) != wanted.port(id, lid))
+                self.held_back.contains(&(id, lid))
+                    || self.stuck.contains(&id)
+                        && (subnet.nodes[id.index()].unicast_blocks == 0
+                            || subnet.installed.port(id, lid) != wanted.port(id, lid))
             };
-            if *port != old && wanted.route(subnet.topology(), write.switch, lid).any(lags) {
+            if *port == old {
+                continue;
+            } else if wanted.route(subnet.topology(), write.switch, lid).any(lags) {
                 *port = old;
+            } else if !self.unread.is_empty() && self.may_work(subnet, write.switch, lid) {
+                *port = old;
+                self.held_back.insert((write.switch, lid));
             }
         }
         write.ports != held
+    }
+
+    /// Whether the installed route from `switch` delivers `lid`, or enters a switch whose table is unread.
+    fn may_work(&self, subnet: &Subnet, switch: NodeId, lid: u16) -> bool {
+        let (topology, tables) = (subnet.topology(), &subnet.installed);
+        let exit = subnet.by_lid(lid).map(|port| topology.peer(port).unwrap_or(port));
+        let mut route = tables.route(topology, switch, lid).take(mad::DirectedPath::MAX_HOPS);
+        exit.is_some() && route.any(|at| self.unread.contains(&at) || exit == Some(at.port(tables.port(at, lid))))
     }
 }

@@ -11,6 +11,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+use fabric::discovery::Pace;
 use mad::{PortError, PortState, Time};
 
 use self::ports::Ports;
@@ -92,7 +93,10 @@ impl Supervisor {
 
     /// Running managers take the policy. The first subnet keeps its files in the folders of `setup`, and each other in
     /// a subfolder named after a port's GUID.
-    pub fn configure(&mut self, setup: Option<Setup>) {
+    pub fn configure(&mut self, mut setup: Option<Setup>) {
+        if let (Some(new), Some(old)) = (&mut setup, &self.setup) {
+            new.policy.config.replace(&old.policy.config);
+        }
         match &setup {
             Some(setup) => self.seats.iter().for_each(|seat| seat.control.reload(setup.policy.clone())),
             None => self.stop(),
@@ -258,9 +262,12 @@ impl Supervisor {
     /// Returns `false`, as a step was needed.
     fn survey(&mut self, port: LocalPort, open: Open) -> bool {
         let config = self.setup.as_ref().map(|setup| setup.policy.config.clone()).unwrap_or_default();
+        let memory = self.seats.iter().find_map(|seat| seat.control.memory()).unwrap_or_default();
+        let m_keys = memory.m_keys_to_try(&config);
+        let pace = Pace { window: config.max_wire_smps as usize, m_keys, ..Pace::default() };
         let (from, locals): (_, Vec<_>) = (port.clone(), self.ports.all().map(LocalPort::guid).collect());
         let started = open(&port).and_then(|mut opened| {
-            spawn("survey", Arc::clone(&self.wake), move || Survey::take(from, &mut *opened, &locals, &config))
+            spawn("survey", Arc::clone(&self.wake), move || Survey::take(from, &mut *opened, &locals, pace))
         });
         match started {
             Ok(thread) => self.surveying = Some(thread),

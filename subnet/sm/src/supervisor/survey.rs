@@ -8,7 +8,6 @@ use mad::attr::NodeInfo;
 use mad::{Address, Attribute, MadPort, Packet, Pipeline, method};
 
 use super::LocalPort;
-use crate::Config;
 
 pub(super) struct Survey {
     pub from: LocalPort,
@@ -20,8 +19,7 @@ pub(super) struct Survey {
 
 impl Survey {
     /// A port that cannot be surveyed counts as alone. Its manager will say what is wrong.
-    pub fn take(from: LocalPort, port: &mut dyn MadPort, locals: &[u64], config: &Config) -> Self {
-        let pace = Pace { window: config.max_wire_smps as usize, m_keys: vec![config.m_key], ..Pace::default() };
+    pub fn take(from: LocalPort, port: &mut dyn MadPort, locals: &[u64], pace: Pace) -> Self {
         let Ok(found) = discovery::discover(port, &Options { pace, fdr10: false, ..Options::default() }, drop) else {
             return Self::assumed(from);
         };
@@ -31,7 +29,7 @@ impl Survey {
             guids.push(guid);
             if guid != from.guid() && locals.contains(&guid) {
                 let query = Packet::directed(method::GET, NodeInfo::ID, 0, &found.path_to(port));
-                neighbours.push((guid, query.with_m_key(config.m_key)));
+                neighbours.push((guid, query.with_m_key(found.port(port).map_or(0, |data| data.m_key))));
             }
         }
         Self { from, guids, neighbours }
