@@ -89,6 +89,12 @@ impl Width {
     pub fn from_code(code: u8) -> Option<Self> {
         Self::ALL.into_iter().find(|width| width.code() == code)
     }
+
+    /// Reads a number of lanes.
+    pub fn parse(lanes: &str) -> Option<Self> {
+        let lanes: u8 = lanes.parse().ok()?;
+        Self::ALL.into_iter().find(|width| width.lanes() == lanes)
+    }
 }
 
 /// A lane's speed, in rising order.
@@ -140,6 +146,11 @@ impl Speed {
     pub fn from_code(code: SpeedCode) -> Option<Self> {
         Self::ALL.into_iter().find(|speed| speed.code() == code)
     }
+
+    /// Reads a name, in any case.
+    pub fn parse(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|speed| speed.name().eq_ignore_ascii_case(name))
+    }
 }
 
 /// A link's width and speed. It prints as `4xQDR`.
@@ -152,6 +163,12 @@ pub struct Rate {
 impl Rate {
     pub const fn new(width: Width, speed: Speed) -> Self {
         Self { width, speed }
+    }
+
+    /// Reads a rate such as `4xQDR`, in any case.
+    pub fn parse(word: &str) -> Option<Self> {
+        let (lanes, name) = word.split_once(['x', 'X'])?;
+        Some(Self::new(Width::parse(lanes)?, Speed::parse(name)?))
     }
 
     /// The nominal rate in Mb/s.

@@ -7,17 +7,17 @@ use rustc_hash::FxHashMap;
 
 use crate::{Address, Packet, PortError, Time, class};
 
-/// Users' sends that neither give nor await an answer are refused from here on.
+/// At this length, a MAD that is no response and awaits none is refused as Busy.
 const BUSY_AT: usize = 4096;
-/// From here on MADs are lost, as they may be anywhere on their way. Whoever waits for one asks again.
+/// At this length MADs are dropped, as any hop may drop them. Whoever waits for one asks again.
 const LIMIT: usize = 2 * BUSY_AT;
-/// From here on each destination gets only its share, so that the answers to one host's flood leave room for others.
+/// At this length each destination may add only `SHARE` answers, so that one host's flood leaves room for others.
 const CROWDED_AT: usize = 1024;
 const SHARE: usize = 256;
 /// How soon to offer a MAD again to a full send queue.
 const RETRY: Duration = Duration::from_millis(1);
 
-/// One queue for QP0 and one for QP1. A data lane without credits stalls QP1, and must not hold up the SMPs that
+/// One queue for QP0 and one for QP1. A data VL without credits stalls QP1, and must not hold up the SMPs that
 /// could cure it.
 #[derive(Default)]
 pub(crate) struct Outbox {
@@ -30,7 +30,7 @@ pub(crate) struct Outbox {
 
 /// Whether another host could have caused this MAD: a response, or RMPP's answer to a segment.
 fn is_answer(packet: &Packet) -> bool {
-    packet.is_response() || (packet.is_rmpp() && crate::rmpp::is_about_our_transfer(packet))
+    packet.is_response() || packet.is_rmpp_control()
 }
 
 fn queue_of(packet: &Packet) -> usize {

@@ -133,7 +133,7 @@ impl PortInfo {
     }
 }
 
-/// The number of data lanes that a VLCap or OperationalVLs code stands for; zero for a reserved code.
+/// The number of data VLs that a VLCap or OperationalVLs code stands for; zero for a reserved code.
 pub fn data_vls(code: u8) -> u8 {
     [0, 1, 2, 4, 8, 15].get(usize::from(code)).copied().unwrap_or(0)
 }

@@ -30,10 +30,7 @@ impl<W: Wire> Mux<W> {
             }
             packet = request;
         }
-        if packet.is_rmpp()
-            && rmpp::is_about_our_transfer(&packet)
-            && self.sender.handle(&from, &packet, &mut self.outbox)
-        {
+        if packet.is_rmpp_control() && self.sender.handle(&from, &packet, &mut self.outbox) {
             if let Some(agent) = self.agents.get_mut(&requester(&packet)).filter(|_| packet.is_response()) {
                 agent.extend(&packet, now, rmpp::PATIENCE_WITH_PEER);
             }
@@ -49,7 +46,7 @@ impl<W: Wire> Mux<W> {
         let id = requester(&packet);
         let agent = self.agents.get_mut(&id);
         let asked = agent.as_ref().filter(|_| packet.is_rmpp()).and_then(|agent| agent.awaited_method(&packet));
-        // Any host can have Reports sent to it, so their answers must not get a response's room.
+        // Any host can subscribe to Reports. Its answer to one must not be reassembled, which could take 64 MiB.
         let may_be_long = asked != Some(method::REPORT);
         let mut whole = None;
         if packet.is_rmpp() && may_be_long && agent.as_ref().is_none_or(|agent| agent.registration.rmpp) {
@@ -129,7 +126,7 @@ fn is_for_firmware(packet: &Packet) -> bool {
     }
 }
 
-/// The way back is software's business; nothing obliges firmware to keep it.
+/// Copies the request's directed route into firmware's response, since firmware need not keep those fields.
 fn with_route_of(request: &Packet, mut response: Packet) -> Packet {
     if request.is_directed() {
         response.set_returning(true);

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use crate::{Address, AgentId, Message, Packet};
 
-/// Unrequested MADs are dropped from here on, and no new request starts. The ends of requests are never dropped.
+/// At this length unsolicited MADs are dropped, and no new request starts. Responses and timeouts are always kept.
 const LIMIT: usize = 4096;
 
 pub(super) struct Delivery {

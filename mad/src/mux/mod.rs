@@ -4,14 +4,13 @@ mod agent;
 mod directed;
 mod inbound;
 mod inbox;
-pub(crate) mod outbox;
 
 use std::collections::{BTreeMap, VecDeque};
 
 use self::agent::{Agent, Request, Step};
 use self::directed::Next;
 use self::inbox::{Delivery, Inbox};
-use self::outbox::Outbox;
+use crate::outbox::Outbox;
 use crate::rmpp::{self, Receiver, Sender};
 use crate::{
     Address, AgentId, COMMON_HEADER_SIZE, Layout, MAD_SIZE, MadPort, Message, Packet, Patience, PortError, PortStatus,
@@ -20,7 +19,7 @@ use crate::{
 
 /// MADs taken from the wire in one poll, so that a flood cannot starve timers and sending.
 const RECEIVE_BUDGET: usize = 256;
-/// So many full polls take all that two receive rings of 512 held.
+/// After this many full polls, all that was in two receive rings of 512 has been taken.
 const POLLS_PER_LAP: u8 = 4;
 /// Requests to our own port that one poll handles; each may cost a firmware command.
 const LOCAL_BUDGET: usize = 16;
@@ -78,7 +77,7 @@ impl<W: Wire> Mux<W> {
                 self.dispatch(now, from, packet)?;
             }
         }
-        // A request has not timed out while its answer may still be in a ring, but a flood must not stop the clock.
+        // An answer may still be in a ring, so requests expire only once the rings are empty or, in a flood, each lap.
         self.full_polls = if received < RECEIVE_BUDGET { 0 } else { (self.full_polls + 1) % POLLS_PER_LAP };
         self.advance_requests(now, self.full_polls == 0);
         self.receiver.expire(now, &mut self.outbox);
@@ -193,7 +192,7 @@ impl<W: Wire> MadPort for Mux<W> {
         let whole = is_split.then(|| [&packet.0[..COMMON_HEADER_SIZE], &mad[COMMON_HEADER_SIZE..]].concat());
         let awaits_answer = !patience.timeout.is_zero() && !packet.is_response();
 
-        // A response never waits for room: other hosts decide how many there are, and the sender's SMPs follow it.
+        // A response is never refused as Busy. Otherwise a host's flood of requests could hold up the sender's SMPs.
         let is_crowded = !packet.is_response() && self.outbox.is_busy_for(&packet);
         if (awaits_answer && !agent.has_room()) || (!awaits_answer && is_crowded) {
             return Err(PortError::Busy);

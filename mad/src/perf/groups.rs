@@ -1,4 +1,4 @@
-//! The optional counter attributes, most of which repeat one counter for each lane or level.
+//! The optional counter attributes, most of which repeat one counter for each VL, SL or physical lane.
 //!
 //! Offsets, widths and labels: rdma-core libibmad/fields.c. Attribute ids: libibmad/mad.h `GSI_ATTR_ID`.
 

@@ -1,57 +1,44 @@
-//! Many requests in flight on a [`MadPort`], for tools that ask and wait.
+//! Running a [`Queue`] over a [`MadPort`], for those who ask and wait.
 
-use std::collections::VecDeque;
+use std::ops::ControlFlow;
 use std::time::Duration;
 
-use rustc_hash::FxHashMap;
+use super::queue::Queue;
+use super::window::Window;
+use crate::{Address, AgentId, MadPort, Message, Packet, Patience, PortError, Registration, Time, class};
 
-use crate::{
-    Address, AgentId, Crowd, Cut, MadPort, Message, Packet, Patience, PortError, Registration, Time, Window, class,
-    method,
-};
+/// The most requests that [`Pipeline::ask_nodes`] has outstanding at one node.
+const NODE_WINDOW: u16 = 2;
 
-/// A port with agents registered on demand, and a window of requests in flight that adapts to loss.
+/// A state machine that sends requests and takes their answers.
+pub trait Requester {
+    /// The next request to send, if one is due.
+    fn next_request(&mut self, now: Time) -> Option<(Address, Packet, Patience)>;
+
+    /// Takes a response or a timeout.
+    fn take(&mut self, now: Time, message: &Message);
+
+    /// Whether nothing is outstanding. It is asked only when no request is due.
+    fn is_done(&self) -> bool;
+}
+
+/// A port with agents registered on demand, and a window of outstanding requests that adapts to loss.
 pub struct Pipeline<'a> {
     port: &'a mut dyn MadPort,
-    agents: FxHashMap<(u8, u32), AgentId>,
-    next_tid: u32,
+    /// By class and OUI.
+    agents: Vec<((u8, u32), AgentId)>,
     learnt: Window,
+    last_tid: u32,
     pub patience: Patience,
-    /// The most requests in flight. As many again may wait for nodes that seem to be silent.
+    /// The most requests outstanding. As many again may wait for nodes that seem to be silent.
     pub window: usize,
-}
-
-struct Request<T> {
-    tag: T,
-    to: Address,
-    packet: Packet,
-    tries: u16,
-    /// What is left of the caller's patience.
-    patience: Patience,
-    cut: Cut,
-}
-
-struct Flight<T> {
-    request: Request<T>,
-    sent: Time,
-    /// `None` for a straggler.
-    crowd: Option<Crowd>,
-    /// The port has the rest of the patience, and repeats the request by itself.
-    is_last: bool,
-}
-
-impl<T> Request<T> {
-    /// Whether it can be repeated early at no risk. A Set may reset counters, and an SA may think for long.
-    fn is_plain_query(&self) -> bool {
-        let class = self.packet.class();
-        self.packet.method() == method::GET && (class::is_subnet_management(class) || class == class::PERFORMANCE)
-    }
 }
 
 impl<'a> Pipeline<'a> {
     pub fn new(port: &'a mut dyn MadPort) -> Self {
-        let (agents, patience, window) = (FxHashMap::default(), Patience::default(), 32);
-        Self { port, agents, next_tid: 0, learnt: Window::new(1, window, 1), patience, window }
+        let (patience, window) = (Patience::default(), 32);
+        let learnt = Window::new(1, window, NODE_WINDOW.into());
+        Self { port, agents: Vec::new(), learnt, last_tid: 0, patience, window }
     }
 
     pub fn port(&mut self) -> &mut dyn MadPort {
@@ -79,102 +66,170 @@ impl<'a> Pipeline<'a> {
         Ok(answers)
     }
 
-    /// Sends all the requests, and calls `answered` with each one's tag as its response or timeout arrives.
+    /// Sends all the requests in order, and calls `answered` with each one's tag as its response or timeout arrives.
     pub fn ask_each<T>(
         &mut self,
         requests: impl IntoIterator<Item = (T, Address, Packet)>,
-        mut answered: impl FnMut(T, Option<&Message>),
+        answered: impl FnMut(T, Option<&Message>),
     ) -> Result<(), PortError> {
-        // Zero would mean that no answer is awaited.
-        let patience = Patience { timeout: self.patience.timeout.max(Duration::from_millis(1)), ..self.patience };
-        let fresh = |(tag, to, packet)| Request { tag, to, packet, tries: 0, patience, cut: Cut::default() };
-        let mut requests = requests.into_iter().map(fresh).fuse().peekable();
-        let mut again = VecDeque::new();
-        let mut flights = FxHashMap::default();
-        let (mut message, mut in_window) = (Message::default(), 0);
+        let mut in_order = InOrder { queue: self.queue(None), requests: requests.into_iter().fuse(), answered };
+        let ended = self.run(&mut in_order);
+        (self.learnt, self.last_tid) = in_order.queue.handover();
+        ended
+    }
+
+    /// As [`ask_each`](Self::ask_each), with few requests at each node, so that none is flooded.
+    ///
+    /// Each task comes with its node's small index, and `request` makes its MAD. A node is asked no more once
+    /// `answered` breaks, and none is after `deadline`.
+    pub fn ask_nodes<T>(
+        &mut self,
+        tasks: impl IntoIterator<Item = (usize, T)>,
+        deadline: Time,
+        request: impl FnMut(&T) -> (Address, Packet),
+        answered: impl FnMut(T, Option<&Message>) -> ControlFlow<()>,
+    ) -> Result<(), PortError> {
+        let mut by_node = ByNode { queue: self.queue(Some(NODE_WINDOW)), deadline, request, answered };
+        tasks.into_iter().for_each(|(node, task)| by_node.queue.push(node, task));
+        let ended = self.run(&mut by_node);
+        (self.learnt, self.last_tid) = by_node.queue.handover();
+        ended
+    }
+
+    fn queue<T>(&mut self, node_limit: Option<u16>) -> Queue<T> {
         self.learnt.set_most(self.window);
+        Queue::bounded(self.patience, self.learnt, node_limit, self.last_tid)
+    }
+
+    /// Runs a state machine until it is done. The window and the retries are then its own.
+    pub fn run(&mut self, requester: &mut impl Requester) -> Result<(), PortError> {
+        let (mut message, mut unsent) = (Message::default(), None);
+        let (mut outstanding, mut longest_wait) = (0_usize, Duration::ZERO);
         let mut now = self.port.now();
         loop {
-            while in_window < self.learnt.size()
-                && flights.len() < self.window.max(1).saturating_mul(2)
-                && let Some(request) = again.pop_front().or_else(|| requests.next())
-            {
-                let is_alone = request.tries == 0 && flights.is_empty() && requests.peek().is_none();
-                let timeout = self.learnt.timeout(request.tries, patience.timeout);
-                let adapts = request.is_plain_query() && patience.retries != 0 && !is_alone;
-                let leaves_a_try = |timeout: &Duration| *timeout < patience.timeout || request.patience.retries != 0;
-                let lone_try = timeout.filter(|_| adapts).filter(leaves_a_try);
-                let lone_try = lone_try.map(|timeout| Patience { timeout, retries: 0 });
-                let agent = self.agent_for(&request.packet)?;
-                self.next_tid = self.next_tid.wrapping_add(1);
-                let packet = request.packet.with_tid(self.next_tid.into());
-                match self.port.send(agent, &request.to, &packet.0, lone_try.unwrap_or(request.patience)) {
-                    Err(PortError::Busy) if !flights.is_empty() => {
-                        again.push_front(request);
+            while let Some((to, packet, patience)) = unsent.take().or_else(|| requester.next_request(now)) {
+                let agent = self.agent_for(&packet)?;
+                match self.port.send(agent, &to, &packet.0, patience) {
+                    Err(PortError::Busy) if outstanding != 0 => {
+                        unsent = Some((to, packet, patience));
                         break;
                     }
                     sent => sent?,
                 }
-                in_window += usize::from(timeout.is_some());
-                let crowd = timeout.map(|_| Crowd { in_all: in_window, at_node: 1 });
-                let mut flight = Flight { request, sent: now, crowd, is_last: lone_try.is_none() };
-                match lone_try {
-                    Some(lone_try) => {
-                        flight.request.patience.retries -= u32::from(lone_try.timeout == patience.timeout)
-                    }
-                    None => self.learnt.restore(std::mem::take(&mut flight.request.cut)),
-                }
-                flights.insert((agent, self.next_tid), flight);
+                outstanding += 1;
+                longest_wait = longest_wait.max(patience.timeout.saturating_mul(patience.retries.saturating_add(1)));
             }
-            if flights.is_empty() {
+            if requester.is_done() {
                 return Ok(());
             }
-            if !self.port.receive(&mut message, give_up_at(now, patience))? {
+            // The port ends every request by itself; the deadline guards against one that does not.
+            if !self.port.receive(&mut message, now + longest_wait + Duration::from_secs(60))? {
                 return Err(PortError::Failed("the port reported neither a response nor a timeout".into()));
             }
             now = self.port.now();
-            let Some(flight) = flights.remove(&(message.agent, message.packet().tid() as u32)) else { continue };
-            let Flight { mut request, sent, crowd, is_last } = flight;
-            in_window -= usize::from(crowd.is_some());
-            if message.timed_out && !is_last {
-                if let Some(crowd) = crowd.filter(|_| request.tries == 0) {
-                    request.cut = self.learnt.lost(now, crowd);
-                }
-                request.tries += 1;
-                again.push_back(request);
-                continue;
+            if self.agents.iter().any(|(_, agent)| *agent == message.agent) {
+                outstanding = outstanding.saturating_sub(1);
+                requester.take(now, &message);
             }
-            if !message.timed_out && request.is_plain_query() && now - sent < patience.timeout {
-                self.learnt.answered(now, sent, crowd.unwrap_or(Crowd::NONE));
-                if request.tries != 0 {
-                    self.learnt.confirm_drop();
-                }
-            }
-            answered(request.tag, (!message.timed_out).then_some(&message));
         }
     }
 
     fn agent_for(&mut self, request: &Packet) -> Result<AgentId, PortError> {
-        let oui = if class::has_oui(request.class()) { request.oui() } else { 0 };
-        if let Some(agent) = self.agents.get(&(request.class(), oui)) {
+        let class = request.class();
+        let oui = if class::has_oui(class) { request.oui() } else { 0 };
+        if let Some((_, agent)) = self.agents.iter().find(|(key, _)| *key == (class, oui)) {
             return Ok(*agent);
         }
-        let agent = self.port.register(&Registration { oui, ..Registration::client(request.class()) })?;
-        self.agents.insert((request.class(), oui), agent);
+        let agent = self.port.register(&Registration { oui, ..Registration::client(class) })?;
+        self.agents.push(((class, oui), agent));
         Ok(agent)
     }
 }
 
-/// The port ends every request by itself; this only guards against one that does not.
-fn give_up_at(now: Time, patience: Patience) -> Time {
-    now + patience.timeout.saturating_mul(patience.retries.saturating_add(1)) + Duration::from_secs(60)
-}
-
 impl Drop for Pipeline<'_> {
     fn drop(&mut self) {
-        for (_, agent) in self.agents.drain() {
+        for (_, agent) in self.agents.drain(..) {
             // A port that has failed has lost its agents already.
             let _ = self.port.unregister(agent);
         }
+    }
+}
+
+/// The queue's next request, with its address.
+fn addressed<T>(
+    queue: &mut Queue<T>,
+    now: Time,
+    request: impl FnOnce(&T) -> (Address, Packet),
+) -> Option<(Address, Packet, Patience)> {
+    let mut to = Address::DIRECTED;
+    let (packet, patience) = queue.poll_by_reference(now, |task| {
+        let packet;
+        (to, packet) = request(task);
+        packet
+    })?;
+    Some((to, packet, patience))
+}
+
+struct InOrder<T, R, A> {
+    queue: Queue<(T, Address, Packet)>,
+    requests: R,
+    answered: A,
+}
+
+impl<T, R: Iterator<Item = (T, Address, Packet)>, A: FnMut(T, Option<&Message>)> Requester for InOrder<T, R, A> {
+    fn next_request(&mut self, now: Time) -> Option<(Address, Packet, Patience)> {
+        // The second shows the queue whether the first is alone.
+        while self.queue.waiting() < 2
+            && let Some(request) = self.requests.next()
+        {
+            self.queue.push(0, request);
+        }
+        addressed(&mut self.queue, now, |(_, to, packet)| (*to, *packet))
+    }
+
+    fn take(&mut self, now: Time, message: &Message) {
+        if let Some(finished) = self.queue.receive(now, &message.packet(), message.timed_out) {
+            (self.answered)(finished.task.0, (!message.timed_out).then_some(message));
+        }
+    }
+
+    fn is_done(&self) -> bool {
+        self.queue.is_empty()
+    }
+}
+
+struct ByNode<T, R, A> {
+    queue: Queue<T>,
+    deadline: Time,
+    request: R,
+    answered: A,
+}
+
+impl<T, R, A> Requester for ByNode<T, R, A>
+where
+    R: FnMut(&T) -> (Address, Packet),
+    A: FnMut(T, Option<&Message>) -> ControlFlow<()>,
+{
+    fn next_request(&mut self, now: Time) -> Option<(Address, Packet, Patience)> {
+        if now >= self.deadline {
+            // What is outstanding still gets its retries.
+            self.deadline = Time::NEVER;
+            self.queue.abandon_all();
+        }
+        addressed(&mut self.queue, now, &mut self.request)
+    }
+
+    fn take(&mut self, now: Time, message: &Message) {
+        let packet = message.packet();
+        if let Some(node) = self.queue.node_of(&packet)
+            && let Some(finished) = self.queue.receive(now, &packet, message.timed_out)
+            && (self.answered)(finished.task, (!message.timed_out).then_some(message)).is_break()
+        {
+            self.queue.abandon(node);
+        }
+    }
+
+    fn is_done(&self) -> bool {
+        self.queue.is_empty()
     }
 }

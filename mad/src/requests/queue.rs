@@ -1,60 +1,22 @@
-//! SMPs waiting and in flight: the window, its reaction to loss, and retries.
+//! Requests waiting and outstanding: whose turn it is, and what becomes of each answer or timeout.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
 
-use mad::attr::SlToVlTable;
-use mad::{Attribute, Crowd, Cut, Packet, Patience, Time, Window, method, status};
 use rustc_hash::FxHashMap;
 
-/// The most SMPs in flight. ibsim stalls when a client lets more answers than this pile up.
+use super::pace::{Experience, Pace};
+use super::retries::{Effort, Retries, Spent, Try};
+use super::window::{Cut, Outstanding, Window};
+use crate::{Packet, Patience, Time, method, status};
+
+/// The most requests outstanding. ibsim stalls when a client lets more answers than this pile up.
 const LARGEST_WINDOW: usize = 256;
 /// Loss never shrinks the window below OpenSM's fixed default (`max_wire_smps`).
 const SMALLEST_WINDOW: usize = 4;
-/// The most SMPs in flight to one node. VL15 has no flow control, so a full agent drops them.
-const NODE_WINDOW: u8 = 4;
-/// An SMP is given up after this many tries with each M_Key, however fast they fail.
-const MOST_TRIES: u16 = 16;
+/// The most SMPs outstanding at one node. VL15 has no flow control, so a full agent drops them.
+const NODE_WINDOW: u16 = 4;
 
-/// How hard to drive a fabric.
-#[derive(Clone, Debug)]
-pub struct Pace {
-    /// The most SMPs in flight; 0 is as many as is safe. As many again may wait for nodes that seem to be silent.
-    pub window: usize,
-    /// After its lone tries, which reveal loss, an SMP is sent twice more with this patience.
-    pub patience: Patience,
-    /// The least timeout of an SMP that writes the SL-to-VL tables of many ports.
-    pub long_timeout: Duration,
-    /// The M_Keys to try in turn. None is the same as a key of 0.
-    pub m_keys: Vec<u64>,
-    pub experience: Experience,
-}
-
-impl Default for Pace {
-    fn default() -> Self {
-        Self {
-            window: 64,
-            patience: Patience::default(),
-            long_timeout: Duration::from_millis(500),
-            m_keys: Vec::new(),
-            experience: Experience::default(),
-        }
-    }
-}
-
-/// The window that earlier queues found a fabric to take. Clones share it, so that no sweep has to learn it again.
-#[derive(Clone, Debug, Default)]
-pub struct Experience(Arc<Mutex<Option<(usize, Window)>>>);
-
-impl Experience {
-    /// The window, and the configured size that it was learnt under.
-    fn lock(&self) -> MutexGuard<'_, Option<(usize, Window)>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-/// Why an SMP got no useful answer.
+/// Why a request got no useful answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Failure {
     #[error("no answer")]
@@ -63,10 +25,6 @@ pub enum Failure {
     Refused(u16),
     #[error("the answer makes no sense")]
     Malformed,
-    #[error("more than 63 hops away")]
-    TooFar,
-    #[error("discovery ends at 65,536 nodes or 2,000,000 ports; some node may be inventing neighbours")]
-    TooMany,
 }
 
 /// The end of one task.
@@ -80,79 +38,92 @@ pub struct Finished<'a, T> {
     pub left_a_stray: bool,
 }
 
-struct Waiting<T> {
+struct Request<T> {
     task: T,
-    tries: u16,
+    spent: Spent,
+    /// What the loss of its first try took from the window.
     cut: Cut,
-    /// Milliseconds that earlier tries took, or would have with the usual timeout.
-    waited: u32,
 }
 
-struct Flight<T> {
-    waiting: Waiting<T>,
+/// A request that has been sent.
+struct Transaction<T> {
+    request: Request<T>,
     node: usize,
     sent: Time,
+    this_try: Try,
     attribute: u16,
     m_key: u64,
-    has_first_key: bool,
-    is_slow: bool,
+    has_likeliest_key: bool,
     /// `None` for a straggler.
-    crowd: Option<Crowd>,
+    sent_among: Option<Outstanding>,
 }
 
-struct Lane<T> {
-    waiting: VecDeque<Waiting<T>>,
-    in_flight: u8,
-    /// Those in flight that are not stragglers.
-    in_window: u8,
-    listed: bool,
+/// The requests for one node.
+struct NodeQueue<T> {
+    waiting: VecDeque<Request<T>>,
+    outstanding: u16,
+    /// Those outstanding that are not stragglers.
+    in_window: u16,
+    is_ready: bool,
 }
 
-impl<T> Lane<T> {
-    fn may_send(&self, window: &Window) -> bool {
-        !self.waiting.is_empty() && self.in_flight < NODE_WINDOW && usize::from(self.in_window) < window.size_at_node()
-    }
-}
-
-/// Tasks of one SMP each, sent to their nodes in turn. A task becomes a packet only when it is
-/// sent, so millions may wait.
+/// Tasks of one request each, sent to their nodes in turn. A task becomes a packet only when it is sent, so millions
+/// may wait.
 pub struct Queue<T> {
-    pace: Pace,
-    lanes: Vec<Lane<T>>,
-    ready: VecDeque<usize>,
-    /// Nodes that have just answered keep their place in the window, while their data is still in the CPU's cache.
-    answered: VecDeque<usize>,
-    flights: FxHashMap<u32, Flight<T>>,
-    unfinished: usize,
+    retries: Retries,
     window: Window,
+    experience: Option<Experience>,
+    /// `None` if the requests are not sorted by node, so that only the whole window limits them.
+    node_limit: Option<u16>,
+    nodes: Vec<NodeQueue<T>>,
+    /// The nodes that may send, in turn.
+    ready: VecDeque<usize>,
+    /// Nodes that have just answered go before those, while their data is still in the CPU's cache.
+    answered: VecDeque<usize>,
+    /// By the low half of the transaction id.
+    transactions: FxHashMap<u32, Transaction<T>>,
+    unfinished: usize,
     in_window: usize,
-    channel: u8,
-    serial: u32,
+    last_tid: u32,
 }
 
-impl<T: Copy> Queue<T> {
-    /// Queues that share an agent need different `channel`s, which mark their transaction ids.
-    pub fn new(mut pace: Pace, channel: u8) -> Self {
-        if pace.window == 0 || pace.window > LARGEST_WINDOW {
-            pace.window = LARGEST_WINDOW;
-        }
-        pace.patience.timeout = pace.patience.timeout.max(Duration::from_millis(1));
-        let learnt = pace.experience.lock().filter(|(size, _)| *size == pace.window).map(|(_, window)| window);
+impl<T> Queue<T> {
+    /// A queue of SMPs. Queues that share an agent need different `channel`s, which mark their transaction ids.
+    pub fn new(pace: Pace, channel: u8) -> Self {
+        let Pace { window, patience, long_timeout, m_keys, experience } = pace;
+        let most = if window == 0 { LARGEST_WINDOW } else { window.min(LARGEST_WINDOW) };
+        let learnt = experience.lock().filter(|window| window.most() == most);
+        let window = learnt.unwrap_or_else(|| Window::new(SMALLEST_WINDOW, most, NODE_WINDOW.into()));
         Self {
-            window: learnt.unwrap_or_else(|| Window::new(SMALLEST_WINDOW, pace.window, NODE_WINDOW.into())),
-            pace,
-            lanes: Vec::new(),
+            retries: Retries::new(Effort::Persistent, patience, long_timeout, m_keys),
+            experience: Some(experience),
+            ..Self::bounded(patience, window, Some(NODE_WINDOW), u32::from(channel) << 24)
+        }
+    }
+
+    /// A queue whose requests, of any class, take no longer than `patience` says.
+    pub(super) fn bounded(patience: Patience, window: Window, node_limit: Option<u16>, last_tid: u32) -> Self {
+        Self {
+            retries: Retries::new(Effort::Bounded, patience, patience.timeout, Vec::new()),
+            window,
+            experience: None,
+            node_limit,
+            nodes: Vec::new(),
             ready: VecDeque::new(),
             answered: VecDeque::new(),
-            flights: FxHashMap::default(),
+            transactions: FxHashMap::default(),
             unfinished: 0,
             in_window: 0,
-            channel,
-            serial: 0,
+            last_tid,
         }
     }
 
-    /// The number of tasks waiting or in flight.
+    /// The window and the last transaction id, for the next queue on the same agents.
+    pub(super) fn handover(&self) -> (Window, u32) {
+        (self.window, self.last_tid)
+    }
+
+    /// The number of tasks waiting or outstanding.
     pub fn len(&self) -> usize {
         self.unfinished
     }
@@ -161,167 +132,171 @@ impl<T: Copy> Queue<T> {
         self.unfinished == 0
     }
 
-    /// Adds a task for the node with this small index.
-    pub fn push(&mut self, node: usize, task: T) {
-        if self.lanes.len() <= node {
-            let lane = || Lane { waiting: VecDeque::new(), in_flight: 0, in_window: 0, listed: false };
-            self.lanes.resize_with(node + 1, lane);
-        }
-        self.lanes[node].waiting.push_back(Waiting { task, tries: 0, cut: Cut::default(), waited: 0 });
-        self.unfinished += 1;
-        self.list(node);
+    pub(super) fn waiting(&self) -> usize {
+        self.unfinished - self.transactions.len()
     }
 
-    fn list(&mut self, node: usize) {
-        let lane = &mut self.lanes[node];
-        if !lane.listed && lane.may_send(&self.window) {
-            lane.listed = true;
+    /// Adds a task for the node with this small index.
+    pub fn push(&mut self, node: usize, task: T) {
+        if self.nodes.len() <= node {
+            let empty = || NodeQueue { waiting: VecDeque::new(), outstanding: 0, in_window: 0, is_ready: false };
+            self.nodes.resize_with(node + 1, empty);
+        }
+        self.nodes[node].waiting.push_back(Request { task, spent: Spent::default(), cut: Cut::default() });
+        self.unfinished += 1;
+        self.mark_ready(node);
+    }
+
+    fn may_send(&self, node: usize) -> bool {
+        let queue = &self.nodes[node];
+        let has_room = |limit| queue.outstanding < limit && usize::from(queue.in_window) < self.window.size_at_node();
+        !queue.waiting.is_empty() && self.node_limit.is_none_or(has_room)
+    }
+
+    fn mark_ready(&mut self, node: usize) {
+        if !self.nodes[node].is_ready && self.may_send(node) {
+            self.nodes[node].is_ready = true;
             self.ready.push_back(node);
         }
     }
 
-    /// A node that is passed over has an SMP in flight, whose end lists it again, or has nothing to send.
+    /// A node that cannot send is dropped from the line. It has nothing to send, or its next answer brings it back.
     fn next_node(&mut self) -> Option<usize> {
         loop {
             let node = self.answered.pop_front().or_else(|| {
                 let node = self.ready.pop_front()?;
-                self.lanes[node].listed = false;
+                self.nodes[node].is_ready = false;
                 Some(node)
             })?;
-            if self.lanes[node].may_send(&self.window) {
+            if self.may_send(node) {
                 return Some(node);
             }
         }
     }
 
-    /// The next SMP to send, if the window has room. `build` gives it the likeliest M_Key.
-    pub fn poll(&mut self, now: Time, build: impl FnOnce(T) -> Packet) -> Option<(Packet, Patience)> {
-        if self.in_window >= self.window.size() || self.flights.len() >= LARGEST_WINDOW.min(2 * self.pace.window) {
+    /// The next request to send, if the window has room. `build` gives an SMP the likeliest M_Key.
+    pub fn poll(&mut self, now: Time, build: impl FnOnce(T) -> Packet) -> Option<(Packet, Patience)>
+    where
+        T: Copy,
+    {
+        self.poll_by_reference(now, |task| build(*task))
+    }
+
+    pub(super) fn poll_by_reference(
+        &mut self,
+        now: Time,
+        build: impl FnOnce(&T) -> Packet,
+    ) -> Option<(Packet, Patience)> {
+        let most_outstanding = LARGEST_WINDOW.min(self.window.most().saturating_mul(2));
+        if self.in_window >= self.window.size() || self.transactions.len() >= most_outstanding {
             return None;
         }
         let node = self.next_node()?;
-        let lane = &mut self.lanes[node];
-        let mut waiting = lane.waiting.pop_front()?;
-        if lane.waiting.is_empty() && lane.waiting.capacity() > NODE_WINDOW.into() {
-            lane.waiting = VecDeque::new();
+        let queue = &mut self.nodes[node];
+        let mut request = queue.waiting.pop_front()?;
+        if queue.waiting.is_empty() && queue.waiting.capacity() > NODE_WINDOW.into() {
+            queue.waiting = VecDeque::new();
         }
-        lane.in_flight += 1;
-        let (mut patience, crowd) = match self.window.timeout(waiting.tries, self.pace.patience.timeout) {
-            Some(timeout) => {
-                lane.in_window += 1;
-                self.in_window += 1;
-                let crowd = Crowd { in_all: self.in_window, at_node: lane.in_window.into() };
-                (Patience { timeout, retries: 0 }, Some(crowd))
-            }
-            None => {
-                self.window.restore(std::mem::take(&mut waiting.cut));
-                (self.pace.patience, None)
-            }
-        };
-        self.list(node);
+        queue.outstanding += 1;
+        let timeout = self.window.timeout(request.spent.tries, self.retries.timeout());
+        let sent_among = timeout.map(|_| {
+            queue.in_window += 1;
+            self.in_window += 1;
+            Outstanding { in_all: self.in_window, at_node: self.node_limit.map_or(1, |_| queue.in_window.into()) }
+        });
+        if timeout.is_none() {
+            // So many losses point to a silent node, not to a full queue.
+            self.window.restore(std::mem::take(&mut request.cut));
+        }
+        self.mark_ready(node);
 
-        let mut packet = build(waiting.task);
-        let is_slow = takes_long(&packet);
-        if is_slow {
-            patience.timeout = self.pace.long_timeout.max(self.pace.patience.timeout);
+        let mut packet = build(&request.task);
+        let this_try = self.retries.next_try(&packet, request.spent, timeout, self.unfinished == 1);
+        let likeliest = packet.m_key();
+        let m_key = if request.spent.tries == 0 { likeliest } else { self.retries.m_key(likeliest, request.spent) };
+        if m_key != likeliest {
+            packet.set_m_key(m_key);
         }
-        let (keys, likeliest) = (&self.pace.m_keys, packet.m_key());
-        if waiting.tries > 0 && !keys.is_empty() {
-            let others = keys.iter().copied().filter(|&key| key != likeliest);
-            let key = others.chain([likeliest]).cycle().nth(usize::from(waiting.tries) - 1);
-            packet.set_m_key(key.unwrap_or(likeliest));
-        }
-        self.serial = (self.serial + 1) & 0xff_ffff;
-        let tid = u32::from(self.channel) << 24 | self.serial;
-        packet.set_tid(tid.into());
-        let (attribute, m_key) = (packet.attribute(), packet.m_key());
-        let has_first_key = m_key == likeliest;
-        self.flights.insert(tid, Flight { waiting, node, sent: now, attribute, m_key, has_first_key, is_slow, crowd });
-        Some((packet, patience))
+        self.last_tid = self.last_tid & 0xff00_0000 | self.last_tid.wrapping_add(1) & 0xff_ffff;
+        packet.set_tid(self.last_tid.into());
+        let (attribute, has_likeliest_key) = (packet.attribute(), m_key == likeliest);
+        let transaction =
+            Transaction { request, node, sent: now, this_try, attribute, m_key, has_likeliest_key, sent_among };
+        self.transactions.insert(self.last_tid, transaction);
+        Some((packet, this_try.patience))
     }
 
-    /// Takes a response, or the header of a request that timed out. Returns `None` if it belongs
-    /// to another queue or will be tried again.
+    /// Takes a response, or the header of a request that timed out. Returns `None` if it belongs to another queue or
+    /// will be tried again.
     pub fn receive<'a>(&mut self, now: Time, packet: &'a Packet, timed_out: bool) -> Option<Finished<'a, T>> {
-        let mut flight = self.flights.remove(&(packet.tid() as u32))?;
-        let lane = &mut self.lanes[flight.node];
-        lane.in_flight -= 1;
-        lane.in_window -= u8::from(flight.crowd.is_some());
-        self.in_window -= usize::from(flight.crowd.is_some());
+        let Transaction { mut request, node, sent, this_try, attribute, m_key, has_likeliest_key, sent_among } =
+            self.transactions.remove(&(packet.tid() as u32))?;
+        let queue = &mut self.nodes[node];
+        queue.outstanding -= 1;
+        queue.in_window -= u16::from(sent_among.is_some());
+        self.in_window -= usize::from(sent_among.is_some());
+        self.answered.push_back(node);
         let answer = match packet.status() {
             _ if timed_out => Err(Failure::Silent),
-            _ if packet.method() != method::GET_RESPONSE => Err(Failure::Malformed),
-            _ if packet.attribute() != flight.attribute => Err(Failure::Malformed),
+            _ if packet.method() != method::GET_RESPONSE || packet.attribute() != attribute => Err(Failure::Malformed),
             0 => Ok(packet),
             status => Err(Failure::Refused(status)),
         };
-        let lost = matches!(answer, Err(Failure::Silent | Failure::Refused(status::BUSY)));
-        self.adapt(now, &mut flight, lost);
-        let waiting = &mut flight.waiting;
-        waiting.tries = waiting.tries.saturating_add(1);
-        let usual = self.pace.patience.timeout;
-        let stretch = if flight.is_slow { self.pace.long_timeout.div_duration_f64(usual).max(1.0) } else { 1.0 };
-        waiting.waited = waiting.waited.saturating_add(((now - flight.sent).as_millis() as f64 / stretch) as u32);
-        let finished = if lost && self.may_retry(waiting) {
-            self.lanes[flight.node].waiting.push_front(flight.waiting);
-            None
-        } else {
-            if lost || !flight.has_first_key {
-                self.window.restore(waiting.cut);
+        let is_busy = matches!(answer, Err(Failure::Refused(status::BUSY)));
+        let is_lost = timed_out || is_busy && self.retries.repeats_when_busy();
+        let is_first_try = request.spent.tries == 0;
+        if is_lost {
+            if let Some(sent_among) = sent_among.filter(|_| is_first_try && !this_try.is_final) {
+                request.cut = self.window.lost(now, sent_among);
             }
-            self.unfinished -= 1;
-            if self.unfinished == 0 {
-                *self.pace.experience.lock() = Some((self.pace.window, self.window));
+            if self.retries.allows_another(&mut request.spent, this_try, now - sent) {
+                queue.waiting.push_front(request);
+                return None;
             }
-            let left_a_stray = lost || waiting.tries > 1;
-            Some(Finished { task: waiting.task, answer, m_key: flight.m_key, left_a_stray })
-        };
-        self.answered.push_back(flight.node);
-        finished
-    }
-
-    fn adapt(&mut self, now: Time, flight: &mut Flight<T>, lost: bool) {
-        let is_first_try = flight.waiting.tries == 0;
-        if lost {
-            if let Some(crowd) = flight.crowd.filter(|_| is_first_try) {
-                flight.waiting.cut = self.window.lost(now, crowd);
-            }
-        } else if now - flight.sent < self.pace.patience.timeout && !flight.is_slow {
-            self.window.answered(now, flight.sent, flight.crowd.unwrap_or(Crowd::NONE));
-            if !is_first_try && flight.has_first_key {
+        } else if this_try.is_timed && now - sent < self.retries.timeout() {
+            self.window.answered(now, sent, sent_among.unwrap_or(Outstanding::NONE));
+            if !is_first_try && has_likeliest_key {
                 self.window.confirm_drop();
             }
         }
+        if is_lost || !has_likeliest_key {
+            self.window.restore(request.cut);
+        }
+        self.unfinished -= 1;
+        if self.unfinished == 0
+            && let Some(experience) = &self.experience
+        {
+            *experience.lock() = Some(self.window);
+        }
+        Some(Finished { task: request.task, answer, m_key, left_a_stray: is_lost || !is_first_try })
     }
 
-    fn may_retry(&self, waiting: &Waiting<T>) -> bool {
-        let keys = self.pace.m_keys.len().clamp(1, 64) as u16;
-        let Patience { timeout, retries } = self.pace.patience;
-        let allowed = timeout.as_millis() * (u128::from(retries) + 1) * 2 * u128::from(keys);
-        waiting.tries < MOST_TRIES * keys && u128::from(waiting.waited) < allowed
+    /// The node that the request with this one's transaction id went to.
+    pub(super) fn node_of(&self, packet: &Packet) -> Option<usize> {
+        self.transactions.get(&(packet.tid() as u32)).map(|transaction| transaction.node)
     }
 
     /// Forgets what waits for a node that has stopped answering, and returns it.
     pub fn abandon(&mut self, node: usize) -> Vec<T> {
-        let Some(lane) = self.lanes.get_mut(node) else { return Vec::new() };
-        let waiting = std::mem::take(&mut lane.waiting);
+        let Some(queue) = self.nodes.get_mut(node) else { return Vec::new() };
+        let waiting = std::mem::take(&mut queue.waiting);
         self.unfinished -= waiting.len();
-        waiting.iter().for_each(|waiting| self.window.restore(waiting.cut));
-        waiting.into_iter().map(|waiting| waiting.task).collect()
+        waiting.iter().for_each(|request| self.window.restore(request.cut));
+        waiting.into_iter().map(|request| request.task).collect()
     }
-}
 
-/// Whether a switch needs longer for this SMP than for others (OpenSM's osm_qos.c, `osm_qos_mad_create`).
-fn takes_long(packet: &Packet) -> bool {
-    let many_ports = SlToVlTable::ALL_INPUT_PORTS | SlToVlTable::ALL_OUTPUT_PORTS;
-    packet.attribute() == SlToVlTable::ID && packet.modifier() & many_ports != 0
+    pub(super) fn abandon_all(&mut self) {
+        (0..self.nodes.len()).for_each(|node| drop(self.abandon(node)));
+    }
 }
 
 #[cfg(test)]
 mod tests {
-    use mad::DirectedPath;
+    use std::time::Duration;
 
     use super::*;
+    use crate::attr::SlToVlTable;
+    use crate::{Attribute, DirectedPath};
 
     fn get(_: u8) -> Packet {
         Packet::directed(method::GET, 0x11, 0, &DirectedPath::LOCAL)
@@ -385,5 +360,36 @@ mod tests {
         }
         assert_eq!(keys, [0, 5, 6, 0, 5, 6, 0, 5, 6]);
         assert!(queue.is_empty());
+    }
+
+    /// The milliseconds and retries of each try of a request that nobody answers, once a round trip has been timed.
+    fn bounded_tries(method: u8, retries: u32, is_alone: bool) -> Vec<(u128, u32)> {
+        let patience = Patience { timeout: Duration::from_millis(200), retries };
+        let mut window = Window::new(1, 32, 1);
+        window.answered(Time::ZERO, Time::ZERO, Outstanding::NONE);
+        let (mut queue, mut tries) = (Queue::bounded(patience, window, None, 0), Vec::new());
+        let request = |_| get(0).with_method(method);
+        if !is_alone {
+            queue.push(1, 0);
+            queue.poll(Time::ZERO, request);
+        }
+        queue.push(0, 0);
+        while let Some((packet, patience)) = queue.poll(Time::ZERO, request) {
+            tries.push((patience.timeout.as_millis(), patience.retries));
+            queue.receive(Time::ZERO, &packet, true);
+        }
+        tries
+    }
+
+    #[test]
+    fn a_bounded_query_waits_as_long_as_it_was_told_and_twice_briefly() {
+        assert_eq!(bounded_tries(method::GET, 3, false), [(200, 0), (5, 0), (5, 0), (200, 2)]);
+        assert_eq!(bounded_tries(method::GET, 0, false), [(200, 0)]);
+    }
+
+    #[test]
+    fn only_the_port_repeats_a_bounded_set_or_a_lone_query() {
+        assert_eq!(bounded_tries(method::SET, 3, false), [(200, 3)]);
+        assert_eq!(bounded_tries(method::GET, 3, true), [(200, 3)]);
     }
 }

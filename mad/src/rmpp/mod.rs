@@ -13,7 +13,7 @@ pub(crate) use sender::Sender;
 use crate::layout::copy_prefix;
 use crate::{Address, MAD_SIZE, Packet, class, method};
 
-/// Any host may send us requests, and none that is defined comes near this.
+/// Any host may send us requests, so the limit is low. No defined request comes near it.
 pub const LONGEST_REQUEST: usize = 64 << 10;
 /// Holds the PortInfoRecords of a subnet that fills the LID space several times over.
 pub const LONGEST_RESPONSE: usize = 64 << 20;
@@ -72,9 +72,11 @@ impl Key {
     }
 }
 
-/// Whether the receiver of a transfer could have sent this.
-pub(crate) fn is_about_our_transfer(packet: &Packet) -> bool {
-    packet.rmpp_type() != DATA
+impl Packet {
+    /// Whether this is an RMPP packet without data: an ACK, a STOP or an ABORT.
+    pub(crate) fn is_rmpp_control(&self) -> bool {
+        self.is_rmpp() && self.rmpp_type() != DATA
+    }
 }
 
 fn data_per_segment(class: u8) -> usize {

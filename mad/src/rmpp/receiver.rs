@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::*;
 use crate::Time;
-use crate::mux::outbox::Outbox;
+use crate::outbox::Outbox;
 
 /// Segments granted at a time: an eighth of a receive ring of 512, as in `window_size`.
 const WINDOW: u32 = 64;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::*;
-use crate::mux::outbox::Outbox;
+use crate::outbox::Outbox;
 use crate::{Layout, Patience, Time};
 
 /// Beyond these a new message is dropped, and its requester asks again. A host that never acknowledges can fill only
@@ -105,7 +105,7 @@ impl Sender {
         let (segment, window_end) = (packet.rmpp_segment(), packet.rmpp_length_or_window());
         let fault = match packet.rmpp_type() {
             STOP | ABORT => None,
-            // Nothing has been sent, so no timer runs that would end a transfer which this misled.
+            // No segment has been sent, so this ACK is false. Obeying it could leave the transfer without a timer.
             _ if transfer.deadline == Time::NEVER => return true,
             _ if packet.rmpp_version() != VERSION => Some(UNSUPPORTED_VERSION),
             ACK if packet.rmpp_status() != 0 => Some(BAD_STATUS),

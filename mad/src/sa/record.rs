@@ -24,7 +24,7 @@ impl Component {
             return (0..count).map(|part| (part * self.width / count, self.width / count)).collect();
         }
         let (mut parts, mut end) = (Vec::new(), 0);
-        // These took the place of a reserved byte after the components were numbered.
+        // The XDR fields have no component numbers: they fill a byte that was reserved when those were given out.
         for field in self.fields.iter().filter(|field| !field.name.starts_with("speed_ext2_")) {
             if field.offset > end {
                 parts.push((end, 0));

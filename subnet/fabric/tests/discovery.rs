@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use mad::attr::{NodeInfo, PortInfo};
 use mad::{Attribute, NodeKind, Packet, PortState, Time};
-use qpzero_fabric::discovery::{Discovery, Failure, Options};
+use qpzero_fabric::discovery::{Cause, Discovery, Options};
 
 /// Three levels of switches with 60 ports, which make 200,000 nodes.
 fn answer_as_a_vast_tree(request: Packet) -> Packet {
@@ -27,5 +27,5 @@ fn nodes_that_invent_neighbours_cannot_make_it_endless() {
     }
     let found = discovery.finish().unwrap();
     assert_eq!(found.topology.len(), 65_536);
-    assert_eq!(found.unanswered.iter().map(|query| query.failure).collect::<Vec<_>>(), [Failure::TooMany]);
+    assert_eq!(found.unanswered.iter().map(|query| query.cause).collect::<Vec<_>>(), [Cause::TooMany]);
 }

@@ -1,13 +1,13 @@
 //! How the commands that look at a whole fabric reach it, and ask it many things at once.
 
 use mad::number;
-use std::cell::RefCell;
 use std::collections::HashMap;
+use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use fabric::PortId;
 use fabric::discovery::{self, Discovered, Pace};
-use fabric::{NodeId, PortId};
 use mad::attr::ClassPortInfo;
 use mad::perf::PortCounters;
 use mad::{
@@ -148,8 +148,7 @@ pub fn capabilities(
 
 /// Asks every question with Get, and gives `answered` those that get an attribute back.
 ///
-/// The nodes take turns, because an agent drops what it has no room for. A node that has let a question time out is
-/// asked no more, and no question is sent after `deadline`.
+/// A node that has let a question time out is asked no more, and no question is sent after `deadline`.
 pub fn ask(
     port: &mut dyn MadPort,
     fabric: &Discovered,
@@ -157,38 +156,19 @@ pub fn ask(
     questions: impl IntoIterator<Item = Question>,
     mut answered: impl FnMut(Question, &Packet),
 ) -> Result<(), PortError> {
-    let mut by_node = vec![Vec::new(); fabric.nodes.len()];
-    questions.into_iter().for_each(|question| by_node[question.port.node.index()].push(question));
-    let mut waiting: Vec<_> = by_node.into_iter().filter(|list| !list.is_empty()).map(Vec::into_iter).collect();
-    let silent = RefCell::new(vec![false; fabric.nodes.len()]);
-    let is_silent = |node: NodeId| silent.borrow()[node.index()];
     let pkey_index = default_partition(&port.status()?);
-    let (started, mut pipeline) = (port.now(), Pipeline::new(port));
-    let stopwatch = std::time::Instant::now();
-    pipeline.patience = patience;
-    // Each pass lasts until half of its nodes are done, so that the window stays at a few questions a node.
-    while !waiting.is_empty() && started + stopwatch.elapsed() < deadline {
-        pipeline.window = (2 * waiting.len()).min(64);
-        let mut lengths: Vec<_> = waiting.iter().map(ExactSizeIterator::len).collect();
-        let rounds = *lengths.select_nth_unstable(waiting.len() / 2).1;
-        let turns = (0..rounds * waiting.len()).take_while(|_| started + stopwatch.elapsed() < deadline);
-        let nodes = waiting.len();
-        let requests =
-            turns.filter_map(|turn| waiting[turn % nodes].next()).filter(|question| !is_silent(question.port.node));
-        let requests = requests.map(|question| {
-            let (to, request) = question.request(fabric, pkey_index);
-            (question, to, request)
-        });
-        pipeline.ask_each(requests, |question, response| {
-            match response.map(mad::Message::packet) {
-                Some(packet) if packet.status() == 0 => answered(question, &packet),
-                Some(_) => {}
-                // SMInfo is answered by a program, whose silence says nothing about the node.
-                None if question.attribute == mad::attr::SmInfo::ID => {}
-                None => silent.borrow_mut()[question.port.node.index()] = true,
-            }
-        })?;
-        waiting.retain(|list| list.len() != 0);
-    }
-    Ok(())
+    let mut pipeline = Pipeline::new(port);
+    (pipeline.patience, pipeline.window) = (patience, 64);
+    let tasks = questions.into_iter().map(|question| (question.port.node.index(), question));
+    let request = |question: &Question| question.request(fabric, pkey_index);
+    pipeline.ask_nodes(tasks, deadline, request, |question, response| {
+        match response.map(mad::Message::packet) {
+            Some(packet) if packet.status() == 0 => answered(question, &packet),
+            Some(_) => {}
+            // SMInfo is answered by a program, whose silence says nothing about the node.
+            None if question.attribute == mad::attr::SmInfo::ID => {}
+            None => return ControlFlow::Break(()),
+        }
+        ControlFlow::Continue(())
+    })
 }

@@ -1,17 +1,19 @@
 //! Turning what the walk saw into a topology.
 
-use mad::{NodeKind, Rate, Speed, Width};
+use mad::attr::NodeInfo;
+use mad::{Attribute, NodeKind, Rate, Speed, Width};
 use rustc_hash::FxHashMap;
 
 use super::walk::{Discovery, beyond};
-use super::{Discovered, Duplicate, Error, Failure, NodeData};
+use super::{Discovered, Duplicate, Error, Failure, NodeData, Unanswered};
 use crate::{Node, NodeId, PortId, Topology, text};
 
 pub(super) fn assemble(mut walk: Discovery) -> Result<Discovered, Error> {
     let origin = (!walk.visits.is_empty()).then(|| walk.entry(NodeId(0)));
     let Some(origin) = origin.filter(|&port| walk.state(port).is_some()) else {
-        let failure = walk.unanswered.last().map_or(Failure::Silent, |query| query.failure);
-        return Err(Error::Start { path: walk.options.start, failure });
+        let (path, cause) = (walk.options.start, Failure::Silent.into());
+        let unasked = Unanswered { path, attribute: NodeInfo::ID, modifier: 0, cause, port: None };
+        return Err(Error::Start(walk.unanswered.pop().unwrap_or(unasked)));
     };
     for (port, peer) in walk.disagreements() {
         walk.note_duplicate(peer, port);

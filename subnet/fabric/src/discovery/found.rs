@@ -1,9 +1,8 @@
 //! What a discovery found.
 
 use mad::attr::{MellanoxPortInfo, NodeDescription, NodeInfo, PortInfo, SwitchInfo, capability};
-use mad::{Attribute, DirectedPath, NodeKind, Rate, Speed};
+use mad::{Attribute, DirectedPath, Failure, NodeKind, Rate, Speed};
 
-use super::Failure;
 use crate::{NodeId, PortId, Topology};
 
 /// The FDR10 bit of the speed fields of [`MellanoxPortInfo`] (OpenSM's ib_types.h, `FDR10`).
@@ -67,13 +66,24 @@ impl NodeData {
     }
 }
 
+/// Why a discovery lacks an attribute.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Cause {
+    #[error(transparent)]
+    Failed(#[from] Failure),
+    #[error("more than 63 hops away")]
+    TooFar,
+    #[error("discovery ends at 65,536 nodes or 2,000,000 ports; some node may be inventing neighbours")]
+    TooMany,
+}
+
 /// A query that failed for good.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Unanswered {
     pub path: DirectedPath,
     pub attribute: u16,
     pub modifier: u32,
-    pub failure: Failure,
+    pub cause: Cause,
     /// The port that was asked about or, for a node that is left out, the port that leads to it.
     pub port: Option<PortId>,
 }
@@ -158,6 +168,6 @@ impl Discovered {
             let side = if self.path_to(port) == query.path { "of" } else { "from behind" };
             format!(" {side} {}", self.topology.port_name(port))
         });
-        format!("{attribute}{place} (path {}): {}", query.path, query.failure)
+        format!("{attribute}{place} (path {}): {}", query.path, query.cause)
     }
 }

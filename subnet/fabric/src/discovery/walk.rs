@@ -9,7 +9,7 @@ use mad::attr::{MellanoxPortInfo, NodeDescription, NodeInfo, PortInfo, SwitchInf
 use mad::{Attribute, DirectedPath, Packet, Patience, PortState, Speed, Time, method};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Discovered, Duplicate, Error, Failure, Finished, NodeData, Options, PortData, Queue, Unanswered};
+use super::{Cause, Discovered, Duplicate, Error, Failure, Finished, NodeData, Options, PortData, Queue, Unanswered};
 use crate::{NodeId, PortId};
 
 /// More than can have LIDs. Any node can claim to be a switch with ever new ones behind it.
@@ -149,7 +149,7 @@ impl Discovery {
             self.stray_acknowledgements.push(self.visit(node).data.info.port_guid());
         }
         if let Err(failure) = answer.and_then(|answer| self.absorb(task, answer, m_key)) {
-            self.fail(task, failure);
+            self.fail(task, failure.into());
         }
         if self.queue.is_empty() {
             self.deferring = false;
@@ -203,8 +203,8 @@ impl Discovery {
         Ok(())
     }
 
-    fn fail(&mut self, task: Task, failure: Failure) {
-        let refused = matches!(failure, Failure::Refused(_));
+    fn fail(&mut self, task: Task, cause: Cause) {
+        let refused = matches!(cause, Cause::Failed(Failure::Refused(_)));
         let port = match task {
             Task::Start | Task::StepBack => None,
             Task::Port { port, extended: true } if refused => {
@@ -218,7 +218,7 @@ impl Discovery {
         };
         let packet = request(&self.visits, &self.options, task);
         let (path, attribute, modifier) = (packet.path(), packet.attribute(), packet.modifier());
-        self.unanswered.push(Unanswered { path, attribute, modifier, failure, port });
+        self.unanswered.push(Unanswered { path, attribute, modifier, cause, port });
     }
 
     fn visit(&self, node: NodeId) -> &Visit {
@@ -281,7 +281,7 @@ impl Discovery {
             None if self.has_overflowed => return,
             None if self.visits.len() >= MOST_NODES || self.ports_in_all >= crate::MOST_PORTS_IN_ALL => {
                 self.has_overflowed = true;
-                return self.fail(Task::Probe(from), Failure::TooMany);
+                return self.fail(Task::Probe(from), Cause::TooMany);
             }
             None => self.add(info, path, Some(from), m_key),
             Some(&node) => {
@@ -380,7 +380,7 @@ impl Discovery {
         if !self.is_switch(port.node) && path != DirectedPath::LOCAL {
             self.queue.push(0, Task::StepBack);
         } else if path.then(port.number).is_none() {
-            self.fail(Task::Probe(port), Failure::TooFar);
+            self.fail(Task::Probe(port), Cause::TooFar);
         } else if limit.is_some() || self.deferring && self.state(port) != Some(PortState::Active) {
             // With a hop limit the walk goes level by level, so that loss cannot hide a short path.
             self.deferred.push(port);

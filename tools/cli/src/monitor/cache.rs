@@ -93,7 +93,7 @@ impl TopologyCache {
 }
 
 fn has_come_back(reach: &Reach, fabric: &Discovered) -> bool {
-    let mut silent = fabric.unanswered.iter().filter(|query| query.failure == Failure::Silent).peekable();
+    let mut silent = fabric.unanswered.iter().filter(|query| query.cause == Failure::Silent.into()).peekable();
     let Some(mut port) = silent.peek().and_then(|_| client::open(&reach.selector()).ok()) else { return false };
     let requests = silent.map(|query| {
         let request = Packet::directed(method::GET, query.attribute, query.modifier, &query.path);

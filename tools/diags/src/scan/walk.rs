@@ -94,9 +94,9 @@ fn report(out: &mut Output, attribute: u16, message: String) {
 
 /// Names a failed query by the route that stock's walk takes, which among parallel links may not be ours.
 fn report_as_stock(scan: &Scan, found: &Discovered, query: &discovery::Unanswered) {
-    let cause = match query.failure {
-        discovery::Failure::Silent => Unanswered::TimedOut,
-        discovery::Failure::Refused(status) => Unanswered::Status(status),
+    let cause = match query.cause {
+        discovery::Cause::Failed(discovery::Failure::Silent) => Unanswered::TimedOut,
+        discovery::Cause::Failed(discovery::Failure::Refused(status)) => Unanswered::Status(status),
         _ => return,
     };
     let route = query.port.and_then(|port| {
