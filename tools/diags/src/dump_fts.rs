@@ -30,7 +30,7 @@ fn report(options: &Options, settings: &Settings, out: &mut Output) -> Outcome {
     let names = options.names.load(out);
     let mut port = client::open(&settings.selector).map_err(|error| Failure::exit(FAILED, error))?;
     let mut session = Session::new(&mut *port, settings)?;
-    let scan = Scanner::default().whole(&mut session, out).map_err(|cause| Failure::exit(FAILED, cause))?;
+    let scan = Scanner::default().whole(&mut session, settings, out).map_err(|cause| Failure::exit(FAILED, cause))?;
     let directory = Directory { holders: holders(&scan, &names), unknown: "node info not available fabric scan" };
 
     out.list("switches");

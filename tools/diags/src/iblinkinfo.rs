@@ -82,7 +82,7 @@ fn report(args: &Args, settings: &Settings, out: &mut Output) -> Outcome {
     };
     let (old, known_down) = (load(&args.diff, "diff")?, load(&args.filterdownports, "filterdownports")?);
     let hops = args.hops.filter(|hops| *hops != 0);
-    let Scoped { scan, port_guid } = args.scope.scan(&mut session, administrator, hops, 1, out)?;
+    let Scoped { scan, port_guid } = args.scope.scan(&mut session, settings, administrator, hops, 1, out)?;
 
     let only = [(args.switches_only, NodeKind::Switch), (args.cas_only, NodeKind::Adapter)];
     let of_kind = |node: &NodeRef| only.iter().all(|(only, kind)| !only || node.info.kind() == Some(*kind));

@@ -72,8 +72,13 @@ impl Target {
 
     /// The node beyond `port`, unless the route would be too long.
     pub fn then(self, port: u8, own_lid: u16) -> Option<Self> {
-        let next = Self { path: self.path.then(port)?, ..self };
-        Some(if self.lid == 0 { next } else { next.starting_at(self.lid, own_lid) })
+        Some(self.with_path(self.path.then(port)?, own_lid))
+    }
+
+    /// Another route from the same start.
+    pub fn with_path(self, path: DirectedPath, own_lid: u16) -> Self {
+        let next = Self { path, ..self };
+        if self.lid == 0 || path.hops() == 0 { next } else { next.starting_at(self.lid, own_lid) }
     }
 
     /// The node one hop before this one, with the port that it leaves by.

@@ -76,7 +76,7 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
 /// The whole fabric, failing as `ibnetdiscover` does.
 pub fn discover(scanner: &Scanner, settings: &Settings, out: &mut Output) -> Outcome<Scan> {
     let mut port = client::open(&settings.selector).or_fail("discover failed\n")?;
-    scanner.whole(&mut Session::new(&mut *port, settings)?, out).or_fail("discover failed\n")
+    scanner.whole(&mut Session::new(&mut *port, settings)?, settings, out).or_fail("discover failed\n")
 }
 
 fn report(args: &Args, settings: &Settings, out: &mut Output) -> Outcome {

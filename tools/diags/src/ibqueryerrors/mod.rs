@@ -83,7 +83,7 @@ fn report(args: &Args, settings: &Settings, out: &mut Output) -> Outcome {
     let mut session = Session::new(&mut *port, settings)?;
     let names = args.names.load(out);
     let limits = Limits::load(args.threshold_file.as_deref(), &args.suppressed, out);
-    let Scoped { scan, port_guid } = args.scope.scan(&mut session, None, None, FAILED, out)?;
+    let Scoped { scan, port_guid } = args.scope.scan(&mut session, settings, None, None, FAILED, out)?;
 
     let mut nodes: Vec<_> = match port_guid {
         None => scan.nodes().collect(),

@@ -1,11 +1,13 @@
-//! A fabric as the stock tools see it: raw attributes, with the nodes in the order that libibnetdisc lists them.
+//! A fabric as the stock tools list it: raw attributes, with the nodes in libibnetdisc's order.
+//!
+//! A [`Scan`] is derived from what [`fabric::discovery`] found, or read from a cache file.
 
 pub mod cache;
 pub mod chassis;
 pub mod link;
+mod order;
+mod scanner;
 pub mod scope;
-mod voltaire;
-mod walk;
 
 use std::collections::HashMap;
 use std::ops::Deref;
@@ -17,7 +19,7 @@ use serde_json::{Value, json};
 use super::dump;
 use super::names::Names;
 use super::target::Target;
-pub use walk::Scanner;
+pub use scanner::Scanner;
 
 #[derive(Clone, Default)]
 pub struct Port {
@@ -82,7 +84,7 @@ pub struct Scan {
     nodes: Vec<Node>,
     by_guid: HashMap<u64, usize>,
     pub hops: u32,
-    /// The number of queries in stock's walk.
+    /// The number of queries in stock's scan.
     pub queries: usize,
 }
 

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use mad::attr::NodeInfo;
 
 use super::{Scan, Scanner, cache};
+use crate::options::Settings;
 use crate::output::{Failure, Outcome, Output};
 use crate::session::Session;
 use crate::target::{Form, Target};
@@ -36,6 +37,7 @@ impl Scope {
     pub fn scan(
         &self,
         session: &mut Session,
+        settings: &Settings,
         administrator: Option<u16>,
         hops: Option<u32>,
         status: u8,
@@ -64,8 +66,8 @@ impl Scope {
             _ => None,
         };
         let scan = match (start, hops) {
-            (None, None) => self.scanner.whole(session, out),
-            _ => self.scanner.around(session, start.unwrap_or_default(), hops.unwrap_or(1), out),
+            (None, None) => self.scanner.whole(session, settings, out),
+            _ => self.scanner.scan(session, settings, start.unwrap_or_default(), hops.or(Some(1)), out),
         };
         Ok(Scoped { scan: scan.map_err(failed)?, port_guid })
     }

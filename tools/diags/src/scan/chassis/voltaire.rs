@@ -4,8 +4,8 @@
 
 use mad::NodeKind;
 
-use super::chassis::{Board, Grouping, Slot};
-use super::{NodeRef, PortRef, Scan};
+use super::grouping::{Board, Grouping, Slot};
+use crate::scan::{NodeRef, PortRef, Scan};
 
 pub const VENDOR: u32 = 0x8f1;
 
