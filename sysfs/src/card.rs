@@ -110,6 +110,18 @@ impl Card {
     }
 }
 
+impl System {
+    /// The name of the attribute that holds a port's type.
+    pub fn port_attribute(&self, card: &Card, port: u8) -> String {
+        self.name(&[&card.node, &format!("mlx4_port{port}")])
+    }
+
+    /// Reads an mlx4 card's port types afresh.
+    pub(crate) fn port_modes(&self, card: &Card) -> Vec<PortMode> {
+        (1..=2).map_while(|port| PortMode::parse(&self.text(&[&self.port_attribute(card, port)])?)).collect()
+    }
+}
+
 impl fmt::Display for Card {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self.name.as_ref().or(self.unit.as_ref()) {

@@ -50,16 +50,6 @@ fn in_order(mut steps: Vec<Step>) -> Vec<Step> {
 }
 
 impl System {
-    /// The name of the attribute that holds a port's type.
-    pub fn port_attribute(&self, card: &Card, port: u8) -> String {
-        self.name(&[&card.node, &format!("mlx4_port{port}")])
-    }
-
-    /// Reads an mlx4 card's port types afresh.
-    pub(crate) fn port_modes(&self, card: &Card) -> Vec<PortMode> {
-        (1..=2).map_while(|port| PortMode::parse(&self.text(&[&self.port_attribute(card, port)])?)).collect()
-    }
-
     /// Gives an mlx4 card's ports the `wanted` types, and returns what they then are.
     pub fn change_port_types(&self, card: &Card, wanted: &[PortType]) -> Result<Vec<PortMode>, ChangeError> {
         let before = self.port_modes(card);

@@ -1,11 +1,15 @@
-//! The topology graph, its file formats and discovery.
+//! A fabric: its graph and file formats, and reading it through a port.
 
+pub mod counters;
 pub mod discovery;
 mod file;
+pub mod forwarding;
 mod generate;
+pub mod query;
 pub mod store;
 pub mod text;
 mod topology;
+pub mod trace;
 
 pub use file::{LoadError, Loaded, load, parse, parse_rate, write};
 pub use generate::{SpecError, generate};

@@ -62,7 +62,7 @@ pub fn create_private(path: &Path) -> io::Result<File> {
     Ok(file)
 }
 
-/// Takes a file from its group and from others. A device or a pipe stays as it is.
+/// Removes the permissions of a file's group and of others. A device or a pipe stays as it is.
 pub fn keep_private(file: impl AsFd) -> io::Result<()> {
     let file = File::from(file.as_fd().try_clone_to_owned()?);
     let metadata = file.metadata()?;
@@ -92,7 +92,7 @@ fn save_as(path: &Path, is_private: bool, bytes: &[u8]) -> io::Result<()> {
     if !old.is_file() {
         return file.write_all(bytes);
     }
-    // As with `/dev/stdout >> log`. The file is the shell's, and so is the place to write at.
+    // With `/dev/stdout >> log` the file is our own output. Replacing it would lose the log, so write to the stream.
     for stream in [io::stdout().as_fd(), io::stderr().as_fd()] {
         if let Ok(mut stream) = stream.try_clone_to_owned().map(File::from)
             && stream.metadata().is_ok_and(|open| (open.dev(), open.ino()) == (old.dev(), old.ino()))
@@ -116,7 +116,7 @@ fn save_as(path: &Path, is_private: bool, bytes: &[u8]) -> io::Result<()> {
     }
 }
 
-/// Writes what lies beyond the old end first, since that is what needs room.
+/// Writes the part beyond the old end first, so that a full disk fails before any old byte has changed.
 fn overwrite(file: &File, old_length: u64, bytes: &[u8]) -> io::Result<()> {
     let (within, beyond) = bytes.split_at(old_length.min(bytes.len() as u64) as usize);
     if let Err(error) = file.write_all_at(beyond, old_length).and_then(|()| file.sync_all()) {

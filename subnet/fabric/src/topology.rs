@@ -1,15 +1,14 @@
 //! The graph of nodes, ports and cables.
 
-use mad::number;
 use std::ops::{Index, IndexMut, RangeInclusive};
 
-use mad::{NodeKind, Rate, Speed, Width};
+use mad::{NodeKind, Rate, Speed, Width, number};
 use rustc_hash::FxHashMap;
 
 use crate::text;
 
 /// The highest unicast LID (`IB_LID_UCAST_END_HO` in OpenSM's ib_types.h).
-pub const LAST_UNICAST_LID: u16 = 0xbfff;
+pub const LAST_UNICAST_LID: u16 = mad::lid::LAST_UNICAST;
 
 /// The most ports a node can have: in a forwarding table, 255 means "no route".
 pub const MOST_PORTS: u8 = 254;

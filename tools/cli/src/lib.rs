@@ -12,7 +12,7 @@ mod map;
 pub mod monitor;
 mod perf;
 mod port;
-mod reach;
+mod port_args;
 mod route;
 mod selftest;
 mod sim;

@@ -4,9 +4,10 @@
 
 use std::net::Ipv6Addr;
 
+use fabric::query::Target;
 use mad::attr::{PortInfo, mtu_bytes};
 use mad::{Field, Layout, Show, Width};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 const WIDTHS: &[&str] = &["1X", "4X", "8X", "12X", "2X"];
 const SPEEDS: &[&str] = &["2.5 Gbps", "5.0 Gbps", "10.0 Gbps"];
@@ -22,7 +23,7 @@ const PHYSICAL_STATES: &[&str] = &[
     "LinkErrorRecovery",
     "PhyTest",
 ];
-const LANES: &[&str] = &["No change", "VL0", "VL0-1", "VL0-3", "VL0-7", "VL0-14"];
+const VLS: &[&str] = &["No change", "VL0", "VL0-1", "VL0-3", "VL0-7", "VL0-14"];
 
 /// By bit, from bit 0.
 const CAPABILITIES: [&str; 32] = [
@@ -174,7 +175,7 @@ pub fn words(show: Show, code: impl Into<u64>) -> String {
         (Show::LinkDownDefault, _) => numbered(&PHYSICAL_STATES[..3]),
         (Show::Mtu, 1..=5) => mtu_bytes(code as u8).to_string(),
         (Show::Mtu, _) | (Show::VlCap, 0) => numbered(&[]),
-        (Show::VlCap | Show::OperationalVls, _) => numbered(LANES),
+        (Show::VlCap | Show::OperationalVls, _) => numbered(VLS),
     }
 }
 
@@ -208,4 +209,9 @@ fn capabilities(names: &[&str], mask: u64) -> String {
 /// A port's GID, written as an IPv6 address.
 pub fn gid(prefix: u64, guid: u64) -> String {
     mad::sa::Gid::new(prefix, guid).to_string()
+}
+
+pub fn target(target: &Target) -> Value {
+    let path = (target.lid == 0 || target.path.hops() > 0).then(|| target.path.to_string());
+    json!({"lid": Some(target.lid).filter(|lid| *lid != 0), "path": path})
 }

@@ -1,16 +1,17 @@
-//! `dump_fts`: every switch's forwarding table.
+//! `dump_fts`: every switch's forwarding printer.
 
 use std::collections::HashMap;
 use std::process::ExitCode;
 
+use fabric::forwarding::Holder;
 use mad::NodeKind;
 
-use super::forwarding::{Directory, Holder, Options, Table};
+use super::forwarding::{Directory, Options, Printer};
 use super::names::Names;
 use super::options::Settings;
-use super::output::{FAILED, Failure, Outcome, Output};
+use super::output::{FAILED, Outcome, Output, ToolError};
 use super::scan::{Scan, Scanner};
-use super::session::Session;
+use super::session::Timeouts;
 
 /// How many switches are read at once.
 const SWITCHES_AT_ONCE: usize = 64;
@@ -28,24 +29,25 @@ pub fn run(Args { options }: Args) -> anyhow::Result<ExitCode> {
 
 fn report(options: &Options, settings: &Settings, out: &mut Output) -> Outcome {
     let names = options.names.load(out);
-    let mut port = client::open(&settings.selector).map_err(|error| Failure::exit(FAILED, error))?;
-    let mut session = Session::new(&mut *port, settings)?;
-    let scan = Scanner::default().whole(&mut session, settings, out).map_err(|cause| Failure::exit(FAILED, cause))?;
+    let mut port = client::open(&settings.selector).map_err(|error| ToolError::exit(FAILED, error))?;
+    let mut session = settings.session(&mut *port)?;
+    let scan = Scanner::default().whole(&mut session, settings, out).map_err(|cause| ToolError::exit(FAILED, cause))?;
     let directory = Directory { holders: holders(&scan, &names), unknown: "node info not available fabric scan" };
 
     out.list("switches");
-    session.is_quiet = true;
-    let tables: Vec<_> = (scan.nodes_of(NodeKind::Switch))
-        .map(|node| (node, Table::new(options, node.route, node.name(&names), node.info, node.switch)))
+    session.observer = settings.observer(Timeouts::LeftToCaller);
+    let printers: Vec<_> = (scan.nodes_of(NodeKind::Switch))
+        .map(|node| (node, Printer::new(options, node.route, node.name(&names), node.info, node.switch)))
         .collect();
-    for tables in tables.chunks(SWITCHES_AT_ONCE) {
-        let blocks = session.ask_lists(tables.iter().map(|(_, table)| table.requests().collect()).collect());
-        for ((node, table), blocks) in tables.iter().zip(blocks) {
-            table.report_failures(&blocks, |kind| {
+    for printers in printers.chunks(SWITCHES_AT_ONCE) {
+        let blocks =
+            session.ask_lists(printers.iter().map(|(_, printer)| printer.table.requests().collect()).collect());
+        for ((node, printer), blocks) in printers.iter().zip(blocks) {
+            printer.report_failures(&blocks, |kind| {
                 let (name, route, guid, lid) = (node.name(&names), node.route, node.guid(), node.switch_lid().0);
                 format!("SubnGet({kind}) failed on switch '{name}' {route} Node GUID {guid:#x} SMA LID {lid}")
             });
-            table.print(&blocks, &directory, out);
+            printer.print(&blocks, &directory, out);
         }
         if !out.flush() {
             break;

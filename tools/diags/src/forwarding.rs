@@ -1,20 +1,18 @@
 //! A switch's forwarding tables as `ibroute` and `dump_fts` print them (rdma-core infiniband-diags/ibroute.c).
 
 use std::collections::HashMap;
-use std::ops::RangeInclusive;
 
-use mad::attr::{LinearForwardingTable, MulticastForwardingTable, NodeInfo, SwitchInfo};
-use mad::lid::{FIRST_MULTICAST, LAST_UNICAST, PERMISSIVE};
-use mad::{Address, Packet, Show};
+use fabric::forwarding::{Holder, Table};
+use fabric::query::{Answer, QueryError, Target};
+use mad::Show;
+use mad::attr::{NodeInfo, SwitchInfo};
+use mad::number::stock;
 use serde_json::{Value, json};
 
 use super::names::NameMap;
 use super::options::Common;
 use super::output::Output;
-use super::session::{Answer, Unanswered, payload};
-use super::target::Target;
 use super::{dump, stock_errors};
-use mad::number::stock;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -39,89 +37,28 @@ pub struct Options {
     pub common: Common,
 }
 
-/// The port that holds a LID.
-pub struct Holder {
-    pub node_type: u8,
-    pub guid: u64,
-    pub name: String,
-    pub lid: u16,
-    pub lmc: u8,
-}
-
 /// Who holds the LIDs, and what to print for one that nobody is known to hold.
 pub struct Directory {
     pub holders: HashMap<u16, Holder>,
     pub unknown: &'static str,
 }
 
-/// The part of one switch's table that was asked for.
-pub struct Table<'a> {
+/// The part of one switch's table that the flags ask for.
+pub struct Printer<'a> {
     options: &'a Options,
-    route: Target,
     name: String,
-    node: NodeInfo,
-    switch: SwitchInfo,
-    lids: RangeInclusive<u32>,
+    pub table: Table,
 }
 
-impl<'a> Table<'a> {
+impl<'a> Printer<'a> {
     pub fn new(options: &'a Options, route: Target, name: String, node: NodeInfo, switch: SwitchInfo) -> Self {
         let [first, last] = [&options.first_lid, &options.last_lid].map(|text| stock::leading(text) as u32);
-        let last = if last == 0 { u32::MAX } else { last };
-        let lids = if options.multicast {
-            let before_first = u32::from(FIRST_MULTICAST) - 1;
-            let top = Some(switch.multicast_fdb_top().into()).filter(|top| !options.all && *top >= before_first);
-            let end = before_first + u32::from(switch.multicast_fdb_cap());
-            first.max(before_first + 1)..=last.min(end).min(top.unwrap_or(end)).min(u32::from(PERMISSIVE) - 1)
-        } else {
-            first..=last.min(switch.linear_fdb_top().min(LAST_UNICAST).into())
+        let lids = first..=if last == 0 { u32::MAX } else { last };
+        let table = match options.multicast {
+            true => Table::multicast(route, node, switch, lids, options.all),
+            false => Table::linear(route, node, switch, lids),
         };
-        Self { options, route, name, node, switch, lids }
-    }
-
-    fn block_size(&self) -> u32 {
-        if self.options.multicast { 32 } else { 64 }
-    }
-
-    /// How many SMPs one block takes: a multicast block has one for each 16 ports.
-    fn parts(&self) -> usize {
-        if self.options.multicast { usize::from(self.node.port_count()) / 16 + 1 } else { 1 }
-    }
-
-    fn blocks(&self) -> std::ops::Range<u32> {
-        if self.lids.is_empty() || *self.lids.end() == 0 {
-            return 0..0;
-        }
-        self.lids.start() / self.block_size()..self.lids.end() / self.block_size() + 1
-    }
-
-    /// The other methods take the answers to these.
-    pub fn requests(&self) -> impl Iterator<Item = (Address, Packet)> {
-        self.blocks().flat_map(move |block| {
-            (0..self.parts() as u32).map(move |part| match self.options.multicast {
-                true => {
-                    self.route.get::<MulticastForwardingTable>(part << 28 | (block - u32::from(FIRST_MULTICAST) / 32))
-                }
-                false => self.route.get::<LinearForwardingTable>(block),
-            })
-        })
-    }
-
-    /// Each LID of the range whose block was read, with its entry in each part of the block.
-    fn entries<'b>(&self, answers: &'b [Answer]) -> impl Iterator<Item = (u16, usize, &'b [Answer])> {
-        let read = self.blocks().zip(answers.chunks(self.parts())).filter(|(_, parts)| parts.iter().all(Result::is_ok));
-        read.flat_map(move |(block, parts)| {
-            let lids = (block * self.block_size()..).zip(0..self.block_size() as usize);
-            lids.filter(|(lid, _)| self.lids.contains(lid)).map(move |(lid, index)| (lid as u16, index, parts))
-        })
-    }
-
-    /// Each LID with its entry, and whether that is one of the switch's ports.
-    fn exits(&self, answers: &[Answer]) -> impl Iterator<Item = (u16, u8, bool)> {
-        self.entries(answers).map(|(lid, index, parts)| {
-            let exit = parts[0].as_ref().map_or(LinearForwardingTable::NO_PORT, |block| block.data()[index]);
-            (lid, exit, exit <= self.node.port_count())
-        })
+        Self { options, name, table }
     }
 
     /// The LIDs whose holders [`print`](Self::print) would name.
@@ -129,16 +66,16 @@ impl<'a> Table<'a> {
         if self.options.multicast || self.options.brief {
             return Vec::new();
         }
-        self.exits(answers).filter(|(lid, _, valid)| *valid && *lid != 0).map(|(lid, ..)| lid).collect()
+        self.table.exits(answers).filter(|(lid, _, valid)| *valid && *lid != 0).map(|(lid, ..)| lid).collect()
     }
 
     /// Gives stock's line for each block that failed. `line` makes its start from the table's abbreviation.
     pub fn report_failures(&self, answers: &[Answer], line: impl Fn(&str) -> String) {
         for ((_, request), cause) in
-            self.requests().zip(answers).filter_map(|(request, answer)| Some((request, answer.as_ref().err()?)))
+            self.table.requests().zip(answers).filter_map(|(request, answer)| Some((request, answer.as_ref().err()?)))
         {
-            stock_errors::query_failed(&self.route, cause);
-            let status = if let Unanswered::Status(status) = cause { *status } else { 0 };
+            stock_errors::query_failed(&self.table.route, cause);
+            let status = if let QueryError::Status(status) = cause { *status } else { 0 };
             let start = line(if self.options.multicast { "MFT" } else { "LFT" });
             stock_errors::line(format_args!("{start}; MAD status {status:#x} AM {:#x}", request.modifier()));
         }
@@ -146,8 +83,13 @@ impl<'a> Table<'a> {
 
     pub fn print(&self, answers: &[Answer], directory: &Directory, out: &mut Output) {
         let (cast, lids) = if self.options.multicast { ("Multicast", "mlids") } else { ("Unicast", "lids") };
-        let (first, last, guid) = (self.lids.start(), self.lids.end(), dump::guid(self.node.node_guid()));
-        writeln!(out, "{cast} {lids} [{first:#x}-{last:#x}] of switch {} guid {guid} ({}):", self.route, self.name);
+        let (first, last, guid) =
+            (self.table.lids.start(), self.table.lids.end(), dump::guid(self.table.node.node_guid()));
+        writeln!(
+            out,
+            "{cast} {lids} [{first:#x}-{last:#x}] of switch {} guid {guid} ({}):",
+            self.table.route, self.name
+        );
         let mut entries = Vec::new();
         let count = if self.options.multicast {
             self.print_multicast(answers, &mut entries, out)
@@ -157,7 +99,7 @@ impl<'a> Table<'a> {
         writeln!(out, "{count} {}{lids} dumped ", if self.options.all { "" } else { "valid " });
         out.push(
             "switches",
-            || json!({"guid": guid, "name": self.name, "target": self.route.json(), "entries": entries}),
+            || json!({"guid": guid, "name": self.name, "target": dump::target(&self.table.route), "entries": entries}),
         );
         let mut failures = answers.iter().filter_map(|answer| answer.as_ref().err());
         if let Some(cause) = failures.next() {
@@ -177,7 +119,7 @@ impl<'a> Table<'a> {
         // The last port seen with several LIDs: its first and last, and its GUID.
         let (mut base, mut last, mut guid) = (0, 0, 0);
         let mut count = 0;
-        for (lid, exit, valid) in self.exits(answers).filter(|(.., valid)| *valid || self.options.all) {
+        for (lid, exit, valid) in self.table.exits(answers).filter(|(.., valid)| *valid || self.options.all) {
             count += 1;
             let holder = directory.holders.get(&lid).filter(|_| valid && !self.options.brief);
             if out.is_json() {
@@ -214,12 +156,12 @@ impl<'a> Table<'a> {
     }
 
     fn print_multicast(&self, answers: &[Answer], json: &mut Vec<Value>, out: &mut Output) -> usize {
-        let ports = || 0..=self.node.port_count();
+        let ports = || 0..=self.table.node.port_count();
         let row = |cell: &dyn Fn(u8) -> char| ports().flat_map(|port| [cell(port), ' ']).collect::<String>();
         if self.options.brief {
             writeln!(out, " MLid       Port Mask");
         } else {
-            if self.node.port_count() > 9 {
+            if self.table.node.port_count() > 9 {
                 let tens = |port: u8| {
                     if port.is_multiple_of(10) { char::from(b'0' + port / 10) } else { ' ' }
                 };
@@ -228,12 +170,10 @@ impl<'a> Table<'a> {
             writeln!(out, "     Ports: {}\n MLid", row(&|port| char::from(b'0' + port % 10)));
         }
         if self.options.common.basic.verbose > 0 {
-            let (cap, top) = (self.switch.multicast_fdb_cap(), self.switch.multicast_fdb_top());
+            let (cap, top) = (self.table.switch.multicast_fdb_cap(), self.table.switch.multicast_fdb_top());
             writeln!(out, "Switch multicast mlid capability is {cap} top is {top:#x}");
         }
-        for (lid, index, parts) in self.entries(answers) {
-            let mask = |part| payload::<MulticastForwardingTable>(part).map_or(0, |block| block.get(index));
-            let masks: Vec<_> = parts.iter().map(mask).collect();
+        for (lid, masks) in self.table.port_masks(answers) {
             if !self.options.all && masks.iter().all(|mask| *mask == 0) {
                 continue;
             }

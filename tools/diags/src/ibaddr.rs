@@ -2,14 +2,13 @@
 
 use std::process::ExitCode;
 
+use fabric::query::{Target, payload};
 use mad::attr::{NodeInfo, PortInfo};
+use mad::number::stock;
 
 use super::dump;
 use super::options::{Addressing, Common, Settings};
 use super::output::{OrFail, Outcome, Output};
-use super::session::{Session, payload};
-use super::target::Target;
-use mad::number::stock;
 
 /// Show a port's GID and its range of LIDs
 #[derive(clap::Args)]
@@ -42,9 +41,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 fn query(args: &Args, settings: &Settings, out: &mut Output) -> Outcome {
     let form = args.addressing.form()?;
     let mut port = settings.open()?;
-    let mut session = Session::new(&mut *port, settings)?;
+    let mut session = settings.session(&mut *port)?;
     let (target, number) = match &args.address {
-        Some(address) => (session.resolve(form, address)?, stock::leading(&args.port) as u32),
+        Some(address) => (form.resolve(&mut session, address)?, stock::leading(&args.port) as u32),
         None => (Target::at(session.local.lid), session.local.number.into()),
     };
     let [node, info] = session.ask_together([target.get::<NodeInfo>(0), target.get::<PortInfo>(number)]);

@@ -4,15 +4,14 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use mad::NodeKind;
+use mad::number::stock;
 
 use super::names::{NameMap, Names};
-use super::options::{Common, Settings, administrator_lid};
-use super::output::{Failure, OrFail, Outcome, Output};
+use super::options::{Common, Settings, parse_sa_lid};
+use super::output::{OrFail, Outcome, Output, ToolError};
 use super::scan::link::NO_FAR_END;
 use super::scan::scope::{Scope, Scoped};
 use super::scan::{NodeRef, PortRef, Scan, Side, cache, difference};
-use super::session::Session;
-use mad::number::stock;
 
 /// Show the state, rate and peer of every port
 #[derive(clap::Args)]
@@ -72,9 +71,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 fn report(args: &Args, settings: &Settings, out: &mut Output) -> Outcome {
-    let administrator = administrator_lid(args.sm_port.as_deref())?;
-    let mut port = client::open(&settings.selector).map_err(|error| Failure::exit(1, error))?;
-    let mut session = Session::new(&mut *port, settings)?;
+    let sa_lid = parse_sa_lid(args.sm_port.as_deref())?;
+    let mut port = client::open(&settings.selector).map_err(|error| ToolError::exit(1, error))?;
+    let mut session = settings.session(&mut *port)?;
     let names = args.names.load(out);
     let load = |file: &Option<PathBuf>, purpose| {
         let scan = file.as_deref().map(cache::load).transpose();
@@ -82,12 +81,12 @@ fn report(args: &Args, settings: &Settings, out: &mut Output) -> Outcome {
     };
     let (old, known_down) = (load(&args.diff, "diff")?, load(&args.filterdownports, "filterdownports")?);
     let hops = args.hops.filter(|hops| *hops != 0);
-    let Scoped { scan, port_guid } = args.scope.scan(&mut session, settings, administrator, hops, 1, out)?;
+    let Scoped { scan, port_guid } = args.scope.scan(&mut session, settings, sa_lid, hops, 1, out)?;
 
     let only = [(args.switches_only, NodeKind::Switch), (args.cas_only, NodeKind::Adapter)];
     let of_kind = |node: &NodeRef| only.iter().all(|(only, kind)| !only || node.info.kind() == Some(*kind));
     let chosen = port_guid.filter(|_| !args.all).map(|guid| {
-        let missing = || Failure::exit(1, format_args!("no such node has a port with GUID {guid:#018x}"));
+        let missing = || ToolError::exit(1, format_args!("no such node has a port with GUID {guid:#018x}"));
         scan.node_with_port(guid).filter(of_kind).map(|node| node.guid()).ok_or_else(missing)
     });
     let chosen = chosen.transpose()?;

@@ -1,17 +1,17 @@
 //! `ibhosts`, `ibswitches` and `ibnodes`: the lines that open the nodes of a topology file, shortened.
 
-use mad::number;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use fabric::text;
+use mad::number;
 use serde_json::json;
 
 use super::ibnetdiscover::discover;
 use super::ibnetdiscover::topology::Writer;
 use super::names::NameMap;
 use super::options::Common;
-use super::output::{Failure, Output};
+use super::output::{Output, ToolError};
 use super::scan::{KINDS, Scanner};
 
 /// The word that opens a node's record, and its kind in JSON.
@@ -72,13 +72,13 @@ fn list(tool: &'static str, source: &Source, kinds: &[Kind]) -> anyhow::Result<E
 }
 
 /// A topology that has more nodes than headings as `ibnetdiscover` prints them is put in order first.
-fn read(path: &Path) -> Result<String, Failure> {
+fn read(path: &Path) -> Result<String, ToolError> {
     let content = text::read(path, text::TOPOLOGY)
-        .map_err(|error| Failure::exit(1, format_args!("cannot read {}: {error}", path.display())))?;
+        .map_err(|error| ToolError::exit(1, format_args!("cannot read {}: {error}", path.display())))?;
     let is_heading = |line: &str| [HOSTS.0, SWITCHES.0].map(Some).contains(&line.split_whitespace().next());
     let headings = text::lines(&content).filter(|(_, line)| is_heading(line)).count();
     let loaded = match fabric::parse(&path.to_string_lossy(), &content) {
-        Err(error) if headings == 0 => return Err(Failure::exit(1, error)),
+        Err(error) if headings == 0 => return Err(ToolError::exit(1, error)),
         // Stock lists a part of a capture too.
         Err(_) => return Ok(content),
         Ok(loaded) => loaded,

@@ -5,16 +5,17 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use fabric::query::QueryError;
 use fabric::text;
 use mad::layout::copy_prefix;
+use mad::number::stock;
 use mad::{Address, MadPort, Message, Packet, Patience, PortError, QP1_QKEY, Registration, Time, method};
 use serde_json::json;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
+use super::dump;
 use super::options::{Common, Routed, Settings};
-use super::output::{FAILED, Failure, OrFail, Outcome, Output};
-use super::session::{Session, Unanswered};
-use mad::number::stock;
+use super::output::{FAILED, OrFail, Outcome, Output, ToolError};
 
 /// rdma-core libibmad/mad.h `IB_VENDOR_OPENIB_PING_CLASS`.
 const PING_CLASS: u8 = 0x32;
@@ -59,7 +60,7 @@ fn serve(port: &mut dyn MadPort, oui: u32) -> Outcome {
     let mut message = Message::default();
     loop {
         let received = port.receive(&mut message, port.now() + Duration::from_secs(60));
-        if !received.map_err(|error| Failure::exit(FAILED, error))? || message.timed_out {
+        if !received.map_err(|error| ToolError::exit(FAILED, error))? || message.timed_out {
             continue;
         }
         let mut pong = message.packet().into_response(0);
@@ -96,11 +97,11 @@ fn milliseconds(microseconds: u64) -> String {
 fn ping(args: &Args, address: &str, settings: &Settings, out: &mut Output) -> Outcome {
     let form = args.routed.form()?;
     let mut port = settings.open()?;
-    let mut session = Session::new(&mut *port, settings)?;
-    let target = session.resolve(form, address)?;
+    let mut session = settings.session(&mut *port)?;
+    let target = form.resolve(&mut session, address)?;
     let stopped = Arc::new(AtomicBool::new(false));
     for signal in [SIGINT, SIGTERM] {
-        signal_hook::flag::register(signal, Arc::clone(&stopped)).map_err(|error| Failure::exit(FAILED, error))?;
+        signal_hook::flag::register(signal, Arc::clone(&stopped)).map_err(|error| ToolError::exit(FAILED, error))?;
     }
 
     let request = Packet::request(PING_CLASS, method::GET, 0, 0).with_oui(args.oui);
@@ -124,7 +125,7 @@ fn ping(args: &Args, address: &str, settings: &Settings, out: &mut Output) -> Ou
                 statistics.longest = statistics.longest.max(time);
                 statistics.total += time;
             }
-            Err(Unanswered::Port(cause)) => return Err(Failure::exit(FAILED, cause)),
+            Err(QueryError::Port(cause)) => return Err(ToolError::exit(FAILED, cause)),
             Err(cause) if statistics.sent == 1 => out.warn(format_args!("{cause}; is `ibping -S` running there?")),
             Err(_) => {}
         }
@@ -133,7 +134,7 @@ fn ping(args: &Args, address: &str, settings: &Settings, out: &mut Output) -> Ou
         }
         if !args.flood {
             let pause = pause(session.pipeline.port(), after + Duration::from_secs(1), &stopped);
-            pause.map_err(|error| Failure::exit(FAILED, error))?;
+            pause.map_err(|error| ToolError::exit(FAILED, error))?;
         }
     }
 
@@ -144,7 +145,7 @@ fn ping(args: &Args, address: &str, settings: &Settings, out: &mut Output) -> Ou
     let loss = (sent - received) * 100 / sent.max(1);
     writeln!(out, "{sent} packets transmitted, {received} received, {loss}% packet loss, time {elapsed} ms");
     writeln!(out, "rtt min/avg/max = {} ms", times.map(milliseconds).join("/"));
-    out.set("target", target.json());
+    out.set("target", dump::target(&target));
     out.set("host", host);
     out.set("transmitted", sent);
     out.set("received", received);

@@ -3,17 +3,15 @@
 use std::process::ExitCode;
 
 use fabric::discovery::FDR10;
+use fabric::query::{Session, Target};
 use mad::attr::{MellanoxPortInfo, NodeInfo, PortInfo, capability};
+use mad::number::stock;
 use mad::{Layout, PortState, Show, Width, lid, physical_state};
 use serde_json::json;
 
-use super::dump;
 use super::options::{Addressing, Common, Settings, key_or_prompt};
-use super::output::{Failure, OrFail, Outcome, Output};
-use super::session::Session;
-use super::stock_errors;
-use super::target::Target;
-use mad::number::stock;
+use super::output::{OrFail, Outcome, Output, ToolError};
+use super::{dump, stock_errors};
 
 /// Show or change one port's state, rate and addresses
 #[derive(clap::Args)]
@@ -75,15 +73,15 @@ impl<'a> Change<'a> {
         while let Some(word) = words.next() {
             if ACTIONS.contains(&word) {
                 if action.replace(word).is_some() {
-                    return Err(Failure::stock(format_args!(
+                    return Err(ToolError::stock(format_args!(
                         "{word} only one of: query, enable, disable, reset, down, arm, active, can be specified"
                     )));
                 }
                 continue;
             }
             let setting = SETTINGS.iter().find(|setting| setting.0 == word);
-            let setting = setting.ok_or_else(|| Failure::stock(format_args!("invalid operation: {word}")))?;
-            let missing = || Failure::stock(format_args!("{word} requires an additional parameter"));
+            let setting = setting.ok_or_else(|| ToolError::stock(format_args!("invalid operation: {word}")))?;
+            let missing = || ToolError::stock(format_args!("{word} requires an additional parameter"));
             values.push((setting, setting.parse(words.next().ok_or_else(missing)?)?));
         }
         Ok(Self { action: action.unwrap_or("query"), values })
@@ -123,8 +121,8 @@ impl Setting {
         }
         match stock::whole(text).or_fail(format_args!("invalid {what} {text}"))? {
             value if allowed(value) => Ok(value),
-            value if word.ends_with("lid") => Err(Failure::stock(format_args!("invalid {what} {value:#x}"))),
-            value => Err(Failure::stock(format_args!("invalid {what} {value}"))),
+            value if word.ends_with("lid") => Err(ToolError::stock(format_args!("invalid {what} {value:#x}"))),
+            value => Err(ToolError::stock(format_args!("invalid {what} {value}"))),
         }
     }
 }
@@ -144,8 +142,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     args.common.run("ibportstate", |settings, out| {
         let form = args.addressing.form()?;
         let mut port = settings.open()?;
-        let mut session = Session::new(&mut *port, settings)?;
-        let target = session.resolve(form, &args.address)?;
+        let mut session = settings.session(&mut *port)?;
+        let target = form.resolve(&mut session, &args.address)?;
         let change = Change::parse(&args.operations)?;
         Operator { session, settings, show_keys: args.show_keys, out }.operate(target, args.port, &change)
     })
@@ -163,7 +161,7 @@ impl Operator<'_> {
         let node = self.node(&target)?;
         let sets_key = change.values.iter().any(|(setting, _)| setting.0.starts_with("mkey"));
         if sets_key && node.is_switch() && number != 0 {
-            return Err(Failure::stock("Can't set M_Key fields on switch port != 0"));
+            return Err(ToolError::stock("Can't set M_Key fields on switch port != 0"));
         }
         let initial = if change.is_query() { "" } else { "Initial " };
         writeln!(self.out, "{initial}{} PortInfo:", if node.is_switch() { "Switch" } else { "CA/RT" });
@@ -221,7 +219,7 @@ impl Operator<'_> {
 
     fn describe(&mut self, key: &str, port: &Port) {
         let json = json!({
-            "target": port.target.json(),
+            "target": dump::target(&port.target),
             "number": port.number,
             "port_info": dump::port_info_json(&port.info, self.show_keys),
             "mellanox_port_info": port.mellanox.as_ref().map(dump::json_of),
@@ -256,7 +254,7 @@ impl Operator<'_> {
 
     fn compare_with_peer(&mut self, port: &Port) -> Outcome {
         let beyond = port.target.then(port.number, self.session.local.lid);
-        let beyond = beyond.ok_or_else(|| Failure::stock("Too many hops"))?;
+        let beyond = beyond.ok_or_else(|| ToolError::stock("Too many hops"))?;
         let node = self.node(&beyond)?;
         writeln!(self.out, "Peer PortInfo:");
         let peer = self.read(beyond, &node, node.local_port(), "peer")?;

@@ -3,13 +3,13 @@
 use std::process::ExitCode;
 use std::sync::LazyLock;
 
+use mad::number::stock;
 use mad::{DeviceStatus, LinkLayer, NodeKind, PortStatus, Show, Speed};
 use serde_json::{Value, json};
 
 use super::dump;
 use super::options::Basic;
-use super::output::{self, FAILED, Failure, Outcome, Output};
-use mad::number::stock;
+use super::output::{self, FAILED, Outcome, Output, ToolError};
 
 /// Show the local adapters and their ports
 #[derive(clap::Args)]
@@ -43,11 +43,11 @@ pub fn devices(basic: &Basic) -> Result<Vec<DeviceStatus>, String> {
 }
 
 fn report(args: &Args, out: &mut Output) -> Outcome {
-    let mut devices = devices(&args.basic).map_err(|cause| Failure::exit(FAILED, cause))?;
+    let mut devices = devices(&args.basic).map_err(|cause| ToolError::exit(FAILED, cause))?;
     if let Some(name) = &args.ca_name {
         devices.retain(|device| device.name == *name);
         if devices.is_empty() {
-            return Err(Failure::exit(FAILED, format_args!("no device is called {name:?}; `ibstat -l` lists them")));
+            return Err(ToolError::exit(FAILED, format_args!("no device is called {name:?}; `ibstat -l` lists them")));
         }
     }
     out.list("devices");
@@ -64,7 +64,7 @@ fn report(args: &Args, out: &mut Output) -> Outcome {
             writeln!(out, "{}", device.name);
         } else if let Some(text) = args.port.as_ref().filter(|_| !args.short) {
             device.ports.retain(|port| u64::from(port.number) == stock::leading(text));
-            let missing = || Failure::exit(FAILED, format_args!("{} has no port {text}", device.name));
+            let missing = || ToolError::exit(FAILED, format_args!("{} has no port {text}", device.name));
             let port = device.ports.first().ok_or_else(missing)?;
             writeln!(out, "{kind}: '{}'", device.name);
             print_port(port, "", out);

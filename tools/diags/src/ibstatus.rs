@@ -7,7 +7,7 @@ use mad::{DeviceStatus, PortStatus, Show};
 use super::dump;
 use super::ibstat::{device_json, devices, shown_link_layer};
 use super::options::Basic;
-use super::output::{self, FAILED, Failure, Outcome, Output};
+use super::output::{self, FAILED, Outcome, Output, ToolError};
 
 /// Show the address, state and rate of the local ports
 #[derive(clap::Args)]
@@ -30,7 +30,7 @@ fn report(args: &Args, out: &mut Output) -> Outcome {
     };
     let fatal = |out: &mut Output, message: &str| {
         writeln!(out, "Fatal error:  {message}");
-        Err(Failure::exit(FAILED, &why_none))
+        Err(ToolError::exit(FAILED, &why_none))
     };
     out.list("devices");
     if args.ports.is_empty() {

@@ -1,23 +1,19 @@
 //! `ibtracert`: the path between two ports, by the switches' own tables (rdma-core infiniband-diags/ibtracert.c).
 
-mod multicast;
-mod unicast;
-
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use fabric::query::Target;
 use fabric::text;
-use mad::attr::{NodeDescription, NodeInfo, PortInfo};
+use fabric::trace::{Event, Hop, Tracer};
+use mad::number::stock;
 use serde_json::{Value, json};
 
-use super::dump;
-use super::names::{NameMap, Names};
+use super::address::Form;
+use super::names::NameMap;
 use super::options::{Common, Routed, Settings};
-use super::output::{Failure, OrFail, Outcome, Output};
-use super::session::{Answer, Session, payload};
-use super::stock_errors;
-use super::target::{Form, Target};
-use mad::number::stock;
+use super::output::{OrFail, Outcome, Output, ToolError};
+use super::{dump, stock_errors};
 
 /// Show the path between two ports
 #[derive(clap::Args)]
@@ -55,76 +51,63 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 fn report(args: &Args, settings: &Settings, out: &mut Output) -> Outcome {
     let form = args.routed.form()?;
     let mut port = settings.open()?;
-    let session = Session::new(&mut *port, settings)?;
+    let session = settings.session(&mut *port)?;
     let names = args.names.load(out);
     out.list("routes");
-    let mut tracer = Tracer { args, session, names, form, out, hops: Vec::new() };
+    let tracer =
+        Tracer { session, name: Box::new(move |guid, description| names.of(guid, description)), force: args.force };
+    let mut printer = Printer { args, tracer, form, out, hops: Vec::new() };
     match (&args.ports_file, &args.source, &args.destination) {
-        (Some(file), ..) => tracer.trace_file(file),
+        (Some(file), ..) => printer.trace_file(file),
         (None, Some(source), Some(destination)) => {
-            tracer.trace(source, destination).or_fail("Failed to get route information")
+            printer.trace(source, destination).or_fail("Failed to get route information")
         }
-        _ => Err(Failure::usage("a source and a destination are needed")),
+        _ => Err(ToolError::usage("a source and a destination are needed")),
     }
 }
 
-/// A port on the way.
-#[derive(Clone)]
-struct Stop {
-    route: Target,
-    node: NodeInfo,
-    /// Of port 0 on a switch.
-    info: PortInfo,
-    name: String,
-    /// The port by which a packet enters.
-    entry: u8,
+fn kind(hop: &Hop) -> &'static str {
+    ["???", "ca", "switch", "router", "iwarp rnic"].get(usize::from(hop.node.node_type())).unwrap_or(&"???")
 }
 
-impl Stop {
-    fn kind(&self) -> &'static str {
-        ["???", "ca", "switch", "router", "iwarp rnic"].get(usize::from(self.node.node_type())).unwrap_or(&"???")
-    }
-
-    /// Its LIDs and name, which end most lines.
-    fn tail(&self) -> String {
-        let first = self.info.lid();
-        format!("lid {first}-{} \"{}\"", u32::from(first) + (1 << self.info.lmc()) - 1, self.name)
-    }
-
-    /// The line for one end of a route.
-    fn as_end(&self, role: &str, brief: bool) -> String {
-        let (guid, port) = (self.node.node_guid(), if self.node.is_switch() { 0 } else { self.entry });
-        if brief {
-            return format!("{role} {{{guid:#018x}}}[{port}]");
-        }
-        format!("{role} {} {{{guid:#018x}}} portnum {port} {}", self.kind(), self.tail())
-    }
-
-    /// `exit` is the port by which a packet left the stop before.
-    fn json(&self, exit: Option<u8>) -> Value {
-        json!({
-            "from_port": exit,
-            "port": if exit.is_none() && self.node.is_switch() { 0 } else { self.entry },
-            "kind": self.node.kind().map(|kind| super::scan::KINDS[kind as usize - 1]),
-            "guid": dump::guid(self.node.node_guid()),
-            "port_guid": dump::guid(self.node.port_guid()),
-            "lid": self.info.lid(),
-            "name": self.name,
-        })
-    }
+/// A port's LIDs and name, which end most lines.
+fn tail(hop: &Hop) -> String {
+    let first = hop.info.lid();
+    format!("lid {first}-{} \"{}\"", u32::from(first) + (1 << hop.info.lmc()) - 1, hop.name)
 }
 
-struct Tracer<'a> {
+/// The line for one end of a route.
+fn end_line(hop: &Hop, role: &str, brief: bool) -> String {
+    let (guid, port) = (hop.node.node_guid(), if hop.node.is_switch() { 0 } else { hop.entry });
+    if brief {
+        return format!("{role} {{{guid:#018x}}}[{port}]");
+    }
+    format!("{role} {} {{{guid:#018x}}} portnum {port} {}", kind(hop), tail(hop))
+}
+
+/// `exit` is the port by which a packet left the hop before.
+fn hop_json(exit: Option<u8>, hop: &Hop) -> Value {
+    json!({
+        "from_port": exit,
+        "port": if exit.is_none() && hop.node.is_switch() { 0 } else { hop.entry },
+        "kind": hop.node.kind().map(|kind| super::scan::KINDS[kind as usize - 1]),
+        "guid": dump::guid(hop.node.node_guid()),
+        "port_guid": dump::guid(hop.node.port_guid()),
+        "lid": hop.info.lid(),
+        "name": hop.name,
+    })
+}
+
+struct Printer<'a> {
     args: &'a Args,
-    session: Session<'a>,
-    names: Names,
+    tracer: Tracer<'a>,
     form: Form,
     out: &'a mut Output,
     /// The route so far, for JSON.
     hops: Vec<Value>,
 }
 
-impl Tracer<'_> {
+impl Printer<'_> {
     fn trace_file(&mut self, path: &Path) -> Outcome {
         let file = path.display();
         let content = text::read(path, text::LIST).or_fail(format_args!("cannot open ports-file {file}"))?;
@@ -132,7 +115,7 @@ impl Tracer<'_> {
         for (number, line) in text::lines(&content).filter(|(_, line)| !line.is_empty() && !line.starts_with('#')) {
             let mut words = line.split_whitespace();
             let Some((source, destination)) = words.next().zip(words.next()) else {
-                return Err(Failure::stock(format_args!("ports-file, {file}, at line {number} contains bad data")));
+                return Err(ToolError::stock(format_args!("ports-file, {file}, at line {number} contains bad data")));
             };
             self.trace(source, destination)
                 .or_fail(format_args!("Failed to get route information at line {number}"))?;
@@ -143,8 +126,8 @@ impl Tracer<'_> {
     }
 
     fn trace(&mut self, source: &str, destination: &str) -> Result<(), String> {
-        let from = self.session.find(self.form, source)?;
-        let to = self.session.find(self.form, destination)?;
+        let from = self.form.find(&mut self.tracer.session, source)?;
+        let to = self.form.find(&mut self.tracer.session, destination)?;
         // The trace itself goes by directed route, so that it does not depend on the tables that it examines.
         let from = self
             .unicast(Target::default(), from.lid, false)
@@ -167,23 +150,55 @@ impl Tracer<'_> {
         traced
     }
 
-    fn stop(&mut self, route: Target) -> Result<Stop, String> {
-        let requests = [route.get::<NodeInfo>(0), route.get::<NodeDescription>(0), route.get::<PortInfo>(0)];
-        let [node, description, info] = self.session.ask_together(requests);
-        let read = || -> Answer<Stop> {
-            let node: NodeInfo = payload(&node)?;
-            let name = self.names.of(node.node_guid(), &payload(&description)?);
-            Ok(Stop { route, node, info: payload(&info)?, name, entry: node.local_port() })
-        };
-        read().map_err(|cause| format!("the port at {route}: {cause}"))
+    /// Returns the directed route to `lid`. A route that is not `shown` is printed only with -v.
+    fn unicast(&mut self, from: Target, lid: u16, shown: bool) -> Result<Target, String> {
+        let Self { args, out, hops, .. } = self;
+        let last = self.tracer.unicast(from, lid, |exit, hop| {
+            let port = format!("{{{:#018x}}}[{}]", hop.node.port_guid(), hop.entry);
+            match exit {
+                None if shown => writeln!(out, "{}", end_line(hop, "From", args.brief)),
+                Some(exit) if shown && args.brief => writeln!(out, "[{exit}] -> {port}"),
+                Some(exit) if shown || args.common.basic.verbose > 0 => {
+                    writeln!(out, "[{exit}] -> {} port {port} {}", kind(hop), tail(hop))
+                }
+                _ => {}
+            }
+            hops.extend(shown.then(|| hop_json(exit, hop)));
+        })?;
+        if shown {
+            writeln!(out, "{}", end_line(&last, "To", args.brief));
+        }
+        Ok(last.route)
     }
 
-    /// The port at the other end of the cable in `exit`.
-    fn beyond(&mut self, from: &Stop, exit: u8) -> Result<Stop, String> {
-        match from.route.back().filter(|_| !from.node.is_switch()) {
-            // A route does not continue through an adapter, so the way on from a distant one is back.
-            Some((back, entry)) => Ok(Stop { entry, ..self.stop(back)? }),
-            None => self.stop(from.route.then(exit, 0).ok_or("the route is longer than 63 hops: the tables loop")?),
+    fn multicast(&mut self, from: Target, to: Target, mlid: u16) -> Result<(), String> {
+        let (out, verbose) = (&mut *self.out, self.args.common.basic.verbose);
+        let route = self.tracer.multicast(from, to, mlid, |event| {
+            let (role, hop) = match event {
+                Event::Expanding(hop) => ("processing", hop),
+                Event::NewNode(hop) => ("new remote", hop),
+                Event::Destination(hop) => ("found target", hop),
+                Event::Unreadable(cause) => return out.warn(cause),
+                Event::Loop(hop) => {
+                    writeln!(out, "{}", end_line(hop, "ERR: circle discovered at", false));
+                    return out.warn(format_args!("the multicast tree has a loop at \"{}\"", hop.name));
+                }
+            };
+            if verbose > 0 {
+                writeln!(out, "{}", end_line(hop, role, verbose == 1));
+            }
+        })?;
+        let end = |hop: &Hop| format!("{} {:#x} port {} {}", kind(hop), hop.node.node_guid(), hop.entry, tail(hop));
+        for (exit, hop) in &route {
+            let (kind, guid, entry, lid) = (kind(hop), hop.node.node_guid(), hop.entry, hop.info.lid());
+            match exit {
+                None => writeln!(out, "From {}", end(hop)),
+                Some(exit) if self.args.brief => writeln!(out, "[{exit}] -> {kind} {{{guid:#018x}}}[{entry}]"),
+                Some(exit) => writeln!(out, "[{exit}] -> {kind} {guid:#x}[{entry}] lid {lid} \"{}\"", hop.name),
+            }
+            self.hops.push(hop_json(*exit, hop));
         }
+        route.last().into_iter().for_each(|(_, last)| writeln!(out, "To {}", end(last)));
+        Ok(())
     }
 }

@@ -1,16 +1,15 @@
 //! The tools of infiniband-diags, with their flags, standard output and exit status.
 
-pub mod counters;
+mod address;
 mod dump;
 mod forwarding;
-pub mod names;
+mod names;
 mod options;
 mod output;
 pub mod progress;
 mod scan;
 mod session;
 mod stock_errors;
-mod target;
 
 pub mod dump_fts;
 pub mod ibaddr;

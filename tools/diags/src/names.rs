@@ -5,12 +5,12 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 
-use fabric::text;
+use fabric::text::{self, cleaned};
 use mad::attr::NodeDescription;
+use mad::number::stock;
 
 use super::options::default_file;
 use super::output::Output;
-use mad::number::stock;
 
 /// FreeBSD's tools share OpenSM's map (its config.h for OpenSM, `HAVE_DEFAULT_NODENAME_MAP`).
 const FREEBSD_MAP: &str = "opensm/ib-node-name-map";
@@ -71,11 +71,6 @@ impl Names {
     pub fn of(&self, guid: u64, description: &NodeDescription) -> String {
         self.0.get(&guid).cloned().unwrap_or_else(|| cleaned(description.bytes()))
     }
-}
-
-/// Text from the fabric as stock prints it: every byte but printable ASCII becomes a space.
-pub fn cleaned(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| if byte.is_ascii_graphic() { char::from(*byte) } else { ' ' }).collect()
 }
 
 #[cfg(test)]

@@ -10,11 +10,11 @@ use std::time::Duration;
 use clap::ArgAction;
 use fabric::text;
 use mad::MadPort;
+use mad::number::stock;
 use nix::sys::termios::{LocalFlags, SetArg, tcgetattr, tcsetattr};
 
-use super::output::{self, Failure, OrFail, Outcome, Output};
-use super::target::Form;
-use mad::number::stock;
+use super::address::Form;
+use super::output::{self, OrFail, Outcome, Output, ToolError};
 
 /// A stock tool's file under /etc, or under /usr/local/etc, where rdma-core built from source has it.
 pub fn default_file(name: &str) -> Option<PathBuf> {
@@ -115,7 +115,7 @@ impl Common {
         settings.selector.port = self.local_port.or(settings.selector.port).filter(|port| *port != 0);
         if let Some(text) = &self.timeout {
             let Ok(milliseconds @ 1..) = stock::whole::<i32>(text) else {
-                return Err(Failure::stock(format_args!(
+                return Err(ToolError::stock(format_args!(
                     "Invalid timeout \"{text}\".  Timeout requires a positive integer value < {}.",
                     i32::MAX
                 )));
@@ -218,15 +218,15 @@ pub struct Routed {
 
 impl Routed {
     pub fn form(&self) -> Outcome<Form> {
-        let administrator = administrator_lid(self.sm_port.as_deref())?;
-        Ok(if self.by_guid { Form::Guid { administrator } } else { Form::Lid })
+        let sa_lid = parse_sa_lid(self.sm_port.as_deref())?;
+        Ok(if self.by_guid { Form::Guid { sa_lid } } else { Form::Lid })
     }
 }
 
 /// The value of `--sm_port`.
-pub fn administrator_lid(text: Option<&str>) -> Outcome<Option<u16>> {
+pub fn parse_sa_lid(text: Option<&str>) -> Outcome<Option<u16>> {
     let lid =
-        |text| super::target::unicast_lid(text).or_fail(format_args!("cannot resolve SM destination port {text}"));
+        |text| super::address::unicast_lid(text).or_fail(format_args!("cannot resolve SM destination port {text}"));
     text.map(lid).transpose()
 }
 

@@ -15,7 +15,7 @@ pub const FAILED: u8 = 255;
 
 /// Why a tool stopped.
 #[derive(Debug)]
-pub struct Failure {
+pub struct ToolError {
     /// The stock tool's words, where it prints an `iberror` line on standard output.
     stock: Option<String>,
     /// Ours, for standard error.
@@ -23,9 +23,9 @@ pub struct Failure {
     status: u8,
 }
 
-pub type Outcome<T = ()> = Result<T, Failure>;
+pub type Outcome<T = ()> = Result<T, ToolError>;
 
-impl Failure {
+impl ToolError {
     /// A failure that stock reports on standard output (infiniband-diags/ibdiag_common.c `ibexit`).
     pub fn stock(message: impl fmt::Display) -> Self {
         Self { stock: Some(message.to_string()), cause: None, status: FAILED }
@@ -49,7 +49,7 @@ pub trait OrFail<T> {
 
 impl<T, E: fmt::Display> OrFail<T> for Result<T, E> {
     fn or_fail(self, stock: impl fmt::Display) -> Outcome<T> {
-        self.map_err(|cause| Failure { cause: Some(cause.to_string()), ..Failure::stock(stock) })
+        self.map_err(|cause| ToolError { cause: Some(cause.to_string()), ..ToolError::stock(stock) })
     }
 }
 
@@ -130,7 +130,7 @@ impl Output {
         let _ = writeln!(io::stderr(), "{}: {}", self.tool, printable(message.trim_end()));
     }
 
-    fn report(&mut self, failure: Failure) {
+    fn report(&mut self, failure: ToolError) {
         self.status = failure.status;
         if let Some(message) = &failure.stock {
             let program = called_as(self.tool);

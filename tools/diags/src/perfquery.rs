@@ -2,20 +2,18 @@
 
 use std::process::ExitCode;
 
+use fabric::counters::{self, Capabilities};
+use fabric::query::{Session, Target, payload};
 use mad::attr::{ClassPortInfo, NodeInfo, PortInfoExtended, SwitchInfo};
-use mad::layout::write_bits;
+use mad::number::stock;
 use mad::perf::groups::{self, CounterGroup};
 use mad::perf::{ALL_PORTS, PortCounters, PortCountersExtended, capability};
 use mad::{Attribute, Field, Layout, Packet};
 
-use super::counters::{self, Capabilities};
 use super::dump;
 use super::options::{Common, Routed, Settings};
-use super::output::{Failure, OrFail, Outcome, Output};
-use super::session::{Session, payload};
+use super::output::{OrFail, Outcome, Output, ToolError};
 use super::smpquery::has_extended_port_info;
-use super::target::Target;
-use mad::number::stock;
 
 macro_rules! group_flags {
     ($($(#[$meta:meta])* $flag:ident => $group:ident,)*) => {
@@ -117,11 +115,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 fn port_list(text: &str) -> Outcome<Vec<u8>> {
-    let port = |text| stock::whole::<u8>(text).map_err(|cause| Failure::usage(format_args!("port {cause}")));
+    let port = |text| stock::whole::<u8>(text).map_err(|cause| ToolError::usage(format_args!("port {cause}")));
     match text.split_once('-').filter(|_| !text.contains(',')) {
         None => text.trim_end_matches(',').split(',').map(port).collect(),
         Some((first, last)) if port(first)? < port(last)? => Ok((port(first)?..=port(last)?).collect()),
-        Some(_) => Err(Failure::stock("max port must be greater than min port in range")),
+        Some(_) => Err(ToolError::stock("max port must be greater than min port in range")),
     }
 }
 
@@ -130,9 +128,9 @@ fn report(args: &Args, settings: &Settings, out: &mut Output) -> Outcome {
     let unnamed = vec![if args.all { ALL_PORTS } else { 0 }];
     let mut ports = args.ports.as_deref().map_or(Ok(unnamed), port_list)?;
     let mut port = settings.open()?;
-    let mut session = Session::new(&mut *port, settings)?;
+    let mut session = settings.session(&mut *port)?;
     let target = match &args.address {
-        Some(address) => session.resolve(form, address)?,
+        Some(address) => form.resolve(&mut session, address)?,
         None => {
             ports = vec![session.local.number];
             let mut local = Target::at(session.local.lid);
@@ -145,10 +143,10 @@ fn report(args: &Args, settings: &Settings, out: &mut Output) -> Outcome {
     let every_port = ports[0] == ALL_PORTS;
     let cannot_sum = every_port && !capabilities.has(capability::ALL_PORT_SELECT);
     if cannot_sum && !args.all {
-        return Err(Failure::stock("AllPortSelect not supported"));
+        return Err(ToolError::stock("AllPortSelect not supported"));
     }
 
-    out.set("target", target.json());
+    out.set("target", dump::target(&target));
     out.list("ports");
     let mut query = Query { args, session, target, capabilities };
     if let Some(group) = args.groups.chosen() {
@@ -178,7 +176,7 @@ impl Query<'_> {
     fn ports_of_node(&mut self) -> Outcome<Vec<u8>> {
         let node: NodeInfo = self.session.get(&self.target, 0).or_fail("smp query nodeinfo failed")?;
         if node.port_count() == 0 {
-            return Err(Failure::stock("smp query nodeinfo: num ports invalid"));
+            return Err(ToolError::stock("smp query nodeinfo: num ports invalid"));
         }
         let switch = node.is_switch().then(|| self.session.get::<SwitchInfo>(&self.target, 0));
         let switch = switch.transpose().or_fail("smp query nodeinfo failed")?;
@@ -208,7 +206,7 @@ impl Query<'_> {
                 answer = answer.with_payload(&self.capabilities.trusted(answer.payload()));
             }
             if summed {
-                sum = Some(sum.map_or(answer, |sum| add(answer, &sum, &fields)));
+                sum = Some(sum.map_or(answer, |sum| counters::add(answer, &sum, &fields)));
             } else {
                 self.print(title, *port, &masks, &fields, &answer, out);
             }
@@ -281,13 +279,4 @@ impl Query<'_> {
             self.session.get(&self.target, port.into()).or_fail("smp query portinfo extended failed")?;
         Ok(info.capability_mask() & REPORTS_FEC_MODE != 0 && RS_FEC_MODES.contains(&info.fec_mode_active()))
     }
-}
-
-/// Adds counters as the hardware does: each stops at its highest value.
-fn add(mut sum: Packet, more: &Packet, fields: &[&Field]) -> Packet {
-    for field in fields.iter().filter(|field| counters::is_counter(field)) {
-        let total = field.number(sum.data()).saturating_add(field.number(more.data()));
-        write_bits(sum.data_mut(), field.offset, field.width, total.min(u64::MAX >> (64 - field.width)));
-    }
-    sum
 }

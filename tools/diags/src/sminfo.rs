@@ -2,14 +2,13 @@
 
 use std::process::ExitCode;
 
+use fabric::query::Target;
 use mad::attr::SmInfo;
+use mad::number::stock;
 
 use super::dump;
 use super::options::{Addressing, Common, Settings};
 use super::output::{OrFail, Outcome, Output};
-use super::session::Session;
-use super::target::Target;
-use mad::number::stock;
 
 const STATES: [&str; 4] = ["SMINFO_NOTACT", "SMINFO_DISCOVER", "SMINFO_STANDBY", "SMINFO_MASTER"];
 
@@ -43,9 +42,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 
 fn query(args: &Args, settings: &Settings, out: &mut Output) -> Outcome {
     let mut port = settings.open()?;
-    let mut session = Session::new(&mut *port, settings)?;
+    let mut session = settings.session(&mut *port)?;
     let target = match &args.address {
-        Some(address) => session.resolve(args.addressing.form()?, address)?,
+        Some(address) => args.addressing.form()?.resolve(&mut session, address)?,
         None => Target::at(session.local.sm_lid),
     };
     let answer = if args.modifier == 0 {
@@ -66,7 +65,7 @@ fn query(args: &Args, settings: &Settings, out: &mut Output) -> Outcome {
         info.state(),
         state,
     );
-    out.set("target", target.json());
+    out.set("target", dump::target(&target));
     out.set("guid", dump::guid(info.guid()));
     out.set("activity_count", info.activity_count());
     out.set("priority", info.priority());

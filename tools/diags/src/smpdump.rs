@@ -2,14 +2,15 @@
 
 use std::process::ExitCode;
 
+use fabric::query::QueryError;
 use fabric::text;
 use mad::method;
-
-use super::options::{Common, Settings};
-use super::output::{FAILED, Failure, Outcome, Output};
-use super::session::{Session, Unanswered};
-use super::target::Form;
 use mad::number::stock;
+
+use super::address::Form;
+use super::dump;
+use super::options::{Common, Settings};
+use super::output::{FAILED, Outcome, Output, ToolError};
 
 /// Read any subnet-management attribute and print its bytes
 #[derive(clap::Args)]
@@ -38,20 +39,20 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     args.common.run("smpdump", |settings, out| query(&args, settings, out))
 }
 
-fn failed(cause: impl std::fmt::Display) -> Failure {
-    Failure::exit(FAILED, cause)
+fn failed(cause: impl std::fmt::Display) -> ToolError {
+    ToolError::exit(FAILED, cause)
 }
 
 fn query(args: &Args, settings: &Settings, out: &mut Output) -> Outcome {
     let mut port = client::open(&settings.selector).map_err(failed)?;
-    let mut session = Session::new(&mut *port, settings)?;
+    let mut session = settings.session(&mut *port)?;
     let form = if args.by_path { Form::Path } else { Form::Lid };
-    let target = session.find(form, &args.address).map_err(failed)?;
+    let target = form.find(&mut session, &args.address).map_err(failed)?;
     let (attribute, modifier) = (stock::leading(&args.attribute), stock::leading(&args.modifier));
     let (to, request) = target.smp(method::GET, attribute as u16, modifier as u32);
     // A refusal is shown like any other answer.
     let answer = session.pipeline.ask(to, request.with_m_key(settings.m_key)).map_err(failed)?;
-    let answer = answer.ok_or_else(|| failed(Unanswered::TimedOut))?.packet();
+    let answer = answer.ok_or_else(|| failed(QueryError::TimedOut))?.packet();
 
     let words: Vec<_> = answer.data().chunks(2).map(|word| format!("{:02x}{:02x}", word[0], word[1])).collect();
     let string = text::from_field(answer.data());
@@ -64,7 +65,7 @@ fn query(args: &Args, settings: &Settings, out: &mut Output) -> Outcome {
     if answer.status_word() != 0 {
         writeln!(out, "SMP status: {:#x}", answer.status_word());
     }
-    out.set("target", target.json());
+    out.set("target", dump::target(&target));
     out.set("status", answer.status());
     out.set("data", words.concat());
     Ok(())

@@ -2,20 +2,20 @@
 
 use std::process::ExitCode;
 
+use fabric::query::{Answer, Session, Target};
 use mad::attr::{
     GuidInfo, MellanoxPortInfo, NodeDescription, NodeInfo, PKeyTable, PortInfo, PortInfoExtended, SlToVlTable,
     SwitchInfo, VlArbitrationTable, capability, capability2,
 };
+use mad::number::stock;
 use mad::{Attribute, Layout};
 use serde_json::json;
 
+use super::address::unicast_lid;
 use super::dump;
 use super::names::{NameMap, Names};
 use super::options::{Addressing, Common, Settings};
-use super::output::{Failure, OrFail, Outcome, Output};
-use super::session::{Answer, Session};
-use super::target::{Target, unicast_lid};
-use mad::number::stock;
+use super::output::{OrFail, Outcome, Output, ToolError};
 
 /// Read a subnet-management attribute of one node
 #[derive(clap::Args)]
@@ -67,16 +67,16 @@ fn query(args: &Args, settings: &Settings, out: &mut Output) -> Outcome {
         "portinfoextended" | "pie" => Query::extended_port_info,
         "switchinfo" | "si" => Query::switch_info,
         "pkeytable" | "pkeys" => Query::partition_keys,
-        "sl2vltable" | "sl2vl" => Query::lane_maps,
+        "sl2vltable" | "sl2vl" => Query::sl_to_vl,
         "vlarbitration" | "vlarb" => Query::arbitration,
         "guidinfo" | "gi" => Query::guids,
         "mlnxextportinfo" | "mepi" => Query::mellanox_port_info,
         _ => {
-            return Err(Failure::stock(format_args!("operation '{}' not supported", args.operation)));
+            return Err(ToolError::stock(format_args!("operation '{}' not supported", args.operation)));
         }
     };
     let mut port = settings.open()?;
-    let mut session = Session::new(&mut *port, settings)?;
+    let mut session = settings.session(&mut *port)?;
     let names = args.names.load(out);
     let mut parameters = args.parameters.iter().map(String::as_str);
     let target = if args.combined {
@@ -84,9 +84,9 @@ fn query(args: &Args, settings: &Settings, out: &mut Output) -> Outcome {
         combined(&args.address, route, session.local.lid)
             .or_fail(format_args!("can't resolve destination port {} {route}", args.address))?
     } else {
-        session.resolve(form, &args.address)?
+        form.resolve(&mut session, &args.address)?
     };
-    out.set("target", target.json());
+    out.set("target", dump::target(&target));
     let port = parameters.next().map_or(0, stock::leading) as u32;
     operation(&mut Query { args, session, names, target, port }, out)
 }
@@ -121,7 +121,7 @@ impl Query<'_> {
     }
 
     fn refuse(&self, failure: &str) -> Outcome {
-        Err(Failure::stock(format_args!("operation {}: {failure}", self.args.operation)))
+        Err(ToolError::stock(format_args!("operation {}: {failure}", self.args.operation)))
     }
 
     fn get<A: Attribute>(&mut self, modifier: u32, failure: &str) -> Outcome<A> {
@@ -230,7 +230,7 @@ impl Query<'_> {
         Ok(())
     }
 
-    fn lane_maps(&mut self, out: &mut Output) -> Outcome {
+    fn sl_to_vl(&mut self, out: &mut Output) -> Outcome {
         let node = self.node_with_port(out)?;
         let row = |cells: &mut dyn Iterator<Item = u8>| cells.map(|cell| format!("{cell:2}|")).collect::<String>();
         writeln!(out, "# SL2VL table: {}\n#                 SL: |{}", self.target, row(&mut (0..16)));
@@ -264,9 +264,9 @@ impl Query<'_> {
             for (block, done) in (first_block..).zip((0..capacity.min(64)).step_by(32)) {
                 let table: VlArbitrationTable = self.get(block << 16 | self.port, "vl arb query failed")?;
                 let entries = || table.iter().take((capacity - done).into()).map(u16::to_be_bytes);
-                let lanes: String = entries().map(|[vl, _]| format!("0x{:<2X}|", vl & 0xf)).collect();
+                let vls: String = entries().map(|[vl, _]| format!("0x{:<2X}|", vl & 0xf)).collect();
                 let weights: String = entries().map(|[_, weight]| format!("0x{weight:<2X}|")).collect();
-                writeln!(out, "\nVL    : |{lanes}\nWEIGHT: |{weights}");
+                writeln!(out, "\nVL    : |{vls}\nWEIGHT: |{weights}");
                 entries().for_each(|[vl, weight]| out.push(key, || json!({"vl": vl & 0xf, "weight": weight})));
             }
         }

@@ -3,10 +3,8 @@
 use std::fmt::Display;
 use std::io::Write;
 
+use fabric::query::{QueryError, Target};
 use fabric::text::printable;
-
-use super::session::Unanswered;
-use super::target::Target;
 
 pub fn line(text: impl Display) {
     let _ = writeln!(std::io::stderr(), "{}", printable(&text.to_string()));
@@ -18,8 +16,8 @@ pub fn ibwarn(function: &str, text: impl Display) {
 }
 
 /// What libibmad says of a failed query, which is nothing if it was refused (rpc.c `_do_madrpc`, `mad_rpc`).
-pub fn query_failed(to: &Target, cause: &Unanswered) {
-    if *cause == Unanswered::TimedOut {
+pub fn query_failed(to: &Target, cause: &QueryError) {
+    if *cause == QueryError::TimedOut {
         ibwarn("_do_madrpc", "recv failed: Connection timed out");
         ibwarn("mad_rpc", format_args!("_do_madrpc failed; dport ({to})"));
     }
@@ -27,14 +25,14 @@ pub fn query_failed(to: &Target, cause: &Unanswered) {
 
 /// What libibnetdisc says of a failed query of a scan, with its place as Debian's build gives it (query_smp.c
 /// `process_one_recv`).
-pub fn scan_failed(to: &Target, attribute: u16, modifier: u32, cause: &Unanswered) {
+pub fn scan_failed(to: &Target, attribute: u16, modifier: u32, cause: &QueryError) {
     let query = format!("({to} Attr {attribute:#x}:{}) bad status", modifier as u8);
     match cause {
-        Unanswered::TimedOut => {
+        QueryError::TimedOut => {
             line(format_args!("./libibnetdisc/query_smp.c:186; umad {query} 110; Connection timed out"))
         }
-        Unanswered::Status(status) => line(format_args!("./libibnetdisc/query_smp.c:193; mad {query} {status:#x}")),
-        Unanswered::Port(_) => {}
+        QueryError::Status(status) => line(format_args!("./libibnetdisc/query_smp.c:193; mad {query} {status:#x}")),
+        QueryError::Port(_) => {}
     }
 }
 

@@ -1,25 +1,44 @@
 //! Reading many nodes' counters at once, in rounds: capabilities, sums, single ports, causes, and clearing.
 
-use std::collections::HashMap;
-
 use mad::attr::ClassPortInfo;
 use mad::perf::groups::{CounterGroup, RECEIVE_ERROR_DETAILS, TRANSMIT_DISCARD_DETAILS};
 use mad::perf::{ALL_PORTS, PortCounters, PortCountersExtended, capability};
-use mad::{Address, Attribute, Field, Layout, Packet};
+use mad::{Attribute, Field, Layout, Packet};
+use rustc_hash::FxHashMap;
 
-use super::Args;
-use super::limits::Limits;
 use crate::counters::{self, Capabilities, traffic_fields};
-use crate::scan::NodeRef;
-use crate::session::{Answer, Session, Unanswered, payload};
-use crate::target::Target;
+use crate::query::{Answer, QueryError, Request, Session, Target, payload};
+
+/// A node whose counters are read.
+pub trait CountedNode: Copy {
+    /// The numbers of the ports that are known, with a switch's port 0.
+    fn known_ports(&self) -> impl Iterator<Item = u8>;
+    /// The LID of the agent that counts for a port, or for [`ALL_PORTS`].
+    fn lid(&self, port: u8) -> u16;
+    fn port_count(&self) -> u8;
+    fn has_enhanced_port_0(&self) -> bool;
+}
+
+/// What to read, and what to clear afterwards.
+pub struct Wanted {
+    /// The error counters to check, each with the highest value that is no error.
+    pub thresholds: Vec<(&'static Field, u64)>,
+    /// Every port's traffic, and no errors.
+    pub traffic_only: bool,
+    /// Traffic beside the errors.
+    pub traffic: bool,
+    /// The causes of discards and receive errors.
+    pub causes: bool,
+    pub clear_errors: bool,
+    pub clear_traffic: bool,
+}
 
 pub struct Count {
     pub field: &'static Field,
     pub value: u64,
 }
 
-pub struct Error {
+pub struct ErrorCount {
     pub count: Count,
     pub causes: Vec<Count>,
 }
@@ -27,66 +46,60 @@ pub struct Error {
 /// One port, or with [`ALL_PORTS`] their sum.
 pub struct Reading {
     pub port: u8,
-    pub errors: Vec<Error>,
+    pub errors: Vec<ErrorCount>,
     pub traffic: Vec<Count>,
 }
 
 /// A query that failed.
-pub struct Failed {
+pub struct FailedQuery {
     pub attribute: u16,
     pub port: u8,
     pub is_clear: bool,
-    pub cause: Unanswered,
+    pub cause: QueryError,
 }
 
-impl Failed {
+impl FailedQuery {
     /// Whether errors may have gone unseen or uncleared.
     pub fn is_serious(&self) -> bool {
         [ClassPortInfo::ID, PortCounters::ID, PortCountersExtended::ID].contains(&self.attribute)
     }
 }
 
-pub struct Checked<'a> {
-    pub node: NodeRef<'a>,
+pub struct Checked<N> {
+    pub node: N,
     pub readings: Vec<Reading>,
     pub ports_checked: usize,
-    pub failed: Vec<Failed>,
+    pub failed: Vec<FailedQuery>,
     capabilities: Capabilities,
     /// A LID that did not answer. It is not waited for again.
     silent: Option<u16>,
 }
 
-impl Checked<'_> {
+impl<N: CountedNode> Checked<N> {
     fn ports(&self) -> Vec<u8> {
-        let counted = |number: &u8| *number != 0 || self.node.switch.enhanced_port_0();
-        self.node.all_ports().map(|port| port.number).filter(counted).collect()
+        let counted = |number: &u8| *number != 0 || self.node.has_enhanced_port_0();
+        self.node.known_ports().filter(counted).collect()
     }
 
     fn can_sum(&self) -> bool {
         self.capabilities.has(capability::ALL_PORT_SELECT)
     }
 
-    pub fn lid(&self, port: u8) -> u16 {
-        self.node.port(port).or_else(|| self.node.all_ports().next()).map_or(0, |port| port.shown_lid())
-    }
-
-    fn fail(&mut self, attribute: u16, port: u8, cause: Unanswered) {
-        self.failed.push(Failed { attribute, port, is_clear: false, cause });
+    fn fail(&mut self, attribute: u16, port: u8, cause: QueryError) {
+        self.failed.push(FailedQuery { attribute, port, is_clear: false, cause });
     }
 }
 
 pub struct Collector<'a> {
-    pub args: &'a Args,
-    pub limits: &'a Limits,
-    pub levels: HashMap<u16, u8>,
+    pub wanted: Wanted,
+    /// The SL to each LID, if not 0.
+    pub service_levels: FxHashMap<u16, u8>,
     pub session: Session<'a>,
 }
 
-type Request = (Address, Packet);
-
 impl Collector<'_> {
-    pub fn collect<'n>(&mut self, nodes: &[NodeRef<'n>]) -> Vec<Checked<'n>> {
-        let unchecked = |node: &NodeRef<'n>| Checked {
+    pub fn collect<N: CountedNode>(&mut self, nodes: &[N]) -> Vec<Checked<N>> {
+        let unchecked = |node: &N| Checked {
             node: *node,
             readings: Vec::new(),
             ports_checked: 0,
@@ -98,35 +111,40 @@ impl Collector<'_> {
         self.read_capabilities(&mut nodes);
 
         // A node whose sum is sound needs no query for each port.
-        let by_sum = |node: &Checked| node.can_sum() && !self.args.counters;
+        let traffic_only = self.wanted.traffic_only;
+        let by_sum = |node: &Checked<N>| node.can_sum() && !traffic_only;
         self.read(&mut nodes, |node| if by_sum(node) { vec![ALL_PORTS] } else { Vec::new() });
-        let cleared_by_sum = |node: &Checked| {
+        let has_sound_sum = |node: &Checked<N>| {
             by_sum(node) && node.readings.iter().all(|sum| sum.port == ALL_PORTS && sum.errors.is_empty())
         };
         for node in &mut nodes {
-            let count = node.node.info.port_count();
-            node.ports_checked = if cleared_by_sum(node) { count.into() } else { node.ports().len() };
+            let count = node.node.port_count();
+            node.ports_checked = if has_sound_sum(node) { count.into() } else { node.ports().len() };
         }
-        self.read(&mut nodes, |node| if cleared_by_sum(node) { Vec::new() } else { node.ports() });
-        if self.args.details {
+        self.read(&mut nodes, |node| if has_sound_sum(node) { Vec::new() } else { node.ports() });
+        if self.wanted.causes {
             self.read_causes(&mut nodes);
         }
         self.clear(&mut nodes);
-        // Stock goes port by port.
+        // The stock tool reports failures port by port.
         nodes.iter_mut().for_each(|node| node.failed.sort_by_key(|failed| failed.port));
         nodes
     }
 
-    fn target(&self, node: &Checked, port: u8) -> Target {
-        let mut target = Target::at(node.lid(port));
-        target.sl = self.levels.get(&target.lid).copied().unwrap_or(0);
+    fn target<N: CountedNode>(&self, node: &Checked<N>, port: u8) -> Target {
+        let mut target = Target::at(node.node.lid(port));
+        target.sl = self.service_levels.get(&target.lid).copied().unwrap_or(0);
         target
     }
 
-    /// Sends each node's requests, but for those to its silent LID, which fail at once.
-    fn ask(&mut self, nodes: &[Checked], requests: impl Fn(&Self, &Checked) -> Vec<Request>) -> Vec<Vec<Answer>> {
+    /// Sends each node's requests. Those to a LID that has been silent fail without being sent.
+    fn ask<N: CountedNode>(
+        &mut self,
+        nodes: &[Checked<N>],
+        requests: impl Fn(&Self, &Checked<N>) -> Vec<Request>,
+    ) -> Vec<Vec<Answer>> {
         let all: Vec<_> = nodes.iter().map(|node| requests(self, node)).collect();
-        let live = |node: &Checked, request: &Request| node.silent != Some(request.0.lid);
+        let live = |node: &Checked<N>, request: &Request| node.silent != Some(request.0.lid);
         let sent = nodes
             .iter()
             .zip(&all)
@@ -135,13 +153,13 @@ impl Collector<'_> {
         let merged = nodes.iter().zip(&all).zip(answers).map(|((node, all), answers)| {
             let mut answers = answers.into_iter();
             let answer = |request| live(node, request).then(|| answers.next()).flatten();
-            all.iter().map(answer).map(|answer| answer.unwrap_or(Err(Unanswered::TimedOut))).collect()
+            all.iter().map(answer).map(|answer| answer.unwrap_or(Err(QueryError::TimedOut))).collect()
         });
         merged.collect()
     }
 
-    fn read_capabilities(&mut self, nodes: &mut [Checked]) {
-        let first_port = |node: &Checked| node.node.all_ports().next().map_or(0, |port| port.number);
+    fn read_capabilities<N: CountedNode>(&mut self, nodes: &mut [Checked<N>]) {
+        let first_port = |node: &Checked<N>| node.node.known_ports().next().unwrap_or(0);
         let answers = self.ask(nodes, |this, node| {
             vec![counters::read(&this.target(node, first_port(node)), ClassPortInfo::ID, first_port(node))]
         });
@@ -149,26 +167,26 @@ impl Collector<'_> {
             match payload(answer) {
                 Ok(info) => node.capabilities = Capabilities(info),
                 Err(cause) => {
-                    node.silent = (cause == Unanswered::TimedOut).then(|| node.lid(first_port(node)));
+                    node.silent = (cause == QueryError::TimedOut).then(|| node.node.lid(first_port(node)));
                     node.fail(ClassPortInfo::ID, first_port(node), cause);
                 }
             }
         }
     }
 
-    /// The attributes that hold what is to be printed.
-    fn attributes(&self, node: &Checked) -> &'static [u16] {
-        match (node.capabilities.has_extended(), self.args.counters) {
+    /// The attributes that hold what is wanted.
+    fn attributes<N: CountedNode>(&self, node: &Checked<N>) -> &'static [u16] {
+        match (node.capabilities.has_extended(), self.wanted.traffic_only) {
             (false, _) => &[PortCounters::ID],
             (true, true) => &[PortCountersExtended::ID],
-            (true, false) if self.args.data || node.capabilities.has_extended_errors() => {
+            (true, false) if self.wanted.traffic || node.capabilities.has_extended_errors() => {
                 &[PortCounters::ID, PortCountersExtended::ID]
             }
             (true, false) => &[PortCounters::ID],
         }
     }
 
-    fn read(&mut self, nodes: &mut [Checked], ports: impl Fn(&Checked) -> Vec<u8>) {
+    fn read<N: CountedNode>(&mut self, nodes: &mut [Checked<N>], ports: impl Fn(&Checked<N>) -> Vec<u8>) {
         let answers = self.ask(nodes, |this, node| {
             let each =
                 |port| this.attributes(node).iter().map(move |id| counters::read(&this.target(node, port), *id, port));
@@ -198,20 +216,20 @@ impl Collector<'_> {
         let error = |&(field, highest): &(&'static Field, u64)| {
             let twin = PortCountersExtended::FIELDS.iter().find(|twin| twin.name == field.name);
             let count = wide.zip(twin).map_or_else(|| count(field, &basic.0), |(wide, twin)| count(twin, wide.data()));
-            (count.value > highest && !self.args.counters).then_some(Error { count, causes: Vec::new() })
+            (count.value > highest && !self.wanted.traffic_only).then_some(ErrorCount { count, causes: Vec::new() })
         };
         let traffic = match extended {
-            _ if !self.args.data && !self.args.counters => Vec::new(),
+            _ if !self.wanted.traffic && !self.wanted.traffic_only => Vec::new(),
             Some(extended) => {
                 capabilities.extended_traffic_fields().map(|field| count(field, extended.data())).collect()
             }
             None => traffic_fields::<PortCounters>().map(|field| count(field, &basic.0)).collect(),
         };
-        Reading { port, errors: self.limits.checked.iter().filter_map(error).collect(), traffic }
+        Reading { port, errors: self.wanted.thresholds.iter().filter_map(error).collect(), traffic }
     }
 
-    fn read_causes(&mut self, nodes: &mut [Checked]) {
-        fn explained_by(error: &Error) -> Option<CounterGroup> {
+    fn read_causes<N: CountedNode>(&mut self, nodes: &mut [Checked<N>]) {
+        fn explained_by(error: &ErrorCount) -> Option<CounterGroup> {
             match error.count.field.name {
                 "transmit_discards" => Some(TRANSMIT_DISCARD_DETAILS),
                 "receive_errors" => Some(RECEIVE_ERROR_DETAILS),
@@ -245,8 +263,8 @@ impl Collector<'_> {
     }
 
     /// The masks are those of infiniband-diags/ibqueryerrors.c `clear_port`.
-    fn clearing(&self, node: &Checked) -> Vec<Request> {
-        let (errors, traffic, has) = (self.args.clear_errors, self.args.clear_counts, node.capabilities);
+    fn clearing<N: CountedNode>(&self, node: &Checked<N>) -> Vec<Request> {
+        let (errors, traffic, has) = (self.wanted.clear_errors, self.wanted.clear_traffic, node.capabilities);
         let when = |condition: bool, bits: u32| if condition { bits } else { 0 };
         let waits = has.has(capability::TRANSMIT_WAIT);
         let basic = when(errors, 0xfff | when(waits, 1 << 16)) | when(traffic, 0xf000);
@@ -257,7 +275,7 @@ impl Collector<'_> {
         for port in if node.can_sum() { vec![ALL_PORTS] } else { node.ports() } {
             let to = self.target(node, port);
             requests.extend((basic != 0).then(|| counters::clear_basic(&to, port, basic)));
-            if errors && self.args.details {
+            if errors && self.wanted.causes {
                 requests.push(counters::clear_group(&to, &TRANSMIT_DISCARD_DETAILS, port, 0xf));
                 requests.push(counters::clear_group(&to, &RECEIVE_ERROR_DETAILS, port, 0x3f));
             }
@@ -267,12 +285,12 @@ impl Collector<'_> {
         requests
     }
 
-    fn clear(&mut self, nodes: &mut [Checked]) {
+    fn clear<N: CountedNode>(&mut self, nodes: &mut [Checked<N>]) {
         let answers = self.ask(nodes, Self::clearing);
         for (node, answers) in nodes.iter_mut().zip(answers) {
             for ((_, request), answer) in self.clearing(node).into_iter().zip(answers) {
                 let (attribute, port) = (request.attribute(), request.payload::<PortCounters>().port_select());
-                node.failed.extend(answer.err().map(|cause| Failed { attribute, port, is_clear: true, cause }));
+                node.failed.extend(answer.err().map(|cause| FailedQuery { attribute, port, is_clear: true, cause }));
             }
         }
     }

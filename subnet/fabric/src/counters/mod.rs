@@ -1,12 +1,14 @@
 //! Reading and clearing a port's counters (rdma-core libibmad/gs.c).
 
+pub mod errors;
+
 use mad::attr::ClassPortInfo;
 use mad::layout::write_bits;
 use mad::perf::groups::CounterGroup;
 use mad::perf::{PortCounters, PortCountersExtended, capability, capability2};
 use mad::{Address, Attribute, Field, Layout, Packet, class, method};
 
-use super::target::Target;
+use crate::query::Target;
 
 /// The request for one attribute of one port.
 pub fn read(target: &Target, attribute: u16, port: u8) -> (Address, Packet) {
@@ -40,6 +42,15 @@ pub fn clear_group(target: &Target, group: &CounterGroup, port: u8, mask: u64) -
 /// Whether a field counts something, rather than selecting ports or counters.
 pub fn is_counter(field: &Field) -> bool {
     !field.name.contains("select")
+}
+
+/// Adds the counters among `fields` as the hardware does: each stops at its highest value.
+pub fn add(mut sum: Packet, more: &Packet, fields: &[&Field]) -> Packet {
+    for field in fields.iter().filter(|field| is_counter(field)) {
+        let total = field.number(sum.data()).saturating_add(field.number(more.data()));
+        write_bits(sum.data_mut(), field.offset, field.width, total.min(u64::MAX >> (64 - field.width)));
+    }
+    sum
 }
 
 /// What a node's performance agent says that it has.

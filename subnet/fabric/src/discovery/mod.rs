@@ -10,9 +10,10 @@ mod seen;
 mod task;
 mod walk;
 
-pub use found::{Cause, Discovered, Duplicate, FDR10, NodeData, PortData, Unanswered};
 use mad::{DirectedPath, PortError};
 pub use mad::{Experience, Failure, Finished, Pace, Queue};
+
+pub use found::{Cause, Discovered, Duplicate, FDR10, NodeData, PortData, Unanswered};
 pub use rates::{Ability, falls_short};
 pub use run::{discover, discover_guided};
 pub use walk::{Discovery, Earlier};

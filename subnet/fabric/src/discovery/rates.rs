@@ -9,6 +9,7 @@ use crate::PortId;
 /// The value of LinkSpeedExtEnabled that turns them all off (rdma-core libibmad/dump.c `mad_dump_linkspeedexten`).
 const EXTENDED_SPEEDS_OFF: u8 = 30;
 
+/// Which of a port's masks of widths and speeds count.
 #[derive(Clone, Copy)]
 pub enum Ability {
     Supported,
@@ -56,6 +57,7 @@ impl Ability {
     }
 }
 
+/// Whether `rate` is narrower or slower than `of`, and does not make up for it with the other.
 pub fn falls_short(rate: Rate, of: Rate) -> bool {
     (rate.width < of.width || rate.speed < of.speed) && rate.mbps() <= of.mbps()
 }

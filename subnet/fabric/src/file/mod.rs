@@ -11,10 +11,9 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
+use crate::{SpecError, Topology, generate, text};
 pub use rate::parse_rate;
 pub use write::write;
-
-use crate::{SpecError, Topology, generate, text};
 
 /// A topology, with what its reader has to tell the user.
 #[derive(Clone, Debug, Default)]
@@ -60,7 +59,7 @@ pub fn parse(file: &str, content: &str) -> Result<Loaded, LoadError> {
         draft => draft,
     };
     if draft.topology.is_empty() {
-        return Err(Place { file, line: 1 }
+        return Err(Location { file, line: 1 }
             .error("no nodes found; expected the output of ibnetdiscover, or records such as: Switch 8 \"name\""));
     }
     draft.wire()
@@ -68,12 +67,12 @@ pub fn parse(file: &str, content: &str) -> Result<Loaded, LoadError> {
 
 /// A line of a file.
 #[derive(Clone, Debug)]
-struct Place {
+struct Location {
     file: Arc<str>,
     line: usize,
 }
 
-impl Place {
+impl Location {
     fn error(&self, cause: impl AsRef<str>) -> LoadError {
         LoadError::Invalid {
             file: text::printable(&self.file).into(),
@@ -83,7 +82,7 @@ impl Place {
     }
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}", text::printable(&self.file), self.line)
     }

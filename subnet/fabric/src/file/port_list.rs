@@ -7,16 +7,15 @@
 //!
 //! It names ports, not nodes, so the ports of one adapter have to be recognised as such.
 
-use mad::number;
 use std::sync::Arc;
 
-use mad::NodeKind;
+use mad::{NodeKind, number};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::cursor::Cursor;
 use super::rate::{DEFAULT_RATE, StatedRate};
 use super::wiring::{CableEnd, Draft, assigned_lid};
-use super::{LoadError, Place};
+use super::{LoadError, Location};
 use crate::{MOST_PORTS, Node, NodeId, text};
 
 #[derive(Clone, Copy)]
@@ -28,7 +27,7 @@ struct End {
 }
 
 struct Row {
-    place: Place,
+    location: Location,
     local: End,
     remote: Option<End>,
     rate: StatedRate,
@@ -43,12 +42,12 @@ pub fn read(file: &Arc<str>, content: &str) -> Result<Draft, LoadError> {
     let mut rows = Vec::new();
     let mut announced = Vec::new();
     for (number, line) in text::lines(content) {
-        let place = Place { file: file.clone(), line: number };
+        let location = Location { file: file.clone(), line: number };
         let line = text::without_terminal_codes(line);
         if line.starts_with("DR path") {
             announced.extend(announced_guid(&line));
         } else if is_row(Cursor(&line)) {
-            rows.push(row(Cursor(&line), &place).map_err(|cause| place.error(cause))?);
+            rows.push(row(Cursor(&line), &location).map_err(|cause| location.error(cause))?);
         }
     }
 
@@ -62,10 +61,10 @@ pub fn read(file: &Arc<str>, content: &str) -> Result<Draft, LoadError> {
         draft.topology[local].guid = row.local.guid;
         let Some(remote) = row.remote else { continue };
         let peer = owners.get(&remote.guid).ok_or_else(|| {
-            row.place.error(format!("port {:#018x} has no line of its own; is the file cut short?", remote.guid))
+            row.location.error(format!("port {:#018x} has no line of its own; is the file cut short?", remote.guid))
         })?;
         draft.ends.push(CableEnd {
-            place: row.place.clone(),
+            location: row.location.clone(),
             local,
             remote_name: draft.topology[*peer].id.clone(),
             remote_port: remote.number,
@@ -103,13 +102,13 @@ fn end(line: &mut Cursor<'_>) -> Result<End, String> {
     })
 }
 
-fn row(mut line: Cursor<'_>, place: &Place) -> Result<Row, String> {
+fn row(mut line: Cursor<'_>, location: &Location) -> Result<Row, String> {
     let local = end(&mut line)?;
     let rate = StatedRate::printed(&[line.word(), line.word()].concat())?;
     let remote = if line.skip('-') { Some(end(&mut line)?) } else { None };
     let quoted = line.rest().split_once('\'').and_then(|(_, rest)| rest.rsplit_once('\''));
     let (descriptions, _) = quoted.ok_or("expected a description in single quotes; is the line cut short?")?;
-    Ok(Row { place: place.clone(), local, remote, rate, descriptions: descriptions.to_owned() })
+    Ok(Row { location: location.clone(), local, remote, rate, descriptions: descriptions.to_owned() })
 }
 
 /// The row's own description. Where it could be split in several places, the peer's row decides.
@@ -124,8 +123,8 @@ fn description<'a>(row: &'a Row, by_port: &FxHashMap<(u64, u8), &Row>) -> &'a st
 
 /// Adds the nodes and returns the owner of each port GUID.
 ///
-/// Ports of one adapter share a description, and their GUIDs count up with their numbers. The node's
-/// GUID precedes those; it is used if a progress line confirms it, else the first port's stands in.
+/// Ports of one adapter share a description, and port N usually has the node's GUID plus N. That node GUID is used if
+/// a progress line confirms it; otherwise the node gets its first port's GUID.
 fn add_nodes(draft: &mut Draft, rows: &[Row], announced: &FxHashSet<u64>) -> Result<FxHashMap<u64, NodeId>, LoadError> {
     let by_port = rows.iter().map(|row| ((row.local.guid, row.local.number), row)).collect();
     let base = |end: End| {
@@ -152,10 +151,10 @@ fn add_nodes(draft: &mut Draft, rows: &[Row], announced: &FxHashSet<u64>) -> Res
         if !node.is_switch() {
             (0..).zip(node.ports_mut()).for_each(|(number, port)| port.guid = base(first.local).wrapping_add(number));
         }
-        let id = draft.add(node, &first.place)?;
+        let id = draft.add(node, &first.location)?;
         for row in group {
             if owners.insert(row.local.guid, id).is_some_and(|other| other != id) {
-                return Err(row.place.error(format!("two nodes have the port GUID {:#018x}", row.local.guid)));
+                return Err(row.location.error(format!("two nodes have the port GUID {:#018x}", row.local.guid)));
             }
         }
     }

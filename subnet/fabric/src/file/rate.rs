@@ -1,24 +1,13 @@
 //! What a file says about a link's rate.
 
-use mad::number;
-use mad::{Rate, Speed, SpeedCode, Width};
+use mad::{Rate, Speed, SpeedCode, Width, number};
 
 /// The rate of a link that the file says nothing about (ibsim, sim.h: `DEFAULT_LINKWIDTH`, `DEFAULT_LINKSPEED`).
 pub const DEFAULT_RATE: Rate = Rate::new(Width::X4, Speed::Sdr);
 
 /// Parses a rate such as `4xQDR`, in any case.
 pub fn parse_rate(word: &str) -> Option<Rate> {
-    let (lanes, name) = word.split_once(['x', 'X'])?;
-    Some(Rate::new(width_named(lanes)?, speed_named(name)?))
-}
-
-fn width_named(lanes: &str) -> Option<Width> {
-    let lanes: u8 = lanes.parse().ok()?;
-    Width::ALL.into_iter().find(|width| width.lanes() == lanes)
-}
-
-fn speed_named(name: &str) -> Option<Speed> {
-    Speed::ALL.into_iter().find(|speed| speed.name().eq_ignore_ascii_case(name))
+    Rate::parse(word)
 }
 
 /// As much of a rate as one line states.
@@ -32,7 +21,7 @@ impl StatedRate {
     /// Reads `ibnetdiscover`'s `4xQDR`, in which question marks stand for what it did not know.
     pub fn printed(word: &str) -> Result<Self, String> {
         let (lanes, name) = word.split_once(['x', 'X']).unwrap_or_else(|| ("?", word.trim_start_matches("??")));
-        let rate = Self { width: width_named(lanes), speed: speed_named(name) };
+        let rate = Self { width: Width::parse(lanes), speed: Speed::parse(name) };
         if rate.width.is_none() && !lanes.starts_with('?') {
             Err(format!("unknown width in \"{word}\"; links are 1x, 2x, 4x, 8x or 12x"))
         } else if rate.speed.is_none() && !name.starts_with('?') {

@@ -4,22 +4,21 @@
 //! Terminal logs hold prompts and banners, so lines that resemble nothing in the format are skipped.
 //! A line that resembles part of a record has to be right.
 
-use mad::number;
 use std::path::Path;
 use std::sync::Arc;
 
-use mad::NodeKind;
+use mad::{NodeKind, number};
 
 use super::cursor::{Cursor, split_description};
 use super::rate::{DEFAULT_RATE, Masks, StatedRate};
 use super::wiring::{CableEnd, Draft, assigned_lid};
-use super::{LoadError, Place};
+use super::{LoadError, Location};
 use crate::{MOST_PORTS, Node, NodeId, PortId, text};
 
 const DEEPEST_INCLUDE: usize = 16;
-/// More than one for each node. A few files that include each other many times over would never end.
+/// Enough for a file for each node. Without a limit, a few files that include each other many times take for ever.
 const MOST_INCLUDES: usize = 1 << 16;
-/// Twice the most ports of a fabric. A short line can take far more memory than its text.
+/// Two for each port of the largest fabric. The file's size is no bound on memory, since a short line can add a node.
 const MOST_LINES: usize = 1 << 22;
 
 /// The GUIDs of nodes that state none count up from a base, as in ibsim (sim_net.c: `parse_guidbase`).
@@ -83,35 +82,35 @@ impl Reader {
     }
 
     pub fn read(&mut self, file: &Arc<str>, content: &str, depth: usize) -> Result<(), LoadError> {
-        let mut place = Place { file: file.clone(), line: 0 };
+        let mut location = Location { file: file.clone(), line: 0 };
         for (number, line) in text::lines(content) {
-            place.line = number;
+            location.line = number;
             self.lines += 1;
             if self.lines > MOST_LINES {
-                return Err(place.error(format!("a topology may have {MOST_LINES} lines")));
+                return Err(location.error(format!("a topology may have {MOST_LINES} lines")));
             }
-            self.line(Cursor(&text::without_terminal_codes(line)), &place, depth)?;
+            self.line(Cursor(&text::without_terminal_codes(line)), &location, depth)?;
         }
         self.current = None;
         Ok(())
     }
 
-    fn line(&mut self, mut line: Cursor<'_>, place: &Place, depth: usize) -> Result<(), LoadError> {
-        let invalid = |cause: String| place.error(cause);
+    fn line(&mut self, mut line: Cursor<'_>, location: &Location, depth: usize) -> Result<(), LoadError> {
+        let invalid = |cause: String| location.error(cause);
         if line.skip('#') {
             self.comment(line.rest());
             return Ok(());
         }
         let alias = line.skip('@');
         if is_port_line(line, self.current.is_some()) {
-            return self.port_line(line, alias, place).map_err(invalid);
+            return self.port_line(line, alias, location).map_err(invalid);
         }
         let word = line.run(|c| c.is_ascii_alphabetic());
         let keyword = word.to_ascii_lowercase();
         let rest = line.rest();
         match (keyword.as_str(), kind_named(&keyword)) {
-            (_, Some(kind)) if is_header(line) => self.header(kind, line, place),
-            ("include", _) if rest.starts_with('"') => self.include(line, place, depth),
+            (_, Some(kind)) if is_header(line) => self.header(kind, line, location),
+            ("include", _) if rest.starts_with('"') => self.include(line, location, depth),
             // A banner may well begin "Do not ...", so this keyword alone is case-sensitive.
             _ if word == "do" && line.0.starts_with(char::is_whitespace) && !rest.starts_with("not ") => {
                 self.draft.commands.push(rest.to_owned());
@@ -119,7 +118,7 @@ impl Reader {
             }
             _ if rest.starts_with(['=', '+']) => self.setting(&keyword, line).map_err(invalid),
             _ if !word.is_empty() && has_count_and_name(line) => {
-                Err(place.error(format!("unknown node type \"{word}\"; use Switch, Ca, Hca or Rt")))
+                Err(location.error(format!("unknown node type \"{word}\"; use Switch, Ca, Hca or Rt")))
             }
             _ => Ok(()),
         }
@@ -134,24 +133,24 @@ impl Reader {
         }
     }
 
-    fn include(&mut self, mut line: Cursor<'_>, place: &Place, depth: usize) -> Result<(), LoadError> {
-        let name = line.quoted().ok_or_else(|| place.error("the file name lacks its closing quote"))?;
+    fn include(&mut self, mut line: Cursor<'_>, location: &Location, depth: usize) -> Result<(), LoadError> {
+        let name = line.quoted().ok_or_else(|| location.error("the file name lacks its closing quote"))?;
         if depth == DEEPEST_INCLUDE {
-            return Err(place.error(format!("includes are {DEEPEST_INCLUDE} deep; does \"{name}\" include itself?")));
+            return Err(location.error(format!("includes are {DEEPEST_INCLUDE} deep; does \"{name}\" include itself?")));
         }
         self.includes += 1;
         if self.includes > MOST_INCLUDES {
-            return Err(place.error(format!("a topology may have {MOST_INCLUDES} includes in all")));
+            return Err(location.error(format!("a topology may have {MOST_INCLUDES} includes in all")));
         }
         // ibsim looks in the working directory only.
-        let beside = Path::new(&*place.file).with_file_name(name);
+        let beside = Path::new(&*location.file).with_file_name(name);
         let path = if beside.exists() { &beside } else { Path::new(name) };
         let content = text::read(path, text::TOPOLOGY)
-            .map_err(|error| place.error(format!("cannot read \"{name}\": {error}")))?;
+            .map_err(|error| location.error(format!("cannot read \"{name}\": {error}")))?;
         self.included_bytes += content.len() as u64;
         if self.included_bytes > text::TOPOLOGY.most_bytes {
             let most = text::TOPOLOGY.most_bytes >> 20;
-            return Err(place.error(format!("a topology may include {most} MiB in all")));
+            return Err(location.error(format!("a topology may include {most} MiB in all")));
         }
         self.current = None;
         self.read(&path.to_string_lossy().into(), &content, depth + 1)
@@ -223,9 +222,9 @@ impl Reader {
         }
     }
 
-    fn header(&mut self, kind: NodeKind, line: Cursor<'_>, place: &Place) -> Result<(), LoadError> {
-        let node = self.node(kind, line).map_err(|cause| place.error(cause))?;
-        self.current = Some(self.draft.add(node, place)?);
+    fn header(&mut self, kind: NodeKind, line: Cursor<'_>, location: &Location) -> Result<(), LoadError> {
+        let node = self.node(kind, line).map_err(|cause| location.error(cause))?;
+        self.current = Some(self.draft.add(node, location)?);
         Ok(())
     }
 
@@ -249,7 +248,7 @@ impl Reader {
         node.device_id = self.device_id;
         node.system_guid = preamble.system_guid.unwrap_or(guid);
         let rate = self.default_rate();
-        let address = if node.is_switch() { Address::parse(details)? } else { Address::default() };
+        let address = if node.is_switch() { LidAndLmc::parse(details)? } else { LidAndLmc::default() };
         node.enhanced_port0 = node.is_switch() && details.to_ascii_lowercase().contains("enhanced");
         let shared_guid = preamble.switch_port_guid.filter(|_| node.is_switch());
         for (number, port) in node.ports_mut().enumerate() {
@@ -276,7 +275,7 @@ impl Reader {
         Ok(node.port(number))
     }
 
-    fn port_line(&mut self, mut line: Cursor<'_>, alias: bool, place: &Place) -> Result<(), String> {
+    fn port_line(&mut self, mut line: Cursor<'_>, alias: bool, location: &Location) -> Result<(), String> {
         let local = self.local_port(&mut line)?;
         let own_guid = port_guid(&mut line)?;
         let name = line.quoted().ok_or("expected the name of the node at the other end, in double quotes")?;
@@ -292,16 +291,16 @@ impl Reader {
         let (own, _, remote) = split_description(comment).unwrap_or((comment, "", ""));
 
         if !self.draft.topology[local.node].is_switch() {
-            let address = Address::parse(own)?;
+            let address = LidAndLmc::parse(own)?;
             let port = &mut self.draft.topology[local];
             (port.lid, port.lmc) = (address.lid, address.lmc);
             if let Some(guid) = own_guid {
                 port.guid = guid;
-                self.draft.guid_places.insert(local, place.clone());
+                self.draft.guid_locations.insert(local, location.clone());
             }
         }
         self.draft.ends.push(CableEnd {
-            place: place.clone(),
+            location: location.clone(),
             local,
             remote_name: self.qualified(name),
             remote_port,
@@ -390,12 +389,12 @@ fn header_comment(comment: &str) -> (Option<&str>, &str) {
 }
 
 #[derive(Default)]
-struct Address {
+struct LidAndLmc {
     lid: u16,
     lmc: u8,
 }
 
-impl Address {
+impl LidAndLmc {
     /// Finds the first `lid N` and `lmc N` among other words.
     fn parse(words: &str) -> Result<Self, String> {
         let after = |key: &str| {
@@ -419,7 +418,7 @@ fn stated_rate(options: &str, comment: [&str; 2]) -> Result<StatedRate, String> 
         for word in part.split_whitespace() {
             let follows_lid = before[0].eq_ignore_ascii_case("lid");
             let has_lanes = word.split_once(['x', 'X']).is_some_and(|(lanes, _)| lanes.parse::<u8>().is_ok());
-            if has_lanes && (follows_lid || super::parse_rate(word).is_some()) || word.starts_with("??") {
+            if has_lanes && (follows_lid || mad::Rate::parse(word).is_some()) || word.starts_with("??") {
                 printed = StatedRate::printed(word)?;
             } else if let Some((key, value)) = word.split_once(['=']) {
                 report |= key.eq_ignore_ascii_case("v");

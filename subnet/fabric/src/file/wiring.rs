@@ -1,16 +1,15 @@
 //! Joins the two ends of each cable, once all nodes are known, and checks the whole.
 
-use mad::Rate;
-use mad::number;
+use mad::{Rate, number};
 use rustc_hash::FxHashMap;
 
 use super::rate::StatedRate;
-use super::{LoadError, Loaded, Place};
+use super::{LoadError, Loaded, Location};
 use crate::{LAST_UNICAST_LID, Node, NodeId, PortId, Topology, text};
 
 /// What one line says about a cable.
 pub struct CableEnd {
-    pub place: Place,
+    pub location: Location,
     pub local: PortId,
     /// A node's id or a port's alias.
     pub remote_name: String,
@@ -28,14 +27,14 @@ pub struct Draft {
     pub ends: Vec<CableEnd>,
     pub aliases: FxHashMap<String, PortId>,
     /// The line that gave a port its GUID.
-    pub guid_places: FxHashMap<PortId, Place>,
+    pub guid_locations: FxHashMap<PortId, Location>,
     /// The node GUID and port GUID that the file was captured from.
     pub origin: Option<(u64, u64)>,
     pub commands: Vec<String>,
     warnings: Vec<String>,
     ids: FxHashMap<String, NodeId>,
     guids: FxHashMap<u64, NodeId>,
-    node_places: Vec<Place>,
+    node_locations: Vec<Location>,
     ports: usize,
 }
 
@@ -50,29 +49,29 @@ impl Draft {
         self.guids.contains_key(&guid)
     }
 
-    pub fn add(&mut self, node: Node, place: &Place) -> Result<NodeId, LoadError> {
+    pub fn add(&mut self, node: Node, location: &Location) -> Result<NodeId, LoadError> {
         if let Some(first) = self.ids.get(&node.id) {
-            let first = &self.node_places[first.index()];
-            return Err(place.error(format!("node \"{}\" is already defined at {first}", node.id)));
+            let first = &self.node_locations[first.index()];
+            return Err(location.error(format!("node \"{}\" is already defined at {first}", node.id)));
         }
         if let Some(&first) = self.guids.get(&node.guid) {
-            let (id, first) = (&self.topology[first].id, &self.node_places[first.index()]);
-            return Err(place.error(format!("GUID {:#018x} already belongs to \"{id}\" at {first}", node.guid)));
+            let (id, first) = (&self.topology[first].id, &self.node_locations[first.index()]);
+            return Err(location.error(format!("GUID {:#018x} already belongs to \"{id}\" at {first}", node.guid)));
         }
         if self.topology.len() == LAST_UNICAST_LID.into() {
-            return Err(place.error(format!("a fabric may have {LAST_UNICAST_LID} nodes, one for each LID")));
+            return Err(location.error(format!("a fabric may have {LAST_UNICAST_LID} nodes, one for each LID")));
         }
         self.ports += usize::from(node.port_count());
-        crate::check_port_total(self.ports).map_err(|cause| place.error(cause))?;
+        crate::check_port_total(self.ports).map_err(|cause| location.error(cause))?;
         // A node may describe itself with any bytes, so this is no fault.
         if let Err(cause) = text::check_decoded(&node.id).and(text::check_decoded(&node.description)) {
-            self.warnings.push(format!("{place}: {cause}"));
+            self.warnings.push(format!("{location}: {cause}"));
         }
         let (name, guid) = (node.id.clone(), node.guid);
         let id = self.topology.add(node);
         self.ids.insert(name, id);
         self.guids.insert(guid, id);
-        self.node_places.push(place.clone());
+        self.node_locations.push(location.clone());
         Ok(id)
     }
 
@@ -85,7 +84,7 @@ impl Draft {
             remotes.push(self.remote(end)?);
             if let Some(first) = lines[end.local.node.index()][usize::from(end.local.number)].replace(index) {
                 let port = self.name(end.local);
-                return Err(end.place.error(format!("{port} is already listed at {}", ends[first].place)));
+                return Err(end.location.error(format!("{port} is already listed at {}", ends[first].location)));
             }
         }
         let mut warnings = std::mem::take(&mut self.warnings);
@@ -93,12 +92,12 @@ impl Draft {
             let listed = lines[remote.node.index()][usize::from(remote.number)];
             let other = self.other_end(end, remote, listed.map(|index| (&ends[index], remotes[index])))?;
             if let Some(guid) = end.remote_guid {
-                self.learn_guid(remote, guid, &end.place, &mut warnings);
+                self.learn_guid(remote, guid, &end.location, &mut warnings);
             }
             if self.topology.peer(end.local) != Some(remote) {
                 let rate = self.agree_on_rate(end, other, &mut warnings);
                 let joined = self.topology.connect(end.local, remote, rate);
-                joined.map_err(|error| end.place.error(format!("cannot cable {}: {error}", self.name(remote))))?;
+                joined.map_err(|error| end.location.error(format!("cannot cable {}: {error}", self.name(remote))))?;
             }
         }
         self.check_port_guids()?;
@@ -114,12 +113,13 @@ impl Draft {
         let name = &end.remote_name;
         let Some(&node) = self.ids.get(name) else {
             return self.aliases.get(name).copied().ok_or_else(|| {
-                end.place.error(format!("no node \"{name}\" is defined; is the name misspelt, or the file cut short?"))
+                end.location
+                    .error(format!("no node \"{name}\" is defined; is the name misspelt, or the file cut short?"))
             });
         };
         let (number, count) = (end.remote_port, self.topology[node].port_count());
         if !(1..=count).contains(&number) {
-            return Err(end.place.error(format!("\"{name}\" has no port {number}; its ports are 1 to {count}")));
+            return Err(end.location.error(format!("\"{name}\" has no port {number}; its ports are 1 to {count}")));
         }
         Ok(node.port(number))
     }
@@ -135,14 +135,14 @@ impl Draft {
             Some((other, back)) if back == end.local => return Ok(other),
             None if self.aliases.contains_key(&end.remote_name) => return Ok(end),
             Some((other, back)) => {
-                format!("{} cables that port to {}", other.place, self.name(back))
+                format!("{} cables that port to {}", other.location, self.name(back))
             }
             None => format!(
                 "the record at {} does not list that port; name each cable at both ends",
-                self.node_places[remote.node.index()]
+                self.node_locations[remote.node.index()]
             ),
         };
-        Err(end.place.error(format!("{} is cabled to {}, but {but}", self.name(end.local), self.name(remote))))
+        Err(end.location.error(format!("{} is cabled to {}, but {but}", self.name(end.local), self.name(remote))))
     }
 
     fn agree_on_rate(&self, end: &CableEnd, other: &CableEnd, warnings: &mut Vec<String>) -> Rate {
@@ -152,38 +152,38 @@ impl Draft {
         if here != there {
             warnings.push(format!(
                 "{}: {} is {here}, but its other end at {} is {there}; using {lower}",
-                end.place,
+                end.location,
                 self.name(end.local),
-                other.place
+                other.location
             ));
         }
         lower
     }
 
     /// Takes a port's GUID from its peer's line, unless its own line gave one.
-    fn learn_guid(&mut self, port: PortId, guid: u64, place: &Place, warnings: &mut Vec<String>) {
+    fn learn_guid(&mut self, port: PortId, guid: u64, location: &Location, warnings: &mut Vec<String>) {
         let known = self.topology[port].guid;
-        match self.guid_places.get(&port) {
+        match self.guid_locations.get(&port) {
             Some(own) if known != guid => warnings.push(format!(
-                "{place}: {} has GUID {guid:#x} here, but {known:#x} at {own}; using {known:#x}",
+                "{location}: {} has GUID {guid:#x} here, but {known:#x} at {own}; using {known:#x}",
                 self.name(port)
             )),
             None if !self.topology[port.node].is_switch() => {
                 self.topology[port].guid = guid;
-                self.guid_places.insert(port, place.clone());
+                self.guid_locations.insert(port, location.clone());
             }
             _ => {}
         }
     }
 
     fn check_port_guids(&self) -> Result<(), LoadError> {
-        let place = |port: PortId| self.guid_places.get(&port).unwrap_or(&self.node_places[port.node.index()]);
+        let location = |port: PortId| self.guid_locations.get(&port).unwrap_or(&self.node_locations[port.node.index()]);
         let mut owners = FxHashMap::default();
         for port in self.topology.end_ports() {
             let guid = self.topology[port].guid;
             if let Some(first) = owners.insert(guid, port) {
-                let (owner, at) = (self.name(first), place(first));
-                return Err(place(port).error(format!("port GUID {guid:#018x} already belongs to {owner} at {at}")));
+                let (owner, at) = (self.name(first), location(first));
+                return Err(location(port).error(format!("port GUID {guid:#018x} already belongs to {owner} at {at}")));
             }
         }
         Ok(())

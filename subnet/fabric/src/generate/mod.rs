@@ -3,10 +3,9 @@
 mod plan;
 mod shapes;
 
-use mad::number;
-use mad::{Rate, Speed, Width};
+use mad::{Rate, Speed, Width, number};
 
-use crate::{Topology, parse_rate, text};
+use crate::{Topology, text};
 
 const SHAPES: [(&str, &str); 6] = [
     ("demo", "demo"),
@@ -58,7 +57,7 @@ impl Variation {
                 self.cut_percent = percent.filter(|n| (0.0..=100.0).contains(n)).ok_or_else(|| bad("0% to 100%"))?;
             }
             "seed" => self.seed = number::decimal(value).ok_or_else(|| bad("a whole number"))?,
-            "rate" => self.rate = parse_rate(value).ok_or_else(|| bad("a rate such as 4xEDR"))?,
+            "rate" => self.rate = Rate::parse(value).ok_or_else(|| bad("a rate such as 4xEDR"))?,
             _ => {
                 return Err(format!(
                     "unknown option \"{key}\"; known: hosts, upper-hosts, parallel, loopbacks, cut, seed, rate"

@@ -4,20 +4,6 @@ use std::fmt;
 
 use mad::lid::PERMISSIVE;
 use mad::{Address, Attribute, DirectedPath, Packet, class, method};
-use serde_json::{Value, json};
-
-use mad::number::stock;
-
-/// How an address is written.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Form {
-    Lid,
-    Path,
-    /// A port GUID, to be looked up at this LID or else at the port's SM.
-    Guid {
-        administrator: Option<u16>,
-    },
-}
 
 /// The default is the local port. It prints as in rdma-core libibmad/portid.c `portid2str`.
 #[derive(Clone, Copy, Debug, Default)]
@@ -32,18 +18,12 @@ pub struct Target {
     ends: (u16, u16),
 }
 
-pub fn unicast_lid(text: &str) -> Result<u16, String> {
-    let lid = u16::try_from(stock::leading(text)).ok().filter(|lid| mad::lid::is_unicast(*lid));
-    lid.ok_or_else(|| format!("{text:?} is not a LID from 1 to 49151"))
-}
-
 impl Target {
     pub fn at(lid: u16) -> Self {
         Self { lid, ..Self::default() }
     }
 
-    /// A route that a scan has found.
-    pub fn along(path: DirectedPath) -> Self {
+    fn along(path: DirectedPath) -> Self {
         Self { path, ..Self::default() }
     }
 
@@ -108,11 +88,6 @@ impl Target {
 
     pub fn qp1(&self) -> Address {
         Address { sl: self.sl, ..Address::qp1(self.lid) }
-    }
-
-    pub fn json(&self) -> Value {
-        let path = (self.lid == 0 || self.path.hops() > 0).then(|| self.path.to_string());
-        json!({"lid": Some(self.lid).filter(|lid| *lid != 0), "path": path})
     }
 }
 

@@ -74,6 +74,11 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     if text.contains(steers) { text.replace(steers, " ").into() } else { text.into() }
 }
 
+/// Text from the fabric as the stock tools print it: every byte but printable ASCII becomes a space.
+pub fn cleaned(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| if byte.is_ascii_graphic() { char::from(*byte) } else { ' ' }).collect()
+}
+
 /// [`printable`], and safe between the double quotes of a topology file, which has no escapes.
 pub fn quotable(text: &str) -> Cow<'_, str> {
     let text = printable(text);

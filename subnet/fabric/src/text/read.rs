@@ -15,7 +15,7 @@ pub struct Kind {
     pub most_bytes: u64,
     /// Whether it may be a terminal's log, which can hold zero bytes.
     may_be_a_log: bool,
-    /// A word that must occur in the first MiB, so that a wrong file is not read to a limit that is far off.
+    /// A word that must occur in the first MiB, so that a wrong file is refused before gigabytes of it are read.
     heading: Option<&'static str>,
 }
 
@@ -54,7 +54,7 @@ pub fn read_bytes(path: &Path, kind: Kind) -> io::Result<Vec<u8>> {
             return Err(too_large());
         }
     }
-    // A loss of power leaves zeros in place of lines, which a comment before them would hide.
+    // A loss of power can leave zeros in place of lines. After a `#` they would pass for part of the comment.
     if !kind.may_be_a_log
         && let Some((before, _)) = decode(&bytes).split_once('\0')
     {

@@ -1,29 +1,25 @@
 //! Following the linear forwarding tables.
 
+use mad::PortState;
 use mad::attr::{LinearForwardingTable, SwitchInfo};
-use mad::{PortState, Show};
 
-use super::{Stop, Tracer};
-use crate::dump;
-use crate::session::payload;
-use crate::target::Target;
+use super::{Hop, Tracer};
+use crate::query::{Target, payload};
 
 impl Tracer<'_> {
-    /// Walks from a directed route to a LID, and returns the directed route to that.
-    pub(super) fn unicast(&mut self, from: Target, lid: u16, shown: bool) -> Result<Target, String> {
-        let mut at = self.stop(from)?;
-        let (goal_guid, goal_lid) = match self.stop(Target::at(lid)) {
+    /// Goes from the end of a directed route to a LID, and returns the last hop. `passed` is shown each hop, with the
+    /// port by which the one before was left.
+    pub fn unicast(&mut self, from: Target, lid: u16, mut passed: impl FnMut(Option<u8>, &Hop)) -> Result<Hop, String> {
+        let mut at = self.hop(from)?;
+        let (goal_guid, goal_lid) = match self.hop(Target::at(lid)) {
             Ok(goal) => (Some(goal.node.port_guid()), goal.info.lid()),
-            Err(_) if self.args.force => (None, lid),
+            Err(_) if self.force => (None, lid),
             Err(cause) => return Err(format!("{cause}; -f follows the tables regardless")),
         };
-        if shown {
-            writeln!(self.out, "{}", at.as_end("From", self.args.brief));
-            self.hops.push(at.json(None));
-        }
+        passed(None, &at);
         let mut exit = self.exit(&at, lid)?;
         let mut left_source = false;
-        while Some(at.node.port_guid()) != goal_guid && !(self.args.force && at.info.lid() == goal_lid) {
+        while Some(at.node.port_guid()) != goal_guid && !(self.force && at.info.lid() == goal_lid) {
             if exit == 0 || left_source && !at.node.is_switch() {
                 return Err(format!(
                     "the tables deliver LID {lid} to \"{}\", which has LID {}",
@@ -34,23 +30,14 @@ impl Tracer<'_> {
             at = self.beyond(&at, exit)?;
             left_source = true;
             let next_exit = self.exit(&at, lid)?;
-            let port = format!("{{{:#018x}}}[{}]", at.node.port_guid(), at.entry);
-            if shown && self.args.brief {
-                writeln!(self.out, "[{exit}] -> {port}");
-            } else if shown || self.args.common.basic.verbose > 0 {
-                writeln!(self.out, "[{exit}] -> {} port {port} {}", at.kind(), at.tail());
-            }
-            self.hops.extend(shown.then(|| at.json(Some(exit))));
+            passed(Some(exit), &at);
             exit = next_exit;
         }
-        if shown {
-            writeln!(self.out, "{}", at.as_end("To", self.args.brief));
-        }
-        Ok(at.route)
+        Ok(at)
     }
 
     /// The port by which a packet for `lid` leaves, provided that it can pass here at all.
-    fn exit(&mut self, at: &Stop, lid: u16) -> Result<u8, String> {
+    fn exit(&mut self, at: &Hop, lid: u16) -> Result<u8, String> {
         let (mut exit, mut has_state) = (at.entry, true);
         if at.node.is_switch() {
             let requests = [at.route.get::<SwitchInfo>(0), at.route.get::<LinearForwardingTable>((lid / 64).into())];
@@ -65,7 +52,7 @@ impl Tracer<'_> {
             has_state = switch.enhanced_port_0();
         }
         if has_state && at.info.state() != PortState::Active {
-            let state = dump::words(Show::PortState, at.info.port_state());
+            let state = at.info.state().name();
             return Err(format!("the port of \"{}\" is in state {state}, not Active", at.name));
         }
         Ok(exit)

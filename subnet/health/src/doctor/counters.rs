@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use fabric::PortId;
+use fabric::counters::Capabilities;
 use fabric::discovery::Discovered;
 use mad::perf::{PortCounters, PortCountersExtended, capability};
 use mad::{Attribute, Field, Layout, MadPort, Patience, PortError, Time};
 
-use crate::reach::{self, Question};
-use diags::counters::Capabilities;
-use diags::progress::Progress;
+use super::StartProgress;
+use crate::query::{self, PortQuery};
 
 /// One port's counters at one moment.
 pub struct Reading {
@@ -32,9 +32,9 @@ impl Reading {
 }
 
 /// The performance agents, by their end ports.
-pub struct Agents(HashMap<PortId, Capabilities>);
+pub struct PerformanceAgents(HashMap<PortId, Capabilities>);
 
-impl Agents {
+impl PerformanceAgents {
     pub fn of(
         ports: &[PortId],
         local: &mut dyn MadPort,
@@ -42,7 +42,7 @@ impl Agents {
         patience: Patience,
     ) -> Result<Self, PortError> {
         let ends: BTreeSet<_> = ports.iter().map(|&port| fabric.topology.end_port(port)).collect();
-        reach::capabilities(local, fabric, (patience, Time::NEVER), ends).map(Self)
+        query::capabilities(local, fabric, (patience, Time::NEVER), ends).map(Self)
     }
 
     /// Ports that do not answer are left out.
@@ -52,24 +52,25 @@ impl Agents {
         local: &mut dyn MadPort,
         fabric: &Discovered,
         patience: Patience,
+        progress: StartProgress,
     ) -> Result<BTreeMap<PortId, Reading>, PortError> {
-        let progress = Progress::towards("reading counters", ports.len(), "ports");
+        let progress = progress("reading counters", ports.len(), "ports");
         let agent = |port| self.0.get(&fabric.topology.end_port(port));
-        let questions = ports.iter().filter_map(|&port| {
+        let queries = ports.iter().filter_map(|&port| {
             Some(match agent(port)?.has_extended_errors() {
-                true => Question::performance::<PortCountersExtended>(port),
-                false => Question::performance::<PortCounters>(port),
+                true => PortQuery::performance::<PortCountersExtended>(port),
+                false => PortQuery::performance::<PortCounters>(port),
             })
         });
         let mut readings = BTreeMap::new();
-        reach::ask(local, fabric, (patience, Time::NEVER), questions, |question, answer| {
-            let (fields, size) = match question.attribute {
+        query::ask(local, fabric, (patience, Time::NEVER), queries, |query, answer| {
+            let (fields, size) = match query.attribute {
                 PortCounters::ID => (PortCounters::FIELDS, PortCounters::SIZE),
                 _ => (PortCountersExtended::FIELDS, PortCountersExtended::SIZE),
             };
-            let keeps_wait = agent(question.port).is_some_and(|agent| agent.has(capability::TRANSMIT_WAIT));
-            readings.insert(question.port, Reading { fields, bytes: answer.data()[..size].into(), keeps_wait });
-            progress.set(readings.len());
+            let keeps_wait = agent(query.port).is_some_and(|agent| agent.has(capability::TRANSMIT_WAIT));
+            readings.insert(query.port, Reading { fields, bytes: answer.data()[..size].into(), keeps_wait });
+            progress(readings.len());
         })?;
         Ok(readings)
     }

@@ -74,7 +74,7 @@ impl Severity {
 
 /// A port of the fabric, or of the saved topology that it is compared with.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Place {
+pub struct NamedPort {
     /// The node's description, safe to print.
     pub node: String,
     pub node_guid: String,
@@ -84,7 +84,7 @@ pub struct Place {
     pub found: Option<NodeId>,
 }
 
-impl Place {
+impl NamedPort {
     pub fn new(topology: &Topology, port: PortId) -> Self {
         let node = &topology[port.node];
         Self {
@@ -96,7 +96,7 @@ impl Place {
     }
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for NamedPort {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "\"{}\" ({}) port {}", self.node, self.node_guid, self.port)
     }
@@ -107,7 +107,7 @@ pub struct Finding {
     pub check: Check,
     pub severity: Severity,
     pub summary: String,
-    pub ports: Vec<Place>,
+    pub ports: Vec<NamedPort>,
     pub evidence: Vec<String>,
     pub remedy: String,
 }
@@ -126,7 +126,7 @@ impl Finding {
 
     #[must_use]
     pub fn at(mut self, topology: &Topology, ports: impl IntoIterator<Item = PortId>) -> Self {
-        self.ports.extend(ports.into_iter().map(|port| Place::new(topology, port)));
+        self.ports.extend(ports.into_iter().map(|port| NamedPort::new(topology, port)));
         self
     }
 

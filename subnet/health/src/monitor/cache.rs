@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use fabric::discovery::{Discovered, Failure, discover};
 use mad::{Address, Packet, Pipeline, method};
 
-use crate::reach::Reach;
+use super::Access;
 
 /// Between discoveries, the fabric rests for this many times the length of the last one, and at least a second.
 const REST: u32 = 4;
@@ -51,31 +51,32 @@ impl TopologyCache {
         self.0.1.notify_one();
     }
 
-    /// The same, and what that discovery does not find is no longer missed.
+    /// Asks for a discovery soon, after which the ports that have left the fabric are forgotten.
     pub fn start_afresh(&self) {
         self.state().fresh_starts += 1;
         self.mark_stale();
     }
 
-    /// No port's state changes when a node that hung comes back, so it is asked now and then.
-    fn wait_for_cause(&self, reach: &Reach, due: Instant) {
+    /// Waits until a discovery is due or asked for, or a silent node answers again. Such a node is asked now and then,
+    /// because its return changes no port's state.
+    fn wait_for_cause(&self, access: &Access, due: Instant) {
         loop {
             let left = due.saturating_duration_since(Instant::now());
             let waited = self.0.1.wait_timeout_while(self.state(), left.min(RETRY), |state| !state.is_stale);
             let is_stale = std::mem::take(&mut waited.unwrap_or_else(PoisonError::into_inner).0.is_stale);
-            if is_stale || left <= RETRY || has_come_back(reach, &self.snapshot().fabric) {
+            if is_stale || left <= RETRY || has_come_back(access, &self.snapshot().fabric) {
                 return;
             }
         }
     }
 
     /// Never returns. A discovery that fails leaves the old topology in use.
-    pub fn keep_fresh(&self, reach: &Reach, refresh: Duration) {
+    pub fn keep_fresh(&self, access: &Access, refresh: Duration) {
         loop {
-            self.wait_for_cause(reach, Instant::now() + refresh);
+            self.wait_for_cause(access, Instant::now() + refresh);
             let (started, fresh_starts) = (Instant::now(), self.state().fresh_starts);
-            let opened = client::open(&reach.selector()).map_err(Into::into);
-            match opened.and_then(|mut port| discover(&mut *port, &reach.discovery(), |_| ())) {
+            let opened = (access.open)().map_err(Into::into);
+            match opened.and_then(|mut port| discover(&mut *port, &access.discovery, |_| ())) {
                 Ok(fabric) => {
                     let snapshot = &mut self.state().snapshot;
                     *snapshot = Snapshot {
@@ -92,15 +93,15 @@ impl TopologyCache {
     }
 }
 
-fn has_come_back(reach: &Reach, fabric: &Discovered) -> bool {
+fn has_come_back(access: &Access, fabric: &Discovered) -> bool {
     let mut silent = fabric.unanswered.iter().filter(|query| query.cause == Failure::Silent.into()).peekable();
-    let Some(mut port) = silent.peek().and_then(|_| client::open(&reach.selector()).ok()) else { return false };
+    let Some(mut port) = silent.peek().and_then(|_| (access.open)().ok()) else { return false };
     let requests = silent.map(|query| {
         let request = Packet::directed(method::GET, query.attribute, query.modifier, &query.path);
-        ((), Address::DIRECTED, request.with_m_key(reach.m_key()))
+        ((), Address::DIRECTED, request.with_m_key(access.discovery.pace.m_keys.first().copied().unwrap_or(0)))
     });
     let (mut pipeline, mut has_answered) = (Pipeline::new(&mut *port), false);
-    pipeline.patience = reach.patience();
+    pipeline.patience = access.discovery.pace.patience;
     _ = pipeline.ask_each(requests, |(), answer| has_answered |= answer.is_some());
     has_answered
 }

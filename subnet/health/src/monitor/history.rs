@@ -16,7 +16,7 @@ const fn events(field: &'static str, help: &'static str) -> Exported {
     Exported { field, metric: field, help, scale: 1 }
 }
 
-/// [`PortCountersExtended`] has the first [`TRAFFIC`], and on some ports all.
+/// [`PortCountersExtended`] has the first four, which count traffic, and on some ports all.
 pub const EXPORTED: [Exported; 17] = [
     Exported { field: "transmit_data", metric: "transmit_bytes", help: "Data sent.", scale: 4 },
     Exported { field: "receive_data", metric: "receive_bytes", help: "Data received.", scale: 4 },
@@ -65,8 +65,15 @@ pub struct History {
     /// Drops that were seen in the port's state, and that its counter has yet to show.
     uncounted_drops: u64,
     pub flaps: u64,
-    /// The last scrapes in which the port gave its state, its counters and its extended counters.
-    pub read_in: [u64; 3],
+    pub(super) last_read: LastRead,
+}
+
+/// The numbers of the last scrapes in which a port gave each thing.
+#[derive(Clone, Default)]
+pub(super) struct LastRead {
+    pub state: u64,
+    pub errors: u64,
+    extended: u64,
 }
 
 fn note_all<L: Layout>(totals: &mut [Total], counters: &L) -> [u64; EXPORTED.len()] {
@@ -89,7 +96,7 @@ impl History {
             self.flaps = self.flaps.saturating_add(1);
             self.uncounted_drops += 1;
         }
-        self.read_in[0] = scrape;
+        self.last_read.state = scrape;
     }
 
     pub fn note_counters(&mut self, counters: &PortCounters, scrape: u64) {
@@ -100,7 +107,7 @@ impl History {
     /// `has_errors` says whether the error and wait counters in it mean something, which the node's capabilities tell.
     pub fn note_extended(&mut self, counters: &PortCountersExtended, has_errors: bool, scrape: u64) {
         let rises = note_all(&mut self.wide[..if has_errors { EXPORTED.len() } else { TRAFFIC }], counters);
-        self.read_in[2] = scrape;
+        self.last_read.extended = scrape;
         if has_errors {
             self.note_errors(rises[LINK_DOWNED], scrape);
         }
@@ -109,15 +116,15 @@ impl History {
     /// LinkDownedCounter shows the flaps that fall between two scrapes.
     fn note_errors(&mut self, drops: u64, scrape: u64) {
         self.flaps = self.flaps.saturating_add(drops.saturating_sub(std::mem::take(&mut self.uncounted_drops)));
-        self.read_in[1] = scrape;
+        self.last_read.errors = scrape;
     }
 
     /// The total of an [`EXPORTED`] counter, if this scrape has read it. A port that has ever given a 64-bit counter
     /// is not judged by its short one again.
     pub fn total(&self, index: usize, scrape: u64) -> Option<Total> {
         match self.wide[index] {
-            wide @ Total { last: Some(_), .. } => (self.read_in[2] == scrape).then_some(wide),
-            _ => (self.read_in[1] == scrape).then_some(self.narrow[index]),
+            wide @ Total { last: Some(_), .. } => (self.last_read.extended == scrape).then_some(wide),
+            _ => (self.last_read.errors == scrape).then_some(self.narrow[index]),
         }
     }
 }

@@ -21,7 +21,7 @@ pub fn key(topology: &Topology, port: PortId) -> Key {
 }
 
 #[derive(Clone)]
-pub struct Entry {
+pub struct KnownPort {
     /// Its place in the present topology, if it has one.
     pub port: Option<PortId>,
     pub description: Arc<str>,
@@ -33,7 +33,7 @@ pub struct Entry {
 }
 
 #[derive(Default)]
-pub struct Roster(pub BTreeMap<Key, Entry>);
+pub struct Roster(pub BTreeMap<Key, KnownPort>);
 
 /// Every external port of a switch, with a cable or not, and the ports of other nodes that are on the fabric.
 pub fn all_ports(fabric: &Discovered) -> Vec<PortId> {
@@ -58,7 +58,7 @@ impl Roster {
             let earlier = self.0.remove(&key(topology, port));
             let (earlier_peer, history) = earlier.map(|entry| (entry.peer, entry.history)).unwrap_or_default();
             let peer = topology.peer(port).map(|peer| (key(topology, peer), descriptions[peer.node.index()].clone()));
-            let entry = Entry {
+            let entry = KnownPort {
                 port: Some(port),
                 description: descriptions[port.node.index()].clone(),
                 kind: topology[port.node].kind,

@@ -4,20 +4,21 @@ use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use fabric::PortId;
+use fabric::counters::Capabilities;
 use fabric::discovery::Discovered;
 use mad::attr::{NodeInfo, PortInfo};
 use mad::perf::{PortCounters, PortCountersExtended};
 use mad::{Attribute, MadPort, Patience, PortError, PortState, physical_state};
 
+use super::Access;
 use super::cache::{Snapshot, TopologyCache};
-use super::roster::{Entry, Key, Roster, all_ports, key};
-use crate::reach::{self, Question, Reach, has_performance_agent};
-use diags::counters::Capabilities;
+use super::roster::{Key, KnownPort, Roster, all_ports, key};
+use crate::query::{self, PortQuery, has_performance_agent};
 
 /// What one scrape knows of a port.
-pub struct Reading {
+pub struct Sample {
     pub key: Key,
-    pub entry: Entry,
+    pub entry: KnownPort,
     /// `None` if it did not answer.
     pub info: Option<PortInfo>,
 }
@@ -25,24 +26,24 @@ pub struct Reading {
 pub struct Scrape {
     pub number: u64,
     pub snapshot: Snapshot,
-    pub readings: Vec<Reading>,
+    pub samples: Vec<Sample>,
     pub took: Duration,
 }
 
 impl Scrape {
-    pub fn is_answered(&self, reading: &Reading) -> bool {
-        reading.entry.history.read_in[..2] == [self.number; 2]
+    pub fn is_answered(&self, sample: &Sample) -> bool {
+        sample.entry.history.last_read.state == self.number && sample.entry.history.last_read.errors == self.number
     }
 
     /// A host that is switched off does not count against this, but one that hangs does.
     pub fn is_complete(&self) -> bool {
-        let mut present = self.readings.iter().filter(|reading| reading.entry.port.is_some());
-        self.snapshot.fabric.unanswered.is_empty() && present.all(|reading| self.is_answered(reading))
+        let mut present = self.samples.iter().filter(|sample| sample.entry.port.is_some());
+        self.snapshot.fabric.unanswered.is_empty() && present.all(|sample| self.is_answered(sample))
     }
 }
 
 pub struct Scraper {
-    reach: Reach,
+    access: Access,
     /// `None` after it has failed, until it can be opened again.
     port: Option<Box<dyn MadPort>>,
     cache: TopologyCache,
@@ -57,9 +58,9 @@ pub struct Scraper {
 }
 
 impl Scraper {
-    pub fn new(reach: Reach, port: Box<dyn MadPort>, cache: TopologyCache) -> Self {
+    pub fn new(access: Access, port: Box<dyn MadPort>, cache: TopologyCache) -> Self {
         let (roster, agents, silent) = Default::default();
-        Self { reach, port: Some(port), cache, seen: (0, 0), roster, agents, scrapes: 0, silent }
+        Self { access, port: Some(port), cache, seen: (0, 0), roster, agents, scrapes: 0, silent }
     }
 
     pub fn scrape(&mut self, started: Instant, allowed: Duration) -> Scrape {
@@ -77,19 +78,19 @@ impl Scraper {
         }
 
         let mut infos = HashMap::new();
-        let opened = self.port.take().map_or_else(|| client::open(&self.reach.selector()), Ok);
+        let opened = self.port.take().map_or_else(|| (self.access.open)(), Ok);
         let left = allowed.saturating_sub(started.elapsed());
         match opened.and_then(|mut port| self.read(&mut *port, fabric, left, &mut infos).map(|()| port)) {
             Ok(port) => self.port = Some(port),
             Err(error) => tracing::warn!("cannot read the fabric: {error}"),
         }
-        let reading = |(&key, entry): (_, &Entry)| Reading {
+        let sample = |(&key, entry): (_, &KnownPort)| Sample {
             key,
             info: entry.port.and_then(|port| infos.get(&port).copied()),
             entry: entry.clone(),
         };
-        let readings = self.roster.0.iter().map(reading).collect();
-        Scrape { number: self.scrapes, snapshot, readings, took: started.elapsed() }
+        let samples = self.roster.0.iter().map(sample).collect();
+        Scrape { number: self.scrapes, snapshot, samples, took: started.elapsed() }
     }
 
     fn read(
@@ -100,26 +101,27 @@ impl Scraper {
         infos: &mut HashMap<PortId, PortInfo>,
     ) -> Result<(), PortError> {
         // The last query must have had all its tries by the deadline.
-        let Patience { timeout, retries } = self.reach.patience();
+        let Patience { timeout, retries } = self.access.discovery.pace.patience;
         let patience = Patience { timeout: timeout.min(allowed / 4 / (retries + 1)), retries };
         let (now, sending) = (port.now(), allowed.saturating_sub(patience.timeout * (retries + 1)));
         let is_active = port.status()?.state == PortState::Active;
         let is_routed = |port| is_active && has_performance_agent(fabric, port);
-        let routed = |question: Question| {
-            if is_routed(question.port) { question.by_lid() } else { question }
+        let routed = |query: PortQuery| {
+            if is_routed(query.port) { query.by_lid() } else { query }
         };
 
         let present = self.find_present(port, fabric, (patience, now + sending / 3), routed)?;
         let unknown = present.iter().copied().filter(|&end| is_routed(end) && !self.agents.contains_key(&end));
-        let learnt = reach::capabilities(port, fabric, (patience, now + sending / 2), unknown)?;
+        let learnt = query::capabilities(port, fabric, (patience, now + sending / 2), unknown)?;
         self.agents.extend(learnt);
 
         let mut ports = all_ports(fabric);
         ports.retain(|&port| present.contains(&fabric.topology.end_port(port)));
         // Ports that a deadline has cut off come first the next time.
-        ports
-            .sort_by_key(|&port| self.roster.0.get(&key(&fabric.topology, port)).map(|entry| entry.history.read_in[1]));
-        // What a port had before stands while its agent has yet to say.
+        ports.sort_by_key(|&port| {
+            self.roster.0.get(&key(&fabric.topology, port)).map(|entry| entry.history.last_read.errors)
+        });
+        // Until an agent has told its capabilities again, go by what its port gave before.
         let is_wide = |port: &PortId| match self.agents.get(&fabric.topology.end_port(*port)) {
             Some(agent) => agent.has_extended_errors(),
             None => {
@@ -128,15 +130,14 @@ impl Scraper {
         };
         let wide: HashSet<_> = ports.iter().copied().filter(is_wide).collect();
         let has_long_errors = |port| wide.contains(&port);
-        let questions = ports.into_iter().flat_map(|port| {
-            let state =
-                routed(Question::management::<PortInfo>(port, fabric.node(port.node).port_modifier(port.number)));
-            let short = (!has_long_errors(port)).then(|| Question::performance::<PortCounters>(port));
-            let counters = [Question::performance::<PortCountersExtended>(port)].into_iter().chain(short);
+        let queries = ports.into_iter().flat_map(|port| {
+            let state = routed(PortQuery::smp::<PortInfo>(port, fabric.node(port.node).port_modifier(port.number)));
+            let short = (!has_long_errors(port)).then(|| PortQuery::performance::<PortCounters>(port));
+            let counters = [PortQuery::performance::<PortCountersExtended>(port)].into_iter().chain(short);
             [state].into_iter().chain(counters.filter(move |_| is_routed(port)))
         });
-        reach::ask(port, fabric, (patience, now + sending), questions, |Question { port, attribute, .. }, answer| {
-            let Some(Entry { history, .. }) = self.roster.0.get_mut(&key(&fabric.topology, port)) else { return };
+        query::ask(port, fabric, (patience, now + sending), queries, |PortQuery { port, attribute, .. }, answer| {
+            let Some(KnownPort { history, .. }) = self.roster.0.get_mut(&key(&fabric.topology, port)) else { return };
             match attribute {
                 PortCounters::ID => history.note_counters(&answer.payload(), self.scrapes),
                 PortCountersExtended::ID => {
@@ -164,18 +165,18 @@ impl Scraper {
         port: &mut dyn MadPort,
         fabric: &Discovered,
         limits: (Patience, mad::Time),
-        routed: impl Fn(Question) -> Question,
+        routed: impl Fn(PortQuery) -> PortQuery,
     ) -> Result<HashSet<PortId>, PortError> {
         let mut present = HashSet::new();
         let end_ports: HashSet<_> = all_ports(fabric).into_iter().map(|port| fabric.topology.end_port(port)).collect();
-        // Those that were silent would hold the others up.
+        // Ports that were silent last time go last, since they would hold the others up.
         for were_silent in [false, true] {
             let ports =
                 end_ports.iter().filter(|&&port| self.silent.contains(&key(&fabric.topology, port)) == were_silent);
-            let questions = ports.map(|&port| routed(Question::management::<NodeInfo>(port, 0)));
-            reach::ask(port, fabric, limits, questions, |question, answer| {
-                if answer.payload::<NodeInfo>().port_guid() == fabric.topology[question.port].guid {
-                    present.insert(question.port);
+            let queries = ports.map(|&port| routed(PortQuery::smp::<NodeInfo>(port, 0)));
+            query::ask(port, fabric, limits, queries, |query, answer| {
+                if answer.payload::<NodeInfo>().port_guid() == fabric.topology[query.port].guid {
+                    present.insert(query.port);
                 }
             })?;
         }

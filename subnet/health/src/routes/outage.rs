@@ -18,7 +18,7 @@ impl Outage {
         let mut remaining = whole.clone();
         let mut removed = Vec::new();
         for name in names {
-            match part(whole, name).with_context(|| format!("--without {}", text::printable(name)))? {
+            match part(whole, name).with_context(|| text::printable(name).into_owned())? {
                 Part::Cable(port) => _ = remaining.disconnect(port),
                 Part::Node(node) => {
                     whole[node].cables().for_each(|(number, _)| _ = remaining.disconnect(node.port(number)));

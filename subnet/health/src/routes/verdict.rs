@@ -1,58 +1,54 @@
-//! What `qpzero route` prints. The field names are the JSON keys.
+//! How good a set of routes is. The field names are the JSON keys.
 
 use std::collections::HashMap;
-use std::io::{self, Write};
 
 use fabric::{PortId, Topology, text};
 use routing::{Report, Routes, Tables};
 use serde::Serialize;
 
-/// Hosts that the text names before it counts the rest.
-const MOST_NAMES: usize = 3;
-
 #[derive(Serialize)]
 pub struct Verdict {
     /// `None` for tables that were only checked.
-    engine: Option<&'static str>,
-    switches: usize,
-    hosts: usize,
-    links: usize,
-    islands: usize,
-    complete: bool,
-    loop_free: bool,
-    missing_routes: u64,
-    missing_host_routes: u64,
-    credit_loop: Option<CreditLoop>,
-    host_routes: u64,
-    mean_hops: f64,
-    max_hops: u32,
-    mean_link_load: f64,
-    max_link_load: u64,
-    busiest_link: Option<Link>,
+    pub engine: Option<&'static str>,
+    pub switches: usize,
+    pub hosts: usize,
+    pub links: usize,
+    pub islands: usize,
+    pub complete: bool,
+    pub loop_free: bool,
+    pub missing_routes: u64,
+    pub missing_host_routes: u64,
+    pub credit_loop: Option<CreditLoop>,
+    pub host_routes: u64,
+    pub mean_hops: f64,
+    pub max_hops: u32,
+    pub mean_link_load: f64,
+    pub max_link_load: u64,
+    pub busiest_link: Option<Link>,
     pub repair: Option<Moves>,
     pub cut_off: Vec<String>,
-    problems: Vec<String>,
+    pub problems: Vec<String>,
     pub notices: Vec<String>,
 }
 
 #[derive(Serialize)]
-struct CreditLoop {
-    among_hosts: bool,
-    ports: Vec<End>,
+pub struct CreditLoop {
+    pub among_hosts: bool,
+    pub ports: Vec<End>,
 }
 
 #[derive(Serialize)]
-struct Link {
-    from: End,
-    to: End,
-    rate: String,
+pub struct Link {
+    pub from: End,
+    pub to: End,
+    pub rate: String,
 }
 
 #[derive(Serialize)]
-struct End {
-    guid: String,
-    description: String,
-    port: u8,
+pub struct End {
+    pub guid: String,
+    pub description: String,
+    pub port: u8,
 }
 
 impl End {
@@ -69,9 +65,9 @@ impl End {
 /// What repairing the routes of the whole fabric takes.
 #[derive(Serialize)]
 pub struct Moves {
-    moved_entries: usize,
-    block_writes: usize,
-    max_link_load_before: u64,
+    pub moved_entries: usize,
+    pub block_writes: usize,
+    pub max_link_load_before: u64,
 }
 
 impl Moves {
@@ -144,41 +140,5 @@ impl Verdict {
 
     pub fn is_fine(&self) -> bool {
         self.problems.is_empty() && self.cut_off.is_empty()
-    }
-
-    pub fn print(&self, json: bool, out: &mut dyn Write) -> io::Result<()> {
-        if json {
-            serde_json::to_writer_pretty(&mut *out, self)?;
-            return writeln!(out);
-        }
-        writeln!(out, "Fabric:       {} switches, {} host ports, {} links", self.switches, self.hosts, self.links)?;
-        writeln!(out, "Engine:       {}", self.engine.unwrap_or("none, the tables were given"))?;
-        let Self { host_routes, mean_hops, max_hops, max_link_load, mean_link_load, .. } = self;
-        writeln!(
-            out,
-            "Host routes:  {host_routes}, over {mean_hops} links between switches on average, {max_hops} at most"
-        )?;
-        if let Some(Link { from, to, rate }) = &self.busiest_link {
-            let [from, to] = [from, to].map(|end| format!("\"{}\"[{}]", end.description, end.port));
-            writeln!(out, "Busiest link: {max_link_load} host routes (mean {mean_link_load}), {from} to {to}, {rate}")?;
-        }
-        if let Some(Moves { moved_entries, block_writes, max_link_load_before }) = self.repair {
-            writeln!(
-                out,
-                "Repair:       {moved_entries} entries move, in {block_writes} block writes; the busiest link had {max_link_load_before}"
-            )?;
-        }
-        if !self.cut_off.is_empty() {
-            let (named, others) = self.cut_off.split_at(self.cut_off.len().min(MOST_NAMES));
-            let others = if others.is_empty() { String::new() } else { format!(" and {} more", others.len()) };
-            writeln!(out, "Cut off:      {}{others}", named.join(", "))?;
-        }
-        self.problems.iter().try_for_each(|problem| writeln!(out, "Problem:      {problem}"))?;
-        let reach = match self.complete {
-            true if self.cut_off.is_empty() => "every switch and host reaches every LID",
-            true => "all that are not cut off reach each other",
-            false => "some LIDs cannot be reached",
-        };
-        writeln!(out, "Verdict:      {reach}; {}", if self.loop_free { "no credit loops" } else { "it can deadlock" })
     }
 }

@@ -1,10 +1,6 @@
 //! `qpzero doctor`: reads a fabric, and names what is wrong with it.
 
-mod checks;
-pub mod finding;
-mod readings;
 mod report;
-mod survey;
 
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
@@ -12,18 +8,15 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use daemon::config::Config;
+use diags::FOUND_A_PROBLEM;
+use diags::progress::Progress;
 use fabric::Topology;
-use mad::MadPort;
-use sysfs::System;
+use health::doctor::{Examination, Findings, Report, local};
+use mad::{DeviceStatus, MadPort};
+use sysfs::{Card, System};
 
-use self::checks::{
-    cabling, counters, disabled, drift, identities, ipoib, lanes, local, managers, partitions, prefixes, rates, routes,
-};
-use self::finding::{Findings, Severity};
-pub use self::report::Report;
-use self::survey::Survey;
-use crate::cli::FOUND_A_PROBLEM;
-use crate::reach::{Reach, seconds};
+pub use self::report::Text;
+use crate::port_args::{PortArgs, seconds};
 
 /// Check a fabric, and name each fault with its evidence and remedy
 ///
@@ -34,11 +27,11 @@ pub struct Args {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    examination: Examination,
+    examination: ExaminationArgs,
 }
 
 #[derive(clap::Args)]
-pub struct Examination {
+pub struct ExaminationArgs {
     /// Compare the cabling with a saved topology
     #[arg(long, value_name = "FILE")]
     expect: Option<PathBuf>,
@@ -55,7 +48,7 @@ pub struct Examination {
     #[arg(long, value_name = "SECONDS", default_value = "1", value_parser = seconds)]
     interval: Duration,
     #[command(flatten)]
-    reach: Reach,
+    port_args: PortArgs,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -64,16 +57,15 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     if args.json {
         writeln!(out, "{}", serde_json::to_string_pretty(&report)?)?;
     } else {
-        write!(out, "{report}")?;
+        write!(out, "{}", Text(&report))?;
     }
     out.flush()?;
-    let is_sound = report.findings.iter().all(|finding| finding.severity == Severity::Info);
-    Ok(if is_sound { ExitCode::SUCCESS } else { FOUND_A_PROBLEM.into() })
+    Ok(if report.is_sound() { ExitCode::SUCCESS } else { FOUND_A_PROBLEM.into() })
 }
 
-impl Examination {
+impl ExaminationArgs {
     pub fn run(&self) -> anyhow::Result<Report> {
-        let socket = client::named_socket(self.reach.selector().socket.as_deref());
+        let socket = client::named_socket(self.port_args.selector().socket.as_deref());
         // A named socket may lead to a simulator, which this host's settings say nothing about.
         let config = if socket.is_none() || self.config.is_some() {
             Config::load(self.config.as_deref())?
@@ -86,30 +78,34 @@ impl Examination {
         expected.iter().flat_map(|loaded| &loaded.warnings).for_each(|warning| tracing::warn!("{warning}"));
 
         let mut findings = Findings::default();
-        let Some(mut port) = self.open(socket.as_deref(), &config, &mut findings)? else {
+        let selector = self.port_args.selector();
+        let devices = client::devices(&selector).unwrap_or_default();
+        let Some(mut port) = self.open(socket.as_deref(), &config, &devices, &mut findings)? else {
             return Ok(Report::new(Topology::new(), Vec::new(), findings));
         };
-        let fabric = self.reach.discover(&mut *port)?;
-        let survey = Survey::take(&mut *port, fabric, self.reach.patience(), self.interval)?;
-        identities::check(&survey, &mut findings);
-        managers::check(&survey, &mut findings);
-        lanes::check(&survey, &self.levels, &mut findings);
-        match &sm_config {
-            Some((config, _)) => drift::from_config(&survey, config, &mut findings),
-            None => drift::among_peers(&survey, &mut findings),
-        }
-        routes::check(&survey, &mut findings);
-        partitions::check(&survey, &mut findings);
-        ipoib::check(&survey, &mut findings);
-        prefixes::check(&survey, &self.reach, &mut findings);
-        disabled::check(&survey, expected.is_some(), &mut findings);
-        rates::check(&survey, &mut findings);
-        counters::check(&survey, &mut findings);
-        if let Some(expected) = expected {
-            cabling::check(&expected.topology, &survey.fabric.topology, &mut findings);
-        }
-        let managers = managers::list(&survey);
-        Ok(Report::new(survey.fabric.topology, managers, findings))
+        let examination = Examination {
+            patience: self.port_args.patience(),
+            m_key: self.port_args.m_key(),
+            interval: self.interval,
+            service_levels: &self.levels,
+            sm_config: sm_config.as_ref().map(|(config, _)| config),
+            expected: expected.as_ref().map(|loaded| &loaded.topology),
+            devices: &devices,
+            open: &|device, port| {
+                client::open(&client::Selector {
+                    device: Some(device.into()),
+                    port: Some(port),
+                    ..self.port_args.selector()
+                })
+                .ok()
+            },
+            progress: |work, total, unit| {
+                let progress = Progress::towards(work, total, unit);
+                Box::new(move |done| progress.set(done))
+            },
+        };
+        let fabric = self.port_args.discover(&mut *port)?;
+        Ok(examination.run(&mut *port, fabric, findings)?)
     }
 
     /// Checks the local host and opens the port. `None` means that a finding says why it cannot be used.
@@ -117,26 +113,63 @@ impl Examination {
         &self,
         socket: Option<&Path>,
         config: &Config,
+        devices: &[DeviceStatus],
         findings: &mut Findings,
     ) -> anyhow::Result<Option<Box<dyn MadPort>>> {
-        let selector = self.reach.selector();
+        let selector = self.port_args.selector();
         let host = socket.is_none().then(System::host);
         if let Some(system) = &host {
             let cards = system.cards();
-            local::check_types(&cards, config, findings);
+            check_types(&cards, config, findings);
             cards.iter().for_each(|card| local::check_pci_link(system, card, findings));
         }
-        let devices = client::devices(&selector).unwrap_or_default();
-        if local::explain_ports(&devices, &selector, findings) {
+        if local::explain_ports(devices, selector.device.as_deref(), selector.port, findings) {
             return Ok(None);
         }
         let error = match client::open(&selector) {
             Ok(port) => return Ok(Some(port)),
             Err(error) => error,
         };
-        let was_chosen = client::choose(&devices, selector.device.as_deref(), selector.port).is_ok();
+        let was_chosen = client::choose(devices, selector.device.as_deref(), selector.port).is_ok();
         let is_explained = local::explain_socket(socket.unwrap_or(Path::new(client::SYSTEM_SOCKET)), findings)
             || host.is_some_and(|system| was_chosen && local::explain_device_files(&system, findings));
         if is_explained { Ok(None) } else { Err(error.into()) }
+    }
+}
+
+/// Compares the types of the kernel's ports with the configuration.
+fn check_types(cards: &[Card], config: &Config, findings: &mut Findings) {
+    for (card, entry) in cards.iter().filter_map(|card| Some((card, config.card(card)?))) {
+        let wanted = daemon::types::wanted(entry, card);
+        let mismatch = daemon::types::mismatch(card, wanted, || None);
+        let remedy = mismatch.map_or("Run `qpzero port apply`.".into(), |mismatch| mismatch.cure + ".");
+        local::check_types(card, wanted, &config.path, &remedy, findings);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use sysfs::{PortMode, PortType};
+
+    use super::*;
+
+    #[test]
+    fn a_port_in_another_mode_than_configured_is_named() {
+        let cards = [Card {
+            address: "0000:0b:00.0".parse().unwrap(),
+            device_id: 0x1003,
+            driver: Some("mlx4_core".into()),
+            ports: vec![PortMode::fixed(PortType::Eth), PortMode { chosen: PortType::Auto, current: PortType::Ib }],
+            ..Card::default()
+        }];
+        let found = |ports: &str| {
+            let text = format!("[[card]]\nmatch = \"*\"\nports = {ports}\n");
+            let config = Config::parse(Path::new("q.toml"), text.as_bytes()).unwrap();
+            let mut findings = Findings::default();
+            check_types(&cards, &config, &mut findings);
+            Vec::from_iter(findings.sorted().into_iter().flat_map(|finding| finding.evidence))
+        };
+        assert_eq!(found(r#"["ib", "ib"]"#), ["0000:0b:00.0 port 1 is eth, and q.toml asks for ib"]);
+        assert!(found(r#"["eth", "auto"]"#).is_empty());
     }
 }

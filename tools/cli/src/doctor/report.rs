@@ -1,34 +1,14 @@
-//! The doctor's result, as text and as JSON.
+//! The doctor's result as text.
 
 use std::fmt;
 
-use fabric::{Topology, text};
-use serde::Serialize;
-
-use super::checks::managers::Manager;
-use super::finding::{Finding, Findings, Severity, count};
+use fabric::text;
+use health::doctor::{Report, Severity, count};
 
 /// The text shows this many of a finding's ports, and of its pieces of evidence. JSON has them all.
 const MOST_LINES: usize = 6;
 
-#[derive(Serialize)]
-pub struct Report {
-    /// Empty if the local port could not be used.
-    #[serde(skip)]
-    pub topology: Topology,
-    nodes: usize,
-    switches: usize,
-    links: usize,
-    managers: Vec<Manager>,
-    pub findings: Vec<Finding>,
-}
-
-impl Report {
-    pub(super) fn new(topology: Topology, managers: Vec<Manager>, findings: Findings) -> Self {
-        let (nodes, switches, links) = (topology.len(), topology.switches().count(), topology.links().count());
-        Self { topology, nodes, switches, links, managers, findings: findings.sorted() }
-    }
-}
+pub struct Text<'a>(pub &'a Report);
 
 fn list(f: &mut fmt::Formatter<'_>, title: &str, lines: &[impl fmt::Display]) -> fmt::Result {
     let shown = if lines.len() > MOST_LINES + 1 { MOST_LINES } else { lines.len() };
@@ -41,23 +21,24 @@ fn list(f: &mut fmt::Formatter<'_>, title: &str, lines: &[impl fmt::Display]) ->
     Ok(())
 }
 
-impl fmt::Display for Report {
+impl fmt::Display for Text<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.nodes != 0 {
+        let Self(report) = self;
+        if report.nodes != 0 {
             let (nodes, switches, links) =
-                (count(self.nodes, "node"), count(self.switches, "switch"), count(self.links, "link"));
+                (count(report.nodes, "node"), count(report.switches, "switch"), count(report.links, "link"));
             writeln!(f, "Fabric: {nodes} ({switches}), {links}")?;
-            self.managers.iter().try_for_each(|manager| writeln!(f, "Subnet manager: {manager}"))?;
+            report.managers.iter().try_for_each(|manager| writeln!(f, "Subnet manager: {manager}"))?;
             writeln!(f)?;
         }
-        for finding in &self.findings {
+        for finding in &report.findings {
             writeln!(f, "{}[{}]: {}", finding.severity.name(), finding.check.name(), finding.summary)?;
             list(f, "at:", &finding.ports)?;
             list(f, "evidence:", &finding.evidence)?;
             list(f, "remedy:", &[&finding.remedy])?;
             writeln!(f)?;
         }
-        let total = |severity| self.findings.iter().filter(|finding| finding.severity == severity).count();
+        let total = |severity| report.findings.iter().filter(|finding| finding.severity == severity).count();
         match (total(Severity::Error), total(Severity::Warning)) {
             (0, 0) => writeln!(f, "The fabric is sound."),
             (errors, warnings) => {

@@ -1,11 +1,11 @@
 //! The page: the picture, with the data and the script that search it.
 
 use fabric::{Topology, text};
+use health::doctor::{Finding, count};
 use serde_json::{Value, json};
 
 use super::marks::Marks;
 use super::svg;
-use crate::doctor::finding::{Finding, count};
 
 /// `findings` is `None` for a fabric that was not examined.
 pub fn page(topology: &Topology, marks: &Marks, findings: Option<&[Finding]>) -> anyhow::Result<String> {

@@ -17,7 +17,7 @@ const LINE: f32 = 16.0;
 const DOT: f32 = 7.0;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub enum Shape {
+pub enum Style {
     /// A box with its label across.
     Wide,
     /// A box with its label running upwards.
@@ -35,7 +35,7 @@ pub struct Placed {
     pub y: f32,
     pub width: f32,
     pub height: f32,
-    pub shape: Shape,
+    pub style: Style,
     pub label: String,
 }
 
@@ -101,10 +101,10 @@ impl Layout {
     fn add_tier(&mut self, tier: &[NodeId], hosts: &[Vec<NodeId>], is_lowest: bool) {
         let cell = (self.width - 2.0 * MARGIN) / tier.len() as f32;
         let length = self.label_width(tier.iter().copied());
-        let (shape, width, height) = if length + 6.0 <= cell {
-            (Shape::Wide, length, 24.0)
+        let (style, width, height) = if length + 6.0 <= cell {
+            (Style::Wide, length, 24.0)
         } else {
-            (Shape::Upright, (cell - 3.0).min(22.0), length)
+            (Style::Upright, (cell - 3.0).min(22.0), length)
         };
         let row = self.label_width(tier.iter().flat_map(|switch| &hosts[switch.index()]).copied());
         // Hosts go below the leaves, and above the other switches.
@@ -115,13 +115,13 @@ impl Layout {
         let y = self.height + if is_lowest { 0.0 } else { depth };
         for (index, switch) in tier.iter().enumerate() {
             let centre = MARGIN + cell * (index as f32 + 0.5);
-            self.place(*switch, shape, [centre - width / 2.0, y, width, height]);
+            self.place(*switch, style, [centre - width / 2.0, y, width, height]);
             let hosts = &hosts[switch.index()];
             for (index, host) in hosts.iter().enumerate() {
                 if has_rows {
                     self.place(
                         *host,
-                        Shape::Row,
+                        Style::Row,
                         [centre - row / 2.0, y + height + 9.0 + index as f32 * LINE, 9.0, 9.0],
                     );
                     continue;
@@ -129,15 +129,15 @@ impl Layout {
                 let x = centre + ((index % columns) as f32 - columns.min(hosts.len()) as f32 / 2.0) * DOT + 0.5;
                 let down = (index / columns) as f32 * DOT;
                 let y = if is_lowest { y + height + 3.0 + down } else { y - DOT - 1.0 - down };
-                self.place(*host, Shape::Dot, [x, y, DOT - 1.0, DOT - 1.0]);
+                self.place(*host, Style::Dot, [x, y, DOT - 1.0, DOT - 1.0]);
             }
         }
         self.height += height + depth;
     }
 
-    fn place(&mut self, node: NodeId, shape: Shape, [x, y, width, height]: [f32; 4]) {
+    fn place(&mut self, node: NodeId, style: Style, [x, y, width, height]: [f32; 4]) {
         let placed = &mut self.nodes[node.index()];
-        *placed = Placed { x, y, width, height, shape, label: std::mem::take(&mut placed.label) };
+        *placed = Placed { x, y, width, height, style, label: std::mem::take(&mut placed.label) };
     }
 }
 

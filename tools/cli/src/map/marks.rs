@@ -3,9 +3,8 @@
 use std::collections::HashMap;
 
 use fabric::{NodeId, PortId, Topology};
+use health::doctor::{Finding, Severity};
 use mad::Rate;
-
-use crate::doctor::finding::{Finding, Severity};
 
 /// A finding about more ports than this concerns the whole fabric, and marking them would hide the others.
 const MOST_MARKED: usize = 64;

@@ -15,7 +15,7 @@ use anyhow::{Context, bail};
 use clap::ValueEnum;
 
 use self::marks::Marks;
-use crate::doctor::Examination;
+use crate::doctor::{ExaminationArgs, Text};
 
 /// Draw the fabric, with its switches in tiers, its rates and the doctor's findings
 #[derive(clap::Args)]
@@ -30,7 +30,7 @@ pub struct Args {
     #[arg(long, ignore_case = true)]
     format: Option<Format>,
     #[command(flatten)]
-    examination: Examination,
+    examination: ExaminationArgs,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -65,7 +65,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         None => {
             let report = args.examination.run()?;
             if report.topology.is_empty() {
-                bail!("the local port cannot be used:\n{report}");
+                bail!("the local port cannot be used:\n{}", Text(&report));
             }
             (report.topology, Some(report.findings))
         }

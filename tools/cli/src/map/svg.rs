@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::fmt::{self, Write};
 
 use fabric::{NodeId, Topology, text};
+use health::doctor::{Severity, count};
 use mad::Rate;
 
-use super::layout::{Layout, Placed, Shape};
+use super::layout::{Layout, Placed, Style};
 use super::marks::{Marks, alarm_colour};
 use super::tiers::home;
-use crate::doctor::finding::{Severity, count};
 
 /// Text that stays text in XML and HTML.
 pub fn escaped(text: &str) -> String {
@@ -84,14 +84,14 @@ fn links(out: &mut String, topology: &Topology, layout: &Layout, marks: &Marks) 
 }
 
 fn node(out: &mut String, topology: &Topology, id: NodeId, placed: &Placed, marks: &Marks) -> fmt::Result {
-    let Placed { x, y, width, height, shape, label } = placed;
+    let Placed { x, y, width, height, style, label } = placed;
     let (node, alarm, label) = (&topology[id], marks.of_node(id), escaped(label));
     let rate = node.cables().next().map(|(number, _)| topology[id.port(number)].rate);
-    let paint = match (shape, alarm) {
-        (Shape::Row | Shape::Dot, None) => {
+    let paint = match (style, alarm) {
+        (Style::Row | Style::Dot, None) => {
             format!(r#"fill="{}""#, rate.map_or("#aab2bd", |rate| marks.colour(rate)))
         }
-        (Shape::Row | Shape::Dot, Some(alarm)) => {
+        (Style::Row | Style::Dot, Some(alarm)) => {
             format!(r#"fill="{0}" stroke="{0}" stroke-width="3""#, alarm_colour(alarm))
         }
         (_, None) => r##"rx="3" fill="#eef2f7" stroke="#66758a""##.into(),
@@ -102,17 +102,17 @@ fn node(out: &mut String, topology: &Topology, id: NodeId, placed: &Placed, mark
     write!(out, "<g><title>{} ({:#018x})</title>", escaped(&node.description), node.guid)?;
     write!(out, r#"<rect x="{x:.1}" y="{y:.1}" width="{width:.1}" height="{height:.1}" {paint}/>"#)?;
     let (middle_x, middle_y) = (x + width / 2.0, y + height / 2.0);
-    match shape {
-        Shape::Wide => {
+    match style {
+        Style::Wide => {
             write!(out, r#"<text x="{middle_x:.1}" y="{:.1}" text-anchor="middle">{label}</text>"#, middle_y + 4.0)?
         }
-        Shape::Upright => write!(
+        Style::Upright => write!(
             out,
             r#"<text transform="translate({:.1} {middle_y:.1}) rotate(-90)" text-anchor="middle">{label}</text>"#,
             middle_x + 4.0
         )?,
-        Shape::Row => write!(out, r#"<text x="{:.1}" y="{:.1}">{label}</text>"#, x + 14.0, y + 8.5)?,
-        Shape::Dot => {}
+        Style::Row => write!(out, r#"<text x="{:.1}" y="{:.1}">{label}</text>"#, x + 14.0, y + 8.5)?,
+        Style::Dot => {}
     }
     writeln!(out, "</g>")
 }

@@ -41,7 +41,7 @@ pub fn tiers(topology: &Topology) -> Vec<Vec<NodeId>> {
     tiers
 }
 
-/// A few hosts do not make a spine a leaf, and a switch with few or none is one if it is cabled as leaves are.
+/// A switch is a leaf if it has many hosts, or the uplinks of such a switch, or some hosts and no such neighbour.
 fn leaves(topology: &Topology, adjacent: &[BTreeSet<NodeId>], switches: &[NodeId]) -> Vec<NodeId> {
     let most = switches.iter().map(|&switch| host_count(topology, switch)).max().unwrap_or(0);
     let full: HashSet<_> = switches.iter().copied().filter(|&switch| 4 * host_count(topology, switch) > most).collect();

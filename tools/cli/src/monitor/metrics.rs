@@ -3,6 +3,7 @@
 use std::fmt;
 
 use fabric::text;
+use health::monitor::{EXPORTED, Key, Sample, Scrape};
 use mad::{NodeKind, physical_state};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric};
@@ -10,17 +11,13 @@ use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 
-use super::history::EXPORTED;
-use super::roster::Key;
-use super::scrape::{Reading, Scrape};
-
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 type Labels = Vec<(&'static str, String)>;
 
 pub fn encode(scrape: Scrape) -> Result<String, fmt::Error> {
     let mut registry = Registry::with_prefix("qpzero");
-    registry.register_collector(Box::new(scrape));
+    registry.register_collector(Box::new(Metrics(scrape)));
     let mut text = String::new();
     prometheus_client::encoding::text::encode(&mut text, &registry).map(|()| text)
 }
@@ -50,22 +47,24 @@ fn single(encoder: &mut DescriptorEncoder, name: &str, help: &str, sample: impl 
     sample.encode(encoder.encode_descriptor(name, help, None, sample.metric_type())?)
 }
 
-impl fmt::Debug for Scrape {
+struct Metrics(Scrape);
+
+impl fmt::Debug for Metrics {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "scrape {}", self.number)
+        write!(f, "scrape {}", self.0.number)
     }
 }
 
-impl Collector for Scrape {
+impl Collector for Metrics {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
-        let (encoder, snapshot) = (&mut encoder, &self.snapshot);
-        let complete = ConstGauge::new(i64::from(self.is_complete()));
+        let (encoder, snapshot) = (&mut encoder, &self.0.snapshot);
+        let complete = ConstGauge::new(i64::from(self.0.is_complete()));
         single(encoder, "scrape_complete", "Whether every port on the fabric answered in time.", complete)?;
         single(
             encoder,
             "scrape_duration_seconds",
             "Time spent reading the fabric.",
-            ConstGauge::new(self.took.as_secs_f64()),
+            ConstGauge::new(self.0.took.as_secs_f64()),
         )?;
         let age = ConstGauge::new(snapshot.taken.elapsed().as_secs_f64());
         single(encoder, "topology_age_seconds", "Time since the fabric was last discovered.", age)?;
@@ -75,16 +74,16 @@ impl Collector for Scrape {
             "Times the fabric was discovered.",
             ConstCounter::new(snapshot.discoveries),
         )?;
-        let own = |reading: &Reading| labels(reading.key, &reading.entry.description, ["node_guid", "node", "port"]);
-        let ports: Vec<_> = self.readings.iter().map(|reading| (own(reading), reading)).collect();
+        let own = |sample: &Sample| labels(sample.key, &sample.entry.description, ["node_guid", "node", "port"]);
+        let ports: Vec<_> = self.0.samples.iter().map(|sample| (own(sample), sample)).collect();
         self.encode_states(encoder, &ports)?;
         self.encode_counters(encoder, &ports)
     }
 }
 
-impl Scrape {
-    fn encode_states(&self, encoder: &mut DescriptorEncoder, ports: &[(Labels, &Reading)]) -> fmt::Result {
-        let described = ports.iter().map(|(own, Reading { entry, .. })| {
+impl Metrics {
+    fn encode_states(&self, encoder: &mut DescriptorEncoder, ports: &[(Labels, &Sample)]) -> fmt::Result {
+        let described = ports.iter().map(|(own, Sample { entry, .. })| {
             let kind = match entry.kind {
                 NodeKind::Adapter => "adapter",
                 NodeKind::Switch => "switch",
@@ -96,44 +95,42 @@ impl Scrape {
             (all.concat(), ConstGauge::new(1i64))
         });
         family(encoder, ("port_link_info", "The port's node and the other end of its cable."), described)?;
-        let mut gauge = |name, help, value: &dyn Fn(&Reading) -> Option<i64>| {
+        let mut gauge = |name, help, value: &dyn Fn(&Sample) -> Option<i64>| {
             family(
                 encoder,
                 (name, help),
-                ports.iter().filter_map(|(own, reading)| Some((own, ConstGauge::new(value(reading)?)))),
+                ports.iter().filter_map(|(own, sample)| Some((own, ConstGauge::new(value(sample)?)))),
             )
         };
-        gauge("port_answered", "Whether the port gave its state and counters.", &|reading| {
-            Some(self.is_answered(reading).into())
+        gauge("port_answered", "Whether the port gave its state and counters.", &|sample| {
+            Some(self.0.is_answered(sample).into())
         })?;
-        gauge("port_state", "1 Down, 2 Initializing, 3 Armed, 4 Active.", &|reading| {
-            Some(reading.info?.state() as i64)
+        gauge("port_state", "1 Down, 2 Initializing, 3 Armed, 4 Active.", &|sample| Some(sample.info?.state() as i64))?;
+        gauge("port_physical_state", "2 Polling, 3 Disabled, 5 LinkUp.", &|sample| {
+            Some(sample.info?.physical_state().into())
         })?;
-        gauge("port_physical_state", "2 Polling, 3 Disabled, 5 LinkUp.", &|reading| {
-            Some(reading.info?.physical_state().into())
-        })?;
-        gauge("port_rate_bytes_per_second", "The link's nominal rate, or 0 without a link.", &|reading| {
-            self.rate(reading)
+        gauge("port_rate_bytes_per_second", "The link's nominal rate, or 0 without a link.", &|sample| {
+            self.rate(sample)
         })
     }
 
-    fn rate(&self, reading: &Reading) -> Option<i64> {
-        let (info, port) = (reading.info?, reading.entry.port?);
+    fn rate(&self, sample: &Sample) -> Option<i64> {
+        let (info, port) = (sample.info?, sample.entry.port?);
         if info.physical_state() != physical_state::LINK_UP {
             return Some(0);
         }
         // FDR10 reads as QDR here, and has the same nominal rate.
-        let rate = info.rate(&self.snapshot.fabric.node(port.node).end_port(port.number)?.info)?;
+        let rate = info.rate(&self.0.snapshot.fabric.node(port.node).end_port(port.number)?.info)?;
         Some(i64::from(rate.mbps()) * 125_000)
     }
 
-    fn encode_counters(&self, encoder: &mut DescriptorEncoder, ports: &[(Labels, &Reading)]) -> fmt::Result {
-        let flaps = ports.iter().map(|(own, reading)| (own, ConstCounter::new(reading.entry.history.flaps)));
+    fn encode_counters(&self, encoder: &mut DescriptorEncoder, ports: &[(Labels, &Sample)]) -> fmt::Result {
+        let flaps = ports.iter().map(|(own, sample)| (own, ConstCounter::new(sample.entry.history.flaps)));
         family(encoder, ("port_link_flaps", "Times the link went down since the monitor started."), flaps)?;
         let mut saturated = Vec::new();
         for (index, counter) in EXPORTED.iter().enumerate() {
             let totals =
-                ports.iter().filter_map(|(own, reading)| Some((own, reading.entry.history.total(index, self.number)?)));
+                ports.iter().filter_map(|(own, sample)| Some((own, sample.entry.history.total(index, self.0.number)?)));
             let stuck = totals.clone().filter(|(_, total)| total.is_saturated);
             saturated.extend(stuck.map(|(own, _)| [&own[..], &[("counter", counter.metric.into())]].concat()));
             let samples = totals.map(|(own, total)| (own, ConstCounter::new(total.sum.saturating_mul(counter.scale))));

@@ -1,12 +1,8 @@
 //! `qpzero monitor`: Prometheus metrics for every port of a fabric.
 
-mod cache;
 mod clients;
-mod history;
 pub mod http;
 mod metrics;
-mod roster;
-mod scrape;
 
 use std::io::Write;
 use std::net::{SocketAddr, TcpListener};
@@ -15,11 +11,10 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
+use diags::FOUND_A_PROBLEM;
+use health::monitor::{Access, Scraper, TopologyCache};
 
-use self::cache::TopologyCache;
-use self::scrape::Scraper;
-use crate::cli::FOUND_A_PROBLEM;
-use crate::reach::{Reach, seconds};
+use crate::port_args::{PortArgs, seconds};
 use crate::signals::Signals;
 
 /// Serve Prometheus metrics for every port of the fabric
@@ -40,7 +35,7 @@ pub struct Args {
     #[arg(long, conflicts_with = "listen")]
     once: bool,
     #[command(flatten)]
-    reach: Reach,
+    port_args: PortArgs,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -49,9 +44,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             .with_context(|| format!("cannot listen on {}; choose another address with --listen", args.listen))
     };
     let listener = (!args.once).then(bind).transpose()?;
-    let mut port = client::open(&args.reach.selector())?;
-    let cache = TopologyCache::new(args.reach.discover(&mut *port)?);
-    let mut scraper = Scraper::new(args.reach.clone(), port, cache.clone());
+    let selector = args.port_args.selector();
+    let access = Access { open: Arc::new(move || client::open(&selector)), discovery: args.port_args.discovery() };
+    let mut port = (access.open)()?;
+    let cache = TopologyCache::new(args.port_args.discover(&mut *port)?);
+    let mut scraper = Scraper::new(access.clone(), port, cache.clone());
     let Some(listener) = listener else {
         let scrape = scraper.scrape(Instant::now(), args.deadline);
         let is_complete = scrape.is_complete();
@@ -62,13 +59,13 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let (wake, woken) = mpsc::channel();
     let signals = Signals::catch(move || _ = wake.send(()))?;
     let refreshing = cache.clone();
-    std::thread::spawn(move || refreshing.keep_fresh(&args.reach, args.refresh));
+    std::thread::spawn(move || refreshing.keep_fresh(&access, args.refresh));
     tracing::info!("serving http://{}/metrics", listener.local_addr()?);
     let (ask, asked) = mpsc::channel();
     std::thread::spawn(move || answer_scrapes(scraper, args.deadline, &asked));
     let metrics = move |patience| {
         let (reply, text) = mpsc::channel();
-        _ = ask.send(Ask { since: Instant::now(), patience, reply });
+        _ = ask.send(ScrapeRequest { since: Instant::now(), patience, reply });
         text.recv().unwrap_or_default()
     };
     std::thread::spawn(move || http::serve(&listener, &metrics));
@@ -81,15 +78,15 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 /// A request for the metrics. Each client has at most one waiting.
-struct Ask {
+struct ScrapeRequest {
     since: Instant,
     patience: Option<Duration>,
     reply: mpsc::Sender<Arc<str>>,
 }
 
 /// Scrapes that overlap share one reading, so that many scrapers cost the fabric no more than one. One thread makes all
-/// texts, because the allocator keeps what each thread has freed.
-fn answer_scrapes(mut scraper: Scraper, deadline: Duration, asked: &mpsc::Receiver<Ask>) {
+/// the texts: the allocator keeps freed memory for each thread, so a thread for each client would hold a text each.
+fn answer_scrapes(mut scraper: Scraper, deadline: Duration, asked: &mpsc::Receiver<ScrapeRequest>) {
     for first in asked {
         let allowed = first.patience.map_or(deadline, |patience| deadline.min(patience.mul_f32(0.8)));
         let text: Arc<str> = metrics::encode(scraper.scrape(first.since, allowed)).unwrap_or_default().into();

@@ -13,7 +13,6 @@ use super::options::{Common, Settings};
 use super::output::{OrFail, Outcome, Output};
 use super::scan::chassis::Grouping;
 use super::scan::{Scan, Scanner, cache};
-use super::session::Session;
 use topology::Writer;
 
 /// Discover the fabric and print it as a topology file
@@ -76,7 +75,7 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
 /// The whole fabric, failing as `ibnetdiscover` does.
 pub fn discover(scanner: &Scanner, settings: &Settings, out: &mut Output) -> Outcome<Scan> {
     let mut port = client::open(&settings.selector).or_fail("discover failed\n")?;
-    scanner.whole(&mut Session::new(&mut *port, settings)?, settings, out).or_fail("discover failed\n")
+    scanner.whole(&mut settings.session(&mut *port)?, settings, out).or_fail("discover failed\n")
 }
 
 fn report(args: &Args, settings: &Settings, out: &mut Output) -> Outcome {

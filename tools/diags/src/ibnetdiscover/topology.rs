@@ -2,9 +2,10 @@
 
 use std::fmt::{self, Write};
 
+use fabric::text::cleaned;
 use mad::NodeKind;
 
-use crate::names::{Names, cleaned};
+use crate::names::Names;
 use crate::scan::chassis::{Board, Chassis, Grouping, Xsigo, xsigo};
 use crate::scan::{NodeRef, PortRef, Scan};
 

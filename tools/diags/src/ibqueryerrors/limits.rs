@@ -4,13 +4,13 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use clap::{Arg, ArgAction, ArgMatches, Command};
+use fabric::counters::{is_counter, traffic_fields};
+use mad::number::stock;
 use mad::perf::PortCounters;
 use mad::{Field, Layout};
 
-use crate::counters::{is_counter, traffic_fields};
 use crate::options::{default_file, read_assignments};
 use crate::output::Output;
-use mad::number::stock;
 
 /// The names from `-s` and `-c`. The summary lists them in the order given, which a derived parser would lose.
 pub struct Suppressed(Vec<String>);

@@ -1,23 +1,20 @@
 //! `ibqueryerrors`: every port whose error counters are above their thresholds.
 
-mod collect;
 mod limits;
 mod print;
 
-use std::collections::HashMap;
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::Duration;
 
-use mad::sa::{self, PathRecord};
-use mad::{NodeKind, method};
+use fabric::counters::errors::{Collector, CountedNode, Wanted};
+use mad::NodeKind;
 
 use super::names::NameMap;
 use super::options::{Common, Settings};
-use super::output::{FAILED, Failure, OrFail, Outcome, Output};
+use super::output::{FAILED, OrFail, Outcome, Output, ToolError};
+use super::scan::NodeRef;
 use super::scan::scope::{Scope, Scoped};
-use super::session::{Session, Unanswered};
-use collect::Collector;
+use super::session::Timeouts;
 use limits::{Limits, Suppressed};
 use print::Printer;
 
@@ -80,7 +77,7 @@ fn report(args: &Args, settings: &Settings, out: &mut Output) -> Outcome {
     let (device, number) = settings.port_name();
     let mut port =
         client::open(&settings.selector).or_fail(format_args!("Failed to open port; {device}:{number}\n"))?;
-    let mut session = Session::new(&mut *port, settings)?;
+    let mut session = settings.session(&mut *port)?;
     let names = args.names.load(out);
     let limits = Limits::load(args.threshold_file.as_deref(), &args.suppressed, out);
     let Scoped { scan, port_guid } = args.scope.scan(&mut session, settings, None, None, FAILED, out)?;
@@ -88,7 +85,7 @@ fn report(args: &Args, settings: &Settings, out: &mut Output) -> Outcome {
     let mut nodes: Vec<_> = match port_guid {
         None => scan.nodes().collect(),
         Some(guid) => {
-            let missing = || Failure::exit(1, format_args!("no node has a port with GUID {guid:#018x}"));
+            let missing = || ToolError::exit(1, format_args!("no node has a port with GUID {guid:#018x}"));
             vec![scan.node_with_port(guid).ok_or_else(missing)?]
         }
     };
@@ -96,14 +93,22 @@ fn report(args: &Args, settings: &Settings, out: &mut Output) -> Outcome {
     if kinds.iter().any(|(chosen, _)| *chosen) {
         nodes.retain(|node| kinds.iter().any(|(chosen, kind)| *chosen && node.info.kind() == Some(*kind)));
     }
-    let levels = if args.skip_sl { Ok(HashMap::new()) } else { service_levels(&mut session, port_guid) };
-    let levels = levels.unwrap_or_else(|cause| {
+    let service_levels = if args.skip_sl { Ok(Default::default()) } else { session.service_levels(port_guid) };
+    let service_levels = service_levels.unwrap_or_else(|cause| {
         out.incomplete(format_args!("{cause}; trying SL 0, as --skip-sl does"));
-        HashMap::new()
+        Default::default()
     });
 
-    session.is_quiet = true;
-    let mut collector = Collector { args, limits: &limits, levels, session };
+    session.observer = settings.observer(Timeouts::LeftToCaller);
+    let wanted = Wanted {
+        thresholds: limits.checked.clone(),
+        traffic_only: args.counters,
+        traffic: args.data,
+        causes: args.details,
+        clear_errors: args.clear_errors,
+        clear_traffic: args.clear_counts,
+    };
+    let mut collector = Collector { wanted, service_levels, session };
     let mut printer = Printer::new(args, &limits, names, out);
     for nodes in nodes.chunks(NODES_AT_ONCE) {
         collector.collect(nodes).iter().for_each(|node| printer.node(node));
@@ -112,24 +117,20 @@ fn report(args: &Args, settings: &Settings, out: &mut Output) -> Outcome {
     Ok(())
 }
 
-/// The SL by which each LID is reached, from the paths to one port or to all.
-fn service_levels(session: &mut Session, port_guid: Option<u64>) -> Result<HashMap<u16, u8>, String> {
-    let (to, request) = session.path_query(None, port_guid.unwrap_or(0))?;
-    let wanted = request.payload::<PathRecord>().with_path_count(1).with_reversible(true);
-    let mask = PathRecord::SGID | PathRecord::PATH_COUNT | PathRecord::REVERSIBLE;
-    let mask = mask | port_guid.map_or(0, |_| PathRecord::DGID);
+impl CountedNode for NodeRef<'_> {
+    fn known_ports(&self) -> impl Iterator<Item = u8> {
+        self.all_ports().map(|port| port.number)
+    }
 
-    // Stock allows this long for so large an answer (`DEFAULT_HALF_WORLD_PR_TIMEOUT`).
-    let usual = session.pipeline.patience;
-    session.pipeline.patience.timeout = usual.timeout.max(Duration::from_secs(3));
-    session.pipeline.patience.retries = 0;
-    let answer = session.pipeline.ask(to, sa::request(method::GET_TABLE, &wanted, mask));
-    session.pipeline.patience = usual;
+    fn lid(&self, port: u8) -> u16 {
+        self.port(port).or_else(|| self.all_ports().next()).map_or(0, |port| port.shown_lid())
+    }
 
-    let failed = |cause: Unanswered| format!("the subnet administrator at LID {}: {cause}", to.lid);
-    let answer = answer.map_err(|error| error.to_string())?.ok_or_else(|| failed(Unanswered::TimedOut))?;
-    match answer.packet().status() {
-        0 => Ok(sa::table(&answer.bytes).map(|path: PathRecord| (path.dlid(), path.sl())).collect()),
-        status => Err(failed(Unanswered::Status(status))),
+    fn port_count(&self) -> u8 {
+        self.info.port_count()
+    }
+
+    fn has_enhanced_port_0(&self) -> bool {
+        self.switch.enhanced_port_0()
     }
 }

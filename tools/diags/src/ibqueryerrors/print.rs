@@ -1,5 +1,7 @@
 //! The report of `ibqueryerrors`.
 
+use fabric::counters::errors::{Checked, Count, CountedNode, FailedQuery, Reading};
+use fabric::query::{QueryError, Target};
 use mad::Attribute;
 use mad::attr::ClassPortInfo;
 use mad::perf::groups::{RECEIVE_ERROR_DETAILS, TRANSMIT_DISCARD_DETAILS};
@@ -7,14 +9,11 @@ use mad::perf::{ALL_PORTS, PortCounters, PortCountersExtended};
 use serde_json::{Value, json};
 
 use super::Args;
-use super::collect::{Checked, Count, Failed, Reading};
 use super::limits::Limits;
 use crate::names::Names;
 use crate::output::Output;
 use crate::scan::NodeRef;
 use crate::scan::link::NO_FAR_END;
-use crate::session::Unanswered;
-use crate::target::Target;
 use crate::{dump, stock_errors};
 
 #[derive(Default, serde::Serialize)]
@@ -40,11 +39,11 @@ impl<'a> Printer<'a> {
         Self { args, limits, names, out, summary: Summary::default() }
     }
 
-    pub fn node(&mut self, checked: &Checked) {
+    pub fn node(&mut self, checked: &Checked<NodeRef>) {
         let (node, name) = (checked.node, checked.node.name(&self.names));
         self.summary.nodes_checked += 1;
         self.summary.ports_checked += checked.ports_checked;
-        checked.failed.iter().for_each(|failed| self.failure(&name, &Target::at(checked.lid(failed.port)), failed));
+        checked.failed.iter().for_each(|failed| self.failure(&name, &Target::at(node.lid(failed.port)), failed));
 
         let shown = checked.readings.iter().filter(|reading| self.args.counters || !reading.errors.is_empty());
         for (index, reading) in shown.enumerate() {
@@ -66,8 +65,8 @@ impl<'a> Printer<'a> {
     }
 
     /// The lines are those of infiniband-diags/ibqueryerrors.c.
-    fn failure(&mut self, name: &str, to: &Target, failed: &Failed) {
-        let Failed { attribute, port, is_clear, ref cause } = *failed;
+    fn failure(&mut self, name: &str, to: &Target, failed: &FailedQuery) {
+        let FailedQuery { attribute, port, is_clear, ref cause } = *failed;
         self.summary.failed_queries += usize::from(!is_clear);
         if failed.is_serious() {
             self.out.found_a_problem();
@@ -93,7 +92,7 @@ impl<'a> Printer<'a> {
         let action = if is_clear { "clearing" } else { "reading" };
         let message = format!("\"{name}\", {action} attribute {attribute:#x} of port {port}: {cause}");
         // Stock's lines give a cause only for a timeout.
-        if *cause == Unanswered::TimedOut { self.out.note(message) } else { self.out.warn(message) }
+        if *cause == QueryError::TimedOut { self.out.note(message) } else { self.out.warn(message) }
     }
 
     fn reading(&mut self, node: NodeRef, reading: &Reading) {

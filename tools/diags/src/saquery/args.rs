@@ -1,10 +1,10 @@
 //! The flags of `saquery` (rdma-core infiniband-diags/saquery.c, `process_opt`).
 
+use mad::number::stock::whole;
 use mad::sa::Gid;
 
 use crate::names::NameMap;
 use crate::options::Common;
-use mad::number::stock::whole;
 
 const QUERIES: &str = "\
 Queries, by name or alias, in any case (a LID may also be a node's description):

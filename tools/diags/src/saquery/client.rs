@@ -1,14 +1,14 @@
 //! Asking the SA, and the stock tool's exit statuses when that fails.
 
+use fabric::query::{QueryError, Session};
 use mad::attr::ClassPortInfo;
+use mad::number::stock;
 use mad::sa::{self, NodeRecord, Record};
 use mad::{Address, MadPort, Message, Packet, method};
 
 use crate::options::Settings;
-use crate::output::{FAILED, Failure, Outcome};
-use crate::session::{Session, Unanswered};
+use crate::output::{FAILED, Outcome, ToolError};
 use crate::stock_errors;
-use mad::number::stock;
 
 // The stock tool exits with Linux's errno values.
 const EIO: u8 = 5;
@@ -43,9 +43,9 @@ pub struct Client<'a> {
 
 impl<'a> Client<'a> {
     pub fn new(port: &'a mut dyn MadPort, settings: &'a Settings, key: u64) -> Outcome<Self> {
-        let session = Session::new(port, settings)?;
+        let session = settings.session(port)?;
         if session.local.sm_lid == 0 {
-            return Err(Failure::exit(FAILED, "no subnet manager has set up the local port; start one"));
+            return Err(ToolError::exit(FAILED, "no subnet manager has set up the local port; start one"));
         }
         let to =
             Address { sl: session.local.sm_sl, pkey_index: settings.pkey_index, ..Address::qp1(session.local.sm_lid) };
@@ -55,10 +55,10 @@ impl<'a> Client<'a> {
     fn ask(&mut self, request: Packet) -> Outcome<Message> {
         let lid = self.to.lid;
         let response = self.session.pipeline.ask(self.to, request.with_sa_key(self.key));
-        let response = response.map_err(|cause| Failure::exit(EIO, cause))?.ok_or_else(|| {
+        let response = response.map_err(|cause| ToolError::exit(EIO, cause))?.ok_or_else(|| {
             stock_errors::line("Query SA failed: Connection timed out");
             let key = if self.key == 0 { "" } else { "; it ignores queries with a wrong key" };
-            Failure::exit(ETIMEDOUT, format_args!("the SA at LID {lid} does not answer{key}"))
+            ToolError::exit(ETIMEDOUT, format_args!("the SA at LID {lid} does not answer{key}"))
         })?;
         let meaning = match response.packet().status() {
             0 => return Ok(response),
@@ -69,11 +69,11 @@ impl<'a> Client<'a> {
             sa::status::INVALID_GID => "a GID is invalid".into(),
             sa::status::INSUFFICIENT_COMPONENTS => "the query lacks a component".into(),
             sa::status::DENIED => "the query is denied".into(),
-            other => Unanswered::Status(other).to_string(),
+            other => QueryError::Status(other).to_string(),
         };
         let status = response.packet().status();
         stock_errors::sa_refused(status);
-        Err(Failure::exit(EIO, format_args!("the SA at LID {lid} answered {status:#06x}: {meaning}")))
+        Err(ToolError::exit(EIO, format_args!("the SA at LID {lid} answered {status:#06x}: {meaning}")))
     }
 
     pub fn table<R: Record>(&mut self, query: Query<R>) -> Outcome<Vec<R>> {
@@ -93,12 +93,12 @@ impl<'a> Client<'a> {
     pub fn lid(&mut self, word: &str) -> Outcome<u16> {
         if !word.starts_with(|c: char| c.is_ascii_alphabetic()) {
             let lid = u16::try_from(stock::leading(word)).ok().filter(|&lid| lid != 0);
-            return lid.ok_or_else(|| Failure::exit(EINVAL, format_args!("{word:?} is not a LID")));
+            return lid.ok_or_else(|| ToolError::exit(EINVAL, format_args!("{word:?} is not a LID")));
         }
         let nodes: Vec<NodeRecord> = self.all()?;
         let node = nodes.iter().find(|node| node.description().bytes() == word.as_bytes());
         node.map(NodeRecord::lid).ok_or_else(|| {
-            Failure::exit(ENONET, format_args!("no node is named {word:?}; `saquery -D` lists the adapters"))
+            ToolError::exit(ENONET, format_args!("no node is named {word:?}; `saquery -D` lists the adapters"))
         })
     }
 

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use mad::NodeKind;
 use mad::attr::{PortInfo, capability};
+use mad::number::stock;
 use mad::sa::{McMemberRecord, NodeRecord, PortInfoRecord};
 
 use super::args::Args;
@@ -11,7 +12,6 @@ use super::client::{Client, Query};
 use super::show::{Sheet, Shown, Style, selected};
 use crate::dump;
 use crate::output::{Outcome, Output};
-use mad::number::stock;
 
 pub fn nodes(args: &Args, sa: &mut Client, style: &Style, out: &mut Output) -> Outcome {
     let word = args.words.first();

@@ -8,11 +8,12 @@ mod show;
 
 use std::process::ExitCode;
 
+use mad::number::stock;
+
 use crate::options::key_or_prompt;
-use crate::output::{FAILED, Failure, Outcome};
+use crate::output::{FAILED, Outcome, ToolError};
 pub use args::Args;
 use client::Client;
-use mad::number::stock;
 use queries::Kind;
 use show::Style;
 
@@ -20,8 +21,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     args.common.run("saquery", |settings, out| {
         check(&args)?;
         let key = args.smkey.as_ref().map(|text| key_or_prompt(text, "SM_Key: "));
-        let key = key.transpose().map_err(Failure::usage)?.unwrap_or(settings.sa_key);
-        let mut port = ::client::open(&settings.selector).map_err(|cause| Failure::exit(FAILED, cause))?;
+        let key = key.transpose().map_err(ToolError::usage)?.unwrap_or(settings.sa_key);
+        let mut port = ::client::open(&settings.selector).map_err(|cause| ToolError::exit(FAILED, cause))?;
         let sa = &mut Client::new(&mut *port, settings, key)?;
         let style = Style { names: args.names.load(out), show_keys: args.show_keys, multicast_top: false };
         if args.managers {
@@ -48,9 +49,9 @@ fn needed_word(args: &Args) -> Option<&'static str> {
 
 fn check(args: &Args) -> Outcome {
     match (needed_word(args), args.words.first()) {
-        (Some(word), None) => Err(Failure::usage(format_args!("give the node's {word}"))),
+        (Some(word), None) => Err(ToolError::usage(format_args!("give the node's {word}"))),
         (_, Some(word)) if args.name_of_lid && stock::leading(word) == 0 => {
-            Err(Failure::usage(format_args!("{word:?} is not a LID")))
+            Err(ToolError::usage(format_args!("{word:?} is not a LID")))
         }
         _ => Ok(()),
     }

@@ -6,7 +6,7 @@ use super::args::{Args, Components};
 use super::client::{Client, EINVAL, Query};
 use super::show::{Shown, Style};
 use crate::options::key_or_prompt;
-use crate::output::{Failure, Outcome, Output};
+use crate::output::{Outcome, Output, ToolError};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -105,8 +105,9 @@ pub fn run(kind: Kind, words: &[String], args: &Args, sa: &mut Client, mut style
             show!(LinkRecord, from_lid = lid, from_port = byte(second), to_lid = to_lid, to_port = byte(to_port));
         }
         Kind::Subscription => {
-            let gid =
-                |word: &String| word.parse().map_err(|_| Failure::exit(EINVAL, format_args!("{word:?} is not a GID")));
+            let gid = |word: &String| {
+                word.parse().map_err(|_| ToolError::exit(EINVAL, format_args!("{word:?} is not a GID")))
+            };
             show!(InformInfoRecord, subscriber = words.first().map(gid).transpose()?);
         }
         Kind::Path => {
@@ -124,7 +125,7 @@ fn nonzero<T: Default + PartialEq>(value: Option<T>) -> Option<T> {
 }
 
 fn key(text: Option<&String>, prompt: &str) -> Outcome<Option<u64>> {
-    Ok(nonzero(text.map(|text| key_or_prompt(text, prompt)).transpose().map_err(Failure::usage)?))
+    Ok(nonzero(text.map(|text| key_or_prompt(text, prompt)).transpose().map_err(ToolError::usage)?))
 }
 
 /// Adds the components that paths and groups have in common.

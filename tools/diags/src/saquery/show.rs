@@ -2,6 +2,7 @@
 
 use std::fmt::{Display, UpperHex, Write};
 
+use fabric::text::cleaned;
 use mad::attr::ClassPortInfo;
 use mad::layout::read_bits;
 use mad::sa::*;
@@ -9,7 +10,7 @@ use mad::{Layout, Show};
 use serde_json::{Value, json};
 
 use crate::dump;
-use crate::names::{Names, cleaned};
+use crate::names::Names;
 
 const HIDDEN: &str = "<not displayed>";
 

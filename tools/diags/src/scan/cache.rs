@@ -7,11 +7,11 @@ use std::fs::File;
 use std::io::{self, BufReader, Read};
 use std::path::Path;
 
+use fabric::query::Target;
 use mad::Layout;
 use mad::attr::NodeInfo;
 
 use super::{Node, Port, PortRef, Scan, chassis};
-use crate::target::Target;
 
 const MAGIC: u32 = 0x8fe7_832b;
 const VERSION: u32 = 1;

@@ -12,13 +12,13 @@ pub mod scope;
 use std::collections::HashMap;
 use std::ops::Deref;
 
+use fabric::query::Target;
 use mad::NodeKind;
 use mad::attr::{MellanoxPortInfo, NodeDescription, NodeInfo, PortInfo, SwitchInfo};
 use serde_json::{Value, json};
 
 use super::dump;
 use super::names::Names;
-use super::target::Target;
 pub use scanner::Scanner;
 
 #[derive(Clone, Default)]

@@ -7,15 +7,15 @@
 use std::collections::VecDeque;
 
 use fabric::discovery::Discovered;
+use fabric::query::Target;
+use fabric::text::cleaned;
 use fabric::{NodeId, PortId};
 use mad::attr::{NodeInfo, capability};
 use mad::{Show, Speed, SpeedCode, physical_state};
 
 use super::{Node, Port, Scan};
 use crate::dump;
-use crate::names::cleaned;
 use crate::output::Output;
-use crate::target::Target;
 
 #[derive(Clone, Copy)]
 enum Step {

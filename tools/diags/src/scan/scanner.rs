@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use fabric::discovery::{self, Cause, Discovered, StartLid};
+use fabric::query::{QueryError, Session, Target};
 use mad::attr::MellanoxPortInfo;
 use mad::number::stock;
 use mad::{Attribute, Failure, Pace, Patience};
@@ -12,9 +13,7 @@ use super::{Scan, chassis};
 use crate::options::Settings;
 use crate::output::Output;
 use crate::progress::Progress;
-use crate::session::{Session, Unanswered};
 use crate::stock_errors;
-use crate::target::Target;
 
 #[derive(clap::Args, Default)]
 pub struct Scanner {
@@ -106,8 +105,8 @@ fn stock_route(scan: &Scan, found: &Discovered, rules: Rules, query: &discovery:
 
 fn report_as_stock(route: &Target, query: &discovery::Unanswered) {
     let cause = match query.cause {
-        Cause::Failed(Failure::Silent) => Unanswered::TimedOut,
-        Cause::Failed(Failure::Refused(status)) => Unanswered::Status(status),
+        Cause::Failed(Failure::Silent) => QueryError::TimedOut,
+        Cause::Failed(Failure::Refused(status)) => QueryError::Status(status),
         _ => return,
     };
     stock_errors::scan_failed(route, query.attribute, query.modifier, &cause);

@@ -2,14 +2,14 @@
 
 use std::path::PathBuf;
 
+use fabric::query::{Session, Target};
 use mad::attr::NodeInfo;
+use mad::number::stock;
 
 use super::{Scan, Scanner, cache};
+use crate::address::Form;
 use crate::options::Settings;
-use crate::output::{Failure, Outcome, Output};
-use crate::session::Session;
-use crate::target::{Form, Target};
-use mad::number::stock;
+use crate::output::{Outcome, Output, ToolError};
 
 #[derive(clap::Args)]
 pub struct Scope {
@@ -38,12 +38,12 @@ impl Scope {
         &self,
         session: &mut Session,
         settings: &Settings,
-        administrator: Option<u16>,
+        sa_lid: Option<u16>,
         hops: Option<u32>,
         status: u8,
         out: &mut Output,
     ) -> Outcome<Scoped> {
-        let failed = |cause: String| Failure::exit(status, cause);
+        let failed = |cause: String| ToolError::exit(status, cause);
         let mut port_guid = self.port_guid.as_deref().map(stock::leading);
         let start = match (&self.direct, &self.port_guid, &self.load_cache) {
             (Some(_), _, Some(_)) => {
@@ -60,7 +60,7 @@ impl Scope {
                 Some(target)
             }
             (_, Some(guid), _) => {
-                let target = session.find(Form::Guid { administrator }, guid);
+                let target = Form::Guid { sa_lid }.find(session, guid);
                 target.map_err(|cause| out.warn(format_args!("{cause}; scanning the whole fabric"))).ok()
             }
             _ => None,

@@ -7,7 +7,6 @@ mod earlier;
 
 use std::sync::Arc;
 
-pub use earlier::Earlier;
 use mad::attr::{NodeInfo, PortInfo, SwitchInfo};
 use mad::{Address, DirectedPath, Failure, Finished, Packet, Patience, PortState, Queue, Speed, Time};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -17,6 +16,7 @@ use super::seen::{Seen, Visit};
 use super::task::{Task, node_info_in, request, step_back};
 use super::{Cause, Discovered, Error, NodeData, Options, PortData, Unanswered};
 use crate::{NodeId, PortId};
+pub use earlier::Earlier;
 
 /// More nodes than can have LIDs. Without a limit, a node that invents neighbours could make the walk endless.
 const MOST_NODES: usize = 1 << 16;

@@ -7,26 +7,26 @@ use mad::PortState;
 use mad::attr::PortInfo;
 use sm::subnet::Subnet;
 
-use super::lanes::{REPROGRAM, show_arbitration, show_map};
+use super::vls::{REPROGRAM, show_arbitration, show_map};
 use crate::doctor::finding::{Check, Finding, Findings, Severity};
-use crate::doctor::survey::{LaneTables, Survey};
+use crate::doctor::survey::{QosTables, Survey};
 
 const MAP: &str = "SL-to-VL";
 const ARBITRATION: &str = "VL arbitration";
 
 /// A port's tables as text, each under its title.
-fn texts(tables: &LaneTables) -> impl Iterator<Item = (&'static str, String)> {
+fn texts(tables: &QosTables) -> impl Iterator<Item = (&'static str, String)> {
     let arbitration =
         (!tables.arbitration.is_empty()).then(|| (ARBITRATION, show_arbitration(tables.arbitration.iter())));
     tables.maps.iter().map(|(map, _)| (MAP, show_map(map))).chain(arbitration)
 }
 
-fn running_ports(survey: &Survey) -> impl Iterator<Item = (PortId, &PortInfo, &LaneTables)> {
-    let ports = survey.lanes.iter().filter_map(|(&port, tables)| Some((port, survey.info(port)?, tables)));
+fn running_ports(survey: &Survey) -> impl Iterator<Item = (PortId, &PortInfo, &QosTables)> {
+    let ports = survey.qos.iter().filter_map(|(&port, tables)| Some((port, survey.info(port)?, tables)));
     ports.filter(|(_, info, _)| info.state() >= PortState::Armed)
 }
 
-/// Compares ports with others of the same model and lanes, which any manager and any factory would treat alike.
+/// Compares ports with others of the same model and VLs, which any manager and any factory would treat alike.
 pub fn among_peers(survey: &Survey, findings: &mut Findings) {
     let topology = &survey.fabric.topology;
     let mut groups: BTreeMap<_, BTreeMap<String, Vec<PortId>>> = BTreeMap::new();
@@ -34,8 +34,8 @@ pub fn among_peers(survey: &Survey, findings: &mut Findings) {
         let node = &topology[port.node];
         let model = (node.kind, node.device_id, info.vl_arbitration_low_cap(), info.vl_arbitration_high_cap());
         for (title, text) in texts(tables) {
-            let lanes = (info.vl_cap(), info.operational_vls());
-            groups.entry((title, model, lanes)).or_default().entry(text).or_default().push(port);
+            let vls = (info.vl_cap(), info.operational_vls());
+            groups.entry((title, model, vls)).or_default().entry(text).or_default().push(port);
         }
     }
     for ((title, ..), variants) in groups {
@@ -61,7 +61,7 @@ pub fn from_config(survey: &Survey, config: &sm::Config, findings: &mut Findings
             Some((block, wanted.arbitration[block]?.iter().take(entries.len()).collect()))
         });
         let maps = wanted.map.map(|map| (map, Vec::new())).into_iter().collect();
-        let wanted: BTreeMap<_, _> = texts(&LaneTables { maps, arbitration: blocks.collect() }).collect();
+        let wanted: BTreeMap<_, _> = texts(&QosTables { maps, arbitration: blocks.collect() }).collect();
         for (title, text) in texts(held) {
             if let Some(configured) = wanted.get(title).filter(|configured| **configured != text) {
                 let summary = format!("{title} tables differ from the configuration: {text}");

@@ -1,7 +1,7 @@
 //! `link-errors`.
 
+use crate::doctor::counters::Reading;
 use crate::doctor::finding::{Check, Finding, Findings, Severity};
-use crate::doctor::readings::Reading;
 use crate::doctor::survey::Survey;
 
 const CABLE: &str = "Clean and reseat the cable, then swap it; if the errors stay with the port, suspect the port.";
@@ -76,14 +76,14 @@ pub fn check(survey: &Survey, findings: &mut Findings) {
             );
         }
     }
-    if !survey.uncounted.is_empty() {
+    if !survey.unread_counters.is_empty() {
         let remedy = "Counters are read by LID on SL 0, so this needs routes, lanes and a shared partition. See to the other findings first, \
                       and run the doctor on a full member of the default partition.";
         let finding =
             Finding::new(Check::LinkErrors, Severity::Warning, "counters could not be read, and are unchecked", remedy);
         findings.add(
             finding
-                .at(topology, survey.uncounted.iter().copied())
+                .at(topology, survey.unread_counters.iter().copied())
                 .because(["ClassPortInfo or the counters were refused or not answered".into()]),
         );
     }

@@ -1,10 +1,9 @@
-//! `local-port`.
+//! `local-port`: the checks of this host, which need no open port.
 
 use std::io::ErrorKind;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 
-use daemon::config::Config;
 use fabric::text;
 use mad::{DeviceStatus, LinkLayer, PortState};
 use sysfs::{Card, PortType, System};
@@ -21,23 +20,13 @@ fn name(card: &Card) -> String {
         .map_or_else(|| card.address.to_string(), |name| format!("{} ({})", text::printable(name), card.address))
 }
 
-/// Compares the types of the kernel's ports with the configuration.
-pub fn check_types(cards: &[Card], config: &Config, findings: &mut Findings) {
-    for (card, entry) in cards.iter().filter_map(|card| Some((card, config.card(card)?))) {
-        let wanted = daemon::types::wanted(entry, card);
-        let mismatch = daemon::types::mismatch(card, wanted, || None);
-        let remedy = mismatch.map_or("Run `qpzero port apply`.".into(), |mismatch| mismatch.cure + ".");
-        for ((number, mode), wanted) in (1..).zip(&card.ports).zip(wanted) {
-            if *wanted != PortType::Auto && *wanted != mode.current {
-                let evidence =
-                    format!("{} port {number} is {mode}, and {} asks for {wanted}", name(card), config.path.display());
-                findings.add(finding(
-                    Severity::Warning,
-                    "a port is in another mode than configured",
-                    &remedy,
-                    evidence,
-                ));
-            }
+/// Compares the types of a card's ports with those that `source`, a file, asks for.
+pub fn check_types(card: &Card, wanted: &[PortType], source: &Path, remedy: &str, findings: &mut Findings) {
+    for ((number, mode), wanted) in (1..).zip(&card.ports).zip(wanted) {
+        if *wanted != PortType::Auto && *wanted != mode.current {
+            let evidence =
+                format!("{} port {number} is {mode}, and {} asks for {wanted}", name(card), source.display());
+            findings.add(finding(Severity::Warning, "a port is in another mode than configured", remedy, evidence));
         }
     }
 }
@@ -102,12 +91,17 @@ pub fn explain_device_files(system: &System, findings: &mut Findings) -> bool {
     files.is_empty() || !denied.is_empty()
 }
 
-/// Returns whether none of the ports that the selector allows could carry a MAD.
-pub fn explain_ports(devices: &[DeviceStatus], selector: &client::Selector, findings: &mut Findings) -> bool {
-    let named = devices.iter().filter(|device| selector.device.as_ref().is_none_or(|name| *name == device.name));
+/// Returns whether none of the ports with this device name and number could carry a MAD.
+pub fn explain_ports(
+    devices: &[DeviceStatus],
+    name: Option<&str>,
+    number: Option<u8>,
+    findings: &mut Findings,
+) -> bool {
+    let named = devices.iter().filter(|device| name.is_none_or(|name| name == device.name));
     let ports: Vec<_> = named
         .flat_map(|device| device.ports.iter().map(move |port| (text::printable(&device.name), port)))
-        .filter(|(_, port)| selector.port.is_none_or(|number| number == 0 || number == port.number))
+        .filter(|(_, port)| number.is_none_or(|number| number == 0 || number == port.number))
         .collect();
     if ports.iter().any(|(_, port)| {
         port.link_layer == LinkLayer::InfiniBand && (port.state != PortState::Down || port.number == 0)
@@ -179,18 +173,6 @@ mod tests {
     }
 
     #[test]
-    fn a_port_in_another_mode_than_configured_is_named() {
-        let (_root, system) = host("8");
-        let found = |ports: &str| {
-            let text = format!("[[card]]\nmatch = \"*\"\nports = {ports}\n");
-            let config = Config::parse(Path::new("q.toml"), text.as_bytes()).unwrap();
-            evidence(|findings| check_types(&system.cards(), &config, findings))
-        };
-        assert_eq!(found(r#"["ib", "ib"]"#), ["0000:0b:00.0 port 1 is eth, and q.toml asks for ib"]);
-        assert!(found(r#"["eth", "auto"]"#).is_empty());
-    }
-
-    #[test]
     fn a_host_without_mad_devices_is_told_which_module_to_load() {
         let (root, system) = host("8");
         assert_eq!(
@@ -216,9 +198,7 @@ mod tests {
             system_guid: 1,
             ports: vec![port(1, LinkLayer::Ethernet), port(2, LinkLayer::InfiniBand)],
         }];
-        let found = |port| {
-            evidence(|findings| _ = explain_ports(&devices, &client::Selector { port, ..Default::default() }, findings))
-        };
+        let found = |port| evidence(|findings| _ = explain_ports(&devices, None, port, findings));
         assert_eq!(found(Some(1)), ["mlx4_0 port 1 is Ethernet"]);
         assert!(found(None).is_empty());
     }

@@ -8,14 +8,14 @@ use mad::attr::SmInfo;
 use mad::{DirectedPath, PortState, physical_state};
 use serde::Serialize;
 
-use crate::doctor::finding::{Check, Finding, Findings, Place, Severity, count};
+use crate::doctor::finding::{Check, Finding, Findings, NamedPort, Severity, count};
 use crate::doctor::survey::{MASTER, Survey};
 
 /// A port that claims to have a subnet manager.
 #[derive(Serialize)]
 pub struct Manager {
     #[serde(flatten)]
-    pub place: Place,
+    pub place: NamedPort,
     pub lid: u16,
     pub state: &'static str,
     pub priority: Option<u8>,
@@ -54,7 +54,7 @@ fn describe(survey: &Survey, port: PortId, info: Option<&SmInfo>) -> Manager {
         _ => "another has the same priority and a lower GUID",
     };
     Manager {
-        place: Place::new(&survey.fabric.topology, port),
+        place: NamedPort::new(&survey.fabric.topology, port),
         lid: survey.info(port).map_or(0, |info| info.lid()),
         state: info.map_or("silent", |info| STATES.get(usize::from(info.state())).unwrap_or(&"unknown")),
         priority: info.map(SmInfo::priority),
@@ -103,7 +103,7 @@ pub fn check(survey: &Survey, findings: &mut Findings) {
         findings.add(finding.at(topology, masters.iter().map(|(port, _)| *port)).because(everyone()));
     }
     if let [(master, info)] = masters[..] {
-        check_followers(survey, master, findings);
+        check_sm_lids(survey, master, findings);
         for (port, rival) in &survey.managers {
             if rival.is_some_and(|rival| (1..MASTER).contains(&rival.state()) && rank(&rival) > rank(&info)) {
                 let summary = "a standby outranks the master, so a handover is due";
@@ -115,7 +115,7 @@ pub fn check(survey: &Survey, findings: &mut Findings) {
     }
 }
 
-/// Finds the dead link that parts us from the master. That manager may well be running, and a second one is no cure.
+/// Finds a dead link between us and the master. The master may still be running, so starting another is no remedy.
 fn cut_off(survey: &Survey) -> Option<Finding> {
     let topology = &survey.fabric.topology;
     let here = survey.info(topology.end_port(survey.fabric.origin))?;
@@ -155,7 +155,7 @@ fn former_master(survey: &Survey) -> Option<String> {
 }
 
 /// Finds the running ports that send their traps and queries to another LID than the master's.
-fn check_followers(survey: &Survey, master: PortId, findings: &mut Findings) {
+fn check_sm_lids(survey: &Survey, master: PortId, findings: &mut Findings) {
     let topology = &survey.fabric.topology;
     for port in topology.end_ports() {
         let Some(info) = survey.info(port).filter(|info| info.state() == PortState::Active && info.lid() != 0) else {

@@ -40,7 +40,7 @@ pub fn check(survey: &Survey, findings: &mut Findings) {
             .add(Finding::new(Check::Unreachable, severity, summary, remedy).at(&topology, ports).because(evidence));
     }
     for cycle in &report.credit_loops {
-        let (severity, summary) = match (survey.path_levels.len() > 1, cycle.among_hosts) {
+        let (severity, summary) = match (survey.path_sls.len() > 1, cycle.among_hosts) {
             (true, _) => (
                 Severity::Info,
                 "the routes would hold a credit loop on one lane; paths use several SLs, which may break it",
@@ -93,10 +93,9 @@ fn check_silence(survey: &Survey, findings: &mut Findings) {
         let finding = Finding::new(Check::Unreachable, Severity::Warning, summary, remedy);
         findings.add(finding.at(topology, [port]).because([evidence]));
     }
-    if !survey.unadministered.is_empty() {
+    if !survey.sa_failures.is_empty() {
         let summary = "the subnet administrator fails queries, so paths and IPoIB groups are unchecked";
         let finding = Finding::new(Check::Unreachable, Severity::Warning, summary, HUNG);
-        findings
-            .add(finding.at(topology, survey.masters().map(|(port, _)| port)).because(survey.unadministered.clone()));
+        findings.add(finding.at(topology, survey.masters().map(|(port, _)| port)).because(survey.sa_failures.clone()));
     }
 }

@@ -7,11 +7,11 @@ mod voltaire;
 
 use std::collections::HashMap;
 
-pub use grouping::{Board, Chassis, Grouping, Slot};
+use fabric::text::cleaned;
 use mad::NodeKind;
 
 use super::{NodeRef, Scan};
-use crate::names::cleaned;
+pub use grouping::{Board, Chassis, Grouping, Slot};
 
 const MELLANOX: u32 = 0x2c9;
 const INFINISCALE_4: u16 = 0xbd36;

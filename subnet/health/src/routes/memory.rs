@@ -8,7 +8,7 @@ use routing::MOST_ENTRIES;
 const BYTES_PER_ENTRY: usize = 5;
 
 /// The topology's ports must have their LIDs.
-pub fn check(topology: &Topology) -> anyhow::Result<()> {
+pub fn check_memory(topology: &Topology) -> anyhow::Result<()> {
     let switches = topology.switches().count();
     let top_lid = topology.end_ports().flat_map(|port| topology[port].lids()).max().unwrap_or(0);
     let entries = switches * usize::from(top_lid);
