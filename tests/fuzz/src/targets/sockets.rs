@@ -121,7 +121,8 @@ pub fn http_seeds() -> Vec<Vec<u8>> {
 
 /// Nothing of the request comes back, and the length is the body's.
 pub fn http(input: &[u8]) -> bool {
-    let (head, body) = cli::monitor::http::respond(&String::from_utf8_lossy(input), &|_| "# EOF\n".into());
+    let Some(request) = cli::monitor::http::Request::parse(input) else { return false };
+    let (head, body) = request.respond(&|_| "# EOF\n".into());
     assert!(head.lines().count() == 6 && head.contains(&format!("Content-Length: {}\r\n", body.len())));
     head.contains("200 OK")
 }

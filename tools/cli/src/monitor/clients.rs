@@ -1,5 +1,5 @@
 //! The open connections, and their bounds. When one is reached, the client that has been idle for longest is cut off,
-//! so that one which stops reading costs nobody else a turn.
+//! so that one which stops reading keeps no other from being served.
 
 use std::collections::{BTreeMap, HashMap};
 use std::net::{Shutdown, TcpStream};
@@ -9,7 +9,7 @@ use std::time::Instant;
 use nix::sys::socket::{setsockopt, sockopt};
 
 const MOST_CLIENTS: usize = 64;
-/// The responses being sent may take this many bytes, or be this few.
+/// The responses being sent may take this many bytes in all. `FEWEST_BODIES` of them are allowed at any size.
 const MOST_BYTES: usize = 32 << 20;
 const FEWEST_BODIES: usize = 3;
 

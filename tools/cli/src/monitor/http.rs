@@ -1,17 +1,24 @@
 //! As much HTTP as a scrape needs: one GET on each connection.
+//!
+//! `httparse` reads the requests, but the connections are ours, because [`Clients`] must be able to cut one off.
+//! `tiny_http` hides its sockets, and limits neither their number, their time nor the length of a request.
 
 use std::io::{self, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use httparse::Status;
+
 use super::clients::{Client, Clients, cut_off};
 use super::metrics::CONTENT_TYPE;
+use crate::port_args::seconds;
 
 /// A response is written in pieces, so that a slow reader can be told from one that has stopped.
 const PIECE: usize = 64 << 10;
 const LONGEST_REQUEST: usize = 8192;
-const TOO_LONG: &str = "HTTP/1.1 431 Request Header Fields Too Large\r\nConnection: close\r\n\r\n";
+const MOST_HEADERS: usize = 128;
+const TIMEOUT_HEADER: &str = "X-Prometheus-Scrape-Timeout-Seconds";
 /// The time that a client has to send its request, and to take the response.
 const REQUEST_TIME: Duration = Duration::from_secs(5);
 const RESPONSE_TIME: Duration = Duration::from_secs(60);
@@ -33,49 +40,70 @@ fn time_left(deadline: Instant) -> io::Result<Option<Duration>> {
     deadline.checked_duration_since(Instant::now()).map(Some).ok_or(io::ErrorKind::TimedOut.into())
 }
 
-/// `None` if it is too long.
-fn read_head(mut stream: &TcpStream) -> io::Result<Option<String>> {
-    let (mut head, mut length, deadline) = ([0; LONGEST_REQUEST], 0, Instant::now() + REQUEST_TIME);
-    loop {
-        let text = String::from_utf8_lossy(&head[..length]);
-        if text.contains("\n\r\n") || text.contains("\n\n") {
-            return Ok(Some(text.into()));
+/// What the head of a request asks for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Request {
+    /// With the time that the scraper will wait, if it says.
+    Metrics(Option<Duration>),
+    OtherPath,
+    OtherMethod,
+    Malformed,
+    TooLong,
+}
+
+impl Request {
+    /// `None` if more of the head has to come.
+    pub fn parse(bytes: &[u8]) -> Option<Self> {
+        let mut headers = [httparse::EMPTY_HEADER; MOST_HEADERS];
+        let mut request = httparse::Request::new(&mut headers);
+        Some(match request.parse(bytes) {
+            Ok(Status::Partial) if bytes.len() < LONGEST_REQUEST => return None,
+            Ok(Status::Partial) | Err(httparse::Error::TooManyHeaders) => Self::TooLong,
+            _ if request.method != Some("GET") => Self::OtherMethod,
+            Err(_) => Self::Malformed,
+            Ok(_) if request.path.and_then(|target| target.split('?').next()) != Some("/metrics") => Self::OtherPath,
+            Ok(_) => {
+                let timeouts = request.headers.iter().filter(|header| header.name.eq_ignore_ascii_case(TIMEOUT_HEADER));
+                Self::Metrics(timeouts.filter_map(|header| seconds(str::from_utf8(header.value).ok()?).ok()).next())
+            }
+        })
+    }
+
+    fn read(mut stream: &TcpStream) -> io::Result<Self> {
+        let (mut head, mut length, deadline) = ([0; LONGEST_REQUEST], 0, Instant::now() + REQUEST_TIME);
+        loop {
+            stream.set_read_timeout(time_left(deadline)?)?;
+            length += match stream.read(&mut head[length..])? {
+                0 => return Err(io::ErrorKind::UnexpectedEof.into()),
+                read => read,
+            };
+            if let Some(request) = Self::parse(&head[..length]) {
+                return Ok(request);
+            }
         }
-        if length == LONGEST_REQUEST {
-            return Ok(None);
-        }
-        stream.set_read_timeout(time_left(deadline)?)?;
-        length += match stream.read(&mut head[length..])? {
-            0 => return Err(io::ErrorKind::UnexpectedEof.into()),
-            read => read,
+    }
+
+    /// The head and the body of the response.
+    pub fn respond(self, metrics: &impl Fn(Option<Duration>) -> Arc<str>) -> (String, Arc<str>) {
+        let (status, kind, body) = match self {
+            Self::Metrics(timeout) => ("200 OK", CONTENT_TYPE, metrics(timeout)),
+            Self::OtherPath => ("404 Not Found", "text/plain", "The metrics are at /metrics.\n".into()),
+            Self::OtherMethod => ("405 Method Not Allowed", "text/plain", "".into()),
+            Self::Malformed => ("400 Bad Request", "text/plain", "".into()),
+            Self::TooLong => ("431 Request Header Fields Too Large", "text/plain", "".into()),
         };
+        let head = format!(
+            "HTTP/1.1 {status}\r\nContent-Type: {kind}\r\nContent-Length: {}\r\nAllow: GET\r\nConnection: close\r\n\r\n",
+            body.len()
+        );
+        (head, body)
     }
 }
 
-/// The head and the body of the response to a request's head.
-pub fn respond(head: &str, metrics: &impl Fn(Option<Duration>) -> Arc<str>) -> (String, Arc<str>) {
-    let mut words = head.split_whitespace();
-    let (method, path) = (words.next(), words.next().and_then(|target| target.split('?').next()));
-    let patience = head.lines().filter_map(|line| line.split_once(':')).find_map(|(name, value)| {
-        name.eq_ignore_ascii_case("X-Prometheus-Scrape-Timeout-Seconds")
-            .then(|| crate::reach::seconds(value.trim()).ok())?
-    });
-    let (status, kind, body) = match (method, path) {
-        (Some("GET"), Some("/metrics")) => ("200 OK", CONTENT_TYPE, metrics(patience)),
-        (Some("GET"), _) => ("404 Not Found", "text/plain", "The metrics are at /metrics.\n".into()),
-        _ => ("405 Method Not Allowed", "text/plain", "".into()),
-    };
-    let head = format!(
-        "HTTP/1.1 {status}\r\nContent-Type: {kind}\r\nContent-Length: {}\r\nAllow: GET\r\nConnection: close\r\n\r\n",
-        body.len()
-    );
-    (head, body)
-}
-
 fn answer(client: &Client, metrics: &impl Fn(Option<Duration>) -> Arc<str>) -> io::Result<()> {
-    let head = read_head(&client.stream)?;
+    let request = Request::read(&client.stream)?;
     client.waits_for_us();
-    let (head, body) = head.map_or_else(|| (TOO_LONG.into(), "".into()), |head| respond(&head, metrics));
+    let (head, body) = request.respond(metrics);
     client.starts_on(&body);
     let (mut stream, deadline) = (&*client.stream, Instant::now() + RESPONSE_TIME);
     let mut pieces = [head.as_bytes()].into_iter().chain(body.as_bytes().chunks(PIECE));
@@ -95,6 +123,16 @@ mod tests {
     use std::sync::{Mutex, Weak, mpsc};
 
     use super::*;
+
+    #[test]
+    fn a_request_is_judged_once_its_head_is_whole() {
+        let whole = b"GET /metrics?a=b HTTP/1.1\r\nx-prometheus-scrape-timeout-seconds:  1.5 \r\n\r\n";
+        assert!((0..whole.len()).all(|length| Request::parse(&whole[..length]).is_none()));
+        assert_eq!(Request::parse(whole), Some(Request::Metrics(Some(Duration::from_millis(1500)))));
+        assert_eq!(Request::parse(b"GET /metrics HTTP/1.0\n\n"), Some(Request::Metrics(None)));
+        assert_eq!(Request::parse(b"POST /metrics HTTP/1.1\r\n\r\n"), Some(Request::OtherMethod));
+        assert_eq!(Request::parse(b"GET /metrics HTTP/1.1\r\nno colon\r\n\r\n"), Some(Request::Malformed));
+    }
 
     #[test]
     fn clients_that_stop_reading_hold_few_responses_and_block_nobody() {
