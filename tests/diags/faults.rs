@@ -49,6 +49,8 @@ fn failures_have_stocks_lines_on_standard_error() {
         "ibqueryerrors -t 100 --data",
         "ibqueryerrors -t 100 --load-cache fabric --skip-sl -k -K --counters",
         "iblinkinfo -t 100",
+        "iblinkinfo -t 100 -D {leaf2.path}",
+        "iblinkinfo -t 100 -G {leaf2.guid}",
         "dump_fts -t 100",
         "ibroute -t 100 -n {spine1}",
         "smpquery -t 100 pi {twin1}",
