@@ -9,7 +9,6 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 
-pub(crate) use crate::exit::FOUND_A_PROBLEM;
 use crate::exit::{COULD_NOT_RUN, complain};
 
 macro_rules! commands {

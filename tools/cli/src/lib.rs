@@ -20,4 +20,3 @@ mod simulation;
 mod up;
 
 pub use cli::{command, main, run};
-use daemon::signals;

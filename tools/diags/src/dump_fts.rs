@@ -1,4 +1,4 @@
-//! `dump_fts`: every switch's forwarding printer.
+//! `dump_fts`: every switch's forwarding table.
 
 use std::collections::HashMap;
 use std::process::ExitCode;

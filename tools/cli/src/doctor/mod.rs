@@ -8,7 +8,6 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use daemon::config::Config;
-use diags::FOUND_A_PROBLEM;
 use diags::progress::Progress;
 use fabric::Topology;
 use health::doctor::{Examination, Findings, Report, local};
@@ -16,6 +15,7 @@ use mad::{DeviceStatus, MadPort};
 use sysfs::{Card, System};
 
 pub use self::report::Text;
+use crate::exit::FOUND_A_PROBLEM;
 use crate::port_args::{PortArgs, seconds};
 
 /// Check a fabric, and name each fault with its evidence and remedy

@@ -11,11 +11,11 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
-use diags::FOUND_A_PROBLEM;
+use daemon::signals::Signals;
 use health::monitor::{Access, Scraper, TopologyCache};
 
+use crate::exit::FOUND_A_PROBLEM;
 use crate::port_args::{PortArgs, seconds};
-use crate::signals::Signals;
 
 /// Serve Prometheus metrics for every port of the fabric
 ///

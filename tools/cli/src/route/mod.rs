@@ -7,11 +7,12 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::{Context, anyhow, bail};
-use diags::FOUND_A_PROBLEM;
 use diags::progress::Progress;
 use fabric::text;
 use health::routes::{Outage, check_memory, judge_engines, judge_tables, read_tables, write_dumps};
 use routing::{Engine, Options};
+
+use crate::exit::FOUND_A_PROBLEM;
 
 /// Route a topology offline and verify the result, or verify existing tables
 #[derive(clap::Args)]
