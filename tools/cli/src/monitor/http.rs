@@ -1,6 +1,6 @@
 //! As much HTTP as a scrape needs: one GET on each connection.
 //!
-//! `httparse` reads the requests, but the connections are ours, because [`Clients`] must be able to cut one off.
+//! `httparse` reads the requests, but the connections are ours, because we must be able to cut one off.
 //! `tiny_http` hides its sockets, and limits neither their number, their time nor the length of a request.
 
 use std::io::{self, Read, Write};
