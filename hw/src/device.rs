@@ -3,8 +3,10 @@
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
 use std::time::Duration;
 
+use crate::Dma;
 use crate::config::ConfigSpace;
 
 /// The unit of DMA memory as devices see it, whatever the host's page size.
@@ -40,17 +42,17 @@ pub type Result<T> = std::result::Result<T, Error>;
 /// One PCI function, owned by the caller.
 ///
 /// It starts with memory decoding on. The driver turns bus mastering on through [`crate::config`], and off again
-/// before it drops its DMA memory. Dropping the device turns it off too.
+/// before it drops its DMA memory. Dropping the device turns it off too. Threads may allocate and wait side by side.
 ///
 /// # Safety
 ///
 /// Drivers lend DMA memory to programs as slices, so they rely on two things:
 ///
-/// - A region is as long as was asked, and until it is dropped nothing but its caller and the device touches it.
+/// - Memory is as long as was asked, and until it is dropped nothing but its caller and the device touches it.
 /// - The device is the card that it claims to be. It writes only where the driver lets it, and has finished with memory
 ///   when it says so, is reset or loses bus mastering.
 #[allow(unsafe_code, reason = "a device writes to memory behind the compiler's back")]
-pub unsafe trait PciDevice: ConfigSpace + Send {
+pub unsafe trait PciDevice: ConfigSpace + Send + Sync {
     /// What to call the device in messages: its PCI address.
     fn name(&self) -> &str;
 
@@ -61,10 +63,10 @@ pub unsafe trait PciDevice: ConfigSpace + Send {
     ///
     /// `len` is a multiple of [`PAGE_SIZE`], at most [`MAX_DMA_SIZE`]. The memory is contiguous in the device's
     /// address space, and its address is aligned to the largest power of two that does not exceed `len`.
-    fn allocate_dma(&mut self, len: usize) -> Result<Box<dyn DmaMemory>>;
+    fn allocate_dma(&self, len: usize) -> Result<Dma>;
 
     /// The same for at least `len` bytes, of any size. Each piece is aligned as above.
-    fn allocate_region(&mut self, len: usize) -> Result<crate::Region>;
+    fn allocate_region(&self, len: usize) -> Result<Dma>;
 
     /// Resets the function by the bus's own means, keeping its configuration space.
     fn reset(&mut self) -> Result<()>;
@@ -77,7 +79,7 @@ pub unsafe trait PciDevice: ConfigSpace + Send {
 
     /// Lets at least `duration` pass for the device. Drivers have no other clock: a wait times out when the
     /// delays that it asked for add up to its limit.
-    fn delay(&mut self, duration: Duration);
+    fn delay(&self, duration: Duration);
 }
 
 /// A mapped BAR. Bytes are in address order, and each call is one access.
@@ -102,34 +104,28 @@ pub trait Registers: Send + Sync {
     }
 }
 
-/// Memory shared with a device. Values are copied in and out, since the device may write at any time.
-///
-/// An aligned copy of four bytes is one access. Longer copies happen in no particular order: see
-/// [`crate::barrier`]. A range outside the memory is a bug in the driver, and panics.
-pub trait DmaMemory: Send + Sync {
-    /// Where the device finds the first byte.
-    fn address(&self) -> u64;
+/// One page of a BAR, such as a client's doorbells. It reaches no register outside that page.
+#[derive(Clone)]
+pub struct RegisterPage {
+    registers: Arc<dyn Registers>,
+    start: usize,
+}
 
-    /// Where the device finds any byte.
-    fn address_of(&self, offset: usize) -> u64 {
-        self.address() + offset as u64
+impl RegisterPage {
+    /// `None` if the BAR has no page with this index.
+    pub fn new(registers: &Arc<dyn Registers>, index: u32) -> Option<Self> {
+        let start = index as usize * PAGE_SIZE;
+        (start + PAGE_SIZE <= registers.size()).then(|| Self { registers: registers.clone(), start })
     }
 
-    /// The size in bytes.
-    fn size(&self) -> usize;
-
-    fn read(&self, offset: usize, data: &mut [u8]);
-
-    fn write(&self, offset: usize, data: &[u8]);
-
-    fn read_be32(&self, offset: usize) -> u32 {
-        let mut bytes = [0; 4];
-        self.read(offset, &mut bytes);
-        u32::from_be_bytes(bytes)
+    #[inline]
+    pub fn write32(&self, offset: usize, bytes: [u8; 4]) {
+        self.registers.write32(self.start + offset % PAGE_SIZE, bytes);
     }
 
-    fn write_be32(&self, offset: usize, value: u32) {
-        self.write(offset, &value.to_be_bytes());
+    #[inline]
+    pub fn write64(&self, offset: usize, bytes: [u8; 8]) {
+        self.registers.write64(self.start + offset % PAGE_SIZE, bytes);
     }
 }
 

@@ -6,14 +6,14 @@ pub mod barrier;
 pub mod config;
 mod device;
 pub mod devpci;
+mod dma;
 mod mapping;
 mod ranges;
-mod region;
 pub mod tap;
 #[cfg(target_os = "linux")]
 pub mod vfio;
 
-pub use device::{DmaMemory, Error, Interrupt, MAX_DMA_SIZE, PAGE_SIZE, PciDevice, Registers, Result};
+pub use device::{Error, Interrupt, MAX_DMA_SIZE, PAGE_SIZE, PciDevice, RegisterPage, Registers, Result};
+pub use dma::{Dma, WeakDma};
 pub use mapping::HostMemory;
 pub use ranges::RangeAllocator;
-pub use region::Region;

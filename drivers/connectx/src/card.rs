@@ -1,7 +1,9 @@
 //! What every driver offers.
 
 use std::os::fd::BorrowedFd;
+use std::sync::Arc;
 
+use control::{ControlPath, PortEvent};
 use mad::{DeviceStatus, Wire};
 use sysfs::{PortMode, PortType};
 
@@ -56,17 +58,8 @@ impl Facts {
     /// The refusal that loading this card with these port types would meet, if any.
     pub fn check(&self, port_types: &[PortType]) -> Result<()> {
         let supported: Vec<_> = self.ports.iter().map(|port| port.supported.clone()).collect();
-        crate::port_types::combinations(&supported, self.mixed_types, port_types).map(drop)
+        crate::common::port_types::combinations(&supported, self.mixed_types, port_types).map(drop)
     }
-}
-
-/// News of a port, by number. Some firmware is silent when a link reaches Init, so look at the status too.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Event {
-    PortUp(u8),
-    PortDown(u8),
-    /// A subnet manager changed the port's LID, SM, GUIDs, P_Keys or lanes.
-    PortChanged(u8),
 }
 
 /// A loaded card. Dropping it unloads it.
@@ -81,12 +74,12 @@ pub trait Card: Send {
     /// The queue pairs of an InfiniBand port, once. A wire that outlives the card fails.
     fn take_wire(&mut self, port: u8) -> Option<Box<dyn Wire>>;
 
-    /// The card's verbs. Their descriptors become readable only while someone polls or [arms](Self::arm) the card.
-    /// Drop them, and all that was made from them, before unloading: the card is reset if any is left.
-    fn verbs(&mut self) -> Result<::verbs::Backend>;
+    /// Where clients open their contexts, from any thread. Those get events only while someone polls or
+    /// [arms](Self::arm) the card. Unloading destroys whatever they still have.
+    fn control_path(&self) -> Arc<dyn ControlPath>;
 
     /// The oldest event not yet taken. Without one, this only reads memory.
-    fn next_event(&mut self) -> Result<Option<Event>>;
+    fn next_event(&mut self) -> Result<Option<PortEvent>>;
 
     /// Looks for a catastrophic error, which raises no event. It reads a few registers; call it about once a second.
     fn check_health(&mut self) -> Result<()>;

@@ -2,7 +2,12 @@
 
 use std::time::Duration;
 
+use control::ErrorKind;
 use mad::PortError;
+
+/// Of both families (`CMD_STAT_EXCEED_LIM`), and of mlx5 (`MLX5_CMD_STAT_NO_RES_ERR`).
+pub(crate) const STATUS_EXCEEDS_LIMIT: u8 = 0x08;
+const STATUS_NO_RESOURCES: u8 = 0x0f;
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -37,6 +42,8 @@ pub enum Error {
     /// The card or its firmware is not one that the driver can run.
     #[error("{0}")]
     Unsupported(String),
+    #[error("the card has no more {0}")]
+    Exhausted(&'static str),
     /// The card failed while it was running.
     #[error("{0}; the card must be reset and loaded again")]
     Fatal(String),
@@ -50,12 +57,16 @@ impl From<Error> for PortError {
     }
 }
 
-impl From<Error> for ::verbs::Error {
+impl From<Error> for control::Error {
     fn from(error: Error) -> Self {
-        match error {
-            Error::Pci(_) | Error::Command { .. } | Error::Unsupported(_) => Self::refused(error.to_string()),
-            _ => Self::failed(error.to_string()),
-        }
+        let kind = match error {
+            Error::Command { status: STATUS_EXCEEDS_LIMIT | STATUS_NO_RESOURCES, .. } => ErrorKind::Exhausted,
+            Error::Pci(_) | Error::Exhausted(_) => ErrorKind::Exhausted,
+            Error::Command { .. } => ErrorKind::Invalid,
+            Error::Unsupported(_) => ErrorKind::Unsupported,
+            _ => ErrorKind::Fatal,
+        };
+        kind.because(error.to_string())
     }
 }
 

@@ -1,22 +1,16 @@
-//! ConnectX drivers. [`load`] makes a [`Card`] of a PCI function, and nothing above knows which driver that took.
+//! Firmware and contexts of ConnectX cards. [`load`] makes a [`Card`] of a PCI function, and nothing above knows which
+//! family's driver that took.
 
 mod card;
 mod common;
-mod dma;
 mod error;
 pub mod flash;
-mod function;
-mod headers;
 mod mlx4;
 mod mlx5;
-mod notify;
-mod opcode;
-mod port_tables;
-mod port_types;
-mod ring;
 mod trace;
 
-pub use card::{Card, Event, Facts, Options, PortFacts};
+pub use card::{Card, Facts, Options, PortFacts};
+pub use control::PortEvent;
 pub use error::{Error, Result};
 use hw::PciDevice;
 use hw::config;

@@ -4,48 +4,58 @@
 //! entry's content is at its end (Linux mlx4/eq.c `get_eqe`, `next_eqe_sw`; hw/mlx4/cq.c and hw/mlx5/cq.c
 //! `get_sw_cqe`; mlx5/core/lib/eq.h `next_eqe_sw`).
 
-use hw::barrier;
+use core::sync::atomic::AtomicU32;
 
-use crate::dma::Buffer;
+use crate::Memory;
+use crate::memory::{load, store};
 
-/// `SIZE` bytes of content to an entry, with `OWNER` for the mask of the owner bit.
-pub struct Ring<const SIZE: usize, const OWNER: u32> {
-    memory: Buffer,
+pub struct Ring<M> {
+    memory: M,
+    /// A power of two.
     entries: u32,
-    stride: usize,
-    consumed: u32,
+    words_per_entry: usize,
+    /// The mask of the owner bit, in an entry's last word.
+    pub owner: u32,
+    pub consumed: u32,
 }
 
-impl<const SIZE: usize, const OWNER: u32> Ring<SIZE, OWNER> {
-    /// Fills a power of two of entries with `unused`, a whole entry that has the owner bit set.
-    pub fn new(memory: Buffer, entries: u32, unused: &[u8]) -> Self {
-        (0..entries as usize).for_each(|index| memory.write(index * unused.len(), unused));
-        Self { memory, entries, stride: unused.len(), consumed: 0 }
+impl<M: Memory> Ring<M> {
+    /// Fills the ring with entries that the card has not written: `filler`, then `last`, which has the owner bit set.
+    pub fn new(memory: M, stride: usize, owner: u32, [filler, last]: [u32; 2]) -> Self {
+        let (words, words_per_entry) = (memory.as_ref(), stride / 4);
+        let entries = (words.len() / words_per_entry) as u32;
+        assert!(entries.is_power_of_two(), "a ring has a power of two of entries");
+        for (index, word) in (1usize..).zip(words) {
+            store(word, if index.is_multiple_of(words_per_entry) { last } else { filler });
+        }
+        Self { memory, entries, words_per_entry, owner, consumed: 0 }
+    }
+
+    pub fn entries(&self) -> u32 {
+        self.entries
     }
 
     /// How many entries have been taken, as the card counts: in 24 bits.
+    #[inline(always)]
     pub fn consumer_index(&self) -> u32 {
         self.consumed & 0xff_ffff
     }
 
-    fn next_offset(&self) -> usize {
-        ((self.consumed & (self.entries - 1)) as usize + 1) * self.stride - SIZE
+    /// The entry in which the card puts its `count`th.
+    #[inline(always)]
+    pub fn entry(&self, count: u32) -> &[AtomicU32] {
+        &self.memory.as_ref()[(count & (self.entries - 1)) as usize * self.words_per_entry..][..self.words_per_entry]
     }
 
+    /// The last `WORDS` of the `count`th entry, if the card has written it. They may be read after a barrier.
+    #[inline(always)]
+    pub fn written<const WORDS: usize>(&self, count: u32) -> Option<&[AtomicU32; WORDS]> {
+        let content = self.entry(count).last_chunk::<WORDS>()?;
+        ((load(&content[WORDS - 1]) & self.owner != 0) == (count & self.entries != 0)).then_some(content)
+    }
+
+    #[inline(always)]
     pub fn is_empty(&self) -> bool {
-        let owner = self.memory.read_be32(self.next_offset() + SIZE - 4) & OWNER != 0;
-        owner != (self.consumed & self.entries != 0)
-    }
-
-    pub fn pop(&mut self) -> Option<[u8; SIZE]> {
-        if self.is_empty() {
-            return None;
-        }
-        barrier::from_device();
-        let mut entry = [0; SIZE];
-        self.memory.read(self.next_offset(), &mut entry);
-        barrier::from_device();
-        self.consumed = self.consumed.wrapping_add(1);
-        Some(entry)
+        self.written::<1>(self.consumed).is_none()
     }
 }

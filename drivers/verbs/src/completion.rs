@@ -9,7 +9,7 @@ use rtrb::Consumer;
 use rustc_hash::FxHashMap;
 
 use super::device::opaque_debug;
-use super::provider::{CompletionRing, Entry, Finished, Handle};
+use super::provider::{CompletionRing, WorkCompletion, Finished, Handle};
 use super::queue_pair::Core;
 use super::work_queue::Posted;
 use super::{Buffers, Device, Error, Result};
@@ -79,6 +79,7 @@ pub enum Kind {
 
 /// Where a datagram came from.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Sender {
     /// Its queue pair's number.
     pub queue_pair: u32,
@@ -119,31 +120,31 @@ pub struct Completion {
 pub struct CompletionQueue {
     ring: Box<dyn CompletionRing>,
     /// By the number that their entries carry, and whether they send.
-    lanes: FxHashMap<(u32, bool), Lane>,
+    work_queues: FxHashMap<(u32, bool), Outstanding>,
     /// An entry that ends more than one request.
-    current: Option<Entry>,
-    /// Lanes whose queue pair has stopped. What they hold once the ring is empty will never complete.
+    current: Option<WorkCompletion>,
+    /// Work queues whose queue pair has stopped. What they hold once the ring is empty will never complete.
     stopped: Vec<(u32, bool)>,
-    pub(super) shared: Arc<Shared>,
+    pub(super) shared: Arc<SharedCq>,
 }
 
 /// The part that queue pairs hold.
-pub(super) struct Shared {
+pub(super) struct SharedCq {
     pub handle: Handle,
     pub device: Device,
-    /// A lane has arrived or stopped.
+    /// A work queue has arrived or stopped.
     pub changed: AtomicBool,
-    roster: Mutex<Roster>,
+    attached: Mutex<Attached>,
 }
 
-pub(super) struct Roster {
+pub(super) struct Attached {
     /// `None` once nobody polls.
-    pub arrivals: Option<Vec<((u32, bool), Lane)>>,
+    pub arrivals: Option<Vec<((u32, bool), Outstanding)>>,
     pub room: u32,
 }
 
 /// The requests of one work queue that the card has.
-pub(super) struct Lane {
+pub(super) struct Outstanding {
     pub posted: Consumer<Posted>,
     /// Of its queue pair.
     pub number: u32,
@@ -151,9 +152,9 @@ pub(super) struct Lane {
     pub _core: Arc<Core>,
 }
 
-impl Shared {
-    pub fn roster(&self) -> MutexGuard<'_, Roster> {
-        self.roster.lock().unwrap_or_else(PoisonError::into_inner)
+impl SharedCq {
+    pub fn attached(&self) -> MutexGuard<'_, Attached> {
+        self.attached.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -163,9 +164,9 @@ impl CompletionQueue {
             return Err(Error::refused(format!("a completion queue holds 1 to {DEEPEST} entries, not {depth}")));
         }
         let (handle, ring) = device.provider_object().completion_queue(depth)?;
-        let roster = Mutex::new(Roster { arrivals: Some(Vec::new()), room: depth });
-        let shared = Arc::new(Shared { handle, device: device.clone(), changed: AtomicBool::new(false), roster });
-        Ok(Self { ring, lanes: FxHashMap::default(), current: None, stopped: Vec::new(), shared })
+        let attached = Mutex::new(Attached { arrivals: Some(Vec::new()), room: depth });
+        let shared = Arc::new(SharedCq { handle, device: device.clone(), changed: AtomicBool::new(false), attached });
+        Ok(Self { ring, work_queues: FxHashMap::default(), current: None, stopped: Vec::new(), shared })
     }
 
     /// The next completion, if there is one. It does not wait.
@@ -182,10 +183,10 @@ impl CompletionQueue {
             },
         };
         let key = (entry.queue_pair, matches!(entry.finished, Finished::Send { .. }));
-        if !self.lanes.contains_key(&key) {
+        if !self.work_queues.contains_key(&key) {
             self.note_changes();
         }
-        let posted = self.lanes.get_mut(&key).and_then(|lane| Some((lane.take_for(&entry.finished)?, lane.number)));
+        let posted = self.work_queues.get_mut(&key).and_then(|queue| Some((queue.take_for(&entry.finished)?, queue.number)));
         let (posted, number) =
             posted.ok_or_else(|| Error::failed("the card completed a request that was never posted"))?;
         let Posted { sequence, is_datagram, .. } = posted;
@@ -215,28 +216,28 @@ impl CompletionQueue {
 
     fn note_changes(&mut self) {
         if self.shared.changed.load(Ordering::Acquire) && self.shared.changed.swap(false, Ordering::AcqRel) {
-            self.lanes.extend(self.shared.roster().arrivals.iter_mut().flat_map(std::mem::take));
-            let stopped = self.lanes.iter().filter(|(_, lane)| lane.posted.is_abandoned());
+            self.work_queues.extend(self.shared.attached().arrivals.iter_mut().flat_map(std::mem::take));
+            let stopped = self.work_queues.iter().filter(|(_, queue)| queue.posted.is_abandoned());
             self.stopped = stopped.map(|(key, _)| *key).collect();
         }
     }
 
     fn flush_stopped(&mut self) -> Option<Completion> {
         while let Some(&key) = self.stopped.last() {
-            if let Some(lane) = self.lanes.get_mut(&key)
-                && let Ok(posted) = lane.posted.pop()
+            if let Some(queue) = self.work_queues.get_mut(&key)
+                && let Ok(posted) = queue.posted.pop()
             {
-                return Some(Completion { length: 0, ..posted.into_completion(lane.number, Status::Flushed) });
+                return Some(Completion { length: 0, ..posted.into_completion(queue.number, Status::Flushed) });
             }
             self.stopped.pop();
-            let lane = self.lanes.remove(&key);
-            self.shared.roster().room += lane.as_ref().map_or(0, |lane| lane.posted.buffer().capacity() as u32);
+            let queue = self.work_queues.remove(&key);
+            self.shared.attached().room += queue.as_ref().map_or(0, |queue| queue.posted.buffer().capacity() as u32);
         }
         None
     }
 }
 
-impl Lane {
+impl Outstanding {
     /// The oldest request, unless the entry names one that is not among those posted.
     fn take_for(&mut self, finished: &Finished) -> Option<Posted> {
         let oldest = self.posted.peek().ok()?.sequence;
@@ -256,8 +257,8 @@ impl Lane {
 
 impl Drop for CompletionQueue {
     fn drop(&mut self) {
-        // Waiting lanes hold their queue pairs, which hold the roster.
-        let arrivals = self.shared.roster().arrivals.take();
+        // Waiting work queues hold their queue pairs, which hold this list.
+        let arrivals = self.shared.attached().arrivals.take();
         drop(arrivals);
     }
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
-use super::provider::{self, Handle, Provider, Route};
+use super::provider::{self, Handle, Path, Provider, Route};
 use super::{Access, Buffer, CompletionQueue, Error, QueuePair, QueuePairOptions, Result, SharedRegion};
 
 /// An open card. It stays open until everything made from it is dropped.
@@ -19,17 +19,9 @@ struct Opened {
     _owner: Handle,
 }
 
-/// A provider, which is good only for [`device_of`]. Its own calls trust the API's checks and order of dropping, so
-/// nobody else may make them.
-pub struct Backend(pub Box<dyn Provider>);
-
-/// The device of a provider. `owner` is dropped after it.
-pub fn device_of(Backend(provider): Backend, owner: impl Any + Send + Sync) -> Device {
-    Device(Arc::new(Opened { provider, _owner: Box::new(owner) }))
-}
-
 /// Where a port is.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct PortAddress {
     /// What InfiniBand routes by.
     pub lid: u16,
@@ -39,6 +31,7 @@ pub struct PortAddress {
 
 /// A port at one moment.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct PortInfo {
     /// Whether it is an Ethernet port.
     pub is_ethernet: bool,
@@ -52,7 +45,7 @@ pub struct PortInfo {
     pub mac: Option<[u8; 6]>,
 }
 
-/// News from a device that belongs to no request.
+/// What a device reports that belongs to no request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Event {
@@ -72,6 +65,11 @@ pub enum Event {
 }
 
 impl Device {
+    /// `owner` is dropped after the provider.
+    pub(super) fn new(provider: impl Provider + 'static, owner: impl Any + Send + Sync) -> Self {
+        Self(Arc::new(Opened { provider: Box::new(provider), _owner: Box::new(owner) }))
+    }
+
     /// Such as `mlx4_0`.
     pub fn name(&self) -> &str {
         &self.provider_object().identity().name
@@ -152,10 +150,10 @@ impl ProtectionDomain {
         SharedRegion::new(self, length, access)
     }
 
-    /// The way for datagrams from our port with this number to another port, on a service level from 0 to 15.
+    /// For datagrams from our port with this number to another port, on a service level from 0 to 15.
     pub fn address_handle(&self, port: u8, to: PortAddress, sl: u8) -> Result<AddressHandle> {
-        let inner = self.0.inner.address_handle(&self.route(port, to, sl)?)?;
-        Ok(AddressHandle(Arc::new(Way { inner, port, domain: self.clone() })))
+        let inner = self.0.inner.address_handle(&self.path(port, to, sl)?)?;
+        Ok(AddressHandle(Arc::new(Ah { inner, port, domain: self.clone() })))
     }
 
     /// A new queue pair. The two completion queues may be the same.
@@ -168,7 +166,7 @@ impl ProtectionDomain {
         QueuePair::new(self, options, [send_completions, receive_completions])
     }
 
-    pub(super) fn route(&self, port: u8, to: PortAddress, sl: u8) -> Result<Route> {
+    pub(super) fn path(&self, port: u8, to: PortAddress, sl: u8) -> Result<Path> {
         let has_address =
             if self.0.device.port(port)?.is_ethernet { to.gid != 0 } else { mad::lid::is_unicast(to.lid) };
         if !has_address {
@@ -177,7 +175,7 @@ impl ProtectionDomain {
         if sl > 15 {
             return Err(Error::refused(format!("a service level is 0 to 15, not {sl}")));
         }
-        Ok(Route { port, to, sl })
+        self.0.device.provider_object().path(&Route { port, to, sl })
     }
 
     pub(super) fn is(&self, other: &Self) -> bool {
@@ -187,9 +185,9 @@ impl ProtectionDomain {
 
 /// Where datagrams go. Clones are the same handle.
 #[derive(Clone)]
-pub struct AddressHandle(pub(super) Arc<Way>);
+pub struct AddressHandle(pub(super) Arc<Ah>);
 
-pub(super) struct Way {
+pub(super) struct Ah {
     pub inner: Handle,
     pub port: u8,
     pub domain: ProtectionDomain,

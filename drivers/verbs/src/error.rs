@@ -38,16 +38,22 @@ impl Error {
         self.kind
     }
 
-    pub fn refused(text: impl Into<Cow<'static, str>>) -> Self {
+    pub(crate) fn refused(text: impl Into<Cow<'static, str>>) -> Self {
         error_of(ErrorKind::Refused, text)
     }
 
-    pub fn failed(text: impl Into<Cow<'static, str>>) -> Self {
+    pub(crate) fn failed(text: impl Into<Cow<'static, str>>) -> Self {
         error_of(ErrorKind::Failed, text)
     }
 
-    pub fn of_completion_queue() -> Self {
+    pub(crate) fn of_completion_queue() -> Self {
         Self::failed("the card reports an error of this completion queue; drop its queue pairs, and make new queues")
+    }
+}
+
+impl From<control::Error> for Error {
+    fn from(control::Error { kind, text }: control::Error) -> Self {
+        if kind == control::ErrorKind::Fatal { Self::failed(text) } else { Self::refused(text) }
     }
 }
 

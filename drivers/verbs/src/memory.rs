@@ -11,8 +11,8 @@ use std::sync::atomic::{AtomicU8, Ordering, fence};
 use arrayvec::ArrayVec;
 
 use super::device::opaque_debug;
-use super::provider::{Region, SEGMENTS, Segment};
-use super::{Error, ProtectionDomain, Result};
+use super::provider::{Region, SGES, Sge};
+use super::{Error, ProtectionDomain, RemoteAddress, Result};
 
 /// What peers may do to a [`SharedRegion`]. Combine them with `|`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -30,29 +30,19 @@ impl Access {
     pub fn contains(self, other: Self) -> bool {
         self.0 & other.0 == other.0
     }
+
+    /// The card may always write a region for our own requests.
+    pub(super) fn with_local_write(self) -> control::Access {
+        use control::Access as Flags;
+        let rights = [(Self::READ, Flags::REMOTE_READ), (Self::WRITE, Flags::REMOTE_WRITE), (Self::ATOMIC, Flags::REMOTE_ATOMIC)];
+        rights.into_iter().filter(|(right, _)| self.contains(*right)).fold(Flags::LOCAL_WRITE, |all, (_, flag)| all | flag)
+    }
 }
 
 impl BitOr for Access {
     type Output = Self;
     fn bitor(self, other: Self) -> Self {
         Self(self.0 | other.0)
-    }
-}
-
-/// A place in a peer's [`SharedRegion`].
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct RemoteAddress {
-    /// The byte.
-    pub address: u64,
-    /// The region's key.
-    pub key: u32,
-}
-
-impl RemoteAddress {
-    /// So many bytes further on.
-    #[must_use]
-    pub fn offset(self, bytes: u64) -> Self {
-        Self { address: self.address.wrapping_add(bytes), ..self }
     }
 }
 
@@ -143,7 +133,7 @@ impl fmt::Debug for Buffer {
 
 /// The buffers of one request, up to four, gathered or scattered in order. Make it from a buffer or an array of them.
 #[derive(Debug, Default)]
-pub struct Buffers(ArrayVec<Buffer, SEGMENTS>);
+pub struct Buffers(ArrayVec<Buffer, SGES>);
 
 impl Buffers {
     /// Takes the last buffer.
@@ -160,8 +150,8 @@ impl Buffers {
     }
 
     /// Empty buffers are left out, since cards read a length of zero as 2 GiB.
-    pub(super) fn segments(&self) -> ArrayVec<Segment, SEGMENTS> {
-        let segment = |Buffer { registered, offset, length, .. }: &Buffer| Segment {
+    pub(super) fn sges(&self) -> ArrayVec<Sge, SGES> {
+        let segment = |Buffer { registered, offset, length, .. }: &Buffer| Sge {
             address: registered.address + *offset as u64,
             length: *length as u32,
             key: registered.key,
@@ -178,7 +168,7 @@ impl From<Buffer> for Buffers {
 
 impl<const N: usize> From<[Buffer; N]> for Buffers {
     fn from(buffers: [Buffer; N]) -> Self {
-        const { assert!(N <= SEGMENTS, "a request has four buffers at most") };
+        const { assert!(N <= SGES, "a request has four buffers at most") };
         Self(buffers.into_iter().collect())
     }
 }

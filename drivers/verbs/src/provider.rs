@@ -1,4 +1,4 @@
-//! What a driver or libibverbs must do for the verbs API.
+//! What our driver or libibverbs must do for the verbs API.
 //!
 //! The API checks every request before a provider sees it: sizes, counts, opcodes for the transport, room in the work
 //! queue and in its completion queue. It also drops things in order: a [`SendRing`] and [`ReceiveRing`] before their
@@ -6,7 +6,7 @@
 //! a [`Domain`] before it, and all before the [`Provider`]. Dropping destroys. A queue pair is dropped only when its
 //! completions have all been polled or its completion queues are no longer read, so no provider has to clean one.
 //!
-//! `post`, `ring` and `poll` are the hot path: in our drivers they make no system call, allocation or register read,
+//! `post`, `ring_doorbell` and `poll` are the hot path: in our drivers they make no system call, allocation or register read,
 //! and take no lock.
 
 #![allow(unsafe_code, reason = "requests and completions pass memory between the program and the card")]
@@ -15,17 +15,17 @@ use std::any::Any;
 use std::os::fd::BorrowedFd;
 use std::ptr::NonNull;
 
-use super::{Access, Event, PortAddress, PortInfo, RemoteAddress, Result, Retries, Sender, Status, Transport};
+use control::{QpAttr, QpAttrMask, QpType};
+pub use queues::{Operation, Path, Payload, Sge};
+
+use super::{Access, Event, PortAddress, PortInfo, Result, Sender, Status};
 
 /// The most buffers in one request.
-pub const SEGMENTS: usize = 4;
+pub const SGES: usize = 4;
 /// The most bytes sent inline.
 pub const INLINE: usize = 64;
 /// The deepest work queue. Sequence numbers of 16 bits tell its requests apart.
 pub const DEPTH: u32 = 16384;
-
-/// An Ethernet header with a VLAN tag.
-pub const FRAME_HEADER: usize = 18;
 
 /// A provider's own object, which it gets back as `&dyn Any`.
 pub type Handle = Box<dyn Any + Send + Sync>;
@@ -38,6 +38,9 @@ pub struct Identity {
     pub provider: &'static str,
     pub ports: u8,
     pub has_atomics: bool,
+    /// The most RDMA reads and atomics that a queue pair has in flight, and that it serves.
+    pub max_rd_atomic: u8,
+    pub max_dest_rd_atomic: u8,
 }
 
 /// # Safety
@@ -45,12 +48,13 @@ pub struct Identity {
 /// The API makes slices of whatever memory no request has. So it relies on these, of every object that comes from here:
 ///
 /// - [`Domain::allocate`] gives a region of the length asked for, which peers reach only as `remote` allows.
-/// - The card touches a request's segments only until an [`Entry`] has ended that request, or [`QueuePair::stop`] has
-///   succeeded.
+/// - The card touches a request's pieces only until an [`WorkCompletion`] has ended that request, or resetting its
+///   queue pair has succeeded.
 pub unsafe trait Provider: Send + Sync {
     fn identity(&self) -> &Identity;
     /// The number is one that the device has.
     fn port(&self, number: u8) -> Result<PortInfo>;
+    fn path(&self, route: &Route) -> Result<Path>;
     /// Never waits. When it returns `None`, the descriptor is no longer readable.
     fn next_event(&self) -> Result<Option<Event>>;
     fn event_descriptor(&self) -> BorrowedFd<'_>;
@@ -62,10 +66,9 @@ pub unsafe trait Provider: Send + Sync {
 pub trait Domain: Send + Sync {
     /// Allocates and registers `length` bytes, at least one. The card may always write them for local requests.
     fn allocate(&self, length: usize, remote: Access) -> Result<Box<dyn Region>>;
-    fn address_handle(&self, route: &Route) -> Result<Handle>;
-    /// A reliable pair starts in INIT, with all remote access allowed; the others are ready to send. A raw Ethernet
-    /// pair receives every frame of its port.
-    fn queue_pair(&self, shape: &Shape) -> Result<Parts>;
+    fn address_handle(&self, path: &Path) -> Result<Handle>;
+    /// It starts in the reset state.
+    fn queue_pair(&self, init: &QpInitAttr) -> Result<NewQueuePair>;
 }
 
 /// Registered memory. Dropping it ends the card's access, and frees it only if that succeeded.
@@ -90,46 +93,19 @@ pub struct Route {
     pub sl: u8,
 }
 
-pub struct Shape<'a> {
-    pub transport: Transport,
-    pub port: u8,
-    pub pkey_index: u16,
-    /// For datagrams.
-    pub qkey: u32,
+pub struct QpInitAttr<'a> {
+    pub qp_type: QpType,
     /// From 1 to [`DEPTH`]. No more requests than this are ever posted and not yet polled.
     pub send_depth: u32,
     pub receive_depth: u32,
-    pub send_completions: &'a dyn Any,
-    pub receive_completions: &'a dyn Any,
+    pub send_cq: &'a dyn Any,
+    pub receive_cq: &'a dyn Any,
 }
 
-pub struct Parts {
+pub struct NewQueuePair {
     pub queue_pair: Box<dyn QueuePair>,
     pub sends: Box<dyn SendRing>,
     pub receives: Box<dyn ReceiveRing>,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Connection {
-    pub route: Route,
-    pub remote_number: u32,
-    pub send_psn: u32,
-    pub receive_psn: u32,
-    /// 256 to 4096 bytes.
-    pub mtu: u32,
-    pub retries: Retries,
-}
-
-impl Connection {
-    /// Reads and atomics in flight, each way. Every ConnectX and Soft-RoCE can do as many.
-    pub const READS: u8 = 16;
-    /// The pause that we ask of a sender that finds no receive posted: 0.64 ms, as rdma-core's examples do.
-    pub const RNR_TIMER: u8 = 12;
-
-    /// The MTU as in PortInfo.
-    pub fn mtu_code(&self) -> u8 {
-        self.mtu.ilog2() as u8 - 7
-    }
 }
 
 pub trait QueuePair: Send + Sync {
@@ -138,35 +114,10 @@ pub trait QueuePair: Send + Sync {
     fn completion_key(&self) -> u32 {
         self.number()
     }
-    /// Takes a reliable pair from INIT to RTS. Called once.
-    fn connect(&self, connection: &Connection) -> Result<()>;
-    /// Takes it to RESET. After `Ok`, the card touches none of its requests' memory and writes no completion for it.
-    fn stop(&self) -> Result<()>;
-}
-
-/// A piece of registered memory. It is never empty.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Segment {
-    pub address: u64,
-    pub length: u32,
-    pub key: u32,
-}
-
-/// Immediate data is a number, which travels big-endian.
-#[derive(Clone, Copy, Debug)]
-pub enum Operation {
-    Send { immediate: Option<u32> },
-    Write { remote: RemoteAddress, immediate: Option<u32> },
-    Read { remote: RemoteAddress },
-    FetchAdd { remote: RemoteAddress, add: u64 },
-    CompareSwap { remote: RemoteAddress, compare: u64, swap: u64 },
-}
-
-pub enum Payload<'a> {
-    /// Up to [`SEGMENTS`]; none for an empty message.
-    Segments(&'a [Segment]),
-    /// From 1 to [`INLINE`] bytes.
-    Inline(&'a [u8]),
+    /// As ibv_modify_qp(3).
+    fn modify(&self, attr: &QpAttr, mask: QpAttrMask) -> Result<()>;
+    /// For a raw Ethernet pair, until it is reset.
+    fn receive_all_frames(&self) -> Result<()>;
 }
 
 pub struct Destination<'a> {
@@ -177,11 +128,12 @@ pub struct Destination<'a> {
 
 pub struct Request<'a> {
     pub operation: Operation,
+    /// Up to [`SGES`] pieces, or from 1 to [`INLINE`] bytes.
     pub payload: Payload<'a>,
     /// For datagrams, and only for them.
     pub destination: Option<Destination<'a>>,
     /// How a raw Ethernet frame starts, padded with zeros, since some cards need that in the request itself.
-    pub frame_header: Option<[u8; FRAME_HEADER]>,
+    pub frame_header: Option<&'a [u8; queues::FRAME_HEADER]>,
     pub signalled: bool,
 }
 
@@ -194,24 +146,24 @@ pub trait SendRing: Send + 'static {
     unsafe fn post(&mut self, request: &Request);
     /// Starts what was posted since the last call, which is never nothing. After an error, which may leave the last
     /// of those requests out, the ring is not used again.
-    fn ring(&mut self) -> Result<()>;
+    fn ring_doorbell(&mut self) -> Result<()>;
 }
 
 pub trait ReceiveRing: Send {
-    /// Up to [`SEGMENTS`], and maybe none.
+    /// Up to [`SGES`], and maybe none.
     ///
     /// # Safety
     ///
-    /// The ring must have room. Until the request has ended or its queue pair has stopped, the segments must stay
+    /// The ring must have room. Until the request has ended or its queue pair has stopped, the pieces must stay
     /// registered in the pair's domain, and nothing else may touch their bytes.
-    unsafe fn post(&mut self, segments: &[Segment]);
-    /// Offers what was posted since the last call, as [`SendRing::ring`] does.
-    fn ring(&mut self) -> Result<()>;
+    unsafe fn post(&mut self, sges: &[Sge]);
+    /// Offers what was posted since the last call, as [`SendRing::ring_doorbell`] does.
+    fn ring_doorbell(&mut self) -> Result<()>;
 }
 
 /// A completion as the card reports it.
 #[derive(Clone, Copy, Debug)]
-pub struct Entry {
+pub struct WorkCompletion {
     /// Its [`QueuePair::completion_key`].
     pub queue_pair: u32,
     pub status: Status,
@@ -234,7 +186,7 @@ pub enum Finished {
 }
 
 pub trait CompletionRing: Send {
-    fn poll(&mut self) -> Result<Option<Entry>>;
+    fn poll(&mut self) -> Result<Option<WorkCompletion>>;
     /// Makes the descriptor unreadable until the next completion is written.
     fn arm(&mut self) -> Result<()>;
     fn descriptor(&self) -> BorrowedFd<'_>;

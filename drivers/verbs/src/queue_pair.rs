@@ -4,16 +4,18 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, PoisonError};
 
+use control::QpType;
 use rtrb::{Producer, RingBuffer};
 
-use super::completion::{Lane, Shared};
+use super::completion::{Outstanding, SharedCq};
 use super::device::opaque_debug;
-use super::provider::{self, Connection, DEPTH, Shape};
+use super::provider::{self, DEPTH, QpInitAttr};
 use super::work_queue::Posted;
-use super::{CompletionQueue, Error, PortAddress, ProtectionDomain, ReceiveQueue, Result, SendQueue};
+use super::{CompletionQueue, Error, PortAddress, ProtectionDomain, ReceiveQueue, Result, SendQueue, transitions};
 
 /// What a queue pair carries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Transport {
     /// RC: messages, RDMA and atomics, in order and without loss, to the one peer that it is connected to.
     Reliable,
@@ -110,7 +112,7 @@ pub struct QueuePair {
 /// A provider's queue pair and what it needs, in the order of their destruction.
 pub(super) struct Core {
     inner: Box<dyn provider::QueuePair>,
-    completions: [Arc<Shared>; 2],
+    completions: [Arc<SharedCq>; 2],
     pub domain: ProtectionDomain,
 }
 
@@ -130,7 +132,7 @@ impl Live {
 impl Drop for Live {
     fn drop(&mut self) {
         let parked = std::mem::take(self.parked.get_mut().unwrap_or_else(PoisonError::into_inner));
-        match self.core.inner.stop() {
+        match transitions::stop(&*self.core.inner) {
             Ok(()) => drop(parked),
             // Nothing says that the card has let go, so buffers that it still has are never given back or freed.
             Err(_) => parked
@@ -157,23 +159,25 @@ impl QueuePair {
         if !completions.iter().all(|queue| queue.device.is(&domain.0.device)) {
             return Err(Error::refused("a completion queue is of another device"));
         }
-        let QueuePairOptions { transport, send_depth, receive_depth, pkey_index, qkey, .. } = *options;
+        let QueuePairOptions { transport, send_depth, receive_depth, .. } = *options;
         let reserved = [Reserved::new(&completions[0], send_depth)?, Reserved::new(&completions[1], receive_depth)?];
-        let parts = domain.0.inner.queue_pair(&Shape {
-            transport,
-            port: options.port,
-            pkey_index,
-            qkey,
+        let parts = domain.0.inner.queue_pair(&QpInitAttr {
+            qp_type: match transport {
+                Transport::Reliable => QpType::Rc,
+                Transport::Datagram => QpType::Ud,
+                Transport::RawEthernet => QpType::RawPacket,
+            },
             send_depth,
             receive_depth,
-            send_completions: &*completions[0].handle,
-            receive_completions: &*completions[1].handle,
+            send_cq: &*completions[0].handle,
+            receive_cq: &*completions[1].handle,
         })?;
+        transitions::start(&*parts.queue_pair, options)?;
         let number = parts.queue_pair.number();
         let core = Arc::new(Core { inner: parts.queue_pair, completions: completions.clone(), domain: domain.clone() });
         let [for_sends, for_receives] = reserved;
         let key = core.inner.completion_key();
-        let (sent, offered) = (for_sends.into_lane((key, true), &core), for_receives.into_lane((key, false), &core));
+        let (sent, offered) = (for_sends.attach((key, true), &core), for_receives.attach((key, false), &core));
         let live = Arc::new(Live { core, parked: Mutex::default() });
         Ok(Self {
             sends: SendQueue::new(parts.sends, sent, live.clone(), options, port.mtu),
@@ -204,14 +208,10 @@ impl QueuePair {
         if mtu < 256 || peer.number > 0xff_ffff || peer.psn > 0xff_ffff {
             return Err(Error::refused(format!("no queue pair can have this endpoint: {peer:?}")));
         }
-        self.live.core.inner.connect(&Connection {
-            route: self.live.core.domain.route(self.options.port, peer.address, self.options.sl)?,
-            remote_number: peer.number,
-            send_psn: self.psn,
-            receive_psn: peer.psn,
-            mtu: 1 << mtu.ilog2(),
-            retries: self.options.retries,
-        })?;
+        let Core { inner, domain, .. } = &*self.live.core;
+        let path = domain.path(self.options.port, peer.address, self.options.sl)?;
+        let (device, peer) = (domain.0.device.provider_object().identity(), Endpoint { mtu: 1 << mtu.ilog2(), ..*peer });
+        transitions::connect(&**inner, device, &self.options, self.psn, (&peer, path))?;
         self.sends.is_ready = true;
         Ok(())
     }
@@ -234,15 +234,15 @@ impl QueuePair {
 
 opaque_debug!(QueuePair);
 
-/// Room in a completion queue, which goes back unless it becomes a lane.
+/// Room in a completion queue, which goes back unless a work queue is attached in it.
 struct Reserved<'a> {
-    queue: &'a Shared,
+    queue: &'a SharedCq,
     depth: u32,
 }
 
 impl<'a> Reserved<'a> {
-    fn new(queue: &'a Shared, depth: u32) -> Result<Self> {
-        let room = &mut queue.roster().room;
+    fn new(queue: &'a SharedCq, depth: u32) -> Result<Self> {
+        let room = &mut queue.attached().room;
         *room = room.checked_sub(depth).ok_or_else(|| {
             Error::refused(format!(
                 "the completion queue has room for {room} more requests, not {depth}; make it deeper"
@@ -251,10 +251,10 @@ impl<'a> Reserved<'a> {
         Ok(Self { queue, depth })
     }
 
-    fn into_lane(mut self, key: (u32, bool), core: &Arc<Core>) -> Producer<Posted> {
+    fn attach(mut self, key: (u32, bool), core: &Arc<Core>) -> Producer<Posted> {
         let (producer, posted) = RingBuffer::new(std::mem::take(&mut self.depth) as usize);
-        if let Some(arrivals) = &mut self.queue.roster().arrivals {
-            arrivals.push((key, Lane { posted, number: core.inner.number(), _core: core.clone() }));
+        if let Some(arrivals) = &mut self.queue.attached().arrivals {
+            arrivals.push((key, Outstanding { posted, number: core.inner.number(), _core: core.clone() }));
         }
         self.queue.changed.store(true, Ordering::Release);
         producer
@@ -263,6 +263,6 @@ impl<'a> Reserved<'a> {
 
 impl Drop for Reserved<'_> {
     fn drop(&mut self) {
-        self.queue.roster().room += self.depth;
+        self.queue.attached().room += self.depth;
     }
 }

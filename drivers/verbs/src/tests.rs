@@ -7,8 +7,8 @@ use std::sync::{Arc, Mutex};
 
 use super::provider::{self, *};
 use super::{
-    Access, Backend, Buffers, CompletionQueue, Data, Error, ErrorKind, Event, PortAddress, PortInfo, QueuePairOptions,
-    Result, Status, Transport, Work, device_of,
+    Access, Buffers, CompletionQueue, Data, Error, ErrorKind, Event, PortAddress, PortInfo, QueuePairOptions,
+    Result, Status, Transport, Work,
 };
 
 const NUMBER: u32 = 7;
@@ -18,7 +18,7 @@ const LONGEST_LIST: usize = 2;
 /// Every request that it takes succeeds at once. It has no memory.
 #[derive(Clone, Default)]
 struct Library {
-    completions: Arc<Mutex<VecDeque<Entry>>>,
+    completions: Arc<Mutex<VecDeque<WorkCompletion>>>,
     /// For each request of the next list, its completion if it asks for one.
     list: Vec<Option<Finished>>,
     sequence: u16,
@@ -27,7 +27,7 @@ struct Library {
 impl Library {
     fn post_list(&mut self) -> Result<()> {
         let list = std::mem::take(&mut self.list);
-        let entry = |finished: &Finished| Entry { queue_pair: NUMBER, status: Status::Success, finished: *finished };
+        let entry = |finished: &Finished| WorkCompletion { queue_pair: NUMBER, status: Status::Success, finished: *finished };
         self.completions.lock().unwrap().extend(list.iter().take(LONGEST_LIST).flatten().map(entry));
         if list.len() > LONGEST_LIST { Err(Error::failed("ENOMEM")) } else { Ok(()) }
     }
@@ -43,6 +43,10 @@ unsafe impl Provider for OpenDevice {
 
     fn port(&self, _: u8) -> Result<PortInfo> {
         Ok(PortInfo { address: PortAddress { lid: 1, gid: 1 }, mtu: 2048, ..PortInfo::default() })
+    }
+
+    fn path(&self, _: &Route) -> Result<Path> {
+        Ok(Path::default())
     }
 
     fn next_event(&self) -> Result<Option<Event>> {
@@ -67,13 +71,13 @@ impl Domain for Library {
         Err(Error::refused("no memory"))
     }
 
-    fn address_handle(&self, _: &Route) -> Result<Handle> {
+    fn address_handle(&self, _: &Path) -> Result<Handle> {
         Ok(Box::new(()))
     }
 
-    fn queue_pair(&self, _: &Shape) -> Result<Parts> {
+    fn queue_pair(&self, _: &QpInitAttr) -> Result<NewQueuePair> {
         let part = || Box::new(self.clone());
-        Ok(Parts { queue_pair: part(), sends: part(), receives: part() })
+        Ok(NewQueuePair { queue_pair: part(), sends: part(), receives: part() })
     }
 }
 
@@ -82,11 +86,11 @@ impl provider::QueuePair for Library {
         NUMBER
     }
 
-    fn connect(&self, _: &Connection) -> Result<()> {
+    fn modify(&self, _: &control::QpAttr, _: control::QpAttrMask) -> Result<()> {
         Ok(())
     }
 
-    fn stop(&self) -> Result<()> {
+    fn receive_all_frames(&self) -> Result<()> {
         Ok(())
     }
 }
@@ -101,23 +105,23 @@ impl SendRing for Library {
         self.sequence += 1;
     }
 
-    fn ring(&mut self) -> Result<()> {
+    fn ring_doorbell(&mut self) -> Result<()> {
         self.post_list()
     }
 }
 
 impl ReceiveRing for Library {
-    unsafe fn post(&mut self, _: &[Segment]) {
+    unsafe fn post(&mut self, _: &[Sge]) {
         self.list.push(Some(Finished::Receive { length: 0, immediate: None, was_write: false, sender: None }));
     }
 
-    fn ring(&mut self) -> Result<()> {
+    fn ring_doorbell(&mut self) -> Result<()> {
         self.post_list()
     }
 }
 
 impl CompletionRing for Library {
-    fn poll(&mut self) -> Result<Option<Entry>> {
+    fn poll(&mut self) -> Result<Option<WorkCompletion>> {
         Ok(self.completions.lock().unwrap().pop_front())
     }
 
@@ -131,8 +135,8 @@ impl CompletionRing for Library {
 }
 
 fn connected() -> (super::QueuePair, CompletionQueue) {
-    let identity = Identity { name: "test".into(), provider: "test", ports: 1, has_atomics: false };
-    let device = device_of(Backend(Box::new(OpenDevice(identity, Library::default()))), ());
+    let identity = Identity { name: "test".into(), provider: "test", ports: 1, has_atomics: false, max_rd_atomic: 1, max_dest_rd_atomic: 1 };
+    let device = super::Device::new(OpenDevice(identity, Library::default()), ());
     let (domain, queue) = (device.protection_domain().unwrap(), device.completion_queue(256).unwrap());
     let mut pair = domain.queue_pair(&QueuePairOptions::new(Transport::Reliable, 1), &queue, &queue).unwrap();
     pair.connect(&pair.endpoint().unwrap()).unwrap();

@@ -132,7 +132,7 @@ impl SendQueue {
     pub fn post_all<'a>(&mut self, batch: impl IntoIterator<Item = Work<'a>>) -> Result<(), Rejected> {
         let mut any = false;
         let posted = batch.into_iter().try_for_each(|work| self.add(work).map(|()| any = true));
-        self.queue.finish_batch(posted, any.then(|| self.ring.ring()))
+        self.queue.finish_batch(posted, any.then(|| self.ring.ring_doorbell()))
     }
 
     fn add(&mut self, work: Work) -> Result<(), Rejected> {
@@ -141,7 +141,7 @@ impl SendQueue {
             Err(error) => return Err(Rejected { error, buffers: work.data.buffers }),
         };
         let signalled = work.signalled || self.queue.room() == 1;
-        let segments = work.data.buffers.segments();
+        let sges = work.data.buffers.sges();
         let frame_header = (self.transport == Transport::RawEthernet).then(|| work.data.start());
         self.queue.keep(Posted {
             sequence: self.ring.sequence(),
@@ -153,7 +153,7 @@ impl SendQueue {
             _destination: work.destination.map(|(handle, ..)| handle.clone()),
         });
         let payload =
-            if work.data.inline.is_empty() { Payload::Segments(&segments) } else { Payload::Inline(work.data.inline) };
+            if work.data.inline.is_empty() { Payload::Gather(&sges) } else { Payload::Inline(work.data.inline) };
         let destination = work.destination.map(|(handle, number, qkey)| Destination {
             address_handle: &*handle.0.inner,
             number,
@@ -161,7 +161,7 @@ impl SendQueue {
         });
         // SAFETY: `check` found room, and the right domain. The buffers and the address handle were just moved into the
         // queue, which gives them up only when the request has ended or the pair has stopped.
-        unsafe { self.ring.post(&Request { operation, payload, destination, frame_header, signalled }) };
+        unsafe { self.ring.post(&Request { operation, payload, destination, frame_header: frame_header.as_ref(), signalled }) };
         Ok(())
     }
 
@@ -238,7 +238,7 @@ impl ReceiveQueue {
         let mut any = false;
         let posted =
             batch.into_iter().try_for_each(|(buffers, tag)| self.add(buffers.into(), tag).map(|()| any = true));
-        self.queue.finish_batch(posted, any.then(|| self.ring.ring()))
+        self.queue.finish_batch(posted, any.then(|| self.ring.ring_doorbell()))
     }
 
     fn add(&mut self, buffers: Buffers, tag: u64) -> Result<(), Rejected> {
@@ -246,7 +246,7 @@ impl ReceiveQueue {
             Ok(length) => length as u32,
             Err(error) => return Err(Rejected { error, buffers }),
         };
-        let segments = buffers.segments();
+        let sges = buffers.sges();
         self.queue.keep(Posted {
             sequence: 0,
             is_datagram: self.is_datagram,
@@ -257,7 +257,7 @@ impl ReceiveQueue {
             _destination: None,
         });
         // SAFETY: as for a send.
-        unsafe { self.ring.post(&segments) };
+        unsafe { self.ring.post(&sges) };
         Ok(())
     }
 }

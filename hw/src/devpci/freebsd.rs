@@ -14,7 +14,7 @@ use super::System;
 use super::abi::{self, BarMmap, ConfigIo, MemoryExtract, Selector};
 use crate::config::ConfigSpace;
 use crate::mapping::{Bar, HostMemory, Mapping};
-use crate::{DmaMemory, Error, MAX_DMA_SIZE, Region, Registers, Result};
+use crate::{Dma, Error, MAX_DMA_SIZE, Registers, Result};
 
 /// The running kernel, for one PCI function.
 pub struct FreeBsd {
@@ -133,11 +133,7 @@ unsafe impl System for FreeBsd {
         Ok(Box::new(Bar(mapping)))
     }
 
-    fn create_large_page(&mut self, name: &str) -> io::Result<Box<dyn DmaMemory>> {
-        Ok(Box::new(self.create_large_pages(name, 1)?))
-    }
-
-    fn create_large_pages(&mut self, name: &str, count: usize) -> io::Result<Region> {
+    fn create_large_pages(&self, name: &str, count: usize) -> io::Result<Dma> {
         let (name, index) = (CString::new(name)?, large_page_index()?);
         let flags = libc::O_RDWR | libc::O_EXCL | libc::O_CLOEXEC;
         // SAFETY: the name is a terminated string, and the result is a new descriptor that nothing else owns.
@@ -162,14 +158,14 @@ unsafe impl System for FreeBsd {
             }
         };
         let pieces = (0..len).step_by(MAX_DMA_SIZE).map(physical_address).collect::<io::Result<_>>()?;
-        Ok(Region::new(memory.into(), pieces, ()))
+        Ok(Dma::new(memory.into(), pieces, ()))
     }
 
-    fn remove_large_page(&mut self, name: &str) -> io::Result<()> {
+    fn remove_large_page(&self, name: &str) -> io::Result<()> {
         Ok(nix::sys::mman::shm_unlink(name)?)
     }
 
-    fn sleep(&mut self, duration: Duration) {
+    fn sleep(&self, duration: Duration) {
         crate::device::pause(duration);
     }
 }

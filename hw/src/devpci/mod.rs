@@ -18,7 +18,7 @@ pub use freebsd::FreeBsd;
 
 use crate::config::{self, ConfigSpace};
 use crate::{
-    DmaMemory, Error, Interrupt, MAX_DMA_SIZE, PAGE_SIZE, PciDevice, RangeAllocator, Region, Registers, Result,
+    Dma, Error, Interrupt, MAX_DMA_SIZE, PAGE_SIZE, PciDevice, RangeAllocator, Registers, Result,
 };
 
 /// What [`DevPci`] asks of the kernel, for one PCI function.
@@ -27,39 +27,43 @@ use crate::{
 ///
 /// The function must be as [`PciDevice`] demands. Large pages must be new, and touched by nothing but it and the caller.
 #[allow(unsafe_code, reason = "a device writes to memory behind the compiler's back")]
-pub unsafe trait System: ConfigSpace + Send {
+pub unsafe trait System: ConfigSpace + Send + Sync {
     /// PCIOCATTACHED.
     fn has_driver(&mut self) -> io::Result<bool>;
 
     /// PCIOCBARMMAP. The BAR is named by its place in configuration space, and memory decoding must be on.
     fn map_bar(&mut self, register: u16) -> io::Result<Box<dyn Registers>>;
 
-    /// Makes and maps a new shared-memory object of one page of [`MAX_DMA_SIZE`], and finds its physical address.
-    /// The page is freed once it is unmapped and its name is removed. A failure may leave the name behind.
-    fn create_large_page(&mut self, name: &str) -> io::Result<Box<dyn DmaMemory>>;
-
-    /// The same with any number of pages.
-    fn create_large_pages(&mut self, name: &str, count: usize) -> io::Result<Region>;
+    /// Makes and maps a new shared-memory object of so many pages of [`MAX_DMA_SIZE`], and finds their physical
+    /// addresses. They are freed once they are unmapped and the name is removed. A failure may leave the name behind.
+    fn create_large_pages(&self, name: &str, count: usize) -> io::Result<Dma>;
 
     /// shm_unlink(2).
-    fn remove_large_page(&mut self, name: &str) -> io::Result<()>;
+    fn remove_large_page(&self, name: &str) -> io::Result<()>;
 
-    fn sleep(&mut self, duration: Duration);
+    fn sleep(&self, duration: Duration);
 }
 
 /// A PCI function that has no kernel driver.
 pub struct DevPci<S: System> {
     address: String,
     system: S,
-    pages: Vec<Arc<Page>>,
-    /// Objects are numbered without gaps, so that the next owner finds them all. One that is free is used again.
-    regions: Vec<Arc<Region>>,
+    objects: Mutex<Objects>,
     /// Whether the device is ours to stop.
     owned: bool,
 }
 
+/// The shared-memory objects. They are numbered without gaps, so that the next owner finds them all.
+#[derive(Default)]
+struct Objects {
+    /// Single pages, which small allocations share.
+    pages: Vec<Arc<Page>>,
+    /// One that is free is used again.
+    regions: Vec<Dma>,
+}
+
 struct Page {
-    memory: Box<dyn DmaMemory>,
+    memory: Dma,
     free_offsets: Mutex<RangeAllocator>,
 }
 
@@ -68,11 +72,11 @@ impl Page {
         self.free_offsets.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn carve(self: &Arc<Self>, len: usize) -> Option<Box<dyn DmaMemory>> {
+    fn carve(self: &Arc<Self>, len: usize) -> Option<Dma> {
         let offsets = self.free_offsets().allocate_buffer(len)?;
-        let buffer = Buffer { page: self.clone(), offsets };
-        (0..len).step_by(PAGE_SIZE).for_each(|offset| buffer.write(offset, &[0; PAGE_SIZE]));
-        Some(Box::new(buffer))
+        let memory = self.memory.part(offsets.start as usize, len);
+        memory.zero();
+        Some(memory.guarded(Carved { page: self.clone(), offsets }))
     }
 }
 
@@ -84,7 +88,7 @@ impl<S: System> DevPci<S> {
             let remedy = format!("run `devctl detach {name}`");
             return Err(Error::Setup { problem: format!("a kernel driver is attached to {address}"), remedy });
         }
-        let mut device = Self { address: address.into(), system, pages: Vec::new(), regions: Vec::new(), owned: false };
+        let mut device = Self { address: address.into(), system, objects: Mutex::default(), owned: false };
         device.stop_and_remove_pages()?;
         device.owned = true;
         let command = device.config16(config::COMMAND)?;
@@ -116,9 +120,13 @@ impl<S: System> DevPci<S> {
         Ok(())
     }
 
-    fn create<T>(&mut self, create: impl FnOnce(&mut S, &str) -> io::Result<T>) -> Result<T> {
-        let name = self.page_name(self.pages.len() + self.regions.len());
-        create(&mut self.system, &name).map_err(|error| {
+    fn objects(&self) -> MutexGuard<'_, Objects> {
+        self.objects.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn create(&self, objects: &Objects, pages: usize) -> Result<Dma> {
+        let name = self.page_name(objects.pages.len() + objects.regions.len());
+        self.system.create_large_pages(&name, pages).map_err(|error| {
             // The device has never heard of this page, and the name may not even exist.
             let _ = self.system.remove_large_page(&name);
             Error::Setup {
@@ -126,13 +134,6 @@ impl<S: System> DevPci<S> {
                 remedy: "free some memory, or start earlier after boot".into(),
             }
         })
-    }
-
-    fn add_page(&mut self) -> Result<Arc<Page>> {
-        let memory = self.create(S::create_large_page)?;
-        let page = Arc::new(Page { memory, free_offsets: Mutex::new(RangeAllocator::new(0..MAX_DMA_SIZE as u64)) });
-        self.pages.push(page.clone());
-        Ok(page)
     }
 }
 
@@ -159,26 +160,31 @@ unsafe impl<S: System> PciDevice for DevPci<S> {
         mapped.map_err(|error| Error::system(format!("map BAR {index}"), error))
     }
 
-    fn allocate_dma(&mut self, len: usize) -> Result<Box<dyn DmaMemory>> {
+    fn allocate_dma(&self, len: usize) -> Result<Dma> {
         let refused = || Error::system(format!("allocate {len} bytes for DMA"), ErrorKind::InvalidInput);
         if !(1..=MAX_DMA_SIZE).contains(&len) || !len.is_multiple_of(PAGE_SIZE) {
             return Err(refused());
         }
-        match self.pages.iter().find_map(|page| page.carve(len)) {
-            Some(buffer) => Ok(buffer),
-            None => self.add_page()?.carve(len).ok_or_else(refused),
+        let mut objects = self.objects();
+        if let Some(memory) = objects.pages.iter().find_map(|page| page.carve(len)) {
+            return Ok(memory);
         }
+        let free_offsets = Mutex::new(RangeAllocator::new(0..MAX_DMA_SIZE as u64));
+        let page = Arc::new(Page { memory: self.create(&objects, 1)?, free_offsets });
+        objects.pages.push(page.clone());
+        page.carve(len).ok_or_else(refused)
     }
 
-    fn allocate_region(&mut self, len: usize) -> Result<Region> {
-        let free = self.regions.iter().filter(|region| Arc::strong_count(region) == 1 && region.size() >= len);
+    fn allocate_region(&self, len: usize) -> Result<Dma> {
+        let mut objects = self.objects();
+        let free = objects.regions.iter().filter(|region| !region.is_shared() && region.size() >= len);
         if let Some(region) = free.min_by_key(|region| region.size()) {
-            (0..region.size()).step_by(PAGE_SIZE).for_each(|offset| region.write(offset, &[0; PAGE_SIZE]));
-            return Ok(region.share());
+            region.zero();
+            return Ok(region.guarded(()));
         }
-        let region = Arc::new(self.create(|system, name| system.create_large_pages(name, len.div_ceil(MAX_DMA_SIZE)))?);
-        self.regions.push(region.clone());
-        Ok(region.share())
+        let region = self.create(&objects, len.div_ceil(MAX_DMA_SIZE))?;
+        objects.regions.push(region.clone());
+        Ok(region.guarded(()))
     }
 
     fn reset(&mut self) -> Result<()> {
@@ -204,7 +210,7 @@ unsafe impl<S: System> PciDevice for DevPci<S> {
         Ok(())
     }
 
-    fn delay(&mut self, duration: Duration) {
+    fn delay(&self, duration: Duration) {
         self.system.sleep(duration);
     }
 }
@@ -219,37 +225,13 @@ impl<S: System> Drop for DevPci<S> {
     }
 }
 
-struct Buffer {
+/// A part of a page that is in use.
+struct Carved {
     page: Arc<Page>,
     offsets: Range<u64>,
 }
 
-impl Buffer {
-    fn place(&self, offset: usize, len: usize) -> usize {
-        assert!(offset + len <= self.size(), "access outside a DMA buffer");
-        self.offsets.start as usize + offset
-    }
-}
-
-impl DmaMemory for Buffer {
-    fn address(&self) -> u64 {
-        self.page.memory.address() + self.offsets.start
-    }
-
-    fn size(&self) -> usize {
-        (self.offsets.end - self.offsets.start) as usize
-    }
-
-    fn read(&self, offset: usize, data: &mut [u8]) {
-        self.page.memory.read(self.place(offset, data.len()), data);
-    }
-
-    fn write(&self, offset: usize, data: &[u8]) {
-        self.page.memory.write(self.place(offset, data.len()), data);
-    }
-}
-
-impl Drop for Buffer {
+impl Drop for Carved {
     fn drop(&mut self) {
         self.page.free_offsets().release(self.offsets.clone());
     }

@@ -24,7 +24,7 @@ use vfio_bindings::bindings::vfio::{VFIO_PCI_CONFIG_REGION_INDEX, VFIO_REGION_IN
 
 use crate::config::{self, ConfigSpace};
 use crate::mapping::{Bar, HostMemory, Mapping};
-use crate::{DmaMemory, Error, Interrupt, PAGE_SIZE, PciDevice, RangeAllocator, Region, Registers, Result};
+use crate::{Dma, Error, Interrupt, PAGE_SIZE, PciDevice, RangeAllocator, Registers, Result};
 
 /// Below 4 GiB lie interrupt windows and regions that firmware reserves.
 const LOWEST_ADDRESS: u64 = 1 << 32;
@@ -206,11 +206,11 @@ unsafe impl PciDevice for Vfio {
         Ok(Box::new(Bar(map().map_err(|error| Error::system(format!("map BAR {index}"), error))?)))
     }
 
-    fn allocate_dma(&mut self, len: usize) -> Result<Box<dyn DmaMemory>> {
-        Ok(Box::new(self.allocate_region(len)?))
+    fn allocate_dma(&self, len: usize) -> Result<Dma> {
+        self.allocate_region(len)
     }
 
-    fn allocate_region(&mut self, len: usize) -> Result<Region> {
+    fn allocate_region(&self, len: usize) -> Result<Dma> {
         let failed = |error| Error::system(format!("allocate {len} bytes for DMA"), error);
         let host_page = sysconf(SysconfVar::PAGE_SIZE).map_err(failed)?.map_or(PAGE_SIZE, |size| size as usize);
         let mapped_len = len.next_multiple_of(host_page);
@@ -221,7 +221,7 @@ unsafe impl PciDevice for Vfio {
             self.domain.free_addresses().release(addresses);
             return Err(pinning_error(len, error));
         }
-        Ok(Region::contiguous(Arc::new(memory), addresses.start, Mapped { addresses, domain: self.domain.clone() }))
+        Ok(Dma::contiguous(Arc::new(memory), addresses.start, Mapped { addresses, domain: self.domain.clone() }))
     }
 
     fn reset(&mut self) -> Result<()> {
@@ -248,7 +248,7 @@ unsafe impl PciDevice for Vfio {
         Ok(())
     }
 
-    fn delay(&mut self, duration: Duration) {
+    fn delay(&self, duration: Duration) {
         crate::device::pause(duration);
     }
 }

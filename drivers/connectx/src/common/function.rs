@@ -1,11 +1,13 @@
 //! A PCI function under one of our drivers: its memory, its record of commands, and whether it has failed.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::sync::{Mutex, OnceLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use std::time::Duration;
 
-use hw::{HostMemory, Interrupt, PciDevice};
+use control::RingMemory;
+use hw::{Dma, Interrupt, MAX_DMA_SIZE, PAGE_SIZE, PciDevice};
 
-use crate::dma::{Buffer, Pool};
+use super::lock;
 use crate::{Error, Result, Trace, TracedCommand};
 
 pub const GONE: &str = "the card no longer answers on the PCI bus";
@@ -13,14 +15,16 @@ pub const GONE: &str = "the card no longer answers on the PCI bus";
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(60);
 const SHORTEST_PAUSE: Duration = Duration::from_micros(2);
 const LONGEST_PAUSE: Duration = Duration::from_millis(10);
-const RECORD_SIZE: usize = 8;
 
+/// Every channel to firmware shares it. While the card works, none of its calls waits for another thread's.
 pub struct Function {
-    pub device: Box<dyn PciDevice>,
-    pool: Pool,
-    spare_records: Vec<Buffer>,
+    /// Only loading, unloading and stopping a failed card need it for themselves.
+    device: RwLock<Box<dyn PciDevice>>,
+    name: String,
+    /// Memory that the card may use until it is stopped, by address. Dropping a queue does not free it.
+    kept: Mutex<BTreeMap<u64, Dma>>,
     /// Why firmware can no longer be trusted with a command.
-    failure: Option<String>,
+    failure: OnceLock<String>,
     trace: Option<Trace>,
 }
 
@@ -41,48 +45,76 @@ impl Wait {
 
 impl Function {
     pub fn new(device: Box<dyn PciDevice>, trace: Option<Trace>) -> Self {
-        Self { device, pool: Pool::default(), spare_records: Vec::new(), failure: None, trace }
+        Self { name: device.name().into(), device: device.into(), kept: Mutex::default(), failure: OnceLock::new(), trace }
     }
 
-    pub fn pages(&mut self, size: usize) -> Result<Buffer> {
-        Ok(self.pool.pages(&mut *self.device, size)?)
+    /// Its PCI address.
+    pub fn name(&self) -> &str {
+        &self.name
     }
 
-    pub fn region(&mut self, size: usize) -> Result<(Buffer, Arc<HostMemory>)> {
-        Ok(self.pool.region(&mut *self.device, size)?)
+    pub fn device(&self) -> RwLockWriteGuard<'_, Box<dyn PciDevice>> {
+        self.device.write().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn release(&mut self, pages: &Buffer) {
-        self.pool.release(pages);
+    fn shared_device(&self) -> RwLockReadGuard<'_, Box<dyn PciDevice>> {
+        self.device.read().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn scattered_pages(&mut self, count: usize) -> Result<Vec<Buffer>> {
-        Ok(self.pool.scattered(&mut *self.device, count)?)
+    /// Zeroed whole pages, aligned as [`PciDevice::allocate_dma`] says. Only up to its limit are they contiguous.
+    pub fn allocate(&self, size: usize) -> Result<Dma> {
+        let (size, device) = (size.next_multiple_of(PAGE_SIZE), self.shared_device());
+        let memory = if size > MAX_DMA_SIZE { device.allocate_region(size) } else { device.allocate_dma(size) };
+        Ok(memory?.part(0, size))
     }
 
-    /// Two zeroed words.
-    pub fn doorbell_record(&mut self) -> Result<Buffer> {
-        let spare = self.spare_records.pop().inspect(|record| record.write(0, &[0; RECORD_SIZE]));
-        Ok(spare.map_or_else(|| self.pool.small(&mut *self.device, RECORD_SIZE), Ok)?)
+    /// The same, kept until it is released or the card has stopped.
+    pub fn pages(&self, size: usize) -> Result<Dma> {
+        self.allocate(size).inspect(|memory| self.keep(memory.clone()))
     }
 
-    pub fn release_record(&mut self, record: Buffer) {
-        self.spare_records.push(record);
+    /// For a queue of the driver's own.
+    pub fn ring_memory(&self, size: usize) -> Result<RingMemory> {
+        RingMemory::new(size, |size| self.pages(size))
+    }
+
+    /// `count` zeroed pages in pieces, each a power of two that is aligned to its size.
+    pub fn scattered_pages(&self, count: usize) -> Result<Vec<Dma>> {
+        let (mut pieces, mut left) = (Vec::new(), count * PAGE_SIZE);
+        while left > 0 {
+            let size = MAX_DMA_SIZE.min(1 << left.ilog2());
+            pieces.push(self.pages(size)?);
+            left -= size;
+        }
+        Ok(pieces)
+    }
+
+    pub fn keep(&self, memory: Dma) {
+        lock(&self.kept).insert(memory.address(), memory);
+    }
+
+    /// Lets go of pages that the card is known to have finished with.
+    pub fn release(&self, pages: &Dma) {
+        lock(&self.kept).remove(&pages.address());
     }
 
     /// MSI-X is enabled after the reset, which would undo it. Without it the card still works, by polling.
-    pub fn enable_interrupt(&mut self) -> Option<Interrupt> {
-        let enabled = self.device.enable_interrupts(1);
-        enabled.inspect_err(|error| tracing::warn!("{}: {error}; polling instead", self.device.name())).ok()?.pop()
+    pub fn enable_interrupt(&self) -> Option<Interrupt> {
+        let enabled = self.device().enable_interrupts(1);
+        enabled.inspect_err(|error| tracing::warn!("{}: {error}; polling instead", self.name)).ok()?.pop()
+    }
+
+    pub fn delay(&self, duration: Duration) {
+        self.shared_device().delay(duration);
     }
 
     /// Lets a little more time pass for a command, or gives up on it and on the card.
-    pub fn pause(&mut self, wait: &mut Wait, command: &'static str) -> Result<()> {
+    pub fn pause(&self, wait: &mut Wait, command: &'static str) -> Result<()> {
         if wait.0 >= COMMAND_TIMEOUT {
             self.fail(format!("firmware did not finish {command}"));
             return Err(Error::Timeout { command, limit: COMMAND_TIMEOUT });
         }
-        self.device.delay(wait.next_pause());
+        self.delay(wait.next_pause());
         wait.0 += wait.next_pause();
         Ok(())
     }
@@ -91,7 +123,7 @@ impl Function {
     pub fn record(&self, describe: impl FnOnce() -> TracedCommand) {
         if self.trace.is_some() || tracing::enabled!(tracing::Level::TRACE) {
             let traced = describe();
-            tracing::trace!("{}: {traced}", self.device.name());
+            tracing::trace!("{}: {traced}", self.name);
             if let Some(trace) = &self.trace {
                 trace.record(traced);
             }
@@ -99,16 +131,23 @@ impl Function {
     }
 
     /// Gives up on the card until it is reset. The first cause is the one that is kept.
-    pub fn fail(&mut self, cause: String) -> Error {
-        Error::Fatal(self.failure.get_or_insert(cause).clone())
+    pub fn fail(&self, cause: String) -> Error {
+        Error::Fatal(self.failure.get_or_init(|| cause).clone())
     }
 
+    #[inline]
+    pub fn has_failed(&self) -> bool {
+        self.failure.get().is_some()
+    }
+
+    #[inline]
     pub fn check_not_failed(&self) -> Result<()> {
-        self.failure.clone().map_or(Ok(()), |cause| Err(Error::Fatal(cause)))
+        self.failure.get().map_or(Ok(()), |cause| Err(Error::Fatal(cause.clone())))
     }
 
     /// Ends the card's DMA. If that cannot be done, its memory is never freed.
-    pub fn stop(&mut self) -> Result<()> {
-        Ok(self.device.set_bus_master(false).inspect_err(|_| self.pool.leak())?)
+    pub fn stop(&self) -> Result<()> {
+        let stopped = self.device().set_bus_master(false);
+        Ok(stopped.inspect_err(|_| std::mem::forget(std::mem::take(&mut *lock(&self.kept))))?)
     }
 }

@@ -5,7 +5,7 @@
 
 use mad::{GlobalRoute, Layout, MAD_SIZE};
 
-pub const ICRC_SIZE: usize = 4;
+const ICRC_SIZE: usize = 4;
 const NEXT_HEADER_LOCAL: u8 = 2;
 const NEXT_HEADER_GLOBAL: u8 = 3;
 const NEXT_HEADER_TRANSPORT: u8 = 0x1b;
@@ -16,7 +16,7 @@ const PAYLOAD_LENGTH: usize = Transport::SIZE + MAD_SIZE + ICRC_SIZE;
 mad::layout! {
     /// LRH.
     pub struct LocalRoute[8] {
-        lane: u8 = 0, 4;
+        vl: u8 = 0, 4;
         service_level: u8 = 8, 4;
         next_header: u8 = 14, 2;
         destination: u16 = 16, 16;
@@ -92,10 +92,6 @@ impl Headers {
             headers.len += part.len();
         }
         headers
-    }
-
-    pub fn local(&self) -> LocalRoute {
-        LocalRoute::from_bytes(&self.bytes)
     }
 
     pub fn as_bytes(&self) -> &[u8] {

@@ -1,85 +1,63 @@
-//! A loaded card and its wires, which share one adapter.
+//! A loaded card and its wires.
 
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
+use control::{ControlPath, DeviceAttr, PortEvent};
 use hw::Interrupt;
 use mad::attr::NodeDescription;
 use mad::{Address, DeviceStatus, NodeKind, Packet, PortError, PortStatus, Wire, class};
 
-use super::adapter::Adapter;
-use super::verbs::{Objects, Verbs};
-use super::{Driver, Port};
-use crate::{Card, Error, Event, Facts, Options, Result};
-use ::verbs::Backend;
+use super::context::Opener;
+pub use super::control_path::PortLimits;
+use super::control_path::{ControlLock, Limits};
+use super::driver::{MadDriver, VerbsDriver};
+use super::mad_path::{MadLock, MadPath};
+use super::port::Port;
+use super::subscribers::Subscribers;
+use crate::{Card, Facts, Options, Result};
 
-/// The card and its wires reach the adapter through one lock, which one polling thread never finds taken. Unloading
-/// empties it, so no wire keeps memory or the device alive.
-pub struct Shared<D: Driver>(Arc<Mutex<Option<Adapter<D>>>>);
-
-impl<D: Driver> Clone for Shared<D> {
-    fn clone(&self) -> Self {
-        Self(self.0.clone())
-    }
-}
-
-impl<D: Driver> Shared<D> {
-    fn lock(&self) -> MutexGuard<'_, Option<Adapter<D>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    pub fn with<T>(&self, act: impl FnOnce(&mut Adapter<D>) -> Result<T>) -> Result<T> {
-        let mut guard = self.lock();
-        let adapter = guard.as_mut().ok_or(Error::Unloaded)?;
-        let result = adapter.driver.function().check_not_failed().and_then(|()| act(adapter));
-        result.inspect_err(|_| adapter.spread_failure())
-    }
-
-    /// Turns a failed card's DMA off, which is as far as it can be stopped before it is unloaded.
-    pub fn stop_if_failed(&self) -> Result<bool> {
-        let mut guard = self.lock();
-        let Some(function) = guard.as_mut().map(|adapter| adapter.driver.function()) else { return Ok(true) };
-        let has_failed = function.check_not_failed().is_err();
-        if has_failed {
-            function.device.set_bus_master(false)?;
-        }
-        Ok(has_failed)
-    }
-
-    /// Keeps the lock meanwhile, so that whoever finds no adapter knows that the card has stopped.
-    fn shut_down(&self) -> Result<()> {
-        let mut guard = self.lock();
-        guard.take().map_or(Ok(()), Adapter::shut_down)
-    }
-}
-
-/// What a load yields besides the driver and its ports.
+/// What a load yields besides the two halves of its driver.
 pub struct Identity {
     pub facts: Facts,
     pub system_guid: u64,
     pub hardware_revision: u32,
     pub interrupt: Option<Interrupt>,
+    pub attr: DeviceAttr,
+    /// From port 1 on.
+    pub limits: Vec<PortLimits>,
 }
 
-pub struct Loaded<D: Driver> {
-    adapter: Shared<D>,
+pub struct Loaded<M: MadDriver, V: VerbsDriver> {
+    mads: Arc<MadLock<M>>,
+    control: Arc<ControlLock<V>>,
     name: String,
     identity: Identity,
     /// The InfiniBand ports whose wires have not been taken.
     wires: Vec<u8>,
 }
 
-impl<D: Driver> Loaded<D> {
-    /// `ports` are the InfiniBand ones.
-    pub fn new(driver: D, ports: Vec<Port<D>>, identity: Identity, options: &Options) -> Self {
+impl<M: MadDriver, V: VerbsDriver> Loaded<M, V> {
+    /// `ports` are the InfiniBand ones. `verbs` is the half that booted firmware, and so takes it down.
+    pub fn new(mads: M, verbs: V, ports: Vec<Port<M>>, identity: Identity, options: &Options) -> Self {
         let wires = ports.iter().map(|port| port.number).collect();
         let description = options.description.as_deref().map(NodeDescription::new);
-        let adapter = Adapter::new(driver, ports, identity.facts.ports.len() as u8, description);
-        Self { adapter: Shared(Arc::new(Mutex::new(Some(adapter)))), name: options.name.clone(), identity, wires }
+        let subscribers = Arc::new(Subscribers::default());
+        let mads = Arc::new(MadLock::new(mads, subscribers.clone(), ports, identity.attr.ports, description));
+        let limits = Limits { device: identity.attr.clone(), ports: identity.limits.clone() };
+        let events = mads.clone();
+        // A failure is the card's, which every context has heard of.
+        let drain_events = Box::new(move || _ = events.with(MadPath::drain_events));
+        let control = Arc::new(ControlLock::new(verbs, limits, subscribers, drain_events));
+        Self { mads, control, name: options.name.clone(), identity, wires }
+    }
+
+    fn shut_down(&self) -> Result<()> {
+        self.control.shut_down(|| self.mads.close())
     }
 }
 
-impl<D: Objects> Card for Loaded<D> {
+impl<M: MadDriver, V: VerbsDriver> Card for Loaded<M, V> {
     fn facts(&self) -> &Facts {
         &self.identity.facts
     }
@@ -87,7 +65,7 @@ impl<D: Objects> Card for Loaded<D> {
     fn status(&mut self) -> Result<DeviceStatus> {
         let Identity { facts, system_guid, hardware_revision, .. } = &self.identity;
         let ports =
-            self.adapter.with(|adapter| facts.ports.iter().map(|port| adapter.port_status(port.number)).collect())?;
+            self.mads.with(|path| facts.ports.iter().map(|port| path.port_status(port.number)).collect())?;
         Ok(DeviceStatus {
             name: self.name.clone(),
             kind: NodeKind::Adapter,
@@ -103,19 +81,19 @@ impl<D: Objects> Card for Loaded<D> {
     fn take_wire(&mut self, port: u8) -> Option<Box<dyn Wire>> {
         self.wires.remove(self.wires.iter().position(|&number| number == port)?);
         let without_qp0 = self.identity.facts.ports.iter().find(|facts| facts.number == port)?.without_qp0;
-        Some(Box::new(PortWire { adapter: self.adapter.clone(), number: port, without_qp0 }))
+        Some(Box::new(PortWire { mads: self.mads.clone(), number: port, without_qp0 }))
     }
 
-    fn verbs(&mut self) -> Result<Backend> {
-        Ok(Backend(Box::new(Verbs::new(self.adapter.clone(), &self.name, &self.identity.facts)?)))
+    fn control_path(&self) -> Arc<dyn ControlPath> {
+        Arc::new(Opener(self.control.clone()))
     }
 
-    fn next_event(&mut self) -> Result<Option<Event>> {
-        self.adapter.with(Adapter::next_event)
+    fn next_event(&mut self) -> Result<Option<PortEvent>> {
+        self.mads.with(MadPath::next_event)
     }
 
     fn check_health(&mut self) -> Result<()> {
-        self.adapter.with(|adapter| adapter.driver.check_health())
+        self.mads.with(|path| path.driver.check_health())
     }
 
     fn interrupt(&self) -> Option<BorrowedFd<'_>> {
@@ -126,34 +104,34 @@ impl<D: Objects> Card for Loaded<D> {
         if let Some(interrupt) = &self.identity.interrupt {
             interrupt.clear();
         }
-        self.adapter.with(Adapter::arm)
+        self.mads.with(MadPath::arm)
     }
 
     fn unload(self: Box<Self>) -> Result<()> {
-        self.adapter.shut_down()
+        self.shut_down()
     }
 }
 
-impl<D: Driver> Drop for Loaded<D> {
+impl<M: MadDriver, V: VerbsDriver> Drop for Loaded<M, V> {
     fn drop(&mut self) {
-        if let Err(error) = self.adapter.shut_down() {
+        if let Err(error) = self.shut_down() {
             tracing::warn!("{}: while unloading: {error}", self.name);
         }
     }
 }
 
-struct PortWire<D: Driver> {
-    adapter: Shared<D>,
+struct PortWire<D: MadDriver> {
+    mads: Arc<MadLock<D>>,
     number: u8,
     without_qp0: Option<&'static str>,
 }
 
 type WireResult<T> = std::result::Result<T, PortError>;
 
-impl<D: Driver> PortWire<D> {
+impl<D: MadDriver> PortWire<D> {
     fn with_port<T>(&self, act: impl FnOnce(&mut Port<D>, &mut D) -> Result<T>) -> WireResult<T> {
-        Ok(self.adapter.with(|adapter| {
-            let (port, driver) = adapter.port(self.number).ok_or(Error::Unloaded)?;
+        Ok(self.mads.with(|path| {
+            let (port, driver) = path.port(self.number)?;
             act(port, driver)
         })?)
     }
@@ -163,7 +141,7 @@ impl<D: Driver> PortWire<D> {
     }
 }
 
-impl<D: Driver> Wire for PortWire<D> {
+impl<D: MadDriver> Wire for PortWire<D> {
     fn port_number(&self) -> u8 {
         self.number
     }
@@ -185,12 +163,12 @@ impl<D: Driver> Wire for PortWire<D> {
     }
 
     fn receive(&mut self, packet: &mut Packet) -> WireResult<Option<Address>> {
-        Ok(self.adapter.with(|adapter| adapter.receive(self.number, packet))?)
+        Ok(self.mads.with(|path| path.receive(self.number, packet))?)
     }
 
     fn ask_firmware(&mut self, from: &Address, packet: &mut Packet) -> WireResult<bool> {
         self.require_qp0(class::is_subnet_management(packet.class()))?;
-        Ok(self.adapter.with(|adapter| adapter.ask_firmware(self.number, from, packet))?)
+        Ok(self.mads.with(|path| path.ask_firmware(self.number, from, packet))?)
     }
 
     fn set_is_sm(&mut self, is_sm: bool) -> WireResult<()> {
@@ -201,6 +179,6 @@ impl<D: Driver> Wire for PortWire<D> {
     }
 
     fn status(&mut self) -> WireResult<PortStatus> {
-        Ok(self.adapter.with(|adapter| adapter.port_status(self.number))?)
+        Ok(self.mads.with(|path| path.port_status(self.number))?)
     }
 }

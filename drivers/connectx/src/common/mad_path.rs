@@ -1,96 +1,114 @@
-//! A running card: its ports and events.
+//! The half of a running card that moves MADs and hands out events.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
+use control::{Event, PortEvent};
 use mad::attr::NodeDescription;
 use mad::{Address, Packet, PortStatus};
 
-use super::{Driver, EVENT_ENTRIES, News, Port};
-use crate::notify::Listeners;
-use crate::{Error, Event, Result};
+use super::driver::{AsyncEvent, Channel, MadDriver, QueueId};
+use super::port::Port;
+use super::subscribers::Subscribers;
+use super::{EVENT_ENTRIES, lock};
+use crate::{Error, Result};
 
-pub struct Adapter<D: Driver> {
+pub struct MadPath<D: MadDriver> {
     pub driver: D,
-    /// Once the card's verbs are in use.
-    pub listeners: Option<Arc<Listeners>>,
-    /// How many of their objects the card holds.
-    pub objects: usize,
+    subscribers: Arc<Subscribers>,
     /// The InfiniBand ports.
     ports: Vec<Port<D>>,
     port_count: u8,
     description: Option<NodeDescription>,
-    /// Each event is here at most once, which bounds the queue.
-    events: VecDeque<Event>,
+    /// For the card's owner. Each is here at most once, which bounds the queue.
+    port_events: VecDeque<PortEvent>,
 }
 
-impl<D: Driver> Adapter<D> {
-    pub fn new(driver: D, ports: Vec<Port<D>>, port_count: u8, description: Option<NodeDescription>) -> Self {
-        let events = VecDeque::with_capacity(3 * usize::from(port_count));
-        Self { driver, listeners: None, objects: 0, ports, port_count, description, events }
+/// The card and its wires reach the path through one lock. A client takes it only to empty the event queue, and never
+/// over a command. Unloading empties it, so no wire keeps memory or the device alive.
+pub struct MadLock<D: MadDriver>(Mutex<Option<MadPath<D>>>);
+
+impl<D: MadDriver> MadLock<D> {
+    /// `ports` are the InfiniBand ones.
+    pub fn new(
+        driver: D,
+        subscribers: Arc<Subscribers>,
+        ports: Vec<Port<D>>,
+        port_count: u8,
+        description: Option<NodeDescription>,
+    ) -> Self {
+        let port_events = VecDeque::with_capacity(3 * usize::from(port_count));
+        Self(Mutex::new(Some(MadPath { driver, subscribers, ports, port_count, description, port_events })))
     }
 
-    /// Tells the users of the verbs if the card has failed.
-    pub fn spread_failure(&mut self) {
-        if let (Some(listeners), Err(_)) = (&self.listeners, self.driver.function().check_not_failed()) {
-            listeners.card_failed();
+    /// Tells every context if the card has failed.
+    #[inline]
+    pub fn with<T>(&self, act: impl FnOnce(&mut MadPath<D>) -> Result<T>) -> Result<T> {
+        let mut guard = lock(&self.0);
+        let Some(path) = guard.as_mut() else { return Err(Error::Unloaded) };
+        let result = path.driver.channel().function().check_not_failed().and_then(|()| act(path));
+        if result.is_err() && path.driver.channel().function().has_failed() {
+            path.subscribers.card_failed();
         }
+        result
     }
 
-    /// Firmware that still holds a program's queues or keys cannot be taken down in order, so it is reset.
-    pub fn shut_down(mut self) -> Result<()> {
-        if self.objects > 0 {
-            self.driver.function().fail("the card was unloaded while its verbs were in use".into());
-        }
-        self.listeners.iter().for_each(|listeners| listeners.card_failed());
-        self.driver.shut_down()
+    pub fn close(&self) -> Result<()> {
+        lock(&self.0).take().map_or(Ok(()), |mut path| path.driver.close())
     }
+}
 
+impl<D: MadDriver> MadPath<D> {
     /// An InfiniBand port, and the driver that its calls need.
-    pub fn port(&mut self, number: u8) -> Option<(&mut Port<D>, &mut D)> {
-        Some((self.ports.iter_mut().find(|port| port.number == number)?, &mut self.driver))
+    #[inline]
+    pub fn port(&mut self, number: u8) -> Result<(&mut Port<D>, &mut D)> {
+        match self.ports.iter_mut().find(|port| port.number == number) {
+            Some(port) => Ok((port, &mut self.driver)),
+            None => Err(Error::Unloaded),
+        }
     }
 
     pub fn port_status(&mut self, number: u8) -> Result<PortStatus> {
-        self.drain_events()?;
+        self.catch_up()?;
         match self.port(number) {
-            Some((port, driver)) => port.tables.status(driver.agent(), port.guid),
-            None => Ok(self.driver.ethernet_link(number)?.status(number)),
+            Ok((port, driver)) => port.tables.status(driver.channel(), port.guid),
+            Err(_) => Ok(self.driver.channel().ethernet_link(number)?.status(number)),
         }
     }
 
     /// Also does the port's housekeeping, whenever nothing has arrived.
     pub fn receive(&mut self, number: u8, packet: &mut Packet) -> Result<Option<Address>> {
-        // A change of P_Keys or lanes must be seen before the MAD that follows it is answered.
+        // A change of P_Keys or of the SL-to-VL table must be seen before the MAD that follows it is answered.
         self.drain_events()?;
-        let (port, driver) = self.port(number).ok_or(Error::Unloaded)?;
+        let (port, driver) = self.port(number)?;
         let from = port.receive(driver, packet)?;
         if from.is_none() {
             port.reap_sends(driver)?;
+            driver.serve_firmware()?;
         }
         Ok(from)
     }
 
     pub fn ask_firmware(&mut self, number: u8, from: &Address, packet: &mut Packet) -> Result<bool> {
         let description = self.description;
-        let (port, driver) = self.port(number).ok_or(Error::Unloaded)?;
+        let (port, driver) = self.port(number)?;
         let Some((response, changed)) = port.ask_firmware(driver, from, packet, description.as_ref())? else {
             return Ok(false);
         };
         *packet = response;
         if changed && !self.driver.reports_every_change() {
-            self.report(Event::PortChanged(number));
+            self.report(PortEvent::Changed(number));
         }
         Ok(true)
     }
 
-    pub fn next_event(&mut self) -> Result<Option<Event>> {
-        self.drain_events()?;
-        Ok(self.events.pop_front())
+    pub fn next_event(&mut self) -> Result<Option<PortEvent>> {
+        self.catch_up()?;
+        Ok(self.port_events.pop_front())
     }
 
     pub fn arm(&mut self) -> Result<bool> {
-        self.drain_events()?;
+        self.catch_up()?;
         let mut idle = true;
         for port in &mut self.ports {
             idle &= port.arm(&mut self.driver)?;
@@ -98,55 +116,57 @@ impl<D: Driver> Adapter<D> {
         Ok(self.driver.arm_events() && idle)
     }
 
-    fn report(&mut self, event: Event) {
-        self.events.retain(|earlier| *earlier != event);
-        self.events.push_back(event);
-        if let Some(listeners) = &self.listeners {
-            listeners.report(match event {
-                Event::PortUp(port) => verbs::Event::PortActive(port),
-                Event::PortDown(port) => verbs::Event::PortDown(port),
-                Event::PortChanged(port) => verbs::Event::PortChanged(port),
-            });
-        }
+    fn report(&mut self, event: PortEvent) {
+        self.port_events.retain(|earlier| *earlier != event);
+        self.port_events.push_back(event);
+        self.subscribers.tell_all(Event::Port(event));
     }
 
+    fn catch_up(&mut self) -> Result<()> {
+        self.drain_events()?;
+        self.driver.serve_firmware()
+    }
+
+    /// It runs no command.
+    #[inline]
     pub fn drain_events(&mut self) -> Result<()> {
         for _ in 0..EVENT_ENTRIES {
-            let Some(news) = self.driver.next_news()? else { break };
-            self.handle(news)?;
+            let Some(event) = self.driver.next_event() else { break };
+            self.handle(event)?;
         }
         Ok(())
     }
 
-    fn handle(&mut self, news: News) -> Result<()> {
-        match news {
-            News::Completion(cq) => {
-                self.ports.iter_mut().for_each(|port| port.completion_event(cq));
-                self.listeners.iter().for_each(|listeners| listeners.completion_event(cq));
+    /// The error of a client's queue goes to that client alone, as in Linux's hw/mlx5/cq.c `mlx5_ib_cq_event`.
+    fn handle(&mut self, event: AsyncEvent) -> Result<()> {
+        match event {
+            AsyncEvent::Completion(cq) => {
+                if !self.ports.iter_mut().any(|port| port.qps.count_event(cq)) {
+                    self.subscribers.tell_owner(QueueId::Cq(cq), Event::Completion);
+                }
             }
-            News::QpError { qp, kind } if self.ports.iter().any(|port| port.position(qp).is_some()) => {
-                let cause = format!("the card reports error event {kind:#04x} on special queue pair {qp:#x}");
-                return Err(self.driver.function().fail(cause));
+            AsyncEvent::Qp(QueueId::Qp(qp), event)
+                if event.is_failure() && self.ports.iter().any(|port| port.qps.has_qp(qp)) =>
+            {
+                let cause = format!("the card reports the error {event:?} of special queue pair {qp:#x}");
+                return Err(self.driver.channel().function().fail(cause));
             }
-            News::QpError { qp, .. } => {
-                self.listeners.iter().for_each(|listeners| listeners.report(verbs::Event::QueuePairFailed(qp)));
-            }
-            News::CqError(cq) if self.ports.iter().any(|port| port.has_completion_queue(cq)) => {
+            AsyncEvent::Qp(queue, event) => self.subscribers.tell_owner(queue, |qp| Event::Qp(qp, event)),
+            AsyncEvent::CqError(cq) if self.ports.iter().any(|port| port.qps.has_cq(cq)) => {
                 let cause = format!("the card reports an error of completion queue {cq:#x}, which carries MADs");
-                return Err(self.driver.function().fail(cause));
+                return Err(self.driver.channel().function().fail(cause));
             }
-            // Only its owner hears of it, as in Linux's hw/mlx5/cq.c `mlx5_ib_cq_event`. The card fails its queue pairs.
-            News::CqError(cq) => self.listeners.iter().for_each(|listeners| listeners.completion_queue_failed(cq)),
-            News::Port(event @ (Event::PortUp(number) | Event::PortDown(number) | Event::PortChanged(number))) => {
-                // Firmware may have taken a Set without us, so any news of a port makes its tables stale.
-                if let Some((port, _)) = self.port(number) {
+            AsyncEvent::CqError(cq) => self.subscribers.tell_owner(QueueId::Cq(cq), Event::CqError),
+            AsyncEvent::Port(event) => {
+                // Firmware may have taken a Set without us, so any event of a port makes its tables stale.
+                if let Ok((port, _)) = self.port(event.port()) {
                     port.tables.forget_all();
                 }
-                if (1..=self.port_count).contains(&number) {
+                if (1..=self.port_count).contains(&event.port()) {
                     self.report(event);
                 }
             }
-            News::Nothing => {}
+            AsyncEvent::Handled => {}
         }
         Ok(())
     }

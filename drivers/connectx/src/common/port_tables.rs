@@ -87,20 +87,24 @@ pub struct PortTables {
     port: u8,
     pkey_count: usize,
     pkeys: Option<Vec<u16>>,
-    lanes: Option<SlToVlTable>,
+    sl_to_vl: Option<SlToVlTable>,
     gids: Option<Vec<u128>>,
 }
 
 impl PortTables {
     pub fn new(port: u8, pkey_count: usize) -> Self {
-        Self { port, pkey_count, pkeys: None, lanes: None, gids: None }
+        Self { port, pkey_count, pkeys: None, sl_to_vl: None, gids: None }
+    }
+
+    pub fn port(&self) -> u8 {
+        self.port
     }
 
     /// Forgets what a Set of `attribute` may have changed, and says whether it was one that matters to the host.
     pub fn attribute_changed(&mut self, attribute: u16) -> bool {
         match attribute {
             PKeyTable::ID => self.pkeys = None,
-            SlToVlTable::ID => self.lanes = None,
+            SlToVlTable::ID => self.sl_to_vl = None,
             PortInfo::ID | GuidInfo::ID => self.gids = None,
             _ => return false,
         }
@@ -127,14 +131,14 @@ impl PortTables {
         Ok(position(pkey | FULL_MEMBER).or_else(|| position(pkey & !FULL_MEMBER)).unwrap_or(0) as u16)
     }
 
-    /// The virtual lane of a service level. A port without the table has only lane 0 (Linux hw/mlx4/main.c
+    /// The virtual lane of a service level. A port without the table has only VL0 (Linux hw/mlx4/main.c
     /// `mlx4_init_sl2vl_tbl`).
-    pub fn lane(&mut self, agent: &mut impl Agent, service_level: u8) -> Result<u8> {
-        let lanes = match self.lanes {
-            Some(lanes) => lanes,
-            None => *self.lanes.insert(optional(agent.get(self.port, 0))?.unwrap_or_default()),
+    pub fn vl(&mut self, agent: &mut impl Agent, service_level: u8) -> Result<u8> {
+        let sl_to_vl = match self.sl_to_vl {
+            Some(sl_to_vl) => sl_to_vl,
+            None => *self.sl_to_vl.insert(optional(agent.get(self.port, 0))?.unwrap_or_default()),
         };
-        Ok(lanes.get(service_level.into()))
+        Ok(sl_to_vl.get(service_level.into()))
     }
 
     pub fn gids(&mut self, agent: &mut impl Agent) -> Result<&[u128]> {

@@ -2,12 +2,15 @@
 
 use mad::{Address, Layout, Packet, class};
 
+use super::ethernet;
+use crate::common::driver::{Channel, EthernetLink};
+use crate::common::function::Function;
 use super::firmware::{Command, Firmware};
 use super::layouts::RelayedMad;
 use super::opcodes::MAD_IFC;
 use crate::Result;
-use crate::headers::GlobalHeader;
-use crate::port_tables::Agent;
+use crate::common::headers::GlobalHeader;
+use crate::common::port_tables::Agent;
 
 /// Variants of MAD_IFC (`mlx4_MAD_IFC`).
 const SKIP_KEY_CHECKS: u8 = 0b011;
@@ -17,6 +20,16 @@ impl Agent for Firmware {
     fn ask(&mut self, port: u8, request: &Packet) -> Result<Packet> {
         let (command, mut response) = (Command::new(MAD_IFC).variant(SKIP_KEY_CHECKS).on(port), Packet::default());
         self.exchange(command, &request.0, &mut response.0).map(|_| response)
+    }
+}
+
+impl Channel for Firmware {
+    fn function(&self) -> &Function {
+        self
+    }
+
+    fn ethernet_link(&mut self, port: u8) -> Result<EthernetLink> {
+        ethernet::link(self, port)
     }
 }
 

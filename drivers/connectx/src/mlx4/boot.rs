@@ -16,7 +16,8 @@ use super::icm::{self, Icm};
 use super::layouts::{AdapterInfo, Capabilities, FirmwareInfo, Function, MadDemux, PortCapabilities, StaticConfig};
 use super::opcodes::*;
 use crate::error::optional;
-use crate::{Error, PortFacts, Result, port_types};
+use crate::common::port_types;
+use crate::{Error, PortFacts, Result};
 
 /// Revision 2, of firmware before 2.3, has other port commands.
 const INTERFACE_REVISION: u16 = 3;
@@ -39,24 +40,29 @@ pub struct Booted {
     pub hca: Hca,
     pub firmware_version: String,
     pub board_id: String,
+    /// How many commands firmware takes at once.
+    pub max_commands: usize,
     pub ports: Vec<(PortFacts, PortCapabilities)>,
 }
 
 pub fn boot(mut firmware: Firmware, requested: &[PortType]) -> Result<Booted> {
-    let uars: Arc<dyn Registers> = firmware.device.map_bar(UAR_BAR)?.into();
+    let uars: Arc<dyn Registers> = firmware.device().map_bar(UAR_BAR)?.into();
     let info = start_firmware(&mut firmware, &uars)?;
     let capabilities = query_capabilities(&mut firmware, &*uars)?;
     let ports = choose_port_types(&mut firmware, &capabilities, requested)?;
     let mut icm = Icm::plan(&capabilities)?;
     icm.map(&mut firmware)?;
     init_hca(&mut firmware, &capabilities, &icm)?;
-    let (eq_number, uar) = first_free_eq_and_uar(&mut firmware, &capabilities)?;
+    let (first_eq, first_uar) = first_free_eq_and_uar(&mut firmware, &capabilities)?;
     let board_id = board_id(&firmware.query(Command::new(QUERY_ADAPTER))?);
     if capabilities.mad_demux() {
         configure_mad_demux(&mut firmware)?;
     }
     let firmware_version = format!("{}.{}.{}", info.major(), info.minor(), info.subminor());
-    Ok(Booted { hca: Hca::new(firmware, capabilities, icm, uars, uar, eq_number), firmware_version, board_id, ports })
+    let max_commands = 1 << info.log_max_commands().min(16);
+    let free_uars = first_uar..uar_count(&capabilities);
+    let hca = Hca::new(firmware, capabilities, icm, uars, free_uars, first_eq);
+    Ok(Booted { hca, firmware_version, board_id, max_commands, ports })
 }
 
 fn start_firmware(firmware: &mut Firmware, uars: &Arc<dyn Registers>) -> Result<FirmwareInfo> {
@@ -68,7 +74,7 @@ fn start_firmware(firmware: &mut Firmware, uars: &Arc<dyn Registers>) -> Result<
             info.interface_revision()
         )));
     }
-    let registers = if info.error_bar() == 0 { firmware.registers.clone() } else { uars.clone() };
+    let registers = if info.error_bar() == 0 { firmware.registers().clone() } else { uars.clone() };
     let end = info.error_offset().saturating_add(4 * u64::from(info.error_words().max(1)));
     if info.error_bar() > 1 || end > registers.size() as u64 {
         return Err(Error::Unsupported("firmware puts its error buffer outside the card's registers".into()));
@@ -122,7 +128,7 @@ fn choose_port_types(
         if port.suggests_ethernet() { PortType::Eth } else { PortType::Ib }
     };
     let mut preferred: Vec<_> = ports.iter().map(suggestion).collect();
-    let is_old = firmware.device.config16(config::DEVICE_ID)? >= FIRST_OLD_DEVICE_ID;
+    let is_old = firmware.device().config16(config::DEVICE_ID)? >= FIRST_OLD_DEVICE_ID;
     if capabilities.mixed_port_types() && (capabilities.sensing() || is_old) {
         let is_open = |&index: &usize| combinations.iter().any(|types| types[index] != combinations[0][index]);
         sense(firmware, (0..ports.len()).filter(is_open).collect(), &mut preferred)?;
@@ -150,7 +156,7 @@ fn sense(firmware: &mut Firmware, mut undecided: Vec<usize>, types: &mut [PortTy
         if undecided.is_empty() {
             break;
         }
-        firmware.device.delay(SENSE_INTERVAL);
+        firmware.delay(SENSE_INTERVAL);
     }
     Ok(())
 }
@@ -179,7 +185,7 @@ fn init_hca(firmware: &mut Firmware, card: &Capabilities, icm: &Icm) -> Result<(
 }
 
 /// Linux mlx4/main.c `mlx4_query_func` and `mlx4_set_num_reserved_uars`, and the end of `mlx4_QUERY_DEV_CAP`.
-fn first_free_eq_and_uar(firmware: &mut Firmware, card: &Capabilities) -> Result<(u8, u32)> {
+fn first_free_eq_and_uar(firmware: &mut Firmware, card: &Capabilities) -> Result<(u8, u64)> {
     let (eq, eq_count, reserved_uars) = if card.system_eqs() == 0 {
         let on_reserved_pages = u64::from(card.reserved_uars()) * EQS_PER_UAR;
         (on_reserved_pages.max(1 << card.log_reserved_eqs()), 1 << icm::log_eqs(card), card.reserved_uars())
@@ -187,11 +193,11 @@ fn first_free_eq_and_uar(firmware: &mut Firmware, card: &Capabilities) -> Result
         let function: Function = firmware.query(Command::new(QUERY_FUNC))?;
         (function.reserved_eqs().into(), function.max_eqs().into(), function.reserved_uars())
     };
-    // A completion queue's context has one byte for its event queue.
-    let free_eq = u8::try_from(eq).ok().filter(|_| eq < eq_count).ok_or_else(|| {
-        Error::Unsupported(format!("firmware reserves {eq} of {eq_count} event queues, which leaves none to use"))
+    // A completion queue's context has one byte for its event queue. The next queue is for commands.
+    let free_eq = u8::try_from(eq).ok().filter(|&free| free < u8::MAX && eq + 1 < eq_count).ok_or_else(|| {
+        Error::Unsupported(format!("firmware reserves {eq} of {eq_count} event queues, which leaves too few to use"))
     })?;
-    Ok((free_eq, EQ_UARS.max(reserved_uars.into()) as u32))
+    Ok((free_eq, EQ_UARS.max(reserved_uars.into())))
 }
 
 fn board_id(adapter: &AdapterInfo) -> String {
@@ -211,7 +217,7 @@ fn configure_mad_demux(firmware: &mut Firmware) -> Result<()> {
     if [kept.set(), kept.get_response(), kept.trap(), kept.trap_repress()].iter().all(|&mask| mask != 0) {
         tracing::warn!(
             "{}: the card is in secure-host mode, so its firmware filters SMPs and a subnet manager may not work on it",
-            firmware.device.name()
+            firmware.name()
         );
     }
     Ok(())

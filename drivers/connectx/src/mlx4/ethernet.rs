@@ -4,7 +4,8 @@ use super::firmware::{Command, Firmware};
 use super::hca::Hca;
 use super::layouts::{EthernetPort, PortCapabilities, ReceiveSteering, SteeringEntry};
 use super::opcodes::{CLOSE_PORT, INIT_PORT, QUERY_PORT, SET_MCAST_FLTR, SET_PORT, WRITE_MCG};
-use crate::common::{ETHERNET_MTU, EthernetLink};
+use crate::common::ETHERNET_MTU;
+use crate::common::driver::EthernetLink;
 use crate::{Error, Result};
 
 const SET_ETHERNET: u8 = 1;

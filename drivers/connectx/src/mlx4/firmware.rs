@@ -1,27 +1,17 @@
-//! The card as a taker of commands: owning it, its command register, its health, and giving it up.
-//!
-//! The command protocol is that of Linux mlx4/cmd.c (`cmd_pending`, `mlx4_cmd_post`, `mlx4_cmd_poll`). Commands are
-//! polled: they are rare once the card is up, and a card without interrupts then needs no other path.
+//! The card as a taker of commands: owning it, mailboxes, its health, and giving it up.
 
-use std::ops::{Deref, DerefMut};
+use std::ops::Deref;
 use std::sync::Arc;
 
-use hw::{PAGE_SIZE, PciDevice, Registers, barrier};
+use hw::{Dma, PAGE_SIZE, PciDevice, Registers, barrier};
 use mad::Layout;
 
-use super::opcodes;
-use super::reset;
-use crate::dma::Buffer;
-use crate::function::{Function, GONE, Wait};
-use crate::opcode::Opcode;
+use super::hcr::{Answer, CommandEvents, Hcr, Posted};
+use super::{opcodes, reset};
+use crate::common::function::{Function, GONE};
+use crate::common::opcode::Opcode;
 use crate::{Error, Result, Trace, TracedCommand};
 
-const COMMAND_REGISTER: usize = 0x80680;
-const OUTPUT_PARAMETER: usize = COMMAND_REGISTER + 0x0c;
-const CONTROL: usize = COMMAND_REGISTER + 0x18;
-const GO: u32 = 1 << 23;
-const TOGGLE: u32 = 1 << 21;
-const POLLED_TOKEN: u32 = 0xffff << 16;
 pub const MAILBOX_SIZE: usize = PAGE_SIZE;
 /// How much of the error buffer goes into a message.
 const ERROR_WORDS_SHOWN: usize = 16;
@@ -57,6 +47,7 @@ impl Command {
 }
 
 /// Where firmware describes a catastrophic error (Linux mlx4/catas.c `poll_catas`).
+#[derive(Clone)]
 pub struct ErrorBuffer {
     pub registers: Arc<dyn Registers>,
     pub offset: usize,
@@ -64,21 +55,27 @@ pub struct ErrorBuffer {
 }
 
 struct Mailboxes {
-    input: Buffer,
-    output: Buffer,
+    input: Dma,
+    output: Dma,
     /// How much of the input is not zero.
     input_used: usize,
 }
 
-/// An owned card. However it is dropped, the card is stopped first and its memory freed afterwards.
+impl Mailboxes {
+    fn new(function: &Function) -> Result<Self> {
+        Ok(Self { input: function.pages(MAILBOX_SIZE)?, output: function.pages(MAILBOX_SIZE)?, input_used: 0 })
+    }
+}
+
+/// A channel to firmware. The first owns the card: however it is dropped, the card is stopped first and its memory
+/// freed afterwards.
 pub struct Firmware {
-    function: Function,
-    /// BAR 0.
-    pub registers: Arc<dyn Registers>,
+    function: Arc<Function>,
+    hcr: Arc<Hcr>,
+    /// What tells this channel's commands from the other's.
+    token: u16,
     pub error_buffer: Option<ErrorBuffer>,
     mailboxes: Option<Mailboxes>,
-    /// The toggle bit of the last command.
-    toggle: bool,
     /// The commands that take the card down again, last one first.
     undo: Vec<Command>,
     owned: bool,
@@ -91,12 +88,6 @@ impl Deref for Firmware {
     }
 }
 
-impl DerefMut for Firmware {
-    fn deref_mut(&mut self) -> &mut Function {
-        &mut self.function
-    }
-}
-
 impl Firmware {
     /// Takes the card's lock, resets it and lets it do DMA.
     pub fn take(mut device: Box<dyn PciDevice>, take_over: bool, trace: Option<Trace>) -> Result<Self> {
@@ -105,20 +96,36 @@ impl Firmware {
         if !reset::take_ownership(&*registers) && !take_over {
             return Err(Error::Owned);
         }
-        let mut firmware = Self {
-            function: Function::new(device, trace),
-            registers,
-            error_buffer: None,
-            mailboxes: None,
-            toggle: false,
-            undo: Vec::new(),
-            owned: true,
-        };
-        reset::reset(&mut *firmware.function.device, &*firmware.registers)?;
-        let (input, output) = (firmware.pages(MAILBOX_SIZE)?, firmware.pages(MAILBOX_SIZE)?);
-        firmware.mailboxes = Some(Mailboxes { input, output, input_used: 0 });
-        firmware.device.set_bus_master(true)?;
+        let (function, hcr) = (Arc::new(Function::new(device, trace)), Arc::new(Hcr::new(registers)));
+        let mut firmware = Self { function, hcr, token: 0, error_buffer: None, mailboxes: None, undo: Vec::new(), owned: true };
+        firmware.reset()?;
+        firmware.mailboxes = Some(Mailboxes::new(&firmware)?);
+        firmware.device().set_bus_master(true)?;
         Ok(firmware)
+    }
+
+    /// The channel for the MAD path. It must be dropped before this one.
+    pub fn second_channel(&self) -> Result<Self> {
+        let (function, hcr, error_buffer) = (self.function.clone(), self.hcr.clone(), self.error_buffer.clone());
+        Ok(Self { function, hcr, token: 1, error_buffer, mailboxes: Some(Mailboxes::new(self)?), undo: Vec::new(), owned: false })
+    }
+
+    pub fn shared_function(&self) -> Arc<Function> {
+        self.function.clone()
+    }
+
+    /// BAR 0.
+    pub fn registers(&self) -> &Arc<dyn Registers> {
+        &self.hcr.registers
+    }
+
+    /// For both channels, until the card is unloaded.
+    pub fn use_events(&self, events: CommandEvents) {
+        self.hcr.use_events(Some(events));
+    }
+
+    fn reset(&self) -> Result<()> {
+        reset::reset(&mut **self.device(), &**self.registers())
     }
 
     /// Runs a command without mailboxes, and returns its immediate output.
@@ -149,62 +156,28 @@ impl Firmware {
         let stale = std::mem::replace(&mut mailboxes.input_used, input.len()).saturating_sub(input.len());
         mailboxes.input.write(input.len(), &[0; MAILBOX_SIZE][..stale]);
         mailboxes.output.write(0, &[0; MAILBOX_SIZE][..output.len()]);
-        let input_parameter = if input.is_empty() { command.parameter } else { mailboxes.input.address() };
-        let outbox = (!output.is_empty()).then(|| mailboxes.output.clone());
-
-        let status = self.execute(command, input_parameter, outbox.as_ref().map_or(0, Buffer::address));
-        let mut immediate = 0;
-        if let Ok(0) = status {
+        let Command { opcode, variant, modifier, parameter } = command;
+        let outbox = mailboxes.output.clone();
+        let posted = Posted {
+            opcode,
+            variant,
+            modifier,
+            input: if input.is_empty() { parameter } else { mailboxes.input.address() },
+            output: if output.is_empty() { 0 } else { outbox.address() },
+        };
+        let answer = self.hcr.execute(self, self.token, &posted, || self.check_health());
+        if let Ok(Answer { status: 0, .. }) = answer {
             barrier::from_device();
-            match outbox {
-                Some(outbox) => outbox.read(0, output),
-                None => {
-                    let word = |offset| u64::from(self.registers.read_be32(OUTPUT_PARAMETER + offset));
-                    immediate = word(0) << 32 | word(4);
-                }
-            }
+            outbox.read(0, output);
         }
-        self.record(command, input, output, immediate, status.as_ref().ok().copied());
-        match status? {
-            0 => Ok(immediate),
-            status => Err(opcodes::refusal(command.opcode, status)),
+        self.record(command, input, output, answer.as_ref().ok());
+        match answer? {
+            Answer { status: 0, immediate } => Ok(immediate),
+            Answer { status, .. } => Err(opcodes::refusal(opcode, status)),
         }
     }
 
-    fn execute(&mut self, command: Command, input: u64, output: u64) -> Result<u8> {
-        self.await_idle(command.opcode)?;
-        let words =
-            [(input >> 32) as u32, input as u32, command.modifier, (output >> 32) as u32, output as u32, POLLED_TOKEN];
-        for (index, word) in words.into_iter().enumerate() {
-            self.registers.write_be32(COMMAND_REGISTER + 4 * index, word);
-        }
-        barrier::to_device();
-        self.toggle = !self.toggle;
-        let toggle = if self.toggle { TOGGLE } else { 0 };
-        let operation = u32::from(command.variant) << 12 | u32::from(command.opcode.number);
-        self.registers.write_be32(CONTROL, GO | toggle | operation);
-        self.await_idle(command.opcode)
-    }
-
-    /// Waits until GO is clear and the last toggle has been echoed, and returns the status.
-    fn await_idle(&mut self, opcode: Opcode) -> Result<u8> {
-        let mut wait = Wait::default();
-        loop {
-            let control = self.registers.read_be32(CONTROL);
-            if control & GO == 0 && (control & TOGGLE != 0) == self.toggle {
-                return Ok((control >> 24) as u8);
-            }
-            if control == u32::MAX {
-                return Err(self.fail(format!("{GONE}, during {}", opcode.name)));
-            }
-            if wait.is_long() {
-                self.check_health()?;
-            }
-            self.pause(&mut wait, opcode.name)?;
-        }
-    }
-
-    fn record(&self, command: Command, input: &[u8], output: &[u8], immediate: u64, status: Option<u8>) {
+    fn record(&self, command: Command, input: &[u8], output: &[u8], answer: Option<&Answer>) {
         let either = |mailbox: &[u8], value: u64| {
             if mailbox.is_empty() { value.to_be_bytes().into() } else { mailbox.into() }
         };
@@ -214,12 +187,12 @@ impl Firmware {
             opcode_modifier: command.variant,
             input_modifier: command.modifier,
             input: either(input, command.parameter),
-            output: either(output, immediate),
-            status,
+            output: either(output, answer.map_or(0, |answer| answer.immediate)),
+            status: answer.map(|answer| answer.status),
         });
     }
 
-    pub fn check_health(&mut self) -> Result<()> {
+    pub fn check_health(&self) -> Result<()> {
         self.check_not_failed()?;
         let Some(ErrorBuffer { registers, offset, words }) = &self.error_buffer else {
             return Ok(());
@@ -241,19 +214,19 @@ impl Firmware {
         if !std::mem::take(&mut self.owned) {
             return Ok(());
         }
+        self.hcr.use_events(None);
         let healthy = self.check_health().is_ok();
         let mut undo = std::mem::take(&mut self.undo).into_iter().rev();
         let undone = if healthy { undo.try_for_each(|command| self.run(command).map(drop)) } else { Ok(()) };
-        let quiet = self.device.disable_interrupts();
+        let quiet = self.device().disable_interrupts();
         let was_reset = if healthy && undone.is_ok() {
             Ok(())
         } else {
-            reset::reset(&mut *self.function.device, &*self.registers)
-                .or_else(|error| self.device.reset().or(Err(error)))
+            self.reset().or_else(|error| self.device().reset().or(Err(error)))
         };
         let stopped = self.stop();
         self.mailboxes = None;
-        reset::release_ownership(&mut *self.function.device, &*self.registers);
+        reset::release_ownership(&mut **self.device(), &**self.registers());
         stopped?;
         quiet?;
         was_reset.and(undone)
@@ -263,7 +236,7 @@ impl Firmware {
 impl Drop for Firmware {
     fn drop(&mut self) {
         if let Err(error) = self.shut_down() {
-            tracing::warn!("{}: while unloading: {error}", self.device.name());
+            tracing::warn!("{}: while unloading: {error}", self.name());
         }
     }
 }

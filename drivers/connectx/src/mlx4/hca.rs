@@ -3,13 +3,15 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use hw::{PAGE_SIZE, RangeAllocator, Registers};
+use control::DeviceAttr;
+use hw::{PAGE_SIZE, RangeAllocator, RegisterPage, Registers};
+use queues::{CqeFormat, Family};
 
 use super::firmware::{Command, Firmware};
-use super::icm::{Icm, Kind};
+use super::icm::{Icm, Kind, LOG_READS_PER_QP};
 use super::layouts::{Capabilities, MemoryRegion};
 use super::opcodes::{CONF_SPECIAL_QP, HW2SW_MPT, SW2HW_MPT};
-use crate::dma::Buffer;
+use crate::common::special_qp::Management;
 use crate::{Error, Result};
 
 const TRANSLATION_PRESENT: u64 = 1;
@@ -24,9 +26,8 @@ const LOG_MAX_DOMAINS: u8 = 15;
 /// The variant of the HW2SW commands that returns no context.
 pub const WITHOUT_OUTPUT: u8 = 1;
 
-/// Memory, and its entries in the translation table.
-pub struct Translated {
-    pub memory: Buffer,
+/// A run of entries in the translation table.
+pub struct Translations {
     /// Of its first entry, in bytes (Linux mlx4/mr.c `mlx4_mtt_addr`).
     pub offset: u64,
     entries: Range<u64>,
@@ -35,26 +36,28 @@ pub struct Translated {
 /// What is handed out by number.
 #[derive(Clone, Copy)]
 pub enum Numbered {
-    Domain,
-    Region,
+    Pd,
+    Mr,
     Cq,
     Qp,
+    Uar,
 }
 
 impl Numbered {
     fn name(self) -> &'static str {
         match self {
-            Self::Domain => "protection domains",
-            Self::Region => "memory keys",
+            Self::Pd => "protection domains",
+            Self::Mr => "memory keys",
             Self::Cq => "completion queues",
             Self::Qp => "queue pairs",
+            Self::Uar => "doorbell pages",
         }
     }
 
     fn tables(self) -> &'static [Kind] {
         match self {
-            Self::Domain => &[],
-            Self::Region => &[Kind::Mpt],
+            Self::Pd | Self::Uar => &[],
+            Self::Mr => &[Kind::Mpt],
             Self::Cq => &[Kind::Cq, Kind::CqControl],
             Self::Qp => &[Kind::Qp, Kind::QpAuxiliary, Kind::QpAlternatePath, Kind::QpReads, Kind::QpControl],
         }
@@ -65,19 +68,18 @@ pub struct Hca {
     pub firmware: Firmware,
     pub capabilities: Capabilities,
     /// BAR 2: pages of doorbells.
-    pub doorbells: Arc<dyn Registers>,
-    /// The page whose doorbells our queues use.
-    pub uar: u32,
-    pub eq_number: u8,
+    doorbells: Arc<dyn Registers>,
+    /// That of the event queue for completions. Commands have the next.
+    pub first_eq: u8,
     icm: Icm,
     translations: RangeAllocator,
     /// In the order of [`Numbered`].
-    numbers: [RangeAllocator; 4],
+    numbers: [RangeAllocator; 5],
 }
 
-fn take(numbers: &mut RangeAllocator, count: u64, what: &str) -> Result<Range<u64>> {
+fn take(numbers: &mut RangeAllocator, count: u64, what: &'static str) -> Result<Range<u64>> {
     let taken = numbers.allocate(count, count.next_power_of_two());
-    taken.ok_or_else(|| Error::Unsupported(format!("the card has no more {what}")))
+    taken.ok_or(Error::Exhausted(what))
 }
 
 impl Hca {
@@ -86,63 +88,63 @@ impl Hca {
         capabilities: Capabilities,
         icm: Icm,
         doorbells: Arc<dyn Registers>,
-        uar: u32,
-        eq_number: u8,
+        free_uars: Range<u64>,
+        first_eq: u8,
     ) -> Self {
         let regions = icm.free_entries(Kind::Mpt);
         let domains = u64::from(capabilities.reserved_pds()) + 1..1 << capabilities.log_max_pds().min(LOG_MAX_DOMAINS);
         let regions = regions.start.max(FIRST_USABLE_MPT)..regions.end;
-        let numbers = [domains, regions, icm.free_entries(Kind::Cq), icm.free_entries(Kind::Qp)];
+        let numbers = [domains, regions, icm.free_entries(Kind::Cq), icm.free_entries(Kind::Qp), free_uars];
         Self {
             firmware,
             capabilities,
             doorbells,
-            uar,
-            eq_number,
+            first_eq,
             translations: RangeAllocator::new(icm.free_entries(Kind::Mtt)),
             numbers: numbers.map(RangeAllocator::new),
             icm,
         }
     }
 
-    /// The special queue pairs' domain: the first that firmware does not reserve.
-    pub fn protection_domain(&self) -> u32 {
-        self.capabilities.reserved_pds().into()
+    pub fn cqe_format(&self) -> CqeFormat {
+        CqeFormat::Mlx4 { size: if self.capabilities.large_cqes() { 64 } else { 32 } }
     }
 
-    /// Where a doorbell of our page is in [`Self::doorbells`].
-    pub fn doorbell(&self, offset: usize) -> usize {
-        self.uar as usize * PAGE_SIZE + offset
-    }
-
-    /// Zeroed memory for a queue.
-    pub fn queue_memory(&mut self, size: usize) -> Result<Translated> {
-        let memory = self.firmware.pages(size)?;
-        self.translate(memory, PAGE_SIZE)
-    }
-
-    /// Enters fresh memory in the translation table, or frees it.
-    pub fn translate(&mut self, memory: Buffer, page_size: usize) -> Result<Translated> {
-        let entries = take(&mut self.translations, memory.size().div_ceil(page_size) as u64, "translation entries");
-        let entries = entries.inspect_err(|_| self.firmware.release(&memory))?;
-        let translated = Translated { memory, offset: entries.start * self.icm.entry_size(Kind::Mtt), entries };
-        self.icm
-            .back(&mut self.firmware, Kind::Mtt, translated.entries.clone())
-            .inspect_err(|_| self.release(&translated))?;
-        for (index, offset) in translated.entries.clone().zip((0..).step_by(page_size)) {
-            self.icm.write(
-                Kind::Mtt,
-                index,
-                &(translated.memory.address_of(offset) | TRANSLATION_PRESENT).to_be_bytes(),
-            );
+    /// A context has four bits for the logarithm of a work queue's size, and three for that of its stride.
+    pub fn attributes(&self, name: &str) -> DeviceAttr {
+        let card = &self.capabilities;
+        DeviceAttr {
+            name: name.into(),
+            family: Family::Mlx4,
+            cqe_format: self.cqe_format(),
+            ports: card.ports(),
+            has_atomics: card.atomics(),
+            max_wq_entries: 1 << card.log_max_wqes().min(15),
+            max_cq_entries: 1 << card.log_max_cqes().min(24),
+            max_send_wqe: card.max_send_wqe().min(2048).into(),
+            max_receive_wqe: card.max_receive_wqe().min(2048).into(),
+            max_rd_atomic: 1 << card.log_max_reads_sent().min(7),
+            max_dest_rd_atomic: 1 << LOG_READS_PER_QP,
         }
-        Ok(translated)
     }
 
-    /// Frees memory that the card has given back.
-    pub fn release(&mut self, translated: &Translated) {
-        self.translations.release(translated.entries.clone());
-        self.firmware.release(&translated.memory);
+    pub fn map_uar(&self, uar: u32) -> Result<RegisterPage> {
+        RegisterPage::new(&self.doorbells, uar).ok_or(Error::Exhausted(Numbered::Uar.name()))
+    }
+
+    /// Enters pages in the translation table.
+    pub fn translate(&mut self, pages: &[u64]) -> Result<Translations> {
+        let entries = take(&mut self.translations, pages.len() as u64, "translation entries")?;
+        let backed = self.icm.back(&mut self.firmware, Kind::Mtt, entries.clone());
+        backed.inspect_err(|_| self.translations.release(entries.clone()))?;
+        for (index, page) in entries.clone().zip(pages) {
+            self.icm.write(Kind::Mtt, index, &(page | TRANSLATION_PRESENT).to_be_bytes());
+        }
+        Ok(Translations { offset: entries.start * self.icm.entry_size(Kind::Mtt), entries })
+    }
+
+    pub fn release_translations(&mut self, translations: Translations) {
+        self.translations.release(translations.entries);
     }
 
     /// The first of `count` aligned numbers, whose contexts have memory.
@@ -158,7 +160,7 @@ impl Hca {
         self.numbers[kind as usize].release(number.into()..u64::from(number) + 1);
     }
 
-    /// Gives firmware a region that can be read and written locally. Returns its key, which ends in `tag`, and the
+    /// Gives firmware a region that can be read locally. Returns its key, which ends in `tag`, and the
     /// command that takes it back.
     pub fn enable_region(&mut self, index: u32, tag: u8, region: MemoryRegion) -> Result<(u32, Command)> {
         let tagged = u32::from(tag) << 24 | index;
@@ -167,7 +169,6 @@ impl Hca {
             .with_memory_io(true)
             .with_is_region(true)
             .with_local_read(true)
-            .with_local_write(true)
             .with_index(tagged)
             .with_invalidation(INVALIDATION_ENABLED);
         self.firmware.send(Command::new(SW2HW_MPT).on(index), &region)?;
@@ -175,14 +176,15 @@ impl Hca {
         Ok((tagged.rotate_left(8), Command::new(HW2SW_MPT).variant(WITHOUT_OUTPUT).on(index)))
     }
 
-    /// A key for local reads and writes at any device address, as Linux's hw/mlx4/mr.c `mlx4_ib_get_dma_mr` makes.
-    pub fn create_local_key(&mut self) -> Result<u32> {
-        let index = self.reserve(Numbered::Region, 1)?;
-        let everything =
-            MemoryRegion::default().with_physical(true).with_log_page_size(PAGE_SIZE.ilog2()).with_length(u64::MAX);
-        let (key, undo) = self.enable_region(index, 0, everything.with_protection_domain(self.protection_domain()))?;
+    /// The special queue pairs get the first domain and doorbell page that firmware does not reserve. Their key is as
+    /// Linux's hw/mlx4/mr.c `mlx4_ib_get_dma_mr` makes it.
+    pub fn prepare_management(&mut self) -> Result<Management> {
+        let (index, uar) = (self.reserve(Numbered::Mr, 1)?, self.reserve(Numbered::Uar, 1)?);
+        let pd = self.capabilities.reserved_pds().into();
+        let everything = MemoryRegion::default().with_physical(true).with_log_page_size(PAGE_SIZE.ilog2()).with_length(u64::MAX);
+        let (key, undo) = self.enable_region(index, 0, everything.with_protection_domain(pd).with_local_write(true))?;
         self.firmware.on_unload(undo);
-        Ok(key)
+        Ok(Management { pd, key, uar, doorbells: self.map_uar(uar)? })
     }
 
     /// Tells firmware which numbers are the special queue pairs, and returns the first.

@@ -14,8 +14,8 @@ use mad::Layout;
 use super::firmware::{Command, Firmware, MAILBOX_SIZE};
 use super::layouts::{Capabilities, InitHca, PageMapping};
 use super::opcodes::{MAP_ICM, MAP_ICM_AUX, SET_ICM_SIZE, UNMAP_ICM, UNMAP_ICM_AUX};
-use crate::dma::Buffer;
-use crate::opcode::Opcode;
+use hw::Dma;
+use crate::common::opcode::Opcode;
 use crate::{Error, Result};
 
 const CHUNK_SIZE: u64 = 256 << 10;
@@ -32,7 +32,7 @@ const LOG_EQS_FROM_SYSTEM: u8 = 0x1f;
 /// Unused entries cost only address space, except those of the multicast table.
 const LOG_QUEUES: u8 = 16;
 const LOG_MTTS: u8 = 20;
-const LOG_READS_PER_QP: u8 = 4;
+pub const LOG_READS_PER_QP: u8 = 4;
 const LOG_MULTICAST_ENTRIES: u8 = 8;
 const LOG_MULTICAST_ENTRY_SIZE: u8 = 10;
 /// The driver's translations must not share a cache line with firmware's.
@@ -63,7 +63,7 @@ struct Table {
     entries: u64,
     reserved: u64,
     /// By offset in the table.
-    chunks: BTreeMap<u64, Buffer>,
+    chunks: BTreeMap<u64, Dma>,
 }
 
 impl Table {
@@ -222,7 +222,7 @@ pub fn log_eqs(card: &Capabilities) -> u8 {
     card.log_max_eqs().min(LOG_MAX_EQS)
 }
 
-fn mapping(piece: &Buffer) -> PageMapping {
+fn mapping(piece: &Dma) -> PageMapping {
     PageMapping::default()
         .with_page_number(piece.address() / PAGE_SIZE as u64)
         .with_log_pages((piece.size() / PAGE_SIZE).ilog2() as u8)

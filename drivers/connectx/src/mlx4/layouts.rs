@@ -21,6 +21,7 @@ mad::layout! {
         subminor: u16 = byte(0x04), 16;
         minor: u16 = byte(0x06), 16;
         interface_revision: u16 = byte(0x0a), 16;
+        log_max_commands: u8 = byte(0x0f), 8;
         error_offset: u64 = byte(0x30), 64;
         error_words: u32 = byte(0x38), 32;
         /// Counts 64-bit BARs.
@@ -49,8 +50,11 @@ mad::layout! {
         log_reserved_mtts: u8 = byte(0x20), 4;
         log_reserved_mpts: u8 = byte(0x22) + 4, 4;
         system_eqs: u16 = byte(0x26) + 4, 12;
+        log_max_reads_sent: u8 = byte(0x29) + 2, 6;
         ports: u8 = byte(0x37) + 4, 4;
         log_max_message: u8 = byte(0x38) + 3, 5;
+        /// A bit for each code of a static rate.
+        static_rates: u16 = byte(0x3c), 16;
         large_cqes: bool = bit(0x40, 30), 1;
         large_eqes: bool = bit(0x40, 29), 1;
         port_management_events: bool = bit(0x40, 27), 1;
@@ -66,6 +70,8 @@ mad::layout! {
         reserved_uars: u8 = byte(0x48), 4;
         log_uar_megabytes: u8 = byte(0x49) + 2, 6;
         log_min_page_size: u8 = byte(0x4b), 8;
+        max_send_wqe: u16 = byte(0x52), 16;
+        max_receive_wqe: u16 = byte(0x56), 16;
         reserved_pds: u8 = byte(0x64), 4;
         log_max_pds: u8 = byte(0x65) + 2, 6;
         max_counters: u32 = byte(0x68), 32;
@@ -92,6 +98,7 @@ mad::layout! {
         suggests_ethernet: bool = 4, 1;
         ethernet: bool = 6, 1;
         infiniband: bool = 7, 1;
+        log_gids: u8 = byte(0x07), 4;
         log_pkeys: u8 = byte(0x07) + 4, 4;
         mac: u64 = byte(0x12), 48;
     }
@@ -204,13 +211,29 @@ mad::layout! {
         log_page_size: u32 = byte(0x38), 32;
     }
 
-    /// The mailbox of a QP transition: a mask of optional fields, then at byte 8 include/linux/mlx4/qp.h
+    /// include/linux/mlx4/qp.h `mlx4_qp_path`.
+    pub struct AddressPath[44] {
+        pkey_index: u8 = byte(3), 8;
+        counter_index: u8 = byte(4), 8;
+        has_grh: bool = byte(5), 1;
+        path_bits: u8 = byte(5) + 1, 7;
+        remote_lid: u16 = byte(6), 16;
+        ack_timeout: u8 = byte(8), 5;
+        is_ethernet: bool = byte(8) + 7, 1;
+        gid_index: u8 = byte(9), 8;
+        static_rate: u8 = byte(10), 8;
+        hop_limit: u8 = byte(11), 8;
+        traffic_class: u8 = bit(12, 27), 8;
+        flow_label: u32 = bit(12, 19), 20;
+        remote_gid: u128 = byte(16), 128;
+        /// It has the port and the service level in it.
+        schedule_queue: u8 = byte(32), 8;
+    }
+
+    /// The mailbox of a QP's transition or query: a mask of optional fields, then at byte 8 include/linux/mlx4/qp.h
     /// `mlx4_qp_context` (qp.c `__mlx4_qp_modify`).
-    pub struct QpTransition[0x100] {
-        /// `mlx4_qp_optpar`, of which the next two are bits.
+    pub struct QpContext[0x100] {
         optional_fields: u32 = 0, 32;
-        has_qkey: bool = bit(0, 5), 1;
-        has_pkey_index: bool = bit(0, 4), 1;
         state: u8 = bit(0x08, 31), 4;
         service_type: u8 = byte(0x09), 8;
         migration_state: u8 = bit(0x08, 12), 2;
@@ -226,22 +249,18 @@ mad::layout! {
         uar: u32 = byte(0x15), 24;
         number: u32 = byte(0x19), 24;
         remote_number: u32 = byte(0x1d), 24;
-        pkey_index: u8 = byte(0x23), 8;
-        counter_index: u8 = byte(0x24), 8;
-        remote_lid: u16 = byte(0x26), 16;
-        ack_timeout: u8 = byte(0x28), 5;
-        is_ethernet: bool = byte(0x28) + 7, 1;
-        schedule_queue: u8 = byte(0x40), 8;
+        path: AddressPath = byte(0x20), 352;
+        alt_path: AddressPath = byte(0x4c), 352;
         ack_request_frequency: u8 = bit(0x78, 31), 4;
         log_reads_sent: u8 = bit(0x78, 23), 3;
         retries: u8 = bit(0x78, 18), 3;
-        not_ready_retries: u8 = bit(0x78, 15), 3;
+        rnr_retries: u8 = bit(0x78, 15), 3;
         fast_registration: bool = bit(0x78, 11), 1;
         send_psn: u32 = byte(0x81), 24;
         log_reads_served: u8 = bit(0x98, 23), 3;
         /// Read, write and atomic.
         remote_access: u8 = bit(0x98, 15), 3;
-        not_ready_timer: u8 = byte(0x9c) + 3, 5;
+        rnr_timer: u8 = byte(0x9c) + 3, 5;
         receive_psn: u32 = byte(0x9d), 24;
         keep_vlan_tags: bool = bit(0xc8, 30), 1;
         send_cq: u32 = byte(0x85), 24;
@@ -254,10 +273,10 @@ mad::layout! {
     /// SET_PORT for InfiniBand (port.c `mlx4_SET_PORT`).
     pub struct InfinibandPort[0x100] {
         change_mtu: bool = bit(0, 22), 1;
-        change_lanes: bool = bit(0, 21), 1;
+        change_vls: bool = bit(0, 21), 1;
         mtu: u8 = bit(0, 15), 4;
         /// A count, not InfiniBand's code.
-        lanes: u8 = bit(0, 7), 4;
+        vls: u8 = bit(0, 7), 4;
         capability_mask: u32 = byte(4), 32;
     }
 
@@ -278,7 +297,7 @@ mad::layout! {
         has_global_header: bool = byte(0x10d), 1;
         path_bits: u8 = byte(0x10d) + 1, 7;
         pkey_index: u16 = byte(0x112), 16;
-        global_header: crate::headers::GlobalHeader = byte(0x140), 320;
+        global_header: crate::common::headers::GlobalHeader = byte(0x140), 320;
     }
 
     /// include/linux/mlx4/device.h `mlx4_eqe`. Its type says which fields apply.
@@ -291,52 +310,10 @@ mad::layout! {
         managed_port: u8 = byte(7), 8;
         /// In a port-change event.
         changed_port: u8 = byte(12), 4;
-    }
-
-    /// include/linux/mlx4/cq.h `mlx4_cqe` and `mlx4_err_cqe`; drivers/infiniband/hw/mlx4/cq.c `mlx4_ib_poll_one`.
-    pub struct Completion[32] {
-        qp: u32 = byte(1), 24;
-        immediate: u32 = byte(4), 32;
-        pkey_index: u16 = byte(7) + 1, 7;
-        has_global_header: bool = byte(8), 1;
-        path_bits: u8 = byte(8) + 1, 7;
-        source_qp: u32 = byte(9), 24;
-        service_level: u8 = byte(12), 4;
-        source_lid: u16 = byte(14), 16;
-        length: u32 = byte(20), 32;
-        wqe_index: u16 = byte(24), 16;
-        vendor_syndrome: u8 = byte(26), 8;
-        syndrome: u8 = byte(27), 8;
-        is_send: bool = byte(31) + 1, 1;
-        opcode: u8 = byte(31) + 3, 5;
-    }
-
-    /// include/linux/mlx4/qp.h `mlx4_wqe_mlx_seg`. Its first word and its size are the send queue's to write.
-    pub struct RawControl[16] {
-        lane_15: bool = bit(8, 17), 1;
-        /// Keeps the source LID of the header, to which the card otherwise adds the port's.
-        keep_source_lid: bool = bit(8, 16), 1;
-        service_level: u8 = bit(8, 11), 4;
-        completion: u8 = bit(8, 3), 2;
-        destination_lid: u16 = byte(12), 16;
-    }
-
-    /// include/linux/mlx4/qp.h `mlx4_wqe_ctrl_seg`, but for its first word and its size.
-    pub struct Control[16] {
-        completion: u8 = bit(8, 3), 2;
-        /// On raw Ethernet it means that no ICRC is added.
-        solicited: bool = bit(8, 1), 1;
-        immediate: u32 = byte(12), 32;
-    }
-
-    /// include/linux/mlx4/qp.h `mlx4_wqe_datagram_seg`, which starts with device.h `mlx4_av`.
-    pub struct DatagramSegment[48] {
-        port: u8 = 0, 8;
-        protection_domain: u32 = byte(1), 24;
-        lid: u16 = byte(6), 16;
-        service_level: u8 = byte(12), 4;
-        qp: u32 = byte(32), 32;
-        qkey: u32 = byte(36), 32;
+        /// Of a command, as are the next two.
+        token: u16 = byte(6), 16;
+        status: u8 = byte(15), 8;
+        output: u64 = byte(16), 64;
     }
 
     /// The start of mlx4.h `mlx4_mgm`; its members follow, a word each.

@@ -6,54 +6,45 @@
 mod agent;
 mod boot;
 mod ethernet;
+mod events;
 mod firmware;
 mod hca;
+mod hcr;
 mod icm;
 mod infiniband;
 mod layouts;
+mod mads;
+mod objects;
 mod opcodes;
-mod qp_context;
-mod queues;
+mod qp;
 mod reset;
-mod send_queue;
 mod special_qp;
-mod verbs;
 
-use hw::PciDevice;
-use hw::config;
+use hw::{PciDevice, config};
+use mad::Layout;
 use mad::attr::{NodeDescription, NodeInfo};
-use mad::{Address, Layout, Packet};
 use sysfs::PortType;
 
 use self::boot::{Booted, boot};
+use self::events::Events;
 use self::firmware::{Command, Firmware};
-use self::hca::Hca;
 use self::layouts::Capabilities;
+use self::mads::Mads;
 use self::opcodes::SET_NODE;
-use self::queues::{CompletionQueue, EventQueue};
-use self::special_qp::RawSends;
-use crate::common::{Driver, EthernetLink, Identity, Loaded, News, Port};
+use crate::common::loaded::{Identity, Loaded, PortLimits};
+use crate::common::port::Port;
+use crate::common::port_tables::Agent;
 use crate::error::optional;
-use crate::function::Function;
-use crate::headers::GlobalHeader;
-use crate::port_tables::Agent;
 use crate::{Card, Facts, Options, Result};
-
-struct Mlx4 {
-    hca: Hca,
-    events: EventQueue,
-    /// The raw Ethernet queue pairs, with their ports.
-    receivers: Vec<(u8, u32)>,
-}
 
 /// A failure drops the firmware, which undoes the steps so far.
 pub fn load(device: Box<dyn PciDevice>, options: &Options) -> Result<Box<dyn Card>> {
     let firmware = Firmware::take(device, options.take_over, options.trace.clone())?;
-    let Booted { mut hca, firmware_version, board_id, ports: chosen } = boot(firmware, &options.port_types)?;
+    let Booted { mut hca, firmware_version, board_id, max_commands, ports: chosen } = boot(firmware, &options.port_types)?;
     let interrupt = hca.firmware.enable_interrupt();
-    let events = EventQueue::create(&mut hca, interrupt.is_some())?;
+    let events = Events::create(&mut hca, interrupt.is_some())?;
     let first_special_qp = hca.reserve_special_qps()?;
-    let key = hca.create_local_key()?;
+    let management = hca.prepare_management()?;
 
     if let Some(description) = &options.description {
         // Firmware needs it only for its traps (Linux hw/mlx4/main.c `mlx4_ib_modify_device`).
@@ -64,18 +55,27 @@ pub fn load(device: Box<dyn PciDevice>, options: &Options) -> Result<Box<dyn Car
         // The firmware of an Ethernet card may have no agent.
         None => optional(hca.firmware.get(1, 0))?.unwrap_or_default(),
     };
-    let mut ports = Vec::new();
-    for (port, limits) in &chosen {
-        match port.mode.current {
-            PortType::Ib => ports.push(infiniband::open(&mut hca, port.number, limits, first_special_qp, key)?),
-            _ => ethernet::open(&mut hca.firmware, port.number)?,
+    let (mut ports, mut limits) = (Vec::new(), Vec::new());
+    for (port, tables) in &chosen {
+        if port.mode.current == PortType::Ib {
+            let (guid, qps) = infiniband::open(&mut hca, port.number, first_special_qp, &management)?;
+            let (pkeys, gids) = (1 << tables.log_pkeys(), 1 << tables.log_gids());
+            ports.push(Port::new(guid, pkeys, qps));
+            limits.push(PortLimits { is_ethernet: false, guid, pkeys, gids, is_grh_required: false });
+        } else {
+            ethernet::open(&mut hca.firmware, port.number)?;
+            limits.push(PortLimits::ETHERNET);
         }
     }
+    let has_port_management_events = hca.capabilities.port_management_events();
+    let mads = Mads { firmware: hca.firmware.second_channel()?, events, has_port_management_events };
+    events::use_for_commands(&mut hca, max_commands)?;
 
+    let device_id = hca.firmware.device().config16(config::DEVICE_ID)?;
     let facts = Facts {
         driver: "mlx4",
-        address: hca.firmware.device.name().into(),
-        device_id: hca.firmware.device.config16(config::DEVICE_ID)?,
+        address: hca.firmware.name().into(),
+        device_id,
         node_guid: node.node_guid(),
         firmware_version,
         board_id,
@@ -87,71 +87,11 @@ pub fn load(device: Box<dyn PciDevice>, options: &Options) -> Result<Box<dyn Car
             .map(|field| (field.name, field.number(&hca.capabilities.0)))
             .collect(),
     };
-    let identity = Identity { facts, system_guid: node.system_guid(), hardware_revision: node.revision(), interrupt };
-    Ok(Box::new(Loaded::new(Mlx4 { hca, events, receivers: Vec::new() }, ports, identity, options)))
+    let (system_guid, attr) = (node.system_guid(), hca.attributes(&options.name));
+    let identity = Identity { facts, system_guid, hardware_revision: node.revision(), interrupt, attr, limits };
+    Ok(Box::new(Loaded::new(mads, hca, ports, identity, options)))
 }
 
 pub fn recover(device: Box<dyn PciDevice>) -> Result<()> {
     Firmware::take(device, true, None)?.shut_down()
-}
-
-impl Driver for Mlx4 {
-    type Completions = CompletionQueue;
-    type Sends = RawSends;
-    const INDEXES_PER_MAD: u16 = 1;
-
-    fn function(&mut self) -> &mut Function {
-        &mut self.hca.firmware
-    }
-
-    fn agent(&mut self) -> &mut impl Agent {
-        &mut self.hca.firmware
-    }
-
-    fn check_health(&mut self) -> Result<()> {
-        self.hca.firmware.check_health()
-    }
-
-    fn shut_down(&mut self) -> Result<()> {
-        self.hca.firmware.shut_down()
-    }
-
-    fn next_news(&mut self) -> Result<Option<News>> {
-        Ok(self.events.pop(self.hca.firmware.device.name()))
-    }
-
-    fn arm_events(&mut self) -> bool {
-        self.events.arm()
-    }
-
-    fn reports_every_change(&self) -> bool {
-        self.hca.capabilities.port_management_events()
-    }
-
-    fn ethernet_link(&mut self, port: u8) -> Result<EthernetLink> {
-        ethernet::link(&mut self.hca.firmware, port)
-    }
-
-    fn set_is_sm(&mut self, port: u8, is_sm: bool) -> Result<()> {
-        infiniband::set_is_sm(&mut self.hca.firmware, port, is_sm)
-    }
-
-    fn relay(&mut self, port: u8, from: &Address, global: Option<GlobalHeader>, request: &Packet) -> Result<Packet> {
-        agent::relay(&mut self.hca.firmware, port, from, global, request)
-    }
-
-    fn post(&mut self, port: &mut Port<Self>, qp: usize, to: &Address, packet: &Packet) -> Result<bool> {
-        let Some(headers) = infiniband::headers(port, &mut self.hca.firmware, qp, to)? else { return Ok(false) };
-        let qp = &mut port.qps[qp];
-        qp.sends.post(&headers, &qp.outgoing.stage(packet));
-        Ok(true)
-    }
-
-    fn announce(sends: &mut RawSends) {
-        sends.queue.announce();
-    }
-
-    fn resume(&mut self, sends: &RawSends) -> Result<()> {
-        sends.resume(&mut self.hca.firmware)
-    }
 }

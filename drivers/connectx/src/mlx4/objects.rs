@@ -1,26 +1,27 @@
-//! A program's objects on the card.
+//! The half of the driver that makes objects on the card.
 
-mod queue_pair;
-mod work;
+use control::{Access, CqInit, CreatedQp, MrInit, QpAttr, QpInit};
+use hw::RegisterPage;
 
+use super::ethernet;
 use super::firmware::Command;
-use super::hca::{Hca, Numbered, Translated};
-use super::layouts::{DatagramSegment, MemoryRegion, QpTransition};
-use super::queues::{self, CompletionQueue};
-use super::{Mlx4, ethernet, qp_context};
+use super::hca::{Hca, Numbered, Translations, WITHOUT_OUTPUT};
+use super::layouts::{CqContext, MemoryRegion};
+use super::opcodes::{HW2SW_CQ, SW2HW_CQ};
+use super::qp::Qp;
 use crate::Result;
-use crate::common::verbs::{NewPair, Objects, Registration};
-use crate::dma::Buffer;
-use ::verbs::provider::{Connection, Handle, Route, Shape};
-use ::verbs::{Access, Transport};
+use crate::common::driver::{Channel, VerbsDriver};
+use crate::common::qp::Transition;
+
+/// The variant of SW2HW_CQ that says software has initialised the ring.
+const RING_IS_READY: u8 = 1;
 
 #[derive(Default)]
 pub struct Held {
     /// Takes the object from the card.
-    undo: Option<Command>,
+    pub undo: Option<Command>,
     number: Option<(Numbered, u32)>,
-    memory: Option<Translated>,
-    record: Option<Buffer>,
+    translations: Option<Translations>,
 }
 
 impl Held {
@@ -28,105 +29,95 @@ impl Held {
         Ok(self.number.insert((kind, hca.reserve(kind, 1)?)).1)
     }
 
-    fn memory(&mut self, memory: Translated) -> &Translated {
-        self.memory.insert(memory)
-    }
-
-    fn record(&mut self, hca: &mut Hca) -> Result<Buffer> {
-        Ok(self.record.insert(hca.firmware.doorbell_record()?).clone())
+    /// Returns where the translations are.
+    fn translate(&mut self, hca: &mut Hca, pages: &[u64]) -> Result<u64> {
+        Ok(self.translations.insert(hca.translate(pages)?).offset)
     }
 }
 
-impl Mlx4 {
-    fn steer(&mut self, port: u8) -> Result<()> {
-        let qps: Vec<_> =
-            self.receivers.iter().filter(|receiver| receiver.0 == port).map(|receiver| receiver.1).collect();
-        ethernet::steer_all(&mut self.hca, port, &qps)
-    }
-}
-
-impl Objects for Mlx4 {
+impl VerbsDriver for Hca {
     type Held = Held;
-    type Pair = QpTransition;
-    type Work = work::Sends;
+    type Qp = Qp;
 
-    fn has_atomics(&self) -> bool {
-        self.hca.capabilities.atomics()
+    fn channel(&mut self) -> &mut impl Channel {
+        &mut self.firmware
     }
 
-    fn release(&mut self, held: Held) -> Result<()> {
-        let hca = &mut self.hca;
-        if let Some(undo) = held.undo {
-            hca.firmware.run(undo).map_err(|error| hca.firmware.fail(error.to_string()))?;
-        }
-        held.number.into_iter().for_each(|(kind, number)| hca.release_number(kind, number));
-        held.memory.iter().for_each(|memory| hca.release(memory));
-        held.record.into_iter().for_each(|record| hca.firmware.release_record(record));
+    fn release(&mut self, held: &mut Held) -> Result<()> {
+        held.undo.map(|undo| self.firmware.run(undo)).transpose()?;
+        let Held { number, translations, .. } = std::mem::take(held);
+        number.into_iter().for_each(|(kind, number)| self.release_number(kind, number));
+        translations.into_iter().for_each(|translations| self.release_translations(translations));
         Ok(())
     }
 
-    fn create_domain(&mut self, held: &mut Held) -> Result<u32> {
-        held.number(&mut self.hca, Numbered::Domain)
+    fn alloc_uar(&mut self, held: &mut Held) -> Result<u32> {
+        held.number(self, Numbered::Uar)
     }
 
-    fn log_max_completions(&self) -> u8 {
-        self.hca.capabilities.log_max_cqes()
+    fn map_uar(&self, uar: u32) -> Result<RegisterPage> {
+        self.map_uar(uar)
     }
 
-    fn create_completions(&mut self, held: &mut Held, entries: u32) -> Result<CompletionQueue> {
-        let hca = &mut self.hca;
-        let (number, record) = (held.number(hca, Numbered::Cq)?, held.record(hca)?);
-        let memory = held.memory(hca.queue_memory(entries as usize * queues::stride(hca.capabilities.large_cqes()))?);
-        let (queue, undo) = CompletionQueue::enable(hca, number, entries, memory, record)?;
-        held.undo = Some(undo);
-        Ok(queue)
+    fn alloc_pd(&mut self, held: &mut Held) -> Result<u32> {
+        held.number(self, Numbered::Pd)
     }
 
     /// Linux mlx4/mr.c `mlx4_mr_enable`.
-    fn register(&mut self, held: &mut Held, registration: Registration) -> Result<u32> {
-        let Registration { pages, page_size, length, domain, remote, tag } = registration;
-        let translated = held.memory(self.hca.translate(pages, page_size)?);
+    fn reg_mr(&mut self, held: &mut Held, init: &MrInit, tag: u8) -> Result<u32> {
         let region = MemoryRegion::default()
-            .with_protection_domain(domain)
-            .with_remote_read(remote.contains(Access::READ))
-            .with_remote_write(remote.contains(Access::WRITE))
-            .with_atomic(remote.contains(Access::ATOMIC))
-            .with_start(translated.memory.address())
-            .with_length(length as u64)
-            .with_mtt_offset(translated.offset)
-            .with_log_page_size(page_size.ilog2());
-        let index = held.number(&mut self.hca, Numbered::Region)?;
-        let (key, undo) = self.hca.enable_region(index, tag, region)?;
+            .with_protection_domain(init.pd)
+            .with_local_write(init.access.contains(Access::LOCAL_WRITE))
+            .with_remote_read(init.access.contains(Access::REMOTE_READ))
+            .with_remote_write(init.access.contains(Access::REMOTE_WRITE))
+            .with_atomic(init.access.contains(Access::REMOTE_ATOMIC))
+            .with_start(init.iova)
+            .with_length(init.length)
+            .with_mtt_offset(held.translate(self, &init.pages)?)
+            .with_log_page_size(init.page_size.ilog2());
+        let index = held.number(self, Numbered::Mr)?;
+        let (key, undo) = self.enable_region(index, tag, region)?;
         held.undo = Some(undo);
         Ok(key)
     }
 
-    /// Linux hw/mlx4/ah.c `create_ib_ah`.
-    fn address_handle(&self, domain: u32, route: &Route) -> Handle {
-        let vector = DatagramSegment::default().with_port(route.port).with_protection_domain(domain);
-        Box::new(vector.with_lid(route.to.lid).with_service_level(route.sl))
+    /// Linux mlx4/cq.c `mlx4_cq_alloc`.
+    fn create_cq(&mut self, held: &mut Held, init: &CqInit) -> Result<u32> {
+        let context = CqContext::default()
+            .with_log_entries(init.entries.ilog2() as u8)
+            .with_uar(init.uar)
+            .with_eq(self.first_eq)
+            .with_mtt_offset(held.translate(self, &init.pages)?)
+            .with_doorbell_record(init.record);
+        let number = held.number(self, Numbered::Cq)?;
+        let variant = if self.capabilities.software_cq_init() { RING_IS_READY } else { 0 };
+        self.firmware.send(Command::new(SW2HW_CQ).variant(variant).on(number), &context)?;
+        held.undo = Some(Command::new(HW2SW_CQ).variant(WITHOUT_OUTPUT).on(number));
+        Ok(number)
     }
 
-    fn create_pair(&mut self, held: &mut Held, domain: u32, shape: &Shape, cqs: [u32; 2]) -> Result<NewPair<Self>> {
-        let new = queue_pair::create(&mut self.hca, held, domain, shape, cqs)?;
-        if shape.transport == Transport::RawEthernet {
-            self.receivers.push((shape.port, new.number));
-            self.steer(shape.port).inspect_err(|_| _ = self.receivers.pop())?;
-        }
-        Ok(new)
+    fn create_qp(&mut self, held: &mut Held, init: &QpInit) -> Result<(Qp, CreatedQp)> {
+        let (number, mtt_offset) = (held.number(self, Numbered::Qp)?, held.translate(self, &init.pages)?);
+        Ok((Qp::new(self, number, init, mtt_offset), CreatedQp { number, sq_number: number }))
     }
 
-    fn connect(&mut self, pair: &QpTransition, connection: &Connection) -> Result<()> {
-        queue_pair::connect(&mut self.hca, pair, connection)
+    fn modify_qp(&mut self, qp: &mut Qp, transition: &Transition) -> Result<()> {
+        qp.modify(&mut self.firmware, transition)
     }
 
-    fn stop_steering(&mut self, pair: &QpTransition) -> Result<()> {
-        let Some(index) = self.receivers.iter().position(|receiver| receiver.1 == pair.number()) else { return Ok(()) };
-        let (port, _) = self.receivers.remove(index);
-        self.steer(port)
+    fn query_qp(&mut self, qp: &Qp) -> Result<Option<QpAttr>> {
+        qp.query(&mut self.firmware).map(Some)
     }
 
-    fn stop(&mut self, pair: &QpTransition) -> Result<()> {
-        self.hca.firmware.run(qp_context::reset(pair.number())).map(drop)
+    fn steering_target(qp: &Qp) -> u32 {
+        qp.number()
+    }
+
+    fn steer(&mut self, port: u8, targets: &[u32]) -> Result<()> {
+        ethernet::steer_all(self, port, targets)
+    }
+
+    fn shut_down(&mut self) -> Result<()> {
+        self.firmware.shut_down()
     }
 }

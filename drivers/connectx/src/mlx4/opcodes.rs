@@ -1,7 +1,7 @@
 //! Firmware commands and their statuses (Linux include/linux/mlx4/cmd.h, and `CMD_STAT_*` of mlx4/cmd.c).
 
 use crate::Error;
-use crate::opcode::{self, Opcode, REPORT, opcodes};
+use crate::common::opcode::{self, Opcode, REPORT, opcodes};
 
 opcodes! {
     QUERY_DEV_CAP = 0x03,
@@ -22,11 +22,17 @@ opcodes! {
     RST2INIT_QP = 0x19,
     INIT2RTR_QP = 0x1a,
     RTR2RTS_QP = 0x1b,
+    RTS2RTS_QP = 0x1c,
     SQERR2RTS_QP = 0x1d,
+    RTS2SQD_QP = 0x1f,
+    SQD2RTS_QP = 0x20,
+    QUERY_QP = 0x22,
     CONF_SPECIAL_QP = 0x23,
     MAD_IFC = 0x24,
     WRITE_MCG = 0x26,
+    INIT2INIT_QP = 0x2d,
     MOD_STAT_CFG = 0x34,
+    SQD2SQD_QP = 0x38,
     QUERY_PORT = 0x43,
     SET_MCAST_FLTR = 0x48,
     SENSE_PORT = 0x4d,
@@ -43,10 +49,10 @@ opcodes! {
     MAP_FA = 0xfff,
 }
 
+pub const TO_ERROR_QP: Opcode = Opcode { name: "2ERR_QP", number: 0x1e };
 pub const TO_RESET_QP: Opcode = Opcode { name: "2RST_QP", number: 0x21 };
 
-/// Linux takes either of these to mean that the card lacks room (`mlx4_status_to_errno`).
-pub const STATUS_EXCEEDS_LIMIT: u8 = 0x08;
+/// Linux takes this, too, to mean that the card lacks room (`mlx4_status_to_errno`).
 pub const STATUS_BAD_SIZE: u8 = 0x40;
 
 /// Says what a status means, and what the operator can do.

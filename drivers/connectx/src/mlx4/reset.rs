@@ -6,7 +6,7 @@ use std::time::Duration;
 use hw::config::{REVISION, Saved};
 use hw::{PciDevice, Registers};
 
-use crate::function::GONE;
+use crate::common::function::GONE;
 use crate::{Error, Result};
 
 /// Reading either lock takes it, and gives zero if it was free.

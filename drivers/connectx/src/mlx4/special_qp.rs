@@ -1,118 +1,82 @@
-//! QP0 or QP1 of one port: its rings, and its way to the ready state.
-//!
-//! Sources, in Linux drivers/infiniband/hw/mlx4/qp.c: `__mlx4_ib_modify_qp` for the context, `build_mlx_header` and
-//! `set_mlx_icrc_seg` for a send.
+//! QP0 or QP1 of one port. Software builds the headers of their packets (Linux hw/mlx4/qp.c `build_mlx_header`).
+#![allow(unsafe_code, reason = "posting lends a buffer to the card")]
 
-use mad::lid;
+use control::QpType;
+use hw::Dma;
+use mad::{Address, Packet, lid};
+use queues::mlx4::{MlxRequest, SendQueue, headroom};
+use queues::{Family, WqSize};
 
-use super::firmware::{Command, Firmware};
+use super::firmware::Firmware;
 use super::hca::Hca;
-use super::layouts::{QpTransition, RawControl};
-use super::opcodes::{INIT2RTR_QP, RST2INIT_QP, RTR2RTS_QP, SQERR2RTS_QP};
-use super::qp_context::{
-    self, MTU_4096, QueueShape, SERVICE_RAW, STATE_INIT, STATE_READY_TO_RECEIVE, STATE_READY_TO_SEND,
-};
-use super::send_queue::{self, BLOCK, COMPLETE, SendQueue};
+use super::qp::{self, Qp};
 use crate::Result;
-use crate::common::segments::{DataSegment, Entry, OPCODE_SEND};
-use crate::common::special_qp::{
-    Incoming, Outgoing, RECEIVE_ENTRIES, RECEIVE_STRIDE, SEND_ENTRIES, SpecialQp, qkey_of,
-};
-use crate::headers::{Headers, ICRC_SIZE};
+use crate::common::headers::{GlobalHeader, Headers, LocalRoute, Transport};
+use crate::common::port_tables::PortTables;
+use crate::common::special_qp::{Outgoing, Rings, SEND_ENTRIES, SpecialQp, SpecialQps, qkey_of};
 
 /// Room for the longest request: control, headers with a GRH in two pieces, the MAD's address, and the ICRC.
-const SEND_STRIDE: usize = 128;
-/// `MLX4_IB_DEFAULT_QP0_SCHED_QUEUE`.
-const QP0_SCHEDULE_QUEUE: u8 = 0x3f;
-pub const MANAGEMENT_LANE: u8 = 15;
+const SENDS: WqSize = WqSize { entries: SEND_ENTRIES, stride: 128 };
+const VL15: u8 = 15;
+/// A Q_Key with this bit stands for the sending queue pair's own.
+const OWN_QKEY: u32 = 1 << 31;
 
-/// What the special queue pairs of one port share.
-pub struct Placement {
-    pub first_special_qp: u32,
-    pub port: u8,
-    pub key: u32,
-    pub send_cq: u32,
-    pub receive_cq: u32,
+pub struct MlxSends {
+    pub queue: SendQueue<Dma>,
+    pub qp: Qp,
 }
 
-/// Makes QP0 or QP1, as `role` says, ready to send and with every receive posted.
-pub fn create(hca: &mut Hca, role: u32, placement: &Placement) -> Result<SpecialQp<RawSends>> {
-    let send = QueueShape { entries: SEND_ENTRIES, stride: SEND_STRIDE, cq: placement.send_cq };
-    let receive = QueueShape { entries: RECEIVE_ENTRIES, stride: RECEIVE_STRIDE, cq: placement.receive_cq };
-    // The queue with the wider stride comes first.
-    let rings = hca.queue_memory(send.size() + receive.size())?;
+/// Adds QP0 or QP1, as `role` says, ready to send and with every receive posted.
+pub fn add(hca: &mut Hca, qps: &mut SpecialQps<MlxSends>, first_special_qp: u32, role: u32) -> Result<()> {
+    let qp_type = if role == 0 { QpType::Smi } else { QpType::Gsi };
+    let Rings { init, send_ring, incoming, .. } = qps.rings(&hca.firmware, Family::Mlx4, qp_type, SENDS)?;
     // `get_sqp_num`.
-    let number = placement.first_special_qp + 2 * role + u32::from(placement.port - 1);
-    let context = qp_context::common(hca, number, hca.protection_domain(), send, receive)
-        .with_service_type(SERVICE_RAW)
-        .with_mtu(MTU_4096)
-        .with_log_max_message(11)
-        .with_fast_registration(true);
-    let queue = SendQueue::new(hca, number, rings.memory.part(0, send.size()), SEND_STRIDE);
-    let outgoing = Outgoing::new(&mut hca.firmware, placement.key, SEND_ENTRIES - send_queue::headroom(SEND_STRIDE))?;
-    let (receive_ring, record) = (rings.memory.part(send.size(), receive.size()), hca.firmware.doorbell_record()?);
-    let incoming = Incoming::new(&mut hca.firmware, placement.key, &receive_ring, record.clone())?;
+    let number = first_special_qp + 2 * role + u32::from(qps.port - 1);
+    let mtt_offset = hca.translate(&init.pages)?.offset;
+    let sends = MlxSends { queue: SendQueue::new(number, send_ring, SENDS.stride), qp: Qp::new(hca, number, &init, mtt_offset) };
+    let outgoing = Outgoing::new(&hca.firmware, qps.management.key, SEND_ENTRIES - headroom(SENDS.stride))?;
+    let [first, rest @ ..] = qps.transitions(role, 0);
+    sends.qp.modify(&mut hca.firmware, &first)?;
+    hca.firmware.on_unload(qp::reset(number));
+    rest.iter().try_for_each(|transition| sends.qp.modify(&mut hca.firmware, transition))?;
+    qps.add(SpecialQp { number, role, pkey_index: 0, sends, outgoing, incoming });
+    Ok(())
+}
 
-    let initial = (context.with_state(STATE_INIT))
-        .with_has_pkey_index(true)
-        .with_has_qkey(true)
-        .with_qkey(qkey_of(role))
-        .with_reserved_lkey(true)
-        .with_doorbell_record(record.address())
-        .with_mtt_offset(rings.offset);
-    hca.firmware.send(Command::new(RST2INIT_QP).on(number), &initial)?;
-    hca.firmware.on_unload(qp_context::reset(number));
-    incoming.offer();
-
-    let schedule_queue = match role {
-        0 => QP0_SCHEDULE_QUEUE | (placement.port - 1) << 6,
-        _ => qp_context::schedule_queue(placement.port, 0),
+/// Returns `false` if no VL, P_Key or GID fits the address.
+pub fn post(
+    firmware: &mut Firmware,
+    qp: &mut SpecialQp<MlxSends>,
+    tables: &mut PortTables,
+    to: &Address,
+    packet: &Packet,
+) -> Result<bool> {
+    let (vl, pkey_index) = match qp.role {
+        0 => (VL15, 0),
+        _ => match tables.vl(firmware, to.sl & 0xf)? {
+            VL15 => return Ok(false),
+            vl => (vl, usize::from(to.pkey_index)),
+        },
     };
-    let receiving = (context.with_state(STATE_READY_TO_RECEIVE))
-        .with_schedule_queue(schedule_queue)
-        .with_counter_index(qp_context::sink_counter(hca));
-    hca.firmware.send(Command::new(INIT2RTR_QP).on(number), &receiving)?;
-    hca.firmware.send(Command::new(RTR2RTS_QP).on(number), &context.with_state(STATE_READY_TO_SEND))?;
-    Ok(SpecialQp {
-        number,
-        role,
-        pkey_index: 0,
-        sends: RawSends { queue, context },
-        outgoing,
-        incoming: Some(incoming),
-    })
-}
-
-/// A send queue for packets whose headers software builds.
-pub struct RawSends {
-    pub queue: SendQueue,
-    context: QpTransition,
-}
-
-impl RawSends {
-    /// The packet sequence number of the next send.
-    pub fn sequence_number(&self) -> u32 {
-        self.queue.posted() & 0xff_ffff
+    let Some(&pkey) = tables.pkeys(firmware)?.get(pkey_index) else { return Ok(false) };
+    let mut global = None;
+    if let Some(route) = to.global.filter(|_| qp.role == 1) {
+        let Some(&own) = tables.gids(firmware)?.get(usize::from(route.gid_index)) else { return Ok(false) };
+        global = Some(GlobalHeader::new(&route, own, route.gid));
     }
-
-    pub fn post(&mut self, headers: &Headers, mad: &DataSegment) {
-        let route = headers.local();
-        let control = RawControl::default()
-            .with_lane_15(route.lane() == MANAGEMENT_LANE)
-            .with_keep_source_lid(route.destination() == lid::PERMISSIVE)
-            .with_service_level(route.service_level())
-            .with_completion(COMPLETE)
-            .with_destination_lid(route.destination());
-        let mut entry = Entry::new(&control);
-        entry.add_inline(headers.as_bytes(), BLOCK);
-        entry.add(mad);
-        // The card fills in the ICRC.
-        entry.add_inline(&[0; ICRC_SIZE], BLOCK);
-        self.queue.post(OPCODE_SEND, &mut entry);
-    }
-
-    pub fn resume(&self, firmware: &mut Firmware) -> Result<()> {
-        let command = Command::new(SQERR2RTS_QP).on(self.context.number());
-        firmware.send(command, &self.context.with_state(STATE_READY_TO_SEND))
-    }
+    // The card adds the port's LID to the path bits.
+    let keeps_source_lid = to.lid == lid::PERMISSIVE;
+    let source = if keeps_source_lid { lid::PERMISSIVE } else { u16::from(to.path_bits & 0x7f) };
+    let local = LocalRoute::default().with_vl(vl).with_service_level(to.sl).with_destination(to.lid).with_source(source);
+    let transport = Transport::default()
+        .with_pkey(pkey)
+        .with_destination_qp(to.qp)
+        .with_sequence_number(qp.sends.queue.posted())
+        .with_qkey(if to.qkey & OWN_QKEY == 0 { to.qkey } else { qkey_of(qp.role) })
+        .with_source_qp(qp.role);
+    let (headers, payload) = (Headers::new(local, global, transport), qp.outgoing.stage(packet));
+    let request = MlxRequest { headers: headers.as_bytes(), payload, dlid: to.lid, sl: to.sl, is_vl15: vl == VL15, keeps_source_lid };
+    // SAFETY: `stage` found room, and the buffer is this request's until it completes. The stride fits any headers.
+    unsafe { qp.sends.queue.post_mlx(&request) };
+    Ok(true)
 }

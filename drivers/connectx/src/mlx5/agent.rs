@@ -4,22 +4,25 @@
 use mad::attr::{GuidInfo, NodeInfo, PortInfo, capability};
 use mad::{Address, LinkLayer, Packet, PortState, PortStatus, Rate, Speed, Width};
 
-use super::Mlx5;
+use super::hca::Hca;
+use crate::common::driver::{Channel, EthernetLink};
+use crate::common::function::Function;
 use super::boot::can_have_planes;
 use super::command::{Command, HEADER_SIZE};
 use super::firmware::{Firmware, write_register};
-use super::layouts::{InfinibandVport, PortCapabilities, PortMtu, PortRate, RelayedMad, VportQuery};
+use super::layouts::{InfinibandVport, PortCapabilities, PortMtu, PortRate, RelayedMad, VportQuery, VportState};
 use super::opcodes::{
-    MAD_IFC, MODIFY_HCA_VPORT_CONTEXT, QUERY_HCA_VPORT_CONTEXT, QUERY_HCA_VPORT_GID, QUERY_HCA_VPORT_PKEY, register,
+    MAD_IFC, MODIFY_HCA_VPORT_CONTEXT, QUERY_HCA_VPORT_CONTEXT, QUERY_HCA_VPORT_GID, QUERY_HCA_VPORT_PKEY, QUERY_VPORT_STATE, register,
 };
 use crate::error::optional;
-use crate::opcode::Opcode;
-use crate::port_tables::Agent;
+use crate::common::opcode::Opcode;
+use crate::common::port_tables::Agent;
 use crate::{Error, Result};
 
 /// A variant of MAD_IFC (`mlx5_MAD_IFC`).
 const SKIP_KEY_CHECKS: u8 = 0b11;
 const WHOLE_TABLE: u16 = 0xffff;
+const VPORT_UP: u8 = 1;
 
 const MULTI_PLANE: &str = "this port has several planes, and our driver has no QP0 for them, so it carries no SMPs; run \
                            the subnet manager and its tools on another port, or under the kernel's driver";
@@ -34,7 +37,7 @@ pub struct PortIdentity {
     pub node_guid: u64,
     pub system_guid: u64,
     pub without_qp0: Option<&'static str>,
-    pub needs_global_header: bool,
+    pub is_grh_required: bool,
 }
 
 impl Agent for Firmware {
@@ -50,14 +53,14 @@ pub fn relay(firmware: &mut Firmware, port: u8, from: &Address, request: &Packet
     Ok(firmware.query::<RelayedMad>(&Command::with(MAD_IFC, &input))?.packet())
 }
 
-impl Mlx5 {
+impl Hca {
     fn has_vports(&self) -> bool {
-        self.setup.capabilities.ib_virt()
+        self.capabilities.ib_virt()
     }
 
     /// A function with one port leaves its number out.
     fn vport_number(&self, port: u8) -> u8 {
-        if self.setup.capabilities.num_ports() > 1 { port } else { 0 }
+        if self.capabilities.num_ports() > 1 { port } else { 0 }
     }
 
     fn vport(&mut self, port: u8) -> Result<InfinibandVport> {
@@ -81,10 +84,10 @@ impl Mlx5 {
             let node: NodeInfo = self.firmware.get(port, 0)?;
             let (guid, node_guid) = (self.firmware.get::<GuidInfo>(port, 0)?.get(0), node.node_guid());
             let system_guid = node.system_guid();
-            return Ok(PortIdentity { guid, node_guid, system_guid, without_qp0: None, needs_global_header: false });
+            return Ok(PortIdentity { guid, node_guid, system_guid, without_qp0: None, is_grh_required: false });
         }
         let vport = self.vport(port)?;
-        let has_planes = vport.planes() != 0 && can_have_planes(&mut self.firmware, &self.setup.capabilities)?;
+        let has_planes = vport.planes() != 0 && can_have_planes(&mut self.firmware, &self.capabilities)?;
         Ok(PortIdentity {
             guid: vport.port_guid(),
             node_guid: vport.node_guid(),
@@ -94,12 +97,12 @@ impl Mlx5 {
                 (false, true) => None,
                 (false, false) => Some(if is_virtual { VIRTUAL_FUNCTION } else { NO_SMI }),
             },
-            needs_global_header: vport.needs_global_header(),
+            is_grh_required: vport.is_grh_required(),
         })
     }
 
     /// `mlx5_ib_modify_port`.
-    pub fn change_is_sm(&mut self, port: u8, is_sm: bool) -> Result<()> {
+    pub fn set_is_sm(&mut self, port: u8, is_sm: bool) -> Result<()> {
         let bit = if is_sm { capability::IS_SM } else { 0 };
         if !self.has_vports() {
             let others = self.firmware.get::<PortInfo>(port, port.into())?.capability_mask() & !capability::IS_SM;
@@ -119,7 +122,18 @@ impl Mlx5 {
     }
 }
 
-impl Agent for Mlx5 {
+impl Channel for Hca {
+    fn function(&self) -> &Function {
+        &self.firmware
+    }
+
+    fn ethernet_link(&mut self, _port: u8) -> Result<EthernetLink> {
+        let now: VportState = self.firmware.query(&Command::new(QUERY_VPORT_STATE))?;
+        Ok(EthernetLink { is_up: now.state() == VPORT_UP, mac: self.mac })
+    }
+}
+
+impl Agent for Hca {
     fn ask(&mut self, port: u8, request: &Packet) -> Result<Packet> {
         self.firmware.ask(port, request)
     }
@@ -137,7 +151,7 @@ impl Agent for Mlx5 {
             return self.firmware.gids(port);
         }
         Ok(self
-            .vport_table(QUERY_HCA_VPORT_GID, port, self.setup.gid_count())?
+            .vport_table(QUERY_HCA_VPORT_GID, port, self.gid_count())?
             .into_iter()
             .map(u128::from_be_bytes)
             .collect())

@@ -3,14 +3,14 @@
 //! The order is that of core/main.c `mlx5_function_enable` and `mlx5_function_open`, and of rdma-core's
 //! providers/mlx5/mlx5_vfio.c `mlx5_vfio_setup_function`.
 
-use hw::PAGE_SIZE;
 use mad::Layout;
 
 use super::command::{Command, HEADER_SIZE};
 use super::firmware::{Firmware, write_register};
+use super::hca::{Hca, PORT_TYPE_ETHERNET};
 use super::layouts::{AdapterInfo, AtomicCapabilities, Capabilities, HostEndianness, Interfaces, MoreCapabilities};
 use super::opcodes::{
-    ALLOC_UAR, DEALLOC_UAR, DISABLE_HCA, ENABLE_HCA, INIT_HCA, QUERY_ADAPTER, QUERY_HCA_CAP, QUERY_ISSI, SET_HCA_CAP,
+    DISABLE_HCA, ENABLE_HCA, INIT_HCA, QUERY_ADAPTER, QUERY_HCA_CAP, QUERY_ISSI, SET_HCA_CAP,
     SET_ISSI, TEARDOWN_HCA, register,
 };
 use super::pages::{FOR_BOOT, FOR_INIT};
@@ -24,40 +24,13 @@ const GENERAL_2: u8 = 0x20;
 const CURRENT_VALUES: u8 = 1;
 const CAPABILITY_AREA: usize = 4096;
 const HOST_ORDER: u8 = 1;
-const PORT_TYPE_ETHERNET: u8 = 1;
 /// device.h `mlx5_to_sw_pkey_sz`, driver.h `mlx5_get_gid_table_len`.
 const LARGEST_PKEY_CODE: u16 = 5;
 const LARGEST_GID_CODE: u16 = 4;
 
-/// What making any object needs to know.
-#[derive(Clone, Copy)]
-pub struct Setup {
-    pub capabilities: Capabilities,
-    pub has_atomics: bool,
-    /// The page of BAR 0 whose doorbells our queues use.
-    pub uar: u32,
-}
-
-impl Setup {
-    pub fn doorbell(&self, offset: usize) -> usize {
-        self.uar as usize * PAGE_SIZE + offset
-    }
-
-    pub fn is_ethernet(&self) -> bool {
-        self.capabilities.port_type() == PORT_TYPE_ETHERNET
-    }
-
-    pub fn pkey_count(&self) -> usize {
-        128 << self.capabilities.pkey_table_size()
-    }
-
-    pub fn gid_count(&self) -> usize {
-        8 << self.capabilities.gid_table_size()
-    }
-}
-
 /// Also returns the board's id.
-pub fn boot(firmware: &mut Firmware, is_virtual: bool) -> Result<(Setup, String)> {
+pub fn boot(mut owned: Firmware, is_virtual: bool) -> Result<(Hca, String)> {
+    let firmware = &mut owned;
     firmware.run(&Command::new(ENABLE_HCA))?;
     firmware.on_release(Command::new(DISABLE_HCA));
     if !firmware.query::<Interfaces>(&Command::new(QUERY_ISSI))?.has_version_1() {
@@ -79,11 +52,7 @@ pub fn boot(firmware: &mut Firmware, is_virtual: bool) -> Result<(Setup, String)
     let has_atomics = capabilities.atomic() && are_usable(&current(firmware, ATOMIC)?);
     let board_id = firmware.query::<AdapterInfo>(&Command::new(QUERY_ADAPTER))?.board_id();
     let board_id = board_id.iter().take_while(|byte| byte.is_ascii_graphic()).map(|&byte| char::from(byte)).collect();
-    let uar = firmware.create(&Command::new(ALLOC_UAR), DEALLOC_UAR)?;
-    if (uar as usize + 1) * PAGE_SIZE > firmware.registers.size() {
-        return Err(unusable("a page of doorbells outside its registers"));
-    }
-    Ok((Setup { capabilities, has_atomics, uar }, board_id))
+    Ok((Hca { firmware: owned, capabilities, has_atomics, eq: 0, mac: 0 }, board_id))
 }
 
 /// Firmware x.40 to x.42 counts one plane on an ordinary port (hw/mlx5/main.c `mlx5_ib_get_plane_num`).

@@ -1,163 +1,96 @@
-//! Event queues and completion queues (core/eq.c, core/cq.c, cq.h; hw/mlx5/cq.c).
+//! The event queues, and what their entries mean (core/eq.c, core/events.c, hw/mlx5/main.c `handle_port_change`,
+//! hw/mlx5/qpc.c `rsc_event_notifier`).
 
-use std::sync::Arc;
+use control::PortEvent;
+use hw::{Dma, PAGE_SIZE, RegisterPage};
+use queues::mlx5::ENTRY_SIZE;
+use queues::{EventQueue, Family};
 
-use hw::{PAGE_SIZE, Registers, barrier};
-
-use super::boot::Setup;
 use super::command::Command;
 use super::firmware::Firmware;
-use super::layouts::{Completion, EventEntry, NewRing};
-use super::opcodes::{CREATE_CQ, CREATE_EQ, DESTROY_CQ, DESTROY_EQ};
+use super::layouts::{Capabilities, EventEntry, NewRing};
+use super::opcodes::{CREATE_EQ, DESTROY_EQ};
+use super::pages::PAGE_EVENTS;
 use crate::Result;
-use crate::common::{Completed, Completions, Partition, Syndrome};
-use crate::dma::Buffer;
+use crate::common::EVENT_ENTRIES;
+use crate::common::driver::{AsyncEvent, QP_EVENTS, QueueId, qp_event};
 
-type Ring = crate::ring::Ring<ENTRY_SIZE, 1>;
+/// Types of event (device.h `mlx5_event`).
+const COMPLETION: u8 = 0x00;
+const CQ_ERROR: u8 = 0x04;
+const PORT_CHANGE: u8 = 0x09;
+const PAGE_REQUEST: u8 = 0x0b;
+const MODULE: u8 = 0x16;
+const OVERHEATING: u8 = 0x17;
 
-const ENTRY_SIZE: usize = 64;
-/// The entries of the queue for page requests, as in Linux.
-pub const PAGE_EVENTS: u32 = 256;
-const EQ_ARM: usize = 0x40;
-const EQ_UPDATE: usize = 0x48;
-const CQ_DOORBELL: usize = 0x20;
-/// The last byte of an entry that the card has not written. A completion's also has an invalid opcode.
-const NO_EVENT: u8 = 0x01;
-const NO_COMPLETION: u8 = 0xf1;
-/// In the doorbell record, a request that firmware cannot take for the first (`MLX5_CQ_INIT_CMD_SN`).
-const NO_REQUEST: u32 = 2 << 28;
+const PORT_DOWN: u8 = 1;
+const PORT_ACTIVE: u8 = 4;
+const MODULE_ERROR: u8 = 3;
+/// The type of queue that failed, if it is a raw send queue.
+const SEND_QUEUE: u8 = 2;
 
-/// Event types and subtypes (device.h `mlx5_event`).
-pub mod event {
-    pub const COMPLETION: u8 = 0x00;
-    pub const CQ_ERROR: u8 = 0x04;
-    pub const QP_CATASTROPHIC: u8 = 0x05;
-    pub const PORT_CHANGE: u8 = 0x09;
-    pub const PAGE_REQUEST: u8 = 0x0b;
-    pub const QP_INVALID_REQUEST: u8 = 0x10;
-    pub const QP_ACCESS_ERROR: u8 = 0x11;
-    pub const MODULE: u8 = 0x16;
-    pub const OVERHEATING: u8 = 0x17;
-
-    pub const PORT_DOWN: u8 = 1;
-    pub const PORT_ACTIVE: u8 = 4;
-    pub const MODULE_ERROR: u8 = 3;
-    /// The type of queue that failed, if it is a raw send queue.
-    pub const SEND_QUEUE: u8 = 2;
-}
-
-/// Opcodes of a completion (`MLX5_CQE_*` of device.h).
-mod finished {
-    pub const SEND: u8 = 0;
-    pub const RECEIVED_WRITE: u8 = 1;
-    pub const RECEIVED: u8 = 2;
-    pub const RECEIVED_IMMEDIATE: u8 = 3;
-    pub const SEND_ERROR: u8 = 13;
-}
-
-fn new_ring(firmware: &mut Firmware, setup: &Setup, entries: u32, last_byte: u8) -> Result<(Ring, Buffer, NewRing)> {
-    let memory = firmware.queue_memory(entries as usize * ENTRY_SIZE)?;
-    let mut unused = [0; ENTRY_SIZE];
-    unused[ENTRY_SIZE - 1] = last_byte;
-    let context = NewRing::default().with_log_entries(entries.ilog2() as u8).with_uar(setup.uar);
-    Ok((Ring::new(memory.clone(), entries, &unused), memory, context))
-}
-
-/// An event queue on interrupt vector 0.
-pub struct EventQueue {
+/// The queue for completions and for all other events but requests for pages.
+pub struct Events {
     pub number: u8,
-    ring: Ring,
-    registers: Arc<dyn Registers>,
-    doorbells: usize,
+    queue: EventQueue<Dma>,
+    doorbells: RegisterPage,
 }
 
-impl EventQueue {
-    pub fn create(firmware: &mut Firmware, setup: &Setup, entries: u32, kinds: &[u8]) -> Result<Self> {
-        let (ring, memory, context) = new_ring(firmware, setup, entries, NO_EVENT)?;
-        let context = context.with_events(kinds.iter().map(|kind| 1 << kind).sum());
-        let number =
-            firmware.create(&Command::with(CREATE_EQ, &context).listing(&memory, PAGE_SIZE), DESTROY_EQ)? as u8;
-        Ok(Self { number, ring, registers: firmware.registers.clone(), doorbells: setup.doorbell(0) })
+/// A queue on interrupt vector 0 that gets events of these types, until the card is unloaded.
+fn create(firmware: &mut Firmware, uar: u32, entries: u32, types: impl IntoIterator<Item = u8>) -> Result<Events> {
+    let ring = firmware.pages(entries as usize * ENTRY_SIZE)?;
+    let context = NewRing::default().with_log_entries(entries.ilog2() as u8).with_uar(uar);
+    let context = context.with_events(types.into_iter().map(|event_type| 1 << event_type).sum());
+    let command = Command::with(CREATE_EQ, &context).listing(&ring.pages(ring.size(), PAGE_SIZE));
+    let queue = EventQueue::new(Family::Mlx5, ring, ENTRY_SIZE);
+    let number = firmware.create(&command, DESTROY_EQ)? as u8;
+    Ok(Events { number, queue: queue.numbered(number), doorbells: firmware.map_uar(uar)? })
+}
+
+impl Events {
+    /// core/eq.c `create_async_eqs`. Page requests have their own queue, which can be read while a command runs.
+    pub fn create(firmware: &mut Firmware, card: &Capabilities, uar: u32) -> Result<Self> {
+        let types = (QP_EVENTS.into_iter().map(|known| known.0).chain([PORT_CHANGE, CQ_ERROR]))
+            .chain(card.port_module_event().then_some(MODULE))
+            .chain(card.temp_warn_event().then_some(OVERHEATING));
+        let events = create(firmware, uar, EVENT_ENTRIES, types)?;
+        if !card.page_request_disable() {
+            let Events { queue, doorbells, .. } = create(firmware, uar, PAGE_EVENTS, [PAGE_REQUEST])?;
+            firmware.lent_pages().requests = Some((queue, doorbells));
+        }
+        Ok(events)
     }
 
-    /// core/lib/eq.h `eq_update_ci`.
-    fn ring_doorbell(&self, doorbell: usize) {
-        self.registers.write_be32(self.doorbells + doorbell, u32::from(self.number) << 24 | self.ring.consumer_index());
-    }
-
-    pub fn pop(&mut self) -> Option<EventEntry> {
-        self.ring.pop().map(EventEntry).inspect(|_| self.ring_doorbell(EQ_UPDATE))
+    #[inline]
+    pub fn pop(&mut self, card: &str) -> Option<AsyncEvent> {
+        self.queue.pop(&self.doorbells).map(|entry| interpret(&EventEntry(entry), card))
     }
 
     /// Asks for an interrupt when there is an entry that has not been taken, and says whether there is none.
     pub fn arm(&self) -> bool {
-        self.ring_doorbell(EQ_ARM);
-        self.ring.is_empty()
+        self.queue.arm(&self.doorbells);
+        self.queue.is_empty()
     }
 }
 
-pub struct CompletionQueue {
-    number: u32,
-    ring: Ring,
-    /// The consumer index, then the last request for an event.
-    record: Buffer,
-    registers: Arc<dyn Registers>,
-    doorbell: usize,
-    /// An Ethernet function has only raw queues, which are known by their user index.
-    has_user_indexes: bool,
-}
-
-impl CompletionQueue {
-    /// `entries` is a power of two.
-    pub fn create(firmware: &mut Firmware, setup: &Setup, events: &EventQueue, entries: u32) -> Result<Self> {
-        let (ring, memory, context) = new_ring(firmware, setup, entries, NO_COMPLETION)?;
-        let record = firmware.queue_record()?;
-        record.write_be32(4, NO_REQUEST);
-        let context = context.with_event_queue(events.number.into()).with_doorbell_record(record.address());
-        let number = firmware.create(&Command::with(CREATE_CQ, &context).listing(&memory, PAGE_SIZE), DESTROY_CQ)?;
-        let (registers, doorbell) = (firmware.registers.clone(), setup.doorbell(CQ_DOORBELL));
-        Ok(Self { number, ring, record, registers, doorbell, has_user_indexes: setup.is_ethernet() })
+fn interpret(entry: &EventEntry, card: &str) -> AsyncEvent {
+    match (entry.kind(), qp_event(entry.kind())) {
+        (_, Some(event)) if entry.queue_type() == SEND_QUEUE => return AsyncEvent::Qp(QueueId::RawSq(entry.queue()), event),
+        (_, Some(event)) => return AsyncEvent::Qp(QueueId::Qp(entry.queue()), event),
+        (COMPLETION, _) => return AsyncEvent::Completion(entry.queue()),
+        (CQ_ERROR, _) => return AsyncEvent::CqError(entry.failed_cq()),
+        (PORT_CHANGE, _) => {
+            return AsyncEvent::Port(match entry.subtype() {
+                PORT_DOWN => PortEvent::Down(entry.port()),
+                PORT_ACTIVE => PortEvent::Active(entry.port()),
+                _ => PortEvent::Changed(entry.port()),
+            });
+        }
+        (OVERHEATING, _) => tracing::error!("{card}: the card is overheating"),
+        (MODULE, _) if entry.module_status() == MODULE_ERROR => {
+            tracing::warn!("{card}: the port has a bad or unsupported cable");
+        }
+        (other, _) => tracing::debug!("{card}: event {other:#04x} is ignored"),
     }
-}
-
-impl Completions for CompletionQueue {
-    fn number(&self) -> u32 {
-        self.number
-    }
-
-    fn is_empty(&self) -> bool {
-        self.ring.is_empty()
-    }
-
-    /// `mlx5_poll_one`. An opcode that we never asked for counts as an error.
-    fn pop(&mut self) -> Option<Completed> {
-        use finished::{RECEIVED, RECEIVED_IMMEDIATE, RECEIVED_WRITE, SEND, SEND_ERROR};
-        let entry = Completion(self.ring.pop()?);
-        self.record.write_be32(0, self.ring.consumer_index());
-        let opcode = entry.opcode();
-        let succeeded = matches!(opcode, SEND | RECEIVED_WRITE | RECEIVED | RECEIVED_IMMEDIATE);
-        Some(Completed {
-            qp: if self.has_user_indexes { entry.user_index() } else { entry.qp() },
-            is_send: matches!(opcode, SEND | SEND_ERROR),
-            index: entry.block_index(),
-            error: (!succeeded).then(|| Syndrome { code: entry.syndrome(), vendor: entry.vendor_syndrome() }),
-            length: entry.length(),
-            immediate: matches!(opcode, RECEIVED_WRITE | RECEIVED_IMMEDIATE).then(|| entry.immediate()),
-            was_write: opcode == RECEIVED_WRITE,
-            source_qp: entry.source_qp(),
-            source_lid: entry.source_lid(),
-            service_level: entry.service_level(),
-            path_bits: entry.path_bits(),
-            has_global_header: entry.global_header() != 0,
-            partition: Partition::Key(entry.pkey()),
-        })
-    }
-
-    /// `mlx5_cq_arm`.
-    fn arm(&self, events: u32) {
-        let request = (events & 3) << 28 | self.ring.consumer_index();
-        self.record.write_be32(4, request);
-        barrier::to_device();
-        self.registers.write64(self.doorbell, (u64::from(request) << 32 | u64::from(self.number)).to_be_bytes());
-    }
+    AsyncEvent::Handled
 }

@@ -1,47 +1,42 @@
 //! The function as a taker of commands: resetting it, running commands, undoing them, and giving it up.
-//!
-//! Commands are polled: they are rare once the card is up, and a card without interrupts then needs no other path.
 
-use std::ops::{Deref, DerefMut};
-use std::sync::Arc;
+use std::ops::Deref;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard};
 
-use hw::{PAGE_SIZE, PciDevice, Registers};
+use hw::{Dma, PAGE_SIZE, PciDevice, RegisterPage, Registers};
 use mad::Layout;
 
-use super::command::{Command, HEADER_SIZE, Slot};
-use super::health::{self, COMMAND_DOORBELL, Health, QUEUE_ADDRESS_HIGH, QUEUE_ADDRESS_LOW};
-use super::layouts::{Descriptor, Reply};
-use super::opcodes::{self, ACCESS_REG, DESTROY_EQ, DISABLE_HCA, MANAGE_PAGES, NOP};
-use super::pages::{PAGES_PER_TAKE, Pages};
-use crate::dma::Buffer;
-use crate::function::{Function, Wait};
-use crate::opcode::Opcode;
-use crate::{Error, Result, Trace, TracedCommand};
+use super::command::{Command, HEADER_SIZE};
+use super::health::{self, Health, QUEUE_ADDRESS_HIGH, QUEUE_ADDRESS_LOW};
+use super::layouts::{Descriptor, PageCount, Reply};
+use super::opcodes::{ACCESS_REG, ALLOC_UAR, DEALLOC_UAR, DESTROY_EQ, DISABLE_HCA, NOP, QUERY_PAGES};
+use super::pages::Pages;
+use super::slot::Slot;
+use crate::common::function::Function;
+use crate::common::lock;
+use crate::common::opcode::Opcode;
+use crate::{Error, Result, Trace};
 
-const LOG_MAX_SLOTS: u32 = 5;
+/// One slot for each channel, and the last for pages. The doorbell has a bit for each.
+const LOG_SLOTS: std::ops::RangeInclusive<u32> = 2..=5;
 const READ_REGISTER: u8 = 1;
-/// Enough for any context, and little of a long list of pages.
-const TRACED_BYTES: usize = 1024;
 
-/// What something holds of the card.
-#[derive(Default)]
-pub struct Held {
-    /// The commands that take it down again, last one first.
-    undo: Vec<Command>,
-    memory: Vec<Buffer>,
-    records: Vec<Buffer>,
+/// What both channels share of firmware's pages.
+struct Lender {
+    pages: Mutex<Pages>,
+    /// The first channel is waiting for a command, and meanwhile gives firmware the pages that this needs.
+    is_attended: AtomicBool,
 }
 
-/// A function that has been reset. However it is dropped, it is stopped first and its memory freed afterwards.
+/// A channel to firmware. The first owns the function: however it is dropped, that is stopped first and its memory
+/// freed afterwards.
 pub struct Firmware {
-    function: Function,
-    /// BAR 0: the initialisation segment, and pages of doorbells.
-    pub registers: Arc<dyn Registers>,
-    pub given: Pages,
-    /// Firmware may ask for pages in the middle of a command, so they have the second slot to themselves.
-    slots: Vec<Slot>,
-    /// The card's own objects, or inside [`Self::holding`] a program's.
-    held: Held,
+    slot: Slot,
+    second_descriptor: Dma,
+    lender: Arc<Lender>,
+    /// The commands that take down what this channel has made, last one first.
+    pub undo: Vec<Command>,
     health: Health,
     owned: bool,
 }
@@ -49,13 +44,18 @@ pub struct Firmware {
 impl Deref for Firmware {
     type Target = Function;
     fn deref(&self) -> &Function {
-        &self.function
+        &self.slot.function
     }
 }
 
-impl DerefMut for Firmware {
-    fn deref_mut(&mut self) -> &mut Function {
-        &mut self.function
+impl Lender {
+    /// `None` while a client's thread deals with pages, so that the MAD path is not held up by that client's needs.
+    fn pages(&self, is_first_channel: bool) -> Option<MutexGuard<'_, Pages>> {
+        (is_first_channel || !self.is_attended.load(Relaxed)).then(|| self.pages.try_lock().ok())?
+    }
+
+    fn serve(&self, is_first_channel: bool) -> Result<()> {
+        self.pages(is_first_channel).map_or(Ok(()), |mut pages| pages.serve_requests())
     }
 }
 
@@ -70,32 +70,50 @@ impl Firmware {
     pub fn take(mut device: Box<dyn PciDevice>, trace: Option<Trace>) -> Result<Self> {
         reset(&mut *device)?;
         let registers: Arc<dyn Registers> = device.map_bar(0)?.into();
-        health::await_firmware(&mut *device, &*registers)?;
+        health::await_firmware(&*device, &*registers)?;
         let shape = registers.read_be32(QUEUE_ADDRESS_LOW);
         let (log_slots, log_stride) = (shape >> 4 & 0xf, shape & 0xf);
         let (slots, stride) = (1usize << log_slots, 1usize << log_stride);
-        if !(1..=LOG_MAX_SLOTS).contains(&log_slots) || stride < Descriptor::SIZE || slots * stride > PAGE_SIZE {
+        if !LOG_SLOTS.contains(&log_slots) || stride < Descriptor::SIZE || slots * stride > PAGE_SIZE {
             return Err(Error::Unsupported(format!(
                 "firmware reports a command queue of {slots} entries of {stride} bytes, which the driver cannot use"
             )));
         }
-        let mut function = Function::new(device, trace);
+        let function = Arc::new(Function::new(device, trace));
         let queue = function.pages(PAGE_SIZE)?;
-        let mut firmware = Self {
-            function,
-            registers,
-            given: Pages::default(),
-            slots: [0, slots - 1].map(|index| Slot::new(&queue, index, stride)).into(),
-            held: Held::default(),
-            health: Health::default(),
-            owned: true,
-        };
-        firmware.slots[1].reserve_output(&mut firmware.function, 8 * PAGES_PER_TAKE)?;
-        firmware.device.set_bus_master(true)?;
-        firmware.registers.write_be32(QUEUE_ADDRESS_HIGH, (queue.address() >> 32) as u32);
-        firmware.registers.write_be32(QUEUE_ADDRESS_LOW, queue.address() as u32);
-        health::await_firmware(&mut *firmware.function.device, &*firmware.registers)?;
+        let descriptor = |index| queue.part(index * stride, Descriptor::SIZE);
+        let slot = |index| Slot::new(&function, &registers, descriptor(index), index);
+        let lender = Arc::new(Lender { pages: Mutex::new(Pages::new(slot(slots - 1))?), is_attended: false.into() });
+        let (undo, health) = Default::default();
+        let firmware = Self { slot: slot(0), second_descriptor: descriptor(1), lender, undo, health, owned: true };
+        firmware.device().set_bus_master(true)?;
+        registers.write_be32(QUEUE_ADDRESS_HIGH, (queue.address() >> 32) as u32);
+        registers.write_be32(QUEUE_ADDRESS_LOW, queue.address() as u32);
+        health::await_firmware(&**firmware.device(), &*registers)?;
         Ok(firmware)
+    }
+
+    pub fn second_channel(&self) -> Self {
+        let (second_descriptor, (undo, health)) = (self.second_descriptor.clone(), Default::default());
+        let slot = Slot::new(&self.slot.function, self.registers(), second_descriptor.clone(), 1);
+        Self { slot, second_descriptor, lender: self.lender.clone(), undo, health, owned: false }
+    }
+
+    pub fn shared_function(&self) -> Arc<Function> {
+        self.slot.function.clone()
+    }
+
+    pub fn registers(&self) -> &Arc<dyn Registers> {
+        &self.slot.registers
+    }
+
+    pub fn alloc_uar(&mut self) -> Result<u32> {
+        self.create(&Command::new(ALLOC_UAR), DEALLOC_UAR)
+    }
+
+    pub fn map_uar(&self, uar: u32) -> Result<RegisterPage> {
+        let outside = || Error::Unsupported("firmware reports a page of doorbells outside its registers".into());
+        RegisterPage::new(self.registers(), uar).ok_or_else(outside)
     }
 
     pub fn run(&mut self, command: &Command) -> Result<()> {
@@ -120,101 +138,55 @@ impl Firmware {
 
     /// Notes the command that undoes the one that has just succeeded.
     pub fn on_release(&mut self, command: Command) {
-        self.held.undo.push(command);
+        self.undo.push(command);
     }
 
-    /// Zeroed memory that lasts as long as the object being made.
-    pub fn queue_memory(&mut self, size: usize) -> Result<Buffer> {
-        let memory = self.pages(size)?;
-        self.hold(memory.clone());
-        Ok(memory)
-    }
-
-    pub fn hold(&mut self, memory: Buffer) {
-        self.held.memory.push(memory);
-    }
-
-    pub fn queue_record(&mut self) -> Result<Buffer> {
-        let record = self.doorbell_record()?;
-        self.held.records.push(record.clone());
-        Ok(record)
-    }
-
-    /// Notes in `held` whatever `make` takes of the card.
-    pub fn holding<T>(&mut self, held: &mut Held, make: impl FnOnce(&mut Self) -> T) -> T {
-        std::mem::swap(&mut self.held, held);
-        let made = make(self);
-        std::mem::swap(&mut self.held, held);
-        made
-    }
-
-    /// If the card keeps an object, the card has failed, and the memory stays until it is reset.
-    pub fn give_back(&mut self, held: Held) -> Result<()> {
-        for command in held.undo.iter().rev() {
-            self.run(command).map_err(|error| self.fail(error.to_string()))?;
+    /// After an error, `undo` has the commands that are left.
+    pub fn run_last_first(&mut self, undo: &mut Vec<Command>) -> Result<()> {
+        while let Some(command) = undo.last() {
+            self.run(command)?;
+            undo.pop();
         }
-        held.memory.iter().for_each(|memory| self.release(memory));
-        held.records.into_iter().for_each(|record| self.release_record(record));
         Ok(())
     }
 
-    /// Every command goes through here. A register's data comes back whether it was read or written.
+    /// Firmware may ask for pages in the middle of a command, and wait for them.
     pub fn exchange(&mut self, command: &Command, output_size: usize) -> Result<Vec<u8>> {
-        self.check_not_failed()?;
-        let mut output = vec![0; if command.opcode == ACCESS_REG { command.input.len() } else { output_size }];
-        let slot = usize::from(command.opcode == MANAGE_PAGES);
-        self.slots[slot].submit(&mut self.function, &command.input, &output)?;
-        self.registers.write_be32(COMMAND_DOORBELL, self.slots[slot].bit);
-        let finished = self.await_answer(slot, command.opcode, &mut output);
-        let reply = Reply::from_bytes(&output);
-        let shown = |bytes: &[u8]| bytes[..bytes.len().min(TRACED_BYTES)].to_vec();
-        self.record(|| TracedCommand {
-            name: command.opcode.name,
-            opcode: command.opcode.number,
-            opcode_modifier: command.input[7],
-            input_modifier: u32::from_be_bytes(std::array::from_fn(|index| command.input[8 + index])),
-            input: shown(&command.input),
-            output: shown(&output),
-            status: finished.is_ok().then(|| reply.status()),
-        });
-        match finished.map(|()| reply.status())? {
-            0 => Ok(output),
-            status => Err(opcodes::refusal(command.opcode, status, reply.syndrome())),
+        let Self { slot, lender, owned: is_first, .. } = self;
+        let attend = |is_attended| _ = is_first.then(|| lender.is_attended.store(is_attended, Relaxed));
+        attend(true);
+        let output = slot.exchange(command, output_size, || lender.serve(*is_first));
+        attend(false);
+        output
+    }
+
+    pub fn lent_pages(&self) -> MutexGuard<'_, Pages> {
+        lock(&self.lender.pages)
+    }
+
+    /// `mlx5_satisfy_startup_pages`. A virtual function asks for none: its physical function's driver gives them.
+    pub fn give_startup_pages(&mut self, stage: u8) -> Result<()> {
+        let wanted: PageCount = self.query(&Command::new(QUERY_PAGES).variant(stage))?;
+        match usize::try_from(wanted.pages().cast_signed()) {
+            Ok(count @ 1..) => self.lent_pages().give(wanted.function(), count),
+            _ => Ok(()),
         }
     }
 
-    fn await_answer(&mut self, slot: usize, opcode: Opcode, output: &mut [u8]) -> Result<()> {
-        let mut wait = Wait::default();
-        loop {
-            match self.slots[slot].collect(output) {
-                Some(0) => return Ok(()),
-                Some(status) => {
-                    let (name, meaning) = (opcode.name, opcodes::undelivered(status));
-                    return Err(
-                        self.fail(format!("firmware did not take {name}, with status {status:#04x} ({meaning})"))
-                    );
-                }
-                None if opcode == MANAGE_PAGES => {}
-                // The card still has the command, and all that it names.
-                None => self.serve_page_requests().inspect_err(|error| _ = self.fail(error.to_string()))?,
-            }
-            if wait.is_long() {
-                self.check_sensors()?;
-            }
-            self.pause(&mut wait, opcode.name)?;
-        }
+    pub fn serve_page_requests(&self) -> Result<()> {
+        self.lender.serve(self.owned)
     }
 
-    fn check_sensors(&mut self) -> Result<()> {
-        self.check_not_failed()?;
-        health::failure(&*self.registers).map_or(Ok(()), |cause| Err(self.fail(cause)))
+    /// Asks for an interrupt at the next request for pages, and says whether none is waiting for this channel.
+    pub fn arm_page_requests(&self) -> bool {
+        self.lender.pages(self.owned).is_none_or(|pages| pages.arm())
     }
 
     /// Linux only logs a worry. So do we, if firmware still runs a command.
     pub fn check_health(&mut self) -> Result<()> {
-        self.check_sensors()?;
-        let Some(worry) = self.health.worry(&*self.registers) else { return Ok(()) };
-        tracing::error!("{}: {worry}", self.device.name());
+        self.slot.check_sensors()?;
+        let Some(worry) = self.health.worry(&*self.slot.registers) else { return Ok(()) };
+        tracing::error!("{}: {worry}", self.name());
         self.run(&Command::new(NOP)).map_err(|error| self.fail(error.to_string()))
     }
 
@@ -223,21 +195,21 @@ impl Firmware {
         if !std::mem::take(&mut self.owned) {
             return Ok(());
         }
-        let healthy = self.check_sensors().is_ok();
-        let undo = std::mem::take(&mut self.held.undo);
-        let undone = if healthy { undo.iter().rev().try_for_each(|command| self.undo(command)) } else { Ok(()) };
-        let quiet = self.device.disable_interrupts();
-        let was_reset = if healthy && undone.is_ok() { Ok(()) } else { reset(&mut *self.device) };
+        let healthy = self.slot.check_sensors().is_ok();
+        let undo = std::mem::take(&mut self.undo);
+        let undone = if healthy { undo.iter().rev().try_for_each(|command| self.run_undoing(command)) } else { Ok(()) };
+        let quiet = self.device().disable_interrupts();
+        let was_reset = if healthy && undone.is_ok() { Ok(()) } else { reset(&mut **self.device()) };
         self.stop()?;
         quiet?;
         was_reset.and(undone)
     }
 
     /// core/main.c `mlx5_function_disable`.
-    fn undo(&mut self, command: &Command) -> Result<()> {
+    fn run_undoing(&mut self, command: &Command) -> Result<()> {
         match command.opcode {
-            DESTROY_EQ => self.given.requests = None,
-            DISABLE_HCA => self.reclaim_all_pages()?,
+            DESTROY_EQ => self.lent_pages().requests = None,
+            DISABLE_HCA => self.lent_pages().reclaim_all()?,
             _ => {}
         }
         self.run(command)
@@ -251,7 +223,7 @@ pub fn write_register(register: u16, value: &impl Layout) -> Command {
 impl Drop for Firmware {
     fn drop(&mut self) {
         if let Err(error) = self.shut_down() {
-            tracing::warn!("{}: while unloading: {error}", self.device.name());
+            tracing::warn!("{}: while unloading: {error}", self.name());
         }
     }
 }

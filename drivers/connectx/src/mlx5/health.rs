@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use hw::{PciDevice, Registers};
 
-use crate::function::GONE;
+use crate::common::function::GONE;
 use crate::{Error, Result};
 
 const VERSION: usize = 0x00;
@@ -36,7 +36,7 @@ pub fn firmware_version(registers: &dyn Registers) -> String {
 }
 
 /// Waits until firmware takes commands of the kind that we have (core/main.c `wait_fw_init`).
-pub fn await_firmware(device: &mut dyn PciDevice, registers: &dyn Registers) -> Result<()> {
+pub fn await_firmware(device: &dyn PciDevice, registers: &dyn Registers) -> Result<()> {
     let mut waited = Duration::ZERO;
     while registers.read_be32(INITIALISING) >> 31 != 0 {
         if waited >= START_TIMEOUT {

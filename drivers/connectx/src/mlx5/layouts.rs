@@ -10,7 +10,6 @@ const fn byte(offset: usize) -> usize {
 /// Where most commands have their context.
 const BODY: usize = 0x80;
 const QPC: usize = 0xc0;
-const PATH: usize = QPC + 0xc0;
 /// Where the contexts of the Ethernet objects start.
 const CONTEXT: usize = 0x100;
 const WQ: usize = CONTEXT + 0x180;
@@ -78,10 +77,13 @@ mad::layout! {
         num_ports: u8 = 0x1b8, 8;
         log_max_msg: u8 = 0x1c3, 5;
         temp_warn_event: bool = 0x1d0, 1;
+        stat_rate_support: u16 = 0x1e0, 16;
         cqe_version: u8 = 0x1fc, 4;
         cmdif_checksum: u8 = 0x210, 2;
         atomic: bool = 0x21e, 1;
         set_deth_sqpn: bool = 0x238, 1;
+        max_wqe_sz_sq: u16 = 0x290, 16;
+        max_wqe_sz_rq: u16 = 0x2b0, 16;
         log_max_wq_sz: u8 = 0x3db, 5;
         sq_ts_format: u8 = 0x440, 2;
         rq_ts_format: u8 = 0x442, 2;
@@ -139,10 +141,28 @@ mad::layout! {
         log_page_size: u8 = BODY + 0x1da, 6;
     }
 
-    /// `create_qp_in`, and the input of a transition, such as `rst2init_qp_in`.
+    /// `ads`.
+    pub struct AddressPath[44] {
+        pkey_index: u16 = 0x10, 16;
+        has_grh: bool = 0x28, 1;
+        path_bits: u8 = 0x29, 7;
+        remote_lid: u16 = 0x30, 16;
+        ack_timeout: u8 = 0x40, 5;
+        gid_index: u8 = 0x48, 8;
+        static_rate: u8 = 0x54, 4;
+        hop_limit: u8 = 0x58, 8;
+        traffic_class: u8 = 0x64, 8;
+        flow_label: u32 = 0x6c, 20;
+        remote_gid: u128 = 0x80, 128;
+        service_level: u8 = 0x124, 4;
+        port: u8 = 0x128, 8;
+    }
+
+    /// `create_qp_in`, `query_qp_out`, and the input of a transition, such as `rst2init_qp_in`.
     pub struct QpContext[272] {
         number: u32 = 0x48, 24;
         optional_fields: u32 = 0x80, 32;
+        state: u8 = QPC, 4;
         service_type: u8 = QPC + 0x8, 8;
         migration_state: u8 = QPC + 0x13, 2;
         domain: u32 = QPC + 0x28, 24;
@@ -155,28 +175,21 @@ mad::layout! {
         uar: u32 = QPC + 0x68, 24;
         user_index: u32 = QPC + 0x88, 24;
         remote_number: u32 = QPC + 0xa8, 24;
-        pkey_index: u16 = PATH + 0x10, 16;
-        has_global_header: bool = PATH + 0x28, 1;
-        remote_lid: u16 = PATH + 0x30, 16;
-        ack_timeout: u8 = PATH + 0x40, 5;
-        hop_limit: u8 = PATH + 0x58, 8;
-        remote_gid: u128 = PATH + 0x80, 128;
-        service_level: u8 = PATH + 0x124, 4;
-        port: u8 = PATH + 0x128, 8;
+        path: AddressPath = QPC + 0xc0, 352;
+        alt_path: AddressPath = QPC + 0x220, 352;
         log_ack_request_frequency: u8 = QPC + 0x380, 4;
         log_reads_sent: u8 = QPC + 0x388, 3;
         retries: u8 = QPC + 0x38d, 3;
-        not_ready_retries: u8 = QPC + 0x390, 3;
+        rnr_retries: u8 = QPC + 0x390, 3;
         send_psn: u32 = QPC + 0x3c8, 24;
         send_cq: u32 = QPC + 0x3e8, 24;
         /// The source that its datagrams name, if not itself.
         source_number: u32 = QPC + 0x408, 24;
         log_reads_served: u8 = QPC + 0x488, 3;
         atomic_mode: u8 = QPC + 0x48c, 4;
-        remote_read: bool = QPC + 0x490, 1;
-        remote_write: bool = QPC + 0x491, 1;
-        remote_atomic: bool = QPC + 0x492, 1;
-        not_ready_timer: u8 = QPC + 0x4a3, 5;
+        /// Read, write and atomic.
+        remote_access: u8 = QPC + 0x490, 3;
+        rnr_timer: u8 = QPC + 0x4a3, 5;
         receive_psn: u32 = QPC + 0x4a8, 24;
         receive_cq: u32 = QPC + 0x4e8, 24;
         doorbell_record: u64 = QPC + 0x500, 64;
@@ -201,7 +214,7 @@ mad::layout! {
     pub struct InfinibandVport[528] {
         port: u8 = 0x4c, 4;
         has_smi: bool = BODY + 0x101, 1;
-        needs_global_header: bool = BODY + 0x103, 1;
+        is_grh_required: bool = BODY + 0x103, 1;
         planes: u8 = BODY + 0x108, 8;
         physical_state: u8 = BODY + 0x110, 4;
         state: u8 = BODY + 0x11c, 4;
@@ -277,12 +290,12 @@ mad::layout! {
     }
 
     /// `create_tis_in`.
-    pub struct NewSender[192] {
+    pub struct NewTis[192] {
         transport_domain: u32 = CONTEXT + 0x128, 24;
     }
 
     /// `create_tir_in`.
-    pub struct NewReceiver[272] {
+    pub struct NewTir[272] {
         queue: u32 = CONTEXT + 0xe8, 24;
         transport_domain: u32 = CONTEXT + 0x128, 24;
     }
@@ -298,8 +311,8 @@ mad::layout! {
         /// Of a send queue, as are the next three.
         flush_sends_on_error: bool = CONTEXT + 0x3, 1;
         inline_mode: u8 = CONTEXT + 0x5, 3;
-        senders: u16 = CONTEXT + 0x100, 16;
-        sender: u32 = CONTEXT + 0x168, 24;
+        tis_count: u16 = CONTEXT + 0x100, 16;
+        tis: u32 = CONTEXT + 0x168, 24;
         /// Of a receive queue, as is the next.
         keep_vlan_tags: bool = CONTEXT + 0x3, 1;
         flush_receives_on_error: bool = CONTEXT + 0xd, 1;
@@ -344,61 +357,5 @@ mad::layout! {
         port: u8 = byte(40), 4;
         queue_type: u8 = byte(52), 8;
         queue: u32 = byte(57), 24;
-    }
-
-    /// device.h `mlx5_cqe64` and `mlx5_err_cqe`; hw/mlx5/cq.c `handle_responder`.
-    pub struct Completion[64] {
-        path_bits: u8 = byte(17) + 1, 7;
-        source_lid: u16 = byte(22), 16;
-        global_header: u8 = byte(24) + 2, 2;
-        service_level: u8 = byte(24) + 4, 4;
-        source_qp: u32 = byte(25), 24;
-        /// In version 1.
-        user_index: u32 = byte(33), 24;
-        immediate: u32 = byte(36), 32;
-        pkey: u16 = byte(38), 16;
-        length: u32 = byte(44), 32;
-        vendor_syndrome: u8 = byte(54), 8;
-        syndrome: u8 = byte(55), 8;
-        /// An Ethernet frame has its flow tag here instead (rdma-core providers/mlx5/cq.c `mlx5_cq_read_flow_tag`).
-        qp: u32 = byte(57), 24;
-        block_index: u16 = byte(60), 16;
-        opcode: u8 = byte(63), 4;
-    }
-
-    /// The first half of qp.h `mlx5_wqe_ctrl_seg`, which is also what rings the doorbell.
-    pub struct Doorbell[8] {
-        block_index: u16 = byte(1), 16;
-        opcode: u8 = byte(3), 8;
-        qp: u32 = byte(4), 24;
-        size: u8 = byte(7) + 2, 6;
-    }
-
-    /// qp.h `mlx5_wqe_ctrl_seg`. Its first half is the send queue's to write.
-    pub struct Control[16] {
-        completion: bool = byte(11) + 4, 1;
-        immediate: u32 = byte(12), 32;
-    }
-
-    /// qp.h `mlx5_av`.
-    pub struct AddressVector[48] {
-        qkey: u32 = 0, 32;
-        is_whole: bool = byte(8), 1;
-        qp: u32 = byte(9), 24;
-        service_level: u8 = byte(12) + 4, 4;
-        path_bits: u8 = byte(13) + 1, 7;
-        lid: u16 = byte(14), 16;
-        traffic_class: u8 = byte(26), 8;
-        hop_limit: u8 = byte(27), 8;
-        has_global_header: bool = byte(28) + 1, 1;
-        gid_index: u8 = byte(28) + 4, 8;
-        flow_label: u32 = byte(28) + 12, 20;
-        gid: u128 = byte(32), 128;
-    }
-
-    /// qp.h `mlx5_wqe_eth_seg`, with the start of the frame.
-    pub struct EthernetSegment[32] {
-        header_length: u16 = byte(12), 16;
-        header: [u8; 18] = byte(14), 144;
     }
 }

@@ -1,7 +1,7 @@
 //! Firmware commands, registers and statuses (`MLX5_CMD_OP_*` of mlx5_ifc.h, `MLX5_REG_*` of driver.h).
 
 use crate::Error;
-use crate::opcode::{self, Opcode, REPORT, RETRY, opcodes};
+use crate::common::opcode::{self, Opcode, REPORT, RETRY, opcodes};
 
 opcodes! {
     QUERY_HCA_CAP = 0x100,
@@ -26,8 +26,12 @@ opcodes! {
     RST2INIT_QP = 0x502,
     INIT2RTR_QP = 0x503,
     RTR2RTS_QP = 0x504,
+    RTS2RTS_QP = 0x505,
     SQERR2RTS_QP = 0x506,
+    QUERY_QP = 0x50b,
+    SQD_RTS_QP = 0x50c,
     MAD_IFC = 0x50d,
+    INIT2INIT_QP = 0x50e,
     QUERY_VPORT_STATE = 0x750,
     MODIFY_VPORT_STATE = 0x751,
     QUERY_NIC_VPORT_CONTEXT = 0x754,
@@ -63,6 +67,7 @@ opcodes! {
     DELETE_FLOW_TABLE_ENTRY = 0x938,
 }
 
+pub const TO_ERROR_QP: Opcode = Opcode { name: "2ERR_QP", number: 0x507 };
 pub const TO_RESET_QP: Opcode = Opcode { name: "2RST_QP", number: 0x50a };
 
 pub mod register {

@@ -3,17 +3,19 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use hw::PAGE_SIZE;
+use hw::{Dma, PAGE_SIZE, RegisterPage};
 use mad::Layout;
+use queues::EventQueue;
 
 use super::command::{Command, HEADER_SIZE};
-use super::firmware::Firmware;
-use super::layouts::{PageCount, Reply};
-use super::opcodes::{MANAGE_PAGES, QUERY_PAGES};
-use super::queues::{EventQueue, PAGE_EVENTS};
-use crate::dma::Buffer;
+use super::layouts::{EventEntry, PageCount, Reply};
+use super::opcodes::MANAGE_PAGES;
+use super::slot::Slot;
 use crate::error::optional;
 use crate::{Error, Result};
+
+/// The entries of the queue for page requests, as in Linux.
+pub const PAGE_EVENTS: u32 = 256;
 
 /// Variants of QUERY_PAGES.
 pub const FOR_BOOT: u8 = 1;
@@ -25,23 +27,24 @@ const TAKE: u8 = 2;
 /// 4 GiB. A ConnectX-4 Lx starts with 50 MiB.
 const MOST_PAGES: usize = 1 << 20;
 /// As many as fill 12 blocks of a mailbox (`optimal_reclaimed_pages`).
-pub const PAGES_PER_TAKE: usize = 768;
+const PAGES_PER_TAKE: usize = 768;
 /// `MLX5_TO_RECLAIM_PAGES_MS`.
 const RECLAIM_TIMEOUT: Duration = Duration::from_secs(5);
 const RECLAIM_PAUSE: Duration = Duration::from_millis(10);
 
-#[derive(Default)]
 pub struct Pages {
+    /// Firmware may ask for pages in the middle of a command, so they have a slot to themselves.
+    slot: Slot,
     /// Where firmware asks for pages and offers them back.
-    pub requests: Option<EventQueue>,
+    pub requests: Option<(EventQueue<Dma>, RegisterPage)>,
     /// The address of each page that firmware has, and the function that it is for.
     lent: BTreeMap<u64, u16>,
     spare: BTreeSet<u64>,
     /// The allocations that the pages are part of. Each is contiguous.
-    pieces: Vec<Buffer>,
+    pieces: Vec<Dma>,
 }
 
-fn pages_of(piece: &Buffer) -> impl Iterator<Item = u64> + use<> {
+fn pages_of(piece: &Dma) -> impl Iterator<Item = u64> + use<> {
     (piece.address()..piece.address() + piece.size() as u64).step_by(PAGE_SIZE)
 }
 
@@ -49,36 +52,45 @@ fn manage(variant: u8, function: u16, pages: usize) -> Command {
     Command::with(MANAGE_PAGES, &PageCount::default().with_function(function).with_pages(pages as u32)).variant(variant)
 }
 
-impl Firmware {
-    /// `mlx5_satisfy_startup_pages`. A virtual function asks for none: its physical function's driver gives them.
-    pub fn give_startup_pages(&mut self, stage: u8) -> Result<()> {
-        let wanted: PageCount = self.query(&Command::new(QUERY_PAGES).variant(stage))?;
-        match usize::try_from(wanted.pages().cast_signed()) {
-            Ok(count @ 1..) => self.set_pages_aside(count).and_then(|()| self.give_pages(wanted.function(), count)),
-            _ => Ok(()),
-        }
+impl Pages {
+    pub fn new(mut slot: Slot) -> Result<Self> {
+        slot.reserve_output(8 * PAGES_PER_TAKE)?;
+        Ok(Self { slot, requests: None, lent: BTreeMap::new(), spare: BTreeSet::new(), pieces: Vec::new() })
+    }
+
+    fn exchange(&mut self, command: &Command, output_size: usize) -> Result<Vec<u8>> {
+        self.slot.exchange(command, output_size, || Ok(()))
+    }
+
+    /// Asks for an interrupt at the next request, and says whether none is waiting.
+    pub fn arm(&self) -> bool {
+        self.requests.as_ref().is_none_or(|(queue, doorbells)| {
+            queue.arm(doorbells);
+            queue.is_empty()
+        })
     }
 
     fn set_pages_aside(&mut self, count: usize) -> Result<()> {
-        if self.given.lent.len() + count > MOST_PAGES {
-            let held = self.given.lent.len();
+        if self.lent.len() + count > MOST_PAGES {
+            let held = self.lent.len();
             return Err(Error::Unsupported(format!(
                 "firmware has {held} pages and asks for {count} more, and the driver gives at most {MOST_PAGES}"
             )));
         }
-        let missing = count.saturating_sub(self.given.spare.len());
-        let pieces = self.scattered_pages(missing)?;
-        self.given.spare.extend(pieces.iter().flat_map(pages_of));
-        self.given.pieces.extend(pieces);
+        let missing = count.saturating_sub(self.spare.len());
+        let pieces = self.slot.function.scattered_pages(missing)?;
+        self.spare.extend(pieces.iter().flat_map(pages_of));
+        self.pieces.extend(pieces);
         Ok(())
     }
 
-    fn give_pages(&mut self, function: u16, count: usize) -> Result<()> {
-        let pages: Vec<u64> = self.given.spare.iter().copied().take(count).collect();
-        self.run(&manage(GIVE, function, count).followed_by(pages.iter().flat_map(|page| page.to_be_bytes())))?;
+    pub fn give(&mut self, function: u16, count: usize) -> Result<()> {
+        self.set_pages_aside(count)?;
+        let pages: Vec<u64> = self.spare.iter().copied().take(count).collect();
+        self.exchange(&manage(GIVE, function, count).listing(&pages), HEADER_SIZE)?;
         for page in pages {
-            self.given.spare.remove(&page);
-            self.given.lent.insert(page, function);
+            self.spare.remove(&page);
+            self.lent.insert(page, function);
         }
         Ok(())
     }
@@ -88,21 +100,21 @@ impl Firmware {
         let output = self.exchange(&manage(TAKE, function, most), HEADER_SIZE + 8 * most)?;
         let count = Reply::from_bytes(&output).number() as usize;
         let Some(pages) = output[HEADER_SIZE..].as_chunks().0.get(..count) else {
-            return Err(self.fail(format!("firmware gave back {count} pages when asked for {most}")));
+            return Err(self.slot.function.fail(format!("firmware gave back {count} pages when asked for {most}")));
         };
         for page in pages.iter().map(|page| u64::from_be_bytes(*page)) {
-            if self.given.lent.remove(&page).is_none() {
-                return Err(self.fail(format!("firmware gave back a page that it did not have, at {page:#x}")));
+            if self.lent.remove(&page).is_none() {
+                return Err(self.slot.function.fail(format!("firmware gave back a page that it did not have, at {page:#x}")));
             }
-            self.given.spare.insert(page);
+            self.spare.insert(page);
         }
         Ok(count)
     }
 
     /// `req_pages_handler`. Firmware may change its mind, and refuse the pages that it asked for or offered.
-    pub fn serve_page_requests(&mut self) -> Result<()> {
+    pub fn serve_requests(&mut self) -> Result<()> {
         for _ in 0..PAGE_EVENTS {
-            let Some(request) = self.given.requests.as_mut().and_then(EventQueue::pop) else { break };
+            let Some(request) = self.requests.as_mut().and_then(|(queue, doorbells)| queue.pop(doorbells)).map(EventEntry) else { break };
             let (function, change) = (request.function(), request.pages().cast_signed());
             let count = change.unsigned_abs() as usize;
             if change > 0 {
@@ -116,17 +128,17 @@ impl Firmware {
     }
 
     fn grant_pages(&mut self, function: u16, count: usize) -> Result<()> {
-        match self.set_pages_aside(count).and_then(|()| self.give_pages(function, count)) {
+        match self.give(function, count) {
             Err(error @ (Error::Pci(_) | Error::Unsupported(_))) => {
-                tracing::warn!("{}: firmware goes without the pages that it asked for: {error}", self.device.name());
-                self.run(&manage(CANNOT_GIVE, function, 0))
+                tracing::warn!("{}: firmware goes without the pages that it asked for: {error}", self.slot.function.name());
+                self.exchange(&manage(CANNOT_GIVE, function, 0), HEADER_SIZE).map(drop)
             }
             other => other,
         }
     }
 
     fn accept_pages(&mut self, function: u16, count: usize) -> Result<()> {
-        let mut left = count.min(self.given.lent.len());
+        let mut left = count.min(self.lent.len());
         while left > 0 {
             match self.take_pages(function, left.min(PAGES_PER_TAKE))? {
                 0 => break,
@@ -137,20 +149,20 @@ impl Firmware {
     }
 
     fn free_spare_pieces(&mut self) {
-        let Pages { pieces, spare, .. } = &mut self.given;
+        let Pages { pieces, spare, .. } = self;
         let idle: Vec<_> = pieces.extract_if(.., |piece| pages_of(piece).all(|page| spare.contains(&page))).collect();
         idle.iter().flat_map(pages_of).for_each(|page| _ = spare.remove(&page));
-        idle.iter().for_each(|piece| self.release(piece));
+        idle.iter().for_each(|piece| self.slot.function.release(piece));
     }
 
     /// `mlx5_reclaim_startup_pages`.
-    pub fn reclaim_all_pages(&mut self) -> Result<()> {
+    pub fn reclaim_all(&mut self) -> Result<()> {
         let mut waited = Duration::ZERO;
-        while let Some((_, &function)) = self.given.lent.first_key_value() {
+        while let Some((_, &function)) = self.lent.first_key_value() {
             if self.take_pages(function, PAGES_PER_TAKE)? > 0 {
                 waited = Duration::ZERO;
             } else if waited < RECLAIM_TIMEOUT {
-                self.device.delay(RECLAIM_PAUSE);
+                self.slot.function.delay(RECLAIM_PAUSE);
                 waited += RECLAIM_PAUSE;
             } else {
                 return Err(Error::Timeout { command: "giving its pages back", limit: RECLAIM_TIMEOUT });

@@ -1,92 +1,220 @@
-//! The ring of a send queue, whatever its transport.
+//! The send queue (Linux hw/mlx4/qp.c `set_kernel_sq_size`, `stamp_send_wqe`, `_mlx4_ib_post_send`; rdma-core's
+//! `mlx4_post_send`).
 //!
-//! Sources, in Linux drivers/infiniband/hw/mlx4/qp.c: `set_kernel_sq_size`, `stamp_send_wqe`, `_mlx4_ib_post_send`.
+//! The card reads ahead without a doorbell, in blocks of 64 bytes. It takes a WQE whose owner bit fits the lap, and
+//! passes over a later block that starts with a stamp. So the first word of each block is written after the rest of it.
+#![allow(unsafe_code, reason = "a request lends its memory to the card")]
 
-use std::sync::Arc;
+use hw::barrier;
 
-use hw::{Registers, barrier};
+use crate::memory::store;
+use crate::segments::{self, OPCODE_SEND, SEGMENT, Segment, Slot, Wqe};
+use crate::work::gid_words;
+use crate::{AddressVector, Memory, Path, Payload, SendRequest, Sge, Uar};
 
-use super::hca::Hca;
-use crate::common::segments::{ALIGNMENT, Entry};
-use crate::dma::Buffer;
-
-/// In a control segment, asks for a completion.
-pub const COMPLETE: u8 = 3;
-/// The unit in which the card reads ahead. It ignores a block that starts with the stamp, and no inline segment may
-/// cross into the next.
-pub const BLOCK: usize = 64;
+const BLOCK: usize = 64;
+const SEGMENTS_PER_BLOCK: usize = BLOCK / SEGMENT;
 const STAMP: u32 = u32::MAX;
 const READ_AHEAD: usize = 2048;
-const OWNER_BIT: u32 = 1 << 31;
-/// The byte of the control segment that holds the request's size, in units of the segments' alignment.
-const SIZE_BYTE: usize = 7;
+const OWNER: u32 = 1 << 31;
+/// `MLX4_SEND_DOORBELL`.
 const DOORBELL: usize = 0x14;
+/// `MLX4_WQE_CTRL_CQ_UPDATE`.
+const SIGNALLED: u32 = 3 << 2;
+/// `MLX4_WQE_CTRL_SOLICITED`, which on raw Ethernet means that no ICRC is added.
+const NO_ICRC: u32 = 1 << 1;
+/// `MLX4_WQE_MLX_VL15` and `MLX4_WQE_MLX_SLR`.
+const VL15: u32 = 1 << 17;
+const KEEP_SOURCE_LID: u32 = 1 << 16;
+/// The card pads a frame only from this length on (Linux mlx4/en_tx.c `build_inline_wqe`, `MIN_PKT_LEN`).
+const SHORTEST_FRAME: usize = 17;
 
 /// The entries that are kept free and stamped: all that the card may read ahead, and one more.
 pub const fn headroom(stride: usize) -> u32 {
-    (READ_AHEAD / stride) as u32 + 1
+    (READ_AHEAD >> stride.trailing_zeros()) as u32 + 1
 }
 
-pub struct SendQueue {
-    ring: Buffer,
+pub(crate) fn stride_for(wqe_size: usize) -> usize {
+    wqe_size.next_power_of_two().max(BLOCK)
+}
+
+/// `mlx4_av` of device.h, as Linux's hw/mlx4/ah.c `create_ib_ah` fills it.
+#[inline]
+pub(crate) fn address_vector(pd: u32, path: &Path) -> AddressVector {
+    let global = path.global.unwrap_or_default();
+    let source = u32::from(path.global.is_some()) << 7 | u32::from(path.path_bits & 0x7f);
+    let start = [
+        u32::from(path.port) << 24 | pd & 0xff_ffff,
+        source << 16 | u32::from(path.dlid),
+        u32::from(global.gid_index) << 16 | u32::from(global.hop_limit),
+        u32::from(path.sl) << 28 | u32::from(global.traffic_class) << 20 | global.flow_label & 0xf_ffff,
+    ];
+    AddressVector([start, gid_words(global.gid)], 0)
+}
+
+/// A packet whose headers software has built, as QP0 and QP1 send (`build_mlx_header`).
+pub struct MlxRequest<'a> {
+    /// From the LRH to the DETH.
+    pub headers: &'a [u8],
+    pub payload: Sge,
+    pub dlid: u16,
+    pub sl: u8,
+    pub is_vl15: bool,
+    /// Keeps the source LID of the header, to which the card otherwise adds the port's.
+    pub keeps_source_lid: bool,
+}
+
+pub struct SendQueue<M> {
+    ring: M,
     entries: u32,
     stride: usize,
     posted: u32,
-    announced: u32,
+    /// How many the last doorbell covered.
+    rung: u32,
     qp: u32,
-    doorbells: Arc<dyn Registers>,
-    doorbell: usize,
 }
 
-impl SendQueue {
+struct Writer<'a> {
+    slots: &'a [Slot],
+    /// The first is the control segment, which is written last.
+    used: usize,
+    /// The first word of the block being written, unless that is the WQE's first.
+    held_back: u32,
+}
+
+impl Writer<'_> {
+    #[inline(always)]
+    fn finish_block(&self) {
+        let start = (self.used - 1) / SEGMENTS_PER_BLOCK * SEGMENTS_PER_BLOCK;
+        if start > 0 {
+            // Without the stamp, the card takes the block as it finds it.
+            barrier::to_device();
+            store(&self.slots[start][0], self.held_back);
+        }
+    }
+
+    /// No inline segment may cross into the next block.
+    #[inline(always)]
+    fn push_inline_in_blocks(&mut self, mut bytes: &[u8]) {
+        while !bytes.is_empty() {
+            let room = BLOCK - self.used % SEGMENTS_PER_BLOCK * SEGMENT - 4;
+            let (piece, rest) = bytes.split_at(bytes.len().min(room));
+            self.push_inline(piece);
+            bytes = rest;
+        }
+    }
+}
+
+impl Wqe for Writer<'_> {
+    #[inline(always)]
+    fn push(&mut self, [first, rest @ ..]: Segment) {
+        let [head, tail @ ..] = &self.slots[self.used];
+        if self.used.is_multiple_of(SEGMENTS_PER_BLOCK) {
+            self.finish_block();
+            self.held_back = first;
+        } else {
+            store(head, first);
+        }
+        tail.iter().zip(rest).for_each(|(word, value)| store(word, value));
+        self.used += 1;
+    }
+}
+
+impl<M: Memory> SendQueue<M> {
     /// Marks every entry of `ring`, a power of two of them, as not yet written.
-    pub fn new(hca: &Hca, qp: u32, ring: Buffer, stride: usize) -> Self {
-        let (entries, doorbells, doorbell) =
-            ((ring.size() / stride) as u32, hca.doorbells.clone(), hca.doorbell(DOORBELL));
-        let queue = Self { ring, entries, stride, posted: 0, announced: 0, qp, doorbells, doorbell };
-        for index in 0..entries {
-            queue.ring.write_be32(queue.offset(index), OWNER_BIT);
-            queue.ring.write_be32(queue.offset(index) + 4, (stride / ALIGNMENT) as u32);
-            queue.stamp(index);
+    pub fn new(qp: u32, ring: M, stride: usize) -> Self {
+        let entries = (ring.as_ref().len() * 4 / stride) as u32;
+        let queue = Self { ring, entries, stride, posted: 0, rung: 0, qp };
+        for count in 0..entries {
+            segments::fill(&queue.wqe(count)[0], [OWNER, (stride / SEGMENT) as u32, 0, 0]);
+            queue.stamp(count);
         }
         queue
     }
 
-    fn offset(&self, count: u32) -> usize {
-        (count & (self.entries - 1)) as usize * self.stride
+    #[inline(always)]
+    fn wqe(&self, count: u32) -> &[Slot] {
+        let segments = self.stride / SEGMENT;
+        &self.ring.as_ref().as_chunks().0[(count & (self.entries - 1)) as usize * segments..][..segments]
     }
 
+    #[inline(always)]
     fn stamp(&self, count: u32) {
-        (BLOCK..self.stride).step_by(BLOCK).for_each(|block| self.ring.write_be32(self.offset(count) + block, STAMP));
+        let blocks = self.wqe(count).as_chunks::<SEGMENTS_PER_BLOCK>().0;
+        blocks.iter().skip(1).for_each(|block| store(&block[0][0], STAMP));
     }
 
     /// How many requests have been written.
+    #[inline]
     pub fn posted(&self) -> u32 {
         self.posted
     }
 
-    /// Writes a request. The [`headroom`] must still be free after it.
-    pub fn post(&mut self, opcode: u8, entry: &mut Entry) {
-        let bytes = entry.bytes();
-        bytes[SIZE_BYTE] = (bytes.len() / ALIGNMENT) as u8;
+    /// Writes the segments that `body` adds, then the control segment, whose last two words are given.
+    #[inline(always)]
+    fn write(&mut self, opcode: u32, control: [u32; 2], body: impl FnOnce(&mut Writer)) {
         self.stamp(self.posted.wrapping_add(headroom(self.stride)));
-        // The first word of a block makes the block valid, so it goes last, and the first block's last of all.
-        let blocks = (self.offset(self.posted)..).step_by(BLOCK).zip(bytes.chunks(BLOCK));
-        blocks.clone().for_each(|(offset, block)| self.ring.write(offset + 4, &block[4..]));
+        let mut writer = Writer { slots: self.wqe(self.posted), used: 1, held_back: 0 };
+        body(&mut writer);
+        writer.finish_block();
+        let [first, rest @ ..] = &writer.slots[0];
+        rest.iter().zip([writer.used as u32, control[0], control[1]]).for_each(|(word, value)| store(word, value));
+        // The card may start on the WQE as soon as the owner bit changes.
         barrier::to_device();
-        blocks.skip(1).for_each(|(offset, block)| self.ring.write(offset, &block[..4]));
-        barrier::to_device();
-        let owner = if self.posted & self.entries == 0 { 0 } else { OWNER_BIT };
-        self.ring.write_be32(self.offset(self.posted), owner | u32::from(opcode));
+        store(first, if self.posted & self.entries == 0 { opcode } else { OWNER | opcode });
         self.posted = self.posted.wrapping_add(1);
     }
 
-    /// Rings the doorbell, if anything has been posted since the last time.
-    pub fn announce(&mut self) {
-        if self.announced != self.posted {
-            self.announced = self.posted;
+    /// # Safety
+    ///
+    /// As for [`crate::SendQueue::post`]. The [`headroom`] must still be free afterwards.
+    #[inline(always)]
+    pub unsafe fn post(&mut self, request: &SendRequest) {
+        let ((opcode, immediate), is_frame) = (segments::opcode(&request.operation), request.frame_header.is_some());
+        let flags = if request.signalled { SIGNALLED } else { 0 } | if is_frame { NO_ICRC } else { 0 };
+        self.write(opcode, [flags, immediate], |wqe| {
+            if let Some(to) = &request.destination {
+                to.vector.0.into_iter().chain([[to.qp, to.qkey, 0, 0]]).for_each(|segment| wqe.push(segment));
+            }
+            wqe.push_remote(&request.operation);
+            match request.payload {
+                Payload::Gather(sges) => sges.iter().for_each(|sge| wqe.push(segments::data(sge))),
+                Payload::Inline(bytes) => wqe.push_inline_in_blocks(bytes),
+            }
+            if is_frame {
+                let length = match request.payload {
+                    Payload::Gather(sges) => sges.iter().map(|sge| sge.length as usize).sum(),
+                    Payload::Inline(bytes) => bytes.len(),
+                };
+                wqe.push_inline_in_blocks([0; SHORTEST_FRAME].get(length..).unwrap_or_default());
+            }
+        });
+    }
+
+    /// Always signalled.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::post`].
+    #[inline]
+    pub unsafe fn post_mlx(&mut self, request: &MlxRequest) {
+        let flags = if request.is_vl15 { VL15 } else { 0 } | if request.keeps_source_lid { KEEP_SOURCE_LID } else { 0 };
+        let control = [flags | u32::from(request.sl & 0xf) << 8 | SIGNALLED, u32::from(request.dlid) << 16];
+        self.write(OPCODE_SEND, control, |wqe| {
+            wqe.push_inline_in_blocks(request.headers);
+            wqe.push(segments::data(&request.payload));
+            // The card fills in the ICRC (`set_mlx_icrc_seg`).
+            wqe.push_inline(&[0; 4]);
+        });
+    }
+
+    #[inline]
+    pub fn ring_doorbell(&mut self, uar: &impl Uar) {
+        if self.rung != self.posted {
+            self.rung = self.posted;
+            // A card that found the old owner bit would go back to sleep.
             barrier::to_device();
-            self.doorbells.write_be32(self.doorbell, self.qp << 8);
+            uar.write32(DOORBELL, (self.qp << 8).to_be_bytes());
         }
     }
 }

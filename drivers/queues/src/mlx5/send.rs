@@ -1,108 +1,137 @@
-//! The ring of a send queue, whatever its transport (hw/mlx5/wr.c `mlx5r_finish_wqe`, `mlx5r_ring_db`; rdma-core
-//! providers/mlx5/qp.c `_mlx5_post_send`).
+//! The send queue (Linux hw/mlx5/wr.c `mlx5r_finish_wqe`, `mlx5r_ring_db`; rdma-core's `_mlx5_post_send`).
+//!
+//! A WQE takes as many basic blocks as it needs, and may wrap around the ring's end. The card reads none of it before
+//! the doorbell record counts it.
+#![allow(unsafe_code, reason = "a request lends its memory to the card")]
 
-use std::sync::Arc;
+use hw::barrier;
 
-use hw::{Registers, barrier};
-use mad::Layout;
+use crate::memory::store;
+use crate::segments::{self, SEGMENT, Segment, Slot, Wqe};
+use crate::work::gid_words;
+use crate::{AddressVector, FRAME_HEADER, Memory, Path, Payload, SendRequest, Sge, Uar};
 
-use super::boot::Setup;
-use super::firmware::Firmware;
-use super::layouts::{AddressVector, Control, Doorbell, EthernetSegment};
-use crate::common::segments::{self, ALIGNMENT, DataSegment, Entry};
-use crate::dma::Buffer;
-use ::verbs::provider::{FRAME_HEADER, Payload, Request, SendRing};
-
-/// A request takes as many of these as it needs, and the card counts in them.
-pub const BLOCK: usize = 64;
-/// The first BlueFlame register, of which we write only the doorbell.
+/// `MLX5_SEND_WQE_BB`.
+pub const BASIC_BLOCK: usize = 64;
+const SEGMENTS_PER_BLOCK: usize = BASIC_BLOCK / SEGMENT;
+/// The first BlueFlame register, of which we write only the doorbell (`MLX5_BF_OFFSET`).
 const DOORBELL: usize = 0x800;
-/// The second word of the doorbell record.
-const POSTED_BLOCKS: usize = 4;
+/// The word of the doorbell record that counts basic blocks (`MLX5_SND_DBR`).
+const POSTED_BLOCKS: usize = 1;
+/// `MLX5_WQE_CTRL_CQ_UPDATE`.
+const SIGNALLED: u32 = 2 << 2;
+/// `MLX5_EXTENDED_UD_AV`.
+const WHOLE_VECTOR: u32 = 1 << 31;
 
-pub struct SendQueue {
-    pub number: u32,
-    /// A power of two of blocks.
-    ring: Buffer,
-    record: Buffer,
+pub(crate) fn blocks_for(wqe_size: usize) -> u32 {
+    wqe_size.div_ceil(BASIC_BLOCK) as u32
+}
+
+/// `mlx5_av` of qp.h, as Linux's hw/mlx5/ah.c `create_ib_ah` fills it. Its first three words are each request's own.
+#[inline]
+pub(crate) fn address_vector(path: &Path) -> AddressVector {
+    let local = u32::from(path.sl & 0xf) << 24 | u32::from(path.path_bits & 0x7f) << 16 | u32::from(path.dlid);
+    let global = path.global.map_or([[0; 4]; 2], |route| {
+        let class = u32::from(route.traffic_class) << 8 | u32::from(route.hop_limit);
+        [[0, 0, class, 1 << 30 | u32::from(route.gid_index) << 20 | route.flow_label & 0xf_ffff], gid_words(route.gid)]
+    });
+    AddressVector(global, local)
+}
+
+pub struct SendQueue<M> {
+    /// A power of two of basic blocks.
+    ring: M,
+    record: M,
+    number: u32,
     posted_blocks: u16,
-    /// The start of the last request, until the card has been told of it.
-    unannounced: Option<Doorbell>,
-    registers: Arc<dyn Registers>,
-    doorbell: usize,
+    /// The first eight bytes of the last request, which are also its doorbell, until that has been rung.
+    doorbell: Option<u64>,
 }
 
-impl SendQueue {
-    pub fn new(firmware: &Firmware, setup: &Setup, number: u32, ring: Buffer, record: Buffer) -> Self {
-        let (registers, doorbell) = (firmware.registers.clone(), setup.doorbell(DOORBELL));
-        Self { number, ring, record, posted_blocks: 0, unannounced: None, registers, doorbell }
-    }
+struct Writer<'a> {
+    slots: &'a [Slot],
+    next: usize,
+}
 
-    /// Writes a request, for which there must be room. The card reads none of it before [`Self::announce`].
-    pub fn write(&mut self, opcode: u8, entry: &mut Entry) {
-        let bytes = entry.bytes();
-        let start = Doorbell::default()
-            .with_block_index(self.posted_blocks)
-            .with_opcode(opcode)
-            .with_qp(self.number)
-            .with_size((bytes.len() / ALIGNMENT) as u8);
-        bytes[..Doorbell::SIZE].copy_from_slice(&start.0);
-        for block in bytes.chunks(BLOCK) {
-            self.ring.write((usize::from(self.posted_blocks) * BLOCK) & (self.ring.size() - 1), block);
-            self.posted_blocks = self.posted_blocks.wrapping_add(1);
-        }
-        self.unannounced = Some(start);
-    }
-
-    /// Rings the doorbell, if anything has been written since the last time.
-    pub fn announce(&mut self) {
-        if let Some(start) = self.unannounced.take() {
-            barrier::to_device();
-            self.record.write_be32(POSTED_BLOCKS, self.posted_blocks.into());
-            barrier::to_device();
-            self.registers.write64(self.doorbell, start.0);
-        }
+impl Wqe for Writer<'_> {
+    #[inline(always)]
+    fn push(&mut self, segment: Segment) {
+        segments::fill(&self.slots[self.next & (self.slots.len() - 1)], segment);
+        self.next += 1;
     }
 }
 
-impl SendRing for SendQueue {
-    fn sequence(&self) -> u16 {
-        self.posted_blocks
-    }
-
-    #[allow(unsafe_code, reason = "the request lends its memory to the card")]
-    unsafe fn post(&mut self, request: &Request) {
-        let (opcode, immediate) = segments::encode(&request.operation);
-        let mut entry = Entry::new(&Control::default().with_completion(request.signalled).with_immediate(immediate));
-        if let Some(to) = &request.destination {
-            let vector = to.address_handle.downcast_ref::<AddressVector>().copied().unwrap_or_default();
-            entry.add(&vector.with_is_whole(true).with_qp(to.number).with_qkey(to.qkey));
-        }
-        entry.add_remote(&request.operation);
-        // A ConnectX-4 steers a frame by the header in its request, and later cards do not mind it there.
-        let mut sent = 0;
-        if let Some(header) = request.frame_header {
-            entry.add(&EthernetSegment::default().with_header_length(FRAME_HEADER as u16).with_header(header));
-            sent = FRAME_HEADER as u32;
-        }
-        match request.payload {
-            Payload::Segments(segments) => {
-                for segment in segments {
-                    let skipped = sent.min(segment.length);
+impl Writer<'_> {
+    /// `mlx5_wqe_eth_seg`. A ConnectX-4 steers a frame by the header in its request, and later cards do not mind it
+    /// there. The rest follows without it.
+    fn push_frame(&mut self, [first, second, rest @ ..]: &[u8; FRAME_HEADER], payload: Payload) {
+        self.push([0, 0, 0, u32::from_be_bytes([0, FRAME_HEADER as u8, *first, *second])]);
+        self.push(segments::of_bytes(rest));
+        match payload {
+            Payload::Gather(sges) => {
+                let mut sent = FRAME_HEADER as u32;
+                for sge in sges {
+                    let skipped = sent.min(sge.length);
                     sent -= skipped;
-                    if skipped < segment.length {
-                        let address = segment.address + u64::from(skipped);
-                        entry.add(&DataSegment::new(address, segment.length - skipped, segment.key));
+                    if skipped < sge.length {
+                        let (address, length) = (sge.address + u64::from(skipped), sge.length - skipped);
+                        self.push(segments::data(&Sge { address, length, key: sge.key }));
                     }
                 }
             }
-            Payload::Inline(bytes) => entry.add_inline(bytes.get(sent as usize..).unwrap_or_default(), usize::MAX),
+            Payload::Inline(bytes) if bytes.len() > FRAME_HEADER => self.push_inline(&bytes[FRAME_HEADER..]),
+            Payload::Inline(_) => {}
         }
-        self.write(opcode, &mut entry);
+    }
+}
+
+impl<M: Memory> SendQueue<M> {
+    pub fn new(number: u32, ring: M, record: M) -> Self {
+        store(&record.as_ref()[POSTED_BLOCKS], 0);
+        Self { ring, record, number, posted_blocks: 0, doorbell: None }
     }
 
-    fn ring(&mut self) -> ::verbs::Result<()> {
-        self.announce();
-        Ok(())
+    #[inline]
+    pub fn next_index(&self) -> u16 {
+        self.posted_blocks
+    }
+
+    /// # Safety
+    ///
+    /// As for [`crate::SendQueue::post`].
+    #[inline(always)]
+    pub unsafe fn post(&mut self, request: &SendRequest) {
+        let start = usize::from(self.posted_blocks) * SEGMENTS_PER_BLOCK;
+        let mut wqe = Writer { slots: self.ring.as_ref().as_chunks().0, next: start + 1 };
+        if let Some(to) = &request.destination {
+            wqe.push([to.qkey, 0, WHOLE_VECTOR | to.qp, to.vector.1]);
+            to.vector.0.into_iter().for_each(|segment| wqe.push(segment));
+        }
+        wqe.push_remote(&request.operation);
+        match (request.frame_header, request.payload) {
+            (Some(header), payload) => wqe.push_frame(header, payload),
+            (None, Payload::Gather(sges)) => sges.iter().for_each(|sge| wqe.push(segments::data(sge))),
+            (None, Payload::Inline([])) => {}
+            (None, Payload::Inline(bytes)) => wqe.push_inline(bytes),
+        }
+        // `mlx5_wqe_ctrl_seg`.
+        let (size, (opcode, immediate)) = (wqe.next - start, segments::opcode(&request.operation));
+        let (first, second) = (u32::from(self.posted_blocks) << 8 | opcode, self.number << 8 | size as u32);
+        wqe.next = start;
+        wqe.push([first, second, if request.signalled { SIGNALLED } else { 0 }, immediate]);
+        self.posted_blocks = self.posted_blocks.wrapping_add(size.div_ceil(SEGMENTS_PER_BLOCK) as u16);
+        self.doorbell = Some(u64::from(first) << 32 | u64::from(second));
+    }
+
+    #[inline]
+    pub fn ring_doorbell(&mut self, uar: &impl Uar) {
+        if let Some(doorbell) = self.doorbell.take() {
+            // The card reads WQEs as far as the record says, doorbell or not.
+            barrier::to_device();
+            store(&self.record.as_ref()[POSTED_BLOCKS], self.posted_blocks.into());
+            // After the doorbell it reads the record, and would stop at an old count.
+            barrier::to_device();
+            uar.write64(DOORBELL, doorbell.to_be_bytes());
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! Passing a card's events from the thread that polls it to the threads that use its verbs.
+//! Passing a context's events from the thread that polls it to the threads that use its verbs.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::io;
@@ -7,7 +7,9 @@ use std::os::unix::net::UnixDatagram;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use ::verbs::Event;
+use control::{EventSink, PortEvent};
+
+use crate::{Error, Event, Result};
 
 /// A descriptor that one thread makes readable for another.
 struct Signal {
@@ -16,14 +18,14 @@ struct Signal {
 }
 
 impl Signal {
-    fn new() -> hw::Result<Self> {
+    fn new() -> Result<Self> {
         let create = || -> io::Result<Self> {
             let (sender, receiver) = UnixDatagram::pair()?;
             sender.set_nonblocking(true)?;
             receiver.set_nonblocking(true)?;
             Ok(Self { sender, receiver })
         };
-        create().map_err(|error| hw::Error::system("create a descriptor for events", error))
+        create().map_err(|error| Error::refused(format!("cannot create a descriptor for events: {error}")))
     }
 
     fn raise(&self) {
@@ -37,14 +39,14 @@ impl Signal {
 }
 
 /// What a completion queue's user hears from the card.
-pub struct CompletionNews {
+pub struct CqEvents {
     signal: Signal,
     events: AtomicU32,
     /// The queue has failed, or its card.
     has_failed: AtomicBool,
 }
 
-impl CompletionNews {
+impl CqEvents {
     /// Makes the descriptor unreadable, unless the queue has failed, and returns how many events there have been.
     /// An event that is counted later makes it readable again.
     pub fn reset(&self) -> u32 {
@@ -69,8 +71,8 @@ impl CompletionNews {
     }
 }
 
-/// Everyone who listens to one card.
-pub struct Listeners {
+/// What a context has heard, and its completion queues.
+pub struct Events {
     signal: Signal,
     state: Mutex<State>,
     has_failed: AtomicBool,
@@ -80,11 +82,11 @@ pub struct Listeners {
 struct State {
     /// Each is here at most once, which bounds the queue.
     events: VecDeque<Event>,
-    completion_queues: BTreeMap<u32, Arc<CompletionNews>>,
+    completion_queues: BTreeMap<u32, Arc<CqEvents>>,
 }
 
-impl Listeners {
-    pub fn new() -> hw::Result<Self> {
+impl Events {
+    pub fn new() -> Result<Self> {
         Ok(Self { signal: Signal::new()?, state: Mutex::default(), has_failed: false.into() })
     }
 
@@ -92,14 +94,14 @@ impl Listeners {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn report(&self, event: Event) {
+    fn report(&self, event: Event) {
         let mut state = self.state();
         state.events.retain(|earlier| *earlier != event);
         state.events.push_back(event);
         self.signal.raise();
     }
 
-    pub fn next_event(&self) -> Option<Event> {
+    pub fn next(&self) -> Option<Event> {
         let mut state = self.state();
         let event = state.events.pop_front();
         if state.events.is_empty() {
@@ -112,47 +114,53 @@ impl Listeners {
         self.signal.receiver.as_fd()
     }
 
-    pub fn completion_queues(&self) -> usize {
-        self.state().completion_queues.len()
+    pub fn add_cq(&self, number: u32) -> Result<Arc<CqEvents>> {
+        let cq = Arc::new(CqEvents { signal: Signal::new()?, events: 0.into(), has_failed: false.into() });
+        self.state().completion_queues.insert(number, cq.clone());
+        Ok(cq)
     }
 
-    pub fn add_completion_queue(&self, number: u32) -> hw::Result<Arc<CompletionNews>> {
-        let news = Arc::new(CompletionNews { signal: Signal::new()?, events: 0.into(), has_failed: false.into() });
-        self.state().completion_queues.insert(number, news.clone());
-        Ok(news)
-    }
-
-    pub fn remove_completion_queue(&self, number: u32) {
+    pub fn remove_cq(&self, number: u32) {
         self.state().completion_queues.remove(&number);
     }
 
-    pub fn completion_event(&self, number: u32) {
-        if let Some(news) = self.state().completion_queues.get(&number) {
-            news.events.fetch_add(1, SeqCst);
-            news.signal.raise();
+    fn completion_event(&self, number: u32) {
+        if let Some(cq) = self.state().completion_queues.get(&number) {
+            cq.events.fetch_add(1, SeqCst);
+            cq.signal.raise();
         }
     }
 
-    pub fn completion_queue_failed(&self, number: u32) {
-        let Some(news) = self.state().completion_queues.get(&number).cloned() else { return };
-        news.fail();
+    fn completion_queue_failed(&self, number: u32) {
+        let Some(cq) = self.state().completion_queues.get(&number).cloned() else { return };
+        cq.fail();
         self.report(Event::CompletionQueueFailed);
     }
 
     /// Fails once the card has, after which its doorbells must be left alone.
-    pub fn check_card(&self) -> ::verbs::Result<()> {
+    pub fn check_card(&self) -> Result<()> {
         match self.has_failed.load(SeqCst) {
-            true => Err(::verbs::Error::failed("the card has failed or was unloaded; open it again")),
+            true => Err(Error::failed("the card has failed or was unloaded; open it again")),
             false => Ok(()),
         }
     }
+}
 
-    /// Wakes everyone, once.
-    pub fn card_failed(&self) {
-        if self.has_failed.swap(true, SeqCst) {
-            return;
+impl EventSink for Events {
+    fn deliver(&self, event: control::Event) {
+        match event {
+            control::Event::Completion(cq) => self.completion_event(cq),
+            control::Event::CqError(cq) => self.completion_queue_failed(cq),
+            control::Event::Qp(qp, event) if event.is_failure() => self.report(Event::QueuePairFailed(qp)),
+            control::Event::Qp(..) => {}
+            control::Event::Port(PortEvent::Active(port)) => self.report(Event::PortActive(port)),
+            control::Event::Port(PortEvent::Down(port)) => self.report(Event::PortDown(port)),
+            control::Event::Port(PortEvent::Changed(port)) => self.report(Event::PortChanged(port)),
+            control::Event::DeviceFatal => {
+                self.has_failed.store(true, SeqCst);
+                self.report(Event::DeviceFailed);
+                self.state().completion_queues.values().for_each(|cq| cq.fail());
+            }
         }
-        self.report(Event::DeviceFailed);
-        self.state().completion_queues.values().for_each(|news| news.fail());
     }
 }

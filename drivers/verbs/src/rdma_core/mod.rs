@@ -7,10 +7,11 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::ptr::NonNull;
 use std::sync::Arc;
 
+use mad::GlobalRoute;
 use rdma_core_sys::verbs::{self as sys, Context, c};
 
-use crate::provider::{self, CompletionRing, Handle, Identity, Parts, Provider, Route, Shape};
-use crate::{Access, Backend, Error, ErrorKind, Event, PortAddress, PortInfo, Result, error_of};
+use crate::provider::{self, CompletionRing, Handle, Identity, NewQueuePair, Path, Provider, Route, QpInitAttr};
+use crate::{Access, Error, ErrorKind, Event, PortAddress, PortInfo, Result, error_of};
 
 /// `IBV_LINK_LAYER_ETHERNET`, of an enumeration without a name.
 const ETHERNET: u8 = 2;
@@ -24,12 +25,13 @@ pub fn names() -> Result<Vec<String>> {
 }
 
 /// Opens the kernel's device with this name.
-pub fn open(name: &str) -> Result<Backend> {
+pub fn open(name: &str) -> Result<crate::Device> {
     let context = Context::open(name).map_err(failure("open the device"))?;
     let attributes = context.attributes().map_err(failure("query the device"))?;
     let (ports, has_atomics) = (attributes.phys_port_cnt, attributes.atomic_cap != c::IBV_ATOMIC_NONE);
-    let identity = Identity { name: name.into(), provider: "rdma-core", ports, has_atomics };
-    Ok(Backend(Box::new(Device { context, identity })))
+    let [max_rd_atomic, max_dest_rd_atomic] = [attributes.max_qp_init_rd_atom, attributes.max_qp_rd_atom].map(|most| most.clamp(0, 255) as u8);
+    let identity = Identity { name: name.into(), provider: "rdma-core", ports, has_atomics, max_rd_atomic, max_dest_rd_atomic };
+    Ok(crate::Device::new(Library { context, identity }, ()))
 }
 
 fn failure(action: &'static str) -> impl Fn(io::Error) -> Error {
@@ -48,7 +50,7 @@ fn failure(action: &'static str) -> impl Fn(io::Error) -> Error {
     }
 }
 
-struct Device {
+struct Library {
     context: Arc<Context>,
     identity: Identity,
 }
@@ -62,20 +64,19 @@ fn own_gid(context: &Context, number: u8, port: &c::ibv_port_attr) -> (u8, u128)
     gids.filter(|(_, gid)| *gid != 0).reduce(|best, next| if is_ipv4(next.1) { next } else { best }).unwrap_or_default()
 }
 
-fn path(context: &Context, route: &Route) -> Result<c::ibv_ah_attr> {
-    let port = context.port(route.port).map_err(failure("query a port"))?;
-    let mut path = c::ibv_ah_attr { dlid: route.to.lid, sl: route.sl, port_num: route.port, ..Default::default() };
-    if port.link_layer == ETHERNET {
-        (path.is_global, path.grh.hop_limit) = (1, HOP_LIMIT);
-        (path.grh.dgid.raw, path.grh.sgid_index) = (route.to.gid.to_be_bytes(), own_gid(context, route.port, &port).0);
+fn ah_attr(path: &Path) -> c::ibv_ah_attr {
+    let mut attr = c::ibv_ah_attr { dlid: path.dlid, sl: path.sl, src_path_bits: path.path_bits, port_num: path.port, ..Default::default() };
+    if let Some(GlobalRoute { gid, gid_index, hop_limit, traffic_class, flow_label }) = path.global {
+        let dgid = c::ibv_gid { raw: gid.to_be_bytes() };
+        (attr.is_global, attr.grh) = (1, c::ibv_global_route { dgid, flow_label, sgid_index: gid_index, hop_limit, traffic_class });
     }
-    Ok(path)
+    attr
 }
 
 // SAFETY: libibverbs keeps these promises (ibv_poll_cq(3), ibv_modify_qp(3)), and a region gets only the remote
 // access that was asked for.
 #[allow(unsafe_code, reason = "the API lends out what a provider says is free")]
-unsafe impl Provider for Device {
+unsafe impl Provider for Library {
     fn identity(&self) -> &Identity {
         &self.identity
     }
@@ -89,6 +90,15 @@ unsafe impl Provider for Device {
             mtu: mad::attr::mtu_bytes(port.active_mtu as u8).into(),
             mac: None,
         })
+    }
+
+    fn path(&self, &Route { port, to, sl }: &Route) -> Result<Path> {
+        let attr = self.context.port(port).map_err(failure("query a port"))?;
+        let global = (attr.link_layer == ETHERNET).then(|| {
+            let gid_index = own_gid(&self.context, port, &attr).0;
+            GlobalRoute { gid: to.gid, gid_index, hop_limit: HOP_LIMIT, ..GlobalRoute::default() }
+        });
+        Ok(Path { port, dlid: to.lid, sl, path_bits: 0, global })
     }
 
     fn next_event(&self) -> Result<Option<Event>> {
@@ -118,7 +128,7 @@ unsafe impl Provider for Device {
 
     fn domain(&self) -> Result<Box<dyn provider::Domain>> {
         let inner = sys::Domain::new(&self.context).map_err(failure("make a protection domain"))?;
-        Ok(Box::new(Domain { inner, context: self.context.clone() }))
+        Ok(Box::new(Domain { inner }))
     }
 
     fn completion_queue(&self, depth: u32) -> Result<(Handle, Box<dyn CompletionRing>)> {
@@ -130,28 +140,21 @@ unsafe impl Provider for Device {
 
 struct Domain {
     inner: Arc<sys::Domain>,
-    context: Arc<Context>,
 }
 
 impl provider::Domain for Domain {
     fn allocate(&self, length: usize, remote: Access) -> Result<Box<dyn provider::Region>> {
-        let rights = [
-            (Access::READ, c::IBV_ACCESS_REMOTE_READ),
-            (Access::WRITE, c::IBV_ACCESS_REMOTE_WRITE),
-            (Access::ATOMIC, c::IBV_ACCESS_REMOTE_ATOMIC),
-        ];
-        let granted = rights.iter().filter(|(right, _)| remote.contains(*right));
-        let access = granted.fold(c::IBV_ACCESS_LOCAL_WRITE, |all, (_, flag)| all | flag);
+        let access = remote.with_local_write().bits();
         Ok(Box::new(sys::Region::new(&self.inner, length, access).map_err(failure("register memory"))?))
     }
 
-    fn address_handle(&self, route: &Route) -> Result<Handle> {
-        let handle = sys::AddressHandle::new(&self.inner, path(&self.context, route)?);
+    fn address_handle(&self, path: &Path) -> Result<Handle> {
+        let handle = sys::AddressHandle::new(&self.inner, ah_attr(path));
         Ok(Box::new(handle.map_err(failure("make an address handle"))?))
     }
 
-    fn queue_pair(&self, shape: &Shape) -> Result<Parts> {
-        queues::queue_pair(self, shape)
+    fn queue_pair(&self, init: &QpInitAttr) -> Result<NewQueuePair> {
+        queues::queue_pair(self, init)
     }
 }
 

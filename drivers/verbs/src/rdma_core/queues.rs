@@ -1,103 +1,90 @@
-//! Queue pairs and completion queues over libibverbs. The attributes of each transition: ibv_modify_qp(3).
+//! Queue pairs and completion queues over libibverbs.
 #![allow(unsafe_code, reason = "a request lends its memory to the card")]
 
 use std::any::Any;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
-use rdma_core_sys::verbs::{self as sys, Context, Target, c};
+use control::{QpAttr, QpAttrMask, QpType};
+use rdma_core_sys::verbs::{self as sys, Target, c};
 
-use super::{Domain, failure, path};
+use super::{Domain, ah_attr, failure};
 use crate::provider::{
-    self, CompletionRing, Connection, Entry, Finished, Operation, Parts, Payload, ReceiveRing, Request, Segment,
-    SendRing, Shape,
+    self, CompletionRing, WorkCompletion, Finished, Operation, NewQueuePair, Payload, ReceiveRing, Request, Sge,
+    SendRing, QpInitAttr,
 };
-use crate::{Error, RemoteAddress, Result, Sender, Status, Transport};
+use crate::{Error, RemoteAddress, Result, Sender, Status};
 
 /// After an error only a completion's id says what it was of. A send's is its sequence number.
 const RECEIVE_ID: u64 = u64::MAX;
 
-pub(super) fn queue_pair(domain: &Domain, shape: &Shape) -> Result<Parts> {
-    let kind = match shape.transport {
-        Transport::Reliable => c::IBV_QPT_RC,
-        Transport::Datagram => c::IBV_QPT_UD,
-        Transport::RawEthernet => {
-            return Err(Error::refused(
-                "the kernel has this port's frames; use its network interface, or set driver = \"vfio\"",
-            ));
-        }
+fn no_raw_frames() -> Error {
+    Error::refused("the kernel has this port's frames; use its network interface, or set driver = \"vfio\"")
+}
+
+pub(super) fn queue_pair(domain: &Domain, init: &QpInitAttr) -> Result<NewQueuePair> {
+    let kind = match init.qp_type {
+        QpType::Rc => c::IBV_QPT_RC,
+        QpType::Uc => c::IBV_QPT_UC,
+        QpType::Ud => c::IBV_QPT_UD,
+        QpType::RawPacket | QpType::Smi | QpType::Gsi => return Err(no_raw_frames()),
     };
     let own = |queue: &dyn Any| {
         queue.downcast_ref().cloned().ok_or_else(|| Error::refused("a completion queue is of another device"))
     };
-    let completions = [own(shape.send_completions)?, own(shape.receive_completions)?];
-    let inner = sys::QueuePair::new(&domain.inner, kind, completions, [shape.send_depth, shape.receive_depth])
+    let completions = [own(init.send_cq)?, own(init.receive_cq)?];
+    let inner = sys::QueuePair::new(&domain.inner, kind, completions, [init.send_depth, init.receive_depth])
         .map_err(failure("make a queue pair"))?;
-    let pair = QueuePair { inner, context: domain.context.clone() };
-
-    let (pkey_index, port_num, qkey) = (shape.pkey_index, shape.port, shape.qkey);
-    let qp_access_flags = c::IBV_ACCESS_REMOTE_READ | c::IBV_ACCESS_REMOTE_WRITE | c::IBV_ACCESS_REMOTE_ATOMIC;
-    let attributes = c::ibv_qp_attr { pkey_index, port_num, qkey, qp_access_flags, ..Default::default() };
-    let place = c::IBV_QP_PKEY_INDEX | c::IBV_QP_PORT;
-    if kind == c::IBV_QPT_RC {
-        pair.enter(c::IBV_QPS_INIT, attributes, place | c::IBV_QP_ACCESS_FLAGS)?;
-    } else {
-        pair.enter(c::IBV_QPS_INIT, attributes, place | c::IBV_QP_QKEY)?;
-        pair.enter(c::IBV_QPS_RTR, attributes, 0)?;
-        pair.enter(c::IBV_QPS_RTS, attributes, c::IBV_QP_SQ_PSN)?;
-    }
-    Ok(Parts {
-        sends: Box::new(Sends { batch: sys::SendBatch::new(&pair.inner, shape.send_depth as usize), sequence: 0 }),
-        receives: Box::new(sys::ReceiveBatch::new(&pair.inner, shape.receive_depth as usize)),
-        queue_pair: Box::new(pair),
+    Ok(NewQueuePair {
+        sends: Box::new(Sends { batch: sys::SendBatch::new(&inner, init.send_depth as usize), sequence: 0 }),
+        receives: Box::new(sys::ReceiveBatch::new(&inner, init.receive_depth as usize)),
+        queue_pair: Box::new(inner),
     })
 }
 
-struct QueuePair {
-    inner: Arc<sys::QueuePair>,
-    context: Arc<Context>,
-}
-
-impl QueuePair {
-    fn enter(&self, qp_state: c::ibv_qp_state, attributes: c::ibv_qp_attr, mask: c::ibv_qp_attr_mask) -> Result<()> {
-        let attributes = c::ibv_qp_attr { qp_state, ..attributes };
-        self.inner.modify(attributes, mask | c::IBV_QP_STATE).map_err(failure("change a queue pair's state"))
-    }
-}
-
-impl provider::QueuePair for QueuePair {
+impl provider::QueuePair for Arc<sys::QueuePair> {
     fn number(&self) -> u32 {
-        self.inner.number()
+        sys::QueuePair::number(self)
     }
 
-    fn connect(&self, connection: &Connection) -> Result<()> {
+    /// The mask, the states and the access flags have libibverbs' own numbers.
+    fn modify(&self, attr: &QpAttr, mask: QpAttrMask) -> Result<()> {
         let attributes = c::ibv_qp_attr {
-            ah_attr: path(&self.context, &connection.route)?,
-            path_mtu: connection.mtu_code().into(),
-            dest_qp_num: connection.remote_number,
-            rq_psn: connection.receive_psn,
-            max_dest_rd_atomic: Connection::READS,
-            min_rnr_timer: Connection::RNR_TIMER,
-            sq_psn: connection.send_psn,
-            max_rd_atomic: Connection::READS,
-            timeout: connection.retries.timeout_exponent,
-            retry_cnt: connection.retries.after_timeout,
-            rnr_retry: connection.retries.after_not_ready,
+            qp_state: attr.state as _,
+            cur_qp_state: attr.current_state as _,
+            path_mtu: attr.path_mtu.into(),
+            path_mig_state: attr.migration_state as _,
+            qkey: attr.qkey,
+            rq_psn: attr.rq_psn,
+            sq_psn: attr.sq_psn,
+            dest_qp_num: attr.dest_qp,
+            qp_access_flags: attr.access.bits(),
+            ah_attr: c::ibv_ah_attr { static_rate: attr.address.static_rate, ..ah_attr(&attr.address.path) },
+            alt_ah_attr: c::ibv_ah_attr { static_rate: attr.alt_address.static_rate, ..ah_attr(&attr.alt_address.path) },
+            pkey_index: attr.pkey_index,
+            alt_pkey_index: attr.alt_pkey_index,
+            en_sqd_async_notify: attr.notify_when_drained.into(),
+            max_rd_atomic: attr.max_rd_atomic,
+            max_dest_rd_atomic: attr.max_dest_rd_atomic,
+            min_rnr_timer: attr.min_rnr_timer,
+            port_num: attr.port,
+            timeout: attr.timeout,
+            retry_cnt: attr.retry_count,
+            rnr_retry: attr.rnr_retry,
+            alt_port_num: attr.alt_address.path.port,
+            alt_timeout: attr.alt_timeout,
             ..Default::default()
         };
-        let peer = c::IBV_QP_AV | c::IBV_QP_PATH_MTU | c::IBV_QP_DEST_QPN | c::IBV_QP_RQ_PSN;
-        self.enter(c::IBV_QPS_RTR, attributes, peer | c::IBV_QP_MAX_DEST_RD_ATOMIC | c::IBV_QP_MIN_RNR_TIMER)?;
-        let retries = c::IBV_QP_TIMEOUT | c::IBV_QP_RETRY_CNT | c::IBV_QP_RNR_RETRY;
-        self.enter(c::IBV_QPS_RTS, attributes, retries | c::IBV_QP_SQ_PSN | c::IBV_QP_MAX_QP_RD_ATOMIC)
+        sys::QueuePair::modify(self, attributes, mask.bits()).map_err(failure("change a queue pair's state"))
     }
 
-    fn stop(&self) -> Result<()> {
-        self.enter(c::IBV_QPS_RESET, c::ibv_qp_attr::default(), 0)
+    fn receive_all_frames(&self) -> Result<()> {
+        Err(no_raw_frames())
     }
 }
 
-fn listed(segments: &[Segment]) -> impl Iterator<Item = c::ibv_sge> {
-    segments.iter().map(|&Segment { address, length, key }| c::ibv_sge { addr: address, length, lkey: key })
+fn listed(sges: &[Sge]) -> impl Iterator<Item = c::ibv_sge> {
+    sges.iter().map(|&Sge { address, length, key }| c::ibv_sge { addr: address, length, lkey: key })
 }
 
 struct Sends {
@@ -140,17 +127,17 @@ impl SendRing for Sends {
                 (c::IBV_WR_ATOMIC_CMP_AND_SWP, 0, word(remote, compare, swap))
             }
         };
-        let (segments, inline) = match request.payload {
-            Payload::Segments(segments) => (segments, &[][..]),
+        let (sges, inline) = match request.payload {
+            Payload::Gather(sges) => (sges, &[][..]),
             Payload::Inline(bytes) => (&[][..], bytes),
         };
         let control = (self.sequence.into(), opcode, request.signalled);
-        // SAFETY: our caller vouches for the segments and the address handle, and the target was chosen with the opcode.
-        unsafe { self.batch.push(control, listed(segments), inline, immediate, target) };
+        // SAFETY: our caller vouches for the pieces and the address handle, and the target was chosen with the opcode.
+        unsafe { self.batch.push(control, listed(sges), inline, immediate, target) };
         self.sequence = self.sequence.wrapping_add(1);
     }
 
-    fn ring(&mut self) -> Result<()> {
+    fn ring_doorbell(&mut self) -> Result<()> {
         self.batch
             .post()
             .map_err(|error| Error::failed(format!("libibverbs cannot post a send: {error}; drop the queue pair")))
@@ -158,12 +145,12 @@ impl SendRing for Sends {
 }
 
 impl ReceiveRing for sys::ReceiveBatch {
-    unsafe fn post(&mut self, segments: &[Segment]) {
-        // SAFETY: our caller vouches for the segments.
-        unsafe { self.push(RECEIVE_ID, listed(segments)) };
+    unsafe fn post(&mut self, sges: &[Sge]) {
+        // SAFETY: our caller vouches for the pieces.
+        unsafe { self.push(RECEIVE_ID, listed(sges)) };
     }
 
-    fn ring(&mut self) -> Result<()> {
+    fn ring_doorbell(&mut self) -> Result<()> {
         sys::ReceiveBatch::post(self)
             .map_err(|error| Error::failed(format!("libibverbs cannot post a receive: {error}; drop the queue pair")))
     }
@@ -178,7 +165,7 @@ impl Completions {
 }
 
 impl CompletionRing for Completions {
-    fn poll(&mut self) -> Result<Option<Entry>> {
+    fn poll(&mut self) -> Result<Option<WorkCompletion>> {
         let Some(sys::WorkCompletion { fields, immediate }) = self.0.poll().map_err(failure("poll"))? else {
             return self.check().map(|()| None);
         };
@@ -204,7 +191,7 @@ impl CompletionRing for Completions {
             c::IBV_WC_RNR_RETRY_EXC_ERR => Status::ReceiverNotReady,
             _ => Status::Other,
         };
-        Ok(Some(Entry { queue_pair: fields.qp_num, status, finished }))
+        Ok(Some(WorkCompletion { queue_pair: fields.qp_num, status, finished }))
     }
 
     fn arm(&mut self) -> Result<()> {

@@ -1,164 +1,243 @@
-//! The verbs provider. Making and destroying objects goes through the card's lock; posting and polling never do.
+//! A client's context: its verbs, on objects that no other client can name.
 
-mod completion;
+mod checks;
 mod memory;
-mod queue_pair;
-mod resources;
 
-use std::os::fd::BorrowedFd;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, Ordering};
 
-use mad::{LinkLayer, PortState};
-
-pub use self::memory::Registration;
-pub use self::queue_pair::NewPair;
-use self::resources::Resources;
-use super::card::Shared;
-use super::{Driver, ETHERNET_MTU};
-use crate::notify::Listeners;
-use crate::port_tables::Agent;
-use crate::{Facts, Result};
-use ::verbs::provider::{
-    self, CompletionRing, Connection, Handle, Identity, Parts, Provider, Region, Route, SendRing, Shape,
+use control::{
+    Control, CqInit, CreatedQp, DeviceAttr, ErrorKind, EventSink, MrInit, PortAttr, QpAttr, QpAttrMask, QpInit, QpState,
+    QpType, Quotas, Result, check_transition,
 };
-use ::verbs::{self, Access, Error, Event, PortAddress, PortInfo};
+use hw::{Dma, PAGE_SIZE, RegisterPage};
+use mad::PortStatus;
+use queues::RECORD_SIZE;
 
-/// How a family makes a program's objects. Each call notes in `held` what it takes, as it goes.
-pub trait Objects: Driver {
-    /// What one object holds of the card.
-    type Held: Default + Send + Sync;
-    /// What connecting and stopping a queue pair need to know.
-    type Pair: Send + Sync;
-    type Work: SendRing;
+use self::memory::Memory;
+use super::ETHERNET_MTU;
+use super::control_path::{ControlLock, Handle, Kind, Object, Qp};
+use super::driver::{Channel, QueueId, VerbsDriver};
+use super::port_tables::Agent;
+use super::qp::Transition;
 
-    fn has_atomics(&self) -> bool;
+pub struct Opener<D: VerbsDriver>(pub Arc<ControlLock<D>>);
 
-    /// Destroys an object. If the card keeps it, the card has failed, and the memory stays until it is reset.
-    fn release(&mut self, held: Self::Held) -> Result<()>;
-
-    fn create_domain(&mut self, held: &mut Self::Held) -> Result<u32>;
-
-    fn log_max_completions(&self) -> u8;
-
-    /// `entries` is a power of two.
-    fn create_completions(&mut self, held: &mut Self::Held, entries: u32) -> Result<Self::Completions>;
-
-    /// Takes the memory over, and returns its key.
-    fn register(&mut self, held: &mut Self::Held, registration: Registration) -> Result<u32>;
-
-    fn address_handle(&self, domain: u32, route: &Route) -> Handle;
-
-    /// With the numbers of its send and receive completion queues. See [`provider::Domain::queue_pair`].
-    fn create_pair(
-        &mut self,
-        held: &mut Self::Held,
-        domain: u32,
-        shape: &Shape,
-        cqs: [u32; 2],
-    ) -> Result<NewPair<Self>>;
-
-    fn connect(&mut self, pair: &Self::Pair, connection: &Connection) -> Result<()>;
-
-    /// Ends a raw Ethernet pair's share of its port's frames, if it has one.
-    fn stop_steering(&mut self, pair: &Self::Pair) -> Result<()>;
-
-    /// Takes it to the reset state.
-    fn stop(&mut self, pair: &Self::Pair) -> Result<()>;
-}
-
-pub struct Verbs<D: Objects> {
-    adapter: Shared<D>,
-    identity: Identity,
-    listeners: Arc<Listeners>,
-    /// Goes into each key, so that a stale key does not fit the next region in its place.
-    next_tag: Arc<AtomicU8>,
-}
-
-impl<D: Objects> Verbs<D> {
-    pub(super) fn new(adapter: Shared<D>, name: &str, facts: &Facts) -> Result<Self> {
-        let (listeners, has_atomics) = adapter.with(|adapter| {
-            let listeners = adapter.listeners.clone().map_or_else(|| Listeners::new().map(Arc::new), Ok)?;
-            Ok((adapter.listeners.insert(listeners).clone(), adapter.driver.has_atomics()))
-        })?;
-        let identity =
-            Identity { name: name.into(), provider: facts.driver, ports: facts.ports.len() as u8, has_atomics };
-        Ok(Self { adapter, identity, listeners, next_tag: Arc::default() })
+impl<D: VerbsDriver> control::ControlPath for Opener<D> {
+    fn open(&self, quotas: Quotas, sink: Arc<dyn EventSink>) -> Result<Box<dyn control::Context>> {
+        let id = self.0.with(|path| Ok(path.open(quotas, sink)))?;
+        Ok(Box::new(Context { card: self.0.clone(), id, memory: Memory::default() }))
     }
 }
 
-// SAFETY: completions are the card's own, for which its `PciDevice` vouches. `stop` resets the queue pair or else
-// ends the card's DMA, and a key gets only the remote access that was asked for.
-#[allow(unsafe_code, reason = "the API lends out what a provider says is free")]
-unsafe impl<D: Objects> Provider for Verbs<D> {
-    fn identity(&self) -> &Identity {
-        &self.identity
+struct Context<D: VerbsDriver> {
+    card: Arc<ControlLock<D>>,
+    id: u64,
+    memory: Memory,
+}
+
+impl<D: VerbsDriver> Drop for Context<D> {
+    fn drop(&mut self) {
+        if let Err(error) = self.card.withdraw(|path| Ok(path.close(self.id)?)) {
+            tracing::warn!("{}: a closed context keeps its objects: {error}", self.card.limits.device.name);
+        }
+    }
+}
+
+fn handle(kind: Kind, number: u32) -> Handle {
+    (kind, number.into())
+}
+
+impl<D: VerbsDriver> Context<D> {
+    fn create(
+        &self,
+        kind: Kind,
+        object: Object<D>,
+        make: impl FnOnce(&mut D, &mut Object<D>) -> crate::Result<u32>,
+    ) -> Result<u32> {
+        self.card.with(|path| path.create((self.id, kind), object, make))
     }
 
-    fn port(&self, number: u8) -> verbs::Result<PortInfo> {
-        Ok(self.adapter.with(|adapter| {
-            let status = adapter.port_status(number)?;
-            let is_ethernet = status.link_layer == LinkLayer::Ethernet;
-            let (mtu, mac) = if is_ethernet {
-                let [_, _, mac @ ..] = adapter.driver.ethernet_link(number)?.mac.to_be_bytes();
-                (ETHERNET_MTU, Some(mac))
+    fn destroy(&self, kind: Kind, number: u32) -> Result<()> {
+        self.card.withdraw(|path| path.destroy(self.id, handle(kind, number)))
+    }
+
+    /// An object that keeps a ring and a doorbell record from being freed.
+    fn queue(&self, uses: Vec<Handle>, pages: &[u64], record: u64) -> Result<Object<D>> {
+        let memory = [self.memory.pin(pages, PAGE_SIZE)?, self.memory.pin(&[record], RECORD_SIZE)?].concat();
+        Ok(Object::new(uses, memory, pages.len()))
+    }
+}
+
+/// What is left out of a change stays as it was.
+fn completed(attr: &QpAttr, mask: QpAttrMask, last: &QpAttr, from: QpState) -> QpAttr {
+    let source = |attribute| if mask.contains(attribute) { attr } else { last };
+    QpAttr {
+        state: if mask.contains(QpAttrMask::STATE) { attr.state } else { from },
+        port: source(QpAttrMask::PORT).port,
+        pkey_index: source(QpAttrMask::PKEY_INDEX).pkey_index,
+        access: source(QpAttrMask::ACCESS_FLAGS).access,
+        max_dest_rd_atomic: source(QpAttrMask::MAX_DEST_RD_ATOMIC).max_dest_rd_atomic,
+        ..*attr
+    }
+}
+
+impl<D: VerbsDriver> Control for Context<D> {
+    fn query_device(&self) -> Result<DeviceAttr> {
+        Ok(self.card.limits.device.clone())
+    }
+
+    fn query_port(&self, port: u8) -> Result<PortAttr> {
+        let limits = self.card.limits.port(port)?;
+        self.card.with(|path| {
+            let channel = path.driver.channel();
+            let (status, mtu, mac) = if limits.is_ethernet {
+                let link = channel.ethernet_link(port)?;
+                let [_, _, mac @ ..] = link.mac.to_be_bytes();
+                (link.status(port), ETHERNET_MTU, Some(mac))
             } else {
-                (adapter.driver.agent().mtu(number)?, None)
+                (PortStatus { guid: limits.guid, ..channel.link(port)? }, channel.mtu(port)?, None)
             };
-            let address =
-                PortAddress { lid: status.lid, gid: u128::from(status.gid_prefix) << 64 | u128::from(status.guid) };
-            Ok(PortInfo { is_ethernet, is_active: status.state == PortState::Active, address, mtu: mtu.into(), mac })
-        })?)
+            Ok(PortAttr { status, mtu, mac, is_grh_required: limits.is_grh_required })
+        })
     }
 
-    fn next_event(&self) -> verbs::Result<Option<Event>> {
-        Ok(self.listeners.next_event())
+    fn query_gids(&self, port: u8) -> Result<Vec<u128>> {
+        match self.card.limits.port(port)?.is_ethernet {
+            true => Ok(Vec::new()),
+            false => self.card.with(|path| Ok(path.driver.channel().gids(port)?)),
+        }
     }
 
-    fn event_descriptor(&self) -> BorrowedFd<'_> {
-        self.listeners.descriptor()
+    fn query_pkeys(&self, port: u8) -> Result<Vec<u16>> {
+        match self.card.limits.port(port)?.pkeys {
+            0 => Ok(Vec::new()),
+            count => self.card.with(|path| Ok(path.driver.channel().pkeys(port, count)?)),
+        }
     }
 
-    fn domain(&self) -> verbs::Result<Box<dyn provider::Domain>> {
-        let (resources, number) = Resources::create(&self.adapter, D::create_domain)?;
-        Ok(Box::new(Domain { resources, number, listeners: self.listeners.clone(), next_tag: self.next_tag.clone() }))
+    fn alloc_uar(&self) -> Result<u32> {
+        self.create(Kind::Uar, Object::new(Vec::new(), Vec::new(), 0), |driver, new| driver.alloc_uar(&mut new.held))
     }
 
-    fn completion_queue(&self, depth: u32) -> verbs::Result<(Handle, Box<dyn CompletionRing>)> {
-        Ok(completion::create(&self.adapter, &self.listeners, depth)?)
+    fn alloc_pd(&self) -> Result<u32> {
+        self.create(Kind::Pd, Object::new(Vec::new(), Vec::new(), 0), |driver, new| driver.alloc_pd(&mut new.held))
+    }
+
+    fn dealloc_pd(&self, pd: u32) -> Result<()> {
+        self.destroy(Kind::Pd, pd)
+    }
+
+    fn reg_mr(&self, init: &MrInit) -> Result<u32> {
+        self.card.limits.check_mr(init)?;
+        let memory = self.memory.pin(&init.pages, init.page_size)?;
+        let object = Object::new(vec![handle(Kind::Pd, init.pd)], memory, init.pages.len());
+        self.card.with(|path| {
+            let tag = path.next_tag;
+            path.next_tag = tag.wrapping_add(1);
+            path.create((self.id, Kind::Mr), object, |driver, new| driver.reg_mr(&mut new.held, init, tag))
+        })
+    }
+
+    fn dereg_mr(&self, key: u32) -> Result<()> {
+        self.destroy(Kind::Mr, key)
+    }
+
+    fn create_cq(&self, init: &CqInit) -> Result<u32> {
+        self.card.limits.check_cq(init)?;
+        let object = self.queue(vec![handle(Kind::Uar, init.uar)], &init.pages, init.record)?;
+        self.create(Kind::Cq, object, |driver, new| {
+            driver.create_cq(&mut new.held, init).inspect(|&number| new.queues.push(QueueId::Cq(number)))
+        })
+    }
+
+    fn destroy_cq(&self, cq: u32) -> Result<()> {
+        self.destroy(Kind::Cq, cq)
+    }
+
+    fn create_qp(&self, init: &QpInit) -> Result<CreatedQp> {
+        self.card.limits.check_qp(init)?;
+        let uses = [(Kind::Pd, init.pd), (Kind::Cq, init.send_cq), (Kind::Cq, init.receive_cq), (Kind::Uar, init.uar)];
+        let object = self.queue(uses.map(|(kind, number)| handle(kind, number)).into(), &init.pages, init.record)?;
+        let mut sq_number = 0;
+        let number = self.create(Kind::Qp, object, |driver, new| {
+            let (inner, created) = driver.create_qp(&mut new.held, init)?;
+            new.qp = Some(Qp { inner, qp_type: init.qp_type, attr: QpAttr::default() });
+            new.queues.push(QueueId::Qp(created.number));
+            new.queues.extend((init.qp_type == QpType::RawPacket).then_some(QueueId::RawSq(created.sq_number)));
+            sq_number = created.sq_number;
+            Ok(created.number)
+        })?;
+        Ok(CreatedQp { number, sq_number })
+    }
+
+    fn modify_qp(&self, qp: u32, attr: &QpAttr, mask: QpAttrMask) -> Result<()> {
+        let handle = handle(Kind::Qp, qp);
+        if mask.contains(QpAttrMask::STATE) && attr.state == QpState::Reset {
+            return self.card.withdraw(|path| {
+                let (qp, _) = path.find_qp(self.id, handle)?;
+                check_transition(qp.qp_type, qp.attr.state, QpState::Reset, mask)?;
+                Ok(path.reset_qp(self.id, handle)?)
+            });
+        }
+        self.card.with(|path| {
+            let (qp, driver) = path.find_qp(self.id, handle)?;
+            // The card never takes a queue pair out of reset, so a client cannot claim that it has.
+            let is_told = mask.contains(QpAttrMask::CUR_STATE) && qp.attr.state != QpState::Reset;
+            let from = if is_told { attr.current_state } else { qp.attr.state };
+            let attr = completed(attr, mask, &qp.attr, from);
+            check_transition(qp.qp_type, from, attr.state, mask)?;
+            self.card.limits.check_attr(qp.qp_type, &attr, mask)?;
+            if attr.state != QpState::Reset {
+                driver.modify_qp(&mut qp.inner, &Transition { from, attr, mask })?;
+                qp.attr = attr;
+            }
+            Ok(())
+        })
+    }
+
+    fn query_qp(&self, qp: u32) -> Result<QpAttr> {
+        self.card.with(|path| {
+            let (qp, driver) = path.find_qp(self.id, handle(Kind::Qp, qp))?;
+            let last = QpAttr { state: qp.attr.state, port: qp.attr.port, ..QpAttr::default() };
+            let found = if last.state == QpState::Reset { None } else { driver.query_qp(&qp.inner)? };
+            let attr = found.map_or(last, |found| QpAttr { port: if found.state == QpState::Init { last.port } else { found.port }, ..found });
+            // Whatever the card says, a queue pair that has run is reset before its memory is given back.
+            if attr.state != QpState::Reset {
+                qp.attr.state = attr.state;
+            }
+            Ok(QpAttr { current_state: attr.state, ..attr })
+        })
+    }
+
+    fn destroy_qp(&self, qp: u32) -> Result<()> {
+        self.destroy(Kind::Qp, qp)
+    }
+
+    fn receive_all_frames(&self, qp: u32) -> Result<()> {
+        self.card.with(|path| {
+            let (qp, _) = path.find_qp(self.id, handle(Kind::Qp, qp))?;
+            if qp.qp_type != QpType::RawPacket || qp.attr.state == QpState::Reset {
+                return Err(ErrorKind::Invalid.because("only a raw packet queue pair that has a port receives frames"));
+            }
+            let receiver = (qp.attr.port, D::steering_target(&qp.inner));
+            Ok(path.add_receiver(receiver)?)
+        })
     }
 }
 
-struct Domain<D: Objects> {
-    resources: Resources<D>,
-    number: u32,
-    listeners: Arc<Listeners>,
-    next_tag: Arc<AtomicU8>,
-}
-
-/// The provider has no RoCE.
-fn require_infiniband<D: Objects>(adapter: &Shared<D>, port: u8) -> verbs::Result<()> {
-    match adapter.with(|adapter| Ok(adapter.port(port).is_some()))? {
-        true => Ok(()),
-        false => Err(Error::refused(format!(
-            "port {port} is an Ethernet port, on which our driver has only raw queue pairs; make it ib, or use the \
-             kernel's driver"
-        ))),
-    }
-}
-
-impl<D: Objects> provider::Domain for Domain<D> {
-    fn allocate(&self, length: usize, remote: Access) -> verbs::Result<Box<dyn Region>> {
-        let tag = self.next_tag.fetch_add(1, Ordering::Relaxed);
-        Ok(Box::new(memory::register(&self.resources.adapter, self.number, length, remote, tag)?))
+// SAFETY: the `PciDevice` vouches for its memory and for the card. The driver never touches a context's memory, lets no
+// other context name it, and keeps it while an object of the card does. A reset that firmware does not confirm is an
+// error, or else ends the card's DMA.
+#[allow(unsafe_code, reason = "clients lend out what a context says is free")]
+unsafe impl<D: VerbsDriver> control::Context for Context<D> {
+    fn allocate(&self, size: usize) -> Result<Dma> {
+        if !(1..=isize::MAX as usize / 2).contains(&size) {
+            return Err(ErrorKind::Invalid.because(format!("{size} bytes cannot be allocated")));
+        }
+        self.card.with(|path| Ok(self.memory.add(&path.driver.channel().function().allocate(size)?)))
     }
 
-    fn address_handle(&self, route: &Route) -> verbs::Result<Handle> {
-        require_infiniband(&self.resources.adapter, route.port)?;
-        Ok(self.resources.adapter.with(|adapter| Ok(adapter.driver.address_handle(self.number, route)))?)
-    }
-
-    fn queue_pair(&self, shape: &Shape) -> verbs::Result<Parts> {
-        queue_pair::create(&self.resources.adapter, self.listeners.clone(), self.number, shape)
+    fn map_uar(&self, uar: u32) -> Result<RegisterPage> {
+        self.card.with(|path| Ok(path.find(self.id, handle(Kind::Uar, uar))?.1.map_uar(uar)?))
     }
 }

@@ -1,0 +1,58 @@
+//! Which context hears each of a card's events.
+
+use std::sync::{Arc, Mutex};
+
+use control::{Event, EventSink};
+use rustc_hash::FxHashMap;
+
+use super::driver::QueueId;
+use super::lock;
+
+/// Both halves of the card share it. Its lock is never held over a firmware command.
+#[derive(Default)]
+pub struct Subscribers(Mutex<Table>);
+
+#[derive(Default)]
+struct Table {
+    /// By the number of their context. Empty once the card has failed.
+    sinks: FxHashMap<u64, Arc<dyn EventSink>>,
+    /// Each queue's context, and its handle there.
+    owners: FxHashMap<QueueId, (u64, u32)>,
+}
+
+impl Subscribers {
+    pub fn add(&self, context: u64, sink: Arc<dyn EventSink>) {
+        lock(&self.0).sinks.insert(context, sink);
+    }
+
+    pub fn remove(&self, context: u64) {
+        lock(&self.0).sinks.remove(&context);
+    }
+
+    pub fn add_queue(&self, queue: QueueId, context: u64, handle: u32) {
+        lock(&self.0).owners.insert(queue, (context, handle));
+    }
+
+    pub fn remove_queue(&self, queue: QueueId) {
+        lock(&self.0).owners.remove(&queue);
+    }
+
+    /// Gives the queue's owner the event that `of` makes from its handle.
+    pub fn tell_owner(&self, queue: QueueId, of: impl FnOnce(u32) -> Event) {
+        let table = lock(&self.0);
+        if let Some((context, handle)) = table.owners.get(&queue)
+            && let Some(sink) = table.sinks.get(context)
+        {
+            sink.deliver(of(*handle));
+        }
+    }
+
+    pub fn tell_all(&self, event: Event) {
+        lock(&self.0).sinks.values().for_each(|sink| sink.deliver(event));
+    }
+
+    /// Tells each context once, and nothing afterwards.
+    pub fn card_failed(&self) {
+        lock(&self.0).sinks.drain().for_each(|(_, sink)| sink.deliver(Event::DeviceFatal));
+    }
+}

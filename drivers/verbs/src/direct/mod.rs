@@ -1,0 +1,128 @@
+//! The provider for cards under our driver: a [`Context`] for the control path, and rings of our own.
+
+mod events;
+mod memory;
+mod queues;
+
+use std::any::Any;
+use std::os::fd::BorrowedFd;
+use std::sync::{Arc, Mutex};
+
+use ::queues::{AddressVector, Family, Path};
+use control::{Context, ControlPath, DeviceAttr, QpInit, Quotas};
+use hw::{RangeAllocator, RegisterPage};
+use mad::{GlobalRoute, LinkLayer, PortState};
+
+use self::events::Events;
+use crate::provider::{self, CompletionRing, Handle, Identity, NewQueuePair, Provider, QpInitAttr, Region, Route};
+use crate::{Access, Device, Error, Event, PortAddress, PortInfo, Result};
+
+/// For packets that need a GRH only to name a virtual port of our subnet.
+const HOP_LIMIT: u8 = 1;
+
+/// Opens a context on a card, with no quota but the card's own limits. `owner` is dropped after it.
+pub fn open(card: &dyn ControlPath, owner: impl Any + Send + Sync) -> Result<Device> {
+    let events = Arc::new(Events::new()?);
+    let context = card.open(Quotas::NONE, events.clone())?;
+    let (attr, uar) = (context.query_device()?, context.alloc_uar()?);
+    let identity = Identity {
+        name: attr.name.clone(),
+        provider: if attr.family == Family::Mlx4 { "mlx4" } else { "mlx5" },
+        ports: attr.ports,
+        has_atomics: attr.has_atomics,
+        max_rd_atomic: attr.max_rd_atomic,
+        max_dest_rd_atomic: attr.max_dest_rd_atomic,
+    };
+    let user_indexes = Mutex::new(RangeAllocator::new(0..QpInit::NO_USER_INDEX.into()));
+    let open = OpenContext { doorbells: context.map_uar(uar)?, context, attr, uar, events, user_indexes };
+    Ok(Device::new(Direct { open: Arc::new(open), identity }, owner))
+}
+
+/// What every object needs.
+struct OpenContext {
+    context: Box<dyn Context>,
+    attr: DeviceAttr,
+    uar: u32,
+    doorbells: RegisterPage,
+    events: Arc<Events>,
+    user_indexes: Mutex<RangeAllocator>,
+}
+
+struct Direct {
+    open: Arc<OpenContext>,
+    identity: Identity,
+}
+
+// SAFETY: the context makes the same promises, and a region gets only the remote access that was asked for.
+#[allow(unsafe_code, reason = "the API lends out what a provider says is free")]
+unsafe impl Provider for Direct {
+    fn identity(&self) -> &Identity {
+        &self.identity
+    }
+
+    fn port(&self, number: u8) -> Result<PortInfo> {
+        let port = self.open.context.query_port(number)?;
+        let status = &port.status;
+        Ok(PortInfo {
+            is_ethernet: status.link_layer == LinkLayer::Ethernet,
+            is_active: status.state == PortState::Active,
+            address: PortAddress { lid: status.lid, gid: u128::from(status.gid_prefix) << 64 | u128::from(status.guid) },
+            mtu: port.mtu.into(),
+            mac: port.mac,
+        })
+    }
+
+    fn path(&self, &Route { port, to, sl }: &Route) -> Result<Path> {
+        let attr = self.open.context.query_port(port)?;
+        if attr.status.link_layer == LinkLayer::Ethernet {
+            return Err(Error::refused(format!(
+                "port {port} is an Ethernet port, on which our driver has only raw queue pairs; make it ib, or use the \
+                 kernel's driver"
+            )));
+        }
+        let global = attr.is_grh_required.then(|| GlobalRoute { gid: to.gid, hop_limit: HOP_LIMIT, ..GlobalRoute::default() });
+        Ok(Path { port, dlid: to.lid, sl, path_bits: 0, global })
+    }
+
+    fn next_event(&self) -> Result<Option<Event>> {
+        Ok(self.open.events.next())
+    }
+
+    fn event_descriptor(&self) -> BorrowedFd<'_> {
+        self.open.events.descriptor()
+    }
+
+    fn domain(&self) -> Result<Box<dyn provider::Domain>> {
+        Ok(Box::new(Pd { number: self.open.context.alloc_pd()?, open: self.open.clone() }))
+    }
+
+    fn completion_queue(&self, depth: u32) -> Result<(Handle, Box<dyn CompletionRing>)> {
+        queues::create_cq(&self.open, depth)
+    }
+}
+
+/// Dropping an object destroys it. If that fails, the context keeps it and its memory, and tries again when it closes.
+struct Pd {
+    open: Arc<OpenContext>,
+    number: u32,
+}
+
+impl Drop for Pd {
+    fn drop(&mut self) {
+        let _ = self.open.context.dealloc_pd(self.number);
+    }
+}
+
+impl provider::Domain for Pd {
+    fn allocate(&self, length: usize, remote: Access) -> Result<Box<dyn Region>> {
+        Ok(Box::new(memory::Mr::new(self, length, remote)?))
+    }
+
+    fn address_handle(&self, path: &Path) -> Result<Handle> {
+        Ok(Box::new(AddressVector::new(self.open.attr.family, self.number, path)))
+    }
+
+    fn queue_pair(&self, init: &QpInitAttr) -> Result<NewQueuePair> {
+        queues::create_qp(self, init)
+    }
+}
