@@ -10,7 +10,7 @@ use mad::{
 };
 use sim::{Clock, Simulator};
 use support::Run;
-use verbs::{Data, QueuePairOptions, Status, Transport, Work, device_of};
+use verbs::{Data, QueuePairOptions, Status, Transport, Work};
 
 use crate::stage::{ROLE, Scale};
 use crate::table::{self, Samples};
@@ -82,7 +82,7 @@ pub fn role(profile: &str, work: &str) {
         assert!(!message.timed_out);
     }
 
-    let device = device_of(card.verbs().unwrap(), ());
+    let device = verbs::open(&*card.control_path(), ()).unwrap();
     let (domain, mut queue) = (device.protection_domain().unwrap(), device.completion_queue(256).unwrap());
     let mut pair = domain.queue_pair(&QueuePairOptions::new(Transport::Reliable, 1), &queue, &queue).unwrap();
     pair.connect(&pair.endpoint().unwrap()).unwrap();

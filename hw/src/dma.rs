@@ -38,7 +38,12 @@ impl Dma {
     /// `pieces` has the device address of each piece. The device can reach them until `mapping` is dropped.
     pub fn new(memory: Arc<HostMemory>, pieces: Arc<[u64]>, mapping: impl Any + Send + Sync) -> Self {
         let (size, start) = (memory.size(), memory.start());
-        Self { allocation: Arc::new(Allocation { _mapping: Box::new(mapping), memory, pieces }), offset: 0, size, start }
+        Self {
+            allocation: Arc::new(Allocation { _mapping: Box::new(mapping), memory, pieces }),
+            offset: 0,
+            size,
+            start,
+        }
     }
 
     /// Memory that is contiguous for the device too.
@@ -111,6 +116,15 @@ impl Dma {
 
     pub fn write(&self, offset: usize, data: &[u8]) {
         self.allocation.memory.write(self.place(offset, data.len()), data);
+    }
+
+    /// One access.
+    pub fn read_be32(&self, offset: usize) -> u32 {
+        u32::from_be(self.as_ref()[offset / 4].load(Relaxed))
+    }
+
+    pub fn write_be32(&self, offset: usize, value: u32) {
+        self.as_ref()[offset / 4].store(value.to_be(), Relaxed);
     }
 
     /// As [`Self::read`], for whole words. Their known number makes it quicker.

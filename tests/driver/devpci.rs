@@ -9,7 +9,7 @@ use std::time::Duration;
 use connectx::Options;
 use hw::config::{self, ConfigSpace};
 use hw::devpci::{DevPci, System};
-use hw::{DmaMemory, MAX_DMA_SIZE, PciDevice, Registers};
+use hw::{Dma, MAX_DMA_SIZE, PciDevice, Registers};
 use mad::Mux;
 
 use crate::rig::{Rig, activate, types};
@@ -19,7 +19,7 @@ const ADDRESS: &str = "0000:0b:00.0";
 /// What outlasts a process: the device, and named shared memory.
 struct Kernel {
     device: Box<dyn PciDevice>,
-    pages: BTreeMap<String, Arc<dyn DmaMemory>>,
+    pages: BTreeMap<String, Dma>,
     page_limit: usize,
     has_driver: bool,
 }
@@ -55,26 +55,6 @@ impl Process {
 
     fn open(&self) -> hw::Result<Box<dyn PciDevice>> {
         Ok(Box::new(DevPci::open(ADDRESS, self.clone())?))
-    }
-}
-
-struct Mapped(Arc<dyn DmaMemory>);
-
-impl DmaMemory for Mapped {
-    fn address(&self) -> u64 {
-        self.0.address()
-    }
-
-    fn size(&self) -> usize {
-        self.0.size()
-    }
-
-    fn read(&self, offset: usize, data: &mut [u8]) {
-        self.0.read(offset, data);
-    }
-
-    fn write(&self, offset: usize, data: &[u8]) {
-        self.0.write(offset, data);
     }
 }
 
@@ -127,32 +107,25 @@ unsafe impl System for Process {
         Ok(Box::new(Bar(registers, self.killed.clone())))
     }
 
-    fn create_large_page(&mut self, name: &str) -> io::Result<Box<dyn DmaMemory>> {
+    fn create_large_pages(&self, name: &str, count: usize) -> io::Result<Dma> {
         let mut kernel = self.enter()?;
         if kernel.pages.len() == kernel.page_limit {
             return Err(io::ErrorKind::OutOfMemory.into());
         }
-        let page: Arc<dyn DmaMemory> = kernel.device.allocate_dma(MAX_DMA_SIZE).map_err(io::Error::other)?.into();
-        assert!(kernel.pages.insert(name.into(), page.clone()).is_none(), "{name} exists");
-        Ok(Box::new(Mapped(page)))
+        let pages = kernel.device.allocate_region(count * MAX_DMA_SIZE).map_err(io::Error::other)?;
+        assert!(kernel.pages.insert(name.into(), pages.clone()).is_none(), "{name} exists");
+        Ok(pages.guarded(()))
     }
 
-    fn create_large_pages(&mut self, name: &str, count: usize) -> io::Result<hw::Region> {
-        let mut kernel = self.enter()?;
-        let region = Arc::new(kernel.device.allocate_region(count * MAX_DMA_SIZE).map_err(io::Error::other)?);
-        assert!(kernel.pages.insert(name.into(), region.clone()).is_none(), "{name} exists");
-        Ok(region.share())
-    }
-
-    fn remove_large_page(&mut self, name: &str) -> io::Result<()> {
+    fn remove_large_page(&self, name: &str) -> io::Result<()> {
         let mut kernel = self.enter()?;
         kernel.pages.remove(name).ok_or(io::ErrorKind::NotFound)?;
         assert!(!kernel.command_has(config::COMMAND_BUS_MASTER), "{name} was freed under a running card");
         Ok(())
     }
 
-    fn sleep(&mut self, duration: Duration) {
-        if let Ok(mut kernel) = self.enter() {
+    fn sleep(&self, duration: Duration) {
+        if let Ok(kernel) = self.enter() {
             kernel.device.delay(duration);
         }
     }
@@ -230,7 +203,7 @@ fn a_function_reset_keeps_the_configuration() {
 fn a_freed_region_is_used_again_zeroed_and_goes_with_the_device() {
     let rig = Rig::new("connectx3");
     let kernel = Kernel::boot(&rig);
-    let mut device = Process::start(&kernel).open().unwrap();
+    let device = Process::start(&kernel).open().unwrap();
     let first = device.allocate_region(3 << 20).unwrap();
     first.write_be32(5 << 19, 7);
     let (address, second) = (first.address(), device.allocate_region(4096).unwrap());

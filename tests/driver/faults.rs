@@ -165,7 +165,7 @@ fn unloading_is_loading_in_reverse() {
     );
     assert_eq!(
         unloading("connectx3"),
-        "CLOSE_PORT CLOSE_PORT 2RST_QP 2RST_QP HW2SW_CQ HW2SW_CQ HW2SW_MPT CONF_SPECIAL_QP MAP_EQ HW2SW_EQ \
+        "MAP_EQ HW2SW_EQ CLOSE_PORT CLOSE_PORT 2RST_QP 2RST_QP HW2SW_CQ HW2SW_CQ HW2SW_MPT CONF_SPECIAL_QP MAP_EQ HW2SW_EQ \
          CLOSE_HCA UNMAP_ICM_AUX UNMAP_FA"
     );
 }

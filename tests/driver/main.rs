@@ -1,5 +1,6 @@
 //! Our drivers on the in-process models.
 
+mod contexts;
 mod devpci;
 mod faults;
 mod mads;

@@ -10,7 +10,7 @@ use cards::Setup;
 use mad::attr::NodeInfo;
 use mad::{Address, AgentId, MadPort, Message, Mux, Packet, Patience, Registration, Time, class, method};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use verbs::{Data, Device, QueuePairOptions, Status, Transport, Work, device_of};
+use verbs::{Data, Device, QueuePairOptions, Status, Transport, Work};
 
 use crate::probe::{COUNTING, watch};
 use crate::rig::{CARDS, PEER_GUID, PEER_LID, Port, Rig, activate, node_query, setup, types};
@@ -165,7 +165,7 @@ fn count_costs(profile: &str) {
     let mut card = connectx::load(watch(rig.model.open()).0, &types(&[])).unwrap();
     let mut port = Mux::new(card.take_wire(1).unwrap());
     activate(&mut port);
-    let device = device_of(card.verbs().unwrap(), ());
+    let device = verbs::open(&*card.control_path(), ()).unwrap();
     // A channel would wake us with a system call, which only we can let through.
     let listener = AtomicI32::new(NOT_YET);
     std::thread::scope(|scope| {

@@ -3,11 +3,11 @@
 
 use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
-use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use hw::config::ConfigSpace;
-use hw::{DmaMemory, Interrupt, PciDevice, Registers, config};
+use hw::{Dma, Interrupt, PciDevice, Registers, WeakDma, config};
 
 thread_local! {
     /// Set on a thread whose own work is being counted. It is cleared while the model runs in the card's place.
@@ -32,18 +32,20 @@ pub struct Watch {
     pub stuck_registers: OnceLock<Vec<(usize, u32)>>,
     /// Configuration space reads as all ones, but for the ids, which VFIO has a copy of.
     pub is_off_the_bus: AtomicBool,
-    allocated: Mutex<Vec<Weak<dyn DmaMemory>>>,
+    /// Runs whenever the driver waits. The model itself only counts the time.
+    pub on_delay: OnceLock<Box<dyn Fn(Duration) + Send + Sync>>,
+    allocated: Mutex<Vec<WeakDma>>,
     bus_master: AtomicBool,
 }
 
 impl Watch {
     /// The allocation at a device address, to write there as a faulty card might.
-    pub fn memory_at(&self, address: u64) -> Arc<dyn DmaMemory> {
+    pub fn memory_at(&self, address: u64) -> Dma {
         self.allocated
             .lock()
             .unwrap()
             .iter()
-            .filter_map(Weak::upgrade)
+            .filter_map(WeakDma::upgrade)
             .find(|memory| memory.address() == address)
             .unwrap()
     }
@@ -84,16 +86,16 @@ unsafe impl PciDevice for Watched<dyn PciDevice> {
         Ok(Box::new(Watched(self.0.clone(), self.1.map_bar(index)?)))
     }
 
-    fn allocate_dma(&mut self, len: usize) -> hw::Result<Box<dyn DmaMemory>> {
+    fn allocate_dma(&self, len: usize) -> hw::Result<Dma> {
         if self.0.allocations.fetch_add(1, SeqCst) + 1 == self.0.failing_allocation.load(SeqCst) {
             return Err(hw::Error::system("allocate", std::io::ErrorKind::OutOfMemory));
         }
-        let memory: Arc<dyn DmaMemory> = self.1.allocate_dma(len)?.into();
-        self.0.allocated.lock().unwrap().push(Arc::downgrade(&memory));
-        Ok(Box::new(Memory(self.0.clone(), memory)))
+        let memory = self.1.allocate_dma(len)?.guarded(Freed(self.0.clone()));
+        self.0.allocated.lock().unwrap().push(memory.downgrade());
+        Ok(memory)
     }
 
-    fn allocate_region(&mut self, len: usize) -> hw::Result<hw::Region> {
+    fn allocate_region(&self, len: usize) -> hw::Result<Dma> {
         self.1.allocate_region(len)
     }
 
@@ -109,7 +111,8 @@ unsafe impl PciDevice for Watched<dyn PciDevice> {
         self.1.disable_interrupts()
     }
 
-    fn delay(&mut self, duration: Duration) {
+    fn delay(&self, duration: Duration) {
+        self.0.on_delay.get().into_iter().for_each(|on_delay| on_delay(duration));
         self.1.delay(duration);
     }
 }
@@ -133,27 +136,9 @@ impl Registers for Watched<dyn Registers> {
     }
 }
 
-struct Memory(Arc<Watch>, Arc<dyn DmaMemory>);
+struct Freed(Arc<Watch>);
 
-impl DmaMemory for Memory {
-    fn address(&self) -> u64 {
-        self.1.address()
-    }
-
-    fn size(&self) -> usize {
-        self.1.size()
-    }
-
-    fn read(&self, offset: usize, data: &mut [u8]) {
-        in_model(|| self.1.read(offset, data));
-    }
-
-    fn write(&self, offset: usize, data: &[u8]) {
-        in_model(|| self.1.write(offset, data));
-    }
-}
-
-impl Drop for Memory {
+impl Drop for Freed {
     fn drop(&mut self) {
         self.0.freed_while_running.fetch_or(self.0.bus_master.load(SeqCst), SeqCst);
     }

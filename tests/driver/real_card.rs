@@ -27,7 +27,7 @@ const COUNTS: [(&str, u16, isize, &str); 10] = [
     ("QUERY_HCA_CAP", 15, -1, "the same, as they are set"),
 ];
 const REPEATED: [(&str, &str); 2] = [
-    ("ALLOC_UAR", "one page of doorbells serves all our queues"),
+    ("ALLOC_UAR", "one page of doorbells serves all the driver's own queues"),
     ("CREATE_EQ", "we poll commands, and our queue for events serves completions too"),
 ];
 #[rustfmt::skip]
@@ -37,7 +37,7 @@ const BITS: [(&str, Range<usize>, &str); 6] = [
     ("CREATE_EQ", 0xe3..0xe8, "the size: our queue for events also serves completions"),
     ("CREATE_EQ", 0x134..0x140, "the interrupt vector: we have one"),
     ("CREATE_EQ", 0x143..0x148, "the page size: that Linux had each ring in one piece, and we list pages of 4 KiB"),
-    ("CREATE_EQ", 0x2e0..0x300, "the events: none for SRQs, path migration or the state of a connection"),
+    ("CREATE_EQ", 0x2e0..0x300, "the events: none for SRQs"),
 ];
 
 /// The input of each command in the kernel's log, which dumps a queue entry and then blocks of 576 bytes.

@@ -3,7 +3,7 @@
 use std::iter::from_fn;
 
 use cards::{Cable, Fault};
-use connectx::{Card, Event, Options};
+use connectx::{Card, Options, PortEvent};
 use mad::attr::{NodeDescription, capability};
 use mad::{Address, Attribute, MadPort, Mux, Packet, PortError, PortState, Wire, class, method};
 use nix::poll::{PollFd, PollFlags, poll};
@@ -13,7 +13,7 @@ use crate::rig::{
     send, types,
 };
 
-fn await_event(card: &mut dyn Card, event: Event) {
+fn await_event(card: &mut dyn Card, event: PortEvent) {
     support::wait_until("an event", || from_fn(|| card.next_event().unwrap()).any(|next| next == event));
 }
 
@@ -84,12 +84,12 @@ fn ports_report_their_changes_with_or_without_management_events() {
     for profile in PROFILES {
         let rig = Rig::new(profile);
         let (mut card, mut port) = rig.active();
-        await_event(&mut *card, Event::PortUp(1));
+        await_event(&mut *card, PortEvent::Active(1));
         while card.next_event().unwrap().is_some() {}
         edit_port(&mut port, &[], |info| info.with_lid(0x40));
-        await_event(&mut *card, Event::PortChanged(1));
+        await_event(&mut *card, PortEvent::Changed(1));
         rig.model.set_cable(1, Cable::Unplugged);
-        await_event(&mut *card, Event::PortDown(1));
+        await_event(&mut *card, PortEvent::Down(1));
         assert_eq!(port.status().unwrap().state, PortState::Down);
     }
 }

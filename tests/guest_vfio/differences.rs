@@ -60,7 +60,7 @@ pub const DIFFERENCES: &[Difference] = &[
     differs(&["SET_NODE"], OnlyOurs, "we name the node at load; on Linux rdma-ndd does that later"),
     differs(&["SW2HW_MPT", "HW2SW_MPT"], OnlyOurs, "we make a key, as iPXE does; Linux uses the reserved one"),
     differs(&["DIAG_RPRT"], OnlyLinux, "it reads counters that Linux shows in sysfs"),
-    differs(&["NOP"], OnlyLinux, "it tests the interrupt for commands, and ours are polled"),
+    differs(&["NOP"], OnlyLinux, "it tests the interrupt for commands, and we poll their event queue"),
     differs(&["QUERY_HCA"], OnlyLinux, "it gives the clock for timestamps, which we do not take"),
     differs(&["QUERY_IF_STAT"], OnlyLinux, "it clears per-QP counters, which we do not use"),
 
@@ -82,13 +82,14 @@ pub const DIFFERENCES: &[Difference] = &[
     differs(INIT_HCA, bytes(0xfb, 1), "2^16 memory keys, for Linux's 2^19"),
     differs(INIT_HCA, bytes(0x100, 8), TABLE_BASE),
 
-    differs(&["MAP_EQ"], Parameter, "we ask for no events of commands, virtual functions, SRQs or path migration"),
+    differs(&["MAP_EQ"], Parameter, "commands have an event queue of their own, and we ask for no events of virtual functions or SRQs"),
+    differs(&["MAP_EQ", "HW2SW_EQ"], InputModifier, "we take the event queue for commands down first"),
     differs(&["SW2HW_EQ", "SW2HW_CQ"], bytes(0x1b, 5), "where the ring's translations are"),
     differs(&["SW2HW_CQ"], bytes(0x0c, 1), "the ring's size: we keep sends and receives apart"),
     differs(&["SW2HW_CQ"], bytes(0x0d, 3), UAR),
     differs(&["HW2SW_CQ"], InputModifier, "the queue's number: we have two for each port, and Linux one"),
-    differs(&["SW2HW_EQ"], bytes(0x0c, 1), "the ring's size: our one event queue also serves completions"),
-    differs(&["SW2HW_CQ"], bytes(0x17, 1), "the event queue: we have one, and Linux a second for completions"),
+    differs(&["SW2HW_EQ"], bytes(0x0c, 1), "the ring's size: our first event queue also serves completions"),
+    differs(&["SW2HW_CQ"], bytes(0x17, 1), "the event queue: Linux has a second for completions"),
     differs(&["SW2HW_CQ"], bytes(0x38, 8), "the address of the doorbell record"),
 
     differs(&["CONF_SPECIAL_QP"], InputModifier, "Linux keeps numbers for Ethernet steering below the special block"),

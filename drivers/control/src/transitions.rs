@@ -73,7 +73,10 @@ mod tests {
         for (qp_type, masks) in [
             (QpType::Ud, [place | M::QKEY, M::empty(), M::SQ_PSN]),
             (QpType::Uc, [place | M::ACCESS_FLAGS, peer, M::SQ_PSN]),
-            (QpType::Rc, [place | M::ACCESS_FLAGS, peer | M::MAX_DEST_RD_ATOMIC | M::MIN_RNR_TIMER, M::SQ_PSN | retries]),
+            (
+                QpType::Rc,
+                [place | M::ACCESS_FLAGS, peer | M::MAX_DEST_RD_ATOMIC | M::MIN_RNR_TIMER, M::SQ_PSN | retries],
+            ),
             (QpType::RawPacket, [M::PORT, M::empty(), M::empty()]),
         ] {
             for ((from, to), mask) in [(Reset, Init), (Init, Rtr), (Rtr, Rts)].into_iter().zip(masks) {
@@ -88,7 +91,8 @@ mod tests {
 
     #[test]
     fn other_changes_and_attributes_are_refused() {
-        for (from, to) in [(Reset, Error), (Reset, Rts), (Init, Rts), (Rtr, Rtr), (Rts, Init), (Error, Rts), (Rts, Sqe)] {
+        for (from, to) in [(Reset, Error), (Reset, Rts), (Init, Rts), (Rtr, Rtr), (Rts, Init), (Error, Rts), (Rts, Sqe)]
+        {
             assert!(check_transition(QpType::Rc, from, to, M::STATE).unwrap_err().text.contains("no queue pair"));
         }
         let allows = |qp_type, from, to, mask| check_transition(qp_type, from, to, mask).is_ok();

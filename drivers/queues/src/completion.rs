@@ -118,7 +118,9 @@ impl<M: Memory> CompletionQueue<M> {
     fn read(&self, count: u32) -> Option<WorkCompletion> {
         // Without the barrier, the processor could read the rest of the entry before its owner bit.
         match self.format {
-            CqeFormat::Mlx4 { .. } => self.ring.written(count).inspect(|_| barrier::from_device()).map(mlx4::completion),
+            CqeFormat::Mlx4 { .. } => {
+                self.ring.written(count).inspect(|_| barrier::from_device()).map(mlx4::completion)
+            }
             CqeFormat::Mlx5 { by_user_index } => {
                 let entry = self.ring.written(count).inspect(|_| barrier::from_device())?;
                 Some(mlx5::completion(entry, by_user_index))

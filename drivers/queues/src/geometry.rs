@@ -45,7 +45,10 @@ impl WqSize {
 
     /// A receive queue for `depth` requests of up to `sges` pieces.
     pub fn for_receives(depth: u32, sges: usize) -> Self {
-        Self { entries: if depth == 0 { 0 } else { depth.next_power_of_two() }, stride: sges.next_power_of_two() * SEGMENT }
+        Self {
+            entries: if depth == 0 { 0 } else { depth.next_power_of_two() },
+            stride: sges.next_power_of_two() * SEGMENT,
+        }
     }
 
     pub fn bytes(&self) -> usize {

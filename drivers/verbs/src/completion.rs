@@ -9,7 +9,7 @@ use rtrb::Consumer;
 use rustc_hash::FxHashMap;
 
 use super::device::opaque_debug;
-use super::provider::{CompletionRing, WorkCompletion, Finished, Handle};
+use super::provider::{CompletionRing, Finished, Handle, WorkCompletion};
 use super::queue_pair::Core;
 use super::work_queue::Posted;
 use super::{Buffers, Device, Error, Result};
@@ -186,7 +186,8 @@ impl CompletionQueue {
         if !self.work_queues.contains_key(&key) {
             self.note_changes();
         }
-        let posted = self.work_queues.get_mut(&key).and_then(|queue| Some((queue.take_for(&entry.finished)?, queue.number)));
+        let posted =
+            self.work_queues.get_mut(&key).and_then(|queue| Some((queue.take_for(&entry.finished)?, queue.number)));
         let (posted, number) =
             posted.ok_or_else(|| Error::failed("the card completed a request that was never posted"))?;
         let Posted { sequence, is_datagram, .. } = posted;

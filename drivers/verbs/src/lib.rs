@@ -13,10 +13,8 @@ mod device;
 mod direct;
 mod error;
 mod memory;
-#[allow(missing_docs)]
-pub mod provider;
+mod provider;
 mod queue_pair;
-#[allow(missing_docs)]
 pub mod rdma_core;
 #[cfg(test)]
 mod tests;

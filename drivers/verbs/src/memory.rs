@@ -34,8 +34,15 @@ impl Access {
     /// The card may always write a region for our own requests.
     pub(super) fn with_local_write(self) -> control::Access {
         use control::Access as Flags;
-        let rights = [(Self::READ, Flags::REMOTE_READ), (Self::WRITE, Flags::REMOTE_WRITE), (Self::ATOMIC, Flags::REMOTE_ATOMIC)];
-        rights.into_iter().filter(|(right, _)| self.contains(*right)).fold(Flags::LOCAL_WRITE, |all, (_, flag)| all | flag)
+        let rights = [
+            (Self::READ, Flags::REMOTE_READ),
+            (Self::WRITE, Flags::REMOTE_WRITE),
+            (Self::ATOMIC, Flags::REMOTE_ATOMIC),
+        ];
+        rights
+            .into_iter()
+            .filter(|(right, _)| self.contains(*right))
+            .fold(Flags::LOCAL_WRITE, |all, (_, flag)| all | flag)
     }
 }
 

@@ -210,7 +210,8 @@ impl QueuePair {
         }
         let Core { inner, domain, .. } = &*self.live.core;
         let path = domain.path(self.options.port, peer.address, self.options.sl)?;
-        let (device, peer) = (domain.0.device.provider_object().identity(), Endpoint { mtu: 1 << mtu.ilog2(), ..*peer });
+        let (device, peer) =
+            (domain.0.device.provider_object().identity(), Endpoint { mtu: 1 << mtu.ilog2(), ..*peer });
         transitions::connect(&**inner, device, &self.options, self.psn, (&peer, path))?;
         self.sends.is_ready = true;
         Ok(())

@@ -7,8 +7,8 @@ use std::sync::{Arc, Mutex};
 
 use super::provider::{self, *};
 use super::{
-    Access, Buffers, CompletionQueue, Data, Error, ErrorKind, Event, PortAddress, PortInfo, QueuePairOptions,
-    Result, Status, Transport, Work,
+    Access, Buffers, CompletionQueue, Data, Error, ErrorKind, Event, PortAddress, PortInfo, QueuePairOptions, Result,
+    Status, Transport, Work,
 };
 
 const NUMBER: u32 = 7;
@@ -27,7 +27,8 @@ struct Library {
 impl Library {
     fn post_list(&mut self) -> Result<()> {
         let list = std::mem::take(&mut self.list);
-        let entry = |finished: &Finished| WorkCompletion { queue_pair: NUMBER, status: Status::Success, finished: *finished };
+        let entry =
+            |finished: &Finished| WorkCompletion { queue_pair: NUMBER, status: Status::Success, finished: *finished };
         self.completions.lock().unwrap().extend(list.iter().take(LONGEST_LIST).flatten().map(entry));
         if list.len() > LONGEST_LIST { Err(Error::failed("ENOMEM")) } else { Ok(()) }
     }
@@ -135,7 +136,14 @@ impl CompletionRing for Library {
 }
 
 fn connected() -> (super::QueuePair, CompletionQueue) {
-    let identity = Identity { name: "test".into(), provider: "test", ports: 1, has_atomics: false, max_rd_atomic: 1, max_dest_rd_atomic: 1 };
+    let identity = Identity {
+        name: "test".into(),
+        provider: "test",
+        ports: 1,
+        has_atomics: false,
+        max_rd_atomic: 1,
+        max_dest_rd_atomic: 1,
+    };
     let device = super::Device::new(OpenDevice(identity, Library::default()), ());
     let (domain, queue) = (device.protection_domain().unwrap(), device.completion_queue(256).unwrap());
     let mut pair = domain.queue_pair(&QueuePairOptions::new(Transport::Reliable, 1), &queue, &queue).unwrap();

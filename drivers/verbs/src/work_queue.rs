@@ -161,7 +161,9 @@ impl SendQueue {
         });
         // SAFETY: `check` found room, and the right domain. The buffers and the address handle were just moved into the
         // queue, which gives them up only when the request has ended or the pair has stopped.
-        unsafe { self.ring.post(&Request { operation, payload, destination, frame_header: frame_header.as_ref(), signalled }) };
+        unsafe {
+            self.ring.post(&Request { operation, payload, destination, frame_header: frame_header.as_ref(), signalled })
+        };
         Ok(())
     }
 

@@ -17,9 +17,7 @@ use std::time::Duration;
 pub use freebsd::FreeBsd;
 
 use crate::config::{self, ConfigSpace};
-use crate::{
-    Dma, Error, Interrupt, MAX_DMA_SIZE, PAGE_SIZE, PciDevice, RangeAllocator, Registers, Result,
-};
+use crate::{Dma, Error, Interrupt, MAX_DMA_SIZE, PAGE_SIZE, PciDevice, RangeAllocator, Registers, Result};
 
 /// What [`DevPci`] asks of the kernel, for one PCI function.
 ///

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use hw::PciDevice;
 use sysfs::{Card, System};
-use verbs::{Device, Error, ErrorKind, Result, device_of, error_of};
+use verbs::{Device, Error, ErrorKind, Result, error_of};
 
 use crate::config::{CardMatch, Config, Driver};
 use crate::poller::{Features as Offers, Poller, PollerEvent as News};
@@ -66,9 +66,8 @@ pub fn open(config: &Config, wanted: Option<&str>) -> Result<Opened> {
 /// Loads a card and starts the thread that keeps its ports answering. `claim` is dropped after the card is unloaded.
 pub fn own(device: Box<dyn PciDevice>, options: &connectx::Options, claim: impl Any + Send + Sync) -> Result<Opened> {
     let failed = |error: &dyn Display| error_of(ErrorKind::Failed, format!("{}: {error}", options.name));
-    let mut card = connectx::load(device, options).map_err(|error| failed(&error))?;
-    let provider = card.verbs().map_err(|error| failed(&error))?;
-    let facts = card.facts().clone();
+    let card = connectx::load(device, options).map_err(|error| failed(&error))?;
+    let (control_path, facts) = (card.control_path(), card.facts().clone());
     // The program learns of a failure from its device's events.
     let log = |news| {
         if let News::CardFailed { name, cause, .. } = news {
@@ -78,7 +77,10 @@ pub fn own(device: Box<dyn PciDevice>, options: &connectx::Options, claim: impl 
     let poller = Poller::start(Offers::default(), log).map_err(|error| failed(&error))?;
     poller.add(&options.name, card).map_err(|error| failed(&error))?;
     let owner = Arc::new(Owner { poller, facts, _claim: Box::new(claim) });
-    Ok(Opened { device: device_of(provider, owner.clone()), owner: Some(owner) })
+    Ok(Opened {
+        device: verbs::open(&*control_path, owner.clone()).map_err(|error| failed(&error))?,
+        owner: Some(owner),
+    })
 }
 
 /// As rdma-core's rdma-ndd names a node: the host without its domain, then the device.
@@ -89,7 +91,7 @@ pub fn node_description(device: &str) -> Option<String> {
 
 fn open_kernels(wanted: Option<&str>) -> Result<Device> {
     let names = verbs::rdma_core::names()?;
-    let open = |name: &str| Ok(device_of(verbs::rdma_core::open(name)?, ()));
+    let open = verbs::rdma_core::open;
     let is_active =
         |device: &Device| (1..=device.port_count()).any(|port| device.port(port).is_ok_and(|port| port.is_active));
     match (wanted, names.first()) {

@@ -2,20 +2,20 @@
 
 use std::fs::File;
 use std::os::fd::OwnedFd;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use hw::config::ConfigSpace;
-use hw::{DmaMemory, Error, Interrupt, PciDevice, Registers};
+use hw::{Dma, Error, Interrupt, PciDevice, Registers};
 use nix::errno::Errno;
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
-use super::Chip;
 use super::bus::{Memory, Window};
 use super::config::Shape;
 use super::record::{Rule, refusal};
-use super::shared::Shared;
+use super::shared::{DmaTap, Shared};
+use super::{Chip, Model};
 use sim::{Clock, Simulator};
 
 const PAGE: usize = 4096;
@@ -32,17 +32,27 @@ pub(super) struct LocalDevice {
 }
 
 impl LocalDevice {
-    fn map(&self, memory: Arc<dyn Memory>, len: usize) -> hw::Result<Mapping> {
+    fn allocate(&self, len: usize) -> hw::Result<Dma> {
         if len == 0 || !len.is_multiple_of(PAGE) {
             return Err(Error::system(format!("allocate {len} bytes for DMA"), Errno::EINVAL));
         }
+        let failed = |error| Error::system(format!("allocate {len} bytes"), error);
+        let host = Arc::new(hw::HostMemory::new(len).map_err(failed)?);
+        // A thread would make runs on a jumping clock unrepeatable. There, whoever moves the clock lets the card catch up.
+        if self.simulator.clock() != Clock::Jumping {
+            self.card.start_courier().map_err(failed)?;
+        }
+        let memory: Arc<dyn Memory> = match self.card.tap.get() {
+            Some(tap) => Arc::new(Tapped(host.clone(), tap.clone())),
+            None => host.clone(),
+        };
         // No more aligned than was promised, and with a gap on each side.
         let alignment = MAX_ALIGNMENT.min(1 << len.ilog2());
         let room = self.next_address.fetch_add(len as u64 + 4 * alignment, Ordering::Relaxed);
         let address = room.next_multiple_of(2 * alignment) + alignment;
         let window = Window { memory, offset: 0, len: len as u64, writable: true };
         self.card.with(|device| device.board().bus.map(address, window));
-        Ok(Mapping { card: Arc::clone(&self.card), address, len })
+        Ok(Dma::contiguous(host, address, Mapping { card: Arc::clone(&self.card), address, len }))
     }
 }
 
@@ -72,16 +82,12 @@ unsafe impl PciDevice for LocalDevice {
         }
     }
 
-    fn allocate_dma(&mut self, len: usize) -> hw::Result<Box<dyn DmaMemory>> {
-        let bytes = Arc::new(Bytes(Mutex::new(vec![0; len])));
-        Ok(Box::new(Allocation { mapping: self.map(bytes.clone(), len)?, bytes }))
+    fn allocate_dma(&self, len: usize) -> hw::Result<Dma> {
+        self.allocate(len)
     }
 
-    fn allocate_region(&mut self, len: usize) -> hw::Result<hw::Region> {
-        let memory = hw::HostMemory::new(len).map_err(|error| Error::system(format!("allocate {len} bytes"), error))?;
-        let memory = Arc::new(memory);
-        let mapping = self.map(memory.clone(), len)?;
-        Ok(hw::Region::contiguous(memory, mapping.address, mapping))
+    fn allocate_region(&self, len: usize) -> hw::Result<Dma> {
+        self.allocate(len)
     }
 
     fn reset(&mut self) -> hw::Result<()> {
@@ -93,10 +99,6 @@ unsafe impl PciDevice for LocalDevice {
         let failed = |cause| Error::system(format!("enable {count} interrupts"), cause);
         if usize::from(count) > self.shape.vectors {
             return Err(failed(Errno::EINVAL.into()));
-        }
-        // A thread would make runs on a jumping clock unrepeatable, and there the card catches up when it is read.
-        if self.simulator.clock() != Clock::Jumping {
-            self.card.start_courier().map_err(failed)?;
         }
         let enable = |vector| {
             let eventfd = OwnedFd::from(EventFd::from_flags(EfdFlags::EFD_NONBLOCK | EfdFlags::EFD_CLOEXEC)?);
@@ -115,11 +117,17 @@ unsafe impl PciDevice for LocalDevice {
         Ok(())
     }
 
-    fn delay(&mut self, duration: Duration) {
+    fn delay(&self, duration: Duration) {
         if self.simulator.clock() == Clock::Jumping {
             self.simulator.run_for(duration);
         }
-        self.card.with(|device| device.elapse(duration));
+        self.card.with(|device| {
+            // A driver looks at its commands between two pauses.
+            if device.counts_polls() {
+                device.polled(0..u64::MAX);
+            }
+            device.elapse(duration);
+        });
     }
 }
 
@@ -169,21 +177,31 @@ impl Registers for Bar {
     }
 }
 
-struct Bytes(Mutex<Vec<u8>>);
+impl Model {
+    /// Lets the card take what the fabric has for it. On a jumping clock, call it whenever time has passed.
+    pub fn catch_up(&self) {
+        self.card.catch_up();
+    }
 
-impl Bytes {
-    fn lock(&self) -> MutexGuard<'_, Vec<u8>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    /// Passes the DMA of a driver in this process through `tap`, which may change it. It is told whether the card is
+    /// writing. Only the first call counts, and only for memory that is allocated afterwards.
+    pub fn tap_dma(&self, tap: impl Fn(bool, &mut [u8]) + Send + Sync + 'static) {
+        self.card.tap.get_or_init(|| Arc::new(tap));
     }
 }
 
-impl Memory for Bytes {
+struct Tapped(Arc<hw::HostMemory>, DmaTap);
+
+impl Memory for Tapped {
     fn read(&self, offset: usize, data: &mut [u8]) {
-        data.copy_from_slice(&self.lock()[offset..][..data.len()]);
+        self.0.read(offset, data);
+        self.1(false, data);
     }
 
     fn write(&self, offset: usize, data: &[u8]) {
-        self.lock()[offset..][..data.len()].copy_from_slice(data);
+        let mut data = data.to_vec();
+        self.1(true, &mut data);
+        self.0.write(offset, &data);
     }
 }
 
@@ -201,31 +219,6 @@ struct Mapping {
     card: Arc<Shared>,
     address: u64,
     len: usize,
-}
-
-struct Allocation {
-    mapping: Mapping,
-    bytes: Arc<Bytes>,
-}
-
-impl DmaMemory for Allocation {
-    fn address(&self) -> u64 {
-        self.mapping.address
-    }
-
-    fn size(&self) -> usize {
-        self.mapping.len
-    }
-
-    fn read(&self, offset: usize, data: &mut [u8]) {
-        let address = self.mapping.address + offset as u64;
-        self.mapping.card.before_read(address..address + data.len() as u64);
-        self.bytes.read(offset, data);
-    }
-
-    fn write(&self, offset: usize, data: &[u8]) {
-        self.bytes.write(offset, data);
-    }
 }
 
 impl Drop for Mapping {

@@ -1,9 +1,8 @@
 //! One card, reached from the driver's threads and woken by the fabric's.
 //!
-//! Whoever touches the card also hands it what the fabric has queued. A thread of its own is needed only when the
-//! driver sleeps until an interrupt, so a polling driver costs no system call.
+//! Whoever touches the card also hands it what the fabric has queued. A thread of its own does that while
+//! nobody does, so what a doorbell brings about at once costs no system call.
 
-use std::ops::Range;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
@@ -17,12 +16,13 @@ struct Signals {
     pending: AtomicBool,
     /// A thread is inside the card, and will look at `pending` before it leaves.
     attended: AtomicBool,
-    /// See [`Chip::counts_polls`].
-    counts_polls: AtomicBool,
     courier: OnceLock<Thread>,
 }
 
+pub(super) type DmaTap = Arc<dyn Fn(bool, &mut [u8]) + Send + Sync>;
+
 pub(crate) struct Shared {
+    pub(super) tap: OnceLock<DmaTap>,
     device: Mutex<Box<dyn Chip>>,
     signals: Arc<Signals>,
 }
@@ -37,7 +37,7 @@ impl Shared {
                 woken.courier.get().into_iter().for_each(Thread::unpark);
             }
         }));
-        Arc::new(Self { device: Mutex::new(device), signals })
+        Arc::new(Self { tap: OnceLock::new(), device: Mutex::new(device), signals })
     }
 
     // Kept whole, so that a profile can tell the model's work from the driver's.
@@ -53,7 +53,6 @@ impl Shared {
             }
             device.keep_time();
             device.fail_queue_pairs_that_lost_completions();
-            self.signals.counts_polls.store(device.counts_polls(), SeqCst);
             attended.store(false, SeqCst);
             if !pending.load(SeqCst) {
                 return result;
@@ -62,19 +61,10 @@ impl Shared {
         }
     }
 
-    /// Lets the card take what the fabric has queued, if anything.
-    fn catch_up(&self) {
-        if self.signals.pending.load(SeqCst) {
+    /// Lets the card take what the fabric has queued, if anything, or waits for the thread that is doing so.
+    pub(super) fn catch_up(&self) {
+        if self.signals.pending.load(SeqCst) || self.signals.attended.load(SeqCst) {
             self.with(|_| ());
-        }
-    }
-
-    /// A driver is about to read these addresses.
-    pub(super) fn before_read(&self, addresses: Range<u64>) {
-        if self.signals.counts_polls.load(SeqCst) {
-            self.with(|device| device.polled(addresses));
-        } else {
-            self.catch_up();
         }
     }
 

@@ -1,10 +1,11 @@
 //! A PCI device that changes bytes on their way between a driver and a model.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use hw::config::ConfigSpace;
-use hw::{DmaMemory, Error, Interrupt, PciDevice, Registers};
+use hw::{Dma, Error, Interrupt, PciDevice, Registers};
 
 /// As much as a host lets a driver pin. Firmware that asks for more must make the load fail.
 const PINNED_BYTES: usize = 256 << 20;
@@ -75,17 +76,22 @@ impl<T: ?Sized> Tampered<T> {
 
 struct Device {
     inner: Tampered<dyn PciDevice>,
-    pinned: usize,
+    pinned: AtomicUsize,
 }
 
-pub fn between(device: Box<dyn PciDevice>, tamper: &Arc<Mutex<Tamper>>) -> Box<dyn PciDevice> {
-    Box::new(Device { inner: Tampered(tamper.clone(), device), pinned: 0 })
+pub fn between(model: &cards::Model, tamper: &Arc<Mutex<Tamper>>) -> Box<dyn PciDevice> {
+    let on_the_bus = tamper.clone();
+    // What the card writes, the driver reads.
+    model.tap_dma(move |card_writes, data| {
+        on_the_bus.lock().unwrap().pass(if data.len() > 4 { Way::Block } else { Way::Word }, !card_writes, data);
+    });
+    Box::new(Device { inner: Tampered(tamper.clone(), model.open()), pinned: 0.into() })
 }
 
 impl Device {
-    fn pin(&mut self, len: usize) -> hw::Result<()> {
-        self.pinned = self.pinned.saturating_add(len);
-        if self.pinned > PINNED_BYTES { Err(Error::system("pin", std::io::ErrorKind::OutOfMemory)) } else { Ok(()) }
+    fn pin(&self, len: usize) -> hw::Result<()> {
+        let pinned = self.pinned.fetch_add(len.min(PINNED_BYTES + 1), Relaxed).saturating_add(len);
+        if pinned > PINNED_BYTES { Err(Error::system("pin", std::io::ErrorKind::OutOfMemory)) } else { Ok(()) }
     }
 }
 
@@ -101,7 +107,7 @@ impl ConfigSpace for Device {
     }
 }
 
-// SAFETY: regions pass through untouched. The card is misled on purpose, but the model reaches only memory that is
+// SAFETY: memory is the model's own. The card is misled on purpose, but the model reaches only memory that is
 // mapped for it, and no target borrows the bytes of a buffer.
 #[allow(unsafe_code, reason = "a device vouches for its DMA")]
 unsafe impl PciDevice for Device {
@@ -113,12 +119,12 @@ unsafe impl PciDevice for Device {
         Ok(Box::new(Tampered(self.inner.0.clone(), self.inner.1.map_bar(index)?)))
     }
 
-    fn allocate_dma(&mut self, len: usize) -> hw::Result<Box<dyn DmaMemory>> {
+    fn allocate_dma(&self, len: usize) -> hw::Result<Dma> {
         self.pin(len)?;
-        Ok(Box::new(Tampered(self.inner.0.clone(), self.inner.1.allocate_dma(len)?)))
+        self.inner.1.allocate_dma(len)
     }
 
-    fn allocate_region(&mut self, len: usize) -> hw::Result<hw::Region> {
+    fn allocate_region(&self, len: usize) -> hw::Result<Dma> {
         self.pin(len)?;
         self.inner.1.allocate_region(len)
     }
@@ -136,7 +142,7 @@ unsafe impl PciDevice for Device {
         self.inner.1.disable_interrupts()
     }
 
-    fn delay(&mut self, duration: Duration) {
+    fn delay(&self, duration: Duration) {
         self.inner.1.delay(duration);
     }
 }
@@ -160,33 +166,5 @@ impl Registers for Tampered<dyn Registers> {
     fn write64(&self, offset: usize, mut bytes: [u8; 8]) {
         self.pass(Way::Register, true, &mut bytes);
         self.1.write64(offset, bytes);
-    }
-}
-
-fn way_of(data: &[u8]) -> Way {
-    if data.len() > 4 { Way::Block } else { Way::Word }
-}
-
-impl DmaMemory for Tampered<dyn DmaMemory> {
-    fn address(&self) -> u64 {
-        self.1.address()
-    }
-
-    fn size(&self) -> usize {
-        self.1.size()
-    }
-
-    fn read(&self, offset: usize, data: &mut [u8]) {
-        self.1.read(offset, data);
-        self.pass(way_of(data), false, data);
-    }
-
-    fn write(&self, offset: usize, data: &[u8]) {
-        let mut data = data.to_vec();
-        // Filling a new ring with one byte would drown the writes that matter.
-        if data.len() <= 4 || data.iter().any(|&byte| byte != data[0]) {
-            self.pass(way_of(&data), true, &mut data);
-        }
-        self.1.write(offset, &data);
     }
 }

@@ -135,7 +135,7 @@ impl Machine {
         let mut card = connectx::load(model.open(), &connectx::Options { port_types, ..Default::default() })?;
         self.state().loads += 1;
         let (wire, simulator) = (card.take_wire(1).unwrap(), self.simulator.clone());
-        Ok(Box::new(CardWire { wire, card, simulator, node: self.node, next_check: Time::ZERO }))
+        Ok(Box::new(CardWire { wire, card, model: model.clone(), simulator, node: self.node, next_check: Time::ZERO }))
     }
 
     /// Keeps the port answering, with a manager on it whenever one should run. Returns when the card is to go.
@@ -165,6 +165,7 @@ impl Machine {
 struct CardWire {
     wire: Box<dyn Wire>,
     card: Box<dyn connectx::Card>,
+    model: cards::Model,
     simulator: Simulator,
     node: NodeId,
     next_check: Time,
@@ -184,6 +185,7 @@ impl Wire for CardWire {
     }
 
     fn receive(&mut self, packet: &mut Packet) -> Result<Option<Address>, PortError> {
+        self.model.catch_up();
         self.wire.receive(packet)
     }
 

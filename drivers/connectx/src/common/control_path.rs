@@ -207,10 +207,13 @@ impl<D: VerbsDriver> ControlPath<D> {
     ) -> control::Result<u32> {
         object.uses.iter().try_for_each(|&used| self.find(context, used).map(drop))?;
         self.check_room(context, kind, object.pages)?;
-        let made = make(&mut self.driver, &mut object).and_then(|number| match self.find(context, (kind, number.into())) {
-            Ok(_) => Err(self.driver.channel().function().fail(format!("firmware gave two {}s one number", kind.name()))),
-            Err(_) => Ok(number),
-        });
+        let made =
+            make(&mut self.driver, &mut object).and_then(|number| match self.find(context, (kind, number.into())) {
+                Ok(_) => {
+                    Err(self.driver.channel().function().fail(format!("firmware gave two {}s one number", kind.name())))
+                }
+                Err(_) => Ok(number),
+            });
         self.serial += 1;
         let handle = (kind, made.as_ref().map_or(self.serial, |&number| number.into()));
         object.queues.iter().for_each(|&queue| self.subscribers.add_queue(queue, context, handle.1 as u32));
@@ -218,7 +221,8 @@ impl<D: VerbsDriver> ControlPath<D> {
         for used in &object.uses {
             objects.all.entry(*used).and_modify(|used| used.users += 1);
         }
-        (objects.counts[kind as usize], objects.pages) = (objects.counts[kind as usize] + 1, objects.pages + object.pages);
+        (objects.counts[kind as usize], objects.pages) =
+            (objects.counts[kind as usize] + 1, objects.pages + object.pages);
         objects.all.insert(handle, object);
         if made.is_err() {
             // If this fails too, closing the context tries again.

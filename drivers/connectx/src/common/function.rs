@@ -45,7 +45,13 @@ impl Wait {
 
 impl Function {
     pub fn new(device: Box<dyn PciDevice>, trace: Option<Trace>) -> Self {
-        Self { name: device.name().into(), device: device.into(), kept: Mutex::default(), failure: OnceLock::new(), trace }
+        Self {
+            name: device.name().into(),
+            device: device.into(),
+            kept: Mutex::default(),
+            failure: OnceLock::new(),
+            trace,
+        }
     }
 
     /// Its PCI address.

@@ -64,8 +64,7 @@ impl<M: MadDriver, V: VerbsDriver> Card for Loaded<M, V> {
 
     fn status(&mut self) -> Result<DeviceStatus> {
         let Identity { facts, system_guid, hardware_revision, .. } = &self.identity;
-        let ports =
-            self.mads.with(|path| facts.ports.iter().map(|port| path.port_status(port.number)).collect())?;
+        let ports = self.mads.with(|path| facts.ports.iter().map(|port| path.port_status(port.number)).collect())?;
         Ok(DeviceStatus {
             name: self.name.clone(),
             kind: NodeKind::Adapter,

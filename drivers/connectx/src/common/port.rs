@@ -60,9 +60,13 @@ impl<D: MadDriver> Port<D> {
             };
             // Linux core/mad.c `ib_mad_send_error`.
             if qp.outgoing.is_halted && qp.outgoing.in_flight() == 0 {
-                let attr = QpAttr { state: QpState::Rts, port: self.number, pkey_index: qp.pkey_index, ..QpAttr::default() };
-                let resumed = driver.modify_qp(&qp.sends, &Transition { from: QpState::Sqe, attr, mask: QpAttrMask::empty() });
-                resumed.map_err(|error| driver.channel().function().fail(format!("a send queue does not restart: {error}")))?;
+                let attr =
+                    QpAttr { state: QpState::Rts, port: self.number, pkey_index: qp.pkey_index, ..QpAttr::default() };
+                let resumed =
+                    driver.modify_qp(&qp.sends, &Transition { from: QpState::Sqe, attr, mask: QpAttrMask::empty() });
+                resumed.map_err(|error| {
+                    driver.channel().function().fail(format!("a send queue does not restart: {error}"))
+                })?;
                 qp.outgoing.is_halted = false;
             }
             let role = qp.role;
@@ -106,7 +110,13 @@ impl<D: MadDriver> Port<D> {
         Ok(None)
     }
 
-    fn sender(&mut self, driver: &mut D, role: u32, from: &WorkCompletion, global: Option<GlobalHeader>) -> Result<Address> {
+    fn sender(
+        &mut self,
+        driver: &mut D,
+        role: u32,
+        from: &WorkCompletion,
+        global: Option<GlobalHeader>,
+    ) -> Result<Address> {
         let pkey_index = match from.partition {
             Partition::Index(index) => index,
             Partition::Key(_) if role == 0 => 0,

@@ -65,7 +65,8 @@ pub fn migration_of(code: u8) -> MigrationState {
 }
 
 /// A context's three bits, for reads, writes and atomics, from the highest down.
-const ACCESS_BITS: [(Access, u8); 3] = [(Access::REMOTE_READ, 4), (Access::REMOTE_WRITE, 2), (Access::REMOTE_ATOMIC, 1)];
+const ACCESS_BITS: [(Access, u8); 3] =
+    [(Access::REMOTE_READ, 4), (Access::REMOTE_WRITE, 2), (Access::REMOTE_ATOMIC, 1)];
 
 pub fn access_of(bits: u8) -> Access {
     ACCESS_BITS.iter().filter(|(_, bit)| bits & bit != 0).map(|(access, _)| *access).collect()
@@ -88,7 +89,8 @@ impl Transition {
 
     /// A responder without room for reads serves only writes (Linux hw/mlx4/qp.c `to_mlx4_access_flags`).
     pub fn access_bits(&self) -> u8 {
-        let access = if self.attr.max_dest_rd_atomic == 0 { self.attr.access & Access::REMOTE_WRITE } else { self.attr.access };
+        let access =
+            if self.attr.max_dest_rd_atomic == 0 { self.attr.access & Access::REMOTE_WRITE } else { self.attr.access };
         let bits = ACCESS_BITS.iter().filter(|(right, _)| access.contains(*right)).map(|(_, bit)| bit).sum();
         self.given(QpAttrMask::ACCESS_FLAGS | QpAttrMask::MAX_DEST_RD_ATOMIC, bits)
     }

@@ -105,8 +105,10 @@ impl<Sends> SpecialQps<Sends> {
             user_index: QpInit::NO_USER_INDEX,
         };
         let RingMemory { ring, record } = memory;
-        let queue = ReceiveQueue::new(ring.part(buffer.receive_offset, receive.bytes()), receive.stride, record.clone());
-        let incoming = (receive.entries > 0).then(|| Incoming::new(function, self.management.key, queue)).transpose()?;
+        let queue =
+            ReceiveQueue::new(ring.part(buffer.receive_offset, receive.bytes()), receive.stride, record.clone());
+        let incoming =
+            (receive.entries > 0).then(|| Incoming::new(function, self.management.key, queue)).transpose()?;
         Ok(Rings { init, send_ring: ring.part(buffer.send_offset, send.bytes()), record, incoming })
     }
 
@@ -221,7 +223,8 @@ impl Incoming {
         let buffers = function.pages(RECEIVE_ENTRIES as usize * RECEIVE_BUFFER_STRIDE)?;
         let overflow = Sge { address: function.pages(OVERFLOW_SIZE)?.address(), length: OVERFLOW_SIZE as u32, key };
         for index in 0..RECEIVE_ENTRIES as usize {
-            let buffer = Sge { address: buffers.address_of(index * RECEIVE_BUFFER_STRIDE), length: RECEIVE_SIZE as u32, key };
+            let buffer =
+                Sge { address: buffers.address_of(index * RECEIVE_BUFFER_STRIDE), length: RECEIVE_SIZE as u32, key };
             // SAFETY: the ring has this many entries. The function keeps the buffers until the card has stopped, and
             // they are only ever copied from.
             unsafe { queue.post(&[buffer, overflow]) };

@@ -3,12 +3,12 @@
 use mad::{Address, Layout, Packet, class};
 
 use super::ethernet;
-use crate::common::driver::{Channel, EthernetLink};
-use crate::common::function::Function;
 use super::firmware::{Command, Firmware};
 use super::layouts::RelayedMad;
 use super::opcodes::MAD_IFC;
 use crate::Result;
+use crate::common::driver::{Channel, EthernetLink};
+use crate::common::function::Function;
 use crate::common::headers::GlobalHeader;
 use crate::common::port_tables::Agent;
 

@@ -15,8 +15,8 @@ use super::hca::Hca;
 use super::icm::{self, Icm};
 use super::layouts::{AdapterInfo, Capabilities, FirmwareInfo, Function, MadDemux, PortCapabilities, StaticConfig};
 use super::opcodes::*;
-use crate::error::optional;
 use crate::common::port_types;
+use crate::error::optional;
 use crate::{Error, PortFacts, Result};
 
 /// Revision 2, of firmware before 2.3, has other port commands.

@@ -98,7 +98,9 @@ fn interpret(entry: &EventEntry, card: &str) -> AsyncEvent {
         (_, Some(event)) => return AsyncEvent::Qp(QueueId::Qp(entry.queue()), event),
         (COMPLETION, _) => return AsyncEvent::Completion(entry.queue()),
         (CQ_ERROR, _) => return AsyncEvent::CqError(entry.queue()),
-        (PORT_CHANGE, _) if entry.subtype() == PORT_DOWN => return AsyncEvent::Port(PortEvent::Down(entry.changed_port())),
+        (PORT_CHANGE, _) if entry.subtype() == PORT_DOWN => {
+            return AsyncEvent::Port(PortEvent::Down(entry.changed_port()));
+        }
         (PORT_CHANGE, _) => return AsyncEvent::Port(PortEvent::Active(entry.changed_port())),
         (PORT_MANAGEMENT, _) => return AsyncEvent::Port(PortEvent::Changed(entry.managed_port())),
         (OVERHEATING, _) => tracing::error!("{card}: the card is overheating, at {} °C", entry.temperature()),

@@ -97,7 +97,8 @@ impl Firmware {
             return Err(Error::Owned);
         }
         let (function, hcr) = (Arc::new(Function::new(device, trace)), Arc::new(Hcr::new(registers)));
-        let mut firmware = Self { function, hcr, token: 0, error_buffer: None, mailboxes: None, undo: Vec::new(), owned: true };
+        let mut firmware =
+            Self { function, hcr, token: 0, error_buffer: None, mailboxes: None, undo: Vec::new(), owned: true };
         firmware.reset()?;
         firmware.mailboxes = Some(Mailboxes::new(&firmware)?);
         firmware.device().set_bus_master(true)?;
@@ -107,7 +108,15 @@ impl Firmware {
     /// The channel for the MAD path. It must be dropped before this one.
     pub fn second_channel(&self) -> Result<Self> {
         let (function, hcr, error_buffer) = (self.function.clone(), self.hcr.clone(), self.error_buffer.clone());
-        Ok(Self { function, hcr, token: 1, error_buffer, mailboxes: Some(Mailboxes::new(self)?), undo: Vec::new(), owned: false })
+        Ok(Self {
+            function,
+            hcr,
+            token: 1,
+            error_buffer,
+            mailboxes: Some(Mailboxes::new(self)?),
+            undo: Vec::new(),
+            owned: false,
+        })
     }
 
     pub fn shared_function(&self) -> Arc<Function> {

@@ -181,7 +181,8 @@ impl Hca {
     pub fn prepare_management(&mut self) -> Result<Management> {
         let (index, uar) = (self.reserve(Numbered::Mr, 1)?, self.reserve(Numbered::Uar, 1)?);
         let pd = self.capabilities.reserved_pds().into();
-        let everything = MemoryRegion::default().with_physical(true).with_log_page_size(PAGE_SIZE.ilog2()).with_length(u64::MAX);
+        let everything =
+            MemoryRegion::default().with_physical(true).with_log_page_size(PAGE_SIZE.ilog2()).with_length(u64::MAX);
         let (key, undo) = self.enable_region(index, 0, everything.with_protection_domain(pd).with_local_write(true))?;
         self.firmware.on_unload(undo);
         Ok(Management { pd, key, uar, doorbells: self.map_uar(uar)? })

@@ -10,10 +10,10 @@ use hw::{Dma, RegisterPage, Registers, barrier};
 use queues::EventQueue;
 
 use super::layouts::EventEntry;
+use crate::Result;
 use crate::common::function::{Function, GONE, Wait};
 use crate::common::lock;
 use crate::common::opcode::Opcode;
-use crate::Result;
 
 const COMMAND_REGISTER: usize = 0x80680;
 const OUTPUT_PARAMETER: usize = COMMAND_REGISTER + 0x0c;
@@ -61,7 +61,9 @@ impl CommandEvents {
 
     fn take(&mut self, token: u16) -> Option<Answer> {
         for entry in std::iter::from_fn(|| self.queue.pop(&self.doorbells)).map(EventEntry).take(CHANNELS) {
-            if let Some(answer) = self.answers.get_mut(usize::from(entry.token())).filter(|_| entry.kind() == COMMAND_EVENT) {
+            if let Some(answer) =
+                self.answers.get_mut(usize::from(entry.token())).filter(|_| entry.kind() == COMMAND_EVENT)
+            {
                 *answer = Some(Answer { status: entry.status(), immediate: entry.output() });
             }
         }
@@ -135,8 +137,14 @@ impl Hcr {
     }
 
     fn post(&self, &Posted { opcode, variant, modifier, input, output }: &Posted, token: u16, toggle: bool) {
-        let words =
-            [(input >> 32) as u32, input as u32, modifier, (output >> 32) as u32, output as u32, u32::from(token) << 16];
+        let words = [
+            (input >> 32) as u32,
+            input as u32,
+            modifier,
+            (output >> 32) as u32,
+            output as u32,
+            u32::from(token) << 16,
+        ];
         for (index, word) in words.into_iter().enumerate() {
             self.registers.write_be32(COMMAND_REGISTER + 4 * index, word);
         }

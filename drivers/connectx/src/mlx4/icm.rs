@@ -14,9 +14,9 @@ use mad::Layout;
 use super::firmware::{Command, Firmware, MAILBOX_SIZE};
 use super::layouts::{Capabilities, InitHca, PageMapping};
 use super::opcodes::{MAP_ICM, MAP_ICM_AUX, SET_ICM_SIZE, UNMAP_ICM, UNMAP_ICM_AUX};
-use hw::Dma;
 use crate::common::opcode::Opcode;
 use crate::{Error, Result};
+use hw::Dma;
 
 const CHUNK_SIZE: u64 = 256 << 10;
 /// The most that firmware may ask for in one area: what one mailbox can map.

@@ -33,7 +33,12 @@ fn configure(firmware: &mut Firmware, port: u8) -> Result<()> {
 }
 
 /// Also returns the port's GUID. The link comes up last, when both queue pairs can take what arrives.
-pub fn open(hca: &mut Hca, port: u8, first_special_qp: u32, management: &Management) -> Result<(u64, SpecialQps<MlxSends>)> {
+pub fn open(
+    hca: &mut Hca,
+    port: u8,
+    first_special_qp: u32,
+    management: &Management,
+) -> Result<(u64, SpecialQps<MlxSends>)> {
     configure(&mut hca.firmware, port)?;
     let guid = hca.firmware.get::<GuidInfo>(port, 0)?.get(0);
     let mut qps = SpecialQps::new(&hca.firmware.shared_function(), (port, management), hca.cqe_format(), |init| {

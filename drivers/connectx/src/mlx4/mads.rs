@@ -53,7 +53,13 @@ impl MadDriver for Mads {
         agent::relay(&mut self.firmware, port, from, global, request)
     }
 
-    fn post(&mut self, qp: &mut SpecialQp<MlxSends>, tables: &mut PortTables, to: &Address, packet: &Packet) -> Result<bool> {
+    fn post(
+        &mut self,
+        qp: &mut SpecialQp<MlxSends>,
+        tables: &mut PortTables,
+        to: &Address,
+        packet: &Packet,
+    ) -> Result<bool> {
         special_qp::post(&mut self.firmware, qp, tables, to, packet)
     }
 

@@ -40,7 +40,8 @@ use crate::{Card, Facts, Options, Result};
 /// A failure drops the firmware, which undoes the steps so far.
 pub fn load(device: Box<dyn PciDevice>, options: &Options) -> Result<Box<dyn Card>> {
     let firmware = Firmware::take(device, options.take_over, options.trace.clone())?;
-    let Booted { mut hca, firmware_version, board_id, max_commands, ports: chosen } = boot(firmware, &options.port_types)?;
+    let Booted { mut hca, firmware_version, board_id, max_commands, ports: chosen } =
+        boot(firmware, &options.port_types)?;
     let interrupt = hca.firmware.enable_interrupt();
     let events = Events::create(&mut hca, interrupt.is_some())?;
     let first_special_qp = hca.reserve_special_qps()?;

@@ -12,8 +12,8 @@ use super::layouts::{AddressPath, QpContext};
 use super::opcodes::*;
 use crate::Result;
 use crate::common::qp::{
-    DRAINING, LOG_ACK_REQUEST_FREQUENCY, MTU_4096, Transition, access_of, log_depth, migration_code, migration_of, optional,
-    state_code, state_of,
+    DRAINING, LOG_ACK_REQUEST_FREQUENCY, MTU_4096, Transition, access_of, log_depth, migration_code, migration_of,
+    optional, state_code, state_of,
 };
 
 /// Service types (`MLX4_QP_ST_*`). Software builds the headers of the last.

@@ -33,7 +33,10 @@ pub fn add(hca: &mut Hca, qps: &mut SpecialQps<MlxSends>, first_special_qp: u32,
     // `get_sqp_num`.
     let number = first_special_qp + 2 * role + u32::from(qps.port - 1);
     let mtt_offset = hca.translate(&init.pages)?.offset;
-    let sends = MlxSends { queue: SendQueue::new(number, send_ring, SENDS.stride), qp: Qp::new(hca, number, &init, mtt_offset) };
+    let sends = MlxSends {
+        queue: SendQueue::new(number, send_ring, SENDS.stride),
+        qp: Qp::new(hca, number, &init, mtt_offset),
+    };
     let outgoing = Outgoing::new(&hca.firmware, qps.management.key, SEND_ENTRIES - headroom(SENDS.stride))?;
     let [first, rest @ ..] = qps.transitions(role, 0);
     sends.qp.modify(&mut hca.firmware, &first)?;
@@ -67,7 +70,8 @@ pub fn post(
     // The card adds the port's LID to the path bits.
     let keeps_source_lid = to.lid == lid::PERMISSIVE;
     let source = if keeps_source_lid { lid::PERMISSIVE } else { u16::from(to.path_bits & 0x7f) };
-    let local = LocalRoute::default().with_vl(vl).with_service_level(to.sl).with_destination(to.lid).with_source(source);
+    let local =
+        LocalRoute::default().with_vl(vl).with_service_level(to.sl).with_destination(to.lid).with_source(source);
     let transport = Transport::default()
         .with_pkey(pkey)
         .with_destination_qp(to.qp)
@@ -75,7 +79,14 @@ pub fn post(
         .with_qkey(if to.qkey & OWN_QKEY == 0 { to.qkey } else { qkey_of(qp.role) })
         .with_source_qp(qp.role);
     let (headers, payload) = (Headers::new(local, global, transport), qp.outgoing.stage(packet));
-    let request = MlxRequest { headers: headers.as_bytes(), payload, dlid: to.lid, sl: to.sl, is_vl15: vl == VL15, keeps_source_lid };
+    let request = MlxRequest {
+        headers: headers.as_bytes(),
+        payload,
+        dlid: to.lid,
+        sl: to.sl,
+        is_vl15: vl == VL15,
+        keeps_source_lid,
+    };
     // SAFETY: `stage` found room, and the buffer is this request's until it completes. The stride fits any headers.
     unsafe { qp.sends.queue.post_mlx(&request) };
     Ok(true)

@@ -4,19 +4,20 @@
 use mad::attr::{GuidInfo, NodeInfo, PortInfo, capability};
 use mad::{Address, LinkLayer, Packet, PortState, PortStatus, Rate, Speed, Width};
 
-use super::hca::Hca;
-use crate::common::driver::{Channel, EthernetLink};
-use crate::common::function::Function;
 use super::boot::can_have_planes;
 use super::command::{Command, HEADER_SIZE};
 use super::firmware::{Firmware, write_register};
+use super::hca::Hca;
 use super::layouts::{InfinibandVport, PortCapabilities, PortMtu, PortRate, RelayedMad, VportQuery, VportState};
 use super::opcodes::{
-    MAD_IFC, MODIFY_HCA_VPORT_CONTEXT, QUERY_HCA_VPORT_CONTEXT, QUERY_HCA_VPORT_GID, QUERY_HCA_VPORT_PKEY, QUERY_VPORT_STATE, register,
+    MAD_IFC, MODIFY_HCA_VPORT_CONTEXT, QUERY_HCA_VPORT_CONTEXT, QUERY_HCA_VPORT_GID, QUERY_HCA_VPORT_PKEY,
+    QUERY_VPORT_STATE, register,
 };
-use crate::error::optional;
+use crate::common::driver::{Channel, EthernetLink};
+use crate::common::function::Function;
 use crate::common::opcode::Opcode;
 use crate::common::port_tables::Agent;
+use crate::error::optional;
 use crate::{Error, Result};
 
 /// A variant of MAD_IFC (`mlx5_MAD_IFC`).

@@ -10,8 +10,8 @@ use super::firmware::{Firmware, write_register};
 use super::hca::{Hca, PORT_TYPE_ETHERNET};
 use super::layouts::{AdapterInfo, AtomicCapabilities, Capabilities, HostEndianness, Interfaces, MoreCapabilities};
 use super::opcodes::{
-    DISABLE_HCA, ENABLE_HCA, INIT_HCA, QUERY_ADAPTER, QUERY_HCA_CAP, QUERY_ISSI, SET_HCA_CAP,
-    SET_ISSI, TEARDOWN_HCA, register,
+    DISABLE_HCA, ENABLE_HCA, INIT_HCA, QUERY_ADAPTER, QUERY_HCA_CAP, QUERY_ISSI, SET_HCA_CAP, SET_ISSI, TEARDOWN_HCA,
+    register,
 };
 use super::pages::{FOR_BOOT, FOR_INIT};
 use crate::common::EVENT_ENTRIES;

@@ -106,8 +106,7 @@ impl Ethernet {
         }
         if !tirs.is_empty() {
             let entry = FlowEntry::default().with_table(self.table).with_group(self.group).with_action(FORWARD);
-            let destinations =
-                tirs.iter().flat_map(|&tir| (TO_TIR | u64::from(tir) << 32).to_be_bytes());
+            let destinations = tirs.iter().flat_map(|&tir| (TO_TIR | u64::from(tir) << 32).to_be_bytes());
             let entry = entry.with_destinations(tirs.len() as u32);
             firmware.run(&Command::with(SET_FLOW_TABLE_ENTRY, &entry).followed_by(destinations))?;
             self.has_entry = true;

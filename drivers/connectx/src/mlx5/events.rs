@@ -75,7 +75,9 @@ impl Events {
 
 fn interpret(entry: &EventEntry, card: &str) -> AsyncEvent {
     match (entry.kind(), qp_event(entry.kind())) {
-        (_, Some(event)) if entry.queue_type() == SEND_QUEUE => return AsyncEvent::Qp(QueueId::RawSq(entry.queue()), event),
+        (_, Some(event)) if entry.queue_type() == SEND_QUEUE => {
+            return AsyncEvent::Qp(QueueId::RawSq(entry.queue()), event);
+        }
         (_, Some(event)) => return AsyncEvent::Qp(QueueId::Qp(entry.queue()), event),
         (COMPLETION, _) => return AsyncEvent::Completion(entry.queue()),
         (CQ_ERROR, _) => return AsyncEvent::CqError(entry.failed_cq()),

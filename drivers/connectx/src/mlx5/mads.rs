@@ -106,7 +106,12 @@ impl MadDriver for Mads {
 
     /// A queue pair sends on one partition, so each gets its own when it is first needed. Where firmware cannot do
     /// that, QP1 sends on the first, as in Linux (`get_tx_qp`).
-    fn general_qp(&mut self, qps: &mut SpecialQps<MadSends>, tables: &mut PortTables, pkey_index: u16) -> Result<usize> {
+    fn general_qp(
+        &mut self,
+        qps: &mut SpecialQps<MadSends>,
+        tables: &mut PortTables,
+        pkey_index: u16,
+    ) -> Result<usize> {
         let find = |qps: &SpecialQps<_>, index| qps.all.iter().position(|qp| qp.role == 1 && qp.pkey_index == index);
         if let Some(qp) = find(qps, pkey_index) {
             return Ok(qp);
@@ -123,7 +128,13 @@ impl MadDriver for Mads {
         Ok(find(qps, pkey_index).or(find(qps, 0)).unwrap_or_default())
     }
 
-    fn post(&mut self, qp: &mut SpecialQp<MadSends>, tables: &mut PortTables, to: &Address, packet: &Packet) -> Result<bool> {
+    fn post(
+        &mut self,
+        qp: &mut SpecialQp<MadSends>,
+        tables: &mut PortTables,
+        to: &Address,
+        packet: &Packet,
+    ) -> Result<bool> {
         let is_general = qp.role == 1;
         if is_general && to.pkey_index != 0 && !self.has_pkey(tables, to.pkey_index)? {
             return Ok(false);
@@ -143,7 +154,11 @@ impl MadDriver for Mads {
         let request = SendRequest {
             operation: Operation::Send { immediate: None },
             payload: Payload::Gather(&[qp.outgoing.stage(packet)]),
-            destination: Some(Destination { vector: &AddressVector::new(Family::Mlx5, 0, &path), qp: to.qp & 0xff_ffff, qkey: to.qkey }),
+            destination: Some(Destination {
+                vector: &AddressVector::new(Family::Mlx5, 0, &path),
+                qp: to.qp & 0xff_ffff,
+                qkey: to.qkey,
+            }),
             frame_header: None,
             signalled: true,
         };

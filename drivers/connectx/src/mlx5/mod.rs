@@ -82,7 +82,13 @@ pub fn load(mut device: Box<dyn PciDevice>, options: &Options) -> Result<Box<dyn
             let qps = open_infiniband(&mut hca, number, &management, identity.without_qp0.is_none())?;
             let (guid, pkeys, gids) = (identity.guid, hca.pkey_count(), hca.gid_count());
             ports.push(Port::new(guid, pkeys, qps));
-            limits.push(PortLimits { is_ethernet: false, guid, pkeys, gids, is_grh_required: identity.is_grh_required });
+            limits.push(PortLimits {
+                is_ethernet: false,
+                guid,
+                pkeys,
+                gids,
+                is_grh_required: identity.is_grh_required,
+            });
             facts.push(port_facts(number, PortType::Ib, identity.without_qp0));
         }
     }
@@ -103,9 +109,11 @@ pub fn load(mut device: Box<dyn PciDevice>, options: &Options) -> Result<Box<dyn
             .collect(),
     };
     let is_grh_required = limits.iter().any(|port| port.is_grh_required);
-    let mads = Mads { hca: hca.second_channel(), events, is_grh_required, can_add_senders: hca.capabilities.set_deth_sqpn() };
+    let mads =
+        Mads { hca: hca.second_channel(), events, is_grh_required, can_add_senders: hca.capabilities.set_deth_sqpn() };
     let attr = hca.attributes(&options.name);
-    let identity = Identity { facts, system_guid: guids.1, hardware_revision: revision.into(), interrupt, attr, limits };
+    let identity =
+        Identity { facts, system_guid: guids.1, hardware_revision: revision.into(), interrupt, attr, limits };
     Ok(Box::new(Loaded::new(mads, Objects { hca, ethernet }, ports, identity, options)))
 }
 
@@ -119,12 +127,18 @@ pub fn recover(mut device: Box<dyn PciDevice>) -> Result<()> {
 /// The key is as hw/mlx5/mr.c `mlx5_ib_get_dma_mr` makes it.
 fn prepare_management(hca: &mut Hca, uar: u32) -> Result<Management> {
     let pd = hca.alloc_pd()?;
-    let key = hca.create_key(NewKey::default().with_covers_everything(true).with_domain(pd), Access::LOCAL_WRITE, &[])?;
+    let key =
+        hca.create_key(NewKey::default().with_covers_everything(true).with_domain(pd), Access::LOCAL_WRITE, &[])?;
     Ok(Management { pd, key, uar, doorbells: hca.firmware.map_uar(uar)? })
 }
 
 /// No command opens the port: firmware has trained its link and answers for it from the start.
-fn open_infiniband(hca: &mut Hca, port: u8, management: &Management, has_qp0: bool) -> Result<SpecialQps<mads::MadSends>> {
+fn open_infiniband(
+    hca: &mut Hca,
+    port: u8,
+    management: &Management,
+    has_qp0: bool,
+) -> Result<SpecialQps<mads::MadSends>> {
     let function = hca.firmware.shared_function();
     let mut qps = SpecialQps::new(&function, (port, management), hca.cqe_format(), |init| hca.create_cq(init))?;
     if has_qp0 {

@@ -78,7 +78,9 @@ impl VerbsDriver for Objects {
     fn create_qp(&mut self, held: &mut Self::Held, init: &QpInit) -> Result<(AnyQp, CreatedQp)> {
         let transport_domain = self.ethernet.as_ref().map(|ethernet| ethernet.transport_domain);
         self.holding(held, |hca| match transport_domain {
-            Some(domain) => RawQp::create(hca, domain, init).map(|qp| (qp.numbers(), qp)).map(|(numbers, qp)| (AnyQp::Raw(qp), numbers)),
+            Some(domain) => RawQp::create(hca, domain, init)
+                .map(|qp| (qp.numbers(), qp))
+                .map(|(numbers, qp)| (AnyQp::Raw(qp), numbers)),
             None => {
                 let qp = Qp::create(hca, init, false)?;
                 let number = qp.number();

@@ -104,7 +104,10 @@ impl Pages {
         };
         for page in pages.iter().map(|page| u64::from_be_bytes(*page)) {
             if self.lent.remove(&page).is_none() {
-                return Err(self.slot.function.fail(format!("firmware gave back a page that it did not have, at {page:#x}")));
+                return Err(self
+                    .slot
+                    .function
+                    .fail(format!("firmware gave back a page that it did not have, at {page:#x}")));
             }
             self.spare.insert(page);
         }
@@ -114,7 +117,11 @@ impl Pages {
     /// `req_pages_handler`. Firmware may change its mind, and refuse the pages that it asked for or offered.
     pub fn serve_requests(&mut self) -> Result<()> {
         for _ in 0..PAGE_EVENTS {
-            let Some(request) = self.requests.as_mut().and_then(|(queue, doorbells)| queue.pop(doorbells)).map(EventEntry) else { break };
+            let Some(request) =
+                self.requests.as_mut().and_then(|(queue, doorbells)| queue.pop(doorbells)).map(EventEntry)
+            else {
+                break;
+            };
             let (function, change) = (request.function(), request.pages().cast_signed());
             let count = change.unsigned_abs() as usize;
             if change > 0 {
@@ -130,7 +137,10 @@ impl Pages {
     fn grant_pages(&mut self, function: u16, count: usize) -> Result<()> {
         match self.give(function, count) {
             Err(error @ (Error::Pci(_) | Error::Unsupported(_))) => {
-                tracing::warn!("{}: firmware goes without the pages that it asked for: {error}", self.slot.function.name());
+                tracing::warn!(
+                    "{}: firmware goes without the pages that it asked for: {error}",
+                    self.slot.function.name()
+                );
                 self.exchange(&manage(CANNOT_GIVE, function, 0), HEADER_SIZE).map(drop)
             }
             other => other,

@@ -11,8 +11,8 @@ use super::hca::Hca;
 use super::layouts::{AddressPath, QpContext};
 use super::opcodes::*;
 use crate::common::qp::{
-    DRAINING, LOG_ACK_REQUEST_FREQUENCY, MTU_4096, Transition, access_of, log_depth, migration_code, migration_of, optional,
-    state_of,
+    DRAINING, LOG_ACK_REQUEST_FREQUENCY, MTU_4096, Transition, access_of, log_depth, migration_code, migration_of,
+    optional, state_of,
 };
 use crate::{Error, Result};
 
@@ -78,7 +78,9 @@ impl Qp {
             .with_timestamp_format(timestamp_format(hca.capabilities.sq_ts_format()))
             .with_user_index(if hca.capabilities.cqe_version() == 0 { 0 } else { init.user_index });
         let rings = match init.receive.entries.checked_ilog2() {
-            Some(log) => rings.with_log_receive_entries(log as u8).with_log_receive_stride((init.receive.stride / 16).ilog2() as u8),
+            Some(log) => rings
+                .with_log_receive_entries(log as u8)
+                .with_log_receive_stride((init.receive.stride / 16).ilog2() as u8),
             None => rings.with_receive_queue_type(NO_RECEIVE_QUEUE),
         };
         let number = hca.firmware.create(&Command::with(CREATE_QP, &rings).listing(&init.pages), DESTROY_QP)?;
@@ -96,13 +98,17 @@ impl Qp {
     }
 
     pub fn modify(&self, hca: &mut Hca, transition: &Transition) -> Result<()> {
-        use optional::{ALT_PATH, MIGRATION_STATE, MIN_RNR_TIMER, PKEY_INDEX, PORT, QKEY, REMOTE_READ_AND_ATOMIC, REMOTE_WRITE};
+        use optional::{
+            ALT_PATH, MIGRATION_STATE, MIN_RNR_TIMER, PKEY_INDEX, PORT, QKEY, REMOTE_READ_AND_ATOMIC, REMOTE_WRITE,
+        };
         // Firmware takes only these as optional (`opt_mask`). The others that a transition has are required.
         let keys = QKEY | REMOTE_WRITE | if self.qp_type == QpType::Rc { REMOTE_READ_AND_ATOMIC } else { 0 };
         let (opcode, allowed) = match (transition.from, transition.attr.state) {
             (_, Reset) => return hca.firmware.run(&reset(self.number())),
             (_, QpState::Error) => return hca.firmware.run(&Command::new(TO_ERROR_QP).on(self.number())),
-            (_, Sqd) => return Err(Error::Unsupported("an mlx5 card cannot drain a send queue, as under Linux".into())),
+            (_, Sqd) => {
+                return Err(Error::Unsupported("an mlx5 card cannot drain a send queue, as under Linux".into()));
+            }
             (Reset, _) => (RST2INIT_QP, 0),
             (Init, Init) => (INIT2INIT_QP, keys | PKEY_INDEX | PORT),
             (Init, _) => (INIT2RTR_QP, keys | PKEY_INDEX | ALT_PATH),
@@ -133,7 +139,8 @@ impl Qp {
                 .with_flow_label(global.flow_label)
                 .with_remote_gid(global.gid)
         };
-        let path = path_of(&transition.given(M::AV, attr.address)).with_port(attr.port).with_pkey_index(attr.pkey_index);
+        let path =
+            path_of(&transition.given(M::AV, attr.address)).with_port(attr.port).with_pkey_index(attr.pkey_index);
         let alt_path = path_of(&transition.given(M::ALT_PATH, attr.alt_address));
         let alt_path = alt_path.with_pkey_index(attr.alt_pkey_index).with_ack_timeout(attr.alt_timeout);
         let access = transition.access_bits() & if card.atomic() { u8::MAX } else { !ATOMIC };

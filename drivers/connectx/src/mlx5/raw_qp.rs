@@ -10,7 +10,8 @@ use super::firmware::Firmware;
 use super::hca::Hca;
 use super::layouts::{NewTir, NewTis, RawQueue};
 use super::opcodes::{
-    CREATE_RQ, CREATE_SQ, CREATE_TIR, CREATE_TIS, DESTROY_RQ, DESTROY_SQ, DESTROY_TIR, DESTROY_TIS, MODIFY_RQ, MODIFY_SQ,
+    CREATE_RQ, CREATE_SQ, CREATE_TIR, CREATE_TIS, DESTROY_RQ, DESTROY_SQ, DESTROY_TIR, DESTROY_TIS, MODIFY_RQ,
+    MODIFY_SQ,
 };
 use super::qp::timestamp_format;
 use crate::common::opcode::Opcode;
@@ -44,7 +45,9 @@ impl RawQp {
         let (firmware, card) = (&mut hca.firmware, &hca.capabilities);
         // Only version 1 says which queue received a frame (hw/mlx5/qp.c `check_valid_flow`).
         if card.cqe_version() == 0 {
-            return Err(Error::Unsupported("firmware lacks version 1 of completions, which raw Ethernet needs; update it".into()));
+            return Err(Error::Unsupported(
+                "firmware lacks version 1 of completions, which raw Ethernet needs; update it".into(),
+            ));
         }
         let buffer = QpBuffer::new(Family::Mlx5, true, init.send, init.receive);
         let (receive_pages, send_pages) = init.pages.split_at(buffer.send_offset / PAGE_SIZE);
@@ -91,7 +94,9 @@ impl RawQp {
             QpState::Init => self.receive.enter(firmware, READY),
             QpState::Rtr => Ok(()),
             QpState::Rts => self.send.enter(firmware, READY),
-            QpState::Sqd | QpState::Sqe => Err(Error::Unsupported("an mlx5 card cannot drain a send queue, as under Linux".into())),
+            QpState::Sqd | QpState::Sqe => {
+                Err(Error::Unsupported("an mlx5 card cannot drain a send queue, as under Linux".into()))
+            }
         }
     }
 }
@@ -107,7 +112,9 @@ impl Queue {
             }
         };
         self.state = match change(self.state) {
-            Err(Error::Command { status, .. }) if self.state == READY && WRONG_STATE.contains(&status) => change(FAILED),
+            Err(Error::Command { status, .. }) if self.state == READY && WRONG_STATE.contains(&status) => {
+                change(FAILED)
+            }
             other => other,
         }?;
         Ok(())

@@ -76,7 +76,12 @@ impl Slot {
 
     /// Every command goes through here, and `meanwhile` is called until it has finished. A register's data comes back
     /// whether it was read or written.
-    pub fn exchange(&mut self, command: &Command, output_size: usize, meanwhile: impl FnMut() -> Result<()>) -> Result<Vec<u8>> {
+    pub fn exchange(
+        &mut self,
+        command: &Command,
+        output_size: usize,
+        meanwhile: impl FnMut() -> Result<()>,
+    ) -> Result<Vec<u8>> {
         self.function.check_not_failed()?;
         let mut output = vec![0; if command.opcode == ACCESS_REG { command.input.len() } else { output_size }];
         self.submit(&command.input, &output)?;
@@ -99,14 +104,21 @@ impl Slot {
         }
     }
 
-    fn await_answer(&self, name: &'static str, output: &mut [u8], mut meanwhile: impl FnMut() -> Result<()>) -> Result<()> {
+    fn await_answer(
+        &self,
+        name: &'static str,
+        output: &mut [u8],
+        mut meanwhile: impl FnMut() -> Result<()>,
+    ) -> Result<()> {
         let mut wait = Wait::default();
         loop {
             match self.collect(output) {
                 Some(0) => return Ok(()),
                 Some(status) => {
                     let meaning = opcodes::undelivered(status);
-                    return Err(self.function.fail(format!("firmware did not take {name}, with status {status:#04x} ({meaning})")));
+                    return Err(self
+                        .function
+                        .fail(format!("firmware did not take {name}, with status {status:#04x} ({meaning})")));
                 }
                 // The card still has the command, and all that it names.
                 None => meanwhile().inspect_err(|error| _ = self.function.fail(error.to_string()))?,

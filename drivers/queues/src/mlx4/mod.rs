@@ -4,8 +4,8 @@ mod send;
 
 use core::sync::atomic::AtomicU32;
 
-pub(crate) use send::{address_vector, stride_for};
 pub use send::{MlxRequest, SendQueue, headroom};
+pub(crate) use send::{address_vector, stride_for};
 
 use crate::memory::load;
 use crate::{Partition, Syndrome, WorkCompletion};
@@ -23,7 +23,8 @@ pub(crate) fn completion(entry: &[AtomicU32; 8]) -> WorkCompletion {
     const ERROR: u32 = 0x1e;
     const IS_SEND: u32 = 0x40;
     let [qp, immediate, source, address, _, length, index, last] = entry;
-    let (immediate, source, address, index, last) = (load(immediate), load(source), load(address), load(index), load(last));
+    let (immediate, source, address, index, last) =
+        (load(immediate), load(source), load(address), load(index), load(last));
     let opcode = last & 0x1f;
     WorkCompletion {
         qp: load(qp) & 0xff_ffff,

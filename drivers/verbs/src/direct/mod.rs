@@ -66,7 +66,10 @@ unsafe impl Provider for Direct {
         Ok(PortInfo {
             is_ethernet: status.link_layer == LinkLayer::Ethernet,
             is_active: status.state == PortState::Active,
-            address: PortAddress { lid: status.lid, gid: u128::from(status.gid_prefix) << 64 | u128::from(status.guid) },
+            address: PortAddress {
+                lid: status.lid,
+                gid: u128::from(status.gid_prefix) << 64 | u128::from(status.guid),
+            },
             mtu: port.mtu.into(),
             mac: port.mac,
         })
@@ -80,7 +83,8 @@ unsafe impl Provider for Direct {
                  kernel's driver"
             )));
         }
-        let global = attr.is_grh_required.then(|| GlobalRoute { gid: to.gid, hop_limit: HOP_LIMIT, ..GlobalRoute::default() });
+        let global =
+            attr.is_grh_required.then(|| GlobalRoute { gid: to.gid, hop_limit: HOP_LIMIT, ..GlobalRoute::default() });
         Ok(Path { port, dlid: to.lid, sl, path_bits: 0, global })
     }
 

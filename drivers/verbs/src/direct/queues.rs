@@ -9,14 +9,15 @@ use std::sync::{Arc, PoisonError};
 use control::{CqInit, QpAttr, QpAttrMask, QpInit, QpType, RingMemory};
 use hw::Dma;
 use queues::{
-    AddressVector, CompletionQueue, CqeFormat, Destination, QpBuffer, ReceiveQueue, SendQueue, SendRequest, Sge, Syndrome,
-    WqSize,
+    AddressVector, CompletionQueue, CqeFormat, Destination, QpBuffer, ReceiveQueue, SendQueue, SendRequest, Sge,
+    Syndrome, WqSize,
 };
 
 use super::events::CqEvents;
 use super::{OpenContext, Pd};
 use crate::provider::{
-    self, CompletionRing, Finished, Handle, NewQueuePair, QpInitAttr, ReceiveRing, Request, SGES, SendRing, WorkCompletion,
+    self, CompletionRing, Finished, Handle, NewQueuePair, QpInitAttr, ReceiveRing, Request, SGES, SendRing,
+    WorkCompletion,
 };
 use crate::{Error, Result, Sender, Status};
 
@@ -46,7 +47,8 @@ pub(super) fn create_cq(open: &Arc<OpenContext>, depth: u32) -> Result<(Handle, 
     let init = CqInit { entries, pages: memory.pages(), record: memory.record.address(), uar: open.uar };
     let queue = CompletionQueue::new(format, memory.ring, memory.record);
     let cq = Cq { number: open.context.create_cq(&init)?, open: open.clone() };
-    let ring = Completions { queue: queue.numbered(cq.number), events: open.events.add_cq(cq.number)?, open: open.clone() };
+    let ring =
+        Completions { queue: queue.numbered(cq.number), events: open.events.add_cq(cq.number)?, open: open.clone() };
     Ok((Box::new(cq), Box::new(ring)))
 }
 
@@ -87,8 +89,14 @@ impl CompletionRing for Completions {
         let finished = if done.is_send {
             Finished::Send { sequence: done.wqe_index }
         } else {
-            let sender = Sender { queue_pair: done.source_qp, lid: done.source_lid, sl: done.sl, has_grh: done.has_grh };
-            Finished::Receive { length: done.length, immediate: done.immediate, was_write: done.was_write, sender: Some(sender) }
+            let sender =
+                Sender { queue_pair: done.source_qp, lid: done.source_lid, sl: done.sl, has_grh: done.has_grh };
+            Finished::Receive {
+                length: done.length,
+                immediate: done.immediate,
+                was_write: done.was_write,
+                sender: Some(sender),
+            }
         };
         Ok(Some(WorkCompletion { queue_pair: done.qp, status: status(done.error, done.is_send), finished }))
     }
@@ -159,16 +167,21 @@ pub(super) fn create_qp(pd: &Pd, attr: &QpInitAttr) -> Result<NewQueuePair> {
     let (open, qp_type) = (&pd.open, attr.qp_type);
     let (family, most) = (open.attr.family, open.attr.max_wq_entries);
     let wqe_size = if qp_type == QpType::Ud { DATAGRAM_WQE_SIZE } else { WQE_SIZE };
-    let (send, receive) = (WqSize::for_sends(family, attr.send_depth, wqe_size), WqSize::for_receives(attr.receive_depth, SGES));
+    let (send, receive) =
+        (WqSize::for_sends(family, attr.send_depth, wqe_size), WqSize::for_receives(attr.receive_depth, SGES));
     if send.entries.max(receive.entries) > most {
         let sends = WqSize::sends_within(family, most, wqe_size);
         return Err(Error::refused(format!("the card's queues hold at most {sends} sends and {most} receives")));
     }
     let cq_number = |handle: &dyn Any| {
-        handle.downcast_ref().map(|cq: &Cq| cq.number).ok_or_else(|| Error::refused("a completion queue is of another provider"))
+        handle
+            .downcast_ref()
+            .map(|cq: &Cq| cq.number)
+            .ok_or_else(|| Error::refused("a completion queue is of another provider"))
     };
     let buffer = QpBuffer::new(family, qp_type == QpType::RawPacket, send, receive);
-    let (memory, user_index) = (RingMemory::new(buffer.size, |size| open.context.allocate(size))?, UserIndex::new(open));
+    let (memory, user_index) =
+        (RingMemory::new(buffer.size, |size| open.context.allocate(size))?, UserIndex::new(open));
     let created = open.context.create_qp(&QpInit {
         qp_type,
         pd: pd.number,
@@ -182,11 +195,21 @@ pub(super) fn create_qp(pd: &Pd, attr: &QpInitAttr) -> Result<NewQueuePair> {
         user_index: user_index.as_ref().map_or(QpInit::NO_USER_INDEX, |index| index.taken.start as u32),
     })?;
     let RingMemory { ring, record } = memory;
-    let queue = SendQueue::new(family, created.sq_number, ring.part(buffer.send_offset, send.bytes()), send.stride, record.clone());
+    let queue = SendQueue::new(
+        family,
+        created.sq_number,
+        ring.part(buffer.send_offset, send.bytes()),
+        send.stride,
+        record.clone(),
+    );
     Ok(NewQueuePair {
         queue_pair: Box::new(Qp { open: open.clone(), number: created.number, user_index }),
         sends: Box::new(Sends { queue, open: open.clone() }),
-        receives: Box::new(ReceiveQueue::new(ring.part(buffer.receive_offset, receive.bytes()), receive.stride, record)),
+        receives: Box::new(ReceiveQueue::new(
+            ring.part(buffer.receive_offset, receive.bytes()),
+            receive.stride,
+            record,
+        )),
     })
 }
 
@@ -203,7 +226,11 @@ impl SendRing for Sends {
     unsafe fn post(&mut self, request: &Request) {
         let &Request { operation, payload, frame_header, signalled, .. } = request;
         let destination = request.destination.as_ref().and_then(|to| {
-            Some(Destination { vector: to.address_handle.downcast_ref::<AddressVector>()?, qp: to.number, qkey: to.qkey })
+            Some(Destination {
+                vector: to.address_handle.downcast_ref::<AddressVector>()?,
+                qp: to.number,
+                qkey: to.qkey,
+            })
         });
         // SAFETY: our caller's promise. The ring was made for the longest request that the API lets through.
         unsafe { self.queue.post(&SendRequest { operation, payload, destination, frame_header, signalled }) };

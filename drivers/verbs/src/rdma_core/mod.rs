@@ -10,7 +10,7 @@ use std::sync::Arc;
 use mad::GlobalRoute;
 use rdma_core_sys::verbs::{self as sys, Context, c};
 
-use crate::provider::{self, CompletionRing, Handle, Identity, NewQueuePair, Path, Provider, Route, QpInitAttr};
+use crate::provider::{self, CompletionRing, Handle, Identity, NewQueuePair, Path, Provider, QpInitAttr, Route};
 use crate::{Access, Error, ErrorKind, Event, PortAddress, PortInfo, Result, error_of};
 
 /// `IBV_LINK_LAYER_ETHERNET`, of an enumeration without a name.
@@ -29,8 +29,10 @@ pub fn open(name: &str) -> Result<crate::Device> {
     let context = Context::open(name).map_err(failure("open the device"))?;
     let attributes = context.attributes().map_err(failure("query the device"))?;
     let (ports, has_atomics) = (attributes.phys_port_cnt, attributes.atomic_cap != c::IBV_ATOMIC_NONE);
-    let [max_rd_atomic, max_dest_rd_atomic] = [attributes.max_qp_init_rd_atom, attributes.max_qp_rd_atom].map(|most| most.clamp(0, 255) as u8);
-    let identity = Identity { name: name.into(), provider: "rdma-core", ports, has_atomics, max_rd_atomic, max_dest_rd_atomic };
+    let [max_rd_atomic, max_dest_rd_atomic] =
+        [attributes.max_qp_init_rd_atom, attributes.max_qp_rd_atom].map(|most| most.clamp(0, 255) as u8);
+    let identity =
+        Identity { name: name.into(), provider: "rdma-core", ports, has_atomics, max_rd_atomic, max_dest_rd_atomic };
     Ok(crate::Device::new(Library { context, identity }, ()))
 }
 
@@ -65,10 +67,17 @@ fn own_gid(context: &Context, number: u8, port: &c::ibv_port_attr) -> (u8, u128)
 }
 
 fn ah_attr(path: &Path) -> c::ibv_ah_attr {
-    let mut attr = c::ibv_ah_attr { dlid: path.dlid, sl: path.sl, src_path_bits: path.path_bits, port_num: path.port, ..Default::default() };
+    let mut attr = c::ibv_ah_attr {
+        dlid: path.dlid,
+        sl: path.sl,
+        src_path_bits: path.path_bits,
+        port_num: path.port,
+        ..Default::default()
+    };
     if let Some(GlobalRoute { gid, gid_index, hop_limit, traffic_class, flow_label }) = path.global {
         let dgid = c::ibv_gid { raw: gid.to_be_bytes() };
-        (attr.is_global, attr.grh) = (1, c::ibv_global_route { dgid, flow_label, sgid_index: gid_index, hop_limit, traffic_class });
+        (attr.is_global, attr.grh) =
+            (1, c::ibv_global_route { dgid, flow_label, sgid_index: gid_index, hop_limit, traffic_class });
     }
     attr
 }

@@ -10,8 +10,8 @@ use rdma_core_sys::verbs::{self as sys, Target, c};
 
 use super::{Domain, ah_attr, failure};
 use crate::provider::{
-    self, CompletionRing, WorkCompletion, Finished, Operation, NewQueuePair, Payload, ReceiveRing, Request, Sge,
-    SendRing, QpInitAttr,
+    self, CompletionRing, Finished, NewQueuePair, Operation, Payload, QpInitAttr, ReceiveRing, Request, SendRing, Sge,
+    WorkCompletion,
 };
 use crate::{Error, RemoteAddress, Result, Sender, Status};
 
@@ -60,7 +60,10 @@ impl provider::QueuePair for Arc<sys::QueuePair> {
             dest_qp_num: attr.dest_qp,
             qp_access_flags: attr.access.bits(),
             ah_attr: c::ibv_ah_attr { static_rate: attr.address.static_rate, ..ah_attr(&attr.address.path) },
-            alt_ah_attr: c::ibv_ah_attr { static_rate: attr.alt_address.static_rate, ..ah_attr(&attr.alt_address.path) },
+            alt_ah_attr: c::ibv_ah_attr {
+                static_rate: attr.alt_address.static_rate,
+                ..ah_attr(&attr.alt_address.path)
+            },
             pkey_index: attr.pkey_index,
             alt_pkey_index: attr.alt_pkey_index,
             en_sqd_async_notify: attr.notify_when_drained.into(),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use connectx::{Card, Event};
+use connectx::{Card, PortEvent};
 use mad::{DeviceStatus, PortError, Wire};
 use sysfs::PortType;
 
@@ -62,9 +62,9 @@ fn log_events(name: &str, card: &mut dyn Card) -> connectx::Result<()> {
     // A flapping link must not keep us here.
     for _ in 0..64 {
         match card.next_event()? {
-            Some(Event::PortUp(port)) => tracing::debug!("{name} port {port} is up"),
-            Some(Event::PortDown(port)) => tracing::info!("{name} port {port} has lost its link"),
-            Some(Event::PortChanged(_)) => {}
+            Some(PortEvent::Active(port)) => tracing::debug!("{name} port {port} is up"),
+            Some(PortEvent::Down(port)) => tracing::info!("{name} port {port} has lost its link"),
+            Some(PortEvent::Changed(_)) => {}
             None => break,
         }
     }

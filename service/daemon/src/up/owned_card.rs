@@ -44,9 +44,9 @@ impl OwnedCard {
             take_over: self.claim.take_over() || self.facts.is_some(),
             ..connectx::Options::default()
         };
-        let mut card = connectx::load(self.claim.open()?, &options).with_context(|| self.card.to_string())?;
+        let card = connectx::load(self.claim.open()?, &options).with_context(|| self.card.to_string())?;
         let facts = card.facts().clone();
-        let verbs = verbs::device_of(card.verbs()?, ());
+        let verbs = verbs::open(&*card.control_path(), ())?;
         poller.add(&self.name, card)?;
         self.verbs = Some(verbs);
         let modes: Vec<_> = facts.ports.iter().map(|port| port.mode).collect();

@@ -1,7 +1,8 @@
 //! The command register, after Linux's mlx4/cmd.c (`mlx4_cmd_post`, `cmd_pending`).
 //!
 //! A command has no effect until it completes, and that takes several polls, so a driver that does not wait reads
-//! a stale mailbox or tramples the register.
+//! a stale mailbox or tramples the register. One that ends with an event frees the register at once, however long it
+//! takes: `mlx4_cmd_wait` has as many of those running as QUERY_FW allows.
 
 use std::time::Duration;
 
@@ -28,12 +29,20 @@ pub(super) struct Hcr {
     /// The toggle of the last command that was taken.
     toggle: u32,
     running: Option<Running>,
+    /// Slow commands that end with an event, each with the words that it was posted in.
+    taken: Vec<(Running, [u32; 7])>,
 }
 
 struct Running {
     polls: u32,
     waited: Duration,
     fault: Option<Fault>,
+}
+
+impl Running {
+    fn can_end(&self, is_dead: bool) -> bool {
+        !is_dead && !self.fault.is_some_and(|fault| fault.outlasts(self.waited))
+    }
 }
 
 impl Device {
@@ -50,6 +59,14 @@ impl Device {
     }
 
     pub(super) fn wait_for_command(&mut self, duration: Duration) {
+        for (mut running, words) in std::mem::take(&mut self.firmware.hcr.taken) {
+            running.waited = running.waited.saturating_add(duration);
+            if running.can_end(self.board.dead) {
+                self.finish_command(words, running.fault);
+            } else {
+                self.firmware.hcr.taken.push((running, words));
+            }
+        }
         if let Some(running) = &mut self.firmware.hcr.running {
             running.waited = running.waited.saturating_add(duration);
             if running.waited >= COMMAND_TIME {
@@ -68,7 +85,13 @@ impl Device {
         require!(value & TOGGLE != hcr.toggle, Rule::OutOfOrder, "the toggle bit did not change, so no command began");
         hcr.toggle = value & TOGGLE;
         let fault = self.board.count_command();
-        hcr.running = Some(Running { polls: 0, waited: Duration::ZERO, fault });
+        let running = Running { polls: 0, waited: Duration::ZERO, fault };
+        if value & EVENT != 0 && matches!(fault, Some(Fault::Slow(_))) {
+            hcr.taken.push((running, hcr.words));
+            hcr.words[CONTROL] &= !GO;
+            return Ok(());
+        }
+        hcr.running = Some(running);
         // Nobody polls for a command that ends with an event.
         if value & EVENT != 0 {
             self.complete_command();
@@ -78,12 +101,16 @@ impl Device {
 
     fn complete_command(&mut self) {
         let dead = self.board.dead;
-        let can_end =
-            |running: &mut Running| !dead && !running.fault.is_some_and(|fault| fault.outlasts(running.waited));
-        let Some(running) = self.firmware.hcr.running.take_if(can_end) else {
-            return;
-        };
+        let Some(running) = self.firmware.hcr.running.take_if(|running| running.can_end(dead)) else { return };
         let words = self.firmware.hcr.words;
+        let (status, out_param) = self.finish_command(words, running.fault);
+        let hcr = &mut self.firmware.hcr;
+        [hcr.words[3], hcr.words[4]] = [(out_param >> 32) as u32, out_param as u32];
+        hcr.words[CONTROL] = u32::from(status) << 24 | words[CONTROL] & 0x7f_ffff;
+    }
+
+    /// Runs the command that was posted in these words. Returns its status and its immediate output.
+    fn finish_command(&mut self, words: [u32; 7], fault: Option<Fault>) -> (u8, u64) {
         let control = words[CONTROL];
         let (mut input, mut output) = ([0; MAILBOX_SIZE], [0; MAILBOX_SIZE]);
         let mut request = Request {
@@ -95,7 +122,7 @@ impl Device {
             input: &[],
             output: &mut [],
         };
-        let status = match self.run_command(&mut request, &mut input, &mut output, running.fault) {
+        let status = match self.run_command(words, &mut request, &mut input, &mut output, fault) {
             Ok(()) => 0,
             Err(Failure::Status(status)) => status,
             Err(Failure::Refused(refusal)) => {
@@ -111,23 +138,21 @@ impl Device {
             let op_modifier = op_modifier.into();
             Command { opcode, op_modifier, in_modifier, in_param, out_param, status, input: input.to_vec(), output }
         });
-        let hcr = &mut self.firmware.hcr;
-        [hcr.words[3], hcr.words[4]] = [(out_param >> 32) as u32, out_param as u32];
-        hcr.words[CONTROL] = u32::from(status) << 24 | control & 0x7f_ffff;
         if control & EVENT != 0 {
             self.command_event((words[5] >> 16) as u16, status, out_param);
         }
+        (status, out_param)
     }
 
     /// Fetches the mailbox, runs the command and stores its answer.
     fn run_command<'a>(
         &mut self,
+        words: [u32; 7],
         request: &mut Request<'a>,
         input: &'a mut [u8],
         output: &'a mut [u8],
         fault: Option<Fault>,
     ) -> Result<(), Failure> {
-        let words = self.firmware.hcr.words;
         let opcode = request.opcode;
         let definition = commands::find(opcode).ok_or_else(|| refusal!(Rule::UnknownCommand, "opcode {opcode:#x}"))?;
         let (input_len, output_len) = self.mailbox_sizes(definition, request);

@@ -10,7 +10,7 @@ use fabric::NodeId;
 use mad::attr::{NodeInfo, PortInfo};
 use mad::{Address, Attribute, DirectedPath, Packet, PortState, Wire, class, method};
 use sim::{Clock, Simulator};
-use verbs::{Access, Data, QueuePairOptions, Transport, Work, device_of};
+use verbs::{Access, Data, QueuePairOptions, Transport, Work};
 
 use crate::input::Input;
 use crate::lab;
@@ -54,13 +54,17 @@ pub fn run(family: Family, aim: Aim, input: &[u8]) -> bool {
 fn live(profile: &'static Profile, aim: Aim, edits: &[u8], usual: Counts) -> (Counts, anyhow::Result<()>) {
     let simulator = lab::simulator(Clock::Jumping);
     let model = Model::new(&simulator, NodeId(0), Setup { profile, ..Setup::default() }).unwrap();
+    let pass = |time| {
+        simulator.run_for(time);
+        model.catch_up();
+    };
     let tamper = Tamper::new(edits, aim == Aim::Model, usual);
     tamper.lock().unwrap().is_armed = aim != Aim::Rings;
     let options = connectx::Options { port_types: vec![sysfs::PortType::Ib], ..Default::default() };
-    let result = connectx::load(tamper::between(model.open(), &tamper), &options).map_err(Into::into);
+    let result = connectx::load(tamper::between(&model, &tamper), &options).map_err(Into::into);
     let result = result.and_then(|mut card| {
         tamper.lock().unwrap().is_armed = true;
-        let used = exchange_mads(&simulator, &mut *card).and(move_data(&simulator, &mut *card));
+        let used = exchange_mads(&simulator, &pass, &mut *card).and(move_data(&pass, &mut *card));
         let watched = watch(&mut *card);
         used.and(watched).and(card.unload().map_err(Into::into))
     });
@@ -69,11 +73,11 @@ fn live(profile: &'static Profile, aim: Aim, edits: &[u8], usual: Counts) -> (Co
 }
 
 /// Activates the link, and queries the switch at its other end.
-fn exchange_mads(simulator: &Simulator, card: &mut dyn Card) -> anyhow::Result<()> {
+fn exchange_mads(simulator: &Simulator, pass: &dyn Fn(Duration), card: &mut dyn Card) -> anyhow::Result<()> {
     let mut wire = card.take_wire(1).ok_or_else(|| anyhow::anyhow!("no wire"))?;
     let far = lab::ring().peer(NodeId(0).port(1)).unwrap();
     let mut switch = simulator.wire(far.node, 0)?;
-    simulator.run_for(Duration::from_secs(1));
+    pass(Duration::from_secs(1));
     for state in [PortState::Armed, PortState::Active] {
         for (end, number) in [(&mut *wire as &mut dyn Wire, 1), (&mut switch, far.number)] {
             let request = |method| Packet::request(class::SUBNET_LID, method, PortInfo::ID, number.into());
@@ -92,7 +96,7 @@ fn exchange_mads(simulator: &Simulator, card: &mut dyn Card) -> anyhow::Result<(
         wire.send(&Address::DIRECTED, &query.with_hop_pointer(1))?;
         wire.send(&Address::qp1(5), &counters)?;
         wire.flush()?;
-        simulator.run_for(MOMENT);
+        pass(MOMENT);
         for _ in 0..4 {
             received += usize::from(wire.receive(&mut Packet::default())?.is_some());
         }
@@ -102,8 +106,8 @@ fn exchange_mads(simulator: &Simulator, card: &mut dyn Card) -> anyhow::Result<(
 }
 
 /// Posts each kind of work in loopback. No request may complete twice, or with more bytes than its buffer holds.
-fn move_data(simulator: &Simulator, card: &mut dyn Card) -> anyhow::Result<()> {
-    let device = device_of(card.verbs()?, ());
+fn move_data(pass: &dyn Fn(Duration), card: &mut dyn Card) -> anyhow::Result<()> {
+    let device = verbs::open(&*card.control_path(), ())?;
     let (domain, mut queue) = (device.protection_domain()?, device.completion_queue(32)?);
     let pair = |transport| {
         let mut options = QueuePairOptions::new(transport, 1);
@@ -129,7 +133,7 @@ fn move_data(simulator: &Simulator, card: &mut dyn Card) -> anyhow::Result<()> {
 
     let mut completed = [false; 7];
     for _ in 0..12 {
-        simulator.run_for(MOMENT);
+        pass(MOMENT);
         if let Some(completion) = queue.poll()? {
             assert!(!std::mem::replace(&mut completed[completion.tag as usize], true), "{completion:?}");
             assert!(completion.tag > 1 || completion.length <= 100, "{completion:?}");

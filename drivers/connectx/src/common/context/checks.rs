@@ -54,7 +54,12 @@ impl Limits {
     pub fn check_qp(&self, init: &QpInit) -> Result<()> {
         let (device, is_raw) = (&self.device, init.qp_type == QpType::RawPacket);
         require(!matches!(init.qp_type, QpType::Smi | QpType::Gsi), || "QP0 and QP1 are the card's owner's".into())?;
-        self.ports.iter().enumerate().map(|(index, _)| self.check_port(init.qp_type, index as u8 + 1)).reduce(Result::or).transpose()?;
+        self.ports
+            .iter()
+            .enumerate()
+            .map(|(index, _)| self.check_port(init.qp_type, index as u8 + 1))
+            .reduce(Result::or)
+            .transpose()?;
         let widest_send = if device.family == Family::Mlx4 { device.max_send_wqe.next_power_of_two() } else { 64 };
         power_of_two("a send queue's stride", init.send.stride, 64..=widest_send)?;
         power_of_two("a send queue's size", init.send.entries as usize, 1..=device.max_wq_entries as usize)?;
@@ -69,7 +74,9 @@ impl Limits {
     fn check_port(&self, qp_type: QpType, number: u8) -> Result<&PortLimits> {
         let port = self.port(number)?;
         let problem = match (port.is_ethernet, qp_type == QpType::RawPacket) {
-            (true, false) => "an Ethernet port, on which our driver has only raw queue pairs; make it ib, or use the kernel's driver",
+            (true, false) => {
+                "an Ethernet port, on which our driver has only raw queue pairs; make it ib, or use the kernel's driver"
+            }
             (false, true) => "an InfiniBand port, which has no raw Ethernet; `qpzero port set` changes its type",
             _ => return Ok(port),
         };
@@ -104,7 +111,12 @@ impl Limits {
             (M::RETRY_CNT, "retry_count", attr.retry_count.into(), 0..=7),
             (M::RNR_RETRY, "rnr_retry", attr.rnr_retry.into(), 0..=7),
             (M::MAX_QP_RD_ATOMIC, "max_rd_atomic", attr.max_rd_atomic.into(), 0..=self.device.max_rd_atomic.into()),
-            (M::MAX_DEST_RD_ATOMIC, "max_dest_rd_atomic", attr.max_dest_rd_atomic.into(), 0..=self.device.max_dest_rd_atomic.into()),
+            (
+                M::MAX_DEST_RD_ATOMIC,
+                "max_dest_rd_atomic",
+                attr.max_dest_rd_atomic.into(),
+                0..=self.device.max_dest_rd_atomic.into(),
+            ),
         ];
         let mut given = fields.into_iter().filter(|field| mask.contains(field.0));
         given.try_for_each(|(_, name, value, range)| within(name, value, range))?;

@@ -47,8 +47,10 @@ impl Memory {
             let end = end.ok_or_else(|| refuse("not aligned"))?;
             if address < last.start || end > last.end {
                 let piece = lock(&self.0).range(..=address).next_back().map(|(&start, piece)| (start, piece.clone()));
-                let found = piece.and_then(|(start, (size, memory))| Some((start..start + size as u64, memory.upgrade()?)));
-                let (range, memory) = found.filter(|(range, _)| end <= range.end).ok_or_else(|| refuse("not this context's"))?;
+                let found =
+                    piece.and_then(|(start, (size, memory))| Some((start..start + size as u64, memory.upgrade()?)));
+                let (range, memory) =
+                    found.filter(|(range, _)| end <= range.end).ok_or_else(|| refuse("not this context's"))?;
                 pinned.push(memory);
                 last = range;
             }

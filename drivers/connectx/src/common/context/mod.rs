@@ -6,8 +6,8 @@ mod memory;
 use std::sync::Arc;
 
 use control::{
-    Control, CqInit, CreatedQp, DeviceAttr, ErrorKind, EventSink, MrInit, PortAttr, QpAttr, QpAttrMask, QpInit, QpState,
-    QpType, Quotas, Result, check_transition,
+    Control, CqInit, CreatedQp, DeviceAttr, ErrorKind, EventSink, MrInit, PortAttr, QpAttr, QpAttrMask, QpInit,
+    QpState, QpType, Quotas, Result, check_transition,
 };
 use hw::{Dma, PAGE_SIZE, RegisterPage};
 use mad::PortStatus;
@@ -200,7 +200,10 @@ impl<D: VerbsDriver> Control for Context<D> {
             let (qp, driver) = path.find_qp(self.id, handle(Kind::Qp, qp))?;
             let last = QpAttr { state: qp.attr.state, port: qp.attr.port, ..QpAttr::default() };
             let found = if last.state == QpState::Reset { None } else { driver.query_qp(&qp.inner)? };
-            let attr = found.map_or(last, |found| QpAttr { port: if found.state == QpState::Init { last.port } else { found.port }, ..found });
+            let attr = found.map_or(last, |found| QpAttr {
+                port: if found.state == QpState::Init { last.port } else { found.port },
+                ..found
+            });
             // Whatever the card says, a queue pair that has run is reset before its memory is given back.
             if attr.state != QpState::Reset {
                 qp.attr.state = attr.state;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hw::{DmaMemory, PciDevice, Registers};
+use hw::{Dma, PciDevice, Registers};
 use qpzero_cards::{Model, Profile, Rule, Setup};
 use sim::{Clock, Options, Simulator};
 
@@ -58,9 +58,9 @@ pub struct Rig {
     pub pci: Box<dyn PciDevice>,
     pub registers: Box<dyn Registers>,
     pub doorbells: Box<dyn Registers>,
-    pub mailbox: Box<dyn DmaMemory>,
-    pub queues: Box<dyn DmaMemory>,
-    pub given: Vec<Box<dyn DmaMemory>>,
+    pub mailbox: Dma,
+    pub queues: Dma,
+    pub given: Vec<Dma>,
     toggle: u32,
 }
 
@@ -239,6 +239,7 @@ impl Rig {
 
     /// The syndrome and the last byte, of owner, side and opcode, of a completion.
     pub fn completion(&self, index: usize) -> (u8, u8) {
+        self.model.catch_up();
         let mut entry = [0; 32];
         self.queues.read(4096 * CQ_PAGE as usize + 32 * index, &mut entry);
         (entry[27], entry[31])

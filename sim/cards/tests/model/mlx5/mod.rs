@@ -65,7 +65,11 @@ fn a_command_completes_late_and_a_reset_takes_time() {
     rig.registers.write_be32(DOORBELL, 1 << 3);
     assert!(!rig.model.is_owned());
     rig.registers.write_be32(DOORBELL, 1 << 3);
-    assert_eq!([0; 3].map(|_| rig.delivery(&posted)), [None, None, Some(0)]);
+    let poll = |_| {
+        rig.pci.delay(Duration::ZERO);
+        rig.delivery(&posted)
+    };
+    assert_eq!([0; 3].map(poll), [None, None, Some(0)]);
     assert!(rig.model.is_owned());
     rig.registers.write_be32(DOORBELL, 1 << 3);
     rig.broke(&[OutOfOrder; 2]);

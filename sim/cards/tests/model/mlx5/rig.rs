@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hw::{DmaMemory, PciDevice, Registers};
+use hw::{Dma, PciDevice, Registers};
 use qpzero_cards::{Cable, Model, Profile, Rule, Setup, StoredType};
 use sim::{Options, Simulator};
 
@@ -51,9 +51,9 @@ pub struct Rig {
     pub model: Model,
     pub pci: Box<dyn PciDevice>,
     pub registers: Box<dyn Registers>,
-    pub entries: Box<dyn DmaMemory>,
-    pub queues: Box<dyn DmaMemory>,
-    pub given: Vec<Box<dyn DmaMemory>>,
+    pub entries: Dma,
+    pub queues: Dma,
+    pub given: Vec<Dma>,
     pub uar: u32,
     pub pd: u32,
     pub eq: u32,
@@ -68,8 +68,8 @@ pub struct Rig {
 pub struct Posted {
     slot: usize,
     output_len: usize,
-    pub input: Box<dyn DmaMemory>,
-    output: Box<dyn DmaMemory>,
+    pub input: Dma,
+    output: Dma,
 }
 
 pub fn bytes(len: usize, words: &[(usize, u32)]) -> Vec<u8> {
@@ -136,7 +136,7 @@ impl Rig {
         assert_broke(&self.model, rules);
     }
 
-    fn chain(&mut self, len: usize) -> Box<dyn DmaMemory> {
+    fn chain(&mut self, len: usize) -> Dma {
         let count = len.saturating_sub(16).div_ceil(512);
         let blocks = self.pci.allocate_dma((1024 * count + 1).next_multiple_of(PAGE)).unwrap();
         for number in 0..count {
@@ -344,6 +344,7 @@ impl Rig {
 
     /// A completion's syndrome and its last byte.
     pub fn completion(&self, index: usize) -> (u8, u8) {
+        self.model.catch_up();
         let at = COMPLETIONS + 64 * index;
         (self.queues.read_be32(at + 0x34) as u8, self.queues.read_be32(at + 0x3c) as u8)
     }
