@@ -7,13 +7,14 @@ use mad::{MAD_SIZE, Time};
 
 use super::bus::Bus;
 use super::bytes::be64;
-use super::config::{CONFIG_SIZE, Config};
+use super::config::{CONFIG_SIZE, Config, Shape};
 use super::record::{Counts, Record, Rule, Verdict, refusal, require};
-use super::{Cable, Fault, PortType, Profile, Setup};
+use super::{Cable, Fault, PortType, Setup};
 use sim::{CardPorts, Frame, MadSource, PortEvent};
 
 pub(crate) struct Board {
-    pub profile: &'static Profile,
+    pub shape: &'static Shape,
+    pub device_id: u16,
     pub card: CardPorts,
     pub bus: Bus,
     pub config: Config,
@@ -33,17 +34,19 @@ pub(crate) struct Board {
     pub next_timeout: Time,
     /// When the fabric was last asked to wake the card.
     alarm: Time,
-    /// Buffers that are reused, so that a packet costs no allocation.
+    /// These two are reused, so that a packet costs no allocation.
     frame: Frame,
-    pub packet: Vec<u8>,
+    pub scratch: Vec<u8>,
 }
 
 impl Board {
     pub fn new(card: CardPorts, setup: Setup) -> Self {
-        let mut config = Config::new(setup.profile);
+        let (shape, device_id) = (setup.profile.shape(), setup.profile.device_id);
+        let mut config = Config::new(shape, device_id);
         config.assign_addresses();
         Self {
-            profile: setup.profile,
+            shape,
+            device_id,
             card,
             bus: Bus::default(),
             config,
@@ -57,7 +60,7 @@ impl Board {
             next_timeout: Time::NEVER,
             alarm: Time::NEVER,
             frame: Frame::default(),
-            packet: Vec::new(),
+            scratch: Vec::new(),
         }
     }
 
@@ -119,7 +122,7 @@ impl Board {
     fn require_decoded(&self, bar: u8, offset: usize, len: usize, narrow: bool) -> Verdict {
         let decoded = self.config.memory_enabled() && (self.in_guest || self.config.has_addresses());
         require!(decoded, Rule::OutOfOrder, "BAR {bar} was used before configuration space was restored");
-        let inside = offset < self.profile.shape().bar_size(bar);
+        let inside = offset < self.shape.bar_size(bar);
         let whole_words = (matches!(len, 4 | 8) || narrow && matches!(len, 1 | 2)) && offset.is_multiple_of(len);
         require!(inside && whole_words, Rule::BadRegisterAccess, "{len} bytes at {offset:#x} of BAR {bar}");
         Ok(())
@@ -132,8 +135,8 @@ pub(crate) trait Chip: Send {
 
     /// One aligned word of configuration space.
     fn read_config(&mut self, offset: usize) -> u32;
-    /// Writes the bits of `lanes` in one aligned word.
-    fn write_config(&mut self, offset: usize, value: u32, lanes: u32) -> Verdict;
+    /// Writes the bits of `mask` in one aligned word.
+    fn write_config(&mut self, offset: usize, value: u32, mask: u32) -> Verdict;
     fn read_bar(&mut self, bar: u8, offset: usize) -> Verdict<u32>;
     /// `data` is four or eight bytes, aligned.
     fn write_bar(&mut self, bar: u8, offset: usize, data: &[u8]) -> Verdict;
@@ -146,7 +149,7 @@ pub(crate) trait Chip: Send {
 
     /// A driver in this process has waited so long.
     fn elapse(&mut self, duration: Duration);
-    /// Whether the chip wants to hear of each read of DMA memory by such a driver.
+    /// Whether `polled` should be called for each read of DMA memory by such a driver.
     fn counts_polls(&self) -> bool {
         false
     }
@@ -181,8 +184,8 @@ impl dyn Chip {
         self.board().frame = frame;
     }
 
-    /// A queue pair fails when it uses a completion queue that has failed (InfiniBand's "local work queue
-    /// catastrophic error"). That waits until the work in hand has let go of the queue pair.
+    /// A QP that completes to a failed CQ fails too (InfiniBand's "local work queue catastrophic error"). That cannot
+    /// be done on the spot, since the QP is in the middle of its work then.
     pub(super) fn fail_queue_pairs_that_lost_completions(&mut self) {
         while let Some(number) = self.board().lost_completions.pop() {
             let verdict = self.fail_queue_pair(number);
@@ -211,7 +214,7 @@ impl dyn Chip {
     pub fn power_cycle(&mut self) {
         self.reboot();
         let board = self.board();
-        board.config = Config::new(board.profile);
+        board.config = Config::new(board.shape, board.device_id);
         board.bus.master = false;
     }
 
@@ -232,10 +235,10 @@ impl dyn Chip {
     pub fn on_config_write(&mut self, offset: usize, data: &[u8]) {
         let (first, len) = (offset % 4, data.len());
         let verdict = if first + len <= 4 {
-            let (mut value, mut lanes) = ([0; 4], [0; 4]);
+            let (mut value, mut mask) = ([0; 4], [0; 4]);
             value[first..first + len].copy_from_slice(data);
-            lanes[first..first + len].fill(0xff);
-            self.write_config(offset - first, u32::from_le_bytes(value), u32::from_le_bytes(lanes))
+            mask[first..first + len].fill(0xff);
+            self.write_config(offset - first, u32::from_le_bytes(value), u32::from_le_bytes(mask))
         } else {
             Err(refusal!(Rule::BadRegisterAccess, "{len} bytes written at {offset:#x} of configuration space"))
         };
@@ -246,7 +249,7 @@ impl dyn Chip {
 
     pub fn on_bar_read(&mut self, bar: u8, offset: usize, data: &mut [u8]) {
         self.board().record.counts.register_reads += 1;
-        let narrow = self.board().profile.shape().narrow_reads;
+        let narrow = self.board().shape.narrow_reads;
         let verdict = self.board().require_decoded(bar, offset, data.len(), narrow).and_then(|()| {
             (offset..).step_by(4).zip(data.chunks_mut(4)).try_for_each(|(at, word)| {
                 self.read_bar(bar, at & !3)

@@ -1,7 +1,5 @@
 //! PCI configuration space. Offsets are those of Linux's include/uapi/linux/pci_regs.h.
 
-use super::Profile;
-
 pub(crate) const CONFIG_SIZE: usize = 4096;
 /// Where the vendor-specific capability lies, if there is one.
 pub(crate) const GATEWAY: usize = 0xc0;
@@ -56,12 +54,11 @@ pub(crate) struct Config {
 
 impl Config {
     /// As after power-on, with nothing assigned or enabled.
-    pub fn new(profile: &Profile) -> Self {
-        let shape = profile.shape();
+    pub fn new(shape: &'static Shape, device_id: u16) -> Self {
         let mut config = Self { words: [0; 64], shape };
         let gateway = if shape.gateway { GATEWAY as u32 } else { 0 };
         for (offset, value) in [
-            (0x00, u32::from(profile.device_id) << 16 | 0x15b3),
+            (0x00, u32::from(device_id) << 16 | 0x15b3),
             (COMMAND, 1 << 20), // There is a capability list.
             (0x08, shape.class << 8),
             (BAR0, 0x4 | u32::from(shape.prefetchable) << 3),
@@ -97,8 +94,8 @@ impl Config {
         self.words.get(offset / 4).copied().unwrap_or(0)
     }
 
-    /// Writes the bits of `lanes` in one word, and says whether that asks for a function-level reset.
-    pub fn write(&mut self, offset: usize, value: u32, lanes: u32) -> bool {
+    /// Writes the bits of `mask` in one word, and says whether that asks for a function-level reset.
+    pub fn write(&mut self, offset: usize, value: u32, mask: u32) -> bool {
         let writable = match offset {
             COMMAND => 0x0546,
             0x0c | 0x3c => 0xff,
@@ -112,8 +109,8 @@ impl Config {
             MSIX => 0xc000_0000,
             _ => return false,
         };
-        self.set(offset, writable & lanes, value);
-        offset == DEVICE_CONTROL && value & lanes & FUNCTION_RESET != 0
+        self.set(offset, writable & mask, value);
+        offset == DEVICE_CONTROL && value & mask & FUNCTION_RESET != 0
     }
 
     fn set(&mut self, offset: usize, mask: u32, value: u32) {

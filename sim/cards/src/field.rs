@@ -4,7 +4,7 @@ use mad::layout::{read_bits, write_bits};
 
 /// An offset in bits, counted from the top of the first byte, and a width of 32 bits at most.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Field(pub usize, pub usize);
+pub(crate) struct Field(pub usize, pub usize);
 
 impl Field {
     pub fn of(self, bytes: &[u8]) -> u32 {

@@ -10,6 +10,9 @@ pub(crate) const GRH: usize = 40;
 const TRANSPORT: usize = 20;
 pub(crate) const ICRC: usize = 4;
 
+/// The destination QP of every multicast packet.
+pub(crate) const MULTICAST_QPN: u32 = 0xff_ffff;
+
 const LOCAL: u8 = 2;
 const GLOBAL: u8 = 3;
 const GRH_NEXT_HEADER: u8 = 0x1b;

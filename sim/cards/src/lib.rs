@@ -1,20 +1,21 @@
 //! Strict models of ConnectX cards, cabled into the simulated fabric.
 //!
 //! They are written from Linux's drivers and share no layout with ours, so that the two cannot agree on a mistake.
-//! They refuse what a card would refuse or choke on, and keep a record of that. They carry MADs, unreliable
-//! datagrams, reliable connections and Ethernet frames.
+//! They refuse what a card would refuse or choke on, and keep a record of that. They carry MADs, UD, UC, RC
+//! and XRC, and Ethernet frames.
 
 mod board;
 mod bus;
 mod bytes;
 mod config;
+mod field;
+mod hca;
 mod headers;
 mod local;
 mod mlx4;
 mod mlx5;
 mod profile;
 mod record;
-mod segments;
 mod shared;
 mod transport;
 #[cfg(target_os = "linux")]
@@ -29,7 +30,7 @@ pub use profile::{Family, Profile};
 pub use record::{Command, Counts, Refusal, Rule};
 
 pub(crate) use self::board::{Board, Chip};
-pub(crate) use self::profile::Kind;
+use self::profile::Features;
 pub(crate) use self::shared::Shared;
 use sim::{Error, Frame, Simulator};
 
@@ -96,6 +97,13 @@ impl Fault {
     }
 }
 
+impl Command {
+    /// The name that Linux gives it, without the prefix. The two families have no opcode in common.
+    pub fn name(&self) -> &'static str {
+        mlx4::command_name(self.opcode).or(mlx5::command_name(self.opcode)).unwrap_or("UNKNOWN")
+    }
+}
+
 impl Default for Setup {
     fn default() -> Self {
         let (cables, stored_types) = Default::default();
@@ -116,12 +124,12 @@ impl Model {
     pub fn new(simulator: &Simulator, node: NodeId, setup: Setup) -> Result<Self, Error> {
         let (profile, stored_types) = (setup.profile, setup.stored_types);
         let board = |identity| simulator.attach_card(node, &identity).map(|card| Board::new(card, setup));
-        let chip: Box<dyn Chip> = match &profile.kind {
-            Kind::Mlx4(kind) => {
-                Box::new(mlx4::Device::new(board(kind.identity(profile.device_id))?, kind, stored_types))
+        let chip: Box<dyn Chip> = match &profile.features {
+            Features::Mlx4(features) => {
+                Box::new(mlx4::Device::new(board(features.identity(profile.device_id))?, features, stored_types))
             }
-            Kind::Mlx5(kind) => {
-                Box::new(mlx5::Device::new(board(mlx5::identity(profile.device_id))?, kind, stored_types[0]))
+            Features::Mlx5(features) => {
+                Box::new(mlx5::Device::new(board(mlx5::identity(profile.device_id))?, features, stored_types[0]))
             }
         };
         let next_address = Arc::new(local::FIRST_ADDRESS.into());

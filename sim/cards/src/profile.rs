@@ -36,9 +36,9 @@ impl fmt::Display for Family {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Kind {
-    Mlx4(mlx4::Capabilities),
-    Mlx5(mlx5::Traits),
+pub(crate) enum Features {
+    Mlx4(mlx4::Features),
+    Mlx5(mlx5::Features),
 }
 
 /// A card and its firmware.
@@ -48,23 +48,32 @@ pub struct Profile {
     pub family: Family,
     /// The PCI device id.
     pub device_id: u16,
-    pub(super) kind: Kind,
+    pub(super) features: Features,
 }
 
 impl Profile {
-    /// Every profile. The first of each family is its default.
-    pub const ALL: [&Self; 11] = {
-        let [a, b, c, d, e] = &mlx4::PROFILES;
-        let [f, g, h, i, j, k] = &mlx5::PROFILES;
-        [a, b, c, d, e, f, g, h, i, j, k]
-    };
+    /// Every profile. The first of each family is its default. The ids are those of Linux's `mlx4_pci_table` and
+    /// `mlx5_core_pci_table`.
+    pub const ALL: [&Self; 11] = [
+        &Self::new("connectx3", 0x1003, Features::Mlx4(mlx4::features::CONNECTX3)),
+        &Self::new("connectx3-pro", 0x1007, Features::Mlx4(mlx4::features::CONNECTX3_PRO)),
+        &Self::new("connectx2", 0x673c, Features::Mlx4(mlx4::features::CONNECTX2)),
+        &Self::new("connectx3-unmixed", 0x1003, Features::Mlx4(mlx4::features::CONNECTX3_UNMIXED)),
+        &Self::new("connectx3-ib", 0x1003, Features::Mlx4(mlx4::features::CONNECTX3_IB)),
+        &Self::new("connectx4", 0x1013, Features::Mlx5(mlx5::features::CONNECTX4)),
+        &Self::new("connectx4-ib", 0x1013, Features::Mlx5(mlx5::features::CONNECTX4_IB)),
+        &Self::new("connectx6", 0x101b, Features::Mlx5(mlx5::features::CONNECTX6)),
+        &Self::new("connectx6-no-smi", 0x101b, Features::Mlx5(mlx5::features::CONNECTX6_NO_SMI)),
+        &Self::new("connectx6-vf", 0x101c, Features::Mlx5(mlx5::features::CONNECTX6_VF)),
+        &Self::new("connectx7-multiplane", 0x1021, Features::Mlx5(mlx5::features::CONNECTX7_MULTIPLANE)),
+    ];
 
-    pub(crate) const fn new(name: &'static str, device_id: u16, kind: Kind) -> Self {
-        let family = match kind {
-            Kind::Mlx4(_) => Family::Mlx4,
-            Kind::Mlx5(_) => Family::Mlx5,
+    const fn new(name: &'static str, device_id: u16, features: Features) -> Self {
+        let family = match features {
+            Features::Mlx4(_) => Family::Mlx4,
+            Features::Mlx5(_) => Family::Mlx5,
         };
-        Self { name, family, device_id, kind }
+        Self { name, family, device_id, features }
     }
 
     pub fn named(name: &str) -> Option<&'static Self> {
@@ -88,9 +97,9 @@ impl Profile {
     }
 
     pub(crate) fn shape(&self) -> &'static Shape {
-        match self.kind {
-            Kind::Mlx4(_) => &mlx4::SHAPE,
-            Kind::Mlx5(_) => &mlx5::SHAPE,
+        match self.features {
+            Features::Mlx4(_) => &mlx4::SHAPE,
+            Features::Mlx5(_) => &mlx5::SHAPE,
         }
     }
 }

@@ -4,8 +4,6 @@ use std::fmt;
 use std::fs::File;
 use std::io::Write;
 
-use crate::transport::Status;
-
 /// A driver that keeps misbehaving must not exhaust memory or flood the log.
 const MAX_REFUSALS: usize = 1000;
 
@@ -23,7 +21,7 @@ pub enum Rule {
     /// The card was pointed at memory that it cannot reach.
     UnmappedDma,
     Misaligned,
-    /// A queue, key, domain or doorbell page belongs to the firmware.
+    /// A queue, key, PD or UAR page belongs to the firmware.
     ReservedNumber,
     /// Stale bytes of a queue could be taken for an entry.
     UnstampedQueue,
@@ -65,8 +63,10 @@ impl fmt::Display for Refusal {
     }
 }
 
+/// The result of a step that the card may refuse.
 pub(crate) type Verdict<T = ()> = Result<T, Refusal>;
 
+/// Why a firmware command failed.
 pub(crate) enum Failure {
     /// The driver did wrong.
     Refused(Refusal),
@@ -80,6 +80,7 @@ impl From<Refusal> for Failure {
     }
 }
 
+/// The result of a firmware command.
 pub(crate) type Outcome = Result<(), Failure>;
 
 macro_rules! refusal {
@@ -117,11 +118,6 @@ pub struct Command {
 }
 
 impl Command {
-    /// The name that Linux gives it, without the prefix. The two families have no opcode in common.
-    pub fn name(&self) -> &'static str {
-        crate::mlx4::command_name(self.opcode).or(crate::mlx5::command_name(self.opcode)).unwrap_or("UNKNOWN")
-    }
-
     /// Reads a trace file: one list for each stretch between resets in which a command was sent.
     ///
     /// The error is the first line that is neither a command nor a comment.
@@ -210,20 +206,6 @@ impl Record {
     pub fn check(&mut self, verdict: Verdict) {
         if let Err(refusal) = verdict {
             self.refuse(refusal);
-        }
-    }
-
-    /// What a faulty work request ends with. A wrong key or length in an application's request is not the driver's
-    /// doing, so that is recorded only on QP0 and QP1.
-    pub fn blame(&mut self, qp: u32, is_special: bool, refusal: Refusal) -> Status {
-        let rule = refusal.rule;
-        if is_special || !matches!(rule, Rule::Protection | Rule::TooShort) {
-            self.refuse(refusal.during(format_args!("QP {qp:#x}")));
-        }
-        match rule {
-            Rule::Protection | Rule::UnmappedDma => Status::LocalProtection,
-            Rule::TooShort => Status::LocalLength,
-            _ => Status::LocalOperation,
         }
     }
 

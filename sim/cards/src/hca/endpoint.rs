@@ -1,190 +1,173 @@
-//! Reliable connections: this card's queues, keys and completions behind the shared protocol.
-//!
-//! Requests are laid out as rdma-core's providers/mlx5/qp.c `_mlx5_post_send` writes them.
+//! A QP's queues and keys, as its connection uses them.
 
 use mad::Time;
+use sim::{Extended, Header};
 
-use super::device::Device;
-use super::events::{ACCESS_ERROR, INVALID_REQUEST};
-use super::port::PORT;
-use super::queue_pairs::*;
-use super::receive::{RECEIVED, WRITTEN};
-use crate::bytes::{be32, put32};
-use crate::headers;
-use crate::record::{Refusal, Rule, Verdict, require};
-use crate::segments::{Access, Keys, Segment, data_start};
-use crate::transport::{self, Adapter, Connection, Operation, Persistence, Received, Request, Status};
-use sim::{Extended, Frame, Header};
+use super::address::AddressVector;
+use super::keys::{Access, Accessor, Segment};
+use super::qp::{Qp, QpState, Service};
+use super::receive::{self, Arrival};
+use super::{AsyncEvent, Event, Hca, qpc, send, srq, wqe};
+use crate::record::Verdict;
+use crate::transport::{Endpoint, Operation, Received, RetryPolicy, Transport, WcStatus, WorkRequest};
 
-/// The fence modes above "small" wait for earlier reads.
-const FENCE: u8 = 0xc0;
-
-/// A queue pair while its connection works.
-struct Endpoint<'a> {
-    device: &'a mut Device,
-    qp: &'a mut QueuePair,
-    /// The packet that is being handled.
-    header: Header,
+pub(super) struct QpEndpoint<'a, H: Hca> {
+    pub hca: &'a mut H,
+    pub qp: &'a mut Qp<H::Pages>,
+    /// The packet that is being handled, if any.
+    pub header: Header,
 }
 
-impl Device {
-    /// At INIT2RTR.
-    pub(super) fn connect(&mut self, qp: &QueuePair) {
-        let connection = Connection::new(128 << qp.get(MTU), qp.get(RECEIVE_PSN), qp.get(NOT_READY_TIMER) as u8);
-        self.hca.connections.insert(qp.number, Box::new(connection));
-    }
-
-    /// At RTR2RTS.
-    pub(super) fn start_sending(&mut self, qp: &QueuePair) {
-        let [timeout, retries, not_ready_retries] =
-            [TIMEOUT, RETRIES, NOT_READY_RETRIES].map(|field| qp.get(field) as u8);
-        if let Some(connection) = self.hca.connections.get_mut(&qp.number) {
-            connection.start_sending(qp.get(SEND_PSN), Persistence { timeout, retries, not_ready_retries });
-        }
-    }
-
-    /// Lets a connection take a packet, or else send what is posted or due.
-    pub(super) fn run_connection(&mut self, qp: &mut QueuePair, frame: Option<&Frame>) -> Verdict {
-        require!(!self.flash.is_ethernet(), Rule::Unmodelled, "RoCE");
-        let Some(mut connection) = self.hca.connections.remove(&qp.number) else { return Ok(()) };
-        let mut endpoint = Endpoint { device: self, qp, header: frame.map(|frame| frame.header).unwrap_or_default() };
-        match frame {
-            Some(frame) => connection.receive(&mut endpoint, frame),
-            None => connection.run(&mut endpoint),
-        }
-        self.board.next_timeout = self.board.next_timeout.min(connection.deadline());
-        self.hca.connections.insert(qp.number, connection);
-        if qp.state == State::Error { self.enter_error(qp) } else { Ok(()) }
-    }
-
-    pub(super) fn disconnect(&mut self, qp: &mut QueuePair) {
-        if let Some(connection) = self.hca.connections.remove(&qp.number) {
-            connection.flush(&mut Endpoint { device: self, qp, header: Header::default() });
-        }
-    }
-
-    /// Runs the connections whose time has come, and says when the next one's will.
-    pub(super) fn run_due_connections(&mut self, now: Time) -> Time {
-        for number in transport::due(&self.hca.connections, now) {
-            let verdict = self.with_qp(number, |device, qp| device.run_connection(qp, None));
-            self.board.record.check(verdict);
-        }
-        transport::next_deadline(&self.hca.connections)
+fn remote_access(operation: Operation) -> Access {
+    match operation {
+        Operation::Read => Access::RemoteRead,
+        Operation::CompareSwap | Operation::FetchAdd => Access::Atomic,
+        _ => Access::RemoteWrite,
     }
 }
 
-impl Endpoint<'_> {
-    fn judge<T>(&mut self, verdict: Verdict<T>) -> Result<T, Status> {
-        verdict.map_err(|refusal: Refusal| self.device.blame(self.qp, refusal))
+impl<H: Hca> QpEndpoint<'_, H> {
+    fn status_of<T>(&mut self, verdict: Verdict<T>) -> Result<T, WcStatus> {
+        verdict.map_err(|refusal| self.qp.blame(&mut self.hca.board().record, refusal))
+    }
+
+    /// The PD of the SRQ that an XRC packet names, if that SRQ is in the QP's XRC domain.
+    fn xrc_pd(&self) -> Option<u32> {
+        let srq = srq::find(self.hca, self.header.extended.xrc_srq).ok()?;
+        (srq.xrcd == Some(self.qp.get(qpc::XRCD))).then_some(srq.pd)
+    }
+
+    /// On whose behalf the peer reaches memory. An XRC QP serves many processes, each with an SRQ of its own.
+    fn peer_accessor(&self) -> Accessor {
+        let own = self.qp.accessor();
+        let xrc_pd = if self.qp.service == Service::XRC { self.xrc_pd() } else { None };
+        Accessor { pd: xrc_pd.unwrap_or(own.pd), ..own }
     }
 }
 
-impl Adapter for Endpoint<'_> {
-    fn now(&self) -> Time {
-        self.device.board.card.simulator().now()
+impl<H: Hca> Endpoint for QpEndpoint<'_, H> {
+    fn now(&mut self) -> Time {
+        self.hca.board().card.simulator().now()
     }
 
-    /// The path is an `ads`.
+    fn retry_policy(&self) -> RetryPolicy {
+        let [timeout, retries, rnr_retries] =
+            [qpc::ACK_TIMEOUT, qpc::RETRY_COUNT, qpc::RNR_RETRY].map(|field| self.qp.get(field) as u8);
+        RetryPolicy { timeout, retries, rnr_retries }
+    }
+
+    fn min_rnr_timer(&self) -> u8 {
+        self.qp.get(qpc::MIN_RNR_TIMER) as u8
+    }
+
     fn transmit(&mut self, opcode: u8, psn: u32, extended: Extended, payload: &[u8]) {
-        let (board, qp, path) = (&self.device.board, &self.qp, &self.qp.context[PATH..]);
-        let grh = (path[5] & 0x80 != 0).then(|| {
-            headers::global_route(be32(path, 12), path[11], board.gid(PORT, path[9]), &path[16..32], payload.len())
-        });
-        let header = Header {
-            sl: path[0x24] & 0xf,
-            dlid: qp.get(PEER_LID) as u16,
-            slid: self.device.hca.port.source_lid(path[5]),
-            opcode,
-            pkey: board.card.pkey(PORT, qp.get(PKEY_INDEX) as u16),
-            dest_qp: qp.get(PEER),
-            psn,
-            grh,
-            extended,
-            ..Header::default()
-        };
-        board.card.send(PORT, &header, payload);
+        let qp = &*self.qp;
+        let transport = if let Service::Connected(transport) = qp.service { transport } else { Transport::Rc };
+        let path = AddressVector::from_path(&qp.context[qpc::PRIMARY_PATH..], qp.get(H::LAYOUT.service_level) as u8);
+        let (opcode, dest_qp) = (transport as u8 | opcode, qp.get(qpc::REMOTE_QPN));
+        let header = Header { opcode, dest_qp, psn, extended, ..path.header(self.hca, qp, payload.len()) };
+        self.hca.board().card.send(qp.port, &header, payload);
     }
 
-    fn next_request(&mut self) -> Option<Request> {
-        let mut request = Request { index: self.qp.send.next.into(), ..Request::default() };
-        let verdict = self.device.next_descriptor(self.qp).transpose()?.and_then(|(index, descriptor)| {
-            self.qp.check_control(&descriptor, index)?;
-            request.fenced = descriptor[11] & FENCE != 0;
-            self.device.parse_request(self.qp.domain, &descriptor, 1 << self.qp.get(LOG_MESSAGE), &mut request)
+    fn next_request(&mut self) -> Option<WorkRequest> {
+        if self.qp.state != QpState::Rts {
+            return None;
+        }
+        let mut request = WorkRequest { index: self.qp.sq.next, ..WorkRequest::default() };
+        let verdict = self.hca.take_wqe(self.qp).transpose()?.and_then(|wqe| {
+            H::check_control_segment(self.qp, &wqe, request.index)?;
+            wqe::decode(self.hca, self.qp, &wqe, &mut request)
         });
-        request.fault = self.judge(verdict).err();
+        request.error = self.status_of(verdict).err();
         Some(request)
     }
 
-    fn read_request(&mut self, request: &Request, offset: usize, data: &mut [u8]) -> Result<(), Status> {
-        let verdict = self.device.descriptor(self.qp, request.index as u16).and_then(|descriptor| {
-            let pieces = Device::pieces(&descriptor, data_start(request.operation));
-            self.device.read_pieces(self.qp.domain, pieces, offset, data)
+    // A card keeps no copy of a WQE. Reading it anew catches a driver that reuses the slot too soon.
+    fn gather(&mut self, request: &WorkRequest, offset: usize, data: &mut [u8]) -> Result<(), WcStatus> {
+        let verdict = wqe::fetch(self.hca, self.qp, request.index).and_then(|wqe| {
+            self.hca.read_pieces(self.qp.accessor(), H::pieces(&wqe, request.data_start), offset, data)
         });
-        self.judge(verdict)
+        self.status_of(verdict)
     }
 
-    /// The result of an atomic is big-endian unless the driver chose otherwise (mlx5/core/main.c
-    /// `handle_hca_cap_atomic`).
-    fn write_request(&mut self, request: &Request, offset: usize, data: &[u8]) -> Result<(), Status> {
-        let as_it_is = request.operation == Operation::Read || self.device.firmware.settings.atomics_in_host_order;
-        let swapped = data.try_into().ok().filter(|_| !as_it_is).map(|word| u64::from_ne_bytes(word).to_be_bytes());
-        let data = swapped.as_ref().map_or(data, |word| word);
-        let verdict = self.device.descriptor(self.qp, request.index as u16).and_then(|descriptor| {
-            let pieces = Device::pieces(&descriptor, data_start(request.operation));
-            self.device.write_pieces(self.qp.domain, pieces, offset, data)
+    fn scatter_response(&mut self, request: &WorkRequest, offset: usize, data: &[u8]) -> Result<(), WcStatus> {
+        let atomic = data.try_into().ok().filter(|_| request.operation != Operation::Read);
+        let result = atomic.map(|word| self.hca.atomic_result(u64::from_ne_bytes(word)));
+        let data = result.as_ref().map_or(data, |word| word);
+        let verdict = wqe::fetch(self.hca, self.qp, request.index).and_then(|wqe| {
+            self.hca.write_pieces(self.qp.accessor(), H::pieces(&wqe, request.data_start), offset, data)
         });
-        self.judge(verdict)
+        self.status_of(verdict)
     }
 
-    fn complete_request(&mut self, request: &Request, outcome: Result<(), Status>) {
-        self.device.complete_send(self.qp, request.index as u16, outcome.map(|()| request.details.length));
+    fn execute_local(&mut self, request: &WorkRequest) -> Result<(), WcStatus> {
+        let wqe = self.status_of(wqe::fetch(self.hca, self.qp, request.index))?;
+        send::execute_local(self.hca, self.qp, &wqe)
     }
 
-    fn has_receive(&mut self) -> bool {
-        self.judge(self.device.posted_receives(self.qp)).is_ok_and(|posted| posted > 0)
+    fn complete_request(&mut self, request: &WorkRequest, outcome: Result<(), WcStatus>) {
+        send::complete(self.hca, self.qp, request.index, outcome.map(|()| request.headers.length));
     }
 
-    fn write_receive(&mut self, offset: usize, data: &[u8]) -> Result<(), Status> {
-        self.judge(self.device.scatter(self.qp, offset, data))
+    fn claim_receive(&mut self) -> bool {
+        let verdict = receive::claim(self.hca, self.qp, self.header.extended.xrc_srq);
+        self.status_of(verdict) == Ok(true)
     }
 
-    fn complete_receive(&mut self, outcome: Result<Received, Status>) {
-        let entry = outcome.map(|Received { operation, len, immediate, solicited }| {
-            let extended = Extended { immediate, solicited, ..Extended::default() };
-            let header = Header { grh: None, src_qp: self.qp.get(PEER), extended, ..self.header };
-            self.device.arrival(self.qp, if operation == Operation::Write { WRITTEN } else { RECEIVED }, len, &header)
+    fn scatter(&mut self, offset: usize, data: &[u8]) -> Result<(), WcStatus> {
+        self.status_of(receive::scatter(self.hca, self.qp, offset, data))
+    }
+
+    fn complete_receive(&mut self, outcome: Result<Received, WcStatus>) {
+        let arrival = outcome.map(|Received { operation, len }| Arrival {
+            len,
+            is_write: operation == Operation::Write,
+            pkey_index: self.qp.pkey_index,
+            header: Header { grh: None, src_qp: self.qp.get(qpc::REMOTE_QPN), ..self.header },
+            ethernet: None,
         });
-        self.device.complete_receive(self.qp, entry);
+        receive::complete(self.hca, self.qp, arrival.as_ref().map_err(|status| *status));
     }
 
-    fn allows(&mut self, operation: Operation, key: u32, address: u64, len: usize) -> bool {
-        let (rights, access): (&[_], _) = match operation {
-            Operation::Read => (&[REMOTE_READ], Access::RemoteRead),
-            Operation::Send | Operation::Write => (&[REMOTE_WRITE], Access::RemoteWrite),
-            Operation::CompareSwap | Operation::FetchAdd => (&[REMOTE_ATOMIC, ATOMIC_MODE], Access::Atomic),
+    fn accepts(&self, operation: Operation) -> bool {
+        let enabled = match operation {
+            Operation::Send | Operation::Local => true,
+            Operation::Write => qpc::REMOTE_WRITE.is_set(&self.qp.context),
+            Operation::Read => qpc::REMOTE_READ.is_set(&self.qp.context),
+            Operation::CompareSwap | Operation::FetchAdd => H::allows_atomics(self.qp),
         };
-        rights.iter().all(|right| right.is_set(&self.qp.context))
-            && self.device.check_segment(self.qp.domain, Segment { len, key, address }, access).is_ok()
+        enabled && (self.qp.service != Service::XRC || self.xrc_pd().is_some())
     }
 
-    // The rights were checked when the operation began, but the key may have gone since.
-    fn read_remote(&mut self, key: u32, address: u64, data: &mut [u8]) -> Result<(), Status> {
+    fn key_allows(&self, operation: Operation, key: u32, address: u64, len: usize) -> bool {
+        self.hca.check_segment(self.peer_accessor(), Segment { len, key, address }, remote_access(operation)).is_ok()
+    }
+
+    fn read_for_peer(&mut self, operation: Operation, key: u32, address: u64, data: &mut [u8]) -> Result<(), WcStatus> {
         let segment = Segment { len: data.len(), key, address };
-        self.judge(self.device.read_segment(self.qp.domain, segment, Access::LocalRead, data))
+        self.status_of(self.hca.read_segment(self.peer_accessor(), segment, remote_access(operation), data))
     }
 
-    fn write_remote(&mut self, key: u32, address: u64, data: &[u8]) -> Result<(), Status> {
+    fn write_for_peer(&mut self, operation: Operation, key: u32, address: u64, data: &[u8]) -> Result<(), WcStatus> {
         let segment = Segment { len: data.len(), key, address };
-        self.judge(self.device.write_segment(self.qp.domain, segment, Access::LocalRead, data))
+        self.status_of(self.hca.write_segment(self.peer_accessor(), segment, remote_access(operation), data))
     }
 
-    /// The event is a `mlx5_eqe_qp_srq`.
-    fn fail(&mut self, unreported: Option<Status>) {
-        self.qp.state = State::Error;
+    fn invalidate_for_peer(&mut self, key: u32) -> bool {
+        let accessor = self.peer_accessor();
+        self.hca.invalidate_for_peer(accessor, key).is_ok()
+    }
+
+    fn fail_requester(&mut self) {
+        self.qp.fail_send_queue();
+    }
+
+    fn fail_responder(&mut self, unreported: Option<WcStatus>) {
+        self.qp.fail();
         if let Some(status) = unreported {
-            let kind = if status == Status::RemoteAccess { ACCESS_ERROR } else { INVALID_REQUEST };
-            self.device.raise(kind, 0, |data| put32(data, 0x18, self.qp.number));
+            let event =
+                if status == WcStatus::RemoteAccess { AsyncEvent::AccessError } else { AsyncEvent::InvalidRequest };
+            self.hca.report(Event::Async(event, self.qp.number));
         }
     }
 }

@@ -2,11 +2,12 @@
 
 use std::ops::RangeInclusive;
 
-use super::device::{Device, Stage};
-use super::ethernet::MAC_TABLE;
+use super::{Device, Stage};
 use crate::record::{Outcome, Rule, require};
 
 pub(super) const MAILBOX_SIZE: usize = 4096;
+/// The kind of SET_PORT that has a larger mailbox.
+pub(super) const MAC_TABLE: u32 = 2;
 
 /// A command as its handler sees it.
 pub(super) struct Request<'a> {
@@ -90,12 +91,14 @@ commands! {
     MAP_EQ           0x012  OPEN     0x0  0x8000_03ff  (0, 0)          map_eq;
     SW2HW_MPT        0x00d  OPEN     0x0  NUMBER       (0x40, 0)       sw2hw_mpt;
     HW2SW_MPT        0x00f  OPEN     0x1  NUMBER       (0, 0x40)       hw2sw_mpt;
-    SYNC_TPT         0x02f  OPEN     0x0  0            (0, 0)          acknowledge;
+    SYNC_TPT         0x02f  OPEN     0x0  0            (0, 0)          sync_tpt;
     SW2HW_CQ         0x016  OPEN     0x1  NUMBER       (0x40, 0)       sw2hw_cq;
     HW2SW_CQ         0x017  OPEN     0x1  NUMBER       (0, 0x40)       hw2sw_cq;
     MODIFY_CQ        0x02c  OPEN     0x1  NUMBER       (0x40, 0)       modify_cq;
     SW2HW_SRQ        0x035  OPEN     0x0  NUMBER       (0x30, 0)       sw2hw_srq;
     HW2SW_SRQ        0x036  OPEN     0x1  NUMBER       (0, 0x30)       hw2sw_srq;
+    QUERY_SRQ        0x037  OPEN     0x0  NUMBER       (0, 0x30)       query_srq;
+    ARM_SRQ          0x040  OPEN     0x0  NUMBER       (0, 0)          arm_srq;
     CONF_SPECIAL_QP  0x023  OPEN     0x0  NUMBER       (0, 0)          conf_special_qp;
     RST2INIT_QP      0x019  OPEN     0x0  NUMBER       (0x100, 0)      create_qp;
     INIT2INIT_QP     0x02d  OPEN     0x0  NUMBER       (0x100, 0)      modify_qp;
@@ -103,6 +106,9 @@ commands! {
     RTR2RTS_QP       0x01b  OPEN     0x0  NUMBER       (0x100, 0)      modify_qp;
     RTS2RTS_QP       0x01c  OPEN     0x0  NUMBER       (0x100, 0)      modify_qp;
     SQERR2RTS_QP     0x01d  OPEN     0x0  NUMBER       (0x100, 0)      modify_qp;
+    RTS2SQD_QP       0x01f  OPEN     0x0  0x80ff_ffff  (0x100, 0)      modify_qp;
+    SQD2SQD_QP       0x038  OPEN     0x0  NUMBER       (0x100, 0)      modify_qp;
+    SQD2RTS_QP       0x020  OPEN     0x0  NUMBER       (0x100, 0)      modify_qp;
     TO_ERR_QP        0x01e  OPEN     0x0  NUMBER       (0, 0)          fail_qp;
     TO_RST_QP        0x021  OPEN     0x3  NUMBER       (0, 0)          reset_qp;
     QUERY_QP         0x022  OPEN     0x0  NUMBER       (0, 0x100)      query_qp;
@@ -179,7 +185,7 @@ impl Device {
 
     /// The answers are all zero: no SMP firewall, and the default checksum mode.
     pub(super) fn recent_only(&mut self, _: &mut Request) -> Outcome {
-        require!(self.profile.recent, Rule::UnknownCommand, "this firmware does not offer it");
+        require!(self.features.recent, Rule::UnknownCommand, "this firmware does not offer it");
         Ok(())
     }
 }

@@ -1,30 +1,32 @@
 //! Ethernet frames: sending with offloads (Linux, mlx4/en_tx.c `mlx4_en_xmit`), and steering to a queue pair.
 
-use super::commands::Request;
-use super::device::Device;
+use sim::Frame;
+
+use super::Device;
+use super::commands::{MAC_TABLE, Request};
+use super::mtt::MttRange;
 use super::multicast::{Protocol, members};
-use super::queue_pairs::{QueuePair, RSS, Service, State};
-use super::receive::Arrival;
+use super::queue_pairs::RSS;
 use super::send::CHECKSUMS;
 use crate::bytes::{be16, be24, be32, be64};
-use crate::record::{Rule, Verdict, refusal, require};
-use crate::segments::{CONTROL, Keys, OPCODE_SEND};
+use crate::hca::keys::Keys;
+use crate::hca::qp::{Qp, Service};
+use crate::hca::receive::Arrival;
+use crate::hca::wqe::{self, CONTROL, LSO, SEND};
+use crate::hca::{inbound, progress};
+use crate::record::{Rule, Verdict, require};
 use crate::transport::offload;
-use sim::{Frame, Header};
 
 pub(super) const MAX_FRAME: u16 = 9900;
 const MIN_FRAME: usize = 60;
 const ADDRESSES: usize = 12;
 const FCS: usize = 4;
-const MAX_SEGMENTED: usize = 1 << 17;
 
-const OPCODE_SEGMENT: u8 = 0x0e;
 const INSERT_VLAN: u8 = 1 << 6;
 
 // The kinds of SET_PORT (include/linux/mlx4/cmd.h).
 const GENERAL: u32 = 0;
 const QUEUE_CALCULATION: u32 = 1;
-pub(super) const MAC_TABLE: u32 = 2;
 
 /// What SET_PORT and WRITE_MCG have said of a port.
 #[derive(Default)]
@@ -66,33 +68,27 @@ impl Device {
         }
     }
 
-    pub(super) fn send_ethernet(&mut self, qp: &QueuePair, request: &[u8], packet: &mut Vec<u8>) -> Verdict {
-        let opcode = request[3] & 0x1f;
-        if opcode == OPCODE_SEGMENT {
-            // The segment size, the length of the headers, and the headers.
-            let len = request.get(CONTROL..CONTROL + 4).map_or(0, |word| usize::from(be16(word, 2)));
-            let headers = request.get(CONTROL + 4..CONTROL + 4 + len);
-            let headers = headers.ok_or_else(|| refusal!(Rule::BadDescriptor, "headers run past the request"))?;
-            self.gather(qp.domain, request, CONTROL + (4 + len).next_multiple_of(16), MAX_SEGMENTED, packet)?;
-            let frames = offload::segment(headers, packet, be16(request, CONTROL).into());
-            let frames = frames.ok_or_else(|| refusal!(Rule::BadDescriptor, "only TCP can be segmented"))?;
-            frames.into_iter().for_each(|mut frame| self.transmit_frame(qp.port, request, &mut frame));
+    pub(super) fn send_ethernet(&mut self, qp: &Qp<MttRange>, wqe: &[u8], packet: &mut Vec<u8>) -> Verdict {
+        let opcode = wqe::opcode::<Self>(wqe);
+        if opcode == LSO {
+            let frames = self.segment_tcp(qp, wqe, CONTROL, offload::ip_start, packet)?;
+            frames.into_iter().for_each(|mut frame| self.transmit_frame(qp.port, wqe, &mut frame));
             return Ok(());
         }
-        require!(opcode == OPCODE_SEND, Rule::BadDescriptor, "opcode {opcode:#x} on Ethernet");
-        self.gather(qp.domain, request, CONTROL, MAX_FRAME.into(), packet)?;
+        require!(opcode == SEND, Rule::BadDescriptor, "opcode {opcode:#x} on Ethernet");
+        self.gather(qp.accessor(), wqe, CONTROL, MAX_FRAME.into(), packet)?;
         require!(packet.len() >= ADDRESSES + 2, Rule::TooShort, "a frame of {} bytes", packet.len());
-        if be32(request, 8) & CHECKSUMS != 0 {
+        if be32(wqe, 8) & CHECKSUMS != 0 {
             let start = offload::ip_start(packet).min(packet.len());
             offload::fill_checksums(&mut packet[start..]);
         }
-        self.transmit_frame(qp.port, request, packet);
+        self.transmit_frame(qp.port, wqe, packet);
         Ok(())
     }
 
-    fn transmit_frame(&mut self, port: u8, request: &[u8], frame: &mut Vec<u8>) {
-        if request[6] & INSERT_VLAN != 0 && be32(request, 0) >> 8 & 0xffff == 0 {
-            frame.splice(ADDRESSES..ADDRESSES, [0x81, 0x00, request[4], request[5]]);
+    fn transmit_frame(&mut self, port: u8, wqe: &[u8], frame: &mut Vec<u8>) {
+        if wqe[6] & INSERT_VLAN != 0 && be32(wqe, 0) >> 8 & 0xffff == 0 {
+            frame.splice(ADDRESSES..ADDRESSES, [0x81, 0x00, wqe[4], wqe[5]]);
         }
         frame.resize(frame.len().max(MIN_FRAME), 0);
         if self.port(port).ethernet.fits(frame) {
@@ -109,19 +105,21 @@ impl Device {
         [gid[5], gid[7]] = [*port, unicast << 1];
         gid[10..].copy_from_slice(mac);
         let entry = self.group(&gid, Protocol::Ethernet).unwrap_or(&settings.promiscuous[usize::from(unicast)]);
-        targets.extend(members(entry).chain(settings.calculated_queue(mac)));
+        targets.extend(members(entry).map(|member| member.qpn).chain(settings.calculated_queue(mac)));
         for number in targets.drain(..) {
-            // A queue pair that spreads frames gives them all to its first queue.
-            let spread = self.hca.qps.get(&number).filter(|qp| be32(&qp.context, 0) & RSS != 0);
-            let qp = self.hca.qps.get(&spread.map_or(number, |qp| be24(&qp.context, 0x3c))).copied();
-            let ready = |qp: &QueuePair| !matches!(qp.state, State::Init | State::Error) && qp.port == *port;
-            let Some(qp) = qp.filter(|qp| qp.service == Service::Ethernet && ready(qp)) else {
-                continue;
-            };
-            // The checksum can be kept. Only its length is modelled.
-            let len = payload.len() + if be32(&qp.context, 0xc0) & 1 << 29 != 0 { FCS } else { 0 };
-            let arrival = Arrival { len: len as u32, opcode: None, pkey_index: 0, header: Header::default() };
-            self.deliver(qp, &[(0, payload)], arrival);
+            // A QP that spreads frames gives them all to its first queue.
+            let qps = &self.hca.queues.qps;
+            let number =
+                qps.get(&number).filter(|qp| RSS.is_set(&qp.context)).map_or(number, |qp| be24(&qp.context, 0x3c));
+            if qps.get(&number).is_some_and(|qp| qp.service == Service::RawEthernet && inbound::is_receiving(qp, *port))
+            {
+                let verdict = progress::with_qp(self, number, |device, qp| {
+                    // The checksum can be kept. Only its length is modelled.
+                    let len = payload.len() + if be32(&qp.context, 0xc0) & 1 << 29 != 0 { FCS } else { 0 };
+                    inbound::deliver(device, qp, &[(0, payload)], &Arrival { len: len as u32, ..Arrival::default() })
+                });
+                self.board.record.check(verdict);
+            }
         }
         self.targets = targets;
     }

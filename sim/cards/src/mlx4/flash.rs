@@ -3,10 +3,10 @@
 //! The route is that of mstflint 4.22 on a ConnectX-3: mtcr_ul/mtcr_tools_cif.c for the register and its mailbox,
 //! cmdif/tools_cif.c for the queries, and `mnvaCom4thGen` and tools_layouts/tools_open_layouts.c for the item.
 
+use super::Device;
 use super::commands::{QUERY_DEV_CAP, status_of};
-use super::device::Device;
+use super::features::PORTS;
 use super::hcr::GO;
-use super::profile::PORTS;
 use crate::StoredType;
 use crate::bytes::{be16, be32, be64, only_known_bits, put32, put64};
 use crate::record::{Rule, Verdict, refusal, require};
@@ -120,7 +120,7 @@ impl Device {
     fn complete_tools_command(&mut self) {
         let control = self.firmware.tools.control();
         // Firmware without settings is no fault of the tool that asks.
-        let status = if self.profile.settings {
+        let status = if self.features.settings {
             self.run_tools_command((control & 0xfff) as u16, control >> 12 & 0xf).map_or_else(
                 |refusal| {
                     let status = status_of(refusal.rule);
@@ -150,12 +150,12 @@ impl Device {
             }
             QUERY_DEV_CAP => {
                 mailbox.fill(0);
-                Self::describe_capabilities(self.profile, mailbox);
+                Self::describe_capabilities(self.features, mailbox);
             }
             QUERY_DEFAULTS => {
                 mailbox.fill(0);
                 // The modifier is a port, or zero for the whole card.
-                if op_modifier != 0 && self.profile.ethernet {
+                if op_modifier != 0 && self.features.ethernet {
                     [mailbox[1], mailbox[4]] = [1 << 2, (StoredType::Auto as u8) << 1];
                 }
             }
@@ -178,7 +178,7 @@ impl Device {
             return Ok(UNKNOWN_REGISTER);
         }
         let (words, kind, port) = (be16(mailbox, ITEM) >> 2 & 0xfff, be16(mailbox, ITEM + 2), mailbox[ITEM + 5]);
-        if kind != PORT_TYPE_ITEM || !self.profile.ethernet {
+        if kind != PORT_TYPE_ITEM || !self.features.ethernet {
             // mstconfig reads other items whatever is offered, and shows their defaults.
             return Ok(if mailbox[6] == 1 { NOT_STORED } else { BAD_PARAMETER });
         }

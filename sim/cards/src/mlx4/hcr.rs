@@ -6,8 +6,8 @@
 
 use std::time::Duration;
 
+use super::Device;
 use super::commands::{self, MAILBOX_SIZE, Request, status_of};
-use super::device::Device;
 use crate::Fault;
 use crate::record::{Command, Failure, Rule, Verdict, refusal, require};
 

@@ -6,10 +6,12 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::commands::Request;
-use super::device::{DOORBELL_PAGES, Device, EVENT_PAGES, PAGE, Resources, Stage};
-use super::profile::{LARGE_ENTRIES, RESERVED_CQS, RESERVED_QPS, RESERVED_SRQS, SYSTEM_EQS};
-use super::queries::LOG_MAX_OBJECTS;
+use super::features::{
+    LARGE_ENTRIES, LOG_MAX_OBJECTS, MEMORY_WINDOWS, RESERVED_CQS, RESERVED_QPS, RESERVED_SRQS, SYSTEM_EQS,
+};
+use super::{Device, EQ_UARS, PAGE, Resources, Stage, UARS};
 use crate::bytes::{KnownBits, be16, be32, be64, only_known_bits};
+use crate::hca::ring::Slot;
 use crate::record::{Outcome, Rule, Verdict, refusal, require};
 
 /// 6,168 KiB, as on real cards.
@@ -94,37 +96,28 @@ impl Extent {
     }
 }
 
-/// Where in a queue's slot the 32 bytes of an entry lie.
-#[derive(Clone, Copy, Default)]
-pub(super) struct EntryFormat {
-    pub stride: u64,
-    pub offset: u64,
-}
-
-impl EntryFormat {
-    /// Plain 64-byte entries use their second half, and strides their first (mlx4/eq.c `get_eqe`).
-    fn new(large: bool, log_stride: u8) -> Self {
-        match (log_stride, large) {
-            (0, true) => Self { stride: 64, offset: 32 },
-            _ => Self { stride: 32 << log_stride, offset: 0 },
-        }
-    }
+/// An entry has 32 bytes. In a plain 64-byte slot they are the second half, and with a stride the first (mlx4/eq.c
+/// `get_eqe`).
+fn slot(large: bool, log_stride: u8) -> Slot {
+    let (stride, offset) = if large && log_stride == 0 { (64, 32) } else { (32 << log_stride, 0) };
+    Slot { stride, offset, entry_size: 32 }
 }
 
 /// What INIT_HCA decided.
 #[derive(Default)]
-pub(super) struct Layout {
+pub(super) struct HcaLayout {
     /// The mailbox, which QUERY_HCA gives back.
     pub parameters: Vec<u8>,
     tables: [Extent; Table::ALL.len()],
-    pub events: EntryFormat,
-    pub completions: EntryFormat,
+    pub eqe: Slot,
+    pub cqe: Slot,
+    pub has_windows: bool,
     pub group_size: usize,
     pub group_buckets: u64,
-    pub doorbell_pages: usize,
+    pub uars: usize,
 }
 
-impl Layout {
+impl HcaLayout {
     pub fn table(&self, table: Table) -> Extent {
         self.tables[table as usize]
     }
@@ -286,11 +279,11 @@ impl Device {
             let hca = &self.hca;
             let one = |table| move |number: &u32| (table, u64::from(*number)..u64::from(*number) + 1);
             let mut in_use = (self.reserved_entries().into_iter())
-                .chain(hca.qps.keys().map(one(Table::Qp)))
-                .chain(hca.srqs.keys().map(one(Table::Srq)))
-                .chain(hca.cqs.keys().map(one(Table::Cq)))
+                .chain(hca.qp_contexts.keys().map(one(Table::Qp)))
+                .chain(hca.queues.srqs.keys().map(one(Table::Srq)))
+                .chain(hca.queues.cqs.keys().map(one(Table::Cq)))
                 .chain(hca.eqs.keys().map(one(Table::Eq)))
-                .chain(hca.regions.keys().map(one(Table::Dmpt)))
+                .chain(hca.mpts.keys().map(one(Table::Dmpt)))
                 .flat_map(|(table, entries)| hca.layout.spans(table, entries));
             let used = in_use.find(|(_, used)| overlap(used, &span)).map(|(table, _)| table);
             require!(used.is_none(), Rule::OutOfOrder, "{start:#x} holds contexts in use: {used:?}");
@@ -306,6 +299,9 @@ impl Device {
             }
         }
         memory.chunks.retain(|at, _| !span.contains(at));
+        let mut released = std::mem::take(&mut self.hca.released_mpts);
+        released.retain(|number| self.mpt_address(*number).is_some());
+        self.hca.released_mpts = released;
         Ok(())
     }
 
@@ -314,9 +310,9 @@ impl Device {
             Table::Qp => RESERVED_QPS,
             Table::Srq => RESERVED_SRQS,
             Table::Cq => RESERVED_CQS,
-            Table::Eq => self.profile.reserved_eqs(),
-            Table::Dmpt => self.profile.reserved_mpts,
-            Table::Mtt => self.profile.reserved_mtts,
+            Table::Eq => self.features.reserved_eqs(),
+            Table::Dmpt => self.features.reserved_mpts,
+            Table::Mtt => self.features.reserved_mtts,
             _ => 0,
         }
     }
@@ -340,7 +336,7 @@ impl Device {
         self.require_backing(&self.hca.layout, table, number.into()..u64::from(number) + 1)
     }
 
-    fn require_backing(&self, layout: &Layout, table: Table, entries: Range<u64>) -> Verdict {
+    fn require_backing(&self, layout: &HcaLayout, table: Table, entries: Range<u64>) -> Verdict {
         for (part, span) in layout.spans(table, entries.clone()) {
             let backed = self.firmware.memory.backs(span);
             require!(backed, Rule::UnbackedContext, "{table:?} {entries:?} have no {part:?} memory mapped");
@@ -356,24 +352,31 @@ impl Device {
         require!(big_endian == cfg!(target_endian = "big"), Rule::BadParameter, "the host's byte order is wrong");
         let (large_events, large_completions, strides) =
             (input[0x58] & 0x20 != 0, input[0x58] & 0x40 != 0, input[0x5b]);
-        let offered = self.profile.has(LARGE_ENTRIES) || !(large_events || large_completions);
+        let offered = self.features.has(LARGE_ENTRIES) || !(large_events || large_completions);
         require!(offered, Rule::UnknownBit, "this card has no 64-byte entries");
-        require!(strides == 0 || self.profile.recent && strides & 0x44 == 0, Rule::UnknownBit, "strides {strides:#x}");
+        require!(strides == 0 || self.features.recent && strides & 0x44 == 0, Rule::UnknownBit, "strides {strides:#x}");
+        let has_windows = input[0xf8] & 0x80 != 0;
+        require!(
+            !has_windows || self.features.has(MEMORY_WINDOWS),
+            Rule::UnknownBit,
+            "this card has no memory windows"
+        );
         let (log_pages, log_page_size, log_group) = (input[0x12a], input[0x12b], input[0xd3]);
-        require!(log_page_size == 0, Rule::Unmodelled, "doorbell pages other than 4 KiB");
-        let doorbell_pages = 1usize.checked_shl(log_pages.into()).unwrap_or(0);
-        let fits = doorbell_pages > EVENT_PAGES && doorbell_pages <= DOORBELL_PAGES;
-        require!(fits, Rule::BadParameter, "2^{log_pages} doorbell pages");
+        require!(log_page_size == 0, Rule::Unmodelled, "UAR pages other than 4 KiB");
+        let uars = 1usize.checked_shl(log_pages.into()).unwrap_or(0);
+        let fits = uars > EQ_UARS && uars <= UARS;
+        require!(fits, Rule::BadParameter, "2^{log_pages} UAR pages");
         require!((6..=12).contains(&log_group), Rule::BadParameter, "multicast entries of 2^{log_group} bytes");
         require!(input[0xd7] <= input[0xdb], Rule::BadParameter, "the multicast hash is larger than its table");
-        let layout = Layout {
+        let layout = HcaLayout {
             parameters: input.to_vec(),
             tables: self.tables(input)?,
-            events: EntryFormat::new(large_events, strides >> 4),
-            completions: EntryFormat::new(large_completions, strides & 0xf),
+            eqe: slot(large_events, strides >> 4),
+            has_windows,
+            cqe: slot(large_completions, strides & 0xf),
             group_size: 1 << log_group,
             group_buckets: 1 << input[0xd7],
-            doorbell_pages,
+            uars,
         };
         self.check_layout(&layout, size)?;
         self.hca.layout = layout;
@@ -386,8 +389,8 @@ impl Device {
         let log = |offset: usize| input[offset] & 0x1f;
         let log_eqs = match (log(0x87), u32::from(be16(input, 0x8a))) {
             // The mailbox then gives no length. Linux lays out 128, one for each vector (mlx4/profile.c).
-            (0x1f, SYSTEM_EQS) if self.profile.recent => 7,
-            (log, 0) if 1 << log <= self.profile.max_eqs => log,
+            (0x1f, SYSTEM_EQS) if self.features.recent => 7,
+            (log, 0) if 1 << log <= self.features.max_eqs => log,
             (log, system) => {
                 return Err(refusal!(Rule::BadParameter, "2^{log} event queues, {system} in the system"));
             }
@@ -406,7 +409,7 @@ impl Device {
                 Table::Mcg => (0xc0, log(0xdb), 1 << input[0xd3]),
                 Table::Dmpt => (0xf0, input[0xfb], size),
                 // INIT_HCA does not say where the MTTs end, so only the reserved ones count here.
-                Table::Mtt => (0x100, self.profile.reserved_mtts.ilog2() as u8, size),
+                Table::Mtt => (0x100, self.features.reserved_mtts.ilog2() as u8, size),
                 Table::Cmpt => (0x108, 26, size),
             };
             let allowed = log_entries <= LOG_MAX_OBJECTS || table == Table::Cmpt;
@@ -418,7 +421,7 @@ impl Device {
         Ok(tables)
     }
 
-    fn check_layout(&self, layout: &Layout, size: u64) -> Verdict {
+    fn check_layout(&self, layout: &HcaLayout, size: u64) -> Verdict {
         let whole = |table| layout.table(table).span(0..layout.table(table).entries);
         for (index, table) in Table::ALL.into_iter().enumerate() {
             let span = whole(table);

@@ -1,13 +1,15 @@
 //! The multicast table: a hash table with chains, which the driver edits (Linux, mlx4/mcg.c `find_entry`, `mlx4_mgm`).
 
+use super::Device;
 use super::commands::Request;
-use super::device::Device;
 use super::icm::Table;
 use crate::bytes::{be24, be32};
+use crate::hca::inbound::Member;
 use crate::record::Outcome;
 
 const GID: std::ops::Range<usize> = 0x10..0x20;
 const MEMBERS: usize = 0x20;
+const BLOCKS_LOOPBACK: u32 = 1 << 30;
 
 #[derive(Clone, Copy)]
 pub(super) enum Protocol {
@@ -16,13 +18,15 @@ pub(super) enum Protocol {
 }
 
 /// The queue pairs of an entry, which is empty if it was never written.
-pub(super) fn members(entry: &[u8]) -> impl Iterator<Item = u32> {
+pub(super) fn members(entry: &[u8]) -> impl Iterator<Item = Member> {
     let list = entry.get(MEMBERS..).map(|list| list.chunks_exact(4).take(be24(entry, 4) as usize));
-    list.into_iter().flatten().map(|member| be24(member, 0))
+    list.into_iter()
+        .flatten()
+        .map(|member| Member { qpn: be24(member, 0), blocks_loopback: be32(member, 0) & BLOCKS_LOOPBACK != 0 })
 }
 
 impl Device {
-    /// The function is the firmware's own affair, which is why drivers ask for its value.
+    /// Any hash will do: it is not published, so drivers ask for its value with MGID_HASH.
     fn bucket(&self, gid: &[u8]) -> u32 {
         let hash = gid.iter().fold(0u16, |hash, byte| hash.wrapping_mul(31).wrapping_add((*byte).into()));
         (u64::from(hash) % self.hca.layout.group_buckets) as u32

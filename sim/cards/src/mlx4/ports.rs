@@ -5,23 +5,20 @@
 use mad::MAD_SIZE;
 use mad::attr::PortInfo;
 
+use super::Device;
 use super::commands::Request;
-use super::device::Device;
 use super::ethernet::{EthernetPort, MAX_FRAME};
 use super::events::{PORT_CHANGE, PORT_MANAGEMENT};
-use super::profile::{MANAGEMENT_EVENTS, MIXED_PORTS, PORT_TABLE_LEN, PORTS};
+use super::features::{MANAGEMENT_EVENTS, MIXED_PORTS, MTU_4096, PORT_TABLE_LEN, PORTS};
 use crate::bytes::{KnownBits, be16, be32, only_known_bits, put16, put32, put64};
+use crate::hca::address::Lids;
 use crate::record::{Failure, Outcome, Rule, Verdict, require};
 use crate::{Cable, PortType, StoredType};
 use sim::{Change, MadSource, PortEvent};
 
-/// What firmware says of more lanes than fit (Linux, mlx4/cmd.c `mlx4_cmd_wait`), and of a MAD that it drops.
+/// The statuses for more VLs than fit (Linux, mlx4/cmd.c `mlx4_cmd_wait`), and for a MAD that the firmware drops.
 const BAD_SIZE: u8 = 0x40;
 const BAD_PACKET: u8 = 0x30;
-
-pub(super) const MTU_4096: u8 = 5;
-/// PortInfo's code for VL0 to VL7.
-pub(super) const EIGHT_LANES: u8 = 4;
 
 // Subtypes of events (include/linux/mlx4/device.h).
 const PORT_DOWN: u8 = 1;
@@ -31,8 +28,8 @@ const PORT_INFO: u8 = 0x15;
 const PKEY_TABLE: u8 = 0x16;
 
 /// From mlx4/port.c `mlx4_SET_PORT` and mlx4_ib's main.c `mlx4_ib_SET_PORT`.
-const SET_PORT_BITS: &KnownBits = &[(0x00, 1, CHANGE_MTU | CHANGE_LANES | 0xf0f1), (0x04, 1, !0)];
-const CHANGE_LANES: u32 = 1 << 21;
+const SET_PORT_BITS: &KnownBits = &[(0x00, 1, CHANGE_MTU | CHANGE_VLS | 0xf0f1), (0x04, 1, !0)];
+const CHANGE_VLS: u32 = 1 << 21;
 const CHANGE_MTU: u32 = 1 << 22;
 
 /// What follows the MAD when the sender is described (mlx4_ib's mad.c `mlx4_MAD_IFC`).
@@ -41,22 +38,14 @@ const SENDER_BITS: &KnownBits =
 const TRAP_REPRESS: u8 = 0x07;
 
 #[derive(Default)]
-pub(super) struct PortState {
+pub(super) struct Port {
     /// The kind of the last SET_PORT.
     chosen: Option<PortType>,
     /// Between INIT_PORT and CLOSE_PORT, what it runs as.
     pub open: Option<PortType>,
     ethernet_up: bool,
     pub ethernet: EthernetPort,
-    /// Copies of what the subnet manager set, which every send needs.
-    pub lid: u16,
-    pub lmc: u8,
-}
-
-impl PortState {
-    pub fn path_mask(&self) -> u16 {
-        (1 << self.lmc) - 1
-    }
+    pub lids: Lids,
 }
 
 impl Device {
@@ -65,7 +54,7 @@ impl Device {
         Ok(number as u8)
     }
 
-    pub(super) fn port(&mut self, port: u8) -> &mut PortState {
+    pub(super) fn port(&mut self, port: u8) -> &mut Port {
         &mut self.hca.ports[usize::from(port) - 1]
     }
 
@@ -74,13 +63,13 @@ impl Device {
     }
 
     fn stored_type(&self, port: u8) -> StoredType {
-        if self.profile.ethernet { self.flash.active[usize::from(port) - 1] } else { StoredType::Ib }
+        if self.features.ethernet { self.flash.active[usize::from(port) - 1] } else { StoredType::Ib }
     }
 
     /// The layout is the one that mlx4/fw.c `mlx4_QUERY_PORT` and en_port.c `mlx4_en_QUERY_PORT` read.
     pub(super) fn query_port(&mut self, request: &mut Request) -> Outcome {
         let (port, out) = (Self::require_port(request.in_modifier)?, &mut *request.output);
-        let supported = if self.profile.ethernet { 3 } else { 1 };
+        let supported = if self.features.ethernet { 3 } else { 1 };
         let hint = match self.stored_type(port) {
             StoredType::Ib => 0,
             StoredType::Eth => 1 << 3,
@@ -94,14 +83,14 @@ impl Device {
         out[0x06] = 3; // One lane or four.
         out[0x07] = PORT_TABLE_LEN.ilog2() as u8 * 0x11; // GIDs and P_Keys.
         out[0x0a] = 0x77; // Logs of VLANs and MACs.
-        out[0x0b] = 0x88; // Traffic classes and data lanes.
+        out[0x0b] = 0x88; // Traffic classes and data VLs.
         put64(out, 0x10, self.board.mac(port));
         Ok(())
     }
 
     pub(super) fn sense_port(&mut self, request: &mut Request) -> Outcome {
         let port = Self::require_port(request.in_modifier)?;
-        require!(self.profile.ethernet, Rule::UnknownCommand, "this card does not sense");
+        require!(self.features.ethernet, Rule::UnknownCommand, "this card does not sense");
         request.out_param = match self.cable(port) {
             Cable::Fabric if self.board.card.cabled(port) => PortType::Ib as u64,
             Cable::Ethernet => PortType::Eth as u64,
@@ -113,7 +102,7 @@ impl Device {
     /// For Ethernet's filters, which let everything pass, and its counters, which stay zero.
     pub(super) fn ethernet_only(&mut self, request: &mut Request) -> Outcome {
         Self::require_port(request.in_modifier & 0xff)?;
-        require!(self.profile.ethernet, Rule::BadParameter, "this card has no Ethernet");
+        require!(self.features.ethernet, Rule::BadParameter, "this card has no Ethernet");
         Ok(())
     }
 
@@ -138,15 +127,15 @@ impl Device {
         only_known_bits(request.input, SET_PORT_BITS)?;
         let flags = be32(request.input, 0);
         let mtu = (flags & CHANGE_MTU != 0).then_some((flags >> 12 & 0xf) as u8);
-        // A count of lanes, not PortInfo's code for it.
-        let lanes = (flags & CHANGE_LANES != 0).then_some(flags >> 4 & 0xf);
+        // A count of VLs, not PortInfo's code for it.
+        let vls = (flags & CHANGE_VLS != 0).then_some(flags >> 4 & 0xf);
         require!(mtu.is_none_or(|mtu| (1..=MTU_4096).contains(&mtu)), Rule::BadParameter, "MTU code {mtu:?}");
-        require!(lanes.is_none_or(u32::is_power_of_two), Rule::BadParameter, "{lanes:?} data lanes");
-        if mtu == Some(MTU_4096) && lanes > Some(self.profile.lanes_at_4096) {
+        require!(vls.is_none_or(u32::is_power_of_two), Rule::BadParameter, "{vls:?} data VLs");
+        if mtu == Some(MTU_4096) && vls > Some(self.features.vls_at_4096) {
             return Err(Failure::Status(BAD_SIZE));
         }
         mtu.into_iter().for_each(|mtu| self.board.card.set_mtu_cap(port, mtu));
-        lanes.into_iter().for_each(|lanes| self.board.card.set_vl_cap(port, lanes.ilog2() as u8 + 1));
+        vls.into_iter().for_each(|vls| self.board.card.set_vl_cap(port, vls.ilog2() as u8 + 1));
         self.board.card.set_capability_mask(port, be32(request.input, 4));
         Ok(())
     }
@@ -160,7 +149,7 @@ impl Device {
         let stored = if self.stored_type(port) == StoredType::Eth { PortType::Eth } else { PortType::Ib };
         let kind = self.port(port).chosen.unwrap_or(stored);
         let mixed = self.hca.ports.iter().any(|other| other.open.is_some_and(|open| open != kind));
-        require!(!mixed || self.profile.has(MIXED_PORTS), Rule::BadParameter, "both ports must be of one type");
+        require!(!mixed || self.features.has(MIXED_PORTS), Rule::BadParameter, "both ports must be of one type");
         self.port(port).open = Some(kind);
         self.board.history[usize::from(port) - 1].push(kind);
         self.update_link(port);
@@ -188,8 +177,7 @@ impl Device {
 
     fn refresh_address(&mut self, port: u8) -> PortInfo {
         let info = self.board.card.port_info(port);
-        let state = self.port(port);
-        (state.lid, state.lmc) = (info.lid(), info.lmc());
+        self.port(port).lids = Lids { base: info.lid(), lmc: info.lmc() };
         info
     }
 
@@ -198,7 +186,7 @@ impl Device {
         let info = self.refresh_address(port);
         let (subtype, attributes) = match change {
             // Some firmware says nothing on reaching Init (iPXE commit def46cf34), and only later firmware than
-            // these reports lane mappings.
+            // these reports SL-to-VL tables.
             Change::Up | Change::SlToVl => return,
             Change::Down | Change::Active => {
                 let subtype = if change == Change::Down { PORT_DOWN } else { PORT_ACTIVE };
@@ -211,7 +199,7 @@ impl Device {
             Change::PKeys => (PKEY_TABLE, !0),
             Change::Guids => (GUID_INFO, !0),
         };
-        if self.profile.has(MANAGEMENT_EVENTS) {
+        if self.features.has(MANAGEMENT_EVENTS) {
             self.raise(PORT_MANAGEMENT, subtype, |entry| {
                 entry[0x07] = port;
                 put32(entry, 0x0c, attributes);

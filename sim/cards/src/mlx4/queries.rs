@@ -1,21 +1,17 @@
 //! What the firmware says about itself. Each layout is the one that the same-named function of Linux's mlx4/fw.c reads.
 
 use super::commands::Request;
-use super::device::{CLEAR_INTERRUPT, CLOCK, DOORBELL_PAGES, Device, ERROR_BUFFER, PAGE};
-use super::icm::{FIRMWARE_PAGES, MAX_ICM, Table};
-use super::profile::{
-    COUNTERS, Capabilities, PORTS, RESERVED_CQS, RESERVED_PDS, RESERVED_QPS, RESERVED_SRQS, SYSTEM_EQS,
+use super::features::{
+    COUNTERS, Features, LOG_MAX_CQES, LOG_MAX_OBJECTS, LOG_MAX_WORK_REQUESTS, PORTS, RESERVED_CQS, RESERVED_PDS,
+    RESERVED_QPS, RESERVED_SRQS, SYSTEM_EQS,
 };
+use super::icm::{FIRMWARE_PAGES, MAX_ICM, Table};
+use super::{CLEAR_INTERRUPT, CLOCK, Device, ERROR_BUFFER, PAGE, UARS};
 use crate::bytes::{only_known_bits, put16, put32, put64};
+use crate::hca::receive::MAX_RECEIVE_WQE;
 use crate::record::{Outcome, Rule, refusal};
 
-pub(super) const MAX_SEND_DESCRIPTOR: usize = 1008;
-pub(super) const MAX_RECEIVE_DESCRIPTOR: usize = 512;
-pub(super) const LOG_MAX_WORK_REQUESTS: u8 = 14;
-pub(super) const LOG_MAX_COMPLETIONS: u8 = 22;
-/// Of queue pairs, shared receive queues, completion queues and memory keys.
-pub(super) const LOG_MAX_OBJECTS: u8 = 24;
-
+const MAX_SEND_WQE: u16 = 1008;
 const CORE_CLOCK_MHZ: u16 = 427;
 
 fn log2(count: u32) -> u8 {
@@ -25,7 +21,7 @@ fn log2(count: u32) -> u8 {
 impl Device {
     pub(super) fn query_fw(&mut self, request: &mut Request) -> Outcome {
         let out = &mut *request.output;
-        let [major, minor, patch] = self.profile.firmware;
+        let [major, minor, patch] = self.features.firmware;
         // The last, 3, is the revision of the command interface.
         for (offset, value) in [(0x00, FIRMWARE_PAGES), (0x02, major), (0x04, patch), (0x06, minor), (0x0a, 3)] {
             put16(out, offset, value);
@@ -34,18 +30,18 @@ impl Device {
         put64(out, 0x20, CLEAR_INTERRUPT as u64);
         put64(out, 0x30, ERROR_BUFFER as u64);
         put32(out, 0x38, 0x10); // Its size in words.
-        if self.profile.recent {
+        if self.features.recent {
             put64(out, 0x50, CLOCK as u64);
         }
         Ok(())
     }
 
     pub(super) fn query_dev_cap(&mut self, request: &mut Request) -> Outcome {
-        Self::describe_capabilities(self.profile, request.output);
+        Self::describe_capabilities(self.features, request.output);
         Ok(())
     }
 
-    pub(super) fn describe_capabilities(profile: &Capabilities, out: &mut [u8]) {
+    pub(super) fn describe_capabilities(features: &Features, out: &mut [u8]) {
         for (offset, value) in [
             (0x10, LOG_MAX_WORK_REQUESTS),
             (0x11, LOG_MAX_WORK_REQUESTS),
@@ -53,16 +49,16 @@ impl Device {
             (0x13, LOG_MAX_OBJECTS),
             (0x14, log2(RESERVED_SRQS) << 4),
             (0x15, LOG_MAX_OBJECTS),
-            (0x19, LOG_MAX_COMPLETIONS),
+            (0x19, LOG_MAX_CQES),
             (0x1a, log2(RESERVED_CQS)),
             (0x1b, LOG_MAX_OBJECTS),
             (0x1d, LOG_MAX_OBJECTS),
-            // Where the reserved doorbell pages cover more event queues, a driver has to work that out.
-            (0x1e, log2(profile.reserved_eqs().min(8))),
-            (0x1f, log2(profile.max_eqs)),
-            (0x20, log2(profile.reserved_mtts) << 4),
+            // Real cards report at most 8 here. A driver has to add the EQs of the reserved UAR pages itself.
+            (0x1e, log2(features.reserved_eqs().min(8))),
+            (0x1f, log2(features.max_eqs)),
+            (0x20, log2(features.reserved_mtts) << 4),
             (0x21, 64), // Log of the largest region.
-            (0x22, log2(profile.reserved_mpts)),
+            (0x22, log2(features.reserved_mpts)),
             (0x29, 7),    // Log of outstanding reads as requester,
             (0x2b, 7),    // and as responder.
             (0x2d, 17),   // Log of the largest segmentation offload.
@@ -71,8 +67,8 @@ impl Device {
             (0x35, 15),   // Acknowledgement delay.
             (0x37, PORTS),
             (0x38, 30), // Log of the largest message.
-            (0x48, profile.reserved_uars << 4),
-            (0x49, log2((DOORBELL_PAGES * PAGE) as u32 >> 20)),
+            (0x48, features.reserved_uars << 4),
+            (0x49, log2((UARS * PAGE) as u32 >> 20)),
             (0x4b, 9),    // Log of the smallest page.
             (0x4c, 0x80), // BlueFlame,
             (0x4d, 9),    // in registers of 512 bytes,
@@ -82,24 +78,24 @@ impl Device {
             (0x61, 17),   // Log of members in a multicast group,
             (0x63, 17),   // and of groups.
             (0x64, (RESERVED_PDS as u8) << 4),
-            (0x65, log2(profile.max_pds)),
+            (0x65, log2(features.max_pds)),
             (0x67, 16), // Log of XRC domains.
         ] {
             out[offset] = value;
         }
         put16(out, 0x3c, 0x7fff); // Static rates.
-        put64(out, 0x40, profile.flags);
-        put16(out, 0x52, MAX_SEND_DESCRIPTOR as u16);
-        put16(out, 0x56, MAX_RECEIVE_DESCRIPTOR as u16);
-        put32(out, 0x68, if profile.has(COUNTERS) { 256 } else { 0 });
+        put64(out, 0x40, features.flags);
+        put16(out, 0x52, MAX_SEND_WQE);
+        put16(out, 0x56, MAX_RECEIVE_WQE as u16);
+        put32(out, 0x68, if features.has(COUNTERS) { 256 } else { 0 });
         use Table::*;
         for (index, table) in [Rdmarc, Qp, Auxc, Altc, Eq, Cq, Srq, Cmpt, Mtt, Dmpt].into_iter().enumerate() {
             put16(out, 0x80 + 2 * index, table.entry_size() as u16);
         }
-        put32(out, 0x94, profile.memory_flags);
-        put32(out, 0x98, profile.reserved_lkey);
+        put32(out, 0x94, features.memory_flags);
+        put32(out, 0x98, features.reserved_lkey);
         put64(out, 0xa0, MAX_ICM);
-        if profile.recent {
+        if features.recent {
             put16(out, 0x26, SYSTEM_EQS as u16);
             out[0x3e] |= 0x80; // Time stamps.
             put32(out, 0x70, 1 << 23); // Software may initialise completion queues.
@@ -107,16 +103,16 @@ impl Device {
             out[0x94] |= 0x20; // CONFIG_DEV.
             put32(out, 0xb0, 1); // MAD_DEMUX.
         }
-        if profile.settings && profile.ethernet {
+        if features.settings && features.ethernet {
             put32(out, 0xc0, 0x18); // The flash holds both ports' types (mstflint's `VPI_P1_MASK`, `VPI_P2_MASK`).
         }
     }
 
     pub(super) fn query_func(&mut self, request: &mut Request) -> Outcome {
         self.recent_only(request)?;
-        put16(request.output, 0x04, self.profile.reserved_eqs() as u16);
-        put16(request.output, 0x06, self.profile.max_eqs as u16);
-        request.output[0x0b] = self.profile.reserved_uars;
+        put16(request.output, 0x04, self.features.reserved_eqs() as u16);
+        put16(request.output, 0x06, self.features.max_eqs as u16);
+        request.output[0x0b] = self.features.reserved_uars;
         Ok(())
     }
 

@@ -1,36 +1,43 @@
-//! Queue pairs and their states, after Linux's include/linux/mlx4/qp.h and mlx4/qp.c `__mlx4_qp_modify`.
+//! The commands for queue pairs, after Linux's include/linux/mlx4/qp.h, mlx4/qp.c `__mlx4_qp_modify` and mlx4_ib's qp.c
+//! `__mlx4_ib_modify_qp`.
 
-use std::ops::Range;
-
-use super::commands::{INIT2INIT_QP, INIT2RTR_QP, RTR2RTS_QP, RTS2RTS_QP, Request};
-use super::device::Device;
+use super::Device;
+use super::commands::{self, Request};
+use super::features::LOG_MAX_WORK_REQUESTS;
 use super::icm::Table;
-use super::queries::{LOG_MAX_WORK_REQUESTS, MAX_RECEIVE_DESCRIPTOR};
-use super::regions::Buffer;
-use crate::bytes::{KnownBits, be16, be24, be32, be64, only_known_bits, put32};
+use super::mtt::MttRange;
+use crate::bytes::{KnownBits, be32, be64, only_known_bits, put16};
+use crate::field::Field;
+use crate::hca::qp::{Qp, Service, WorkQueue};
+use crate::hca::receive::MAX_RECEIVE_WQE;
+use crate::hca::transitions::{self, Transition, optpar};
+use crate::hca::wqe::BLOCK;
+use crate::hca::{Hca, INDEX_MASK, progress, qpc};
 use crate::record::{Outcome, Rule, Verdict, refusal, require};
-use crate::segments::Domain;
+use crate::transport::Transport;
 
 /// The mailbox is a mask of optional parameters, then the context.
 const CONTEXT: usize = 8;
-/// Each optional right of the peer, with its bit in the third byte of `ACCESS`.
-const OPTIONAL_RIGHTS: [(u32, u8); 3] = [(1 << 1, 0x80), (1 << 2, 0x20), (1 << 3, 0x40)];
-const OPTIONAL_PKEY_INDEX: u32 = 1 << 4;
-const OPTIONAL_QKEY: u32 = 1 << 5;
+/// The counter index and VLAN stripping, which change nothing here.
+const IGNORED_PARAMETERS: u32 = 1 << 20 | 1 << 21;
 
-// Offsets in the context.
-pub(super) const PATH: usize = 0x18;
-const PKEY_INDEX: usize = 0x1b;
-const LINK_TYPE: usize = 0x20;
-pub(super) const SCHEDULE_QUEUE: usize = 0x38;
-const SEND_PSN: usize = 0x78;
-pub(super) const ACCESS: usize = 0x90;
-const QKEY: usize = 0xa8;
+/// The QP only spreads received packets over others, and has no queues.
+pub(super) const RSS: Field = Field(0x12, 1);
+pub(super) const NO_PREFETCH: Field = Field(0x50, 1);
+/// In units of 16 bytes.
+const LOG_SQ_STRIDE: Field = Field(0x55, 3);
+const LINK_TYPE: Field = Field(0x105, 3);
+const HAS_SRQ: Field = Field(0x567, 1);
 
-/// The queue pair only spreads received packets over others, and has no queues.
-pub(super) const RSS: u32 = 1 << 13;
-/// Its hash key lies over this part of the context (`MLX4_RSS_OFFSET_IN_QPC_PRI_PATH`).
-const RSS_END: usize = 0x74;
+// These are in bytes.
+const RQ_SHAPE: usize = 0x09;
+/// What Linux puts there without a receive queue, by subtracting 4 from a stride of 0.
+const NO_RQ: u8 = 0xfc;
+/// The hash key of an RSS QP lies over this part of the context (`MLX4_RSS_OFFSET_IN_QPC_PRI_PATH`).
+const RSS_CONTEXT: std::ops::Range<usize> = 0x38..0x74;
+const RQ_COUNTER: usize = 0xb4;
+const SQ_COUNTER: usize = 0xb6;
+const MTTS: usize = 0xc8;
 
 const CONTEXT_BITS: &KnownBits = &[
     (0x00, 1, 0xf0ff_3800),
@@ -52,104 +59,35 @@ const CONTEXT_BITS: &KnownBits = &[
     (0xcc, 1, !0x7),
 ];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum State {
-    Init = 1,
-    ReadyToReceive = 2,
-    ReadyToSend = 3,
-    SendError = 4,
-    Error = 6,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Service {
-    /// QP0 or QP1, whose headers software builds.
-    Special(u32),
-    Datagram,
-    Ethernet,
-    Reliable,
-    /// UC or XRC, which can be set up but carry nothing.
-    Unmodelled,
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct WorkQueue {
-    /// Where it starts in the queue pair's buffer.
-    start: u64,
-    pub len: u32,
-    pub stride: usize,
-    pub cq: u32,
-    /// How many slots the card has consumed.
-    pub next: u32,
-}
-
-impl WorkQueue {
-    fn new(size_and_stride: u8, cq: u32) -> Self {
-        Self { start: 0, len: 1 << (size_and_stride >> 3 & 0xf), stride: 16 << (size_and_stride & 7), cq, next: 0 }
-    }
-
-    pub fn size(&self) -> u64 {
-        u64::from(self.len) * self.stride as u64
-    }
-
-    pub fn slot(&self, index: u32) -> u64 {
-        self.start + u64::from(index % self.len) * self.stride as u64
-    }
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct QueuePair {
-    pub number: u32,
-    pub state: State,
-    pub service: Service,
-    pub domain: Domain,
-    pub page: usize,
-    pub buffer: Buffer,
-    pub send: WorkQueue,
-    pub receive: WorkQueue,
-    pub prefetch: bool,
-    /// The bus address of the count of posted receives, if the queue pair has a receive queue of its own.
-    pub record: Option<u64>,
-    pub port: u8,
-    pub pkey_index: u8,
-    pub qkey: u32,
-    pub psn: u32,
-    pub context: [u8; 0xf8],
-    /// Whether the send queue was ever started, and so is stamped.
-    started: bool,
-}
-
-impl QueuePair {
-    pub fn peer_lid(&self) -> u16 {
-        be16(&self.context, PATH + 6)
-    }
-
-    fn adopt(&mut self, context: &[u8], part: Range<usize>) {
-        self.context[part.clone()].copy_from_slice(&context[part]);
-    }
-}
-
-impl Service {
-    fn is_infiniband(self) -> bool {
-        matches!(self, Self::Special(_) | Self::Datagram | Self::Reliable)
-    }
-}
-
 fn parse_context<'a>(request: &Request<'a>) -> Verdict<&'a [u8]> {
     only_known_bits(&request.input[..CONTEXT], &[(0, 1, 0x0031_77ff)])?;
     let context = &request.input[CONTEXT..];
     let mut checked = context.to_vec();
-    if be32(context, 0) & RSS != 0 {
-        checked[SCHEDULE_QUEUE..RSS_END].fill(0);
+    if RSS.is_set(context) {
+        checked[RSS_CONTEXT].fill(0);
+    }
+    if context[RQ_SHAPE] == NO_RQ {
+        checked[RQ_SHAPE] = 0;
     }
     only_known_bits(&checked, CONTEXT_BITS)?;
     Ok(context)
 }
 
+/// Linux sets the mask's bit for every attribute that it is given, needed or not. This leaves the bits that matter.
+fn optional_parameters(request: &Request, transition: Transition, service: Service) -> u32 {
+    let superfluous = match (transition, service) {
+        (_, Service::UC) => optpar::REMOTE_READ | optpar::REMOTE_ATOMIC,
+        // On an Ethernet port.
+        (Transition::Init2Rtr, Service::Ud) => optpar::PRIMARY_PATH,
+        _ => 0,
+    };
+    be32(request.input, 0) & !(IGNORED_PARAMETERS | superfluous | transition.required(service, &Device::LAYOUT))
+}
+
 impl Device {
     pub(super) fn conf_special_qp(&mut self, request: &mut Request) -> Outcome {
         let base = request.in_modifier;
-        let busy = self.hca.qps.values().any(|qp| matches!(qp.service, Service::Special(_)));
+        let busy = self.hca.queues.qps.values().any(|qp| matches!(qp.service, Service::Special(_)));
         require!(!busy, Rule::OutOfOrder, "special queue pairs are in use");
         if base != 0 {
             require!(base.is_multiple_of(8), Rule::Misaligned, "the special queue pairs start at {base:#x}");
@@ -164,181 +102,156 @@ impl Device {
         self.hca.special_base.map(|base| base + 2 * qp + u32::from(port) - 1)
     }
 
-    fn service_type(&self, number: u32, context: &[u8]) -> Verdict<Service> {
-        let special = self.hca.special_base.and_then(|base| number.checked_sub(base)).filter(|place| *place < 8);
-        match (context[1], special) {
+    /// Only the low bits of a QP's number choose its context. Linux counts reuses in the others, and sets the top one
+    /// for an XRC target (mlx4/alloc.c `mlx4_bitmap_alloc_range`, mlx4_ib's qp.c `create_qp_common`).
+    fn context_index(&self, number: u32) -> Verdict<u32> {
+        let index = number & (self.hca.layout.table(Table::Qp).entries - 1) as u32;
+        self.require_number(Table::Qp, index.into()).map(|()| index)
+    }
+
+    /// The number of the QP in the context that a command names, unless it is in reset.
+    fn occupant(&self, request: &Request) -> Verdict<Option<u32>> {
+        let number = request.in_modifier & INDEX_MASK;
+        let occupant = self.hca.qp_contexts.get(&self.context_index(number)?).copied();
+        let is_another = occupant.is_some_and(|occupant| occupant != number);
+        require!(!is_another, Rule::BadState, "the context of QP {number:#x} holds QP {occupant:#x?}");
+        Ok(occupant)
+    }
+
+    fn service_type(&self, index: u32, context: &[u8]) -> Verdict<Service> {
+        let special = self.hca.special_base.and_then(|base| index.checked_sub(base)).filter(|place| *place < 8);
+        match (qpc::SERVICE.of(context), special) {
             (7, Some(place @ ..4)) => Ok(Service::Special(place / 2)),
-            (_, Some(_)) => Err(refusal!(Rule::ReservedNumber, "QP {number:#x} is in the special block")),
-            (7, None) if context[LINK_TYPE] & 7 == 1 => Ok(Service::Ethernet),
-            (7, None) => Err(refusal!(Rule::OutOfOrder, "CONF_SPECIAL_QP did not make QP {number:#x} special")),
-            (3, None) => Ok(Service::Datagram),
-            (0, None) => Ok(Service::Reliable),
-            (1 | 6, None) => Ok(Service::Unmodelled),
+            (_, Some(_)) => Err(refusal!(Rule::ReservedNumber, "QP {index:#x} is in the special block")),
+            (7, None) if LINK_TYPE.of(context) == 1 => Ok(Service::RawEthernet),
+            (7, None) => Err(refusal!(Rule::OutOfOrder, "CONF_SPECIAL_QP did not make QP {index:#x} special")),
+            (0, None) => Ok(Service::Connected(Transport::Rc)),
+            (1, None) => Ok(Service::UC),
+            (3, None) => Ok(Service::Ud),
+            (6, None) => Ok(Service::XRC),
             (other, None) => Err(refusal!(Rule::BadParameter, "service type {other}")),
         }
     }
 
-    pub(super) fn create_qp(&mut self, request: &mut Request) -> Outcome {
-        let (context, number) = (parse_context(request)?, request.in_modifier);
-        self.require_context(Table::Qp, number)?;
-        require!(!self.hca.qps.contains_key(&number), Rule::BadState, "QP {number:#x} is not in reset");
-        let service = self.service_type(number, context)?;
-        let domain = Domain { number: be24(context, 0x04), privileged: context[0x0b] & 0x10 != 0 };
-        self.require_domain(domain.number)?;
-        let mut send = WorkQueue::new(context[0x0a], be24(context, 0x7c));
-        let mut receive = WorkQueue::new(context[0x09], be24(context, 0x9c));
-        for WorkQueue { cq, len, .. } in [send, receive] {
-            require!(self.hca.cqs.contains_key(&cq), Rule::OutOfOrder, "no CQ {cq}");
+    /// The send and the receive queue, laid out in the QP's pages.
+    fn work_queues(&self, context: &[u8], has_rq: bool) -> Verdict<[WorkQueue; 2]> {
+        let queue = |log_len: Field, log_stride: Field, cq: Field| {
+            WorkQueue::new(log_len.of(context), 16 << log_stride.of(context), cq.of(context))
+        };
+        let mut sq = queue(qpc::LOG_SQ_SIZE, LOG_SQ_STRIDE, qpc::SEND_CQ);
+        let mut rq = queue(qpc::LOG_RQ_SIZE, qpc::LOG_RQ_STRIDE, qpc::RECEIVE_CQ);
+        if !has_rq {
+            rq = WorkQueue { cq: rq.cq, ..WorkQueue::default() };
+        }
+        for WorkQueue { cq, len, .. } in [sq, rq] {
+            require!(self.hca.queues.cqs.contains_key(&cq), Rule::OutOfOrder, "no CQ {cq}");
             require!(len <= 1 << LOG_MAX_WORK_REQUESTS, Rule::BadParameter, "a work queue of {len} entries");
         }
-        let buffer = Buffer::from_context(context, 0xc8, 0);
-        let shared_receives = be32(context, 0xac) & 1 << 24 != 0;
-        let has_queues = service.is_infiniband();
-        // mlx4_en makes queue pairs that only send, and leaves nonsense where their doorbell record would be.
-        let receives = has_queues || service == Service::Ethernet && context[0x09] != 0;
-        let record = Some(be64(context, 0xa0)).filter(|record| receives && !shared_receives && *record != 0);
-        if let Some(record) = record {
-            require!(record.is_multiple_of(4), Rule::Misaligned, "a doorbell record at {record:#x}");
-            self.board.bus.read_be32(record)?;
-            let stride = receive.stride;
-            require!(stride <= MAX_RECEIVE_DESCRIPTOR, Rule::BadParameter, "receive requests of {stride} bytes");
-            // The queue with the larger stride comes first (mlx4_ib's qp.c `set_kernel_sq_size`).
-            if receive.stride > send.stride {
-                send.start = receive.size();
-            } else {
-                receive.start = send.size();
-            }
+        require!(rq.stride <= MAX_RECEIVE_WQE, Rule::BadParameter, "receive WQEs of {} bytes", rq.stride);
+        // The queue with the larger stride comes first (mlx4_ib's qp.c `set_kernel_sq_size`).
+        if rq.stride > sq.stride {
+            sq.start = rq.size();
+        } else {
+            rq.start = sq.size();
         }
-        if has_queues {
-            require!(send.stride >= 64, Rule::BadParameter, "send requests of {} bytes", send.stride);
-            self.require_buffer(buffer, send.size() + record.map_or(0, |_| receive.size()))?;
+        Ok([sq, rq])
+    }
+
+    /// A QP in reset has no context, so RST2INIT makes it.
+    pub(super) fn create_qp(&mut self, request: &mut Request) -> Outcome {
+        let (context, number) = (parse_context(request)?, request.in_modifier);
+        let index = self.context_index(number)?;
+        self.require_context(Table::Qp, index)?;
+        require!(self.occupant(request)?.is_none(), Rule::BadState, "QP {number:#x} is not in reset");
+        let service = self.service_type(index, context)?;
+        self.require_pd(qpc::PD.of(context))?;
+        self.require_uar(qpc::UAR.of(context))?;
+        let srq = HAS_SRQ.is_set(context).then(|| qpc::SRQ.of(context));
+        let has_srq = |number| self.hca.queues.srqs.get(&number).is_some_and(|srq| srq.xrcd.is_none());
+        require!(srq.is_none_or(has_srq), Rule::OutOfOrder, "no SRQ {srq:?} that a QP can be attached to");
+        // mlx4_en makes QPs that only send, and leaves nonsense where their doorbell record would be.
+        let receives = service != Service::XRC && (service.is_infiniband() || context[RQ_SHAPE] != 0);
+        let record =
+            Some(be64(context, qpc::DOORBELL_RECORD)).filter(|record| receives && srq.is_none() && *record != 0);
+        let record = record.map(|record| self.require_doorbell_record(record, 4)).transpose()?;
+        let ([sq, rq], mtts) = (self.work_queues(context, record.is_some())?, MttRange::from_context(context, MTTS, 0));
+        if service.is_infiniband() {
+            require!(sq.stride >= BLOCK, Rule::BadParameter, "send WQEs of {} bytes", sq.stride);
+            self.require_pages(&mtts, sq.size() + rq.size())?;
         }
-        let mut qp = QueuePair {
-            number,
-            state: State::Init,
-            service,
-            domain,
-            page: self.require_doorbell_page(be24(context, 0x0c))?,
-            buffer,
-            send,
-            receive,
-            prefetch: context[0x0a] & 0x80 == 0,
-            record,
-            port: 1,
-            pkey_index: context[PKEY_INDEX] & 0x7f,
-            qkey: be32(context, QKEY),
-            psn: 0,
-            context: [0; _],
-            started: false,
-        };
-        qp.context.copy_from_slice(context);
-        self.hca.qps.insert(number, qp);
+        let mut qp = Qp::new(service, context, mtts, sq, rq);
+        (qp.number, qp.srq, qp.doorbell_record) = (number, srq, record.unwrap_or(0));
+        let mask = optional_parameters(request, Transition::Rst2Init, service);
+        transitions::plan::<Self>(&qp, Transition::Rst2Init, context, mask)?.commit(self, &mut qp);
+        self.hca.qp_contexts.insert(index, number);
+        self.hca.queues.qps.insert(number, qp);
         Ok(())
     }
 
-    pub(super) fn queue_pair(&self, number: u32) -> Verdict<QueuePair> {
-        self.hca.qps.get(&number).copied().ok_or_else(|| refusal!(Rule::OutOfOrder, "QP {number:#x} is in reset"))
+    pub(super) fn modify_qp(&mut self, request: &mut Request) -> Outcome {
+        let context = parse_context(request)?;
+        let transition = match request.opcode {
+            commands::INIT2INIT_QP => Transition::Init2Init,
+            commands::INIT2RTR_QP => Transition::Init2Rtr,
+            commands::RTR2RTS_QP => Transition::Rtr2Rts,
+            commands::RTS2RTS_QP => Transition::Rts2Rts,
+            commands::RTS2SQD_QP => Transition::Rts2Sqd { wants_event: request.in_modifier >> 31 == 1 },
+            commands::SQD2SQD_QP => Transition::Sqd2Sqd,
+            commands::SQD2RTS_QP => Transition::Sqd2Rts,
+            _ => Transition::Sqe2Rts,
+        };
+        let number = self.require_out_of_reset(self.occupant(request)?.unwrap_or(request.in_modifier))?;
+        progress::with_qp(self, number, |device, qp| {
+            let mask = optional_parameters(request, transition, qp.service);
+            let planned = transitions::plan::<Self>(qp, transition, context, mask)?;
+            if let (Transition::Init2Rtr, Service::Special(kind)) = (transition, qp.service) {
+                let on_its_port = device.special_number(kind, planned.port) == Some(number);
+                require!(on_its_port, Rule::BadParameter, "QP {number:#x} is scheduled on port {}", planned.port);
+            }
+            if transition == Transition::Rtr2Rts {
+                device.start_send_queue(qp)?;
+            }
+            planned.commit(device, qp);
+            Ok(())
+        })
     }
 
-    pub(super) fn modify_qp(&mut self, request: &mut Request) -> Outcome {
-        let (context, number) = (parse_context(request)?, request.in_modifier);
-        let mut qp = self.queue_pair(number)?;
-        let (from, to) = match request.opcode {
-            INIT2INIT_QP => (State::Init, State::Init),
-            INIT2RTR_QP => (State::Init, State::ReadyToReceive),
-            RTR2RTS_QP => (State::ReadyToReceive, State::ReadyToSend),
-            RTS2RTS_QP => (State::ReadyToSend, State::ReadyToSend),
-            _ => (State::SendError, State::ReadyToSend),
-        };
-        require!(qp.state == from, Rule::OutOfOrder, "QP {number:#x} is in state {:?}", qp.state);
-        let optional = be32(request.input, 0);
-        if optional & OPTIONAL_PKEY_INDEX != 0 {
-            qp.pkey_index = context[PKEY_INDEX] & 0x7f;
+    pub(super) fn require_out_of_reset(&self, number: u32) -> Verdict<u32> {
+        require!(self.hca.queues.qps.contains_key(&number), Rule::OutOfOrder, "QP {number:#x} is in reset");
+        Ok(number)
+    }
+
+    /// Linux never prepares the send queue of an XRC target or of an Ethernet QP that only receives. So for those kinds
+    /// the card waits for a doorbell before it looks.
+    fn start_send_queue(&self, qp: &mut Qp<MttRange>) -> Verdict {
+        if qp.service.is_infiniband() && qp.service != Service::XRC {
+            self.require_stamped(qp, qp.sq.next, qp.sq.len)?;
         }
-        if optional & OPTIONAL_QKEY != 0 {
-            qp.qkey = be32(context, QKEY);
-        }
-        for (_, right) in OPTIONAL_RIGHTS.into_iter().filter(|(option, _)| optional & option != 0) {
-            qp.context[ACCESS + 2] = qp.context[ACCESS + 2] & !right | context[ACCESS + 2] & right;
-        }
-        if to == State::ReadyToReceive {
-            qp.port = 1 + (context[SCHEDULE_QUEUE] >> 6 & 1);
-            // The MTU, the peer and the path to it, and the first sequence number expected.
-            [0x08..0x09, 0x14..SCHEDULE_QUEUE + 1, 0x94..0x98].into_iter().for_each(|part| qp.adopt(context, part));
-            if qp.service == Service::Reliable {
-                self.connect(&qp)?;
-            }
-            if let Service::Special(kind) = qp.service {
-                let on_its_port = self.special_number(kind, qp.port) == Some(number);
-                require!(on_its_port, Rule::BadParameter, "QP {number:#x} is scheduled on port {}", qp.port);
-            }
-        }
-        if from == State::ReadyToReceive {
-            qp.psn = be24(context, SEND_PSN);
-            if qp.service.is_infiniband() {
-                self.require_stamped(&qp, qp.send.len)?;
-            }
-            // The timeout and the retry counts.
-            [LINK_TYPE..LINK_TYPE + 1, 0x70..0x74].into_iter().for_each(|part| qp.adopt(context, part));
-            // Ethernet queue pairs that only receive have a send queue of one slot, which nothing ever fills.
-            qp.started = qp.service != Service::Ethernet || qp.send.len > 1;
-            self.start_sending(&qp);
-        }
-        qp.state = to;
-        self.hca.qps.insert(number, qp);
+        qp.sq_is_live = qp.service != Service::XRC && (qp.service.is_infiniband() || qp.sq.len > 1);
         Ok(())
     }
 
     pub(super) fn fail_qp(&mut self, request: &mut Request) -> Outcome {
-        self.require_number(Table::Qp, request.in_modifier.into())?;
-        Ok(self.enter_error(request.in_modifier)?)
-    }
-
-    /// Completes every outstanding work request as flushed.
-    pub(super) fn enter_error(&mut self, number: u32) -> Verdict {
-        let Some(qp) = self.hca.qps.get_mut(&number) else { return Ok(()) };
-        qp.state = State::Error;
-        let qp = *qp;
-        self.disconnect(qp);
-        if qp.started {
-            self.run_send_queue(number)?;
-        }
-        self.flush_receives(number)
+        Ok(self.occupant(request)?.map_or(Ok(()), |number| progress::with_qp(self, number, progress::enter_error))?)
     }
 
     pub(super) fn reset_qp(&mut self, request: &mut Request) -> Outcome {
-        self.require_number(Table::Qp, request.in_modifier.into())?;
+        let occupant = self.occupant(request)?;
         require!(request.op_modifier & 2 != 0, Rule::Unmodelled, "a reset that returns the context");
-        self.hca.qps.remove(&request.in_modifier);
-        self.hca.connections.remove(&request.in_modifier);
+        if let Some(number) = occupant {
+            self.hca.qp_contexts.remove(&self.context_index(number)?);
+            self.hca.queues.qps.remove(&number);
+        }
         Ok(())
     }
 
     pub(super) fn query_qp(&mut self, request: &mut Request) -> Outcome {
-        self.require_number(Table::Qp, request.in_modifier.into())?;
-        if let Some(qp) = self.hca.qps.get(&request.in_modifier) {
+        if let Some(qp) = self.occupant(request)?.and_then(|number| self.hca.queues.qps.get(&number)) {
             let context = &mut request.output[CONTEXT..];
-            context.copy_from_slice(&qp.context);
-            [context[0], context[PKEY_INDEX]] = [(qp.state as u8) << 4, qp.pkey_index];
-            put32(context, SEND_PSN, qp.psn);
-            put32(context, QKEY, qp.qkey);
+            context.copy_from_slice(&qp.query());
+            put16(context, RQ_COUNTER, qp.rq.next as u16);
+            put16(context, SQ_COUNTER, qp.sq.next as u16);
         }
-        Ok(())
-    }
-
-    /// Shared receive queues can be made, as IPoIB does at load, but nothing is received into them.
-    pub(super) fn sw2hw_srq(&mut self, request: &mut Request) -> Outcome {
-        let number = request.in_modifier;
-        self.require_context(Table::Srq, number)?;
-        require!(!self.hca.srqs.contains_key(&number), Rule::BadState, "SRQ {number} is in use");
-        self.hca.srqs.insert(number, request.input.to_vec());
-        Ok(())
-    }
-
-    pub(super) fn hw2sw_srq(&mut self, request: &mut Request) -> Outcome {
-        let number = request.in_modifier;
-        let context = self.hca.srqs.remove(&number).ok_or_else(|| refusal!(Rule::BadState, "no SRQ {number}"))?;
-        request.output.copy_from_slice(&context[..request.output.len()]);
         Ok(())
     }
 }

@@ -1,206 +1,99 @@
-//! Send queues, after Linux's include/linux/mlx4/qp.h and mlx4_ib's qp.c (`_mlx4_ib_post_send`, `build_mlx_header`).
-
-use std::ops::Deref;
-use std::sync::atomic::{Ordering, fence};
+//! Send doorbells and datagrams, after Linux's include/linux/mlx4/qp.h and mlx4_ib's qp.c (`_mlx4_ib_post_send`,
+//! `build_mlx_header`).
 
 use mad::{MAD_SIZE, lid};
+use sim::Header;
 
-use super::completions::{IS_SEND, error_entry};
-use super::device::Device;
-use super::events::INDEX_MASK;
-use super::queries::MAX_SEND_DESCRIPTOR;
-use super::queue_pairs::{QueuePair, Service, State};
-use super::segments::{BLOCK, STAMP};
-use crate::PortType;
-use crate::bytes::{KnownBits, be16, be24, be32, only_known_bits, put16, put32};
-use crate::headers::{self, ICRC, SEND_ONLY, SEND_ONLY_IMMEDIATE};
+use super::Device;
+use super::mpt::STAMP;
+use super::mtt::MttRange;
+use super::queue_pairs::NO_PREFETCH;
+use super::queues::is_posted;
+use crate::bytes::{KnownBits, be16, be24, be32, only_known_bits};
+use crate::hca::address::AddressVector;
+use crate::hca::datagram::{self, Destination, MAX_DATAGRAM};
+use crate::hca::keys::{Keys, Piece};
+use crate::hca::qp::{Qp, QpState, Service};
+use crate::hca::wqe::{self, BLOCK, CONTROL, LSO, SEND, SEND_IMMEDIATE};
+use crate::hca::{Hca, progress, qpc};
+use crate::headers::{self, ICRC};
 use crate::record::{Rule, Verdict, refusal, require};
-use crate::segments::{CONTROL, Keys, OPCODE_SEND, OPCODE_SEND_IMMEDIATE, Piece, SOLICITED};
-use crate::transport::{Status, offload};
-use sim::{Extended, Frame, Header};
+use crate::transport::offload;
 
 /// How far ahead the card reads.
 const PREFETCH: usize = 2048;
 
-/// The address vector, queue pair and Q_Key of a datagram.
-const ADDRESS: usize = 48;
-const MAX_DATAGRAM: usize = 4096;
+/// The size of the address vector, QP and Q_Key of a datagram.
+const DATAGRAM_SEGMENT: usize = 48;
 /// What IPoIB puts before an IP packet.
 const IPOIB_HEADER: usize = 4;
+const MAX_LSO: usize = 1 << 17;
 
 // Flags, in the third word of the control segment.
 const FORCE_LOOPBACK: u32 = 1 << 0;
-const SIGNALLED: u32 = 3 << 2;
 pub(super) const CHECKSUMS: u32 = 3 << 4;
 const OWN_SOURCE_LID: u32 = 1 << 16;
-const MANAGEMENT_LANE: u32 = 1 << 17;
+const ON_VL15: u32 = 1 << 17;
 
 /// `mlx4_wqe_mlx_seg`, with room for the index and queue number that BlueFlame adds.
 const SPECIAL_CONTROL_BITS: &KnownBits =
     &[(0, 1, 0xa0ff_ff1f), (4, 1, 0xffff_ff7f), (8, 1, 0x0003_ff1d), (12, 1, 0xffff_0000)];
 
-/// A copy of a send request, as long as it says it is.
-pub(super) struct Descriptor([u8; MAX_SEND_DESCRIPTOR]);
-
-impl Deref for Descriptor {
-    type Target = [u8];
-
-    fn deref(&self) -> &[u8] {
-        &self.0[..16 * usize::from(self.0[7] & 0x3f)]
-    }
-}
-
-impl QueuePair {
-    /// Whether a first word hands slot `index` to the card. The ownership bit flips with each lap.
-    fn is_posted(&self, index: u32, first_word: u32) -> bool {
-        // mlx4_en starts from a ring of zeros.
-        let blank = self.service == Service::Ethernet && first_word == 0;
-        (first_word >> 31 == 1) == (index & self.send.len != 0) && !blank
-    }
-}
-
 impl Device {
-    /// Refuses unless the next `slots` of the send queue would read as empty to the prefetcher.
-    pub(super) fn require_stamped(&self, qp: &QueuePair, slots: u32) -> Verdict {
-        let (mut slot, number) = ([0; 16 << 7], qp.number);
-        let slot = &mut slot[..qp.send.stride];
-        for index in (0..slots).map(|ahead| qp.send.next.wrapping_add(ahead)) {
-            self.read_buffer(qp.buffer, qp.send.slot(index), slot)?;
-            let stamped = !qp.prefetch || slot.chunks_exact(BLOCK).skip(1).all(|block| be32(block, 0) == STAMP);
-            let empty = stamped && !qp.is_posted(index, be32(slot, 0));
-            require!(empty, Rule::UnstampedQueue, "free send slot {} of QP {number:#x}", index % qp.send.len);
+    /// Refuses unless so many slots of the send queue, from `first` on, would read as empty to the prefetcher.
+    pub(super) fn require_stamped(&self, qp: &Qp<MttRange>, first: u32, slots: u32) -> Verdict {
+        let (slot, number) = (&mut [0; 16 << 7][..qp.sq.stride], qp.number);
+        for index in (0..slots).map(|ahead| first.wrapping_add(ahead)) {
+            self.read_pages(&qp.pages, qp.sq.slot(index), slot)?;
+            let stamped = slot.chunks_exact(BLOCK).skip(1).all(|block| be32(block, 0) == STAMP);
+            let empty = (stamped || NO_PREFETCH.is_set(&qp.context)) && !is_posted(qp, index, be32(slot, 0));
+            require!(empty, Rule::UnstampedQueue, "free send slot {} of QP {number:#x}", index % qp.sq.len);
         }
         Ok(())
     }
 
-    pub(super) fn ring_send_queue(&mut self, page: usize, number: u32) -> Verdict {
+    pub(super) fn ring_send_queue(&mut self, uar: usize, number: u32) -> Verdict {
         self.board.record.counts.doorbells += 1;
-        let qp = self.queue_pair(number)?;
-        require!(qp.page == page, Rule::Protection, "QP {number:#x} was rung on page {page}, not its own {}", qp.page);
-        let ready = !matches!(qp.state, State::Init | State::ReadyToReceive);
-        require!(ready, Rule::OutOfOrder, "QP {number:#x} was rung in state {:?}", qp.state);
-        if qp.state == State::Error {
-            return self.enter_error(number);
-        }
-        if qp.service == Service::Reliable {
-            self.run_connection(number, None)?;
-        } else {
-            self.run_send_queue(number)?;
-        }
-        // A guest may be filling the next slots right now, so only a driver in this thread can be judged.
-        if qp.prefetch && qp.service != Service::Ethernet && !self.board.in_guest {
-            let mut qp = self.queue_pair(number)?;
-            // A connection leaves requests in the queue while its window is full.
-            let limit = qp.send.next.wrapping_add(qp.send.len);
-            while qp.send.next != limit && self.is_next_posted(&qp)? {
-                qp.send.next = qp.send.next.wrapping_add(1);
+        progress::with_qp(self, self.require_out_of_reset(number)?, |device, qp| {
+            qp.require_doorbell(uar as u32)?;
+            let had_failed = qp.state == QpState::Error;
+            qp.sq_is_live = true;
+            progress::run(device, qp)?;
+            // A guest may be filling the next slots right now, so only a driver in this thread can be judged.
+            if had_failed || device.board.in_guest || NO_PREFETCH.is_set(&qp.context) || !qp.service.is_infiniband() {
+                return Ok(());
             }
-            self.require_stamped(&qp, (PREFETCH / qp.send.stride) as u32)?;
-        }
-        Ok(())
-    }
-
-    fn is_next_posted(&self, qp: &QueuePair) -> Verdict<bool> {
-        let mut word = [0; 4];
-        self.read_buffer(qp.buffer, qp.send.slot(qp.send.next), &mut word)?;
-        fence(Ordering::Acquire);
-        Ok(qp.is_posted(qp.send.next, u32::from_be_bytes(word)))
-    }
-
-    pub(super) fn posted_descriptor(&self, qp: &QueuePair) -> Verdict<Option<Descriptor>> {
-        self.is_next_posted(qp)?.then(|| self.descriptor(qp, qp.send.next)).transpose()
-    }
-
-    /// It may run on into further slots, and round the end of the queue.
-    pub(super) fn descriptor(&self, qp: &QueuePair, index: u32) -> Verdict<Descriptor> {
-        let (mut descriptor, mut done) = (Descriptor([0; _]), 0);
-        while done == 0 || done < descriptor.len() {
-            let end = MAX_SEND_DESCRIPTOR.min(done + qp.send.stride);
-            let slot = qp.send.slot(index.wrapping_add((done / qp.send.stride) as u32));
-            self.read_buffer(qp.buffer, slot, &mut descriptor.0[done..end])?;
-            done = end;
-        }
-        Ok(descriptor)
-    }
-
-    /// Reports the end of a request, unless it succeeded and did not ask for that. Success comes with its length.
-    pub(super) fn complete_send(&mut self, qp: &QueuePair, index: u32, outcome: Result<u32, Status>) {
-        let mut control = [0; CONTROL];
-        let read = self.read_buffer(qp.buffer, qp.send.slot(index), &mut control);
-        self.board.record.check(read);
-        match outcome {
-            Err(status) => self.complete(qp.send.cq, error_entry(qp.number, index as u16, IS_SEND, status), false),
-            Ok(_) if be32(&control, 8) & SIGNALLED == 0 => {}
-            Ok(len) => {
-                let mut entry = [0; 32];
-                put32(&mut entry, 0x00, qp.number);
-                put32(&mut entry, 0x14, len);
-                put16(&mut entry, 0x18, index as u16);
-                entry[0x1f] = IS_SEND | control[3] & 0x1f;
-                self.complete(qp.send.cq, entry, false);
+            // WQEs stay in the queue while it is paused, or while a connection's window is full.
+            let mut free = qp.sq.next;
+            while free != qp.sq.next.wrapping_add(qp.sq.len) && device.is_slot_posted(qp, free)? {
+                free = free.wrapping_add(1);
             }
-        }
+            device.require_stamped(qp, free, (PREFETCH / qp.sq.stride) as u32)
+        })
     }
 
-    /// Executes every request that has been posted and needs no answer, or flushes them after an error.
-    pub(super) fn run_send_queue(&mut self, number: u32) -> Verdict {
-        let mut qp = self.queue_pair(number)?;
-        for _ in 0..qp.send.len {
-            let Some(request) = self.posted_descriptor(&qp)? else { break };
-            let index = qp.send.next;
-            // Only mlx4_en lets a request run over several slots.
-            let slots = if qp.service == Service::Ethernet { request.len().div_ceil(qp.send.stride).max(1) } else { 1 };
-            qp.send.next = index.wrapping_add(slots as u32);
-            let outcome = match qp.state {
-                State::ReadyToSend => self.execute_request(&mut qp, &request).map_err(|refusal| {
-                    qp.state = State::SendError;
-                    self.blame(&qp, refusal)
-                }),
-                _ => Err(Status::Flushed),
-            };
-            self.complete_send(&qp, index, outcome.map(|()| 0));
-            // A packet that was looped back may have moved the receive queue meanwhile.
-            self.hca.qps.entry(number).and_modify(|kept| {
-                (kept.send, kept.psn) = (qp.send, qp.psn);
-                if kept.state != State::Error {
-                    kept.state = qp.state;
-                }
-            });
+    pub(super) fn send_packet(&mut self, qp: &mut Qp<MttRange>, wqe: &[u8], packet: &mut Vec<u8>) -> Verdict {
+        match (qp.service, wqe::opcode::<Self>(wqe)) {
+            (Service::RawEthernet, _) => self.send_ethernet(qp, wqe, packet),
+            _ if self.is_ethernet(qp.port) => Err(refusal!(Rule::Unmodelled, "RoCE")),
+            (Service::Special(kind), SEND) => self.send_special(qp, kind, wqe, packet),
+            (Service::Ud, SEND | SEND_IMMEDIATE | LSO) => self.send_datagrams(qp, wqe, packet),
+            (service, opcode) => Err(refusal!(Rule::BadDescriptor, "opcode {opcode:#x} on a {service:?} QP")),
         }
-        Ok(())
-    }
-
-    fn execute_request(&mut self, qp: &mut QueuePair, request: &[u8]) -> Verdict {
-        let (size, ethernet) = (request.len(), qp.service == Service::Ethernet);
-        require!(
-            size >= CONTROL && (ethernet || size <= qp.send.stride),
-            Rule::BadDescriptor,
-            "a request of {size} bytes"
-        );
-        let mut packet = std::mem::take(&mut self.board.packet);
-        let verdict = match (qp.service, request[3] & 0x1f) {
-            (Service::Ethernet, _) => self.send_ethernet(qp, request, &mut packet),
-            _ if self.port(qp.port).open == Some(PortType::Eth) => Err(refusal!(Rule::Unmodelled, "RoCE")),
-            (Service::Special(kind), OPCODE_SEND) => self.send_special(qp, kind, request, &mut packet),
-            (Service::Datagram, OPCODE_SEND | OPCODE_SEND_IMMEDIATE) => self.send_datagram(qp, request, &mut packet),
-            (service, opcode) => Err(refusal!(Rule::Unmodelled, "opcode {opcode:#x} on a {service:?} queue pair")),
-        };
-        self.board.packet = packet;
-        verdict
     }
 
     /// Software built the headers, and says the same again in the control segment.
-    fn send_special(&mut self, qp: &QueuePair, kind: u32, request: &[u8], packet: &mut Vec<u8>) -> Verdict {
-        only_known_bits(&request[..CONTROL], SPECIAL_CONTROL_BITS)?;
-        self.gather(qp.domain, request, CONTROL, MAX_DATAGRAM, packet)?;
-        let room = matches!(Self::pieces(request, CONTROL).last(), Some(Ok(Piece::Inline(last))) if last.len() == ICRC);
+    fn send_special(&mut self, qp: &Qp<MttRange>, kind: u32, wqe: &[u8], packet: &mut Vec<u8>) -> Verdict {
+        only_known_bits(&wqe[..CONTROL], SPECIAL_CONTROL_BITS)?;
+        self.gather(qp.accessor(), wqe, CONTROL, MAX_DATAGRAM, packet)?;
+        let room = matches!(Self::pieces(wqe, CONTROL).last(), Some(Ok(Piece::Inline(last))) if last.len() == ICRC);
         require!(room, Rule::BadDescriptor, "no room was left for the ICRC");
         let (mut header, payload) = headers::parse(packet)?;
-        let (flags, Header { vl, sl, dlid, src_qp, .. }) = (be32(request, 8), header);
-        let management = flags & MANAGEMENT_LANE != 0;
-        let lane_fits = management == (kind == 0) && management == (vl == 15);
-        require!(lane_fits, Rule::BadDescriptor, "QP{kind} sent on VL{vl} with flags {flags:#x}");
-        require!(be16(request, 12) == dlid, Rule::BadDescriptor, "the control segment's LID is not the LRH's {dlid}");
+        let (flags, Header { vl, sl, dlid, src_qp, .. }) = (be32(wqe, 8), header);
+        let management = flags & ON_VL15 != 0;
+        let vl_fits = management == (kind == 0) && management == (vl == 15);
+        require!(vl_fits, Rule::BadDescriptor, "QP{kind} sent on VL{vl} with flags {flags:#x}");
+        require!(be16(wqe, 12) == dlid, Rule::BadDescriptor, "the control segment's LID is not the LRH's {dlid}");
         require!(
             flags >> 8 & 0xf == u32::from(sl),
             Rule::BadDescriptor,
@@ -210,61 +103,63 @@ impl Device {
         require!(payload.len() == MAD_SIZE, Rule::BadDescriptor, "a MAD of {} bytes", payload.len());
         if flags & OWN_SOURCE_LID == 0 {
             require!(dlid != lid::PERMISSIVE, Rule::BadDescriptor, "a permissive destination without the SLR flag");
-            header.slid = self.source_lid(qp.port, header.slid);
+            header.slid = self.lids(qp.port).with_path_bits(header.slid);
         }
         if self.board.record.keep {
             self.board.record.packets.push(headers::build(&header, payload));
         }
-        self.transmit(qp.port, &header, payload, flags & FORCE_LOOPBACK != 0);
+        self.transmit(qp, &header, payload, flags & FORCE_LOOPBACK != 0);
         Ok(())
     }
 
     /// The card builds the headers from an address vector (include/linux/mlx4/device.h `mlx4_av`).
-    fn send_datagram(&mut self, qp: &mut QueuePair, request: &[u8], packet: &mut Vec<u8>) -> Verdict {
-        require!(request.len() >= CONTROL + ADDRESS, Rule::BadDescriptor, "a datagram without an address");
-        let (flags, address) = (be32(request, 8), &request[CONTROL..]);
-        require!(address[0] & 3 == qp.port, Rule::BadDescriptor, "the address is of port {}", address[0] & 3);
-        require!(be24(address, 0) == qp.domain.number, Rule::Protection, "the address is of another domain");
-        self.gather(qp.domain, request, CONTROL + ADDRESS, MAX_DATAGRAM, packet)?;
-        if let Some(ip) = packet.get_mut(IPOIB_HEADER..).filter(|_| flags & CHECKSUMS != 0) {
+    fn send_datagrams(&mut self, qp: &mut Qp<MttRange>, wqe: &[u8], packet: &mut Vec<u8>) -> Verdict {
+        const DATA: usize = CONTROL + DATAGRAM_SEGMENT;
+        require!(wqe.len() >= DATA, Rule::BadDescriptor, "a datagram without an address");
+        let segment = &wqe[CONTROL..];
+        require!(segment[0] & 3 == qp.port, Rule::BadDescriptor, "the address is of port {}", segment[0] & 3);
+        require!(be24(segment, 0) == qp.get(qpc::PD), Rule::Protection, "the address is of another domain");
+        let address = AddressVector::from_path(segment, segment[12] >> 4);
+        let to = Destination { address, qpn: be24(segment, 32), qkey: be32(segment, 36) };
+        let send = |device: &mut Self, qp: &mut Qp<MttRange>, packet: &[u8]| {
+            require!(packet.len() <= MAX_DATAGRAM, Rule::TooShort, "a datagram of {} bytes", packet.len());
+            let header = datagram::header(device, qp, &to, wqe, packet.len());
+            device.transmit(qp, &header, packet, segment[0] & 0x80 != 0);
+            Ok(())
+        };
+        if wqe::opcode::<Self>(wqe) == LSO {
+            let packets = self.segment_tcp(qp, wqe, DATA, |_| IPOIB_HEADER, packet)?;
+            return packets.iter().try_for_each(|packet| send(self, qp, packet));
+        }
+        self.gather(qp.accessor(), wqe, DATA, MAX_DATAGRAM, packet)?;
+        if let Some(ip) = packet.get_mut(IPOIB_HEADER..).filter(|_| be32(wqe, 8) & CHECKSUMS != 0) {
             offload::fill_checksums(ip);
         }
-        let grh = (address[5] & 0x80 != 0).then(|| {
-            let source = self.board.gid(qp.port, address[9] & 0x7f);
-            headers::global_route(be32(address, 12), address[11], source, &address[16..32], packet.len())
-        });
-        let immediate = (request[3] & 0x1f == OPCODE_SEND_IMMEDIATE).then(|| be32(request, 12));
-        let header = Header {
-            vl: 0,
-            sl: address[12] >> 4,
-            dlid: be16(address, 6),
-            slid: self.source_lid(qp.port, address[5].into()),
-            opcode: if immediate.is_some() { SEND_ONLY_IMMEDIATE } else { SEND_ONLY },
-            pkey: self.board.card.pkey(qp.port, qp.pkey_index.into()),
-            dest_qp: be24(address, 32),
-            psn: qp.psn,
-            // A Q_Key with its top bit set stands for the queue pair's own.
-            qkey: Some(be32(address, 36)).filter(|qkey| qkey >> 31 == 0).unwrap_or(qp.qkey),
-            src_qp: qp.number,
-            grh,
-            extended: Extended { immediate, solicited: flags & SOLICITED != 0, ..Extended::default() },
-        };
-        qp.psn = (qp.psn + 1) & INDEX_MASK;
-        self.transmit(qp.port, &header, packet, address[0] & 0x80 != 0);
-        Ok(())
+        send(self, qp, packet)
     }
 
-    /// Software gives only the path bits.
-    pub(super) fn source_lid(&mut self, port: u8, path_bits: u16) -> u16 {
-        let state = self.port(port);
-        state.lid | path_bits & state.path_mask()
+    /// The packets of an LSO request. Its segment at `at` has their size, the length of their headers, and the headers
+    /// (`mlx4_wqe_lso_seg`). `ip_start` finds the IP header among those.
+    pub(super) fn segment_tcp(
+        &self,
+        qp: &Qp<MttRange>,
+        wqe: &[u8],
+        at: usize,
+        ip_start: fn(&[u8]) -> usize,
+        data: &mut Vec<u8>,
+    ) -> Verdict<Vec<Vec<u8>>> {
+        let headers = wqe.get(at..at + 4).and_then(|word| wqe.get(at + 4..at + 4 + usize::from(be16(word, 2))));
+        let headers = headers.ok_or_else(|| refusal!(Rule::BadDescriptor, "headers run past the WQE"))?;
+        self.gather(qp.accessor(), wqe, at + (4 + headers.len()).next_multiple_of(16), MAX_LSO, data)?;
+        let packets = offload::segment(headers, ip_start(headers), data, be16(wqe, at).into());
+        packets.ok_or_else(|| refusal!(Rule::BadDescriptor, "only TCP can be segmented"))
     }
 
-    fn transmit(&mut self, port: u8, header: &Header, payload: &[u8], loop_back: bool) {
-        if loop_back {
-            self.receive(&Frame { port, header: *header, pkey_index: 0, payload: payload.to_vec() });
+    fn transmit(&mut self, qp: &Qp<MttRange>, header: &Header, payload: &[u8], force_loopback: bool) {
+        if force_loopback {
+            self.board.card.loop_back(qp.port, header, 0, payload);
         } else {
-            self.board.card.send(port, header, payload);
+            datagram::transmit(self, qp, header, payload);
         }
     }
 }

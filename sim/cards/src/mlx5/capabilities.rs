@@ -4,10 +4,12 @@
 //! that the Snabb project published. Each departure is marked.
 
 use super::commands::Request;
-use super::device::{Device, Stage};
-use super::field::Field;
-use super::profile::Management;
+use super::features::Management;
+use super::{Device, Stage};
 use crate::bytes::{be32, put32};
+use crate::field::Field;
+use crate::hca::receive::MAX_RECEIVE_WQE;
+use crate::hca::transitions::LOG_MAX_MESSAGE;
 use crate::record::{Outcome, Rule, Verdict, refusal, require};
 
 // `mlx5_cap_type`.
@@ -22,9 +24,7 @@ const GENERAL_2: u16 = 0x20;
 
 pub(super) const LOG_MAX_WORK_REQUESTS: u32 = 15;
 pub(super) const LOG_MAX_ENTRIES: u32 = 22;
-pub(super) const LOG_MAX_MESSAGE: u32 = 30;
-pub(super) const MAX_SEND_DESCRIPTOR: usize = 1024;
-pub(super) const MAX_RECEIVE_DESCRIPTOR: usize = 512;
+pub(super) const MAX_GROUP_MEMBERS: u32 = 48;
 pub(super) const CLOCK_MHZ: u32 = 275;
 
 const GENERAL_SIZE: usize = 0x100;
@@ -33,88 +33,88 @@ const ATOMICS_IN_HOST_ORDER: Field = Field(0x40, 2);
 
 /// `cmd_hca_cap`.
 const LIMITS: &[(Field, u32)] = &[
-    (Field(0x080, 8), 15),                             // log_max_srq_sz
-    (Field(0x088, 8), LOG_MAX_WORK_REQUESTS),          // log_max_qp_sz
-    (Field(0x0ab, 5), 23),                             // log_max_srq
-    (Field(0x0c8, 8), LOG_MAX_ENTRIES),                // log_max_cq_sz
-    (Field(0x0db, 5), 24),                             // log_max_cq
-    (Field(0x0e0, 8), LOG_MAX_ENTRIES),                // log_max_eq_sz
-    (Field(0x0ea, 6), 24),                             // log_max_mkey
-    (Field(0x0fc, 4), 8),                              // log_max_eq
-    (Field(0x100, 8), 4),                              // max_indirection
-    (Field(0x109, 7), 64),                             // log_max_mrw_sz
-    (Field(0x112, 6), 16),                             // log_max_bsf_list_size
-    (Field(0x11a, 6), 16),                             // log_max_klm_list_size
-    (Field(0x12a, 6), 4),                              // log_max_ra_req_dc
-    (Field(0x13a, 6), 4),                              // log_max_ra_res_dc
-    (Field(0x14a, 6), 4),                              // log_max_ra_req_qp
-    (Field(0x15a, 6), 4),                              // log_max_ra_res_qp
-    (Field(0x160, 1), 1),                              // end_pad
-    (Field(0x161, 1), 1),                              // cc_query_allowed
-    (Field(0x162, 1), 1),                              // cc_modify_allowed
-    (Field(0x181, 1), 1),                              // vport_counters
-    (Field(0x186, 10), 255),                           // max_qp_cnt
-    (Field(0x1ab, 5), 16),                             // local_ca_ack_delay
-    (Field(0x1b8, 8), 1),                              // num_ports
-    (Field(0x1c3, 5), LOG_MAX_MESSAGE),                // log_max_msg
-    (Field(0x1e0, 16), 1),                             // stat_rate_support
-    (Field(0x1fc, 4), 1),                              // cqe_version
-    (Field(0x200, 1), 1),                              // compact_address_vector
-    (Field(0x201, 1), 1),                              // striding_rq
-    (Field(0x20d, 2), 3),                              // no longer named
-    (Field(0x214, 1), 1),                              // wq_signature
-    (Field(0x215, 1), 1),                              // sctr_data_cqe
-    (Field(0x21e, 1), 1),                              // atomic
-    (Field(0x220, 1), 1),                              // cq_oi
-    (Field(0x221, 1), 1),                              // cq_resize
-    (Field(0x222, 1), 1),                              // cq_moderation
-    (Field(0x226, 1), 1),                              // cq_eq_remap
-    (Field(0x228, 1), 1),                              // block_lb_mc
-    (Field(0x229, 1), 1),                              // no longer named
-    (Field(0x22a, 1), 1),                              // scqe_break_moderation
-    (Field(0x22b, 1), 1),                              // cq_period_start_from_cqe
-    (Field(0x22c, 1), 1),                              // cd
-    (Field(0x22e, 1), 1),                              // apm
-    (Field(0x236, 1), 1),                              // qkv
-    (Field(0x237, 1), 1),                              // pkv
-    (Field(0x23c, 1), 1),                              // xrc
-    (Field(0x23d, 1), 1),                              // ud
-    (Field(0x23e, 1), 1),                              // uc
-    (Field(0x23f, 1), 1),                              // rc
-    (Field(0x24a, 6), 5),                              // uar_sz
-    (Field(0x258, 8), 12),                             // log_pg_sz
-    (Field(0x260, 1), 1),                              // bf
-    (Field(0x262, 1), 1),                              // pad_tx_eth_packet
-    (Field(0x26b, 5), 9),                              // log_bf_reg_size
-    (Field(0x290, 16), MAX_SEND_DESCRIPTOR as u32),    // max_wqe_sz_sq
-    (Field(0x2b0, 16), MAX_RECEIVE_DESCRIPTOR as u32), // max_wqe_sz_rq
-    (Field(0x2d0, 16), 256),                           // max_wqe_sz_sq_dc
-    (Field(0x2e7, 25), 48),                            // max_qp_mcg
-    (Field(0x318, 8), 21),                             // log_max_mcg
-    (Field(0x323, 5), 16),                             // log_max_transport_domain
-    (Field(0x32b, 5), 24),                             // log_max_pd
-    (Field(0x33b, 5), 24),                             // log_max_xrcd
-    (Field(0x363, 5), 23),                             // log_max_rq
-    (Field(0x36b, 5), 23),                             // log_max_sq
-    (Field(0x373, 5), 23),                             // log_max_tir
-    (Field(0x37b, 5), 23),                             // log_max_tis
-    (Field(0x380, 1), 1),                              // basic_cyclic_rcv_wqe
-    (Field(0x383, 5), 23),                             // log_max_rmp
-    (Field(0x38b, 5), 16),                             // log_max_rqt
-    (Field(0x393, 5), 9),                              // log_max_rqt_size
-    (Field(0x3a3, 5), 9),                              // log_max_stride_sz_rq
-    (Field(0x3ab, 5), 4),                              // log_min_stride_sz_rq
-    (Field(0x3b3, 5), 6),                              // log_max_stride_sz_sq
-    (Field(0x3bb, 5), 6),                              // log_min_stride_sz_sq
-    (Field(0x3db, 5), LOG_MAX_WORK_REQUESTS),          // log_max_wq_sz
-    (Field(0x3eb, 5), 12),                             // log_max_vlan_list
-    (Field(0x3f3, 5), 14),                             // log_max_current_mc_list
-    (Field(0x3fb, 5), 10),                             // log_max_current_uc_list
-    (Field(0x483, 5), 16),                             // log_max_l2_table
-    (Field(0x4c0, 32), CLOCK_MHZ),                     // device_frequency_mhz
-    (Field(0x5bf, 1), 1),                              // cqe_compression
-    (Field(0x5c0, 16), 8),                             // cqe_compression_timeout
-    (Field(0x5d0, 16), 16),                            // cqe_compression_max_num
+    (Field(0x080, 8), LOG_MAX_WORK_REQUESTS),   // log_max_srq_sz
+    (Field(0x088, 8), LOG_MAX_WORK_REQUESTS),   // log_max_qp_sz
+    (Field(0x0ab, 5), 23),                      // log_max_srq
+    (Field(0x0c8, 8), LOG_MAX_ENTRIES),         // log_max_cq_sz
+    (Field(0x0db, 5), 24),                      // log_max_cq
+    (Field(0x0e0, 8), LOG_MAX_ENTRIES),         // log_max_eq_sz
+    (Field(0x0ea, 6), 24),                      // log_max_mkey
+    (Field(0x0fc, 4), 8),                       // log_max_eq
+    (Field(0x100, 8), 4),                       // max_indirection
+    (Field(0x109, 7), 64),                      // log_max_mrw_sz
+    (Field(0x112, 6), 16),                      // log_max_bsf_list_size
+    (Field(0x11a, 6), 16),                      // log_max_klm_list_size
+    (Field(0x12a, 6), 4),                       // log_max_ra_req_dc
+    (Field(0x13a, 6), 4),                       // log_max_ra_res_dc
+    (Field(0x14a, 6), 4),                       // log_max_ra_req_qp
+    (Field(0x15a, 6), 4),                       // log_max_ra_res_qp
+    (Field(0x160, 1), 1),                       // end_pad
+    (Field(0x161, 1), 1),                       // cc_query_allowed
+    (Field(0x162, 1), 1),                       // cc_modify_allowed
+    (Field(0x181, 1), 1),                       // vport_counters
+    (Field(0x186, 10), 255),                    // max_qp_cnt
+    (Field(0x1ab, 5), 16),                      // local_ca_ack_delay
+    (Field(0x1b8, 8), 1),                       // num_ports
+    (Field(0x1c3, 5), LOG_MAX_MESSAGE),         // log_max_msg
+    (Field(0x1e0, 16), 1),                      // stat_rate_support
+    (Field(0x1fc, 4), 1),                       // cqe_version
+    (Field(0x200, 1), 1),                       // compact_address_vector
+    (Field(0x201, 1), 1),                       // striding_rq
+    (Field(0x20d, 2), 3),                       // no longer named
+    (Field(0x214, 1), 1),                       // wq_signature
+    (Field(0x215, 1), 1),                       // sctr_data_cqe
+    (Field(0x21e, 1), 1),                       // atomic
+    (Field(0x220, 1), 1),                       // cq_oi
+    (Field(0x221, 1), 1),                       // cq_resize
+    (Field(0x222, 1), 1),                       // cq_moderation
+    (Field(0x226, 1), 1),                       // cq_eq_remap
+    (Field(0x228, 1), 1),                       // block_lb_mc
+    (Field(0x229, 1), 1),                       // no longer named
+    (Field(0x22a, 1), 1),                       // scqe_break_moderation
+    (Field(0x22b, 1), 1),                       // cq_period_start_from_cqe
+    (Field(0x22c, 1), 1),                       // cd
+    (Field(0x22e, 1), 1),                       // apm
+    (Field(0x236, 1), 1),                       // qkv
+    (Field(0x237, 1), 1),                       // pkv
+    (Field(0x23c, 1), 1),                       // xrc
+    (Field(0x23d, 1), 1),                       // ud
+    (Field(0x23e, 1), 1),                       // uc
+    (Field(0x23f, 1), 1),                       // rc
+    (Field(0x24a, 6), 5),                       // uar_sz
+    (Field(0x258, 8), 12),                      // log_pg_sz
+    (Field(0x260, 1), 1),                       // bf
+    (Field(0x262, 1), 1),                       // pad_tx_eth_packet
+    (Field(0x26b, 5), 9),                       // log_bf_reg_size
+    (Field(0x290, 16), 1024),                   // max_wqe_sz_sq
+    (Field(0x2b0, 16), MAX_RECEIVE_WQE as u32), // max_wqe_sz_rq
+    (Field(0x2d0, 16), 256),                    // max_wqe_sz_sq_dc
+    (Field(0x2e7, 25), MAX_GROUP_MEMBERS),      // max_qp_mcg
+    (Field(0x318, 8), 21),                      // log_max_mcg
+    (Field(0x323, 5), 16),                      // log_max_transport_domain
+    (Field(0x32b, 5), 24),                      // log_max_pd
+    (Field(0x33b, 5), 24),                      // log_max_xrcd
+    (Field(0x363, 5), 23),                      // log_max_rq
+    (Field(0x36b, 5), 23),                      // log_max_sq
+    (Field(0x373, 5), 23),                      // log_max_tir
+    (Field(0x37b, 5), 23),                      // log_max_tis
+    (Field(0x380, 1), 1),                       // basic_cyclic_rcv_wqe
+    (Field(0x383, 5), 23),                      // log_max_rmp
+    (Field(0x38b, 5), 16),                      // log_max_rqt
+    (Field(0x393, 5), 9),                       // log_max_rqt_size
+    (Field(0x3a3, 5), 9),                       // log_max_stride_sz_rq
+    (Field(0x3ab, 5), 4),                       // log_min_stride_sz_rq
+    (Field(0x3b3, 5), 6),                       // log_max_stride_sz_sq
+    (Field(0x3bb, 5), 6),                       // log_min_stride_sz_sq
+    (Field(0x3db, 5), LOG_MAX_WORK_REQUESTS),   // log_max_wq_sz
+    (Field(0x3eb, 5), 12),                      // log_max_vlan_list
+    (Field(0x3f3, 5), 14),                      // log_max_current_mc_list
+    (Field(0x3fb, 5), 10),                      // log_max_current_uc_list
+    (Field(0x483, 5), 16),                      // log_max_l2_table
+    (Field(0x4c0, 32), CLOCK_MHZ),              // device_frequency_mhz
+    (Field(0x5bf, 1), 1),                       // cqe_compression
+    (Field(0x5c0, 16), 8),                      // cqe_compression_timeout
+    (Field(0x5d0, 16), 16),                     // cqe_compression_max_num
     // A departure: the real firmware was too old to have it, and Linux warns without it.
     (Field(0x4e0, 32), 1000 * CLOCK_MHZ), // device_frequency_khz
 ];
@@ -142,6 +142,9 @@ const MANAGER_FLAGS: [Field; 2] = [Field(0x1a0, 1), Field(0x1a1, 1)];
 const SWITCH_MANAGER: Field = Field(0x1a7, 1);
 /// `ib_virt` and `set_deth_sqpn`.
 const LATER_FLAGS: [Field; 2] = [Field(0x1a2, 1), Field(0x238, 1)];
+/// A departure: `imaicl`, by which Linux offers memory windows. Later firmware has it. An Ethernet function here does
+/// not, since RoCE is not modelled.
+const MEMORY_WINDOWS: Field = Field(0x231, 1);
 const HAS_GENERAL_2: Field = Field(0x020, 1);
 
 /// `per_protocol_networking_offload_caps`, by word.
@@ -190,17 +193,18 @@ impl Device {
         let settings = SETTINGS.into_iter().map(move |(field, largest, first)| {
             (field, if current { log_max_qp.filter(|_| field == LOG_MAX_QP).unwrap_or(first) } else { largest })
         });
-        let (ethernet, physical) = (self.flash.is_ethernet(), !self.traits.is_virtual);
+        let (ethernet, physical) = (self.flash.is_ethernet(), !self.features.is_virtual);
         (LIMITS.iter().copied().chain(settings))
             .chain(flags(&ETHERNET_FLAGS, ethernet))
+            .chain(flags(&[MEMORY_WINDOWS], !ethernet))
             .chain(flags(&MANAGER_FLAGS, physical))
             .chain(flags(&[SWITCH_MANAGER], ethernet && physical))
-            .chain(flags(&LATER_FLAGS, self.traits.ib_virt))
+            .chain(flags(&LATER_FLAGS, self.features.ib_virt))
             .chain(flags(&[HAS_GENERAL_2], self.has_planes()))
     }
 
     fn has_planes(&self) -> bool {
-        matches!(self.traits.management, Management::Planes(_))
+        matches!(self.features.management, Management::Planes(_))
     }
 
     pub(super) fn query_hca_cap(&mut self, request: &mut Request) -> Outcome {
@@ -218,7 +222,7 @@ impl Device {
             ETHERNET_OFFLOADS if ethernet => {
                 put_words(out, OFFLOADS);
                 LOOPBACK_CAN_CHANGE.put(out, true);
-                if self.traits.ib_virt {
+                if self.features.ib_virt {
                     INLINE_MODE.put(out, INLINE_NOT_REQUIRED);
                 }
             }

@@ -9,8 +9,8 @@ use std::sync::atomic::{Ordering, fence};
 use std::time::Duration;
 
 use super::commands::{self, NO_RESOURCES, Request};
-use super::device::{Device, PAGE};
 use super::events::COMMAND;
+use super::{Device, PAGE};
 use crate::Fault;
 use crate::bytes::{KnownBits, be16, be32, be64, only_known_bits, put32};
 use crate::record::{Command, Failure, Refusal, Rule, Verdict, refusal, require};

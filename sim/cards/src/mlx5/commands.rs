@@ -2,11 +2,11 @@
 
 use std::ops::RangeInclusive;
 
-use super::device::{Device, Stage};
-use super::field::Field;
+use super::{Device, Stage};
 use crate::BOARD_ID;
 use crate::bytes::{be32, only_known_bits, put32};
-use crate::record::{Outcome, Rule, refusal, require};
+use crate::field::Field;
+use crate::record::{Outcome, Rule, Verdict, refusal, require};
 
 // Statuses (`MLX5_CMD_STAT_*`).
 pub(super) const BAD_PARAMETER: u8 = 0x03;
@@ -105,9 +105,12 @@ commands! {
     TO_ERR_QP                 0x507 OPEN    0    OBJECT,             (12, 8),        (0, 0),         fail_qp;
     TO_RST_QP                 0x50a OPEN    0    OBJECT,             (12, 8),        (0, 0),         reset_qp;
     QUERY_QP                  0x50b OPEN    0    OBJECT,             (12, 0x100),    (0, 0x110),     query_qp;
+    SQD_RTS_QP                0x50c OPEN    0    OBJECT,             (0x100, 8),     (0x110, 0),     modify_qp;
     INIT2INIT_QP              0x50e OPEN    0    OBJECT,             (0x100, 8),     (0x110, 0),     modify_qp;
-    CREATE_XRC_SRQ            0x705 OPEN    0    NONE,               (0x110, 12),    (0, 0),         allocate;
+    CREATE_XRC_SRQ            0x705 OPEN    0    NONE,               (0x118, 12),    (0x110, 0),     create_xrc_srq;
     DESTROY_XRC_SRQ           0x706 OPEN    0    OBJECT,             (12, 8),        (0, 0),         destroy;
+    QUERY_XRC_SRQ             0x707 OPEN    0    OBJECT,             (12, 0x50),     (0, 0x110),     query_xrc_srq;
+    ARM_XRC_SRQ               0x708 OPEN    1    [0xff_ffff, 0xffff], (16, 8),       (0, 0),         arm_xrc_srq;
     QUERY_VPORT_STATE         0x750 OPEN    2    NONE,               (8, 16),        (0, 0),         query_vport_state;
     MODIFY_VPORT_STATE        0x751 OPEN    2    [0, 0xf0],          (16, 8),        (0, 0),         acknowledge;
     QUERY_NIC_VPORT_CONTEXT   0x754 ENABLED 0    [0, 0x0700_0000],   (8, 0x110),     (0, 0x110),     query_nic_vport_context;
@@ -147,8 +150,10 @@ commands! {
     CREATE_RQ                 0x908 OPEN    0    NONE,               (0x118, 12),    (0x110, 0),     create_rq;
     MODIFY_RQ                 0x909 OPEN    0    [0xf0ff_ffff, 0],   (0x24, 8),      (0x110, 0),     modify_work_queue;
     DESTROY_RQ                0x90a OPEN    0    OBJECT,             (12, 8),        (0, 0),         destroy;
-    CREATE_RMP                0x90c OPEN    0    NONE,               (0x110, 12),    (0, 0),         allocate;
+    CREATE_RMP                0x90c OPEN    0    NONE,               (0x118, 12),    (0x110, 0),     create_rmp;
+    MODIFY_RMP                0x90d OPEN    0    [0xf0ff_ffff, 0],   (0x58, 8),      (0x110, 0),     modify_rmp;
     DESTROY_RMP               0x90e OPEN    0    OBJECT,             (12, 8),        (0, 0),         destroy;
+    QUERY_RMP                 0x90f OPEN    0    OBJECT,             (12, 0x74),     (0, 0x110),     query_rmp;
     CREATE_TIS                0x912 OPEN    0    NONE,               (0xc0, 12),     (0xc0, 0),      create_tis;
     DESTROY_TIS               0x914 OPEN    0    OBJECT,             (12, 8),        (0, 0),         destroy;
     CREATE_RQT                0x916 OPEN    0    NONE,               (0x114, 12),    (0x114, 0),     create_rqt;
@@ -239,6 +244,11 @@ impl Device {
         let issi = be32(request.input, 8);
         require!(issi == 1, Rule::BadParameter, "interface step {issi} is not offered");
         self.firmware.issi = issi;
+        Ok(())
+    }
+
+    pub(super) fn require_issi(&self) -> Verdict {
+        require!(self.firmware.issi == 1, Rule::OutOfOrder, "SET_ISSI has not chosen the interface that has this");
         Ok(())
     }
 

@@ -1,20 +1,21 @@
 //! Ethernet's send and receive queues and what joins them to the port, after Linux's mlx5/core/en_main.c
 //! (`mlx5e_create_sq`, `mlx5e_create_rq`), en_tx.c and en_rx.c.
 
-use super::buffer::{Buffer, PAGE_LIST};
 use super::commands::{MODIFY_SQ, NUMBER, Request};
-use super::device::Device;
-use super::field::Field;
-use super::known_bits;
 use super::objects::{Id, Kind};
+use super::page_list::{PAGE_LIST, PageList};
 use super::port::PORT;
-use super::queue_pairs::{BLOCK, QueuePair, Service, State, WorkQueue};
-use super::receive::RECEIVED;
-use crate::bytes::{be16, be24, be64, only_known_bits, put16, put32};
+use super::queue_pairs::USER_INDEX;
+use super::{Device, known_bits, wq};
+use crate::bytes::{be16, be24, only_known_bits};
+use crate::field::Field;
+use crate::hca::keys::Keys;
+use crate::hca::qp::{Qp, QpState, Service, WorkQueue};
+use crate::hca::receive::{Arrival, EthernetArrival};
+use crate::hca::wqe::{BLOCK, CONTROL, LSO, SEND};
+use crate::hca::{inbound, progress, qpc};
 use crate::record::{Outcome, Rule, Verdict, refusal, require};
-use crate::segments::{CONTROL, Domain, Keys, OPCODE_SEND};
 use crate::transport::offload;
-use sim::Header;
 
 /// Where these commands have their context.
 const CONTEXT: usize = 0x20;
@@ -30,21 +31,10 @@ const KEEPS_FCS: Field = Field(0x002, 1);
 const KEEPS_VLAN: Field = Field(0x003, 1);
 const SHARED: Field = Field(0x004, 4);
 const STATE: Field = Field(0x008, 4);
-const USER_INDEX: Field = Field(0x028, 24);
+const QUEUE_USER_INDEX: Field = Field(0x028, 24);
 const CQ: Field = Field(0x048, 24);
 const TIS_COUNT: Field = Field(0x100, 16);
 const TIS: Field = Field(0x168, 24);
-// The `wq` in those.
-const WORK_QUEUE: usize = CONTEXT + 0x30;
-const QUEUE_TYPE: Field = Field(0x000, 4);
-const PAGE_OFFSET: Field = Field(0x02b, 5);
-const DOMAIN: Field = Field(0x048, 24);
-const DOORBELL_PAGE: Field = Field(0x068, 24);
-const RECORD: usize = 0x10;
-const LOG_STRIDE: Field = Field(0x10c, 4);
-const LOG_PAGE: Field = Field(0x113, 5);
-const LOG_SIZE: Field = Field(0x11b, 5);
-const CYCLIC: u32 = 1;
 
 const MIN_FRAME: usize = 60;
 const ADDRESSES: usize = 12;
@@ -52,17 +42,16 @@ const TAG: usize = 4;
 const FCS: usize = 4;
 const MAX_SEGMENTED: usize = 1 << 18;
 
-const OPCODE_SEGMENT: u8 = 0x0e;
 // `mlx5_wqe_eth_seg`.
 const CHECKSUMS: u8 = 0xc0;
 const INLINE_HEADERS: usize = CONTROL + 14;
 
 /// An SQ's or an RQ's state, in a queue pair's terms.
-fn state_of(code: u32) -> Verdict<State> {
+fn state_of(code: u32) -> Verdict<QpState> {
     match code {
-        0 => Ok(State::Reset),
-        1 => Ok(State::ReadyToSend),
-        3 => Ok(State::Error),
+        0 => Ok(QpState::Reset),
+        1 => Ok(QpState::Rts),
+        3 => Ok(QpState::Error),
         _ => Err(refusal!(Rule::BadParameter, "queue state {code}")),
     }
 }
@@ -78,13 +67,12 @@ fn listed_queues(request: &Request) -> Verdict<Vec<Id>> {
 impl Device {
     /// A ConnectX-4 steers what it sends by the headers in the request (mlx5/core/vport.c `mlx5_query_min_inline`).
     pub(super) fn needs_inline_headers(&self) -> bool {
-        !self.traits.ib_virt
+        !self.features.ib_virt
     }
 
     pub(super) fn require_ethernet(&self) -> Verdict {
         require!(self.flash.is_ethernet(), Rule::BadParameter, "the port is InfiniBand");
-        require!(self.firmware.issi == 1, Rule::OutOfOrder, "SET_ISSI has not chosen the interface that has this");
-        Ok(())
+        self.require_issi()
     }
 
     pub(super) fn create_tis(&mut self, request: &mut Request) -> Outcome {
@@ -123,12 +111,12 @@ impl Device {
     /// Linux makes one without a TIS on InfiniBand too, to try write combining (mlx5/core/wc.c).
     pub(super) fn create_sq(&mut self, request: &mut Request) -> Outcome {
         only_known_bits(&request.input[..PAGE_LIST], known_bits::SQ)?;
-        let (context, queue) = (&request.input[CONTEXT..], &request.input[WORK_QUEUE..]);
-        require!(1 << LOG_STRIDE.of(queue) == BLOCK, Rule::BadParameter, "a send queue's stride is {BLOCK} bytes");
-        let has_tis = TIS_COUNT.is_set(context);
-        let mut needs = vec![(Kind::Uar, DOORBELL_PAGE.of(queue))];
+        let (context, queue) = (&request.input[CONTEXT..], &request.input[wq::START..]);
+        require!(1 << wq::LOG_STRIDE.of(queue) == BLOCK, Rule::BadParameter, "a send queue's stride is {BLOCK} bytes");
+        self.require_uar(wq::UAR.of(queue))?;
+        let (has_tis, mut needs) = (TIS_COUNT.is_set(context), Vec::new());
         needs.extend(has_tis.then_some((Kind::Tis, TIS.of(context))));
-        self.create_work_queue(request, Service::EthernetSend { has_tis }, needs)
+        self.create_work_queue(request, Service::Sq { has_tis }, needs)
     }
 
     pub(super) fn create_rq(&mut self, request: &mut Request) -> Outcome {
@@ -136,39 +124,31 @@ impl Device {
         only_known_bits(&request.input[..PAGE_LIST], known_bits::RQ)?;
         let context = &request.input[CONTEXT..];
         require!(!SHARED.is_set(context), Rule::Unmodelled, "receiving into a shared queue");
-        let service =
-            Service::EthernetReceive { strips_vlan: !KEEPS_VLAN.is_set(context), keeps_fcs: KEEPS_FCS.is_set(context) };
+        let service = Service::Rq { strips_vlan: !KEEPS_VLAN.is_set(context), keeps_fcs: KEEPS_FCS.is_set(context) };
         self.create_work_queue(request, service, Vec::new())
     }
 
     fn create_work_queue(&mut self, request: &mut Request, service: Service, mut needs: Vec<Id>) -> Outcome {
-        let (context, queue) = (&request.input[CONTEXT..], &request.input[WORK_QUEUE..]);
+        let (context, queue) = (&request.input[CONTEXT..], &request.input[wq::START..]);
         require!(!STATE.is_set(context), Rule::BadParameter, "a queue starts in its reset state");
-        require!(QUEUE_TYPE.of(queue) == CYCLIC, Rule::Unmodelled, "a linked or striding queue");
-        let work = WorkQueue::new(LOG_SIZE.of(queue), 1 << LOG_STRIDE.of(queue), CQ.of(context))?;
-        let domain = Domain { number: DOMAIN.of(queue), privileged: RESERVED_KEY.is_set(context) };
+        require!(wq::TYPE.of(queue) == wq::CYCLIC, Rule::Unmodelled, "a linked or striding queue");
+        let (work, pages, record) = self.parse_wq(request, CQ.of(context))?;
+        let pd = wq::PD.of(queue);
         needs.push((Kind::Cq, work.cq));
-        // Linux gives no domain to queues that touch no memory.
-        needs.extend((domain.number != 0).then_some((Kind::Pd, domain.number)));
-        let (kind, send, receive) = match service {
-            Service::EthernetSend { .. } => (Kind::Sq, work, WorkQueue::default()),
+        // Linux gives no PD to queues that touch no memory.
+        needs.extend((pd != 0).then_some((Kind::Pd, pd)));
+        let (kind, sq, rq) = match service {
+            Service::Sq { .. } => (Kind::Sq, work, WorkQueue::default()),
             _ => (Kind::Rq, WorkQueue::default(), work),
         };
-        let mut qp = Box::new(QueuePair {
-            number: 0,
-            state: State::Reset,
-            service,
-            domain,
-            page: DOORBELL_PAGE.of(queue),
-            user_index: USER_INDEX.of(context),
-            buffer: Buffer::of_queue(&self.board.bus, request, LOG_PAGE.of(queue), PAGE_OFFSET.of(queue), work.size())?,
-            send,
-            receive,
-            record: self.require_record(be64(queue, RECORD))?,
-            context: [0; _],
-        });
-        qp.number = self.create(request, kind, &needs)?;
-        self.hca.qps.insert(qp.number, qp);
+        // It runs as a QP with these few attributes.
+        let mut qp = Qp::new(service, &[], pages, sq, rq);
+        qpc::PD.put(&mut qp.context, pd);
+        qpc::RESERVED_LKEY.put(&mut qp.context, RESERVED_KEY.of(context));
+        qpc::UAR.put(&mut qp.context, wq::UAR.of(queue));
+        USER_INDEX.put(&mut qp.context, QUEUE_USER_INDEX.of(context));
+        (qp.number, qp.doorbell_record) = (self.create(request, kind, &needs)?, record);
+        self.hca.queues.qps.insert(qp.number, qp);
         Ok(())
     }
 
@@ -177,26 +157,26 @@ impl Device {
         let (kind, number) = (if request.opcode == MODIFY_SQ { Kind::Sq } else { Kind::Rq }, NUMBER.of(request.input));
         self.hca.objects.require((kind, number))?;
         let (from, to) = (state_of(Field(0x40, 4).of(request.input))?, state_of(STATE.of(&request.input[CONTEXT..]))?);
-        Ok(self.with_qp(number, |device, qp| {
+        Ok(progress::with_qp(self, number, |device, qp| {
             // A queue may have failed by itself since the driver last looked.
-            let as_said = qp.state == from || qp.state == State::Error && to != State::ReadyToSend;
+            let as_said = qp.state == from || qp.state == QpState::Error && to != QpState::Rts;
             require!(as_said, Rule::OutOfOrder, "{kind:?} {number:#x} is in state {:?}", qp.state);
             match (from, to) {
-                (_, State::Error) => return device.enter_error(qp),
-                (_, State::Reset) => qp.reset(),
-                (State::Error, _) => return Err(refusal!(Rule::OutOfOrder, "a failed queue has to be reset first")),
+                (_, QpState::Error) => return progress::enter_error(device, qp),
+                (_, QpState::Reset) => qp.reset(),
+                (QpState::Error, _) => return Err(refusal!(Rule::OutOfOrder, "a failed queue has to be reset first")),
                 _ => qp.state = to,
             }
             Ok(())
         })?)
     }
 
-    pub(super) fn send_ethernet(&mut self, qp: &QueuePair, request: &[u8], packet: &mut Vec<u8>) -> Verdict {
-        let opcode = request[3];
-        require!(matches!(opcode, OPCODE_SEND | OPCODE_SEGMENT), Rule::BadDescriptor, "opcode {opcode:#x} on Ethernet");
-        let len = request.get(CONTROL + 12..INLINE_HEADERS).map(|size| usize::from(be16(size, 0)));
-        let headers = len.and_then(|len| request.get(INLINE_HEADERS..INLINE_HEADERS + len));
-        let headers = headers.ok_or_else(|| refusal!(Rule::BadDescriptor, "headers run past the request"))?;
+    pub(super) fn send_ethernet(&mut self, qp: &Qp<PageList>, wqe: &[u8], packet: &mut Vec<u8>) -> Verdict {
+        let opcode = wqe[3];
+        require!(matches!(opcode, SEND | LSO), Rule::BadDescriptor, "opcode {opcode:#x} on Ethernet");
+        let len = wqe.get(CONTROL + 12..INLINE_HEADERS).map(|size| usize::from(be16(size, 0)));
+        let headers = len.and_then(|len| wqe.get(INLINE_HEADERS..INLINE_HEADERS + len));
+        let headers = headers.ok_or_else(|| refusal!(Rule::BadDescriptor, "headers run past the WQE"))?;
         let enough = !self.needs_inline_headers() || headers.len() >= offload::ip_start(headers);
         require!(
             enough,
@@ -205,9 +185,9 @@ impl Device {
             headers.len()
         );
         let data = (INLINE_HEADERS + headers.len()).next_multiple_of(16);
-        self.gather(qp.domain, request, data, MAX_SEGMENTED, packet)?;
-        if opcode == OPCODE_SEGMENT {
-            let frames = offload::segment(headers, packet, be16(request, CONTROL + 6).into());
+        self.gather(qp.accessor(), wqe, data, MAX_SEGMENTED, packet)?;
+        if opcode == LSO {
+            let frames = offload::segment(headers, offload::ip_start(headers), packet, be16(wqe, CONTROL + 6).into());
             let frames = frames.ok_or_else(|| refusal!(Rule::BadDescriptor, "only TCP can be segmented"))?;
             frames.into_iter().for_each(|mut frame| self.transmit_frame(&mut frame));
             return Ok(());
@@ -215,7 +195,7 @@ impl Device {
         packet.extend_from_slice(headers);
         packet.rotate_right(headers.len());
         require!(packet.len() >= ADDRESSES + 2, Rule::TooShort, "a frame of {} bytes", packet.len());
-        if request[CONTROL + 4] & CHECKSUMS != 0 {
+        if wqe[CONTROL + 4] & CHECKSUMS != 0 {
             let start = offload::ip_start(packet).min(packet.len());
             offload::fill_checksums(&mut packet[start..]);
         }
@@ -243,7 +223,7 @@ impl Device {
             while let Some(next) = self.hca.objects.needs(id).first().filter(|_| id.0 != Kind::Rq) {
                 id = *next;
             }
-            let verdict = self.with_qp(id.1, |device, qp| device.deliver_frame(qp, frame, flow_tag));
+            let verdict = progress::with_qp(self, id.1, |device, qp| device.deliver_frame(qp, frame, flow_tag));
             self.board.record.check(verdict);
         }
         self.hca.steering.found = tirs;
@@ -251,24 +231,21 @@ impl Device {
 
     /// The completion has the sum of what follows the Ethernet header, and a tag that was stripped. Of the frame's own
     /// checksum only the length is modelled.
-    fn deliver_frame(&mut self, qp: &mut QueuePair, frame: &[u8], flow_tag: u32) -> Verdict {
-        let (State::ReadyToSend, Service::EthernetReceive { strips_vlan, keeps_fcs }) = (qp.state, qp.service) else {
+    fn deliver_frame(&mut self, qp: &mut Qp<PageList>, frame: &[u8], flow_tag: u32) -> Verdict {
+        let (QpState::Rts, Service::Rq { strips_vlan, keeps_fcs }) = (qp.state, qp.service) else {
             self.board.record.counts.dropped += 1;
             return Ok(());
         };
         let start = offload::ip_start(frame);
         let stripped = if strips_vlan && start > ADDRESSES + 2 { TAG } else { 0 };
         let len = frame.len() - stripped + if keeps_fcs { FCS } else { 0 };
-        let mut entry = self.arrival(qp, RECEIVED, len as u32, &Header::default());
-        // `sop_drop_qpn` has the flow tag in place of the queue's number (rdma-core's providers/mlx5/cq.c
-        // `mlx5_cq_read_flow_tag`).
-        put32(&mut entry, 0x38, flow_tag);
-        // A ones' complement sum that comes to nothing is all ones, and Linux counts on that.
-        put16(&mut entry, 0x14, ((offload::sum(&frame[start..]) + 0xfffe) % 0xffff + 1) as u16);
-        if stripped > 0 {
-            entry[0x1d] = 1;
-            put16(&mut entry, 0x1e, be16(frame, ADDRESSES + 2));
-        }
-        self.deliver(qp, &[(ADDRESSES, &frame[ADDRESSES + stripped..]), (0, &frame[..ADDRESSES])], entry)
+        let ethernet = EthernetArrival {
+            flow_tag,
+            // A ones' complement sum that comes to nothing is all ones, and Linux counts on that.
+            checksum: ((offload::sum(&frame[start..]) + 0xfffe) % 0xffff + 1) as u16,
+            stripped_vlan: (stripped > 0).then(|| be16(frame, ADDRESSES + 2)),
+        };
+        let arrival = Arrival { len: len as u32, ethernet: Some(ethernet), ..Arrival::default() };
+        inbound::deliver(self, qp, &[(ADDRESSES, &frame[ADDRESSES + stripped..]), (0, &frame[..ADDRESSES])], &arrival)
     }
 }

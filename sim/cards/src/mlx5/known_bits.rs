@@ -11,7 +11,7 @@ pub(super) const EQ: &KnownBits = &[
     (0x28, 1, 0x1f00_0000), (0x38, 2, 0x00ff_ffff), (0x58, 8, !0),
 ];
 
-/// `create_cq_in`.
+/// `create_cq_in` and `modify_cq_in`.
 #[rustfmt::skip]
 pub(super) const CQ: &KnownBits = &[
     (0x00, 4, !0),
@@ -39,6 +39,23 @@ pub(super) const QP: &KnownBits = &[
     (0xa8, 1, 0x00ef_efc7), (0xac, 1, 0x1fff_ffff), (0xb0, 2, 0x00ff_ffff), (0xb8, 3, !0), (0xc4, 1, 0x07ff_ffff),
     (0xc8, 1, 0x00ff_ffff), (0xcc, 3, !0), (0xdc, 1, 0x0001_ffff), (0xe0, 2, !0), (0xe8, 1, 0x1000_0000),
     (0x100, 3, !0), (0x10c, 1, 0x8000_0000),
+];
+
+/// `create_rmp_in`, and `modify_rmp_in` with its mask of what changes.
+#[rustfmt::skip]
+pub(super) const RMP: &KnownBits = &[
+    (0x00, 4, !0),
+    (0x14, 1, 0x0000_0001), (0x20, 1, 0x00f0_0000), (0x24, 1, 0x8000_0000), (0x50, 1, 0xff00_0000),
+    (0x54, 1, 0xf01f_ffff), (0x58, 2, 0x00ff_ffff), (0x60, 4, !0), (0x70, 1, 0x000f_1f1f), (0x74, 1, 0xdf1f_0f87),
+    (0x78, 5, !0), (0x8c, 1, 0x8707_030f),
+];
+
+/// `create_xrc_srq_in`.
+#[rustfmt::skip]
+pub(super) const XRC_SRQ: &KnownBits = &[
+    (0x00, 4, !0),
+    (0x10, 1, 0xff00_0000), (0x14, 1, 0xdfff_ffff), (0x18, 1, 0xfdff_ffff), (0x20, 1, 0xbfff_ffff),
+    (0x28, 1, 0x00ff_ffff), (0x2c, 1, !0), (0x38, 1, !0), (0x3c, 1, !0x3), (0x5c, 1, 0x8000_0000),
 ];
 
 /// `create_tis_in`.

@@ -1,119 +1,106 @@
-//! Memory keys, after Linux's `mkc` and mlx5_ib's mr.c, and the work requests that change them (umr.c).
+//! Memory keys, after Linux's `mkc` and mlx5_ib's mr.c.
+//!
+//! A key's translations are pages (MTTs), or ranges under other keys (KLMs). A memory window is a key of one KLM.
 
 use std::ops::Range;
 
-use super::buffer::{Buffer, PAGE_LIST};
 use super::commands::Request;
-use super::device::Device;
-use super::field::Field;
-use super::known_bits;
 use super::objects::Kind;
+use super::page_list::{PAGE_LIST, PageList};
+use super::{Device, known_bits};
 use crate::bus::Bus;
-use crate::bytes::{be16, be32, be64, only_known_bits, put32};
+use crate::bytes::{be32, be64, only_known_bits, put32};
+use crate::field::Field;
+use crate::hca::keys::{self, Access, Accessor, Keys, Piece, Segment};
 use crate::record::{Outcome, Rule, Verdict, refusal, require};
-use crate::segments::{Access, CONTROL, Domain, Keys, Segment};
 
 /// The key that stands for all of memory, on queues that may use it.
-const RESERVED_KEY: u32 = 0x700;
+const RESERVED_LKEY: u32 = 0x700;
 
-const FREE: Field = Field(0x01, 1);
+pub(super) const FREE: Field = Field(0x01, 1);
 const MODE_HIGH: Field = Field(0x03, 3);
-const CHANGEABLE: Field = Field(0x10, 1);
-const ATOMIC: Field = Field(0x11, 1);
-const REMOTE_WRITE: Field = Field(0x12, 1);
-const REMOTE_READ: Field = Field(0x13, 1);
-const LOCAL_WRITE: Field = Field(0x14, 1);
-const LOCAL_READ: Field = Field(0x15, 1);
+pub(super) const UMR_ENABLED: Field = Field(0x10, 1);
+pub(super) const ATOMIC: Field = Field(0x11, 1);
+pub(super) const REMOTE_WRITE: Field = Field(0x12, 1);
+pub(super) const REMOTE_READ: Field = Field(0x13, 1);
+pub(super) const LOCAL_WRITE: Field = Field(0x14, 1);
+pub(super) const LOCAL_READ: Field = Field(0x15, 1);
 const MODE: Field = Field(0x16, 2);
-const BOUND_QP: Field = Field(0x20, 24);
-const VARIANT: Field = Field(0x38, 8);
-const WHOLE_SPACE: Field = Field(0x60, 1);
-const DOMAIN: Field = Field(0x68, 24);
-const START: usize = 0x10;
-const LENGTH: usize = 0x18;
-/// The room for translations, in units of two.
+pub(super) const BOUND_QP: Field = Field(0x20, 24);
+/// The key's low byte.
+pub(super) const VARIANT: Field = Field(0x38, 8);
+pub(super) const WHOLE_SPACE: Field = Field(0x60, 1);
+pub(super) const REMOTE_INVALIDATE: Field = Field(0x67, 1);
+pub(super) const PD: Field = Field(0x68, 24);
+pub(super) const START: usize = 0x10;
+pub(super) const LENGTH: usize = 0x18;
+/// The room for translations, in octwords: units of 16 bytes, which hold two MTTs or one KLM.
 const CAPACITY: Field = Field(0x1a0, 32);
-const LOG_PAGE: Field = Field(0x1da, 6);
-/// In `create_mkey_in`: how many of those the command brings.
+pub(super) const LOG_PAGE: Field = Field(0x1da, 6);
+/// In `create_mkey_in`: how many octwords the command brings.
 const GIVEN: usize = 0x60;
 
+// The modes.
 const PHYSICAL: u32 = 0;
-const PAGED: u32 = 1;
+const MTTS: u32 = 1;
+const KLMS: u32 = 2;
+
 const UNBOUND: u32 = 0xff_ffff;
-/// The low bits of a translation are flags.
+/// The low bits of an MTT are flags.
 const PAGE_FLAGS: u64 = 7;
 /// The most translations of one key that the model keeps.
-const MOST_PAGES: u64 = 1 << 24;
+pub(super) const MOST_OCTWORDS: usize = 1 << 23;
+/// How many keys deep a KLM may lead: the capability `max_indirection`.
+const MAX_INDIRECTION: u32 = 4;
 
-// A request to change a key (`mlx5_wqe_umr_ctrl_seg`): its flags, and the field behind each bit of its mask.
-const AT_OFFSET: u8 = 1 << 4;
-const ONLY_IF_FREE: u8 = 1 << 5;
-const UNLESS_FREE: u8 = 1 << 6;
-const INLINE: u8 = 1 << 7;
-const NEW_CONTEXT: usize = CONTROL + 48;
-const NEW_PAGES: usize = NEW_CONTEXT + 64;
-const CHANGES: [(u32, Field); 15] = [
-    (0, Field(8 * LENGTH, 32)),
-    (0, Field(8 * LENGTH + 32, 32)),
-    (0, WHOLE_SPACE),
-    (1, LOG_PAGE),
-    (6, Field(8 * START, 32)),
-    (6, Field(8 * START + 32, 32)),
-    (7, DOMAIN),
-    (13, VARIANT),
-    (14, BOUND_QP),
-    (17, LOCAL_READ),
-    (18, LOCAL_WRITE),
-    (19, REMOTE_READ),
-    (20, REMOTE_WRITE),
-    (21, ATOMIC),
-    (29, FREE),
-];
-
-pub(super) struct Key {
-    context: [u8; 64],
-    buffer: Buffer,
+pub(super) struct Mkey {
+    pub context: [u8; 64],
+    pages: PageList,
+    klms: Vec<Segment>,
 }
 
-impl Key {
-    fn is_paged(&self) -> bool {
-        MODE.of(&self.context) == PAGED
-    }
+/// Where a part of a segment lies.
+enum Location<'a> {
+    Bus(u64),
+    /// With the offset in the pages.
+    Pages(&'a PageList, u64),
+}
 
-    /// Stores translations, from the one at `first` on.
-    fn store(&mut self, first: u64, list: &[u8]) -> Verdict {
-        let end = first + list.len() as u64 / 8;
+impl Mkey {
+    /// Stores translations, from the octword `first` on.
+    pub fn store(&mut self, first: usize, list: &[u8]) -> Verdict {
+        let end = first.saturating_add(list.len() / 16);
         // Lists are padded to 64 bytes.
-        let room = (2 * u64::from(CAPACITY.of(&self.context))).next_multiple_of(8);
-        require!(end <= room.min(MOST_PAGES), Rule::BadParameter, "{end} pages in a key with room for {room}");
-        let pages = &mut self.buffer.pages;
-        pages.resize(pages.len().max(end as usize), 0);
-        for (page, entry) in pages[first as usize..].iter_mut().zip(list.chunks_exact(8)) {
-            *page = be64(entry, 0) & !PAGE_FLAGS;
+        let room = (CAPACITY.of(&self.context) as usize).next_multiple_of(4);
+        require!(end <= room.min(MOST_OCTWORDS), Rule::BadParameter, "{end} octwords in a key with room for {room}");
+        if MODE.of(&self.context) == KLMS {
+            self.klms.resize(self.klms.len().max(end), Segment { len: 0, key: 0, address: 0 });
+            self.klms[first..].iter_mut().zip(list.chunks_exact(16)).for_each(|(klm, new)| *klm = Segment::parse(new));
+        } else {
+            let pages = &mut self.pages.pages;
+            pages.resize(pages.len().max(2 * end), 0);
+            let slots = pages[2 * first..].iter_mut();
+            slots.zip(list.chunks_exact(8)).for_each(|(page, new)| *page = be64(new, 0) & !PAGE_FLAGS);
         }
         Ok(())
     }
 
     /// Checks a key that is not free, and lays its pages under its addresses.
-    fn settle(&mut self) -> Verdict {
+    pub fn settle(&mut self) -> Verdict {
         let context = &self.context;
         if FREE.is_set(context) {
             return Ok(());
         }
-        require!(BOUND_QP.of(context) == UNBOUND, Rule::Unmodelled, "a key that is bound to one queue pair");
-        require!(MODE.of(context) <= PAGED && !MODE_HIGH.is_set(context), Rule::Unmodelled, "an indirect key");
-        if self.is_paged() {
+        let mode = MODE_HIGH.of(context) << 2 | MODE.of(context);
+        require!(mode <= KLMS, Rule::Unmodelled, "a key of access mode {mode}");
+        if mode == MTTS {
             let log_page = LOG_PAGE.of(context);
             require!((12..=31).contains(&log_page), Rule::BadParameter, "pages of 2^{log_page} bytes");
             let start = be64(context, START) % (1 << log_page);
-            let (needed, listed) =
-                (start.saturating_add(be64(context, LENGTH)).div_ceil(1 << log_page), self.buffer.pages.len());
-            require!(
-                listed as u64 >= needed,
-                Rule::BadParameter,
-                "{listed} pages are listed, and the key spans {needed}"
-            );
-            (self.buffer.log_page, self.buffer.start) = (log_page, start);
+            let needed = start.saturating_add(be64(context, LENGTH)).div_ceil(1 << log_page);
+            let listed = self.pages.pages.len() as u64;
+            require!(listed >= needed, Rule::BadParameter, "{listed} pages are listed, and the key spans {needed}");
+            (self.pages.log_page, self.pages.start) = (log_page, start);
         }
         Ok(())
     }
@@ -122,74 +109,81 @@ impl Key {
 impl Device {
     pub(super) fn create_mkey(&mut self, request: &mut Request) -> Outcome {
         only_known_bits(&request.input[..PAGE_LIST], known_bits::KEY)?;
-        let mut key = Key { context: [0; _], buffer: Buffer::default() };
+        let mut key = Mkey { context: [0; _], pages: PageList::default(), klms: Vec::new() };
         key.context.copy_from_slice(&request.input[0x10..0x50]);
         let given = 16 * be32(request.input, GIVEN) as usize;
         let list = request.input[PAGE_LIST..request.input_len].get(..given);
         key.store(0, list.ok_or_else(|| refusal!(Rule::TooShort, "the input lacks its {given} bytes of pages"))?)?;
+        let unbound = FREE.is_set(&key.context) || BOUND_QP.of(&key.context) == UNBOUND;
+        require!(unbound, Rule::Unmodelled, "a key that is bound to one QP from the start");
         key.settle()?;
-        let number = self.create(request, Kind::Mkey, &[(Kind::Pd, DOMAIN.of(&key.context))])?;
-        self.hca.keys.insert(number, key);
+        let number = self.create(request, Kind::Mkey, &[(Kind::Pd, PD.of(&key.context))])?;
+        self.hca.mkeys.insert(number, key);
         Ok(())
     }
 
     pub(super) fn query_special_contexts(&mut self, request: &mut Request) -> Outcome {
-        put32(request.output, 0x0c, RESERVED_KEY);
+        put32(request.output, 0x0c, RESERVED_LKEY);
         Ok(())
     }
 
-    /// Carries out a UMR work request.
-    pub(super) fn change_key(&mut self, domain: Domain, request: &[u8], list: &mut Vec<u8>) -> Verdict {
-        require!(request.len() >= NEW_PAGES, Rule::BadDescriptor, "{} bytes cannot change a key", request.len());
-        let (number, control, context) = (be32(request, 12) >> 8, &request[CONTROL..], &request[NEW_CONTEXT..]);
-        let (flags, mask) = (control[0], be64(control, 8));
-        if flags & INLINE == 0 {
-            self.gather(domain, request, NEW_PAGES, 8 * MOST_PAGES as usize, list)?;
-        } else {
-            list.clear();
-            list.extend(&request[NEW_PAGES..]);
-        }
-        list.truncate(16 * usize::from(be16(control, 4)));
-        let key = self.hca.keys.get_mut(&number).filter(|key| CHANGEABLE.is_set(&key.context));
-        let key = key.ok_or_else(|| refusal!(Rule::BadState, "there is no key {number:#x} that may be changed"))?;
-        let forbidding = if FREE.is_set(&key.context) { UNLESS_FREE } else { ONLY_IF_FREE };
-        require!(flags & forbidding == 0, Rule::BadState, "key {number:#x} fails the check of flags {flags:#x}");
-        let offset = u64::from(be32(control, 16)) << 16 | u64::from(be16(control, 6));
-        key.store(if flags & AT_OFFSET == 0 { 0 } else { 2 * offset }, list)?;
-        for (_, field) in CHANGES.into_iter().filter(|(bit, _)| mask >> bit & 1 == 1) {
-            field.put(&mut key.context, field.of(context));
-        }
-        let verdict = key
-            .settle()
-            .and_then(|()| self.hca.objects.set_needs((Kind::Mkey, number), &[(Kind::Pd, DOMAIN.of(&key.context))]));
-        verdict.inspect_err(|_| FREE.put(&mut key.context, true))
-    }
-
-    /// Gives the segment's pages and its offset in them, unless its address is a bus address.
-    fn check_key(&self, domain: Domain, segment: Segment, access: Access) -> Verdict<Option<(&Buffer, u64)>> {
-        let Segment { len, key, address } = segment;
-        if key == RESERVED_KEY {
-            let allowed = domain.privileged && matches!(access, Access::LocalRead | Access::LocalWrite);
-            require!(allowed, Rule::Protection, "this queue may not use the reserved key");
-            return Ok(None);
-        }
-        let found = self.hca.keys.get(&(key >> 8));
+    /// A key that is valid for this accessor.
+    pub(super) fn valid_mkey(&self, accessor: Accessor, key: u32) -> Verdict<&Mkey> {
+        let found = self.hca.mkeys.get(&(key >> 8));
         let found = found.filter(|found| VARIANT.of(&found.context) == key & 0xff && !FREE.is_set(&found.context));
         let found = found.ok_or_else(|| refusal!(Rule::Protection, "no region has key {key:#x}"))?;
-        let right = match access {
-            Access::LocalRead => LOCAL_READ,
-            Access::LocalWrite => LOCAL_WRITE,
-            Access::RemoteRead => REMOTE_READ,
-            Access::RemoteWrite => REMOTE_WRITE,
-            Access::Atomic => ATOMIC,
+        require!(PD.of(&found.context) == accessor.pd, Rule::Protection, "key {key:#x} is of another domain");
+        let serves_qp = [UNBOUND, accessor.qpn].contains(&BOUND_QP.of(&found.context));
+        require!(serves_qp, Rule::Protection, "key {key:#x} is bound to another QP");
+        Ok(found)
+    }
+
+    /// Checks a segment, and calls `visit` with the location of each part and its place in the segment.
+    fn locate(
+        &self,
+        accessor: Accessor,
+        Segment { len, key, address }: Segment,
+        access: Access,
+        depth: u32,
+        visit: &mut dyn FnMut(Location, Range<usize>) -> Verdict,
+    ) -> Verdict {
+        if key == RESERVED_LKEY {
+            require!(
+                accessor.privileged && access.is_local(),
+                Rule::Protection,
+                "this QP may not use the reserved key"
+            );
+            return visit(Location::Bus(address), 0..len);
+        }
+        let mkey = self.valid_mkey(accessor, key)?;
+        // The key under a KLM needs only the local right: that is how a window opens a region to the peer.
+        let (right, beneath) = match access {
+            Access::LocalRead => (LOCAL_READ, Access::LocalRead),
+            Access::LocalWrite => (LOCAL_WRITE, Access::LocalWrite),
+            Access::RemoteRead => (REMOTE_READ, Access::LocalRead),
+            Access::RemoteWrite => (REMOTE_WRITE, Access::LocalWrite),
+            Access::Atomic => (ATOMIC, Access::LocalWrite),
         };
-        let context = &found.context;
-        require!(DOMAIN.of(context) == domain.number, Rule::Protection, "key {key:#x} is of another domain");
+        let context = &mkey.context;
         require!(right.is_set(context), Rule::Protection, "key {key:#x} does not allow {access:?}");
         let size = if WHOLE_SPACE.is_set(context) { u64::MAX } else { be64(context, LENGTH) };
-        let offset = address.checked_sub(be64(context, START)).filter(|at| at.saturating_add(len as u64) <= size);
+        let fits = |at: &u64| at.checked_add(len as u64).is_some_and(|end| end <= size);
+        let offset = address.checked_sub(be64(context, START)).filter(fits);
         let offset = offset.ok_or_else(|| refusal!(Rule::Protection, "{address:#x}+{len} is outside key {key:#x}"))?;
-        Ok((MODE.of(context) != PHYSICAL).then_some((&found.buffer, offset)))
+        match MODE.of(context) {
+            PHYSICAL => visit(Location::Bus(address), 0..len),
+            MTTS => visit(Location::Pages(&mkey.pages, offset), 0..len),
+            _ => {
+                require!(depth < MAX_INDIRECTION, Rule::Protection, "key {key:#x} lies too many KLMs deep");
+                let klms = mkey.klms.iter().map(|klm| Ok(Piece::Pointer(*klm)));
+                keys::walk(klms, offset as usize, len, |piece, place| {
+                    let Piece::Pointer(klm) = piece else { return Ok(()) };
+                    self.locate(accessor, klm, beneath, depth + 1, &mut |location, part| {
+                        visit(location, place.start + part.start..place.start + part.end)
+                    })
+                })
+            }
+        }
     }
 }
 
@@ -198,20 +192,22 @@ impl Keys for Device {
         &self.board.bus
     }
 
-    fn check_segment(&self, domain: Domain, segment: Segment, access: Access) -> Verdict {
-        self.check_key(domain, segment, access).map(drop)
+    fn check_segment(&self, accessor: Accessor, segment: Segment, access: Access) -> Verdict {
+        self.locate(accessor, segment, access, 0, &mut |_, _| Ok(()))
     }
 
     fn walk_segment(
         &self,
-        domain: Domain,
+        accessor: Accessor,
         segment: Segment,
         access: Access,
         mut copy: impl FnMut(u64, Range<usize>) -> Verdict,
     ) -> Verdict {
-        match self.check_key(domain, segment, access)? {
-            Some((buffer, offset)) => buffer.walk(offset, segment.len, copy),
-            None => copy(segment.address, 0..segment.len),
-        }
+        self.locate(accessor, segment, access, 0, &mut |location, part| match location {
+            Location::Bus(address) => copy(address, part),
+            Location::Pages(pages, offset) => pages.walk(offset, part.len(), |address, piece| {
+                copy(address, part.start + piece.start..part.start + piece.end)
+            }),
+        })
     }
 }

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::commands::{self, EXCEEDS_LIMIT, NUMBER, Request};
-use super::device::{Device, FIRST_DOORBELL_PAGE, PAGE, SHAPE};
+use super::{Device, FIRST_UAR, PAGE, SHAPE};
 use crate::record::{Failure, Outcome, Rule, Verdict, refusal, require};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -30,16 +30,19 @@ pub(super) enum Kind {
 }
 
 impl Kind {
-    /// The numbers that objects get. Those of doorbell pages and event queues start as on a real card. The others start
+    /// The numbers that objects get. Those of UAR pages and event queues start as on a real card. The others start
     /// apart, so that a driver that assumes a number or mixes two up is caught.
     fn numbers(self) -> std::ops::Range<u32> {
         match self {
-            Self::Uar => FIRST_DOORBELL_PAGE..(SHAPE.registers / PAGE) as u32,
+            Self::Uar => FIRST_UAR..(SHAPE.registers / PAGE) as u32,
             Self::Eq => 0x10..0x100,
             Self::Counter => 1..0x100,
             Self::Qp => 0x80..0x4_0000,
             Self::Sq => 0x4_0000..0x8_0000,
             Self::Rq => 0xc0_0000..0xc4_0000,
+            // Linux keeps both kinds of SRQ in one table (mlx5_ib's srq_cmd.c `mlx5_cmd_create_srq`).
+            Self::Rmp => 0x200..0x40_0000,
+            Self::XrcSrq => 0x40_0000..0x80_0000,
             other => 0x40 * other as u32..0x80_0000,
         }
     }
@@ -113,8 +116,8 @@ fn kind_of(opcode: u16) -> Verdict<Kind> {
         ALLOC_XRCD | DEALLOC_XRCD => Kind::Xrcd,
         ALLOC_Q_COUNTER | DEALLOC_Q_COUNTER => Kind::Counter,
         ALLOC_TRANSPORT_DOMAIN | DEALLOC_TRANSPORT_DOMAIN => Kind::TransportDomain,
-        CREATE_RMP | DESTROY_RMP => Kind::Rmp,
-        CREATE_XRC_SRQ | DESTROY_XRC_SRQ => Kind::XrcSrq,
+        DESTROY_RMP => Kind::Rmp,
+        DESTROY_XRC_SRQ => Kind::XrcSrq,
         DESTROY_EQ => Kind::Eq,
         DESTROY_CQ => Kind::Cq,
         DESTROY_MKEY => Kind::Mkey,
@@ -136,8 +139,13 @@ impl Device {
         Ok(number)
     }
 
-    /// For objects that are only a number here. Shared receive queues are among them: Linux makes some whenever it
-    /// loads, but nothing is received into them.
+    /// A CQ or a QP needs its UAR page to exist, but does not keep it from being freed: Linux frees the pages of a
+    /// process that ends in no set order with its queues (core/rdma_core.c `__uverbs_cleanup_ufile`).
+    pub(super) fn require_uar(&self, uar: u32) -> Verdict<u32> {
+        self.hca.objects.require((Kind::Uar, uar)).map(|()| uar)
+    }
+
+    /// For objects that are only a number here.
     pub(super) fn allocate(&mut self, request: &mut Request) -> Outcome {
         self.create(request, kind_of(request.opcode)?, &[]).map(drop)
     }
@@ -147,11 +155,11 @@ impl Device {
         hca.objects.remove((kind, number))?;
         match kind {
             Kind::Eq => drop(hca.eqs.remove(&number)),
-            Kind::Cq => drop(hca.cqs.remove(&number)),
-            Kind::Mkey => drop(hca.keys.remove(&number)),
+            Kind::Cq => drop(hca.queues.cqs.remove(&number)),
+            Kind::Mkey => drop(hca.mkeys.remove(&number)),
+            Kind::Rmp | Kind::XrcSrq => drop(hca.queues.srqs.remove(&number)),
             Kind::Qp | Kind::Sq | Kind::Rq => {
-                hca.qps.remove(&number);
-                hca.connections.remove(&number);
+                hca.queues.qps.remove(&number);
                 hca.special = hca.special.map(|special| special.filter(|special| *special != number));
                 hca.groups.values_mut().for_each(|members| members.retain(|member| *member != number));
             }

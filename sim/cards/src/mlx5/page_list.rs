@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
+use super::PAGE;
 use super::commands::Request;
-use super::device::PAGE;
 use crate::bus::Bus;
 use crate::bytes::be64;
 use crate::record::{Rule, Verdict, refusal, require};
@@ -12,24 +12,24 @@ use crate::record::{Rule, Verdict, refusal, require};
 pub(super) const PAGE_LIST: usize = 0x110;
 
 #[derive(Default)]
-pub(super) struct Buffer {
+pub(crate) struct PageList {
     pub pages: Vec<u64>,
     pub log_page: u32,
-    /// Where the buffer starts in its first page.
+    /// Where the memory starts in its first page.
     pub start: u64,
 }
 
-impl Buffer {
+impl PageList {
     /// A queue of `size` bytes. Its context counts the page size from 4 KiB, and the offset in 64ths of a page.
-    pub fn of_queue(bus: &Bus, request: &Request, log_page: u32, offset: u32, size: u64) -> Verdict<Self> {
+    pub(super) fn of_queue(bus: &Bus, request: &Request, log_page: u32, offset: u32, size: u64) -> Verdict<Self> {
         let log_page = log_page + PAGE.ilog2();
         let start = u64::from(offset) << (log_page - 6);
         let needed = (start + size).div_ceil(1 << log_page) as usize;
         let list = request.input[PAGE_LIST..request.input_len].chunks_exact(8);
         require!(list.len() >= needed, Rule::TooShort, "{} pages are listed, and the queue takes {needed}", list.len());
-        let buffer = Self { pages: list.take(needed).map(|entry| be64(entry, 0)).collect(), log_page, start };
-        buffer.walk(0, size as usize, |address, piece| bus.require_writable(address, piece.len()))?;
-        Ok(buffer)
+        let list = Self { pages: list.take(needed).map(|entry| be64(entry, 0)).collect(), log_page, start };
+        list.walk(0, size as usize, |address, piece| bus.require_writable(address, piece.len()))?;
+        Ok(list)
     }
 
     /// Calls `access` with the bus address of each piece of the range, and the piece's place in the range.
@@ -46,9 +46,5 @@ impl Buffer {
             done += piece;
         }
         Ok(())
-    }
-
-    pub fn read(&self, bus: &Bus, offset: u64, data: &mut [u8]) -> Verdict {
-        self.walk(offset, data.len(), |address, piece| bus.read(address, &mut data[piece]))
     }
 }

@@ -6,9 +6,9 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use super::commands::{CREATE_CQ, CREATE_MKEY, CREATE_QP, CREATE_RQ, CREATE_SQ, Request};
-use super::device::{Device, PAGE, Stage};
+use super::commands::{CREATE_CQ, CREATE_MKEY, CREATE_QP, CREATE_RMP, CREATE_RQ, CREATE_SQ, CREATE_XRC_SRQ, Request};
 use super::events::PAGE_REQUEST;
+use super::{Device, PAGE, Stage};
 use crate::bytes::{be32, be64, put32, put64};
 use crate::record::{Outcome, Rule, Verdict, refusal, require};
 
@@ -53,15 +53,16 @@ impl Pages {
 impl Device {
     /// How many more pages the firmware needs to have `wanted`.
     fn shortfall(&self, wanted: usize) -> usize {
-        if self.traits.is_virtual { 0 } else { wanted.saturating_sub(self.firmware.pages.count()) }
+        if self.features.is_virtual { 0 } else { wanted.saturating_sub(self.firmware.pages.count()) }
     }
 
     fn objects_with_pages(&self) -> usize {
-        self.hca.cqs.len() + self.hca.keys.len() + self.hca.qps.len()
+        let queues = &self.hca.queues;
+        queues.cqs.len() + queues.qps.len() + queues.srqs.len() + self.hca.mkeys.len()
     }
 
     fn spare_pages(&self) -> usize {
-        let fixed = BOOT_PAGES + self.traits.init_pages - SPARE_AT_START;
+        let fixed = BOOT_PAGES + self.features.init_pages - SPARE_AT_START;
         let used = if self.firmware.stage == Stage::Open { fixed + self.objects_with_pages() } else { 0 };
         self.firmware.pages.count().saturating_sub(used)
     }
@@ -69,7 +70,7 @@ impl Device {
     /// What the running firmware would like to be given, or if negative to give back.
     fn wish(&self) -> i32 {
         match self.spare_pages() {
-            _ if self.traits.is_virtual || self.firmware.stage != Stage::Open => 0,
+            _ if self.features.is_virtual || self.firmware.stage != Stage::Open => 0,
             ..SPARE_AT_START => BATCH as i32,
             spare if spare >= 2 * BATCH => -(BATCH as i32),
             _ => 0,
@@ -83,14 +84,15 @@ impl Device {
     }
 
     pub(super) fn require_init_pages(&self) -> Verdict {
-        let short = self.shortfall(BOOT_PAGES + self.traits.init_pages);
+        let short = self.shortfall(BOOT_PAGES + self.features.init_pages);
         require!(short == 0, Rule::UnbackedContext, "the firmware lacks {short} of the pages that it asked for");
         Ok(())
     }
 
     pub(super) fn lacks_pages_for(&self, opcode: u16) -> bool {
-        let creates = matches!(opcode, CREATE_CQ | CREATE_MKEY | CREATE_QP | CREATE_RQ | CREATE_SQ);
-        creates && self.firmware.stage == Stage::Open && !self.traits.is_virtual && self.spare_pages() == 0
+        let creates =
+            matches!(opcode, CREATE_CQ | CREATE_MKEY | CREATE_QP | CREATE_RMP | CREATE_RQ | CREATE_SQ | CREATE_XRC_SRQ);
+        creates && self.firmware.stage == Stage::Open && !self.features.is_virtual && self.spare_pages() == 0
     }
 
     /// Asks for pages unless it has, and says whether a command should wait for them.
@@ -116,7 +118,7 @@ impl Device {
             FOR_BOOT => self.shortfall(BOOT_PAGES) as i32,
             FOR_INIT => {
                 self.require_boot_pages()?;
-                self.shortfall(BOOT_PAGES + self.traits.init_pages) as i32
+                self.shortfall(BOOT_PAGES + self.features.init_pages) as i32
             }
             FOR_RUNNING => self.wish(),
             other => return Err(refusal!(Rule::BadParameter, "pages of kind {other}").into()),

@@ -1,45 +1,23 @@
-//! The card as a PCI function: its state, configuration space, initialisation segment, doorbell pages and resets.
+//! The card as a PCI function: configuration space, initialisation segment, UAR pages and resets.
 
 use std::ops::Range;
 use std::time::Duration;
 
 use mad::Time;
-use rustc_hash::FxHashMap;
-
-use super::capabilities::{CLOCK_MHZ, Settings};
-use super::command_queue::{self, CommandQueue};
-use super::completions::CompletionQueue;
-use super::events::EventQueue;
-use super::flash::Flash;
-use super::gateway::Gateway;
-use super::keys::Key;
-use super::objects::Objects;
-use super::pages::Pages;
-use super::port::Port;
-use super::profile::Traits;
-use super::queue_pairs::QueuePair;
-use super::steering::Steering;
-use crate::bytes::be32;
-use crate::config::{GATEWAY, Shape};
-use crate::record::{Rule, Verdict, refusal, require};
-use crate::transport::Connections;
-use crate::{Board, Chip, Counts, StoredType};
 use sim::{Frame, PortEvent};
 
-pub(super) const PAGE: usize = 4096;
-const MSIX_TABLE: usize = 0x2000;
+use super::capabilities::CLOCK_MHZ;
+use super::features::Features;
+use super::flash::Flash;
+use super::gateway::Gateway;
+use super::objects::Kind;
+use super::{Device, FIRST_UAR, Firmware, MSIX_TABLE, PAGE, Resources, Stage, command_queue};
+use crate::bytes::be32;
+use crate::config::GATEWAY;
+use crate::hca::{cq, progress};
+use crate::record::{Rule, Verdict, refusal, require};
+use crate::{Board, Chip, Counts, StoredType};
 
-/// BAR 0 has the size that the capability `uar_sz` gives it.
-pub(crate) const SHAPE: Shape = Shape {
-    class: 0x02_0700,
-    registers: 32 << 20,
-    prefetchable: true,
-    doorbells: 0,
-    vectors: 64,
-    msix_table: MSIX_TABLE,
-    gateway: true,
-    narrow_reads: true,
-};
 const GATEWAY_REGISTERS: Range<usize> = GATEWAY + 4..GATEWAY + 0x18;
 
 // include/linux/mlx5/device.h `mlx5_init_seg` and `health_buffer`.
@@ -65,70 +43,13 @@ const SOFTWARE_RESET: u32 = 7;
 const START_POLLS: u32 = 3;
 const START_TIME: Duration = Duration::from_millis(100);
 
-/// The first page that ALLOC_UAR gives out. Those below hold the registers.
-pub(super) const FIRST_DOORBELL_PAGE: u32 = 0x10;
-// In a doorbell page (include/linux/mlx5/doorbell.h, mlx5/core/lib/eq.h `eq_update_ci`).
+// In a UAR page (include/linux/mlx5/doorbell.h, mlx5/core/lib/eq.h `eq_update_ci`).
 const COMPLETION_DOORBELL: usize = 0x20;
 const ARM_EVENTS: usize = 0x40;
 const CONSUME_EVENTS: usize = 0x48;
 const BLUEFLAME: usize = 0x800;
 /// Half of a BlueFlame register, which takes one work request.
 const BLUEFLAME_BUFFER: usize = 256;
-
-/// How far the driver has brought the firmware.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Stage {
-    #[default]
-    Disabled,
-    /// After ENABLE_HCA.
-    Enabled,
-    /// After INIT_HCA.
-    Open,
-}
-
-/// What TEARDOWN_HCA forgets.
-#[derive(Default)]
-pub(super) struct Resources {
-    pub objects: Objects,
-    pub eqs: FxHashMap<u32, EventQueue>,
-    pub cqs: FxHashMap<u32, CompletionQueue>,
-    pub keys: FxHashMap<u32, Key>,
-    /// Ethernet's send and receive queues are among them.
-    pub qps: FxHashMap<u32, Box<QueuePair>>,
-    pub connections: Connections,
-    /// QP0 and QP1.
-    pub special: [Option<u32>; 2],
-    /// The members of each multicast group.
-    pub groups: FxHashMap<u128, Vec<u32>>,
-    pub steering: Steering,
-    pub port: Port,
-}
-
-/// What a reset forgets.
-#[derive(Default)]
-pub(super) struct Firmware {
-    pub stage: Stage,
-    pub queue: CommandQueue,
-    pub issi: u32,
-    pub settings: Settings,
-    pub pages: Pages,
-    interface: u32,
-    /// How often the driver has asked whether the firmware is ready, and how long it has waited.
-    start_polls: u32,
-    running_for: Duration,
-    health: u32,
-    /// The first half of a doorbell written 32 bits at a time.
-    half_doorbell: u32,
-}
-
-pub(crate) struct Device {
-    pub(super) board: Board,
-    pub(super) traits: &'static Traits,
-    pub(super) firmware: Firmware,
-    pub(super) hca: Resources,
-    pub(super) flash: Flash,
-    gateway: Gateway,
-}
 
 impl Chip for Device {
     fn board(&mut self) -> &mut Board {
@@ -145,18 +66,18 @@ impl Chip for Device {
         value
     }
 
-    fn write_config(&mut self, offset: usize, value: u32, lanes: u32) -> Verdict {
+    fn write_config(&mut self, offset: usize, value: u32, mask: u32) -> Verdict {
         if GATEWAY_REGISTERS.contains(&offset) {
-            require!(lanes == !0, Rule::BadRegisterAccess, "the gateway takes 32 bits at a time");
+            require!(mask == !0, Rule::BadRegisterAccess, "the gateway takes 32 bits at a time");
             self.gateway.write(offset - GATEWAY, value);
-        } else if self.board.config.write(offset, value, lanes) {
+        } else if self.board.config.write(offset, value, mask) {
             self.reset_function();
         }
         self.gateway_verdict()
     }
 
     fn read_bar(&mut self, _: u8, offset: usize) -> Verdict<u32> {
-        let [major, minor, sub] = self.traits.firmware.map(u32::from);
+        let [major, minor, sub] = self.features.firmware.map(u32::from);
         let ticks = || (self.board.card.simulator().now() - Time::ZERO).as_nanos() as u64 * u64::from(CLOCK_MHZ) / 1000;
         Ok(match offset {
             FIRMWARE_VERSION => minor << 16 | major,
@@ -180,7 +101,7 @@ impl Chip for Device {
     }
 
     fn write_bar(&mut self, _: u8, offset: usize, data: &[u8]) -> Verdict {
-        if offset >= FIRST_DOORBELL_PAGE as usize * PAGE {
+        if offset >= FIRST_UAR as usize * PAGE {
             return self.ring((offset / PAGE) as u32, offset % PAGE, data);
         }
         require!(data.len() == 4, Rule::BadRegisterAccess, "register {offset:#x} takes 32 bits at a time");
@@ -211,7 +132,7 @@ impl Chip for Device {
 
     fn reboot(&mut self) {
         self.flash.boot();
-        self.gateway = Gateway::new(self.board.profile.device_id);
+        self.gateway = Gateway::new(self.board.device_id);
         self.reset_function();
     }
 
@@ -237,7 +158,7 @@ impl Chip for Device {
     }
 
     fn run_timers(&mut self, now: Time) -> Time {
-        self.run_due_connections(now)
+        progress::run_timers(self, now)
     }
 
     fn refresh_link(&mut self, _: u8) {
@@ -254,11 +175,11 @@ impl Chip for Device {
     }
 
     fn fail_completion_queue(&mut self, number: u32) {
-        self.report_cq_error(number, super::completions::ACCESS_VIOLATION);
+        cq::fail(self, number, cq::ACCESS_VIOLATION);
     }
 
     fn fail_queue_pair(&mut self, number: u32) -> Verdict {
-        self.report_catastrophic_qp_error(number)
+        progress::fail_catastrophically(self, number)
     }
 
     fn is_owned(&self) -> bool {
@@ -267,11 +188,11 @@ impl Chip for Device {
 }
 
 impl Device {
-    pub fn new(board: Board, traits: &'static Traits, stored: StoredType) -> Self {
-        let flash = Flash::new(board.profile.device_id, traits.choice_of_type, stored == StoredType::Eth);
-        let gateway = Gateway::new(board.profile.device_id);
+    pub fn new(board: Board, features: &'static Features, stored: StoredType) -> Self {
+        let flash = Flash::new(board.device_id, features.choice_of_type, stored == StoredType::Eth);
+        let gateway = Gateway::new(board.device_id);
         let firmware = Firmware { running_for: START_TIME, ..Firmware::default() };
-        Self { board, traits, firmware, hca: Resources::default(), flash, gateway }
+        Self { board, features, firmware, hca: Resources::default(), flash, gateway }
     }
 
     fn gateway_verdict(&mut self) -> Verdict {
@@ -296,6 +217,7 @@ impl Device {
         if self.board.dead {
             return Ok(());
         }
+        self.hca.objects.require((Kind::Uar, page))?;
         let first = be32(data, 0);
         match (within, data.len()) {
             (ARM_EVENTS | CONSUME_EVENTS, 4) => return self.ring_event_queue(page, first, within == ARM_EVENTS),
@@ -312,6 +234,6 @@ impl Device {
             }
             _ => [self.firmware.half_doorbell, first],
         };
-        if within < BLUEFLAME { self.arm_completion_queue(page, words) } else { self.ring_send_queue(page, words) }
+        if within < BLUEFLAME { self.arm_cq(page, words) } else { self.ring_send_queue(page, words) }
     }
 }

@@ -4,12 +4,13 @@ use mad::attr::{PortInfo, capability};
 use mad::{Layout, MAD_SIZE, Packet, PortState, class, method};
 
 use super::commands::{BAD_PACKET, Request};
-use super::device::{Device, Stage};
 use super::events::PORT_CHANGE;
-use super::field::Field;
-use super::profile::Management;
-use super::queue_pairs::State;
+use super::features::Management;
+use super::{Device, Stage};
 use crate::bytes::{be16, be32, be64, put16, put32, put64};
+use crate::field::Field;
+use crate::hca::address::Lids;
+use crate::hca::qp::QpState;
 use crate::record::{Failure, Outcome, Rule, Verdict, require};
 use crate::{Cable, PortType, headers};
 use sim::{CardIdentity, Change, Frame, Header, MadSource};
@@ -46,9 +47,7 @@ pub(super) struct Port {
     /// What the driver has put in the NIC virtual port's context.
     nic_context: [u8; 0x100],
     pub description: Option<[u8; 64]>,
-    /// Copies of what the subnet manager set, which every send needs.
-    lid: u16,
-    lmc: u8,
+    pub lids: Lids,
 }
 
 impl Default for Port {
@@ -59,8 +58,7 @@ impl Default for Port {
             mtu: DEFAULT_MTU,
             nic_context: [0; _],
             description: None,
-            lid: 0,
-            lmc: 0,
+            lids: Lids::default(),
         }
     }
 }
@@ -71,15 +69,6 @@ const VPORT_MTU: Field = Field(0x130, 16);
 const NIC_FIELDS: [(u32, Field); 3] = [(1, Field(0x01f, 1)), (4, Field(0x780, 3)), (6, VPORT_MTU)];
 
 impl Port {
-    pub fn path_bits(&self, lid: u16) -> u8 {
-        lid as u8 & ((1 << self.lmc) - 1)
-    }
-
-    /// Software gives only the path bits.
-    pub fn source_lid(&self, path_bits: u8) -> u16 {
-        self.lid | u16::from(self.path_bits(path_bits.into()))
-    }
-
     /// Whether an Ethernet frame of this length, with its checksum, passes both the port and the virtual port.
     pub fn fits(&self, len: usize) -> bool {
         let vport = VPORT_MTU.of(&self.nic_context) as usize;
@@ -123,11 +112,11 @@ impl Device {
 
     fn refresh_address(&mut self) -> PortInfo {
         let info = self.board.card.port_info(PORT);
-        (self.hca.port.lid, self.hca.port.lmc) = (info.lid(), info.lmc());
+        self.hca.port.lids = Lids { base: info.lid(), lmc: info.lmc() };
         info
     }
 
-    /// The subtypes are `MLX5_PORT_CHANGE_SUBTYPE_*`, which has none for the manager's address or the lane mappings.
+    /// The subtypes are `MLX5_PORT_CHANGE_SUBTYPE_*`, which has none for the manager's address or SL-to-VL tables.
     pub(super) fn port_changed(&mut self, change: Change) {
         self.refresh_address();
         let subtype = match change {
@@ -171,9 +160,9 @@ impl Device {
             self.board.card.send(PORT, &Header::subnet_management(info.lid(), info.sm_lid()), &packet.0);
             return true;
         }
-        let qp0 = self.hca.special[0].and_then(|number| self.hca.qps.get(&number));
-        if self.traits.management == Management::Driver
-            && qp0.is_some_and(|qp| !matches!(qp.state, State::Reset | State::Init))
+        let qp0 = self.hca.special[0].and_then(|number| self.hca.queues.qps.get(&number));
+        if self.features.management == Management::Driver
+            && qp0.is_some_and(|qp| !matches!(qp.state, QpState::Reset | QpState::Init))
         {
             return false;
         }
@@ -184,13 +173,17 @@ impl Device {
                 packet.0[MAD_SIZE - 64 + hop] = PORT;
                 packet.set_returning(true);
             }
-            self.board.card.send(PORT, &Header::subnet_management(self.hca.port.lid, frame.header.slid), &packet.0);
+            self.board.card.send(
+                PORT,
+                &Header::subnet_management(self.hca.port.lids.base, frame.header.slid),
+                &packet.0,
+            );
         }
         true
     }
 
-    /// Answers a performance query. Linux depends on that: what its driver makes of one has no header, and serves only
-    /// sysfs (mlx5_ib's mad.c `process_pma_cmd`).
+    /// Answers a performance query. Linux relies on the firmware for that: its driver's own answer lacks a MAD header,
+    /// and is good only for sysfs (mlx5_ib's mad.c `process_pma_cmd`).
     pub(super) fn firmware_takes_query(&mut self, frame: &Frame) -> bool {
         let is_query = |packet: &Packet| {
             packet.class() == class::PERFORMANCE && matches!(packet.method(), method::GET | method::SET)
@@ -216,7 +209,7 @@ impl Device {
         Self::require_port(request.input[0x0b])?;
         self.require_infiniband()?;
         let mut packet = Packet::from_bytes(&request.input[0x10..][..MAD_SIZE]);
-        let allowed = self.traits.management == Management::Driver || !class::is_subnet_management(packet.class());
+        let allowed = self.features.management == Management::Driver || !class::is_subnet_management(packet.class());
         require!(allowed, Rule::BadState, "this function may not handle SMPs");
         let source_lid = Some(be16(request.input, 8)).filter(|lid| *lid != 0);
         let repress = packet.method() == method::TRAP_REPRESS;
@@ -245,10 +238,10 @@ impl Device {
     pub(super) fn query_hca_vport_context(&mut self, request: &mut Request) -> Outcome {
         self.require_own_vport(request)?;
         let (info, context) = (self.refresh_address(), &mut request.output[0x10..]);
-        let management = self.traits.management;
+        let management = self.features.management;
         // Without `ib_virt` the flag means nothing, and planes have it although their port has no QP0.
-        Field(0x101, 1).put(context, self.traits.ib_virt && management != Management::Firmware);
-        context[0x21] = match (management, self.traits.firmware) {
+        Field(0x101, 1).put(context, self.features.ib_virt && management != Management::Firmware);
+        context[0x21] = match (management, self.features.firmware) {
             (Management::Planes(count), _) => count,
             // A fault of these versions (Linux commit 45d339fefaa3).
             (_, [_, 40..=42, _]) => 1,
@@ -271,7 +264,11 @@ impl Device {
     /// mlx5_ib's main.c `set_port_caps_atomic`.
     pub(super) fn modify_hca_vport_context(&mut self, request: &mut Request) -> Outcome {
         self.require_own_vport(request)?;
-        require!(self.traits.ib_virt, Rule::UnknownCommand, "without ib_virt the capability mask is set through PCAP");
+        require!(
+            self.features.ib_virt,
+            Rule::UnknownCommand,
+            "without ib_virt the capability mask is set through PCAP"
+        );
         let context = &request.input[0x10..];
         require!(be32(context, 0) == 0, Rule::Unmodelled, "changing a virtual port's GUIDs or policy");
         let changed = be32(context, 0x44);
@@ -282,7 +279,7 @@ impl Device {
     /// Sets the bits of `changed` that a driver may to those of `mask`.
     pub(super) fn change_capabilities(&mut self, changed: u32, mask: u32) -> Verdict {
         let changed = changed & DRIVERS_CAPABILITIES;
-        let allowed = self.traits.management == Management::Driver || changed & mask & capability::IS_SM == 0;
+        let allowed = self.features.management == Management::Driver || changed & mask & capability::IS_SM == 0;
         require!(allowed, Rule::BadState, "IsSM on a function that may not use QP0");
         let kept = self.board.card.port_info(PORT).capability_mask() & !changed;
         self.board.card.set_capability_mask(PORT, kept | mask & changed);

@@ -1,140 +1,64 @@
-//! Receive queues, after mlx5_ib's wr.c `mlx5_ib_post_recv` and cq.c `handle_responder` in Linux.
+//! Finding the QPs that a packet is for, and the multicast groups that they are attached to.
 
-use std::sync::atomic::{Ordering, fence};
+use sim::Frame;
 
-use super::capabilities::MAX_RECEIVE_DESCRIPTOR;
-use super::device::Device;
-use super::events::Entry;
-use super::port::PORT;
-use super::queue_pairs::{PEER_LID, PKEY_INDEX, QKEY, QueuePair, Service, State};
-use crate::bytes::{be64, put16, put32};
-use crate::headers::{GRH, SEND_ONLY, SEND_ONLY_IMMEDIATE};
-use crate::record::{Rule, Verdict, require};
-use crate::segments::{Keys, Piece, Segment};
-use crate::transport::Status;
-use sim::{Frame, Header};
+use super::Device;
+use super::capabilities::MAX_GROUP_MEMBERS;
+use super::commands::{EXCEEDS_LIMIT, Request};
+use crate::bytes::be64;
+use crate::field::Field;
+use crate::hca::inbound::{self, Member};
+use crate::hca::qp::Service;
+use crate::record::{Failure, Outcome, Rule, require};
 
-// The kinds of completion.
-pub(super) const WRITTEN: u8 = 0x1;
-pub(super) const RECEIVED: u8 = 0x2;
-const RECEIVED_IMMEDIATE: u8 = 0x3;
-const RECEIVE_FAILED: u8 = 0xe;
-const GRH_IN_BUFFER: u32 = 2 << 28;
+/// In the QP context.
+const BLOCKS_LOOPBACK: Field = Field(0x21, 1);
 
-/// The key that ends a list of segments.
-const END_OF_LIST: u32 = 0x100;
-/// The top bit of a segment's length allows padding, which the model never adds.
-const MOST_BYTES: usize = (1 << 31) - 1;
-const MULTICAST_QP: u32 = 0xff_ffff;
+fn gid_of(request: &Request) -> u128 {
+    u128::from(be64(request.input, 0x10)) << 64 | u128::from(be64(request.input, 0x18))
+}
 
 impl Device {
     pub(super) fn receive(&mut self, frame: &Frame) {
         if !self.board.is_live() {
             return;
         }
-        match (frame.header.dest_qp, &frame.header.grh) {
+        match (frame.header.dest_qp, inbound::multicast_gid(frame)) {
             _ if frame.is_ethernet() => self.receive_ethernet(&frame.payload),
             (0, _) if self.firmware_takes_smp(frame) => {}
             (1, _) if self.firmware_takes_query(frame) => {}
-            (qp @ (0 | 1), _) => self.receive_on(self.hca.special[qp as usize], frame),
-            (MULTICAST_QP, Some(grh)) => {
-                let gid = u128::from(be64(grh, 24)) << 64 | u128::from(be64(grh, 32));
-                let members = self.hca.groups.get(&gid).cloned().unwrap_or_default();
-                members.into_iter().for_each(|qp| self.receive_on(Some(qp), frame));
+            (qp @ (0 | 1), _) => inbound::receive_on(self, self.hca.special[qp as usize], frame),
+            (_, Some(gid)) => {
+                let attached = self.hca.groups.get(&u128::from_be_bytes(*gid)).into_iter().flatten();
+                let qps = attached.filter_map(|number| self.hca.queues.qps.get(number));
+                let members: Vec<_> = qps
+                    .map(|qp| Member { qpn: qp.number, blocks_loopback: BLOCKS_LOOPBACK.is_set(&qp.context) })
+                    .collect();
+                inbound::receive_multicast(self, &members, frame);
             }
-            (qp, _) => self.receive_on(Some(qp), frame),
+            (qp, None) => inbound::receive_on(self, Some(qp), frame),
         }
     }
 
-    fn receive_on(&mut self, number: Option<u32>, frame: &Frame) {
-        let Frame { header, payload, .. } = frame;
-        let qp = number.and_then(|number| self.hca.qps.get(&number)).filter(|qp| self.admits(qp, header));
-        let Some(number) = qp.map(|qp| qp.number) else { return self.board.record.counts.dropped += 1 };
-        let verdict = self.with_qp(number, |device, qp| {
-            require!(!qp.has_shared_receives(), Rule::Unmodelled, "receiving into a shared queue");
-            if qp.service == Service::Reliable {
-                return device.run_connection(qp, Some(frame));
+    pub(super) fn attach_to_mcg(&mut self, request: &mut Request) -> Outcome {
+        let number = self.named_qp(request)?;
+        require!(request.input[0x10] == 0xff, Rule::BadParameter, "the GID is not a group's");
+        let is_ud = self.hca.queues.qps.get(&number).is_some_and(|qp| qp.service == Service::Ud);
+        require!(is_ud, Rule::BadParameter, "only a UD QP can be attached");
+        let members = self.hca.groups.entry(gid_of(request)).or_default();
+        if !members.contains(&number) {
+            if members.len() == MAX_GROUP_MEMBERS as usize {
+                return Err(Failure::Status(EXCEEDS_LIMIT));
             }
-            // The buffer always begins with room for a GRH, which is left alone if the packet has none.
-            let grh = header.grh.as_ref().map_or(&[][..], |grh| grh);
-            let entry = device.arrival(qp, RECEIVED, (GRH + payload.len()) as u32, header);
-            device.deliver(qp, &[(GRH, payload), (0, grh)], entry)
-        });
-        self.board.record.check(verdict);
-    }
-
-    fn admits(&self, qp: &QueuePair, header: &Header) -> bool {
-        let datagram = matches!(header.opcode, SEND_ONLY | SEND_ONLY_IMMEDIATE);
-        let keyed = datagram && header.vl != 15 && header.qkey == qp.get(QKEY);
-        let in_partition = || header.is_in_partition(self.board.card.pkey(PORT, qp.get(PKEY_INDEX) as u16));
-        let allowed = match qp.service {
-            Service::Special(0) => datagram && header.vl == 15 && header.dest_qp == 0,
-            Service::Special(_) => keyed && header.dest_qp == 1,
-            Service::Datagram => keyed && in_partition(),
-            Service::Reliable => u32::from(header.slid) == qp.get(PEER_LID) && in_partition(),
-            _ => false,
-        };
-        allowed && !matches!(qp.state, State::Reset | State::Init | State::Error)
-    }
-
-    /// The completion of the oldest receive.
-    pub(super) fn arrival(&self, qp: &QueuePair, kind: u8, len: u32, header: &Header) -> Entry {
-        let immediate = header.extended.immediate;
-        let kind = if kind == RECEIVED && immediate.is_some() { RECEIVED_IMMEDIATE } else { kind };
-        let mut entry = qp.completion(kind, qp.receive.next, None);
-        entry[0x11] = self.hca.port.path_bits(header.dlid);
-        put16(&mut entry, 0x16, header.slid);
-        let grh = if header.grh.is_some() { GRH_IN_BUFFER } else { 0 };
-        put32(&mut entry, 0x18, grh | u32::from(header.sl) << 24 | header.src_qp);
-        // QP1 takes every partition, and is told the P_Key itself, not its index.
-        let pkey = if qp.service == Service::Special(1) { header.pkey } else { 0 };
-        put32(&mut entry, 0x24, immediate.unwrap_or(pkey.into()));
-        put32(&mut entry, 0x2c, len);
-        entry[0x3f] |= u8::from(header.extended.solicited) << 1;
-        entry
-    }
-
-    /// How many receives wait, by the 16-bit count in the doorbell record.
-    pub(super) fn posted_receives(&self, qp: &QueuePair) -> Verdict<u32> {
-        if qp.receive.len == 0 {
-            return Ok(0);
+            members.push(number);
         }
-        let posted = u32::from((self.board.bus.read_be32(qp.record)? as u16).wrapping_sub(qp.receive.next));
-        fence(Ordering::Acquire);
-        require!(posted <= qp.receive.len, Rule::Overrun, "{posted} receives are posted in {} slots", qp.receive.len);
-        Ok(posted)
+        Ok(())
     }
 
-    /// Puts a packet's parts, each at its offset, into the oldest receive. Without one the packet is lost.
-    pub(super) fn deliver(&mut self, qp: &mut QueuePair, parts: &[(usize, &[u8])], entry: Entry) -> Verdict {
-        if self.posted_receives(qp)? == 0 {
-            self.board.record.counts.dropped += 1;
-            return Ok(());
-        }
-        let stored = parts.iter().try_for_each(|(offset, data)| self.scatter(qp, *offset, data));
-        let outcome = stored.map(|()| entry).map_err(|refusal| self.blame(qp, refusal));
-        self.complete_receive(qp, outcome);
-        if outcome.is_err() { self.enter_error(qp) } else { Ok(()) }
-    }
-
-    /// Writes into the oldest receive.
-    pub(super) fn scatter(&self, qp: &QueuePair, offset: usize, data: &[u8]) -> Verdict {
-        let request = &mut [0; MAX_RECEIVE_DESCRIPTOR][..qp.receive.stride];
-        qp.buffer.read(&self.board.bus, qp.receive.slot(qp.receive.next), request)?;
-        let segments = request.chunks_exact(16).map(Segment::parse).take_while(|segment| segment.key != END_OF_LIST);
-        let pieces = segments.map(|segment| Ok(Piece::Pointer(Segment { len: segment.len & MOST_BYTES, ..segment })));
-        self.write_pieces(qp.domain, pieces, offset, data)
-    }
-
-    /// Uses up the oldest receive.
-    pub(super) fn complete_receive(&mut self, qp: &mut QueuePair, outcome: Result<Entry, Status>) {
-        let entry = outcome.unwrap_or_else(|status| qp.completion(RECEIVE_FAILED, qp.receive.next, Some(status)));
-        qp.receive.next = qp.receive.next.wrapping_add(1);
-        self.complete(qp.number, qp.receive.cq, entry, outcome.is_err() || entry[0x3f] & 2 != 0);
-    }
-
-    pub(super) fn flush_receives(&mut self, qp: &mut QueuePair) -> Verdict {
-        (0..self.posted_receives(qp)?).for_each(|_| self.complete_receive(qp, Err(Status::Flushed)));
+    pub(super) fn detach_from_mcg(&mut self, request: &mut Request) -> Outcome {
+        let number = self.named_qp(request)?;
+        self.hca.groups.entry(gid_of(request)).and_modify(|members| members.retain(|member| *member != number));
+        self.hca.groups.retain(|_, members| !members.is_empty());
         Ok(())
     }
 }

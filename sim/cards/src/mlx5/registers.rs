@@ -3,10 +3,10 @@
 use mad::{Width, class};
 
 use super::commands::{BAD_PARAMETER, Request};
-use super::device::{Device, Stage};
-use super::field::Field;
 use super::port::{NODE_DESCRIPTION, PORT, PORT_COUNTERS};
+use super::{Device, Stage};
 use crate::bytes::{be16, be32, put16, put32};
+use crate::field::Field;
 use crate::record::{Failure, Outcome, Rule, Verdict, refusal, require};
 
 // `MLX5_REG_*`.
@@ -37,7 +37,9 @@ impl Device {
         let data = &mut request.output[0x10..len];
         data.copy_from_slice(&request.input[0x10..len]);
         match id {
-            HOST_ENDIANNESS => require!(!self.traits.is_virtual, Rule::BadParameter, "only a physical function has it"),
+            HOST_ENDIANNESS => {
+                require!(!self.features.is_virtual, Rule::BadParameter, "only a physical function has it")
+            }
             NODE_DESC if write => self.hca.port.description = data.first_chunk().copied(),
             NODE_DESC => data[..64].copy_from_slice(&self.attribute(class::SUBNET_LID, NODE_DESCRIPTION).data()[..64]),
             PCAP | PMTU | PTYS | PAOS | PFCC | PPCNT | PVLC => {
@@ -64,7 +66,7 @@ impl Device {
             PCAP => {
                 self.require_infiniband()?;
                 require!(
-                    !self.traits.ib_virt,
+                    !self.features.ib_virt,
                     Rule::BadParameter,
                     "with ib_virt the capability mask is the virtual port's"
                 );

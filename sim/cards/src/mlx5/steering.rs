@@ -5,12 +5,12 @@ use std::ops::RangeInclusive;
 
 use rustc_hash::FxHashMap;
 
+use super::Device;
 use super::commands::Request;
-use super::device::Device;
-use super::field::Field;
 use super::known_bits;
 use super::objects::{Id, Kind};
 use crate::bytes::{be16, be24, be32, only_known_bits};
+use crate::field::Field;
 use crate::record::{Outcome, Rule, Verdict, refusal, require};
 use crate::transport::offload;
 
@@ -47,13 +47,13 @@ const PART: usize = 0x40;
 const PARTS: usize = 8;
 type Pattern = [u8; PART * PARTS];
 
-struct Group {
+struct FlowGroup {
     table: u32,
     indices: RangeInclusive<u32>,
     mask: Box<Pattern>,
 }
 
-struct Entry {
+struct FlowEntry {
     /// Its number among the objects.
     number: u32,
     group: u32,
@@ -62,18 +62,18 @@ struct Entry {
     destinations: Vec<Id>,
 }
 
-struct Table {
+struct FlowTable {
     level: u32,
     len: u32,
     /// Where a frame goes that no entry matches.
     miss: Option<Id>,
-    entries: BTreeMap<u32, Entry>,
+    entries: BTreeMap<u32, FlowEntry>,
 }
 
 #[derive(Default)]
 pub(super) struct Steering {
-    tables: FxHashMap<u32, Table>,
-    groups: FxHashMap<u32, Group>,
+    tables: FxHashMap<u32, FlowTable>,
+    groups: FxHashMap<u32, FlowGroup>,
     root: Option<u32>,
     /// Reused, so that a frame costs no allocation.
     pub found: Vec<(u32, u32)>,
@@ -122,9 +122,9 @@ impl Steering {
 
     /// It ends, since each table's level is above the last's.
     fn follow(&self, table: u32, pattern: &Pattern, flow_tag: u32, tirs: &mut Vec<(u32, u32)>) {
-        let matches = |entry: &&Entry| {
+        let matches = |entry: &&FlowEntry| {
             let masked =
-                |group: &Group| pattern.iter().zip(*group.mask).map(|(byte, mask)| byte & mask).eq(*entry.value);
+                |group: &FlowGroup| pattern.iter().zip(*group.mask).map(|(byte, mask)| byte & mask).eq(*entry.value);
             self.groups.get(&entry.group).is_some_and(masked)
         };
         let Some(table) = self.tables.get(&table) else { return };
@@ -141,7 +141,7 @@ impl Steering {
     }
 
     /// The table that a command names.
-    fn table(&mut self, request: &Request) -> Verdict<(u32, &mut Table)> {
+    fn table(&mut self, request: &Request) -> Verdict<(u32, &mut FlowTable)> {
         let number = TABLE.of(request.input);
         let table = self.tables.get_mut(&number).filter(|_| request.input[TABLE_TYPE] == RECEIVE_TABLE);
         Ok((number, table.ok_or_else(|| refusal!(Rule::BadState, "there is no flow table {number:#x} of that type"))?))
@@ -161,7 +161,10 @@ impl Device {
         require!(log_size <= LOG_MAX_SIZE, Rule::BadParameter, "a flow table of 2^{log_size} entries");
         let miss = self.miss_table(request, level)?;
         let number = self.create(request, Kind::FlowTable, miss.as_slice())?;
-        self.hca.steering.tables.insert(number, Table { level, len: 1 << log_size, miss, entries: BTreeMap::new() });
+        self.hca
+            .steering
+            .tables
+            .insert(number, FlowTable { level, len: 1 << log_size, miss, entries: BTreeMap::new() });
         Ok(())
     }
 
@@ -178,7 +181,7 @@ impl Device {
     }
 
     pub(super) fn modify_flow_table(&mut self, request: &mut Request) -> Outcome {
-        let (number, &mut Table { level, .. }) = self.hca.steering.table(request)?;
+        let (number, &mut FlowTable { level, .. }) = self.hca.steering.table(request)?;
         let miss = self.miss_table(request, level)?;
         self.hca.steering.table(request)?.1.miss = miss;
         Ok(self.hca.objects.set_needs((Kind::FlowTable, number), miss.as_slice())?)
@@ -199,7 +202,7 @@ impl Device {
     }
 
     pub(super) fn create_flow_group(&mut self, request: &mut Request) -> Outcome {
-        let (table, &mut Table { len, .. }) = self.hca.steering.table(request)?;
+        let (table, &mut FlowTable { len, .. }) = self.hca.steering.table(request)?;
         let (first, last) = (be32(request.input, FIRST_INDEX), be32(request.input, LAST_INDEX));
         require!(first <= last && last < len, Rule::BadParameter, "entries {first} to {last} of a table of {len}");
         let mut others = self.hca.steering.groups.values().filter(|group| group.table == table);
@@ -215,7 +218,7 @@ impl Device {
             );
         }
         let number = self.create(request, Kind::FlowGroup, &[(Kind::FlowTable, table)])?;
-        self.hca.steering.groups.insert(number, Group { table, indices: first..=last, mask });
+        self.hca.steering.groups.insert(number, FlowGroup { table, indices: first..=last, mask });
         Ok(())
     }
 
@@ -248,7 +251,7 @@ impl Device {
     pub(super) fn set_flow_table_entry(&mut self, request: &mut Request) -> Outcome {
         let (index, group, value) =
             (be32(request.input, INDEX), be32(request.input, GROUP), pattern_at(request.input, VALUE));
-        let (table, Table { level, entries, .. }) = self.hca.steering.table(request)?;
+        let (table, FlowTable { level, entries, .. }) = self.hca.steering.table(request)?;
         require!(!entries.contains_key(&index), Rule::BadState, "entry {index} is in use");
         let level = *level;
         let home =
@@ -259,7 +262,7 @@ impl Device {
         let destinations = self.destinations(request, level)?;
         let number =
             self.hca.objects.add(Kind::FlowEntry, &[&destinations[..], &[(Kind::FlowGroup, group)]].concat())?;
-        let entry = Entry { number, group, value, flow_tag: be24(request.input, FLOW_TAG), destinations };
+        let entry = FlowEntry { number, group, value, flow_tag: be24(request.input, FLOW_TAG), destinations };
         self.hca.steering.table(request)?.1.entries.insert(index, entry);
         Ok(())
     }

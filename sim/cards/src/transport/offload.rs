@@ -58,9 +58,8 @@ pub(crate) fn fill_checksums(packet: &mut [u8]) {
     }
 }
 
-/// Cuts `data` into Ethernet frames behind copies of `headers`. `None` if those do not end in a TCP header.
-pub(crate) fn segment(headers: &[u8], data: &[u8], segment_size: usize) -> Option<Vec<Vec<u8>>> {
-    let start = ip_start(headers);
+/// Cuts `data` into packets behind copies of `headers`, whose IP header is at `start`. `None` if that is not TCP.
+pub(crate) fn segment(headers: &[u8], start: usize, data: &[u8], segment_size: usize) -> Option<Vec<Vec<u8>>> {
     let ip = parse(headers.get(start..)?).filter(|ip| ip.protocol == TCP && segment_size > 0)?;
     let tcp = start + ip.header_len;
     let sequence = u32::from_be_bytes(*headers.get(tcp..tcp + 20)?[4..].first_chunk()?);

@@ -3,8 +3,6 @@
 //! The limits of all are those of one real card (see `capabilities`), and so are the pages that `connectx4` asks for.
 //! The later cards differ from it only in what makes Linux take other paths.
 
-use crate::{Kind, Profile};
-
 /// Who handles subnet-management packets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Management {
@@ -17,7 +15,7 @@ pub(super) enum Management {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) struct Traits {
+pub(crate) struct Features {
     pub(super) firmware: [u16; 3],
     /// The port is described by its virtual port's context, not by MADs. These cards also lack ConnectX-4's need for
     /// inline Ethernet headers.
@@ -30,7 +28,7 @@ pub(crate) struct Traits {
     pub(super) choice_of_type: bool,
 }
 
-const CONNECTX4: Traits = Traits {
+pub(crate) const CONNECTX4: Features = Features {
     firmware: [12, 28, 2006],
     ib_virt: false,
     management: Management::Driver,
@@ -39,22 +37,14 @@ const CONNECTX4: Traits = Traits {
     choice_of_type: true,
 };
 
-const CONNECTX6: Traits = Traits { firmware: [20, 41, 1000], ib_virt: true, init_pages: 1500, ..CONNECTX4 };
+pub(crate) const CONNECTX6: Features =
+    Features { firmware: [20, 41, 1000], ib_virt: true, init_pages: 1500, ..CONNECTX4 };
 
-/// The first is the default. The ids are those of mlx5/core/main.c `mlx5_core_pci_table`.
-pub(crate) const PROFILES: [Profile; 6] = [
-    Profile::new("connectx4", 0x1013, Kind::Mlx5(CONNECTX4)),
-    Profile::new("connectx4-ib", 0x1013, Kind::Mlx5(Traits { choice_of_type: false, ..CONNECTX4 })),
-    Profile::new("connectx6", 0x101b, Kind::Mlx5(CONNECTX6)),
-    Profile::new("connectx6-no-smi", 0x101b, Kind::Mlx5(Traits { management: Management::Firmware, ..CONNECTX6 })),
-    Profile::new(
-        "connectx6-vf",
-        0x101c,
-        Kind::Mlx5(Traits { management: Management::Firmware, is_virtual: true, choice_of_type: false, ..CONNECTX6 }),
-    ),
-    Profile::new(
-        "connectx7-multiplane",
-        0x1021,
-        Kind::Mlx5(Traits { firmware: [28, 43, 1014], management: Management::Planes(2), ..CONNECTX6 }),
-    ),
-];
+pub(crate) const CONNECTX4_IB: Features = Features { choice_of_type: false, ..CONNECTX4 };
+
+pub(crate) const CONNECTX6_NO_SMI: Features = Features { management: Management::Firmware, ..CONNECTX6 };
+
+pub(crate) const CONNECTX6_VF: Features = Features { is_virtual: true, choice_of_type: false, ..CONNECTX6_NO_SMI };
+
+pub(crate) const CONNECTX7_MULTIPLANE: Features =
+    Features { firmware: [28, 43, 1014], management: Management::Planes(2), ..CONNECTX6 };
