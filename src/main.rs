@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    cli::main(include_bytes!(concat!(env!("OUT_DIR"), "/shim.so")))
+    cli::main(include_bytes!(concat!(env!("OUT_DIR"), "/preload.so")))
 }
