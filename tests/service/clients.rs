@@ -6,7 +6,7 @@ use std::time::Duration;
 use client::Client;
 use mad::attr::{NodeInfo, capability};
 use mad::{Address, Attribute, DirectedPath, MadPort, Packet, Pipeline, PortError, Registration, class, method};
-use protocol::{Choice, Peer, Request};
+use protocol::{Hello, PortChoice, Request, ToFrame};
 use support::{Run, Served, qpzero, tempdir, wait_until};
 
 fn open(served: &Served) -> Client {
@@ -18,7 +18,7 @@ fn node_info() -> Packet {
 }
 
 #[track_caller]
-fn assert_serves(served: &Served) {
+pub fn assert_serves(served: &Served) {
     let answers = Pipeline::new(&mut open(served)).ask_all([(Address::DIRECTED, node_info()); 100]).unwrap();
     assert!(answers.iter().all(|answer| answer.is_some_and(|answer| answer.payload::<NodeInfo>().node_type() == 2)));
 }
@@ -26,10 +26,9 @@ fn assert_serves(served: &Served) {
 /// A connection with a port open and agent 0 registered, whose replies nobody reads.
 fn raw(served: &Served) -> UnixStream {
     let mut frames = Vec::new();
-    Request::Hello { version: protocol::VERSION, host: "host-1".into() }.write(&mut frames);
-    Request::Open { choice: Choice::default() }.write(&mut frames);
-    Request::Register { class: class::SUBNET_DIRECTED, class_version: 1, methods: 0, oui: 0, rmpp: false }
-        .write(&mut frames);
+    Hello { host: "host-1" }.write(&mut frames);
+    Request::Open(PortChoice::default()).write(&mut frames);
+    Request::Register(Registration::client(class::SUBNET_DIRECTED)).write(&mut frames);
     let mut socket = UnixStream::connect(served.socket()).unwrap();
     socket.set_write_timeout(Some(Duration::from_secs(2))).unwrap();
     socket.write_all(&frames).unwrap();
@@ -89,7 +88,7 @@ fn a_client_that_never_reads_is_held_back_and_harms_no_other() {
     let served = Served::qpzero(&["sim", "demo"]);
     let mut socket = raw(&served);
     let held_back = (0..200_000).find(|tid| {
-        let (mut frame, to) = (Vec::new(), Peer { lid: 0xffff, ..Peer::default() });
+        let (mut frame, to) = (Vec::new(), Address::DIRECTED);
         Request::Send { agent: 0, to, timeout_us: 200_000, retries: 0, mad: &node_info().with_tid(*tid).0 }
             .write(&mut frame);
         socket.write_all(&frame).is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
@@ -117,10 +116,12 @@ fn garbage_harms_no_other_client() {
         for _ in 0..50 {
             // Mostly zeros, so that counts and flags often make sense.
             let mut body: Vec<_> = (0..random.usize(..80)).map(|_| random.u8(..).saturating_sub(200)).collect();
-            body.insert(0, random.u8(..15));
+            body.splice(..0, [0, random.u8(..15)]);
+            // A frame with more than its message is refused unread, so cut it to a message where it starts with one.
+            body.truncate((0..body.len()).find(|end| Request::read(&body[..*end]).is_some()).unwrap_or(body.len()));
             let _ = socket.write_all(&[&(body.len() as u32).to_le_bytes(), &body[..]].concat());
         }
-        let _ = socket.write_all(&[200, 0, 0, 0, 8]);
+        let _ = socket.write_all(&[200, 0, 0, 0, 0, 6]);
         unfinished.push(socket);
     }
     assert_serves(&served);

@@ -79,11 +79,13 @@ fn the_preload_library_replaces_every_function_of_libibumad_that_touches_a_devic
     let symbols = |name: &str| -> BTreeSet<String> {
         let path = libraries.split_whitespace().find(|word| word.starts_with('/') && word.contains(name)).unwrap();
         let listing = Command::new("nm").args(["-D", "--defined-only", path]).run().ok();
-        listing.split([' ', '@', '\n']).filter(|word| word.starts_with("umad_")).map(String::from).collect()
+        listing.lines().filter_map(|line| line.split([' ', '@']).nth(2)).map(String::from).collect()
     };
     let (real, ours) = (symbols("libibumad"), symbols("preload-"));
     let only_prints = |name: &str| name.ends_with("_str") || name.ends_with("_dump") || name == "umad_debug";
-    let left: Vec<_> = real.difference(&ours).filter(|name| !only_prints(name)).collect();
+    let left: Vec<_> = real.difference(&ours).filter(|name| name.starts_with("umad_") && !only_prints(name)).collect();
     // It reorders the caller's list, and neither allocates nor frees its nodes.
     assert_eq!(left, ["umad_sort_ca_device_list"]);
+    let others: Vec<_> = ours.iter().filter(|name| !name.starts_with("umad_")).collect();
+    assert_eq!(others, ["open", "open64"], "it would replace these in every program");
 }

@@ -2,9 +2,12 @@
 
 mod capture;
 mod clients;
+mod descriptors;
+mod errno;
 mod exec;
 mod library;
 mod limits;
+mod versions;
 
 use support::{Run, Served};
 

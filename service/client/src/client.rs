@@ -7,15 +7,14 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::Duration;
 
+use hw::config::ConfigSpace;
 use mad::{Address, AgentId, DeviceStatus, MadPort, Message, Patience, PortError, PortStatus, Registration, Time};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use protocol::{Choice, Reply, Request};
+use protocol::{
+    Deferred, Descriptors, FrameError, FrameReader, FrameWriter, Hello, PortChoice, Refusal, Reply, Request, Scratch,
+};
 
-use crate::convert::{from_device, from_peer, from_port, to_peer};
-use crate::stream::{Buffer, Scratch};
-use hw::config::ConfigSpace;
-
-/// Longer than a firmware command may take (60 s), which is the longest that the service is ever away.
+/// Longer than a firmware command may take (60 s), which is the longest that the service ever leaves a request waiting.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(90);
 const NOTICE_AFTER: Duration = Duration::from_secs(5);
 /// Sends are written from this many bytes on, without waiting for a flush. It is under half of a window of 64 MADs, so
@@ -38,8 +37,8 @@ pub struct Captured {
 /// A connection to the service. Once a port is [`open`](Self::open), it is a [`MadPort`].
 pub struct Client {
     socket: UnixStream,
-    unsent: Buffer,
-    unread: Buffer,
+    unsent: FrameWriter,
+    unread: FrameReader,
     scratch: Scratch,
     /// Deliveries that arrived while we waited for a reply.
     early: VecDeque<Message>,
@@ -55,35 +54,33 @@ impl Client {
         socket.set_nonblocking(true)?;
         let (unsent, unread, scratch, early) = Default::default();
         let mut client = Self { socket, unsent, unread, scratch, early };
-        Request::Hello { version: protocol::VERSION, host: host.into() }.write(client.unsent.back());
+        client.unsent.push(&Hello { host });
         Ok(client)
     }
 
     /// The service's devices, and whether the host has others that libibumad reaches.
     pub fn devices(&mut self) -> Result<(Vec<DeviceStatus>, bool), PortError> {
         self.call(&Request::Devices, |reply| match reply {
-            Reply::Devices { devices, kernel_too } => {
-                Some((devices.into_iter().map(from_device).collect(), kernel_too))
-            }
+            Reply::Devices { devices, kernel_too } => Some((devices, kernel_too)),
             _ => None,
         })
     }
 
     /// Opens the port that the service chooses among those named.
     pub fn open(mut self, device: Option<&str>, port: Option<u8>) -> Result<Self, PortError> {
-        let choice = Choice { device: device.map(String::from), port };
-        self.call(&Request::Open { choice }, |reply| matches!(reply, Reply::Port { .. }).then_some(()))?;
+        let choice = PortChoice { device: device.map(String::from), port };
+        self.call(&Request::Open(choice), |reply| matches!(reply, Reply::Port { .. }).then_some(()))?;
         Ok(self)
     }
 
     /// The cards under our driver.
     pub fn cards(&mut self) -> Result<Vec<protocol::ServedCard>, PortError> {
-        self.call(&Request::Cards, |reply| if let Reply::Cards { cards } = reply { Some(cards) } else { None })
+        self.call(&Request::Cards, |reply| if let Reply::Cards(cards) = reply { Some(cards) } else { None })
     }
 
     /// Has the service read its config again, and waits until that is applied or refused.
     pub fn reload(&mut self) -> Result<(), PortError> {
-        self.call(&Request::Reload, done)
+        self.call(&Request::Deferred(Deferred::Reload), done)
     }
 
     pub fn start_capture(&mut self) -> Result<(), PortError> {
@@ -91,32 +88,41 @@ impl Client {
     }
 
     pub fn next_captured(&mut self, deadline: Time) -> Result<Option<Captured>, PortError> {
-        self.next(deadline, |reply| match reply {
+        let captured = self.next(deadline, |reply| match reply {
             Reply::Captured { unix_ns, outbound, lid, peer, missed, mad } => Ok(Captured {
                 unix_time: Duration::from_nanos(unix_ns),
                 outbound,
                 local_lid: lid,
-                peer: from_peer(peer),
+                peer,
                 missed,
                 packet: mad::Layout::from_bytes(mad),
             }),
             _ => Err(garbled()),
-        })
+        })?;
+        Ok(captured.map(|(captured, _)| captured))
     }
 
-    fn call<T>(&mut self, request: &Request, expect: impl Fn(Reply) -> Option<T>) -> Result<T, PortError> {
-        request.write(self.unsent.back());
+    /// Sends a request with descriptors, and gives the reply to `expect`, which returns `None` for a wrong one.
+    ///
+    /// The outer error is the connection's failure. The inner one is the service's refusal, which has an errno.
+    pub fn call_with<T>(
+        &mut self,
+        request: &Request,
+        descriptors: Descriptors,
+        expect: impl Fn(Reply) -> Option<T>,
+    ) -> Result<Result<(T, Descriptors), Refusal>, PortError> {
+        self.unsent.push_with(request, descriptors);
         let (deadline, mut notice) = (Time::now() + REPLY_TIMEOUT, Time::now() + NOTICE_AFTER);
         loop {
             let mut early = Message::default();
             let answer = self.next(deadline.min(notice), |reply| match reply {
-                Reply::Refused { reason } => Err(PortError::Refused(reason)),
+                Reply::Refused(refusal) => Ok(Some(Err(refusal))),
                 Reply::Delivery { .. } => deliver(reply, &mut early).map(|()| None),
-                _ => expect(reply).map(Some).ok_or_else(garbled),
+                _ => expect(reply).map(|answer| Some(Ok(answer))).ok_or_else(garbled),
             })?;
             match answer {
-                Some(Some(answer)) => return Ok(answer),
-                Some(None) => self.early.push_back(early),
+                Some((Some(answer), descriptors)) => return Ok(answer.map(|answer| (answer, descriptors))),
+                Some((None, _)) => self.early.push_back(early),
                 None if notice == Time::NEVER => return Err(silent()),
                 None => {
                     tracing::warn!("the service is busy or stopped; waiting up to {} s", REPLY_TIMEOUT.as_secs());
@@ -126,17 +132,22 @@ impl Client {
         }
     }
 
+    fn call<T>(&mut self, request: &Request, expect: impl Fn(Reply) -> Option<T>) -> Result<T, PortError> {
+        let answer = self.call_with(request, Descriptors::new(), expect)?;
+        answer.map(|(answer, _)| answer).map_err(|refusal| PortError::Refused(refusal.reason))
+    }
+
     /// Hands the next frame to `take`. While there is none, it writes what is unsent and waits.
     fn next<T>(
         &mut self,
         deadline: Time,
         take: impl FnOnce(Reply) -> Result<T, PortError>,
-    ) -> Result<Option<T>, PortError> {
+    ) -> Result<Option<(T, Descriptors)>, PortError> {
         loop {
-            if let Some(body) = protocol::first_frame(self.unread.pending()).map_err(|_| garbled())? {
-                let (length, taken) = (4 + body.len(), Reply::read(body).ok_or_else(garbled).and_then(take));
-                self.unread.consume(length);
-                return taken.map(Some);
+            if let Some(body) = self.unread.peek().map_err(unreadable)? {
+                let taken = Reply::read(body).ok_or_else(garbled).and_then(take);
+                let descriptors = self.unread.pop();
+                return taken.map(|taken| Some((taken, descriptors)));
             }
             if !self.exchange(deadline)? && Time::now() >= deadline {
                 return Ok(None);
@@ -146,14 +157,14 @@ impl Client {
 
     /// Writes, waits for the socket, and reads. Returns whether anything was read.
     fn exchange(&mut self, deadline: Time) -> Result<bool, PortError> {
-        // After a failed write the service's last words may still be there to read.
-        let all_sent = self.unsent.drain_into(&self.socket).unwrap_or(true);
+        // After a failed write the service's reason for closing may still be there to read.
+        let all_sent = self.unsent.write_to(&self.socket).unwrap_or(true);
         let events = if all_sent { PollFlags::POLLIN } else { PollFlags::POLLIN | PollFlags::POLLOUT };
         let milliseconds = (deadline - Time::now()).as_micros().div_ceil(1000);
         match poll(&mut [PollFd::new(self.socket.as_fd(), events)], milliseconds.try_into().unwrap_or(PollTimeout::MAX))
         {
             Ok(0) | Err(nix::Error::EINTR) => Ok(false),
-            Ok(_) => self.unread.fill_from(&self.socket, &mut self.scratch).map_err(lost),
+            Ok(_) => self.unread.read_from(&self.socket, &mut self.scratch).map_err(lost),
             Err(error) => Err(lost(error.into())),
         }
     }
@@ -161,9 +172,8 @@ impl Client {
 
 impl MadPort for Client {
     fn register(&mut self, registration: &Registration) -> Result<AgentId, PortError> {
-        let Registration { class, class_version, methods, oui, rmpp } = *registration;
-        self.call(&Request::Register { class, class_version, methods, oui, rmpp }, |reply| match reply {
-            Reply::Agent { agent } => Some(AgentId(agent.into())),
+        self.call(&Request::Register(*registration), |reply| match reply {
+            Reply::Agent(agent) => Some(AgentId(agent.into())),
             _ => None,
         })
     }
@@ -176,20 +186,20 @@ impl MadPort for Client {
 
     fn send(&mut self, agent: AgentId, to: &Address, mad: &[u8], patience: Patience) -> Result<(), PortError> {
         mad::check_length(mad, true)?;
-        if self.unsent.pending().len() >= UNSENT_LIMIT {
+        if self.unsent.backlog() >= UNSENT_LIMIT {
             return Err(PortError::Busy);
         }
         let (timeout_us, retries) = (patience.timeout.as_nanos().div_ceil(1000) as u64, patience.retries);
-        Request::Send { agent: slot(agent)?, to: to_peer(to), timeout_us, retries, mad }.write(self.unsent.back());
-        if self.unsent.pending().len() >= BATCH {
-            self.unsent.drain_into(&self.socket).map_err(lost)?;
+        self.unsent.push(&Request::Send { agent: slot(agent)?, to: *to, timeout_us, retries, mad });
+        if self.unsent.backlog() >= BATCH {
+            self.unsent.write_to(&self.socket).map_err(lost)?;
         }
         Ok(())
     }
 
     fn flush(&mut self) -> Result<(), PortError> {
         let deadline = Time::now() + REPLY_TIMEOUT;
-        while !self.unsent.drain_into(&self.socket).map_err(lost)? {
+        while !self.unsent.write_to(&self.socket).map_err(lost)? {
             if Time::now() >= deadline {
                 return Err(silent());
             }
@@ -207,24 +217,19 @@ impl MadPort for Client {
     }
 
     fn set_is_sm(&mut self, is_sm: bool) -> Result<(), PortError> {
-        self.call(&Request::SetIsSm { is_sm }, done)
+        self.call(&Request::SetIsSm(is_sm), done)
     }
 
     fn status(&mut self) -> Result<PortStatus, PortError> {
-        self.call(
-            &Request::Status,
-            |reply| {
-                if let Reply::Status { port } = reply { Some(from_port(port)) } else { None }
-            },
-        )
+        self.call(&Request::Status, |reply| if let Reply::Status(port) = reply { Some(port) } else { None })
     }
 }
 
-/// That of the service's modelled card.
+/// The configuration space of the service's modelled card.
 impl ConfigSpace for Client {
     fn read_config(&mut self, offset: u16, data: &mut [u8]) -> hw::Result<()> {
         let bytes = |reply: Reply| match reply {
-            Reply::Word { word } => word.to_le_bytes().get(usize::from(offset % 4)..)?.get(..data.len()).map(Vec::from),
+            Reply::Word(word) => word.to_le_bytes().get(usize::from(offset % 4)..)?.get(..data.len()).map(Vec::from),
             _ => None,
         };
         let bytes = self.call(&Request::ReadModel { offset: offset & !3 }, bytes).map_err(out_of_reach)?;
@@ -252,11 +257,11 @@ impl Drop for Client {
 fn deliver(reply: Reply, message: &mut Message) -> Result<(), PortError> {
     match reply {
         Reply::Delivery { agent, timed_out, peer, mad } => {
-            (message.agent, message.timed_out, message.peer) = (AgentId(agent.into()), timed_out, from_peer(peer));
+            (message.agent, message.timed_out, message.peer) = (AgentId(agent.into()), timed_out, peer);
             mad.clone_into(&mut message.bytes);
             Ok(())
         }
-        Reply::Refused { reason } => Err(PortError::Failed(reason)),
+        Reply::Refused(refusal) => Err(PortError::Failed(refusal.reason)),
         _ => Err(garbled()),
     }
 }
@@ -275,6 +280,10 @@ fn lost(error: io::Error) -> PortError {
 
 fn silent() -> PortError {
     PortError::Failed(format!("the service did not answer in {} s; see its log", REPLY_TIMEOUT.as_secs()))
+}
+
+fn unreadable(error: FrameError) -> PortError {
+    if error == FrameError::OtherVersion { PortError::Failed(error.to_string()) } else { garbled() }
 }
 
 fn garbled() -> PortError {

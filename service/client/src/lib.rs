@@ -4,11 +4,9 @@
 mod choice;
 mod client;
 pub mod control;
-pub mod convert;
 pub mod exec;
 pub mod folders;
 mod open;
-pub mod stream;
 pub mod umad;
 
 pub use choice::{choose, objection_to_a_manager};

@@ -11,14 +11,14 @@ use std::sync::mpsc;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+use client::Client;
 use connectx::Card;
+use hw::config::ConfigSpace;
 use mad::{DeviceStatus, Time};
 
 use self::cards::Cards;
 use crate::listener::{ListenError, Listener};
-use crate::server::{Server, ServerEvent, ServerHandle, Ticket};
-use client::Client;
-use hw::config::ConfigSpace;
+use crate::server::{DeferredRequest, Server, ServerEvent, ServerHandle};
 
 /// Linux looks every five seconds (mlx4/catas.c `MLX4_CATAS_POLL_INTERVAL`); a subnet manager notices sooner than that.
 const HEALTH_INTERVAL: Duration = Duration::from_secs(1);
@@ -27,8 +27,8 @@ type Job = Box<dyn FnOnce(&mut Server<Cards>) + Send>;
 
 /// What the polling thread leaves to the thread that started it.
 pub enum PollerEvent {
-    /// A client waits for [`Poller::reloaded`].
-    Reload(Ticket),
+    /// A client waits for the reply.
+    Deferred(DeferredRequest),
     /// The card is of no use until it is [removed](Poller::remove), unloaded and loaded again. One failure may be
     /// reported several times; `at` tells a stale report from one about the card as it is loaded now.
     CardFailed { name: String, cause: String, at: Time },
@@ -41,7 +41,7 @@ pub enum PollerEvent {
 pub struct Features {
     /// The host may have other cards, under the kernel's driver.
     pub kernel_too: bool,
-    /// [`PollerEvent::Reload`] is handled.
+    /// A deferred request to reload the config is handled.
     pub reload: bool,
 }
 
@@ -115,10 +115,6 @@ impl Poller {
         self.handle.connect("")
     }
 
-    pub fn reloaded(&self, ticket: Ticket, result: Result<(), String>) -> io::Result<()> {
-        self.run(|server| server.reloaded(ticket, result))
-    }
-
     /// Every wait on the polling thread has a deadline, so this one ends too.
     fn run<T: Send + 'static>(&self, job: impl FnOnce(&mut Server<Cards>) -> T + Send + 'static) -> io::Result<T> {
         let (done, result) = mpsc::channel();
@@ -165,7 +161,7 @@ fn poll(server: &mut Server<Cards>, jobs: &mpsc::Receiver<Job>, notify: &impl Fn
         }
         for event in server.turn(next_check - now)? {
             notify(match event {
-                ServerEvent::Reload(ticket) => PollerEvent::Reload(ticket),
+                ServerEvent::Deferred(request) => PollerEvent::Deferred(request),
                 ServerEvent::WireFailed(key, error) => {
                     PollerEvent::CardFailed { name: server.backend().name_of(key), cause: error.to_string(), at: now }
                 }

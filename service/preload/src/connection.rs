@@ -1,59 +1,74 @@
 //! A blocking connection to the service.
 
 use std::ffi::{c_char, c_int};
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
-use protocol::{Choice, Device, Reply, Request};
+use libc::{EIO, EPROTO};
+use mad::DeviceStatus;
+use protocol::{FrameWriter, Hello, PortChoice, Refusal, Reply, Request, read_one_frame};
 
-use crate::os::{optional_text, without_cancellation};
+use super::os::{fail, optional_text, without_cancellation};
 
-/// Longer than a firmware command may take, which is the longest that the service is ever away.
+/// Longer than a firmware command may take, which is the longest that the service ever leaves a request waiting.
 const TIMEOUT: Duration = Duration::from_secs(90);
 
-pub struct Link(pub UnixStream);
+/// Its own failures are given as refusals too, with `EIO`.
+pub struct ServiceConnection {
+    pub socket: UnixStream,
+    unsent: FrameWriter,
+}
 
-impl Link {
-    pub fn connect() -> io::Result<Self> {
-        let socket = UnixStream::connect(std::env::var_os("QPZERO_SOCKET").ok_or(io::ErrorKind::NotFound)?)?;
-        socket.set_read_timeout(Some(TIMEOUT))?;
-        socket.set_write_timeout(Some(TIMEOUT))?;
-        let (mut link, host) = (Self(socket), std::env::var("SIM_HOST").unwrap_or_default());
-        link.send(&Request::Hello { version: protocol::VERSION, host })?;
-        Ok(link)
+impl ServiceConnection {
+    pub fn open() -> Result<Self, Refusal> {
+        let connect = || {
+            let socket = UnixStream::connect(std::env::var_os("QPZERO_SOCKET").ok_or(io::ErrorKind::NotFound)?)?;
+            socket.set_read_timeout(Some(TIMEOUT))?;
+            socket.set_write_timeout(Some(TIMEOUT))?;
+            Ok(socket)
+        };
+        let mut unsent = FrameWriter::default();
+        unsent.push(&Hello { host: &std::env::var("SIM_HOST").unwrap_or_default() });
+        Ok(Self { socket: connect().map_err(broken)?, unsent })
     }
 
-    pub fn send(&mut self, request: &Request) -> io::Result<()> {
-        let mut frame = Vec::with_capacity(384);
-        request.write(&mut frame);
-        self.0.write_all(&frame)
+    pub fn send(&mut self, request: &Request) -> Result<(), Refusal> {
+        self.unsent.push(request);
+        let sent = self.unsent.write_to(&self.socket);
+        let sent = sent.and_then(|all| if all { Ok(()) } else { Err(io::ErrorKind::TimedOut.into()) });
+        sent.map_err(|error| {
+            // Nothing can follow half a frame.
+            let _ = self.socket.shutdown(std::net::Shutdown::Both);
+            self.unsent = FrameWriter::default();
+            broken(error)
+        })
     }
 
-    /// Reads one frame and no more, so that the descriptor stays readable while others wait.
-    pub fn read_frame(&mut self) -> io::Result<Vec<u8>> {
-        let mut length = [0; 4];
-        self.0.read_exact(&mut length)?;
-        protocol::first_frame(&length).map_err(|_| io::ErrorKind::InvalidData)?;
-        let mut body = vec![0; u32::from_le_bytes(length) as usize];
-        self.0.read_exact(&mut body)?;
-        Ok(body)
+    /// The next frame's body.
+    pub fn receive(&mut self) -> Result<Vec<u8>, Refusal> {
+        read_one_frame(&self.socket).map(|(body, _)| body).map_err(broken)
     }
 
-    pub fn call<T>(&mut self, request: &Request, expect: impl FnOnce(Reply) -> Option<T>) -> io::Result<T> {
-        self.send(request)?;
-        match Reply::read(&self.read_frame()?) {
-            Some(Reply::Refused { reason }) => Err(io::Error::other(reason)),
-            reply => reply.and_then(expect).ok_or_else(|| io::ErrorKind::InvalidData.into()),
+    pub fn call<T>(&mut self, request: &Request, expect: impl FnOnce(Reply) -> Option<T>) -> Result<T, Refusal> {
+        // If the service has closed the connection, its reason may still be there to read.
+        let sent = self.send(request);
+        match Reply::read(&self.receive()?) {
+            Some(Reply::Refused(refusal)) => Err(refusal),
+            reply => sent.and(
+                reply
+                    .and_then(expect)
+                    .ok_or_else(|| Refusal::new(EPROTO, "the socket's answer is not in qpzero's protocol")),
+            ),
         }
     }
 
-    pub fn command(&mut self, request: &Request) -> io::Result<()> {
+    pub fn command(&mut self, request: &Request) -> Result<(), Refusal> {
         self.call(request, |reply| (reply == Reply::Done).then_some(()))
     }
 
     /// Sends [`Request::Find`] or [`Request::Open`]; returns the device, the port's number and the session.
-    pub fn port(&mut self, request: &Request) -> io::Result<(Device, u8, u64)> {
+    pub fn port(&mut self, request: &Request) -> Result<(DeviceStatus, u8, u64), Refusal> {
         self.call(request, |reply| match reply {
             Reply::Port { device, port, session } => Some((device, port, session)),
             _ => None,
@@ -61,19 +76,30 @@ impl Link {
     }
 }
 
-/// Runs `action` on a new connection.
-pub fn with_link<T>(action: impl FnOnce(Link) -> io::Result<T>) -> io::Result<T> {
-    without_cancellation(|| action(Link::connect()?))
+fn broken(error: io::Error) -> Refusal {
+    Refusal::new(EIO, format!("the connection to the service failed: {error}"))
 }
 
-/// The C interface has only `errno`, so the service's reason goes to standard error.
-pub fn explain(error: &io::Error) {
-    let _ = writeln!(io::stderr(), "qpzero: {error}");
+/// Runs `action` on a new connection.
+pub fn with_connection<T>(action: impl FnOnce(ServiceConnection) -> Result<T, Refusal>) -> Result<T, Refusal> {
+    without_cancellation(|| action(ServiceConnection::open()?))
+}
+
+/// The C interface has only `errno`, so reasons go to standard error.
+pub fn explain(reason: &str) {
+    // Writing is a cancellation point, and takes a lock.
+    without_cancellation(|| drop(writeln!(io::stderr(), "qpzero: {reason}")));
+}
+
+/// Explains a refusal, sets `errno` to its value, and returns the negative of that.
+pub fn report(refusal: Refusal) -> c_int {
+    explain(&refusal.reason);
+    fail(refusal.errno())
 }
 
 /// A device's name that may be null, and a port's number that may be zero.
-pub unsafe fn choice(name: *const c_char, port: c_int) -> Choice {
+pub unsafe fn choice(name: *const c_char, port: c_int) -> PortChoice {
     // SAFETY: the caller passes null or a C string.
     let device = unsafe { optional_text(name) };
-    Choice { device, port: (port != 0).then(|| port.try_into().unwrap_or(u8::MAX)) }
+    PortChoice { device, port: (port != 0).then(|| port.try_into().unwrap_or(u8::MAX)) }
 }

@@ -7,18 +7,22 @@ use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::os::fd::IntoRawFd;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
-use protocol::{Choice, Request};
+use libc::ENOSYS;
+use protocol::{PortChoice, Request};
 
-use crate::devices::find;
-use crate::link::{choice, explain, with_link};
-use crate::os::{EAGAIN, ENODEV, fail, hidden_symbol};
+use super::connection::{choice, report, with_connection};
+use super::devices::find;
+use super::os::{fail, hidden_symbol};
 
 const PREFIX: &str = "/dev/infiniband/qpzero-issm/";
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn umad_get_issm_path(name: *const c_char, port: c_int, path: *mut u8, room: c_int) -> c_int {
     // SAFETY: the caller passes null or a C string.
-    let Some((device, port)) = find(unsafe { choice(name, port) }) else { return fail(ENODEV) };
+    let (device, port) = match find(unsafe { choice(name, port) }) {
+        Ok(found) => found,
+        Err(errno) => return fail(errno),
+    };
     if let Ok(room @ 1..) = usize::try_from(room) {
         let mut text = format!("{PREFIX}{}/{port}", device.name).into_bytes();
         text.truncate(room - 1);
@@ -33,13 +37,13 @@ pub unsafe extern "C" fn umad_get_issm_path(name: *const c_char, port: c_int, pa
 fn claim(path: &CStr) -> Option<c_int> {
     let rest = str::from_utf8(path.to_bytes().strip_prefix(PREFIX.as_bytes())?).ok()?;
     let (device, port) = rest.rsplit_once('/')?;
-    let choice = Choice { device: Some(device.into()), port: port.parse().ok() };
-    let claimed = with_link(|mut link| {
-        link.port(&Request::Open { choice })?;
-        link.command(&Request::SetIsSm { is_sm: true })?;
-        Ok(link.0.into_raw_fd())
+    let choice = PortChoice { device: Some(device.into()), port: port.parse().ok() };
+    let claimed = with_connection(|mut service| {
+        service.port(&Request::Open(choice))?;
+        service.command(&Request::SetIsSm(true))?;
+        Ok(service.socket.into_raw_fd())
     });
-    Some(claimed.inspect_err(explain).unwrap_or_else(|_| fail(EAGAIN).signum()))
+    Some(claimed.unwrap_or_else(|refusal| report(refusal).signum()))
 }
 
 macro_rules! interpose {
@@ -59,7 +63,7 @@ macro_rules! interpose {
             // SAFETY: the symbol is null or the C library's function of this name, and gets the caller's arguments.
             unsafe {
                 let hidden = std::mem::transmute::<*mut c_void, Option<Open>>(HIDDEN.load(Ordering::Relaxed));
-                hidden.map_or_else(|| fail(ENODEV).signum(), |open| open(path, flags, mode))
+                hidden.map_or_else(|| fail(ENOSYS).signum(), |open| open(path, flags, mode))
             }
         }
     )*};

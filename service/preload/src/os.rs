@@ -1,51 +1,30 @@
-//! The little that the shim needs from the C library, declared here because it is built with `std` alone.
+//! What the preload library needs of the C library.
 
-use std::ffi::{CStr, c_char, c_int, c_short, c_void};
+use std::ffi::{CStr, c_char, c_int, c_void};
 
-pub const EPERM: c_int = 1;
-pub const EIO: c_int = 5;
-pub const ENOMEM: c_int = 12;
-pub const ENODEV: c_int = 19;
-pub const EINVAL: c_int = 22;
-pub const ENOSPC: c_int = 28;
-pub const EAGAIN: c_int = if cfg!(target_os = "freebsd") { 35 } else { 11 };
-pub const ETIMEDOUT: c_int = if cfg!(target_os = "freebsd") { 60 } else { 110 };
-
-const POLLIN: c_short = 1;
-const PTHREAD_CANCEL_DISABLE: c_int = 1;
-const RTLD_NEXT: *mut c_void = usize::MAX as *mut c_void;
-
+#[cfg(target_os = "linux")]
+use libc::__errno_location as errno_location;
 #[cfg(target_os = "freebsd")]
-type PollCount = std::ffi::c_uint;
-#[cfg(not(target_os = "freebsd"))]
-type PollCount = std::ffi::c_ulong;
+use libc::__error as errno_location;
+use libc::{EIO, ETIMEDOUT, POLLIN, RTLD_NEXT, dlsym, poll, pollfd};
 
-#[repr(C)]
-struct PollFd {
-    fd: c_int,
-    events: c_short,
-    revents: c_short,
-}
-
+// The libc crate lacks these two. The value is 1 in both systems' pthread.h.
+const PTHREAD_CANCEL_DISABLE: c_int = 1;
 unsafe extern "C" {
-    #[cfg_attr(target_os = "freebsd", link_name = "__error")]
-    safe fn __errno_location() -> *mut c_int;
-    fn poll(descriptors: *mut PollFd, count: PollCount, timeout_ms: c_int) -> c_int;
     fn pthread_setcancelstate(state: c_int, previous: *mut c_int) -> c_int;
-    fn dlsym(library: *mut c_void, name: *const c_char) -> *mut c_void;
 }
 
 /// Sets `errno`, and returns its negative.
 pub fn fail(code: c_int) -> c_int {
     // SAFETY: the C library gives each thread a valid errno.
-    unsafe { *__errno_location() = code };
+    unsafe { *errno_location() = code };
     -code
 }
 
-/// 0 once there is input, else a negative code, as `dev_poll` gives. A negative timeout waits for ever.
+/// 0 once there is input, else a negative code, as libibumad's `dev_poll` gives. A negative timeout waits for ever.
 pub fn wait_for_input(fd: c_int, timeout_ms: c_int) -> c_int {
     // SAFETY: the pointer is to one descriptor, as the count says.
-    match unsafe { poll(&mut PollFd { fd, events: POLLIN, revents: 0 }, 1, timeout_ms) } {
+    match unsafe { poll(&mut pollfd { fd, events: POLLIN, revents: 0 }, 1, timeout_ms) } {
         1 => 0,
         0 => -ETIMEDOUT,
         _ => -EIO,
@@ -64,7 +43,7 @@ pub fn without_cancellation<T>(action: impl FnOnce() -> T) -> T {
     }
 }
 
-/// The definition that ours hides.
+/// The C library's definition of a function that we replace.
 pub fn hidden_symbol(name: &CStr) -> *mut c_void {
     // SAFETY: the name ends in a NUL.
     unsafe { dlsym(RTLD_NEXT, name.as_ptr()) }

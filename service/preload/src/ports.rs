@@ -2,43 +2,43 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{c_char, c_int, c_long, c_uint};
-use std::io;
 use std::os::fd::AsRawFd;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use libc::{EAGAIN, EINVAL, EIO, ENOSPC, EPERM, ETIMEDOUT};
+use mad::{COMMON_HEADER_SIZE, Registration};
 use protocol::{Reply, Request};
 
-use crate::buffer::{Address, Header, umad_get_mad};
-use crate::link::{Link, choice, explain, with_link};
-use crate::os::*;
+use super::connection::{ServiceConnection, choice, explain, report, with_connection};
+use super::os::{fail, wait_for_input, without_cancellation};
+use super::user_mad::{MadAddr, UserMad, umad_get_mad};
 
 /// What `umad_register` gives a vendor class (libibumad/umad.c `IB_OPENIB_OUI`).
 const OPENIB_OUI: u32 = 0x00_1405;
 const USER_RMPP: u32 = 1;
-const COMMON_HEADER_SIZE: usize = 24;
 /// How often a program may read a port whose service has gone, and the pause after each read.
 const MOST_FAILED_READS: u32 = 20;
 const FAILED_READ_PAUSE: Duration = Duration::from_millis(100);
 
 /// Two connections, so that one thread can wait for MADs while others send and register.
-struct Port {
-    requests: Mutex<Link>,
+struct OpenPort {
+    requests: Mutex<ServiceConnection>,
     /// With the frame that the last caller's buffer was too short for.
-    deliveries: Mutex<(Link, Option<Vec<u8>>)>,
+    deliveries: Mutex<(ServiceConnection, Option<Vec<u8>>)>,
     failed_reads: AtomicU32,
 }
 
-impl Port {
+impl OpenPort {
     /// A port whose service has gone never works again. OpenSM answers the error by reading again at once, for ever,
     /// and does not even stop on SIGTERM while its MADs are out (libvendor/osm_vendor_ibumad.c `umad_receiver`). Such a
     /// program is ended, so that whoever started it learns of the failure.
     fn fail_to_read(&self) -> c_int {
         match self.failed_reads.fetch_add(1, Ordering::Relaxed) {
-            0 => explain(&io::Error::other("the connection to the service or simulator has ended; see its log")),
+            0 => explain("the connection to the service or simulator has ended; see its log"),
             MOST_FAILED_READS => {
-                explain(&io::Error::other("ending the program, which keeps reading a port that has gone"));
+                explain("ending the program, which keeps reading a port that has gone");
                 std::process::exit(2);
             }
             _ => {}
@@ -48,14 +48,14 @@ impl Port {
     }
 }
 
-/// By the descriptor of the deliveries, which programs may poll.
-static PORTS: Mutex<BTreeMap<c_int, Arc<Port>>> = Mutex::new(BTreeMap::new());
+/// By the descriptor of the deliveries' connection. Programs get it as their port's id, and may poll it.
+static PORTS: Mutex<BTreeMap<c_int, Arc<OpenPort>>> = Mutex::new(BTreeMap::new());
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-fn with_port(fd: c_int, action: impl FnOnce(&Port) -> c_int) -> c_int {
+fn with_port(fd: c_int, action: impl FnOnce(&OpenPort) -> c_int) -> c_int {
     without_cancellation(|| {
         let port = lock(&PORTS).get(&fd).cloned();
         port.map_or_else(|| fail(EINVAL), |port| action(&port))
@@ -76,16 +76,17 @@ pub extern "C" fn umad_done() -> c_int {
 pub unsafe extern "C" fn umad_open_port(name: *const c_char, port: c_int) -> c_int {
     // SAFETY: the caller passes null or a C string.
     let choice = unsafe { choice(name, port) };
-    let opened = with_link(|mut requests| {
-        let (_, _, session) = requests.port(&Request::Open { choice })?;
-        let mut deliveries = Link::connect()?;
+    let opened = with_connection(|mut requests| {
+        let (_, _, session) = requests.port(&Request::Open(choice))?;
+        let mut deliveries = ServiceConnection::open()?;
         deliveries.command(&Request::Listen { session })?;
-        let fd = deliveries.0.as_raw_fd();
-        let port = Port { requests: requests.into(), deliveries: (deliveries, None).into(), failed_reads: 0.into() };
+        let fd = deliveries.socket.as_raw_fd();
+        let port =
+            OpenPort { requests: requests.into(), deliveries: (deliveries, None).into(), failed_reads: 0.into() };
         lock(&PORTS).insert(fd, Arc::new(port));
         Ok(fd)
     });
-    opened.inspect_err(explain).unwrap_or_else(|_| fail(ENODEV))
+    opened.unwrap_or_else(report)
 }
 
 #[unsafe(no_mangle)]
@@ -112,20 +113,26 @@ fn methods(mask: Option<&MethodMask>) -> u128 {
     words.fold(0, |all, word| all << c_long::BITS | u128::from(word.cast_unsigned()))
 }
 
+/// The agent, or the negative of `errno`.
 fn register(fd: c_int, class: u8, class_version: u8, methods: u128, oui: u32, rmpp: bool) -> c_int {
     with_port(fd, |port| {
-        let request = Request::Register { class, class_version, methods, oui, rmpp };
+        let request = Request::Register(Registration { class, class_version, methods, oui, rmpp });
         let agent = lock(&port.requests).call(&request, |reply| match reply {
-            Reply::Agent { agent } => Some(agent.into()),
+            Reply::Agent(agent) => Some(agent.into()),
             _ => None,
         });
-        agent.inspect_err(explain).unwrap_or_else(|_| fail(EPERM))
+        agent.unwrap_or_else(report)
     })
+}
+
+/// `umad_register` and `umad_register_oui` return `-EPERM` for every failure, and leave the cause in `errno`.
+fn agent_or_eperm(result: c_int) -> c_int {
+    if result < 0 { -EPERM } else { result }
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn umad_register(fd: c_int, class: c_int, version: c_int, rmpp: u8, mask: Option<&MethodMask>) -> c_int {
-    register(fd, class as u8, version as u8, methods(mask), OPENIB_OUI, rmpp != 0)
+    agent_or_eperm(register(fd, class as u8, version as u8, methods(mask), OPENIB_OUI, rmpp != 0))
 }
 
 #[unsafe(no_mangle)]
@@ -139,12 +146,13 @@ pub extern "C" fn umad_register_oui(
     if !(0x30..=0x4f).contains(&class) {
         return fail(EINVAL);
     }
-    register(fd, class as u8, 1, methods(mask), u32::from_be_bytes([0, oui[0], oui[1], oui[2]]), rmpp != 0)
+    let oui = u32::from_be_bytes([0, oui[0], oui[1], oui[2]]);
+    agent_or_eperm(register(fd, class as u8, 1, methods(mask), oui, rmpp != 0))
 }
 
 /// `struct umad_reg_attr`.
 #[repr(C)]
-pub struct Registration {
+pub struct UmadRegAttr {
     class: u8,
     class_version: u8,
     flags: u32,
@@ -155,7 +163,7 @@ pub struct Registration {
 
 /// Unlike the others, it returns a positive code.
 #[unsafe(no_mangle)]
-pub extern "C" fn umad_register2(fd: c_int, wanted: Option<&mut Registration>, agent: Option<&mut c_uint>) -> c_int {
+pub extern "C" fn umad_register2(fd: c_int, wanted: Option<&mut UmadRegAttr>, agent: Option<&mut c_uint>) -> c_int {
     let (Some(wanted), Some(agent)) = (wanted, agent) else { return EINVAL };
     if wanted.flags & !USER_RMPP != 0 {
         wanted.flags = USER_RMPP;
@@ -166,9 +174,8 @@ pub extern "C" fn umad_register2(fd: c_int, wanted: Option<&mut Registration>, a
     }
     let methods = u128::from(wanted.methods[1]) << 64 | u128::from(wanted.methods[0]);
     let rmpp = wanted.rmpp_version != 0 && wanted.flags & USER_RMPP == 0;
-    let Ok(id) = register(fd, wanted.class, wanted.class_version, methods, wanted.oui, rmpp).try_into() else {
-        return EINVAL;
-    };
+    let result = register(fd, wanted.class, wanted.class_version, methods, wanted.oui, rmpp);
+    let Ok(id) = result.try_into() else { return -result };
     *agent = id;
     0
 }
@@ -176,14 +183,15 @@ pub extern "C" fn umad_register2(fd: c_int, wanted: Option<&mut Registration>, a
 #[unsafe(no_mangle)]
 pub extern "C" fn umad_unregister(fd: c_int, agent: c_int) -> c_int {
     let request = Request::Unregister { agent: agent.try_into().unwrap_or(u8::MAX) };
-    with_port(fd, |port| lock(&port.requests).command(&request).map_or_else(|_| fail(EINVAL).signum(), |()| 0))
+    with_port(fd, |port| lock(&port.requests).command(&request).map_or_else(|refusal| fail(refusal.errno()), |()| 0))
+        .signum()
 }
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn umad_send(
     fd: c_int,
     agent: c_int,
-    buffer: *mut Header,
+    buffer: *mut UserMad,
     length: c_int,
     timeout_ms: c_int,
     retries: c_int,
@@ -214,7 +222,7 @@ pub extern "C" fn umad_poll(fd: c_int, timeout_ms: c_int) -> c_int {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn umad_recv(
     fd: c_int,
-    buffer: *mut Header,
+    buffer: *mut UserMad,
     length: Option<&mut c_int>,
     timeout_ms: c_int,
 ) -> c_int {
@@ -228,23 +236,23 @@ pub unsafe extern "C" fn umad_recv(
         return if code == -EIO { code } else { fail(-code) };
     }
     with_port(fd, |port| {
-        let (link, held) = &mut *lock(&port.deliveries);
+        let (connection, held) = &mut *lock(&port.deliveries);
         if held.is_none() && wait_for_input(fd, 0) != 0 {
             return fail(EAGAIN);
         }
-        let frame = held.take().map_or_else(|| link.read_frame(), Ok).unwrap_or_default();
+        let frame = held.take().map_or_else(|| connection.receive(), Ok).unwrap_or_default();
         let Some(Reply::Delivery { agent, timed_out, peer, mad }) = Reply::read(&frame) else {
             return port.fail_to_read();
         };
         // Of a request that timed out, the kernel returns the common header (core/user_mad.c `send_handler`).
         let mad = if timed_out { &mad[..mad.len().min(COMMON_HEADER_SIZE)] } else { mad };
         let room = std::mem::replace(length, mad.len() as c_int) as usize;
-        let header = Header {
+        let header = UserMad {
             agent: agent.into(),
             status: if timed_out { ETIMEDOUT as u32 } else { 0 },
-            length: (size_of::<Header>() + mad.len()) as u32,
-            address: Address::of(peer),
-            ..Header::default()
+            length: (size_of::<UserMad>() + mad.len()) as u32,
+            address: MadAddr::of(peer),
+            ..UserMad::default()
         };
         // SAFETY: the caller's buffer holds a header and `room` bytes after it.
         unsafe {

@@ -2,12 +2,12 @@
 
 use std::ffi::{c_int, c_void};
 
-use protocol::{GlobalRoute, Peer};
+use mad::{Address, GlobalRoute};
 
 /// `ib_mad_addr_t`. It is packed because programs keep their buffers in plain byte arrays.
 #[repr(C, packed)]
 #[derive(Clone, Copy, Default)]
-pub struct Address {
+pub struct MadAddr {
     qp: [u8; 4],
     qkey: [u8; 4],
     lid: [u8; 2],
@@ -23,32 +23,33 @@ pub struct Address {
     reserved: [u8; 6],
 }
 
+/// `ib_user_mad_t`, without the MAD that follows it.
 #[repr(C, packed)]
 #[derive(Clone, Copy, Default)]
-pub struct Header {
+pub struct UserMad {
     pub agent: u32,
     pub status: u32,
     pub timeout_ms: u32,
     pub retries: u32,
     pub length: u32,
-    pub address: Address,
+    pub address: MadAddr,
 }
 
-const _: () = assert!(size_of::<Header>() == 64);
+const _: () = assert!(size_of::<UserMad>() == 64);
 
-impl Address {
-    pub fn peer(self) -> Peer {
+impl MadAddr {
+    pub fn peer(self) -> Address {
         let Self { sl, path_bits, pkey_index, gid_index, hop_limit, traffic_class, .. } = self;
         let (gid, flow_label) = (u128::from_be_bytes(self.gid), u32::from_be_bytes(self.flow_label));
         let global =
             (self.has_grh != 0).then_some(GlobalRoute { gid, gid_index, hop_limit, traffic_class, flow_label });
         let (lid, qp, qkey) =
             (u16::from_be_bytes(self.lid), u32::from_be_bytes(self.qp), u32::from_be_bytes(self.qkey));
-        Peer { lid, qp, qkey, sl, path_bits, pkey_index, global }
+        Address { lid, qp, qkey, sl, path_bits, pkey_index, global }
     }
 
-    pub fn of(peer: Peer) -> Self {
-        let Peer { lid, qp, qkey, sl, path_bits, pkey_index, global } = peer;
+    pub fn of(peer: Address) -> Self {
+        let Address { lid, qp, qkey, sl, path_bits, pkey_index, global } = peer;
         let has_grh = global.is_some().into();
         let GlobalRoute { gid, gid_index, hop_limit, traffic_class, flow_label } = global.unwrap_or_default();
         let (lid, qp, qkey) = (lid.to_be_bytes(), qp.to_be_bytes(), qkey.to_be_bytes());
@@ -73,42 +74,42 @@ impl Address {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn umad_size() -> usize {
-    size_of::<Header>()
+    size_of::<UserMad>()
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn umad_get_mad(header: *mut Header) -> *mut c_void {
+pub extern "C" fn umad_get_mad(header: *mut UserMad) -> *mut c_void {
     header.wrapping_add(1).cast()
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn umad_get_mad_addr(header: &mut Header) -> &mut Address {
+pub extern "C" fn umad_get_mad_addr(header: &mut UserMad) -> &mut MadAddr {
     &mut header.address
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn umad_status(header: &Header) -> c_int {
+pub extern "C" fn umad_status(header: &UserMad) -> c_int {
     header.status as c_int
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn umad_get_pkey(header: &Header) -> c_int {
+pub extern "C" fn umad_get_pkey(header: &UserMad) -> c_int {
     header.address.pkey_index.into()
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn umad_set_pkey(header: &mut Header, index: c_int) -> c_int {
+pub extern "C" fn umad_set_pkey(header: &mut UserMad, index: c_int) -> c_int {
     header.address.pkey_index = index as u16;
     0
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn umad_set_addr(header: &mut Header, lid: c_int, qp: c_int, sl: c_int, qkey: c_int) -> c_int {
+pub extern "C" fn umad_set_addr(header: &mut UserMad, lid: c_int, qp: c_int, sl: c_int, qkey: c_int) -> c_int {
     umad_set_addr_net(header, (lid as u16).to_be(), (qp as u32).to_be(), sl, (qkey as u32).to_be())
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn umad_set_addr_net(header: &mut Header, lid: u16, qp: u32, sl: c_int, qkey: u32) -> c_int {
+pub extern "C" fn umad_set_addr_net(header: &mut UserMad, lid: u16, qp: u32, sl: c_int, qkey: u32) -> c_int {
     let address = &mut header.address;
     (address.lid, address.qp, address.qkey) = (lid.to_ne_bytes(), qp.to_ne_bytes(), qkey.to_ne_bytes());
     address.sl = sl as u8;
@@ -117,7 +118,7 @@ pub extern "C" fn umad_set_addr_net(header: &mut Header, lid: u16, qp: u32, sl: 
 
 /// The flow label in `route` is in the host's byte order.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn umad_set_grh(header: *mut Header, route: *const Address) -> c_int {
+pub unsafe extern "C" fn umad_set_grh(header: *mut UserMad, route: *const MadAddr) -> c_int {
     // SAFETY: the caller passes a buffer, and null or an address, which is copied first since it may lie in the buffer.
     let (route, address) = unsafe { (route.as_ref().copied(), &mut (*header).address) };
     address.has_grh = route.is_some().into();

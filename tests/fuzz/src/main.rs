@@ -10,17 +10,16 @@ mod liar;
 mod tamper;
 mod targets;
 
-// The shim replaces `open`, so it cannot be linked. These are its other parts, where they expect each other.
+// The preload library replaces `open`, so it cannot be linked. These are its other parts.
 #[allow(unsafe_code, dead_code, clippy::missing_safety_doc)]
 #[path = "../../../service/preload/src"]
-mod shim {
-    pub mod buffer;
+mod preload {
+    pub mod connection;
     pub mod devices;
-    pub mod link;
     pub mod os;
     pub mod ports;
+    pub mod user_mad;
 }
-use shim::{buffer, link, os};
 use targets::{ALL, Target};
 
 fn target_named(name: Option<String>) -> &'static Target {

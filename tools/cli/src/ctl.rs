@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::bail;
-use client::control::messages::{Command, LONGEST_WAIT, Reply, Request, Rerouted};
 use client::control::{ControlPaths, ask};
 use diags::progress::Progress;
 use fabric::text::printable;
+use protocol::control::{Command, LONGEST_WAIT, Reply, Request, Rerouted};
 
 use crate::exit::{COULD_NOT_RUN, FOUND_A_PROBLEM, complain};
 

@@ -1,7 +1,6 @@
 //! Talking to a running subnet manager through its control socket.
 
 pub mod lines;
-pub mod messages;
 mod paths;
 
 use std::io::{self, ErrorKind};
@@ -9,8 +8,9 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use protocol::control::{Reply, Request};
+
 use self::lines::{LONGEST_REPLY, SEND_TIMEOUT};
-use self::messages::{Reply, Request};
 pub use self::paths::ControlPaths;
 
 /// Why no manager replied.

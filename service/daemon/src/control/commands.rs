@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use sm::supervisor::{GLANCE, Member, Roster};
 
-use client::control::messages::{Command, LONGEST_WAIT, Reply, Request, Rerouted};
+use protocol::control::{Command, LONGEST_WAIT, Reply, Request, Rerouted};
 
 pub fn carry_out(request: &Request, roster: &Roster) -> Reply {
     let deadline = Instant::now() + Duration::from_secs(request.timeout.min(LONGEST_WAIT));

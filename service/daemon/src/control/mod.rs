@@ -16,8 +16,8 @@ use std::time::{Duration, Instant};
 use anyhow::anyhow;
 use client::control::ControlPaths;
 use client::control::lines::{self, LONGEST_REQUEST, SEND_TIMEOUT};
-use client::control::messages::Reply;
 use nix::poll::{PollFd, PollFlags, poll};
+use protocol::control::Reply;
 use sm::supervisor::Roster;
 
 use crate::listener::{ListenError, Listener};

@@ -1,10 +1,17 @@
-//! How many clients the service takes. Each costs a descriptor, and one that cannot be accepted would wait for ever.
+//! How many clients the service takes. Each costs a descriptor. Without a free one, a client could not even be accepted
+//! and refused, and would wait for ever.
 
 use nix::sys::resource::{Resource, getrlimit, rlim_t, setrlimit};
 
 const MOST_CLIENTS: rlim_t = 4096;
 /// For the process's cards, subnet managers and files, and for telling a further client that it is refused.
 const KEPT_BACK: rlim_t = 256;
+
+/// Clients may pass descriptors, and must not use up those that are kept back. So many may wait in the buffers of all
+/// connections, as with an unfinished frame or an unread reply.
+pub(super) const MOST_BUFFERED_DESCRIPTORS: usize = 64;
+/// So many more may be with deferred requests.
+pub(super) const MOST_DEFERRED_DESCRIPTORS: usize = 64;
 
 pub(super) struct ClientLimit {
     clients: rlim_t,
@@ -22,7 +29,7 @@ impl ClientLimit {
         Self { clients: MOST_CLIENTS.min(descriptors - KEPT_BACK.min(descriptors / 2)), descriptors }
     }
 
-    /// Why there is no room beside so many clients.
+    /// The reason to refuse another client, if there is no room for it.
     pub fn refusal(&self, present: usize) -> Option<String> {
         let Self { clients, descriptors } = self;
         (present as rlim_t >= *clients).then(|| match *clients {

@@ -1,4 +1,4 @@
-//! The wire of a served port. It can fail and be replaced while the port's agents stay, and it can be tapped.
+//! The wire of a served port. It can fail and be replaced while the port's agents stay, and its MADs can be captured.
 
 use std::time::SystemTime;
 
@@ -17,14 +17,14 @@ pub(super) struct DetachableWire {
     /// Why the wire was dropped, until the service reports it.
     pub failure: Option<PortError>,
     /// What passed since the service last looked, while anybody captures.
-    pub tap: Option<Vec<CapturedMad>>,
+    pub captured: Option<Vec<CapturedMad>>,
     number: u8,
     is_sm: bool,
 }
 
 impl DetachableWire {
     pub fn new(wire: Box<dyn Wire>) -> Self {
-        Self { number: wire.port_number(), wire: Some(wire), failure: None, tap: None, is_sm: false }
+        Self { number: wire.port_number(), wire: Some(wire), failure: None, captured: None, is_sm: false }
     }
 
     pub fn replace(&mut self, wire: Option<Box<dyn Wire>>) {
@@ -46,8 +46,8 @@ impl DetachableWire {
     }
 
     fn record(&mut self, outbound: bool, peer: &Address, packet: &Packet) {
-        if let Some(tap) = &mut self.tap {
-            tap.push(CapturedMad { time: SystemTime::now(), outbound, peer: *peer, packet: *packet });
+        if let Some(captured) = &mut self.captured {
+            captured.push(CapturedMad { time: SystemTime::now(), outbound, peer: *peer, packet: *packet });
         }
     }
 }

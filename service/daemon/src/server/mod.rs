@@ -1,8 +1,10 @@
 //! The server of the service's socket: one thread that polls ports and shares them among the clients.
 
 mod admission;
+mod backend;
 mod connection;
 mod detachable;
+mod handle;
 mod quotas;
 mod requests;
 mod served_port;
@@ -13,104 +15,31 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use mad::{DeviceStatus, Message, PortError, Time, Wire};
+use mad::{Message, PortError, Time, Wire};
 use mio::net::UnixStream;
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token, Waker};
-use protocol::Reply;
-use protocol::ServedCard;
+use nix::libc::{EIO, EMFILE};
+use protocol::{Descriptors, Refusal, Reply, Scratch};
 
-use self::admission::ClientLimit;
+use self::admission::{ClientLimit, MOST_BUFFERED_DESCRIPTORS};
+pub use self::backend::{Backend, PortKey};
 use self::connection::Connection;
+use self::handle::Handoff;
+pub use self::handle::{DeferredRequest, PendingReply, ServerHandle};
 use self::served_port::ServedPort;
 use crate::listener::{ListenError, Listener};
-use client::Client;
-use client::stream::Scratch;
-use hw::config::ConfigSpace;
 
 const WAKE: Token = Token(0);
 const LISTENER: Token = Token(1);
 /// How soon to try again when `accept` fails, as it does without free descriptors.
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
-/// Tells a backend's ports apart. The value is the backend's to choose.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct PortKey(pub u64);
-
-/// Where a service's ports come from: cards, or a simulator. `host` is the client's `SIM_HOST`, or empty.
-pub trait Backend {
-    fn devices(&mut self, host: &str) -> Result<Vec<DeviceStatus>, PortError>;
-
-    /// The key of a port that `devices` listed.
-    fn key(&mut self, host: &str, device: &str, port: u8) -> Result<PortKey, PortError>;
-
-    /// Called for a port's first user; the wire is dropped after its last. Not called for an
-    /// [attached](Server::attach) port.
-    fn open(&mut self, key: PortKey) -> Result<Box<dyn Wire>, PortError>;
-
-    /// How long to go on polling after the last MAD before sleeping.
-    fn spin(&self) -> Duration {
-        Duration::ZERO
-    }
-
-    /// Makes sure that the next MAD wakes the service, through its [`ServerHandle`] or a [watched](Server::watch)
-    /// descriptor. Where it cannot, it returns how long the service may sleep. The ports are polled once more after it.
-    fn before_sleep(&mut self, _idle: Duration) -> Duration {
-        Duration::MAX
-    }
-
-    fn cards(&mut self) -> Vec<ServedCard> {
-        Vec::new()
-    }
-
-    /// The configuration space of a modelled card whose flash clients may reach.
-    fn model(&mut self) -> Option<&mut dyn ConfigSpace> {
-        None
-    }
-
-    /// Whether clients should also look for cards through libibumad.
-    fn leaves_cards_to_the_kernel(&self) -> bool {
-        false
-    }
-
-    /// Whether its owner handles [`ServerEvent::Reload`].
-    fn has_config(&self) -> bool {
-        false
-    }
-}
-
-/// What the service's owner must see to.
+/// What the server leaves to its owner.
 pub enum ServerEvent {
-    /// A client waits for [`Server::reloaded`].
-    Reload(Ticket),
+    Deferred(DeferredRequest),
     /// The port has dropped its wire, and loses its MADs until another is attached.
     WireFailed(PortKey, PortError),
-}
-
-/// A client that waits for an answer.
-pub struct Ticket(usize);
-
-/// Reaches the service from other threads.
-#[derive(Clone)]
-pub struct ServerHandle {
-    waker: Arc<Waker>,
-    arrivals: mpsc::Sender<UnixStream>,
-}
-
-impl ServerHandle {
-    /// Ends the current or next sleep.
-    pub fn wake(&self) {
-        // It fails only when the service is gone.
-        let _ = self.waker.wake();
-    }
-
-    /// A client in this process. Use it on another thread than the service's.
-    pub fn connect(&self, host: &str) -> io::Result<Client> {
-        let (ours, theirs) = UnixStream::pair()?;
-        self.arrivals.send(theirs).map_err(|_| ErrorKind::NotConnected)?;
-        self.wake();
-        Client::over(ours.into(), host)
-    }
 }
 
 /// Its owner calls [`turn`](Self::turn) in a loop. No client can make a turn block.
@@ -121,7 +50,7 @@ pub struct Server<B> {
     poll: Poll,
     readiness: Events,
     handle: ServerHandle,
-    arrivals: mpsc::Receiver<UnixStream>,
+    handoffs: mpsc::Receiver<Handoff>,
     socket: Option<(Listener, ClientLimit)>,
     may_accept: bool,
     connections: HashMap<usize, Connection>,
@@ -136,14 +65,14 @@ pub struct Server<B> {
 impl<B: Backend> Server<B> {
     pub fn new(backend: B) -> io::Result<Self> {
         let poll = Poll::new()?;
-        let (sender, arrivals) = mpsc::channel();
+        let (sender, handoffs) = mpsc::channel();
         Ok(Self {
             ports: HashMap::new(),
             backend,
-            handle: ServerHandle { waker: Arc::new(Waker::new(poll.registry(), WAKE)?), arrivals: sender },
+            handle: ServerHandle { waker: Arc::new(Waker::new(poll.registry(), WAKE)?), handoffs: sender },
             poll,
             readiness: Events::with_capacity(256),
-            arrivals,
+            handoffs,
             socket: None,
             may_accept: false,
             connections: HashMap::new(),
@@ -168,9 +97,9 @@ impl<B: Backend> Server<B> {
     pub fn listen(&mut self, mut socket: Listener) -> Result<(), ListenError> {
         let registered = self.poll.registry().register(&mut socket.socket, LISTENER, Interest::READABLE);
         registered.map_err(|cause| ListenError::Create { path: socket.path().into(), cause })?;
-        let capacity = ClientLimit::new();
+        let limit = ClientLimit::new();
         socket.publish()?;
-        (self.socket, self.may_accept) = (Some((socket, capacity)), true);
+        (self.socket, self.may_accept) = (Some((socket, limit)), true);
         Ok(())
     }
 
@@ -199,13 +128,6 @@ impl<B: Backend> Server<B> {
         }
     }
 
-    pub fn reloaded(&mut self, ticket: Ticket, result: Result<(), String>) {
-        if let Some(client) = self.connections.get_mut(&ticket.0) {
-            client.send(&result.map_or_else(|reason| Reply::Refused { reason }, |()| Reply::Done));
-            client.awaits_reload = false;
-        }
-    }
-
     /// Does what there is to do. If that is nothing, sleeps until there is, for `longest_sleep` at most.
     pub fn turn(&mut self, longest_sleep: Duration) -> io::Result<Vec<ServerEvent>> {
         let now = Time::now();
@@ -229,14 +151,18 @@ impl<B: Backend> Server<B> {
     }
 
     fn work(&mut self, now: Time) -> bool {
-        self.admit();
+        self.take_handoffs();
+        self.accept();
         let mut ids = std::mem::take(&mut self.ids);
         ids.clear();
         ids.extend(self.connections.iter().filter(|(_, client)| client.wants_attention()).map(|(id, _)| *id));
         let mut busy = false;
         for &id in &ids {
             let Some(mut client) = self.connections.remove(&id) else { continue };
-            busy |= client.read(&mut self.scratch) | self.serve(id, &mut client);
+            if client.read(&mut self.scratch) | self.serve(id, &mut client) {
+                self.limit_descriptors(&mut client);
+                busy = true;
+            }
             if client.must_close {
                 self.close(id, client);
                 busy = true;
@@ -267,22 +193,49 @@ impl<B: Backend> Server<B> {
         busy
     }
 
-    fn admit(&mut self) {
-        while let Ok(socket) = self.arrivals.try_recv() {
-            self.add(socket);
+    fn take_handoffs(&mut self) {
+        while let Ok(handoff) = self.handoffs.try_recv() {
+            match handoff {
+                Handoff::Client(socket) => self.add(socket),
+                Handoff::Reply { connection, reply, descriptors } => {
+                    self.finish_deferred(connection, &reply, descriptors)
+                }
+            }
         }
+    }
+
+    fn finish_deferred(&mut self, id: usize, reply: &Reply, descriptors: Descriptors) {
+        let Some(mut client) = self.connections.remove(&id) else { return };
+        client.deferred = None;
+        client.unsent.push_with(reply, descriptors);
+        client.write();
+        self.limit_descriptors(&mut client);
+        self.connections.insert(id, client);
+    }
+
+    /// Disconnects a client, which must be out of `connections`, if its buffered descriptors bring the total over the limit.
+    fn limit_descriptors(&self, client: &mut Connection) {
+        let (own, all) =
+            (client.buffered_descriptors(), self.connections.values().map(Connection::buffered_descriptors));
+        if own > 0 && own + all.sum::<usize>() > MOST_BUFFERED_DESCRIPTORS {
+            let reason = format!("clients that stall hold {MOST_BUFFERED_DESCRIPTORS} descriptors already; close some");
+            client.disconnect(Refusal::new(EMFILE, reason));
+        }
+    }
+
+    fn accept(&mut self) {
         while self.may_accept
-            && let Some((socket, capacity)) = &self.socket
+            && let Some((socket, limit)) = &self.socket
         {
             match socket.socket.accept() {
-                Ok((socket, _)) => match capacity.refusal(self.connections.len()) {
+                Ok((socket, _)) => match limit.refusal(self.connections.len()) {
                     None => self.add(socket),
                     // It is closed at once, or a crowd would use up the descriptors that are kept back.
                     Some(reason) => {
                         let mut client = Connection::new(socket);
-                        client.disconnect(reason);
+                        client.disconnect(Refusal::new(EMFILE, reason));
                         client.write();
-                        // The ports are polled between refusals.
+                        // The next turn comes at once and goes on accepting, so that a crowd does not delay MADs.
                         self.handle.wake();
                         break;
                     }
@@ -300,7 +253,8 @@ impl<B: Backend> Server<B> {
         let mut client = Connection::new(socket);
         let interest = Interest::READABLE | Interest::WRITABLE;
         if let Err(error) = self.poll.registry().register(&mut client.socket, Token(self.last_id), interest) {
-            client.disconnect(format!("the service cannot watch another client: {error}"));
+            let reason = format!("the service cannot watch another client: {error}");
+            client.disconnect(Refusal::new(error.raw_os_error().unwrap_or(EIO), reason));
         }
         self.connections.insert(self.last_id, client);
     }

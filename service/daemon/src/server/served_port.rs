@@ -8,7 +8,6 @@ use protocol::Reply;
 
 use super::connection::Connection;
 use super::detachable::DetachableWire;
-use client::convert::to_peer;
 
 pub(super) struct ServedPort {
     pub mux: Mux<DetachableWire>,
@@ -51,31 +50,32 @@ impl ServedPort {
             let listener = connections.get(&owner).and_then(|owner| owner.partner).unwrap_or(owner);
             let Some(client) = connections.get_mut(&listener) else { continue };
             if message.timed_out || message.packet().is_response() || client.admits(message) {
-                let (timed_out, peer) = (message.timed_out, to_peer(&message.peer));
+                let (timed_out, peer) = (message.timed_out, message.peer);
                 client.send(&Reply::Delivery { agent, timed_out, peer, mad: &message.bytes });
             }
         }
         moved
     }
 
-    /// Sends what the tap has seen to the clients that capture, and keeps the tap on only while there are any.
+    /// Sends the captured MADs to the clients that capture. The wire records them only while there are any.
     pub fn forward_captured(&mut self, anybody_captures: bool, connections: &mut HashMap<usize, Connection>) {
-        let seen = std::mem::replace(&mut self.mux.wire().tap, anybody_captures.then(Vec::new)).unwrap_or_default();
+        let seen =
+            std::mem::replace(&mut self.mux.wire().captured, anybody_captures.then(Vec::new)).unwrap_or_default();
         if seen.is_empty() {
             return;
         }
         let lid = self.mux.status().map_or(0, |status| status.lid);
         for client in connections.values_mut() {
-            for tapped in &seen {
+            for captured in &seen {
                 let Some(missed) = client.capture else { break };
                 if client.is_slow() {
                     client.capture = Some(missed.saturating_add(1));
                     continue;
                 }
                 client.capture = Some(0);
-                let unix_ns = tapped.time.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64;
-                let (outbound, peer) = (tapped.outbound, to_peer(&tapped.peer));
-                client.send(&Reply::Captured { unix_ns, outbound, lid, peer, missed, mad: &tapped.packet.0 });
+                let unix_ns = captured.time.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64;
+                let (outbound, peer) = (captured.outbound, captured.peer);
+                client.send(&Reply::Captured { unix_ns, outbound, lid, peer, missed, mad: &captured.packet.0 });
             }
         }
     }

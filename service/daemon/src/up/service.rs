@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use mad::{PortState, Time};
+use protocol::{Deferred, Descriptors, Refusal, Reply};
 use sm::supervisor::{self as managers, RESCAN};
 
 use super::devices::{self, infiniband_ports, local_ports};
@@ -18,6 +19,7 @@ use crate::control::ControlServer;
 use crate::listener::Listener;
 use crate::machine::Machine;
 use crate::poller::{Features, Poller, PollerEvent};
+use crate::server::DeferredRequest;
 use crate::signals::Signals;
 
 /// How often to look while waiting for a link.
@@ -188,9 +190,9 @@ impl Service<'_> {
         }
         let next_due = self.loader.next_due();
         match self.inbox.recv_timeout(longest.min(next_due - Time::now())).ok().flatten() {
-            Some(PollerEvent::Reload(ticket)) => {
-                let result = self.reload();
-                self.poller.reloaded(ticket, result)?;
+            Some(PollerEvent::Deferred(DeferredRequest { request: Deferred::Reload, reply, .. })) => {
+                let refused = |reason| Reply::Refused(Refusal::new(nix::libc::EINVAL, reason));
+                reply.send(self.reload().map_or_else(refused, |()| Reply::Done), Descriptors::new());
             }
             Some(PollerEvent::CardFailed { name, cause, at }) => self.loader.failed(&name, &cause, at),
             Some(PollerEvent::Ended(error)) => return Err(error).context("the polling thread failed"),

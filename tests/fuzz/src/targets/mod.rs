@@ -8,7 +8,7 @@ mod manager;
 #[cfg(target_os = "linux")]
 mod peers;
 mod perf;
-mod shim;
+mod preload;
 mod simulator;
 mod sockets;
 mod texts;
@@ -47,7 +47,7 @@ pub const ALL: &[Target] = &[
     target("tool_cache", commands::cache, commands::cache_seeds),
     target("service", sockets::service, sockets::service_seeds),
     target("client", sockets::client, sockets::client_seeds),
-    target("shim", shim::replies, shim::seeds),
+    target("preload", preload::replies, preload::seeds),
     target("http", sockets::http, sockets::http_seeds),
     target("perf_listen", perf::listen, perf::listen_seeds),
     target("perf_connect", perf::connect, perf::connect_seeds),

@@ -1,5 +1,5 @@
-//! The shim's reading of replies into its callers' C structures.
-#![allow(unsafe_code, reason = "the shim is a C interface")]
+//! The preload library's reading of replies into its callers' C structures.
+#![allow(unsafe_code, reason = "the preload library is a C interface")]
 
 use std::io::Write;
 use std::mem::MaybeUninit;
@@ -8,22 +8,23 @@ use std::os::unix::net::UnixListener;
 use std::ptr::null;
 use std::sync::{Mutex, Once};
 
-use protocol::{Peer, Reply};
+use mad::Address;
+use protocol::Reply;
 
 use super::sockets::{device, replies_of};
-use crate::buffer::Header;
 use crate::lab;
-use crate::shim::devices::*;
-use crate::shim::ports::*;
+use crate::preload::devices::*;
+use crate::preload::ports::*;
+use crate::preload::user_mad::UserMad;
 
 /// What the next connections are told. The last stays for all further ones.
 static SCRIPTS: Mutex<Vec<Vec<u8>>> = Mutex::new(Vec::new());
 const UNTOUCHED: u64 = 0xa5a5_a5a5_a5a5_a5a5;
 
 fn serve() {
-    let listener = UnixListener::bind(lab::path("shim")).unwrap();
+    let listener = UnixListener::bind(lab::path("preload")).unwrap();
     // SAFETY: no other thread that reads the environment has started.
-    unsafe { std::env::set_var("QPZERO_SOCKET", lab::path("shim")) };
+    unsafe { std::env::set_var("QPZERO_SOCKET", lab::path("preload")) };
     std::thread::spawn(move || {
         let mut recent = std::collections::VecDeque::new();
         for mut client in listener.incoming().flatten() {
@@ -42,7 +43,7 @@ fn opened() -> Reply<'static> {
 }
 
 pub fn seeds() -> Vec<Vec<u8>> {
-    let peer = Peer { global: Some(Default::default()), ..Peer::default() };
+    let peer = Address { global: Some(Default::default()), ..Address::default() };
     let delivery = Reply::Delivery { agent: 0, timed_out: false, peer, mad: &[1; 60] };
     let devices = Reply::Devices { devices: vec![device()], kernel_too: false };
     [devices, opened(), delivery].map(|reply| replies_of(&[reply]).split_off(4)).into()
@@ -75,7 +76,7 @@ pub fn replies(input: &[u8]) -> bool {
 }
 
 fn receive() -> bool {
-    const WORDS: usize = size_of::<Header>() / 8 + 8;
+    const WORDS: usize = size_of::<UserMad>() / 8 + 8;
     let (mut buffer, mut length) = ([UNTOUCHED; WORDS + 1], 64);
     // SAFETY: the name may be null, and the buffer holds a header and `length` bytes.
     let agent = unsafe {

@@ -6,8 +6,11 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use mad::{DirectedPath, MadPort, Message, Packet, Registration, Time, class, method};
-use protocol::{Choice, Device, Peer, Port, Reply, Request};
+use mad::{
+    Address, DeviceStatus, DirectedPath, MadPort, Message, NodeKind, Packet, PortState, PortStatus, Rate, Registration,
+    Speed, Time, Width, class, method,
+};
+use protocol::{Hello, PortChoice, Reply, Request, ToFrame};
 use sim::Clock;
 
 use crate::input::texts;
@@ -17,8 +20,10 @@ fn frames(mut stream: &[u8]) -> impl Iterator<Item = &[u8]> {
     std::iter::from_fn(move || protocol::first_frame(stream).ok()?.inspect(|body| stream = &stream[4 + body.len()..]))
 }
 
+/// A hello, and these requests.
 fn stream_of(requests: &[Request]) -> Vec<u8> {
     let mut stream = Vec::new();
+    Hello { host: "" }.write(&mut stream);
     requests.iter().for_each(|request| request.write(&mut stream));
     stream
 }
@@ -26,18 +31,17 @@ fn stream_of(requests: &[Request]) -> Vec<u8> {
 /// Opens the port, and claims what a subnet manager does.
 fn claims() -> Vec<Request<'static>> {
     vec![
-        Request::Hello { version: protocol::VERSION, host: String::new() },
-        Request::Open { choice: Choice { device: None, port: Some(1) } },
-        Request::Register { class: class::SUBNET_ADMIN, class_version: 2, methods: 2, oui: 0, rmpp: true },
-        Request::SetIsSm { is_sm: true },
+        Request::Open(PortChoice { device: None, port: Some(1) }),
+        Request::Register(Registration::server(class::SUBNET_ADMIN, &[method::GET])),
+        Request::SetIsSm(true),
     ]
 }
 
 pub fn service_seeds() -> Vec<Vec<u8>> {
     let query = Packet::directed(method::GET, 0x11, 0, &DirectedPath::from_ports(&[1]).unwrap());
-    let to = Peer { lid: 0xffff, ..Peer::default() };
+    let to = Address::DIRECTED;
     let send = Request::Send { agent: 0, to, timeout_us: 1000, retries: 1, mad: &query.0[..130] };
-    let find = Request::Find { choice: Choice { device: Some("ibsim0".into()), port: None } };
+    let find = Request::Find(PortChoice { device: Some("ibsim0".into()), port: None });
     let more = [
         vec![Request::Capture, send, Request::Status],
         vec![Request::Devices, find, Request::Cards, Request::Unregister { agent: 0 }],
@@ -48,10 +52,13 @@ pub fn service_seeds() -> Vec<Vec<u8>> {
 /// Whatever a client sends, it gets only well-formed replies, and the next client can claim all that it held.
 pub fn service(input: &[u8]) -> bool {
     for request in frames(input).filter_map(Request::read) {
-        assert_eq!(Request::read(&stream_of(std::slice::from_ref(&request))[4..]), Some(request));
+        let stream = stream_of(std::slice::from_ref(&request));
+        assert_eq!(frames(&stream).nth(1).and_then(Request::read), Some(request));
     }
     let socket = lab::path("service");
     let mut service = lab::service(SecondHost(lab::simulator(Clock::Jumping), Default::default()), &socket);
+    let mut other_version = Vec::new();
+    protocol::OtherVersion.write(&mut other_version);
     let mut is_served = |requests: &[u8]| {
         let (mut client, mut replies) = (UnixStream::connect(&socket).unwrap(), Vec::new());
         client.write_all(requests).and_then(|()| client.shutdown(Shutdown::Write)).unwrap();
@@ -61,17 +68,30 @@ pub fn service(input: &[u8]) -> bool {
             !client.read_to_end(&mut replies).is_err_and(|error| error.kind() == std::io::ErrorKind::WouldBlock)
         });
         assert!(ended, "the service lets go of a client that has left");
+        if replies == other_version {
+            return false;
+        }
         let replies: Vec<_> = frames(&replies).map(|body| Reply::read(body).expect("a well-formed reply")).collect();
-        !replies.is_empty() && !replies.iter().any(|reply| matches!(reply, Reply::Refused { .. }))
+        !replies.is_empty() && !replies.iter().any(|reply| matches!(reply, Reply::Refused(_)))
     };
     let served = is_served(input);
     assert!(is_served(&stream_of(&claims())));
     served
 }
 
-pub fn device() -> Device {
-    let port = Port { number: 1, state: 4, lanes: 4, speed: "FDR".into(), pkeys: vec![0xffff], ..Port::default() };
-    Device { name: "mlx4_0".into(), node_type: 1, ports: vec![port], ..Device::default() }
+pub fn device() -> DeviceStatus {
+    let rate = Some(Rate::new(Width::X4, Speed::Fdr));
+    let port = PortStatus { number: 1, state: PortState::Active, rate, pkeys: vec![0xffff], ..PortStatus::default() };
+    DeviceStatus {
+        name: "mlx4_0".into(),
+        kind: NodeKind::Adapter,
+        model: String::new(),
+        firmware_version: String::new(),
+        hardware_version: String::new(),
+        node_guid: 0,
+        system_guid: 0,
+        ports: vec![port],
+    }
 }
 
 pub fn replies_of(replies: &[Reply]) -> Vec<u8> {
@@ -81,14 +101,14 @@ pub fn replies_of(replies: &[Reply]) -> Vec<u8> {
 }
 
 pub fn client_seeds() -> Vec<Vec<u8>> {
-    let (peer, mad) = (Peer { global: Some(Default::default()), ..Peer::default() }, &[1, 3, 2, 0x81][..]);
+    let (peer, mad) = (Address { global: Some(Default::default()), ..Address::default() }, &[1, 3, 2, 0x81][..]);
     vec![replies_of(&[
         Reply::Devices { devices: vec![device()], kernel_too: false },
-        Reply::Cards { cards: vec![protocol::ServedCard { ports: vec![Default::default()], ..Default::default() }] },
+        Reply::Cards(vec![protocol::ServedCard { ports: vec![Default::default()], ..Default::default() }]),
         Reply::Port { device: device(), port: 1, session: 1 },
-        Reply::Delivery { agent: 0, timed_out: false, peer: peer.clone(), mad },
-        Reply::Agent { agent: 0 },
-        Reply::Status { port: device().ports.remove(0) },
+        Reply::Delivery { agent: 0, timed_out: false, peer, mad },
+        Reply::Agent(0),
+        Reply::Status(device().ports.remove(0)),
         Reply::Captured { unix_ns: 1, outbound: true, lid: 1, peer, missed: 0, mad },
     ])]
 }

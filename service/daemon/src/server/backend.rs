@@ -1,0 +1,53 @@
+//! Where a server's ports come from.
+
+use std::time::Duration;
+
+use hw::config::ConfigSpace;
+use mad::{DeviceStatus, PortError, Wire};
+use protocol::ServedCard;
+
+/// Tells a backend's ports apart. The value is the backend's to choose.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct PortKey(pub u64);
+
+/// Cards, or a simulator. `host` is the client's `SIM_HOST`, or empty.
+pub trait Backend {
+    fn devices(&mut self, host: &str) -> Result<Vec<DeviceStatus>, PortError>;
+
+    /// The key of a port that `devices` listed.
+    fn key(&mut self, host: &str, device: &str, port: u8) -> Result<PortKey, PortError>;
+
+    /// Called for a port's first user; the wire is dropped after its last. Not called for an
+    /// [attached](super::Server::attach) port.
+    fn open(&mut self, key: PortKey) -> Result<Box<dyn Wire>, PortError>;
+
+    /// How long to go on polling after the last MAD before sleeping.
+    fn spin(&self) -> Duration {
+        Duration::ZERO
+    }
+
+    /// Makes sure that the next MAD wakes the server, through its [`ServerHandle`](super::ServerHandle) or a [watched](super::Server::watch)
+    /// descriptor. Where it cannot, it returns how long the server may sleep. The ports are polled once more after it.
+    fn before_sleep(&mut self, _idle: Duration) -> Duration {
+        Duration::MAX
+    }
+
+    fn cards(&mut self) -> Vec<ServedCard> {
+        Vec::new()
+    }
+
+    /// The configuration space of a modelled card whose flash clients may reach.
+    fn model(&mut self) -> Option<&mut dyn ConfigSpace> {
+        None
+    }
+
+    /// Whether clients should also look for cards through libibumad.
+    fn leaves_cards_to_the_kernel(&self) -> bool {
+        false
+    }
+
+    /// Whether its owner handles [`Deferred::Reload`](protocol::Deferred::Reload).
+    fn has_config(&self) -> bool {
+        false
+    }
+}
