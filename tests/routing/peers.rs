@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::Command;
 
-use routing::{Lanes, MulticastTree, Options, dump};
+use routing::{MulticastTree, Options, VlUsage, dump};
 use support::{Run, have, qpzero};
 
 use crate::opensm;
@@ -122,7 +122,7 @@ fn ibdmchk_and_our_verifier_agree_on_multicast_trees() {
         dump::fdbs(&topology, &routes.tables, &mut file(dump::FDBS)).unwrap();
         dump::multicast(&topology, &[(0xc000, tree)], &mut file(dump::MULTICAST)).unwrap();
         assert_eq!(ibdmchk(folder.path(), &["-a", "-M"]).loop_free, Some(loop_free));
-        let lanes = Lanes { unicast: &[0], multicast: &[(0, tree)] };
+        let lanes = VlUsage { unicast: &[0], multicast: &[(0, tree)] };
         assert_eq!(routing::verify_lanes(&topology, &routes.tables, lanes).is_sound(), loop_free);
     }
 }

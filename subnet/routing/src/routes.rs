@@ -1,92 +1,14 @@
 //! Runs the engines in the operator's order of preference, and lets only verified tables out.
 
-use std::collections::BTreeSet;
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
 
-use fabric::{NodeId, PortId, Topology, text};
+use fabric::{NodeId, PortId, Topology};
 
-use crate::engine::{self, Installed, Memory, Solution};
+use crate::engine::{self, History, Installed, Solution};
+use crate::options::engines_to_try;
 use crate::verify::{Proof, verify_with_tree};
-use crate::{MulticastTree, NO_ROUTE, TableDump, Tables, is_sound, multicast};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Engine {
-    Auto,
-    MinHop,
-    UpDown,
-    DownUp,
-    FatTree,
-    File,
-}
-
-/// Engines that `auto` stands in for: OpenSM's (osm_opensm.c: `static_routing_modules`), and the adaptive
-/// and further ones that configurations of NVIDIA's subnet manager name.
-const REPLACED: [&str; 15] = [
-    "lash",
-    "dor",
-    "torus-2QoS",
-    "nue",
-    "sssp",
-    "dfsssp",
-    "ar_updn",
-    "ar_ftree",
-    "ar_minhop",
-    "ar_dor",
-    "ar_torus",
-    "dfp",
-    "dfp2",
-    "kdor-hc",
-    "chain",
-];
-
-impl Engine {
-    pub const ALL: [Self; 6] = [Self::Auto, Self::MinHop, Self::UpDown, Self::DownUp, Self::FatTree, Self::File];
-
-    /// The name that OpenSM's `routing_engine` gives it.
-    pub fn name(self) -> &'static str {
-        ["auto", "minhop", "updn", "dnup", "ftree", "file"][self as usize]
-    }
-
-    fn named(name: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|engine| engine.name().eq_ignore_ascii_case(name))
-    }
-
-    /// Whether `name` means anything in [`Options::engines`].
-    pub fn is_known(name: &str) -> bool {
-        Self::named(name).is_some()
-            || REPLACED.iter().chain(&["no_fallback"]).any(|known| known.eq_ignore_ascii_case(name))
-    }
-}
-
-impl fmt::Display for Engine {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())
-    }
-}
-
-/// How to route. Every engine connects all switches, so `connect_roots` needs no option.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Options {
-    /// OpenSM's `routing_engine` list. `auto` follows the last, unless one of them is `no_fallback`.
-    pub engines: Vec<String>,
-    /// The top switches for `updn` and `ftree`.
-    pub root_guids: Vec<u64>,
-    /// The tables for `file`.
-    pub tables: Option<Arc<TableDump>>,
-}
-
-impl Options {
-    /// The engines that can run and the roots, as text that is the same however they were spelt.
-    pub fn settings(&self) -> String {
-        let engines = engines_to_try(&self.engines).0;
-        let reached = engines.split_inclusive(|&engine| engine == Engine::Auto).next().unwrap_or_default();
-        let names: Vec<_> = reached.iter().map(|engine| engine.name()).collect();
-        let roots = BTreeSet::from_iter(&self.root_guids).into_iter().map(|guid| format!("root {guid:#018x}\n"));
-        roots.fold(format!("routing_engine {}\n", names.join(",")), |text, line| text + &line)
-    }
-}
+use crate::{Engine, MulticastTree, NO_ROUTE, Options, Tables, is_sound, multicast};
 
 /// Why there are no new tables.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -110,7 +32,7 @@ pub struct Routes {
     pub warnings: Vec<String>,
     options: Options,
     tree_parents: Vec<Option<u8>>,
-    memory: Memory,
+    history: History,
 }
 
 impl fmt::Debug for Routes {
@@ -122,9 +44,9 @@ impl fmt::Debug for Routes {
 impl Routes {
     /// `solution` must have passed the verifier.
     fn new(options: &Options, engine: Engine, solution: Solution) -> Self {
-        let Solution { tables, tree_parents, memory, notice } = solution;
+        let Solution { tables, tree_parents, history, notice } = solution;
         let (notices, options) = (notice.into_iter().collect(), options.clone());
-        Self { tables, engine, repaired: false, notices, warnings: Vec::new(), options, tree_parents, memory }
+        Self { tables, engine, repaired: false, notices, warnings: Vec::new(), options, tree_parents, history }
     }
 
     /// Whether `options` ask for what these routes were made with.
@@ -134,7 +56,7 @@ impl Routes {
 
     /// Whether the switch with this GUID has routes here, or had them before it failed.
     pub fn knows(&self, guid: u64) -> bool {
-        self.memory.knows(guid)
+        self.history.knows(guid)
     }
 
     /// A switch's port towards the root of one spanning tree. Multicast on any part of that tree
@@ -156,7 +78,7 @@ impl Routes {
 pub fn route(topology: &Topology, options: &Options, previous: Option<&Routes>) -> Result<Routes, Error> {
     check_lids(topology)?;
     let previous = previous.filter(|previous| previous.follow(options) && previous.engine != Engine::File);
-    match previous.map(|previous| repaired(topology, options, previous.engine, &previous.memory)) {
+    match previous.map(|previous| repaired(topology, options, previous.engine, &previous.history)) {
         Some(Ok(routes)) => Ok(routes),
         failed => {
             let notice =
@@ -176,10 +98,10 @@ pub fn adopt(topology: &Topology, options: &Options, installed: Installed<'_>) -
         if engine == Engine::File {
             return fresh(topology, options, engine);
         }
-        let memory = unless_it_panics(|| engine::adopt(topology, engine, options, installed));
-        match memory.and_then(|memory| repaired(topology, options, engine, &memory)) {
+        let history = unless_it_panics(|| engine::adopt(topology, engine, options, installed));
+        match history.and_then(|history| repaired(topology, options, engine, &history)) {
             Ok(mut routes) => {
-                routes.memory.start_here();
+                routes.history.start_here();
                 Ok(routes)
             }
             Err(reason) => fresh(topology, options, engine).map(|mut routes| {
@@ -194,9 +116,9 @@ fn fresh(topology: &Topology, options: &Options, engine: Engine) -> Result<Route
     verified(topology, options, engine, || engine::solve(topology, engine, options))
 }
 
-fn repaired(topology: &Topology, options: &Options, engine: Engine, memory: &Memory) -> Result<Routes, String> {
-    let foreign = || Ok(engine::foreign_repairs(topology, memory).find_map(|it| with_sound_tree(topology, it)));
-    let repair = || engine::repair(topology, memory).ok_or("the fabric has more than doubled".to_owned());
+fn repaired(topology: &Topology, options: &Options, engine: Engine, history: &History) -> Result<Routes, String> {
+    let foreign = || Ok(engine::foreign_repairs(topology, history).find_map(|it| with_sound_tree(topology, it)));
+    let repair = || engine::repair(topology, history).ok_or("the fabric has more than doubled".to_owned());
     let routes = match unless_it_panics(foreign)? {
         Some(solution) => Routes::new(options, engine, solution),
         None => verified(topology, options, engine, repair)?,
@@ -223,7 +145,7 @@ fn with_sound_tree(topology: &Topology, mut solution: Solution) -> Option<Soluti
     Some(solution)
 }
 
-/// Every group's tree is a part of this one, so it answers for them all.
+/// The tree that joins all end ports. Every group's tree is a part of it, so verifying it covers them all.
 fn broadcast(topology: &Topology, parents: &[Option<u8>]) -> MulticastTree {
     multicast::prune(topology, |switch| parents[switch.index()], topology.end_ports())
 }
@@ -263,25 +185,6 @@ fn check_lids(topology: &Topology) -> Result<(), Error> {
     Ok(())
 }
 
-fn engines_to_try(list: &[String]) -> (Vec<Engine>, Vec<String>) {
-    let (mut engines, mut notices, mut last_resort) = (Vec::new(), Vec::new(), true);
-    for name in list.iter().flat_map(|names| names.split([',', ' ', '\t'])).filter(|name| !name.is_empty()) {
-        match Engine::named(name) {
-            Some(engine) => engines.push(engine),
-            None if name.eq_ignore_ascii_case("no_fallback") => last_resort = false,
-            None if Engine::is_known(name) => {
-                notices.push(format!("routing engine {name} is not built in; auto takes its place"));
-                engines.push(Engine::Auto);
-            }
-            None => notices.push(format!("unknown routing engine \"{}\" is skipped", text::quotable(name))),
-        }
-    }
-    if (last_resort || engines.is_empty()) && !engines.contains(&Engine::Auto) {
-        engines.push(Engine::Auto);
-    }
-    (engines, notices)
-}
-
 fn unless_it_panics<T>(work: impl FnOnce() -> Result<T, String>) -> Result<T, String> {
     catch_unwind(AssertUnwindSafe(work)).map_err(|_| "it stopped on an internal error")?
 }
@@ -300,7 +203,7 @@ fn verified(
         let (report, multicast_loop) = verify_with_tree(topology, tables, &broadcast);
         problems = report.problems(topology);
         problems.extend(multicast_loop.map(|found| format!("with multicast, {}", found.describe(topology))));
-        // These two run only when named, and promise no freedom from loops.
+        // `minhop` and `file` run only when named, and may keep a credit loop.
         if report.missing_routes > 0 || !matches!(engine, Engine::MinHop | Engine::File) {
             return Err(format!("its tables fail verification: {}", problems.join("; ")));
         }

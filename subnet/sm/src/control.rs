@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::outcome::Outcome;
 use crate::policy::Policy;
-use crate::store::Memory;
+use crate::store::PortDb;
 
 /// Steers one manager from other threads. Clones share everything.
 #[derive(Clone, Default)]
@@ -15,7 +15,7 @@ pub struct Control(Arc<(Mutex<Shared>, Condvar)>);
 #[derive(Clone, Copy)]
 pub struct Ticket(u64);
 
-pub(crate) enum Order {
+pub(crate) enum Command {
     Stop,
     Reload(Box<Policy>),
     Reroute,
@@ -28,15 +28,15 @@ struct Shared {
     stop: bool,
     policy: Option<Policy>,
     outcome: Option<Outcome>,
-    memory: Option<Memory>,
+    port_db: Option<PortDb>,
     reroutes: Reroutes,
 }
 
-/// Counts of requests. The manager gets all that wait as one order, and the next order only after its answer.
+/// Counts of requests. The manager gets all that wait as one command, and the next command only after its answer.
 #[derive(Default)]
 struct Reroutes {
     asked: u64,
-    ordered: u64,
+    taken: u64,
     answered: u64,
     answer: Option<Result<usize, String>>,
 }
@@ -95,7 +95,7 @@ impl Control {
     /// For a manager that starts with this one's LIDs and keys.
     pub(crate) fn successor(&self) -> Self {
         let successor = Self::default();
-        successor.shared().memory = self.memory();
+        successor.shared().port_db = self.port_db();
         successor
     }
 
@@ -108,36 +108,36 @@ impl Control {
         self.shared().outcome.as_ref().is_some_and(test)
     }
 
-    pub(crate) fn has_memory(&self) -> bool {
-        self.shared().memory.is_some()
+    pub(crate) fn has_port_db(&self) -> bool {
+        self.shared().port_db.is_some()
     }
 
     /// Whether any of these ports has had a LID in the manager's subnet. `None` if no port has.
     pub(crate) fn remembers_any(&self, guids: &[u64]) -> Option<bool> {
         let shared = self.shared();
-        let lids = &shared.memory.as_ref().filter(|memory| !memory.lids.is_empty())?.lids;
+        let lids = &shared.port_db.as_ref().filter(|port_db| !port_db.lids.is_empty())?.lids;
         Some(guids.iter().any(|guid| lids.contains_key(guid)))
     }
 }
 
 /// For the manager's thread.
 impl Control {
-    pub(crate) fn next_order(&self) -> Option<Order> {
+    pub(crate) fn next_command(&self) -> Option<Command> {
         let mut shared = self.shared();
         if shared.stop {
-            return Some(Order::Stop);
+            return Some(Command::Stop);
         } else if let Some(policy) = shared.policy.take() {
-            return Some(Order::Reload(policy.into()));
+            return Some(Command::Reload(policy.into()));
         }
         let reroutes = &mut shared.reroutes;
-        (reroutes.ordered == reroutes.answered && reroutes.asked > reroutes.ordered).then(|| {
-            reroutes.ordered = reroutes.asked;
-            Order::Reroute
+        (reroutes.taken == reroutes.answered && reroutes.asked > reroutes.taken).then(|| {
+            reroutes.taken = reroutes.asked;
+            Command::Reroute
         })
     }
 
-    pub(crate) fn memory(&self) -> Option<Memory> {
-        self.shared().memory.clone()
+    pub(crate) fn port_db(&self) -> Option<PortDb> {
+        self.shared().port_db.clone()
     }
 
     pub(crate) fn note_start(&self) {
@@ -150,8 +150,8 @@ impl Control {
         self.0.1.notify_all();
     }
 
-    pub(crate) fn note_memory(&self, memory: Memory) {
-        self.shared().memory = Some(memory);
+    pub(crate) fn note_port_db(&self, port_db: PortDb) {
+        self.shared().port_db = Some(port_db);
     }
 
     pub(crate) fn note_outcome(&self, outcome: Outcome) {
@@ -160,7 +160,7 @@ impl Control {
 
     pub(crate) fn note_rerouted(&self, answer: Result<usize, String>) {
         let reroutes = &mut self.shared().reroutes;
-        (reroutes.answered, reroutes.answer) = (reroutes.ordered, Some(answer));
+        (reroutes.answered, reroutes.answer) = (reroutes.taken, Some(answer));
         self.0.1.notify_all();
     }
 }
@@ -174,12 +174,12 @@ mod tests {
         let control = Control::default();
         let answer = |ticket| control.await_rerouted(ticket, Duration::ZERO);
         let early = [control.reroute(), control.reroute()];
-        assert!(matches!(control.next_order(), Some(Order::Reroute)));
+        assert!(matches!(control.next_command(), Some(Command::Reroute)));
         let late = control.reroute();
-        assert!(control.next_order().is_none());
+        assert!(control.next_command().is_none());
         control.note_rerouted(Ok(7));
         assert_eq!((early.map(answer), answer(late)), ([Some(Ok(7)), Some(Ok(7))], None));
-        assert!(matches!(control.next_order(), Some(Order::Reroute)));
+        assert!(matches!(control.next_command(), Some(Command::Reroute)));
         control.note_end();
         assert!(answer(late).unwrap().unwrap_err().contains("stopped"));
     }

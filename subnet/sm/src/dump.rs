@@ -16,7 +16,7 @@ use crate::subnet::Subnet;
 
 /// The bit of `log_flags` that asks for the tables too (OpenSM's osm_log.h, `OSM_LOG_ROUTING`).
 const LOG_ROUTING: u8 = 0x40;
-const LANE_MAPS: &str = "opensm-sl2vl.dump";
+const SL2VL_DUMP: &str = "opensm-sl2vl.dump";
 
 #[derive(Clone, Copy)]
 struct Extent {
@@ -106,7 +106,7 @@ fn write_all(folder: &Path, subnet: &Subnet, extent: Extent) -> io::Result<()> {
         write(dump::MULTICAST, &|out| dump::multicast(topology, &groups, out))?;
     }
     if extent.lanes {
-        write(LANE_MAPS, &|out| lane_maps(subnet, out))?;
+        write(SL2VL_DUMP, &|out| sl_to_vl_tables(subnet, out))?;
     }
     Ok(())
 }
@@ -126,7 +126,7 @@ fn multicast_trees(subnet: &Subnet) -> BTreeMap<u16, MulticastTree> {
 }
 
 /// In the layout of OpenSM's `dump_sl2vl_tbl`.
-fn lane_maps(subnet: &Subnet, out: &mut dyn Write) -> io::Result<()> {
+fn sl_to_vl_tables(subnet: &Subnet, out: &mut dyn Write) -> io::Result<()> {
     let (topology, rule) = (subnet.topology(), "-".repeat(56));
     let levels: String = (0..16).map(|level| format!(" {level:<2}")).collect();
     for end in topology.end_ports() {

@@ -14,49 +14,49 @@ use rustc_hash::FxHashMap;
 /// Twice the longest way to any port that OpenSM's default `subnet_timeout` of 18 allows: 4.096 µs × 2^18.
 const LIFETIME: Duration = Duration::from_nanos(4096 << 19);
 
-struct Stray {
+struct LateSet {
     expiry: Time,
     modifier: u32,
     /// The contents of the latest write to its place.
     data: [u8; 64],
-    is_overtaken: bool,
+    is_superseded: bool,
 }
 
 /// A write that a late copy of an older one may have undone.
 pub(crate) struct Undone {
-    /// That of the end port.
+    /// The GUID of the end port.
     pub guid: u64,
     pub attribute: u16,
     pub modifier: u32,
     pub data: [u8; 64],
 }
 
-/// Each lasts for [`LIFETIME`], or to the end of the sweep that is then at work.
+/// The Sets that may still arrive. Each is forgotten after [`LIFETIME`] or, if a sweep is running then, at its end.
 #[derive(Default)]
-pub(crate) struct Strays {
+pub(crate) struct LateSets {
     /// By port GUID and attribute, the oldest first.
-    by_target: FxHashMap<(u64, u16), VecDeque<Stray>>,
+    by_target: FxHashMap<(u64, u16), VecDeque<LateSet>>,
     expiries: VecDeque<(Time, (u64, u16))>,
 }
 
-impl Strays {
+impl LateSets {
     /// Notes a Set of which some copy was not answered.
-    pub fn add(&mut self, now: Time, guid: u64, set: &Packet, is_overtaken: bool) {
-        let stray = Stray { expiry: now + LIFETIME, modifier: set.modifier(), data: contents(set), is_overtaken };
-        self.push((guid, set.attribute()), stray);
+    pub fn add(&mut self, now: Time, guid: u64, set: &Packet, is_superseded: bool) {
+        let late = LateSet { expiry: now + LIFETIME, modifier: set.modifier(), data: contents(set), is_superseded };
+        self.push((guid, set.attribute()), late);
     }
 
     /// The same for one that clears a switch's PortStateChange. A late copy hides any change since.
-    pub fn add_acknowledgement(&mut self, now: Time, guid: u64) {
+    pub fn add_port_state_change_clear(&mut self, now: Time, guid: u64) {
         self.push(
             (guid, SwitchInfo::ID),
-            Stray { expiry: now + LIFETIME, modifier: 0, data: [0; 64], is_overtaken: true },
+            LateSet { expiry: now + LIFETIME, modifier: 0, data: [0; 64], is_superseded: true },
         );
     }
 
-    fn push(&mut self, target: (u64, u16), stray: Stray) {
-        self.expiries.push_back((stray.expiry, target));
-        self.by_target.entry(target).or_default().push_back(stray);
+    fn push(&mut self, target: (u64, u16), late: LateSet) {
+        self.expiries.push_back((late.expiry, target));
+        self.by_target.entry(target).or_default().push_back(late);
     }
 
     pub fn is_empty(&self) -> bool {
@@ -64,23 +64,23 @@ impl Strays {
     }
 
     /// Notes a Set that is being sent.
-    pub fn overtake(&mut self, guid: u64, set: &Packet) {
-        for stray in self.by_target.get_mut(&(guid, set.attribute())).into_iter().flatten() {
-            if overlap(set.attribute(), stray.modifier, set.modifier()) && stray.data != contents(set) {
-                (stray.data, stray.is_overtaken) = (contents(set), true);
+    pub fn supersede(&mut self, guid: u64, set: &Packet) {
+        for late in self.by_target.get_mut(&(guid, set.attribute())).into_iter().flatten() {
+            if overlap(set.attribute(), late.modifier, set.modifier()) && late.data != contents(set) {
+                (late.data, late.is_superseded) = (contents(set), true);
             }
         }
     }
 
     /// When no late copy can come any more for the place that `smp` reads or writes.
     pub fn clear_at(&self, guid: u64, smp: &Packet) -> Option<Time> {
-        let mut strays = self.by_target.get(&(guid, smp.attribute()))?.iter();
-        strays.rfind(|stray| stray.modifier == smp.modifier()).map(|stray| stray.expiry)
+        let mut late_sets = self.by_target.get(&(guid, smp.attribute()))?.iter();
+        late_sets.rfind(|late| late.modifier == smp.modifier()).map(|late| late.expiry)
     }
 
     /// When the last of the copies that can undo a newer write expires.
     pub fn harmless_at(&self) -> Option<Time> {
-        self.by_target.values().flatten().filter(|stray| stray.is_overtaken).map(|stray| stray.expiry).max()
+        self.by_target.values().flatten().filter(|late| late.is_superseded).map(|late| late.expiry).max()
     }
 
     pub fn deadline(&self) -> Time {
@@ -90,12 +90,12 @@ impl Strays {
     /// Forgets the copies that can no longer come, up to the next that may have done harm.
     pub fn expire(&mut self, now: Time) -> Option<Undone> {
         while let Some((_, target @ (guid, attribute))) = self.expiries.pop_front_if(|(expiry, _)| *expiry <= now) {
-            let strays = self.by_target.get_mut(&target)?;
-            let Stray { modifier, data, is_overtaken, .. } = strays.pop_front()?;
-            if strays.is_empty() {
+            let late_sets = self.by_target.get_mut(&target)?;
+            let LateSet { modifier, data, is_superseded, .. } = late_sets.pop_front()?;
+            if late_sets.is_empty() {
                 self.by_target.remove(&target);
             }
-            if is_overtaken {
+            if is_superseded {
                 return Some(Undone { guid, attribute, modifier, data });
             }
         }

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 pub(crate) const TOP: u16 = 0xbfff;
 
 /// The first and last LID of every port ever seen, by port GUID: the contents of `guid2lid`.
-pub(crate) type Ledger = BTreeMap<u64, (u16, u16)>;
+pub(crate) type Guid2Lid = BTreeMap<u64, (u16, u16)>;
 
 /// A port that needs LIDs.
 #[derive(Clone, Copy, Debug)]
@@ -36,17 +36,17 @@ struct Allocation<'a> {
 }
 
 impl Allocation<'_> {
-    /// Gives each port that still has no LID the one that `wish` names, if that is free.
-    fn grant(&mut self, mut wish: impl FnMut(&Claim, &[bool]) -> Option<u16>) {
+    /// Gives each port that still has no LID the one that `choose` names, if that is free.
+    fn grant(&mut self, mut choose: impl FnMut(&Claim, &[bool]) -> Option<u16>) {
         for (claim, base) in self.claims.iter().zip(&mut self.bases) {
             if base.is_none()
-                && let Some(wished) = wish(claim, &self.taken)
-                && let Some(range) = claim.range(wished)
+                && let Some(chosen) = choose(claim, &self.taken)
+                && let Some(range) = claim.range(chosen)
                 && range.end - 1 <= self.top
                 && !self.taken[range.clone()].contains(&true)
             {
                 self.taken[range].fill(true);
-                *base = Some(wished);
+                *base = Some(chosen);
             }
         }
     }
@@ -72,23 +72,23 @@ impl Allocation<'_> {
 }
 
 /// Chooses a base LID up to `top` for each claim, `None` where the LIDs ran out, and records the
-/// choices in `ledger`.
+/// choices in `guid2lid`.
 ///
-/// A LID in use stays where it is, unless `ledger_first`. An idle port keeps its LID unless that
+/// A LID in use stays where it is, unless `honor_guid2lid`. An idle port keeps its LID unless that
 /// is remembered for another. The LIDs of absent ports are given away last of all.
-pub(crate) fn assign(claims: &[Claim], ledger: &mut Ledger, top: u16, ledger_first: bool) -> Vec<Option<u16>> {
+pub(crate) fn assign(claims: &[Claim], guid2lid: &mut Guid2Lid, top: u16, honor_guid2lid: bool) -> Vec<Option<u16>> {
     let mut owners = vec![None; usize::from(TOP) + 1];
-    for (&guid, &(first, last)) in ledger.iter() {
+    for (&guid, &(first, last)) in guid2lid.iter() {
         owners[usize::from(first)..=usize::from(last)].fill(Some(guid));
     }
-    let remembered = |claim: &Claim| ledger.get(&claim.guid).map(|&(first, _)| first);
+    let remembered = |claim: &Claim| guid2lid.get(&claim.guid).map(|&(first, _)| first);
     let mut allocation = Allocation {
         claims,
         top: usize::from(top.min(TOP)),
         taken: vec![false; owners.len()],
         bases: vec![None; claims.len()],
     };
-    if ledger_first {
+    if honor_guid2lid {
         allocation.grant(|claim, _| remembered(claim));
     }
     allocation.grant(|claim, _| remembered(claim).filter(|&lid| claim.live && lid == claim.held));
@@ -102,10 +102,10 @@ pub(crate) fn assign(claims: &[Claim], ledger: &mut Ledger, top: u16, ledger_fir
     allocation.fill(|_| false);
 
     let Allocation { taken, bases, .. } = allocation;
-    ledger.retain(|_, (first, last)| !taken[(*first).into()..=(*last).into()].contains(&true));
+    guid2lid.retain(|_, (first, last)| !taken[(*first).into()..=(*last).into()].contains(&true));
     for (claim, base) in claims.iter().zip(&bases) {
         if let Some(base) = *base {
-            ledger.insert(claim.guid, (base, base + ((1 << claim.lmc) - 1)));
+            guid2lid.insert(claim.guid, (base, base + ((1 << claim.lmc) - 1)));
         }
     }
     bases
@@ -122,26 +122,26 @@ mod tests {
     }
 
     #[test]
-    fn a_live_lid_beats_the_ledger_unless_told_otherwise() {
+    fn a_live_lid_beats_guid2lid_unless_told_otherwise() {
         let claims = [claim(1, 0, false), claim(2, 5, true)];
-        let ledger = Ledger::from([(1, (5, 5)), (2, (9, 9))]);
-        assert_eq!(assign(&claims, &mut ledger.clone(), TOP, false), [Some(1), Some(5)]);
-        assert_eq!(assign(&claims, &mut ledger.clone(), TOP, true), [Some(5), Some(9)]);
+        let guid2lid = Guid2Lid::from([(1, (5, 5)), (2, (9, 9))]);
+        assert_eq!(assign(&claims, &mut guid2lid.clone(), TOP, false), [Some(1), Some(5)]);
+        assert_eq!(assign(&claims, &mut guid2lid.clone(), TOP, true), [Some(5), Some(9)]);
     }
 
     #[test]
     fn a_newcomer_takes_an_absent_ports_lid_only_when_no_other_is_left() {
-        let mut ledger = Ledger::from([(1, (1, 1))]);
-        assert_eq!(assign(&[claim(2, 1, false)], &mut ledger, 2, false), [Some(2)]);
+        let mut guid2lid = Guid2Lid::from([(1, (1, 1))]);
+        assert_eq!(assign(&[claim(2, 1, false)], &mut guid2lid, 2, false), [Some(2)]);
         let claims = [claim(2, 2, true), claim(3, 0, false), claim(4, 0, false)];
-        assert_eq!(assign(&claims, &mut ledger, 2, false), [Some(2), Some(1), None]);
-        assert_eq!(ledger, Ledger::from([(2, (2, 2)), (3, (1, 1))]));
+        assert_eq!(assign(&claims, &mut guid2lid, 2, false), [Some(2), Some(1), None]);
+        assert_eq!(guid2lid, Guid2Lid::from([(2, (2, 2)), (3, (1, 1))]));
     }
 
     #[test]
     fn the_whole_lid_space_can_be_given_out() {
         let claims: Vec<_> = (0..=u64::from(TOP)).map(|guid| claim(guid, 0, false)).collect();
-        let bases = assign(&claims, &mut Ledger::new(), u16::MAX, false);
+        let bases = assign(&claims, &mut Guid2Lid::new(), u16::MAX, false);
         assert_eq!(bases[bases.len() - 2..], [Some(TOP), None]);
     }
 
@@ -158,14 +158,14 @@ mod tests {
         ) {
             let claims = (1..).zip(ports).map(|(guid, (lmc, held, live))| Claim { guid, lmc, held, live });
             let mut claims: Vec<_> = claims.collect();
-            let mut ledger = Ledger::new();
-            let bases = assign(&claims, &mut ledger, TOP, false);
+            let mut guid2lid = Guid2Lid::new();
+            let bases = assign(&claims, &mut guid2lid, TOP, false);
             let mut used = std::collections::HashSet::new();
             for (claim, base) in claims.iter().zip(&bases) {
                 prop_assert!(claim.range(base.unwrap()).unwrap().all(|lid| used.insert(lid)));
             }
             claims.iter_mut().for_each(|claim| claim.held = 0);
-            prop_assert_eq!(assign(&claims, &mut ledger, TOP, false), bases);
+            prop_assert_eq!(assign(&claims, &mut guid2lid, TOP, false), bases);
         }
     }
 }

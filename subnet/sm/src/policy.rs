@@ -86,7 +86,7 @@ impl Policy {
             let (Some(old), Some(new)) = pair else { continue };
             let [from, to] = [old, new].map(Source::path);
             match [from, to].map(places::is_default) {
-                // Another distribution's file is no successor to one that has vanished.
+                // The file has vanished, and the search fell back to another distribution's. That counts as emptied.
                 [true, true] if from != to && places::is_absent(from) => old.check_reload(&Source::default())?,
                 // The line that named the file was deleted, which is an edit.
                 [false, true] if places::is_absent(to) => {}

@@ -6,7 +6,7 @@ use mad::attr::{MellanoxPortInfo, PortInfo, capability, capability2};
 use mad::{NodeKind, PortState, physical_state};
 
 use crate::config::Config;
-use crate::qos::{self, PortKind, Shape};
+use crate::qos_tables::{self, PortKind, QosProfile};
 use crate::subnet::Subnet;
 
 /// Values of the `*Enabled` fields that are not sets of bits (OpenSM's ib_types.h,
@@ -20,14 +20,14 @@ const IBM: u32 = 0x5076;
 
 /// One managed port, seen through the configuration.
 #[derive(Clone, Copy)]
-pub(crate) struct Port<'a> {
+pub(crate) struct PortSettings<'a> {
     subnet: &'a Subnet,
     config: &'a Config,
     id: PortId,
     info: &'a PortInfo,
 }
 
-impl<'a> Port<'a> {
+impl<'a> PortSettings<'a> {
     pub fn new(subnet: &'a Subnet, config: &'a Config, id: PortId) -> Option<Self> {
         Some(Self { subnet, config, id, info: subnet.port_info(id)? })
     }
@@ -77,18 +77,18 @@ impl<'a> Port<'a> {
     }
 
     /// The OperationalVLs that OpenSM would choose (osm_port.c, `osm_physp_calc_link_op_vls`).
-    fn possible_lanes(self) -> u8 {
+    fn possible_vls(self) -> u8 {
         self.on_both_ends(|end| end.info.vl_cap().min(self.config.max_op_vls))
     }
 
     /// The lanes that a link gets when it trains.
-    fn wanted_lanes(self) -> u8 {
-        self.possible_lanes().min(self.on_both_ends(|end| qos::lane_limit(self.config, end.kind())))
+    fn wanted_vls(self) -> u8 {
+        self.possible_vls().min(self.on_both_ends(|end| qos_tables::vl_limit(self.config, end.kind())))
     }
 
     /// The lanes that the tables use.
-    fn used_lanes(self) -> u8 {
-        self.wanted_lanes().min(self.operational_lanes())
+    fn used_vls(self) -> u8 {
+        self.wanted_vls().min(self.operational_vls())
     }
 
     fn in_service(self) -> bool {
@@ -101,29 +101,29 @@ impl<'a> Port<'a> {
 
     /// A link in service keeps its lanes until it next trains, if it is able to and `max_op_vls` allows them. OpenSM
     /// ignores `qos_max_vls`, so that key restarts nothing; the tables send nothing down the lanes that it forbids.
-    fn operational_lanes(self) -> u8 {
+    fn operational_vls(self) -> u8 {
         let present = self.info.operational_vls();
         let agreed = self.peer().is_none_or(|peer| peer.info.operational_vls() == present);
-        let keeps_them = self.link_in_service() && agreed && (1..=self.possible_lanes()).contains(&present);
-        if keeps_them { present } else { self.wanted_lanes() }
+        let keeps_them = self.link_in_service() && agreed && (1..=self.possible_vls()).contains(&present);
+        if keeps_them { present } else { self.wanted_vls() }
     }
 
     /// Whether the lanes or the MTU must change on a link in service. Changing them under traffic
     /// leaves one end waiting for credits that the other never sends, which is trap 131.
     pub fn must_leave_service(self) -> bool {
-        let changes = self.operational_lanes() != self.info.operational_vls() || self.mtu() != self.info.neighbor_mtu();
+        let changes = self.operational_vls() != self.info.operational_vls() || self.mtu() != self.info.neighbor_mtu();
         self.id.number != 0 && self.in_service() && changes
     }
 
-    pub fn loses_lanes(self) -> bool {
-        self.operational_lanes() < self.info.operational_vls()
+    pub fn loses_vls(self) -> bool {
+        self.operational_vls() < self.info.operational_vls()
     }
 
-    pub fn shape(self) -> Shape {
+    pub fn qos_profile(self) -> QosProfile {
         let caps = [self.info.vl_arbitration_low_cap(), self.info.vl_arbitration_high_cap()];
-        Shape {
+        QosProfile {
             kind: self.kind(),
-            lanes: self.used_lanes(),
+            vls: self.used_vls(),
             has_map: self.can(capability::SL_MAPPING),
             // One lane needs no arbitration (OpenSM's osm_qos.c, `vlarb_update`).
             arbitration_caps: if self.info.vl_cap() > 1 { caps } else { [0; 2] },
@@ -189,11 +189,11 @@ impl<'a> Port<'a> {
                 info.set_link_down_default_state(physical_state::POLLING);
             }
             info.set_neighbor_mtu(self.mtu());
-            info.set_operational_vls(self.operational_lanes());
+            info.set_operational_vls(self.operational_vls());
             info.set_local_physical_errors(config.local_phy_errors_threshold);
             info.set_overrun_errors(config.overrun_errors_threshold);
             if !config.keep_qos && self.info.vl_cap() > 1 {
-                info.set_vl_high_limit(qos::high_limit(config, self.kind()));
+                info.set_vl_high_limit(qos_tables::high_limit(config, self.kind()));
             }
         }
         match self.kind() {

@@ -8,13 +8,13 @@ use std::time::Duration;
 
 use mad::{Address, AgentId, MadPort, Message, Patience, PortError, Registration, Time, class, method};
 
-use crate::control::{Control, Order};
+use crate::control::{Command, Control};
 use crate::dump::Dumper;
 use crate::job::Routed;
 use crate::manager::{Action, Manager};
 use crate::outcome::Outcome;
 use crate::policy::Policy;
-use crate::store::{Memory, Store};
+use crate::store::{PortDb, Store};
 
 /// How soon a stop or a reload is noticed.
 const CONTROL_POLL: Duration = Duration::from_millis(100);
@@ -96,16 +96,16 @@ struct Runner<'a> {
 
 impl<'a> Runner<'a> {
     fn new(port: &'a mut dyn MadPort, agents: &'a [AgentId], guid: u64, setup: Setup, control: &Control) -> Self {
-        let (store, memory) = setup.cache.as_deref().map(Store::open).unzip();
-        // A predecessor on another port knows at least what the files do, unless those are another's to write.
-        let memory = match setup.policy.config.honor_guid2lid_file {
-            true => memory.or(control.memory()),
-            false => control.memory().or(memory),
+        let (store, port_db) = setup.cache.as_deref().map(Store::open).unzip();
+        // The state of a predecessor on another port is at least as new as the files, unless the site provides those.
+        let port_db = match setup.policy.config.honor_guid2lid_file {
+            true => port_db.or(control.port_db()),
+            false => control.port_db().or(port_db),
         };
-        let memory = memory.unwrap_or_default();
-        control.note_memory(memory.clone());
+        let port_db = port_db.unwrap_or_default();
+        control.note_port_db(port_db.clone());
         let dumper = Dumper::new(setup.dumps, &setup.policy.config);
-        let manager = Manager::new(setup.policy, guid, memory, port.now());
+        let manager = Manager::new(setup.policy, guid, port_db, port.now());
         let problems = vec!["stopped before the first sweep had ended".into()];
         let outcome = Outcome { local_guid: guid, problems, ..Outcome::default() };
         let (unsent, refused) = Default::default();
@@ -119,14 +119,14 @@ impl<'a> Runner<'a> {
         loop {
             if now >= next_look || self.manager.awaits_routes() {
                 next_look = now + CONTROL_POLL;
-                while let Some(order) = control.next_order() {
-                    match order {
-                        Order::Stop => return Ok(self.outcome),
-                        Order::Reload(policy) => {
+                while let Some(command) = control.next_command() {
+                    match command {
+                        Command::Stop => return Ok(self.outcome),
+                        Command::Reload(policy) => {
                             self.dumper.configure(&policy.config);
                             self.manager.reload(*policy);
                         }
-                        Order::Reroute => self.manager.reroute(),
+                        Command::Reroute => self.manager.reroute(),
                     }
                 }
             }
@@ -165,15 +165,15 @@ impl<'a> Runner<'a> {
                 // If no thread can be had, the closed channel reports it as a failed routing.
                 let _ = thread::Builder::new().name("routing".into()).spawn(move || done.send(job.run()));
             }
-            Action::Save(memory) => {
-                control.note_memory(memory.clone());
+            Action::Save(port_db) => {
+                control.note_port_db(port_db.clone());
                 if let Some(store) = &mut self.store {
-                    store.save(memory);
+                    store.save(port_db);
                 }
             }
             Action::Recall => {
-                let memory: Option<Memory> = self.store.as_mut().and_then(Store::reread);
-                memory.into_iter().for_each(|memory| self.manager.remember(memory));
+                let port_db: Option<PortDb> = self.store.as_mut().and_then(Store::reread);
+                port_db.into_iter().for_each(|port_db| self.manager.remember(port_db));
             }
             Action::Dump(subnet) => self.dumper.dump(subnet),
             Action::Rerouted(result) => control.note_rerouted(result),
@@ -198,7 +198,8 @@ impl<'a> Runner<'a> {
     }
 
     fn send(&mut self, agent: AgentId, to: Address, bytes: &[u8], patience: Patience) -> Result<(), PortError> {
-        // The manager counts on an end to each of its own SMPs, whose number its windows bound.
+        // The manager waits for an answer or a timeout to each SMP of its own, so none may be dropped. Its windows bound
+        // their number.
         let essential = agent == self.agents[0] && !patience.timeout.is_zero();
         match self.port.send(agent, &to, bytes, patience) {
             Err(PortError::Busy) if essential || self.unsent.len() < MOST_UNSENT => {

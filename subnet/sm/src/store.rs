@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 pub(crate) use fabric::store::replace;
 
 use crate::config::{Config, number};
-use crate::lids::{self, Ledger};
+use crate::lids::{self, Guid2Lid};
 
 const LIDS: &str = "guid2lid";
 const KEYS: &str = "guid2mkey";
@@ -21,15 +21,15 @@ const LARGEST_FILE: u64 = 64 << 20;
 
 /// What the manager remembers about ports, by port GUID.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Memory {
-    pub lids: Ledger,
+pub(crate) struct PortDb {
+    pub lids: Guid2Lid,
     /// The M_Key of each port that has one.
     pub m_keys: BTreeMap<u64, u64>,
     /// As [`routing::Options::settings`] gave them when the switches last got their tables.
     pub routing: Option<String>,
 }
 
-impl Memory {
+impl PortDb {
     /// The M_Keys to try on a port, the likeliest first.
     pub fn m_keys_to_try(&self, config: &Config) -> Vec<u64> {
         // Each further key lengthens the wait for a node that is really dead.
@@ -51,13 +51,13 @@ impl Memory {
 /// The cache folder, and what its files hold.
 pub(crate) struct Store {
     folder: PathBuf,
-    lids: Held<(u16, u16)>,
-    m_keys: Held<u64>,
+    lids: Contents<(u16, u16)>,
+    m_keys: Contents<u64>,
     routing: Option<String>,
 }
 
 /// What is in a file.
-enum Held<T> {
+enum Contents<T> {
     Entries(BTreeMap<u64, T>),
     /// It is to be replaced at the next chance.
     Damage,
@@ -65,7 +65,7 @@ enum Held<T> {
     Unknown,
 }
 
-impl<T: PartialEq> Held<T> {
+impl<T: PartialEq> Contents<T> {
     fn is_outdated_by(&self, new: &BTreeMap<u64, T>) -> bool {
         match self {
             Self::Entries(old) => old != new,
@@ -77,7 +77,7 @@ impl<T: PartialEq> Held<T> {
 
 impl Store {
     /// Reads the folder's files. A damaged one is reported and kept aside; its sound lines count.
-    pub fn open(folder: &Path) -> (Self, Memory) {
+    pub fn open(folder: &Path) -> (Self, PortDb) {
         let mut taken = vec![false; usize::from(lids::TOP) + 1];
         let (lids, held_lids) = read(&folder.join(LIDS), |values| {
             let &[first, last] = values else { return Err("expected a GUID and two LIDs") };
@@ -102,42 +102,43 @@ impl Store {
             _ => Err("expected a GUID and a key"),
         });
         m_keys.retain(|_, key| *key != 0);
-        let held_keys = if let Held::Entries(_) = held_keys { Held::Entries(m_keys.clone()) } else { held_keys };
+        let held_keys =
+            if let Contents::Entries(_) = held_keys { Contents::Entries(m_keys.clone()) } else { held_keys };
         let routing = routing_settings::read(folder);
         let store = Self { folder: folder.into(), lids: held_lids, m_keys: held_keys, routing: routing.clone() };
-        (store, Memory { lids, m_keys, routing })
+        (store, PortDb { lids, m_keys, routing })
     }
 
     /// Reads the files again; another host's manager may have shared its own. `None` if the LIDs cannot be read.
-    pub fn reread(&mut self) -> Option<Memory> {
-        let (store, mut memory) = Self::open(&self.folder);
-        if let Held::Unknown = store.lids {
+    pub fn reread(&mut self) -> Option<PortDb> {
+        let (store, mut port_db) = Self::open(&self.folder);
+        if let Contents::Unknown = store.lids {
             return None;
         }
         self.lids = store.lids;
         match (store.m_keys, &self.m_keys) {
-            (Held::Unknown, Held::Entries(known)) => memory.m_keys.clone_from(known),
+            (Contents::Unknown, Contents::Entries(known)) => port_db.m_keys.clone_from(known),
             (held, _) => self.m_keys = held,
         }
-        Some(memory)
+        Some(port_db)
     }
 
     /// Writes the files whose contents have changed. A failure is logged, the earlier file stays,
     /// and the next call tries again.
-    pub fn save(&mut self, memory: Memory) {
-        if self.lids.is_outdated_by(&memory.lids) {
-            let lines = memory.lids.iter().map(|(g, (a, b))| format!("{g:#018x} {a:#06x} {b:#06x}"));
+    pub fn save(&mut self, port_db: PortDb) {
+        if self.lids.is_outdated_by(&port_db.lids) {
+            let lines = port_db.lids.iter().map(|(g, (a, b))| format!("{g:#018x} {a:#06x} {b:#06x}"));
             if self.write(LIDS, 0o644, lines) {
-                self.lids = Held::Entries(memory.lids);
+                self.lids = Contents::Entries(port_db.lids);
             }
         }
-        if self.m_keys.is_outdated_by(&memory.m_keys) {
-            let lines = memory.m_keys.iter().map(|(guid, key)| format!("{guid:#018x} {key:#018x}"));
+        if self.m_keys.is_outdated_by(&port_db.m_keys) {
+            let lines = port_db.m_keys.iter().map(|(guid, key)| format!("{guid:#018x} {key:#018x}"));
             if self.write(KEYS, 0o600, lines) {
-                self.m_keys = Held::Entries(memory.m_keys);
+                self.m_keys = Contents::Entries(port_db.m_keys);
             }
         }
-        if let Some(settings) = memory.routing.filter(|settings| self.routing.as_ref() != Some(settings))
+        if let Some(settings) = port_db.routing.filter(|settings| self.routing.as_ref() != Some(settings))
             && self.write(routing_settings::FILE, 0o644, settings.lines().map(String::from))
         {
             self.routing = Some(settings);
@@ -160,13 +161,13 @@ impl Store {
 fn read<T: Clone>(
     path: &Path,
     mut entry: impl FnMut(&[u64]) -> Result<T, &'static str>,
-) -> (BTreeMap<u64, T>, Held<T>) {
+) -> (BTreeMap<u64, T>, Contents<T>) {
     let (mut entries, mut bytes) = (BTreeMap::new(), Vec::new());
     match fs::File::open(path).and_then(|file| file.take(LARGEST_FILE).read_to_end(&mut bytes)) {
         Err(error) if !matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
             let path = path.display();
             tracing::warn!("cannot read {path}: {error}; it is not used, and is left as it is");
-            return (entries, Held::Unknown);
+            return (entries, Contents::Unknown);
         }
         _ => {}
     }
@@ -183,9 +184,9 @@ fn read<T: Clone>(
         };
         damage = damage.or(fault.map(|cause| (line_number, cause)));
     }
-    let Some((line, cause)) = damage else { return (entries.clone(), Held::Entries(entries)) };
+    let Some((line, cause)) = damage else { return (entries.clone(), Contents::Entries(entries)) };
     set_aside(path, &format!("{}:{line}: {cause}", path.display()));
-    (entries, Held::Damage)
+    (entries, Contents::Damage)
 }
 
 /// The file also stays where it is, in case the disk has no room for its successor.
@@ -210,16 +211,16 @@ mod tests {
     #[test]
     fn files_have_opensms_format_and_read_back() {
         let folder = tempfile::tempdir().unwrap();
-        let memory = Memory {
+        let port_db = PortDb {
             lids: [(0x2c9, (4, 7))].into(),
             m_keys: [(0x2c9, 0xabc)].into(),
             routing: Some("routing_engine updn\nroot 0x00000000000002c9\n".into()),
         };
-        Store::open(folder.path()).0.save(memory.clone());
+        Store::open(folder.path()).0.save(port_db.clone());
         let text = |name| fs::read_to_string(folder.path().join(name)).unwrap();
         assert_eq!(text(LIDS), "0x00000000000002c9 0x0004 0x0007\n\n");
         assert_eq!(text(KEYS), "0x00000000000002c9 0x0000000000000abc\n\n");
-        assert_eq!(Store::open(folder.path()).1, memory);
+        assert_eq!(Store::open(folder.path()).1, port_db);
     }
 
     #[test]
@@ -230,12 +231,12 @@ mod tests {
         for (round, damage) in cases.iter().enumerate() {
             let text = format!("0x1 0x0001 0x0001\r\n\r\n{damage}\n");
             fs::write(&path, &text).unwrap();
-            let (mut store, memory) = Store::open(folder.path());
-            assert_eq!(memory.lids, [(1, (1, 1))].into());
+            let (mut store, port_db) = Store::open(folder.path());
+            assert_eq!(port_db.lids, [(1, (1, 1))].into());
             let aside = if round == 0 { "damaged".into() } else { format!("damaged.{round}") };
             assert_eq!(fs::read_to_string(path.with_added_extension(aside)).unwrap(), text);
-            assert_eq!(Store::open(folder.path()).1, memory, "as if the disk had had no room for a new file");
-            store.save(memory);
+            assert_eq!(Store::open(folder.path()).1, port_db, "as if the disk had had no room for a new file");
+            store.save(port_db);
             assert_eq!(fs::read_to_string(&path).unwrap(), "0x0000000000000001 0x0001 0x0001\n\n");
         }
     }
@@ -247,7 +248,7 @@ mod tests {
         std::os::unix::fs::symlink(LIDS, &path).unwrap();
         let mut store = Store::open(folder.path()).0;
         fs::remove_file(&path).and_then(|()| fs::write(&path, "0x1 7 7")).unwrap();
-        store.save(Memory { lids: [(2, (1, 1))].into(), ..Memory::default() });
+        store.save(PortDb { lids: [(2, (1, 1))].into(), ..PortDb::default() });
         assert_eq!(Store::open(folder.path()).1.lids, [(1, (7, 7))].into());
     }
 }

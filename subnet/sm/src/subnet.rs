@@ -12,7 +12,7 @@ use mad::{Attribute, PortState};
 use routing::{Routes, Tables};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::qos::LaneTables;
+use crate::qos_tables::QosTables;
 
 /// What a port is known to hold, beyond its PortInfo.
 #[derive(Clone, Debug, Default)]
@@ -20,7 +20,7 @@ pub(crate) struct PortTables {
     pub p_keys: Option<Arc<[u16]>>,
     /// A switch port has no room for all the P_Keys of the host that it faces.
     pub lacks_p_keys: bool,
-    pub lanes: Option<Arc<LaneTables>>,
+    pub qos: Option<Arc<QosTables>>,
     /// The port took its PortInfo. Some fields never read back, so comparing would never end.
     pub configured: bool,
 }
@@ -29,7 +29,7 @@ pub(crate) struct PortTables {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct NodeTables {
     pub ports: Arc<[PortTables]>,
-    /// Nothing that its ports' settings depend on has changed since a sweep that left all in order.
+    /// The last sweep succeeded, and neither this node nor a neighbour has changed since. Its ports need no check.
     pub undisturbed: bool,
     /// The switch's id in the topology that [`Subnet::routes`] was made for.
     pub routed_as: Option<NodeId>,
@@ -39,7 +39,7 @@ pub(crate) struct NodeTables {
     pub has_refused_a_read: bool,
     /// Multicast blocks from this one on may hold anything.
     pub multicast_blocks: u16,
-    /// The most that that has been. Groups that have gone may have left something in those blocks.
+    /// The number of blocks that have ever been in use. Groups that have gone may have left branches in them.
     pub multicast_reach: u16,
     /// The blocks that are not all zero, by block and position. After a failed write, the branches that they may hold.
     pub multicast: BTreeMap<(u16, u8), [u16; 32]>,
@@ -47,6 +47,13 @@ pub(crate) struct NodeTables {
     pub refused_multicast_top: Option<u16>,
     /// The sweeps in a row in which it has not answered the write of a default QoS table.
     pub qos_silences: u8,
+}
+
+impl NodeTables {
+    /// Whether a multicast block that may be in use has unknown contents. During a program, that means a failed write.
+    pub fn has_unknown_multicast(&self) -> bool {
+        self.multicast_blocks < self.multicast_reach
+    }
 }
 
 /// One view of a subnet. Ids are those of its own topology, and differ from sweep to sweep.
@@ -65,7 +72,7 @@ pub struct Subnet {
     pub(crate) installed: Tables,
     /// Set if the subnet is partitioned, and the policy has no rules: the partitions that its ports are in.
     pub(crate) found_partitions: Option<BTreeSet<u16>>,
-    /// The switch ports whose links were not in service when they were read, until a sweep finds nothing changed.
+    /// The switch ports whose links this sweep brings into service. Cleared once a later sweep finds nothing changed.
     pub(crate) entering: Vec<PortId>,
     by_lid: Vec<Option<PortId>>,
     by_guid: FxHashMap<u64, PortId>,
@@ -100,7 +107,7 @@ impl Subnet {
         subnet
     }
 
-    /// Follows the topology's LIDs and GUIDs.
+    /// Indexes the end ports by LID and by GUID.
     fn index(&mut self) {
         let topology = &self.fabric.topology;
         self.by_guid = topology.end_ports().map(|port| (topology[port].guid, port)).collect();
@@ -116,7 +123,7 @@ impl Subnet {
     /// Stops trusting the links that the last sweep brought into service, on switches that have reported a change
     /// since it read them. Either end may have rebooted after it got its tables and before it was activated.
     /// Tells whether there were any.
-    pub(crate) fn doubt_newcomers(&mut self, changed_switches: &[u64]) -> bool {
+    pub(crate) fn doubt_new_links(&mut self, changed_switches: &[u64]) -> bool {
         let changed: FxHashSet<_> = changed_switches.iter().collect();
         let mut any = false;
         for &port in &self.entering {
@@ -139,7 +146,7 @@ impl Subnet {
             LinearForwardingTable::ID => node.unicast_blocks = 0,
             MulticastForwardingTable::ID => node.multicast_blocks = 0,
             PKeyTable::ID => ports.for_each(|port| port.p_keys = None),
-            SlToVlTable::ID | VlArbitrationTable::ID => ports.for_each(|port| port.lanes = None),
+            SlToVlTable::ID | VlArbitrationTable::ID => ports.for_each(|port| port.qos = None),
             _ => {
                 ports.for_each(|port| port.configured = false);
                 return false;
@@ -156,7 +163,7 @@ impl Subnet {
         }
     }
 
-    /// Stops trusting all that a policy decides, but for the routes.
+    /// Stops trusting everything that a policy decides, except the routes.
     pub(crate) fn doubt_policy(&mut self) {
         for node in &mut self.nodes {
             (node.refused_multicast_top, node.qos_silences) = (None, 0);
@@ -264,7 +271,7 @@ impl Subnet {
     }
 
     /// Whether a port's cable joins two switches.
-    pub(crate) fn is_trunk(&self, port: PortId) -> bool {
+    pub(crate) fn joins_switches(&self, port: PortId) -> bool {
         self.peer(port).is_some_and(|peer| [port, peer].iter().all(|end| self.topology()[end.node].is_switch()))
     }
 
@@ -276,12 +283,12 @@ impl Subnet {
     /// The lanes of packets that leave by `port`, whichever port they entered by. `None` if the
     /// manager has not programmed them.
     pub(crate) fn sl_to_vl(&self, port: PortId) -> Option<SlToVlTable> {
-        self.tables(port).lanes.as_ref()?.map
+        self.tables(port).qos.as_ref()?.map
     }
 
     /// Block 1 to 4 of the arbitration table, if the port has it and the manager programmed it.
     pub(crate) fn vl_arbitration(&self, port: PortId, block: u8) -> Option<VlArbitrationTable> {
-        *self.tables(port).lanes.as_ref()?.arbitration.get(usize::from(block).checked_sub(1)?)?
+        *self.tables(port).qos.as_ref()?.arbitration.get(usize::from(block).checked_sub(1)?)?
     }
 
     /// A switch's exit port for each LID; empty if it has no routes.

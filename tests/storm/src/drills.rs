@@ -13,15 +13,14 @@ use sm::Policy;
 use crate::files::STORAGE;
 use crate::host::{Host, Kill};
 use crate::judge::{Record, require};
-use crate::site::Site;
-use crate::weather::{end_of, quoted};
+use crate::site::{Site, end_of, quoted};
 
 /// Longer than a failover takes.
 const A_WHILE: Duration = Duration::from_secs(4);
 
 /// What a drill may disturb.
 #[derive(PartialEq)]
-enum Licence {
+enum MayDisturb {
     Nothing,
     Routes,
     RoutesAndLinks,
@@ -44,19 +43,19 @@ pub fn run(site: &mut Site, before: &Record, random: &mut Rng) -> Result<(), Str
             0 => ("reloads", |drill| drill.reload()),
             1 | 2 => ("restarts and failovers", |drill| drill.restart()),
             3 => ("starts without files", |drill| drill.start_without_files()),
-            4 => ("managers that nobody asked for", |drill| drill.start_a_stranger()),
+            4 => ("managers that nobody asked for", |drill| drill.start_unconfigured()),
             5 | 6 => ("takeovers from other tables", |drill| drill.take_over()),
             7 => ("degraded links", |drill| drill.degrade()),
             _ => ("cuts", |drill| drill.cut()),
         };
         tracing::info!("drill: {name}");
-        let verdict = act(&mut drill).and_then(|licence| {
+        let verdict = act(&mut drill).and_then(|may_disturb| {
             drill.site.pass(Duration::from_secs(1));
             ["Delay 0", "Loss 0"].into_iter().for_each(|cure| drill.site.command(cure));
             drill.site.settle(Some(before))?;
             let (moved, now) = (drill.tables.moved_entries(&drill.site.tables()), drill.site.simulator.statistics());
-            require!(moved == 0 || licence != Licence::Nothing, "{moved} entries moved");
-            require!(now.links_dropped == dropped || licence == Licence::RoutesAndLinks, "a link was restarted");
+            require!(moved == 0 || may_disturb != MayDisturb::Nothing, "{moved} entries moved");
+            require!(now.links_dropped == dropped || may_disturb == MayDisturb::RoutesAndLinks, "a link was restarted");
             Ok(())
         });
         verdict.map_err(|cause| format!("in the drill of {name}: {cause}"))?;
@@ -67,20 +66,20 @@ pub fn run(site: &mut Site, before: &Record, random: &mut Rng) -> Result<(), Str
 }
 
 impl Drill<'_> {
-    fn reload(&mut self) -> Result<Licence, String> {
+    fn reload(&mut self) -> Result<MayDisturb, String> {
         for host in 0..self.site.hosts.len() {
             self.site.reload_damaged(host, self.random);
             self.site.pass(Duration::from_millis(300));
         }
-        Ok(Licence::Nothing)
+        Ok(MayDisturb::Nothing)
     }
 
-    fn restart(&mut self) -> Result<Licence, String> {
+    fn restart(&mut self) -> Result<MayDisturb, String> {
         let absence = self.random.choice([Duration::from_millis(50), A_WHILE]).unwrap();
         let kill = Kill { after_sends: 0, by: Time::ZERO, with_card: false, absence };
         self.site.hosts[self.site.master()].state().kill = Some(kill);
         self.site.pass(absence);
-        Ok(Licence::Nothing)
+        Ok(MayDisturb::Nothing)
     }
 
     fn stop_all(&mut self) {
@@ -93,7 +92,7 @@ impl Drill<'_> {
     }
 
     /// No partition and no key may go, and a host that reboots meanwhile must not become a full member.
-    fn start_without_files(&mut self) -> Result<Licence, String> {
+    fn start_without_files(&mut self) -> Result<MayDisturb, String> {
         let (master, simulator) = (self.site.master(), self.site.simulator.clone());
         self.stop_all();
         let mut bare = Policy::default();
@@ -119,21 +118,21 @@ impl Drill<'_> {
         self.site.hosts[master].state().policy = proper.clone();
         self.site.hosts[master].state().control.reload(proper);
         self.start_all();
-        Ok(if rebooted.is_some() { Licence::RoutesAndLinks } else { Licence::Nothing })
+        Ok(if rebooted.is_some() { MayDisturb::RoutesAndLinks } else { MayDisturb::Nothing })
     }
 
-    /// It has no configuration, and so the default key.
-    fn start_a_stranger(&mut self) -> Result<Licence, String> {
+    /// Starts a manager without any configuration, which must write nothing.
+    fn start_unconfigured(&mut self) -> Result<MayDisturb, String> {
         let (site, policy) = (&mut *self.site, Policy { unconfigured: true, ..Policy::default() });
-        let stranger = Host::start(&site.simulator, &site.referee, site.witness, None, policy, None, Time::ZERO);
+        let unconfigured = Host::start(&site.simulator, &site.referee, site.witness, None, policy, None, Time::ZERO);
         site.pass(A_WHILE);
-        stranger.lose_manager();
+        unconfigured.lose_manager();
         site.pass(Duration::from_millis(300));
-        require!(stranger.state().sets == 0, "it wrote to the fabric");
-        Ok(Licence::Nothing)
+        require!(unconfigured.state().sets == 0, "it wrote to the fabric");
+        Ok(MayDisturb::Nothing)
     }
 
-    fn take_over(&mut self) -> Result<Licence, String> {
+    fn take_over(&mut self) -> Result<MayDisturb, String> {
         self.stop_all();
         let topology = self.site.simulator.topology();
         let root = self.random.choice(Vec::from_iter(topology.switches())).unwrap().1.guid;
@@ -146,7 +145,7 @@ impl Drill<'_> {
                 .for_each(|_| tables.set_port(id, self.random.u16(..top + 8), self.random.u8(..=node.port_count())));
         }
         self.install(&tables, if is_scribbled { top / 2 } else { top });
-        let bounced = self.random.bool().then(|| self.any_trunk()).flatten();
+        let bounced = self.random.bool().then(|| self.any_switch_link()).flatten();
         for end in bounced.map(|port| end_of(&topology, port)).iter() {
             ["Unlink", "ReLink"].into_iter().for_each(|verb| self.site.command(&format!("{verb} {end}")));
         }
@@ -156,11 +155,11 @@ impl Drill<'_> {
         self.site.pass(A_WHILE);
         let is_sound = routing::verify(&topology, &self.tables).is_sound();
         Ok(if bounced.is_some() {
-            Licence::RoutesAndLinks
+            MayDisturb::RoutesAndLinks
         } else if is_sound {
-            Licence::Nothing
+            MayDisturb::Nothing
         } else {
-            Licence::Routes
+            MayDisturb::Routes
         })
     }
 
@@ -183,15 +182,15 @@ impl Drill<'_> {
         assert!(Pipeline::new(&mut port).ask_all(sets).unwrap().iter().all(Option::is_some));
     }
 
-    fn any_trunk(&mut self) -> Option<PortId> {
+    fn any_switch_link(&mut self) -> Option<PortId> {
         let cabling = &self.site.cabling;
-        let is_trunk =
+        let joins_switches =
             |(a, b): &(PortId, PortId)| a.node != b.node && cabling[a.node].is_switch() && cabling[b.node].is_switch();
-        self.random.choice(Vec::from_iter(cabling.links().filter(is_trunk))).map(|(port, _)| port)
+        self.random.choice(Vec::from_iter(cabling.links().filter(joins_switches))).map(|(port, _)| port)
     }
 
-    fn degrade(&mut self) -> Result<Licence, String> {
-        let Some(port) = self.any_trunk() else { return Ok(Licence::Nothing) };
+    fn degrade(&mut self) -> Result<MayDisturb, String> {
+        let Some(port) = self.any_switch_link() else { return Ok(MayDisturb::Nothing) };
         let load = |site: &Site| {
             let loads = routing::verify(&site.simulator.topology(), &site.tables()).link_loads;
             let is_its = |end: &PortId| *end == port || site.cabling.peer(port) == Some(*end);
@@ -203,12 +202,12 @@ impl Drill<'_> {
         let after = load(self.site);
         self.site.count("host routes taken off degraded links", before.saturating_sub(after));
         self.site.command(&format!("Degrade {end} off"));
-        Ok(Licence::RoutesAndLinks)
+        Ok(MayDisturb::RoutesAndLinks)
     }
 
-    /// It leaves repaired routes for the next drill to keep.
-    fn cut(&mut self) -> Result<Licence, String> {
-        self.any_trunk().into_iter().for_each(|port| self.site.cut_if_redundant(port));
-        Ok(Licence::RoutesAndLinks)
+    /// Cuts a link for good, so that the next drill has repaired routes to keep.
+    fn cut(&mut self) -> Result<MayDisturb, String> {
+        self.any_switch_link().into_iter().for_each(|port| self.site.cut_if_redundant(port));
+        Ok(MayDisturb::RoutesAndLinks)
     }
 }

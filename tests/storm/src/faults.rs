@@ -1,14 +1,14 @@
-//! The faults of a storm. They come in squalls, overlap, and all end with it; only a cable and managers may stay lost.
+//! The faults of a storm. They overlap, and all end with the storm; only one cable and one manager may stay lost.
 
 use std::time::Duration;
 
 use cards::Fault;
-use fabric::{NodeId, PortId, Topology};
+use fabric::{NodeId, PortId};
 use fastrand::Rng;
 use mad::Time;
 
 use crate::host::Kill;
-use crate::site::Site;
+use crate::site::{Site, end_of, quoted};
 
 const INTERNAL_ERROR: u8 = 0x01;
 
@@ -21,16 +21,16 @@ struct Storm<'a> {
     pulled: Vec<(Time, PortId)>,
 }
 
-pub fn rage(site: &mut Site, random: &mut Rng) {
+pub fn inject(site: &mut Site, random: &mut Rng) {
     let mut storm = Storm { site, random, cures: Vec::new(), pulled: Vec::new() };
     // These do harm only while SMPs fly, so some last as long as the storm.
     for _ in 0..storm.random.u8(..4) {
-        let (fault, cure) = storm.bad_weather();
+        let (fault, cure) = storm.fault_of_all_switches();
         storm.site.command(&fault);
         storm.cures.push((Time::NEVER, cure.into()));
     }
     for _ in 0..storm.random.u8(4..=24) {
-        storm.strike();
+        storm.inject_one();
         // A sweep starts 5 ms after a trap, and the next fault often falls into it.
         let pauses = [0..300, 5_000..5_400, 15_000..15_400, 0..30_000, 0..300_000, 0..2_500_000];
         let pause = storm.random.choice(pauses).unwrap();
@@ -42,17 +42,9 @@ pub fn rage(site: &mut Site, random: &mut Rng) {
     storm.leave_damage();
 }
 
-pub fn quoted(topology: &Topology, node: NodeId) -> String {
-    format!("\"{}\"", topology[node].description)
-}
-
-pub fn end_of(topology: &Topology, port: PortId) -> String {
-    format!("{}[{}]", quoted(topology, port.node), port.number)
-}
-
 impl Storm<'_> {
     /// A fault of every switch, and its cure.
-    fn bad_weather(&mut self) -> (String, &'static str) {
+    fn fault_of_all_switches(&mut self) -> (String, &'static str) {
         let random = &mut *self.random;
         match random.u8(..6) {
             0 | 1 => (format!("Loss {}", random.choice([1, 3, 10, 30]).unwrap()), "Loss 0"),
@@ -63,14 +55,14 @@ impl Storm<'_> {
         }
     }
 
-    fn strike(&mut self) {
+    fn inject_one(&mut self) {
         match self.random.u8(2..23) {
             ..=2 => {
                 let host = self.any_host();
                 self.site.reload_damaged(host, self.random);
             }
             3..=5 => {
-                let (fault, cure) = self.bad_weather();
+                let (fault, cure) = self.fault_of_all_switches();
                 self.for_a_while(&fault, cure);
             }
             6 => {

@@ -10,7 +10,7 @@ use mad::{Address, AgentId, MadPort, Message, Mux, Packet, Patience, PortError, 
 use sim::{Program, Simulator};
 use sysfs::PortType;
 
-use crate::rules::Referee;
+use crate::referee::Referee;
 
 /// How often the service looks at a card's health, and how long it waits before it loads one again.
 const HEALTH_PERIOD: Duration = Duration::from_secs(1);
@@ -146,12 +146,12 @@ impl Machine {
                 port.receive(&mut Message::default(), start.min(now + HEALTH_PERIOD))?;
                 continue;
             }
-            let mut mortal = Mortal { port: &mut port, machine: self, is_dead: false, calls: (now, 0) };
+            let mut killable = KillablePort { port: &mut port, machine: self, is_dead: false, calls: (now, 0) };
             let (control, policy) = (sm::Control::default(), self.state().policy.clone());
             self.state().control = control.clone();
             let setup = sm::Setup { policy, cache: self.cache.clone(), ..sm::Setup::default() };
-            let result = sm::run(&mut mortal, &setup, &control);
-            if !mortal.is_dead {
+            let result = sm::run(&mut killable, &setup, &control);
+            if !killable.is_dead {
                 return Err(result.expect_err("nobody stops a manager"));
             }
             // The service does this for a client that has gone.
@@ -215,8 +215,8 @@ impl Wire for CardWire {
     }
 }
 
-/// The port as a manager sees it that can be killed and frozen.
-struct Mortal<'a> {
+/// A manager's port, through which the storm kills and freezes that manager.
+struct KillablePort<'a> {
     port: &'a mut dyn MadPort,
     machine: &'a Machine,
     is_dead: bool,
@@ -224,7 +224,7 @@ struct Mortal<'a> {
     calls: (Time, u32),
 }
 
-impl Mortal<'_> {
+impl KillablePort<'_> {
     fn alive(&mut self) -> Result<&mut dyn MadPort, PortError> {
         let (now, mut state) = (self.port.now(), self.machine.state());
         if let Some(kill) = state.kill.take_if(|kill| kill.after_sends == 0 || kill.by <= now) {
@@ -247,7 +247,7 @@ impl Mortal<'_> {
     }
 }
 
-impl MadPort for Mortal<'_> {
+impl MadPort for KillablePort<'_> {
     fn register(&mut self, registration: &Registration) -> Result<AgentId, PortError> {
         self.alive()?.register(registration)
     }

@@ -1,6 +1,7 @@
 //! Whether a fabric is up. The judge looks at the simulated nodes and asks over the wire; it never reads a manager.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use fabric::{PortId, Topology};
 use mad::attr::{PKeyTable, SlToVlTable, SmInfo, VlArbitrationTable};
@@ -9,6 +10,11 @@ use mad::{Address, Attribute, Packet, Patience, Pipeline, class, method};
 use sm::Role;
 
 use crate::site::Site;
+
+/// How long a fabric may take to recover. Firmware that hangs is given a minute by itself.
+const RECOVERY: Duration = Duration::from_secs(150);
+/// How long it must then stay right. The slowest packets of a storm have arrived by then.
+const CALM: Duration = Duration::from_secs(3);
 
 /// What a storm must not change, by port.
 #[derive(Debug, Default)]
@@ -25,6 +31,27 @@ macro_rules! require {
     };
 }
 pub(crate) use require;
+
+impl Site {
+    /// Waits until the judge has been content twice, some seconds apart, and returns its last complaint otherwise.
+    pub fn settle(&mut self, before: Option<&Record>) -> Result<Record, String> {
+        let (deadline, mut was_right) = (self.simulator.now() + RECOVERY, false);
+        loop {
+            self.pass(if was_right { CALM } else { Duration::from_secs(1) });
+            self.referee.verdict()?;
+            match examine(self, before, was_right) {
+                Ok(record) if was_right => {
+                    if before.is_none() {
+                        self.counted.insert("failovers", 0);
+                    }
+                    return Ok(record);
+                }
+                Err(complaint) if self.simulator.now() > deadline => return Err(complaint),
+                verdict => was_right = verdict.inspect_err(|complaint| tracing::debug!("not yet: {complaint}")).is_ok(),
+            }
+        }
+    }
+}
 
 /// With `thorough`, it also reads each port's partitions and lanes.
 pub fn examine(site: &Site, before: Option<&Record>, thorough: bool) -> Result<Record, String> {

@@ -5,14 +5,14 @@
 #![cfg(test)]
 
 mod drills;
+mod faults;
 mod files;
 mod host;
 mod judge;
 mod log;
+mod referee;
 mod regressions;
-mod rules;
 mod site;
-mod weather;
 mod window;
 
 use std::collections::BTreeMap;
@@ -33,7 +33,7 @@ fn storm(seed: u64, logged: bool) -> Result<Tally, String> {
     let mut site = Site::new(Design::random(&mut random), seed, logged);
     let before = site.settle(None).map_err(|cause| format!("before the storm: {cause}"))?;
     drills::run(&mut site, &before, &mut random)?;
-    weather::rage(&mut site, &mut random);
+    faults::inject(&mut site, &mut random);
     site.settle(Some(&before))?;
     Ok(site.tally())
 }

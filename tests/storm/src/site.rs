@@ -13,14 +13,8 @@ use tracing::dispatcher::DefaultGuard;
 use crate::Tally;
 use crate::files::Files;
 use crate::host::{Host, State};
-use crate::judge::{self, Record};
-use crate::rules::Referee;
-use crate::weather::end_of;
+use crate::referee::Referee;
 
-/// How long a fabric may take to recover. Firmware that hangs is given a minute by itself.
-const RECOVERY: Duration = Duration::from_secs(150);
-/// How long it must then stay right. The slowest packets of a storm have arrived by then.
-const CALM: Duration = Duration::from_secs(3);
 /// Quick failover keeps a storm short. The lanes differ from what a node has after a reboot.
 const COMMON_CONFIG: &str = "sminfo_polling_timeout 500\npolling_retry_number 2\nqos_policy_file (null)\nqos TRUE\n\
                              qos_sl2vl 0,2,1,3,0,2,1,3,0,2,1,3,0,2,1,3\nqos_vlarb_low 0:9,1:8,2:7,3:6\nmax_op_vls 3\n";
@@ -40,6 +34,16 @@ pub struct ManagerDesign {
     pub card: Option<&'static str>,
     pub priority: u8,
     pub starts_after: Duration,
+}
+
+/// A node as the console names it.
+pub fn quoted(topology: &Topology, node: NodeId) -> String {
+    format!("\"{}\"", topology[node].description)
+}
+
+/// A port as the console names it.
+pub fn end_of(topology: &Topology, port: PortId) -> String {
+    format!("{}[{}]", quoted(topology, port.node), port.number)
 }
 
 /// The hosts that have one cable.
@@ -110,7 +114,7 @@ impl Design {
 /// The profiles whose first port has a QP0.
 const MANAGING_CARDS: [&str; 5] = ["connectx2", "connectx3", "connectx3-pro", "connectx4", "connectx6"];
 
-/// What only the drills and the storm themselves can count.
+/// The events that the drills and the storm count themselves, since the simulator's statistics lack them.
 const COUNTED: [&str; 14] = [
     "switch reboots",
     "host reboots",
@@ -130,7 +134,7 @@ const COUNTED: [&str; 14] = [
 
 pub struct Site {
     pub hosts: Vec<Host>,
-    /// Those of each host.
+    /// Each host's configuration files.
     files: Vec<Files>,
     pub simulator: Simulator,
     pub referee: Referee,
@@ -236,25 +240,6 @@ impl Site {
 
     pub fn count(&mut self, kind: &'static str, count: u64) {
         *self.counted.get_mut(kind).unwrap() += count;
-    }
-
-    /// Waits until the judge has been content twice, some seconds apart, and returns its last complaint otherwise.
-    pub fn settle(&mut self, before: Option<&Record>) -> Result<Record, String> {
-        let (deadline, mut was_right) = (self.simulator.now() + RECOVERY, false);
-        loop {
-            self.pass(if was_right { CALM } else { Duration::from_secs(1) });
-            self.referee.verdict()?;
-            match judge::examine(self, before, was_right) {
-                Ok(record) if was_right => {
-                    if before.is_none() {
-                        self.counted.insert("failovers", 0);
-                    }
-                    return Ok(record);
-                }
-                Err(complaint) if self.simulator.now() > deadline => return Err(complaint),
-                verdict => was_right = verdict.inspect_err(|complaint| tracing::debug!("not yet: {complaint}")).is_ok(),
-            }
-        }
     }
 
     pub fn tally(&self) -> Tally {

@@ -9,7 +9,7 @@ use super::graph::Graph;
 use super::levels::Levels;
 use super::loads::Loads;
 use super::order::Order;
-use super::repair::{Memory, drop_broken, has_doubled, repair_sparing};
+use super::repair::{History, drop_broken, has_doubled, repair_sparing};
 use super::search::{general_plans, tree_plans};
 use super::snapshot::{Comparison, Snapshot};
 use super::turns::Turns;
@@ -25,7 +25,7 @@ pub struct Installed<'a> {
 }
 
 /// The installed tables, as if `engine` had made them.
-pub fn adopt(topology: &Topology, engine: Engine, options: &Options, installed: Installed) -> Result<Memory, String> {
+pub fn adopt(topology: &Topology, engine: Engine, options: &Options, installed: Installed) -> Result<History, String> {
     let whole = Graph::new(topology);
     let levels = required_levels(topology, &whole, engine, options)?.or_else(|| Levels::of_tree(&whole).ok());
     let routed = routed_part(topology, installed);
@@ -41,9 +41,9 @@ pub fn adopt(topology: &Topology, engine: Engine, options: &Options, installed: 
         lids.for_each(|lid| table[usize::from(lid)] = installed.tables.port(whole.nodes[switch], lid));
         tables.set_table(id, table);
     }
-    let delivered = by_lid(&graph, |goal, target| {
+    let delivered = by_lid(&graph, |destination, target| {
         let target = graph.targets[target];
-        tables.port(graph.nodes[goal], target.lid) == target.exit
+        tables.port(graph.nodes[destination], target.lid) == target.exit
     });
     let hosts = graph.targets.iter().filter(|t| t.is_host() && t.offset == 0 && delivered[usize::from(t.lid)]).count();
     let switches = graph.nodes.iter().filter(|&&id| tables.table(id).iter().any(|&port| port != NO_ROUTE)).count();
@@ -70,32 +70,34 @@ pub fn adopt(topology: &Topology, engine: Engine, options: &Options, installed: 
             }
         }
     }
-    // To a repair, a LID that the snapshot lacks is one to look at.
+    // LIDs with a broken route are left out of the snapshot, which makes the repair route them.
     let graph = graph.with_targets(|target| delivered[usize::from(target.lid)] && complete[usize::from(target.lid)]);
     let loads = measure(&graph, &tables);
-    Ok(Memory::new(Snapshot { graph, plan, tables, loads, foreign }))
+    Ok(History::new(Snapshot { graph, plan, tables, loads, foreign }))
 }
 
 /// The fabric without the links that are new to the tables, and without the switches that only those lead to.
 fn routed_part(topology: &Topology, Installed { tables, in_service }: Installed) -> Topology {
-    let is_trunk = |port: PortId| topology.peer(port).is_some_and(|peer| topology[peer.node].is_switch());
+    let leads_to_a_switch = |port: PortId| topology.peer(port).is_some_and(|peer| topology[peer.node].is_switch());
     let is_old = |port: PortId| in_service(port) || tables.table(port.node).contains(&port.number);
     let mut part = topology.clone();
-    for (a, b) in topology.links().filter(|&(a, b)| is_trunk(a) && is_trunk(b)) {
+    for (a, b) in topology.links().filter(|&(a, b)| leads_to_a_switch(a) && leads_to_a_switch(b)) {
         if !is_old(a) && !is_old(b) {
             part.disconnect(a);
         }
     }
-    let has_trunk =
-        |topology: &Topology, id: NodeId| topology[id].cables().any(|(number, _)| is_trunk(id.port(number)));
-    part.retaining(|id| !topology[id].is_switch() || has_trunk(&part, id) || !has_trunk(topology, id))
+    let has_a_switch_link =
+        |topology: &Topology, id: NodeId| topology[id].cables().any(|(number, _)| leads_to_a_switch(id.port(number)));
+    part.retaining(|id| !topology[id].is_switch() || has_a_switch_link(&part, id) || !has_a_switch_link(topology, id))
 }
 
-/// `test` is given each target with the switch that it is on.
+/// The result of `test` for each LID. It is given the switch that the LID is on, and the index of its target.
 fn by_lid(graph: &Graph, mut test: impl FnMut(usize, usize) -> bool) -> Vec<bool> {
     let mut results = vec![false; graph.table_length()];
-    for goal in 0..graph.len() {
-        graph.targets_of(goal).for_each(|target| results[usize::from(graph.targets[target].lid)] = test(goal, target));
+    for destination in 0..graph.len() {
+        graph
+            .targets_of(destination)
+            .for_each(|target| results[usize::from(graph.targets[target].lid)] = test(destination, target));
     }
     results
 }
@@ -137,47 +139,47 @@ fn measure(graph: &Graph, tables: &Tables) -> Loads {
 
 /// Repairs that leave another manager's routes alone where they work, though they obey no order, the best first. Only
 /// the verifier can tell whether they and the mended ones are sound together.
-pub fn foreign_repairs(topology: &Topology, memory: &Memory) -> impl Iterator<Item = Solution> {
+pub fn foreign_repairs(topology: &Topology, history: &History) -> impl Iterator<Item = Solution> {
     // When a part of what failed has returned, the routes from before the failures need the least mending.
     let has_returned = || {
         let graph = Graph::new(topology);
-        Comparison::new(&memory.latest, &graph).has_grown() && !Comparison::new(&memory.intact, &graph).has_grown()
+        Comparison::new(&history.latest, &graph).has_grown() && !Comparison::new(&history.intact, &graph).has_grown()
     };
-    let from_intact = Memory { latest: memory.intact.clone(), ..memory.clone() };
+    let from_intact = History { latest: history.intact.clone(), ..history.clone() };
     let starts = [
-        (memory.intact.foreign && has_returned()).then_some(from_intact),
-        memory.latest.foreign.then(|| memory.clone()),
+        (history.intact.foreign && has_returned()).then_some(from_intact),
+        history.latest.foreign.then(|| history.clone()),
     ];
     starts.into_iter().flatten().filter_map(|start| repair_foreign(topology, &start))
 }
 
-fn repair_foreign(topology: &Topology, memory: &Memory) -> Option<Solution> {
-    let mut solution = repair_sparing(topology, memory, |since, plan| Some(since.unharmed_lids(plan)))?;
-    let mended = solution.memory.latest.clone();
+fn repair_foreign(topology: &Topology, history: &History) -> Option<Solution> {
+    let mut solution = repair_sparing(topology, history, |since, plan| Some(since.unharmed_lids(plan)))?;
+    let mended = solution.history.latest.clone();
     if !mended.foreign {
         return None;
     }
-    // A host that comes gets its old routes, or else its switch's: those add no turn to the ones in use.
+    // A new or returning host gets its old routes, or else those to its switch. Neither adds a turn to the ones in use.
     let graph = &mended.graph;
-    let [latest, intact] = [&memory.latest, &memory.intact].map(|snapshot| Comparison::new(snapshot, graph));
+    let [latest, intact] = [&history.latest, &history.intact].map(|snapshot| Comparison::new(snapshot, graph));
     let (settled, returning) = (latest.settled_lids(), intact.unharmed_lids(&mended.plan));
-    for goal in 0..graph.len() {
-        let targets = &graph.targets[graph.targets_of(goal)];
+    for destination in 0..graph.len() {
+        let targets = &graph.targets[graph.targets_of(destination)];
         let Some(own) = targets.iter().find(|target| !target.is_host()) else { continue };
         for target in targets.iter().filter(|target| target.is_host() && !settled[usize::from(target.lid)]) {
             let lid = usize::from(target.lid);
             let is_new =
                 (0..graph.len()).all(|switch| latest.table(switch).get(lid).is_none_or(|&port| port == NO_ROUTE));
-            for (switch, &id) in graph.nodes.iter().enumerate().filter(|&(switch, _)| is_new && switch != goal) {
+            for (switch, &id) in graph.nodes.iter().enumerate().filter(|&(switch, _)| is_new && switch != destination) {
                 let old = intact.table(switch).get(lid).copied().filter(|_| returning[lid]);
                 solution.tables.set_port(id, target.lid, old.unwrap_or(mended.tables.port(id, own.lid)));
             }
         }
     }
     let (plan, tables, loads) = (mended.plan.clone(), solution.tables.clone(), measure(graph, &solution.tables));
-    solution.memory.latest = Arc::new(Snapshot { graph: graph.clone(), plan, tables, loads, foreign: true });
-    if Arc::ptr_eq(&solution.memory.intact, &mended) {
-        solution.memory.start_here();
+    solution.history.latest = Arc::new(Snapshot { graph: graph.clone(), plan, tables, loads, foreign: true });
+    if Arc::ptr_eq(&solution.history.intact, &mended) {
+        solution.history.start_here();
     }
     Some(solution)
 }

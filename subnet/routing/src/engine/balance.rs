@@ -13,7 +13,7 @@ use super::loads::Loads;
 use super::paths::{Choices, Paths};
 use super::{EFFORT, Rules};
 
-/// A pass that lowers the total cost by less than would this share off every load ends its stage.
+/// A stage ends when a pass lowers the norm of the loads by less than this share.
 const LEAST_GAIN: f64 = 0.001;
 
 const MOST_PASSES: usize = 12;
@@ -22,20 +22,20 @@ const MOST_PASSES: usize = 12;
 /// from wandering to spare links that are not busy.
 const HOP_COST: f64 = 0.01;
 
-/// The other ways that an entry is offered in haste. A link serves hundreds of entries in a fabric of
-/// that size, so some of them find each link that has room.
-const SAMPLED_WAYS: usize = 3;
+/// In a fabric too large to weigh every path, each entry weighs this many others. A link there serves hundreds of
+/// entries, so some of them still find each link that has room.
+const SAMPLED_PATHS: usize = 3;
 
 /// Which entries may move, and where to.
 #[derive(Clone, Copy)]
 pub enum Freedom<'a> {
-    /// Any entry, among the shortest ways.
+    /// Any entry, among the shortest paths.
     Shortest,
-    /// Any entry, to any way that the order permits.
+    /// Any entry, to any path that the order permits.
     Detours,
-    /// The entries that are unset in `kept`, among the shortest ways.
+    /// The entries that are unset in `kept`, among the shortest paths.
     Mended { kept: &'a Columns },
-    /// Those, and the others to a way over one of the marked links, and back.
+    /// The same. Other entries may move only to a path over one of the new links, or back to where they were.
     Grown { kept: &'a Columns, new_links: &'a [bool] },
 }
 
@@ -51,7 +51,7 @@ pub fn least_possible_peak(graph: &Graph) -> f64 {
 }
 
 /// Moves entries until that gains little, or about `effort` links have been looked at. `choices` has
-/// a place for each goal, and may hold what is known already.
+/// a place for each destination, and may hold what is known already.
 pub fn balance(
     rules: &Rules<'_>,
     columns: &mut Columns,
@@ -62,18 +62,19 @@ pub fn balance(
 ) {
     let graph = rules.graph;
     let good_enough = least_possible_peak(graph) * (1.0 + LEAST_GAIN);
-    let in_haste = matches!(freedom, Freedom::Shortest) && (graph.host_count() * graph.links.len()) as u64 > 2 * EFFORT;
+    let is_sampling =
+        matches!(freedom, Freedom::Shortest) && (graph.host_count() * graph.links.len()) as u64 > 2 * EFFORT;
     let mut mover = Mover {
         rules,
         freedom,
-        in_haste,
+        is_sampling,
         flows: Flows::default(),
         descending: Vec::new(),
         scale: 0.0,
         squarings: 0,
         work: 0,
     };
-    // A gentle power first lets loads flow across the fabric; a steep one then shaves the peak.
+    // Costing links by the 8th power of their load spreads load across the fabric. The 32nd then lowers the peak.
     for (squarings, effort) in [(3, effort / 2), (5, effort)] {
         for pass in 0..MOST_PASSES {
             let peak = loads.peak(graph);
@@ -93,8 +94,8 @@ pub fn balance(
 struct Mover<'a> {
     rules: &'a Rules<'a>,
     freedom: Freedom<'a>,
-    /// Set where weighing every way of every entry just once would take far more than the effort.
-    in_haste: bool,
+    /// Set where weighing every path of every entry just once would take far more than the effort.
+    is_sampling: bool,
     flows: Flows,
     /// For each switch, how many switches descend to it. While any does, it must descend too.
     descending: Vec<u8>,
@@ -106,14 +107,14 @@ struct Mover<'a> {
 impl Mover<'_> {
     fn pass(&mut self, choices: &mut [Option<Choices>], columns: &mut Columns, loads: &mut Loads) {
         let (graph, mut paths) = (self.rules.graph, None);
-        for (goal, choices) in choices.iter_mut().enumerate() {
-            for target in graph.targets_of(goal).filter(|&target| graph.targets[target].is_host()) {
+        for (destination, choices) in choices.iter_mut().enumerate() {
+            for target in graph.targets_of(destination).filter(|&target| graph.targets[target].is_host()) {
                 let choices = match self.freedom {
                     Freedom::Mended { kept } if !kept.get(target).contains(&UNSET) => continue,
                     Freedom::Detours => &Choices::default(),
                     _ => choices.get_or_insert_with(|| {
                         let paths = paths.get_or_insert_with(|| Paths::new(self.rules));
-                        paths.aim_at(goal);
+                        paths.set_destination(destination);
                         paths.all_choices()
                     }),
                 };
@@ -140,7 +141,7 @@ impl Mover<'_> {
             let shortest = choices.among(graph.links_of(switch));
             let new = match self.freedom {
                 Freedom::Detours => self.reconsider(column, loads, switch, old, graph.links_of(switch)),
-                _ if self.in_haste && self.flows.senders[switch] == 0 => continue,
+                _ if self.is_sampling && self.flows.senders[switch] == 0 => continue,
                 _ if shortest.clone().eq([old]) => continue,
                 Freedom::Grown { kept, new_links } if kept.get(target)[switch] != UNSET => {
                     if self.flows.senders[switch] == 0 && !graph.links_of(switch).any(|link| new_links[link]) {
@@ -152,11 +153,11 @@ impl Mover<'_> {
                     let others = shortest.filter(|link| *link == original || is_new(link));
                     self.reconsider(column, loads, switch, old, others)
                 }
-                _ if self.in_haste => {
+                _ if self.is_sampling => {
                     let (first, end) = (shortest.clone().next().unwrap_or(old), graph.links_of(switch).end);
                     let from = first + FxBuildHasher.hash_one(self.work) as u32 as usize % (end - first);
                     let others = choices.among(from..end).chain(choices.among(first..from));
-                    self.reconsider(column, loads, switch, old, others.filter(|&link| link != old).take(SAMPLED_WAYS))
+                    self.reconsider(column, loads, switch, old, others.filter(|&link| link != old).take(SAMPLED_PATHS))
                 }
                 _ => self.reconsider(column, loads, switch, old, shortest),
             };
@@ -168,7 +169,7 @@ impl Mover<'_> {
 
     /// Takes a switch's senders off `old`, and puts them on the cheapest of it and `others`.
     ///
-    /// A switch that no host sends through chooses too, so that it offers a good way to those
+    /// A switch that no host sends through chooses too, so that it offers a good path to those
     /// farther out.
     fn reconsider(
         &mut self,
@@ -200,7 +201,7 @@ impl Mover<'_> {
         best
     }
 
-    /// Adds `senders`, which may wrap round to subtract, to the way that begins with `first`.
+    /// Adds `senders`, which may wrap round to subtract, to the path that begins with `first`.
     fn shift(&mut self, column: &[u8], loads: &mut [u32], first: usize, senders: u32) {
         let graph = self.rules.graph;
         let mut next = Some(first).filter(|_| senders != 0);
@@ -212,7 +213,7 @@ impl Mover<'_> {
         }
     }
 
-    /// What it costs to add `senders` to the way that begins with `first`, or more than `limit`.
+    /// What it costs to add `senders` to the path that begins with `first`, or more than `limit`.
     #[inline]
     fn cost(&mut self, column: &[u8], loads: &[u32], first: usize, senders: u32, limit: f64) -> f64 {
         let graph = self.rules.graph;

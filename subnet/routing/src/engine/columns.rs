@@ -47,8 +47,8 @@ impl Columns {
                 }
             }
         });
-        for goal in 0..graph.len() {
-            graph.targets_of(goal).for_each(|target| columns.get_mut(target)[goal] = HERE);
+        for destination in 0..graph.len() {
+            graph.targets_of(destination).for_each(|target| columns.get_mut(target)[destination] = HERE);
         }
         columns
     }
@@ -72,9 +72,9 @@ impl Columns {
     }
 
     /// For each switch, the columns of its LIDs, back to back.
-    pub fn by_goal(&mut self, graph: &Graph) -> Vec<&mut [u8]> {
+    pub fn by_destination(&mut self, graph: &Graph) -> Vec<&mut [u8]> {
         let mut rest = &mut self.entries[..];
-        let lengths = (0..graph.len()).map(|goal| graph.targets_of(goal).len() * self.height);
+        let lengths = (0..graph.len()).map(|destination| graph.targets_of(destination).len() * self.height);
         lengths.map(|length| rest.split_off_mut(..length).unwrap_or_default()).collect()
     }
 

@@ -11,8 +11,8 @@ pub struct Link {
     /// The same cable in the other direction.
     pub back: u32,
     pub port: u8,
-    /// Its place among the parallel cables to the same switch, alike from both ends.
-    pub strand: u8,
+    /// Its place among the parallel cables to the same switch, the same at both ends.
+    pub parallel_index: u8,
     pub mbps: u32,
     /// How many times slower it is than the fastest link.
     pub slowness: f32,
@@ -67,7 +67,7 @@ impl Graph {
             };
             for (port, peer) in topology[id].cables().filter(|(_, peer)| peer.node != id) {
                 if let Some(to) = index[peer.node.index()] {
-                    links.push(Link { to, back: 0, port, strand: 0, mbps: 0, slowness: 1.0 });
+                    links.push(Link { to, back: 0, port, parallel_index: 0, mbps: 0, slowness: 1.0 });
                 } else {
                     host_count += 1;
                     add_targets(peer, port);
@@ -87,8 +87,8 @@ impl Graph {
     /// The same switches, links and hosts, with only some LIDs to route.
     pub fn with_targets(&self, keep: impl Fn(&Target) -> bool) -> Self {
         let (mut targets, mut first_target) = (Vec::new(), vec![0]);
-        for goal in 0..self.len() {
-            targets.extend(self.targets[self.targets_of(goal)].iter().copied().filter(&keep));
+        for destination in 0..self.len() {
+            targets.extend(self.targets[self.targets_of(destination)].iter().copied().filter(&keep));
             first_target.push(targets.len());
         }
         Self { targets, first_target, ..self.clone() }
@@ -109,8 +109,9 @@ impl Graph {
                 self.links[link].mbps = port.rate.mbps();
                 if switch < to as usize {
                     let earlier = &self.links[self.first_link(switch)..link];
-                    let strand = earlier.iter().filter(|other| other.to == to).count() as u8;
-                    (self.links[link].strand, self.links[back].strand) = (strand, strand);
+                    let parallel_index = earlier.iter().filter(|other| other.to == to).count() as u8;
+                    (self.links[link].parallel_index, self.links[back].parallel_index) =
+                        (parallel_index, parallel_index);
                 }
             }
         }

@@ -61,7 +61,8 @@ impl Levels {
             levels.children(graph, switch).for_each(|child| below.add(switch, child));
         }
         let mut joined = below.clone();
-        // Leaves without hosts, and whole pods of them, seem to be above the rest, but join nothing new.
+        // Leaves without hosts, and whole pods of them, are far from any host and so seem to be upper switches. They are
+        // recognised by joining no leaves that one of their children does not.
         let mut idle = vec![false; graph.len()];
         for &switch in rising.iter().rev() {
             levels.parents(graph, switch).for_each(|parent| joined.add(switch, parent));

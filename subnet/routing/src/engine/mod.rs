@@ -17,7 +17,7 @@ mod turns;
 use fabric::Topology;
 
 pub use adopt::{Installed, adopt, foreign_repairs};
-pub use repair::{Memory, repair};
+pub use repair::{History, repair};
 
 use crate::{Engine, NO_ROUTE, Options, Tables};
 use columns::{Columns, HERE, link_taken};
@@ -100,7 +100,7 @@ pub struct Solution {
     pub tables: Tables,
     /// By node, the port towards the root of the spanning tree.
     pub tree_parents: Vec<Option<u8>>,
-    pub memory: Memory,
+    pub history: History,
     pub notice: Option<String>,
 }
 
@@ -110,7 +110,7 @@ impl Solution {
         for (node, link) in graph.nodes.iter().zip(snapshot.plan.order.spanning_tree(graph)) {
             tree_parents[node.index()] = link.map(|link| graph.links[link].port);
         }
-        Self { tables: snapshot.tables.clone(), tree_parents, memory: Memory::new(snapshot), notice: None }
+        Self { tables: snapshot.tables.clone(), tree_parents, history: History::new(snapshot), notice: None }
     }
 
     fn fresh(topology: &Topology, graph: &Graph, Attempt { plan, columns, loads }: Attempt) -> Self {

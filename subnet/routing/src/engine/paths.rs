@@ -1,4 +1,4 @@
-//! The shortest permitted ways to one switch.
+//! The shortest permitted paths to one switch.
 
 use std::cmp::Ordering;
 use std::ops::Range;
@@ -7,22 +7,22 @@ use super::Rules;
 use super::columns::{HERE, UNSET};
 use super::levels::Levels;
 
-const FAR: u32 = u32::MAX / (2 * COURSES);
+const FAR: u32 = u32::MAX / (2 * SHAPES);
 
-/// How a way lies in the tree, if there is one. The better come first.
+/// How a path lies in the tree, if there is one. The better come first.
 const DOWN: u32 = 0;
 const UP_THEN_DOWN: u32 = 1;
 const OTHER: u32 = 2;
-const COURSES: u32 = 4;
+const SHAPES: u32 = 4;
 
-/// The length of a way and then its course, as one number; the lowest is the best.
+/// The length of a path and then its shape, as one number; the lowest is the best.
 type Score = u32;
 
 /// A link goes down the tree, up it or neither, and it ascends or descends in the order.
 const KINDS_OF_LINK: usize = 8;
 
-/// The place in [`Paths::scores`] of the best way that begins with `link`.
-fn way(rules: &Rules<'_>, from: usize, link: usize) -> u32 {
+/// The place in [`Paths::scores`] of the best path that begins with `link`.
+fn score_index(rules: &Rules<'_>, from: usize, link: usize) -> u32 {
     let to = rules.graph.to(link);
     let slope = match rules.levels.map(|Levels(levels)| levels[to].cmp(&levels[from])) {
         Some(Ordering::Less) => 0,
@@ -32,7 +32,7 @@ fn way(rules: &Rules<'_>, from: usize, link: usize) -> u32 {
     (to * KINDS_OF_LINK + 4 * usize::from(rules.descends[link]) + slope) as u32
 }
 
-/// The links that begin a best way to one goal, as a bit for each link.
+/// The links that begin a best path to one destination, as a bit for each link.
 #[derive(Clone, Default)]
 pub struct Choices(Vec<u64>);
 
@@ -53,17 +53,17 @@ impl Choices {
     }
 }
 
-/// Made once and aimed at one switch after another.
+/// The best paths to one destination switch. It is reused for one after another, to save allocations.
 pub struct Paths<'a> {
     rules: &'a Rules<'a>,
-    ways: Vec<u32>,
-    goal: usize,
-    /// The switches that can reach the goal, nearest first, without the goal.
+    score_indexes: Vec<u32>,
+    destination: usize,
+    /// The switches that can reach the destination, nearest first, without the destination.
     pub nearest_first: Vec<u32>,
     distance: Vec<u32>,
     /// The distance by descending links alone.
     descent: Vec<u32>,
-    /// For each switch and each kind of link into it, the score of the best way on from there.
+    /// For each switch and each kind of link into it, the score of the best path on from there.
     scores: Vec<[Score; KINDS_OF_LINK]>,
     /// For each switch, the lowest score of its links.
     best: Vec<Score>,
@@ -78,10 +78,10 @@ impl<'a> Paths<'a> {
         let (switches, links) = (rules.graph.len(), rules.graph.links.len());
         Self {
             rules,
-            ways: (0..switches)
-                .flat_map(|from| rules.graph.links_of(from).map(move |link| way(rules, from, link)))
+            score_indexes: (0..switches)
+                .flat_map(|from| rules.graph.links_of(from).map(move |link| score_index(rules, from, link)))
                 .collect(),
-            goal: usize::MAX,
+            destination: usize::MAX,
             nearest_first: Vec::new(),
             distance: vec![FAR; switches],
             descent: vec![FAR; switches],
@@ -92,8 +92,8 @@ impl<'a> Paths<'a> {
         }
     }
 
-    pub fn aim_at(&mut self, goal: usize) {
-        if std::mem::replace(&mut self.goal, goal) == goal {
+    pub fn set_destination(&mut self, destination: usize) {
+        if std::mem::replace(&mut self.destination, destination) == destination {
             return;
         }
         self.measure();
@@ -101,20 +101,22 @@ impl<'a> Paths<'a> {
         self.choice_count.fill(0);
         self.best.fill(Score::MAX - 1);
         self.scores.fill([Score::MAX; KINDS_OF_LINK]);
-        self.offer(goal, DOWN);
+        self.offer(destination, DOWN);
         for position in 0..self.nearest_first.len() {
             let switch = self.nearest_first[position] as usize;
-            let (ways, scores) = (&self.ways[self.rules.graph.links_of(switch)], self.scores.as_flattened());
-            self.best[switch] = ways.iter().fold(Score::MAX, |best, &way| best.min(scores[way as usize]));
-            self.offer(switch, self.best[switch] % COURSES);
+            let (score_indexes, scores) =
+                (&self.score_indexes[self.rules.graph.links_of(switch)], self.scores.as_flattened());
+            self.best[switch] =
+                score_indexes.iter().fold(Score::MAX, |best, &score_index| best.min(scores[score_index as usize]));
+            self.offer(switch, self.best[switch] % SHAPES);
         }
     }
 
-    /// Scores the ways into a switch whose own best ways take `course`.
+    /// Scores the paths into a switch whose own best paths take `shape`.
     #[inline]
-    fn offer(&mut self, switch: usize, course: u32) {
-        let (down, up) = (if course == DOWN { DOWN } else { OTHER }, course.max(UP_THEN_DOWN));
-        let [any, descending] = [self.distance[switch], self.descent[switch]].map(|hops| hops * COURSES);
+    fn offer(&mut self, switch: usize, shape: u32) {
+        let (down, up) = (if shape == DOWN { DOWN } else { OTHER }, shape.max(UP_THEN_DOWN));
+        let [any, descending] = [self.distance[switch], self.descent[switch]].map(|hops| hops * SHAPES);
         self.scores[switch] =
             [any + down, any + up, any + OTHER, 0, descending + down, descending + up, descending + OTHER, 0];
     }
@@ -135,13 +137,13 @@ impl<'a> Paths<'a> {
     fn measure(&mut self) {
         let Rules { graph, order, .. } = self.rules;
         if !self.rules.loop_free {
-            self.distance = graph.distances([self.goal]).0.into_iter().map(|hops| hops.unwrap_or(FAR)).collect();
+            self.distance = graph.distances([self.destination]).0.into_iter().map(|hops| hops.unwrap_or(FAR)).collect();
             return;
         }
         let (descent, distance) = (&mut self.descent[..], &mut self.distance[..]);
         descent.fill(FAR);
-        descent[self.goal] = 0;
-        for &switch in order.switches[..=order.rank[self.goal]].iter().rev() {
+        descent[self.destination] = 0;
+        for &switch in order.switches[..=order.rank[self.destination]].iter().rev() {
             let hops = descent[switch] + 1;
             if hops < FAR {
                 for &earlier in self.rules.earlier_neighbours(switch) {
@@ -159,9 +161,9 @@ impl<'a> Paths<'a> {
     fn list_choices(&mut self, switch: usize) {
         let (links, scores, best) = (self.rules.graph.links_of(switch), self.scores.as_flattened(), self.best[switch]);
         let (choices, mut count) = (&mut self.choices[links.clone()], 0);
-        for (link, &way) in (links.start as u32..).zip(&self.ways[links]) {
+        for (link, &score_index) in (links.start as u32..).zip(&self.score_indexes[links]) {
             choices[count] = link;
-            count += usize::from(scores[way as usize] == best);
+            count += usize::from(scores[score_index as usize] == best);
         }
         self.choice_count[switch] = count as u8;
     }
@@ -171,10 +173,10 @@ impl<'a> Paths<'a> {
         &self.choices[self.rules.graph.first_link(switch)..][..self.choice_count[switch].into()]
     }
 
-    /// Whether `link`, which is one of `switch`, begins one of its best ways.
+    /// Whether `link`, which is one of `switch`, begins one of its best paths.
     #[inline]
     pub fn is_choice(&self, switch: usize, link: usize) -> bool {
-        self.scores.as_flattened()[self.ways[link] as usize] == self.best[switch]
+        self.scores.as_flattened()[self.score_indexes[link] as usize] == self.best[switch]
     }
 
     pub fn all_choices(&mut self) -> Choices {
@@ -184,29 +186,32 @@ impl<'a> Paths<'a> {
 
     /// The choices of the switches that [`complete`](Self::complete) has had to choose for.
     pub fn choices_made(&self) -> Choices {
-        let mut bits = vec![0; self.ways.len().div_ceil(64)];
+        let mut bits = vec![0; self.score_indexes.len().div_ceil(64)];
         let links = (0..self.rules.graph.len()).flat_map(|switch| self.choices(switch));
         links.for_each(|link| bits[*link as usize / 64] |= 1 << (link % 64));
         Choices(bits)
     }
 
-    /// Gives each switch that has no entry in `column` one: its entry in `wishes` if that is among
+    /// Gives each switch that has no entry in `column` one: its entry in `preferences` if that is among
     /// its choices, else one picked by `seed`. The entries already there must form permitted routes.
     ///
     /// Returns whether all the new entries are choices, and so lead to nearer switches.
-    pub fn complete(&mut self, column: &mut [u8], wishes: &[u8], seed: u32) -> bool {
+    pub fn complete(&mut self, column: &mut [u8], preferences: &[u8], seed: u32) -> bool {
         let (rules, graph) = (self.rules, self.rules.graph);
         let mut all_chosen = true;
-        column[self.goal] = HERE;
+        column[self.destination] = HERE;
         for position in 0..self.nearest_first.len() {
             let switch = self.nearest_first[position] as usize;
             if column[switch] != UNSET {
                 continue;
             }
             let first = graph.first_link(switch);
-            let wish = first + usize::from(wishes[switch]);
-            let preferred =
-                if wishes[switch] < HERE && self.is_choice(switch, wish) { wish } else { self.pick(switch, seed) };
+            let preference = first + usize::from(preferences[switch]);
+            let preferred = if preferences[switch] < HERE && self.is_choice(switch, preference) {
+                preference
+            } else {
+                self.pick(switch, seed)
+            };
             if rules.may_take(column, preferred) {
                 column[switch] = (preferred - first) as u8;
             } else {
@@ -236,14 +241,14 @@ impl<'a> Paths<'a> {
             later.iter().chain(earlier).map(|&link| link as usize).find(|&link| self.rules.may_take(column, link));
         match link {
             Some(link) => column[switch] = (link - self.rules.graph.first_link(switch)) as u8,
-            None => self.make_way(column, switch),
+            None => self.route_past_ascents(column, switch),
         }
         link.is_some()
     }
 
-    /// Routes a switch all of whose choices descend to switches that ascend. One of those is turned
-    /// round if that makes its route no longer, or if there is no other way.
-    fn make_way(&self, column: &mut [u8], mut switch: usize) {
+    /// Routes a switch whose best links all descend to switches that ascend, which the order forbids. One of those
+    /// switches is made to descend too, if that does not lengthen its route or if there is no other path.
+    fn route_past_ascents(&self, column: &mut [u8], mut switch: usize) {
         let Rules { graph, descends, .. } = self.rules;
         let harmless = |link: &usize| self.descent[graph.to(*link)] == self.distance[graph.to(*link)];
         let ascending = graph.links_of(switch).filter(|&link| !descends[link]);

@@ -16,13 +16,13 @@ use crate::NO_ROUTE;
 
 /// What the next repair starts from.
 #[derive(Clone)]
-pub struct Memory {
+pub struct History {
     pub(super) latest: Arc<Snapshot>,
     /// The routes from before anything failed. They come back when what failed does.
     pub(super) intact: Arc<Snapshot>,
 }
 
-impl Memory {
+impl History {
     pub fn new(snapshot: Snapshot) -> Self {
         let snapshot = Arc::new(snapshot);
         Self { latest: snapshot.clone(), intact: snapshot }
@@ -32,7 +32,7 @@ impl Memory {
         [&self.latest, &self.intact].iter().any(|snapshot| snapshot.graph.guids.binary_search(&guid).is_ok())
     }
 
-    /// Takes the latest routes for those of a fabric in which nothing has failed.
+    /// Makes the latest routes the intact ones, as if nothing had failed.
     pub fn start_here(&mut self) {
         self.intact = self.latest.clone();
     }
@@ -40,21 +40,21 @@ impl Memory {
 
 /// Moves only the routes that must move, unless the old ones were made for so little of this fabric that
 /// they are a poor start, as when the manager came up before the rest of the machine room.
-pub fn repair(topology: &Topology, memory: &Memory) -> Option<Solution> {
+pub fn repair(topology: &Topology, history: &History) -> Option<Solution> {
     let obedient = |since: &Comparison<'_>, plan: &Plan| {
         (!since.then.foreign && !since.has_grown()).then(|| since.unharmed_lids(plan))
     };
-    repair_sparing(topology, memory, obedient)
+    repair_sparing(topology, history, obedient)
 }
 
-/// `spared` tells by LID which old routes need no look, in a fabric that has no new switch.
+/// `spared` tells by LID which old routes can stay unchecked, in a fabric that has no new switch.
 pub(super) fn repair_sparing(
     topology: &Topology,
-    memory: &Memory,
+    history: &History,
     spared: impl Fn(&Comparison<'_>, &Plan) -> Option<Vec<bool>>,
 ) -> Option<Solution> {
     let graph = Graph::new(topology);
-    let [latest, intact] = [&memory.latest, &memory.intact].map(|snapshot| Comparison::new(snapshot, &graph));
+    let [latest, intact] = [&history.latest, &history.intact].map(|snapshot| Comparison::new(snapshot, &graph));
     let intact_hosts = intact.then.graph.host_count();
     if has_doubled(&graph, intact.switches.iter().flatten().count(), intact_hosts) {
         return None;
@@ -111,7 +111,7 @@ pub(super) fn repair_sparing(
     let something_is_out = intact.has_lost_capacity() || graph.host_count() < intact_hosts;
     let mut solution = Solution::new(topology, Snapshot { graph, plan, tables, loads, foreign });
     if something_is_out && !grown {
-        solution.memory.intact = memory.intact.clone();
+        solution.history.intact = history.intact.clone();
     }
     Some(solution)
 }
@@ -157,30 +157,30 @@ fn restore(rules: &Rules<'_>, columns: &mut Columns, originals: &Columns, links_
 }
 
 /// Replaces the entries of `columns` that are on no working route or, with `shorten`, on a longer route to
-/// a host than need be. Where it can, a switch keeps its entry in `wishes` and leaves the change to a
-/// switch nearer the fault. Returns, for each goal with such a host, the choices of the switches that took another entry.
-pub fn mend(rules: &Rules<'_>, columns: &mut Columns, wishes: &Columns, shorten: bool) -> Vec<Option<Choices>> {
+/// a host than need be. Where it can, a switch keeps its entry in `preferences` and leaves the change to a
+/// switch nearer the fault. Returns, for each destination with such a host, the choices of the switches that took another entry.
+pub fn mend(rules: &Rules<'_>, columns: &mut Columns, preferences: &Columns, shorten: bool) -> Vec<Option<Choices>> {
     let graph = rules.graph;
-    let goals = columns.by_goal(graph).into_par_iter().enumerate().with_min_len(32);
-    let mend_goal = |(paths, flows): &mut (Option<_>, Flows), (goal, columns): (usize, &mut [u8])| {
+    let destinations = columns.by_destination(graph).into_par_iter().enumerate().with_min_len(32);
+    let mend_destination = |(paths, flows): &mut (Option<_>, Flows), (destination, columns): (usize, &mut [u8])| {
         let mut to_a_host = false;
-        for (index, column) in graph.targets_of(goal).zip(columns.chunks_mut(graph.len())) {
+        for (index, column) in graph.targets_of(destination).zip(columns.chunks_mut(graph.len())) {
             let (target, paths) = (graph.targets[index], paths.get_or_insert_with(|| Paths::new(rules)));
             if shorten && target.is_host() {
-                paths.aim_at(goal);
+                paths.set_destination(destination);
                 drop_broken(rules, flows, column, |switch, link| paths.is_choice(switch, link));
             } else {
                 drop_broken(rules, flows, column, |_, _| true);
             }
             if column.contains(&UNSET) {
-                paths.aim_at(goal);
-                paths.complete(column, wishes.get(index), target.lid.into());
+                paths.set_destination(destination);
+                paths.complete(column, preferences.get(index), target.lid.into());
                 to_a_host |= target.is_host();
             }
         }
         paths.as_ref().filter(|_| to_a_host).map(Paths::choices_made)
     };
-    goals.map_init(Default::default, mend_goal).collect()
+    destinations.map_init(Default::default, mend_destination).collect()
 }
 
 /// Unsets each entry whose route does not arrive, breaks the order, or has a link that is not `acceptable`.
@@ -218,7 +218,7 @@ mod tests {
             let mut whole = fabric::generate(specs[seed as usize % specs.len()]).unwrap();
             crate::assign_lids(&mut whole, Some(random.u8(..2))).unwrap();
             let engine = if seed % 5 == 0 { Engine::MinHop } else { Engine::Auto };
-            let mut memory = crate::engine::solve(&whole, engine, &Options::default()).unwrap().memory;
+            let mut history = crate::engine::solve(&whole, engine, &Options::default()).unwrap().history;
             let links: Vec<_> = whole.links().map(|(port, _)| port).collect();
             let hosts: Vec<_> = whole.end_ports().filter(|port| port.number != 0).collect();
             let (mut cut, mut dead) = (Vec::new(), Vec::new());
@@ -236,9 +236,9 @@ mod tests {
                 let mut topology = whole.clone();
                 cut.iter().for_each(|&port| _ = topology.disconnect(port));
                 let topology = topology.retaining(|id| !dead.contains(&id));
-                let thorough = repair_sparing(&topology, &memory, |_, _| None);
-                memory = repair(&topology, &memory).unwrap().memory;
-                let (sparing, thorough) = (&memory.latest, thorough.unwrap().memory.latest);
+                let thorough = repair_sparing(&topology, &history, |_, _| None);
+                history = repair(&topology, &history).unwrap().history;
+                let (sparing, thorough) = (&history.latest, thorough.unwrap().history.latest);
                 assert!(sparing.tables == thorough.tables, "seed {seed}, step {step}");
                 assert_eq!(sparing.loads, thorough.loads, "seed {seed}, step {step}");
             }

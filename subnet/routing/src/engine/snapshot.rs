@@ -94,9 +94,9 @@ impl<'a> Comparison<'a> {
     /// By LID, whether it is where it was then.
     pub fn settled_lids(&self) -> Vec<bool> {
         let (old, mut settled) = (&self.then.graph, vec![false; LIDS]);
-        for (goal, known) in self.switches.iter().enumerate() {
+        for (destination, known) in self.switches.iter().enumerate() {
             let before = known.map_or(&[][..], |known| &old.targets[old.targets_of(known)]);
-            for target in &self.now.targets[self.now.targets_of(goal)] {
+            for target in &self.now.targets[self.now.targets_of(destination)] {
                 settled[usize::from(target.lid)] = before.contains(target);
             }
         }

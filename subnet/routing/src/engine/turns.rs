@@ -1,6 +1,7 @@
 //! The turns that routes take, and the order of the switches that permits them.
 //!
-//! An order forbids one kind of turn: that through a switch which is later than both the neighbour that a route comes
+//! A turn is the pair of links by which a route enters and leaves a switch. An order forbids one kind:
+//! that through a switch which is later than both the neighbour that a route comes
 //! from and the one that it goes to. So the last switch of a fitting order is one that no route passes through; without
 //! it, the same holds for the last but one; and so on.
 

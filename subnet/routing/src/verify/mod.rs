@@ -18,14 +18,14 @@ use trace::{Findings, Tracer};
 
 /// Which traffic shares the buffers of which virtual lane.
 #[derive(Clone, Copy, Debug)]
-pub struct Lanes<'a> {
+pub struct VlUsage<'a> {
     /// The lanes that unicast traffic uses. It keeps its lane from end to end.
     pub unicast: &'a [u8],
     /// Each multicast tree with its lane.
     pub multicast: &'a [(u8, &'a MulticastTree)],
 }
 
-const UNICAST_ALONE: Lanes<'_> = Lanes { unicast: &[0], multicast: &[] };
+const UNICAST_ALONE: VlUsage<'_> = VlUsage { unicast: &[0], multicast: &[] };
 
 /// Follows the route from every switch and host to every LID, all on lane 0.
 pub fn verify(topology: &Topology, tables: &Tables) -> Report {
@@ -33,7 +33,7 @@ pub fn verify(topology: &Topology, tables: &Tables) -> Report {
 }
 
 /// [`verify`], with multicast trees, looking for a credit loop in each lane.
-pub fn verify_lanes(topology: &Topology, tables: &Tables, lanes: Lanes<'_>) -> Report {
+pub fn verify_lanes(topology: &Topology, tables: &Tables, lanes: VlUsage<'_>) -> Report {
     let channels = Channels::new(topology);
     report(topology, &channels, &follow_all(topology, &channels, tables), lanes)
 }
@@ -47,7 +47,7 @@ pub(crate) fn verify_with_tree(
     let channels = Channels::new(topology);
     let found = follow_all(topology, &channels, tables);
     let report = report(topology, &channels, &found, UNICAST_ALONE);
-    let lanes = Lanes { multicast: &[(0, tree)], ..UNICAST_ALONE };
+    let lanes = VlUsage { multicast: &[(0, tree)], ..UNICAST_ALONE };
     let added = credit_loops(topology, &channels, &found, lanes).pop().filter(|_| report.credit_loops.is_empty());
     (report, added)
 }
@@ -70,7 +70,7 @@ fn follow_all(topology: &Topology, channels: &Channels, tables: &Tables) -> Find
         .unwrap_or_else(|| Findings::new(channels))
 }
 
-fn report(topology: &Topology, channels: &Channels, found: &Findings, lanes: Lanes<'_>) -> Report {
+fn report(topology: &Topology, channels: &Channels, found: &Findings, lanes: VlUsage<'_>) -> Report {
     Report {
         islands: channels.island_count,
         missing_routes: found.missing_routes,
@@ -83,7 +83,7 @@ fn report(topology: &Topology, channels: &Channels, found: &Findings, lanes: Lan
     }
 }
 
-fn credit_loops(topology: &Topology, channels: &Channels, found: &Findings, lanes: Lanes<'_>) -> Vec<CreditLoop> {
+fn credit_loops(topology: &Topology, channels: &Channels, found: &Findings, lanes: VlUsage<'_>) -> Vec<CreditLoop> {
     let mut in_use: Vec<u8> =
         lanes.multicast.iter().map(|&(lane, _)| lane).chain(lanes.unicast.iter().copied()).collect();
     in_use.sort_unstable();

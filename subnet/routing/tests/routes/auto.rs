@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use mad::{NodeKind, Rate, Speed, Width};
-use qpzero_routing::{Engine, Error, Lanes, verify_lanes};
+use qpzero_routing::{Engine, Error, VlUsage, verify_lanes};
 
 use super::*;
 
@@ -20,7 +20,7 @@ proptest! {
         let mut random = fastrand::Rng::with_seed(seed);
         let everyone = routes.multicast_tree(&topology, topology.end_ports());
         let some = routes.multicast_tree(&topology, topology.end_ports().filter(|_| random.u8(..4) == 0));
-        let lanes = Lanes { unicast: &[0], multicast: &[(0, &everyone), (0, &some)] };
+        let lanes = VlUsage { unicast: &[0], multicast: &[(0, &everyone), (0, &some)] };
         let report = verify_lanes(&topology, &routes.tables, lanes);
         prop_assert!(report.is_sound() && report.islands == 1, "{:?}", report.problems(&topology));
     }

@@ -1,6 +1,6 @@
 //! The verifier, on tables written by hand.
 
-use qpzero_routing::{Lanes, MulticastTree, NO_ROUTE, is_sound, verify_lanes};
+use qpzero_routing::{MulticastTree, NO_ROUTE, VlUsage, is_sound, verify_lanes};
 
 use super::*;
 
@@ -67,7 +67,7 @@ fn a_multicast_tree_closes_a_loop_only_in_the_lane_it_shares() {
         .map(|(id, node)| (id, node.cables().filter(|(_, peer)| peer.node != root).map(|(n, _)| n).collect()))
         .collect();
     let looping = |lane: u8| {
-        let report = verify_lanes(&topology, &routes.tables, Lanes { unicast: &[0, 1], multicast: &[(lane, &tree)] });
+        let report = verify_lanes(&topology, &routes.tables, VlUsage { unicast: &[0, 1], multicast: &[(lane, &tree)] });
         report.credit_loops.iter().map(|found| found.lane).collect::<Vec<_>>()
     };
     assert_eq!((looping(1), looping(2)), (vec![1], vec![]));
@@ -126,7 +126,7 @@ fn the_quick_proof_gives_the_verdict_of_following_every_route() {
                 }
             }
             let tree = &trees[random.usize(..2)];
-            let report = verify_lanes(&topology, &tables, Lanes { unicast: &[0], multicast: &[(0, tree)] });
+            let report = verify_lanes(&topology, &tables, VlUsage { unicast: &[0], multicast: &[(0, tree)] });
             assert_eq!(
                 is_sound(&topology, &tables, tree),
                 report.is_sound(),

@@ -49,9 +49,9 @@ pub struct Ignored {
     pub place: String,
 }
 
-/// In the order of the report.
-enum Standing {
-    /// One slip away from this key.
+/// How much an ignored setting matters, in the order of the report.
+enum Relevance {
+    /// One typing error away from this key.
     Misspelt(&'static str),
     /// Not at the default: whose that is, and its value.
     Chosen(&'static str, &'static str),
@@ -62,20 +62,20 @@ enum Standing {
 }
 
 impl Ignored {
-    fn standing(&self) -> Standing {
+    fn relevance(&self) -> Relevance {
         let Self { key, value, .. } = self;
         let default_of = |(owner, defaults): (_, &'static str)| {
             let mut entries = defaults.split_whitespace();
             Some((owner, entries.find_map(|entry| entry.strip_prefix(key.as_str())?.strip_prefix('='))?))
         };
         match [("OpenSM", OPENSM_DEFAULTS), ("NVIDIA", NVIDIA_DEFAULTS)].into_iter().find_map(default_of) {
-            _ if ALWAYS_ON.contains(&key.as_str()) && value.eq_ignore_ascii_case("TRUE") => Standing::Harmless,
-            Some((_, default)) if is_same(value, default) || value == UNSET => Standing::Harmless,
-            Some((owner, default)) => Standing::Chosen(owner, default),
-            None => match slip_for(key) {
-                Some(meant) => Standing::Misspelt(meant),
-                None if ["0", "FALSE", UNSET].iter().any(|off| is_same(value, off)) => Standing::Harmless,
-                None => Standing::On,
+            _ if ALWAYS_ON.contains(&key.as_str()) && value.eq_ignore_ascii_case("TRUE") => Relevance::Harmless,
+            Some((_, default)) if is_same(value, default) || value == UNSET => Relevance::Harmless,
+            Some((owner, default)) => Relevance::Chosen(owner, default),
+            None => match misspelt_key(key) {
+                Some(meant) => Relevance::Misspelt(meant),
+                None if ["0", "FALSE", UNSET].iter().any(|off| is_same(value, off)) => Relevance::Harmless,
+                None => Relevance::On,
             },
         }
     }
@@ -86,15 +86,15 @@ impl Ignored {
         let (mut chosen, mut on, mut harmless) = (Vec::new(), Vec::new(), Vec::new());
         for setting in settings.iter().filter(|setting| !said.contains(&(&setting.key, &setting.value))) {
             let Self { key, place, .. } = setting;
-            match setting.standing() {
-                Standing::Misspelt(meant) => {
+            match setting.relevance() {
+                Relevance::Misspelt(meant) => {
                     tracing::warn!("{place}: {key} is no key that has an effect; did you mean {meant}?");
                 }
-                Standing::Chosen(owner, default) => {
+                Relevance::Chosen(owner, default) => {
                     chosen.push(format!("{place}: {setting} has no effect; {owner}'s default is {default}"))
                 }
-                Standing::On => on.push(setting.to_string()),
-                Standing::Harmless => harmless.push(key.clone()),
+                Relevance::On => on.push(setting.to_string()),
+                Relevance::Harmless => harmless.push(key.clone()),
             }
         }
         chosen.iter().for_each(|line| tracing::warn!("{line}"));
@@ -120,9 +120,9 @@ fn is_same(value: &str, default: &str) -> bool {
     }
 }
 
-/// The key that is one slip away. Vendors' keys differ from ours in their first letters, as `am_key` does, or in a
-/// digit at their end.
-fn slip_for(unknown: &str) -> Option<&'static str> {
+/// The key that is one typing error away. A difference in the first two letters or in a last digit does not count:
+/// that is how vendors' keys, such as `am_key`, differ from ours.
+fn misspelt_key(unknown: &str) -> Option<&'static str> {
     static KEYS: LazyLock<Vec<String>> =
         LazyLock::new(|| Config::default().keys().into_iter().map(|key| key.0).collect());
     let is_near = |key: &&String| key.get(..2) == unknown.get(..2) && strsim::osa_distance(key, unknown) == 1;

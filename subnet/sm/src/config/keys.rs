@@ -5,7 +5,7 @@
 
 use std::path::PathBuf;
 
-use super::value::{Enforcement, HighLimit, LaneMap, Value, Weights};
+use super::value::{Enforcement, HighLimit, SlToVl, Value, VlArbitration};
 use super::{Source, places};
 
 macro_rules! keys {
@@ -59,11 +59,11 @@ keys! {
         /// High-priority data sent before a low-priority packet gets a turn, in units of 4 KiB
         high_limit: HighLimit = HighLimit(None);
         /// High-priority arbitration table, as LANE:WEIGHT pairs
-        vlarb_high: Option<Weights> = None;
+        vlarb_high: Option<VlArbitration> = None;
         /// Low-priority arbitration table, as LANE:WEIGHT pairs
-        vlarb_low: Option<Weights> = None;
+        vlarb_low: Option<VlArbitration> = None;
         /// The lane of each service level
-        sl2vl: Option<LaneMap> = None;
+        sl2vl: Option<SlToVl> = None;
     }
 }
 

@@ -17,7 +17,7 @@ pub use keys::{Config, QosKeys};
 pub use places::system_has_files;
 pub use source::Source;
 use value::UNSET;
-pub use value::{Enforcement, HighLimit, LaneMap, Weights, number};
+pub use value::{Enforcement, HighLimit, SlToVl, VlArbitration, number};
 
 /// The default of `log_file`.
 pub const LOG_FILE: &str = "/var/log/opensm.log";
@@ -137,7 +137,7 @@ impl Config {
     pub fn set(&mut self, key: &str, value: &str) -> Result<Effect, Refusal> {
         text::check_decoded(key).and(text::check_decoded(value)).map_err(Refusal::Undecodable)?;
         if !key.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
-            // What follows may be the value.
+            // A malformed line may have a secret joined to its key, so only the key's part is shown.
             let shown = |c: &char| !is_secret(key) || c.is_ascii_alphabetic() || "_-=:".contains(*c);
             return Err(Refusal::NotAKey(key.chars().take_while(shown).take(40).collect()));
         }

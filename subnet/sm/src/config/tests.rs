@@ -13,7 +13,7 @@ fn values_are_read_as_opensm_spells_them() {
     assert_eq!((config.lmc, config.m_key, config.qos, config.sm_sl), (2, 0xabc, true, 8));
     assert_eq!(config.log_file, Some("/a b".into()));
     assert_eq!(config.qos_keys[1].sl2vl.unwrap().0[..4], [1, 2, 3, 0]);
-    assert_eq!(config.qos_keys[3].vlarb_low, Some(Weights(vec![(1, 128), (2, 64)])));
+    assert_eq!(config.qos_keys[3].vlarb_low, Some(VlArbitration(vec![(1, 128), (2, 64)])));
     assert!(idle.is_empty());
     assert_eq!(parse(&config.to_text()).unwrap().0.differences(&config), []);
 }

@@ -135,9 +135,9 @@ fn items(text: &str) -> impl Iterator<Item = &str> {
 
 /// `qos_*sl2vl`: the virtual lane of each service level. Lane 15 drops the level's packets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct LaneMap(pub [u8; 16]);
+pub struct SlToVl(pub [u8; 16]);
 
-impl Value for LaneMap {
+impl Value for SlToVl {
     /// Levels left out go to lane 0, as in OpenSM (osm_qos.c, `qos_build_config`).
     fn parse(text: &str) -> Result<Self, String> {
         let expected = || "up to 16 lanes from 0 to 15, with commas between".to_string();
@@ -155,9 +155,9 @@ impl Value for LaneMap {
 
 /// `qos_*vlarb_high` and `qos_*vlarb_low`: pairs of lane and weight.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Weights(pub Vec<(u8, u8)>);
+pub struct VlArbitration(pub Vec<(u8, u8)>);
 
-impl Value for Weights {
+impl Value for VlArbitration {
     fn parse(text: &str) -> Result<Self, String> {
         let pair = |item: &str| {
             let (lane, weight) = item.split_once(':')?;

@@ -1,4 +1,4 @@
-//! SMPs that belong to no sweep.
+//! SMPs that belong to no sweep: polls of the master and of our own port, a handover's acknowledgement, and alias GUIDs.
 
 use std::time::Duration;
 
@@ -8,33 +8,33 @@ use mad::{Attribute, DirectedPath, Packet, Patience, Time, method};
 use rustc_hash::FxHashMap;
 
 use super::Manager;
-use super::canvass::{ACKNOWLEDGE, Peer};
-use super::standing::Standing;
-use super::sweep::Activity;
+use super::activity::Activity;
+use super::remote_sm::{ACKNOWLEDGE, RemoteSm};
+use super::sm_info::ExtendedSmInfo;
 use crate::outcome::Role;
 
 /// How often a master reads its own port. No trap tells it of a reset there, or of a bounce without a switch.
 const OWN_PORT_PERIOD: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy)]
-pub(super) enum Errand {
+pub(super) enum AsyncSmp {
     OwnPort,
-    Poll(Peer),
-    Acknowledge(Peer),
+    Poll(RemoteSm),
+    Acknowledge(RemoteSm),
     /// A block of alias GUIDs, for the port with this GUID.
     Guids(u64, u8),
 }
 
-/// A block that is due.
+/// A block of GUIDInfo that is waiting or in flight.
 struct GuidBlock {
     latest: GuidInfo,
     is_unsent: bool,
-    /// Each try takes the latest contents, so one try may undo another.
+    /// The contents changed meanwhile. Each try sends the latest ones, so a late copy of an earlier try may undo them.
     has_changed: bool,
 }
 
-pub(super) struct Errands {
-    queue: Queue<Errand>,
+pub(super) struct AsyncSmps {
+    queue: Queue<AsyncSmp>,
     /// One write of a block is in flight at a time, so that a retry cannot undo a later one.
     guids: FxHashMap<(u64, u8), GuidBlock>,
     polling: bool,
@@ -44,7 +44,7 @@ pub(super) struct Errands {
     quiet_until: Time,
 }
 
-impl Errands {
+impl AsyncSmps {
     pub fn new(pace: Pace) -> Self {
         Self {
             queue: Queue::new(pace, 0),
@@ -61,11 +61,11 @@ impl Errands {
         }
     }
 
-    pub fn push(&mut self, errand: Errand) {
-        match errand {
-            Errand::Poll(_) if std::mem::replace(&mut self.polling, true) => {}
-            Errand::OwnPort | Errand::Poll(_) | Errand::Acknowledge(_) => self.queue.push(0, errand),
-            Errand::Guids(guid, _) => self.queue.push(1 + (guid % 61) as usize, errand),
+    pub fn push(&mut self, smp: AsyncSmp) {
+        match smp {
+            AsyncSmp::Poll(_) if std::mem::replace(&mut self.polling, true) => {}
+            AsyncSmp::OwnPort | AsyncSmp::Poll(_) | AsyncSmp::Acknowledge(_) => self.queue.push(0, smp),
+            AsyncSmp::Guids(guid, _) => self.queue.push(1 + (guid % 61) as usize, smp),
         }
     }
 
@@ -73,7 +73,7 @@ impl Errands {
         let has_changed = self.guids.contains_key(&(port_guid, block));
         self.guids.insert((port_guid, block), GuidBlock { latest: guids, is_unsent: true, has_changed });
         if !has_changed {
-            self.push(Errand::Guids(port_guid, block));
+            self.push(AsyncSmp::Guids(port_guid, block));
         }
     }
 
@@ -86,10 +86,10 @@ impl Errands {
 }
 
 impl Manager {
-    /// A subnet that is not up is swept again in any case.
+    /// When to read our own port. Never while the subnet is incomplete, since sweeps then follow anyway.
     pub(super) fn own_port_is_due(&self) -> Time {
         let is_at_rest = matches!(self.activity, Activity::Idle) && self.subnet.is_some() && self.progress.was_up();
-        if is_at_rest { self.errands.next_own_port } else { Time::NEVER }
+        if is_at_rest { self.async_smps.next_own_port } else { Time::NEVER }
     }
 
     fn own_port_read(&mut self, now: Time, info: PortInfo) {
@@ -100,28 +100,28 @@ impl Manager {
         }
     }
 
-    pub(super) fn next_errand(&mut self, now: Time) -> Option<(Packet, Patience)> {
+    pub(super) fn next_async_smp(&mut self, now: Time) -> Option<(Packet, Patience)> {
         if self.own_port_is_due() <= now {
-            self.errands.next_own_port = Time::NEVER;
-            self.errands.push(Errand::OwnPort);
+            self.async_smps.next_own_port = Time::NEVER;
+            self.async_smps.push(AsyncSmp::OwnPort);
         }
-        if self.errands.queue.is_empty() {
+        if self.async_smps.queue.is_empty() {
             return None;
         }
         // OpenSM takes an acknowledgement only from a standby (`smi_rcv_check_set_req_legality`).
-        let as_standby = self.standing().as_if(Role::Standby);
-        self.errands.queue.poll(now, |errand| match errand {
-            Errand::OwnPort => {
+        let as_standby = self.extended_sm_info().as_if(Role::Standby);
+        self.async_smps.queue.poll(now, |smp| match smp {
+            AsyncSmp::OwnPort => {
                 let fabric = self.subnet.as_ref().map(|subnet| &subnet.fabric);
                 let modifier =
                     fabric.map_or(0, |fabric| fabric.node(fabric.origin.node).port_modifier(fabric.origin.number));
                 let m_key = fabric.and_then(|fabric| fabric.port(fabric.origin)).map_or(0, |port| port.m_key);
                 Packet::directed(method::GET, PortInfo::ID, modifier, &DirectedPath::LOCAL).with_m_key(m_key)
             }
-            Errand::Poll(peer) => peer.get(),
-            Errand::Acknowledge(peer) => peer.set(ACKNOWLEDGE, as_standby),
-            Errand::Guids(guid, block) => {
-                let guids = self.errands.guids.get_mut(&(guid, block)).map(|block| {
+            AsyncSmp::Poll(peer) => peer.get(),
+            AsyncSmp::Acknowledge(peer) => peer.set(ACKNOWLEDGE, as_standby),
+            AsyncSmp::Guids(guid, block) => {
+                let guids = self.async_smps.guids.get_mut(&(guid, block)).map(|block| {
                     block.is_unsent = false;
                     block.latest
                 });
@@ -132,52 +132,52 @@ impl Manager {
                 match target {
                     Some((path, m_key, guids)) => {
                         let set = Packet::directed(method::SET, GuidInfo::ID, block.into(), &path).with_payload(&guids);
-                        self.strays.overtake(guid, &set);
+                        self.late_sets.supersede(guid, &set);
                         set.with_m_key(m_key)
                     }
-                    // The port has gone; a harmless query ends the errand.
+                    // The port has gone; a harmless query ends the task.
                     None => Packet::directed(method::GET, GuidInfo::ID, 0, &DirectedPath::LOCAL),
                 }
             }
         })
     }
 
-    pub(super) fn errand_answered(&mut self, now: Time, packet: &Packet, timed_out: bool) {
-        let Some(Finished { task, answer, left_a_stray, .. }) = self.errands.queue.receive(now, packet, timed_out)
+    pub(super) fn async_smp_answered(&mut self, now: Time, packet: &Packet, timed_out: bool) {
+        let Some(Finished { task, answer, left_a_stray, .. }) = self.async_smps.queue.receive(now, packet, timed_out)
         else {
             return;
         };
         match task {
-            Errand::OwnPort => {
-                self.errands.next_own_port = now + OWN_PORT_PERIOD;
+            AsyncSmp::OwnPort => {
+                self.async_smps.next_own_port = now + OWN_PORT_PERIOD;
                 if let Ok(answer) = answer {
                     self.own_port_read(now, answer.payload());
                 }
             }
-            Errand::Poll(_) => {
-                self.errands.polling = false;
+            AsyncSmp::Poll(_) => {
+                self.async_smps.polling = false;
                 if let Ok(answer) = answer {
-                    self.polled(Standing::read(answer));
+                    self.polled(ExtendedSmInfo::read(answer));
                 }
             }
-            Errand::Acknowledge(_) => {}
-            Errand::Guids(guid, block) => {
+            AsyncSmp::Acknowledge(_) => {}
+            AsyncSmp::Guids(guid, block) => {
                 if let Err(failure) = answer
-                    && self.errands.quiet_until <= now
+                    && self.async_smps.quiet_until <= now
                 {
-                    self.errands.quiet_until = now + Duration::from_secs(1);
+                    self.async_smps.quiet_until = now + Duration::from_secs(1);
                     tracing::warn!("cannot write the alias GUIDs of port {guid:#018x}: {failure}");
                 }
                 if left_a_stray
-                    && let Some(GuidBlock { latest, has_changed, .. }) = self.errands.guids.get(&(guid, block))
+                    && let Some(GuidBlock { latest, has_changed, .. }) = self.async_smps.guids.get(&(guid, block))
                 {
                     let set = Packet::directed(method::SET, GuidInfo::ID, block.into(), &DirectedPath::LOCAL);
-                    self.strays.add(now, guid, &set.with_payload(latest), *has_changed);
+                    self.late_sets.add(now, guid, &set.with_payload(latest), *has_changed);
                 }
-                if self.errands.guids.get(&(guid, block)).is_some_and(|block| block.is_unsent) {
-                    self.errands.push(task);
+                if self.async_smps.guids.get(&(guid, block)).is_some_and(|block| block.is_unsent) {
+                    self.async_smps.push(task);
                 } else {
-                    self.errands.guids.remove(&(guid, block));
+                    self.async_smps.guids.remove(&(guid, block));
                 }
             }
         }

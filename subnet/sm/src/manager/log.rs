@@ -10,7 +10,7 @@ use crate::job::Routed;
 use crate::partitions::NO_PARTITIONS;
 use crate::subnet::Subnet;
 
-/// Of one kind, in one sweep.
+/// The most lines of one kind in one sweep.
 const MOST_LINES: usize = 100;
 
 /// The first lines, and how many more there are.

@@ -2,12 +2,16 @@
 //!
 //! Tell it what arrives, do what [`Manager::poll`] asks, and come back by [`Manager::deadline`].
 
+mod activity;
 mod addresses;
-mod canvass;
+mod async_smps;
 mod election;
-mod errands;
-mod remarks;
-mod standing;
+mod log;
+mod programming;
+mod remote_sm;
+mod sm_info;
+mod sm_info_requests;
+mod standby;
 mod sweep;
 #[cfg(test)]
 mod tests;
@@ -18,22 +22,22 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use election::Watched;
-use errands::Errands;
+use activity::{Activity, Cost, Depth};
+use async_smps::AsyncSmps;
 use fabric::discovery::{Experience, Pace};
 use mad::attr::{Notice, PortInfo, SmInfo};
 use mad::{Address, Attribute, Message, Packet, Patience, Time, class, method, status};
 use rustc_hash::FxHashSet;
-use sweep::{Activity, Cost, Depth};
+use standby::PolledSm;
 use traps::TrapCounts;
 use verdict::Progress;
 
 use crate::job::{Routed, RoutingJob};
+use crate::late_sets::LateSets;
 use crate::outcome::{Outcome, Role};
 use crate::policy::Policy;
 use crate::sa::{Output, Sa};
-use crate::store::Memory;
-use crate::strays::Strays;
+use crate::store::PortDb;
 use crate::subnet::Subnet;
 
 /// What the manager asks of the world. Each must be done before the next is taken.
@@ -44,7 +48,7 @@ pub(crate) enum Action {
     Administration(Address, Vec<u8>, Patience),
     /// Run this, and pass the result to [`Manager::routed`].
     Route(Box<RoutingJob>),
-    Save(Memory),
+    Save(PortDb),
     /// Pass what is saved to [`Manager::remember`].
     Recall,
     Dump(Arc<Subnet>),
@@ -65,20 +69,20 @@ pub(crate) struct Manager {
     role: Role,
     /// Of the manager's port, as the last discovery read it.
     local_port: Option<PortInfo>,
-    memory: Memory,
+    port_db: PortDb,
     sa: Sa,
     /// Only a master has one.
     subnet: Option<Subnet>,
     activity: Activity,
     cost: Cost,
     actions: VecDeque<Action>,
-    errands: Errands,
-    strays: Strays,
+    async_smps: AsyncSmps,
+    late_sets: LateSets,
     traps: TrapCounts,
     /// The manager that a standby polls.
-    watched: Option<Watched>,
-    /// When a master next asks the switches whose they are. Never, until it has met another manager.
-    next_audit: Time,
+    polled_sm: Option<PolledSm>,
+    /// When a master next reads the switches' MasterSMLID. Never, until it has met another manager.
+    next_sm_lid_check: Time,
     /// When a master next reads back a block of each switch's tables, and how often it has.
     next_spot_check: Time,
     spot_checks: u32,
@@ -93,7 +97,7 @@ pub(crate) struct Manager {
     /// Hosts have yet to be told that their registrations are lost.
     newly_master: bool,
     /// The GUIDs of ports that may not have heard that.
-    uninformed: FxHashSet<u64>,
+    reregistration_due: FxHashSet<u64>,
     /// The GUIDs of new ports that were made full members only because no partition had been found yet.
     provisional_members: FxHashSet<u64>,
     lids_given: bool,
@@ -104,7 +108,7 @@ pub(crate) struct Manager {
     deferred_to: Option<u64>,
     /// Whether a standby has yet to look for partitions that it has no rules for.
     looks_for_partitions: bool,
-    /// Whether the policy has yet to be compared with a subnet, and the GUIDs of which that has warned.
+    /// Whether the GUIDs that the policy names are yet to be looked for, and those already logged as absent.
     policy_is_new: bool,
     absent_guids: FxHashSet<u64>,
     activity_count: u32,
@@ -114,34 +118,34 @@ pub(crate) struct Manager {
 
 impl Manager {
     /// `guid` is that of the manager's port.
-    pub fn new(policy: Policy, guid: u64, memory: Memory, now: Time) -> Self {
+    pub fn new(policy: Policy, guid: u64, port_db: PortDb, now: Time) -> Self {
         let inactive = policy.config.sm_inactive;
         let mut manager = Self {
             sa: policy.new_sa(),
-            errands: Errands::new(pace(&policy, &memory)),
+            async_smps: AsyncSmps::new(pace(&policy, &port_db)),
             policy,
             next_policy: None,
             guid,
             role: Role::Discovering,
             local_port: None,
-            memory,
+            port_db,
             subnet: None,
             activity: Activity::Idle,
             cost: Cost::default(),
             actions: VecDeque::new(),
-            strays: Strays::default(),
+            late_sets: LateSets::default(),
             traps: TrapCounts::default(),
-            watched: None,
-            next_audit: Time::NEVER,
+            polled_sm: None,
+            next_sm_lid_check: Time::NEVER,
             next_spot_check: Time::NEVER,
             spot_checks: 0,
             next_sweep: now,
-            next_depth: Depth::Full,
+            next_depth: Depth::Heavy,
             reroute_asked: false,
             rerouting: false,
             suspects: FxHashSet::default(),
             newly_master: false,
-            uninformed: FxHashSet::default(),
+            reregistration_due: FxHashSet::default(),
             provisional_members: FxHashSet::default(),
             lids_given: false,
             progress: Progress::default(),
@@ -186,9 +190,9 @@ impl Manager {
         }
     }
 
-    pub fn remember(&mut self, memory: Memory) {
-        self.memory.lids = memory.lids;
-        self.memory.m_keys.extend(memory.m_keys);
+    pub fn remember(&mut self, port_db: PortDb) {
+        self.port_db.lids = port_db.lids;
+        self.port_db.m_keys.extend(port_db.m_keys);
     }
 
     /// Takes a request, a response or a timeout.
@@ -201,7 +205,7 @@ impl Manager {
                 self.sa.receive(now, &message.peer, &message.bytes);
             }
         } else if message.timed_out || packet.is_response() {
-            self.errand_answered(now, &packet, message.timed_out);
+            self.async_smp_answered(now, &packet, message.timed_out);
             self.sweep_answered(now, &packet, message.timed_out);
         } else {
             match (packet.method(), packet.attribute()) {
@@ -232,7 +236,7 @@ impl Manager {
         if self.sa.deadline() <= now {
             self.sa.tick(now);
         }
-        self.watch(now);
+        self.poll_remote_sm(now);
         if self.actions.is_empty() {
             self.advance(now);
         }
@@ -248,11 +252,11 @@ impl Manager {
                     return Some(Action::Administration(to, bytes, patience(&self.policy)));
                 }
                 Output::SetGuids { port_guid, block, guids } => {
-                    self.errands.write_guids(port_guid, block, guids.into_iter().collect());
+                    self.async_smps.write_guids(port_guid, block, guids.into_iter().collect());
                 }
             }
         }
-        let (packet, patience) = self.next_errand(now).or_else(|| self.next_sweep_smp(now))?;
+        let (packet, patience) = self.next_async_smp(now).or_else(|| self.next_sweep_smp(now))?;
         self.activity_count = self.activity_count.wrapping_add(1);
         Some(Action::Smp(Address::DIRECTED, packet, patience))
     }
@@ -260,11 +264,11 @@ impl Manager {
     /// When to [`poll`](Self::poll) if nothing arrives.
     pub fn deadline(&self) -> Time {
         let sweep = match &self.activity {
-            Activity::Idle => self.next_sweep.min(self.next_spot_check).min(self.strays.deadline()),
+            Activity::Idle => self.next_sweep.min(self.next_spot_check).min(self.late_sets.deadline()),
             Activity::Programming(programming) => programming.program.deadline(),
-            Activity::Discovering(..) | Activity::Canvassing(..) => Time::NEVER,
+            Activity::Discovering(..) | Activity::QueryingSms(..) => Time::NEVER,
         };
-        let watch = self.watched.as_ref().map_or(Time::NEVER, |watched| watched.next_poll);
+        let watch = self.polled_sm.as_ref().map_or(Time::NEVER, |polled_sm| polled_sm.next_poll);
         sweep.min(watch).min(self.sa.deadline()).min(self.own_port_is_due())
     }
 
@@ -291,16 +295,16 @@ impl Manager {
         self.newly_master = role == Role::Master;
         self.activity = Activity::Idle;
         self.subnet = None;
-        self.watched = None;
-        self.next_depth = Depth::Full;
+        self.polled_sm = None;
+        self.next_depth = Depth::Heavy;
         let sweeps = matches!(role, Role::Discovering | Role::Master);
         self.next_sweep = if sweeps { now } else { Time::NEVER };
     }
 
-    /// The pace and the channel for a new queue of SMPs. Channel 0 belongs to the errands.
+    /// The pace and the channel for a new queue of SMPs. Channel 0 is for the SMPs outside sweeps.
     fn new_channel(&mut self) -> (Pace, u8) {
         self.channel = self.channel.checked_add(1).unwrap_or(1);
-        (Pace { experience: self.experience.clone(), ..pace(&self.policy, &self.memory) }, self.channel)
+        (Pace { experience: self.experience.clone(), ..pace(&self.policy, &self.port_db) }, self.channel)
     }
 }
 
@@ -309,9 +313,9 @@ fn patience(policy: &Policy) -> Patience {
     Patience { timeout, retries: policy.config.transaction_retries }
 }
 
-fn pace(policy: &Policy, memory: &Memory) -> Pace {
+fn pace(policy: &Policy, port_db: &PortDb) -> Pace {
     let config = &policy.config;
-    let m_keys = memory.m_keys_to_try(config);
+    let m_keys = port_db.m_keys_to_try(config);
     let long_timeout = Duration::from_millis(config.long_transaction_timeout.into());
     Pace { window: config.max_wire_smps as usize, patience: patience(policy), long_timeout, m_keys, ..Pace::default() }
 }

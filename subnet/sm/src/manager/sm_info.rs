@@ -16,13 +16,13 @@ const MARK_AT: usize = 32;
 const UNCONFIGURED: &[u8] = b"qpzero unconfigured";
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Standing {
+pub(super) struct ExtendedSmInfo {
     /// With the manager's real state.
     pub info: SmInfo,
     pub unconfigured: bool,
 }
 
-impl Standing {
+impl ExtendedSmInfo {
     pub fn read(smp: &Packet) -> Self {
         let info: SmInfo = smp.payload();
         match smp.data().get(MARK_AT..).and_then(|rest| rest.strip_prefix(UNCONFIGURED)) {

@@ -48,7 +48,7 @@ fn requests_are_answered_however_long_routing_takes() {
     let sim = Simulator::new(&topology, sim::Options::default());
     let origin = topology.origin.unwrap();
     let mut port = sim.open(origin.node, origin.number).unwrap();
-    let mut manager = Manager::new(Policy::default(), topology[origin].guid, Memory::default(), sim.now());
+    let mut manager = Manager::new(Policy::default(), topology[origin].guid, PortDb::default(), sim.now());
 
     // Until there are first routes, the SA drops a request, and the host asks again.
     for expected in [None, Some(0)] {
@@ -99,7 +99,7 @@ fn what_late_copies_of_its_writes_have_undone_is_written_again() {
     let sim = Simulator::new(&topology, sim::Options::default());
     let origin = topology.origin.unwrap();
     let mut port = sim.open(origin.node, origin.number).unwrap();
-    let mut manager = Manager::new(policy(1), topology[origin].guid, Memory::default(), sim.now());
+    let mut manager = Manager::new(policy(1), topology[origin].guid, PortDb::default(), sim.now());
     let moment = Duration::from_millis(300);
     run(&mut manager, &mut port, moment, |_| false);
 
@@ -135,7 +135,7 @@ fn a_forwarding_table_is_not_written_while_a_late_copy_could_undo_that() {
     let sim = Simulator::new(&topology, sim::Options::default());
     let origin = topology.origin.unwrap();
     let mut port = sim.open(origin.node, origin.number).unwrap();
-    let mut manager = Manager::new(policy(1), topology[origin].guid, Memory::default(), sim.now());
+    let mut manager = Manager::new(policy(1), topology[origin].guid, PortDb::default(), sim.now());
     let tables = || Vec::from_iter(topology.switches().map(|(id, _)| sim.forwarding_table(id)));
     let moment = Duration::from_millis(300);
     run(&mut manager, &mut port, moment, |_| false);

@@ -28,9 +28,9 @@ const PERIOD: Duration = Duration::from_secs(10);
 const MOST_FROM_ONE: u32 = 10;
 const MOST_IN_ALL: u32 = 1000;
 /// Both ends of a cable report it, and a switch all its cables; one sweep should serve them all.
-const GATHERING: Duration = Duration::from_millis(5);
+const SWEEP_DELAY: Duration = Duration::from_millis(5);
 /// How long a trap beyond the limit may wait for its sweep.
-pub(super) const DAMPED: Duration = Duration::from_secs(2);
+pub(super) const THROTTLED_SWEEP_DELAY: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub(super) struct TrapCounts {
@@ -69,7 +69,7 @@ impl Manager {
         let mut notice: Notice = trap.payload();
         let number = if notice.is_generic() { notice.trap_number() } else { 0 };
         // After a restart the switches still send their traps here, while the first sweep decides who is master.
-        self.progress.is_overtaken |= number == LINK_STATE;
+        self.progress.link_has_changed |= number == LINK_STATE;
         if self.role != Role::Master {
             return;
         }
@@ -82,7 +82,7 @@ impl Manager {
         let lease = sender.map_or(self.policy.config.m_key_lease_period, |port| port.info.m_key_lease_period());
         let node = subnet.and_then(|subnet| Some(subnet.topology()[subnet.by_lid(lid)?.node].guid));
 
-        // Else one host could use up everybody's share, with ever new numbers.
+        // Unknown numbers count as one, or a host could vary them to use up the limit for all.
         let is_known = matches!(number, LINK_STATE..=WATCHDOG | LOCAL_CHANGE | SYSTEM_GUID | BAD_M_KEY..=BAD_Q_KEY);
         let admitted = self.traps.admit(now, lid, if is_known { number } else { 0 });
         if admitted {
@@ -105,7 +105,7 @@ impl Manager {
             self.suspects.extend(node);
         }
         if leased || number == LINK_STATE || changed && self.policy.config.sweep_on_trap {
-            self.sweep_by(now + if admitted { GATHERING } else { DAMPED });
+            self.sweep_by(now + if admitted { SWEEP_DELAY } else { THROTTLED_SWEEP_DELAY });
         }
     }
 }

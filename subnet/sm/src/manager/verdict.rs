@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use mad::Time;
 
-use super::sweep::Depth;
+use super::activity::Depth;
 use super::{Action, Manager};
 use crate::outcome::{Outcome, Role};
 
@@ -13,9 +13,9 @@ pub(super) const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_secs(10);
 /// An outcome is final after this many sweeps that gained nothing, or this many in all.
 const MOST_STALLS: u32 = 3;
-const MOST_SETBACKS: u32 = 20;
+const MOST_FAILED_SWEEPS: u32 = 20;
 /// After this many sweeps in a row during which a link changed, that is itself the verdict.
-const MOST_OVERTAKEN: u32 = 10;
+const MOST_CHANGING: u32 = 10;
 /// How often an outcome waits for late copies of writes. Under loss each further sweep can leave new ones.
 const MOST_WAITS: u32 = 3;
 
@@ -25,12 +25,12 @@ pub(super) struct Progress {
     /// Of the last sweep, unless something has put it in doubt.
     pub outcome: Option<Outcome>,
     /// Sweeps in a row that left the subnet incomplete, and those of them that gained nothing.
-    pub setbacks: u32,
+    pub failed_sweeps: u32,
     stalls: u32,
     /// Whether a switch has reported a change of a link since the sweep began.
-    pub is_overtaken: bool,
+    pub link_has_changed: bool,
     /// Sweeps in a row that ended so.
-    overtaken: u32,
+    changing: u32,
     waits: u32,
     /// What the log last said.
     logged: Option<Outcome>,
@@ -41,7 +41,8 @@ impl Progress {
         self.outcome.as_ref().is_some_and(Outcome::is_up)
     }
 
-    /// Makes the next sweep look at everything. A failure is remembered: the pause between sweeps grows while it lasts.
+    /// Forgets that the subnet was up, so that the next sweep checks every node. A failed outcome is kept, so that the
+    /// pause between sweeps goes on growing.
     pub fn doubt_success(&mut self) {
         if self.was_up() {
             self.start_over();
@@ -54,7 +55,7 @@ impl Progress {
 
     /// Makes the next outcome final.
     pub fn give_up(&mut self) {
-        (self.setbacks, self.stalls) = (MOST_SETBACKS, u32::MAX);
+        (self.failed_sweeps, self.stalls) = (MOST_FAILED_SWEEPS, u32::MAX);
     }
 
     /// Notes how a sweep ended. If the subnet is incomplete, gives the pause before the next.
@@ -63,14 +64,14 @@ impl Progress {
         let last = self.outcome.replace(outcome.clone());
         let gained =
             last.is_none_or(|last| faults(outcome) < faults(&last) || outcome.active_links > last.active_links);
-        self.overtaken =
-            if self.is_overtaken && outcome.role == Role::Master { self.overtaken.saturating_add(1) } else { 0 };
+        self.changing =
+            if self.link_has_changed && outcome.role == Role::Master { self.changing.saturating_add(1) } else { 0 };
         if outcome.is_up() || outcome.role == Role::Standby {
-            (self.setbacks, self.stalls) = (0, 0);
+            (self.failed_sweeps, self.stalls) = (0, 0);
             return None;
         }
         let pause = (FIRST_RETRY * (1 << self.stalls.min(10))).min(LONGEST_RETRY);
-        self.setbacks = self.setbacks.saturating_add(1);
+        self.failed_sweeps = self.failed_sweeps.saturating_add(1);
         self.stalls = if gained { 0 } else { self.stalls.saturating_add(1) };
         Some(pause)
     }
@@ -90,25 +91,26 @@ impl Manager {
         self.sweep_by(self.after_interval(now));
         self.next_spot_check = self.next_spot_check.min(self.after_interval(now));
         if self.policy.config.force_heavy_sweep {
-            self.next_depth = self.next_depth.max(Depth::Full);
+            self.next_depth = self.next_depth.max(Depth::Heavy);
         }
         let (smps, milliseconds) = (self.cost.smps, (now - self.cost.began).as_secs_f64() * 1e3);
-        if is_news || self.cost.looked_closer && outcome.is_up() {
+        if is_news || self.cost.has_read_ports && outcome.is_up() {
             tracing::info!("sweep ends: {smps} SMPs in {milliseconds:.1} ms");
         } else {
             tracing::debug!("sweep ends: {smps} SMPs in {milliseconds:.1} ms");
         }
 
-        let Progress { setbacks, stalls, overtaken, .. } = self.progress;
-        let mut settled = setbacks == 0 || stalls >= MOST_STALLS || setbacks >= MOST_SETBACKS;
-        if overtaken > 0 && outcome.is_up() {
-            self.sweep_by(now + super::traps::DAMPED);
-            if overtaken <= MOST_OVERTAKEN {
+        let Progress { failed_sweeps, stalls, changing, .. } = self.progress;
+        let mut settled = failed_sweeps == 0 || stalls >= MOST_STALLS || failed_sweeps >= MOST_FAILED_SWEEPS;
+        if changing > 0 && outcome.is_up() {
+            self.sweep_by(now + super::traps::THROTTLED_SWEEP_DELAY);
+            if changing <= MOST_CHANGING {
                 return;
             }
             let remedy = "`qpzero doctor` names those that flap";
             outcome.problems.push(format!("links keep changing state faster than they are swept; {remedy}"));
-        } else if let Some(expiry) = self.strays.harmless_at().filter(|_| outcome.is_up() && self.role == Role::Master)
+        } else if let Some(expiry) =
+            self.late_sets.harmless_at().filter(|_| outcome.is_up() && self.role == Role::Master)
             && self.progress.waits < MOST_WAITS
         {
             (settled, self.progress.waits) = (false, self.progress.waits + 1);

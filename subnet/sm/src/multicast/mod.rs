@@ -12,7 +12,7 @@ use crate::subnet::Subnet;
 pub use tables::{BlockId, MulticastTables};
 
 /// The join states that create a group and keep it alive.
-pub(crate) const SUSTAINING: u8 = join_state::FULL | join_state::SEND_ONLY_FULL;
+pub(crate) const FULL_MEMBER: u8 = join_state::FULL | join_state::SEND_ONLY_FULL;
 const RECEIVING: u8 = join_state::FULL | join_state::NON_MEMBER;
 
 #[derive(Clone, Copy, Debug)]
@@ -38,7 +38,7 @@ pub(crate) struct Group {
     pub creator: Option<u64>,
     /// By the GUID under which they joined.
     members: BTreeMap<u64, Member>,
-    sustaining: usize,
+    full_members: usize,
 }
 
 impl Group {
@@ -111,7 +111,7 @@ impl Groups {
         }
         self.by_mlid.entry(record.mlid()).or_default().insert(record.mgid());
         self.stale.insert(record.mlid());
-        self.by_mgid.insert(record.mgid(), Group { record, creator, members: BTreeMap::new(), sustaining: 0 });
+        self.by_mgid.insert(record.mgid(), Group { record, creator, members: BTreeMap::new(), full_members: 0 });
     }
 
     /// Makes an existing group one of the partition file's, with these settings.
@@ -125,7 +125,7 @@ impl Groups {
 
     pub fn delete(&mut self, mgid: Gid) {
         let Some(group) = self.by_mgid.remove(&mgid) else { return };
-        if group.sustaining > 0 {
+        if group.full_members > 0 {
             self.events.push(Event { record: group.record, alive: false });
         }
         for member in group.members.values() {
@@ -145,21 +145,21 @@ impl Groups {
     /// goes with its last full member.
     pub fn set_member(&mut self, mgid: Gid, guid: u64, member: Member) {
         let Some(group) = self.by_mgid.get_mut(&mgid) else { return };
-        let was_alive = group.sustaining > 0;
+        let was_alive = group.full_members > 0;
         let before = group.members.remove(&guid);
         if let Some(before) = before {
-            group.sustaining -= usize::from(before.join_state & SUSTAINING != 0);
+            group.full_members -= usize::from(before.join_state & FULL_MEMBER != 0);
             release(&mut self.usage, before.requester, |usage| usage.joins -= 1);
         }
         if member.join_state != 0 {
-            group.sustaining += usize::from(member.join_state & SUSTAINING != 0);
+            group.full_members += usize::from(member.join_state & FULL_MEMBER != 0);
             self.usage.entry(member.requester).or_default().joins += 1;
             group.members.insert(guid, member);
         }
         if before.map_or(0, |before| before.join_state) != member.join_state {
             self.stale.insert(group.record.mlid());
         }
-        let alive = group.sustaining > 0;
+        let alive = group.full_members > 0;
         if alive != was_alive {
             self.events.push(Event { record: group.record, alive });
         }

@@ -4,7 +4,6 @@ use fabric::NodeId;
 use mad::Packet;
 use mad::attr::{LinearForwardingTable, MulticastForwardingTable};
 
-use super::task::Task;
 use crate::subnet::Subnet;
 
 #[derive(Clone, Copy, Debug)]
@@ -15,17 +14,16 @@ pub(super) enum Block {
 }
 
 /// Successive rounds go through all the blocks that are known.
-pub(super) fn block_of_round(subnet: &Subnet, switch: NodeId, round: u32) -> Option<Task> {
+pub(super) fn block_of_round(subnet: &Subnet, switch: NodeId, round: u32) -> Option<Block> {
     let known = &subnet.nodes[switch.index()];
     let lids = if known.unicast_blocks != 0 { subnet.installed.table(switch).len() } else { 0 };
     let unicast = lids.div_ceil(LinearForwardingTable::ENTRIES) as u32;
     let positions = u32::from(subnet.topology()[switch].port_count() / 16 + 1);
     let turn = round.checked_rem(unicast + u32::from(known.multicast_blocks) * positions)?;
-    let block = match turn.checked_sub(unicast) {
+    Some(match turn.checked_sub(unicast) {
         None => Block::Unicast(turn as u16),
         Some(turn) => Block::Multicast((turn / positions) as u16, (turn % positions) as u8),
-    };
-    Some(Task::Check(switch, block))
+    })
 }
 
 /// What a switch says of a LID without a route does not matter.

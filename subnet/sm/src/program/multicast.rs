@@ -92,15 +92,15 @@ impl Writes {
 
     /// Whether a switch is known to have an old branch, and has failed a write.
     pub fn keeps_old_branches(&self, subnet: &Subnet, switch: NodeId) -> bool {
-        self.with_old_branches.contains(&switch) && has_failed(subnet, switch)
+        self.with_old_branches.contains(&switch) && subnet.nodes[switch.index()].has_unknown_multicast()
     }
 
     /// A branch counts as present as soon as it is sent. No new one leads to a switch that could not be cleared.
     pub fn add_branches(&mut self, subnet: &mut Subnet, tasks: &mut Vec<Task>) {
-        if self.with_old_branches.iter().any(|&switch| has_failed(subnet, switch)) {
+        if self.with_old_branches.iter().any(|&switch| subnet.nodes[switch.index()].has_unknown_multicast()) {
             return;
         }
-        let failed = subnet.topology().switches().filter(|&(id, _)| has_failed(subnet, id));
+        let failed = subnet.topology().switches().filter(|&(id, _)| subnet.nodes[id.index()].has_unknown_multicast());
         let mut barred = FxHashMap::<(NodeId, u8), u16>::default();
         for (_, port) in failed.flat_map(|(_, node)| node.cables()) {
             *barred.entry((port.node, port.number / 16)).or_default() |= 1 << (port.number % 16);
@@ -109,18 +109,12 @@ impl Writes {
             let held = subnet.nodes[switch.index()].multicast.get(&(block, position)).copied().unwrap_or(NO_PORTS);
             let barred = barred.get(&(switch, position)).copied().unwrap_or(0);
             let masks = std::array::from_fn(|at| held[at] | wanted[at] & !barred);
-            if masks != held && !has_failed(subnet, switch) {
+            if masks != held && !subnet.nodes[switch.index()].has_unknown_multicast() {
                 record(subnet, id, masks);
                 tasks.push(Task::Multicast(switch, block, position));
             }
         }
     }
-}
-
-/// Whether a write has failed since [`Writes::start`].
-pub(super) fn has_failed(subnet: &Subnet, switch: NodeId) -> bool {
-    let held = &subnet.nodes[switch.index()];
-    held.multicast_blocks < held.multicast_reach
 }
 
 fn record(subnet: &mut Subnet, BlockId { switch, block, position }: BlockId, masks: Masks) {

@@ -8,16 +8,16 @@ use mad::PortState;
 use mad::attr::PKeyTable;
 use rustc_hash::FxHashSet;
 
-use super::port::Port;
 use super::task::Task;
 use super::{Context, Plan};
 use crate::Policy;
 use crate::partitions::{DEFAULT_PARTITION, FULL, Partitions, PortKeys, base, is_partitioned};
+use crate::port_settings::PortSettings;
 use crate::subnet::Subnet;
 
 /// The end ports whose P_Key tables tell nothing about the subnet.
 #[derive(Default)]
-pub(crate) struct Members {
+pub(crate) struct NewPorts {
     /// Those that are new to the subnet, or have been reset.
     pub newcomers: FxHashSet<PortId>,
     /// Those that came while no partition was known, and so were made full members.
@@ -27,9 +27,9 @@ pub(crate) struct Members {
 pub(super) fn read(context: &Context, plan: &mut Plan, tasks: &mut Vec<Task>) {
     for (id, port) in context.ports().filter(|(id, _)| context.subnet.tables(*id).p_keys.is_none()) {
         if let Some((_, capacity)) = port.partition_member() {
-            plan.keys_read.insert(id, vec![0; capacity]);
+            plan.p_keys_read.insert(id, vec![0; capacity]);
             let blocks = capacity.div_ceil(PKeyTable::ENTRIES) as u16;
-            tasks.extend((0..blocks).map(|block| Task::ReadKeys(id, block)));
+            tasks.extend((0..blocks).map(|block| Task::ReadPKeys(id, block)));
         }
     }
 }
@@ -39,13 +39,13 @@ pub(super) fn write(context: &mut Context, plan: &mut Plan, tasks: &mut Vec<Task
     if context.subnet.found_partitions.is_some() {
         demote_provisional_members(context.subnet, plan);
     }
-    let mut read: Vec<_> = plan.keys_read.drain().collect();
+    let mut read: Vec<_> = plan.p_keys_read.drain().collect();
     // A switch port may follow the table of its host.
     read.sort_by_key(|&(id, _)| (context.subnet.topology().end_port(id) != id, id));
     let Context { subnet, policy, .. } = context;
     let mut shared = FxHashSet::<Arc<[u16]>>::default();
     for (id, present) in read {
-        let member = Port::new(subnet, &policy.config, id).and_then(Port::partition_member);
+        let member = PortSettings::new(subnet, &policy.config, id).and_then(PortSettings::partition_member);
         let Some((member, capacity)) = member else { continue };
         let table = match subnet.found_partitions {
             None => Some(by_the_rules(subnet, policy, id, member, &present)),
@@ -65,7 +65,7 @@ pub(super) fn write(context: &mut Context, plan: &mut Plan, tasks: &mut Vec<Task
         wanted.resize(capacity, 0);
         let blocks = wanted.chunks(PKeyTable::ENTRIES).zip(present.chunks(PKeyTable::ENTRIES));
         let changed = (0..).zip(blocks).filter(|(_, (wanted, present))| wanted != present);
-        tasks.extend(changed.map(|(block, _)| Task::WriteKeys(id, block)));
+        tasks.extend(changed.map(|(block, _)| Task::WritePKeys(id, block)));
         let table = shared.get(&wanted[..]).cloned().unwrap_or_else(|| wanted.into());
         shared.insert(table.clone());
         let held = subnet.tables_mut(id);
@@ -82,8 +82,8 @@ fn note_partitions(context: &mut Context, plan: &Plan) {
         return;
     }
     let before = subnet.found_partitions.as_ref().map(BTreeSet::len);
-    for (id, table) in &plan.keys_read {
-        if subnet.topology().end_port(*id) == *id && !plan.members.newcomers.contains(id) && is_partitioned(table) {
+    for (id, table) in &plan.p_keys_read {
+        if subnet.topology().end_port(*id) == *id && !plan.new_ports.newcomers.contains(id) && is_partitioned(table) {
             subnet.found_partitions.get_or_insert_default().extend(table.iter().copied().map(base));
         }
     }
@@ -94,11 +94,11 @@ fn note_partitions(context: &mut Context, plan: &Plan) {
 
 /// Treats the provisional members as the newcomers that they were, now that the subnet has turned out to be partitioned.
 fn demote_provisional_members(subnet: &Subnet, plan: &mut Plan) {
-    for port in plan.members.provisional.drain(..) {
-        plan.members.newcomers.insert(port);
+    for port in plan.new_ports.provisional.drain(..) {
+        plan.new_ports.newcomers.insert(port);
         for id in subnet.peer(port).into_iter().chain([port]) {
             if let Some(table) = &subnet.tables(id).p_keys {
-                plan.keys_read.entry(id).or_insert_with(|| table.to_vec());
+                plan.p_keys_read.entry(id).or_insert_with(|| table.to_vec());
             }
         }
     }
@@ -119,9 +119,9 @@ fn as_found(subnet: &Subnet, plan: &Plan, id: PortId, member: PortId, present: &
     let info = subnet.port_info(id)?;
     let filters = info.partition_enforcement_inbound() || info.partition_enforcement_outbound();
     let (mut table, count) = if member == id {
-        let is_blank = plan.members.newcomers.contains(&id) && !is_partitioned(present);
+        let is_blank = plan.new_ports.newcomers.contains(&id) && !is_partitioned(present);
         (if is_blank { vec![DEFAULT_PARTITION] } else { present.to_vec() }, 0)
-    } else if filters && info.state() == PortState::Active && !plan.members.newcomers.contains(&member) {
+    } else if filters && info.state() == PortState::Active && !plan.new_ports.newcomers.contains(&member) {
         (present.to_vec(), 0)
     } else if subnet.fabric.node(member.node).info.partition_cap() == 0 {
         (vec![DEFAULT_PARTITION], 0)

@@ -7,42 +7,42 @@ use fabric::{NodeId, PortId};
 use mad::PortState;
 use rustc_hash::FxHashMap;
 
-use super::port::Port;
 use super::task::{Inputs, Task, wanted_switch};
 use super::{Context, MOST_QOS_SILENCES, Plan, Step, p_keys, unicast};
-use crate::qos;
+use crate::port_settings::PortSettings;
+use crate::qos_tables;
 use crate::subnet::Subnet;
 
 /// Adds the step's tasks, and breaks unless the step has more to follow them.
 pub(super) fn plan(step: Step, context: &mut Context, plan: &mut Plan, tasks: &mut Vec<Task>) -> ControlFlow<()> {
     match step {
         Step::ReadUnicast => unicast::read(context.subnet, tasks),
-        Step::Withdraw => withdraw(context, plan, tasks),
-        Step::AwaitWithdrawal => {
-            tasks.extend(plan.withdrawn.drain(..).map(|port| Task::Confirm(port, PortState::Init)));
+        Step::RestartLinks => restart_links(context, plan, tasks),
+        Step::AwaitRestartedLinks => {
+            tasks.extend(plan.restarted.drain(..).map(|port| Task::Confirm(port, PortState::Init)));
         }
-        Step::ReadKeys => p_keys::read(context, plan, tasks),
-        Step::WriteKeys => p_keys::write(context, plan, tasks),
-        Step::TablesOfNarrowedPorts => lane_tables(context, plan, true, tasks),
+        Step::ReadPKeys => p_keys::read(context, plan, tasks),
+        Step::WritePKeys => p_keys::write(context, plan, tasks),
+        Step::QosWhereVlsAreLost => write_qos_tables(context, plan, true, tasks),
         Step::ConfigureSwitches => configure(context, plan, true, tasks),
         Step::ConfigurePorts => configure(context, plan, false, tasks),
-        Step::TablesOfOtherPorts => lane_tables(context, plan, false, tasks),
+        Step::QosElsewhere => write_qos_tables(context, plan, false, tasks),
         Step::BlankLoops => plan.unicast.blank_loops(context.subnet, tasks),
         Step::Arm => change_state(context, plan, PortState::Armed, |_| true, tasks),
         Step::RemoveDormantBranches => {
             let subnet = &*context.subnet;
-            let opens_a_trunk = plan.unicast.top_lid.is_some()
-                && subnet.ports_to_check().any(|id| subnet.is_trunk(id) && subnet.state(id) != PortState::Active);
+            let opens_a_switch_link = plan.unicast.top_lid.is_some()
+                && subnet.ports_to_check().any(|id| subnet.joins_switches(id) && subnet.state(id) != PortState::Active);
             let has_unknown_blocks = plan.multicast.start(context);
-            if opens_a_trunk || has_unknown_blocks {
+            if opens_a_switch_link || has_unknown_blocks {
                 plan.multicast.remove_branches(tasks);
             }
         }
-        Step::OpenTrunks => {
+        Step::ActivateSwitchLinks => {
             let topology = context.subnet.topology();
             let on_switch = |port: PortId| topology[port.node].is_switch();
-            let trunk = |port| on_switch(port) && topology.peer(port).is_none_or(on_switch);
-            change_state(context, plan, PortState::Active, trunk, tasks);
+            let joins_switches = |port| on_switch(port) && topology.peer(port).is_none_or(on_switch);
+            change_state(context, plan, PortState::Active, joins_switches, tasks);
         }
         Step::Switches => {
             for (id, _) in context.subnet.topology().switches() {
@@ -55,10 +55,10 @@ pub(super) fn plan(step: Step, context: &mut Context, plan: &mut Plan, tasks: &m
         Step::Unicast => return plan.unicast.write(context.subnet, tasks),
         Step::RemoveBranches => plan.multicast.remove_branches(tasks),
         Step::AddBranches => plan.multicast.add_branches(context.subnet, tasks),
-        Step::OpenEnds => change_state(context, plan, PortState::Active, |_| true, tasks),
+        Step::ActivateHostLinks => change_state(context, plan, PortState::Active, |_| true, tasks),
         Step::Reregister => {
             let able = |id: &PortId| {
-                Port::new(context.subnet, &context.policy.config, *id)
+                PortSettings::new(context.subnet, &context.policy.config, *id)
                     .is_some_and(|port| port.can_reregister() && !plan.unfit.contains(id))
             };
             tasks.extend(plan.reregister.iter().copied().filter(able).map(Task::Reregister));
@@ -73,7 +73,7 @@ pub(super) fn holds_its_lid(subnet: &Subnet, port: PortId) -> bool {
     topology.end_port(port) != port || subnet.port_info(port).is_some_and(|info| info.lid() == topology[port].lid)
 }
 
-fn withdraw(context: &mut Context, plan: &mut Plan, tasks: &mut Vec<Task>) {
+fn restart_links(context: &mut Context, plan: &mut Plan, tasks: &mut Vec<Task>) {
     let subnet = &*context.subnet;
     let changing = context.ports().filter(|(_, port)| port.must_leave_service());
     let links = changing.filter_map(|(id, _)| subnet.peer(id).map(|peer| (id.min(peer), id.max(peer))));
@@ -89,7 +89,7 @@ fn withdraw(context: &mut Context, plan: &mut Plan, tasks: &mut Vec<Task>) {
         tasks.push(Task::Enter(near, PortState::Down));
         for end in [near, far] {
             context.subnet.tables_mut(end).configured = false;
-            plan.withdrawn.push(end);
+            plan.restarted.push(end);
         }
     }
 }
@@ -113,22 +113,23 @@ fn configure(context: &mut Context, plan: &Plan, port_0: bool, tasks: &mut Vec<T
     already_right.into_iter().for_each(|id| context.subnet.tables_mut(id).configured = true);
 }
 
-fn lane_tables(context: &mut Context, plan: &Plan, narrowed: bool, tasks: &mut Vec<Task>) {
+fn write_qos_tables(context: &mut Context, plan: &Plan, narrowed: bool, tasks: &mut Vec<Task>) {
     let config = &context.policy.config;
     if config.keep_qos {
         return;
     }
-    let mut by_shape = FxHashMap::default();
+    let mut by_profile = FxHashMap::default();
     let mut changes = Vec::new();
     for (id, port) in context.ports() {
         if context.subnet.nodes[id.node.index()].qos_silences >= MOST_QOS_SILENCES {
             continue;
         }
         // An unfit port may not have taken its new lanes.
-        if port.has_link_layer() && if narrowed { port.loses_lanes() } else { !plan.unfit.contains(&id) } {
-            let shape = port.shape();
-            let wanted = by_shape.entry(shape).or_insert_with(|| Arc::new(qos::tables(config, shape)));
-            if context.subnet.tables(id).lanes.as_ref() != Some(wanted) {
+        if port.has_link_layer() && if narrowed { port.loses_vls() } else { !plan.unfit.contains(&id) } {
+            let qos_profile = port.qos_profile();
+            let wanted =
+                by_profile.entry(qos_profile).or_insert_with(|| Arc::new(qos_tables::tables(config, qos_profile)));
+            if context.subnet.tables(id).qos.as_ref() != Some(wanted) {
                 changes.push((id, wanted.clone()));
             }
         }
@@ -137,29 +138,29 @@ fn lane_tables(context: &mut Context, plan: &Plan, narrowed: bool, tasks: &mut V
         let node = changes[0].0.node;
         let mut maps = Vec::new();
         for (id, wanted) in changes {
-            let known = context.subnet.tables_mut(*id).lanes.replace(wanted.clone());
+            let known = context.subnet.tables_mut(*id).qos.replace(wanted.clone());
             if wanted.map.is_some() && known.as_ref().is_none_or(|known| known.map != wanted.map) {
                 maps.push(*id);
             }
             for (index, block) in wanted.arbitration.iter().enumerate() {
                 if block.is_some() && known.as_ref().is_none_or(|k| k.arbitration[index] != *block) {
-                    tasks.push(Task::Arbitration(*id, index as u8 + 1));
+                    tasks.push(Task::VlArbitration(*id, index as u8 + 1));
                 }
             }
         }
-        lane_maps(context.subnet, node, &maps, tasks);
+        sl_to_vl_tables(context.subnet, node, &maps, tasks);
     }
 }
 
 /// Writes the SL-to-VL tables of some of a node's ports, in as few SMPs as the node allows.
-fn lane_maps(subnet: &Subnet, node: NodeId, outputs: &[PortId], tasks: &mut Vec<Task>) {
+fn sl_to_vl_tables(subnet: &Subnet, node: NodeId, outputs: &[PortId], tasks: &mut Vec<Task>) {
     let data = subnet.fabric.node(node);
     let Some(switch) = data.switch else {
-        return tasks.extend(outputs.iter().map(|&id| Task::LaneMap(id, Inputs::Own)));
+        return tasks.extend(outputs.iter().map(|&id| Task::SlToVl(id, Inputs::Own)));
     };
     if switch.optimized_sl_to_vl() & 1 == 0 {
         for &id in outputs {
-            tasks.extend((0..=data.info.port_count()).map(|n| Task::LaneMap(id, Inputs::One(n))));
+            tasks.extend((0..=data.info.port_count()).map(|n| Task::SlToVl(id, Inputs::One(n))));
         }
         return;
     }
@@ -167,9 +168,9 @@ fn lane_maps(subnet: &Subnet, node: NodeId, outputs: &[PortId], tasks: &mut Vec<
     let alike = outputs.windows(2).all(|pair| subnet.sl_to_vl(pair[0]) == subnet.sl_to_vl(pair[1]));
     match outputs.last() {
         Some(&last) if alike && outputs.len() == ports_in_use => {
-            tasks.push(Task::LaneMap(last, Inputs::AllToEveryOutput));
+            tasks.push(Task::SlToVl(last, Inputs::AllToEveryOutput));
         }
-        _ => tasks.extend(outputs.iter().map(|&id| Task::LaneMap(id, Inputs::All))),
+        _ => tasks.extend(outputs.iter().map(|&id| Task::SlToVl(id, Inputs::All))),
     }
 }
 
@@ -188,7 +189,7 @@ fn change_state(
     let before = if state == PortState::Armed { PortState::Init } else { PortState::Armed };
     // A switch whose tables cannot be read or written might send packets back over a new link.
     let is_stuck = |switch| plan.unicast.stuck.contains(&switch) || plan.multicast.keeps_old_branches(subnet, switch);
-    let is_fit = |id: PortId| !(plan.unfit.contains(&id) || subnet.is_trunk(id) && is_stuck(id.node));
+    let is_fit = |id: PortId| !(plan.unfit.contains(&id) || subnet.joins_switches(id) && is_stuck(id.node));
     let ready = |id| subnet.state(id) >= before && is_fit(id);
     for (id, port) in context.ports() {
         let due = subnet.state(id) == before && port.has_link_layer() && chosen(id);

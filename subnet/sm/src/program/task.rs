@@ -10,8 +10,8 @@ use mad::attr::{
 use mad::{Attribute, Layout, Packet, PortState, lid, method};
 
 use super::check::Block;
-use super::port::Port;
 use super::{Context, Plan};
+use crate::port_settings::PortSettings;
 use crate::subnet::{Subnet, linear_fdb_top};
 
 /// Which pairs of ports one SL-to-VL table is written for.
@@ -33,13 +33,13 @@ pub(super) enum Task {
     /// answer to the first was lost.
     Confirm(PortId, PortState),
     Reregister(PortId),
-    ReadKeys(PortId, u16),
-    WriteKeys(PortId, u16),
-    LaneMap(PortId, Inputs),
-    Arbitration(PortId, u8),
+    ReadPKeys(PortId, u16),
+    WritePKeys(PortId, u16),
+    SlToVl(PortId, Inputs),
+    VlArbitration(PortId, u8),
     ReadSwitch(NodeId),
     Switch(NodeId),
-    /// The same, but for MulticastFDBTop.
+    /// The same without a change of MulticastFDBTop, for a switch that refuses that.
     SwitchForUnicast(NodeId),
     ReadUnicast(NodeId, u16),
     /// A block of the final table.
@@ -60,10 +60,10 @@ impl Task {
             | Self::Enter(port, _)
             | Self::Confirm(port, _)
             | Self::Reregister(port)
-            | Self::ReadKeys(port, _)
-            | Self::WriteKeys(port, _)
-            | Self::LaneMap(port, _)
-            | Self::Arbitration(port, _) => port,
+            | Self::ReadPKeys(port, _)
+            | Self::WritePKeys(port, _)
+            | Self::SlToVl(port, _)
+            | Self::VlArbitration(port, _) => port,
             Self::ReadSwitch(node)
             | Self::Switch(node)
             | Self::SwitchForUnicast(node)
@@ -90,10 +90,10 @@ impl Task {
             Self::Configure(_) => "set PortInfo",
             Self::Fdr10(_) => "set FDR10",
             Self::Reregister(_) => "ask for reregistration",
-            Self::ReadKeys(..) => "read the P_Key table",
-            Self::WriteKeys(..) => "write the P_Key table",
-            Self::LaneMap(..) => "write the SL-to-VL table",
-            Self::Arbitration(..) => "write the VL arbitration table",
+            Self::ReadPKeys(..) => "read the P_Key table",
+            Self::WritePKeys(..) => "write the P_Key table",
+            Self::SlToVl(..) => "write the SL-to-VL table",
+            Self::VlArbitration(..) => "write the VL arbitration table",
             Self::ReadSwitch(_) => "read SwitchInfo",
             Self::Switch(_) | Self::SwitchForUnicast(_) => "set SwitchInfo",
             Self::ReadUnicast(..) => "read the forwarding table",
@@ -111,7 +111,7 @@ impl Task {
         let m_key = node.end_port(id.number).map_or(0, |end| end.m_key);
         let path = subnet.fabric.path_to(id);
         let blank = Packet::directed(method::SET, 0, 0, &path).with_m_key(m_key);
-        let Some(port) = Port::new(subnet, &policy.config, id) else { return blank };
+        let Some(port) = PortSettings::new(subnet, &policy.config, id) else { return blank };
         let set_port = |info: PortInfo| carrying(blank, node.port_modifier(id.number), info);
         let switch_port = if node.is_switch() { u32::from(id.number) } else { 0 };
         match self {
@@ -123,15 +123,15 @@ impl Task {
             Self::Enter(_, state) => set_port(port.wanted().with_port_state(state as u8)),
             Self::Confirm(..) => set_port(PortInfo::default()).with_method(method::GET),
             Self::Reregister(_) => set_port(port.wanted().with_client_reregister(true)),
-            Self::ReadKeys(_, block) => {
+            Self::ReadPKeys(_, block) => {
                 carrying(blank, switch_port << 16 | u32::from(block), PKeyTable::default()).with_method(method::GET)
             }
-            Self::WriteKeys(_, block) => {
+            Self::WritePKeys(_, block) => {
                 let keys = subnet.pkeys(id).iter().skip(usize::from(block) * PKeyTable::ENTRIES);
                 let table: PKeyTable = keys.copied().collect();
                 carrying(blank, switch_port << 16 | u32::from(block), table)
             }
-            Self::LaneMap(_, inputs) => {
+            Self::SlToVl(_, inputs) => {
                 let modifier = match inputs {
                     Inputs::Own => 0,
                     Inputs::One(input) => u32::from(input) << 8 | switch_port,
@@ -140,7 +140,7 @@ impl Task {
                 };
                 carrying(blank, modifier, subnet.sl_to_vl(id).unwrap_or_default())
             }
-            Self::Arbitration(_, block) => carrying::<VlArbitrationTable>(
+            Self::VlArbitration(_, block) => carrying::<VlArbitrationTable>(
                 blank,
                 u32::from(block) << 16 | switch_port,
                 subnet.vl_arbitration(id, block).unwrap_or_default(),
@@ -186,13 +186,13 @@ impl Task {
         let id = self.port();
         let node = context.subnet.fabric.node(id.node);
         match (self, node.switch) {
-            (Self::LaneMap(_, Inputs::AllToEveryOutput), Some(switch)) => {
+            (Self::SlToVl(_, Inputs::AllToEveryOutput), Some(switch)) => {
                 let cabled = context.subnet.topology()[id.node].cables().map(|(number, _)| number);
                 let outputs = switch.enhanced_port_0().then_some(0).into_iter().chain(cabled);
-                outputs.map(|number| Self::LaneMap(id.node.port(number), Inputs::All)).collect()
+                outputs.map(|number| Self::SlToVl(id.node.port(number), Inputs::All)).collect()
             }
-            (Self::LaneMap(_, Inputs::All), _) => {
-                (0..=node.info.port_count()).map(|input| Self::LaneMap(id, Inputs::One(input))).collect()
+            (Self::SlToVl(_, Inputs::All), _) => {
+                (0..=node.info.port_count()).map(|input| Self::SlToVl(id, Inputs::One(input))).collect()
             }
             // OpenSM sets the two tops apart, so unicast works whatever becomes of the other.
             (Self::Switch(_), Some(switch))
@@ -207,8 +207,8 @@ impl Task {
     /// Records a successful answer.
     pub fn absorb(self, answer: &Packet, m_key: u64, context: &mut Context, plan: &mut Plan) {
         let id = self.port();
-        if let Self::ReadKeys(_, block) = self
-            && let Some(keys) = plan.keys_read.get_mut(&id)
+        if let Self::ReadPKeys(_, block) = self
+            && let Some(keys) = plan.p_keys_read.get_mut(&id)
         {
             let block = keys.iter_mut().skip(usize::from(block) * PKeyTable::ENTRIES);
             block.zip(answer.payload::<PKeyTable>().iter()).for_each(|(key, read)| *key = read);
@@ -234,7 +234,7 @@ impl Task {
         // An unprotected Get succeeds with any key, so only a Set proves one.
         let is_set = !matches!(
             self,
-            Self::Confirm(..) | Self::ReadKeys(..) | Self::ReadUnicast(..) | Self::ReadSwitch(_) | Self::Check(..)
+            Self::Confirm(..) | Self::ReadPKeys(..) | Self::ReadUnicast(..) | Self::ReadSwitch(_) | Self::Check(..)
         );
         let (configured, end) = (matches!(self, Self::Configure(_)), context.subnet.topology().end_port(id));
         let config = &context.policy.config;
@@ -268,16 +268,16 @@ impl Task {
             Self::Configure(_) | Self::Confirm(_, PortState::Init) => {
                 plan.unfit.insert(id);
             }
-            Self::ReadKeys(..) | Self::WriteKeys(..) => {
-                plan.keys_read.remove(&id);
-                plan.doubtful_keys.push(id);
+            Self::ReadPKeys(..) | Self::WritePKeys(..) => {
+                plan.p_keys_read.remove(&id);
+                plan.doubtful_p_keys.push(id);
                 plan.unfit.insert(id);
             }
-            Self::LaneMap(_, Inputs::AllToEveryOutput) => {
+            Self::SlToVl(_, Inputs::AllToEveryOutput) => {
                 let cabled = subnet.topology()[id.node].cables();
-                plan.doubtful_lanes.extend(cabled.map(|(number, _)| id.node.port(number)));
+                plan.doubtful_qos.extend(cabled.map(|(number, _)| id.node.port(number)));
             }
-            Self::LaneMap(..) | Self::Arbitration(..) => plan.doubtful_lanes.push(id),
+            Self::SlToVl(..) | Self::VlArbitration(..) => plan.doubtful_qos.push(id),
             Self::ReadUnicast(..) | Self::Unicast(..) | Self::Change(..) => {
                 subnet.nodes[id.node.index()].unicast_blocks = 0;
                 plan.unicast.stuck.insert(id.node);
@@ -310,7 +310,7 @@ pub(super) fn wanted_switch(context: &Context, plan: &Plan, switch: NodeId) -> S
         let last = (lid::FIRST_MULTICAST - 1).saturating_add(info.multicast_fdb_cap());
         let top = plan.multicast.top_mlid.unwrap_or(lid::FIRST_MULTICAST - 1).min(last);
         // So may multicast blocks that could not be cleared.
-        let may_take = top <= info.multicast_fdb_top() || !super::multicast::has_failed(context.subnet, switch);
+        let may_take = top <= info.multicast_fdb_top() || !context.subnet.nodes[switch.index()].has_unknown_multicast();
         if may_take && context.subnet.nodes[switch.index()].refused_multicast_top != Some(top) {
             info.set_multicast_fdb_top(top);
         }

@@ -72,7 +72,7 @@ pub(crate) struct End<'a> {
 
 /// The components of a query that rules look at.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Asked {
+pub(crate) struct Criteria {
     pub service_id: Option<u64>,
     pub qos_class: Option<u16>,
     pub p_key: Option<u16>,
@@ -120,7 +120,7 @@ impl QosPolicy {
         &self.warnings
     }
 
-    pub(crate) fn level(&self, asked: Asked, source: &End, destination: &End, partitions: &Partitions) -> &Level {
+    pub(crate) fn level(&self, asked: Criteria, source: &End, destination: &End, partitions: &Partitions) -> &Level {
         let admits = |groups: &[usize], end| {
             groups.is_empty() || groups.iter().any(|&group| self.groups[group].contains(end, partitions))
         };

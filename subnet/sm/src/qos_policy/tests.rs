@@ -56,7 +56,7 @@ fn host(guid: u64) -> End<'static> {
     }
 }
 
-fn sl(asked: Asked, source: End, destination: End) -> u8 {
+fn sl(asked: Criteria, source: End, destination: End) -> u8 {
     let partitions = Partitions::parse("", "Blue=0x22: ALL;").unwrap();
     let policy = QosPolicy::parse("q.conf", POLICY).unwrap();
     policy.level(asked, &source, &destination, &partitions).sl.unwrap()
@@ -64,24 +64,24 @@ fn sl(asked: Asked, source: End, destination: End) -> u8 {
 
 #[test]
 fn protocols_match_by_service_id_p_key_and_guid() {
-    let service = |id| sl(Asked { service_id: Some(id), ..Asked::default() }, host(1), host(2));
+    let service = |id| sl(Criteria { service_id: Some(id), ..Criteria::default() }, host(1), host(2));
     assert_eq!([0x17530, 0x10064, 0x10001, 0x010648ca, 0x01060cbc, 7].map(service), [1, 1, 2, 3, 4, 0]);
-    let keyed = |key| sl(Asked { p_key: Some(key), ..Asked::default() }, host(1), host(2));
+    let keyed = |key| sl(Criteria { p_key: Some(key), ..Criteria::default() }, host(1), host(2));
     assert_eq!([0x0001, 0x8001, 0xffff].map(keyed), [5, 5, 0]);
-    let between = |(from, to)| sl(Asked::default(), host(from), host(to));
+    let between = |(from, to)| sl(Criteria::default(), host(from), host(to));
     assert_eq!([(1, 0x50), (0x50, 1), (0x60, 1), (1, 0x61)].map(between), [6, 0, 7, 7]);
 }
 
 #[test]
 fn full_rules_need_every_criterion_and_come_before_protocols() {
     let tenant = || End { p_keys: &[0x7fff, 0x0022], ..host(1) };
-    let any = Asked::default();
+    let any = Criteria::default();
     assert_eq!(sl(any, tenant(), host(0x2a)), 8);
     assert_eq!(sl(any, tenant(), End { number: 2, ..host(3) }), 8);
     assert_eq!(sl(any, End { is_manager: true, ..host(1) }, host(0x10)), 8);
     assert_eq!(sl(any, tenant(), host(3)), 0);
     assert_eq!(sl(any, host(1), host(0x10)), 0);
-    assert_eq!(sl(Asked { qos_class: Some(11), ..any }, host(1), host(0x50)), 8);
+    assert_eq!(sl(Criteria { qos_class: Some(11), ..any }, host(1), host(0x50)), 8);
 }
 
 #[test]

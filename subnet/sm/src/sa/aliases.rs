@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::Output;
 use super::inventory::for_end_ports;
-use super::request::{Answer, Outcome, Refusal, Request};
+use super::request::{Answer, Rejection, Request, SaResult};
 use super::view::View;
 use crate::multicast::Groups;
 
@@ -57,7 +57,7 @@ impl Aliases {
         GuidInfoRecord::default().with_lid(view.lid(port)).with_block(block).with_table(table)
     }
 
-    pub fn query(&self, request: &Request, answer: &mut Answer) -> Outcome {
+    pub fn query(&self, request: &Request, answer: &mut Answer) -> SaResult {
         let pattern = request.pattern(GuidInfoRecord::LID);
         for_end_ports(request, View::by_node_guid, |port| {
             let blocks = if request.sees(port) { capacity(request.view, port).div_ceil(8) } else { 0 };
@@ -73,16 +73,16 @@ impl Aliases {
         answer: &mut Answer,
         groups: &Groups,
         outputs: &mut VecDeque<Output>,
-    ) -> Outcome {
+    ) -> SaResult {
         let view = request.view;
         let asked: GuidInfoRecord = request.record();
         if !request.has(GuidInfoRecord::LID | GuidInfoRecord::BLOCK) {
-            return Err(Refusal::new(status::INSUFFICIENT_COMPONENTS, "it names no LID and block"));
+            return Err(Rejection::new(status::INSUFFICIENT_COMPONENTS, "it names no LID and block"));
         }
         let port = view.subnet.by_lid(asked.lid()).filter(|&port| request.sees(port));
         let port = port.filter(|&port| asked.block() < capacity(view, port).div_ceil(8)).ok_or(status::NO_RECORDS)?;
         if port != request.port && !request.has_site_key() {
-            return Err(Refusal::new(
+            return Err(Rejection::new(
                 status::DENIED,
                 "changing another port's GUIDs takes an sa_key other than the default",
             ));
@@ -93,7 +93,7 @@ impl Aliases {
         let indexes = (first..first + 8).filter(|index| chosen >> (index % 8) & 1 != 0);
         let indexes: Vec<u16> = indexes.take_while(|&index| index < capacity(view, port).into()).collect();
         if indexes.contains(&0) {
-            return Err(Refusal::invalid("a port's first GUID cannot be changed"));
+            return Err(Rejection::invalid("a port's first GUID cannot be changed"));
         }
 
         let deleting = request.packet.method() == method::DELETE;
@@ -102,7 +102,7 @@ impl Aliases {
             let Some(&held) = self.tables.get(&(own, index)) else { continue };
             answer.spend(if deleting { groups.count() as u64 } else { 0 })?;
             if deleting && groups.iter().any(|group| group.members().contains_key(&held)) {
-                return Err(Refusal::new(status::DENIED, format!("{held:#018x} is still in a multicast group")));
+                return Err(Rejection::new(status::DENIED, format!("{held:#018x} is still in a multicast group")));
             }
         }
         let mut taken = Vec::new();

@@ -8,7 +8,7 @@ use mad::sa::{
 };
 use mad::{Layout, QP1_QKEY};
 
-use super::request::{Answer, Outcome, Refusal, Request};
+use super::request::{Answer, Rejection, Request, SaResult};
 use super::view::View;
 use crate::multicast::MulticastTables;
 use crate::partitions::holds;
@@ -24,8 +24,8 @@ const QDR: u8 = 4;
 pub fn for_end_ports<'a>(
     request: &Request<'a>,
     all: impl FnOnce(&'a View) -> &'a [PortId],
-    visit: impl FnMut(PortId) -> Outcome,
-) -> Outcome {
+    visit: impl FnMut(PortId) -> SaResult,
+) -> SaResult {
     if request.has(LID) {
         let lid = request.record::<NodeRecord>().lid();
         request.view.subnet.by_lid(lid).into_iter().try_for_each(visit)
@@ -34,7 +34,7 @@ pub fn for_end_ports<'a>(
     }
 }
 
-pub fn class_port_info(request: &Request, answer: &mut Answer) -> Outcome {
+pub fn class_port_info(request: &Request, answer: &mut Answer) -> SaResult {
     use sa::{capability as first, capability2 as second};
     let settings = &request.view.policy.settings;
     let mut mask = first::MULTIPATH | first::CAPABILITY_MASK_MATCH;
@@ -60,7 +60,7 @@ pub fn class_port_info(request: &Request, answer: &mut Answer) -> Outcome {
     answer.push(&info.with_redirect_qp(1).with_redirect_q_key(QP1_QKEY).with_trap_q_key(QP1_QKEY))
 }
 
-pub fn nodes(request: &Request, answer: &mut Answer) -> Outcome {
+pub fn nodes(request: &Request, answer: &mut Answer) -> SaResult {
     let view = request.view;
     let wanted: NodeRecord = request.record();
     let pattern = request.pattern(LID | NodeRecord::DESCRIPTION);
@@ -85,8 +85,8 @@ fn for_ports<'a>(
     request: &Request<'a>,
     all: impl FnOnce(&'a View) -> &'a [PortId],
     answer: &mut Answer,
-    mut visit: impl FnMut(&mut Answer, PortId) -> Outcome,
-) -> Outcome {
+    mut visit: impl FnMut(&mut Answer, PortId) -> SaResult,
+) -> SaResult {
     for_end_ports(request, all, |end| {
         request.view.ports_behind(end).try_for_each(|port| {
             answer.spend(1)?;
@@ -95,7 +95,7 @@ fn for_ports<'a>(
     })
 }
 
-pub fn ports(request: &Request, answer: &mut Answer) -> Outcome {
+pub fn ports(request: &Request, answer: &mut Answer) -> SaResult {
     let view = request.view;
     let query: PortInfoRecord = request.record();
     let options = request.given(PortInfoRecord::OPTIONS, query.options()).unwrap_or(0);
@@ -131,7 +131,7 @@ pub fn ports(request: &Request, answer: &mut Answer) -> Outcome {
     })
 }
 
-pub fn links(request: &Request, answer: &mut Answer) -> Outcome {
+pub fn links(request: &Request, answer: &mut Answer) -> SaResult {
     let view = request.view;
     let pattern = request.pattern(LID | LinkRecord::TO_LID);
     let to_lid = request.given(LinkRecord::TO_LID, request.record::<LinkRecord>().to_lid());
@@ -146,7 +146,7 @@ pub fn links(request: &Request, answer: &mut Answer) -> Outcome {
     })
 }
 
-pub fn sl_to_vl_tables(request: &Request, answer: &mut Answer) -> Outcome {
+pub fn sl_to_vl_tables(request: &Request, answer: &mut Answer) -> SaResult {
     let view = request.view;
     let on_switch = request.pattern(LID);
     let on_host = request.pattern(LID | SlToVlRecord::INPUT_PORT | SlToVlRecord::OUTPUT_PORT);
@@ -167,7 +167,7 @@ pub fn sl_to_vl_tables(request: &Request, answer: &mut Answer) -> Outcome {
     })
 }
 
-pub fn arbitration_tables(request: &Request, answer: &mut Answer) -> Outcome {
+pub fn arbitration_tables(request: &Request, answer: &mut Answer) -> SaResult {
     let view = request.view;
     let (on_switch, on_host) = (request.pattern(LID), request.pattern(LID | VlArbitrationRecord::PORT));
     for_ports(request, View::by_port_guid, answer, |answer, port| {
@@ -182,12 +182,12 @@ pub fn arbitration_tables(request: &Request, answer: &mut Answer) -> Outcome {
     })
 }
 
-pub fn p_key_tables(request: &Request, answer: &mut Answer) -> Outcome {
+pub fn p_key_tables(request: &Request, answer: &mut Answer) -> SaResult {
     let view = request.view;
     if request.packet.sa_key() != view.policy.settings.sa_key {
-        return Err(Refusal::invalid("P_Key tables are shown only to requests that carry the SA_Key"));
+        return Err(Rejection::invalid("P_Key tables are shown only to requests that carry the SA_Key"));
     }
-    // The manager's own host has the partition file anyway.
+    // The manager's own host sees every key, since it has the partition file anyway.
     let sees_all = request.has_site_key() || view.own_port() == Some(request.port);
     let shown = |&key: &u16| if sees_all || holds(request.p_keys(), key) { key } else { 0 };
     let (on_switch, on_host) = (request.pattern(LID), request.pattern(LID | PKeyRecord::PORT));
@@ -216,22 +216,22 @@ pub fn p_key_tables(request: &Request, answer: &mut Answer) -> Outcome {
 fn for_switches(
     request: &Request,
     answer: &mut Answer,
-    mut visit: impl FnMut(&mut Answer, PortId, &mad::attr::SwitchInfo) -> Outcome,
-) -> Outcome {
+    mut visit: impl FnMut(&mut Answer, PortId, &mad::attr::SwitchInfo) -> SaResult,
+) -> SaResult {
     for_end_ports(request, View::by_node_guid, |port| match request.view.switch_info(port.node) {
         Some(info) if request.sees(port) => visit(answer, port, info),
         _ => answer.spend(1),
     })
 }
 
-pub fn switches(request: &Request, answer: &mut Answer) -> Outcome {
+pub fn switches(request: &Request, answer: &mut Answer) -> SaResult {
     let pattern = request.pattern(LID);
     for_switches(request, answer, |answer, port, info| {
         answer.offer(&pattern, &SwitchInfoRecord::default().with_lid(request.view.lid(port)).with_info(*info))
     })
 }
 
-pub fn unicast_tables(request: &Request, answer: &mut Answer) -> Outcome {
+pub fn unicast_tables(request: &Request, answer: &mut Answer) -> SaResult {
     let pattern = request.pattern(LID);
     for_switches(request, answer, |answer, port, _| {
         let blocks = request.view.subnet.unicast(port.node).chunks(LinearForwardingTable::ENTRIES);
@@ -245,7 +245,7 @@ pub fn unicast_tables(request: &Request, answer: &mut Answer) -> Outcome {
     })
 }
 
-pub fn multicast_tables(request: &Request, answer: &mut Answer, tables: &MulticastTables) -> Outcome {
+pub fn multicast_tables(request: &Request, answer: &mut Answer, tables: &MulticastTables) -> SaResult {
     let Some(top) = tables.top() else { return Ok(()) };
     let last_block = (top - mad::lid::FIRST_MULTICAST) / 32;
     let pattern = request.pattern(LID);
@@ -262,7 +262,7 @@ pub fn multicast_tables(request: &Request, answer: &mut Answer, tables: &Multica
     })
 }
 
-pub fn managers(request: &Request, answer: &mut Answer) -> Outcome {
+pub fn managers(request: &Request, answer: &mut Answer) -> SaResult {
     let view = request.view;
     let pattern = request.pattern(LID);
     let only = request.given(LID, request.record::<SmInfoRecord>().lid()).map(|lid| view.subnet.by_lid(lid));

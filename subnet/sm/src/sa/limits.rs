@@ -14,8 +14,8 @@ pub const WORK_PER_SECOND: u64 = 2_000_000;
 const WORK_SAVED: Duration = Duration::from_secs(2);
 /// The work of one request.
 pub const WORK_PER_REQUEST: u64 = 10_000_000;
-/// The work each second of all hosts together, which one that forges LIDs cannot evade. Beyond it only small requests are served,
-/// such as one for a path, or a join of a group with up to 16,000 members.
+/// The work each second of all hosts together, which also bounds a host that forges its LID. Beyond it only small
+/// requests are served, such as one for a path, or a join of a group with up to 16,000 members.
 const ALL_WORK_PER_SECOND: u64 = 8_000_000;
 const SMALL_REQUEST: u64 = 2048;
 /// The bytes of one answer. It holds the PortInfoRecords of a subnet that fills the LID space.
@@ -47,42 +47,42 @@ const LOG_INTERVAL: Duration = Duration::from_secs(1);
 const ALL_LOG_INTERVAL: Duration = Duration::from_millis(50);
 const LOG_SAVED: Duration = Duration::from_secs(16);
 
-/// For each allowance, the time at which what the host has used is paid off.
+/// Two token buckets, each kept as the time at which it is full again.
 #[derive(Clone, Copy, Default)]
-struct Account {
+struct Buckets {
     work: Time,
     log: Time,
 }
 
 #[derive(Default)]
-pub struct Allowances {
-    by_base_lid: FxHashMap<u16, Account>,
-    of_all: Account,
+pub struct RateLimits {
+    by_base_lid: FxHashMap<u16, Buckets>,
+    of_all: Buckets,
 }
 
-impl Allowances {
+impl RateLimits {
     /// The work that this host's next request may take, if it is to be served at all.
     pub fn budget(&self, now: Time, lid: u16) -> Option<u64> {
-        let is_solvent = |account: &Account| account.work - now < WORK_SAVED;
-        let budget = if is_solvent(&self.of_all) { WORK_PER_REQUEST } else { SMALL_REQUEST };
-        self.by_base_lid.get(&lid).is_none_or(is_solvent).then_some(budget)
+        let has_tokens = |buckets: &Buckets| buckets.work - now < WORK_SAVED;
+        let budget = if has_tokens(&self.of_all) { WORK_PER_REQUEST } else { SMALL_REQUEST };
+        self.by_base_lid.get(&lid).is_none_or(has_tokens).then_some(budget)
     }
 
     pub fn charge(&mut self, now: Time, lid: u16, work: u64) {
         let time_at = |rate| Duration::from_nanos(work * (1_000_000_000 / rate));
-        let account = self.by_base_lid.entry(lid).or_default();
-        account.work = account.work.max(now) + time_at(WORK_PER_SECOND);
-        // Small requests are served regardless, so their debt must not outlast them.
+        let buckets = self.by_base_lid.entry(lid).or_default();
+        buckets.work = buckets.work.max(now) + time_at(WORK_PER_SECOND);
+        // Small requests are always served. Without a cap, a flood of them would shut out large ones long after its end.
         self.of_all.work = (self.of_all.work.max(now) + time_at(ALL_WORK_PER_SECOND)).min(now + 2 * WORK_SAVED);
     }
 
     /// Whether a line about this host may be logged now. It counts as logged.
     pub fn may_log(&mut self, now: Time, lid: u16) -> bool {
-        let account = self.by_base_lid.entry(lid).or_default();
-        let allowed = account.log.max(self.of_all.log) - now < LOG_SAVED;
+        let buckets = self.by_base_lid.entry(lid).or_default();
+        let allowed = buckets.log.max(self.of_all.log) - now < LOG_SAVED;
         if allowed {
             self.of_all.log = self.of_all.log.max(now) + ALL_LOG_INTERVAL;
-            account.log = account.log.max(now) + LOG_INTERVAL;
+            buckets.log = buckets.log.max(now) + LOG_INTERVAL;
         }
         allowed
     }

@@ -5,10 +5,10 @@ use mad::sa::{Gid, McMemberRecord, Mtu, PathRate, Pattern, Selector, status};
 
 use super::aliases::Aliases;
 use super::limits::{JOINS, STEP};
-use super::request::{Answer, Demand, Outcome, Refusal, Request};
+use super::request::{Answer, Constraint, Rejection, Request, SaResult};
 use super::trust::Trust;
 use super::view::View;
-use crate::multicast::{Group, Groups, Member, SUSTAINING};
+use crate::multicast::{FULL_MEMBER, Group, Groups, Member};
 use crate::partitions::{FULL, PresetGroup, base, holds};
 
 type R = McMemberRecord;
@@ -18,11 +18,11 @@ const TO_CREATE: u64 = R::Q_KEY | R::TRAFFIC_CLASS | R::P_KEY | R::FLOW_LABEL | 
 /// The signature of the MGIDs that an SA makes up.
 const SA_SIGNATURE: u16 = 0xa01b;
 
-/// A request's record, with its demands read.
-struct Asked {
+/// A request's record, with its selectors decoded.
+struct MemberRequest {
     record: R,
-    mtu: Demand<Mtu>,
-    rate: Demand<PathRate>,
+    mtu: Constraint<Mtu>,
+    rate: Constraint<PathRate>,
 }
 
 fn mtu(record: &R) -> Mtu {
@@ -39,13 +39,13 @@ fn with_exactly(record: R, mtu: Mtu, rate: PathRate) -> R {
     record.with_mtu(mtu.code()).with_rate(rate.code())
 }
 
-impl Asked {
-    fn read(request: &Request) -> Outcome<Self> {
+impl MemberRequest {
+    fn read(request: &Request) -> SaResult<Self> {
         let record: R = request.record();
         Ok(Self {
             record,
-            mtu: Demand::read(request.has(R::MTU_SELECTOR | R::MTU), record.mtu_selector(), record.mtu())?,
-            rate: Demand::read(request.has(R::RATE_SELECTOR | R::RATE), record.rate_selector(), record.rate())?,
+            mtu: Constraint::read(request.has(R::MTU_SELECTOR | R::MTU), record.mtu_selector(), record.mtu())?,
+            rate: Constraint::read(request.has(R::RATE_SELECTOR | R::RATE), record.rate_selector(), record.rate())?,
         })
     }
 
@@ -68,17 +68,17 @@ impl Asked {
         pairs.find(|(asked, own)| request.has(asked.0) && asked != own).map(|(asked, own)| (asked.1, asked.2, own.2))
     }
 
-    fn check_settings(&self, request: &Request, group: &R, whose: &str) -> Outcome {
+    fn check_settings(&self, request: &Request, group: &R, whose: &str) -> SaResult {
         match self.differing_setting(request, group) {
             Some((name, asked, own)) => {
-                Err(Refusal::invalid(format!("it asks for {name} {asked:#x}, but {whose} has {own:#x}")))
+                Err(Rejection::invalid(format!("it asks for {name} {asked:#x}, but {whose} has {own:#x}")))
             }
             None => Ok(()),
         }
     }
 
     /// Refuses a group that is not what the request wants, or that the port cannot be in.
-    fn check_fit(&self, view: &View, port: PortId, group: &R) -> Outcome {
+    fn check_fit(&self, view: &View, port: PortId, group: &R) -> SaResult {
         let (mtu, rate, p_key) = (mtu(group), rate(group), group.p_key());
         let reason = if !self.mtu.admits(mtu) {
             format!("it asks for an MTU of {}, but the group has {mtu}", self.mtu)
@@ -93,37 +93,40 @@ impl Asked {
         } else {
             return Ok(());
         };
-        Err(Refusal::invalid(reason))
+        Err(Rejection::invalid(reason))
     }
 }
 
 /// Reads a join or a leave.
-fn read_change(request: &Request) -> Outcome<Asked> {
+fn read_change(request: &Request) -> SaResult<MemberRequest> {
     if !request.has(TO_JOIN) {
-        return Err(Refusal::new(status::INSUFFICIENT_COMPONENTS, "it lacks the MGID, the port GID or the join state"));
+        return Err(Rejection::new(
+            status::INSUFFICIENT_COMPONENTS,
+            "it lacks the MGID, the port GID or the join state",
+        ));
     }
-    let asked = Asked::read(request)?;
+    let asked = MemberRequest::read(request)?;
     let gid = asked.record.port_gid();
     // Some kernels keep the link-local prefix (OpenSM's osm_sa_mcmember_record.c, `mcmr_rcv_join_mgrp`).
     if !request.view.is_local(gid) {
-        return Err(Refusal::new(status::INVALID_GID, format!("the port GID {gid} lacks this subnet's prefix")));
+        return Err(Rejection::new(status::INVALID_GID, format!("the port GID {gid} lacks this subnet's prefix")));
     }
     if asked.record.join_state() == 0 {
-        return Err(Refusal::invalid("its join state is zero"));
+        return Err(Rejection::invalid("its join state is zero"));
     }
     Ok(asked)
 }
 
 /// A port's own membership is its own to change; one made by proxy is anyone's in the partition.
-fn check_authority(request: &Request, group: &Group, member: &Member) -> Outcome {
+fn check_authority(request: &Request, group: &Group, member: &Member) -> SaResult {
     if member.port_guid == request.guid() || (member.is_proxy() && holds(request.p_keys(), group.record.p_key())) {
         Ok(())
     } else {
-        Err(Refusal::invalid("the membership is another port's"))
+        Err(Rejection::invalid("the membership is another port's"))
     }
 }
 
-/// What a change of members costs: a share of building the tree again, which many changes share.
+/// The work charged for a join or a leave. It is only a part of rebuilding the tree, since one rebuild serves many.
 fn rerouting(group: &Group) -> u64 {
     group.members().len() as u64 / STEP
 }
@@ -132,17 +135,17 @@ fn member_record(group: &R, gid: Gid, member: &Member) -> R {
     group.with_port_gid(gid).with_join_state(member.join_state).with_proxy(member.is_proxy())
 }
 
-pub fn join(request: &Request, answer: &mut Answer, groups: &mut Groups, aliases: &Aliases) -> Outcome {
+pub fn join(request: &Request, answer: &mut Answer, groups: &mut Groups, aliases: &Aliases) -> SaResult {
     let view = request.view;
     if view.policy.settings.disable_multicast {
-        return Err(Refusal::invalid("multicast is switched off by disable_multicast"));
+        return Err(Rejection::invalid("multicast is switched off by disable_multicast"));
     }
     let asked = read_change(request)?;
     let gid = asked.record.port_gid();
     let port = aliases.port(view, gid.guid()).filter(|&port| request.sees(port));
-    let port = port.ok_or_else(|| Refusal::invalid(format!("the sender's partitions have no port {gid}")))?;
+    let port = port.ok_or_else(|| Rejection::invalid(format!("the sender's partitions have no port {gid}")))?;
     if request.has(R::P_KEY) && base(asked.record.p_key()) == 0 {
-        return Err(Refusal::invalid("its P_Key is zero"));
+        return Err(Rejection::invalid("its P_Key is zero"));
     }
 
     let existing = groups.get(asked.record.mgid());
@@ -153,7 +156,7 @@ pub fn join(request: &Request, answer: &mut Answer, groups: &mut Groups, aliases
     };
     asked.check_fit(view, port, &record)?;
     if !holds(request.p_keys(), record.p_key()) {
-        return Err(Refusal::invalid(format!(
+        return Err(Rejection::invalid(format!(
             "the sender is not in the group's partition, P_Key {:#06x}",
             record.p_key()
         )));
@@ -163,7 +166,7 @@ pub fn join(request: &Request, answer: &mut Answer, groups: &mut Groups, aliases
         check_authority(request, group, earlier)?;
         member = *earlier;
     } else if groups.usage(request.guid()).joins >= JOINS {
-        return Err(Refusal::new(status::NO_RESOURCES, format!("a port may ask for {JOINS} memberships")));
+        return Err(Rejection::new(status::NO_RESOURCES, format!("a port may ask for {JOINS} memberships")));
     }
     member.join_state |= asked.record.join_state();
 
@@ -176,10 +179,16 @@ pub fn join(request: &Request, answer: &mut Answer, groups: &mut Groups, aliases
 }
 
 /// The settings of the group that a join would create.
-fn new_group(request: &Request, answer: &mut Answer, asked: &Asked, port: PortId, groups: &Groups) -> Outcome<R> {
+fn new_group(
+    request: &Request,
+    answer: &mut Answer,
+    asked: &MemberRequest,
+    port: PortId,
+    groups: &Groups,
+) -> SaResult<R> {
     let view = request.view;
     // Senders probe for groups all the time, so this one is not logged.
-    if asked.record.join_state() & SUSTAINING == 0 {
+    if asked.record.join_state() & FULL_MEMBER == 0 {
         return Err(status::REQUEST_INVALID.into());
     }
     if !request.has(TO_CREATE) {
@@ -189,7 +198,7 @@ fn new_group(request: &Request, answer: &mut Answer, asked: &Asked, port: PortId
             Some(p_key) => format!("; give partition {:#06x} the `ipoib` flag", base(p_key)),
             None => String::new(),
         };
-        return Err(Refusal::new(status::INSUFFICIENT_COMPONENTS, format!("{reason}{remedy}")));
+        return Err(Rejection::new(status::INSUFFICIENT_COMPONENTS, format!("{reason}{remedy}")));
     }
     let mgid = if asked.record.mgid().is_zero() {
         let scope = request.given(R::SCOPE, asked.record.scope()).unwrap_or(Gid::LINK_LOCAL_SCOPE);
@@ -200,24 +209,30 @@ fn new_group(request: &Request, answer: &mut Answer, asked: &Asked, port: PortId
 
     let (most_mtu, most_rate) = (view.link_mtu(port), view.rate(port));
     let mtu = asked.mtu.best(most_mtu).ok_or_else(|| {
-        Refusal::invalid(format!("it asks for an MTU of {}, but the port's link carries {most_mtu}", asked.mtu))
+        Rejection::invalid(format!("it asks for an MTU of {}, but the port's link carries {most_mtu}", asked.mtu))
     })?;
     let rate = asked.rate.best(most_rate).ok_or_else(|| {
-        Refusal::invalid(format!("it asks for a rate of {}, but the port's link runs at {most_rate}", asked.rate))
+        Rejection::invalid(format!("it asks for a rate of {}, but the port's link runs at {most_rate}", asked.rate))
     })?;
     let share = usize::from(view.mlids.div_ceil(2));
     if groups.usage(request.guid()).groups >= share {
-        return Err(Refusal::new(status::NO_RESOURCES, format!("a port may create {share} groups, on half the MLIDs")));
+        return Err(Rejection::new(
+            status::NO_RESOURCES,
+            format!("a port may create {share} groups, on half the MLIDs"),
+        ));
     }
     answer.spend(groups.count() as u64 / STEP)?;
     let mlid = mlid_for(view, groups, mgid, asked.record.mlid()).ok_or_else(|| {
-        Refusal::new(status::NO_RESOURCES, format!("all {} MLIDs that the switches can forward are in use", view.mlids))
+        Rejection::new(
+            status::NO_RESOURCES,
+            format!("all {} MLIDs that the switches can forward are in use", view.mlids),
+        )
     })?;
     let record = asked.record.with_mgid(mgid).with_mlid(mlid).with_port_gid(Gid(0)).with_proxy(false);
     Ok(with_exactly(record.with_scope(mgid.scope()), mtu, rate))
 }
 
-fn make_up_mgid(view: &View, groups: &Groups, scope: u8) -> Outcome<Gid> {
+fn make_up_mgid(view: &View, groups: &Groups, scope: u8) -> SaResult<Gid> {
     let head = 0xff10_0000 | u128::from(SA_SIGNATURE);
     let first = Gid(head << 96 | u128::from(view.policy.settings.subnet_prefix) << 32).with_scope(scope);
     let highest = groups.range(first, Gid(first.0 | 0xffff_ffff)).next_back().map(|group| group.record.mgid().0 as u32);
@@ -226,26 +241,26 @@ fn make_up_mgid(view: &View, groups: &Groups, scope: u8) -> Outcome<Gid> {
     candidates.find(|&mgid| groups.get(mgid).is_none()).ok_or(status::NO_RESOURCES.into())
 }
 
-fn check_mgid(request: &Request, asked: &Asked, groups: &Groups) -> Outcome<Gid> {
+fn check_mgid(request: &Request, asked: &MemberRequest, groups: &Groups) -> SaResult<Gid> {
     let mgid = asked.record.mgid();
     if !mgid.is_multicast() {
-        return Err(Refusal::invalid("the MGID does not start with ff"));
+        return Err(Rejection::invalid("the MGID does not start with ff"));
     }
     if let Some(p_key) = mgid.ipoib_p_key() {
         let broadcast = Gid::ipoib_broadcast(p_key).with_scope(mgid.scope());
         if mgid != broadcast {
             let group = groups.get(broadcast).ok_or_else(|| {
                 let partition = base(p_key);
-                Refusal::invalid(format!(
+                Rejection::invalid(format!(
                     "{broadcast} does not exist; give partition {partition:#06x} the `ipoib` flag"
                 ))
             })?;
             asked.check_settings(request, &group.record, "the broadcast group")?;
         }
     } else if mgid.flags() > 1 {
-        return Err(Refusal::invalid("the MGID has reserved flags set"));
+        return Err(Rejection::invalid("the MGID has reserved flags set"));
     } else if mgid.signature() == SA_SIGNATURE && mgid.scope() == Gid::LINK_LOCAL_SCOPE {
-        return Err(Refusal::invalid("link-local MGIDs with signature a01b are for the SA to assign"));
+        return Err(Rejection::invalid("link-local MGIDs with signature a01b are for the SA to assign"));
     }
     Ok(mgid)
 }
@@ -262,7 +277,7 @@ fn mlid_for(view: &View, groups: &Groups, mgid: Gid, wanted: u16) -> Option<u16>
     groups.free_mlid(wanted, view.mlids)
 }
 
-pub fn leave(request: &Request, answer: &mut Answer, groups: &mut Groups) -> Outcome {
+pub fn leave(request: &Request, answer: &mut Answer, groups: &mut Groups) -> SaResult {
     let asked = read_change(request)?.record;
     let guid = asked.port_gid().guid();
     // Hosts leave what they believe they joined under an earlier manager, so these are not logged.
@@ -279,10 +294,10 @@ pub fn leave(request: &Request, answer: &mut Answer, groups: &mut Groups) -> Out
 
 /// With the SA_Key a query lists members; without it, each group once and no member. Only a site's own key reveals the
 /// members that the sender's partitions hide, such as other tenants in the default partition's groups.
-pub fn query(request: &Request, answer: &mut Answer, groups: &Groups) -> Outcome {
-    let asked = Asked::read(request)?;
+pub fn query(request: &Request, answer: &mut Answer, groups: &Groups) -> SaResult {
+    let asked = MemberRequest::read(request)?;
     let has_life = request.has(R::PACKET_LIFE_SELECTOR | R::PACKET_LIFE);
-    let life = Demand::<u8>::read(has_life, asked.record.packet_life_selector(), asked.record.packet_life())?;
+    let life = Constraint::<u8>::read(has_life, asked.record.packet_life_selector(), asked.record.packet_life())?;
     let compared = request.mask() & (R::MLID | R::SCOPE | R::JOIN_STATE | R::PROXY_JOIN);
     let pattern = Pattern::new(asked.record.with_proxy(asked.record.is_proxy()), compared);
     let mgid = request.given(R::MGID, asked.record.mgid());

@@ -3,6 +3,7 @@
 //! [`Sa`] does no I/O and has no clock. It answers from the last [`Subnet`] that the manager
 //! published, so a sweep does not interrupt it, and it takes and gives whole RMPP messages.
 
+mod admission;
 mod aliases;
 mod hops;
 mod inventory;
@@ -30,11 +31,10 @@ use crate::partitions::{Partitions, holds};
 use crate::qos_policy::QosPolicy;
 use crate::subnet::Subnet;
 use aliases::Aliases;
-use limits::Allowances;
-use request::{Answer, Outcome, Refusal, Request};
+use limits::RateLimits;
+use request::{Answer, Rejection, Request, SaResult};
 use services::Services;
-use subscriptions::{Audience, Change, Subscriptions};
-use trust::Trust;
+use subscriptions::{Audience, SaTrap, Subscriptions};
 use view::View;
 
 /// The keys of `opensm.conf` that concern the SA, under their own names.
@@ -66,7 +66,7 @@ impl Default for Settings {
 }
 
 #[derive(Clone)]
-struct Policy {
+struct SaPolicy {
     settings: Settings,
     partitions: Arc<Partitions>,
     qos_policy: Option<Arc<QosPolicy>>,
@@ -84,7 +84,7 @@ pub enum Output {
 }
 
 /// A request from a port that the last published subnet does not have.
-struct Held {
+struct HeldRequest {
     until: Time,
     from: Address,
     packet: Packet,
@@ -101,15 +101,15 @@ struct Registry {
 
 /// The subnet administrator.
 pub struct Sa {
-    policy: Policy,
+    policy: SaPolicy,
     view: Option<View>,
     registry: Registry,
     /// Whether the groups of the partition file are yet to be made from the present policy.
     presets_due: bool,
     /// The GUIDs of ports that have come, of which subscribers have yet to hear.
-    newcomers: BTreeSet<u64>,
-    allowances: Allowances,
-    held: VecDeque<Held>,
+    unannounced: BTreeSet<u64>,
+    rate_limits: RateLimits,
+    held: VecDeque<HeldRequest>,
     held_by_lid: FxHashMap<u16, usize>,
     outputs: VecDeque<Output>,
 }
@@ -117,12 +117,12 @@ pub struct Sa {
 impl Sa {
     pub fn new(settings: Settings, partitions: Arc<Partitions>, qos_policy: Option<Arc<QosPolicy>>) -> Self {
         Self {
-            policy: Policy { settings, partitions, qos_policy },
+            policy: SaPolicy { settings, partitions, qos_policy },
             view: None,
             registry: Registry::default(),
             presets_due: true,
-            newcomers: BTreeSet::new(),
-            allowances: Allowances::default(),
+            unannounced: BTreeSet::new(),
+            rate_limits: RateLimits::default(),
             held: VecDeque::new(),
             held_by_lid: FxHashMap::default(),
             outputs: VecDeque::new(),
@@ -131,21 +131,21 @@ impl Sa {
 
     /// Changes the policy from the next [`publish`](Self::publish) on, when the fabric has it too.
     pub fn configure(&mut self, settings: Settings, partitions: Arc<Partitions>, qos_policy: Option<Arc<QosPolicy>>) {
-        self.policy = Policy { settings, partitions, qos_policy };
+        self.policy = SaPolicy { settings, partitions, qos_policy };
         self.presets_due = true;
     }
 
-    /// Answers from `subnet` from now on. Ports that are gone lose what they had registered, but
-    /// for their services, and subscribers hear of the ports that came and went.
+    /// Answers from `subnet` from now on. Ports that are gone lose what they had registered,
+    /// except their services, and subscribers hear of the ports that came and went.
     pub fn publish(&mut self, now: Time, subnet: Arc<Subnet>) {
         self.publish_unrouted(now, subnet);
         let Some(view) = &self.view else { return };
-        self.newcomers.retain(|&guid| {
+        self.unannounced.retain(|&guid| {
             let Some(port) = view.subnet.by_guid(guid) else { return false };
             let is_ready = port.number == 0 || view.subnet.state(port) == mad::PortState::Active;
             if is_ready {
                 let audience = Audience::OfPort(view.lid(port), view.p_keys(port));
-                self.registry.subscriptions.announce(view, Change::PortCame, view.gid(guid), audience);
+                self.registry.subscriptions.announce(view, SaTrap::GidInService, view.gid(guid), audience);
             }
             !is_ready
         });
@@ -170,16 +170,16 @@ impl Sa {
         if let Some(old) = self.view.as_ref().filter(|_| subscriptions.subscribers() > 0) {
             for port in old.end_ports().filter(|&port| view.subnet.by_guid(old.guid(port)).is_none()) {
                 let audience = Audience::OfPort(old.lid(port), old.p_keys(port));
-                subscriptions.announce(&view, Change::PortWent, view.gid(old.guid(port)), audience);
+                subscriptions.announce(&view, SaTrap::GidOutOfService, view.gid(old.guid(port)), audience);
             }
             let guids = view.end_ports().map(|port| view.guid(port));
-            self.newcomers.extend(guids.filter(|&guid| old.subnet.by_guid(guid).is_none()));
+            self.unannounced.extend(guids.filter(|&guid| old.subnet.by_guid(guid).is_none()));
         }
         self.registry.announce_groups(&view);
         self.view = Some(view);
 
         self.held_by_lid.clear();
-        for Held { until, from, packet } in std::mem::take(&mut self.held) {
+        for HeldRequest { until, from, packet } in std::mem::take(&mut self.held) {
             self.serve(now, until, &from, &packet.0);
         }
     }
@@ -197,25 +197,26 @@ impl Sa {
         }
         let sender = self.view.as_ref().and_then(|view| Some((view, view.subnet.by_lid(from.lid)?)));
         let Some((view, port)) = sender else {
-            return self.hold(Held { until: hold_until, from: *from, packet }, message.len());
+            return self.hold(HeldRequest { until: hold_until, from: *from, packet }, message.len());
         };
         let lid = view.lid(port);
         let mut answer = Answer::new(&packet);
-        let admitted = admit(view, &self.registry.aliases, port, from, &packet);
+        let admitted = admission::admit(view, &self.registry.aliases, port, from, &packet);
         let outcome = admitted.and_then(|trust| {
-            let budget = self.allowances.budget(now, lid);
-            answer.budget = budget.ok_or_else(|| Refusal::silent("the port has used up its share of the SA's time"))?;
+            let budget = self.rate_limits.budget(now, lid);
+            answer.budget =
+                budget.ok_or_else(|| Rejection::silent("the port has used up its share of the SA's time"))?;
             let data = message.get(HEADER_SIZE..).unwrap_or_default();
             let request = Request { view, now, from, port, trust, packet: &packet, data };
             let outcome = self.registry.dispatch(&request, &mut answer, &mut self.outputs);
             let told = self.registry.announce_groups(view);
-            self.allowances.charge(now, lid, answer.work.min(answer.budget) + told);
+            self.rate_limits.charge(now, lid, answer.work.min(answer.budget) + told);
             outcome
         });
         let bytes = match outcome {
             Ok(()) => Some(answer.finish(&packet)),
-            Err(Refusal { status, reason }) => {
-                if let Some(reason) = reason.filter(|_| self.allowances.may_log(now, lid)) {
+            Err(Rejection { status, reason }) => {
+                if let Some(reason) = reason.filter(|_| self.rate_limits.may_log(now, lid)) {
                     let verb = if status.is_some() { "refused" } else { "dropped" };
                     tracing::warn!("SA: {verb} {} from {}: {reason}", describe(&packet), view.name(port));
                 }
@@ -227,7 +228,7 @@ impl Sa {
 
     /// A port speaks as soon as it is Active, which is before the sweep that found it ends. What cannot be held, or is
     /// held too long, is dropped, so that the host asks again.
-    fn hold(&mut self, held: Held, length: usize) {
+    fn hold(&mut self, held: HeldRequest, length: usize) {
         let count = self.held_by_lid.entry(held.from.lid).or_default();
         if *count < limits::HELD_PER_LID && self.held.len() < limits::HELD_REQUESTS && length <= mad::MAD_SIZE {
             *count += 1;
@@ -279,7 +280,7 @@ impl Sa {
 }
 
 impl Registry {
-    fn dispatch(&mut self, request: &Request, answer: &mut Answer, outputs: &mut VecDeque<Output>) -> Outcome {
+    fn dispatch(&mut self, request: &Request, answer: &mut Answer, outputs: &mut VecDeque<Output>) -> SaResult {
         use method::{DELETE, GET, GET_MULTI, GET_TABLE, SET};
         let Self { groups, aliases, services, subscriptions } = self;
         let packet = request.packet;
@@ -321,21 +322,12 @@ impl Registry {
     fn announce_groups(&mut self, view: &View) -> u64 {
         let mut work = 0;
         for event in self.groups.take_events() {
-            let change = if event.alive { Change::GroupCame } else { Change::GroupWent };
+            let change = if event.alive { SaTrap::GroupCreated } else { SaTrap::GroupDeleted };
             let audience = Audience::OfPartition(event.record.p_key());
             work += self.subscriptions.announce(view, change, event.record.mgid(), audience);
         }
         work
     }
-}
-
-/// How far a request is trusted, if it is to be served at all.
-fn admit(view: &View, aliases: &Aliases, sender: fabric::PortId, from: &Address, packet: &Packet) -> Outcome<Trust> {
-    if let Some(gid) = trust::spoofed_gid(view, aliases, sender, from) {
-        return Err(Refusal::silent(format!("its source GID {gid} is not that port's")));
-    }
-    // A wrong key gets no answer, which stock osmtest checks (`osmtest_wrong_sm_key_ignored`).
-    Trust::of(packet.sa_key(), view.policy.settings.sa_key).ok_or_else(|| Refusal::silent("its SA_Key is wrong"))
 }
 
 /// A request, for the log.

@@ -6,8 +6,8 @@ use mad::sa::{Gid, MultiPathRecord, PathRecord, Selector, status};
 
 use super::aliases::Aliases;
 use super::limits::{ANSWER_BYTES, STEP};
-use super::request::{Answer, Outcome, Refusal, Request};
-use super::trace::{self, Terminal, Wishes};
+use super::request::{Answer, Rejection, Request, SaResult};
+use super::trace::{self, Constraints, Terminal};
 use crate::multicast::Groups;
 use crate::partitions::holds;
 
@@ -41,7 +41,7 @@ fn sides(
     aliases: &Aliases,
     gid: Option<Gid>,
     lid: Option<u16>,
-) -> Outcome<Vec<Side>> {
+) -> SaResult<Vec<Side>> {
     let view = request.view;
     let under_each_guid =
         |port: PortId| aliases.guids(view.guid(port)).map(move |guid| Side::new(request, port, view.gid(guid), lid));
@@ -49,7 +49,7 @@ fn sides(
     let mut sides: Vec<Side> = match (gid.map(|gid| (gid, aliases.port_of_gid(view, gid))), by_lid) {
         (Some((_, None)), _) | (_, Some(None)) => Vec::new(),
         (Some((gid, Some(port))), Some(Some(other))) if port != other => {
-            return Err(Refusal::invalid(format!("{gid} and LID {} are different ports", view.lid(other))));
+            return Err(Rejection::invalid(format!("{gid} and LID {} are different ports", view.lid(other))));
         }
         (Some((gid, Some(port))), _) => vec![Side::new(request, port, gid, lid)],
         (None, Some(Some(port))) => under_each_guid(port).collect(),
@@ -67,11 +67,11 @@ fn sides(
 fn between(
     request: &Request,
     answer: &mut Answer,
-    wishes: &Wishes,
+    constraints: &Constraints,
     (from, to): (&Side, &Side),
     most: usize,
-    mut found: impl FnMut(&mut Answer, PathRecord) -> Outcome,
-) -> Outcome<usize> {
+    mut found: impl FnMut(&mut Answer, PathRecord) -> SaResult,
+) -> SaResult<usize> {
     let disjoint = (0..from.lids.min(to.lids)).map(|offset| (offset, offset));
     let all = (0..from.lids).flat_map(|source| (0..to.lids).map(move |destination| (source, destination)));
     let mut count = 0;
@@ -80,7 +80,7 @@ fn between(
             break;
         }
         answer.spend(STEP)?;
-        if let Some(path) = trace::path(request.view, wishes, from.terminal(source), to.terminal(destination)) {
+        if let Some(path) = trace::path(request.view, constraints, from.terminal(source), to.terminal(destination)) {
             let preference = if source == destination { 0 } else { 2 };
             found(answer, path.with_sgid(from.gid).with_dgid(to.gid).with_preference(preference))?;
             count += 1;
@@ -89,9 +89,9 @@ fn between(
     Ok(count)
 }
 
-pub fn query(request: &Request, answer: &mut Answer, aliases: &Aliases, groups: &Groups) -> Outcome {
+pub fn query(request: &Request, answer: &mut Answer, aliases: &Aliases, groups: &Groups) -> SaResult {
     let query: PathRecord = request.record();
-    let wishes = Wishes::read(&query, request.mask())?;
+    let constraints = Constraints::read(&query, request.mask())?;
     let (sgid, slid) = (request.given(PathRecord::SGID, query.sgid()), request.given(PathRecord::SLID, query.slid()));
     let (dgid, dlid) = (request.given(PathRecord::DGID, query.dgid()), request.given(PathRecord::DLID, query.dlid()));
     let most = match request.given(PathRecord::PATH_COUNT, query.path_count()) {
@@ -105,12 +105,12 @@ pub fn query(request: &Request, answer: &mut Answer, aliases: &Aliases, groups: 
     let sources = sides(request, answer, aliases, sgid, slid)?;
     let destinations = sides(request, answer, aliases, dgid, dlid)?;
     if !answer.is_single() && sources.len() * destinations.len() > ANSWER_BYTES / PathRecord::SIZE {
-        return Err(Refusal::too_large());
+        return Err(Rejection::too_large());
     }
     for to in &destinations {
         for from in &sources {
             answer.spend(1)?;
-            let count = between(request, answer, &wishes, (from, to), most, |answer, path| answer.push(&path))?;
+            let count = between(request, answer, &constraints, (from, to), most, |answer, path| answer.push(&path))?;
             if answer.is_single() && count > 0 {
                 return Ok(());
             }
@@ -144,7 +144,7 @@ fn to_group(request: &Request, groups: &Groups) -> Option<PathRecord> {
     request.pattern(!compared).matches(&path).then_some(answer)
 }
 
-/// The same wishes as a PathRecord and its mask.
+/// The same constraints as a PathRecord and its mask.
 fn as_path_query(query: &MultiPathRecord, mask: u64) -> (PathRecord, u64) {
     type M = MultiPathRecord;
     // From RawTraffic to PacketLifeTime the two have the same fields in the same order.
@@ -157,18 +157,18 @@ fn as_path_query(query: &MultiPathRecord, mask: u64) -> (PathRecord, u64) {
 }
 
 /// Serves GetMulti. Paths that share no port come first, then paths that share no pair of ports.
-pub fn query_many(request: &Request, answer: &mut Answer, aliases: &Aliases) -> Outcome {
+pub fn query_many(request: &Request, answer: &mut Answer, aliases: &Aliases) -> SaResult {
     type M = MultiPathRecord;
     let query: M = request.record();
     if !request.has(M::SOURCE_COUNT | M::DESTINATION_COUNT) {
-        return Err(Refusal::new(status::INSUFFICIENT_COMPONENTS, "it does not say how many GIDs it has"));
+        return Err(Rejection::new(status::INSUFFICIENT_COMPONENTS, "it does not say how many GIDs it has"));
     }
     let (path_query, mask) = as_path_query(&query, request.mask());
-    let wishes = Wishes::read(&path_query, mask)?;
+    let constraints = Constraints::read(&path_query, mask)?;
     let counts = [query.source_count(), query.destination_count()].map(usize::from);
     let (gids, _) = request.data.get(M::SIZE..).unwrap_or_default().as_chunks();
     let gids = gids.get(..counts[0] + counts[1]).filter(|_| !counts.contains(&0));
-    let gids = gids.ok_or_else(|| Refusal::invalid("it lacks a source or a destination GID"))?;
+    let gids = gids.ok_or_else(|| Rejection::invalid("it lacks a source or a destination GID"))?;
     let side = |bytes: &[u8; 16]| {
         let gid = Gid(u128::from_be_bytes(*bytes));
         let port = aliases.port_of_gid(request.view, gid).filter(|&port| request.sees(port));
@@ -191,7 +191,7 @@ pub fn query_many(request: &Request, answer: &mut Answer, aliases: &Aliases) -> 
             ranked.push((ranked.len() - first, path));
             Ok(())
         };
-        pairs_with_paths += between(request, answer, &wishes, pair, most, keep)?.min(1);
+        pairs_with_paths += between(request, answer, &constraints, pair, most, keep)?.min(1);
     }
     ranked.sort_by_key(|&(rank, _)| rank);
     ranked.iter().take(most).try_for_each(|(_, path)| answer.push(path))

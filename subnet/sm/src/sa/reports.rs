@@ -1,4 +1,4 @@
-//! Reports on their way to subscribers. Each port has its own line, so one that never answers holds up no other, and
+//! Reports on their way to subscribers. Each port has its own queue, so one that never answers holds up no other, and
 //! cannot fill the queue that the manager shares with its SMPs.
 
 use std::collections::VecDeque;
@@ -11,14 +11,14 @@ use super::Output;
 use super::limits::{OPEN_REPORTS, OPEN_REPORTS_PER_PORT, QUEUED_REPORTS, QUEUED_REPORTS_PER_PORT, REPORT_LIFE};
 
 #[derive(Default)]
-struct Line {
+struct PortQueue {
     waiting: VecDeque<(Address, Notice)>,
     open: usize,
     /// Whether the log has been told that reports were dropped.
     overflowed: bool,
 }
 
-impl Line {
+impl PortQueue {
     fn may_send(&self) -> bool {
         !self.waiting.is_empty() && self.open < OPEN_REPORTS_PER_PORT
     }
@@ -33,9 +33,9 @@ struct Open {
 
 #[derive(Default)]
 pub struct Reports {
-    lines: FxHashMap<u64, Line>,
-    /// The ports whose line may send.
-    turns: VecDeque<u64>,
+    queues: FxHashMap<u64, PortQueue>,
+    /// The ports whose queue may send.
+    ready: VecDeque<u64>,
     open: VecDeque<Open>,
     waiting: usize,
     overflowed: bool,
@@ -50,19 +50,19 @@ impl Reports {
             }
             return;
         }
-        let line = self.lines.entry(port_guid).or_default();
-        if line.waiting.len() >= QUEUED_REPORTS_PER_PORT {
-            if !std::mem::replace(&mut line.overflowed, true) {
+        let queue = self.queues.entry(port_guid).or_default();
+        if queue.waiting.len() >= QUEUED_REPORTS_PER_PORT {
+            if !std::mem::replace(&mut queue.overflowed, true) {
                 tracing::warn!(
                     "SA: {QUEUED_REPORTS_PER_PORT} reports wait for port {port_guid:#018x}; further ones are dropped"
                 );
             }
             return;
         }
-        line.waiting.push_back((to, notice));
+        queue.waiting.push_back((to, notice));
         self.waiting += 1;
-        if line.waiting.len() == 1 && line.may_send() {
-            self.turns.push_back(port_guid);
+        if queue.waiting.len() == 1 && queue.may_send() {
+            self.ready.push_back(port_guid);
         }
     }
 
@@ -73,12 +73,12 @@ impl Reports {
         if self.open.len() >= OPEN_REPORTS {
             return None;
         }
-        let port_guid = self.turns.pop_front()?;
-        let line = self.lines.get_mut(&port_guid)?;
-        let (to, notice) = line.waiting.pop_front()?;
-        line.open += 1;
-        if line.may_send() {
-            self.turns.push_back(port_guid);
+        let port_guid = self.ready.pop_front()?;
+        let queue = self.queues.get_mut(&port_guid)?;
+        let (to, notice) = queue.waiting.pop_front()?;
+        queue.open += 1;
+        if queue.may_send() {
+            self.ready.push_back(port_guid);
         }
         self.waiting -= 1;
         self.overflowed &= self.waiting > 0;
@@ -92,24 +92,24 @@ impl Reports {
     pub fn end(&mut self, tid: u32) {
         let place = self.open.iter().position(|open| open.tid == tid);
         let Some(Open { port_guid, .. }) = place.and_then(|place| self.open.remove(place)) else { return };
-        let Some(line) = self.lines.get_mut(&port_guid) else { return };
-        let could_send = line.may_send();
-        line.open -= 1;
-        if !could_send && line.may_send() {
-            self.turns.push_back(port_guid);
-        } else if line.open == 0 && line.waiting.is_empty() {
-            self.lines.remove(&port_guid);
+        let Some(queue) = self.queues.get_mut(&port_guid) else { return };
+        let could_send = queue.may_send();
+        queue.open -= 1;
+        if !could_send && queue.may_send() {
+            self.ready.push_back(port_guid);
+        } else if queue.open == 0 && queue.waiting.is_empty() {
+            self.queues.remove(&port_guid);
         }
     }
 
     /// Drops what waits for the ports that `keep` rejects.
     pub fn retain(&mut self, keep: impl Fn(u64) -> bool) {
-        self.turns.retain(|&port_guid| keep(port_guid));
-        self.lines.retain(|&port_guid, line| {
+        self.ready.retain(|&port_guid| keep(port_guid));
+        self.queues.retain(|&port_guid, queue| {
             if !keep(port_guid) {
-                self.waiting -= std::mem::take(&mut line.waiting).len();
+                self.waiting -= std::mem::take(&mut queue.waiting).len();
             }
-            line.open > 0 || !line.waiting.is_empty()
+            queue.open > 0 || !queue.waiting.is_empty()
         });
     }
 
@@ -135,6 +135,6 @@ mod tests {
         assert_eq!(std::iter::from_fn(|| reports.next(Time::ZERO)).count(), 1);
         reports.retain(|_| false);
         assert_eq!(reports.next(reports.deadline()), None);
-        assert_eq!((reports.waiting, reports.lines.len(), reports.deadline()), (0, 0, Time::NEVER));
+        assert_eq!((reports.waiting, reports.queues.len(), reports.deadline()), (0, 0, Time::NEVER));
     }
 }

@@ -11,15 +11,15 @@ use crate::partitions::share_a_key;
 
 /// Why a request is not served, with the reason if it is one that an operator should hear of.
 #[derive(Debug)]
-pub struct Refusal {
+pub struct Rejection {
     /// `None` if the request gets no answer.
     pub status: Option<u16>,
     pub reason: Option<String>,
 }
 
-pub type Outcome<T = ()> = Result<T, Refusal>;
+pub type SaResult<T = ()> = Result<T, Rejection>;
 
-impl Refusal {
+impl Rejection {
     pub fn new(status: u16, reason: impl Into<String>) -> Self {
         Self { status: Some(status), reason: Some(reason.into()) }
     }
@@ -40,7 +40,7 @@ impl Refusal {
     }
 }
 
-impl From<u16> for Refusal {
+impl From<u16> for Rejection {
     fn from(status: u16) -> Self {
         Self { status: Some(status), reason: None }
     }
@@ -139,32 +139,32 @@ impl Answer {
         self.single
     }
 
-    pub fn spend(&mut self, work: u64) -> Outcome {
+    pub fn spend(&mut self, work: u64) -> SaResult {
         self.work += work;
         match self.work {
             work if work <= self.budget => Ok(()),
-            work if work <= WORK_PER_REQUEST => Err(Refusal::silent("all ports together have used up the SA's time")),
-            _ => Err(Refusal::too_large()),
+            work if work <= WORK_PER_REQUEST => Err(Rejection::silent("all ports together have used up the SA's time")),
+            _ => Err(Rejection::too_large()),
         }
     }
 
-    pub fn push<L: Layout>(&mut self, record: &L) -> Outcome {
+    pub fn push<L: Layout>(&mut self, record: &L) -> SaResult {
         if self.single && self.stride != 0 {
             return Err(status::TOO_MANY_RECORDS.into());
         }
         self.stride = L::SIZE.next_multiple_of(8);
         let end = self.bytes.len() + self.stride;
         if end > ANSWER_BYTES {
-            return Err(Refusal::too_large());
+            return Err(Rejection::too_large());
         }
         self.bytes.extend_from_slice(record.as_bytes());
         self.bytes.resize(end, 0);
         // A change has been made by now, and must not be reported as refused.
-        self.spend(STEP).or_else(|refusal| if self.single { Ok(()) } else { Err(refusal) })
+        self.spend(STEP).or_else(|rejection| if self.single { Ok(()) } else { Err(rejection) })
     }
 
     /// Adds `record` if it matches.
-    pub fn offer<R: Record>(&mut self, pattern: &Pattern<R>, record: &R) -> Outcome {
+    pub fn offer<R: Record>(&mut self, pattern: &Pattern<R>, record: &R) -> SaResult {
         if pattern.matches(record) { self.push(record) } else { self.spend(1) }
     }
 
@@ -219,17 +219,18 @@ impl Quantity for u8 {
     }
 }
 
-/// What a request demands of a quantity; nothing, if it is `None`.
+/// A selector with its value, such as "an MTU above 1024". `None` admits any value.
 #[derive(Clone, Copy)]
-pub struct Demand<T>(pub Option<(Selector, T)>);
+pub struct Constraint<T>(pub Option<(Selector, T)>);
 
-impl<T: Quantity> Demand<T> {
-    /// A demand counts only when the mask has both its selector and its value.
-    pub fn read(given: bool, selector: u8, code: u8) -> Outcome<Self> {
+impl<T: Quantity> Constraint<T> {
+    /// A constraint counts only when the mask has both its selector and its value.
+    pub fn read(given: bool, selector: u8, code: u8) -> SaResult<Self> {
         if !given {
             return Ok(Self(None));
         }
-        let value = T::decode(code).ok_or_else(|| Refusal::invalid(format!("{code} is the code of no {}", T::NAME)))?;
+        let value =
+            T::decode(code).ok_or_else(|| Rejection::invalid(format!("{code} is the code of no {}", T::NAME)))?;
         Ok(Self(Some((Selector::from_code(selector), value))))
     }
 
@@ -253,7 +254,7 @@ impl<T: Quantity> Demand<T> {
     }
 }
 
-impl<T: std::fmt::Display> std::fmt::Display for Demand<T> {
+impl<T: std::fmt::Display> std::fmt::Display for Constraint<T> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match &self.0 {
             Some((Selector::MoreThan, bound)) => write!(f, "more than {bound}"),

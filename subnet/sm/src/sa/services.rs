@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::aliases::Aliases;
 use super::limits::{ALL_SERVICES, SERVICES};
-use super::request::{Answer, Outcome, Refusal, Request};
+use super::request::{Answer, Rejection, Request, SaResult};
 use crate::partitions::{DEFAULT_PARTITION, FULL, base, holds};
 
 const FOR_EVER: u32 = u32::MAX;
@@ -40,35 +40,35 @@ fn is_in_partition(request: &Request, record: &ServiceRecord) -> bool {
 }
 
 /// Whether the service is on a port that the sender may not know of. All tenants hold the default partition's key.
-fn is_a_strangers(request: &Request, aliases: &Aliases, record: &ServiceRecord) -> bool {
+fn is_hidden(request: &Request, aliases: &Aliases, record: &ServiceRecord) -> bool {
     !request.has_site_key() && aliases.port(request.view, record.gid().guid()).is_some_and(|port| !request.sees(port))
 }
 
 /// Adds a record to the answer, with its key only for those who have the site's SA_Key.
-fn show(request: &Request, answer: &mut Answer, record: ServiceRecord) -> Outcome {
+fn show(request: &Request, answer: &mut Answer, record: ServiceRecord) -> SaResult {
     answer.push(&if request.has_site_key() { record } else { record.with_key([0; 16]) })
 }
 
 /// Refuses a change to a service in a partition that the requester or the service's port is not in.
-fn check_partition(request: &Request, aliases: &Aliases, record: &ServiceRecord) -> Outcome {
+fn check_partition(request: &Request, aliases: &Aliases, record: &ServiceRecord) -> SaResult {
     let (p_key, gid) = (record.p_key(), record.gid());
     if !is_in_partition(request, record) {
-        return Err(Refusal::invalid(format!("the sender does not hold the service's P_Key {p_key:#06x}")));
+        return Err(Rejection::invalid(format!("the sender does not hold the service's P_Key {p_key:#06x}")));
     }
-    if is_a_strangers(request, aliases, record) {
-        return Err(Refusal::invalid(format!("the sender's partitions have no port {gid}")));
+    if is_hidden(request, aliases, record) {
+        return Err(Rejection::invalid(format!("the sender's partitions have no port {gid}")));
     }
     if request.has(ServiceRecord::P_KEY | ServiceRecord::GID) && !gid.is_multicast() {
         let port = aliases.port(request.view, gid.guid());
         if !port.is_some_and(|port| base(p_key) == 0 || holds(request.view.p_keys(port), p_key)) {
-            return Err(Refusal::invalid(format!("no port {gid} holds the service's P_Key {p_key:#06x}")));
+            return Err(Rejection::invalid(format!("no port {gid} holds the service's P_Key {p_key:#06x}")));
         }
     }
     Ok(())
 }
 
 impl Services {
-    pub fn query(&self, request: &Request, answer: &mut Answer, aliases: &Aliases) -> Outcome {
+    pub fn query(&self, request: &Request, answer: &mut Answer, aliases: &Aliases) -> SaResult {
         let pattern = request.pattern(0);
         let id = request.given(ServiceRecord::SERVICE_ID, request.record::<ServiceRecord>().service_id());
         let candidates = (id.unwrap_or(0), Gid(0), 0)..=(id.unwrap_or(u64::MAX), Gid(u128::MAX), u16::MAX);
@@ -77,21 +77,21 @@ impl Services {
             // Hidden before matching, or a query could test guesses of the key. osmtest finds its own services by key.
             let knows_key = request.has_site_key() || *registrar == request.guid();
             let matches = pattern.matches(&if knows_key { *record } else { record.with_key([0; 16]) });
-            if matches && is_in_partition(request, record) && !is_a_strangers(request, aliases, record) {
+            if matches && is_in_partition(request, record) && !is_hidden(request, aliases, record) {
                 show(request, answer, *record)?;
             }
         }
         Ok(())
     }
 
-    pub fn register(&mut self, request: &Request, answer: &mut Answer, aliases: &Aliases) -> Outcome {
+    pub fn register(&mut self, request: &Request, answer: &mut Answer, aliases: &Aliases) -> SaResult {
         let mut record: ServiceRecord = request.record();
         if !request.has(ServiceRecord::P_KEY) {
             record.set_p_key(DEFAULT_PARTITION | FULL);
         }
         check_partition(request, aliases, &record)?;
         if !request.has(ServiceRecord::SERVICE_ID | ServiceRecord::GID) {
-            return Err(Refusal::invalid("it names no service ID and GID"));
+            return Err(Rejection::invalid("it names no service ID and GID"));
         }
         if !request.has(ServiceRecord::LEASE) {
             record.set_lease(FOR_EVER);
@@ -99,10 +99,10 @@ impl Services {
         let (identity, registrar) = (identity(&record), request.guid());
         let earlier = self.all.get(&identity).map(|service| service.registrar);
         if earlier != Some(registrar) && self.counts.get(&registrar).is_some_and(|&count| count >= SERVICES) {
-            return Err(Refusal::new(status::NO_RESOURCES, format!("a port may register {SERVICES} services")));
+            return Err(Rejection::new(status::NO_RESOURCES, format!("a port may register {SERVICES} services")));
         }
         if earlier.is_none() && self.all.len() >= ALL_SERVICES {
-            return Err(Refusal::new(status::NO_RESOURCES, format!("the subnet has {ALL_SERVICES} services")));
+            return Err(Rejection::new(status::NO_RESOURCES, format!("the subnet has {ALL_SERVICES} services")));
         }
         self.remove(identity);
         let expires = match record.lease() {
@@ -115,7 +115,7 @@ impl Services {
         show(request, answer, record)
     }
 
-    pub fn delete(&mut self, request: &Request, answer: &mut Answer, aliases: &Aliases) -> Outcome {
+    pub fn delete(&mut self, request: &Request, answer: &mut Answer, aliases: &Aliases) -> SaResult {
         let mut asked: ServiceRecord = request.record();
         if !request.has(ServiceRecord::P_KEY) && !self.all.contains_key(&identity(&asked)) {
             asked.set_p_key(DEFAULT_PARTITION | FULL);

@@ -10,7 +10,7 @@ use mad::sa::{InformInfo, InformInfoRecord, status};
 
 use super::limits::{REPORT, STEP, SUBSCRIPTIONS};
 use super::reports::Reports;
-use super::request::{Answer, Outcome, Refusal, Request};
+use super::request::{Answer, Rejection, Request, SaResult};
 use super::trust::Trust;
 use super::view::View;
 use crate::partitions::{holds, share_a_key};
@@ -22,11 +22,11 @@ const ANY_PRODUCER: u32 = 0xff_ffff;
 
 /// The notices that the SA itself issues.
 #[derive(Clone, Copy)]
-pub enum Change {
-    PortCame = 64,
-    PortWent = 65,
-    GroupCame = 66,
-    GroupWent = 67,
+pub enum SaTrap {
+    GidInService = 64,
+    GidOutOfService = 65,
+    GroupCreated = 66,
+    GroupDeleted = 67,
 }
 
 /// Who may hear of a notice.
@@ -97,16 +97,16 @@ impl Subscription {
 }
 
 /// Refuses a subscription to ports that the requester may not know of.
-fn check_subject(request: &Request, answer: &mut Answer, info: &InformInfo) -> Outcome {
+fn check_subject(request: &Request, answer: &mut Answer, info: &InformInfo) -> SaResult {
     let subnet = &request.view.subnet;
-    let hidden = || Refusal::invalid("it subscribes to a port that is not in the sender's partitions");
+    let hidden = || Rejection::invalid("it subscribes to a port that is not in the sender's partitions");
     if info.gid().is_multicast() {
         Ok(())
     } else if !info.gid().is_zero() {
         subnet.by_guid(info.gid().guid()).filter(|&port| request.sees(port)).map(drop).ok_or_else(hidden)
     } else if let Some(lids) = lids(info) {
         if !mad::lid::is_unicast(*lids.start()) && *lids.start() != 0 {
-            return Err(Refusal::invalid(format!("{:#06x} is not a unicast LID", lids.start())));
+            return Err(Rejection::invalid(format!("{:#06x} is not a unicast LID", lids.start())));
         }
         answer.spend(lids.len() as u64)?;
         lids.filter_map(|lid| subnet.by_lid(lid)).all(|port| request.sees(port)).then_some(()).ok_or_else(hidden)
@@ -121,13 +121,13 @@ impl Subscriptions {
     }
 
     /// Serves Set, which subscribes or unsubscribes.
-    pub fn change(&mut self, request: &Request, answer: &mut Answer) -> Outcome {
+    pub fn change(&mut self, request: &Request, answer: &mut Answer) -> SaResult {
         let info: InformInfo = request.record();
         if info.subscribe() > 1 {
-            return Err(Refusal::invalid("its Subscribe field is neither 0 nor 1"));
+            return Err(Rejection::invalid("its Subscribe field is neither 0 nor 1"));
         }
         if request.trust == Trust::Anonymous && info.is_generic() != 0 && SECURITY_TRAPS.contains(&info.trap_number()) {
-            return Err(Refusal::invalid(format!("subscribing to trap {} takes the SA_Key", info.trap_number())));
+            return Err(Rejection::invalid(format!("subscribing to trap {} takes the SA_Key", info.trap_number())));
         }
         let new = Subscription::new(request, info);
         let held = self.by_port.get(&request.guid()).map_or(&[][..], Vec::as_slice);
@@ -138,7 +138,7 @@ impl Subscriptions {
         if info.subscribe() == 1 {
             check_subject(request, answer, &info)?;
             if !exists && held.len() >= SUBSCRIPTIONS {
-                return Err(Refusal::new(
+                return Err(Rejection::new(
                     status::NO_RESOURCES,
                     format!("a port may have {SUBSCRIPTIONS} subscriptions"),
                 ));
@@ -154,7 +154,7 @@ impl Subscriptions {
         answer.push(&info)
     }
 
-    pub fn query(&self, request: &Request, answer: &mut Answer) -> Outcome {
+    pub fn query(&self, request: &Request, answer: &mut Answer) -> SaResult {
         let pattern = request.pattern(0);
         for (&guid, held) in &self.by_port {
             answer.spend(1)?;
@@ -177,7 +177,7 @@ impl Subscriptions {
     }
 
     /// Issues one of the SA's own notices, about the port or group `gid`. Returns the work that it took.
-    pub fn announce(&mut self, view: &View, change: Change, gid: mad::sa::Gid, audience: Audience) -> u64 {
+    pub fn announce(&mut self, view: &View, change: SaTrap, gid: mad::sa::Gid, audience: Audience) -> u64 {
         let Some(own) = view.own_port() else { return 0 };
         // Type 3 is subnet management and producer 4 a class manager (OpenSM, `mgrp_send_notice`).
         let notice = Notice::default().with_is_generic(true).with_notice_type(3).with_producer_type(4);

@@ -7,20 +7,20 @@ use mad::DirectedPath;
 use mad::attr::{capability, capability2};
 use mad::sa::{Mtu, PathRate, PathRecord, Selector, status};
 
-use super::request::{Demand, Outcome, Refusal};
+use super::request::{Constraint, Rejection, SaResult};
 use super::view::View;
 use crate::partitions::{self, base};
-use crate::qos_policy::{Asked, End, Level};
+use crate::qos_policy::{Criteria, End, Level};
 
 /// What a query asks of every path.
-pub struct Wishes {
-    asked: Asked,
+pub struct Constraints {
+    asked: Criteria,
     sl: Option<u8>,
     raw_traffic: bool,
     pub reversible: bool,
-    mtu: Demand<Mtu>,
-    rate: Demand<PathRate>,
-    packet_life: Demand<u8>,
+    mtu: Constraint<Mtu>,
+    rate: Constraint<PathRate>,
+    packet_life: Constraint<u8>,
 }
 
 /// One LID of an end port.
@@ -38,16 +38,16 @@ struct Route {
     live_sls: u16,
 }
 
-impl Wishes {
-    pub fn read(query: &PathRecord, mask: u64) -> Outcome<Self> {
+impl Constraints {
+    pub fn read(query: &PathRecord, mask: u64) -> SaResult<Self> {
         type R = PathRecord;
         let has = |components| mask & components == components;
         if mask & R::SERVICE_ID != 0 && !has(R::SERVICE_ID) {
-            return Err(Refusal::new(status::INSUFFICIENT_COMPONENTS, "it gives half a service ID"));
+            return Err(Rejection::new(status::INSUFFICIENT_COMPONENTS, "it gives half a service ID"));
         }
         let has_life = has(R::PACKET_LIFE_SELECTOR | R::PACKET_LIFE);
         Ok(Self {
-            asked: Asked {
+            asked: Criteria {
                 service_id: has(R::SERVICE_ID).then(|| query.service_id()),
                 qos_class: has(R::QOS_CLASS).then(|| query.qos_class()),
                 p_key: has(R::P_KEY).then(|| query.p_key()),
@@ -55,23 +55,23 @@ impl Wishes {
             sl: has(R::SL).then(|| query.sl()),
             raw_traffic: has(R::RAW_TRAFFIC) && query.raw_traffic(),
             reversible: has(R::REVERSIBLE) && query.reversible(),
-            mtu: Demand::read(has(R::MTU_SELECTOR | R::MTU), query.mtu_selector(), query.mtu())?,
-            rate: Demand::read(has(R::RATE_SELECTOR | R::RATE), query.rate_selector(), query.rate())?,
-            packet_life: Demand::read(has_life, query.packet_life_selector(), query.packet_life())?,
+            mtu: Constraint::read(has(R::MTU_SELECTOR | R::MTU), query.mtu_selector(), query.mtu())?,
+            rate: Constraint::read(has(R::RATE_SELECTOR | R::RATE), query.rate_selector(), query.rate())?,
+            packet_life: Constraint::read(has_life, query.packet_life_selector(), query.packet_life())?,
         })
     }
 }
 
-/// The record of the path between two LIDs, without its GIDs, if there is one that meets the wishes.
-pub fn path(view: &View, wishes: &Wishes, from: Terminal, to: Terminal) -> Option<PathRecord> {
+/// The record of the path between two LIDs, without its GIDs, if there is one that meets the constraints.
+pub fn path(view: &View, constraints: &Constraints, from: Terminal, to: Terminal) -> Option<PathRecord> {
     let settings = &view.policy.settings;
     let [there, back] = follow_both_ways(view, from, to)?;
     let mut route = there?;
     let unrestricted = Level::default();
-    let level = level(view, wishes.asked, from.port, to.port).unwrap_or(&unrestricted);
-    let p_key = p_key(view, wishes, level, from.port, to.port)?;
+    let level = level(view, constraints.asked, from.port, to.port).unwrap_or(&unrestricted);
+    let p_key = p_key(view, constraints, level, from.port, to.port)?;
 
-    let sl = match (wishes.sl, level.sl) {
+    let sl = match (constraints.sl, level.sl) {
         (Some(asked), Some(imposed)) if asked != imposed => return None,
         (Some(sl), _) | (_, Some(sl)) => sl,
         _ if settings.qos => view.policy.partitions.sl(p_key),
@@ -79,7 +79,7 @@ pub fn path(view: &View, wishes: &Wishes, from: Terminal, to: Terminal) -> Optio
     };
     let carries_sl = |route: &Route| route.live_sls >> sl & 1 != 0;
     let back = back.filter(carries_sl);
-    if !carries_sl(&route) || (wishes.reversible && back.is_none()) {
+    if !carries_sl(&route) || (constraints.reversible && back.is_none()) {
         return None;
     }
     // The answer to a reversible path comes back with the same MTU, perhaps over other links.
@@ -87,25 +87,25 @@ pub fn path(view: &View, wishes: &Wishes, from: Terminal, to: Terminal) -> Optio
         route.mtu = route.mtu.min(back.mtu);
     }
 
-    let mtu = wishes.mtu.best(route.mtu.min(level.mtu_limit.unwrap_or(Mtu::LARGEST)))?;
+    let mtu = constraints.mtu.best(route.mtu.min(level.mtu_limit.unwrap_or(Mtu::LARGEST)))?;
     let rate = route.rate.min(level.rate_limit.unwrap_or(PathRate::FASTEST));
-    let rate = known_rate(view, to.port, known_rate(view, from.port, wishes.rate.best(rate)?));
-    if !wishes.rate.admits(rate) {
+    let rate = known_rate(view, to.port, known_rate(view, from.port, constraints.rate.best(rate)?));
+    if !constraints.rate.admits(rate) {
         return None;
     }
     let life = if from.port == to.port { 0 } else { level.packet_life.unwrap_or(settings.subnet_timeout) };
-    let life = wishes.packet_life.best(life)?;
+    let life = constraints.packet_life.best(life)?;
 
     let exactly = Selector::Exactly as u8;
     let record = PathRecord::default().with_slid(from.lid).with_dlid(to.lid).with_reversible(back.is_some());
-    let record = record.with_raw_traffic(wishes.raw_traffic).with_sl(sl);
-    let record = record.with_p_key(if wishes.raw_traffic { 0 } else { p_key });
+    let record = record.with_raw_traffic(constraints.raw_traffic).with_sl(sl);
+    let record = record.with_p_key(if constraints.raw_traffic { 0 } else { p_key });
     let record = record.with_mtu_selector(exactly).with_mtu(mtu.code());
     let record = record.with_rate_selector(exactly).with_rate(rate.code());
     Some(record.with_packet_life_selector(exactly).with_packet_life(life))
 }
 
-/// Follows the forwarding tables there and back. Each hop waits for memory, so the two ways take turns.
+/// Follows the forwarding tables there and back. The two walks are interleaved, so that their cache misses overlap.
 fn follow_both_ways(view: &View, from: Terminal, to: Terminal) -> Option<[Option<Route>; 2]> {
     let mut walks = [Walk::new(view, from.port, to)?, Walk::new(view, to.port, from)?];
     for _ in 0..=DirectedPath::MAX_HOPS + 1 {
@@ -155,7 +155,7 @@ impl Walk {
     }
 }
 
-fn level(view: &View, asked: Asked, from: PortId, to: PortId) -> Option<&Level> {
+fn level(view: &View, asked: Criteria, from: PortId, to: PortId) -> Option<&Level> {
     let policy = view.policy.qos_policy.as_ref().filter(|_| view.policy.settings.qos)?;
     let end = |port: PortId| End {
         guid: view.guid(port),
@@ -168,14 +168,14 @@ fn level(view: &View, asked: Asked, from: PortId, to: PortId) -> Option<&Level> 
     Some(policy.level(asked, &end(from), &end(to), &view.policy.partitions))
 }
 
-fn p_key(view: &View, wishes: &Wishes, level: &Level, from: PortId, to: PortId) -> Option<u16> {
+fn p_key(view: &View, constraints: &Constraints, level: &Level, from: PortId, to: PortId) -> Option<u16> {
     let (source, destination) = (view.p_keys(from), view.p_keys(to));
     let usable =
         |&key: &u16| partitions::may_talk_on(source, destination, key) && level.partitions.admits(Some(base(key)));
-    match wishes.asked.p_key {
-        Some(key) if !wishes.raw_traffic => Some(key).filter(usable),
+    match constraints.asked.p_key {
+        Some(key) if !constraints.raw_traffic => Some(key).filter(usable),
         // So `srp_daemon` finds the LID of a target, which may be a limited member. OpenSM's answer has no key.
-        _ if wishes.raw_traffic && from == to => partitions::common_key(source, destination).or(Some(0)),
+        _ if constraints.raw_traffic && from == to => partitions::common_key(source, destination).or(Some(0)),
         _ if level.partitions.is_empty() => partitions::common_key(source, destination),
         _ => source.iter().copied().filter(usable).min_by_key(|&key| base(key)),
     }

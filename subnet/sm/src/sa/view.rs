@@ -6,8 +6,9 @@ use fabric::{NodeId, PortId, Topology};
 use mad::attr::{NodeDescription, NodeInfo, PortInfo, SwitchInfo};
 use mad::sa::{Gid, Mtu, PathRate};
 
-use super::Policy;
-use super::hops::Hops;
+use super::SaPolicy;
+use super::hops::{Hop, Hops};
+use crate::qos_tables::DROP;
 use crate::subnet::Subnet;
 
 /// All MLIDs but the permissive LID.
@@ -15,7 +16,7 @@ const MOST_MLIDS: u16 = mad::lid::PERMISSIVE - mad::lid::FIRST_MULTICAST;
 
 pub struct View {
     pub subnet: Arc<Subnet>,
-    pub policy: Policy,
+    pub policy: SaPolicy,
     /// How many MLIDs every switch can forward.
     pub mlids: u16,
     by_port_guid: OnceLock<Vec<PortId>>,
@@ -25,7 +26,7 @@ pub struct View {
 }
 
 impl View {
-    pub fn new(subnet: Arc<Subnet>, policy: Policy) -> Self {
+    pub fn new(subnet: Arc<Subnet>, policy: SaPolicy) -> Self {
         let capacities = subnet.fabric.nodes.iter().filter_map(|node| Some(node.switch?.multicast_fdb_cap()));
         let mlids = capacities.filter(|&capacity| capacity != 0).fold(MOST_MLIDS, u16::min);
         Self {
@@ -64,7 +65,7 @@ impl View {
     }
 
     /// Those of [`by_node_guid`](Self::by_node_guid) behind which some port may have these capabilities. Every
-    /// `srp_daemon` asks for the few storage targets so, all at the same time.
+    /// `srp_daemon` finds the few storage targets with this query, and all ask at once.
     pub fn by_capability(&self, bits: u32) -> &[PortId] {
         let Some(index) = bits.checked_ilog2() else { return self.by_node_guid() };
         let has_it = |port| self.info(port).is_some_and(|info| info.capability_mask() >> index & 1 != 0);
@@ -74,7 +75,23 @@ impl View {
     }
 
     pub fn hops(&self) -> &Hops {
-        self.hops.get_or_init(|| Hops::new(self))
+        self.hops.get_or_init(|| Hops::new(self.topology(), |port| self.hop(port)))
+    }
+
+    fn hop(&self, port: PortId) -> Hop {
+        let is_up = self.info(port).is_some_and(|info| info.state() != mad::PortState::Down);
+        let lanes = if self.policy.settings.qos { self.subnet.sl_to_vl(port) } else { None };
+        let live = |lanes: mad::attr::SlToVlTable| (0..16).filter(|&sl| lanes.get(sl) != DROP).map(|sl| 1 << sl).sum();
+        let next = self.topology().peer(port).filter(|_| is_up);
+        Hop {
+            next,
+            is_switch: self.is_switch(port),
+            next_is_switch: next.is_some_and(|next| self.is_switch(next)),
+            mtu: self.mtu_cap(port),
+            link_mtu: self.link_mtu(port),
+            rate: self.rate(port),
+            live_sls: lanes.map_or(u16::MAX, live),
+        }
     }
 
     pub fn is_switch(&self, port: PortId) -> bool {

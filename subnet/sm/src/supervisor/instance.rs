@@ -9,37 +9,37 @@ use mad::{MadPort, PortError, Time};
 use super::{LocalPort, Wake, spawn};
 use crate::{Control, Outcome, Role, Setup};
 
-pub(super) struct Seat {
+pub(super) struct Instance {
     /// Where the manager runs, or last ran.
     pub port: LocalPort,
     /// The GUID that names its subfolder. `None` is the main folder.
     pub subfolder: Option<u64>,
     pub control: Control,
     pub has_had_link: bool,
-    /// From when on its outcomes have named another seat's port, if they do.
+    /// From when on its outcomes have named another manager's port, if they do.
     pub joined_since: Option<Time>,
     /// Ports that its outcome names and that were found on another subnet since.
     pub split_from: BTreeSet<u64>,
     thread: Option<JoinHandle<Result<Outcome, PortError>>>,
-    /// Of a manager that ran until it was done or stopped.
+    /// The final outcome of a manager that has finished or was stopped.
     pub last_outcome: Option<Outcome>,
 }
 
-impl Seat {
+impl Instance {
     /// `predecessor` has had this subnet, or a part of it.
     pub fn start(
         port: &LocalPort,
         mut opened: Box<dyn MadPort>,
         mut setup: Setup,
-        (subfolder, predecessor): (Option<u64>, Option<&Seat>),
+        (subfolder, predecessor): (Option<u64>, Option<&Instance>),
         wake: &Wake,
     ) -> Result<Self, PortError> {
         for folder in [&mut setup.cache, &mut setup.dumps].into_iter().flatten() {
             folder.extend(subfolder.map(subfolder_name));
         }
-        let control = predecessor.map(|seat| seat.control.successor()).unwrap_or_default();
-        // That is for the start of the program, and these LIDs are in service.
-        setup.policy.config.reassign_lids &= predecessor.is_none_or(|seat| !seat.has_had_link);
+        let control = predecessor.map(|instance| instance.control.successor()).unwrap_or_default();
+        // `reassign_lids` applies only when the program starts. A predecessor's LIDs are in service.
+        setup.policy.config.reassign_lids &= predecessor.is_none_or(|instance| !instance.has_had_link);
         let span = subfolder.map(|_| tracing::error_span!("sm", on = %port));
         let steering = control.clone();
         let thread = spawn("sm", Arc::clone(wake), move || {
@@ -90,7 +90,7 @@ impl Seat {
     }
 }
 
-impl Drop for Seat {
+impl Drop for Instance {
     fn drop(&mut self) {
         self.stop();
     }

@@ -3,8 +3,8 @@
 //!
 //! A manager belongs to its subnet, and moves with its files to whichever port still leads there. It does not move back.
 
+mod instance;
 mod ports;
-mod seat;
 mod survey;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -14,9 +14,9 @@ use std::time::Duration;
 use fabric::discovery::Pace;
 use mad::{PortError, PortState, Time};
 
+use self::instance::{Instance, subfolder_name};
 use self::ports::Ports;
 pub use self::ports::{LocalPort, Open};
-use self::seat::{Seat, subfolder_name};
 use self::survey::Survey;
 use crate::store::Store;
 use crate::{Control, Outcome, Setup};
@@ -58,8 +58,8 @@ pub struct Supervisor {
     setup: Option<Setup>,
     holds_a_port: bool,
     ports: Ports,
-    seats: Vec<Seat>,
-    /// Those that found a subnet to be managed already.
+    instances: Vec<Instance>,
+    /// The surveys that found one of our managers on their subnet, so that their port needs none.
     surveys: Vec<Survey>,
     surveying: Option<JoinHandle<Survey>>,
     /// The first round of managers has been started. Until then every outcome is fresh.
@@ -76,7 +76,7 @@ impl Supervisor {
             setup: None,
             holds_a_port: false,
             ports: Ports::default(),
-            seats: Vec::new(),
+            instances: Vec::new(),
             surveys: Vec::new(),
             surveying: None,
             has_settled: false,
@@ -98,7 +98,7 @@ impl Supervisor {
             new.policy.config.replace(&old.policy.config);
         }
         match &setup {
-            Some(setup) => self.seats.iter().for_each(|seat| seat.control.reload(setup.policy.clone())),
+            Some(setup) => self.instances.iter().for_each(|instance| instance.control.reload(setup.policy.clone())),
             None => self.stop(),
         }
         self.setup = setup;
@@ -114,18 +114,21 @@ impl Supervisor {
 
     /// Whether any manager has ever claimed its port.
     pub fn has_started(&self) -> bool {
-        self.has_started || self.seats.iter().any(|seat| seat.control.has_started())
+        self.has_started || self.instances.iter().any(|instance| instance.control.has_started())
     }
 
     pub fn is_running(&self) -> bool {
-        self.seats.iter().any(Seat::is_running)
+        self.instances.iter().any(Instance::is_running)
     }
 
     /// Whether it is still finding out which ports a subnet has. Managers that sweep once take turns.
     pub fn is_busy(&self) -> bool {
-        let is_starting = |seat: &Seat| self.is_once() || !seat.control.outcome_is(|_| true);
+        let is_starting = |instance: &Instance| self.is_once() || !instance.control.outcome_is(|_| true);
         self.surveying.as_ref().is_some_and(|thread| !thread.is_finished())
-            || self.seats.iter().any(|seat| seat.is_running() && !seat.has_ended() && is_starting(seat))
+            || self
+                .instances
+                .iter()
+                .any(|instance| instance.is_running() && !instance.has_ended() && is_starting(instance))
     }
 
     /// Stops and starts managers to suit these ports. Returns whether all is settled; if not, call it again as soon as
@@ -135,19 +138,19 @@ impl Supervisor {
         self.reap();
         let is_settled = !self.is_enabled() || !self.is_busy() && self.arrange(open);
         self.has_settled |= is_settled && self.is_enabled();
-        let running = self.seats.iter().filter(|seat| seat.is_running());
-        let members = running.map(|seat| Member { port: seat.port.clone(), control: seat.control.clone() });
+        let running = self.instances.iter().filter(|instance| instance.is_running());
+        let members = running.map(|instance| Member { port: instance.port.clone(), control: instance.control.clone() });
         *self.roster.lock() = is_settled.then(|| members.collect());
         is_settled
     }
 
     /// The latest outcome of each subnet.
     pub fn outcomes(&self) -> Vec<Outcome> {
-        let outcome = |seat: &Seat| match seat.is_running() {
-            true => seat.control.outcomes().pop(),
-            false => seat.last_outcome.clone().filter(|_| self.is_once()),
+        let outcome = |instance: &Instance| match instance.is_running() {
+            true => instance.control.outcomes().pop(),
+            false => instance.last_outcome.clone().filter(|_| self.is_once()),
         };
-        self.seats.iter().filter_map(outcome).collect()
+        self.instances.iter().filter_map(outcome).collect()
     }
 
     /// The ports that were passed over, each with the reason.
@@ -157,8 +160,9 @@ impl Supervisor {
 
     /// What is left undone for want of those ports: a sweep that broke off, or a link that nobody has made Active.
     pub fn problems(&self) -> Vec<String> {
-        let broke_off =
-            |port: &LocalPort| self.seats.iter().any(|seat| seat.port.is(port) && seat.control.has_started());
+        let broke_off = |port: &LocalPort| {
+            self.instances.iter().any(|instance| instance.port.is(port) && instance.control.has_started())
+        };
         let problem = |(port, cause): (&LocalPort, &str)| match port {
             _ if broke_off(port) => Some(format!("{port}: {cause}")),
             LocalPort { status, .. } if [PortState::Down, PortState::Active].contains(&status.state) => None,
@@ -170,8 +174,8 @@ impl Supervisor {
     }
 
     pub fn stop(&mut self) {
-        self.seats.iter().for_each(|seat| seat.control.stop());
-        self.seats.iter_mut().for_each(|seat| drop(seat.stop()));
+        self.instances.iter().for_each(|instance| instance.control.stop());
+        self.instances.iter_mut().for_each(|instance| drop(instance.stop()));
     }
 
     fn is_once(&self) -> bool {
@@ -181,32 +185,33 @@ impl Supervisor {
     /// Collects the managers that have ended, and stops those whose port has gone or has been reset.
     fn reap(&mut self) {
         self.has_started = self.has_started();
-        let (is_once, several) = (self.is_once(), self.seats.iter().filter(|seat| seat.is_running()).count() > 1);
-        for seat in self.seats.iter_mut().filter(|seat| seat.is_running()) {
-            let now = self.ports.find(&seat.port).filter(|now| now.loaded_at == seat.port.loaded_at);
+        let (is_once, several) =
+            (self.is_once(), self.instances.iter().filter(|instance| instance.is_running()).count() > 1);
+        for instance in self.instances.iter_mut().filter(|instance| instance.is_running()) {
+            let now = self.ports.find(&instance.port).filter(|now| now.loaded_at == instance.port.loaded_at);
             match now {
-                Some(now) if !seat.has_ended() => {
-                    seat.port = now.clone();
-                    seat.has_had_link |= now.has_link();
-                    if seat.control.has_started() {
-                        self.ports.forget_failure(&seat.port);
+                Some(now) if !instance.has_ended() => {
+                    instance.port = now.clone();
+                    instance.has_had_link |= now.has_link();
+                    if instance.control.has_started() {
+                        self.ports.forget_failure(&instance.port);
                     }
                 }
                 _ => {
-                    let Some(error) = seat.stop() else { continue };
-                    let pause = if several && !seat.control.has_started() { SURVEYED_RETRY } else { RETRY };
-                    self.ports.pass_over(&seat.port, error.to_string(), (!is_once).then_some(pause));
+                    let Some(error) = instance.stop() else { continue };
+                    let pause = if several && !instance.control.has_started() { SURVEYED_RETRY } else { RETRY };
+                    self.ports.pass_over(&instance.port, error.to_string(), (!is_once).then_some(pause));
                 }
             }
         }
-        // One that never ran has no claim to a folder.
-        self.seats.retain(|seat| seat.is_running() || seat.control.has_memory());
+        // A manager that never ran is forgotten, which frees its folder.
+        self.instances.retain(|instance| instance.is_running() || instance.control.has_port_db());
     }
 
     /// Takes the next step towards one manager for each subnet, and tells whether none was needed.
     fn arrange(&mut self, open: Open) -> bool {
         if let Some(survey) = self.surveying.take().and_then(|thread| thread.join().ok()) {
-            if self.seats.iter().any(|seat| seat.is_serving() && survey.has_local(seat.port.guid())) {
+            if self.instances.iter().any(|instance| instance.is_serving() && survey.has_local(instance.port.guid())) {
                 self.surveys.push(survey);
             } else if self.ports.find(&survey.from).is_some_and(LocalPort::has_link) {
                 self.start(&survey, open);
@@ -236,34 +241,35 @@ impl Supervisor {
             let is_usable = |port: &LocalPort| port.has_link() && port.objection.is_none();
             return self.holds_a_port && !self.is_running() && !self.has_started() && !self.ports.all().any(is_usable);
         }
-        let covers = |seat: &Seat| {
+        let covers = |instance: &Instance| {
             if self.is_once() {
-                return seat.last_outcome.is_some() && (seat.port.is(port) || seat.has_seen(port.guid()));
+                return instance.last_outcome.is_some() && (instance.port.is(port) || instance.has_seen(port.guid()));
             }
             // Only a master hears of a split. What a standby has seen may be ten minutes old.
-            let is_current = seat.is_master() || !self.has_settled;
-            let links_them = |survey: &Survey| survey.has_local(port.guid()) && survey.has_local(seat.port.guid());
-            seat.is_serving()
-                && (seat.port.is(port)
-                    || is_current && seat.has_seen(port.guid())
+            let is_current = instance.is_master() || !self.has_settled;
+            let links_them = |survey: &Survey| survey.has_local(port.guid()) && survey.has_local(instance.port.guid());
+            instance.is_serving()
+                && (instance.port.is(port)
+                    || is_current && instance.has_seen(port.guid())
                     || self.surveys.iter().any(links_them))
         };
-        !self.seats.iter().any(covers)
+        !self.instances.iter().any(covers)
     }
 
-    /// Not if it is plain whose subnet the port is on.
+    /// Whether the port may be on the subnet of one of our managers, and only a survey can tell.
     fn needs_a_survey(&self, port: &LocalPort) -> bool {
-        let is_in_doubt = |seat: &Seat| {
-            seat.is_serving() || !seat.port.is(port) && seat.control.remembers_any(&[port.guid()]) == Some(false)
+        let is_in_doubt = |instance: &Instance| {
+            instance.is_serving()
+                || !instance.port.is(port) && instance.control.remembers_any(&[port.guid()]) == Some(false)
         };
-        self.has_settled && !self.is_once() && self.seats.iter().any(is_in_doubt)
+        self.has_settled && !self.is_once() && self.instances.iter().any(is_in_doubt)
     }
 
-    /// Returns `false`, as a step was needed.
+    /// Starts a survey. Returns `false`, which [`arrange`](Self::arrange) passes on.
     fn survey(&mut self, port: LocalPort, open: Open) -> bool {
         let config = self.setup.as_ref().map(|setup| setup.policy.config.clone()).unwrap_or_default();
-        let memory = self.seats.iter().find_map(|seat| seat.control.memory()).unwrap_or_default();
-        let m_keys = memory.m_keys_to_try(&config);
+        let port_db = self.instances.iter().find_map(|instance| instance.control.port_db()).unwrap_or_default();
+        let m_keys = port_db.m_keys_to_try(&config);
         let pace = Pace { window: config.max_wire_smps as usize, m_keys, ..Pace::default() };
         let (from, locals): (_, Vec<_>) = (port.clone(), self.ports.all().map(LocalPort::guid).collect());
         let started = open(&port).and_then(|mut opened| {
@@ -276,11 +282,13 @@ impl Supervisor {
         false
     }
 
-    /// Keeps the surveys that still hold, and that tell what no master of ours does.
+    /// Drops the surveys that no longer hold, and those that a master's own sweeps have made needless.
     fn check_surveys(&mut self, open: Open) {
         self.surveys.retain(|survey| {
-            let manager = self.seats.iter().find(|seat| seat.is_serving() && survey.has_local(seat.port.guid()));
-            let is_needed = manager.is_some_and(|seat| !seat.is_master() || !seat.has_seen(survey.from.guid()));
+            let manager =
+                self.instances.iter().find(|instance| instance.is_serving() && survey.has_local(instance.port.guid()));
+            let is_needed =
+                manager.is_some_and(|instance| !instance.is_master() || !instance.has_seen(survey.from.guid()));
             let from = self.ports.find(&survey.from).filter(|from| is_needed && from.has_link());
             from.is_some_and(|from| open(from).is_ok_and(|mut port| survey.still_holds(&mut *port)))
         });
@@ -289,26 +297,32 @@ impl Supervisor {
     /// Stops a manager without link once another serves, since its port may come back on the other's subnet. And of two
     /// whose subnets have been joined, it stops the one that loses their election.
     fn retire_spares(&mut self) {
-        if self.seats.iter().any(Seat::is_serving) {
-            self.seats.iter_mut().filter(|seat| !seat.is_serving()).for_each(|seat| drop(seat.stop()));
+        if self.instances.iter().any(Instance::is_serving) {
+            self.instances
+                .iter_mut()
+                .filter(|instance| !instance.is_serving())
+                .for_each(|instance| drop(instance.stop()));
         }
-        let rank = |seat: &Seat| (seat.is_master(), std::cmp::Reverse(seat.port.guid()));
-        let sees = |a: &Seat, b: &Seat| a.has_seen(b.port.guid()) && !a.split_from.contains(&b.port.guid());
-        for index in (0..self.seats.len()).rev() {
-            let seat = &self.seats[index];
-            let outranks_it = |other: &&Seat| rank(other) > rank(seat) && (sees(seat, other) || sees(other, seat));
-            let mut others = self.seats.iter().filter(|other| seat.is_serving() && other.is_serving());
+        let rank = |instance: &Instance| (instance.is_master(), std::cmp::Reverse(instance.port.guid()));
+        let sees = |a: &Instance, b: &Instance| a.has_seen(b.port.guid()) && !a.split_from.contains(&b.port.guid());
+        for index in (0..self.instances.len()).rev() {
+            let instance = &self.instances[index];
+            let outranks_it =
+                |other: &&Instance| rank(other) > rank(instance) && (sees(instance, other) || sees(other, instance));
+            let mut others = self.instances.iter().filter(|other| instance.is_serving() && other.is_serving());
             let winner = others.find(outranks_it).map(|winner| winner.port.clone());
-            let seat = &mut self.seats[index];
-            seat.joined_since = winner.as_ref().map(|_| seat.joined_since.unwrap_or(Time::now()));
-            if let Some(winner) = winner.filter(|_| seat.joined_since.is_some_and(|at| at + ELECTION <= Time::now())) {
-                tracing::info!("{} is on the subnet of {winner} now, and needs no manager of its own", seat.port);
-                self.seats.remove(index);
+            let instance = &mut self.instances[index];
+            instance.joined_since = winner.as_ref().map(|_| instance.joined_since.unwrap_or(Time::now()));
+            if let Some(winner) =
+                winner.filter(|_| instance.joined_since.is_some_and(|at| at + ELECTION <= Time::now()))
+            {
+                tracing::info!("{} is on the subnet of {winner} now, and needs no manager of its own", instance.port);
+                self.instances.remove(index);
             }
         }
-        for seat in &mut self.seats {
-            let control = &seat.control;
-            seat.split_from.retain(|guid| control.outcome_is(|outcome| outcome.has_port(*guid)));
+        for instance in &mut self.instances {
+            let control = &instance.control;
+            instance.split_from.retain(|guid| control.outcome_is(|outcome| outcome.has_port(*guid)));
         }
     }
 
@@ -320,39 +334,41 @@ impl Supervisor {
             Err(error) => return self.ports.pass_over(port, error.to_string(), (!setup.once).then_some(RETRY)),
         };
         // The manager that had this port or this subnet moves here, and so does one that never had a subnet.
-        let fit = |seat: &Seat| match seat.control.remembers_any(guids) {
-            _ if seat.is_serving() || setup.once => None,
-            Some(true) => Some(2 + u8::from(seat.port.is(port))),
-            _ if seat.port.is(port) => Some(1),
+        let fit = |instance: &Instance| match instance.control.remembers_any(guids) {
+            _ if instance.is_serving() || setup.once => None,
+            Some(true) => Some(2 + u8::from(instance.port.is(port))),
+            _ if instance.port.is(port) => Some(1),
             None => Some(0),
             Some(false) => None,
         };
-        let vacant = self.seats.iter().enumerate().filter_map(|(index, seat)| Some((fit(seat)?, index))).max();
-        let started = match vacant.map(|(_, index)| &mut self.seats[index]) {
-            Some(seat) => {
-                seat.stop();
-                if !seat.port.is(port) {
-                    tracing::info!("the manager moves from {} to {port}", seat.port);
+        let vacant =
+            self.instances.iter().enumerate().filter_map(|(index, instance)| Some((fit(instance)?, index))).max();
+        let started = match vacant.map(|(_, index)| &mut self.instances[index]) {
+            Some(instance) => {
+                instance.stop();
+                if !instance.port.is(port) {
+                    tracing::info!("the manager moves from {} to {port}", instance.port);
                 }
-                let successor = Seat::start(port, opened, setup, (seat.subfolder, Some(seat)), &self.wake);
-                successor.map(|successor| *seat = successor)
+                let successor = Instance::start(port, opened, setup, (instance.subfolder, Some(instance)), &self.wake);
+                successor.map(|successor| *instance = successor)
             }
             None => {
                 // Each part of a subnet that has split keeps the LIDs of the whole, so that they can join again.
-                let whole = self.seats.iter().find(|seat| seat.control.remembers_any(guids) == Some(true));
+                let whole = self.instances.iter().find(|instance| instance.control.remembers_any(guids) == Some(true));
                 let inheritance = (self.free_subfolder(port, &setup), whole);
-                Seat::start(port, opened, setup, inheritance, &self.wake).map(|seat| self.seats.push(seat))
+                Instance::start(port, opened, setup, inheritance, &self.wake)
+                    .map(|instance| self.instances.push(instance))
             }
         };
-        self.seats.iter_mut().for_each(|seat| seat.split_from.extend([port.guid()]));
+        self.instances.iter_mut().for_each(|instance| instance.split_from.extend([port.guid()]));
         if let Err(error) = started {
             self.ports.pass_over(port, error.to_string(), (!self.is_once()).then_some(RETRY));
         }
     }
 
-    /// The main folder, unless it is taken, or is another subnet's by what an earlier run has left.
+    /// `None` for the main folder, unless that is taken or an earlier run kept this port's subnet in a subfolder.
     fn free_subfolder(&self, port: &LocalPort, setup: &Setup) -> Option<u64> {
-        let is_free = |subfolder| self.seats.iter().all(|seat| seat.subfolder != subfolder);
+        let is_free = |subfolder| self.instances.iter().all(|instance| instance.subfolder != subfolder);
         let lists_it = |folder: &std::path::Path| Store::open(folder).1.lids.contains_key(&port.guid());
         let has_its_own = setup
             .cache

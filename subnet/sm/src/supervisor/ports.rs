@@ -10,7 +10,7 @@ use mad::{MadPort, PortError, PortState, PortStatus, Time};
 pub struct LocalPort {
     pub device: String,
     pub status: PortStatus,
-    /// When our driver loaded its card, if this process runs that. It logs the port's links itself.
+    /// When our driver loaded the card, if it runs in this process. The driver then logs the port's link changes.
     pub loaded_at: Option<Time>,
     /// Why it can have no manager.
     pub objection: Option<String>,
