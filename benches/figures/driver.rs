@@ -47,7 +47,7 @@ pub fn role(path: &str) {
         return measure(&mut *client::open(&Default::default()).unwrap(), Duration::from_secs(60));
     }
     let system = System::host();
-    let mut claim = daemon::vfio::take(&system, &daemon::vfio::cards(&system)[0], &Default::default()).unwrap();
+    let mut claim = daemon::binding::take(&system, &daemon::binding::cards(&system)[0], &Default::default()).unwrap();
     let mut card = connectx::load(claim.open().unwrap(), &Default::default()).unwrap();
     let mut port = Mux::new(card.take_wire(1).unwrap());
     support::wait_until("the link is up", || port.status().unwrap().state != mad::PortState::Down);

@@ -6,15 +6,6 @@
 //! [`from_device`]: it also orders later writes, and x86 needs no `lfence`, as it keeps the order of ordinary loads.
 #![allow(unsafe_code, reason = "barriers for devices exist only as instructions")]
 
-/// Miri runs no assembly, and has no device.
-#[cfg(miri)]
-macro_rules! barrier {
-    ($($ignored:tt)*) => {
-        std::sync::atomic::fence(std::sync::atomic::Ordering::AcqRel)
-    };
-}
-
-#[cfg(not(miri))]
 macro_rules! barrier {
     ($($architecture:literal => $instruction:literal),+) => {
         $(

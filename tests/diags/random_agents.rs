@@ -4,7 +4,8 @@ use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use daemon::service::{Backend, PortKey, Service, Socket};
+use daemon::listener::Listener;
+use daemon::server::{Backend, PortKey, Server};
 use mad::attr::{ClassPortInfo, NodeInfo, PortInfo, SwitchInfo};
 use mad::perf::PortCounters;
 use mad::{Address, Attribute, DeviceStatus, NodeKind, Packet, PortError, PortState, PortStatus, Wire, class, status};
@@ -138,8 +139,8 @@ fn among_random_agents(test: impl FnOnce(&Lab) + Send) {
     let Some(mut lab) = Lab::managed(Simulator::Ours, "-o") else { return };
     lab.stock("ibnetdiscover --cache fabric").ok();
     lab.served.daemon.stop();
-    let mut service = Service::new(Agents::default()).unwrap();
-    service.listen(Socket::bind(&lab.served.socket(), None).unwrap()).unwrap();
+    let mut service = Server::new(Agents::default()).unwrap();
+    service.listen(Listener::bind(&lab.served.socket(), None).unwrap()).unwrap();
     let (done, handle) = (AtomicBool::new(false), service.handle());
     std::thread::scope(|scope| {
         let tester = scope.spawn(|| {

@@ -52,7 +52,7 @@ const TO_INIT: M = M::STATE.union(M::PORT).union(M::PKEY_INDEX).union(M::ACCESS_
 impl Client {
     fn new(card: &dyn Card, quotas: Quotas) -> Self {
         let heard = Arc::new(Heard::default());
-        let context = card.control_path().open(quotas, heard.clone()).unwrap();
+        let context = card.verbs_device().open(quotas, heard.clone()).unwrap();
         let (uar, pd) = (context.alloc_uar().unwrap(), context.alloc_pd().unwrap());
         Self { doorbells: context.map_uar(uar).unwrap(), context, heard, uar, pd }
     }
@@ -230,6 +230,62 @@ fn a_queue_pair_that_is_reset_and_cleaned_starts_afresh() {
         card.unload().unwrap();
         drop((page, cq, reset, kept));
         rig.assert_clean("with objects left to the unload");
+    }
+}
+
+#[test]
+fn a_query_shows_every_change_of_state_as_the_card_has_it() {
+    for rig in CARDS.map(Rig::new) {
+        let (mut card, _port) = rig.active();
+        let client = Client::new(&*card, Quotas::NONE);
+        let cq = client.cq().unwrap();
+        let qp = client.qp(QpType::Rc, cq.number()).unwrap().number;
+        let query = || client.context.query_qp(qp).unwrap();
+        assert_eq!(query().state, QpState::Reset);
+        let set = client.loop_back(qp);
+        assert_eq!(QpAttr { alt_address: set.alt_address, ..query() }, set);
+        client.context.modify_qp(qp, &QpAttr { min_rnr_timer: 9, ..set }, M::MIN_RNR_TIMER).unwrap();
+        assert_eq!((query().state, query().min_rnr_timer), (QpState::Rts, 9));
+
+        let drain = QpAttr { state: QpState::Sqd, notify_when_drained: true, ..set };
+        let drained = client.context.modify_qp(qp, &drain, M::STATE | M::EN_SQD_ASYNC_NOTIFY);
+        if card.facts().driver == "mlx4" {
+            drained.unwrap();
+            client.await_event(&mut *card, Event::Qp(qp, QpEvent::SqDrained));
+            client.context.modify_qp(qp, &QpAttr { timeout: 20, ..drain }, M::TIMEOUT).unwrap();
+            assert_eq!((query().state, query().timeout), (QpState::Sqd, 20));
+            client.enter(qp, QpState::Rts).unwrap();
+        } else {
+            assert_eq!(refusal(drained).0, ErrorKind::Unsupported);
+        }
+        for state in [QpState::Rts, QpState::Error, QpState::Reset] {
+            client.enter(qp, state).unwrap();
+            assert_eq!(query().state, state);
+        }
+        client.context.destroy_qp(qp).unwrap();
+        if card.facts().driver == "mlx4" {
+            let successor = client.qp(QpType::Rc, cq.number()).unwrap().number;
+            assert_ne!(successor, qp, "a late packet does not fit");
+            client.loop_back(successor);
+        }
+        assert_eq!(rig.model.refusals(), []);
+    }
+}
+
+#[test]
+fn one_object_that_firmware_keeps_does_not_keep_the_others() {
+    for rig in CARDS.map(Rig::new) {
+        let (card, _port) = rig.active();
+        let client = Client::new(&*card, Quotas::NONE);
+        let region = || {
+            let memory = client.context.allocate(1 << 20).unwrap();
+            client.region(0, 1, &[&memory], Access::empty()).unwrap()
+        };
+        let _keys = [region(), region(), region()];
+        let held = rig.model.counts().dma_bytes;
+        rig.model.fault_command(0, Fault::Fail(1));
+        drop(client);
+        assert_eq!(held - rig.model.counts().dma_bytes, 2 << 20);
     }
 }
 

@@ -26,7 +26,7 @@ fn page_commands(rig: &Rig, variant: u16) -> usize {
 fn firmware_gets_pages_in_the_middle_of_a_command_and_gives_them_back() {
     let rig = Rig::new("connectx4");
     let mut card = rig.load();
-    let device = verbs::open(&*card.control_path(), ()).unwrap();
+    let device = verbs::open(&*card.verbs_device(), ()).unwrap();
     card.next_event().unwrap();
     let (idle, gifts) = (rig.model.counts(), page_commands(&rig, GIVE));
     let queues: Vec<_> = (0..200).map(|_| device.completion_queue(1).unwrap()).collect();
@@ -47,7 +47,7 @@ fn firmware_is_told_when_there_are_no_pages_and_the_card_goes_on() {
     let rig = Rig::new("connectx4");
     let (device, watch) = watch(rig.model.open());
     let mut card = connectx::load(device, &types(&[])).unwrap();
-    let device = verbs::open(&*card.control_path(), ()).unwrap();
+    let device = verbs::open(&*card.verbs_device(), ()).unwrap();
     let mut queues = Vec::new();
     while page_commands(&rig, 0) == 0 {
         assert!(queues.len() < 200, "firmware never asks");

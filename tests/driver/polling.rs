@@ -165,7 +165,7 @@ fn count_costs(profile: &str) {
     let mut card = connectx::load(watch(rig.model.open()).0, &types(&[])).unwrap();
     let mut port = Mux::new(card.take_wire(1).unwrap());
     activate(&mut port);
-    let device = verbs::open(&*card.control_path(), ()).unwrap();
+    let device = verbs::open(&*card.verbs_device(), ()).unwrap();
     // A channel would wake us with a system call, which only we can let through.
     let listener = AtomicI32::new(NOT_YET);
     std::thread::scope(|scope| {

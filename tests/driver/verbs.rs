@@ -14,7 +14,7 @@ use crate::rig::{CARDS, PROFILES, Rig, activate, await_failure, setup, types};
 fn open(rig: &Rig) -> (Box<dyn connectx::Card>, Device) {
     let mut card = rig.try_load(&types(&[Ib, Eth])).unwrap();
     card.take_wire(1).into_iter().for_each(|wire| activate(&mut mad::Mux::new(wire)));
-    let device = verbs::open(&*card.control_path(), ()).unwrap();
+    let device = verbs::open(&*card.verbs_device(), ()).unwrap();
     (card, device)
 }
 
@@ -223,7 +223,7 @@ fn frames_of_every_shape_pass_between_cards_and_short_ones_are_padded() {
         let cards =
             [rig.model.clone(), other.unwrap()].map(|model| connectx::load(model.open(), &types(&[Eth, Eth])).unwrap());
         let mut ends = [(0, port), (1, 1)].map(|(card, port)| {
-            let device = verbs::open(&*cards[card].control_path(), ()).unwrap();
+            let device = verbs::open(&*cards[card].verbs_device(), ()).unwrap();
             let (domain, queue) = (device.protection_domain().unwrap(), device.completion_queue(512).unwrap());
             let pair = domain.queue_pair(&QueuePairOptions::new(Transport::RawEthernet, port), &queue, &queue).unwrap();
             (pair, queue, domain)
@@ -261,7 +261,7 @@ fn raw_pairs_that_share_a_completion_queue_each_get_their_own_completions_on_mlx
     let other = Model::new(&rig.simulator, rig.peer, Setup { cables: [Cable::Ethernet; 2], ..setup("connectx3") });
     let cards =
         [rig.model.clone(), other.unwrap()].map(|model| connectx::load(model.open(), &types(&[Eth, Eth])).unwrap());
-    let [ours, theirs] = cards.each_ref().map(|card| verbs::open(&*card.control_path(), ()).unwrap());
+    let [ours, theirs] = cards.each_ref().map(|card| verbs::open(&*card.verbs_device(), ()).unwrap());
     let options = QueuePairOptions::new(Transport::RawEthernet, 1);
     let (domain, mut queue) = (ours.protection_domain().unwrap(), ours.completion_queue(768).unwrap());
     let mut pairs = [(); 3].map(|()| domain.queue_pair(&options, &queue, &queue).unwrap());

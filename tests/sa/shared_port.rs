@@ -6,7 +6,7 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use client::Client;
-use daemon::service::{Backend, Handle, PortKey, Service};
+use daemon::server::{Backend, PortKey, Server, ServerHandle};
 use fabric::NodeId;
 use mad::sa::{self, *};
 use mad::{DeviceStatus, MadPort, Message, Packet, PortError, Registration, Wire, class, method};
@@ -35,7 +35,7 @@ impl Backend for FirstHost {
 
 struct Served {
     sim: Simulator,
-    handle: Handle,
+    handle: ServerHandle,
     stop: Arc<AtomicBool>,
     thread: Option<JoinHandle<()>>,
 }
@@ -43,7 +43,7 @@ struct Served {
 impl Served {
     fn start() -> Self {
         let sim = Simulator::new(&demo(), sim::Options { clock: Clock::Real, ..Default::default() });
-        let mut service = Service::new(FirstHost(sim.clone())).unwrap();
+        let mut service = Server::new(FirstHost(sim.clone())).unwrap();
         let (handle, waker, stop) = (service.handle(), service.handle(), Arc::new(AtomicBool::new(false)));
         sim.set_waker(move || waker.wake());
         let stopped = stop.clone();

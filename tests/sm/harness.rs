@@ -6,10 +6,10 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use fabric::discovery::{Discovered, Options, Pace, discover};
+use fabric::discovery::{Discovered, Options, discover};
 use fabric::{PortId, Topology};
 use mad::attr::PortInfo;
-use mad::{Address, Attribute, MadPort, Packet, Pipeline, PortError, method};
+use mad::{Address, Attribute, MadPort, Pace, Packet, Pipeline, PortError, method};
 use sim::{Program, Simulator};
 use sm::{Config, Control, Outcome, Policy, Role, Setup};
 use support::TempDir;

@@ -3,7 +3,7 @@
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
-use control::{ControlPath, PortEvent};
+use control::{PortEvent, VerbsDevice};
 use mad::{DeviceStatus, Wire};
 use sysfs::{PortMode, PortType};
 
@@ -76,7 +76,7 @@ pub trait Card: Send {
 
     /// Where clients open their contexts, from any thread. Those get events only while someone polls or
     /// [arms](Self::arm) the card. Unloading destroys whatever they still have.
-    fn control_path(&self) -> Arc<dyn ControlPath>;
+    fn verbs_device(&self) -> Arc<dyn VerbsDevice>;
 
     /// The oldest event not yet taken. Without one, this only reads memory.
     fn next_event(&mut self) -> Result<Option<PortEvent>>;

@@ -71,7 +71,7 @@ impl From<Error> for control::Error {
 }
 
 /// Lets firmware refuse a command that the driver can do without. Any other failure stands.
-pub(crate) fn optional<T>(result: Result<T>) -> Result<Option<T>> {
+pub(crate) fn unless_refused<T>(result: Result<T>) -> Result<Option<T>> {
     match result {
         Err(error @ Error::Command { .. }) => {
             tracing::debug!("{error}");

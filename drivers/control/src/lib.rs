@@ -81,7 +81,7 @@ pub unsafe trait Context: Control {
 }
 
 /// The way to a card's verbs. It does not keep the card loaded.
-pub trait ControlPath: Send + Sync {
+pub trait VerbsDevice: Send + Sync {
     /// A new context, whose events go to `sink`.
     fn open(&self, quotas: Quotas, sink: Arc<dyn EventSink>) -> Result<Box<dyn Context>>;
 }

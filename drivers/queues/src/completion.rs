@@ -161,7 +161,8 @@ impl<M: Memory> CompletionQueue<M> {
         let count_at = |place: u32| self.ring.consumed.wrapping_add(place);
         let waiting = (0..self.ring.entries()).take_while(|&place| self.read(count_at(place)).is_some()).count() as u32;
         let mut removed = 0;
-        // The card adds at the newest end, so those that stay move towards it, and the gap ends up at the oldest.
+        // The card may be adding entries after the newest. So those that stay move towards the newest, and the oldest
+        // slots are freed.
         for count in (0..waiting).rev().map(count_at) {
             if self.read(count).is_some_and(|completion| completion.qp == qp) {
                 removed += 1;

@@ -51,6 +51,7 @@ impl Error {
     }
 }
 
+#[doc(hidden)]
 impl From<control::Error> for Error {
     fn from(control::Error { kind, text }: control::Error) -> Self {
         if kind == control::ErrorKind::Fatal { Self::failed(text) } else { Self::refused(text) }

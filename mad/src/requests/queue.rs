@@ -35,7 +35,7 @@ pub struct Finished<'a, T> {
     /// The M_Key of the last try.
     pub m_key: u64,
     /// Some try got no answer in time, and may yet arrive.
-    pub left_a_stray: bool,
+    pub may_arrive_late: bool,
 }
 
 struct Request<T> {
@@ -268,7 +268,7 @@ impl<T> Queue<T> {
         {
             *experience.lock() = Some(self.window);
         }
-        Some(Finished { task: request.task, answer, m_key, left_a_stray: is_lost || !is_first_try })
+        Some(Finished { task: request.task, answer, m_key, may_arrive_late: is_lost || !is_first_try })
     }
 
     /// The node that the request with this one's transaction id went to.

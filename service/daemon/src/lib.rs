@@ -33,24 +33,3 @@ pub mod simulator;
 pub mod tap;
 pub mod up;
 pub mod verbs;
-
-// Former names, until their last users have changed.
-#[doc(hidden)]
-pub mod service {
-    pub use protocol::{PortTypes, ServedCard as Card};
-
-    pub use crate::listener::Listener as Socket;
-    pub use crate::server::{Backend, PortKey, Server as Service, ServerHandle as Handle};
-}
-#[doc(hidden)]
-pub mod types {
-    pub use crate::port_types::mismatch;
-
-    pub fn wanted<'a>(entry: &'a crate::config::CardConfig, card: &sysfs::Card) -> &'a [sysfs::PortType] {
-        entry.types_for(card)
-    }
-}
-#[doc(hidden)]
-pub mod vfio {
-    pub use crate::binding::{Consent as Take, cards, take};
-}

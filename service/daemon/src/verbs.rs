@@ -9,8 +9,8 @@ use sysfs::{Card, System};
 use verbs::{Device, Error, ErrorKind, Result, error_of};
 
 use crate::config::{CardMatch, Config, Driver};
-use crate::poller::{Features as Offers, Poller, PollerEvent as News};
-use crate::vfio;
+use crate::poller::{Features, Poller, PollerEvent};
+use crate::{binding, port_types};
 
 /// What keeps a card under our driver running: the thread that answers its subnet manager, and the claim on it.
 pub struct Owner {
@@ -29,7 +29,7 @@ pub struct Opened {
 /// driver, else the kernel's first with an active port, else the kernel's first.
 pub fn open(config: &Config, wanted: Option<&str>) -> Result<Opened> {
     let system = System::host();
-    let cards = vfio::cards(&system);
+    let cards = binding::cards(&system);
     if let Some(error) = config.unmatched(&cards).first() {
         return Err(refused(error));
     }
@@ -42,13 +42,13 @@ pub fn open(config: &Config, wanted: Option<&str>) -> Result<Opened> {
         let name = wanted.map(|wanted| named().find_map(|card| card.name.as_deref()).unwrap_or(wanted));
         return Ok(Opened { device: open_kernels(name)?, owner: None });
     };
-    let allowed = vfio::Take { force: false, no_iommu: entry.unsafe_no_iommu };
-    let mut claim = vfio::take(&system, card, &allowed).map_err(refused)?;
+    let allowed = binding::Consent { force: false, no_iommu: entry.unsafe_no_iommu };
+    let mut claim = binding::take(&system, card, &allowed).map_err(refused)?;
     let name = card.name.clone().unwrap_or_else(|| card.address.to_string());
     let options = connectx::Options {
         description: node_description(&name),
         name,
-        port_types: crate::types::wanted(entry, card).into(),
+        port_types: entry.types_for(card).into(),
         take_over: claim.take_over(),
         ..connectx::Options::default()
     };
@@ -57,7 +57,7 @@ pub fn open(config: &Config, wanted: Option<&str>) -> Result<Opened> {
         ports: opened.owner.iter().flat_map(|owner| owner.facts.ports.iter().map(|port| port.mode)).collect(),
         ..card.clone()
     };
-    if let Some(mismatch) = crate::types::mismatch(&loaded, &options.port_types, || None) {
+    if let Some(mismatch) = port_types::mismatch(&loaded, &options.port_types, || None) {
         tracing::warn!("{mismatch}");
     }
     Ok(opened)
@@ -67,18 +67,18 @@ pub fn open(config: &Config, wanted: Option<&str>) -> Result<Opened> {
 pub fn own(device: Box<dyn PciDevice>, options: &connectx::Options, claim: impl Any + Send + Sync) -> Result<Opened> {
     let failed = |error: &dyn Display| error_of(ErrorKind::Failed, format!("{}: {error}", options.name));
     let card = connectx::load(device, options).map_err(|error| failed(&error))?;
-    let (control_path, facts) = (card.control_path(), card.facts().clone());
+    let (verbs_device, facts) = (card.verbs_device(), card.facts().clone());
     // The program learns of a failure from its device's events.
-    let log = |news| {
-        if let News::CardFailed { name, cause, .. } = news {
+    let log = |event| {
+        if let PollerEvent::CardFailed { name, cause, .. } = event {
             tracing::debug!("{name}: {cause}");
         }
     };
-    let poller = Poller::start(Offers::default(), log).map_err(|error| failed(&error))?;
+    let poller = Poller::start(Features::default(), log).map_err(|error| failed(&error))?;
     poller.add(&options.name, card).map_err(|error| failed(&error))?;
     let owner = Arc::new(Owner { poller, facts, _claim: Box::new(claim) });
     Ok(Opened {
-        device: verbs::open(&*control_path, owner.clone()).map_err(|error| failed(&error))?,
+        device: verbs::open(&*verbs_device, owner.clone()).map_err(|error| failed(&error))?,
         owner: Some(owner),
     })
 }

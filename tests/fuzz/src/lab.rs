@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use daemon::service::{Backend, PortKey, Service, Socket};
+use daemon::listener::Listener;
+use daemon::server::{Backend, PortKey, Server};
 use fabric::{NodeId, Topology};
 use mad::{DeviceStatus, PortError, Wire};
 use sim::{Clock, Simulator};
@@ -55,9 +56,9 @@ impl Backend for SecondHost {
     }
 }
 
-pub fn service(host: SecondHost, socket: &Path) -> Service<SecondHost> {
-    let mut service = Service::new(host).unwrap();
-    service.listen(Socket::bind(socket, None).unwrap()).unwrap();
+pub fn service(host: SecondHost, socket: &Path) -> Server<SecondHost> {
+    let mut service = Server::new(host).unwrap();
+    service.listen(Listener::bind(socket, None).unwrap()).unwrap();
     service
 }
 

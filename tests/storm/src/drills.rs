@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use fabric::PortId;
-use fabric::discovery::{Options, Pace, discover};
+use fabric::discovery::{Options, discover};
 use fastrand::Rng;
 use mad::attr::{LinearForwardingTable, SwitchInfo};
-use mad::{Address, Attribute, Packet, Pipeline, Time, method};
+use mad::{Address, Attribute, Pace, Packet, Pipeline, Time, method};
 use routing::Tables;
 use sm::Policy;
 

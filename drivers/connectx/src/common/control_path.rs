@@ -1,7 +1,7 @@
 //! The half of a running card that serves its contexts: what each holds of it, and how that is given back.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use control::{DeviceAttr, ErrorKind, QpAttr, QpAttrMask, QpState, QpType, Quotas};
 use hw::Dma;
@@ -37,7 +37,7 @@ pub struct Limits {
 
 /// In the order of destruction: none uses one of an earlier kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Kind {
+pub enum ObjectKind {
     Qp,
     Cq,
     Mr,
@@ -45,7 +45,7 @@ pub enum Kind {
     Uar,
 }
 
-impl Kind {
+impl ObjectKind {
     fn name(self) -> &'static str {
         ["queue pair", "completion queue", "memory region", "protection domain", "doorbell page"][self as usize]
     }
@@ -56,7 +56,7 @@ impl Kind {
 }
 
 /// An object's kind and number. One that was only half made has a number above 32 bits, which no client can name.
-pub type Handle = (Kind, u64);
+pub type Handle = (ObjectKind, u64);
 
 pub struct Object<D: VerbsDriver> {
     pub held: D::Held,
@@ -84,7 +84,7 @@ pub struct Qp<D: VerbsDriver> {
 }
 
 /// The objects of one context.
-struct Objects<D: VerbsDriver> {
+struct ContextObjects<D: VerbsDriver> {
     quotas: Quotas,
     all: BTreeMap<Handle, Object<D>>,
     counts: [usize; 5],
@@ -96,7 +96,7 @@ pub struct ControlPath<D: VerbsDriver> {
     subscribers: Arc<Subscribers>,
     drain_events: Box<dyn Fn() + Send>,
     /// A closed context stays while the card refuses to give up one of its objects.
-    contexts: BTreeMap<u64, Objects<D>>,
+    contexts: BTreeMap<u64, ContextObjects<D>>,
     /// Numbers contexts and half-made objects.
     serial: u64,
     /// Goes into each key, so that a stale key does not fit the next region in its place.
@@ -108,6 +108,8 @@ pub struct ControlPath<D: VerbsDriver> {
 /// Clients take turns at this lock, and keep it while firmware works for them. Unloading empties it.
 pub struct ControlLock<D: VerbsDriver> {
     path: Mutex<Option<ControlPath<D>>>,
+    /// Why the card could not be stopped when it was unloaded.
+    unstopped: OnceLock<control::Error>,
     pub limits: Limits,
 }
 
@@ -115,7 +117,7 @@ impl<D: VerbsDriver> ControlLock<D> {
     pub fn new(driver: D, limits: Limits, subscribers: Arc<Subscribers>, drain_events: Box<dyn Fn() + Send>) -> Self {
         let (contexts, serial, receivers) = (BTreeMap::new(), 1 << 32, Vec::new());
         let path = ControlPath { driver, subscribers, drain_events, contexts, serial, next_tag: 0, receivers };
-        Self { path: Mutex::new(Some(path)), limits }
+        Self { path: Mutex::new(Some(path)), unstopped: OnceLock::new(), limits }
     }
 
     /// Tells every context if the card has failed.
@@ -135,7 +137,7 @@ impl<D: VerbsDriver> ControlLock<D> {
         match lock(&self.path).as_mut().map(|path| path.driver.channel().function()) {
             Some(function) if function.has_failed() => Ok(function.stop()?),
             Some(_) => Err(error),
-            None => Ok(()),
+            None => self.unstopped.get().cloned().map_or(Ok(()), Err),
         }
     }
 
@@ -147,33 +149,44 @@ impl<D: VerbsDriver> ControlLock<D> {
         path.subscribers.card_failed();
         let was_healthy = !path.driver.channel().function().has_failed();
         let contexts: Vec<u64> = path.contexts.keys().copied().collect();
-        let closed = contexts.into_iter().try_for_each(|context| path.close(context)).and(close_mad_path());
+        let closed =
+            contexts.into_iter().map(|context| path.close(context)).fold(Ok(()), Result::and).and(close_mad_path());
         let function = path.driver.channel().function();
         if let Err(error) = &closed {
             function.fail(error.to_string());
         }
         let objects = path.contexts.values().flat_map(|context| context.all.values());
         objects.flat_map(|object| &object.memory).for_each(|memory| function.keep(memory.clone()));
-        path.driver.shut_down().and(if was_healthy { closed } else { Ok(()) })
+        let was_shut_down = path.driver.shut_down();
+        if was_shut_down.is_err()
+            && let Err(error) = path.driver.channel().function().stop()
+        {
+            let _ = self.unstopped.set(ErrorKind::Fatal.because(error.to_string()));
+        }
+        was_shut_down.and(if was_healthy { closed } else { Ok(()) })
     }
 }
 
 impl<D: VerbsDriver> ControlPath<D> {
     pub fn open(&mut self, quotas: Quotas, sink: Arc<dyn control::EventSink>) -> u64 {
         self.serial += 1;
-        self.contexts.insert(self.serial, Objects { quotas, all: BTreeMap::new(), counts: [0; _], pages: 0 });
+        self.contexts.insert(self.serial, ContextObjects { quotas, all: BTreeMap::new(), counts: [0; _], pages: 0 });
         self.subscribers.add(self.serial, sink);
         self.serial
     }
 
-    /// After an error, the context keeps the rest of its objects until the card is unloaded.
+    /// An object that firmware refuses to destroy stays until the card is unloaded, and so do those that it uses.
     pub fn close(&mut self, context: u64) -> Result<()> {
         self.subscribers.remove(context);
-        while let Some(&handle) = self.contexts.get(&context).and_then(|objects| objects.all.keys().next()) {
-            self.release(context, handle)?;
+        let handles: Vec<_> =
+            self.contexts.get(&context).iter().flat_map(|objects| objects.all.keys().copied()).collect();
+        let mut closed = Ok(());
+        for handle in handles {
+            if self.find(context, handle).is_ok_and(|(object, _)| object.users == 0) {
+                closed = closed.and(self.release(context, handle));
+            }
         }
-        self.contexts.remove(&context);
-        Ok(())
+        closed.map(|()| drop(self.contexts.remove(&context)))
     }
 
     /// The object, and the driver that its calls need.
@@ -183,14 +196,14 @@ impl<D: VerbsDriver> ControlPath<D> {
         Ok((object.ok_or_else(missing)?, &mut self.driver))
     }
 
-    fn check_room(&self, context: u64, kind: Kind, pages: usize) -> control::Result<()> {
+    fn check_room(&self, context: u64, kind: ObjectKind, pages: usize) -> control::Result<()> {
         let objects = &self.contexts[&context];
-        let all_cqs = || self.contexts.values().map(|objects| objects.counts[Kind::Cq as usize]).sum::<usize>();
+        let all_cqs = || self.contexts.values().map(|objects| objects.counts[ObjectKind::Cq as usize]).sum::<usize>();
         let text = if objects.counts[kind as usize] >= kind.quota(&objects.quotas) {
             format!("a context has at most {} {}s", kind.quota(&objects.quotas), kind.name())
         } else if pages > objects.quotas.pages - objects.pages {
             format!("a context has at most {} pages in its rings and memory regions", objects.quotas.pages)
-        } else if kind == Kind::Cq && all_cqs() >= MAX_CQS {
+        } else if kind == ObjectKind::Cq && all_cqs() >= MAX_CQS {
             format!("a card has at most {MAX_CQS} completion queues")
         } else {
             return Ok(());
@@ -201,7 +214,7 @@ impl<D: VerbsDriver> ControlPath<D> {
     /// `make` returns the object's number. Whatever it has taken is given back if it fails.
     pub fn create(
         &mut self,
-        (context, kind): (u64, Kind),
+        (context, kind): (u64, ObjectKind),
         mut object: Object<D>,
         make: impl FnOnce(&mut D, &mut Object<D>) -> Result<u32>,
     ) -> control::Result<u32> {

@@ -55,9 +55,14 @@ pub trait MadDriver: Send + Sized + 'static {
     /// Gives firmware a request with its keys checked. Firmware drops one by failing the command.
     fn relay(&mut self, port: u8, from: &Address, global: Option<GlobalHeader>, request: &Packet) -> Result<Packet>;
 
-    /// Which of the port's queue pairs sends for QP1 on a partition.
-    fn general_qp(&mut self, _: &mut SpecialQps<Self::Sends>, _: &mut PortTables, _pkey_index: u16) -> Result<usize> {
-        Ok(1)
+    /// Which of the port's queue pairs sends for QP1 on a partition. `None` if none can for now.
+    fn gsi_sender(
+        &mut self,
+        _: &mut SpecialQps<Self::Sends>,
+        _: &mut PortTables,
+        _pkey_index: u16,
+    ) -> Result<Option<usize>> {
+        Ok(Some(1))
     }
 
     /// Writes a request on a queue pair that has room. Returns `false` if no VL, P_Key or GID fits the address.

@@ -89,9 +89,10 @@ impl Function {
         let (mut pieces, mut left) = (Vec::new(), count * PAGE_SIZE);
         while left > 0 {
             let size = MAX_DMA_SIZE.min(1 << left.ilog2());
-            pieces.push(self.pages(size)?);
+            pieces.push(self.allocate(size)?);
             left -= size;
         }
+        pieces.iter().for_each(|piece| self.keep(piece.clone()));
         Ok(pieces)
     }
 

@@ -3,7 +3,7 @@
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
-use control::{ControlPath, DeviceAttr, PortEvent};
+use control::{DeviceAttr, PortEvent, VerbsDevice};
 use hw::Interrupt;
 use mad::attr::NodeDescription;
 use mad::{Address, DeviceStatus, NodeKind, Packet, PortError, PortStatus, Wire, class};
@@ -18,7 +18,7 @@ use super::subscribers::Subscribers;
 use crate::{Card, Facts, Options, Result};
 
 /// What a load yields besides the two halves of its driver.
-pub struct Identity {
+pub struct CardInfo {
     pub facts: Facts,
     pub system_guid: u64,
     pub hardware_revision: u32,
@@ -32,24 +32,24 @@ pub struct Loaded<M: MadDriver, V: VerbsDriver> {
     mads: Arc<MadLock<M>>,
     control: Arc<ControlLock<V>>,
     name: String,
-    identity: Identity,
+    info: CardInfo,
     /// The InfiniBand ports whose wires have not been taken.
     wires: Vec<u8>,
 }
 
 impl<M: MadDriver, V: VerbsDriver> Loaded<M, V> {
     /// `ports` are the InfiniBand ones. `verbs` is the half that booted firmware, and so takes it down.
-    pub fn new(mads: M, verbs: V, ports: Vec<Port<M>>, identity: Identity, options: &Options) -> Self {
+    pub fn new(mads: M, verbs: V, ports: Vec<Port<M>>, info: CardInfo, options: &Options) -> Self {
         let wires = ports.iter().map(|port| port.number).collect();
         let description = options.description.as_deref().map(NodeDescription::new);
         let subscribers = Arc::new(Subscribers::default());
-        let mads = Arc::new(MadLock::new(mads, subscribers.clone(), ports, identity.attr.ports, description));
-        let limits = Limits { device: identity.attr.clone(), ports: identity.limits.clone() };
+        let mads = Arc::new(MadLock::new(mads, subscribers.clone(), ports, info.attr.ports, description));
+        let limits = Limits { device: info.attr.clone(), ports: info.limits.clone() };
         let events = mads.clone();
         // A failure is the card's, which every context has heard of.
         let drain_events = Box::new(move || _ = events.with(MadPath::drain_events));
         let control = Arc::new(ControlLock::new(verbs, limits, subscribers, drain_events));
-        Self { mads, control, name: options.name.clone(), identity, wires }
+        Self { mads, control, name: options.name.clone(), info, wires }
     }
 
     fn shut_down(&self) -> Result<()> {
@@ -59,11 +59,11 @@ impl<M: MadDriver, V: VerbsDriver> Loaded<M, V> {
 
 impl<M: MadDriver, V: VerbsDriver> Card for Loaded<M, V> {
     fn facts(&self) -> &Facts {
-        &self.identity.facts
+        &self.info.facts
     }
 
     fn status(&mut self) -> Result<DeviceStatus> {
-        let Identity { facts, system_guid, hardware_revision, .. } = &self.identity;
+        let CardInfo { facts, system_guid, hardware_revision, .. } = &self.info;
         let ports = self.mads.with(|path| facts.ports.iter().map(|port| path.port_status(port.number)).collect())?;
         Ok(DeviceStatus {
             name: self.name.clone(),
@@ -79,11 +79,11 @@ impl<M: MadDriver, V: VerbsDriver> Card for Loaded<M, V> {
 
     fn take_wire(&mut self, port: u8) -> Option<Box<dyn Wire>> {
         self.wires.remove(self.wires.iter().position(|&number| number == port)?);
-        let without_qp0 = self.identity.facts.ports.iter().find(|facts| facts.number == port)?.without_qp0;
+        let without_qp0 = self.info.facts.ports.iter().find(|facts| facts.number == port)?.without_qp0;
         Some(Box::new(PortWire { mads: self.mads.clone(), number: port, without_qp0 }))
     }
 
-    fn control_path(&self) -> Arc<dyn ControlPath> {
+    fn verbs_device(&self) -> Arc<dyn VerbsDevice> {
         Arc::new(Opener(self.control.clone()))
     }
 
@@ -96,11 +96,11 @@ impl<M: MadDriver, V: VerbsDriver> Card for Loaded<M, V> {
     }
 
     fn interrupt(&self) -> Option<BorrowedFd<'_>> {
-        self.identity.interrupt.as_ref().map(AsFd::as_fd)
+        self.info.interrupt.as_ref().map(AsFd::as_fd)
     }
 
     fn arm(&mut self) -> Result<bool> {
-        if let Some(interrupt) = &self.identity.interrupt {
+        if let Some(interrupt) = &self.info.interrupt {
             interrupt.clear();
         }
         self.mads.with(MadPath::arm)

@@ -64,7 +64,7 @@ impl<D: MadDriver> MadPath<D> {
     pub fn port(&mut self, number: u8) -> Result<(&mut Port<D>, &mut D)> {
         match self.ports.iter_mut().find(|port| port.number == number) {
             Some(port) => Ok((port, &mut self.driver)),
-            None => Err(Error::Unloaded),
+            None => Err(Error::Unsupported(format!("port {number} is not an InfiniBand port"))),
         }
     }
 

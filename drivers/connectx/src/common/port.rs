@@ -11,7 +11,7 @@ use super::port_tables::PortTables;
 use super::qp::Transition;
 use super::special_qp::{RECEIVE_COMPLETIONS, SpecialQp, SpecialQps, qkey_of};
 use crate::Result;
-use crate::error::optional;
+use crate::error::unless_refused;
 
 pub struct Port<D: MadDriver> {
     pub number: u8,
@@ -28,7 +28,8 @@ impl<D: MadDriver> Port<D> {
     /// Queues a MAD, or returns `false` if there is no room. One that cannot be addressed is dropped.
     pub fn send(&mut self, driver: &mut D, to: &Address, packet: &Packet) -> Result<bool> {
         let is_smp = class::is_subnet_management(packet.class());
-        let qp = if is_smp { 0 } else { driver.general_qp(&mut self.qps, &mut self.tables, to.pkey_index)? };
+        let qp = if is_smp { Some(0) } else { driver.gsi_sender(&mut self.qps, &mut self.tables, to.pkey_index)? };
+        let Some(qp) = qp else { return Ok(true) };
         if !self.qps.has_room(qp) {
             self.flush();
             self.reap_sends(driver)?;
@@ -153,7 +154,7 @@ impl<D: MadDriver> Port<D> {
             let own = self.tables.gids(driver.channel())?.get(usize::from(route.gid_index)).copied();
             global = Some(GlobalHeader::new(route, route.gid, own.unwrap_or_default()));
         }
-        let response = optional(driver.relay(self.number, from, global, request))?;
+        let response = unless_refused(driver.relay(self.number, from, global, request))?;
         let Some(mut response) = response.filter(|_| request.method() != method::TRAP_REPRESS) else {
             return Ok(None);
         };

@@ -3,7 +3,7 @@
 use mad::attr::{GuidInfo, MellanoxPortInfo, PKeyTable, PortInfo, SlToVlTable, mtu_bytes};
 use mad::{Attribute, LinkLayer, Packet, PortState, PortStatus, Rate, Speed, class, method};
 
-use crate::error::optional;
+use crate::error::unless_refused;
 use crate::{Error, Result};
 
 /// The host's way of reading its own port's attributes, without keys.
@@ -59,7 +59,7 @@ pub trait Agent {
             if info.state() == PortState::Down {
                 *speed = Speed::Sdr;
             } else if *speed == Speed::Qdr {
-                let extended = optional(self.get::<MellanoxPortInfo>(port, port.into()))?;
+                let extended = unless_refused(self.get::<MellanoxPortInfo>(port, port.into()))?;
                 if extended.is_some_and(|extended| extended.speed_active() & 1 != 0) {
                     *speed = Speed::Fdr10;
                 }
@@ -136,7 +136,7 @@ impl PortTables {
     pub fn vl(&mut self, agent: &mut impl Agent, service_level: u8) -> Result<u8> {
         let sl_to_vl = match self.sl_to_vl {
             Some(sl_to_vl) => sl_to_vl,
-            None => *self.sl_to_vl.insert(optional(agent.get(self.port, 0))?.unwrap_or_default()),
+            None => *self.sl_to_vl.insert(unless_refused(agent.get(self.port, 0))?.unwrap_or_default()),
         };
         Ok(sl_to_vl.get(service_level.into()))
     }

@@ -5,14 +5,14 @@ use control::{Access, MigrationState, QpAttr, QpAttrMask, QpState};
 /// One change of state that is known to be valid.
 pub struct Transition {
     pub from: QpState,
-    /// Its port, P_Key index, access and responder depth count even if `mask` leaves them out: they are then the last
-    /// that were set.
+    /// The port, P_Key index, access and `max_dest_rd_atomic` are always valid. Where `mask` leaves one out, it has the
+    /// value that was set last.
     pub attr: QpAttr,
     pub mask: QpAttrMask,
 }
 
 /// `mlx4_qp_optpar` and `mlx5_qp_optpar` of qp.h: the bits that tell firmware to take an optional field.
-pub mod optional {
+pub mod optpar {
     pub const ALT_PATH: u32 = 1;
     pub const REMOTE_READ_AND_ATOMIC: u32 = 0b11 << 1;
     pub const REMOTE_WRITE: u32 = 1 << 3;
@@ -99,18 +99,18 @@ impl Transition {
     pub fn optional_fields(&self) -> u32 {
         use QpAttrMask as M;
         let fields = [
-            (M::ALT_PATH, optional::ALT_PATH),
-            (M::ACCESS_FLAGS | M::MAX_DEST_RD_ATOMIC, optional::REMOTE_READ_AND_ATOMIC | optional::REMOTE_WRITE),
-            (M::PKEY_INDEX, optional::PKEY_INDEX),
-            (M::QKEY, optional::QKEY),
-            (M::MIN_RNR_TIMER, optional::MIN_RNR_TIMER),
-            (M::AV, optional::PRIMARY_PATH | optional::PORT),
-            (M::MAX_QP_RD_ATOMIC, optional::MAX_RD_ATOMIC),
-            (M::MAX_DEST_RD_ATOMIC, optional::MAX_DEST_RD_ATOMIC),
-            (M::PATH_MIG_STATE, optional::MIGRATION_STATE),
-            (M::RETRY_CNT, optional::RETRY_COUNT),
-            (M::RNR_RETRY, optional::RNR_RETRY),
-            (M::TIMEOUT, optional::TIMEOUT),
+            (M::ALT_PATH, optpar::ALT_PATH),
+            (M::ACCESS_FLAGS | M::MAX_DEST_RD_ATOMIC, optpar::REMOTE_READ_AND_ATOMIC | optpar::REMOTE_WRITE),
+            (M::PKEY_INDEX, optpar::PKEY_INDEX),
+            (M::QKEY, optpar::QKEY),
+            (M::MIN_RNR_TIMER, optpar::MIN_RNR_TIMER),
+            (M::AV, optpar::PRIMARY_PATH | optpar::PORT),
+            (M::MAX_QP_RD_ATOMIC, optpar::MAX_RD_ATOMIC),
+            (M::MAX_DEST_RD_ATOMIC, optpar::MAX_DEST_RD_ATOMIC),
+            (M::PATH_MIG_STATE, optpar::MIGRATION_STATE),
+            (M::RETRY_CNT, optpar::RETRY_COUNT),
+            (M::RNR_RETRY, optpar::RNR_RETRY),
+            (M::TIMEOUT, optpar::TIMEOUT),
         ];
         fields.into_iter().map(|(attribute, bits)| self.given(attribute, bits)).sum()
     }

@@ -63,6 +63,8 @@ pub fn qkey_of(role: u32) -> u32 {
 /// The memory of a special queue pair that the card has yet to be given.
 pub struct Rings {
     pub init: QpInit,
+    /// Both rings.
+    pub memory: Dma,
     pub send_ring: Dma,
     pub record: Dma,
     /// `None` for one that only sends.
@@ -91,7 +93,7 @@ impl<Sends> SpecialQps<Sends> {
     pub fn rings(&self, function: &Function, family: Family, qp_type: QpType, send: WqSize) -> Result<Rings> {
         let receive = WqSize::for_receives(if qp_type == QpType::Ud { 0 } else { RECEIVE_ENTRIES }, 2);
         let buffer = QpBuffer::new(family, false, send, receive);
-        let memory = function.ring_memory(buffer.size)?;
+        let memory = RingMemory::new(buffer.size, |size| function.allocate(size))?;
         let init = QpInit {
             qp_type,
             pd: self.management.pd,
@@ -109,7 +111,7 @@ impl<Sends> SpecialQps<Sends> {
             ReceiveQueue::new(ring.part(buffer.receive_offset, receive.bytes()), receive.stride, record.clone());
         let incoming =
             (receive.entries > 0).then(|| Incoming::new(function, self.management.key, queue)).transpose()?;
-        Ok(Rings { init, send_ring: ring.part(buffer.send_offset, send.bytes()), record, incoming })
+        Ok(Rings { init, send_ring: ring.part(buffer.send_offset, send.bytes()), memory: ring, record, incoming })
     }
 
     /// From reset to RTS (Linux core/mad.c `ib_mad_port_start`).
@@ -123,8 +125,10 @@ impl<Sends> SpecialQps<Sends> {
         ]
     }
 
-    /// Adds one that is ready, and offers its receives.
-    pub fn add(&mut self, qp: SpecialQp<Sends>) {
+    /// Adds one that is ready, and offers its receives. Until now the card has had no work, so no reason to touch `rings`.
+    pub fn add(&mut self, function: &Function, rings: Dma, qp: SpecialQp<Sends>) {
+        function.keep(rings);
+        function.keep(qp.outgoing.buffers.clone());
         qp.incoming.iter().for_each(|incoming| incoming.queue.ring_doorbell());
         self.all.push(qp);
     }
@@ -175,7 +179,7 @@ pub struct Outgoing {
 impl Outgoing {
     /// For up to `limit` of the [`SEND_ENTRIES`] at once.
     pub fn new(function: &Function, key: u32, limit: u32) -> Result<Self> {
-        let buffers = function.pages(SEND_ENTRIES as usize * MAD_SIZE)?;
+        let buffers = function.allocate(SEND_ENTRIES as usize * MAD_SIZE)?;
         Ok(Self { buffers, key, limit, posted: 0, completed: 0, is_halted: false })
     }
 

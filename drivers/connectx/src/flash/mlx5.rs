@@ -99,11 +99,11 @@ impl Mlx5 {
     pub fn new(space: Box<dyn ConfigSpace>, card: &Card) -> Result<Self> {
         let seen = card.ports.first().map(|mode| mode.current);
         let mut firmware = Self { gateway: Gateway::new(space)?, port: 2, seen };
-        let told = optional(firmware.access(MGIR, Method::Get, &GeneralInformation::default().0))?;
+        let told = unless_refused(firmware.access(MGIR, Method::Get, &GeneralInformation::default().0))?;
         let ports = match told.map(|answer| GeneralInformation::from_bytes(&answer).ports()) {
             Some(ports @ 1..) => ports,
             // Older firmware does not give the number, but has the setting only for ports that exist.
-            _ => 1 + u8::from(optional(firmware.support())?.is_some_and(|support| support.readable())),
+            _ => 1 + u8::from(unless_refused(firmware.support())?.is_some_and(|support| support.readable())),
         };
         // A card with more functions than ports deals them out in turn.
         firmware.port = card.address.function % ports + 1;
@@ -129,7 +129,7 @@ impl Mlx5 {
     }
 
     fn global_support(&mut self) -> Result<GlobalSupport> {
-        let answer = optional(self.access(MNVGC, Method::Get, &GlobalSupport::default().0))?;
+        let answer = unless_refused(self.access(MNVGC, Method::Get, &GlobalSupport::default().0))?;
         Ok(GlobalSupport::from_bytes(&answer.unwrap_or_default()))
     }
 
@@ -209,7 +209,7 @@ impl Firmware for Mlx5 {
 
 /// For a register that firmware need not have. Other statuses, such as that it is busy, say nothing about that
 /// (mstflint's mtcr_ul_com.c `return_by_reg_status`).
-fn optional<T>(answer: Result<T>) -> Result<Option<T>> {
+fn unless_refused<T>(answer: Result<T>) -> Result<Option<T>> {
     match answer {
         Err(FirmwareError::Item { status: 2..=8 | 0x24, .. }) => Ok(None),
         answer => answer.map(Some),

@@ -12,13 +12,13 @@ use crate::common::function::Function;
 use crate::common::headers::GlobalHeader;
 use crate::common::port_tables::Agent;
 
-/// Variants of MAD_IFC (`mlx4_MAD_IFC`).
+/// Opcode modifiers of MAD_IFC (`mlx4_MAD_IFC`).
 const SKIP_KEY_CHECKS: u8 = 0b011;
 const WITH_SENDER: u8 = 0b100;
 
 impl Agent for Firmware {
     fn ask(&mut self, port: u8, request: &Packet) -> Result<Packet> {
-        let (command, mut response) = (Command::new(MAD_IFC).variant(SKIP_KEY_CHECKS).on(port), Packet::default());
+        let (command, mut response) = (Command::new(MAD_IFC).op_mod(SKIP_KEY_CHECKS).on(port), Packet::default());
         self.exchange(command, &request.0, &mut response.0).map(|_| response)
     }
 }
@@ -50,7 +50,7 @@ pub fn relay(
         .with_pkey_index(from.pkey_index)
         .with_has_global_header(global.is_some())
         .with_global_header(global.unwrap_or_default());
-    let command = Command::new(MAD_IFC).variant(WITH_SENDER).on(u32::from(from.lid) << 16 | u32::from(port));
+    let command = Command::new(MAD_IFC).op_mod(WITH_SENDER).on(u32::from(from.lid) << 16 | u32::from(port));
     let mut response = Packet::default();
     firmware.exchange(command, input.as_bytes(), &mut response.0).map(|_| response)
 }

@@ -13,10 +13,12 @@ use sysfs::{PortMode, PortType};
 use super::firmware::{Command, ErrorBuffer, Firmware};
 use super::hca::Hca;
 use super::icm::{self, Icm};
-use super::layouts::{AdapterInfo, Capabilities, FirmwareInfo, Function, MadDemux, PortCapabilities, StaticConfig};
+use super::layouts::{
+    AdapterInfo, Capabilities, FirmwareInfo, FunctionLimits, MadDemux, PortCapabilities, StaticConfig,
+};
 use super::opcodes::*;
 use crate::common::port_types;
-use crate::error::optional;
+use crate::error::unless_refused;
 use crate::{Error, PortFacts, Result};
 
 /// Revision 2, of firmware before 2.3, has other port commands.
@@ -86,7 +88,7 @@ fn start_firmware(firmware: &mut Firmware, uars: &Arc<dyn Registers>) -> Result<
     firmware.run(Command::new(RUN_FW))?;
     firmware.error_buffer = Some(ErrorBuffer { registers, offset, words });
     // Asks for pages of 4 KiB. Linux, too, carries on if this is refused.
-    optional(firmware.send(Command::new(MOD_STAT_CFG), &StaticConfig::default().with_set_page_size(1)))?;
+    unless_refused(firmware.send(Command::new(MOD_STAT_CFG), &StaticConfig::default().with_set_page_size(1)))?;
     Ok(info)
 }
 
@@ -146,7 +148,7 @@ fn choose_port_types(
 fn sense(firmware: &mut Firmware, mut undecided: Vec<usize>, types: &mut [PortType]) -> Result<()> {
     for _ in 0..SENSE_ATTEMPTS {
         for index in std::mem::take(&mut undecided) {
-            match optional(firmware.run(Command::new(SENSE_PORT).on(index as u32 + 1)))? {
+            match unless_refused(firmware.run(Command::new(SENSE_PORT).on(index as u32 + 1)))? {
                 Some(0) => undecided.push(index),
                 Some(1) => types[index] = PortType::Ib,
                 Some(2) => types[index] = PortType::Eth,
@@ -190,7 +192,7 @@ fn first_free_eq_and_uar(firmware: &mut Firmware, card: &Capabilities) -> Result
         let on_reserved_pages = u64::from(card.reserved_uars()) * EQS_PER_UAR;
         (on_reserved_pages.max(1 << card.log_reserved_eqs()), 1 << icm::log_eqs(card), card.reserved_uars())
     } else {
-        let function: Function = firmware.query(Command::new(QUERY_FUNC))?;
+        let function: FunctionLimits = firmware.query(Command::new(QUERY_FUNC))?;
         (function.reserved_eqs().into(), function.max_eqs().into(), function.reserved_uars())
     };
     // A completion queue's context has one byte for its event queue. The next queue is for commands.
@@ -212,7 +214,7 @@ fn board_id(adapter: &AdapterInfo) -> String {
 /// Lets firmware answer by itself the SMPs that it insists on (Linux mlx4/fw.c `mlx4_config_mad_demux`).
 fn configure_mad_demux(firmware: &mut Firmware) -> Result<()> {
     let command = Command::new(MAD_DEMUX).on(class::SUBNET_LID);
-    let kept: MadDemux = firmware.query(command.variant(DEMUX_QUERY_RESTRICTIONS))?;
+    let kept: MadDemux = firmware.query(command.op_mod(DEMUX_QUERY_RESTRICTIONS))?;
     firmware.send(command, &kept)?;
     if [kept.set(), kept.get_response(), kept.trap(), kept.trap_repress()].iter().all(|&mask| mask != 0) {
         tracing::warn!(

@@ -14,7 +14,7 @@ const FRAME_SIZE: u16 = ETHERNET_MTU + 26;
 /// In SET_PORT's input modifier.
 const RECEIVE_STEERING: u32 = 1 << 8;
 const ALL_MULTICAST: u8 = 2;
-/// The variant of WRITE_MCG for the entry that takes whatever no other does.
+/// The op_mod of WRITE_MCG for the entry that takes whatever no other does.
 const DEFAULT_ENTRY: u8 = 1;
 const PROTOCOL_ETHERNET: u8 = 1;
 /// As many as fit a steering entry of 1 KiB (Linux mlx4/mcg.c `mlx4_get_qp_per_mgm`).
@@ -30,7 +30,7 @@ pub fn open(firmware: &mut Firmware, port: u8) -> Result<()> {
         .with_change_receive_pause(true)
         .with_change_transmit_pause(true)
         .with_mtu(FRAME_SIZE);
-    firmware.send(Command::new(SET_PORT).variant(SET_ETHERNET).on(port), &settings)?;
+    firmware.send(Command::new(SET_PORT).op_mod(SET_ETHERNET).on(port), &settings)?;
     firmware.run(Command::new(INIT_PORT).on(port))?;
     firmware.on_unload(Command::new(CLOSE_PORT).on(port));
     Ok(())
@@ -53,7 +53,7 @@ pub fn steer_all(hca: &mut Hca, port: u8, qps: &[u32]) -> Result<()> {
         let header = SteeringEntry::default().with_protocol(PROTOCOL_ETHERNET).with_members(qps.len() as u32);
         let entry: Vec<u8> = header.0.into_iter().chain(qps.iter().flat_map(|qp| qp.to_be_bytes())).collect();
         for is_unicast in [1, 0] {
-            let command = Command::new(WRITE_MCG).variant(DEFAULT_ENTRY).on(u32::from(port) << 16 | is_unicast << 1);
+            let command = Command::new(WRITE_MCG).op_mod(DEFAULT_ENTRY).on(u32::from(port) << 16 | is_unicast << 1);
             hca.firmware.exchange(command, &entry, &mut [])?;
         }
     } else {
@@ -70,7 +70,7 @@ pub fn steer_all(hca: &mut Hca, port: u8, qps: &[u32]) -> Result<()> {
                 .with_multicast_qp(qp)
         });
         hca.firmware
-            .send(Command::new(SET_PORT).variant(SET_ETHERNET).on(RECEIVE_STEERING | u32::from(port)), &steering)?;
+            .send(Command::new(SET_PORT).op_mod(SET_ETHERNET).on(RECEIVE_STEERING | u32::from(port)), &steering)?;
     }
-    hca.firmware.run(Command::new(SET_MCAST_FLTR).variant(FILTER_OFF).on(port)).map(drop)
+    hca.firmware.run(Command::new(SET_MCAST_FLTR).op_mod(FILTER_OFF).on(port)).map(drop)
 }

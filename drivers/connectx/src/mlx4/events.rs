@@ -46,7 +46,7 @@ fn create(
         .with_log_entries(entries.ilog2() as u8)
         .with_mtt_offset(translations.offset);
     hca.firmware.send(Command::new(SW2HW_EQ).on(number), &context)?;
-    hca.firmware.on_unload(Command::new(HW2SW_EQ).variant(WITHOUT_OUTPUT).on(number));
+    hca.firmware.on_unload(Command::new(HW2SW_EQ).op_mod(WITHOUT_OUTPUT).on(number));
     let map = Command::new(MAP_EQ).with(types.into_iter().map(|event_type| 1u64 << event_type).sum());
     hca.firmware.run(map.on(number))?;
     hca.firmware.on_unload(map.on(UNMAP_EVENTS | u32::from(number)));

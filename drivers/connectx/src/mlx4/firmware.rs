@@ -20,19 +20,19 @@ const ERROR_WORDS_SHOWN: usize = 16;
 #[derive(Clone, Copy, Debug)]
 pub struct Command {
     opcode: Opcode,
-    variant: u8,
+    op_mod: u8,
     modifier: u32,
     parameter: u64,
 }
 
 impl Command {
     pub fn new(opcode: Opcode) -> Self {
-        Self { opcode, variant: 0, modifier: 0, parameter: 0 }
+        Self { opcode, op_mod: 0, modifier: 0, parameter: 0 }
     }
 
     /// Sets the opcode modifier.
-    pub fn variant(self, variant: u8) -> Self {
-        Self { variant, ..self }
+    pub fn op_mod(self, op_mod: u8) -> Self {
+        Self { op_mod, ..self }
     }
 
     /// Sets the input modifier, which most commands take as the number of a port or queue.
@@ -165,11 +165,11 @@ impl Firmware {
         let stale = std::mem::replace(&mut mailboxes.input_used, input.len()).saturating_sub(input.len());
         mailboxes.input.write(input.len(), &[0; MAILBOX_SIZE][..stale]);
         mailboxes.output.write(0, &[0; MAILBOX_SIZE][..output.len()]);
-        let Command { opcode, variant, modifier, parameter } = command;
+        let Command { opcode, op_mod, modifier, parameter } = command;
         let outbox = mailboxes.output.clone();
         let posted = Posted {
             opcode,
-            variant,
+            op_mod,
             modifier,
             input: if input.is_empty() { parameter } else { mailboxes.input.address() },
             output: if output.is_empty() { 0 } else { outbox.address() },
@@ -193,7 +193,7 @@ impl Firmware {
         self.function.record(|| TracedCommand {
             name: command.opcode.name,
             opcode: command.opcode.number,
-            opcode_modifier: command.variant,
+            opcode_modifier: command.op_mod,
             input_modifier: command.modifier,
             input: either(input, command.parameter),
             output: either(output, answer.map_or(0, |answer| answer.immediate)),

@@ -8,8 +8,8 @@ use hw::{PAGE_SIZE, RangeAllocator, RegisterPage, Registers};
 use queues::{CqeFormat, Family};
 
 use super::firmware::{Command, Firmware};
-use super::icm::{Icm, Kind, LOG_READS_PER_QP};
-use super::layouts::{Capabilities, MemoryRegion};
+use super::icm::{Icm, LOG_READS_PER_QP, TableKind};
+use super::layouts::{Capabilities, MptEntry};
 use super::opcodes::{CONF_SPECIAL_QP, HW2SW_MPT, SW2HW_MPT};
 use crate::common::special_qp::Management;
 use crate::{Error, Result};
@@ -21,13 +21,15 @@ const SOFTWARE_OWNS: u8 = 0xf;
 const INVALIDATION_ENABLED: u8 = 3;
 /// QP0 and QP1 of both ports lie in one aligned block (Linux mlx4/qp.c `mlx4_init_qp_table`).
 const SPECIAL_QPS: u64 = 8;
+/// The highest bit would mark the receiving end of XRC (`mlx4_init_qp_table`).
+const QP_NUMBER_MASK: u32 = (1 << 23) - 1;
 /// `MLX4_NUM_PDS`.
 const LOG_MAX_DOMAINS: u8 = 15;
-/// The variant of the HW2SW commands that returns no context.
+/// The op_mod of the HW2SW commands that returns no context.
 pub const WITHOUT_OUTPUT: u8 = 1;
 
 /// A run of entries in the translation table.
-pub struct Translations {
+pub struct MttRange {
     /// Of its first entry, in bytes (Linux mlx4/mr.c `mlx4_mtt_addr`).
     pub offset: u64,
     entries: Range<u64>,
@@ -54,12 +56,18 @@ impl Numbered {
         }
     }
 
-    fn tables(self) -> &'static [Kind] {
+    fn tables(self) -> &'static [TableKind] {
         match self {
             Self::Pd | Self::Uar => &[],
-            Self::Mr => &[Kind::Mpt],
-            Self::Cq => &[Kind::Cq, Kind::CqControl],
-            Self::Qp => &[Kind::Qp, Kind::QpAuxiliary, Kind::QpAlternatePath, Kind::QpReads, Kind::QpControl],
+            Self::Mr => &[TableKind::Mpt],
+            Self::Cq => &[TableKind::Cq, TableKind::CqControl],
+            Self::Qp => &[
+                TableKind::Qp,
+                TableKind::QpAuxiliary,
+                TableKind::QpAlternatePath,
+                TableKind::QpReads,
+                TableKind::QpControl,
+            ],
         }
     }
 }
@@ -75,6 +83,8 @@ pub struct Hca {
     translations: RangeAllocator,
     /// In the order of [`Numbered`].
     numbers: [RangeAllocator; 5],
+    /// How many queue pairs have been destroyed.
+    qp_generation: u32,
 }
 
 fn take(numbers: &mut RangeAllocator, count: u64, what: &'static str) -> Result<Range<u64>> {
@@ -91,17 +101,18 @@ impl Hca {
         free_uars: Range<u64>,
         first_eq: u8,
     ) -> Self {
-        let regions = icm.free_entries(Kind::Mpt);
+        let regions = icm.free_entries(TableKind::Mpt);
         let domains = u64::from(capabilities.reserved_pds()) + 1..1 << capabilities.log_max_pds().min(LOG_MAX_DOMAINS);
         let regions = regions.start.max(FIRST_USABLE_MPT)..regions.end;
-        let numbers = [domains, regions, icm.free_entries(Kind::Cq), icm.free_entries(Kind::Qp), free_uars];
+        let numbers = [domains, regions, icm.free_entries(TableKind::Cq), icm.free_entries(TableKind::Qp), free_uars];
         Self {
             firmware,
             capabilities,
             doorbells,
             first_eq,
-            translations: RangeAllocator::new(icm.free_entries(Kind::Mtt)),
+            translations: RangeAllocator::new(icm.free_entries(TableKind::Mtt)),
             numbers: numbers.map(RangeAllocator::new),
+            qp_generation: 0,
             icm,
         }
     }
@@ -133,17 +144,17 @@ impl Hca {
     }
 
     /// Enters pages in the translation table.
-    pub fn translate(&mut self, pages: &[u64]) -> Result<Translations> {
+    pub fn translate(&mut self, pages: &[u64]) -> Result<MttRange> {
         let entries = take(&mut self.translations, pages.len() as u64, "translation entries")?;
-        let backed = self.icm.back(&mut self.firmware, Kind::Mtt, entries.clone());
+        let backed = self.icm.back(&mut self.firmware, TableKind::Mtt, entries.clone());
         backed.inspect_err(|_| self.translations.release(entries.clone()))?;
         for (index, page) in entries.clone().zip(pages) {
-            self.icm.write(Kind::Mtt, index, &(page | TRANSLATION_PRESENT).to_be_bytes());
+            self.icm.write(TableKind::Mtt, index, &(page | TRANSLATION_PRESENT).to_be_bytes());
         }
-        Ok(Translations { offset: entries.start * self.icm.entry_size(Kind::Mtt), entries })
+        Ok(MttRange { offset: entries.start * self.icm.entry_size(TableKind::Mtt), entries })
     }
 
-    pub fn release_translations(&mut self, translations: Translations) {
+    pub fn release_translations(&mut self, translations: MttRange) {
         self.translations.release(translations.entries);
     }
 
@@ -156,13 +167,21 @@ impl Hca {
         Ok(block.start as u32)
     }
 
+    /// The card finds a context by a number's low bits. The bits above them change, so that a packet for a destroyed
+    /// queue pair does not fit its successor (Linux mlx4/alloc.c `mlx4_bitmap_alloc`).
+    pub fn qp_number(&self, index: u32) -> u32 {
+        let entries = self.icm.free_entries(TableKind::Qp).end as u32;
+        (self.qp_generation.wrapping_mul(entries) | index) & QP_NUMBER_MASK
+    }
+
     pub fn release_number(&mut self, kind: Numbered, number: u32) {
+        self.qp_generation = self.qp_generation.wrapping_add(matches!(kind, Numbered::Qp).into());
         self.numbers[kind as usize].release(number.into()..u64::from(number) + 1);
     }
 
     /// Gives firmware a region that can be read locally. Returns its key, which ends in `tag`, and the
     /// command that takes it back.
-    pub fn enable_region(&mut self, index: u32, tag: u8, region: MemoryRegion) -> Result<(u32, Command)> {
+    pub fn enable_region(&mut self, index: u32, tag: u8, region: MptEntry) -> Result<(u32, Command)> {
         let tagged = u32::from(tag) << 24 | index;
         let region = region
             .with_status(SOFTWARE_OWNS)
@@ -173,7 +192,7 @@ impl Hca {
             .with_invalidation(INVALIDATION_ENABLED);
         self.firmware.send(Command::new(SW2HW_MPT).on(index), &region)?;
         // Linux mlx4/mr.c `hw_index_to_key`.
-        Ok((tagged.rotate_left(8), Command::new(HW2SW_MPT).variant(WITHOUT_OUTPUT).on(index)))
+        Ok((tagged.rotate_left(8), Command::new(HW2SW_MPT).op_mod(WITHOUT_OUTPUT).on(index)))
     }
 
     /// The special queue pairs get the first domain and doorbell page that firmware does not reserve. Their key is as
@@ -182,7 +201,7 @@ impl Hca {
         let (index, uar) = (self.reserve(Numbered::Mr, 1)?, self.reserve(Numbered::Uar, 1)?);
         let pd = self.capabilities.reserved_pds().into();
         let everything =
-            MemoryRegion::default().with_physical(true).with_log_page_size(PAGE_SIZE.ilog2()).with_length(u64::MAX);
+            MptEntry::default().with_physical(true).with_log_page_size(PAGE_SIZE.ilog2()).with_length(u64::MAX);
         let (key, undo) = self.enable_region(index, 0, everything.with_protection_domain(pd).with_local_write(true))?;
         self.firmware.on_unload(undo);
         Ok(Management { pd, key, uar, doorbells: self.map_uar(uar)? })

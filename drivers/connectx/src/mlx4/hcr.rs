@@ -30,7 +30,7 @@ pub const CHANNELS: usize = 2;
 /// What goes into the register.
 pub struct Posted {
     pub opcode: Opcode,
-    pub variant: u8,
+    pub op_mod: u8,
     pub modifier: u32,
     pub input: u64,
     /// The address of the output mailbox, or zero.
@@ -136,7 +136,7 @@ impl Hcr {
         }
     }
 
-    fn post(&self, &Posted { opcode, variant, modifier, input, output }: &Posted, token: u16, toggle: bool) {
+    fn post(&self, &Posted { opcode, op_mod, modifier, input, output }: &Posted, token: u16, toggle: bool) {
         let words = [
             (input >> 32) as u32,
             input as u32,
@@ -151,6 +151,6 @@ impl Hcr {
         // Firmware reads the mailbox and the other words as soon as it sees GO.
         barrier::to_device();
         let flags = GO | if toggle { TOGGLE } else { 0 } | if token == POLLED_TOKEN { 0 } else { WITH_EVENT };
-        self.registers.write_be32(CONTROL, flags | u32::from(variant) << 12 | u32::from(opcode.number));
+        self.registers.write_be32(CONTROL, flags | u32::from(op_mod) << 12 | u32::from(opcode.number));
     }
 }

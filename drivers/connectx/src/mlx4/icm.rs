@@ -40,7 +40,7 @@ const MTTS_PER_CACHE_LINE: u64 = 16;
 
 /// The tables, in the order in which Linux backs them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Kind {
+pub enum TableKind {
     QpControl,
     SrqControl,
     CqControl,
@@ -81,11 +81,11 @@ impl Table {
 }
 
 pub struct Icm {
-    tables: BTreeMap<Kind, Table>,
+    tables: BTreeMap<TableKind, Table>,
     size: u64,
 }
 
-fn tables(card: &Capabilities) -> BTreeMap<Kind, Table> {
+fn tables(card: &Capabilities) -> BTreeMap<TableKind, Table> {
     let counts = |log_max: u8, log_reserved: u8| (1 << log_max.min(LOG_QUEUES), 1 << log_reserved);
     let qps = counts(card.log_max_qps(), card.log_reserved_qps());
     let srqs = counts(card.log_max_srqs(), card.log_reserved_srqs());
@@ -96,20 +96,20 @@ fn tables(card: &Capabilities) -> BTreeMap<Kind, Table> {
     let groups = 1 << LOG_MULTICAST_ENTRIES;
     let entry = |size: u16| u64::from(size);
     [
-        (Kind::QpControl, entry(card.cmpt_entry_size()), qps),
-        (Kind::SrqControl, entry(card.cmpt_entry_size()), srqs),
-        (Kind::CqControl, entry(card.cmpt_entry_size()), cqs),
-        (Kind::EqControl, entry(card.cmpt_entry_size()), (eqs, eqs)),
-        (Kind::Eq, entry(card.eq_entry_size()), (eqs, eqs)),
-        (Kind::Mtt, entry(card.mtt_entry_size()), mtts),
-        (Kind::Mpt, entry(card.mpt_entry_size()), mpts),
-        (Kind::Qp, entry(card.qp_entry_size()), qps),
-        (Kind::QpAuxiliary, entry(card.aux_entry_size()), qps),
-        (Kind::QpAlternatePath, entry(card.alt_entry_size()), qps),
-        (Kind::QpReads, entry(card.rdmarc_entry_size()) << LOG_READS_PER_QP, qps),
-        (Kind::Cq, entry(card.cq_entry_size()), cqs),
-        (Kind::Srq, entry(card.srq_entry_size()), srqs),
-        (Kind::Multicast, 1 << LOG_MULTICAST_ENTRY_SIZE, (groups, groups)),
+        (TableKind::QpControl, entry(card.cmpt_entry_size()), qps),
+        (TableKind::SrqControl, entry(card.cmpt_entry_size()), srqs),
+        (TableKind::CqControl, entry(card.cmpt_entry_size()), cqs),
+        (TableKind::EqControl, entry(card.cmpt_entry_size()), (eqs, eqs)),
+        (TableKind::Eq, entry(card.eq_entry_size()), (eqs, eqs)),
+        (TableKind::Mtt, entry(card.mtt_entry_size()), mtts),
+        (TableKind::Mpt, entry(card.mpt_entry_size()), mpts),
+        (TableKind::Qp, entry(card.qp_entry_size()), qps),
+        (TableKind::QpAuxiliary, entry(card.aux_entry_size()), qps),
+        (TableKind::QpAlternatePath, entry(card.alt_entry_size()), qps),
+        (TableKind::QpReads, entry(card.rdmarc_entry_size()) << LOG_READS_PER_QP, qps),
+        (TableKind::Cq, entry(card.cq_entry_size()), cqs),
+        (TableKind::Srq, entry(card.srq_entry_size()), srqs),
+        (TableKind::Multicast, 1 << LOG_MULTICAST_ENTRY_SIZE, (groups, groups)),
     ]
     .into_iter()
     .map(|(kind, entry_size, (entries, reserved))| (kind, Table::new(entry_size, entries, reserved)))
@@ -125,7 +125,7 @@ impl Icm {
             return Err(Error::Unsupported(format!("firmware reports impossible sizes for its {kind:?} table")));
         }
         let mut in_order: Vec<_> = tables.iter_mut().collect();
-        let (control, others) = in_order.split_at_mut(Kind::Eq as usize);
+        let (control, others) = in_order.split_at_mut(TableKind::Eq as usize);
         let mut size = 0;
         for (_, table) in control {
             table.base = size;
@@ -155,16 +155,16 @@ impl Icm {
     }
 
     /// The entries of a table that the driver may use.
-    pub fn free_entries(&self, kind: Kind) -> Range<u64> {
+    pub fn free_entries(&self, kind: TableKind) -> Range<u64> {
         self.tables[&kind].reserved..self.tables[&kind].entries
     }
 
-    pub fn entry_size(&self, kind: Kind) -> u64 {
+    pub fn entry_size(&self, kind: TableKind) -> u64 {
         self.tables[&kind].entry_size
     }
 
     /// Makes sure that these entries have memory.
-    pub fn back(&mut self, firmware: &mut Firmware, kind: Kind, entries: Range<u64>) -> Result<()> {
+    pub fn back(&mut self, firmware: &mut Firmware, kind: TableKind, entries: Range<u64>) -> Result<()> {
         let Some(table) = self.tables.get_mut(&kind) else { return Ok(()) };
         let chunk_size = table.chunk_size();
         let first = entries.start * table.entry_size / chunk_size * chunk_size;
@@ -182,7 +182,7 @@ impl Icm {
     }
 
     /// Writes a backed entry directly, as is done with translations (Linux mlx4/mr.c `mlx4_write_mtt_chunk`).
-    pub fn write(&self, kind: Kind, index: u64, entry: &[u8]) {
+    pub fn write(&self, kind: TableKind, index: u64, entry: &[u8]) {
         let table = &self.tables[&kind];
         let (offset, chunk_size) = (index * table.entry_size, table.chunk_size());
         table.chunks[&(offset / chunk_size * chunk_size)].write((offset % chunk_size) as usize, entry);
@@ -193,27 +193,27 @@ impl Icm {
         let base = |kind| self.tables[&kind].base;
         let log_entries = |kind| self.tables[&kind].entries.ilog2() as u8;
         InitHca::default()
-            .with_qp_base(base(Kind::Qp))
-            .with_log_qps(log_entries(Kind::Qp))
-            .with_srq_base(base(Kind::Srq))
-            .with_log_srqs(log_entries(Kind::Srq))
-            .with_cq_base(base(Kind::Cq))
-            .with_log_cqs(log_entries(Kind::Cq))
-            .with_alt_base(base(Kind::QpAlternatePath))
-            .with_aux_base(base(Kind::QpAuxiliary))
-            .with_eq_base(base(Kind::Eq))
+            .with_qp_base(base(TableKind::Qp))
+            .with_log_qps(log_entries(TableKind::Qp))
+            .with_srq_base(base(TableKind::Srq))
+            .with_log_srqs(log_entries(TableKind::Srq))
+            .with_cq_base(base(TableKind::Cq))
+            .with_log_cqs(log_entries(TableKind::Cq))
+            .with_alt_base(base(TableKind::QpAlternatePath))
+            .with_aux_base(base(TableKind::QpAuxiliary))
+            .with_eq_base(base(TableKind::Eq))
             .with_log_eqs(if card.system_eqs() == 0 { log_eqs(card) } else { LOG_EQS_FROM_SYSTEM })
             .with_system_eqs(card.system_eqs())
-            .with_rdmarc_base(base(Kind::QpReads))
+            .with_rdmarc_base(base(TableKind::QpReads))
             .with_log_reads_per_qp(LOG_READS_PER_QP)
-            .with_multicast_base(base(Kind::Multicast))
+            .with_multicast_base(base(TableKind::Multicast))
             .with_log_multicast_entry_size(LOG_MULTICAST_ENTRY_SIZE)
             .with_log_multicast_hash_size(LOG_MULTICAST_ENTRIES - 1)
             .with_log_multicast_entries(LOG_MULTICAST_ENTRIES)
-            .with_mpt_base(base(Kind::Mpt))
-            .with_log_mpts(log_entries(Kind::Mpt))
-            .with_mtt_base(base(Kind::Mtt))
-            .with_cmpt_base(base(Kind::QpControl))
+            .with_mpt_base(base(TableKind::Mpt))
+            .with_log_mpts(log_entries(TableKind::Mpt))
+            .with_mtt_base(base(TableKind::Mtt))
+            .with_cmpt_base(base(TableKind::QpControl))
     }
 }
 

@@ -104,7 +104,7 @@ mad::layout! {
     }
 
     /// fw.c `mlx4_QUERY_FUNC`.
-    pub struct Function[0x100] {
+    pub struct FunctionLimits[0x100] {
         reserved_eqs: u16 = byte(0x04), 16;
         max_eqs: u16 = byte(0x06), 16;
         reserved_uars: u8 = byte(0x0b) + 4, 4;
@@ -192,7 +192,7 @@ mad::layout! {
     }
 
     /// mlx4.h `mlx4_mpt_entry`, mr.c `mlx4_mr_enable`.
-    pub struct MemoryRegion[64] {
+    pub struct MptEntry[64] {
         status: u8 = bit(0, 31), 4;
         memory_io: bool = bit(0, 17), 1;
         atomic: bool = bit(0, 14), 1;
@@ -252,12 +252,12 @@ mad::layout! {
         path: AddressPath = byte(0x20), 352;
         alt_path: AddressPath = byte(0x4c), 352;
         ack_request_frequency: u8 = bit(0x78, 31), 4;
-        log_reads_sent: u8 = bit(0x78, 23), 3;
+        log_sra_max: u8 = bit(0x78, 23), 3;
         retries: u8 = bit(0x78, 18), 3;
         rnr_retries: u8 = bit(0x78, 15), 3;
         fast_registration: bool = bit(0x78, 11), 1;
         send_psn: u32 = byte(0x81), 24;
-        log_reads_served: u8 = bit(0x98, 23), 3;
+        log_rra_max: u8 = bit(0x98, 23), 3;
         /// Read, write and atomic.
         remote_access: u8 = bit(0x98, 15), 3;
         rnr_timer: u8 = byte(0x9c) + 3, 5;

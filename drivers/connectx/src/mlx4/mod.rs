@@ -14,11 +14,11 @@ mod icm;
 mod infiniband;
 mod layouts;
 mod mads;
-mod objects;
 mod opcodes;
 mod qp;
 mod reset;
 mod special_qp;
+mod verbs;
 
 use hw::{PciDevice, config};
 use mad::Layout;
@@ -31,10 +31,10 @@ use self::firmware::{Command, Firmware};
 use self::layouts::Capabilities;
 use self::mads::Mads;
 use self::opcodes::SET_NODE;
-use crate::common::loaded::{Identity, Loaded, PortLimits};
+use crate::common::loaded::{CardInfo, Loaded, PortLimits};
 use crate::common::port::Port;
 use crate::common::port_tables::Agent;
-use crate::error::optional;
+use crate::error::unless_refused;
 use crate::{Card, Facts, Options, Result};
 
 /// A failure drops the firmware, which undoes the steps so far.
@@ -49,12 +49,12 @@ pub fn load(device: Box<dyn PciDevice>, options: &Options) -> Result<Box<dyn Car
 
     if let Some(description) = &options.description {
         // Firmware needs it only for its traps (Linux hw/mlx4/main.c `mlx4_ib_modify_device`).
-        optional(hca.firmware.send(Command::new(SET_NODE).on(1u8), &NodeDescription::new(description)))?;
+        unless_refused(hca.firmware.send(Command::new(SET_NODE).on(1u8), &NodeDescription::new(description)))?;
     }
     let node: NodeInfo = match chosen.iter().find(|(port, _)| port.mode.current == PortType::Ib) {
         Some((port, _)) => hca.firmware.get(port.number, 0)?,
         // The firmware of an Ethernet card may have no agent.
-        None => optional(hca.firmware.get(1, 0))?.unwrap_or_default(),
+        None => unless_refused(hca.firmware.get(1, 0))?.unwrap_or_default(),
     };
     let (mut ports, mut limits) = (Vec::new(), Vec::new());
     for (port, tables) in &chosen {
@@ -89,8 +89,8 @@ pub fn load(device: Box<dyn PciDevice>, options: &Options) -> Result<Box<dyn Car
             .collect(),
     };
     let (system_guid, attr) = (node.system_guid(), hca.attributes(&options.name));
-    let identity = Identity { facts, system_guid, hardware_revision: node.revision(), interrupt, attr, limits };
-    Ok(Box::new(Loaded::new(mads, hca, ports, identity, options)))
+    let info = CardInfo { facts, system_guid, hardware_revision: node.revision(), interrupt, attr, limits };
+    Ok(Box::new(Loaded::new(mads, hca, ports, info, options)))
 }
 
 pub fn recover(device: Box<dyn PciDevice>) -> Result<()> {

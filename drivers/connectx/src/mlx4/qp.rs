@@ -13,7 +13,7 @@ use super::opcodes::*;
 use crate::Result;
 use crate::common::qp::{
     DRAINING, LOG_ACK_REQUEST_FREQUENCY, MTU_4096, Transition, access_of, log_depth, migration_code, migration_of,
-    optional, state_code, state_of,
+    optpar, state_code, state_of,
 };
 
 /// Service types (`MLX4_QP_ST_*`). Software builds the headers of the last.
@@ -29,7 +29,7 @@ const RATE_OFFSET: u8 = 5;
 const LOWEST_RATE: u8 = 2 + RATE_OFFSET;
 /// In the input modifier of RTS2SQD_QP.
 const NOTIFY_WHEN_DRAINED: u32 = 1 << 31;
-/// The variant of 2RST_QP that returns no context.
+/// The op_mod of 2RST_QP that returns no context.
 const RESET_WITHOUT_OUTPUT: u8 = 2;
 
 pub struct Qp {
@@ -55,7 +55,7 @@ fn schedule_queue(port: u8, sl: u8) -> u8 {
 
 /// Takes a queue pair from any state back to reset.
 pub fn reset(number: u32) -> Command {
-    Command::new(TO_RESET_QP).variant(RESET_WITHOUT_OUTPUT).on(number)
+    Command::new(TO_RESET_QP).op_mod(RESET_WITHOUT_OUTPUT).on(number)
 }
 
 impl Qp {
@@ -115,14 +115,14 @@ impl Qp {
         let moves_to_another_port = transition.is(Sqd, Sqd) && mask.contains(M::PORT);
         let migration: MigrationState = transition.given(M::PATH_MIG_STATE, attr.migration_state);
         let mut context = (self.common.with_state(state_code(attr.state)))
-            .with_optional_fields(transition.optional_fields() | if moves_to_another_port { optional::PORT } else { 0 })
+            .with_optional_fields(transition.optional_fields() | if moves_to_another_port { optpar::PORT } else { 0 })
             .with_migration_state(migration_code(migration))
             .with_path(self.primary_path(transition, moves_to_another_port))
             .with_remote_number(transition.given(M::DEST_QPN, attr.dest_qp))
             .with_retries(transition.given(M::RETRY_CNT, attr.retry_count))
             .with_rnr_retries(transition.given(M::RNR_RETRY, attr.rnr_retry))
-            .with_log_reads_sent(transition.given(M::MAX_QP_RD_ATOMIC, log_depth(attr.max_rd_atomic)))
-            .with_log_reads_served(transition.given(M::MAX_DEST_RD_ATOMIC, log_depth(attr.max_dest_rd_atomic)))
+            .with_log_sra_max(transition.given(M::MAX_QP_RD_ATOMIC, log_depth(attr.max_rd_atomic)))
+            .with_log_rra_max(transition.given(M::MAX_DEST_RD_ATOMIC, log_depth(attr.max_dest_rd_atomic)))
             .with_remote_access(transition.access_bits())
             .with_rnr_timer(transition.given(M::MIN_RNR_TIMER, attr.min_rnr_timer))
             .with_send_psn(transition.given(M::SQ_PSN, attr.sq_psn))
@@ -192,8 +192,8 @@ impl Qp {
             alt_address: address_of(&alt_path),
             pkey_index: u16::from(path.pkey_index() & 0x7f),
             alt_pkey_index: u16::from(alt_path.pkey_index() & 0x7f),
-            max_rd_atomic: 1 << context.log_reads_sent(),
-            max_dest_rd_atomic: 1 << context.log_reads_served(),
+            max_rd_atomic: 1 << context.log_sra_max(),
+            max_dest_rd_atomic: 1 << context.log_rra_max(),
             min_rnr_timer: context.rnr_timer(),
             port: address_of(&path).path.port,
             timeout: path.ack_timeout(),

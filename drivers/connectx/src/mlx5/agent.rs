@@ -17,10 +17,10 @@ use crate::common::driver::{Channel, EthernetLink};
 use crate::common::function::Function;
 use crate::common::opcode::Opcode;
 use crate::common::port_tables::Agent;
-use crate::error::optional;
+use crate::error::unless_refused;
 use crate::{Error, Result};
 
-/// A variant of MAD_IFC (`mlx5_MAD_IFC`).
+/// An op_mod of MAD_IFC (`mlx5_MAD_IFC`).
 const SKIP_KEY_CHECKS: u8 = 0b11;
 const WHOLE_TABLE: u16 = 0xffff;
 const VPORT_UP: u8 = 1;
@@ -44,7 +44,7 @@ pub struct PortIdentity {
 impl Agent for Firmware {
     fn ask(&mut self, port: u8, request: &Packet) -> Result<Packet> {
         let input = RelayedMad::default().with_port(port).with_packet(*request);
-        Ok(self.query::<RelayedMad>(&Command::with(MAD_IFC, &input).variant(SKIP_KEY_CHECKS))?.packet())
+        Ok(self.query::<RelayedMad>(&Command::with(MAD_IFC, &input).op_mod(SKIP_KEY_CHECKS))?.packet())
     }
 }
 
@@ -75,7 +75,7 @@ impl Hca {
             self.firmware.exchange(&Command::with(opcode, &query.with_index(index)), HEADER_SIZE + count * SIZE)
         };
         // core/vport.c provides for a whole table, but Linux only ever asks for one entry.
-        let output = optional(read(WHOLE_TABLE, count))?.map_or_else(|| read(0, 1), Ok)?;
+        let output = unless_refused(read(WHOLE_TABLE, count))?.map_or_else(|| read(0, 1), Ok)?;
         Ok(output[HEADER_SIZE..].as_chunks().0.into())
     }
 

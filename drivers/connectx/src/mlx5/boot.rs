@@ -61,13 +61,13 @@ pub fn can_have_planes(firmware: &mut Firmware, capabilities: &Capabilities) -> 
 }
 
 fn current<L: Layout>(firmware: &mut Firmware, group: u8) -> Result<L> {
-    let query = Command::new(QUERY_HCA_CAP).variant(group << 1 | CURRENT_VALUES);
+    let query = Command::new(QUERY_HCA_CAP).op_mod(group << 1 | CURRENT_VALUES);
     Ok(L::from_bytes(&firmware.exchange(&query, HEADER_SIZE + CAPABILITY_AREA)?[HEADER_SIZE..]))
 }
 
 fn set(firmware: &mut Firmware, group: u8, values: &impl Layout) -> Result<()> {
     let area = values.as_bytes().iter().copied().chain(std::iter::repeat(0)).take(CAPABILITY_AREA);
-    firmware.run(&Command::new(SET_HCA_CAP).variant(group << 1).followed_by(area))
+    firmware.run(&Command::new(SET_HCA_CAP).op_mod(group << 1).followed_by(area))
 }
 
 /// `handle_hca_cap` and `handle_hca_cap_atomic`: 128 P_Keys, no checksums on commands, doorbell pages of 4 KiB, and

@@ -27,8 +27,8 @@ impl Command {
     }
 
     /// Sets the opcode modifier.
-    pub fn variant(mut self, variant: u8) -> Self {
-        self.input[7] = variant;
+    pub fn op_mod(mut self, op_mod: u8) -> Self {
+        self.input[7] = op_mod;
         self
     }
 

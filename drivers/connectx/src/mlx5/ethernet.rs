@@ -12,7 +12,7 @@ use super::layouts::{
 };
 use super::opcodes::*;
 use crate::common::ETHERNET_MTU;
-use crate::error::optional;
+use crate::error::unless_refused;
 use crate::{Error, Result};
 
 /// With the header, a VLAN tag and the checksum (core/en.h `MLX5E_ETH_HARD_MTU`).
@@ -60,7 +60,7 @@ impl Ethernet {
             unchanged.with_change_mtu(true).with_mtu(FRAME_SIZE),
             unchanged.with_change_promiscuity(true).with_promiscuity(EVERY_FRAME),
         ] {
-            optional(firmware.run(&Command::with(MODIFY_NIC_VPORT_CONTEXT, &change)))?;
+            unless_refused(firmware.run(&Command::with(MODIFY_NIC_VPORT_CONTEXT, &change)))?;
         }
         // An untrusted virtual function gets only the frames that it lists (core/en_fs.c `mlx5e_vport_context_update`).
         let neighbour_discovery = SOLICITED_NODES | vport.mac() & 0xff_ffff;
@@ -72,7 +72,7 @@ impl Ethernet {
                 .with_are_multicast(are_multicast)
                 .with_addresses(addresses.len() as u16);
             let entries = addresses.iter().flat_map(|address| address.to_be_bytes());
-            optional(firmware.run(&Command::with(MODIFY_NIC_VPORT_CONTEXT, &list).followed_by(entries)))?;
+            unless_refused(firmware.run(&Command::with(MODIFY_NIC_VPORT_CONTEXT, &list).followed_by(entries)))?;
         }
         let transport_domain = firmware.create(&Command::new(ALLOC_TRANSPORT_DOMAIN), DEALLOC_TRANSPORT_DOMAIN)?;
 
@@ -87,13 +87,13 @@ impl Ethernet {
         let switch = |state| {
             write_register(register::PAOS, &PortSwitch::default().with_port(1).with_change(true).with_wanted(state))
         };
-        if optional(firmware.run(&switch(PORT_UP)))?.is_some() {
+        if unless_refused(firmware.run(&switch(PORT_UP)))?.is_some() {
             firmware.on_release(switch(PORT_DOWN));
         }
         // Linux leaves the uplink down when it closes the port (core/en_main.c `mlx5e_modify_admin_state`).
         if card.uplink_follow() && card.eswitch_manager() {
             let state = VportState::default().with_admin_state(FOLLOW_THE_LINK);
-            optional(firmware.run(&Command::with(MODIFY_VPORT_STATE, &state).variant(UPLINK)))?;
+            unless_refused(firmware.run(&Command::with(MODIFY_VPORT_STATE, &state).op_mod(UPLINK)))?;
         }
         Ok(Self { vport, transport_domain, table, group, has_entry: false })
     }

@@ -1,7 +1,7 @@
 //! The function as a taker of commands: resetting it, running commands, undoing them, and giving it up.
 
 use std::ops::Deref;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use hw::{Dma, PAGE_SIZE, PciDevice, RegisterPage, Registers};
@@ -25,8 +25,10 @@ const READ_REGISTER: u8 = 1;
 /// What both channels share of firmware's pages.
 struct Lender {
     pages: Mutex<Pages>,
-    /// The first channel is waiting for a command, and meanwhile gives firmware the pages that this needs.
+    /// A client's command is running. Its thread serves the page requests meanwhile, so that MADs need not wait for them.
     is_attended: AtomicBool,
+    /// The MAD path has gone to sleep without arming the queue of page requests, so the client's thread must.
+    must_arm: AtomicBool,
 }
 
 /// A channel to firmware. The first owns the function: however it is dropped, that is stopped first and its memory
@@ -49,9 +51,9 @@ impl Deref for Firmware {
 }
 
 impl Lender {
-    /// `None` while a client's thread deals with pages, so that the MAD path is not held up by that client's needs.
+    /// `None` if the other channel is serving the requests.
     fn pages(&self, is_first_channel: bool) -> Option<MutexGuard<'_, Pages>> {
-        (is_first_channel || !self.is_attended.load(Relaxed)).then(|| self.pages.try_lock().ok())?
+        (is_first_channel || !self.is_attended.load(SeqCst)).then(|| self.pages.try_lock().ok())?
     }
 
     fn serve(&self, is_first_channel: bool) -> Result<()> {
@@ -83,7 +85,8 @@ impl Firmware {
         let queue = function.pages(PAGE_SIZE)?;
         let descriptor = |index| queue.part(index * stride, Descriptor::SIZE);
         let slot = |index| Slot::new(&function, &registers, descriptor(index), index);
-        let lender = Arc::new(Lender { pages: Mutex::new(Pages::new(slot(slots - 1))?), is_attended: false.into() });
+        let pages = Mutex::new(Pages::new(slot(slots - 1))?);
+        let lender = Arc::new(Lender { pages, is_attended: false.into(), must_arm: false.into() });
         let (undo, health) = Default::default();
         let firmware = Self { slot: slot(0), second_descriptor: descriptor(1), lender, undo, health, owned: true };
         firmware.device().set_bus_master(true)?;
@@ -93,10 +96,12 @@ impl Firmware {
         Ok(firmware)
     }
 
-    pub fn second_channel(&self) -> Self {
+    /// Its mailboxes are made now: pinning memory can wait for a client that pins much.
+    pub fn second_channel(&self) -> Result<Self> {
         let (second_descriptor, (undo, health)) = (self.second_descriptor.clone(), Default::default());
-        let slot = Slot::new(&self.slot.function, self.registers(), second_descriptor.clone(), 1);
-        Self { slot, second_descriptor, lender: self.lender.clone(), undo, health, owned: false }
+        let mut slot = Slot::new(&self.slot.function, self.registers(), second_descriptor.clone(), 1);
+        slot.reserve(PAGE_SIZE)?;
+        Ok(Self { slot, second_descriptor, lender: self.lender.clone(), undo, health, owned: false })
     }
 
     pub fn shared_function(&self) -> Arc<Function> {
@@ -132,7 +137,7 @@ impl Firmware {
     }
 
     pub fn read_register<L: Layout>(&mut self, register: u16, selection: &L) -> Result<L> {
-        let command = write_register(register, selection).variant(READ_REGISTER);
+        let command = write_register(register, selection).op_mod(READ_REGISTER);
         Ok(L::from_bytes(&self.exchange(&command, command.input.len())?[HEADER_SIZE..]))
     }
 
@@ -153,10 +158,14 @@ impl Firmware {
     /// Firmware may ask for pages in the middle of a command, and wait for them.
     pub fn exchange(&mut self, command: &Command, output_size: usize) -> Result<Vec<u8>> {
         let Self { slot, lender, owned: is_first, .. } = self;
-        let attend = |is_attended| _ = is_first.then(|| lender.is_attended.store(is_attended, Relaxed));
+        let attend = |is_attended| _ = is_first.then(|| lender.is_attended.store(is_attended, SeqCst));
         attend(true);
         let output = slot.exchange(command, output_size, || lender.serve(*is_first));
         attend(false);
+        if *is_first && lender.must_arm.swap(false, SeqCst) {
+            // A request that is waiting already raises the interrupt at once.
+            lock(&lender.pages).arm();
+        }
         output
     }
 
@@ -166,7 +175,7 @@ impl Firmware {
 
     /// `mlx5_satisfy_startup_pages`. A virtual function asks for none: its physical function's driver gives them.
     pub fn give_startup_pages(&mut self, stage: u8) -> Result<()> {
-        let wanted: PageCount = self.query(&Command::new(QUERY_PAGES).variant(stage))?;
+        let wanted: PageCount = self.query(&Command::new(QUERY_PAGES).op_mod(stage))?;
         match usize::try_from(wanted.pages().cast_signed()) {
             Ok(count @ 1..) => self.lent_pages().give(wanted.function(), count),
             _ => Ok(()),
@@ -179,7 +188,11 @@ impl Firmware {
 
     /// Asks for an interrupt at the next request for pages, and says whether none is waiting for this channel.
     pub fn arm_page_requests(&self) -> bool {
-        self.lender.pages(self.owned).is_none_or(|pages| pages.arm())
+        self.lender.must_arm.store(true, SeqCst);
+        self.lender.pages(self.owned).is_none_or(|pages| {
+            self.lender.must_arm.store(false, SeqCst);
+            pages.arm()
+        })
     }
 
     /// Linux only logs a worry. So do we, if firmware still runs a command.

@@ -5,7 +5,7 @@ use queues::{CqeFormat, Family};
 
 use super::command::Command;
 use super::firmware::Firmware;
-use super::layouts::{Capabilities, NewKey, NewRing};
+use super::layouts::{Capabilities, MkeyContext, NewRing};
 use super::opcodes::{ALLOC_PD, CREATE_CQ, CREATE_MKEY, DEALLOC_PD, DESTROY_CQ, DESTROY_MKEY};
 use crate::Result;
 
@@ -25,8 +25,8 @@ pub struct Hca {
 
 impl Hca {
     /// For the MAD path. It must be closed before this one is shut down.
-    pub fn second_channel(&self) -> Self {
-        Self { firmware: self.firmware.second_channel(), ..*self }
+    pub fn second_channel(&self) -> Result<Self> {
+        Ok(Self { firmware: self.firmware.second_channel()?, ..*self })
     }
 
     pub fn is_ethernet(&self) -> bool {
@@ -70,7 +70,7 @@ impl Hca {
     }
 
     /// hw/mlx5/mr.c `reg_create`.
-    pub fn create_key(&mut self, context: NewKey, access: Access, pages: &[u64]) -> Result<u32> {
+    pub fn create_mkey(&mut self, context: MkeyContext, access: Access, pages: &[u64]) -> Result<u32> {
         let pairs = pages.len().div_ceil(2);
         let context = context
             .with_local_read(true)

@@ -27,7 +27,7 @@ mad::layout! {
         token: u8 = 0x1e0, 8;
         signature: u8 = 0x1e8, 8;
         delivery_status: u8 = 0x1f8, 7;
-        is_the_card_s: bool = 0x1ff, 1;
+        is_owned_by_hardware: bool = 0x1ff, 1;
     }
 
     /// What follows the data in a `cmd_if_box`.
@@ -121,7 +121,7 @@ mad::layout! {
     }
 
     /// `create_mkey_in`.
-    pub struct NewKey[272] {
+    pub struct MkeyContext[272] {
         atomic: bool = BODY + 0x11, 1;
         remote_write: bool = BODY + 0x12, 1;
         remote_read: bool = BODY + 0x13, 1;
@@ -178,14 +178,14 @@ mad::layout! {
         path: AddressPath = QPC + 0xc0, 352;
         alt_path: AddressPath = QPC + 0x220, 352;
         log_ack_request_frequency: u8 = QPC + 0x380, 4;
-        log_reads_sent: u8 = QPC + 0x388, 3;
+        log_sra_max: u8 = QPC + 0x388, 3;
         retries: u8 = QPC + 0x38d, 3;
         rnr_retries: u8 = QPC + 0x390, 3;
         send_psn: u32 = QPC + 0x3c8, 24;
         send_cq: u32 = QPC + 0x3e8, 24;
         /// The source that its datagrams name, if not itself.
         source_number: u32 = QPC + 0x408, 24;
-        log_reads_served: u8 = QPC + 0x488, 3;
+        log_rra_max: u8 = QPC + 0x488, 3;
         atomic_mode: u8 = QPC + 0x48c, 4;
         /// Read, write and atomic.
         remote_access: u8 = QPC + 0x490, 3;

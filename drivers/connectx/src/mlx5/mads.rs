@@ -43,7 +43,7 @@ pub struct MadSends {
 
 /// Adds QP0, QP1, or a datagram pair that sends for QP1, ready to send and with every receive posted.
 pub fn add_qp(hca: &mut Hca, qps: &mut SpecialQps<MadSends>, qp_type: QpType, pkey_index: u16) -> Result<()> {
-    let Rings { init, send_ring, record, incoming } = qps.rings(&hca.firmware, Family::Mlx5, qp_type, SENDS)?;
+    let Rings { init, memory, send_ring, record, incoming } = qps.rings(&hca.firmware, Family::Mlx5, qp_type, SENDS)?;
     let outgoing = Outgoing::new(&hca.firmware, qps.management.key, SEND_ENTRIES)?;
     let (qp, role) = (Qp::create(hca, &init, qp_type == QpType::Ud)?, u32::from(qp_type != QpType::Smi));
     let (number, [first, rest @ ..]) = (qp.number(), qps.transitions(role, pkey_index));
@@ -51,7 +51,11 @@ pub fn add_qp(hca: &mut Hca, qps: &mut SpecialQps<MadSends>, qp_type: QpType, pk
     qp.modify(hca, &first)?;
     hca.firmware.on_release(qp::reset(number));
     rest.iter().try_for_each(|transition| qp.modify(hca, transition))?;
-    qps.add(SpecialQp { number, role, pkey_index, sends: MadSends { queue, qp }, outgoing, incoming });
+    qps.add(
+        &hca.firmware,
+        memory,
+        SpecialQp { number, role, pkey_index, sends: MadSends { queue, qp }, outgoing, incoming },
+    );
     Ok(())
 }
 
@@ -106,26 +110,30 @@ impl MadDriver for Mads {
 
     /// A queue pair sends on one partition, so each gets its own when it is first needed. Where firmware cannot do
     /// that, QP1 sends on the first, as in Linux (`get_tx_qp`).
-    fn general_qp(
+    fn gsi_sender(
         &mut self,
         qps: &mut SpecialQps<MadSends>,
         tables: &mut PortTables,
         pkey_index: u16,
-    ) -> Result<usize> {
+    ) -> Result<Option<usize>> {
         let find = |qps: &SpecialQps<_>, index| qps.all.iter().position(|qp| qp.role == 1 && qp.pkey_index == index);
         if let Some(qp) = find(qps, pkey_index) {
-            return Ok(qp);
+            return Ok(Some(qp));
         }
         if self.can_add_senders && self.has_pkey(tables, pkey_index)? {
+            let made_before = self.hca.firmware.undo.len();
             match add_qp(&mut self.hca, qps, QpType::Ud, pkey_index) {
                 Err(error @ (Error::Command { .. } | Error::Pci(_))) => {
-                    tracing::warn!("port {}: QP1 sends on its first partition for want of a queue: {error}", qps.port);
-                    self.can_add_senders = false;
+                    // The MAD must not go to another partition. Its retry will try for the queue pair again.
+                    tracing::warn!("port {}: a MAD is dropped for want of a queue on its partition: {error}", qps.port);
+                    let mut half_made = self.hca.firmware.undo.split_off(made_before);
+                    let undone = self.hca.firmware.run_last_first(&mut half_made);
+                    return undone.map(|()| None).map_err(|error| self.hca.firmware.fail(error.to_string()));
                 }
                 other => other?,
             }
         }
-        Ok(find(qps, pkey_index).or(find(qps, 0)).unwrap_or_default())
+        Ok(find(qps, pkey_index).or(find(qps, 0)))
     }
 
     fn post(

@@ -13,12 +13,12 @@ mod hca;
 mod health;
 mod layouts;
 mod mads;
-mod objects;
 mod opcodes;
 mod pages;
 mod qp;
 mod raw_qp;
 mod slot;
+mod verbs;
 
 use std::ops::RangeInclusive;
 
@@ -32,14 +32,14 @@ use self::ethernet::Ethernet;
 use self::events::Events;
 use self::firmware::{Firmware, write_register};
 use self::hca::Hca;
-use self::layouts::{Capabilities, NewKey};
+use self::layouts::{Capabilities, MkeyContext};
 use self::mads::Mads;
-use self::objects::Objects;
 use self::opcodes::register;
-use crate::common::loaded::{Identity, Loaded, PortLimits};
+use self::verbs::Verbs;
+use crate::common::loaded::{CardInfo, Loaded, PortLimits};
 use crate::common::port::Port;
 use crate::common::special_qp::{Management, SpecialQps};
-use crate::error::optional;
+use crate::error::unless_refused;
 use crate::{Card, Facts, Options, PortFacts, Result};
 
 /// core/main.c `mlx5_core_pci_table`.
@@ -71,7 +71,7 @@ pub fn load(mut device: Box<dyn PciDevice>, options: &Options) -> Result<Box<dyn
     } else {
         if let Some(description) = &options.description {
             // Firmware answers some requests by itself (hw/mlx5/main.c `mlx5_ib_modify_device`).
-            optional(
+            unless_refused(
                 hca.firmware.run(&write_register(register::NODE_DESCRIPTION, &NodeDescription::new(description))),
             )?;
         }
@@ -110,11 +110,10 @@ pub fn load(mut device: Box<dyn PciDevice>, options: &Options) -> Result<Box<dyn
     };
     let is_grh_required = limits.iter().any(|port| port.is_grh_required);
     let mads =
-        Mads { hca: hca.second_channel(), events, is_grh_required, can_add_senders: hca.capabilities.set_deth_sqpn() };
+        Mads { hca: hca.second_channel()?, events, is_grh_required, can_add_senders: hca.capabilities.set_deth_sqpn() };
     let attr = hca.attributes(&options.name);
-    let identity =
-        Identity { facts, system_guid: guids.1, hardware_revision: revision.into(), interrupt, attr, limits };
-    Ok(Box::new(Loaded::new(mads, Objects { hca, ethernet }, ports, identity, options)))
+    let info = CardInfo { facts, system_guid: guids.1, hardware_revision: revision.into(), interrupt, attr, limits };
+    Ok(Box::new(Loaded::new(mads, Verbs { hca, ethernet }, ports, info, options)))
 }
 
 /// The card has no lock to free: a reset of the function is all that it needs.
@@ -128,7 +127,7 @@ pub fn recover(mut device: Box<dyn PciDevice>) -> Result<()> {
 fn prepare_management(hca: &mut Hca, uar: u32) -> Result<Management> {
     let pd = hca.alloc_pd()?;
     let key =
-        hca.create_key(NewKey::default().with_covers_everything(true).with_domain(pd), Access::LOCAL_WRITE, &[])?;
+        hca.create_mkey(MkeyContext::default().with_covers_everything(true).with_domain(pd), Access::LOCAL_WRITE, &[])?;
     Ok(Management { pd, key, uar, doorbells: hca.firmware.map_uar(uar)? })
 }
 

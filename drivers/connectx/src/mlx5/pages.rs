@@ -11,16 +11,16 @@ use super::command::{Command, HEADER_SIZE};
 use super::layouts::{EventEntry, PageCount, Reply};
 use super::opcodes::MANAGE_PAGES;
 use super::slot::Slot;
-use crate::error::optional;
+use crate::error::unless_refused;
 use crate::{Error, Result};
 
 /// The entries of the queue for page requests, as in Linux.
 pub const PAGE_EVENTS: u32 = 256;
 
-/// Variants of QUERY_PAGES.
+/// Opcode modifiers of QUERY_PAGES.
 pub const FOR_BOOT: u8 = 1;
 pub const FOR_INIT: u8 = 2;
-/// Variants of MANAGE_PAGES.
+/// Opcode modifiers of MANAGE_PAGES.
 const CANNOT_GIVE: u8 = 0;
 const GIVE: u8 = 1;
 const TAKE: u8 = 2;
@@ -48,13 +48,13 @@ fn pages_of(piece: &Dma) -> impl Iterator<Item = u64> + use<> {
     (piece.address()..piece.address() + piece.size() as u64).step_by(PAGE_SIZE)
 }
 
-fn manage(variant: u8, function: u16, pages: usize) -> Command {
-    Command::with(MANAGE_PAGES, &PageCount::default().with_function(function).with_pages(pages as u32)).variant(variant)
+fn manage(op_mod: u8, function: u16, pages: usize) -> Command {
+    Command::with(MANAGE_PAGES, &PageCount::default().with_function(function).with_pages(pages as u32)).op_mod(op_mod)
 }
 
 impl Pages {
     pub fn new(mut slot: Slot) -> Result<Self> {
-        slot.reserve_output(8 * PAGES_PER_TAKE)?;
+        slot.reserve(8 * PAGES_PER_TAKE)?;
         Ok(Self { slot, requests: None, lent: BTreeMap::new(), spare: BTreeSet::new(), pieces: Vec::new() })
     }
 
@@ -125,9 +125,9 @@ impl Pages {
             let (function, change) = (request.function(), request.pages().cast_signed());
             let count = change.unsigned_abs() as usize;
             if change > 0 {
-                optional(self.grant_pages(function, count))?;
+                unless_refused(self.grant_pages(function, count))?;
             } else {
-                optional(self.accept_pages(function, count))?;
+                unless_refused(self.accept_pages(function, count))?;
             }
             self.free_spare_pieces();
         }

@@ -12,7 +12,7 @@ use super::layouts::{AddressPath, QpContext};
 use super::opcodes::*;
 use crate::common::qp::{
     DRAINING, LOG_ACK_REQUEST_FREQUENCY, MTU_4096, Transition, access_of, log_depth, migration_code, migration_of,
-    optional, state_of,
+    optpar, state_of,
 };
 use crate::{Error, Result};
 
@@ -98,7 +98,7 @@ impl Qp {
     }
 
     pub fn modify(&self, hca: &mut Hca, transition: &Transition) -> Result<()> {
-        use optional::{
+        use optpar::{
             ALT_PATH, MIGRATION_STATE, MIN_RNR_TIMER, PKEY_INDEX, PORT, QKEY, REMOTE_READ_AND_ATOMIC, REMOTE_WRITE,
         };
         // Firmware takes only these as optional (`opt_mask`). The others that a transition has are required.
@@ -150,8 +150,8 @@ impl Qp {
             .with_remote_number(transition.given(M::DEST_QPN, attr.dest_qp))
             .with_retries(transition.given(M::RETRY_CNT, attr.retry_count))
             .with_rnr_retries(transition.given(M::RNR_RETRY, attr.rnr_retry))
-            .with_log_reads_sent(transition.given(M::MAX_QP_RD_ATOMIC, log_depth(attr.max_rd_atomic)))
-            .with_log_reads_served(transition.given(M::MAX_DEST_RD_ATOMIC, log_depth(attr.max_dest_rd_atomic)))
+            .with_log_sra_max(transition.given(M::MAX_QP_RD_ATOMIC, log_depth(attr.max_rd_atomic)))
+            .with_log_rra_max(transition.given(M::MAX_DEST_RD_ATOMIC, log_depth(attr.max_dest_rd_atomic)))
             .with_remote_access(access)
             .with_atomic_mode(if access & ATOMIC == 0 { 0 } else { STANDARD_ATOMICS })
             .with_rnr_timer(transition.given(M::MIN_RNR_TIMER, attr.min_rnr_timer))
@@ -182,8 +182,8 @@ impl Qp {
             alt_address: address_of(&alt_path),
             pkey_index: path.pkey_index(),
             alt_pkey_index: alt_path.pkey_index(),
-            max_rd_atomic: 1 << context.log_reads_sent(),
-            max_dest_rd_atomic: 1 << context.log_reads_served(),
+            max_rd_atomic: 1 << context.log_sra_max(),
+            max_dest_rd_atomic: 1 << context.log_rra_max(),
             min_rnr_timer: context.rnr_timer(),
             port: path.port(),
             timeout: path.ack_timeout(),

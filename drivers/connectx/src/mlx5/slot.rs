@@ -63,8 +63,9 @@ impl Slot {
         Self { function, registers, bit: 1 << index, descriptor, input, output, token: 0 }
     }
 
-    /// Makes room for an output now, so that giving memory back never takes memory.
-    pub fn reserve_output(&mut self, size: usize) -> Result<()> {
+    /// Makes room now for commands and answers of up to `size` bytes, so that running them takes no memory.
+    pub fn reserve(&mut self, size: usize) -> Result<()> {
+        self.input.fill(&self.function, &vec![0; size], 0)?;
         self.output.fill(&self.function, &vec![0; size], 0).map(drop)
     }
 
@@ -142,7 +143,7 @@ impl Slot {
             .with_output_length(output.len() as u32)
             .with_output_mailbox(self.output.fill(&self.function, &output[HEADER_SIZE..], self.token)?)
             .with_token(self.token)
-            .with_is_the_card_s(true);
+            .with_is_owned_by_hardware(true);
         self.descriptor.write(0, &descriptor.with_signature(descriptor.0.iter().fold(0xff, |sum, byte| sum ^ byte)).0);
         barrier::to_device();
         Ok(())
@@ -152,7 +153,7 @@ impl Slot {
     fn collect(&self, output: &mut [u8]) -> Option<u8> {
         let mut descriptor = Descriptor::default();
         self.descriptor.read(LAST_WORD, &mut descriptor.0[LAST_WORD..]);
-        if descriptor.is_the_card_s() {
+        if descriptor.is_owned_by_hardware() {
             return None;
         }
         barrier::from_device();

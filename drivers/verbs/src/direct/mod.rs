@@ -9,7 +9,7 @@ use std::os::fd::BorrowedFd;
 use std::sync::{Arc, Mutex};
 
 use ::queues::{AddressVector, Family, Path};
-use control::{Context, ControlPath, DeviceAttr, QpInit, Quotas};
+use control::{Context, DeviceAttr, QpInit, Quotas, VerbsDevice};
 use hw::{RangeAllocator, RegisterPage};
 use mad::{GlobalRoute, LinkLayer, PortState};
 
@@ -21,7 +21,7 @@ use crate::{Access, Device, Error, Event, PortAddress, PortInfo, Result};
 const HOP_LIMIT: u8 = 1;
 
 /// Opens a context on a card, with no quota but the card's own limits. `owner` is dropped after it.
-pub fn open(card: &dyn ControlPath, owner: impl Any + Send + Sync) -> Result<Device> {
+pub fn open(card: &dyn VerbsDevice, owner: impl Any + Send + Sync) -> Result<Device> {
     let events = Arc::new(Events::new()?);
     let context = card.open(Quotas::NONE, events.clone())?;
     let (attr, uar) = (context.query_device()?, context.alloc_uar()?);

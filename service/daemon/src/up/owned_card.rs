@@ -46,7 +46,7 @@ impl OwnedCard {
         };
         let card = connectx::load(self.claim.open()?, &options).with_context(|| self.card.to_string())?;
         let facts = card.facts().clone();
-        let verbs = verbs::open(&*card.control_path(), ())?;
+        let verbs = verbs::open(&*card.verbs_device(), ())?;
         poller.add(&self.name, card)?;
         self.verbs = Some(verbs);
         let modes: Vec<_> = facts.ports.iter().map(|port| port.mode).collect();

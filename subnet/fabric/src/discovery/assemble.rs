@@ -1,11 +1,11 @@
 //! Turning what the walk saw into a topology.
 
 use mad::attr::NodeInfo;
-use mad::{Attribute, NodeKind, Rate, Speed, Width};
+use mad::{Attribute, Failure, NodeKind, Rate, Speed, Width};
 use rustc_hash::FxHashMap;
 
 use super::seen::Seen;
-use super::{Discovered, Duplicate, Error, Failure, NodeData, Options, Unanswered};
+use super::{Discovered, Duplicate, Error, NodeData, Options, Unanswered};
 use crate::{Node, NodeId, PortId, Topology, text};
 
 pub(super) fn assemble(mut seen: Seen, options: &Options) -> Result<Discovered, Error> {

@@ -10,8 +10,8 @@ mod seen;
 mod task;
 mod walk;
 
+use mad::Pace;
 use mad::{DirectedPath, PortError};
-pub use mad::{Experience, Failure, Finished, Pace, Queue};
 
 pub use found::{Cause, Discovered, Duplicate, FDR10, NodeData, PortData, Unanswered};
 pub use rates::{Ability, falls_short};

@@ -3,7 +3,8 @@
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use fabric::discovery::{Discovered, Failure, discover};
+use fabric::discovery::{Discovered, discover};
+use mad::Failure;
 use mad::{Address, Packet, Pipeline, method};
 
 use super::Access;

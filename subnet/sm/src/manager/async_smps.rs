@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
-use fabric::discovery::{Finished, Pace, Queue};
 use mad::attr::{GuidInfo, PortInfo};
-use mad::{Attribute, DirectedPath, Packet, Patience, Time, method};
+use mad::{Attribute, DirectedPath, Finished, Pace, Packet, Patience, Queue, Time, method};
 use rustc_hash::FxHashMap;
 
 use super::Manager;
@@ -143,7 +142,8 @@ impl Manager {
     }
 
     pub(super) fn async_smp_answered(&mut self, now: Time, packet: &Packet, timed_out: bool) {
-        let Some(Finished { task, answer, left_a_stray, .. }) = self.async_smps.queue.receive(now, packet, timed_out)
+        let Some(Finished { task, answer, may_arrive_late, .. }) =
+            self.async_smps.queue.receive(now, packet, timed_out)
         else {
             return;
         };
@@ -168,7 +168,7 @@ impl Manager {
                     self.async_smps.quiet_until = now + Duration::from_secs(1);
                     tracing::warn!("cannot write the alias GUIDs of port {guid:#018x}: {failure}");
                 }
-                if left_a_stray
+                if may_arrive_late
                     && let Some(GuidBlock { latest, has_changed, .. }) = self.async_smps.guids.get(&(guid, block))
                 {
                     let set = Packet::directed(method::SET, GuidInfo::ID, block.into(), &DirectedPath::LOCAL);

@@ -24,9 +24,8 @@ use std::time::Duration;
 
 use activity::{Activity, Cost, Depth};
 use async_smps::AsyncSmps;
-use fabric::discovery::{Experience, Pace};
 use mad::attr::{Notice, PortInfo, SmInfo};
-use mad::{Address, Attribute, Message, Packet, Patience, Time, class, method, status};
+use mad::{Address, Attribute, Experience, Message, Pace, Packet, Patience, Time, class, method, status};
 use rustc_hash::FxHashSet;
 use standby::PolledSm;
 use traps::TrapCounts;

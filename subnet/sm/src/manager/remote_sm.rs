@@ -1,9 +1,9 @@
 //! The SMPs by which a sweep learns of other managers, and hands the subnet to one.
 
 use fabric::PortId;
-use fabric::discovery::{Discovered, Failure, Pace, Queue};
+use fabric::discovery::Discovered;
 use mad::attr::{PKeyTable, PortInfo, SmInfo, SwitchInfo, capability};
-use mad::{Attribute, DirectedPath, Packet, Patience, Time, method};
+use mad::{Attribute, DirectedPath, Failure, Pace, Packet, Patience, Queue, Time, method};
 
 use super::sm_info::ExtendedSmInfo;
 use crate::partitions::is_partitioned;
@@ -101,7 +101,7 @@ impl SmQueries {
 
     pub fn receive(&mut self, now: Time, packet: &Packet, timed_out: bool) {
         let Some(finished) = self.queue.receive(now, packet, timed_out) else { return };
-        if finished.left_a_stray
+        if finished.may_arrive_late
             && let Query::ClearPortStateChange(port) = finished.task
         {
             self.late_clears.push(self.fabric.topology[port].guid);

@@ -1,6 +1,6 @@
 //! What a program does when one of its SMPs is answered, refused or lost.
 
-use fabric::discovery::{Failure, Finished};
+use mad::{Failure, Finished};
 use mad::{Packet, PortState, Time, method, status};
 
 use super::task::Task;
@@ -9,11 +9,11 @@ use crate::subnet::Subnet;
 
 impl Program {
     pub fn receive(&mut self, now: Time, packet: &Packet, timed_out: bool, context: &mut Context) {
-        let Some(Finished { task, answer, m_key, left_a_stray }) = self.queue.receive(now, packet, timed_out) else {
+        let Some(Finished { task, answer, m_key, may_arrive_late }) = self.queue.receive(now, packet, timed_out) else {
             return;
         };
         let port = task.port();
-        if left_a_stray
+        if may_arrive_late
             && let sent = task.packet(context, &self.plan)
             && sent.method() == method::SET
         {
@@ -62,7 +62,7 @@ impl Program {
                 return;
             }
             // The block is as it was, so the switch's other routes can still be relied on.
-            (Task::Change(switch, _), Err(failure @ Failure::Refused(_))) if !left_a_stray => {
+            (Task::Change(switch, _), Err(failure @ Failure::Refused(_))) if !may_arrive_late => {
                 self.plan.unicast.stuck.insert(switch);
                 return self.note_failure(task, failure);
             }

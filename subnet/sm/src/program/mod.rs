@@ -13,9 +13,8 @@ mod unicast;
 use std::collections::BTreeMap;
 
 use fabric::PortId;
-use fabric::discovery::{Pace, Queue};
 use mad::attr::{LinearForwardingTable, MulticastForwardingTable, PortInfo};
-use mad::{Attribute, Packet, Patience, Time, method};
+use mad::{Attribute, Pace, Packet, Patience, Queue, Time, method};
 pub(crate) use p_keys::NewPorts;
 use rustc_hash::{FxHashMap, FxHashSet};
 use task::Task;

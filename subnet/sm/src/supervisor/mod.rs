@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use fabric::discovery::Pace;
+use mad::Pace;
 use mad::{PortError, PortState, Time};
 
 use self::instance::{Instance, subfolder_name};

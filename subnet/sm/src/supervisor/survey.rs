@@ -3,9 +3,9 @@
 //! A second manager on a subnet of ours could win the election, and a change of master has every host register again.
 //! So a port is surveyed before it gets a manager.
 
-use fabric::discovery::{self, Options, Pace};
+use fabric::discovery::{self, Options};
 use mad::attr::NodeInfo;
-use mad::{Address, Attribute, MadPort, Packet, Pipeline, method};
+use mad::{Address, Attribute, MadPort, Pace, Packet, Pipeline, method};
 
 use super::LocalPort;
 

@@ -107,7 +107,7 @@ fn exchange_mads(simulator: &Simulator, pass: &dyn Fn(Duration), card: &mut dyn 
 
 /// Posts each kind of work in loopback. No request may complete twice, or with more bytes than its buffer holds.
 fn move_data(pass: &dyn Fn(Duration), card: &mut dyn Card) -> anyhow::Result<()> {
-    let device = verbs::open(&*card.control_path(), ())?;
+    let device = verbs::open(&*card.verbs_device(), ())?;
     let (domain, mut queue) = (device.protection_domain()?, device.completion_queue(32)?);
     let pair = |transport| {
         let mut options = QueuePairOptions::new(transport, 1);

@@ -140,8 +140,8 @@ impl ExaminationArgs {
 /// Compares the types of the kernel's ports with the configuration.
 fn check_types(cards: &[Card], config: &Config, findings: &mut Findings) {
     for (card, entry) in cards.iter().filter_map(|card| Some((card, config.card(card)?))) {
-        let wanted = daemon::types::wanted(entry, card);
-        let mismatch = daemon::types::mismatch(card, wanted, || None);
+        let wanted = entry.types_for(card);
+        let mismatch = daemon::port_types::mismatch(card, wanted, || None);
         let remedy = mismatch.map_or("Run `qpzero port apply`.".into(), |mismatch| mismatch.cure + ".");
         local::check_types(card, wanted, &config.path, &remedy, findings);
     }

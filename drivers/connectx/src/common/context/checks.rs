@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 
 use control::{Access, AhAttr, CqInit, ErrorKind, MrInit, QpAttr, QpAttrMask, QpInit, QpType, Result};
 use hw::{MAX_DMA_SIZE, PAGE_SIZE};
+use queues::mlx5::BASIC_BLOCK;
 use queues::{Family, QpBuffer};
 
 use crate::common::control_path::{Limits, PortLimits};
@@ -67,6 +68,9 @@ impl Limits {
         if init.receive.entries > 0 || is_raw || device.family == Family::Mlx4 {
             power_of_two("a receive queue's size", init.receive.entries as usize, 1..=device.max_wq_entries as usize)?;
         }
+        // The send queue follows it, and starts a basic block (rdma-core providers/mlx5/verbs.c `mlx5_calc_rq_size`).
+        let ends_a_block = device.family == Family::Mlx4 || init.receive.bytes().is_multiple_of(BASIC_BLOCK);
+        require(ends_a_block, || format!("a receive queue has at least {BASIC_BLOCK} bytes"))?;
         within("the user index", init.user_index, 0..=LARGEST_24_BITS)?;
         covers(&init.pages, QpBuffer::new(device.family, is_raw, init.send, init.receive).size as u64, PAGE_SIZE)
     }

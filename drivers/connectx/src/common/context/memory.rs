@@ -13,7 +13,7 @@ use crate::common::lock;
 type Pieces = Arc<Mutex<BTreeMap<u64, (usize, WeakDma)>>>;
 
 #[derive(Default)]
-pub struct Memory(Pieces);
+pub struct ContextMemory(Pieces);
 
 /// Takes an allocation off the list when the last of its users has dropped it.
 struct Listed {
@@ -28,7 +28,7 @@ impl Drop for Listed {
     }
 }
 
-impl Memory {
+impl ContextMemory {
     /// Lists fresh memory for as long as the returned handle, or an object made of it, lives.
     pub fn add(&self, memory: &Dma) -> Dma {
         let addresses = memory.pages(memory.size(), MAX_DMA_SIZE);

@@ -13,26 +13,26 @@ use hw::{Dma, PAGE_SIZE, RegisterPage};
 use mad::PortStatus;
 use queues::RECORD_SIZE;
 
-use self::memory::Memory;
+use self::memory::ContextMemory;
 use super::ETHERNET_MTU;
-use super::control_path::{ControlLock, Handle, Kind, Object, Qp};
+use super::control_path::{ControlLock, Handle, Object, ObjectKind, Qp};
 use super::driver::{Channel, QueueId, VerbsDriver};
 use super::port_tables::Agent;
 use super::qp::Transition;
 
 pub struct Opener<D: VerbsDriver>(pub Arc<ControlLock<D>>);
 
-impl<D: VerbsDriver> control::ControlPath for Opener<D> {
+impl<D: VerbsDriver> control::VerbsDevice for Opener<D> {
     fn open(&self, quotas: Quotas, sink: Arc<dyn EventSink>) -> Result<Box<dyn control::Context>> {
         let id = self.0.with(|path| Ok(path.open(quotas, sink)))?;
-        Ok(Box::new(Context { card: self.0.clone(), id, memory: Memory::default() }))
+        Ok(Box::new(Context { card: self.0.clone(), id, memory: ContextMemory::default() }))
     }
 }
 
 struct Context<D: VerbsDriver> {
     card: Arc<ControlLock<D>>,
     id: u64,
-    memory: Memory,
+    memory: ContextMemory,
 }
 
 impl<D: VerbsDriver> Drop for Context<D> {
@@ -43,21 +43,21 @@ impl<D: VerbsDriver> Drop for Context<D> {
     }
 }
 
-fn handle(kind: Kind, number: u32) -> Handle {
+fn handle(kind: ObjectKind, number: u32) -> Handle {
     (kind, number.into())
 }
 
 impl<D: VerbsDriver> Context<D> {
     fn create(
         &self,
-        kind: Kind,
+        kind: ObjectKind,
         object: Object<D>,
         make: impl FnOnce(&mut D, &mut Object<D>) -> crate::Result<u32>,
     ) -> Result<u32> {
         self.card.with(|path| path.create((self.id, kind), object, make))
     }
 
-    fn destroy(&self, kind: Kind, number: u32) -> Result<()> {
+    fn destroy(&self, kind: ObjectKind, number: u32) -> Result<()> {
         self.card.withdraw(|path| path.destroy(self.id, handle(kind, number)))
     }
 
@@ -116,50 +116,59 @@ impl<D: VerbsDriver> Control for Context<D> {
     }
 
     fn alloc_uar(&self) -> Result<u32> {
-        self.create(Kind::Uar, Object::new(Vec::new(), Vec::new(), 0), |driver, new| driver.alloc_uar(&mut new.held))
+        self.create(ObjectKind::Uar, Object::new(Vec::new(), Vec::new(), 0), |driver, new| {
+            driver.alloc_uar(&mut new.held)
+        })
     }
 
     fn alloc_pd(&self) -> Result<u32> {
-        self.create(Kind::Pd, Object::new(Vec::new(), Vec::new(), 0), |driver, new| driver.alloc_pd(&mut new.held))
+        self.create(ObjectKind::Pd, Object::new(Vec::new(), Vec::new(), 0), |driver, new| {
+            driver.alloc_pd(&mut new.held)
+        })
     }
 
     fn dealloc_pd(&self, pd: u32) -> Result<()> {
-        self.destroy(Kind::Pd, pd)
+        self.destroy(ObjectKind::Pd, pd)
     }
 
     fn reg_mr(&self, init: &MrInit) -> Result<u32> {
         self.card.limits.check_mr(init)?;
         let memory = self.memory.pin(&init.pages, init.page_size)?;
-        let object = Object::new(vec![handle(Kind::Pd, init.pd)], memory, init.pages.len());
+        let object = Object::new(vec![handle(ObjectKind::Pd, init.pd)], memory, init.pages.len());
         self.card.with(|path| {
             let tag = path.next_tag;
             path.next_tag = tag.wrapping_add(1);
-            path.create((self.id, Kind::Mr), object, |driver, new| driver.reg_mr(&mut new.held, init, tag))
+            path.create((self.id, ObjectKind::Mr), object, |driver, new| driver.reg_mr(&mut new.held, init, tag))
         })
     }
 
     fn dereg_mr(&self, key: u32) -> Result<()> {
-        self.destroy(Kind::Mr, key)
+        self.destroy(ObjectKind::Mr, key)
     }
 
     fn create_cq(&self, init: &CqInit) -> Result<u32> {
         self.card.limits.check_cq(init)?;
-        let object = self.queue(vec![handle(Kind::Uar, init.uar)], &init.pages, init.record)?;
-        self.create(Kind::Cq, object, |driver, new| {
+        let object = self.queue(vec![handle(ObjectKind::Uar, init.uar)], &init.pages, init.record)?;
+        self.create(ObjectKind::Cq, object, |driver, new| {
             driver.create_cq(&mut new.held, init).inspect(|&number| new.queues.push(QueueId::Cq(number)))
         })
     }
 
     fn destroy_cq(&self, cq: u32) -> Result<()> {
-        self.destroy(Kind::Cq, cq)
+        self.destroy(ObjectKind::Cq, cq)
     }
 
     fn create_qp(&self, init: &QpInit) -> Result<CreatedQp> {
         self.card.limits.check_qp(init)?;
-        let uses = [(Kind::Pd, init.pd), (Kind::Cq, init.send_cq), (Kind::Cq, init.receive_cq), (Kind::Uar, init.uar)];
+        let uses = [
+            (ObjectKind::Pd, init.pd),
+            (ObjectKind::Cq, init.send_cq),
+            (ObjectKind::Cq, init.receive_cq),
+            (ObjectKind::Uar, init.uar),
+        ];
         let object = self.queue(uses.map(|(kind, number)| handle(kind, number)).into(), &init.pages, init.record)?;
         let mut sq_number = 0;
-        let number = self.create(Kind::Qp, object, |driver, new| {
+        let number = self.create(ObjectKind::Qp, object, |driver, new| {
             let (inner, created) = driver.create_qp(&mut new.held, init)?;
             new.qp = Some(Qp { inner, qp_type: init.qp_type, attr: QpAttr::default() });
             new.queues.push(QueueId::Qp(created.number));
@@ -171,7 +180,7 @@ impl<D: VerbsDriver> Control for Context<D> {
     }
 
     fn modify_qp(&self, qp: u32, attr: &QpAttr, mask: QpAttrMask) -> Result<()> {
-        let handle = handle(Kind::Qp, qp);
+        let handle = handle(ObjectKind::Qp, qp);
         if mask.contains(QpAttrMask::STATE) && attr.state == QpState::Reset {
             return self.card.withdraw(|path| {
                 let (qp, _) = path.find_qp(self.id, handle)?;
@@ -197,7 +206,7 @@ impl<D: VerbsDriver> Control for Context<D> {
 
     fn query_qp(&self, qp: u32) -> Result<QpAttr> {
         self.card.with(|path| {
-            let (qp, driver) = path.find_qp(self.id, handle(Kind::Qp, qp))?;
+            let (qp, driver) = path.find_qp(self.id, handle(ObjectKind::Qp, qp))?;
             let last = QpAttr { state: qp.attr.state, port: qp.attr.port, ..QpAttr::default() };
             let found = if last.state == QpState::Reset { None } else { driver.query_qp(&qp.inner)? };
             let attr = found.map_or(last, |found| QpAttr {
@@ -213,12 +222,12 @@ impl<D: VerbsDriver> Control for Context<D> {
     }
 
     fn destroy_qp(&self, qp: u32) -> Result<()> {
-        self.destroy(Kind::Qp, qp)
+        self.destroy(ObjectKind::Qp, qp)
     }
 
     fn receive_all_frames(&self, qp: u32) -> Result<()> {
         self.card.with(|path| {
-            let (qp, _) = path.find_qp(self.id, handle(Kind::Qp, qp))?;
+            let (qp, _) = path.find_qp(self.id, handle(ObjectKind::Qp, qp))?;
             if qp.qp_type != QpType::RawPacket || qp.attr.state == QpState::Reset {
                 return Err(ErrorKind::Invalid.because("only a raw packet queue pair that has a port receives frames"));
             }
@@ -241,6 +250,6 @@ unsafe impl<D: VerbsDriver> control::Context for Context<D> {
     }
 
     fn map_uar(&self, uar: u32) -> Result<RegisterPage> {
-        self.card.with(|path| Ok(path.find(self.id, handle(Kind::Uar, uar))?.1.map_uar(uar)?))
+        self.card.with(|path| Ok(path.find(self.id, handle(ObjectKind::Uar, uar))?.1.map_uar(uar)?))
     }
 }

@@ -132,10 +132,10 @@ impl Discovery {
 
     /// Takes a response, or the header of a request that timed out. Others' are ignored.
     pub fn receive(&mut self, now: Time, packet: &Packet, timed_out: bool) {
-        let Some(Finished { task, answer, m_key, left_a_stray }) = self.queue.receive(now, packet, timed_out) else {
+        let Some(Finished { task, answer, m_key, may_arrive_late }) = self.queue.receive(now, packet, timed_out) else {
             return;
         };
-        if left_a_stray && let Task::Acknowledge(node) = task {
+        if may_arrive_late && let Task::Acknowledge(node) = task {
             self.stray_acknowledgements.push(self.seen.visit(node).data.info.port_guid());
         }
         if let Err(failure) = answer.and_then(|answer| self.absorb(task, answer, m_key)) {

@@ -6,14 +6,14 @@ use hw::RegisterPage;
 use super::command::Command;
 use super::ethernet::Ethernet;
 use super::hca::Hca;
-use super::layouts::NewKey;
+use super::layouts::MkeyContext;
 use super::qp::Qp;
 use super::raw_qp::RawQp;
 use crate::Result;
 use crate::common::driver::{Channel, VerbsDriver};
 use crate::common::qp::Transition;
 
-pub struct Objects {
+pub struct Verbs {
     pub hca: Hca,
     /// On an Ethernet function.
     pub ethernet: Option<Ethernet>,
@@ -25,7 +25,7 @@ pub enum AnyQp {
     Raw(RawQp),
 }
 
-impl Objects {
+impl Verbs {
     /// Moves to `held` the commands that undo whatever `make` does.
     fn holding<T>(&mut self, held: &mut Vec<Command>, make: impl FnOnce(&mut Hca) -> T) -> T {
         let before = self.hca.firmware.undo.len();
@@ -35,7 +35,7 @@ impl Objects {
     }
 }
 
-impl VerbsDriver for Objects {
+impl VerbsDriver for Verbs {
     /// The commands that take the object down, last one first.
     type Held = Vec<Command>;
     type Qp = AnyQp;
@@ -61,14 +61,14 @@ impl VerbsDriver for Objects {
     }
 
     fn reg_mr(&mut self, held: &mut Self::Held, init: &MrInit, tag: u8) -> Result<u32> {
-        let context = NewKey::default()
+        let context = MkeyContext::default()
             .with_domain(init.pd)
             .with_tag(tag)
             .with_is_translated(true)
             .with_start(init.iova)
             .with_length(init.length)
             .with_log_page_size(init.page_size.ilog2() as u8);
-        self.holding(held, |hca| hca.create_key(context, init.access, &init.pages))
+        self.holding(held, |hca| hca.create_mkey(context, init.access, &init.pages))
     }
 
     fn create_cq(&mut self, held: &mut Self::Held, init: &CqInit) -> Result<u32> {

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use connectx::{Card, PortEvent};
+use hw::config::ConfigSpace;
 use mad::{DeviceStatus, PortError, Wire};
 use sysfs::PortType;
 
-use super::Features as Offers;
-use crate::service::{self, Backend, PortKey};
-use hw::config::ConfigSpace;
+use super::Features;
+use crate::server::{Backend, PortKey};
 
 /// How long a card that has moved a MAD is polled without a pause. An interrupt costs about as much.
 const SPIN: Duration = Duration::from_micros(200);
@@ -22,13 +22,13 @@ pub(super) struct Cards {
     pub loaded: BTreeMap<String, Box<dyn Card>>,
     /// Every name that was ever loaded, so that a card that comes back has its old keys and its clients.
     names: Vec<String>,
-    offers: Offers,
+    features: Features,
     pub model: Option<Box<dyn ConfigSpace + Send>>,
 }
 
 impl Cards {
-    pub fn new(offers: Offers) -> Self {
-        Self { loaded: BTreeMap::new(), names: Vec::new(), offers, model: None }
+    pub fn new(features: Features) -> Self {
+        Self { loaded: BTreeMap::new(), names: Vec::new(), features, model: None }
     }
 
     pub fn key_of(&mut self, name: &str, port: u8) -> PortKey {
@@ -48,7 +48,7 @@ impl Cards {
         self.loaded.values_mut().filter_map(|card| card.status().ok()).collect()
     }
 
-    /// Logs the cards' news, and returns the cards that have failed, each with the cause.
+    /// Logs the cards' event, and returns the cards that have failed, each with the cause.
     pub fn check(&mut self) -> Vec<(String, String)> {
         let failure = |(name, card): (&String, &mut Box<dyn Card>)| {
             let checked = card.check_health().and_then(|()| log_events(name, card.as_mut()));
@@ -98,13 +98,13 @@ impl Backend for Cards {
         self.loaded.values_mut().map(allowed).min().unwrap_or(Duration::MAX)
     }
 
-    fn cards(&mut self) -> Vec<service::Card> {
-        let types = |port: &connectx::PortFacts| service::PortTypes {
+    fn cards(&mut self) -> Vec<protocol::ServedCard> {
+        let types = |port: &connectx::PortFacts| protocol::PortTypes {
             is_ethernet: port.mode.current == PortType::Eth,
             can_be_infiniband: port.supported.contains(&PortType::Ib),
             can_be_ethernet: port.supported.contains(&PortType::Eth),
         };
-        let summary = |name: &String, facts: &connectx::Facts| service::Card {
+        let summary = |name: &String, facts: &connectx::Facts| protocol::ServedCard {
             name: name.clone(),
             pci_address: facts.address.clone(),
             node_guid: facts.node_guid,
@@ -119,10 +119,10 @@ impl Backend for Cards {
     }
 
     fn leaves_cards_to_the_kernel(&self) -> bool {
-        self.offers.kernel_too
+        self.features.kernel_too
     }
 
     fn has_config(&self) -> bool {
-        self.offers.reload
+        self.features.reload
     }
 }

@@ -5,15 +5,15 @@ use hw::RegisterPage;
 
 use super::ethernet;
 use super::firmware::Command;
-use super::hca::{Hca, Numbered, Translations, WITHOUT_OUTPUT};
-use super::layouts::{CqContext, MemoryRegion};
+use super::hca::{Hca, MttRange, Numbered, WITHOUT_OUTPUT};
+use super::layouts::{CqContext, MptEntry};
 use super::opcodes::{HW2SW_CQ, SW2HW_CQ};
 use super::qp::Qp;
 use crate::Result;
 use crate::common::driver::{Channel, VerbsDriver};
 use crate::common::qp::Transition;
 
-/// The variant of SW2HW_CQ that says software has initialised the ring.
+/// The op_mod of SW2HW_CQ that says software has initialised the ring.
 const RING_IS_READY: u8 = 1;
 
 #[derive(Default)]
@@ -21,7 +21,7 @@ pub struct Held {
     /// Takes the object from the card.
     pub undo: Option<Command>,
     number: Option<(Numbered, u32)>,
-    translations: Option<Translations>,
+    translations: Option<MttRange>,
 }
 
 impl Held {
@@ -65,7 +65,7 @@ impl VerbsDriver for Hca {
 
     /// Linux mlx4/mr.c `mlx4_mr_enable`.
     fn reg_mr(&mut self, held: &mut Held, init: &MrInit, tag: u8) -> Result<u32> {
-        let region = MemoryRegion::default()
+        let region = MptEntry::default()
             .with_protection_domain(init.pd)
             .with_local_write(init.access.contains(Access::LOCAL_WRITE))
             .with_remote_read(init.access.contains(Access::REMOTE_READ))
@@ -90,14 +90,15 @@ impl VerbsDriver for Hca {
             .with_mtt_offset(held.translate(self, &init.pages)?)
             .with_doorbell_record(init.record);
         let number = held.number(self, Numbered::Cq)?;
-        let variant = if self.capabilities.software_cq_init() { RING_IS_READY } else { 0 };
-        self.firmware.send(Command::new(SW2HW_CQ).variant(variant).on(number), &context)?;
-        held.undo = Some(Command::new(HW2SW_CQ).variant(WITHOUT_OUTPUT).on(number));
+        let op_mod = if self.capabilities.software_cq_init() { RING_IS_READY } else { 0 };
+        self.firmware.send(Command::new(SW2HW_CQ).op_mod(op_mod).on(number), &context)?;
+        held.undo = Some(Command::new(HW2SW_CQ).op_mod(WITHOUT_OUTPUT).on(number));
         Ok(number)
     }
 
     fn create_qp(&mut self, held: &mut Held, init: &QpInit) -> Result<(Qp, CreatedQp)> {
-        let (number, mtt_offset) = (held.number(self, Numbered::Qp)?, held.translate(self, &init.pages)?);
+        let (index, mtt_offset) = (held.number(self, Numbered::Qp)?, held.translate(self, &init.pages)?);
+        let number = self.qp_number(index);
         Ok((Qp::new(self, number, init, mtt_offset), CreatedQp { number, sq_number: number }))
     }
 

@@ -3,7 +3,6 @@
 //! A port that is not polled does not answer its subnet manager. So this thread only moves MADs and serves clients;
 //! loading, unloading and everything else that takes time happen on the caller's.
 
-#[path = "owner/cards.rs"]
 mod cards;
 
 use std::io;
