@@ -10,6 +10,7 @@ use crate::judge::assert_sound;
 use crate::stage::{Cost, Fabric, Manager, OPENSM, OURS, Scale, cost, cpu_time};
 use crate::table::{self, Samples};
 
+#[derive(Default)]
 struct Costs {
     time: Samples,
     memory: Samples,
@@ -35,7 +36,7 @@ fn cold(scale: &Scale, fabric: &Fabric, simulator: fn(&Fabric) -> Served, manage
 
 pub fn compare(scale: &Scale) {
     let fabric = Fabric::fat_tree(scale.large);
-    let stock = cold(scale, &fabric, Fabric::on_ibsim, OPENSM);
+    let stock = scale.of_peer(|| cold(scale, &fabric, Fabric::on_ibsim, OPENSM));
     let ours = cold(scale, &fabric, Fabric::on_ibsim, OURS);
     let size = fabric.size();
     table::compare(&format!("Cold bring-up, {size}, both on stock ibsim"), &stock.time, &ours.time, Some(4.0));
@@ -52,7 +53,7 @@ pub fn compare(scale: &Scale) {
 
 pub fn with_qos(scale: &Scale) {
     let fabric = Fabric::fat_tree(scale.medium);
-    let stock = cold(scale, &fabric, Fabric::on_ibsim, Manager::OpenSm(&["-Q"]));
+    let stock = scale.of_peer(|| cold(scale, &fabric, Fabric::on_ibsim, Manager::OpenSm(&["-Q"])));
     let ours = cold(scale, &fabric, Fabric::on_ibsim, Manager::Ours(&[]));
     let work = format!("Cold bring-up, {}, our default against `opensm -Q`, on stock ibsim", fabric.size());
     table::compare(&work, &stock.time, &ours.time, None);
@@ -73,7 +74,7 @@ pub fn field(scale: &Scale) {
     // Stock ibsim cannot read the file as it was saved, and ftree does not take this fabric.
     let fabric = Fabric::new(fabric::load(&source).unwrap().topology);
     let opensm = || cost(&fabric.on_ibsim().stock(&["opensm", "--once", "-n", "64", "-f", "stdout"]));
-    let runs = scale.repeat(opensm);
+    let runs = scale.of_peer(|| scale.repeat(opensm));
     assert!(runs.iter().all(|run| run.stdout.contains("SUBNET UP")));
     let stock = Costs::of(&runs);
     let work = format!("A real site's fabric, {}, through our driver on the model", fabric.size());
@@ -100,7 +101,7 @@ pub fn loading(scale: &Scale) {
         simulator.env("QPZERO_SOCKET", folder.path().join("socket"));
         Samples::new("s", scale.repeat(|| seconds_to_prompt(&mut simulator)))
     };
-    let (stock, ours) = (seconds(Command::new("ibsim")), seconds(qpzero(&["sim"])));
+    let (stock, ours) = (scale.of_peer(|| seconds(Command::new("ibsim"))), seconds(qpzero(&["sim"])));
     table::compare(&format!("Loading {} into the simulator", fabric.size()), &stock, &ours, Some(30.0));
 }
 

@@ -11,6 +11,7 @@ use crate::table::{self, Samples};
 /// A manager has finished once it has neither sent nor computed for this long.
 const QUIET: Duration = Duration::from_millis(1500);
 
+#[derive(Default)]
 struct Healing {
     time: Samples,
     smps: Samples,
@@ -20,7 +21,7 @@ pub fn compare(scale: &Scale) {
     let fabric = Fabric::fat_tree(scale.medium);
     let ours = heal(scale, &fabric, OURS);
     for (manager, flag) in [(OPENSM, ""), (Manager::OpenSm(&["--ucast_cache"]), ", against `--ucast_cache`")] {
-        let stock = heal(scale, &fabric, manager);
+        let stock = scale.of_peer(|| heal(scale, &fabric, manager));
         let work = format!("Healing one cut link, {}, on stock ibsim{flag}", fabric.size());
         table::compare(&work, &stock.time, &ours.time, Some(20.0));
         table::compare("… SMPs", &stock.smps, &ours.smps, Some(20.0));

@@ -82,7 +82,7 @@ pub fn role(profile: &str, work: &str) {
         assert!(!message.timed_out);
     }
 
-    let device = verbs::open(&*card.control_path(), ()).unwrap();
+    let device = verbs::open(&*card.verbs_device(), ()).unwrap();
     let (domain, mut queue) = (device.protection_domain().unwrap(), device.completion_queue(256).unwrap());
     let mut pair = domain.queue_pair(&QueuePairOptions::new(Transport::Reliable, 1), &queue, &queue).unwrap();
     pair.connect(&pair.endpoint().unwrap()).unwrap();

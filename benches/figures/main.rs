@@ -1,6 +1,7 @@
 //! Every speed and memory figure, beside the stock peer in the same run: `cargo bench --bench figures [-- PART...]`.
 //!
-//! It prints the table of docs/figures.md, which also gives the methods. `--small` tries it out on small fabrics.
+//! It prints the table of docs/figures.md, which also gives the methods. `--small` tries it out on small fabrics,
+//! and `--ours` leaves the slow peers out.
 
 mod bring_up;
 mod driver;
@@ -49,7 +50,8 @@ fn main() -> ExitCode {
 
 fn run(words: &[&str]) -> ExitCode {
     let scale = if words.contains(&"--small") { stage::SMALL } else { stage::FULL };
-    let named: Vec<_> = words.iter().filter(|word| **word != "--small").collect();
+    let scale = Scale { has_peers: !words.contains(&"--ours"), ..scale };
+    let named: Vec<_> = words.iter().filter(|word| !["--small", "--ours"].contains(word)).collect();
     if let Some(word) = named.iter().find(|word| PARTS.iter().all(|(name, _)| name != **word)) {
         eprintln!("there is no part {word:?}; choose among {}", PARTS.map(|(name, _)| name).join(", "));
         return ExitCode::from(2);

@@ -10,7 +10,7 @@ use crate::table::{self, Samples};
 
 pub fn compare(scale: &Scale) {
     let fabric = Fabric::fat_tree(scale.medium);
-    let stock = microseconds(scale, &fabric, &fabric.on_ibsim(), OPENSM);
+    let stock = scale.of_peer(|| microseconds(scale, &fabric, &fabric.on_ibsim(), OPENSM));
     let ours = microseconds(scale, &fabric, &fabric.on_our_simulator(), OURS);
     let work = format!("CPU for a PathRecord by GID, {}, each on its own simulator", fabric.size());
     table::compare(&work, &stock[0], &ours[0], Some(4.0));

@@ -23,7 +23,12 @@ pub fn compare(scale: &Scale) {
         start.elapsed().as_secs_f64()
     });
     let work = format!("Routing {}, ours with verifying, against one run of `ftree`", fabric.size());
-    table::compare(&work, &Samples::new("s", [opensm_seconds(&fabric)]), &Samples::new("s", ours), Some(30.0));
+    table::compare(
+        &work,
+        &scale.of_peer(|| Samples::new("s", [opensm_seconds(&fabric)])),
+        &Samples::new("s", ours),
+        Some(30.0),
+    );
 }
 
 fn opensm_seconds(fabric: &Fabric) -> f64 {

@@ -22,8 +22,9 @@ pub fn compare(scale: &Scale) {
             Samples::new("s", runs.iter().map(|run| run.seconds))
         };
         let ours = seconds(served.ours(line));
-        let usual = seconds(served.stock(line));
-        let tuned = WINDOWS.map(|window| (window, seconds(served.stock(&[line, &["-o", window]].concat()))));
+        let usual = scale.of_peer(|| seconds(served.stock(line)));
+        let tuned =
+            WINDOWS.map(|window| (window, scale.of_peer(|| seconds(served.stock(&[line, &["-o", window]].concat())))));
         assert!(lengths.iter().all(|length| *length == lengths[0]), "{line:?} printed {lengths:?} lines");
 
         let (window, fastest) = tuned.iter().min_by(|a, b| a.1.median().total_cmp(&b.1.median())).unwrap();

@@ -21,6 +21,8 @@ pub struct Scale {
     pub runs: usize,
     pub queries: usize,
     pub idle: Duration,
+    /// Without the peers, two builds of ours are compared in a fraction of the time.
+    pub has_peers: bool,
 }
 
 pub const FULL: Scale = Scale {
@@ -31,6 +33,7 @@ pub const FULL: Scale = Scale {
     runs: 3,
     queries: 20_000,
     idle: Duration::from_secs(20),
+    has_peers: true,
 };
 
 pub const SMALL: Scale = Scale {
@@ -41,11 +44,17 @@ pub const SMALL: Scale = Scale {
     runs: 1,
     queries: 2000,
     idle: Duration::from_secs(1),
+    has_peers: true,
 };
 
 impl Scale {
     pub fn repeat<T>(&self, run: impl FnMut() -> T) -> Vec<T> {
         std::iter::repeat_with(run).take(self.runs).collect()
+    }
+
+    /// What `measure` finds of a peer, or no samples.
+    pub fn of_peer<T: Default>(&self, measure: impl FnOnce() -> T) -> T {
+        if self.has_peers { measure() } else { T::default() }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::fmt;
 
 /// The values of one quantity, one for each run.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Samples {
     sorted: Vec<f64>,
     unit: &'static str,
@@ -17,7 +17,7 @@ impl Samples {
     }
 
     pub fn median(&self) -> f64 {
-        self.sorted[self.sorted.len() / 2]
+        self.sorted.get(self.sorted.len() / 2).copied().unwrap_or(f64::NAN)
     }
 }
 
@@ -61,6 +61,9 @@ pub fn compare_rates(work: &str, stock: &Samples, ours: &Samples, target: Option
 }
 
 fn print_ratio(work: &str, stock: &Samples, ours: &Samples, ratio: f64, target: Option<f64>) {
+    if stock.sorted.is_empty() {
+        return alone(work, ours, None);
+    }
     let verdict = target.map(|target| format!("{target}{}", missed(ratio >= target))).unwrap_or_default();
     println!("| {work} | {stock} | {ours} | {} | {verdict} |", rounded(ratio));
 }
