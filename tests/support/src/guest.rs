@@ -7,7 +7,7 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use crate::needs::{have, skip};
+use crate::needs::{announce, have, skip};
 use crate::process::{Ran, isolated, qpzero_path};
 
 /// Defined ahead of every script, which also runs under `set -eu`.
@@ -33,6 +33,10 @@ fn script(name: &str) -> PathBuf {
 impl Guest {
     /// `None` if the test was [`skip`]ped. Only `tests/run` downloads the guest unasked.
     pub fn new() -> Option<Self> {
+        if std::env::var_os("QPZERO_SKIP_GUEST").is_some() {
+            announce("tests/run --quick boots no guest");
+            return None;
+        }
         if !have(&["bash", "opensm", "ibstat", "ibv_devices", "ib_write_bw", "rdma", "xz"]) {
             return None;
         }

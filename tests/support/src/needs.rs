@@ -10,7 +10,7 @@ pub fn skip(reason: &str) {
 }
 
 /// Writes past the harness's capture, which would hide the notice of a test that passes.
-fn announce(reason: &str) {
+pub(crate) fn announce(reason: &str) {
     let thread = std::thread::current();
     let _ = writeln!(std::io::stderr(), "SKIPPED {}: {reason}", thread.name().unwrap_or("a test"));
 }
