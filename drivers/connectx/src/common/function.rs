@@ -85,15 +85,13 @@ impl Function {
     }
 
     /// `count` zeroed pages in pieces, each a power of two that is aligned to its size.
-    pub fn scattered_pages(&self, count: usize) -> Result<Vec<Dma>> {
-        let (mut pieces, mut left) = (Vec::new(), count * PAGE_SIZE);
-        while left > 0 {
-            let size = MAX_DMA_SIZE.min(1 << left.ilog2());
-            pieces.push(self.allocate(size)?);
+    pub fn scattered_pages(&self, count: usize) -> impl Iterator<Item = Result<Dma>> {
+        let mut left = count * PAGE_SIZE;
+        std::iter::from_fn(move || {
+            let size = MAX_DMA_SIZE.min(1 << left.checked_ilog2()?);
             left -= size;
-        }
-        pieces.iter().for_each(|piece| self.keep(piece.clone()));
-        Ok(pieces)
+            Some(self.pages(size))
+        })
     }
 
     pub fn keep(&self, memory: Dma) {

@@ -93,7 +93,7 @@ impl<Sends> SpecialQps<Sends> {
     pub fn rings(&self, function: &Function, family: Family, qp_type: QpType, send: WqSize) -> Result<Rings> {
         let receive = WqSize::for_receives(if qp_type == QpType::Ud { 0 } else { RECEIVE_ENTRIES }, 2);
         let buffer = QpBuffer::new(family, false, send, receive);
-        let memory = RingMemory::new(buffer.size, |size| function.allocate(size))?;
+        let memory = function.ring_memory(buffer.size)?;
         let init = QpInit {
             qp_type,
             pd: self.management.pd,
@@ -125,10 +125,8 @@ impl<Sends> SpecialQps<Sends> {
         ]
     }
 
-    /// Adds one that is ready, and offers its receives. Until now the card has had no work, so no reason to touch `rings`.
-    pub fn add(&mut self, function: &Function, rings: Dma, qp: SpecialQp<Sends>) {
-        function.keep(rings);
-        function.keep(qp.outgoing.buffers.clone());
+    /// Adds one that is ready, and offers its receives.
+    pub fn add(&mut self, qp: SpecialQp<Sends>) {
         qp.incoming.iter().for_each(|incoming| incoming.queue.ring_doorbell());
         self.all.push(qp);
     }
@@ -167,7 +165,7 @@ impl<Sends> SpecialQps<Sends> {
 
 /// The MADs that the card has yet to send.
 pub struct Outgoing {
-    buffers: Dma,
+    pub buffers: Dma,
     key: u32,
     limit: u32,
     posted: u32,
@@ -179,7 +177,7 @@ pub struct Outgoing {
 impl Outgoing {
     /// For up to `limit` of the [`SEND_ENTRIES`] at once.
     pub fn new(function: &Function, key: u32, limit: u32) -> Result<Self> {
-        let buffers = function.allocate(SEND_ENTRIES as usize * MAD_SIZE)?;
+        let buffers = function.pages(SEND_ENTRIES as usize * MAD_SIZE)?;
         Ok(Self { buffers, key, limit, posted: 0, completed: 0, is_halted: false })
     }
 

@@ -236,7 +236,7 @@ pub fn map_area(firmware: &mut Firmware, opcode: Opcode, pages: u64) -> Result<(
             opcode.name
         )));
     }
-    let pieces = firmware.scattered_pages(pages as usize)?;
+    let pieces = firmware.scattered_pages(pages as usize).collect::<Result<Vec<_>>>()?;
     let entries: Vec<u8> = pieces.iter().flat_map(|piece| mapping(piece).0).collect();
     if !entries.is_empty() {
         firmware.exchange(Command::new(opcode).on(pieces.len() as u32), &entries, &mut [])?;

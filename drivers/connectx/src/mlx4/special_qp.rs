@@ -29,7 +29,7 @@ pub struct MlxSends {
 /// Adds QP0 or QP1, as `role` says, ready to send and with every receive posted.
 pub fn add(hca: &mut Hca, qps: &mut SpecialQps<MlxSends>, first_special_qp: u32, role: u32) -> Result<()> {
     let qp_type = if role == 0 { QpType::Smi } else { QpType::Gsi };
-    let Rings { init, memory, send_ring, incoming, .. } = qps.rings(&hca.firmware, Family::Mlx4, qp_type, SENDS)?;
+    let Rings { init, send_ring, incoming, .. } = qps.rings(&hca.firmware, Family::Mlx4, qp_type, SENDS)?;
     // `get_sqp_num`.
     let number = first_special_qp + 2 * role + u32::from(qps.port - 1);
     let mtt_offset = hca.translate(&init.pages)?.offset;
@@ -42,7 +42,7 @@ pub fn add(hca: &mut Hca, qps: &mut SpecialQps<MlxSends>, first_special_qp: u32,
     sends.qp.modify(&mut hca.firmware, &first)?;
     hca.firmware.on_unload(qp::reset(number));
     rest.iter().try_for_each(|transition| sends.qp.modify(&mut hca.firmware, transition))?;
-    qps.add(&hca.firmware, memory, SpecialQp { number, role, pkey_index: 0, sends, outgoing, incoming });
+    qps.add(SpecialQp { number, role, pkey_index: 0, sends, outgoing, incoming });
     Ok(())
 }
 

@@ -44,18 +44,22 @@ pub struct MadSends {
 /// Adds QP0, QP1, or a datagram pair that sends for QP1, ready to send and with every receive posted.
 pub fn add_qp(hca: &mut Hca, qps: &mut SpecialQps<MadSends>, qp_type: QpType, pkey_index: u16) -> Result<()> {
     let Rings { init, memory, send_ring, record, incoming } = qps.rings(&hca.firmware, Family::Mlx5, qp_type, SENDS)?;
-    let outgoing = Outgoing::new(&hca.firmware, qps.management.key, SEND_ENTRIES)?;
-    let (qp, role) = (Qp::create(hca, &init, qp_type == QpType::Ud)?, u32::from(qp_type != QpType::Smi));
-    let (number, [first, rest @ ..]) = (qp.number(), qps.transitions(role, pkey_index));
-    let queue = SendQueue::new(number, send_ring, record);
-    qp.modify(hca, &first)?;
-    hca.firmware.on_release(qp::reset(number));
-    rest.iter().try_for_each(|transition| qp.modify(hca, transition))?;
-    qps.add(
-        &hca.firmware,
-        memory,
-        SpecialQp { number, role, pkey_index, sends: MadSends { queue, qp }, outgoing, incoming },
-    );
+    // A sender that cannot be had is tried again, so its memory must not pile up. It has had no work, so the card has no
+    // reason to touch that.
+    let function = hca.firmware.shared_function();
+    let give_up = |memory: &Dma| _ = (qp_type == QpType::Ud).then(|| function.release(memory));
+    let outgoing = Outgoing::new(&function, qps.management.key, SEND_ENTRIES).inspect_err(|_| give_up(&memory))?;
+    let role = u32::from(qp_type != QpType::Smi);
+    let start = || {
+        let (qp, [first, rest @ ..]) =
+            (Qp::create(hca, &init, qp_type == QpType::Ud)?, qps.transitions(role, pkey_index));
+        let queue = SendQueue::new(qp.number(), send_ring, record);
+        qp.modify(hca, &first)?;
+        hca.firmware.on_release(qp::reset(qp.number()));
+        rest.iter().try_for_each(|transition| qp.modify(hca, transition)).map(|()| MadSends { queue, qp })
+    };
+    let sends = start().inspect_err(|_| [&memory, &outgoing.buffers].into_iter().for_each(give_up))?;
+    qps.add(SpecialQp { number: sends.qp.number(), role, pkey_index, sends, outgoing, incoming });
     Ok(())
 }
 

@@ -78,9 +78,11 @@ impl Pages {
             )));
         }
         let missing = count.saturating_sub(self.spare.len());
-        let pieces = self.slot.function.scattered_pages(missing)?;
-        self.spare.extend(pieces.iter().flat_map(pages_of));
-        self.pieces.extend(pieces);
+        for piece in self.slot.function.scattered_pages(missing) {
+            let piece = piece?;
+            self.spare.extend(pages_of(&piece));
+            self.pieces.push(piece);
+        }
         Ok(())
     }
 
