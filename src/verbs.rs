@@ -45,7 +45,10 @@ use crate::Error;
 
 /// Opens the card with this name, PCI address or GUID, as this config file or else the system's says.
 ///
-/// A card with `driver = "vfio"` is taken from the kernel, run by our driver with a thread that keeps its ports
+/// If the service or a simulator has the card, the program shares it. They are found as the tools find them: by
+/// `QPZERO_SOCKET` or the system's socket, and `SIM_HOST`.
+///
+/// Otherwise, a card with `driver = "vfio"` is taken from the kernel, run by our driver with a thread that keeps its ports
 /// answering the subnet manager, and given back when the device and all that was made from it are dropped. Any other
 /// goes through libibverbs. Without a name, the card is the first that is ours, else the kernel's first with an active
 /// port.

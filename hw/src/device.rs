@@ -6,8 +6,8 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::Dma;
 use crate::config::ConfigSpace;
+use crate::{ClientProcess, Dma};
 
 /// The unit of DMA memory as devices see it, whatever the host's page size.
 pub const PAGE_SIZE: usize = 4096;
@@ -67,6 +67,14 @@ pub unsafe trait PciDevice: ConfigSpace + Send + Sync {
 
     /// The same for at least `len` bytes, of any size. Each piece is aligned as above.
     fn allocate_region(&self, len: usize) -> Result<Dma>;
+
+    /// Lets another process share the device. A modelled one reaches that process through `memory`, its `/proc/PID/mem`.
+    fn admit(&self, _memory: Option<File>) -> Result<Box<dyn ClientProcess>> {
+        Err(Error::Setup {
+            problem: "on this system a card cannot be shared between processes".into(),
+            remedy: "stop the service, and let the program take the card".into(),
+        })
+    }
 
     /// Resets the function by the bus's own means, keeping its configuration space.
     fn reset(&mut self) -> Result<()>;

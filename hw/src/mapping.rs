@@ -6,14 +6,15 @@ use std::num::NonZeroUsize;
 use std::os::fd::AsFd;
 use std::ptr::NonNull;
 use std::slice::from_raw_parts;
-use std::sync::atomic::{AtomicU8, AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::Ordering::{AcqRel, Relaxed};
+use std::sync::atomic::{AtomicU8, AtomicU32};
 
 use nix::errno::Errno;
 use nix::sys::mman::{self, MapFlags, ProtFlags};
 
 use crate::Registers;
 
-const READ_WRITE: ProtFlags = ProtFlags::PROT_READ.union(ProtFlags::PROT_WRITE);
+pub(crate) const READ_WRITE: ProtFlags = ProtFlags::PROT_READ.union(ProtFlags::PROT_WRITE);
 
 /// Readable and writable pages, unmapped on drop.
 pub(crate) struct Mapping {
@@ -41,15 +42,28 @@ impl Mapping {
         let size = NonZeroUsize::new(len).ok_or(Errno::EINVAL)?;
         // SAFETY: the kernel picks an unused address, so nothing that exists is replaced.
         let base = unsafe { mman::mmap_anonymous(None, size, READ_WRITE, MapFlags::MAP_PRIVATE) }?;
-        let mapping = Self { base, len };
+        let mapping = Self { base, len }.not_inherited()?;
         #[cfg(target_os = "linux")]
-        // SAFETY: the range is the new mapping, and neither advice changes its contents.
+        // SAFETY: the range is the new mapping, and the advice does not change its contents.
         unsafe {
-            mman::madvise(base, len, mman::MmapAdvise::MADV_DONTFORK)?;
             // Huge pages only spare the IOMMU work, and a kernel may have none.
             let _ = mman::madvise(base, len, mman::MmapAdvise::MADV_HUGEPAGE);
         }
         Ok(mapping)
+    }
+
+    /// Keeps a child process from inheriting it.
+    pub fn not_inherited(self) -> nix::Result<Self> {
+        #[cfg(target_os = "linux")]
+        // SAFETY: the range is this mapping, and the advice does not change its contents.
+        unsafe {
+            mman::madvise(self.base, self.len, mman::MmapAdvise::MADV_DONTFORK)?;
+        }
+        Ok(self)
+    }
+
+    pub fn start(&self) -> NonNull<c_void> {
+        self.base
     }
 
     /// Takes over a mapping that the kernel made.
@@ -118,6 +132,17 @@ impl HostMemory {
         Ok(Self(Mapping::anonymous(len)?))
     }
 
+    /// The start of a file that other processes map too. Nobody may shorten the file.
+    pub fn shared(file: impl AsFd, len: usize) -> std::io::Result<Self> {
+        Ok(Self(Mapping::of_file(file, 0, len)?))
+    }
+
+    /// Zeroes the aligned word at `offset` in one step, and says whether it held anything.
+    pub fn take_word(&self, offset: usize) -> bool {
+        // Reading first leaves the cache line with its writer while nothing happens.
+        self.cells(offset, 4).1.iter().any(|word| word.load(Relaxed) != 0 && word.swap(0, AcqRel) != 0)
+    }
+
     pub fn size(&self) -> usize {
         self.0.len
     }
@@ -128,7 +153,7 @@ impl HostMemory {
     }
 
     /// Where the process has it mapped.
-    pub(crate) fn virtual_address(&self) -> u64 {
+    pub fn virtual_address(&self) -> u64 {
         self.0.base.as_ptr().expose_provenance() as u64
     }
 

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 /// Special local identifiers.
 pub mod lid {
     pub const LAST_UNICAST: u16 = 0xbfff;
@@ -17,7 +19,7 @@ pub mod lid {
 pub const QP1_QKEY: u32 = 0x8001_0000;
 
 /// The global route header's fields.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct GlobalRoute {
     /// The other end's GID.
     pub gid: u128,
@@ -29,7 +31,7 @@ pub struct GlobalRoute {
 }
 
 /// The other end of a MAD. The address that a request came from is the one to answer to.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Address {
     pub lid: u16,
     pub qp: u32,

@@ -1,8 +1,10 @@
 //! What a host knows about its own adapters, whichever driver has them.
 
+use serde::{Deserialize, Serialize};
+
 use crate::{NodeKind, PortState, Rate};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum LinkLayer {
     #[default]
     InfiniBand,
@@ -10,7 +12,7 @@ pub enum LinkLayer {
 }
 
 /// One local port.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PortStatus {
     /// 0 on a switch, else from 1.
     pub number: u8,
@@ -30,7 +32,7 @@ pub struct PortStatus {
 }
 
 /// One local adapter, or the node of a simulated fabric that stands for one.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DeviceStatus {
     /// What `-C` selects, such as `mlx4_0`.
     pub name: String,

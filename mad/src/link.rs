@@ -5,7 +5,9 @@
 
 use std::fmt;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum NodeKind {
     Adapter = 1,
     Switch = 2,
@@ -19,7 +21,7 @@ impl NodeKind {
 }
 
 /// A port's logical state.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum PortState {
     #[default]
     Down = 1,
@@ -59,7 +61,7 @@ pub mod physical_state {
 }
 
 /// A link's number of lanes, in rising order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Width {
     X1 = 1,
     X2 = 2,
@@ -98,7 +100,7 @@ impl Width {
 }
 
 /// A lane's speed, in rising order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Speed {
     Sdr,
     Ddr,
@@ -154,7 +156,7 @@ impl Speed {
 }
 
 /// A link's width and speed. It prints as `4xQDR`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Rate {
     pub width: Width,
     pub speed: Speed,

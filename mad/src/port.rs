@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Address, Layout, Packet, PortStatus, Time, class};
 
 /// Why a port could not do what was asked.
@@ -23,7 +25,7 @@ pub enum PortError {
 pub struct AgentId(pub u32);
 
 /// What an agent sends and serves.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Registration {
     pub class: u8,
     pub class_version: u8,

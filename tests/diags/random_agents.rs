@@ -140,7 +140,7 @@ fn among_random_agents(test: impl FnOnce(&Lab) + Send) {
     lab.stock("ibnetdiscover --cache fabric").ok();
     lab.served.daemon.stop();
     let mut service = Server::new(Agents::default()).unwrap();
-    service.listen(Listener::bind(&lab.served.socket(), None).unwrap()).unwrap();
+    service.listen(Listener::bind(&lab.served.socket(), &[]).unwrap()).unwrap();
     let (done, handle) = (AtomicBool::new(false), service.handle());
     std::thread::scope(|scope| {
         let tester = scope.spawn(|| {

@@ -1,5 +1,6 @@
 //! Unmodified Linux drivers and rdma-core programs on the modelled card. These judge the model, not our driver.
 
+mod features;
 mod mlx5;
 
 use support::{Guest, GuestRun, Run};
@@ -24,6 +25,13 @@ fn count(run: &GuestRun, section: &str, start: &str) -> usize {
 /// The script, after the functions of `two_cards.sh`.
 fn with_two_cards(script: &str) -> String {
     [include_str!("two_cards.sh"), script].concat()
+}
+
+/// A guest with an mlx4 card and an mlx5 card, which both have memory windows. With the IOMMU passing addresses
+/// through, a region's pages are as scattered for the cards as they are in memory.
+fn both_families() -> Option<Guest> {
+    let guest = Guest::new()?.profile("connectx3-pro").option("--kernel-option", "iommu=pt");
+    Some(guest.option("--second-card", "host-9").option("--second-profile", "connectx4"))
 }
 
 #[track_caller]

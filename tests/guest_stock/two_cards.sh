@@ -40,8 +40,10 @@ there() {
     nsenter -t "$far" -n "$@"
 }
 
+# The first interface of a kind on a card.
 interface() {
-    for interface in /sys/bus/pci/devices/"$1"/net/"$2"*; do echo "${interface##*/}"; done
+    set -- /sys/bus/pci/devices/"$1"/net/"$2"*
+    echo "${1##*/}"
 }
 
 # Ping between the interfaces of a kind, ib or eth. The second card's goes into a network namespace, so that packets
@@ -62,7 +64,7 @@ connect() {
     await ping -c 1 -W 1 "$network.2"
 }
 
-# Send a file over the last connection. IPoIB's segmentation offload is not modelled, so this is for Ethernet.
+# Send a file over the last connection.
 transfer() {
     head -c 1000000 /dev/urandom >sent
     /opt/guest/busybox/nc -l -p 17000 -e cat sent &

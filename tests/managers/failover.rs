@@ -101,8 +101,10 @@ fn a_cable_that_moves_to_the_other_port_takes_the_files_along() {
     let ([_, second], stored) = (guids(&site.served), site.stored_lids(""));
     site.command("Unlink \"both\"[1]\nReLink \"both\"[2]");
     site.await_masters(&[second]);
+    // A master shows its role before it has assigned LIDs.
+    wait_until("the new port's LID is stored", || site.stored_lids("").contains(&format!("{second:#018x}")));
     let now = site.stored_lids("");
-    assert!(stored.lines().all(|line| now.contains(line)) && now.contains(&format!("{second:#018x}")), "{now}");
+    assert!(stored.lines().all(|line| now.contains(line)), "{now}");
 }
 
 /// No trap tells a standby that its host's other port has been cut off from the master.

@@ -98,7 +98,7 @@ fn deferring_server() -> (TempDir, PathBuf, impl Fn() -> DeferredRequest) {
     let folder = tempdir().unwrap();
     let path = folder.path().join("socket");
     let mut server = Server::new(NoPorts).unwrap();
-    server.listen(Listener::bind(&path, None).unwrap()).unwrap();
+    server.listen(Listener::bind(&path, &[]).unwrap()).unwrap();
     let ((sender, requests), served) = (mpsc::channel(), path.clone());
     std::thread::spawn(move || {
         while served.exists() {

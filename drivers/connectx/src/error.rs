@@ -9,6 +9,9 @@ use mad::PortError;
 pub(crate) const STATUS_EXCEEDS_LIMIT: u8 = 0x08;
 const STATUS_NO_RESOURCES: u8 = 0x0f;
 
+/// Of mlx4 (`CMD_STAT_REG_BOUND`).
+const STATUS_REGION_HAS_WINDOWS: u8 = 0x21;
+
 pub type Result<T> = std::result::Result<T, Error>;
 
 #[derive(Debug, thiserror::Error)]
@@ -61,6 +64,7 @@ impl From<Error> for control::Error {
     fn from(error: Error) -> Self {
         let kind = match error {
             Error::Command { status: STATUS_EXCEEDS_LIMIT | STATUS_NO_RESOURCES, .. } => ErrorKind::Exhausted,
+            Error::Command { status: STATUS_REGION_HAS_WINDOWS, .. } => ErrorKind::Busy,
             Error::Pci(_) | Error::Exhausted(_) => ErrorKind::Exhausted,
             Error::Command { .. } => ErrorKind::Invalid,
             Error::Unsupported(_) => ErrorKind::Unsupported,

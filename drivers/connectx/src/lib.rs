@@ -10,7 +10,7 @@ mod mlx5;
 mod trace;
 
 pub use card::{Card, Facts, Options, PortFacts};
-pub use control::PortEvent;
+pub use control::{PortChanges, PortEvent};
 pub use error::{Error, Result};
 use hw::PciDevice;
 use hw::config;

@@ -2,16 +2,18 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 pub type Result<T> = std::result::Result<T, Error>;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Error {
     pub kind: ErrorKind,
     /// The cause and, where there is one, the remedy.
     pub text: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ErrorKind {
     /// A handle, an attribute or a change of state is wrong.
     Invalid,
@@ -21,6 +23,10 @@ pub enum ErrorKind {
     Exhausted,
     /// The card or our driver cannot do it.
     Unsupported,
+    /// Nobody has the XRC domain that was to be opened.
+    Absent,
+    /// The program cannot reach that memory in that way.
+    BadAddress,
     /// The card has failed or was unloaded.
     Fatal,
 }
@@ -33,6 +39,8 @@ impl ErrorKind {
             Self::Busy => libc::EBUSY,
             Self::Exhausted => libc::ENOMEM,
             Self::Unsupported => libc::EOPNOTSUPP,
+            Self::Absent => libc::EAGAIN,
+            Self::BadAddress => libc::EFAULT,
             Self::Fatal => libc::EIO,
         }
     }

@@ -1,10 +1,11 @@
 //! The attributes of queue pairs, in the terms of ibv_create_qp(3) and ibv_modify_qp(3).
 
 use queues::{Path, WqSize};
+use serde::{Deserialize, Serialize};
 
 use crate::Access;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum QpType {
     /// QP0 and QP1, which only the card's owner has.
     Smi,
@@ -12,12 +13,15 @@ pub enum QpType {
     Rc,
     Uc,
     Ud,
+    /// The two ends of an XRC connection. The target comes from [`Control::create_xrc_target`](crate::Control).
+    XrcInitiator,
+    XrcTarget,
     /// The frames of an Ethernet port.
     RawPacket,
 }
 
 /// The numbers are those of `ibv_qp_state`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum QpState {
     #[default]
     Reset = 0,
@@ -33,7 +37,7 @@ pub enum QpState {
     Error = 6,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum MigrationState {
     #[default]
     Migrated,
@@ -42,17 +46,19 @@ pub enum MigrationState {
 }
 
 /// A new queue pair, on rings that the client owns.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct QpInit {
     pub qp_type: QpType,
     pub pd: u32,
     pub send_cq: u32,
     pub receive_cq: u32,
     pub send: WqSize,
+    /// It has no entries where receives come from `srq`.
     pub receive: WqSize,
+    pub srq: Option<u32>,
     /// The device address of each 4 KiB of the [`queues::QpBuffer`].
     pub pages: Vec<u64>,
-    /// The device address of the doorbell record.
+    /// The device address of the doorbell record. An mlx4 card needs one only for a receive queue.
     pub record: u64,
     pub uar: u32,
     /// What an mlx5 card puts in the completions, besides the number. It has 24 bits, and all ones mean none.
@@ -63,7 +69,7 @@ impl QpInit {
     pub const NO_USER_INDEX: u32 = 0xff_ffff;
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CreatedQp {
     /// Its handle, and its number on the wire.
     pub number: u32,
@@ -72,7 +78,7 @@ pub struct CreatedQp {
 }
 
 /// `ibv_ah_attr`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct AhAttr {
     pub path: Path,
     /// An `ibv_rate`. Zero is the port's own.
@@ -80,7 +86,7 @@ pub struct AhAttr {
 }
 
 /// `ibv_qp_attr`. A [`QpAttrMask`] says which fields count.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct QpAttr {
     pub state: QpState,
     /// The state that the client knows it to be in, where the card has changed that.
@@ -112,7 +118,7 @@ pub struct QpAttr {
 
 bitflags::bitflags! {
     /// `ibv_qp_attr_mask`.
-    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
     pub struct QpAttrMask: u32 {
         const STATE = 1;
         const CUR_STATE = 1 << 1;

@@ -1,7 +1,9 @@
 //! The memory of a queue: its ring, then its doorbell record.
 
 use hw::{Dma, PAGE_SIZE};
-use queues::RECORD_SIZE;
+use queues::{CqeFormat, RECORD_SIZE};
+
+use crate::{CqInit, CqRing};
 
 /// The record has a cache line to itself, so that writing it never takes a ring's line from the card.
 const RECORD_ALIGNMENT: usize = 128;
@@ -17,6 +19,13 @@ impl RingMemory {
         let record = ring_size.next_multiple_of(RECORD_ALIGNMENT);
         let memory = allocate(record + RECORD_SIZE)?;
         Ok(Self { ring: memory.part(0, ring_size), record: memory.part(record, RECORD_SIZE) })
+    }
+
+    /// A completion queue on it.
+    pub fn cq_init(&self, format: CqeFormat, uar: u32) -> CqInit {
+        let entry_size = format.size();
+        let ring = CqRing { entries: (self.ring.size() / entry_size) as u32, entry_size, pages: self.pages() };
+        CqInit { ring, record: self.record.address(), uar, ignores_overrun: false }
     }
 
     /// The ring, as the verbs name it.

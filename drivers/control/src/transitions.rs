@@ -15,6 +15,8 @@ fn attributes_of(qp_type: QpType) -> M {
         QpType::Ud => datagram | M::PORT,
         QpType::Uc => M::all() - M::QKEY - reliability,
         QpType::Rc => M::all() - M::QKEY,
+        QpType::XrcInitiator => M::all() - M::QKEY - M::MIN_RNR_TIMER - M::MAX_DEST_RD_ATOMIC,
+        QpType::XrcTarget => M::all() - M::QKEY - M::RETRY_CNT - M::RNR_RETRY - M::MAX_QP_RD_ATOMIC,
         QpType::RawPacket => M::empty(),
     }
 }
@@ -25,7 +27,7 @@ fn rule(qp_type: QpType, from: QpState, to: QpState) -> Option<(M, M)> {
     let peer = M::AV | M::PATH_MTU | M::DEST_QPN | M::RQ_PSN | M::MAX_DEST_RD_ATOMIC | M::MIN_RNR_TIMER;
     let requester = M::TIMEOUT | M::RETRY_CNT | M::RNR_RETRY | M::MAX_QP_RD_ATOMIC;
     let running = M::QKEY | M::ACCESS_FLAGS | M::ALT_PATH | M::PATH_MIG_STATE | M::MIN_RNR_TIMER;
-    let none = M::empty();
+    let (none, is_reliable) = (M::empty(), matches!(qp_type, QpType::Rc | QpType::XrcInitiator | QpType::XrcTarget));
     Some(match (from, to) {
         (_, Reset) => (none, none),
         (Reset, Init) => (placement, none),
@@ -36,10 +38,10 @@ fn rule(qp_type: QpType, from: QpState, to: QpState) -> Option<(M, M)> {
         (Rtr, Rts) => (requester | M::SQ_PSN, running | M::CUR_STATE),
         (Rts | Sqd, Rts) => (none, running | M::CUR_STATE),
         (Rts, Sqd) => (none, M::EN_SQD_ASYNC_NOTIFY),
-        (Sqd, Sqd) if qp_type == QpType::Rc => (none, running | placement | requester | M::AV | M::MAX_DEST_RD_ATOMIC),
+        (Sqd, Sqd) if is_reliable => (none, running | placement | requester | M::AV | M::MAX_DEST_RD_ATOMIC),
         (Sqd, Sqd) => (none, running | M::PKEY_INDEX | M::AV),
         // An error takes a reliable pair to the error state at once, so it is never here.
-        (Sqe, Rts) if qp_type == QpType::Rc => (none, none),
+        (Sqe, Rts) if is_reliable => (none, none),
         (Sqe, Rts) => (none, M::CUR_STATE | M::QKEY | M::ACCESS_FLAGS),
         _ => return None,
     })

@@ -1,6 +1,7 @@
 //! Completion queues.
 
 use hw::barrier;
+use serde::{Deserialize, Serialize};
 
 use crate::memory::{load, store};
 use crate::ring::Ring;
@@ -13,7 +14,7 @@ const CONSUMER_INDEX: usize = 0;
 const ARM_REQUEST: usize = 1;
 
 /// How a card writes its completion entries.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum CqeFormat {
     /// Of 32 or 64 bytes.
     Mlx4 { size: usize },

@@ -1,6 +1,7 @@
 //! How large the rings of a queue pair are, and where they lie in its buffer.
 
 use hw::PAGE_SIZE;
+use serde::{Deserialize, Serialize};
 
 use crate::segments::SEGMENT;
 use crate::{mlx4, mlx5};
@@ -8,7 +9,7 @@ use crate::{mlx4, mlx5};
 /// A doorbell record has two words.
 pub const RECORD_SIZE: usize = 8;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Family {
     /// ConnectX to ConnectX-3.
     Mlx4,
@@ -17,7 +18,7 @@ pub enum Family {
 }
 
 /// The ring of a work queue. Both numbers are powers of two, but a missing queue has no entries.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct WqSize {
     /// WQEs, or for an mlx5 send queue the basic blocks that its WQEs are made of.
     pub entries: u32,
@@ -26,6 +27,8 @@ pub struct WqSize {
 }
 
 impl WqSize {
+    pub const NONE: Self = Self { entries: 0, stride: SEGMENT };
+
     /// A send queue for `depth` requests of up to `wqe_size` bytes.
     pub fn for_sends(family: Family, depth: u32, wqe_size: usize) -> Self {
         let (entries, stride) = match family {
@@ -49,6 +52,12 @@ impl WqSize {
             entries: if depth == 0 { 0 } else { depth.next_power_of_two() },
             stride: sges.next_power_of_two() * SEGMENT,
         }
+    }
+
+    /// A shared receive queue for `depth` requests of up to `sges` pieces. Its entries form a list, which keeps one free
+    /// (Linux hw/mlx4/srq.c `mlx4_ib_create_srq`).
+    pub fn for_shared_receives(depth: u32, sges: usize) -> Self {
+        Self { entries: (depth + 1).next_power_of_two(), stride: (1 + sges.max(1)).next_power_of_two() * SEGMENT }
     }
 
     pub fn bytes(&self) -> usize {

@@ -1,6 +1,7 @@
 //! Work requests, as a client gives them to a queue.
 
 use mad::GlobalRoute;
+use serde::{Deserialize, Serialize};
 
 /// An Ethernet header with a VLAN tag.
 pub const FRAME_HEADER: usize = 18;
@@ -50,7 +51,7 @@ pub enum Payload<'a> {
 }
 
 /// From one of our ports to another port.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Path {
     pub port: u8,
     pub dlid: u16,

@@ -1,4 +1,4 @@
-//! The safe verbs API, over our driver or rdma-core. All but [`open`], [`rdma_core`] and [`error_of`] is the `qpzero`
+//! The safe verbs API, over our driver or rdma-core. All but [`open`], [`open_context`], [`rdma_core`] and [`error_of`] is the `qpzero`
 //! crate's public API.
 //!
 //! Two rules make it safe. A buffer that is posted moves into its queue, and comes back only in its completion. And
@@ -24,7 +24,7 @@ mod work_queue;
 
 pub use completion::{Completion, CompletionQueue, Kind, Sender, Status};
 pub use device::{AddressHandle, Device, Event, PortAddress, PortInfo, ProtectionDomain};
-pub use direct::open;
+pub use direct::{open, open_context};
 pub use error::{Error, ErrorKind, Rejected, Result, error_of};
 pub use memory::{Access, Buffer, Buffers, SharedRegion};
 pub use queue_pair::{Endpoint, QueuePair, QueuePairOptions, Retries, Transport};

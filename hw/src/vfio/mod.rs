@@ -4,6 +4,7 @@
 //! process dies, the kernel turns bus mastering off and resets the device before it unpins a page
 //! (drivers/vfio/pci/vfio_pci_core.c, `vfio_pci_core_disable`).
 
+mod client;
 mod sys;
 
 use std::ffi::CString;
@@ -22,9 +23,10 @@ use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 use nix::unistd::{SysconfVar, sysconf};
 use vfio_bindings::bindings::vfio::{VFIO_PCI_CONFIG_REGION_INDEX, VFIO_REGION_INFO_FLAG_MMAP};
 
+pub use self::client::Container;
 use crate::config::{self, ConfigSpace};
 use crate::mapping::{Bar, HostMemory, Mapping};
-use crate::{Dma, Error, Interrupt, PAGE_SIZE, PciDevice, RangeAllocator, Registers, Result};
+use crate::{ClientProcess, Dma, Error, Interrupt, PAGE_SIZE, PciDevice, RangeAllocator, Registers, Result};
 
 /// Below 4 GiB lie interrupt windows and regions that firmware reserves.
 const LOWEST_ADDRESS: u64 = 1 << 32;
@@ -222,6 +224,11 @@ unsafe impl PciDevice for Vfio {
             return Err(pinning_error(len, error));
         }
         Ok(Dma::contiguous(Arc::new(memory), addresses.start, Mapped { addresses, domain: self.domain.clone() }))
+    }
+
+    fn admit(&self, _: Option<File>) -> Result<Box<dyn ClientProcess>> {
+        let device = self.device.try_clone().map_err(|error| Error::system("share the device", error))?;
+        Ok(Box::new(client::Client { device, domain: self.domain.clone() }))
     }
 
     fn reset(&mut self) -> Result<()> {

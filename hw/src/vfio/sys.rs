@@ -9,7 +9,7 @@ use std::os::fd::{AsRawFd, FromRawFd, RawFd};
 use nix::errno::Errno;
 use vfio_bindings::bindings::vfio::*;
 
-use crate::mapping::HostMemory;
+use crate::{HostMemory, UserPages};
 
 const GET_API_VERSION: u32 = 0;
 const CHECK_EXTENSION: u32 = 1;
@@ -126,18 +126,27 @@ fn parse_address_ranges(info: &[u8]) -> Option<Vec<Range<u64>>> {
     pairs.map(|at| Some(u64_at(at)?..u64_at(at + 8)?.saturating_add(1))).collect()
 }
 
-/// Pins `memory` and lets the container's devices reach it, from the address `iova` on.
-pub fn map_dma(container: &File, memory: &HostMemory, iova: u64) -> nix::Result<()> {
+/// Pins pages of this process and lets the container's devices reach them, from the address `iova` on.
+///
+/// # Safety
+///
+/// If they are writable, their owner must expect the device's writes.
+pub unsafe fn map_pages(container: &File, pages: &UserPages, iova: u64) -> nix::Result<()> {
     let map = vfio_iommu_type1_dma_map {
         argsz: size::<vfio_iommu_type1_dma_map>(),
-        flags: VFIO_DMA_MAP_FLAG_READ | VFIO_DMA_MAP_FLAG_WRITE,
-        vaddr: memory.virtual_address(),
+        flags: VFIO_DMA_MAP_FLAG_READ | if pages.is_writable { VFIO_DMA_MAP_FLAG_WRITE } else { 0 },
+        vaddr: pages.address,
         iova,
-        size: memory.size() as u64,
+        size: pages.length,
     };
-    // SAFETY: the kernel reads this struct. `HostMemory` expects the device's writes, and the kernel keeps the pages
+    // SAFETY: the kernel reads this struct. The caller vouches for the writes, and the kernel keeps the pages
     // pinned, so they cannot be reused while the device can reach them.
     unsafe { request(container, IOMMU_MAP_DMA, &raw const map) }.map(drop)
+}
+
+pub fn map_dma(container: &File, memory: &HostMemory, iova: u64) -> nix::Result<()> {
+    // SAFETY: `HostMemory` expects the device's writes.
+    unsafe { map_pages(container, &UserPages::of(memory), iova) }
 }
 
 pub fn unmap_dma(container: &File, addresses: &Range<u64>) -> nix::Result<()> {

@@ -66,6 +66,11 @@ impl Client {
         })
     }
 
+    /// The devices on which the service opens verbs contexts.
+    pub fn verbs_devices(&mut self) -> Result<protocol::VerbsDevices, PortError> {
+        self.call(&Request::VerbsDevices, |reply| if let Reply::VerbsDevices(list) = reply { Some(list) } else { None })
+    }
+
     /// Opens the port that the service chooses among those named.
     pub fn open(mut self, device: Option<&str>, port: Option<u8>) -> Result<Self, PortError> {
         let choice = PortChoice { device: device.map(String::from), port };

@@ -42,7 +42,7 @@ pub fn open(options: &Options, is_interrupted: &dyn Fn() -> bool) -> anyhow::Res
         None if is_simulated => Config::default(),
         path => Config::load(path.as_deref())?,
     };
-    let Opened { device, owner } = match &options.simulation {
+    let Opened { device, owner, board_id } = match &options.simulation {
         Some(simulation) => load_model(&SimulatedMachine::start(simulation)?, &config)?,
         None => crate::verbs::open(&config, options.card.as_deref())?,
     };
@@ -53,8 +53,8 @@ pub fn open(options: &Options, is_interrupted: &dyn Fn() -> bool) -> anyhow::Res
         ensure!(!is_interrupted(), "stopped by a signal");
         for port in candidates.clone() {
             // Our drivers do no RDMA over Ethernet.
-            if device.port(port).map(|info| info.is_active && !(info.is_ethernet && owner.is_some()))? {
-                let is_modelled = is_model(&device, owner.as_deref());
+            if device.port(port).map(|info| info.is_active && !(info.is_ethernet && board_id.is_some()))? {
+                let is_modelled = is_model(&device, board_id);
                 return Ok(ActivePort { device, number: port, is_modelled });
             }
         }
@@ -103,7 +103,7 @@ fn manage(Owner { poller, facts, .. }: &Owner, wanted: Option<u8>) -> anyhow::Re
 }
 
 /// In a guest the model is a PCI device like any other, but its board id says what it is.
-fn is_model(device: &Device, owner: Option<&Owner>) -> bool {
+fn is_model(device: &Device, board_id: Option<String>) -> bool {
     let kernels = || sysfs::System::host().devices().into_iter().find(|known| known.name == device.name())?.board;
-    owner.map(|owner| owner.facts.board_id.clone()).or_else(kernels).is_some_and(|board| board == cards::BOARD_ID)
+    board_id.or_else(kernels).is_some_and(|board| board == cards::BOARD_ID)
 }

@@ -7,6 +7,7 @@
 //! |---|---|
 //! | [`server`] | Shares ports among the clients of the service's socket |
 //! | [`poller`] | The thread that runs a server over loaded cards |
+//! | `contexts` | Serves verbs to other processes |
 //! | `control` | Serves a manager's control socket |
 //! | [`listener`] | Creates either socket safely |
 //! | [`machine`] | Where cards come from: this host, or a simulated fabric |
@@ -20,6 +21,8 @@
 pub mod active_port;
 pub mod binding;
 pub mod config;
+#[cfg(target_os = "linux")]
+pub mod contexts;
 mod control;
 pub mod listener;
 pub mod machine;

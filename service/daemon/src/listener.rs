@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU8, Ordering};
 
 use mio::net::UnixListener;
-use nix::unistd::Group;
+use nix::unistd::{Gid, Group};
 
 /// Why the service cannot listen.
 #[derive(Debug, thiserror::Error)]
@@ -34,13 +34,10 @@ pub struct Listener {
 }
 
 impl Listener {
-    /// Mode 0600, or 0660 with a group. Call it before changing anything, since it finds most reasons to fail.
-    pub fn bind(path: &Path, group: Option<&str>) -> Result<Self, ListenError> {
+    /// Mode 0600, or 0660 with groups. Call it before changing anything, since it finds most reasons to fail.
+    pub fn bind(path: &Path, groups: &[Gid]) -> Result<Self, ListenError> {
         let failed = |cause| ListenError::Create { path: path.into(), cause };
         refuse_if_taken(path)?;
-        let group = group
-            .map(|name| Group::from_name(name).ok().flatten().ok_or_else(|| ListenError::NoGroup(name.into())))
-            .transpose()?;
         std::os::unix::net::SocketAddr::from_pathname(path).map_err(failed)?;
         // A process may prepare several sockets in one folder. The name is short, as a socket's path must be.
         static PREPARED: AtomicU8 = AtomicU8::new(0);
@@ -50,8 +47,13 @@ impl Listener {
         DirBuilder::new().mode(0o700).create(hidden.parent().unwrap_or(path)).map_err(failed)?;
         let prepare = || {
             let listener = UnixListener::bind(&hidden)?;
-            std::os::unix::fs::chown(&hidden, None, group.as_ref().map(|group| group.gid.as_raw()))?;
-            fs::set_permissions(&hidden, Permissions::from_mode(if group.is_some() { 0o660 } else { 0o600 }))?;
+            std::os::unix::fs::chown(&hidden, None, groups.first().map(|group| group.as_raw()))?;
+            fs::set_permissions(&hidden, Permissions::from_mode(if groups.is_empty() { 0o600 } else { 0o660 }))?;
+            if let [owning, other] = groups
+                && owning != other
+            {
+                admit_second_group(&hidden, *other)?;
+            }
             Ok((listener, fs::metadata(&hidden)?.ino()))
         };
         let (listener, inode) = prepare().inspect_err(|_| remove_hidden(&hidden)).map_err(failed)?;
@@ -93,6 +95,29 @@ impl Drop for Listener {
             let _ = fs::remove_file(&self.path);
         }
     }
+}
+
+pub fn group_named(name: &str) -> Result<Gid, ListenError> {
+    Group::from_name(name).ok().flatten().map(|group| group.gid).ok_or_else(|| ListenError::NoGroup(name.into()))
+}
+
+/// A file has one group, so the other goes into its access list (Linux include/uapi/linux/posix_acl_xattr.h).
+#[cfg(target_os = "linux")]
+fn admit_second_group(path: &Path, group: Gid) -> io::Result<()> {
+    const READ_WRITE: u32 = 6 << 16;
+    // The owner, its group, the named group, the mask and all others.
+    let entries =
+        [[1 | READ_WRITE, !0], [4 | READ_WRITE, !0], [8 | READ_WRITE, group.as_raw()], [16 | READ_WRITE, !0], [32, !0]];
+    let list: Vec<u8> = [2].iter().chain(entries.as_flattened()).flat_map(|word| word.to_le_bytes()).collect();
+    rustix::fs::setxattr(path, "system.posix_acl_access", &list, rustix::fs::XattrFlags::empty()).map_err(|error| {
+        io::Error::other(format!("socket_group and verbs_group differ, which takes an access list ({error})"))
+    })
+}
+
+/// Verbs stay with one process there, so their group has no use for the socket.
+#[cfg(not(target_os = "linux"))]
+fn admit_second_group(_: &Path, _: Gid) -> io::Result<()> {
+    Ok(())
 }
 
 /// A socket that nobody serves was left by a crash, and may be replaced.

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use libc::{EIO, EPROTO};
 use mad::DeviceStatus;
-use protocol::{FrameWriter, Hello, PortChoice, Refusal, Reply, Request, read_one_frame};
+use protocol::{Descriptors, FrameWriter, Hello, PortChoice, Refusal, Reply, Request, read_one_frame};
 
 use super::os::{fail, optional_text, without_cancellation};
 
@@ -34,7 +34,11 @@ impl ServiceConnection {
     }
 
     pub fn send(&mut self, request: &Request) -> Result<(), Refusal> {
-        self.unsent.push(request);
+        self.send_with(request, Descriptors::new())
+    }
+
+    fn send_with(&mut self, request: &Request, descriptors: Descriptors) -> Result<(), Refusal> {
+        self.unsent.push_with(request, descriptors);
         let sent = self.unsent.write_to(&self.socket);
         let sent = sent.and_then(|all| if all { Ok(()) } else { Err(io::ErrorKind::TimedOut.into()) });
         sent.map_err(|error| {
@@ -51,13 +55,24 @@ impl ServiceConnection {
     }
 
     pub fn call<T>(&mut self, request: &Request, expect: impl FnOnce(Reply) -> Option<T>) -> Result<T, Refusal> {
+        self.call_with(request, Descriptors::new(), expect).map(|(answer, _)| answer)
+    }
+
+    pub fn call_with<T>(
+        &mut self,
+        request: &Request,
+        descriptors: Descriptors,
+        expect: impl FnOnce(Reply) -> Option<T>,
+    ) -> Result<(T, Descriptors), Refusal> {
         // If the service has closed the connection, its reason may still be there to read.
-        let sent = self.send(request);
-        match Reply::read(&self.receive()?) {
+        let sent = self.send_with(request, descriptors);
+        let (body, descriptors) = read_one_frame(&self.socket).map_err(broken)?;
+        match Reply::read(&body) {
             Some(Reply::Refused(refusal)) => Err(refusal),
             reply => sent.and(
                 reply
                     .and_then(expect)
+                    .map(|answer| (answer, descriptors))
                     .ok_or_else(|| Refusal::new(EPROTO, "the socket's answer is not in qpzero's protocol")),
             ),
         }

@@ -3,16 +3,16 @@
 //! We name a path that does not exist and answer `open` for it with a connection that holds IsSM. Closing that, or
 //! dying, releases it, just as with the kernel's file.
 
-use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
+use std::ffi::{CStr, c_char, c_int, c_uint};
 use std::os::fd::IntoRawFd;
-use std::sync::atomic::{AtomicPtr, Ordering};
 
-use libc::ENOSYS;
 use protocol::{PortChoice, Request};
 
 use super::connection::{choice, report, with_connection};
 use super::devices::find;
-use super::os::{fail, hidden_symbol};
+#[cfg(target_os = "linux")]
+use super::kernel::open_path;
+use super::os::{fail, hidden};
 
 const PREFIX: &str = "/dev/infiniband/qpzero-issm/";
 
@@ -46,29 +46,26 @@ fn claim(path: &CStr) -> Option<c_int> {
     Some(claimed.unwrap_or_else(|refusal| report(refusal).signum()))
 }
 
+#[cfg(not(target_os = "linux"))]
+unsafe fn open_path(path: *const c_char, _: c_int, real: impl FnOnce(*const c_char) -> c_int) -> c_int {
+    real(path)
+}
+
 macro_rules! interpose {
-    ($($name:ident = $text:literal),*) => {$(
+    ($name:ident) => {
         /// C declares the mode as a variadic argument. On our targets that travels like a named one.
         #[unsafe(no_mangle)]
         pub unsafe extern "C" fn $name(path: *const c_char, flags: c_int, mode: c_uint) -> c_int {
-            type Open = unsafe extern "C" fn(*const c_char, c_int, ...) -> c_int;
-            static HIDDEN: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::null_mut());
-            // SAFETY: the caller passes a C string.
-            if let Some(result) = (!path.is_null()).then(|| unsafe { CStr::from_ptr(path) }).and_then(claim) {
-                return result;
-            }
-            if HIDDEN.load(Ordering::Relaxed).is_null() {
-                HIDDEN.store(hidden_symbol($text), Ordering::Relaxed);
-            }
-            // SAFETY: the symbol is null or the C library's function of this name, and gets the caller's arguments.
+            let real = hidden!($name: fn(*const c_char, c_int, ...) -> c_int);
+            // SAFETY: the caller passes a C string, and the C library's function gets the caller's arguments.
             unsafe {
-                let hidden = std::mem::transmute::<*mut c_void, Option<Open>>(HIDDEN.load(Ordering::Relaxed));
-                hidden.map_or_else(|| fail(ENOSYS).signum(), |open| open(path, flags, mode))
+                let claimed = (!path.is_null()).then(|| CStr::from_ptr(path)).and_then(claim);
+                claimed.unwrap_or_else(|| open_path(path, flags, |path| real(path, flags, mode)))
             }
         }
-    )*};
+    };
 }
 
-interpose!(open = c"open");
+interpose!(open);
 #[cfg(target_os = "linux")]
-interpose!(open64 = c"open64");
+interpose!(open64);

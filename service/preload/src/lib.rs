@@ -1,4 +1,5 @@
-//! The preload library: libibumad's C interface over the service's socket, for programs under `qpzero exec`.
+//! The preload library: for programs under `qpzero exec`, libibumad's C interface and the kernel's verbs devices, over
+//! the service's socket.
 //!
 //! Signatures, results and `errno` follow rdma-core libibumad/umad.h and umad.c. Each function's safety contract is
 //! its manual page's. The functions that only print or name things are left to the real library.
@@ -12,6 +13,8 @@
 mod connection;
 mod devices;
 mod issm;
+#[cfg(target_os = "linux")]
+mod kernel;
 mod os;
 mod ports;
 mod user_mad;

@@ -28,6 +28,15 @@ pub trait ToFrame {
     fn write(&self, out: &mut Vec<u8>);
 }
 
+/// Any message, for [`decode`] to read.
+pub struct Coded<T>(pub T);
+
+impl<T: Serialize> ToFrame for Coded<T> {
+    fn write(&self, out: &mut Vec<u8>) {
+        encode(&self.0, out);
+    }
+}
+
 /// Why a stream cannot be read any further.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FrameError {
@@ -97,7 +106,7 @@ pub(crate) fn encode(message: &impl Serialize, out: &mut Vec<u8>) {
 }
 
 /// `None` unless the body is exactly one such message.
-pub(crate) fn decode<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Option<T> {
+pub fn decode<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Option<T> {
     let (message, rest) = postcard::take_from_bytes(body.get(1..)?).ok()?;
     rest.is_empty().then_some(message)
 }

@@ -10,10 +10,13 @@ pub mod control;
 mod frame;
 mod hello;
 mod messages;
-mod remote;
 mod stream;
 
-pub use frame::{Descriptors, FrameError, LONGEST_FRAME, LONGEST_MESSAGE, MOST_DESCRIPTORS, ToFrame, first_frame};
+pub use frame::{
+    Coded, Descriptors, FrameError, LONGEST_FRAME, LONGEST_MESSAGE, MOST_DESCRIPTORS, ToFrame, decode, first_frame,
+};
 pub use hello::{Hello, OtherVersion, VERSION};
-pub use messages::{AGENTS, Deferred, PortChoice, PortTypes, Refusal, Reply, Request, ServedCard};
+pub use messages::{
+    AGENTS, Deferred, PortChoice, PortTypes, Refusal, Reply, Request, ServedCard, VerbsDevice, VerbsDevices,
+};
 pub use stream::{FrameReader, FrameWriter, Scratch, read_one_frame};

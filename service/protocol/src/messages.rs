@@ -1,4 +1,4 @@
-//! Requests and replies. A change here, or in `remote`, needs a new [`VERSION`](crate::VERSION).
+//! Requests and replies. A change here, or in a type that they hold, needs a new [`VERSION`](crate::VERSION).
 
 use std::fmt;
 use std::num::NonZeroU8;
@@ -8,7 +8,6 @@ use rustix::io::Errno;
 use serde::{Deserialize, Serialize, Serializer};
 
 use crate::frame::{ToFrame, decode, encode};
-use crate::remote;
 
 /// Agents of one connection, as for a umad descriptor (Linux core/user_mad.c `IB_UMAD_MAX_AGENTS`).
 pub const AGENTS: usize = 32;
@@ -27,14 +26,13 @@ pub enum Request<'a> {
         session: u64,
     },
     /// Gets [`Reply::Agent`].
-    Register(#[serde(with = "remote")] Registration),
+    Register(Registration),
     Unregister {
         agent: u8,
     },
     /// No reply. With a timeout, it ends in one [`Reply::Delivery`].
     Send {
         agent: u8,
-        #[serde(with = "remote")]
         to: Address,
         timeout_us: u64,
         retries: u32,
@@ -57,10 +55,15 @@ pub enum Request<'a> {
         word: u32,
     },
     Deferred(Deferred),
+    /// Gets [`Reply::VerbsDevices`].
+    VerbsDevices,
+    /// Gets [`Reply::Done`] with the two sockets of a new context on this device. For a modelled card, it comes with the
+    /// client's `/proc/self/mem`.
+    OpenVerbs(String),
 }
 
 /// A request that takes time. The polling thread hands it to another, with its descriptors, and serves other clients
-/// meanwhile. This client's later requests wait for the reply. Descriptors that come with any other request are closed.
+/// meanwhile. This client's later requests wait for the reply.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Deferred {
     /// Reads the config again, and replies when that is done.
@@ -73,13 +76,11 @@ pub enum Reply<'a> {
     Done,
     Refused(Refusal),
     Devices {
-        #[serde(with = "remote")]
         devices: Vec<DeviceStatus>,
         /// The host's other cards are reached through libibumad.
         kernel_too: bool,
     },
     Port {
-        #[serde(with = "remote")]
         device: DeviceStatus,
         port: u8,
         session: u64,
@@ -88,19 +89,17 @@ pub enum Reply<'a> {
     Delivery {
         agent: u8,
         timed_out: bool,
-        #[serde(with = "remote")]
         peer: Address,
         #[serde(serialize_with = "at_once")]
         mad: &'a [u8],
     },
-    Status(#[serde(with = "remote")] PortStatus),
+    Status(PortStatus),
     Cards(Vec<ServedCard>),
     Captured {
         unix_ns: u64,
         outbound: bool,
         /// The local port's.
         lid: u16,
-        #[serde(with = "remote")]
         peer: Address,
         /// How many MADs were dropped before this one because the client was slow.
         missed: u32,
@@ -108,6 +107,26 @@ pub enum Reply<'a> {
         mad: &'a [u8],
     },
     Word(u32),
+    VerbsDevices(VerbsDevices),
+}
+
+/// The devices on which the service opens contexts.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct VerbsDevices {
+    pub devices: Vec<VerbsDevice>,
+    pub are_modelled: bool,
+    /// The host's other devices are the kernel's.
+    pub kernel_too: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct VerbsDevice {
+    pub status: DeviceStatus,
+    pub is_mlx5: bool,
+    /// That of the PCI function.
+    pub device_id: u16,
+    pub board_id: String,
+    pub pci_address: Option<String>,
 }
 
 /// Which port is meant. What is left out, the service chooses.

@@ -156,6 +156,10 @@ pub(crate) trait Chip: Send {
     fn polled(&mut self, _addresses: Range<u64>) {}
     fn take_frame(&mut self, frame: &Frame);
     fn take_event(&mut self, event: PortEvent);
+    /// Send doorbells were rung on this UAR page, but the card does not know which.
+    fn find_sends(&mut self, uar: u32);
+    /// The same for doorbells that arm a CQ.
+    fn find_armings(&mut self, uar: u32);
     /// Does what is due, and says when the next thing will be.
     fn run_timers(&mut self, now: Time) -> Time;
     /// The port's cable has changed, or the card has died.

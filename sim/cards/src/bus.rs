@@ -13,8 +13,13 @@ const VECTORS: usize = 128;
 
 /// Bytes that the driver shares with the card. Callers stay within bounds.
 pub(crate) trait Memory: Send + Sync {
-    fn read(&self, offset: usize, data: &mut [u8]);
+    fn read(&self, offset: usize, data: &mut [u8]) -> Verdict;
     fn write(&self, offset: usize, data: &[u8]);
+
+    /// Whether it belongs to a process whose doorbells the card has to [look for](crate::prefetcher).
+    fn is_clients(&self) -> bool {
+        false
+    }
 }
 
 /// A run of bus addresses and the memory behind it.
@@ -76,7 +81,7 @@ impl Bus {
         address: u64,
         len: usize,
         write: bool,
-        mut access: impl FnMut(&dyn Memory, usize, Range<usize>),
+        mut access: impl FnMut(&dyn Memory, usize, Range<usize>) -> Verdict,
     ) -> Verdict {
         require!(self.master, Rule::UnmappedDma, "DMA at {address:#x} while bus mastering is off");
         let mut done = 0;
@@ -86,14 +91,14 @@ impl Bus {
             let (start, window) = found.ok_or_else(|| refusal!(Rule::UnmappedDma, "nothing is mapped at {at:#x}"))?;
             require!(window.writable || !write, Rule::UnmappedDma, "{at:#x} is mapped read-only");
             let piece = (window.len - (at - start)).min((len - done) as u64) as usize;
-            access(&*window.memory, window.offset + (at - start) as usize, done..done + piece);
+            access(&*window.memory, window.offset + (at - start) as usize, done..done + piece)?;
             done += piece;
         }
         Ok(())
     }
 
     pub(crate) fn require_writable(&self, address: u64, len: usize) -> Verdict {
-        self.walk(address, len, true, |_, _, _| ())
+        self.walk(address, len, true, |_, _, _| Ok(()))
     }
 
     pub(crate) fn read(&self, address: u64, data: &mut [u8]) -> Verdict {
@@ -101,7 +106,14 @@ impl Bus {
     }
 
     pub(crate) fn write(&self, address: u64, data: &[u8]) -> Verdict {
-        self.walk(address, data.len(), true, |memory, offset, piece| memory.write(offset, &data[piece]))
+        self.walk(address, data.len(), true, |memory, offset, piece| {
+            memory.write(offset, &data[piece]);
+            Ok(())
+        })
+    }
+
+    pub(crate) fn is_clients(&self, address: u64) -> bool {
+        self.windows.range(..=address).next_back().is_some_and(|(_, window)| window.memory.is_clients())
     }
 
     pub(crate) fn read_be32(&self, address: u64) -> Verdict<u32> {

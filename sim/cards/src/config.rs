@@ -18,6 +18,9 @@ pub(crate) struct Shape {
     pub gateway: bool,
     /// Whether a register can be read by the byte.
     pub narrow_reads: bool,
+    /// The words of a UAR page that are never zero in a send doorbell, and in one that arms a CQ.
+    pub send_words: &'static [usize],
+    pub arm_words: &'static [usize],
 }
 
 impl Shape {

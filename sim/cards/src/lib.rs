@@ -7,6 +7,8 @@
 mod board;
 mod bus;
 mod bytes;
+#[cfg(target_os = "linux")]
+mod client;
 mod config;
 mod field;
 mod hca;
@@ -14,6 +16,8 @@ mod headers;
 mod local;
 mod mlx4;
 mod mlx5;
+#[cfg(target_os = "linux")]
+mod prefetcher;
 mod profile;
 mod record;
 mod shared;
@@ -23,16 +27,15 @@ mod vfio_user;
 
 use std::fs::File;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 
-use fabric::NodeId;
+use fabric::{NodeId, PortId};
 pub use profile::{Family, Profile};
 pub use record::{Command, Counts, Refusal, Rule};
 
 pub(crate) use self::board::{Board, Chip};
 use self::profile::Features;
 pub(crate) use self::shared::Shared;
-use sim::{Error, Frame, Simulator};
+use sim::{CardIdentity, CardPorts, Error, Frame, Simulator};
 
 /// The board id of every modelled card, by which programs can tell one from a real card.
 pub const BOARD_ID: &str = "QPZERO_MODEL";
@@ -117,13 +120,26 @@ pub struct Model {
     pub(crate) card: Arc<Shared>,
     profile: &'static Profile,
     simulator: Simulator,
-    next_address: Arc<AtomicU64>,
+    addresses: local::Addresses,
 }
 
 impl Model {
     pub fn new(simulator: &Simulator, node: NodeId, setup: Setup) -> Result<Self, Error> {
+        Self::attached(simulator, setup, |identity| simulator.attach_card(node, identity))
+    }
+
+    /// A card that [overlays](Simulator::overlay_card) a host's ports.
+    pub fn overlay(simulator: &Simulator, first: PortId, setup: Setup) -> Result<Self, Error> {
+        Self::attached(simulator, setup, |identity| simulator.overlay_card(first, identity))
+    }
+
+    fn attached(
+        simulator: &Simulator,
+        setup: Setup,
+        attach: impl FnOnce(&CardIdentity) -> Result<CardPorts, Error>,
+    ) -> Result<Self, Error> {
         let (profile, stored_types) = (setup.profile, setup.stored_types);
-        let board = |identity| simulator.attach_card(node, &identity).map(|card| Board::new(card, setup));
+        let board = |identity| attach(&identity).map(|card| Board::new(card, setup));
         let chip: Box<dyn Chip> = match &profile.features {
             Features::Mlx4(features) => {
                 Box::new(mlx4::Device::new(board(features.identity(profile.device_id))?, features, stored_types))
@@ -132,24 +148,33 @@ impl Model {
                 Box::new(mlx5::Device::new(board(mlx5::identity(profile.device_id))?, features, stored_types[0]))
             }
         };
-        let next_address = Arc::new(local::FIRST_ADDRESS.into());
-        Ok(Self { card: Shared::new(chip), profile, simulator: simulator.clone(), next_address })
+        Ok(Self { card: Shared::new(chip), profile, simulator: simulator.clone(), addresses: Default::default() })
     }
 
     pub fn profile(&self) -> &'static Profile {
         self.profile
     }
 
+    /// An overlay may have fewer than its profile.
+    pub fn port_count(&self) -> u8 {
+        self.card.with(|device| device.board().card.port_count())
+    }
+
     /// Hands the card to a driver in this process, in whatever state the last one left it.
     pub fn open(&self) -> Box<dyn hw::PciDevice> {
         self.card.with(local::hand_over);
-        let Self { card, profile, simulator, next_address } = self.clone();
-        Box::new(local::LocalDevice { card, shape: profile.shape(), simulator, next_address })
+        let Self { card, profile, simulator, addresses } = self.clone();
+        Box::new(local::LocalDevice { card, shape: profile.shape(), simulator, addresses })
     }
 
     /// What drivers have done wrong so far.
     pub fn refusals(&self) -> Vec<Refusal> {
         self.card.with(|device| device.board().record.refusals.clone())
+    }
+
+    /// Whether other processes have used the card, so that a refusal may be theirs and not the driver's.
+    pub fn has_had_clients(&self) -> bool {
+        self.card.with(|device| device.board().record.has_had_clients)
     }
 
     /// The commands that have completed, if [`Setup::record`] was set.

@@ -1,6 +1,7 @@
 //! The card as an [`hw::PciDevice`] for a driver in the same process.
 
 use std::fs::File;
+use std::ops::Range;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -13,7 +14,7 @@ use nix::sys::eventfd::{EfdFlags, EventFd};
 
 use super::bus::{Memory, Window};
 use super::config::Shape;
-use super::record::{Rule, refusal};
+use super::record::{Rule, Verdict, refusal};
 use super::shared::{DmaTap, Shared};
 use super::{Chip, Model};
 use sim::{Clock, Simulator};
@@ -22,13 +23,25 @@ const PAGE: usize = 4096;
 const MAX_ALIGNMENT: u64 = 2 << 20;
 
 /// Addresses start above 4 GiB and are never reused, so that a truncated or stale one is caught.
-pub(super) const FIRST_ADDRESS: u64 = 0x12_0000_0000;
+const FIRST_ADDRESS: u64 = 0x12_0000_0000;
+
+/// Gives out a card's bus addresses. It counts those that are used up.
+#[derive(Clone, Default)]
+pub(super) struct Addresses(Arc<AtomicU64>);
+
+impl Addresses {
+    /// No more aligned than was asked, and with a gap on each side.
+    pub fn take(&self, len: u64, alignment: u64) -> u64 {
+        let room = FIRST_ADDRESS + self.0.fetch_add(len + 4 * alignment, Ordering::Relaxed);
+        room.next_multiple_of(2 * alignment) + alignment
+    }
+}
 
 pub(super) struct LocalDevice {
     pub card: Arc<Shared>,
     pub shape: &'static Shape,
     pub simulator: Simulator,
-    pub next_address: Arc<AtomicU64>,
+    pub addresses: Addresses,
 }
 
 impl LocalDevice {
@@ -46,13 +59,14 @@ impl LocalDevice {
             Some(tap) => Arc::new(Tapped(host.clone(), tap.clone())),
             None => host.clone(),
         };
-        // No more aligned than was promised, and with a gap on each side.
-        let alignment = MAX_ALIGNMENT.min(1 << len.ilog2());
-        let room = self.next_address.fetch_add(len as u64 + 4 * alignment, Ordering::Relaxed);
-        let address = room.next_multiple_of(2 * alignment) + alignment;
+        let address = self.addresses.take(len as u64, MAX_ALIGNMENT.min(1 << len.ilog2()));
         let window = Window { memory, offset: 0, len: len as u64, writable: true };
         self.card.with(|device| device.board().bus.map(address, window));
-        Ok(Dma::contiguous(host, address, Mapping { card: Arc::clone(&self.card), address, len }))
+        Ok(Dma::contiguous(
+            host,
+            address,
+            Mapping { card: Arc::clone(&self.card), range: address..address + len as u64 },
+        ))
     }
 }
 
@@ -88,6 +102,12 @@ unsafe impl PciDevice for LocalDevice {
 
     fn allocate_region(&self, len: usize) -> hw::Result<Dma> {
         self.allocate(len)
+    }
+
+    #[cfg(target_os = "linux")]
+    fn admit(&self, memory: Option<File>) -> hw::Result<Box<dyn hw::ClientProcess>> {
+        let process = crate::client::Process::new(self, memory);
+        Ok(Box::new(process.map_err(|error| Error::system("reach the program's memory", error))?))
     }
 
     fn reset(&mut self) -> hw::Result<()> {
@@ -193,9 +213,10 @@ impl Model {
 struct Tapped(Arc<hw::HostMemory>, DmaTap);
 
 impl Memory for Tapped {
-    fn read(&self, offset: usize, data: &mut [u8]) {
+    fn read(&self, offset: usize, data: &mut [u8]) -> Verdict {
         self.0.read(offset, data);
         self.1(false, data);
+        Ok(())
     }
 
     fn write(&self, offset: usize, data: &[u8]) {
@@ -206,8 +227,9 @@ impl Memory for Tapped {
 }
 
 impl Memory for hw::HostMemory {
-    fn read(&self, offset: usize, data: &mut [u8]) {
+    fn read(&self, offset: usize, data: &mut [u8]) -> Verdict {
         self.read(offset, data);
+        Ok(())
     }
 
     fn write(&self, offset: usize, data: &[u8]) {
@@ -215,15 +237,14 @@ impl Memory for hw::HostMemory {
     }
 }
 
-struct Mapping {
-    card: Arc<Shared>,
-    address: u64,
-    len: usize,
+pub(super) struct Mapping {
+    pub card: Arc<Shared>,
+    pub range: Range<u64>,
 }
 
 impl Drop for Mapping {
     fn drop(&mut self) {
-        let range = self.address..self.address + self.len as u64;
+        let range = self.range.clone();
         self.card.with(|device| {
             // Firmware writes to its memory at any time.
             if device.board().bus.master && device.holds(&range) {

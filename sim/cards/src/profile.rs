@@ -96,6 +96,13 @@ impl Profile {
         }
     }
 
+    pub fn firmware_version(&self) -> [u16; 3] {
+        match &self.features {
+            Features::Mlx4(features) => features.firmware,
+            Features::Mlx5(features) => features.firmware,
+        }
+    }
+
     pub(crate) fn shape(&self) -> &'static Shape {
         match self.features {
             Features::Mlx4(_) => &mlx4::SHAPE,

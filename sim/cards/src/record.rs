@@ -41,6 +41,8 @@ pub enum Rule {
     BadRegisterAccess,
     /// A real card would do this, but the model cannot.
     Unmodelled,
+    /// A client has ended, and its memory with it. That is nobody's fault, so it is not recorded.
+    ClientGone,
 }
 
 /// One thing that the driver did wrong.
@@ -192,11 +194,12 @@ pub(crate) struct Record {
     pub commands: Vec<Command>,
     pub packets: Vec<Vec<u8>>,
     pub counts: Counts,
+    pub has_had_clients: bool,
 }
 
 impl Record {
     pub fn refuse(&mut self, refusal: Refusal) {
-        if self.refusals.len() < MAX_REFUSALS {
+        if self.refusals.len() < MAX_REFUSALS && refusal.rule != Rule::ClientGone {
             tracing::warn!("the modelled card refused: {refusal}");
             self.write_trace(format_args!("# refused {refusal}"));
             self.refusals.push(refusal);

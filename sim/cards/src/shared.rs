@@ -3,12 +3,18 @@
 //! Whoever touches the card also hands it what the fabric has queued. A thread of its own does that while
 //! nobody does, so what a doorbell brings about at once costs no system call.
 
-use std::sync::atomic::AtomicBool;
+use std::cell::Cell;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::thread::{self, Thread};
 
 use super::Chip;
+
+thread_local! {
+    /// This thread lets every [watched](Shared::watchers) card catch up before it sleeps.
+    pub(super) static IS_PREFETCHER: Cell<bool> = const { Cell::new(false) };
+}
 
 #[derive(Default)]
 struct Signals {
@@ -16,6 +22,7 @@ struct Signals {
     pending: AtomicBool,
     /// A thread is inside the card, and will look at `pending` before it leaves.
     attended: AtomicBool,
+    watchers: AtomicUsize,
     courier: OnceLock<Thread>,
 }
 
@@ -33,7 +40,8 @@ impl Shared {
         let woken = Arc::clone(&signals);
         device.board().card.set_waker(Box::new(move || {
             woken.pending.store(true, SeqCst);
-            if !woken.attended.load(SeqCst) {
+            let comes_by = woken.attended.load(SeqCst) || IS_PREFETCHER.get() && woken.watchers.load(SeqCst) > 0;
+            if !comes_by {
                 woken.courier.get().into_iter().for_each(Thread::unpark);
             }
         }));
@@ -66,6 +74,15 @@ impl Shared {
         if self.signals.pending.load(SeqCst) || self.signals.attended.load(SeqCst) {
             self.with(|_| ());
         }
+    }
+
+    /// The count of its doorbell pages that the prefetcher watches.
+    pub(super) fn watchers(&self) -> &AtomicUsize {
+        &self.signals.watchers
+    }
+
+    pub(super) fn is_pending(&self) -> bool {
+        self.signals.pending.load(SeqCst)
     }
 
     /// From now on, packets arrive even while nobody touches the card.

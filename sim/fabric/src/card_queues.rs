@@ -30,6 +30,9 @@ pub struct PortEvent {
 
 #[derive(Default)]
 pub(crate) struct CardQueues {
+    pub ports: u8,
+    /// See [`Simulator::overlay_card`](crate::Simulator::overlay_card).
+    pub is_overlay: bool,
     pub frames: VecDeque<Box<Frame>>,
     pub events: VecDeque<PortEvent>,
     pub waker: Option<Box<dyn Fn() + Send>>,

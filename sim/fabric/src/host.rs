@@ -16,7 +16,7 @@ impl Network {
         if !self.accepts(end, &mut frame) || self.loses(at, &frame) {
             return self.recycle(frame);
         }
-        if self.cards.contains_key(&at.node) {
+        if self.card_at(at).is_some_and(|(card, _)| !card.is_overlay || frame.header.dest_qp > 1) {
             return self.hand_to_card(at, frame);
         }
         let Some(mut packet) = self.checked_mad(end, &frame) else { return self.recycle(frame) };

@@ -4,6 +4,7 @@
 
 mod agent;
 mod card;
+mod card_ports;
 mod card_queues;
 mod console;
 mod counters;
@@ -24,7 +25,8 @@ mod vl15_queue;
 mod wire;
 
 pub use agent::MadSource;
-pub use card::{CardIdentity, CardPorts};
+pub use card::CardIdentity;
+pub use card_ports::CardPorts;
 pub use card_queues::{Change, PortEvent};
 pub use console::{Command, CommandError};
 pub use error::Error;

@@ -66,7 +66,8 @@ pub(crate) struct Network {
     /// The port that each unplugged port was last cabled to.
     pub former_peers: FxHashMap<PortId, PortId>,
     pub listeners: Listeners,
-    pub cards: FxHashMap<NodeId, CardQueues>,
+    /// By each card's first port.
+    pub cards: FxHashMap<PortId, CardQueues>,
     /// The cards' ports that are up on the one Ethernet segment.
     pub ethernet: Vec<PortId>,
     /// Numbers traps and series of flaps.
@@ -114,7 +115,7 @@ impl Network {
                 Event::Trap(port, tid) => self.send_trap(port, tid),
                 Event::Watchdog(port) => self.watchdog_expired(port),
                 Event::Flap(port, series) => self.flap(port, series),
-                Event::Alarm(node) => self.cards.get_mut(&node).into_iter().for_each(CardQueues::wake),
+                Event::Alarm(card) => self.cards.get_mut(&card).into_iter().for_each(CardQueues::wake),
             }
         }
     }

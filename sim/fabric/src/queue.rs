@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 use std::collections::BinaryHeap;
 
-use fabric::{NodeId, PortId};
+use fabric::PortId;
 use mad::Time;
 
 use crate::Frame;
@@ -24,7 +24,7 @@ pub(crate) enum Event {
     /// A flapping link changes state, unless another series of flaps has replaced this one.
     Flap(PortId, u64),
     /// The card in this node asked to be woken.
-    Alarm(NodeId),
+    Alarm(PortId),
 }
 
 struct Scheduled {

@@ -35,7 +35,7 @@ impl Simulator {
         if !network[port.node].has_port(port.number) || network.end_port(port) != port {
             return Err(Error::NoEndPort { node: name, port: port.number });
         }
-        if network.cards.contains_key(&port.node) {
+        if network.is_replaced(port.node) {
             return Err(Error::Occupied(name));
         }
         let slot = (0..=u16::MAX).find(|&slot| network.listeners.slot((port, slot)).is_none());

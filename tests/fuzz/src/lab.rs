@@ -58,7 +58,7 @@ impl Backend for SecondHost {
 
 pub fn service(host: SecondHost, socket: &Path) -> Server<SecondHost> {
     let mut service = Server::new(host).unwrap();
-    service.listen(Listener::bind(socket, None).unwrap()).unwrap();
+    service.listen(Listener::bind(socket, &[]).unwrap()).unwrap();
     service
 }
 

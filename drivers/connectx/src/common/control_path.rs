@@ -4,16 +4,16 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use control::{DeviceAttr, ErrorKind, QpAttr, QpAttrMask, QpState, QpType, Quotas};
-use hw::Dma;
 
-use super::driver::{Channel, QueueId, VerbsDriver};
+use super::driver::{Channel, VerbsDriver};
+use super::objects::{Handle, Holdings, Object, ObjectKind, Pinned, Qp};
 use super::qp::Transition;
 use super::subscribers::Subscribers;
 use super::{EVENT_ENTRIES, lock};
 use crate::{Error, Result};
 
 /// Each may have an event waiting, and the rest of the event queue is for other events.
-const MAX_CQS: usize = EVENT_ENTRIES as usize - 512;
+pub const MAX_CQS: usize = EVENT_ENTRIES as usize - 512;
 
 /// What does not change about a port while its card is loaded.
 #[derive(Clone, Copy)]
@@ -35,72 +35,17 @@ pub struct Limits {
     pub ports: Vec<PortLimits>,
 }
 
-/// In the order of destruction: none uses one of an earlier kind.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum ObjectKind {
-    Qp,
-    Cq,
-    Mr,
-    Pd,
-    Uar,
-}
-
-impl ObjectKind {
-    fn name(self) -> &'static str {
-        ["queue pair", "completion queue", "memory region", "protection domain", "doorbell page"][self as usize]
-    }
-
-    fn quota(self, quotas: &Quotas) -> usize {
-        [quotas.qps, quotas.cqs, quotas.mrs, quotas.pds, quotas.uars][self as usize]
-    }
-}
-
-/// An object's kind and number. One that was only half made has a number above 32 bits, which no client can name.
-pub type Handle = (ObjectKind, u64);
-
-pub struct Object<D: VerbsDriver> {
-    pub held: D::Held,
-    /// The client's memory that the card reaches through it.
-    memory: Vec<Dma>,
-    pages: usize,
-    uses: Vec<Handle>,
-    users: usize,
-    /// What its events name.
-    pub queues: Vec<QueueId>,
-    pub qp: Option<Qp<D>>,
-}
-
-impl<D: VerbsDriver> Object<D> {
-    pub fn new(uses: Vec<Handle>, memory: Vec<Dma>, pages: usize) -> Self {
-        Self { held: D::Held::default(), memory, pages, uses, users: 0, queues: Vec::new(), qp: None }
-    }
-}
-
-pub struct Qp<D: VerbsDriver> {
-    pub inner: D::Qp,
-    pub qp_type: QpType,
-    /// Its state and what else a [`Transition`] repeats, as last set.
-    pub attr: QpAttr,
-}
-
-/// The objects of one context.
-struct ContextObjects<D: VerbsDriver> {
-    quotas: Quotas,
-    all: BTreeMap<Handle, Object<D>>,
-    counts: [usize; 5],
-    pages: usize,
-}
-
 pub struct ControlPath<D: VerbsDriver> {
     pub driver: D,
     subscribers: Arc<Subscribers>,
     drain_events: Box<dyn Fn() + Send>,
-    /// A closed context stays while the card refuses to give up one of its objects.
-    contexts: BTreeMap<u64, ContextObjects<D>>,
+    /// One that firmware has refused to destroy stays here, without a holder, until the card is unloaded.
+    objects: BTreeMap<Handle, Object<D>>,
+    contexts: BTreeMap<u64, Holdings>,
+    cqs: usize,
     /// Numbers contexts and half-made objects.
     serial: u64,
-    /// Goes into each key, so that a stale key does not fit the next region in its place.
-    pub next_tag: u8,
+    next_tag: u8,
     /// The port and steering target of each queue pair that gets every frame.
     receivers: Vec<(u8, u32)>,
 }
@@ -115,8 +60,18 @@ pub struct ControlLock<D: VerbsDriver> {
 
 impl<D: VerbsDriver> ControlLock<D> {
     pub fn new(driver: D, limits: Limits, subscribers: Arc<Subscribers>, drain_events: Box<dyn Fn() + Send>) -> Self {
-        let (contexts, serial, receivers) = (BTreeMap::new(), 1 << 32, Vec::new());
-        let path = ControlPath { driver, subscribers, drain_events, contexts, serial, next_tag: 0, receivers };
+        let (objects, contexts, receivers) = Default::default();
+        let path = ControlPath {
+            driver,
+            subscribers,
+            drain_events,
+            objects,
+            contexts,
+            cqs: 0,
+            serial: 1 << 32,
+            next_tag: 0,
+            receivers,
+        };
         Self { path: Mutex::new(Some(path)), unstopped: OnceLock::new(), limits }
     }
 
@@ -148,15 +103,17 @@ impl<D: VerbsDriver> ControlLock<D> {
         let Some(mut path) = guard.take() else { return Ok(()) };
         path.subscribers.card_failed();
         let was_healthy = !path.driver.channel().function().has_failed();
-        let contexts: Vec<u64> = path.contexts.keys().copied().collect();
-        let closed =
-            contexts.into_iter().map(|context| path.close(context)).fold(Ok(()), Result::and).and(close_mad_path());
+        let closed = path.release_all().and(close_mad_path());
         let function = path.driver.channel().function();
         if let Err(error) = &closed {
             function.fail(error.to_string());
         }
-        let objects = path.contexts.values().flat_map(|context| context.all.values());
-        objects.flat_map(|object| &object.memory).for_each(|memory| function.keep(memory.clone()));
+        for pinned in path.objects.values().flat_map(|object| object.memory.iter().chain(&object.record)) {
+            // Another process's memory can be taken from the card at any time.
+            if let Pinned::Own(memory) = pinned {
+                function.keep(memory.clone());
+            }
+        }
         let was_shut_down = path.driver.shut_down();
         if was_shut_down.is_err()
             && let Err(error) = path.driver.channel().function().stop()
@@ -170,7 +127,7 @@ impl<D: VerbsDriver> ControlLock<D> {
 impl<D: VerbsDriver> ControlPath<D> {
     pub fn open(&mut self, quotas: Quotas, sink: Arc<dyn control::EventSink>) -> u64 {
         self.serial += 1;
-        self.contexts.insert(self.serial, ContextObjects { quotas, all: BTreeMap::new(), counts: [0; _], pages: 0 });
+        self.contexts.insert(self.serial, Holdings::new(quotas));
         self.subscribers.add(self.serial, sink);
         self.serial
     }
@@ -178,117 +135,185 @@ impl<D: VerbsDriver> ControlPath<D> {
     /// An object that firmware refuses to destroy stays until the card is unloaded, and so do those that it uses.
     pub fn close(&mut self, context: u64) -> Result<()> {
         self.subscribers.remove(context);
-        let handles: Vec<_> =
-            self.contexts.get(&context).iter().flat_map(|objects| objects.all.keys().copied()).collect();
         let mut closed = Ok(());
-        for handle in handles {
-            if self.find(context, handle).is_ok_and(|(object, _)| object.users == 0) {
-                closed = closed.and(self.release(context, handle));
-            }
+        for handle in self.contexts.remove(&context).into_iter().flat_map(Holdings::into_handles) {
+            closed = closed.and(self.let_go(context, handle).inspect_err(|_| self.forget_holder(context, handle)));
         }
-        closed.map(|()| drop(self.contexts.remove(&context)))
+        closed
     }
 
-    /// The object, and the driver that its calls need.
+    fn release_all(&mut self) -> Result<()> {
+        for context in self.contexts.keys().copied().collect::<Vec<_>>() {
+            // What is left gets another try below.
+            let _ = self.close(context);
+        }
+        let left: Vec<_> = self.objects.keys().copied().collect();
+        left.into_iter().try_for_each(|handle| self.release_if_unused(handle))
+    }
+
+    /// Goes into each key, so that a stale key does not fit the next region in its place.
+    pub fn next_tag(&mut self) -> u8 {
+        let next = self.next_tag.wrapping_add(1);
+        std::mem::replace(&mut self.next_tag, next)
+    }
+
+    /// An object of this context, and the driver that its calls need.
     pub fn find(&mut self, context: u64, handle: Handle) -> control::Result<(&mut Object<D>, &mut D)> {
-        let missing = || ErrorKind::Invalid.because(format!("this context has no {} {:#x}", handle.0.name(), handle.1));
-        let object = self.contexts.get_mut(&context).and_then(|objects| objects.all.get_mut(&handle));
+        let missing = || ErrorKind::Invalid.because(format!("this context has no {handle}"));
+        let object = self.objects.get_mut(&handle).filter(|object| object.holders.contains(&context));
         Ok((object.ok_or_else(missing)?, &mut self.driver))
     }
 
-    fn check_room(&self, context: u64, kind: ObjectKind, pages: usize) -> control::Result<()> {
-        let objects = &self.contexts[&context];
-        let all_cqs = || self.contexts.values().map(|objects| objects.counts[ObjectKind::Cq as usize]).sum::<usize>();
-        let text = if objects.counts[kind as usize] >= kind.quota(&objects.quotas) {
-            format!("a context has at most {} {}s", kind.quota(&objects.quotas), kind.name())
-        } else if pages > objects.quotas.pages - objects.pages {
-            format!("a context has at most {} pages in its rings and memory regions", objects.quotas.pages)
-        } else if kind == ObjectKind::Cq && all_cqs() >= MAX_CQS {
-            format!("a card has at most {MAX_CQS} completion queues")
-        } else {
-            return Ok(());
-        };
-        Err(ErrorKind::Exhausted.because(text))
+    pub fn find_qp(&mut self, context: u64, number: u32) -> control::Result<(&mut Qp<D>, &mut D)> {
+        let (object, driver) = self.find(context, ObjectKind::Qp.handle(number))?;
+        Ok((object.qp.as_mut().ok_or(Error::Unloaded)?, driver))
     }
 
-    /// `make` returns the object's number. Whatever it has taken is given back if it fails.
+    /// Any context's objects of one kind.
+    pub fn all(&self, kind: ObjectKind) -> impl Iterator<Item = (Handle, &Object<D>)> {
+        self.objects.range(kind.handle(0)..=kind.handle(u32::MAX)).map(|(handle, object)| (*handle, object))
+    }
+
+    pub fn holdings(&mut self, context: u64) -> Result<&mut Holdings> {
+        self.contexts.get_mut(&context).ok_or(Error::Unloaded)
+    }
+
+    /// Makes an object that nobody holds yet. It lasts only if it is [held](Self::hold) or used next.
+    ///
+    /// `make` returns its number. If that fails, whatever it has taken is given back.
+    pub fn make(
+        &mut self,
+        kind: ObjectKind,
+        mut object: Object<D>,
+        make: impl FnOnce(&mut D, &mut Object<D>) -> Result<u32>,
+    ) -> Result<Handle> {
+        let made = match kind == ObjectKind::Cq && self.cqs >= MAX_CQS {
+            true => Err(Error::Exhausted("completion queues")),
+            false => make(&mut self.driver, &mut object).map(|number| kind.handle(number)),
+        };
+        let made = made.and_then(|handle| match self.objects.contains_key(&handle) {
+            true => Err(self.driver.channel().function().fail(format!("firmware made {handle} twice"))),
+            false => Ok(handle),
+        });
+        self.serial += 1;
+        let handle = made.as_ref().map_or(kind.half_made(self.serial), |handle| *handle);
+        object.uses.iter().for_each(|used| _ = self.objects.entry(*used).and_modify(|used| used.users += 1));
+        self.cqs += usize::from(kind == ObjectKind::Cq);
+        self.objects.insert(handle, object);
+        if made.is_err() {
+            // If this fails too, unloading tries again.
+            let _ = self.release_if_unused(handle);
+        }
+        made
+    }
+
+    /// Gives a context an object, or one more opening of one that it has.
+    pub fn hold(&mut self, context: u64, handle: Handle) -> control::Result<u32> {
+        let (Some(holdings), Some(object)) = (self.contexts.get_mut(&context), self.objects.get_mut(&handle)) else {
+            return Err(Error::Unloaded.into());
+        };
+        if let Err(error) = holdings.add(handle, object.pages) {
+            let _ = self.release_if_unused(handle);
+            return Err(error);
+        }
+        if !object.holders.contains(&context) {
+            object.holders.push(context);
+            object.queues.iter().for_each(|&queue| self.subscribers.add_queue(queue, context, handle.number()));
+        }
+        Ok(handle.number())
+    }
+
+    /// A context's new object, which may use only objects of that context.
     pub fn create(
         &mut self,
         (context, kind): (u64, ObjectKind),
-        mut object: Object<D>,
+        object: Object<D>,
         make: impl FnOnce(&mut D, &mut Object<D>) -> Result<u32>,
     ) -> control::Result<u32> {
+        self.admit(context, kind, &object)?;
+        let handle = self.make(kind, object, make)?;
+        self.hold(context, handle)
+    }
+
+    /// Refuses an object before firmware hears of it.
+    pub fn admit(&mut self, context: u64, kind: ObjectKind, object: &Object<D>) -> control::Result<()> {
         object.uses.iter().try_for_each(|&used| self.find(context, used).map(drop))?;
-        self.check_room(context, kind, object.pages)?;
-        let made =
-            make(&mut self.driver, &mut object).and_then(|number| match self.find(context, (kind, number.into())) {
-                Ok(_) => {
-                    Err(self.driver.channel().function().fail(format!("firmware gave two {}s one number", kind.name())))
-                }
-                Err(_) => Ok(number),
-            });
-        self.serial += 1;
-        let handle = (kind, made.as_ref().map_or(self.serial, |&number| number.into()));
-        object.queues.iter().for_each(|&queue| self.subscribers.add_queue(queue, context, handle.1 as u32));
-        let objects = self.contexts.get_mut(&context).ok_or(Error::Unloaded)?;
-        for used in &object.uses {
-            objects.all.entry(*used).and_modify(|used| used.users += 1);
-        }
-        (objects.counts[kind as usize], objects.pages) =
-            (objects.counts[kind as usize] + 1, objects.pages + object.pages);
-        objects.all.insert(handle, object);
-        if made.is_err() {
-            // If this fails too, closing the context tries again.
-            let _ = self.release(context, handle);
-        }
-        Ok(made?)
+        self.holdings(context)?.check_room(kind, object.pages)
     }
 
     pub fn destroy(&mut self, context: u64, handle: Handle) -> control::Result<()> {
-        if self.find(context, handle)?.0.users > 0 {
-            return Err(ErrorKind::Busy.because(format!("{} {:#x} is still in use", handle.0.name(), handle.1)));
+        let (object, _) = self.find(context, handle)?;
+        let (pages, is_attached) = (object.pages, object.qp.as_ref().is_some_and(|qp| !qp.groups.is_empty()));
+        // The users of an XRC domain may be other contexts', and keep it alive by themselves.
+        if is_attached || object.users > 0 && handle.kind != ObjectKind::Xrcd {
+            return Err(ErrorKind::Busy.because(format!("{handle} is still in use")));
         }
-        Ok(self.release(context, handle)?)
+        if self.holdings(context)?.openings(handle) == 1 {
+            self.let_go(context, handle)?;
+        }
+        self.holdings(context)?.remove(handle, pages);
+        Ok(())
+    }
+
+    /// After an error, the context still holds it.
+    fn let_go(&mut self, context: u64, handle: Handle) -> Result<()> {
+        match self.objects.get(&handle) {
+            Some(object) if object.users == 0 && object.holders == [context] => self.release(handle),
+            _ => {
+                self.forget_holder(context, handle);
+                Ok(())
+            }
+        }
+    }
+
+    fn forget_holder(&mut self, context: u64, handle: Handle) {
+        if let Some(object) = self.objects.get_mut(&handle) {
+            object.holders.retain(|holder| *holder != context);
+            object.queues.iter().for_each(|&queue| self.subscribers.remove_queue(queue, context));
+        }
+    }
+
+    pub fn release_if_unused(&mut self, handle: Handle) -> Result<()> {
+        let is_unused = self.objects.get(&handle).is_some_and(|object| object.users == 0 && object.holders.is_empty());
+        if is_unused { self.release(handle) } else { Ok(()) }
     }
 
     /// After an error the object is still there, and so is its memory.
-    fn release(&mut self, context: u64, handle: Handle) -> Result<()> {
+    fn release(&mut self, handle: Handle) -> Result<()> {
         self.driver.channel().function().check_not_failed()?;
-        self.reset_qp(context, handle)?;
-        let Some(objects) = self.contexts.get_mut(&context) else { return Ok(()) };
-        objects.all.get_mut(&handle).map_or(Ok(()), |object| self.driver.release(&mut object.held))?;
-        let Some(object) = objects.all.remove(&handle) else { return Ok(()) };
-        for used in &object.uses {
-            objects.all.entry(*used).and_modify(|used| used.users -= 1);
+        self.reset_qp(handle)?;
+        let Some(object) = self.objects.get_mut(&handle) else { return Ok(()) };
+        if let Some(qp) = &mut object.qp {
+            while let Some(&gid) = qp.groups.last() {
+                self.driver.set_membership(handle.number(), gid, false)?;
+                qp.groups.pop();
+            }
         }
-        objects.counts[handle.0 as usize] -= 1;
-        objects.pages -= object.pages;
+        self.driver.release(&mut object.held)?;
         if !object.queues.is_empty() {
             // Its last events must not reach the next object with its number (Linux mlx4/cq.c `mlx4_cq_free`).
             (self.drain_events)();
-            object.queues.into_iter().for_each(|queue| self.subscribers.remove_queue(queue));
+        }
+        object.holders.clone().into_iter().for_each(|holder| self.forget_holder(holder, handle));
+        self.cqs -= usize::from(handle.kind == ObjectKind::Cq);
+        for used in self.objects.remove(&handle).into_iter().flat_map(|object| object.uses) {
+            self.objects.entry(used).and_modify(|used| used.users -= 1);
+            // If this fails, unloading tries again.
+            let _ = self.release_if_unused(used);
         }
         Ok(())
     }
 
-    pub fn find_qp(&mut self, context: u64, handle: Handle) -> control::Result<(&mut Qp<D>, &mut D)> {
-        let (object, driver) = self.find(context, handle)?;
-        Ok((object.qp.as_mut().ok_or(Error::Unloaded)?, driver))
-    }
-
     /// Takes a queue pair to the reset state, and leaves any other object alone.
-    pub fn reset_qp(&mut self, context: u64, handle: Handle) -> Result<()> {
-        let Ok((qp, _)) = self.find_qp(context, handle) else { return Ok(()) };
-        if qp.attr.state == QpState::Reset {
-            return Ok(());
-        }
+    pub fn reset_qp(&mut self, handle: Handle) -> Result<()> {
+        let qp = self.objects.get(&handle).and_then(|object| object.qp.as_ref());
+        let Some(qp) = qp.filter(|qp| qp.attr.state != QpState::Reset) else { return Ok(()) };
         if qp.qp_type == QpType::RawPacket {
-            let receiver = (qp.attr.port, D::steering_target(&qp.inner));
-            self.remove_receiver(receiver)?;
+            self.remove_receiver((qp.attr.port, D::steering_target(&qp.inner)))?;
         }
-        let Ok((qp, driver)) = self.find_qp(context, handle) else { return Ok(()) };
+        let Some(qp) = self.objects.get_mut(&handle).and_then(|object| object.qp.as_mut()) else { return Ok(()) };
         let attr = QpAttr { state: QpState::Reset, ..qp.attr };
-        driver.modify_qp(&mut qp.inner, &Transition { from: qp.attr.state, attr, mask: QpAttrMask::STATE })?;
+        self.driver.modify_qp(&mut qp.inner, &Transition { from: qp.attr.state, attr, mask: QpAttrMask::STATE })?;
         qp.attr = QpAttr::default();
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! What each family supplies.
 
-use control::{CqInit, CreatedQp, MrInit, PortEvent, QpAttr, QpEvent, QpInit};
+use control::{CqInit, CqRing, CreatedQp, MrInit, MwType, PortChanges, PortEvent, QpAttr, QpEvent, QpInit, SrqInit};
 use hw::RegisterPage;
 use mad::{Address, LinkLayer, Packet, PortState, PortStatus, physical_state};
 
@@ -47,8 +47,8 @@ pub trait MadDriver: Send + Sized + 'static {
     /// Asks for an interrupt at the next event, and says whether none is waiting.
     fn arm_events(&mut self) -> bool;
 
-    /// Whether events tell of every change that a subnet manager makes to a port.
-    fn reports_every_change(&self) -> bool;
+    /// What a subnet manager can change without an event. `None` if events tell of everything.
+    fn unreported_changes(&self) -> Option<PortChanges>;
 
     fn set_is_sm(&mut self, port: u8, is_sm: bool) -> Result<()>;
 
@@ -93,6 +93,8 @@ pub trait VerbsDriver: Send + 'static {
     type Held: Default + Send;
     /// What the transitions of a queue pair need to know.
     type Qp: Send;
+    /// The BAR that has the UAR pages.
+    const UAR_BAR: u8;
 
     fn channel(&mut self) -> &mut impl Channel;
 
@@ -108,9 +110,25 @@ pub trait VerbsDriver: Send + 'static {
     /// Returns the key, of which software chooses `tag`.
     fn reg_mr(&mut self, held: &mut Self::Held, init: &MrInit, tag: u8) -> Result<u32>;
 
+    fn alloc_mw(&mut self, held: &mut Self::Held, pd: u32, mw_type: MwType, tag: u8) -> Result<u32>;
+
     fn create_cq(&mut self, held: &mut Self::Held, init: &CqInit) -> Result<u32>;
 
-    fn create_qp(&mut self, held: &mut Self::Held, init: &QpInit) -> Result<(Self::Qp, CreatedQp)>;
+    fn resize_cq(&mut self, held: &mut Self::Held, cq: u32, ring: &CqRing) -> Result<()>;
+
+    fn alloc_xrcd(&mut self, held: &mut Self::Held) -> Result<u32>;
+
+    fn create_srq(&mut self, held: &mut Self::Held, init: &SrqInit) -> Result<u32>;
+
+    fn arm_srq(&mut self, srq: u32, is_xrc: bool, limit: u16) -> Result<()>;
+
+    fn query_srq(&mut self, srq: u32, is_xrc: bool) -> Result<u16>;
+
+    /// Either end of XRC comes with a domain, and with a placeholder for its SRQ.
+    fn create_qp(&mut self, held: &mut Self::Held, init: &QpInit, xrcd: Option<u32>) -> Result<(Self::Qp, CreatedQp)>;
+
+    /// Attaches a queue pair to a multicast group, or detaches it. That is a change.
+    fn set_membership(&mut self, qp: u32, gid: u128, is_member: bool) -> Result<()>;
 
     fn modify_qp(&mut self, qp: &mut Self::Qp, transition: &Transition) -> Result<()>;
 
@@ -133,6 +151,8 @@ pub enum AsyncEvent {
     Completion(u32),
     CqError(u32),
     Qp(QueueId, QpEvent),
+    SrqLimitReached(u32),
+    SrqError(u32),
     Port(PortEvent),
     /// The driver has dealt with it.
     Handled,
@@ -144,11 +164,12 @@ pub enum QueueId {
     Cq(u32),
     Qp(u32),
     RawSq(u32),
+    Srq(u32),
 }
 
 /// The types of event that tell of a queue pair. Both families number them alike (`mlx4_event` and `mlx5_event` of
 /// device.h).
-pub const QP_EVENTS: [(u8, QpEvent); 7] = [
+pub const QP_EVENTS: [(u8, QpEvent); 8] = [
     (0x01, QpEvent::PathMigrated),
     (0x02, QpEvent::CommunicationEstablished),
     (0x03, QpEvent::SqDrained),
@@ -156,7 +177,10 @@ pub const QP_EVENTS: [(u8, QpEvent); 7] = [
     (0x07, QpEvent::PathMigrationError),
     (0x10, QpEvent::RequestError),
     (0x11, QpEvent::AccessError),
+    (0x13, QpEvent::LastWqeReached),
 ];
+pub const SRQ_ERROR: u8 = 0x12;
+pub const SRQ_LIMIT: u8 = 0x14;
 
 pub fn qp_event(event_type: u8) -> Option<QpEvent> {
     QP_EVENTS.iter().find(|known| known.0 == event_type).map(|known| known.1)

@@ -1,11 +1,12 @@
 //! A PCI function under one of our drivers: its memory, its record of commands, and whether it has failed.
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::sync::{Mutex, OnceLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use std::time::Duration;
 
 use control::RingMemory;
-use hw::{Dma, Interrupt, MAX_DMA_SIZE, PAGE_SIZE, PciDevice};
+use hw::{ClientProcess, Dma, Interrupt, MAX_DMA_SIZE, PAGE_SIZE, PciDevice};
 
 use super::lock;
 use crate::{Error, Result, Trace, TracedCommand};
@@ -92,6 +93,11 @@ impl Function {
             left -= size;
             Some(self.pages(size))
         })
+    }
+
+    /// See [`PciDevice::admit`].
+    pub fn admit(&self, memory: Option<File>) -> Result<Box<dyn ClientProcess>> {
+        Ok(self.shared_device().admit(memory)?)
     }
 
     pub fn keep(&self, memory: Dma) {

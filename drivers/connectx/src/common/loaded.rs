@@ -3,7 +3,7 @@
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
-use control::{DeviceAttr, PortEvent, VerbsDevice};
+use control::{DeviceAttr, DeviceIdentity, PortEvent, VerbsDevice};
 use hw::Interrupt;
 use mad::attr::NodeDescription;
 use mad::{Address, DeviceStatus, NodeKind, Packet, PortError, PortStatus, Wire, class};
@@ -20,8 +20,6 @@ use crate::{Card, Facts, Options, Result};
 /// What a load yields besides the two halves of its driver.
 pub struct CardInfo {
     pub facts: Facts,
-    pub system_guid: u64,
-    pub hardware_revision: u32,
     pub interrupt: Option<Interrupt>,
     pub attr: DeviceAttr,
     /// From port 1 on.
@@ -63,7 +61,8 @@ impl<M: MadDriver, V: VerbsDriver> Card for Loaded<M, V> {
     }
 
     fn status(&mut self) -> Result<DeviceStatus> {
-        let CardInfo { facts, system_guid, hardware_revision, .. } = &self.info;
+        let (facts, DeviceIdentity { system_guid, hardware_revision, .. }) =
+            (&self.info.facts, &self.info.attr.identity);
         let ports = self.mads.with(|path| facts.ports.iter().map(|port| path.port_status(port.number)).collect())?;
         Ok(DeviceStatus {
             name: self.name.clone(),

@@ -20,7 +20,7 @@ pub struct MadPath<D: MadDriver> {
     ports: Vec<Port<D>>,
     port_count: u8,
     description: Option<NodeDescription>,
-    /// For the card's owner. Each is here at most once, which bounds the queue.
+    /// For the card's owner. A port has at most one of each kind here, which bounds the queue.
     port_events: VecDeque<PortEvent>,
 }
 
@@ -92,12 +92,12 @@ impl<D: MadDriver> MadPath<D> {
     pub fn ask_firmware(&mut self, number: u8, from: &Address, packet: &mut Packet) -> Result<bool> {
         let description = self.description;
         let (port, driver) = self.port(number)?;
-        let Some((response, changed)) = port.ask_firmware(driver, from, packet, description.as_ref())? else {
+        let Some((response, changes)) = port.ask_firmware(driver, from, packet, description.as_ref())? else {
             return Ok(false);
         };
         *packet = response;
-        if changed && !self.driver.reports_every_change() {
-            self.report(PortEvent::Changed(number));
+        if let Some((changes, unreported)) = changes.zip(self.driver.unreported_changes()) {
+            self.report(PortEvent::Changed(number, changes & unreported));
         }
         Ok(true)
     }
@@ -117,8 +117,15 @@ impl<D: MadDriver> MadPath<D> {
     }
 
     fn report(&mut self, event: PortEvent) {
-        self.port_events.retain(|earlier| *earlier != event);
-        self.port_events.push_back(event);
+        let mut merged = event;
+        self.port_events.retain(|earlier| match (&mut merged, *earlier) {
+            (PortEvent::Changed(port, changes), PortEvent::Changed(other, more)) if *port == other => {
+                *changes |= more;
+                false
+            }
+            _ => *earlier != event,
+        });
+        self.port_events.push_back(merged);
         self.subscribers.tell_all(Event::Port(event));
     }
 
@@ -142,7 +149,7 @@ impl<D: MadDriver> MadPath<D> {
         match event {
             AsyncEvent::Completion(cq) => {
                 if !self.ports.iter_mut().any(|port| port.qps.count_event(cq)) {
-                    self.subscribers.tell_owner(QueueId::Cq(cq), Event::Completion);
+                    self.subscribers.tell_owners(QueueId::Cq(cq), Event::Completion);
                 }
             }
             AsyncEvent::Qp(QueueId::Qp(qp), event)
@@ -151,12 +158,14 @@ impl<D: MadDriver> MadPath<D> {
                 let cause = format!("the card reports the error {event:?} of special queue pair {qp:#x}");
                 return Err(self.driver.channel().function().fail(cause));
             }
-            AsyncEvent::Qp(queue, event) => self.subscribers.tell_owner(queue, |qp| Event::Qp(qp, event)),
+            AsyncEvent::Qp(queue, event) => self.subscribers.tell_owners(queue, |qp| Event::Qp(qp, event)),
             AsyncEvent::CqError(cq) if self.ports.iter().any(|port| port.qps.has_cq(cq)) => {
                 let cause = format!("the card reports an error of completion queue {cq:#x}, which carries MADs");
                 return Err(self.driver.channel().function().fail(cause));
             }
-            AsyncEvent::CqError(cq) => self.subscribers.tell_owner(QueueId::Cq(cq), Event::CqError),
+            AsyncEvent::CqError(cq) => self.subscribers.tell_owners(QueueId::Cq(cq), Event::CqError),
+            AsyncEvent::SrqLimitReached(srq) => self.subscribers.tell_owners(QueueId::Srq(srq), Event::SrqLimitReached),
+            AsyncEvent::SrqError(srq) => self.subscribers.tell_owners(QueueId::Srq(srq), Event::SrqError),
             AsyncEvent::Port(event) => {
                 // Firmware may have taken a Set without us, so any event of a port makes its tables stale.
                 if let Ok((port, _)) = self.port(event.port()) {

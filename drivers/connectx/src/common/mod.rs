@@ -11,6 +11,7 @@ pub mod function;
 pub mod headers;
 pub mod loaded;
 mod mad_path;
+mod objects;
 pub mod opcode;
 pub mod port;
 pub mod port_tables;

@@ -1,13 +1,13 @@
 //! A port of type `ib`: moving MADs through its special queue pairs.
 
-use control::{QpAttr, QpAttrMask, QpState};
-use mad::attr::NodeDescription;
+use control::{PortChanges, QpAttr, QpAttrMask, QpState};
+use mad::attr::{GuidInfo, NodeDescription, PKeyTable, PortInfo};
 use mad::{Address, Attribute, COMMON_HEADER_SIZE, Layout, MAD_SIZE, Packet, class, method};
 use queues::{Partition, Syndrome, WorkCompletion};
 
 use super::driver::{Channel, MadDriver};
 use super::headers::GlobalHeader;
-use super::port_tables::PortTables;
+use super::port_tables::{Agent, PortTables};
 use super::qp::Transition;
 use super::special_qp::{RECEIVE_COMPLETIONS, SpecialQp, SpecialQps, qkey_of};
 use crate::Result;
@@ -140,7 +140,7 @@ impl<D: MadDriver> Port<D> {
         Ok(address)
     }
 
-    /// Firmware's answer to a request, and whether the request changed the port (Linux hw/mlx4/mad.c
+    /// Firmware's answer to a request, and what the request changed of the port, if anything (Linux hw/mlx4/mad.c
     /// `ib_process_mad`, `smp_snoop` and `node_desc_override`).
     pub fn ask_firmware(
         &mut self,
@@ -148,18 +148,28 @@ impl<D: MadDriver> Port<D> {
         from: &Address,
         request: &Packet,
         description: Option<&NodeDescription>,
-    ) -> Result<Option<(Packet, bool)>> {
+    ) -> Result<Option<(Packet, Option<PortChanges>)>> {
         let mut global = None;
         if let Some(route) = &from.global {
             let own = self.tables.gids(driver.channel())?.get(usize::from(route.gid_index)).copied();
             global = Some(GlobalHeader::new(route, route.gid, own.unwrap_or_default()));
         }
+        let is_smp = class::is_subnet_management(request.class());
+        let sets = |attribute| is_smp && request.method() == method::SET && request.attribute() == attribute;
+        let is_snooped = sets(PortInfo::ID) && driver.unreported_changes().is_some();
+        let before =
+            is_snooped.then(|| unless_refused(driver.channel().get::<PortInfo>(self.number, self.number.into())));
+        let before = before.transpose()?.flatten();
         let response = unless_refused(driver.relay(self.number, from, global, request))?;
         let Some(mut response) = response.filter(|_| request.method() != method::TRAP_REPRESS) else {
             return Ok(None);
         };
-        let is_smp = class::is_subnet_management(request.class());
-        let changed = is_smp && request.method() == method::SET && self.tables.attribute_changed(request.attribute());
+        let has_changed = sets(request.attribute()) && self.tables.attribute_changed(request.attribute());
+        let changes = has_changed.then(|| match request.attribute() {
+            PKeyTable::ID => PortChanges::PKEYS,
+            GuidInfo::ID => PortChanges::GIDS,
+            _ => before.map_or(PortChanges::empty(), |before| changes_of(&before, request, &response)),
+        });
         if let Some(description) = description
             && is_smp
             && request.attribute() == NodeDescription::ID
@@ -167,11 +177,23 @@ impl<D: MadDriver> Port<D> {
         {
             response = response.with_payload(description);
         }
-        Ok(Some((response, changed)))
+        Ok(Some((response, changes)))
     }
 
     /// Asks for events, and says whether nothing has arrived.
     pub fn arm(&mut self, driver: &mut D) -> Result<bool> {
         self.reap_sends(driver).map(|()| self.qps.arm())
     }
+}
+
+/// What a Set of PortInfo has done.
+fn changes_of(before: &PortInfo, request: &Packet, response: &Packet) -> PortChanges {
+    let (asked, after) = (request.payload::<PortInfo>(), response.payload::<PortInfo>());
+    let changes = [
+        (PortChanges::LID, (before.lid(), before.lmc()) != (after.lid(), after.lmc())),
+        (PortChanges::SM, (before.sm_lid(), before.sm_sl()) != (after.sm_lid(), after.sm_sl())),
+        (PortChanges::GIDS, before.gid_prefix() != after.gid_prefix()),
+        (PortChanges::REREGISTER, asked.client_reregister()),
+    ];
+    changes.into_iter().filter(|(_, is_so)| *is_so && response.status() == 0).map(|(change, _)| change).collect()
 }

@@ -1,5 +1,6 @@
 //! What the firmware's agent knows about a port, with copies of the tables that packet headers are built from.
 
+use control::LinkAttr;
 use mad::attr::{GuidInfo, MellanoxPortInfo, PKeyTable, PortInfo, SlToVlTable, mtu_bytes};
 use mad::{Attribute, LinkLayer, Packet, PortState, PortStatus, Rate, Speed, class, method};
 
@@ -46,9 +47,17 @@ pub trait Agent {
         Ok(gids)
     }
 
-    /// In bytes.
-    fn mtu(&mut self, port: u8) -> Result<u16> {
-        Ok(mtu_bytes(self.get::<PortInfo>(port, port.into())?.neighbor_mtu()))
+    fn link_attr(&mut self, port: u8) -> Result<LinkAttr> {
+        let info: PortInfo = self.get(port, port.into())?;
+        Ok(LinkAttr {
+            mtu: mtu_bytes(info.neighbor_mtu()),
+            max_mtu: mtu_bytes(info.mtu_cap()),
+            vl_cap: info.vl_cap(),
+            subnet_timeout: info.subnet_timeout(),
+            init_type_reply: info.init_type_reply(),
+            pkey_violations: info.p_key_violations(),
+            qkey_violations: info.q_key_violations(),
+        })
     }
 
     /// The status without GUID and P_Keys, as Linux's hw/mlx4/main.c `ib_link_query_port` reads it.

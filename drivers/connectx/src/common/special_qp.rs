@@ -81,7 +81,7 @@ impl<Sends> SpecialQps<Sends> {
     ) -> Result<Self> {
         let mut create = |entries: u32| {
             let memory = function.ring_memory(entries as usize * format.size())?;
-            let init = CqInit { entries, pages: memory.pages(), record: memory.record.address(), uar: management.uar };
+            let init = memory.cq_init(format, management.uar);
             let queue = CompletionQueue::new(format, memory.ring, memory.record);
             create_cq(&init).map(|number| queue.numbered(number))
         };
@@ -101,6 +101,7 @@ impl<Sends> SpecialQps<Sends> {
             receive_cq: self.receive_cq.number(),
             send,
             receive,
+            srq: None,
             pages: memory.pages(),
             record: memory.record.address(),
             uar: self.management.uar,

@@ -1,5 +1,6 @@
 //! Which context hears each of a card's events.
 
+use std::collections::hash_map::Entry;
 use std::sync::{Arc, Mutex};
 
 use control::{Event, EventSink};
@@ -16,8 +17,8 @@ pub struct Subscribers(Mutex<Table>);
 struct Table {
     /// By the number of their context. Empty once the card has failed.
     sinks: FxHashMap<u64, Arc<dyn EventSink>>,
-    /// Each queue's context, and its handle there.
-    owners: FxHashMap<QueueId, (u64, u32)>,
+    /// Each queue's contexts, and its handle there. Only the target of XRC has several.
+    owners: FxHashMap<QueueId, Vec<(u64, u32)>>,
 }
 
 impl Subscribers {
@@ -30,20 +31,23 @@ impl Subscribers {
     }
 
     pub fn add_queue(&self, queue: QueueId, context: u64, handle: u32) {
-        lock(&self.0).owners.insert(queue, (context, handle));
+        lock(&self.0).owners.entry(queue).or_default().push((context, handle));
     }
 
-    pub fn remove_queue(&self, queue: QueueId) {
-        lock(&self.0).owners.remove(&queue);
+    pub fn remove_queue(&self, queue: QueueId, context: u64) {
+        if let Entry::Occupied(mut owners) = lock(&self.0).owners.entry(queue) {
+            owners.get_mut().retain(|owner| owner.0 != context);
+            if owners.get().is_empty() {
+                owners.remove();
+            }
+        }
     }
 
-    /// Gives the queue's owner the event that `of` makes from its handle.
-    pub fn tell_owner(&self, queue: QueueId, of: impl FnOnce(u32) -> Event) {
+    /// Gives each owner of the queue the event that `of` makes from its handle.
+    pub fn tell_owners(&self, queue: QueueId, of: impl Fn(u32) -> Event) {
         let table = lock(&self.0);
-        if let Some((context, handle)) = table.owners.get(&queue)
-            && let Some(sink) = table.sinks.get(context)
-        {
-            sink.deliver(of(*handle));
+        for (context, handle) in table.owners.get(&queue).into_iter().flatten() {
+            table.sinks.get(context).inspect(|sink| sink.deliver(of(*handle)));
         }
     }
 

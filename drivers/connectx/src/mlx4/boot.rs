@@ -24,7 +24,7 @@ use crate::{Error, PortFacts, Result};
 /// Revision 2, of firmware before 2.3, has other port commands.
 const INTERFACE_REVISION: u16 = 3;
 const MAX_PORTS: u8 = 2;
-const UAR_BAR: u8 = 2;
+pub const UAR_BAR: u8 = 2;
 /// These pages hold the event queues' doorbells, four each.
 const EQ_UARS: u64 = 128;
 const EQS_PER_UAR: u64 = 4;
@@ -40,7 +40,7 @@ const DEMUX_QUERY_RESTRICTIONS: u8 = 2;
 /// What booting found out.
 pub struct Booted {
     pub hca: Hca,
-    pub firmware_version: String,
+    pub firmware_version: [u16; 3],
     pub board_id: String,
     /// How many commands firmware takes at once.
     pub max_commands: usize,
@@ -60,7 +60,7 @@ pub fn boot(mut firmware: Firmware, requested: &[PortType]) -> Result<Booted> {
     if capabilities.mad_demux() {
         configure_mad_demux(&mut firmware)?;
     }
-    let firmware_version = format!("{}.{}.{}", info.major(), info.minor(), info.subminor());
+    let firmware_version = [info.major(), info.minor(), info.subminor()];
     let max_commands = 1 << info.log_max_commands().min(16);
     let free_uars = first_uar..uar_count(&capabilities);
     let hca = Hca::new(firmware, capabilities, icm, uars, free_uars, first_eq);

@@ -3,6 +3,7 @@
 use super::firmware::{Command, Firmware};
 use super::hca::Hca;
 use super::layouts::{EthernetPort, PortCapabilities, ReceiveSteering, SteeringEntry};
+use super::multicast::MAX_MEMBERS;
 use super::opcodes::{CLOSE_PORT, INIT_PORT, QUERY_PORT, SET_MCAST_FLTR, SET_PORT, WRITE_MCG};
 use crate::common::ETHERNET_MTU;
 use crate::common::driver::EthernetLink;
@@ -17,8 +18,6 @@ const ALL_MULTICAST: u8 = 2;
 /// The op_mod of WRITE_MCG for the entry that takes whatever no other does.
 const DEFAULT_ENTRY: u8 = 1;
 const PROTOCOL_ETHERNET: u8 = 1;
-/// As many as fit a steering entry of 1 KiB (Linux mlx4/mcg.c `mlx4_get_qp_per_mgm`).
-const MAX_RECEIVERS: usize = 248;
 const FILTER_OFF: u8 = 1;
 
 /// No command names a port's type: the kind of SET_PORT before INIT_PORT does (Linux mlx4/en_netdev.c
@@ -44,7 +43,7 @@ pub fn link(firmware: &mut Firmware, port: u8) -> Result<EthernetLink> {
 /// Sends every frame of a port to these queue pairs (Linux mlx4/en_netdev.c `mlx4_en_set_promisc_mode`).
 pub fn steer_all(hca: &mut Hca, port: u8, qps: &[u32]) -> Result<()> {
     let has_entries = hca.capabilities.unicast_steering() && hca.capabilities.multicast_steering();
-    let limit = if has_entries { MAX_RECEIVERS } else { 1 };
+    let limit = if has_entries { MAX_MEMBERS } else { 1 };
     if qps.len() > limit {
         return Err(Error::Unsupported(format!("a port of this card has at most {limit} raw Ethernet queue pairs")));
     }

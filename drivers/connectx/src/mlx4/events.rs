@@ -1,6 +1,6 @@
 //! The event queues (Linux mlx4/eq.c).
 
-use control::PortEvent;
+use control::{PortChanges, PortEvent};
 use hw::{Dma, PAGE_SIZE, RegisterPage};
 use queues::{EventQueue, Family};
 
@@ -11,7 +11,7 @@ use super::layouts::{EqContext, EventEntry};
 use super::opcodes::{HW2SW_EQ, MAP_EQ, SW2HW_EQ};
 use crate::Result;
 use crate::common::EVENT_ENTRIES;
-use crate::common::driver::{AsyncEvent, QP_EVENTS, QueueId, qp_event};
+use crate::common::driver::{AsyncEvent, QP_EVENTS, QueueId, SRQ_ERROR, SRQ_LIMIT, qp_event};
 
 /// Types of event (`mlx4_event` of include/linux/mlx4/device.h).
 const COMPLETION: u8 = 0x00;
@@ -71,9 +71,15 @@ impl Events {
     /// Without MSI-X it is never armed, as in iPXE's `hermon_create_eq`. It would raise the interrupt pin, which nobody
     /// clears and which these cards cannot mask (Linux pci/quirks.c `mellanox_broken_intx_devs`).
     pub fn create(hca: &mut Hca, has_interrupt: bool) -> Result<Self> {
-        let types = (QP_EVENTS.into_iter().map(|known| known.0).chain([CQ_ERROR, PORT_CHANGE, OVERHEATING]))
-            .chain(hca.capabilities.port_management_events().then_some(PORT_MANAGEMENT))
-            .chain(hca.capabilities.cable_events().then_some(BAD_CABLE));
+        let types = (QP_EVENTS.into_iter().map(|known| known.0).chain([
+            CQ_ERROR,
+            SRQ_ERROR,
+            SRQ_LIMIT,
+            PORT_CHANGE,
+            OVERHEATING,
+        ]))
+        .chain(hca.capabilities.port_management_events().then_some(PORT_MANAGEMENT))
+        .chain(hca.capabilities.cable_events().then_some(BAD_CABLE));
         let (queue, doorbells) = create(hca, hca.first_eq, EVENT_ENTRIES, has_interrupt, types)?;
         Ok(Self { queue, doorbells, has_interrupt })
     }
@@ -98,14 +104,28 @@ fn interpret(entry: &EventEntry, card: &str) -> AsyncEvent {
         (_, Some(event)) => return AsyncEvent::Qp(QueueId::Qp(entry.queue()), event),
         (COMPLETION, _) => return AsyncEvent::Completion(entry.queue()),
         (CQ_ERROR, _) => return AsyncEvent::CqError(entry.queue()),
+        (SRQ_ERROR, _) => return AsyncEvent::SrqError(entry.queue()),
+        (SRQ_LIMIT, _) => return AsyncEvent::SrqLimitReached(entry.queue()),
         (PORT_CHANGE, _) if entry.subtype() == PORT_DOWN => {
             return AsyncEvent::Port(PortEvent::Down(entry.changed_port()));
         }
         (PORT_CHANGE, _) => return AsyncEvent::Port(PortEvent::Active(entry.changed_port())),
-        (PORT_MANAGEMENT, _) => return AsyncEvent::Port(PortEvent::Changed(entry.managed_port())),
+        (PORT_MANAGEMENT, _) => return AsyncEvent::Port(PortEvent::Changed(entry.managed_port(), changes(entry))),
         (OVERHEATING, _) => tracing::error!("{card}: the card is overheating, at {} °C", entry.temperature()),
         (BAD_CABLE, _) => tracing::warn!("{card}: port {} has a bad or unsupported cable", entry.managed_port()),
         (other, _) => tracing::debug!("{card}: event {other:#04x} is ignored"),
     }
     AsyncEvent::Handled
+}
+
+/// Linux hw/mlx4/mad.c `handle_port_mgmt_change_event`; `MLX4_DEV_PMC_SUBTYPE_*` and `MLX4_EQ_PORT_INFO_*` of device.h.
+fn changes(entry: &EventEntry) -> PortChanges {
+    let of_port_info = [PortChanges::SM, PortChanges::GIDS, PortChanges::LID, PortChanges::REREGISTER, PortChanges::SM];
+    let has_changed = |(bit, _): &(u32, _)| entry.changed_attributes() >> bit & 1 == 1;
+    match entry.subtype() {
+        0x14 => PortChanges::GIDS,
+        0x15 => (0..).zip(of_port_info).filter(has_changed).map(|(_, change)| change).collect(),
+        0x16 => PortChanges::PKEYS,
+        _ => PortChanges::empty(),
+    }
 }

@@ -3,13 +3,14 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use control::DeviceAttr;
+use control::{DeviceAttr, DeviceIdentity, Quotas};
 use hw::{PAGE_SIZE, RangeAllocator, RegisterPage, Registers};
 use queues::{CqeFormat, Family};
 
 use super::firmware::{Command, Firmware};
 use super::icm::{Icm, LOG_READS_PER_QP, TableKind};
 use super::layouts::{Capabilities, MptEntry};
+use super::multicast::{self, Groups};
 use super::opcodes::{CONF_SPECIAL_QP, HW2SW_MPT, SW2HW_MPT};
 use crate::common::special_qp::Management;
 use crate::{Error, Result};
@@ -18,11 +19,11 @@ const TRANSLATION_PRESENT: u64 = 1;
 /// The key of index 1 ends a scatter list (`MLX4_INVALID_LKEY`).
 const FIRST_USABLE_MPT: u64 = 2;
 const SOFTWARE_OWNS: u8 = 0xf;
-const INVALIDATION_ENABLED: u8 = 3;
+pub const INVALIDATION_ENABLED: u8 = 3;
 /// QP0 and QP1 of both ports lie in one aligned block (Linux mlx4/qp.c `mlx4_init_qp_table`).
 const SPECIAL_QPS: u64 = 8;
-/// The highest bit would mark the receiving end of XRC (`mlx4_init_qp_table`).
-const QP_NUMBER_MASK: u32 = (1 << 23) - 1;
+/// Only the number of an XRC target has this bit (Linux hw/mlx4/qp.c `create_qp_common`).
+pub const XRC_TARGET: u32 = 1 << 23;
 /// `MLX4_NUM_PDS`.
 const LOG_MAX_DOMAINS: u8 = 15;
 /// The op_mod of the HW2SW commands that returns no context.
@@ -43,6 +44,8 @@ pub enum Numbered {
     Cq,
     Qp,
     Uar,
+    Srq,
+    Xrcd,
 }
 
 impl Numbered {
@@ -53,12 +56,15 @@ impl Numbered {
             Self::Cq => "completion queues",
             Self::Qp => "queue pairs",
             Self::Uar => "doorbell pages",
+            Self::Srq => "shared receive queues",
+            Self::Xrcd => "XRC domains",
         }
     }
 
     fn tables(self) -> &'static [TableKind] {
         match self {
-            Self::Pd | Self::Uar => &[],
+            Self::Pd | Self::Uar | Self::Xrcd => &[],
+            Self::Srq => &[TableKind::Srq, TableKind::SrqControl],
             Self::Mr => &[TableKind::Mpt],
             Self::Cq => &[TableKind::Cq, TableKind::CqControl],
             Self::Qp => &[
@@ -82,7 +88,10 @@ pub struct Hca {
     icm: Icm,
     translations: RangeAllocator,
     /// In the order of [`Numbered`].
-    numbers: [RangeAllocator; 5],
+    numbers: [RangeAllocator; 7],
+    /// How many of each there are.
+    totals: [usize; 7],
+    pub groups: Groups,
     /// How many queue pairs have been destroyed.
     qp_generation: u32,
 }
@@ -104,13 +113,24 @@ impl Hca {
         let regions = icm.free_entries(TableKind::Mpt);
         let domains = u64::from(capabilities.reserved_pds()) + 1..1 << capabilities.log_max_pds().min(LOG_MAX_DOMAINS);
         let regions = regions.start.max(FIRST_USABLE_MPT)..regions.end;
-        let numbers = [domains, regions, icm.free_entries(TableKind::Cq), icm.free_entries(TableKind::Qp), free_uars];
+        let xrcds = capabilities.reserved_xrcds().into()..1 << capabilities.log_max_xrcds().min(16);
+        let numbers = [
+            domains,
+            regions,
+            icm.free_entries(TableKind::Cq),
+            icm.free_entries(TableKind::Qp),
+            free_uars,
+            icm.free_entries(TableKind::Srq),
+            xrcds,
+        ];
         Self {
             firmware,
             capabilities,
             doorbells,
             first_eq,
             translations: RangeAllocator::new(icm.free_entries(TableKind::Mtt)),
+            totals: numbers.clone().map(|numbers| numbers.end.saturating_sub(numbers.start) as usize),
+            groups: Groups::default(),
             numbers: numbers.map(RangeAllocator::new),
             qp_generation: 0,
             icm,
@@ -122,14 +142,27 @@ impl Hca {
     }
 
     /// A context has four bits for the logarithm of a work queue's size, and three for that of its stride.
-    pub fn attributes(&self, name: &str) -> DeviceAttr {
-        let card = &self.capabilities;
+    pub fn attributes(&self, name: &str, identity: DeviceIdentity) -> DeviceAttr {
+        let (card, [pds, mrs, cqs, qps, uars, srqs, xrcds]) = (&self.capabilities, self.totals);
+        let has_windows = [card.memory_windows(), card.type_2_windows()];
+        let mws = if has_windows.contains(&true) { mrs } else { 0 };
         DeviceAttr {
             name: name.into(),
             family: Family::Mlx4,
             cqe_format: self.cqe_format(),
             ports: card.ports(),
+            identity,
             has_atomics: card.atomics(),
+            has_xrc: card.xrc(),
+            has_windows,
+            has_user_index: false,
+            quotas: Quotas { uars, pds, mrs, mws, xrcds, srqs, cqs, qps, ..Quotas::NONE },
+            qp_table_size: self.icm.free_entries(TableKind::Qp).end as u32,
+            max_multicast_groups: multicast::BUCKETS,
+            max_group_members: multicast::MAX_MEMBERS as u32,
+            max_message: 1 << card.log_max_message(),
+            ack_delay: card.ack_delay(),
+            max_srq_entries: 1 << card.log_max_srq_wqes().min(15),
             max_wq_entries: 1 << card.log_max_wqes().min(15),
             max_cq_entries: 1 << card.log_max_cqes().min(24),
             max_send_wqe: card.max_send_wqe().min(2048).into(),
@@ -171,7 +204,7 @@ impl Hca {
     /// queue pair does not fit its successor (Linux mlx4/alloc.c `mlx4_bitmap_alloc`).
     pub fn qp_number(&self, index: u32) -> u32 {
         let entries = self.icm.free_entries(TableKind::Qp).end as u32;
-        (self.qp_generation.wrapping_mul(entries) | index) & QP_NUMBER_MASK
+        (self.qp_generation.wrapping_mul(entries) | index) % XRC_TARGET
     }
 
     pub fn release_number(&mut self, kind: Numbered, number: u32) {
@@ -182,15 +215,19 @@ impl Hca {
     /// Gives firmware a region that can be read locally. Returns its key, which ends in `tag`, and the
     /// command that takes it back.
     pub fn enable_region(&mut self, index: u32, tag: u8, region: MptEntry) -> Result<(u32, Command)> {
-        let tagged = u32::from(tag) << 24 | index;
         let region = region
             .with_status(SOFTWARE_OWNS)
             .with_memory_io(true)
             .with_is_region(true)
             .with_local_read(true)
-            .with_index(tagged)
             .with_invalidation(INVALIDATION_ENABLED);
-        self.firmware.send(Command::new(SW2HW_MPT).on(index), &region)?;
+        self.enable_key(index, tag, region)
+    }
+
+    /// The same for any entry, as it is.
+    pub fn enable_key(&mut self, index: u32, tag: u8, entry: MptEntry) -> Result<(u32, Command)> {
+        let tagged = u32::from(tag) << 24 | index;
+        self.firmware.send(Command::new(SW2HW_MPT).on(index), &entry.with_index(tagged))?;
         // Linux mlx4/mr.c `hw_index_to_key`.
         Ok((tagged.rotate_left(8), Command::new(HW2SW_MPT).op_mod(WITHOUT_OUTPUT).on(index)))
     }

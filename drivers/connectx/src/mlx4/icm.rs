@@ -33,8 +33,9 @@ const LOG_EQS_FROM_SYSTEM: u8 = 0x1f;
 const LOG_QUEUES: u8 = 16;
 const LOG_MTTS: u8 = 20;
 pub const LOG_READS_PER_QP: u8 = 4;
-const LOG_MULTICAST_ENTRIES: u8 = 8;
-const LOG_MULTICAST_ENTRY_SIZE: u8 = 10;
+/// The first half are the buckets of the hash table, and the rest continue their chains.
+pub const LOG_MULTICAST_ENTRIES: u8 = 8;
+pub const LOG_MULTICAST_ENTRY_SIZE: u8 = 10;
 /// The driver's translations must not share a cache line with firmware's.
 const MTTS_PER_CACHE_LINE: u64 = 16;
 

@@ -36,6 +36,7 @@ mad::layout! {
 
     /// fw.c `mlx4_QUERY_DEV_CAP`; the flags are `MLX4_DEV_CAP_FLAG_*` of include/linux/mlx4/device.h.
     pub struct Capabilities[0x100] {
+        log_max_srq_wqes: u8 = byte(0x10), 8;
         log_max_wqes: u8 = byte(0x11), 8;
         log_reserved_qps: u8 = byte(0x12) + 4, 4;
         log_max_qps: u8 = byte(0x13) + 3, 5;
@@ -51,6 +52,7 @@ mad::layout! {
         log_reserved_mpts: u8 = byte(0x22) + 4, 4;
         system_eqs: u16 = byte(0x26) + 4, 12;
         log_max_reads_sent: u8 = byte(0x29) + 2, 6;
+        ack_delay: u8 = byte(0x35) + 3, 5;
         ports: u8 = byte(0x37) + 4, 4;
         log_max_message: u8 = byte(0x38) + 3, 5;
         /// A bit for each code of a static rate.
@@ -67,6 +69,7 @@ mad::layout! {
         memory_windows: bool = bit(0x44, 16), 1;
         mixed_port_types: bool = bit(0x44, 12), 1;
         ipoib_checksums: bool = bit(0x44, 7), 1;
+        xrc: bool = bit(0x44, 3), 1;
         reserved_uars: u8 = byte(0x48), 4;
         log_uar_megabytes: u8 = byte(0x49) + 2, 6;
         log_min_page_size: u8 = byte(0x4b), 8;
@@ -74,6 +77,8 @@ mad::layout! {
         max_receive_wqe: u16 = byte(0x56), 16;
         reserved_pds: u8 = byte(0x64), 4;
         log_max_pds: u8 = byte(0x65) + 2, 6;
+        reserved_xrcds: u8 = byte(0x66), 4;
+        log_max_xrcds: u8 = byte(0x67) + 3, 5;
         max_counters: u32 = byte(0x68), 32;
         software_cq_init: bool = bit(0x70, 23), 1;
         rdmarc_entry_size: u16 = byte(0x80), 16;
@@ -191,10 +196,25 @@ mad::layout! {
         doorbell_record: u64 = byte(0x38), 64;
     }
 
+    /// mlx4.h `mlx4_srq_context`, srq.c `mlx4_srq_alloc`.
+    pub struct SrqContext[48] {
+        log_entries: u8 = 0, 8;
+        number: u32 = byte(0x01), 24;
+        /// In units of 16 bytes.
+        log_stride: u8 = byte(0x04), 8;
+        xrcd: u16 = byte(0x06), 16;
+        cq: u32 = byte(0x09), 24;
+        mtt_offset: u64 = byte(0x13), 40;
+        protection_domain: u32 = byte(0x19), 24;
+        limit: u16 = byte(0x1c), 16;
+        doorbell_record: u64 = byte(0x28), 64;
+    }
+
     /// mlx4.h `mlx4_mpt_entry`, mr.c `mlx4_mr_enable`.
     pub struct MptEntry[64] {
         status: u8 = bit(0, 31), 4;
         memory_io: bool = bit(0, 17), 1;
+        allows_windows: bool = bit(0, 15), 1;
         atomic: bool = bit(0, 14), 1;
         remote_write: bool = bit(0, 13), 1;
         remote_read: bool = bit(0, 12), 1;
@@ -202,6 +222,7 @@ mad::layout! {
         local_read: bool = bit(0, 10), 1;
         physical: bool = bit(0, 9), 1;
         is_region: bool = bit(0, 8), 1;
+        is_type_2_window: bool = bit(0x04, 7), 1;
         index: u32 = byte(0x08), 32;
         invalidation: u8 = bit(0x0c, 25), 2;
         protection_domain: u32 = byte(0x0d), 24;
@@ -240,9 +261,8 @@ mad::layout! {
         protection_domain: u32 = byte(0x0d), 24;
         mtu: u8 = byte(0x10), 3;
         log_max_message: u8 = byte(0x10) + 3, 5;
-        log_receive_entries: u8 = byte(0x11) + 1, 4;
-        /// In units of 16 bytes, as is the send stride.
-        log_receive_stride: u8 = byte(0x11) + 5, 3;
+        /// Logarithms: of the entries, and in the last three bits of the stride in units of 16 bytes.
+        rq_size_stride: u8 = byte(0x11), 8;
         log_send_entries: u8 = byte(0x12) + 1, 4;
         log_send_stride: u8 = byte(0x12) + 5, 3;
         reserved_lkey: bool = byte(0x13) + 3, 1;
@@ -264,9 +284,12 @@ mad::layout! {
         receive_psn: u32 = byte(0x9d), 24;
         keep_vlan_tags: bool = bit(0xc8, 30), 1;
         send_cq: u32 = byte(0x85), 24;
+        xrcd: u16 = byte(0xa2), 16;
         receive_cq: u32 = byte(0xa5), 24;
         doorbell_record: u64 = byte(0xa8), 64;
         qkey: u32 = byte(0xb0), 32;
+        has_srq: bool = bit(0xb4, 24), 1;
+        srq: u32 = byte(0xb5), 24;
         mtt_offset: u64 = byte(0xd3), 40;
     }
 
@@ -308,6 +331,8 @@ mad::layout! {
         temperature: u16 = byte(4), 16;
         /// In a port-management or cable event.
         managed_port: u8 = byte(7), 8;
+        /// In a port-management event about PortInfo.
+        changed_attributes: u32 = byte(12), 32;
         /// In a port-change event.
         changed_port: u8 = byte(12), 4;
         /// Of a command, as are the next two.
@@ -318,8 +343,11 @@ mad::layout! {
 
     /// The start of mlx4.h `mlx4_mgm`; its members follow, a word each.
     pub struct SteeringEntry[32] {
+        /// The next entry of its chain, or zero.
+        next: u32 = 0, 26;
         protocol: u8 = byte(4), 2;
         members: u32 = byte(5), 24;
+        gid: u128 = byte(16), 128;
     }
 
     /// mlx4.h `mlx4_set_port_rqp_calc_context`.

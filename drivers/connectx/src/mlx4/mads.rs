@@ -1,5 +1,6 @@
 //! The half of the driver that moves MADs and reads events.
 
+use control::PortChanges;
 use hw::RegisterPage;
 use mad::{Address, Packet};
 
@@ -41,8 +42,8 @@ impl MadDriver for Mads {
         self.events.arm()
     }
 
-    fn reports_every_change(&self) -> bool {
-        self.has_port_management_events
+    fn unreported_changes(&self) -> Option<PortChanges> {
+        (!self.has_port_management_events).then(PortChanges::all)
     }
 
     fn set_is_sm(&mut self, port: u8, is_sm: bool) -> Result<()> {

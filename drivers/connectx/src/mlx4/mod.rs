@@ -14,12 +14,14 @@ mod icm;
 mod infiniband;
 mod layouts;
 mod mads;
+mod multicast;
 mod opcodes;
 mod qp;
 mod reset;
 mod special_qp;
 mod verbs;
 
+use control::DeviceIdentity;
 use hw::{PciDevice, config};
 use mad::Layout;
 use mad::attr::{NodeDescription, NodeInfo};
@@ -78,7 +80,7 @@ pub fn load(device: Box<dyn PciDevice>, options: &Options) -> Result<Box<dyn Car
         address: hca.firmware.name().into(),
         device_id,
         node_guid: node.node_guid(),
-        firmware_version,
+        firmware_version: firmware_version.map(|part| part.to_string()).join("."),
         board_id,
         mixed_types: hca.capabilities.mixed_port_types(),
         keeps_ports_up: false,
@@ -88,8 +90,9 @@ pub fn load(device: Box<dyn PciDevice>, options: &Options) -> Result<Box<dyn Car
             .map(|field| (field.name, field.number(&hca.capabilities.0)))
             .collect(),
     };
-    let (system_guid, attr) = (node.system_guid(), hca.attributes(&options.name));
-    let info = CardInfo { facts, system_guid, hardware_revision: node.revision(), interrupt, attr, limits };
+    let (node_guid, system_guid, hardware_revision) = (node.node_guid(), node.system_guid(), node.revision());
+    let identity = DeviceIdentity { node_guid, system_guid, device_id, hardware_revision, firmware_version };
+    let info = CardInfo { facts, interrupt, attr: hca.attributes(&options.name, identity), limits };
     Ok(Box::new(Loaded::new(mads, hca, ports, info, options)))
 }
 

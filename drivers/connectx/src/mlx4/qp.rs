@@ -20,7 +20,10 @@ use crate::common::qp::{
 const RC: u8 = 0;
 const UC: u8 = 1;
 const UD: u8 = 3;
+const XRC: u8 = 6;
 const MLX: u8 = 7;
+/// What Linux gives as the size and stride of a receive queue that is not there (`__mlx4_ib_modify_qp`).
+const NO_RQ: u8 = 0xfc;
 /// `MLX4_IB_DEFAULT_SCHED_QUEUE` and `MLX4_IB_DEFAULT_QP0_SCHED_QUEUE`.
 const SCHEDULE_QUEUE: u8 = 0x83;
 const QP0_SCHEDULE_QUEUE: u8 = 0x3f;
@@ -61,10 +64,14 @@ pub fn reset(number: u32) -> Command {
 impl Qp {
     /// Firmware hears of it at its first transition.
     pub fn new(hca: &Hca, number: u32, init: &QpInit, mtt_offset: u64) -> Self {
+        let rq = init.receive.entries.checked_ilog2().map(|log| (log as u8) << 3 | log_stride(init.receive));
+        let srq = init.srq.filter(|_| !matches!(init.qp_type, QpType::XrcInitiator | QpType::XrcTarget));
+        let record = if rq.is_some() { init.record } else { 0 };
         let common = QpContext::default()
             .with_protection_domain(init.pd)
-            .with_log_receive_entries(init.receive.entries.ilog2() as u8)
-            .with_log_receive_stride(log_stride(init.receive))
+            .with_rq_size_stride(rq.unwrap_or(NO_RQ))
+            .with_has_srq(srq.is_some())
+            .with_srq(srq.unwrap_or(0))
             .with_log_send_entries(init.send.entries.ilog2() as u8)
             .with_log_send_stride(log_stride(init.send))
             .with_uar(init.uar)
@@ -75,6 +82,7 @@ impl Qp {
         let common = match init.qp_type {
             QpType::Rc => common.with_service_type(RC),
             QpType::Uc => common.with_service_type(UC),
+            QpType::XrcInitiator | QpType::XrcTarget => common.with_service_type(XRC),
             QpType::Ud => common.with_service_type(UD).with_mtu(MTU_4096).with_log_max_message(13),
             QpType::RawPacket => common.with_service_type(MLX).with_mtu(7).with_log_max_message(31),
             QpType::Smi | QpType::Gsi => {
@@ -84,7 +92,12 @@ impl Qp {
         let card = &hca.capabilities;
         let sink_counter = if card.counters() { card.max_counters() } else { 0 }.wrapping_sub(1) as u8;
         let (log_max_message, rates) = (card.log_max_message(), card.static_rates());
-        Self { qp_type: init.qp_type, common, record: init.record, mtt_offset, sink_counter, log_max_message, rates }
+        Self { qp_type: init.qp_type, common, record, mtt_offset, sink_counter, log_max_message, rates }
+    }
+
+    #[must_use]
+    pub fn in_xrcd(self, xrcd: u32) -> Self {
+        Self { common: self.common.with_xrcd(xrcd as u16), ..self }
     }
 
     pub fn number(&self) -> u32 {

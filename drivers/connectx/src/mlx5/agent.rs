@@ -1,6 +1,7 @@
 //! Asking firmware about an InfiniBand port: through its management agent, or as a virtual port where firmware has
 //! those (hw/mlx5/main.c `mlx5_get_vport_access_method`, hw/mlx5/mad.c, core/vport.c).
 
+use control::LinkAttr;
 use mad::attr::{GuidInfo, NodeInfo, PortInfo, capability};
 use mad::{Address, LinkLayer, Packet, PortState, PortStatus, Rate, Speed, Width};
 
@@ -8,7 +9,9 @@ use super::boot::can_have_planes;
 use super::command::{Command, HEADER_SIZE};
 use super::firmware::{Firmware, write_register};
 use super::hca::Hca;
-use super::layouts::{InfinibandVport, PortCapabilities, PortMtu, PortRate, RelayedMad, VportQuery, VportState};
+use super::layouts::{
+    InfinibandVport, PortCapabilities, PortMtu, PortRate, PortVls, RelayedMad, VportQuery, VportState,
+};
 use super::opcodes::{
     MAD_IFC, MODIFY_HCA_VPORT_CONTEXT, QUERY_HCA_VPORT_CONTEXT, QUERY_HCA_VPORT_GID, QUERY_HCA_VPORT_PKEY,
     QUERY_VPORT_STATE, register,
@@ -158,11 +161,21 @@ impl Agent for Hca {
             .collect())
     }
 
-    fn mtu(&mut self, port: u8) -> Result<u16> {
+    fn link_attr(&mut self, port: u8) -> Result<LinkAttr> {
         if !self.has_vports() {
-            return self.firmware.mtu(port);
+            return self.firmware.link_attr(port);
         }
-        Ok(self.firmware.read_register(register::PMTU, &PortMtu::default().with_port(port))?.current())
+        let (vport, mtu) =
+            (self.vport(port)?, self.firmware.read_register(register::PMTU, &PortMtu::default().with_port(port))?);
+        Ok(LinkAttr {
+            mtu: mtu.current(),
+            max_mtu: mtu.largest(),
+            vl_cap: self.firmware.read_register(register::PVLC, &PortVls::default().with_port(port))?.vl_cap(),
+            subnet_timeout: vport.subnet_timeout(),
+            init_type_reply: vport.init_type_reply(),
+            pkey_violations: vport.pkey_violations(),
+            qkey_violations: vport.qkey_violations(),
+        })
     }
 
     /// `mlx5_query_hca_port`. The bits of a width or speed are in rising order (port.h `mlx5_ptys_width`,

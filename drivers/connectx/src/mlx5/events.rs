@@ -1,7 +1,7 @@
 //! The event queues, and what their entries mean (core/eq.c, core/events.c, hw/mlx5/main.c `handle_port_change`,
 //! hw/mlx5/qpc.c `rsc_event_notifier`).
 
-use control::PortEvent;
+use control::{PortChanges, PortEvent};
 use hw::{Dma, PAGE_SIZE, RegisterPage};
 use queues::mlx5::ENTRY_SIZE;
 use queues::{EventQueue, Family};
@@ -13,7 +13,7 @@ use super::opcodes::{CREATE_EQ, DESTROY_EQ};
 use super::pages::PAGE_EVENTS;
 use crate::Result;
 use crate::common::EVENT_ENTRIES;
-use crate::common::driver::{AsyncEvent, QP_EVENTS, QueueId, qp_event};
+use crate::common::driver::{AsyncEvent, QP_EVENTS, QueueId, SRQ_ERROR, SRQ_LIMIT, qp_event};
 
 /// Types of event (device.h `mlx5_event`).
 const COMPLETION: u8 = 0x00;
@@ -23,8 +23,13 @@ const PAGE_REQUEST: u8 = 0x0b;
 const MODULE: u8 = 0x16;
 const OVERHEATING: u8 = 0x17;
 
+/// `MLX5_PORT_CHANGE_SUBTYPE_*`.
 const PORT_DOWN: u8 = 1;
 const PORT_ACTIVE: u8 = 4;
+const NEW_LID: u8 = 6;
+const NEW_PKEYS: u8 = 7;
+const NEW_GUIDS: u8 = 8;
+const REREGISTER: u8 = 9;
 const MODULE_ERROR: u8 = 3;
 /// The type of queue that failed, if it is a raw send queue.
 const SEND_QUEUE: u8 = 2;
@@ -50,7 +55,7 @@ fn create(firmware: &mut Firmware, uar: u32, entries: u32, types: impl IntoItera
 impl Events {
     /// core/eq.c `create_async_eqs`. Page requests have their own queue, which can be read while a command runs.
     pub fn create(firmware: &mut Firmware, card: &Capabilities, uar: u32) -> Result<Self> {
-        let types = (QP_EVENTS.into_iter().map(|known| known.0).chain([PORT_CHANGE, CQ_ERROR]))
+        let types = (QP_EVENTS.into_iter().map(|known| known.0).chain([PORT_CHANGE, CQ_ERROR, SRQ_ERROR, SRQ_LIMIT]))
             .chain(card.port_module_event().then_some(MODULE))
             .chain(card.temp_warn_event().then_some(OVERHEATING));
         let events = create(firmware, uar, EVENT_ENTRIES, types)?;
@@ -81,11 +86,17 @@ fn interpret(entry: &EventEntry, card: &str) -> AsyncEvent {
         (_, Some(event)) => return AsyncEvent::Qp(QueueId::Qp(entry.queue()), event),
         (COMPLETION, _) => return AsyncEvent::Completion(entry.queue()),
         (CQ_ERROR, _) => return AsyncEvent::CqError(entry.failed_cq()),
+        (SRQ_ERROR, _) => return AsyncEvent::SrqError(entry.queue()),
+        (SRQ_LIMIT, _) => return AsyncEvent::SrqLimitReached(entry.queue()),
         (PORT_CHANGE, _) => {
             return AsyncEvent::Port(match entry.subtype() {
                 PORT_DOWN => PortEvent::Down(entry.port()),
                 PORT_ACTIVE => PortEvent::Active(entry.port()),
-                _ => PortEvent::Changed(entry.port()),
+                NEW_LID => PortEvent::Changed(entry.port(), PortChanges::LID),
+                NEW_PKEYS => PortEvent::Changed(entry.port(), PortChanges::PKEYS),
+                NEW_GUIDS => PortEvent::Changed(entry.port(), PortChanges::GIDS),
+                REREGISTER => PortEvent::Changed(entry.port(), PortChanges::REREGISTER),
+                _ => PortEvent::Changed(entry.port(), PortChanges::empty()),
             });
         }
         (OVERHEATING, _) => tracing::error!("{card}: the card is overheating"),

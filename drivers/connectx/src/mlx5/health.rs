@@ -30,9 +30,9 @@ const START_PAUSE: Duration = Duration::from_millis(2);
 const COUNTER_INTERVAL: Duration = Duration::from_secs(2);
 const MAX_MISSES: u32 = 3;
 
-pub fn firmware_version(registers: &dyn Registers) -> String {
-    let (version, subminor) = (registers.read_be32(VERSION), registers.read_be32(INTERFACE) & 0xffff);
-    format!("{}.{}.{subminor:04}", version & 0xffff, version >> 16)
+pub fn firmware_version(registers: &dyn Registers) -> [u16; 3] {
+    let version = registers.read_be32(VERSION);
+    [version as u16, (version >> 16) as u16, registers.read_be32(INTERFACE) as u16]
 }
 
 /// Waits until firmware takes commands of the kind that we have (core/main.c `wait_fw_init`).

@@ -60,11 +60,15 @@ mad::layout! {
     pub struct Capabilities[256] {
         page_request_disable: bool = 0x6, 1;
         hca_cap_2: bool = 0x20, 1;
+        log_max_srq_sz: u8 = 0x80, 8;
         log_max_qp_sz: u8 = 0x88, 8;
         log_max_qp: u8 = 0x9b, 5;
+        log_max_srq: u8 = 0xab, 5;
         uplink_follow: bool = 0xb1, 1;
         log_max_cq_sz: u8 = 0xc8, 8;
+        log_max_cq: u8 = 0xdb, 5;
         log_max_eq_sz: u8 = 0xe0, 8;
+        log_max_mkey: u8 = 0xea, 6;
         log_max_ra_req_qp: u8 = 0x14a, 6;
         log_max_ra_res_qp: u8 = 0x15a, 6;
         gid_table_size: u16 = 0x170, 16;
@@ -72,6 +76,7 @@ mad::layout! {
         ib_virt: bool = 0x1a2, 1;
         nic_flow_table: bool = 0x1a6, 1;
         eswitch_manager: bool = 0x1a7, 1;
+        local_ca_ack_delay: u8 = 0x1ab, 5;
         port_module_event: bool = 0x1b0, 1;
         port_type: u8 = 0x1b6, 2;
         num_ports: u8 = 0x1b8, 8;
@@ -81,9 +86,15 @@ mad::layout! {
         cqe_version: u8 = 0x1fc, 4;
         cmdif_checksum: u8 = 0x210, 2;
         atomic: bool = 0x21e, 1;
+        imaicl: bool = 0x231, 1;
         set_deth_sqpn: bool = 0x238, 1;
+        xrc: bool = 0x23c, 1;
         max_wqe_sz_sq: u16 = 0x290, 16;
         max_wqe_sz_rq: u16 = 0x2b0, 16;
+        max_qp_mcg: u32 = 0x2e7, 25;
+        log_max_mcg: u8 = 0x318, 8;
+        log_max_pd: u8 = 0x32b, 5;
+        log_max_xrcd: u8 = 0x33b, 5;
         log_max_wq_sz: u8 = 0x3db, 5;
         sq_ts_format: u8 = 0x440, 2;
         rq_ts_format: u8 = 0x442, 2;
@@ -109,8 +120,13 @@ mad::layout! {
         board_id: [u8; 16] = BODY + 0x780, 128;
     }
 
-    /// `create_eq_in` and `create_cq_in`, whose contexts agree in all that we set.
+    /// `create_eq_in`, `create_cq_in` and `modify_cq_in`, whose contexts agree in all that we set.
     pub struct NewRing[272] {
+        /// What a resize changes.
+        field_select: u32 = 0x60, 32;
+        /// Of a completion queue, in units of 64 bytes.
+        log_entry_size: u8 = BODY + 0x8, 3;
+        ignores_overrun: bool = BODY + 0xe, 1;
         log_entries: u8 = BODY + 0x63, 5;
         uar: u32 = BODY + 0x68, 24;
         /// Of a completion queue. An event queue has its interrupt vector here.
@@ -122,16 +138,18 @@ mad::layout! {
 
     /// `create_mkey_in`.
     pub struct MkeyContext[272] {
+        is_free: bool = BODY + 0x1, 1;
+        umr_enabled: bool = BODY + 0x10, 1;
         atomic: bool = BODY + 0x11, 1;
         remote_write: bool = BODY + 0x12, 1;
         remote_read: bool = BODY + 0x13, 1;
         local_write: bool = BODY + 0x14, 1;
         local_read: bool = BODY + 0x15, 1;
-        /// Without it, addresses are the device's own.
-        is_translated: bool = BODY + 0x17, 1;
+        access_mode: u8 = BODY + 0x16, 2;
         qp: u32 = BODY + 0x20, 24;
         tag: u8 = BODY + 0x38, 8;
         covers_everything: bool = BODY + 0x60, 1;
+        remote_invalidation: bool = BODY + 0x67, 1;
         domain: u32 = BODY + 0x68, 24;
         start: u64 = BODY + 0x80, 64;
         length: u64 = BODY + 0xc0, 64;
@@ -170,6 +188,7 @@ mad::layout! {
         log_max_message: u8 = QPC + 0x43, 5;
         log_receive_entries: u8 = QPC + 0x49, 4;
         log_receive_stride: u8 = QPC + 0x4d, 3;
+        has_no_sq: bool = QPC + 0x50, 1;
         log_send_blocks: u8 = QPC + 0x51, 4;
         timestamp_format: u8 = QPC + 0x58, 2;
         uar: u32 = QPC + 0x68, 24;
@@ -191,10 +210,44 @@ mad::layout! {
         remote_access: u8 = QPC + 0x490, 3;
         rnr_timer: u8 = QPC + 0x4a3, 5;
         receive_psn: u32 = QPC + 0x4a8, 24;
+        xrcd: u32 = QPC + 0x4c8, 24;
         receive_cq: u32 = QPC + 0x4e8, 24;
         doorbell_record: u64 = QPC + 0x500, 64;
         qkey: u32 = QPC + 0x540, 32;
         receive_queue_type: u8 = QPC + 0x565, 3;
+        srq: u32 = QPC + 0x568, 24;
+    }
+
+    /// `create_rmp_in`, `modify_rmp_in` and `query_rmp_out`.
+    pub struct RmpContext[272] {
+        former_state: u8 = 0x40, 4;
+        number: u32 = 0x48, 24;
+        change_limit: bool = 0xbf, 1;
+        state: u8 = CONTEXT + 0x8, 4;
+        limit: u16 = WQ + 0x30, 16;
+        domain: u32 = WQ + 0x48, 24;
+        doorbell_record: u64 = WQ + 0x80, 64;
+        log_stride: u8 = WQ + 0x10c, 4;
+        log_entries: u8 = WQ + 0x11b, 5;
+    }
+
+    /// `create_xrc_srq_in` and `query_xrc_srq_out`.
+    pub struct XrcSrqContext[272] {
+        log_entries: u8 = BODY + 0x4, 4;
+        /// In units of 16 bytes.
+        log_stride: u8 = BODY + 0x25, 3;
+        xrcd: u32 = BODY + 0x28, 24;
+        cq: u32 = BODY + 0x48, 24;
+        user_index: u32 = BODY + 0x88, 24;
+        domain: u32 = BODY + 0xc8, 24;
+        limit: u16 = BODY + 0xe0, 16;
+        doorbell_record: u64 = BODY + 0x140, 64;
+    }
+
+    /// `arm_xrc_srq_in`.
+    pub struct XrcSrqLimit[16] {
+        number: u32 = 0x48, 24;
+        limit: u16 = 0x70, 16;
     }
 
     /// `mad_ifc_in` and `mad_ifc_out`.
@@ -225,9 +278,13 @@ mad::layout! {
         /// The bits that may change, or are to.
         capability_selection: u32 = BODY + 0x220, 32;
         lid: u16 = BODY + 0x300, 16;
+        init_type_reply: u8 = BODY + 0x314, 4;
         lmc: u8 = BODY + 0x318, 3;
+        subnet_timeout: u8 = BODY + 0x31b, 5;
         sm_lid: u16 = BODY + 0x320, 16;
         sm_sl: u8 = BODY + 0x330, 4;
+        qkey_violations: u16 = BODY + 0x340, 16;
+        pkey_violations: u16 = BODY + 0x350, 16;
     }
 
     /// `query_nic_vport_context_out`.
@@ -265,8 +322,15 @@ mad::layout! {
     /// `pmtu_reg`.
     pub struct PortMtu[16] {
         port: u8 = 0x8, 8;
+        largest: u16 = 0x20, 16;
         wanted: u16 = 0x40, 16;
         current: u16 = 0x60, 16;
+    }
+
+    /// `pvlc_reg`.
+    pub struct PortVls[16] {
+        port: u8 = 0x8, 8;
+        vl_cap: u8 = 0x3c, 4;
     }
 
     /// `ptys_reg`.

@@ -2,7 +2,7 @@
 //! (hw/mlx5/gsi.c; iPXE's golan.c `golan_post_send`).
 #![allow(unsafe_code, reason = "posting lends a buffer to the card")]
 
-use control::QpType;
+use control::{PortChanges, QpType};
 use hw::{Dma, RegisterPage};
 use mad::{Address, GlobalRoute, Packet, class, method};
 use queues::mlx5::{BASIC_BLOCK, SendQueue};
@@ -52,7 +52,7 @@ pub fn add_qp(hca: &mut Hca, qps: &mut SpecialQps<MadSends>, qp_type: QpType, pk
     let role = u32::from(qp_type != QpType::Smi);
     let start = || {
         let (qp, [first, rest @ ..]) =
-            (Qp::create(hca, &init, qp_type == QpType::Ud)?, qps.transitions(role, pkey_index));
+            (Qp::create(hca, &init, None, qp_type == QpType::Ud)?, qps.transitions(role, pkey_index));
         let queue = SendQueue::new(qp.number(), send_ring, record);
         qp.modify(hca, &first)?;
         hca.firmware.on_release(qp::reset(qp.number()));
@@ -100,8 +100,8 @@ impl MadDriver for Mads {
     }
 
     /// No event tells of a new subnet manager.
-    fn reports_every_change(&self) -> bool {
-        false
+    fn unreported_changes(&self) -> Option<PortChanges> {
+        Some(PortChanges::SM)
     }
 
     fn set_is_sm(&mut self, port: u8, is_sm: bool) -> Result<()> {

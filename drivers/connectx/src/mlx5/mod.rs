@@ -18,11 +18,12 @@ mod pages;
 mod qp;
 mod raw_qp;
 mod slot;
+mod srq;
 mod verbs;
 
 use std::ops::RangeInclusive;
 
-use control::{Access, QpType};
+use control::{Access, DeviceIdentity, QpType};
 use hw::{PciDevice, config};
 use mad::Layout;
 use mad::attr::NodeDescription;
@@ -93,12 +94,13 @@ pub fn load(mut device: Box<dyn PciDevice>, options: &Options) -> Result<Box<dyn
         }
     }
 
+    let firmware_version @ [major, minor, subminor] = health::firmware_version(&**hca.firmware.registers());
     let facts = Facts {
         driver: "mlx5",
         address: hca.firmware.name().into(),
         device_id,
         node_guid: guids.0,
-        firmware_version: health::firmware_version(&**hca.firmware.registers()),
+        firmware_version: format!("{major}.{minor}.{subminor:04}"),
         board_id,
         mixed_types: false,
         keeps_ports_up: true,
@@ -111,8 +113,9 @@ pub fn load(mut device: Box<dyn PciDevice>, options: &Options) -> Result<Box<dyn
     let is_grh_required = limits.iter().any(|port| port.is_grh_required);
     let mads =
         Mads { hca: hca.second_channel()?, events, is_grh_required, can_add_senders: hca.capabilities.set_deth_sqpn() };
-    let attr = hca.attributes(&options.name);
-    let info = CardInfo { facts, system_guid: guids.1, hardware_revision: revision.into(), interrupt, attr, limits };
+    let ((node_guid, system_guid), hardware_revision) = (guids, revision.into());
+    let identity = DeviceIdentity { node_guid, system_guid, device_id, hardware_revision, firmware_version };
+    let info = CardInfo { facts, interrupt, attr: hca.attributes(&options.name, identity), limits };
     Ok(Box::new(Loaded::new(mads, Verbs { hca, ethernet }, ports, info, options)))
 }
 

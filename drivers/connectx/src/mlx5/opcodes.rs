@@ -21,6 +21,7 @@ opcodes! {
     DESTROY_EQ = 0x302,
     CREATE_CQ = 0x400,
     DESTROY_CQ = 0x401,
+    MODIFY_CQ = 0x403,
     CREATE_QP = 0x500,
     DESTROY_QP = 0x501,
     RST2INIT_QP = 0x502,
@@ -32,6 +33,10 @@ opcodes! {
     SQD_RTS_QP = 0x50c,
     MAD_IFC = 0x50d,
     INIT2INIT_QP = 0x50e,
+    CREATE_XRC_SRQ = 0x705,
+    DESTROY_XRC_SRQ = 0x706,
+    QUERY_XRC_SRQ = 0x707,
+    ARM_XRC_SRQ = 0x708,
     QUERY_VPORT_STATE = 0x750,
     MODIFY_VPORT_STATE = 0x751,
     QUERY_NIC_VPORT_CONTEXT = 0x754,
@@ -45,7 +50,11 @@ opcodes! {
     ALLOC_UAR = 0x802,
     DEALLOC_UAR = 0x803,
     ACCESS_REG = 0x805,
+    ATTACH_TO_MCG = 0x806,
+    DETACH_FROM_MCG = 0x807,
     NOP = 0x80d,
+    ALLOC_XRCD = 0x80e,
+    DEALLOC_XRCD = 0x80f,
     ALLOC_TRANSPORT_DOMAIN = 0x816,
     DEALLOC_TRANSPORT_DOMAIN = 0x817,
     CREATE_TIR = 0x900,
@@ -56,6 +65,10 @@ opcodes! {
     CREATE_RQ = 0x908,
     MODIFY_RQ = 0x909,
     DESTROY_RQ = 0x90a,
+    CREATE_RMP = 0x90c,
+    MODIFY_RMP = 0x90d,
+    DESTROY_RMP = 0x90e,
+    QUERY_RMP = 0x90f,
     CREATE_TIS = 0x912,
     DESTROY_TIS = 0x914,
     SET_FLOW_TABLE_ROOT = 0x92f,
@@ -75,6 +88,7 @@ pub mod register {
     pub const PMTU: u16 = 0x5003;
     pub const PTYS: u16 = 0x5004;
     pub const PAOS: u16 = 0x5006;
+    pub const PVLC: u16 = 0x500f;
     pub const NODE_DESCRIPTION: u16 = 0x6001;
     pub const HOST_ENDIANNESS: u16 = 0x7004;
 }

@@ -17,7 +17,8 @@ use crate::common::qp::{
 use crate::{Error, Result};
 
 const MTU_256: u8 = 1;
-/// `MLX5_ZERO_LEN_RQ`.
+/// `MLX5_SRQ_RQ` and `MLX5_ZERO_LEN_RQ`.
+const SHARED_RECEIVE_QUEUE: u8 = 1;
 const NO_RECEIVE_QUEUE: u8 = 3;
 /// `MLX5_ATOMIC_MODE_IB_COMP`.
 const STANDARD_ATOMICS: u8 = 1;
@@ -55,12 +56,13 @@ fn rate_code(rate: u8, supported: u16) -> u8 {
 
 impl Qp {
     /// The datagrams of one that `speaks_for_qp1` seem to be QP1's.
-    pub fn create(hca: &mut Hca, init: &QpInit, speaks_for_qp1: bool) -> Result<Self> {
+    pub fn create(hca: &mut Hca, init: &QpInit, xrcd: Option<u32>, speaks_for_qp1: bool) -> Result<Self> {
         // qp.h `MLX5_QP_ST_*`.
         let service_type = match init.qp_type {
             QpType::Rc => 0,
             QpType::Uc => 1,
             QpType::Ud | QpType::RawPacket => 2,
+            QpType::XrcInitiator | QpType::XrcTarget => 3,
             QpType::Smi => 7,
             QpType::Gsi => 8,
         };
@@ -71,19 +73,25 @@ impl Qp {
             .with_send_cq(init.send_cq)
             .with_receive_cq(init.receive_cq)
             .with_source_number(speaks_for_qp1.into());
+        // A target is given no ring, so it has no use for a UAR page (`create_xrc_tgt_qp`).
+        let is_target = init.qp_type == QpType::XrcTarget;
+        let (blocks, pages) = if is_target { (0, &[][..]) } else { (init.send.entries, &init.pages[..]) };
         let rings = common
-            .with_uar(init.uar)
+            .with_uar(if is_target { 0 } else { init.uar })
             .with_doorbell_record(init.record)
-            .with_log_send_blocks(init.send.entries.ilog2() as u8)
+            .with_has_no_sq(blocks == 0)
+            .with_log_send_blocks(blocks.max(1).ilog2() as u8)
+            .with_xrcd(xrcd.unwrap_or(0))
             .with_timestamp_format(timestamp_format(hca.capabilities.sq_ts_format()))
             .with_user_index(if hca.capabilities.cqe_version() == 0 { 0 } else { init.user_index });
-        let rings = match init.receive.entries.checked_ilog2() {
-            Some(log) => rings
+        let rings = match (init.receive.entries.checked_ilog2(), init.srq) {
+            (_, Some(srq)) => rings.with_receive_queue_type(SHARED_RECEIVE_QUEUE).with_srq(srq),
+            (Some(log), None) => rings
                 .with_log_receive_entries(log as u8)
                 .with_log_receive_stride((init.receive.stride / 16).ilog2() as u8),
-            None => rings.with_receive_queue_type(NO_RECEIVE_QUEUE),
+            (None, None) => rings.with_receive_queue_type(NO_RECEIVE_QUEUE),
         };
-        let number = hca.firmware.create(&Command::with(CREATE_QP, &rings).listing(&init.pages), DESTROY_QP)?;
+        let number = hca.firmware.create(&Command::with(CREATE_QP, &rings).listing(pages), DESTROY_QP)?;
         let common = common.with_number(number).with_log_ack_request_frequency(LOG_ACK_REQUEST_FREQUENCY);
         let common = match init.qp_type {
             QpType::Ud => common.with_mtu(MTU_4096).with_log_max_message(12),
@@ -102,7 +110,7 @@ impl Qp {
             ALT_PATH, MIGRATION_STATE, MIN_RNR_TIMER, PKEY_INDEX, PORT, QKEY, REMOTE_READ_AND_ATOMIC, REMOTE_WRITE,
         };
         // Firmware takes only these as optional (`opt_mask`). The others that a transition has are required.
-        let keys = QKEY | REMOTE_WRITE | if self.qp_type == QpType::Rc { REMOTE_READ_AND_ATOMIC } else { 0 };
+        let keys = QKEY | REMOTE_WRITE | if self.qp_type == QpType::Uc { 0 } else { REMOTE_READ_AND_ATOMIC };
         let (opcode, allowed) = match (transition.from, transition.attr.state) {
             (_, Reset) => return hca.firmware.run(&reset(self.number())),
             (_, QpState::Error) => return hca.firmware.run(&Command::new(TO_ERROR_QP).on(self.number())),

@@ -152,10 +152,10 @@ impl EventSink for Events {
             control::Event::Completion(cq) => self.completion_event(cq),
             control::Event::CqError(cq) => self.completion_queue_failed(cq),
             control::Event::Qp(qp, event) if event.is_failure() => self.report(Event::QueuePairFailed(qp)),
-            control::Event::Qp(..) => {}
+            control::Event::Qp(..) | control::Event::SrqLimitReached(_) | control::Event::SrqError(_) => {}
             control::Event::Port(PortEvent::Active(port)) => self.report(Event::PortActive(port)),
             control::Event::Port(PortEvent::Down(port)) => self.report(Event::PortDown(port)),
-            control::Event::Port(PortEvent::Changed(port)) => self.report(Event::PortChanged(port)),
+            control::Event::Port(PortEvent::Changed(port, _)) => self.report(Event::PortChanged(port)),
             control::Event::DeviceFatal => {
                 self.has_failed.store(true, SeqCst);
                 self.report(Event::DeviceFailed);

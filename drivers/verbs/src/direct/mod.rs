@@ -9,7 +9,7 @@ use std::os::fd::BorrowedFd;
 use std::sync::{Arc, Mutex};
 
 use ::queues::{AddressVector, Family, Path};
-use control::{Context, DeviceAttr, QpInit, Quotas, VerbsDevice};
+use control::{Context, DeviceAttr, EventSink, QpInit, Quotas, VerbsDevice};
 use hw::{RangeAllocator, RegisterPage};
 use mad::{GlobalRoute, LinkLayer, PortState};
 
@@ -22,8 +22,16 @@ const HOP_LIMIT: u8 = 1;
 
 /// Opens a context on a card, with no quota but the card's own limits. `owner` is dropped after it.
 pub fn open(card: &dyn VerbsDevice, owner: impl Any + Send + Sync) -> Result<Device> {
+    open_context(|sink| Ok(card.open(Quotas::NONE, sink)?), owner)
+}
+
+/// The same on the context that `open` makes for a sink of events.
+pub fn open_context(
+    open: impl FnOnce(Arc<dyn EventSink>) -> Result<Box<dyn Context>>,
+    owner: impl Any + Send + Sync,
+) -> Result<Device> {
     let events = Arc::new(Events::new()?);
-    let context = card.open(Quotas::NONE, events.clone())?;
+    let context = open(events.clone())?;
     let (attr, uar) = (context.query_device()?, context.alloc_uar()?);
     let identity = Identity {
         name: attr.name.clone(),
@@ -70,7 +78,7 @@ unsafe impl Provider for Direct {
                 lid: status.lid,
                 gid: u128::from(status.gid_prefix) << 64 | u128::from(status.guid),
             },
-            mtu: port.mtu.into(),
+            mtu: port.link.mtu.into(),
             mac: port.mac,
         })
     }

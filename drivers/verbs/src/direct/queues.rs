@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::sync::{Arc, PoisonError};
 
-use control::{CqInit, QpAttr, QpAttrMask, QpInit, QpType, RingMemory};
+use control::{QpAttr, QpAttrMask, QpInit, QpType, RingMemory};
 use hw::Dma;
 use queues::{
     AddressVector, CompletionQueue, CqeFormat, Destination, QpBuffer, ReceiveQueue, SendQueue, SendRequest, Sge,
@@ -29,6 +29,8 @@ const DATAGRAM_WQE_SIZE: usize = 144;
 struct Cq {
     open: Arc<OpenContext>,
     number: u32,
+    /// It is freed after the queue is destroyed.
+    _ring: Dma,
 }
 
 impl Drop for Cq {
@@ -44,9 +46,9 @@ pub(super) fn create_cq(open: &Arc<OpenContext>, depth: u32) -> Result<(Handle, 
         return Err(Error::refused(format!("the card has no completion queue as deep as {depth}")));
     }
     let memory = RingMemory::new(entries as usize * format.size(), |size| open.context.allocate(size))?;
-    let init = CqInit { entries, pages: memory.pages(), record: memory.record.address(), uar: open.uar };
+    let (init, ring) = (memory.cq_init(format, open.uar), memory.ring.clone());
     let queue = CompletionQueue::new(format, memory.ring, memory.record);
-    let cq = Cq { number: open.context.create_cq(&init)?, open: open.clone() };
+    let cq = Cq { number: open.context.create_cq(&init)?, open: open.clone(), _ring: ring };
     let ring =
         Completions { queue: queue.numbered(cq.number), events: open.events.add_cq(cq.number)?, open: open.clone() };
     Ok((Box::new(cq), Box::new(ring)))
@@ -137,6 +139,7 @@ struct Qp {
     open: Arc<OpenContext>,
     number: u32,
     user_index: Option<UserIndex>,
+    _rings: Dma,
 }
 
 impl Drop for Qp {
@@ -189,6 +192,7 @@ pub(super) fn create_qp(pd: &Pd, attr: &QpInitAttr) -> Result<NewQueuePair> {
         receive_cq: cq_number(attr.receive_cq)?,
         send,
         receive,
+        srq: None,
         pages: memory.pages(),
         record: memory.record.address(),
         uar: open.uar,
@@ -203,7 +207,7 @@ pub(super) fn create_qp(pd: &Pd, attr: &QpInitAttr) -> Result<NewQueuePair> {
         record.clone(),
     );
     Ok(NewQueuePair {
-        queue_pair: Box::new(Qp { open: open.clone(), number: created.number, user_index }),
+        queue_pair: Box::new(Qp { open: open.clone(), number: created.number, user_index, _rings: ring.clone() }),
         sends: Box::new(Sends { queue, open: open.clone() }),
         receives: Box::new(ReceiveQueue::new(
             ring.part(buffer.receive_offset, receive.bytes()),

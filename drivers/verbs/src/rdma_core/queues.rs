@@ -27,7 +27,7 @@ pub(super) fn queue_pair(domain: &Domain, init: &QpInitAttr) -> Result<NewQueueP
         QpType::Rc => c::IBV_QPT_RC,
         QpType::Uc => c::IBV_QPT_UC,
         QpType::Ud => c::IBV_QPT_UD,
-        QpType::RawPacket | QpType::Smi | QpType::Gsi => return Err(no_raw_frames()),
+        _ => return Err(no_raw_frames()),
     };
     let own = |queue: &dyn Any| {
         queue.downcast_ref().cloned().ok_or_else(|| Error::refused("a completion queue is of another device"))

@@ -34,6 +34,8 @@ pub struct Config {
     pub sm: SmConfig,
     /// The group that may use the service's socket, besides its owner.
     pub socket_group: Option<String>,
+    /// Who may use verbs on a real card, besides root and the service's user.
+    pub verbs_group: Option<String>,
 }
 
 /// One `[[card]]`.

@@ -15,6 +15,7 @@ config = "opensm.conf"
 
 [service]
 socket_group = "rdma"
+verbs_group = "mpi"
 "#;
 
 fn parse(text: impl AsRef<[u8]>) -> Result<Config, ConfigError> {
@@ -42,7 +43,13 @@ fn every_key_is_read() {
         tap: false,
     };
     let sm = SmConfig { is_present: true, enabled: false, config: Some("/etc/opensm.conf".into()) };
-    let expected = Config { path: "/etc/q.toml".into(), cards: vec![entry], sm, socket_group: Some("rdma".into()) };
+    let expected = Config {
+        path: "/etc/q.toml".into(),
+        cards: vec![entry],
+        sm,
+        socket_group: Some("rdma".into()),
+        verbs_group: Some("mpi".into()),
+    };
     assert_eq!(parse(FULL).unwrap(), expected);
 }
 

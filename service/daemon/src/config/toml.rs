@@ -12,7 +12,7 @@ use super::{CardConfig, CardMatch, Config, Driver, check_port_count, port_type};
 const TABLES: [(&str, &[&str]); 3] = [
     ("card", &["match", "driver", "ports", "tap", "unsafe_no_iommu"]),
     ("sm", &["enabled", "config"]),
-    ("service", &["socket_group"]),
+    ("service", &["socket_group", "verbs_group"]),
 ];
 
 pub(super) fn parse(text: &str) -> Result<Config, LineError> {
@@ -31,6 +31,7 @@ pub(super) fn parse(text: &str) -> Result<Config, LineError> {
             match entry.key {
                 "enabled" => config.sm.enabled = entry.boolean()?,
                 "config" => config.sm.config = Some(entry.text()?.into()),
+                "verbs_group" => config.verbs_group = Some(entry.text()?.into()),
                 _ => config.socket_group = Some(entry.text()?.into()),
             }
         }

@@ -109,7 +109,7 @@ impl ControlSocket {
 }
 
 fn listen(path: &Path) -> Result<Listener, OpenError> {
-    let published = Listener::bind(path, None).and_then(|socket| socket.publish().map(|()| socket));
+    let published = Listener::bind(path, &[]).and_then(|socket| socket.publish().map(|()| socket));
     published.map_err(|error| match error {
         ListenError::Served(path) => OpenError::Taken(path),
         ListenError::Create { path, cause } => OpenError::Failed(format!("{}: {cause}", path.display())),

@@ -166,9 +166,9 @@ impl ClaimedCard for SimulatedMachine {
         Some(self.description.clone())
     }
 
-    /// The model is strict, and whatever it refused is a fault of our driver.
+    /// The model is strict, and whatever it refused is a fault of our driver, unless a client may have caused it.
     fn give_back(self: Box<Self>) -> anyhow::Result<()> {
-        match self.model.refusals().first() {
+        match self.model.refusals().first().filter(|_| !self.model.has_had_clients()) {
             Some(refusal) => {
                 bail!("the model refused what our driver did: {refusal:?}; please report this")
             }

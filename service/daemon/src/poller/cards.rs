@@ -9,6 +9,8 @@ use mad::{DeviceStatus, PortError, Wire};
 use sysfs::PortType;
 
 use super::Features;
+#[cfg(target_os = "linux")]
+use crate::contexts::{CardSource, Lease, SharedCard};
 use crate::server::{Backend, PortKey};
 
 /// How long a card that has moved a MAD is polled without a pause. An interrupt costs about as much.
@@ -20,6 +22,8 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(10);
 pub(super) struct Cards {
     /// By the name that `-C` selects.
     pub loaded: BTreeMap<String, Box<dyn Card>>,
+    #[cfg(target_os = "linux")]
+    pub shared: BTreeMap<String, std::sync::Arc<SharedCard>>,
     /// Every name that was ever loaded, so that a card that comes back has its old keys and its clients.
     names: Vec<String>,
     features: Features,
@@ -28,7 +32,14 @@ pub(super) struct Cards {
 
 impl Cards {
     pub fn new(features: Features) -> Self {
-        Self { loaded: BTreeMap::new(), names: Vec::new(), features, model: None }
+        Self {
+            loaded: BTreeMap::new(),
+            #[cfg(target_os = "linux")]
+            shared: BTreeMap::new(),
+            names: Vec::new(),
+            features,
+            model: None,
+        }
     }
 
     pub fn key_of(&mut self, name: &str, port: u8) -> PortKey {
@@ -64,7 +75,7 @@ fn log_events(name: &str, card: &mut dyn Card) -> connectx::Result<()> {
         match card.next_event()? {
             Some(PortEvent::Active(port)) => tracing::debug!("{name} port {port} is up"),
             Some(PortEvent::Down(port)) => tracing::info!("{name} port {port} has lost its link"),
-            Some(PortEvent::Changed(_)) => {}
+            Some(PortEvent::Changed(..)) => {}
             None => break,
         }
     }
@@ -112,6 +123,36 @@ impl Backend for Cards {
             ports: facts.ports.iter().map(types).collect(),
         };
         self.loaded.iter().map(|(name, card)| summary(name, card.facts())).collect()
+    }
+
+    fn verbs_devices(&mut self, _: &str) -> Result<Vec<protocol::VerbsDevice>, PortError> {
+        let listed = |card: &mut Box<dyn Card>| {
+            let (status, facts) = (card.status().ok()?, card.facts());
+            let (is_mlx5, device_id, board_id) = (facts.driver == "mlx5", facts.device_id, facts.board_id.clone());
+            Some(protocol::VerbsDevice {
+                status,
+                is_mlx5,
+                device_id,
+                board_id,
+                pci_address: Some(facts.address.clone()),
+            })
+        };
+        Ok(self.loaded.values_mut().filter_map(listed).collect())
+    }
+
+    #[cfg(target_os = "linux")]
+    fn verbs_card(&mut self, _: &str, device: &str) -> Result<CardSource, PortError> {
+        let absent = || PortError::Refused(format!("the service has no working card {device:?}; see its log"));
+        let card = self.shared.get(device).ok_or_else(absent)?.clone();
+        Ok(Box::new(|| Ok(Lease { card, keeper: Box::new(()) })))
+    }
+
+    fn is_modelled(&self) -> bool {
+        self.features.is_modelled
+    }
+
+    fn verbs_group(&self) -> Option<nix::unistd::Gid> {
+        self.features.verbs_group
     }
 
     fn model(&mut self) -> Option<&mut dyn ConfigSpace> {

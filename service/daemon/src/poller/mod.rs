@@ -16,6 +16,8 @@ use hw::config::ConfigSpace;
 use mad::{DeviceStatus, Time};
 
 use self::cards::Cards;
+#[cfg(target_os = "linux")]
+use crate::contexts::SharedCard;
 use crate::listener::{ListenError, Listener};
 use crate::server::{DeferredRequest, Server, ServerEvent, ServerHandle};
 
@@ -42,6 +44,9 @@ pub struct Features {
     pub kernel_too: bool,
     /// A deferred request to reload the config is handled.
     pub reload: bool,
+    /// The cards are models in this process.
+    pub is_modelled: bool,
+    pub verbs_group: Option<nix::unistd::Gid>,
 }
 
 /// The handle of the polling thread. Dropping it ends the thread and unloads the cards that it still has.
@@ -77,15 +82,28 @@ impl Poller {
                     server.attach(key, wire);
                 }
             }
+            #[cfg(target_os = "linux")]
+            server.backend().shared.insert(name.clone(), SharedCard::new(card.verbs_device()));
             server.backend().loaded.insert(name, card);
             Ok(())
         })?
     }
 
-    /// Takes a card back, to be unloaded.
+    /// Where other processes get their contexts on a card.
+    #[cfg(target_os = "linux")]
+    pub fn shared(&self, name: &str) -> io::Result<Option<std::sync::Arc<SharedCard>>> {
+        let name = name.to_owned();
+        self.run(move |server| server.backend().shared.get(&name).cloned())
+    }
+
+    /// Ends the contexts of other processes, and takes the card back, to be unloaded.
     pub fn remove(&self, name: &str) -> io::Result<Option<Box<dyn Card>>> {
+        #[cfg(target_os = "linux")]
+        self.shared(name)?.inspect(|card| card.evict());
         let name = name.to_owned();
         self.run(move |server| {
+            #[cfg(target_os = "linux")]
+            server.backend().shared.remove(&name);
             let card = server.backend().loaded.remove(&name)?;
             card.interrupt().inspect(|interrupt| server.unwatch(*interrupt));
             for port in port_numbers(&*card) {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use hw::config::ConfigSpace;
 use mad::{DeviceStatus, PortError, Wire};
-use protocol::ServedCard;
+use protocol::{ServedCard, VerbsDevice};
 
 /// Tells a backend's ports apart. The value is the backend's to choose.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -34,6 +34,26 @@ pub trait Backend {
 
     fn cards(&mut self) -> Vec<ServedCard> {
         Vec::new()
+    }
+
+    fn verbs_devices(&mut self, _host: &str) -> Result<Vec<VerbsDevice>, PortError> {
+        Ok(Vec::new())
+    }
+
+    /// The way to a device that `verbs_devices` listed.
+    #[cfg(target_os = "linux")]
+    fn verbs_card(&mut self, _host: &str, _device: &str) -> Result<crate::contexts::CardSource, PortError> {
+        Err(PortError::Refused("this service has no verbs".into()))
+    }
+
+    /// Whether its cards are models in this process, which any client may use.
+    fn is_modelled(&self) -> bool {
+        false
+    }
+
+    /// Who may use verbs on a real card, besides root and our own user.
+    fn verbs_group(&self) -> Option<nix::unistd::Gid> {
+        None
     }
 
     /// The configuration space of a modelled card whose flash clients may reach.

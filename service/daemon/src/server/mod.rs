@@ -8,6 +8,8 @@ mod handle;
 mod quotas;
 mod requests;
 mod served_port;
+#[cfg(target_os = "linux")]
+mod verbs;
 
 use std::collections::HashMap;
 use std::io::{self, ErrorKind};
@@ -54,6 +56,8 @@ pub struct Server<B> {
     socket: Option<(Listener, ClientLimit)>,
     may_accept: bool,
     connections: HashMap<usize, Connection>,
+    #[cfg(target_os = "linux")]
+    contexts: crate::contexts::Contexts,
     last_id: usize,
     events: Vec<ServerEvent>,
     last_busy: Time,
@@ -76,6 +80,8 @@ impl<B: Backend> Server<B> {
             socket: None,
             may_accept: false,
             connections: HashMap::new(),
+            #[cfg(target_os = "linux")]
+            contexts: Default::default(),
             last_id: LISTENER.0,
             events: Vec::new(),
             last_busy: Time::ZERO,
@@ -289,5 +295,13 @@ impl<B: Backend> Server<B> {
             }
         }
         Ok(())
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+impl<B: Backend> Server<B> {
+    fn open_verbs(&mut self, _: &Connection, _: &str, _: Descriptors) -> Result<Descriptors, Refusal> {
+        let reason = "on this system verbs stay with one process; stop the service, and let the program take the card";
+        Err(Refusal::new(nix::libc::EOPNOTSUPP, reason))
     }
 }

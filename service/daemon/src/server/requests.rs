@@ -7,7 +7,7 @@ use std::time::Duration;
 use hw::config::ConfigSpace;
 use mad::{Address, DeviceStatus, Layout, MadPort, Packet, Patience, PortError, Registration, Wire};
 use nix::libc::{EAGAIN, EBADF, EBUSY, EINVAL, EIO, EMFILE, ENODEV, ENOMEM, EOPNOTSUPP, EPROTO, EPROTONOSUPPORT};
-use protocol::{Deferred, Descriptors, FrameError, Hello, PortChoice, Refusal, Reply, Request};
+use protocol::{Deferred, Descriptors, FrameError, Hello, PortChoice, Refusal, Reply, Request, VerbsDevices};
 
 use super::admission::MOST_DEFERRED_DESCRIPTORS;
 use super::backend::Backend;
@@ -39,7 +39,7 @@ impl<B: Backend> Server<B> {
                     break;
                 }
             };
-            let mut deferred = None;
+            let (mut deferred, mut verbs_device) = (None, None);
             if client.host.is_none() {
                 match Hello::read(body) {
                     Some(hello) => client.host = Some(hello.host.into()),
@@ -56,6 +56,7 @@ impl<B: Backend> Server<B> {
                         }
                     }
                     Some(Request::Deferred(request)) => deferred = Some(request),
+                    Some(Request::OpenVerbs(device)) => verbs_device = Some(device),
                     request => {
                         let reply = self.answer(id, client, request).unwrap_or_else(Reply::Refused);
                         client.send(&reply);
@@ -63,9 +64,15 @@ impl<B: Backend> Server<B> {
                 }
             }
             let descriptors = unread.pop();
-            if let Some(Err(refusal)) = deferred.map(|request| self.defer(id, client, request, descriptors)) {
-                client.send(&Reply::Refused(refusal));
-            }
+            let result = match (deferred, verbs_device) {
+                (Some(request), _) => self.defer(id, client, request, descriptors),
+                (_, Some(device)) => self.open_verbs(client, &device, descriptors).map(|sockets| {
+                    client.unsent.push_with(&Reply::Done, sockets);
+                    client.write();
+                }),
+                _ => Ok(()),
+            };
+            result.unwrap_or_else(|refusal| client.send(&Reply::Refused(refusal)));
             served = true;
         }
         client.unread = unread;
@@ -85,6 +92,11 @@ impl<B: Backend> Server<B> {
                 let devices = self.backend.devices(host).map_err(refused_with(ENODEV))?;
                 Ok(Reply::Devices { devices, kernel_too: self.backend.leaves_cards_to_the_kernel() })
             }
+            Some(Request::VerbsDevices) => Ok(Reply::VerbsDevices(VerbsDevices {
+                devices: self.backend.verbs_devices(host).map_err(refused_with(ENODEV))?,
+                are_modelled: self.backend.is_modelled(),
+                kernel_too: self.backend.leaves_cards_to_the_kernel(),
+            })),
             Some(Request::Find(choice)) => {
                 self.find(host, &choice).map(|(device, port)| Reply::Port { device, port, session: 0 })
             }
@@ -109,7 +121,7 @@ impl<B: Backend> Server<B> {
             Some(Request::WriteModel { offset, word }) => {
                 self.in_model(|space| space.set_config32(offset, word).map(|()| Reply::Done))
             }
-            None | Some(Request::Send { .. } | Request::Deferred(_)) => Err(Refusal::new(
+            None | Some(Request::Send { .. } | Request::Deferred(_) | Request::OpenVerbs(_)) => Err(Refusal::new(
                 EPROTO,
                 "this service does not know that request; if qpzero was upgraded, restart the service",
             )),

@@ -1,37 +1,108 @@
 //! The simulator's nodes, as the devices of the service's clients.
 
-use fabric::{NodeId, text};
-use mad::{DeviceStatus, PortError, Wire};
+#[cfg(target_os = "linux")]
+use std::sync::Arc;
+
+use cards::{Family, Profile};
+use fabric::{NodeId, PortId, text};
+use mad::{DeviceStatus, NodeKind, PortError, Wire};
+use protocol::VerbsDevice;
 use sim::Simulator;
 
+#[cfg(target_os = "linux")]
+use super::host_cards::HostCards;
 use crate::server::{Backend, PortKey};
 
-pub struct SimulatedHosts(pub Simulator);
+pub struct SimulatedHosts {
+    simulator: Simulator,
+    /// From `--card`. Without it, a host has one device under ibsim's name.
+    family: Option<Family>,
+    profile: &'static Profile,
+    #[cfg(target_os = "linux")]
+    cards: Arc<HostCards>,
+}
 
 impl SimulatedHosts {
+    pub fn new(simulator: Simulator, family: Option<Family>) -> std::io::Result<Self> {
+        let profile = Profile::default_of(family.unwrap_or(Family::Mlx4));
+        Ok(Self {
+            #[cfg(target_os = "linux")]
+            cards: HostCards::start(simulator.clone(), profile)?,
+            simulator,
+            family,
+            profile,
+        })
+    }
+
     /// The node that `SIM_HOST` names, or else the first.
     fn node(&self, host: &str) -> Result<NodeId, PortError> {
-        let found = if host.is_empty() { Some(NodeId(0)) } else { self.0.find(host) };
+        let found = if host.is_empty() { Some(NodeId(0)) } else { self.simulator.find(host) };
         found.ok_or_else(|| {
             let host = text::printable(host);
             PortError::Refused(format!("SIM_HOST \"{host}\" is not the id, description or GUID of a simulated node"))
         })
     }
+
+    /// Each with the node's port that is its own first.
+    fn devices_of(&self, host: &str) -> Result<Vec<(PortId, DeviceStatus)>, PortError> {
+        let node = self.node(host)?;
+        let whole = self.simulator.device(node);
+        let Some(family) = self.family.filter(|_| whole.kind == NodeKind::Adapter) else {
+            return Ok(vec![(node.port(whole.ports.first().map_or(0, |port| port.number)), whole)]);
+        };
+        let ports_each = if family == Family::Mlx5 { 1 } else { usize::MAX };
+        let device = |(index, ports): (usize, &[mad::PortStatus])| {
+            let renumbered = (1..=u8::MAX).zip(ports).map(|(number, port)| mad::PortStatus { number, ..port.clone() });
+            let (name, model) = (format!("{family}_{index}"), format!("MT{}", self.profile.device_id));
+            let firmware_version = self.profile.firmware_version().map(|part| part.to_string()).join(".");
+            (
+                node.port(ports[0].number),
+                DeviceStatus { name, model, firmware_version, ports: renumbered.collect(), ..whole.clone() },
+            )
+        };
+        Ok(whole.ports.chunks(ports_each).enumerate().map(device).collect())
+    }
+
+    fn device(&self, host: &str, name: &str) -> Result<(PortId, DeviceStatus), PortError> {
+        let found = self.devices_of(host)?.into_iter().find(|(_, device)| device.name == name);
+        found.ok_or_else(|| PortError::Refused(format!("this host has no device {}", text::printable(name))))
+    }
 }
 
 impl Backend for SimulatedHosts {
     fn devices(&mut self, host: &str) -> Result<Vec<DeviceStatus>, PortError> {
-        Ok(vec![self.0.device(self.node(host)?)])
+        Ok(self.devices_of(host)?.into_iter().map(|(_, device)| device).collect())
     }
 
-    fn key(&mut self, host: &str, _: &str, port: u8) -> Result<PortKey, PortError> {
-        Ok(PortKey(u64::from(self.node(host)?.0) << 8 | u64::from(port)))
+    fn key(&mut self, host: &str, device: &str, port: u8) -> Result<PortKey, PortError> {
+        let (first, _) = self.device(host, device)?;
+        Ok(PortKey(u64::from(first.node.0) << 8 | u64::from(port + first.number.saturating_sub(1))))
     }
 
     fn open(&mut self, PortKey(key): PortKey) -> Result<Box<dyn Wire>, PortError> {
-        match self.0.wire(NodeId((key >> 8) as u32), key as u8) {
+        match self.simulator.wire(NodeId((key >> 8) as u32), key as u8) {
             Ok(wire) => Ok(Box::new(wire)),
             Err(error) => Err(PortError::Refused(format!("{error} with SIM_HOST"))),
         }
+    }
+
+    fn verbs_devices(&mut self, host: &str) -> Result<Vec<VerbsDevice>, PortError> {
+        let adapters = self.devices(host)?.into_iter().filter(|device| device.kind == NodeKind::Adapter);
+        let listed = |mut status: DeviceStatus| {
+            status.ports.truncate(self.profile.ports().into());
+            let (device_id, board_id) = (self.profile.device_id, cards::BOARD_ID.into());
+            VerbsDevice { status, is_mlx5: self.profile.family == Family::Mlx5, device_id, board_id, pci_address: None }
+        };
+        Ok(adapters.map(listed).collect())
+    }
+
+    fn is_modelled(&self) -> bool {
+        true
+    }
+
+    #[cfg(target_os = "linux")]
+    fn verbs_card(&mut self, host: &str, device: &str) -> Result<crate::contexts::CardSource, PortError> {
+        let ((first, device), cards) = (self.device(host, device)?, self.cards.clone());
+        Ok(Box::new(move || cards.lease(first, device.name)))
     }
 }

@@ -4,6 +4,8 @@ mod backend;
 mod console;
 #[cfg(target_os = "linux")]
 mod guest_card;
+#[cfg(target_os = "linux")]
+mod host_cards;
 
 use std::fs::File;
 use std::io::Write;
@@ -34,6 +36,8 @@ pub struct Options {
     /// Without it, `QPZERO_SOCKET` counts, and without that a path is chosen and logged.
     pub socket: Option<PathBuf>,
     pub seed: u64,
+    /// The family of the hosts' cards.
+    pub card: Option<cards::Family>,
     pub unicast_capacity: Option<u16>,
     pub multicast_capacity: Option<u16>,
     pub verbose: bool,
@@ -54,7 +58,7 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
     loaded.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     let named = client::named_socket(options.socket.as_deref());
     let path = named.clone().map_or_else(simulation_socket, Ok)?;
-    let socket = Listener::bind(&path, None)?;
+    let socket = Listener::bind(&path, &[])?;
 
     let defaults = sim::Options::default();
     let settings = sim::Options {
@@ -83,7 +87,7 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
         }
     }
 
-    let mut server = Server::new(SimulatedHosts(simulator.clone()))?;
+    let mut server = Server::new(SimulatedHosts::new(simulator.clone(), options.card)?)?;
     let handle = server.handle();
     let wake = move || handle.wake();
     simulator.set_waker(wake.clone());

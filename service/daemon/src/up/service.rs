@@ -16,7 +16,7 @@ use super::report::Report;
 use super::settings::Settings;
 use super::systemd;
 use crate::control::ControlServer;
-use crate::listener::Listener;
+use crate::listener::{self, Listener};
 use crate::machine::Machine;
 use crate::poller::{Features, Poller, PollerEvent};
 use crate::server::DeferredRequest;
@@ -29,13 +29,21 @@ const LINK_POLL: Duration = Duration::from_millis(50);
 pub fn run<T>(options: &Options, work: impl FnOnce(&mut Service) -> anyhow::Result<T>) -> anyhow::Result<T> {
     let settings = Settings::read(options)?;
     let machine = &*options.machine()?;
-    let group = settings.config.socket_group.as_deref();
-    let socket = options.socket_path()?.map(|path| Listener::bind(&path, group)).transpose()?;
+    let [socket_group, verbs_group] = [&settings.config.socket_group, &settings.config.verbs_group]
+        .map(|name| name.as_deref().map(listener::group_named).transpose());
+    let (socket_group, verbs_group) = (socket_group?, verbs_group?);
+    let groups: Vec<_> = socket_group.into_iter().chain(verbs_group).collect();
+    let socket = options.socket_path()?.map(|path| Listener::bind(&path, &groups)).transpose()?;
 
     let (wake, inbox) = mpsc::channel();
     let (on_signal, on_event) = (wake.clone(), wake.clone());
     let signals = Signals::catch(move || drop(on_signal.send(None)))?;
-    let features = Features { kernel_too: !options.is_simulated(), reload: true };
+    let features = Features {
+        kernel_too: !options.is_simulated(),
+        reload: true,
+        is_modelled: options.is_simulated(),
+        verbs_group,
+    };
     let poller = Poller::start(features, move |event| drop(on_event.send(Some(event))))?;
     let loader = Loader::new(machine, &poller);
     let mut service = Service {

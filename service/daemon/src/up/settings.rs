@@ -36,8 +36,10 @@ impl Settings {
             old.policy.check_reload(&new.policy)?;
         }
         Ignored::report(&next.ignored, &self.ignored);
-        if next.config.socket_group != self.config.socket_group {
-            tracing::warn!("a change of socket_group has no effect until a restart");
+        if (&next.config.socket_group, &next.config.verbs_group)
+            != (&self.config.socket_group, &self.config.verbs_group)
+        {
+            tracing::warn!("a change of socket_group or verbs_group has no effect until a restart");
         }
         Ok(next)
     }

@@ -22,12 +22,14 @@ pub(crate) enum Arming {
 pub(crate) struct Cq<P> {
     pub ring: Ring<P>,
     pub eq: u32,
-    uar: u32,
+    pub uar: u32,
     /// The bus address of the consumer index, which the last request for an event follows.
     pub doorbell_record: u64,
     /// As the driver gave it, for the commands that give it back.
     pub context: Vec<u8>,
     arming: Arming,
+    /// The request for an event that was last found in the doorbell record.
+    pub found_request: Option<u32>,
     /// The sequence number of the last arming doorbell, and that of the doorbell which the last event answered.
     sequence: u32,
     answered: Option<u32>,
@@ -38,9 +40,21 @@ pub(crate) struct Cq<P> {
 
 impl<P> Cq<P> {
     pub fn new(ring: Ring<P>, eq: u32, uar: u32, doorbell_record: u64) -> Self {
-        let (context, arming) = (Vec::new(), Arming::Disarmed);
+        let (context, arming, found_request) = (Vec::new(), Arming::Disarmed, None);
         let (sequence, answered, solicited, has_failed) = (0, None, 0, false);
-        Self { ring, eq, uar, doorbell_record, context, arming, sequence, answered, solicited, has_failed }
+        Self {
+            ring,
+            eq,
+            uar,
+            doorbell_record,
+            context,
+            arming,
+            found_request,
+            sequence,
+            answered,
+            solicited,
+            has_failed,
+        }
     }
 }
 

@@ -9,6 +9,7 @@ pub(crate) mod datagram;
 mod endpoint;
 pub(crate) mod inbound;
 pub(crate) mod keys;
+pub(crate) mod prefetch;
 pub(crate) mod progress;
 pub(crate) mod qp;
 pub(crate) mod qpc;
@@ -24,7 +25,7 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 
 use self::address::Lids;
-use self::cq::Cq;
+use self::cq::{Arming, Cq};
 use self::keys::{Accessor, Keys};
 use self::qp::{Qp, ReceiveWqe};
 use self::receive::Arrival;
@@ -123,6 +124,10 @@ pub(crate) trait Hca: Chip + Keys + Sized {
         self.walk_pages(pages, offset, data.len(), |address, piece| self.bus().read(address, &mut data[piece]))
     }
 
+    /// Notes what is posted on the send queue, as its doorbell would. False if the QP cannot send.
+    fn note_posted(&self, qp: &mut Qp<Self::Pages>) -> Verdict<bool>;
+    /// What the second word of a CQ's doorbell record asks for.
+    fn arming(request: u32) -> Option<Arming>;
     /// Takes the WQE at `qp.sq.next` off the send queue, if one is posted there.
     fn take_wqe(&self, qp: &mut Qp<Self::Pages>) -> Verdict<Option<Wqe>>;
     fn check_control_segment(qp: &Qp<Self::Pages>, wqe: &[u8], index: u32) -> Verdict;

@@ -207,7 +207,7 @@ impl<P> Qp<P> {
             record.refuse(refusal.during(format_args!("QP {:#x}", self.number)));
         }
         match rule {
-            Rule::Protection | Rule::UnmappedDma => WcStatus::LocalProtection,
+            Rule::Protection | Rule::UnmappedDma | Rule::ClientGone => WcStatus::LocalProtection,
             Rule::TooShort => WcStatus::LocalLength,
             _ => WcStatus::LocalOperation,
         }

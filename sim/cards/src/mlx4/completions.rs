@@ -6,8 +6,9 @@ use super::commands::Request;
 use super::events::ring_of;
 use super::icm::Table;
 use crate::bytes::{KnownBits, be24, be32, be64, only_known_bits};
+use crate::hca::Hca;
 use crate::hca::INDEX_MASK;
-use crate::hca::cq::{self, Arming, Cq};
+use crate::hca::cq::{self, Cq};
 use crate::record::{Outcome, Rule, Verdict, refusal, require};
 
 const IGNORE_OVERRUN: u32 = 1 << 17;
@@ -83,11 +84,8 @@ impl Device {
     pub(super) fn arm_cq(&mut self, uar: usize, command: u32, consumer: u32) -> Verdict {
         let number = command & INDEX_MASK;
         cq::rung(self, uar as u32, number)?;
-        let arming = match command >> 24 & 0xcf {
-            1 => Arming::Solicited,
-            2 => Arming::Any,
-            _ => return Err(refusal!(Rule::UnknownBit, "doorbell {command:#010x} of CQ {number}")),
-        };
+        let unknown = || refusal!(Rule::UnknownBit, "doorbell {command:#010x} of CQ {number}");
+        let arming = Self::arming(command).ok_or_else(unknown)?;
         cq::arm(self, number, arming, command >> 28, consumer)
     }
 }

@@ -26,7 +26,7 @@ pub(super) const MEMORY_WINDOWS: u64 = 1 << 16;
 pub(crate) struct Features {
     /// What the chip calls itself in BAR 0 (mstflint, mtcr_ul_com.c `mtcr_check_signature`).
     pub(super) hardware_id: u32,
-    pub(super) firmware: [u16; 3],
+    pub(crate) firmware: [u16; 3],
     pub(super) flags: u64,
     pub(super) memory_flags: u32,
     pub(super) reserved_lkey: u32,

@@ -11,7 +11,7 @@ use super::flash::{self, Flash};
 use super::{CLEAR_INTERRUPT, Device, EQ_UARS, ERROR_BUFFER, Firmware, PAGE, Resources, UARS, VECTORS, hcr};
 use crate::bytes::be32;
 use crate::config::{Config, Shape};
-use crate::hca::{cq, progress};
+use crate::hca::{cq, prefetch, progress};
 use crate::record::{Rule, Verdict, refusal, require};
 use crate::{Board, Chip, Counts, StoredType};
 
@@ -26,6 +26,8 @@ pub(crate) const SHAPE: Shape = Shape {
     msix_table: MSIX_TABLE,
     gateway: false,
     narrow_reads: false,
+    send_words: &[SEND_DOORBELL],
+    arm_words: &[COMPLETION_DOORBELL],
 };
 
 /// The window in configuration space through which tools reach BAR 0's registers (mstflint, mtcr_ul_com.c
@@ -107,6 +109,14 @@ impl Chip for Device {
 
     fn take_event(&mut self, event: PortEvent) {
         self.port_changed(event);
+    }
+
+    fn find_sends(&mut self, uar: u32) {
+        prefetch::find_sends(self, uar);
+    }
+
+    fn find_armings(&mut self, uar: u32) {
+        prefetch::find_armings(self, uar);
     }
 
     fn run_timers(&mut self, now: Time) -> Time {

@@ -168,6 +168,7 @@ impl Device {
     pub(super) fn update_link(&mut self, port: u8) {
         let (open, cable) = (self.port(port).open.filter(|_| !self.board.dead), self.cable(port));
         self.board.card.set_link(port, open == Some(PortType::Ib) && cable == Cable::Fabric);
+        self.refresh_address(port);
         let up = open == Some(PortType::Eth) && cable == Cable::Ethernet;
         self.board.card.set_ethernet_link(port, up);
         if std::mem::replace(&mut self.port(port).ethernet_up, up) != up {

@@ -38,6 +38,7 @@ impl Device {
 
     pub(super) fn query_dev_cap(&mut self, request: &mut Request) -> Outcome {
         Self::describe_capabilities(self.features, request.output);
+        request.output[0x37] = self.board.card.port_count();
         Ok(())
     }
 

@@ -176,7 +176,9 @@ impl Device {
         let record = record.map(|record| self.require_doorbell_record(record, 4)).transpose()?;
         let ([sq, rq], mtts) = (self.work_queues(context, record.is_some())?, MttRange::from_context(context, MTTS, 0));
         if service.is_infiniband() {
-            require!(sq.stride >= BLOCK, Rule::BadParameter, "send WQEs of {} bytes", sq.stride);
+            // Linux gives an XRC target, which never sends, WQEs of half a block.
+            let usable = sq.stride >= BLOCK || service == Service::XRC;
+            require!(usable, Rule::BadParameter, "send WQEs of {} bytes", sq.stride);
             self.require_pages(&mtts, sq.size() + rq.size())?;
         }
         let mut qp = Qp::new(service, context, mtts, sq, rq);

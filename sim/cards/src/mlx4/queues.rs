@@ -11,11 +11,12 @@ use crate::PortType;
 use crate::bytes::{be32, put16, put32};
 use crate::field::Field;
 use crate::hca::address::Lids;
+use crate::hca::cq::Arming;
 use crate::hca::keys::Accessor;
 use crate::hca::qp::{Qp, ReceiveWqe, Service};
 use crate::hca::receive::Arrival;
 use crate::hca::transitions::Transition;
-use crate::hca::wqe::{self, CONTROL, Wqe};
+use crate::hca::wqe::{self, BLOCK, CONTROL, Wqe};
 use crate::hca::{Event, Hca, Layout, Queues};
 use crate::record::{Rule, Verdict, require};
 use crate::transport::WcStatus;
@@ -107,6 +108,21 @@ impl Hca for Device {
         access: impl FnMut(u64, Range<usize>) -> Verdict,
     ) -> Verdict {
         self.walk_mtts(mtts, offset, len, access)
+    }
+
+    /// The target of an XRC connection has no room for a WQE.
+    fn note_posted(&self, qp: &mut Qp<MttRange>) -> Verdict<bool> {
+        qp.sq_is_live |= qp.sq.stride >= BLOCK;
+        Ok(qp.sq_is_live)
+    }
+
+    /// include/linux/mlx4/cq.h `MLX4_CQ_DB_REQ_NOT_SOL` and `MLX4_CQ_DB_REQ_NOT`.
+    fn arming(request: u32) -> Option<Arming> {
+        match request >> 24 & 0xcf {
+            1 => Some(Arming::Solicited),
+            2 => Some(Arming::Any),
+            _ => None,
+        }
     }
 
     fn take_wqe(&self, qp: &mut Qp<MttRange>) -> Verdict<Option<Wqe>> {

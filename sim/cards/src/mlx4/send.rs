@@ -56,6 +56,8 @@ impl Device {
         self.board.record.counts.doorbells += 1;
         progress::with_qp(self, self.require_out_of_reset(number)?, |device, qp| {
             qp.require_doorbell(uar as u32)?;
+            let can_send = qp.service != Service::XRC || qp.sq.stride >= BLOCK;
+            require!(can_send, Rule::BadDescriptor, "QP {number:#x} has WQEs of {} bytes", qp.sq.stride);
             let had_failed = qp.state == QpState::Error;
             qp.sq_is_live = true;
             progress::run(device, qp)?;

@@ -7,9 +7,10 @@ use super::page_list::{PAGE_LIST, PageList};
 use super::{Device, known_bits};
 use crate::bytes::{be32, be64, only_known_bits};
 use crate::field::Field;
-use crate::hca::cq::{self, Arming, Cq};
+use crate::hca::Hca;
+use crate::hca::cq::{self, Cq};
 use crate::hca::ring::Ring;
-use crate::record::{Outcome, Rule, Verdict, require};
+use crate::record::{Outcome, Rule, Verdict, refusal, require};
 
 const CQE_SIZE: Field = Field(0x08, 3);
 const COLLAPSED: Field = Field(0x0b, 1);
@@ -24,8 +25,6 @@ const RESIZE_FIELDS: u32 = 7;
 // The opcodes of the CQE that ends the old ring of a resized CQ, and of one that is not written yet.
 const RESIZED: u8 = 0x5;
 const INVALID: u8 = 0xf;
-
-const ONLY_SOLICITED: u32 = 1 << 24;
 
 impl Device {
     fn cq_ring(&self, request: &Request) -> Verdict<Ring<PageList>> {
@@ -47,6 +46,10 @@ impl Device {
         self.require_empty(&ring)?;
         let (eq, uar) = (EQ.of(context), self.require_uar(UAR.of(context))?);
         let record = self.require_doorbell_record(be64(context, DOORBELL_RECORD))?;
+        // The first request for an event is all zeros, like a new record. The prefetcher could not tell them apart.
+        if self.board.bus.is_clients(record) {
+            self.board.bus.write(record + 4, &[0xff; 4])?;
+        }
         let number = self.create(request, Kind::Cq, &[(Kind::Eq, eq)])?;
         self.hca.queues.cqs.insert(number, Cq::new(ring, eq, uar, record));
         Ok(())
@@ -71,11 +74,11 @@ impl Device {
     /// The doorbell of `mlx5_cq_arm`: sequence number, command and consumer index, then the queue.
     pub(super) fn arm_cq(&mut self, uar: u32, [command, number]: [u32; 2]) -> Verdict {
         let record = cq::rung(self, uar, number)?.doorbell_record;
-        require!(command & 0xce00_0000 == 0, Rule::UnknownBit, "doorbell {command:#010x} of CQ {number:#x}");
+        let unknown = || refusal!(Rule::UnknownBit, "doorbell {command:#010x} of CQ {number:#x}");
+        let arming = Self::arming(command).ok_or_else(unknown)?;
         // A guest may have armed the queue again by now.
         let recorded = self.board.in_guest || self.board.bus.read_be32(record + 4)? == command;
         require!(recorded, Rule::OutOfOrder, "CQ {number:#x} was armed before its doorbell record said so");
-        let arming = if command & ONLY_SOLICITED == 0 { Arming::Any } else { Arming::Solicited };
         cq::arm(self, number, arming, command >> 28, command)
     }
 }

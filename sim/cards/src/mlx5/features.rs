@@ -16,7 +16,7 @@ pub(super) enum Management {
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Features {
-    pub(super) firmware: [u16; 3],
+    pub(crate) firmware: [u16; 3],
     /// The port is described by its virtual port's context, not by MADs. These cards also lack ConnectX-4's need for
     /// inline Ethernet headers.
     pub(super) ib_virt: bool,

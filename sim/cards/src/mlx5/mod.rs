@@ -64,6 +64,9 @@ pub(crate) const SHAPE: Shape = Shape {
     msix_table: MSIX_TABLE,
     gateway: true,
     narrow_reads: true,
+    // The queue's number, in each half of each BlueFlame register (rdma-core, `MLX5_BF_OFFSET`).
+    send_words: &[0x804, 0x904, 0xa04, 0xb04, 0xc04, 0xd04, 0xe04, 0xf04],
+    arm_words: &[0x20, 0x24],
 };
 
 /// The first page that ALLOC_UAR gives out. Those below hold the registers.

@@ -14,7 +14,7 @@ use super::objects::Kind;
 use super::{Device, FIRST_UAR, Firmware, MSIX_TABLE, PAGE, Resources, Stage, command_queue};
 use crate::bytes::be32;
 use crate::config::GATEWAY;
-use crate::hca::{cq, progress};
+use crate::hca::{cq, prefetch, progress};
 use crate::record::{Rule, Verdict, refusal, require};
 use crate::{Board, Chip, Counts, StoredType};
 
@@ -155,6 +155,14 @@ impl Chip for Device {
 
     fn take_event(&mut self, event: PortEvent) {
         self.port_changed(event.change);
+    }
+
+    fn find_sends(&mut self, uar: u32) {
+        prefetch::find_sends(self, uar);
+    }
+
+    fn find_armings(&mut self, uar: u32) {
+        prefetch::find_armings(self, uar);
     }
 
     fn run_timers(&mut self, now: Time) -> Time {

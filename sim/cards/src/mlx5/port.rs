@@ -99,6 +99,7 @@ impl Device {
         let open = self.firmware.stage == Stage::Open && self.hca.port.enabled && !self.board.dead;
         let (ethernet, cable) = (self.flash.is_ethernet(), self.board.cables[0]);
         self.board.card.set_link(PORT, open && !ethernet && cable == Cable::Fabric);
+        self.refresh_address();
         let up = open && ethernet && cable == Cable::Ethernet;
         self.board.card.set_ethernet_link(PORT, up);
         if std::mem::replace(&mut self.hca.port.ethernet_up, up) != up {

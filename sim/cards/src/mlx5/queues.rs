@@ -2,6 +2,7 @@
 //! (`mlx5_eqe`) and the control segment of send WQEs.
 
 use std::ops::Range;
+use std::sync::atomic::{Ordering, fence};
 
 use super::Device;
 use super::events::{self, ENTRY};
@@ -13,6 +14,7 @@ use super::umr::UMR;
 use crate::bytes::{KnownBits, be16, be24, be32, only_known_bits, put16, put32};
 use crate::field::Field;
 use crate::hca::address::Lids;
+use crate::hca::cq::Arming;
 use crate::hca::keys::Accessor;
 use crate::hca::qp::{Qp, ReceiveWqe, Service};
 use crate::hca::receive::Arrival;
@@ -120,6 +122,24 @@ impl Hca for Device {
         access: impl FnMut(u64, Range<usize>) -> Verdict,
     ) -> Verdict {
         pages.walk(offset, len, access)
+    }
+
+    fn note_posted(&self, qp: &mut Qp<PageList>) -> Verdict<bool> {
+        let posted = self.board.bus.read_be32(qp.doorbell_record + 4)? as u16;
+        fence(Ordering::Acquire);
+        let (waiting, len) = (u32::from(posted.wrapping_sub(qp.sq.next as u16)), qp.sq.len);
+        require!(waiting <= len, Rule::Overrun, "{waiting} blocks are posted in a queue of {len}");
+        qp.sq_rung = posted;
+        Ok(true)
+    }
+
+    /// include/linux/mlx5/cq.h `MLX5_CQ_DB_REQ_NOT` and `MLX5_CQ_DB_REQ_NOT_SOL`.
+    fn arming(request: u32) -> Option<Arming> {
+        match request >> 24 & 0xcf {
+            0 => Some(Arming::Any),
+            1 => Some(Arming::Solicited),
+            _ => None,
+        }
     }
 
     fn take_wqe(&self, qp: &mut Qp<PageList>) -> Verdict<Option<Wqe>> {

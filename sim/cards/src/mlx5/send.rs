@@ -1,8 +1,6 @@
 //! Send doorbells and datagrams, after Linux's include/linux/mlx5/qp.h and mlx5_ib's wr.c (`mlx5_ib_post_send`,
 //! `mlx5r_ring_db`).
 
-use std::sync::atomic::{Ordering, fence};
-
 use mad::MAD_SIZE;
 use sim::Header;
 
@@ -14,9 +12,9 @@ use crate::bytes::{be16, be24, be32};
 use crate::hca::address::{AddressVector, GlobalRoute};
 use crate::hca::datagram::{self, Destination, MAX_DATAGRAM};
 use crate::hca::keys::Keys;
-use crate::hca::progress;
 use crate::hca::qp::{Qp, Service};
 use crate::hca::wqe::{self, CONTROL, SEND, SEND_IMMEDIATE};
+use crate::hca::{Hca, progress};
 use crate::headers;
 use crate::record::{Rule, Verdict, refusal, require};
 
@@ -42,17 +40,14 @@ impl Device {
         let (index, number) = ((first >> 8) as u16, second >> 8);
         progress::with_qp(self, number, |device, qp| {
             qp.require_doorbell(uar)?;
-            let posted = device.board.bus.read_be32(qp.doorbell_record + 4)? as u16;
-            fence(Ordering::Acquire);
+            device.note_posted(qp)?;
+            let posted = qp.sq_rung;
             let recorded = (1..=0x8000).contains(&posted.wrapping_sub(index));
             require!(
                 recorded,
                 Rule::OutOfOrder,
                 "block {index} of QP {number:#x} was rung, and its record says {posted}"
             );
-            let (waiting, len) = (u32::from(posted.wrapping_sub(qp.sq.next as u16)), qp.sq.len);
-            require!(waiting <= len, Rule::Overrun, "{waiting} blocks are posted in a queue of {len}");
-            qp.sq_rung = posted;
             progress::run(device, qp)
         })
     }

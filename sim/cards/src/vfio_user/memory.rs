@@ -12,6 +12,7 @@ use std::sync::Arc;
 use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
 
 use crate::bus::Memory;
+use crate::record::Verdict;
 
 /// A whole file, mapped.
 pub(super) struct Mapping {
@@ -41,7 +42,7 @@ impl Mapping {
 
 // An aligned word is copied in one access, since ownership bits and doorbell records are handed over that way.
 impl Memory for Mapping {
-    fn read(&self, offset: usize, data: &mut [u8]) {
+    fn read(&self, offset: usize, data: &mut [u8]) -> Verdict {
         let source = self.at(offset, data.len());
         if data.len() == 4 && offset.is_multiple_of(4) {
             // SAFETY: `at` checked the range, and the word is aligned.
@@ -50,6 +51,7 @@ impl Memory for Mapping {
             // SAFETY: `at` checked the range, `data` lies outside the mapping, and any bytes are valid.
             unsafe { source.copy_to_nonoverlapping(data.as_mut_ptr(), data.len()) };
         }
+        Ok(())
     }
 
     fn write(&self, offset: usize, data: &[u8]) {

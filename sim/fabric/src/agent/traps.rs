@@ -83,7 +83,7 @@ impl Network {
             return;
         }
         *self.statistics.traps.entry(number).or_default() += 1;
-        if self.cards.contains_key(&end.node) {
+        if self.is_replaced(end.node) {
             // Firmware leaves the sending to the driver (Linux ib4/mad.c `mlx4_ib_process_mad`, `forward_trap`).
             let frame = self.frame(Header::subnet_management(0, info.lid()), &packet.0);
             self.hand_to_card(end, frame);

@@ -63,7 +63,7 @@ impl State {
                 let has_come = match sleeper.awaited {
                     Awaited::Nothing => false,
                     Awaited::Input(wire) => network.listeners.has_input(wire),
-                    Awaited::Card(node) => network.cards.get(&node).is_some_and(|card| card.woken),
+                    Awaited::Card(node) => network.cards.get(&node.port(1)).is_some_and(|card| card.woken),
                     Awaited::End(thread) => !scheduler.running.contains(&thread),
                 };
                 has_come || sleeper.deadline <= network.now || scheduler.killed.contains(&sleeper.thread.id())

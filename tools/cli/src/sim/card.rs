@@ -16,9 +16,6 @@ pub struct CardArgs {
     /// The host whose place each card takes [default for the first card: the one that the file was captured from, else the first]
     #[arg(long, value_name = "NODE", requires = "vfio_user")]
     at: Vec<String>,
-    /// The family of the first card, which chooses its default profile
-    #[arg(long, value_name = "FAMILY", requires = "vfio_user", value_parser = families())]
-    card: Option<Family>,
     /// Which card each is; the last one given stands for the rest [default: connectx3, or connectx4 for mlx5]
     #[arg(long, value_name = "NAME", requires = "vfio_user", value_parser = profiles())]
     profile: Vec<&'static Profile>,
@@ -28,11 +25,6 @@ pub struct CardArgs {
     /// Write each firmware command of the first card, with its mailboxes, to a file
     #[arg(long, value_name = "FILE", requires = "vfio_user")]
     trace: Option<PathBuf>,
-}
-
-fn families() -> impl TypedValueParser<Value = Family> {
-    PossibleValuesParser::new(Family::ALL.map(Family::name))
-        .try_map(|name| Family::named(&name).ok_or("no such family"))
 }
 
 fn profiles() -> impl TypedValueParser<Value = &'static Profile> {
@@ -53,7 +45,7 @@ fn cable(word: &str) -> Result<(usize, Cable), &'static str> {
 }
 
 impl CardArgs {
-    pub fn cards(&self) -> anyhow::Result<Vec<GuestCard>> {
+    pub fn cards(&self, family: Option<Family>) -> anyhow::Result<Vec<GuestCard>> {
         let Some(unplaced @ (0 | 1)) = self.vfio_user.len().checked_sub(self.at.len()) else {
             bail!("give one --at for each --vfio-user; only the first card can do without");
         };
@@ -61,12 +53,12 @@ impl CardArgs {
         if self.profile.len() > self.vfio_user.len() {
             bail!("there are more of --profile than of --vfio-user; give at most one for each card");
         }
-        if let (Some(family), Some(first)) = (self.card, self.profile.first())
+        if let (Some(family), Some(first)) = (family, self.profile.first())
             && first.family != family
         {
             bail!("{} is an {} card, not an {family} one; leave out --card or --profile", first.name, first.family);
         }
-        let rest = self.profile.last().copied().unwrap_or(Profile::default_of(self.card.unwrap_or(Family::Mlx4)));
+        let rest = self.profile.last().copied().unwrap_or(Profile::default_of(family.unwrap_or(Family::Mlx4)));
         let profiles = self.profile.iter().copied().chain(std::iter::repeat(rest));
         let mut cards = profiles.clone().take(self.vfio_user.len());
         if self.cable.iter().any(|(place, _)| *place > 0) && cards.all(|profile| profile.ports() == 1) {

@@ -7,7 +7,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::bail;
+use cards::Family;
 use clap::ArgAction;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use daemon::simulator::{self, Options};
 use mad::number;
 
@@ -23,6 +25,9 @@ pub struct Args {
     /// Where to listen [default: QPZERO_SOCKET, or a path that is printed]
     #[arg(long, value_name = "PATH")]
     socket: Option<PathBuf>,
+    /// Give hosts this family of card, named mlx4_0 or mlx5_0, and choose the default profile for --vfio-user [default: a ConnectX-3 named ibsim0]
+    #[arg(long, value_name = "FAMILY", value_parser = families())]
+    card: Option<Family>,
     /// Decides which packets are lost or delayed
     #[arg(long, default_value_t = 0)]
     seed: u64,
@@ -48,7 +53,7 @@ pub struct Args {
     help: Option<bool>,
     #[cfg(target_os = "linux")]
     #[command(flatten)]
-    card: card::CardArgs,
+    guests: card::CardArgs,
 }
 
 /// The flags of ibsim (ibsim/ibsim.c `main`) that have nothing to do here.
@@ -75,6 +80,11 @@ struct Compatibility {
     show_version: Option<bool>,
 }
 
+fn families() -> impl TypedValueParser<Value = Family> {
+    PossibleValuesParser::new(Family::ALL.map(Family::name))
+        .try_map(|name| Family::named(&name).ok_or("no such family"))
+}
+
 fn capacity<const MOST: u16>(word: &str) -> Result<u16, String> {
     let size = number::decimal(word).filter(|size| (1..=MOST).contains(size));
     size.ok_or_else(|| format!("expected a number from 1 to {MOST}"))
@@ -90,6 +100,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         topology: args.topology,
         socket: args.socket,
         seed: args.seed,
+        card: args.card,
         unicast_capacity: args.unicast_capacity,
         multicast_capacity: args.multicast_capacity,
         verbose: args.verbose != 0,
@@ -98,7 +109,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         #[cfg(target_os = "linux")]
         ibsim_socket: std::env::var("IBSIM_SOCKNAME").ok().or(called_as_ibsim.then(|| "sim".into())),
         #[cfg(target_os = "linux")]
-        guest_cards: args.card.cards()?,
+        guest_cards: args.guests.cards(args.card)?,
     })?;
     Ok(ExitCode::SUCCESS)
 }

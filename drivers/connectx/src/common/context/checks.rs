@@ -3,10 +3,10 @@
 use std::fmt::Display;
 use std::ops::RangeInclusive;
 
-use control::{Access, AhAttr, CqInit, ErrorKind, MrInit, QpAttr, QpAttrMask, QpInit, QpType, Result};
+use control::{Access, AhAttr, CqRing, ErrorKind, MrInit, QpAttr, QpAttrMask, QpInit, QpType, Result, SrqInit};
 use hw::{MAX_DMA_SIZE, PAGE_SIZE};
 use queues::mlx5::BASIC_BLOCK;
-use queues::{Family, QpBuffer};
+use queues::{Family, QpBuffer, WqSize};
 
 use crate::common::control_path::{Limits, PortLimits};
 
@@ -47,29 +47,52 @@ impl Limits {
         covers(&init.pages, init.iova % init.page_size as u64 + init.length, init.page_size)
     }
 
-    pub fn check_cq(&self, init: &CqInit) -> Result<()> {
-        power_of_two("a completion queue's size", init.entries as usize, 2..=self.device.max_cq_entries as usize)?;
-        covers(&init.pages, u64::from(init.entries) * self.device.cqe_format.size() as u64, PAGE_SIZE)
+    pub fn check_cq(&self, ring: &CqRing) -> Result<()> {
+        power_of_two("a completion queue's size", ring.entries as usize, 2..=self.device.max_cq_entries as usize)?;
+        let usual = self.device.cqe_format.size();
+        let largest = if self.device.family == Family::Mlx5 { 2 * usual } else { usual };
+        power_of_two("a completion's size", ring.entry_size, usual..=largest)?;
+        covers(&ring.pages, u64::from(ring.entries) * ring.entry_size as u64, PAGE_SIZE)
+    }
+
+    pub fn check_srq(&self, init: &SrqInit) -> Result<()> {
+        let size = init.size;
+        power_of_two("a shared receive queue's size", size.entries as usize, 1..=self.device.max_srq_entries as usize)?;
+        power_of_two("a shared receive queue's stride", size.stride, 32..=self.device.max_receive_wqe)?;
+        within("the user index", init.xrc.map_or(0, |xrc| xrc.user_index), 0..=LARGEST_24_BITS)?;
+        covers(&init.pages, size.bytes() as u64, PAGE_SIZE)
+    }
+
+    /// Whether any port can have this type of queue pair.
+    pub fn check_type(&self, qp_type: QpType) -> Result<()> {
+        if matches!(qp_type, QpType::XrcInitiator | QpType::XrcTarget) && !self.device.has_xrc {
+            return Err(ErrorKind::Unsupported.because("this card has no XRC"));
+        }
+        let ports = (1..=self.device.ports).map(|port| self.check_port(qp_type, port));
+        ports.reduce(Result::or).transpose().map(drop)
     }
 
     pub fn check_qp(&self, init: &QpInit) -> Result<()> {
         let (device, is_raw) = (&self.device, init.qp_type == QpType::RawPacket);
+        let (is_mlx4, most) = (device.family == Family::Mlx4, device.max_wq_entries as usize);
         require(!matches!(init.qp_type, QpType::Smi | QpType::Gsi), || "QP0 and QP1 are the card's owner's".into())?;
-        self.ports
-            .iter()
-            .enumerate()
-            .map(|(index, _)| self.check_port(init.qp_type, index as u8 + 1))
-            .reduce(Result::or)
-            .transpose()?;
-        let widest_send = if device.family == Family::Mlx4 { device.max_send_wqe.next_power_of_two() } else { 64 };
-        power_of_two("a send queue's stride", init.send.stride, 64..=widest_send)?;
-        power_of_two("a send queue's size", init.send.entries as usize, 1..=device.max_wq_entries as usize)?;
+        require(init.qp_type != QpType::XrcTarget, || "the target of XRC has no rings".into())?;
+        self.check_type(init.qp_type)?;
+        let widest_send = if is_mlx4 { device.max_send_wqe.next_power_of_two() } else { BASIC_BLOCK };
+        power_of_two("a send queue's stride", init.send.stride, BASIC_BLOCK..=widest_send)?;
+        if init.send.entries > 0 || is_raw || is_mlx4 {
+            power_of_two("a send queue's size", init.send.entries as usize, 1..=most)?;
+        }
+        let may_share = matches!(init.qp_type, QpType::Rc | QpType::Uc | QpType::Ud);
+        require(may_share || init.srq.is_none(), || "this type of queue pair takes no shared receive queue".into())?;
         power_of_two("a receive queue's stride", init.receive.stride, 16..=device.max_receive_wqe)?;
-        if init.receive.entries > 0 || is_raw || device.family == Family::Mlx4 {
-            power_of_two("a receive queue's size", init.receive.entries as usize, 1..=device.max_wq_entries as usize)?;
+        if init.srq.is_some() || init.qp_type == QpType::XrcInitiator {
+            require(init.receive == WqSize::NONE, || "this queue pair cannot have a receive queue of its own".into())?;
+        } else if init.receive.entries > 0 || is_raw || is_mlx4 {
+            power_of_two("a receive queue's size", init.receive.entries as usize, 1..=most)?;
         }
         // The send queue follows it, and starts a basic block (rdma-core providers/mlx5/verbs.c `mlx5_calc_rq_size`).
-        let ends_a_block = device.family == Family::Mlx4 || init.receive.bytes().is_multiple_of(BASIC_BLOCK);
+        let ends_a_block = is_mlx4 || init.receive.bytes().is_multiple_of(BASIC_BLOCK);
         require(ends_a_block, || format!("a receive queue has at least {BASIC_BLOCK} bytes"))?;
         within("the user index", init.user_index, 0..=LARGEST_24_BITS)?;
         covers(&init.pages, QpBuffer::new(device.family, is_raw, init.send, init.receive).size as u64, PAGE_SIZE)
@@ -124,6 +147,7 @@ impl Limits {
         ];
         let mut given = fields.into_iter().filter(|field| mask.contains(field.0));
         given.try_for_each(|(_, name, value, range)| within(name, value, range))?;
+        require(Access::all().contains(attr.access), || format!("there is no access {:#x}", attr.access))?;
         if mask.contains(M::PORT) {
             self.check_port(qp_type, attr.port)?;
         }

@@ -1,5 +1,7 @@
 //! The model of a ConnectX-3.
 
+mod keys;
+mod queues;
 mod rig;
 
 use std::time::Duration;

@@ -126,12 +126,13 @@ impl Rig {
         (0..5).for_each(|_| self.give(0xffc, 0, 9));
         (0..4).for_each(|kind| self.give(MAP_ICM, kind << 30, 2));
         self.give(MAP_ICM, TABLES, 9);
-        let tables = self.given.last().unwrap();
-        for page in 0..8 {
-            let entry = self.queues.address() + 4096 * page as u64 + 1;
-            tables.write(MTT_TABLE + 8 * (MTT as usize + page), &entry.to_be_bytes());
-        }
+        (0..8).for_each(|page| self.write_mtt(MTT + page, self.queues.address_of(4096 * page as usize)));
         self
+    }
+
+    /// The context tables are the last memory that `booted` gave.
+    pub fn write_mtt(&self, number: u32, page: u64) {
+        self.given.last().unwrap().write(MTT_TABLE + 8 * number as usize, &(page | 1).to_be_bytes());
     }
 
     pub fn hca() -> Words {

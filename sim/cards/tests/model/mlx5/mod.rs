@@ -1,5 +1,6 @@
 //! The model of a ConnectX-4 and later.
 
+mod queues;
 mod replay;
 mod rig;
 

@@ -1,4 +1,7 @@
-//! Opening a card for verbs: with our driver if the config says so, else through libibverbs.
+//! Opening a card for verbs: through the service if it has the card, else with our driver if the config says so, else through libibverbs.
+
+#[cfg(target_os = "linux")]
+mod served;
 
 use std::any::Any;
 use std::fmt::Display;
@@ -21,13 +24,19 @@ pub struct Owner {
 
 pub struct Opened {
     pub device: Device,
-    /// `None` under the kernel's driver.
+    /// `None` under the kernel's driver, and through the service.
     pub owner: Option<Arc<Owner>>,
+    /// Under our driver.
+    pub board_id: Option<String>,
 }
 
-/// Opens the card with this name, PCI address or GUID. Without one, it is the first that the config gives to our
-/// driver, else the kernel's first with an active port, else the kernel's first.
+/// Opens the card with this name, PCI address or GUID. Without one, it is the service's first, else the first that
+/// the config gives to our driver, else the kernel's first with an active port, else the kernel's first.
 pub fn open(config: &Config, wanted: Option<&str>) -> Result<Opened> {
+    #[cfg(target_os = "linux")]
+    if let Some(opened) = served::open(wanted)? {
+        return Ok(opened);
+    }
     let system = System::host();
     let cards = binding::cards(&system);
     if let Some(error) = config.unmatched(&cards).first() {
@@ -40,7 +49,7 @@ pub fn open(config: &Config, wanted: Option<&str>) -> Result<Opened> {
         named().filter_map(|card| Some((card, config.card(card).filter(|entry| entry.driver == Driver::Vfio)?)));
     let Some((card, entry)) = ours.next() else {
         let name = wanted.map(|wanted| named().find_map(|card| card.name.as_deref()).unwrap_or(wanted));
-        return Ok(Opened { device: open_kernels(name)?, owner: None });
+        return Ok(Opened { device: open_kernels(name)?, owner: None, board_id: None });
     };
     let allowed = binding::Consent { force: false, no_iommu: entry.unsafe_no_iommu };
     let mut claim = binding::take(&system, card, &allowed).map_err(refused)?;
@@ -79,6 +88,7 @@ pub fn own(device: Box<dyn PciDevice>, options: &connectx::Options, claim: impl 
     let owner = Arc::new(Owner { poller, facts, _claim: Box::new(claim) });
     Ok(Opened {
         device: verbs::open(&*verbs_device, owner.clone()).map_err(|error| failed(&error))?,
+        board_id: Some(owner.facts.board_id.clone()),
         owner: Some(owner),
     })
 }

@@ -1,0 +1,14 @@
+//! A verbs context that the service keeps for another process: the messages between the two, and the client's side.
+//!
+//! [`Request::OpenVerbs`](protocol::Request) gives the client two sockets. On the first it sends a [`Call`] and reads an
+//! [`Answer`], one at a time. On the second the service sends [`Notice`]s.
+#![cfg(target_os = "linux")]
+
+mod calls;
+mod connection;
+mod memory;
+pub mod memory_map;
+mod remote;
+
+pub use calls::{Answer, Call, Notice, Outcome};
+pub use remote::{RemoteContext, Revocation, own_memory};

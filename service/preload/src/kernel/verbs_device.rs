@@ -1,0 +1,102 @@
+//! `/dev/infiniband/uverbsN`, on a context of the service's.
+
+use std::ffi::c_int;
+use std::num::NonZeroUsize;
+use std::os::fd::AsFd;
+use std::sync::{Arc, Mutex};
+
+use context::memory_map::{Mapping, mappings};
+use context::{RemoteContext, Revocation, own_memory};
+use control::{Control, ErrorKind};
+use hw::{PAGE_SIZE, SharedPage, UserPages};
+use nix::errno::Errno;
+use protocol::{Refusal, Reply, Request};
+use uverbs::{Card, CommandFile, Error, Events, LONGEST_COMMAND, ProgramMemory, Result};
+
+use super::descriptors::{OpenDevice, device_file, file_id, give_out};
+use super::process::Process;
+use super::program_memory::CheckedMemory;
+use crate::connection::with_connection;
+
+struct ServedCard {
+    context: RemoteContext,
+    /// The file that the provider maps.
+    file: (u64, u64),
+}
+
+fn pages_of(mapping: Mapping) -> impl Iterator<Item = NonZeroUsize> {
+    mapping.addresses.step_by(PAGE_SIZE).filter_map(|address| NonZeroUsize::new(address as usize))
+}
+
+impl Card for ServedCard {
+    fn control(&self) -> &dyn Control {
+        &self.context
+    }
+
+    fn map(&self, pages: &UserPages) -> control::Result<u64> {
+        // SAFETY: the program has asked for the card to have them.
+        unsafe { self.context.map(pages) }
+    }
+
+    fn unmap(&self, address: u64) -> control::Result<()> {
+        self.context.unmap(address)
+    }
+
+    fn install_doorbells(&self, uar: u32) -> control::Result<()> {
+        let failed =
+            |error: std::io::Error| ErrorKind::Exhausted.because(format!("cannot map the card's doorbells: {error}"));
+        self.context.lend_uar(uar, |page| {
+            let doorbells = file_id(page.file.as_fd()).map_err(failed)?;
+            let places: Vec<_> = mappings().filter(|mapping| mapping.file == self.file).flat_map(pages_of).collect();
+            // SAFETY: a provider maps the device's file for its doorbells.
+            places.iter().try_for_each(|&place| unsafe { page.map_at(place) }).map_err(|errno| failed(errno.into()))?;
+            Ok(((), revocation(places, doorbells)))
+        })
+    }
+}
+
+/// The provider unmaps its doorbells before it closes the device, so each place is checked first.
+fn revocation(places: Vec<NonZeroUsize>, doorbells: (u64, u64)) -> Revocation {
+    Box::new(move || {
+        let mapped: Vec<_> = mappings().filter(|mapping| mapping.file == doorbells).flat_map(pages_of).collect();
+        // SAFETY: the doorbells were there a moment ago.
+        places
+            .into_iter()
+            .filter(|place| mapped.contains(place))
+            .for_each(|place| _ = unsafe { SharedPage::blank(place) });
+    })
+}
+
+pub fn refused(refusal: Refusal) -> Error {
+    Error { errno: Errno::from_raw(refusal.errno()), reason: refusal.reason.into() }
+}
+
+/// Opens the device with this place in the service's list.
+pub fn open(index: usize) -> Result<c_int> {
+    if rustix::param::page_size() != PAGE_SIZE {
+        return Err(Error {
+            errno: Errno::EOPNOTSUPP,
+            reason: "our driver shares cards only on hosts with pages of 4 KiB".into(),
+        });
+    }
+    let list = Process::current().devices().map_err(refused)?;
+    let status = &list.devices.get(index).ok_or(Errno::ENOENT)?.status;
+    let (request, ours) = (Request::OpenVerbs(status.name.clone()), own_memory(list.are_modelled)?);
+    let opened =
+        with_connection(|mut service| service.call_with(&request, ours, |reply| (reply == Reply::Done).then_some(())));
+    let ((), sockets) = opened.map_err(refused)?;
+    let file = device_file()?;
+    let (id, memory) = (file_id(file.as_fd())?, Arc::new(CheckedMemory(Mutex::new(file.try_clone()?))));
+    let events = Events::new(memory.clone());
+    let card = ServedCard { context: RemoteContext::new(sockets, events.clone())?, file: id };
+    let pkeys = status.ports.iter().map(|port| port.pkeys.len()).max().unwrap_or(0);
+    Ok(give_out(file, OpenDevice { id, memory, commands: CommandFile::new(Arc::new(card), events, pkeys as u16)? })?)
+}
+
+impl OpenDevice {
+    pub fn write(&self, address: u64, length: usize) -> Result<()> {
+        let mut command = vec![0; if length <= LONGEST_COMMAND { length } else { return Err(Errno::EINVAL.into()) }];
+        self.memory.read(address, &mut command)?;
+        self.commands.write(&command)
+    }
+}

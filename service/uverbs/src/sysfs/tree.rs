@@ -1,0 +1,94 @@
+//! The tree of files that stands in for `/sys/class`.
+
+use std::fs;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io;
+use std::os::unix::fs::{MetadataExt, symlink};
+use std::path::{Path, PathBuf};
+
+use nix::sys::stat::{major, minor};
+use protocol::{VerbsDevice, VerbsDevices};
+
+use super::{STAND_IN_DEVICE, attributes, file_name};
+use crate::abi::{IB_USER_VERBS_ABI_VERSION, MLX4_IB_UVERBS_ABI_VERSION, MLX5_IB_UVERBS_ABI_VERSION};
+
+const MELLANOX: u16 = 0x15b3;
+const CLASSES: [&str; 2] = ["infiniband", "infiniband_verbs"];
+
+#[derive(Hash)]
+enum Entry {
+    File(String),
+    Link(PathBuf),
+}
+
+/// What libibverbs reads to find a device and its provider (rdma-core libibverbs/init.c `setup_sysfs_dev`).
+fn entries_of(index: usize, device: &VerbsDevice, number: u64) -> Vec<(String, Entry)> {
+    let (name, id, file) = (&device.status.name, device.device_id, file_name(index));
+    let version = if device.is_mlx5 { MLX5_IB_UVERBS_ABI_VERSION } else { MLX4_IB_UVERBS_ABI_VERSION };
+    let line = |path: String, text: String| (path, Entry::File(text + "\n"));
+    let mut entries = vec![
+        line(format!("infiniband_verbs/{file}/ibdev"), name.clone()),
+        line(format!("infiniband_verbs/{file}/abi_version"), version.to_string()),
+        line(format!("infiniband_verbs/{file}/dev"), format!("{}:{}", major(number), minor(number))),
+        (format!("infiniband_verbs/{file}/device"), Entry::Link(format!("../../infiniband/{name}/device").into())),
+        line(format!("infiniband/{name}/node_type"), "1: CA".into()),
+    ];
+    let function = format!("infiniband/{name}/device");
+    match &device.pci_address {
+        Some(address) => entries.push((function, Entry::Link(Path::new("/sys/bus/pci/devices").join(address)))),
+        None => entries.extend([
+            line(format!("{function}/vendor"), format!("{MELLANOX:#06x}")),
+            line(format!("{function}/device"), format!("{id:#06x}")),
+            line(format!("{function}/numa_node"), "-1".into()),
+            line(
+                format!("{function}/modalias"),
+                format!("pci:v{MELLANOX:08X}d{id:08X}sv{MELLANOX:08X}sd00000000bc02sc07i00"),
+            ),
+        ]),
+    }
+    entries.extend(
+        attributes::paths(device).iter().map(|path| (format!("infiniband/{name}/{path}"), Entry::File(String::new()))),
+    );
+    entries
+}
+
+/// The kernel's own devices stay in sight.
+fn kernels() -> impl Iterator<Item = (String, Entry)> {
+    CLASSES.into_iter().flat_map(|class| {
+        let found = fs::read_dir(Path::new("/sys/class").join(class)).into_iter().flatten().flatten();
+        found.map(move |entry| (format!("{class}/{}", entry.file_name().display()), Entry::Link(entry.path())))
+    })
+}
+
+/// The tree for these devices, which is made in `folder` unless it is there already.
+pub fn tree(list: &VerbsDevices, folder: &Path) -> io::Result<PathBuf> {
+    let number = fs::metadata(&*STAND_IN_DEVICE.to_string_lossy())?.rdev();
+    let mut entries = std::collections::BTreeMap::new();
+    entries.extend(list.kernel_too.then(kernels).into_iter().flatten());
+    entries.insert("infiniband_verbs/abi_version".into(), Entry::File(format!("{IB_USER_VERBS_ABI_VERSION}\n")));
+    entries.extend(list.devices.iter().enumerate().flat_map(|(index, device)| entries_of(index, device, number)));
+    let mut hasher = DefaultHasher::new();
+    entries.hash(&mut hasher);
+    let root = folder.join(format!("sysfs-{:016x}", hasher.finish()));
+    // Whatever cleans the folder may have taken old files away.
+    for (path, entry) in &entries {
+        let path = root.join(path);
+        if fs::symlink_metadata(&path).is_err() {
+            create(&path, entry, &root)?;
+        }
+    }
+    fs::create_dir_all(root.join(CLASSES[0]))?;
+    Ok(root)
+}
+
+/// Other programs may be doing the same, and must never see half a file.
+fn create(path: &Path, entry: &Entry, root: &Path) -> io::Result<()> {
+    fs::create_dir_all(path.parent().unwrap_or(root))?;
+    let draft = root.join(format!(".draft-{}", nix::unistd::gettid()));
+    let _ = fs::remove_file(&draft);
+    match entry {
+        Entry::File(text) => fs::write(&draft, text),
+        Entry::Link(target) => symlink(target, &draft),
+    }?;
+    fs::rename(draft, path)
+}
