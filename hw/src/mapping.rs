@@ -137,10 +137,14 @@ impl HostMemory {
         Ok(Self(Mapping::of_file(file, 0, len)?))
     }
 
-    /// Zeroes the aligned word at `offset` in one step, and says whether it held anything.
+    /// Whether the aligned word at `offset` holds anything.
+    pub fn holds_word(&self, offset: usize) -> bool {
+        self.cells(offset, 4).1.iter().any(|word| word.load(Relaxed) != 0)
+    }
+
+    /// The same, and it zeroes the word in that step.
     pub fn take_word(&self, offset: usize) -> bool {
-        // Reading first leaves the cache line with its writer while nothing happens.
-        self.cells(offset, 4).1.iter().any(|word| word.load(Relaxed) != 0 && word.swap(0, AcqRel) != 0)
+        self.cells(offset, 4).1.iter().any(|word| word.swap(0, AcqRel) != 0)
     }
 
     pub fn size(&self) -> usize {

@@ -8,8 +8,8 @@ use std::time::Duration;
 use cards::Fault;
 use connectx::Card;
 use control::{
-    Access, AhAttr, Context, CqInit, ErrorKind, Event, EventSink, MrInit, PortEvent, QpAttr, QpAttrMask as M, QpEvent,
-    QpInit, QpState, QpType, Quotas, Result, RingMemory,
+    Access, AhAttr, Context, CqInit, CqRing, ErrorKind, Event, EventSink, MrInit, PortEvent, QpAttr, QpAttrMask as M,
+    QpEvent, QpInit, QpState, QpType, Quotas, Result, RingMemory,
 };
 use hw::{Dma, PAGE_SIZE, RegisterPage};
 use mad::attr::NodeInfo;
@@ -60,7 +60,7 @@ impl Client {
     fn cq(&self) -> Result<CompletionQueue<Dma>> {
         let format = self.context.query_device()?.cqe_format;
         let memory = RingMemory::new(64 * format.size(), |size| self.context.allocate(size))?;
-        let init = CqInit { entries: 64, pages: memory.pages(), record: memory.record.address(), uar: self.uar };
+        let init = memory.cq_init(format, self.uar);
         let queue = CompletionQueue::new(format, memory.ring, memory.record);
         Ok(queue.numbered(self.context.create_cq(&init)?))
     }
@@ -92,6 +92,8 @@ impl Client {
             record,
             uar: self.uar,
             user_index,
+            srq: None,
+            blocks_loopback: false,
         };
         let number = self.context.create_qp(&init)?.number;
         let (sends, receives) = self.rings(number, &init, &memory);
@@ -299,10 +301,16 @@ fn nothing_of_another_context_can_be_named() {
         let (key, pair) =
             (theirs.region(0, 1, &[&page], Access::empty()).unwrap(), theirs.qp(QpType::Rc, cq.number()).unwrap());
         let freed = ours.context.allocate(PAGE_SIZE).unwrap().address();
+        let entry_size = ours.context.query_device().unwrap().cqe_format.size();
         let commands = rig.model.counts().commands;
         let refusals = [
             refusal(ours.region(0, 1, &[&page], Access::empty())),
-            refusal(ours.context.create_cq(&CqInit { entries: 2, pages: vec![freed], record: freed, uar: ours.uar })),
+            refusal(ours.context.create_cq(&CqInit {
+                ring: CqRing { entries: 2, entry_size, pages: vec![freed] },
+                record: freed,
+                uar: ours.uar,
+                ignores_overrun: false,
+            })),
             refusal(ours.context.create_qp(&pair.init)),
             refusal(ours.qp(QpType::Rc, cq.number())),
             refusal(ours.context.map_uar(theirs.uar)),

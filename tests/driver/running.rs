@@ -87,7 +87,7 @@ fn ports_report_their_changes_with_or_without_management_events() {
         await_event(&mut *card, PortEvent::Active(1));
         while card.next_event().unwrap().is_some() {}
         edit_port(&mut port, &[], |info| info.with_lid(0x40));
-        await_event(&mut *card, PortEvent::Changed(1));
+        await_event(&mut *card, PortEvent::Changed(1, connectx::PortChanges::LID));
         rig.model.set_cable(1, Cable::Unplugged);
         await_event(&mut *card, PortEvent::Down(1));
         assert_eq!(port.status().unwrap().state, PortState::Down);

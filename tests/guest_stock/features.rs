@@ -1,30 +1,17 @@
 //! The states of QPs, shared receive queues, UC, XRC, resizing, memory keys, multicast and IPoIB, on both models.
 
-use std::path::Path;
-use std::process::Command;
-
-use support::Run;
+use support::VerbsCases;
 
 use crate::{both_families, count, lines, with_two_cards};
 
-/// Those of `verbs/main.c`.
-const CASES: usize = 13;
-
 #[test]
 fn stock_linux_uses_every_kind_of_queue_and_key_on_both_families() {
-    let Some(guest) = both_families().filter(|_| support::have(&["gcc"])) else { return };
-    let folder = support::tempdir().unwrap();
-    let program = folder.path().join("verbs");
-    let mut gcc = Command::new("gcc");
-    gcc.current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/guest_stock/verbs"));
-    gcc.args(["-Wall", "-O1", "main.c", "rig.c", "states.c", "queues.c", "keys.c", "-libverbs", "-o"]);
-    gcc.arg(&program).run().exits(0);
-
-    let script = format!("verbs='/host{}'\n{}", program.display(), include_str!("features.sh"));
+    let Some((guest, cases)) = both_families().zip(VerbsCases::build()) else { return };
+    let script = format!("verbs='/host{}'\n{}", cases.path(), include_str!("features.sh"));
     let run = guest.run(&with_two_cards(&script)).ok();
     assert_eq!(run.section("complaints"), "");
     for section in ["cases on mlx4", "cases on mlx5"] {
-        assert_eq!(count(&run, section, "ok "), CASES, "{}{}", run.section(section), run.ran.stderr);
+        assert_eq!(count(&run, section, "ok "), VerbsCases::COUNT, "{}{}", run.section(section), run.ran.stderr);
     }
     for program in ["ibv_srq_pingpong", "ibv_uc_pingpong", "ibv_xsrq_pingpong"] {
         let passed = lines(&run, program).iter().any(|line| line.contains("200 iters in") || line == "success");

@@ -1,6 +1,6 @@
 #!/bin/sh
-# Every kind of queue and key between an mlx4 card and an mlx5 card, and IPoIB in both modes. $verbs is the program in
-# the folder of that name.
+# Every kind of queue and key between an mlx4 card and an mlx5 card, and IPoIB in both modes. $verbs is the program of
+# tests/verbs_cases.
 
 load_core mlx5
 for module in mlx4_ib mlx5_ib ib_umad ib_uverbs ib_ipoib; do modprobe $module; done

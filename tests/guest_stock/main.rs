@@ -2,6 +2,7 @@
 
 mod features;
 mod mlx5;
+mod suites;
 
 use support::{Guest, GuestRun, Run};
 

@@ -3,6 +3,7 @@
 mod differences;
 mod mlx5;
 mod traces;
+mod verbs;
 
 use serde_json::Value;
 use support::{Guest, GuestRun};

@@ -15,7 +15,7 @@ const BY_NUMBER: &[&str] = &[
     "INIT2RTR_QP", "RTR2RTS_QP",
 ];
 const TO_THE_END: usize = 4096 * 8;
-const XRC: &str = "for XRC, which we do not have";
+const XRC: &str = "placeholders for XRC, which we make only when a client needs them";
 
 /// Every way in which our commands differ from those of Linux 6.12 on the connectx4 profile, and why. Offsets are those
 /// of the inputs in include/linux/mlx5/mlx5_ifc.h.

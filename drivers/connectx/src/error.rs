@@ -45,6 +45,9 @@ pub enum Error {
     /// The card or its firmware is not one that the driver can run.
     #[error("{0}")]
     Unsupported(String),
+    /// Linux gives EINVAL for it.
+    #[error("{0}")]
+    Invalid(String),
     #[error("the card has no more {0}")]
     Exhausted(&'static str),
     /// The card failed while it was running.
@@ -66,7 +69,7 @@ impl From<Error> for control::Error {
             Error::Command { status: STATUS_EXCEEDS_LIMIT | STATUS_NO_RESOURCES, .. } => ErrorKind::Exhausted,
             Error::Command { status: STATUS_REGION_HAS_WINDOWS, .. } => ErrorKind::Busy,
             Error::Pci(_) | Error::Exhausted(_) => ErrorKind::Exhausted,
-            Error::Command { .. } => ErrorKind::Invalid,
+            Error::Command { .. } | Error::Invalid(_) => ErrorKind::Invalid,
             Error::Unsupported(_) => ErrorKind::Unsupported,
             _ => ErrorKind::Fatal,
         };

@@ -63,6 +63,8 @@ pub struct QpInit {
     pub uar: u32,
     /// What an mlx5 card puts in the completions, besides the number. It has 24 bits, and all ones mean none.
     pub user_index: u32,
+    /// It does not get the multicast packets that it sends itself.
+    pub blocks_loopback: bool,
 }
 
 impl QpInit {

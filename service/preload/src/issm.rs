@@ -10,9 +10,10 @@ use protocol::{PortChoice, Request};
 
 use super::connection::{choice, report, with_connection};
 use super::devices::find;
+use super::hidden::hidden;
 #[cfg(target_os = "linux")]
 use super::kernel::open_path;
-use super::os::{fail, hidden};
+use super::os::fail;
 
 const PREFIX: &str = "/dev/infiniband/qpzero-issm/";
 

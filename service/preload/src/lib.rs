@@ -12,6 +12,7 @@
 
 mod connection;
 mod devices;
+mod hidden;
 mod issm;
 #[cfg(target_os = "linux")]
 mod kernel;

@@ -1,13 +1,12 @@
 //! What the preload library needs of the C library.
 
-use std::ffi::{CStr, c_char, c_int, c_void};
-use std::sync::atomic::{AtomicPtr, Ordering};
+use std::ffi::{CStr, c_char, c_int};
 
 #[cfg(target_os = "linux")]
 use libc::__errno_location as errno_location;
 #[cfg(target_os = "freebsd")]
 use libc::__error as errno_location;
-use libc::{EIO, ETIMEDOUT, POLLIN, RTLD_NEXT, dlsym, poll, pollfd};
+use libc::{EIO, ETIMEDOUT, POLLIN, poll, pollfd};
 
 // The libc crate lacks these two. The value is 1 in both systems' pthread.h.
 const PTHREAD_CANCEL_DISABLE: c_int = 1;
@@ -43,29 +42,6 @@ pub fn without_cancellation<T>(action: impl FnOnce() -> T) -> T {
         result
     }
 }
-
-/// The C library's definition of a function that we replace. A program that calls it was linked against one.
-pub fn hidden_symbol(known: &AtomicPtr<c_void>, name: &'static str) -> *mut c_void {
-    let mut symbol = known.load(Ordering::Relaxed);
-    if symbol.is_null() {
-        // SAFETY: `hidden!` ends the name in a NUL.
-        symbol = unsafe { dlsym(RTLD_NEXT, name.as_ptr().cast()) };
-        assert!(!symbol.is_null(), "the C library lacks {name}");
-        known.store(symbol, Ordering::Relaxed);
-    }
-    symbol
-}
-
-/// The same, by its name and type.
-macro_rules! hidden {
-    ($name:ident: fn $arguments:tt -> $result:ty) => {{
-        static KNOWN: std::sync::atomic::AtomicPtr<std::ffi::c_void> = std::sync::atomic::AtomicPtr::new(std::ptr::null_mut());
-        let symbol = $crate::os::hidden_symbol(&KNOWN, concat!(stringify!($name), "\0"));
-        // SAFETY: that is the type of the C library's function.
-        unsafe { std::mem::transmute::<*mut std::ffi::c_void, unsafe extern "C" fn $arguments -> $result>(symbol) }
-    }};
-}
-pub(crate) use hidden;
 
 /// Reads a C string that may be null.
 pub unsafe fn optional_text(text: *const c_char) -> Option<String> {

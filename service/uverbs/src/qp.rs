@@ -24,6 +24,9 @@ const XRC_INITIATOR: u8 = 9;
 pub(crate) const XRC_TARGET: u8 = 10;
 const VENDORS: u8 = 0xff;
 
+/// `IB_UVERBS_QP_CREATE_BLOCK_MULTICAST_LOOPBACK`.
+const BLOCK_MULTICAST_LOOPBACK: u32 = 1 << 1;
+
 /// They allow the card to put data into a completion, which it need not do.
 const MLX5_HINTS: u32 = MLX5_QP_FLAG_SCATTER_CQE | MLX5_QP_FLAG_ALLOW_SCATTER_CQE;
 
@@ -135,7 +138,20 @@ impl File {
         let ring = self.pin_ring(buffer, size)?;
         let (record_page, record) = record.map(|record| self.pin_record(record)).transpose()?.unzip();
         let (pages, record, uar) = (ring.pages(), record.unwrap_or(0), self.doorbells(has_own_doorbells)?);
-        let init = QpInit { qp_type, pd, send_cq, receive_cq, send, receive, srq, pages, record, uar, user_index };
+        let init = QpInit {
+            qp_type,
+            pd,
+            send_cq,
+            receive_cq,
+            send,
+            receive,
+            srq,
+            pages,
+            record,
+            uar,
+            user_index,
+            blocks_loopback: request.create_flags != 0,
+        };
         let number = self.control().create_qp(&init)?.number;
         let capacity = ib_uverbs_create_qp_resp {
             max_send_wr: request.max_send_wr,
@@ -164,7 +180,7 @@ impl File {
     pub(crate) fn create_qp_ex(&mut self, command: &mut Command) -> Result<()> {
         let request: ib_uverbs_ex_create_qp = command.extensible_request()?;
         require(request.comp_mask == 0 && request.reserved == 0, "a queue pair has unknown attributes")?;
-        supported(request.create_flags == 0, "our driver has no flags for creating queue pairs")?;
+        supported(request.create_flags & !BLOCK_MULTICAST_LOOPBACK == 0, "our driver has no such kind of queue pair")?;
         let (base, response_length) =
             (self.make_qp(command, &request)?, command.response_length::<ib_uverbs_ex_create_qp_resp>());
         command.respond(ib_uverbs_ex_create_qp_resp { base, comp_mask: 0, response_length });

@@ -92,7 +92,13 @@ unsafe impl PciDevice for LocalDevice {
     fn map_bar(&mut self, index: u8) -> hw::Result<Box<dyn Registers>> {
         match self.shape.bar_size(index) {
             0 => Err(Error::system(format!("map BAR {index}"), Errno::EINVAL)),
-            size => Ok(Box::new(Bar { card: Arc::clone(&self.card), index, size })),
+            size => Ok(Box::new(Bar {
+                card: Arc::clone(&self.card),
+                index,
+                size,
+                #[cfg(target_os = "linux")]
+                has_doorbell_bar: self.shape.doorbells > 0,
+            })),
         }
     }
 
@@ -175,6 +181,8 @@ struct Bar {
     card: Arc<Shared>,
     index: u8,
     size: usize,
+    #[cfg(target_os = "linux")]
+    has_doorbell_bar: bool,
 }
 
 impl Registers for Bar {
@@ -189,6 +197,11 @@ impl Registers for Bar {
     }
 
     fn write32(&self, offset: usize, bytes: [u8; 4]) {
+        // Each family's command register is in BAR 0, and no doorbell is in the mlx5's first page.
+        #[cfg(target_os = "linux")]
+        if self.index == 0 && (self.has_doorbell_bar || offset < PAGE) {
+            crate::prefetcher::catch_up(&self.card);
+        }
         self.card.with(|device| device.on_bar_write(self.index, offset, &bytes));
     }
 

@@ -46,23 +46,32 @@ impl DoorbellPage {
         Ok(page)
     }
 
-    /// Returns whether there was work. The words are cleared first, so a doorbell that comes meanwhile is not lost.
+    /// Returns whether there was work.
     fn serve(&self) -> bool {
-        let take = |words: &[usize]| words.iter().filter(|&&word| self.memory.take_word(word)).count() > 0;
-        let (sends, armings) = (take(self.shape.send_words), take(self.shape.arm_words));
-        let has_work = sends || armings || self.card.is_pending();
+        let Shape { send_words, arm_words, .. } = self.shape;
+        let is_rung = send_words.iter().chain(*arm_words).any(|&word| self.memory.holds_word(word));
+        let has_work = is_rung || self.card.is_pending();
         if has_work {
             self.card.with(|device| {
-                let is_live = device.board().is_live();
-                if is_live && armings {
+                // The words are cleared before the queues are read, so a doorbell that comes meanwhile is not lost.
+                let take = |words: &[usize]| words.iter().filter(|&&word| self.memory.take_word(word)).count() > 0;
+                if take(arm_words) && device.board().is_live() {
                     device.find_armings(self.uar);
                 }
-                if is_live && sends {
+                if take(send_words) && device.board().is_live() {
                     device.find_sends(self.uar);
                 }
             });
         }
         has_work
+    }
+}
+
+/// Serves a card's doorbells now. On a real bus, a firmware command cannot overtake them.
+pub(crate) fn catch_up(card: &Arc<Shared>) {
+    if card.watchers().load(SeqCst) > 0 {
+        let watched: Vec<_> = pages().iter().flatten().filter_map(Weak::upgrade).collect();
+        watched.iter().filter(|page| Arc::ptr_eq(&page.card, card)).for_each(|page| _ = page.serve());
     }
 }
 

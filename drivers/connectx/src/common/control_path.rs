@@ -285,7 +285,7 @@ impl<D: VerbsDriver> ControlPath<D> {
         let Some(object) = self.objects.get_mut(&handle) else { return Ok(()) };
         if let Some(qp) = &mut object.qp {
             while let Some(&gid) = qp.groups.last() {
-                self.driver.set_membership(handle.number(), gid, false)?;
+                self.driver.set_membership(&qp.inner, gid, false)?;
                 qp.groups.pop();
             }
         }

@@ -128,7 +128,7 @@ pub trait VerbsDriver: Send + 'static {
     fn create_qp(&mut self, held: &mut Self::Held, init: &QpInit, xrcd: Option<u32>) -> Result<(Self::Qp, CreatedQp)>;
 
     /// Attaches a queue pair to a multicast group, or detaches it. That is a change.
-    fn set_membership(&mut self, qp: u32, gid: u128, is_member: bool) -> Result<()>;
+    fn set_membership(&mut self, qp: &Self::Qp, gid: u128, is_member: bool) -> Result<()>;
 
     fn modify_qp(&mut self, qp: &mut Self::Qp, transition: &Transition) -> Result<()>;
 

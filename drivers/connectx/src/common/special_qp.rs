@@ -106,6 +106,7 @@ impl<Sends> SpecialQps<Sends> {
             record: memory.record.address(),
             uar: self.management.uar,
             user_index: QpInit::NO_USER_INDEX,
+            blocks_loopback: false,
         };
         let RingMemory { ring, record } = memory;
         let queue =

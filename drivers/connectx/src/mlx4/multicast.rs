@@ -17,6 +17,8 @@ use crate::{Error, Result};
 pub const BUCKETS: u32 = 1 << (LOG_MULTICAST_ENTRIES - 1);
 /// `mlx4_get_qp_per_mgm`.
 pub const MAX_MEMBERS: usize = ((1 << LOG_MULTICAST_ENTRY_SIZE) - SteeringEntry::SIZE) / 4;
+/// Beside the number of a member (`MGM_BLCK_LB_BIT`).
+pub const BLOCKS_LOOPBACK: u32 = 1 << 30;
 
 #[derive(Clone, Default)]
 struct Entry {

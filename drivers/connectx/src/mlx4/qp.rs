@@ -37,6 +37,7 @@ const RESET_WITHOUT_OUTPUT: u8 = 2;
 
 pub struct Qp {
     qp_type: QpType,
+    pub blocks_loopback: bool,
     /// What every transition repeats.
     common: QpContext,
     /// Where its rings are, which the first transition tells.
@@ -92,7 +93,16 @@ impl Qp {
         let card = &hca.capabilities;
         let sink_counter = if card.counters() { card.max_counters() } else { 0 }.wrapping_sub(1) as u8;
         let (log_max_message, rates) = (card.log_max_message(), card.static_rates());
-        Self { qp_type: init.qp_type, common, record, mtt_offset, sink_counter, log_max_message, rates }
+        Self {
+            qp_type: init.qp_type,
+            blocks_loopback: init.blocks_loopback,
+            common,
+            record,
+            mtt_offset,
+            sink_counter,
+            log_max_message,
+            rates,
+        }
     }
 
     #[must_use]

@@ -163,8 +163,9 @@ impl VerbsDriver for Hca {
         Ok((qp, CreatedQp { number, sq_number: number }))
     }
 
-    fn set_membership(&mut self, qp: u32, gid: u128, is_member: bool) -> Result<()> {
-        self.groups.set_membership(&mut self.firmware, qp, gid, is_member)
+    fn set_membership(&mut self, qp: &Qp, gid: u128, is_member: bool) -> Result<()> {
+        let member = qp.number() | if qp.blocks_loopback { super::multicast::BLOCKS_LOOPBACK } else { 0 };
+        self.groups.set_membership(&mut self.firmware, member, gid, is_member)
     }
 
     fn modify_qp(&mut self, qp: &mut Qp, transition: &Transition) -> Result<()> {

@@ -183,6 +183,7 @@ mad::layout! {
         state: u8 = QPC, 4;
         service_type: u8 = QPC + 0x8, 8;
         migration_state: u8 = QPC + 0x13, 2;
+        blocks_loopback: bool = QPC + 0x21, 1;
         domain: u32 = QPC + 0x28, 24;
         mtu: u8 = QPC + 0x40, 3;
         log_max_message: u8 = QPC + 0x43, 5;

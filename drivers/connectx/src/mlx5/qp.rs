@@ -79,6 +79,7 @@ impl Qp {
         let rings = common
             .with_uar(if is_target { 0 } else { init.uar })
             .with_doorbell_record(init.record)
+            .with_blocks_loopback(init.blocks_loopback)
             .with_has_no_sq(blocks == 0)
             .with_log_send_blocks(blocks.max(1).ilog2() as u8)
             .with_xrcd(xrcd.unwrap_or(0))
@@ -115,7 +116,7 @@ impl Qp {
             (_, Reset) => return hca.firmware.run(&reset(self.number())),
             (_, QpState::Error) => return hca.firmware.run(&Command::new(TO_ERROR_QP).on(self.number())),
             (_, Sqd) => {
-                return Err(Error::Unsupported("an mlx5 card cannot drain a send queue, as under Linux".into()));
+                return Err(Error::Invalid("an mlx5 card cannot drain a send queue, as under Linux".into()));
             }
             (Reset, _) => (RST2INIT_QP, 0),
             (Init, Init) => (INIT2INIT_QP, keys | PKEY_INDEX | PORT),

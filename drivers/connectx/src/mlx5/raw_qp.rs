@@ -95,7 +95,7 @@ impl RawQp {
             QpState::Rtr => Ok(()),
             QpState::Rts => self.send.enter(firmware, READY),
             QpState::Sqd | QpState::Sqe => {
-                Err(Error::Unsupported("an mlx5 card cannot drain a send queue, as under Linux".into()))
+                Err(Error::Invalid("an mlx5 card cannot drain a send queue, as under Linux".into()))
             }
         }
     }

@@ -103,9 +103,9 @@ impl VerbsDriver for Verbs {
     }
 
     /// `attach_to_mcg_in`.
-    fn set_membership(&mut self, qp: u32, gid: u128, is_member: bool) -> Result<()> {
+    fn set_membership(&mut self, qp: &AnyQp, gid: u128, is_member: bool) -> Result<()> {
         let opcode = if is_member { ATTACH_TO_MCG } else { DETACH_FROM_MCG };
-        self.hca.firmware.run(&Command::new(opcode).on(qp).followed_by(gid.to_be_bytes()))
+        self.hca.firmware.run(&Command::new(opcode).on(Self::steering_target(qp)).followed_by(gid.to_be_bytes()))
     }
 
     fn create_qp(&mut self, held: &mut Self::Held, init: &QpInit, xrcd: Option<u32>) -> Result<(AnyQp, CreatedQp)> {

@@ -12,7 +12,8 @@ use rustix::fs::{Mode, OFlags};
 
 use super::{descriptors, paths, verbs_device};
 use crate::connection::explain;
-use crate::os::{fail, hidden, without_cancellation};
+use crate::hidden::hidden;
+use crate::os::{fail, without_cancellation};
 
 type Pointer = *mut c_void;
 
@@ -158,12 +159,11 @@ pub unsafe extern "C" fn close(descriptor: c_int) -> c_int {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn socket(domain: c_int, kind: c_int, protocol: c_int) -> c_int {
     let real = hidden!(socket: fn(c_int, c_int, c_int) -> c_int);
-    // SAFETY: it gets the caller's arguments.
     if (domain, protocol) == (AF_NETLINK, NETLINK_RDMA) {
-        fail(EPROTONOSUPPORT).signum()
-    } else {
-        unsafe { real(domain, kind, protocol) }
+        return fail(EPROTONOSUPPORT).signum();
     }
+    // SAFETY: it gets the caller's arguments.
+    unsafe { real(domain, kind, protocol) }
 }
 
 /// Signal handlers may call these two, and must not be the ones to look the C library's up.

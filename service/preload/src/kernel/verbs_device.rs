@@ -59,11 +59,10 @@ impl Card for ServedCard {
 fn revocation(places: Vec<NonZeroUsize>, doorbells: (u64, u64)) -> Revocation {
     Box::new(move || {
         let mapped: Vec<_> = mappings().filter(|mapping| mapping.file == doorbells).flat_map(pages_of).collect();
-        // SAFETY: the doorbells were there a moment ago.
-        places
-            .into_iter()
-            .filter(|place| mapped.contains(place))
-            .for_each(|place| _ = unsafe { SharedPage::blank(place) });
+        for place in places.into_iter().filter(|place| mapped.contains(place)) {
+            // SAFETY: the doorbells were there a moment ago.
+            let _ = unsafe { SharedPage::blank(place) };
+        }
     })
 }
 

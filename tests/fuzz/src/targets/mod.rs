@@ -12,6 +12,8 @@ mod preload;
 mod simulator;
 mod sockets;
 mod texts;
+#[cfg(target_os = "linux")]
+mod verbs_commands;
 
 use ::cards::Family::{Mlx4, Mlx5};
 use cards::Aim::{Boot, Model, Rings};
@@ -57,6 +59,8 @@ pub const ALL: &[Target] = &[
     target("ibsim", peers::ibsim, peers::ibsim_seeds),
     #[cfg(target_os = "linux")]
     target("vfio_user", peers::vfio_user, peers::vfio_user_seeds),
+    #[cfg(target_os = "linux")]
+    target("verbs_commands", verbs_commands::run, verbs_commands::seeds),
     target("flash", flash::run, flash::seeds),
     target("mlx4_boot", |input| cards::run(Mlx4, Boot, input), || cards::seeds(Mlx4)),
     target("mlx4_rings", |input| cards::run(Mlx4, Rings, input), || cards::seeds(Mlx4)),

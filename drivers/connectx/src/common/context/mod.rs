@@ -120,7 +120,7 @@ impl<D: VerbsDriver> Context<D> {
                     Err(ErrorKind::Exhausted.because(format!("a queue pair has at most {MAX_GROUPS_OF_A_QP} groups")))
                 }
                 _ => {
-                    driver.set_membership(number, gid, is_member)?;
+                    driver.set_membership(&qp.inner, gid, is_member)?;
                     qp.groups.retain(|group| *group != gid);
                     qp.groups.extend(is_member.then_some(gid));
                     Ok(())

@@ -118,6 +118,7 @@ impl<D: VerbsDriver> Context<D> {
             record: memory.record.address(),
             uar: uar.number(),
             user_index: QpInit::NO_USER_INDEX,
+            blocks_loopback: false,
         };
         let (handle, _) = make_qp(path, object, &init, Some(xrcd))?;
         path.hold(self.id, handle)

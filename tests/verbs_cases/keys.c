@@ -77,7 +77,17 @@ static uint32_t bind_type_1(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_
     return mw->rkey;
 }
 
+/* A ConnectX-3 has none, unless it is a Pro. */
+static int lacks_windows(void) {
+    struct ibv_device_attr device;
+    EQUAL(ibv_query_device(near.context, &device), 0);
+    if (device.device_cap_flags & IBV_DEVICE_MEM_WINDOW) return 0;
+    CHECK(device.vendor_part_id == 0x1003 && !ibv_alloc_mw(near.pd, IBV_MW_TYPE_1));
+    return puts("the card has no windows");
+}
+
 void windows_type_1(void) {
+    if (lacks_windows()) return;
     struct ibv_qp *binder = connected(IBV_QPT_RC).near;
     struct ibv_mw *mw = ibv_alloc_mw(near.pd, IBV_MW_TYPE_1);
     CHECK(mw);
@@ -104,6 +114,7 @@ static uint32_t bind_type_2(struct ibv_qp *qp, struct ibv_mw *mw, unsigned right
 }
 
 void windows_type_2(void) {
+    if (lacks_windows()) return;
     struct ibv_mw *mw = ibv_alloc_mw(near.pd, IBV_MW_TYPE_2);
     CHECK(mw);
     unsigned char *start = near.memory + 4001;

@@ -1,6 +1,7 @@
 #include "rig.h"
 
 struct side near, far;
+uint8_t ack_timeout = 19;
 
 void fail(const char *file, int line, const char *what, long found, long wanted) {
     fprintf(stderr, "%s:%d: %s: found %#lx, wanted %#lx (errno %d)\n", file, line, what, found, wanted, errno);
@@ -86,7 +87,7 @@ void start_receiving(struct ibv_qp *qp, struct side *peer, uint32_t peer_qpn) {
 
 void start_sending(struct ibv_qp *qp) {
     struct ibv_qp_attr attr = {
-        .qp_state = IBV_QPS_RTS, .sq_psn = PSN, .timeout = 19, .retry_cnt = 6, .rnr_retry = 7, .max_rd_atomic = 4};
+        .qp_state = IBV_QPS_RTS, .sq_psn = PSN, .timeout = ack_timeout, .retry_cnt = 6, .rnr_retry = 7, .max_rd_atomic = 4};
     int mask = qp->qp_type == IBV_QPT_XRC_RECV ? IBV_QP_TIMEOUT : 0;
     if (qp->qp_type == IBV_QPT_RC || qp->qp_type == IBV_QPT_XRC_SEND)
         mask = IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;

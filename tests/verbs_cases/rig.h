@@ -1,14 +1,17 @@
 /* What the cases share: two cards, the queue pairs between them, and checks that end the program. */
 #pragma once
 
+#define _GNU_SOURCE
 #include <errno.h>
 #include <fcntl.h>
 #include <infiniband/verbs.h>
 #include <poll.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -37,6 +40,12 @@ struct pair {
 
 /* `near` is the card under test, and `far` its peer. */
 extern struct side near, far;
+/* What follows the name of a case. */
+extern long number;
+extern uint8_t ack_timeout;
+
+struct ibv_device *device_named(const char *name);
+void open_sides(void);
 
 _Noreturn void fail(const char *file, int line, const char *what, long found, long wanted);
 void equal(const char *file, int line, const char *what, long found, long wanted);
@@ -68,3 +77,6 @@ struct ibv_send_wr datagram(struct side *from, struct side *to, struct ibv_qp *q
 void attributes(void), draining(void), send_errors(void), flushing(void);
 void shared_receives(void), unreliable(void), extended(void), resizing(void), multicast(void);
 void any_alignment(void), registering_again(void), windows_type_1(void), windows_type_2(void);
+void every_byte(void), any_memory(void), forking(void), no_system_calls(void);
+void completion_events(void), wrong_commands(void), quotas(void);
+void streaming(void), until_fatal(void), kills(void), costs(void);
