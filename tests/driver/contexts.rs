@@ -258,7 +258,7 @@ fn a_query_shows_every_change_of_state_as_the_card_has_it() {
             assert_eq!((query().state, query().timeout), (QpState::Sqd, 20));
             client.enter(qp, QpState::Rts).unwrap();
         } else {
-            assert_eq!(refusal(drained).0, ErrorKind::Unsupported);
+            assert_eq!(refusal(drained).0, ErrorKind::Invalid);
         }
         for state in [QpState::Rts, QpState::Error, QpState::Reset] {
             client.enter(qp, state).unwrap();
@@ -376,7 +376,7 @@ fn wrong_attributes_never_reach_firmware() {
             (modify(QpAttr { pkey_index: 128, ..init }, TO_INIT), "no P_Key 128"),
             (create(QpInit { qp_type: QpType::Smi, ..pair.init.clone() }), "the card's owner's"),
             (create(QpInit { pages: Vec::new(), ..pair.init.clone() }), "pages, not 0"),
-            (create(QpInit { record: pair.init.record + 4, ..pair.init.clone() }), "not aligned"),
+            (create(QpInit { record: pair.init.record + 2, ..pair.init.clone() }), "not aligned"),
             (create(QpInit { send: WqSize { entries: 3, stride: 64 }, ..pair.init.clone() }), "a power of two"),
             (refusal(client.region(0xfff, 2, &[&page], Access::empty())), "takes 2 pages"),
             (refusal(client.region(u64::MAX, 2, &[&page], Access::empty())), "length is"),

@@ -7,15 +7,32 @@ mod library;
 mod lives;
 mod stock;
 
-use std::net::TcpListener;
 use std::path::PathBuf;
 use std::process::Command;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use support::{Daemon, Ran, Run, Served, VerbsCases};
 
 const FAMILIES: [&str; 2] = ["mlx4", "mlx5"];
 /// On different leaves of the built-in fabric.
 const HOSTS: [&str; 2] = ["host-2", "host-9"];
+
+const LISTENING: &str = "0A";
+
+/// Of the sockets that have this local port.
+fn tcp_states(port: u16) -> Vec<String> {
+    let tables =
+        ["/proc/net/tcp", "/proc/net/tcp6"].map(|table| std::fs::read_to_string(table).unwrap_or_default()).concat();
+    let rows = tables.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
+    rows.filter(|row| row[1].ends_with(&format!(":{port:04X}"))).map(|row| row[3].into()).collect()
+}
+
+/// It is below the ports that the kernel gives to clients.
+fn free_port() -> u16 {
+    static TAKEN: AtomicU32 = AtomicU32::new(0);
+    let next = || (20_000 + (std::process::id() * 499 + TAKEN.fetch_add(1, Ordering::Relaxed)) % 12_000) as u16;
+    std::iter::repeat_with(next).find(|port| tcp_states(*port).is_empty()).unwrap()
+}
 
 /// A fabric whose hosts have cards, with its subnet manager.
 struct Cluster {
@@ -56,15 +73,9 @@ impl Cluster {
 
     /// Starts a server that takes its TCP port after `flag`, and returns that port too.
     fn server(&self, host: &str, arguments: &[&str], flag: &str) -> (Daemon, String) {
-        let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+        let port = free_port();
         let mut server = self.on(host, arguments).args([flag, &port.to_string()]).start();
-        let listens = |table| {
-            std::fs::read_to_string(table)
-                .unwrap_or_default()
-                .lines()
-                .any(|line| line.contains(&format!(":{port:04X} ")) && line.contains(" 0A "))
-        };
-        server.wait_until("it listens", |_| listens("/proc/net/tcp") || listens("/proc/net/tcp6"));
+        server.wait_until("it listens", |_| tcp_states(port).iter().any(|state| state == LISTENING));
         (server, port.to_string())
     }
 

@@ -19,13 +19,13 @@ type Pointer = *mut c_void;
 
 /// Calls `real` with the path, or with what stands in for it.
 #[inline]
-unsafe fn with_path<T>(path: *const c_char, real: impl FnOnce(*const c_char, Option<usize>) -> T) -> T {
+unsafe fn with_path<T>(path: *const c_char, real: impl FnOnce(*const c_char, Option<&str>) -> T) -> T {
     // SAFETY: the caller passes null or a C string.
     let given = (!path.is_null()).then(|| unsafe { CStr::from_ptr(path) });
     match given.filter(|path| paths::may_be_ours(path)).and_then(paths::stand_in) {
         None => real(path, None),
         Some(stand_in) => without_cancellation(|| {
-            let (result, errno) = (real(stand_in.path.as_ptr(), stand_in.device), Errno::last());
+            let (result, errno) = (real(stand_in.path.as_ptr(), stand_in.device.as_deref()), Errno::last());
             drop(stand_in);
             errno.set();
             result
@@ -35,7 +35,7 @@ unsafe fn with_path<T>(path: *const c_char, real: impl FnOnce(*const c_char, Opt
 
 /// The result of `open`, where `real` is the C library's.
 pub unsafe fn open_path(path: *const c_char, flags: c_int, real: impl FnOnce(*const c_char) -> c_int) -> c_int {
-    let open = |path, device: Option<usize>| match device.filter(|_| flags & O_PATH == 0).map(verbs_device::open) {
+    let open = |path, device: Option<&str>| match device.filter(|_| flags & O_PATH == 0).map(verbs_device::open) {
         None => real(path),
         Some(Ok(descriptor)) => descriptor,
         Some(Err(error)) => {

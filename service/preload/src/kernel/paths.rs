@@ -30,8 +30,8 @@ thread_local! {
 /// What to give the C library in the place of a path.
 pub struct StandIn {
     pub path: CString,
-    /// The place in the service's list of the device that the path named.
-    pub device: Option<usize>,
+    /// The device whose file the path named.
+    pub device: Option<String>,
     _content: Option<File>,
 }
 
@@ -43,22 +43,19 @@ pub fn may_be_ours(path: &CStr) -> bool {
 /// `None` if the path means what it says.
 pub fn stand_in(path: &CStr) -> Option<StandIn> {
     let path = path.to_str().ok().filter(|_| !IS_INSIDE.get())?;
-    if let Some(name) = path.strip_prefix(DEVICES) {
-        return Some(StandIn {
-            path: sysfs::STAND_IN_DEVICE.into(),
-            device: Some(sysfs::index_of(name)?),
-            _content: None,
-        });
-    }
-    let rest = path.strip_prefix(CLASS)?;
-    if !matches!(rest.split('/').next(), Some("infiniband" | "infiniband_verbs")) {
-        return None;
-    }
+    let (in_dev, in_class) = (path.strip_prefix(DEVICES).filter(|file| sysfs::is_ours(file)), path.strip_prefix(CLASS));
+    let rest =
+        in_dev.or(in_class.filter(|rest| matches!(rest.split('/').next(), Some("infiniband" | "infiniband_verbs"))))?;
     IS_INSIDE.set(true);
-    let found = without_cancellation(|| in_sysfs(rest));
+    let found = without_cancellation(|| if in_dev.is_some() { device_file(rest) } else { in_sysfs(rest) });
     IS_INSIDE.set(false);
     static EXPLAINED: Once = Once::new();
     found.inspect_err(|error| EXPLAINED.call_once(|| explain(&error.reason))).ok()
+}
+
+fn device_file(file: &str) -> Result<StandIn> {
+    let device = sysfs::device_of(&tree(&*Process::current().devices().map_err(refused)?)?, file)?;
+    Ok(StandIn { path: sysfs::STAND_IN_DEVICE.into(), device: Some(device), _content: None })
 }
 
 fn in_sysfs(rest: &str) -> Result<StandIn> {

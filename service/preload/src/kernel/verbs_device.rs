@@ -70,8 +70,7 @@ pub fn refused(refusal: Refusal) -> Error {
     Error { errno: Errno::from_raw(refusal.errno()), reason: refusal.reason.into() }
 }
 
-/// Opens the device with this place in the service's list.
-pub fn open(index: usize) -> Result<c_int> {
+pub fn open(name: &str) -> Result<c_int> {
     if rustix::param::page_size() != PAGE_SIZE {
         return Err(Error {
             errno: Errno::EOPNOTSUPP,
@@ -79,7 +78,7 @@ pub fn open(index: usize) -> Result<c_int> {
         });
     }
     let list = Process::current().devices().map_err(refused)?;
-    let status = &list.devices.get(index).ok_or(Errno::ENOENT)?.status;
+    let status = &list.devices.iter().find(|device| device.status.name == name).ok_or(Errno::ENODEV)?.status;
     let (request, ours) = (Request::OpenVerbs(status.name.clone()), own_memory(list.are_modelled)?);
     let opened =
         with_connection(|mut service| service.call_with(&request, ours, |reply| (reply == Reply::Done).then_some(())));

@@ -7,7 +7,7 @@ mod attributes;
 mod tree;
 
 pub use attributes::attribute;
-pub use tree::tree;
+pub use tree::{device_of, tree};
 
 /// Beyond any number that the kernel gives out (Linux core/core_priv.h `RDMA_MAX_PORTS`).
 const FIRST_NUMBER: usize = 8192;
@@ -15,12 +15,13 @@ const FIRST_NUMBER: usize = 8192;
 /// Programs check that a device file has the number that sysfs gives. Ours all pass for this one.
 pub const STAND_IN_DEVICE: &std::ffi::CStr = c"/dev/null";
 
-/// The name of a device's file in `/dev/infiniband`, by its place in the service's list.
 fn file_name(index: usize) -> String {
     format!("uverbs{}", FIRST_NUMBER + index)
 }
 
-/// The reverse.
-pub fn index_of(file_name: &str) -> Option<usize> {
-    file_name.strip_prefix("uverbs")?.parse::<usize>().ok()?.checked_sub(FIRST_NUMBER)
+/// Whether this name in `/dev/infiniband` is of the kind that our devices get.
+pub fn is_ours(file: &str) -> bool {
+    file.strip_prefix("uverbs")
+        .and_then(|number| number.parse::<usize>().ok())
+        .is_some_and(|number| number >= FIRST_NUMBER)
 }

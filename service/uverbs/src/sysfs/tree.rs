@@ -1,5 +1,6 @@
 //! The tree of files that stands in for `/sys/class`.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
@@ -22,8 +23,8 @@ enum Entry {
 }
 
 /// What libibverbs reads to find a device and its provider (rdma-core libibverbs/init.c `setup_sysfs_dev`).
-fn entries_of(index: usize, device: &VerbsDevice, number: u64) -> Vec<(String, Entry)> {
-    let (name, id, file) = (&device.status.name, device.device_id, file_name(index));
+fn entries_of(file: &str, device: &VerbsDevice, is_modelled: bool, number: u64) -> Vec<(String, Entry)> {
+    let (name, id) = (&device.status.name, device.device_id);
     let version = if device.is_mlx5 { MLX5_IB_UVERBS_ABI_VERSION } else { MLX4_IB_UVERBS_ABI_VERSION };
     let line = |path: String, text: String| (path, Entry::File(text + "\n"));
     let mut entries = vec![
@@ -34,7 +35,7 @@ fn entries_of(index: usize, device: &VerbsDevice, number: u64) -> Vec<(String, E
         line(format!("infiniband/{name}/node_type"), "1: CA".into()),
     ];
     let function = format!("infiniband/{name}/device");
-    match &device.pci_address {
+    match device.pci_address.as_ref().filter(|_| !is_modelled) {
         Some(address) => entries.push((function, Entry::Link(Path::new("/sys/bus/pci/devices").join(address)))),
         None => entries.extend([
             line(format!("{function}/vendor"), format!("{MELLANOX:#06x}")),
@@ -63,13 +64,21 @@ fn kernels() -> impl Iterator<Item = (String, Entry)> {
 /// The tree for these devices, which is made in `folder` unless it is there already.
 pub fn tree(list: &VerbsDevices, folder: &Path) -> io::Result<PathBuf> {
     let number = fs::metadata(&*STAND_IN_DEVICE.to_string_lossy())?.rdev();
-    let mut entries = std::collections::BTreeMap::new();
-    entries.extend(list.kernel_too.then(kernels).into_iter().flatten());
-    entries.insert("infiniband_verbs/abi_version".into(), Entry::File(format!("{IB_USER_VERBS_ABI_VERSION}\n")));
-    entries.extend(list.devices.iter().enumerate().flat_map(|(index, device)| entries_of(index, device, number)));
-    let mut hasher = DefaultHasher::new();
-    entries.hash(&mut hasher);
+    let entries_with = |files: &[String]| {
+        let mut entries: BTreeMap<_, _> = list.kernel_too.then(kernels).into_iter().flatten().collect();
+        entries.insert("infiniband_verbs/abi_version".into(), Entry::File(format!("{IB_USER_VERBS_ABI_VERSION}\n")));
+        entries.extend(
+            files
+                .iter()
+                .zip(&list.devices)
+                .flat_map(|(file, device)| entries_of(file, device, list.are_modelled, number)),
+        );
+        entries
+    };
+    let (files, mut hasher): (Vec<_>, _) = ((0..list.devices.len()).map(file_name).collect(), DefaultHasher::new());
+    entries_with(&files).hash(&mut hasher);
     let root = folder.join(format!("sysfs-{:016x}", hasher.finish()));
+    let entries = entries_with(&in_listed_order(&root.join(CLASSES[1]), &files)?);
     // Whatever cleans the folder may have taken old files away.
     for (path, entry) in &entries {
         let path = root.join(path);
@@ -79,6 +88,19 @@ pub fn tree(list: &VerbsDevices, folder: &Path) -> io::Result<PathBuf> {
     }
     fs::create_dir_all(root.join(CLASSES[0]))?;
     Ok(root)
+}
+
+/// Programs take the first device that the folder lists, and the file system decides that order.
+fn in_listed_order(folder: &Path, files: &[String]) -> io::Result<Vec<String>> {
+    fs::create_dir_all(folder)?;
+    files.iter().try_for_each(|file| fs::create_dir_all(folder.join(file)))?;
+    let listed = fs::read_dir(folder)?.flatten().filter_map(|entry| entry.file_name().into_string().ok());
+    Ok(listed.filter(|name| files.contains(name)).collect())
+}
+
+/// The name of the device that has this file in `/dev/infiniband`.
+pub fn device_of(tree: &Path, file: &str) -> io::Result<String> {
+    Ok(fs::read_to_string(tree.join(CLASSES[1]).join(file).join("ibdev"))?.trim_end().into())
 }
 
 /// Other programs may be doing the same, and must never see half a file.
