@@ -5,6 +5,8 @@ use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::OpenOptionsExt;
+#[cfg(target_os = "linux")]
+use {nix::errno::Errno, std::os::fd::AsRawFd};
 
 /// The interface is down until the host brings it up, and goes when this is dropped.
 pub struct Tap {
@@ -48,14 +50,41 @@ impl AsFd for Tap {
 #[cfg(target_os = "linux")]
 impl Tap {
     pub fn create(name: &str, mac: [u8; 6]) -> io::Result<Self> {
+        Self::with_flags(name, mac, 0)
+    }
+
+    /// Its frames start with a `virtio_net_hdr`. The host leaves their checksums, and cutting TCP into packets, to us.
+    pub fn create_with_offloads(name: &str, mac: [u8; 6]) -> io::Result<Self> {
+        let tap = Self::with_flags(name, mac, libc::IFF_VNET_HDR)?;
+        let offloads = libc::c_ulong::from(libc::TUN_F_CSUM | libc::TUN_F_TSO4 | libc::TUN_F_TSO6);
+        // SAFETY: the request takes a number.
+        Errno::result(unsafe { libc::ioctl(tap.file.as_raw_fd(), libc::TUNSETOFFLOAD, offloads) })?;
+        Ok(tap)
+    }
+
+    /// It fails once the interface has been renamed, or moved to another namespace.
+    pub fn set_mtu(&self, mtu: usize) -> io::Result<()> {
+        let (socket, mut request) = (std::os::unix::net::UnixDatagram::unbound()?, self.named_request());
+        request.ifr_ifru.ifru_mtu = mtu as _;
+        // SAFETY: the request reads an `ifreq`.
+        Errno::result(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFMTU as _, &request) })?;
+        Ok(())
+    }
+
+    fn named_request(&self) -> libc::ifreq {
+        // SAFETY: an `ifreq` is integers and pointers, for which zero is valid.
+        let mut request: libc::ifreq = unsafe { std::mem::zeroed() };
+        request.ifr_name.iter_mut().zip(self.name.bytes()).for_each(|(to, byte)| *to = byte as _);
+        request
+    }
+
+    fn with_flags(name: &str, mac: [u8; 6], flags: libc::c_int) -> io::Result<Self> {
         if name.len() >= libc::IFNAMSIZ {
             return Err(io::Error::other("the name is too long for an interface"));
         }
         let tap = Self { file: open_device("/dev/net/tun")?, name: name.into() };
-        // SAFETY: an `ifreq` is integers and pointers, for which zero is valid.
-        let mut request: libc::ifreq = unsafe { std::mem::zeroed() };
-        request.ifr_name.iter_mut().zip(name.bytes()).for_each(|(to, byte)| *to = byte as _);
-        request.ifr_ifru.ifru_flags = (libc::IFF_TAP | libc::IFF_NO_PI) as _;
+        let mut request = tap.named_request();
+        request.ifr_ifru.ifru_flags = (libc::IFF_TAP | libc::IFF_NO_PI | flags) as _;
         // SAFETY: the request reads and writes an `ifreq`.
         unsafe { tap.request(libc::TUNSETIFF, &mut request) }?;
         let sa_data = std::array::from_fn(|index| mac.get(index).map_or(0, |&byte| byte as _));
@@ -75,9 +104,8 @@ impl Tap {
     ///
     /// `T` must be what the request takes.
     unsafe fn request<T>(&self, number: libc::Ioctl, argument: &mut T) -> io::Result<()> {
-        use std::os::fd::AsRawFd;
         // SAFETY: the descriptor is open, and the caller vouches for the argument.
-        nix::errno::Errno::result(unsafe { libc::ioctl(self.file.as_raw_fd(), number, std::ptr::from_mut(argument)) })?;
+        Errno::result(unsafe { libc::ioctl(self.file.as_raw_fd(), number, std::ptr::from_mut(argument)) })?;
         Ok(())
     }
 }
@@ -100,6 +128,14 @@ impl Tap {
         ifconfig(&[&tap.name, "ether", &mac.map(|byte| format!("{byte:02x}")).join(":")])?;
         tap.name = ifconfig(&[&tap.name, "name", name]).map(|_| name.into())?;
         Ok(tap)
+    }
+
+    pub fn create_with_offloads(_name: &str, _mac: [u8; 6]) -> io::Result<Self> {
+        Err(io::Error::new(ErrorKind::Unsupported, "our IPoIB is for Linux alone"))
+    }
+
+    pub fn set_mtu(&self, mtu: usize) -> io::Result<()> {
+        ifconfig(&[&self.name, "mtu", &mtu.to_string()]).map(drop)
     }
 
     /// The interface has link for as long as its device is open.

@@ -19,6 +19,7 @@ pub mod class {
     pub const PERFORMANCE: u8 = 0x04;
     pub const BOARD: u8 = 0x05;
     pub const DEVICE: u8 = 0x06;
+    pub const CONNECTION: u8 = 0x07;
     pub const MELLANOX_1: u8 = 0x09;
     pub const MELLANOX_2: u8 = 0x0a;
     pub const DEVICE_ADMIN: u8 = 0x10;
@@ -53,7 +54,7 @@ pub mod class {
 
     /// The class version that we send.
     pub fn version(class: u8) -> u8 {
-        if matches!(class, SUBNET_ADMIN | CONGESTION) { 2 } else { 1 }
+        if matches!(class, SUBNET_ADMIN | CONNECTION | CONGESTION) { 2 } else { 1 }
     }
 }
 

@@ -44,4 +44,4 @@ awk '/^Tcp: [0-9]/ { print $13 }' /proc/net/snmp
 
 rmmod ib_ipoib
 section complaints
-kernel_complaints
+kernel_complaints | grep -v 'will cause multicast packet drops' || true

@@ -33,7 +33,6 @@ const DIFFERENCES: &[Difference] = &[
     differs(BY_NUMBER, Bits(0x48, 24), "the object's number: Linux has more objects"),
 
     differs(&["CREATE_EQ", "CREATE_CQ"], Bits(0xe3, 5), "the ring's size"),
-    differs(&["CREATE_EQ"], Bits(0x2e0, 32), "we ask for no events of SRQs"),
     differs(&["CREATE_CQ"], Bits(0x120, 32), "the event queue: our one for events also serves completions"),
     differs(&["CREATE_CQ"], Bits(0x240, 64), "the address of the doorbell record"),
     differs(&["CREATE_MKEY"], Bits(0xb8, 8), "the key's tag: Linux counts its keys, and our first has none"),

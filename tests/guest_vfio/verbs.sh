@@ -32,6 +32,7 @@ as_user() {
     HOME=/tmp setpriv --reuid 1234 --regid 1234 --groups "$groups" "$@"
 }
 until_fatal() {
+    rm -f fatal.log
     qpzero exec -- "$verbs" "$name" "$name" until_fatal >fatal.log 2>&1 &
     program=$!
     await grep running fatal.log

@@ -5,6 +5,8 @@ use std::fmt;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
+use mad::lid;
+
 use super::provider::{self, Handle, Path, Provider, Route};
 use super::{Access, Buffer, CompletionQueue, Error, QueuePair, QueuePairOptions, Result, SharedRegion};
 
@@ -27,6 +29,18 @@ pub struct PortAddress {
     pub lid: u16,
     /// What RDMA over Ethernet routes by.
     pub gid: u128,
+}
+
+impl PortAddress {
+    /// That of a port, or of a multicast group.
+    pub fn new(lid: u16, gid: u128) -> Self {
+        Self { lid, gid }
+    }
+
+    /// Whether it is a multicast group's.
+    pub fn is_group(&self) -> bool {
+        self.gid >> 120 == 0xff
+    }
 }
 
 /// A port at one moment.
@@ -150,7 +164,8 @@ impl ProtectionDomain {
         SharedRegion::new(self, length, access)
     }
 
-    /// For datagrams from our port with this number to another port, on a service level from 0 to 15.
+    /// For datagrams from our port with this number to another port or to a multicast group, on a service level from 0
+    /// to 15. Those for a group go to the queue pair 0xffffff.
     pub fn address_handle(&self, port: u8, to: PortAddress, sl: u8) -> Result<AddressHandle> {
         let inner = self.0.inner.address_handle(&self.path(port, to, sl)?)?;
         Ok(AddressHandle(Arc::new(Ah { inner, port, domain: self.clone() })))
@@ -167,8 +182,11 @@ impl ProtectionDomain {
     }
 
     pub(super) fn path(&self, port: u8, to: PortAddress, sl: u8) -> Result<Path> {
-        let has_address =
-            if self.0.device.port(port)?.is_ethernet { to.gid != 0 } else { mad::lid::is_unicast(to.lid) };
+        let has_address = if self.0.device.port(port)?.is_ethernet {
+            to.gid != 0
+        } else {
+            lid::is_unicast(to.lid) || to.is_group() && (lid::FIRST_MULTICAST..lid::PERMISSIVE).contains(&to.lid)
+        };
         if !has_address {
             return Err(Error::refused("the other port has no address yet; wait until it is active"));
         }

@@ -116,6 +116,8 @@ pub trait QueuePair: Send + Sync {
     }
     /// As ibv_modify_qp(3).
     fn modify(&self, attr: &QpAttr, mask: QpAttrMask) -> Result<()>;
+    /// As ibv_attach_mcast(3), or its opposite.
+    fn set_attached(&self, group: PortAddress, is_attached: bool) -> Result<()>;
     /// For a raw Ethernet pair, until it is reset.
     fn receive_all_frames(&self) -> Result<()>;
 }

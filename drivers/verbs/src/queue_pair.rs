@@ -121,6 +121,7 @@ pub(super) struct Live {
     pub core: Arc<Core>,
     /// The buffers of a work queue that was dropped first. They must outlive the card's use of them.
     parked: Mutex<Vec<Producer<Posted>>>,
+    groups: Mutex<Vec<PortAddress>>,
 }
 
 impl Live {
@@ -131,6 +132,9 @@ impl Live {
 
 impl Drop for Live {
     fn drop(&mut self) {
+        // A queue pair that is in a group cannot be destroyed.
+        let groups = self.groups.get_mut().unwrap_or_else(PoisonError::into_inner);
+        groups.iter().for_each(|group| drop(self.core.inner.set_attached(*group, false)));
         let parked = std::mem::take(self.parked.get_mut().unwrap_or_else(PoisonError::into_inner));
         match transitions::stop(&*self.core.inner) {
             Ok(()) => drop(parked),
@@ -178,7 +182,7 @@ impl QueuePair {
         let [for_sends, for_receives] = reserved;
         let key = core.inner.completion_key();
         let (sent, offered) = (for_sends.attach((key, true), &core), for_receives.attach((key, false), &core));
-        let live = Arc::new(Live { core, parked: Mutex::default() });
+        let live = Arc::new(Live { core, parked: Mutex::default(), groups: Mutex::default() });
         Ok(Self {
             sends: SendQueue::new(parts.sends, sent, live.clone(), options, port.mtu),
             receives: ReceiveQueue::new(parts.receives, offered, live.clone(), transport),
@@ -214,6 +218,30 @@ impl QueuePair {
             (domain.0.device.provider_object().identity(), Endpoint { mtu: 1 << mtu.ilog2(), ..*peer });
         transitions::connect(&**inner, device, &self.options, self.psn, (&peer, path))?;
         self.sends.is_ready = true;
+        Ok(())
+    }
+
+    /// Lets a datagram pair receive a multicast group's packets, its own among them. They reach its port only once that
+    /// has joined the group at the subnet manager.
+    pub fn attach(&self, group: PortAddress) -> Result<()> {
+        if self.options.transport != Transport::Datagram || !group.is_group() {
+            return Err(Error::refused("only a datagram pair is attached, and only to a GID that starts with 0xff"));
+        }
+        self.set_attached(group, true)
+    }
+
+    /// Undoes [`attach`](Self::attach), as dropping the pair does.
+    pub fn detach(&self, group: PortAddress) -> Result<()> {
+        self.set_attached(group, false)
+    }
+
+    fn set_attached(&self, group: PortAddress, is_attached: bool) -> Result<()> {
+        let mut groups = self.live.groups.lock().unwrap_or_else(PoisonError::into_inner);
+        if groups.contains(&group) != is_attached {
+            self.live.core.inner.set_attached(group, is_attached)?;
+            groups.retain(|other| *other != group);
+            groups.extend(is_attached.then_some(group));
+        }
         Ok(())
     }
 

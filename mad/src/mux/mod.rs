@@ -186,7 +186,8 @@ impl<W: Wire> MadPort for Mux<W> {
         let agent = self.agents.get_mut(&id).ok_or_else(|| unknown(id))?;
         let is_split = agent.registration.rmpp && packet.is_rmpp();
         check_length(mad, agent.registration.rmpp)?;
-        if !packet.is_response() {
+        // The CM's answers are Sends too, and carry the id of their request.
+        if !packet.is_response() && (packet.class(), packet.method()) != (class::CONNECTION, crate::method::SEND) {
             packet.set_tid(u64::from(id.0) << 32 | (packet.tid() & 0xffff_ffff));
         }
         let whole = is_split.then(|| [&packet.0[..COMMON_HEADER_SIZE], &mad[COMMON_HEADER_SIZE..]].concat());

@@ -1,7 +1,7 @@
 //! Global identifiers of ports and multicast groups.
 
 use std::fmt;
-use std::net::{AddrParseError, Ipv4Addr, Ipv6Addr};
+use std::net::{AddrParseError, IpAddr, Ipv4Addr, Ipv6Addr};
 use std::str::FromStr;
 
 use crate::layout::Value;
@@ -21,6 +21,15 @@ impl Gid {
     /// The link-local IPoIB broadcast group of a partition (OpenSM osm_prtn_config.c `osm_ipoib_broadcast_mgid`).
     pub fn ipoib_broadcast(p_key: u16) -> Self {
         Self::new(0xff12_401b << 32, 0xffff_ffff).with_ipoib_p_key(p_key)
+    }
+
+    /// The group of an IP multicast address in a partition (RFC 4391, 4).
+    pub fn of_ip_group(address: IpAddr, p_key: u16) -> Self {
+        let (signature, group): (u128, u128) = match address {
+            IpAddr::V4(address) => (0x401b, (address.to_bits() & 0x0fff_ffff).into()),
+            IpAddr::V6(address) => (0x601b, address.to_bits() & ((1 << 80) - 1)),
+        };
+        Self(0xff12 << 112 | signature << 96 | group).with_ipoib_p_key(p_key | 0x8000)
     }
 
     pub fn prefix(self) -> u64 {

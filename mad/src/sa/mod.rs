@@ -2,11 +2,13 @@
 //!
 //! Layouts, component numbers and codes: OpenSM include/iba/ib_types.h (`ib_*_record_t`, `IB_*_COMPMASK_*`).
 
+mod client;
 mod gid;
 mod record;
 mod records;
 mod units;
 
+pub use client::{Join, SaAnswer, SaClient, SaError};
 pub use gid::Gid;
 pub use record::{HEADER_SIZE, Pattern, Record, request, table};
 pub use records::*;

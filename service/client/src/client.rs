@@ -252,6 +252,13 @@ fn out_of_reach(cause: impl std::error::Error + Send + Sync + 'static) -> hw::Er
     hw::Error::system("reach the modelled card", io::Error::other(cause))
 }
 
+/// It is readable when the service has sent something that has not been read yet.
+impl AsFd for Client {
+    fn as_fd(&self) -> std::os::fd::BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}
+
 impl Drop for Client {
     fn drop(&mut self) {
         // Last responses should still go out; if the service is gone, they cannot.

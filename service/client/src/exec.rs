@@ -11,7 +11,7 @@ use mad::PortError;
 use nix::unistd::{AccessFlags, access};
 
 use crate::folders::private_folder;
-use crate::open::{SYSTEM_SOCKET, named_socket, service};
+use crate::open::{SYSTEM_SOCKET, named_socket, service_for};
 
 /// Why a program cannot be given the service's cards.
 #[derive(Debug, thiserror::Error)]
@@ -27,12 +27,17 @@ pub enum ExecError {
     Io(#[from] io::Error),
 }
 
-/// The variables to set. `library` is the content of the preload library's file.
+/// The variables to set. `library` is the content of the preload library's file. `host` stands in for `SIM_HOST`.
 ///
-/// There are none if the kernel has every card, since the real libibumad is then the way to them.
-pub fn environment(socket: Option<&Path>, library: &[u8]) -> Result<Vec<(&'static str, OsString)>, ExecError> {
-    let served = service(socket)?.map(|mut client| client.devices()).transpose()?;
-    if served.is_none_or(|(devices, kernel_too)| devices.is_empty() && kernel_too) {
+/// There are none if the kernel has every card, since the real libraries are then the way to them.
+pub fn environment(
+    socket: Option<&Path>,
+    host: Option<&str>,
+    library: &[u8],
+) -> Result<Vec<(&'static str, OsString)>, ExecError> {
+    let Some(mut client) = service_for(socket, host)? else { return Ok(Vec::new()) };
+    let served = client.verbs_devices()?;
+    if served.devices.is_empty() && served.kernel_too {
         return Ok(Vec::new());
     }
     let socket = std::path::absolute(named_socket(socket).unwrap_or_else(|| SYSTEM_SOCKET.into()))?;
@@ -40,7 +45,12 @@ pub fn environment(socket: Option<&Path>, library: &[u8]) -> Result<Vec<(&'stati
     if let Some(others) = std::env::var_os("LD_PRELOAD") {
         preload.extend([":".into(), others]);
     }
-    Ok(vec![("QPZERO_SOCKET", socket.into()), ("LD_PRELOAD", preload)])
+    let mut variables = vec![("QPZERO_SOCKET", socket.into()), ("LD_PRELOAD", preload)];
+    if let Some(address) = served.address {
+        variables.push(("QPZERO_ADDRESS", address.to_string().into()));
+        variables.extend(host.map(|host| ("SIM_HOST", host.into())));
+    }
+    Ok(variables)
 }
 
 /// The loader needs a file, which the program's children must also find, on a file system that allows execution.

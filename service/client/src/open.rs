@@ -32,9 +32,14 @@ pub fn named_socket(flag: Option<&Path>) -> Option<PathBuf> {
 
 /// Connects to the named socket, which must answer, or else to the system's service if it runs.
 pub fn service(socket: Option<&Path>) -> Result<Option<Client>, PortError> {
+    service_for(socket, None)
+}
+
+/// The same, where `host` stands in for `SIM_HOST`.
+pub(crate) fn service_for(socket: Option<&Path>, host: Option<&str>) -> Result<Option<Client>, PortError> {
     let named = named_socket(socket);
     let path = named.as_deref().unwrap_or(Path::new(SYSTEM_SOCKET));
-    let host = std::env::var("SIM_HOST").unwrap_or_default();
+    let host = host.map_or_else(|| std::env::var("SIM_HOST").unwrap_or_default(), String::from);
     match Client::connect(path, &host) {
         Ok(client) => Ok(Some(client)),
         Err(_) if named.is_none() => Ok(None),

@@ -34,6 +34,14 @@ fn exhausted(error: impl std::fmt::Display) -> Error {
     ErrorKind::Exhausted.because(error.to_string())
 }
 
+/// The program's signal handlers expect its own threads.
+pub(crate) fn spawn_without_signals(name: &str, run: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
+    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
+    let thread = std::thread::Builder::new().name(name.into()).spawn(run);
+    mask.thread_set_mask()?;
+    thread
+}
+
 impl RemoteContext {
     /// `sockets` came with the reply to [`Request::OpenVerbs`](protocol::Request). `sink` gets the events on a thread of
     /// its own.
@@ -43,11 +51,8 @@ impl RemoteContext {
             sockets.next().zip(sockets.next()).ok_or_else(|| exhausted("the service sent no sockets"))?;
         let connection = Arc::new(Connection::open(calls, notices)?);
         let watched = connection.clone();
-        // The program's signal handlers expect its own threads.
-        let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK).map_err(exhausted)?;
-        let watcher = std::thread::Builder::new().name("qpzero-events".into()).spawn(move || watched.watch(sink));
-        mask.thread_set_mask().map_err(exhausted)?;
-        Ok(Self { connection, watcher: Some(watcher.map_err(exhausted)?) })
+        let watcher = spawn_without_signals("qpzero-events", move || watched.watch(sink)).map_err(exhausted)?;
+        Ok(Self { connection, watcher: Some(watcher) })
     }
 
     /// Whether this process is a child of the one that opened it.

@@ -8,6 +8,7 @@
 //! | [`server`] | Shares ports among the clients of the service's socket |
 //! | [`poller`] | The thread that runs a server over loaded cards |
 //! | `contexts` | Serves verbs to other processes |
+//! | [`network`] | IPoIB's interfaces, and the connection manager |
 //! | `control` | Serves a manager's control socket |
 //! | [`listener`] | Creates either socket safely |
 //! | [`machine`] | Where cards come from: this host, or a simulated fabric |
@@ -27,6 +28,7 @@ mod control;
 pub mod listener;
 pub mod machine;
 pub mod manager;
+pub mod network;
 pub mod poller;
 pub mod port_types;
 pub mod selftest;

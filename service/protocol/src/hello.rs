@@ -3,7 +3,7 @@
 use crate::frame::{OTHER_VERSION_MARK, OTHER_VERSION_TEXT, ToFrame, write_frame};
 
 /// Raise it with every change to a message's coding.
-pub const VERSION: u32 = 3;
+pub const VERSION: u32 = 4;
 
 /// No descriptors, and our name. Version 1 accepts any hello that starts with the byte 1, so this one must not.
 const MAGIC: &[u8] = b"\0qpzero";

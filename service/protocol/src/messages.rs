@@ -60,6 +60,8 @@ pub enum Request<'a> {
     /// Gets [`Reply::Done`] with the two sockets of a new context on this device. For a modelled card, it comes with the
     /// client's `/proc/self/mem`.
     OpenVerbs(String),
+    /// Gets [`Reply::Done`] with a socket to the host's connection manager.
+    OpenCm,
 }
 
 /// A request that takes time. The polling thread hands it to another, with its descriptors, and serves other clients
@@ -117,6 +119,8 @@ pub struct VerbsDevices {
     pub are_modelled: bool,
     /// The host's other devices are the kernel's.
     pub kernel_too: bool,
+    /// That of a simulated host.
+    pub address: Option<std::net::Ipv4Addr>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -26,13 +26,13 @@ pub(crate) struct Command<'a> {
 }
 
 /// Programs that were built with older or newer headers have shorter or longer structures.
-fn fitted<T: FromBytes + IntoBytes>(bytes: &[u8]) -> T {
+pub(crate) fn fitted<T: FromBytes + IntoBytes>(bytes: &[u8]) -> T {
     let mut value = T::new_zeroed();
     copy_prefix(value.as_mut_bytes(), bytes);
     value
 }
 
-fn copy_prefix(to: &mut [u8], from: &[u8]) {
+pub(crate) fn copy_prefix(to: &mut [u8], from: &[u8]) {
     to.iter_mut().zip(from).for_each(|(to, from)| *to = *from);
 }
 

@@ -2,7 +2,7 @@
 //!
 //! The stock provider builds its rings in the program's memory and rings the doorbells itself. It sends only its control
 //! path here, as the commands of the `write` interface. Their rules and errno values are those of Linux's
-//! drivers/infiniband/core/uverbs_cmd.c, and of its hw/mlx4 and hw/mlx5.
+//! drivers/infiniband/core/uverbs_cmd.c, and of its hw/mlx4 and hw/mlx5. [`ucma`] does the same for librdmacm.
 #![cfg(target_os = "linux")]
 
 pub mod abi;
@@ -21,6 +21,7 @@ mod qp;
 mod qp_attr;
 mod srq;
 pub mod sysfs;
+pub mod ucma;
 mod xrc;
 
 pub use command::LONGEST_COMMAND;

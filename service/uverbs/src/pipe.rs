@@ -76,6 +76,13 @@ impl EventPipe {
         gone.len() as u32
     }
 
+    /// For a pipe whose bytes only say that something waits elsewhere.
+    pub fn set_readable(&self, is_readable: bool) {
+        let mut ours = self.ours();
+        let _ = ours.read(&mut [0; 8]);
+        let _ = is_readable.then(|| ours.write(&[1]));
+    }
+
     /// Once the program has read what is there, its reads fail.
     pub fn end(&self) {
         let mut ours = self.ours();

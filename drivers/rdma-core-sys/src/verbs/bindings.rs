@@ -6,8 +6,10 @@ pub type __uint8_t = ::core::ffi::c_uchar;
 pub type __uint16_t = ::core::ffi::c_ushort;
 pub type __uint32_t = ::core::ffi::c_uint;
 pub type __uint64_t = ::core::ffi::c_ulong;
+pub type __u16 = ::core::ffi::c_ushort;
 pub type __u32 = ::core::ffi::c_uint;
 pub type __u64 = ::core::ffi::c_ulonglong;
+pub type __be16 = __u16;
 pub type __be32 = __u32;
 pub type __be64 = __u64;
 #[repr(C)]
@@ -401,6 +403,28 @@ pub struct ibv_ah_attr {
     pub port_num: u8,
 }
 impl Default for ibv_ah_attr {
+    fn default() -> Self {
+        let mut s = ::std::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::std::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+#[repr(C)]
+#[derive(Default, Copy, Clone)]
+pub struct ibv_srq_attr {
+    pub max_wr: u32,
+    pub max_sge: u32,
+    pub srq_limit: u32,
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct ibv_srq_init_attr {
+    pub srq_context: *mut ::core::ffi::c_void,
+    pub attr: ibv_srq_attr,
+}
+impl Default for ibv_srq_init_attr {
     fn default() -> Self {
         let mut s = ::std::mem::MaybeUninit::<Self>::uninit();
         unsafe {
@@ -955,6 +979,12 @@ pub struct Libibverbs {
         index: ::core::ffi::c_int,
         gid: *mut ibv_gid,
     ) -> ::core::ffi::c_int,
+    pub ibv_query_pkey: unsafe extern "C" fn(
+        context: *mut ibv_context,
+        port_num: u8,
+        index: ::core::ffi::c_int,
+        pkey: *mut __be16,
+    ) -> ::core::ffi::c_int,
     pub ibv_alloc_pd: unsafe extern "C" fn(context: *mut ibv_context) -> *mut ibv_pd,
     pub ibv_dealloc_pd: unsafe extern "C" fn(pd: *mut ibv_pd) -> ::core::ffi::c_int,
     pub ibv_reg_mr: unsafe extern "C" fn(
@@ -980,6 +1010,8 @@ pub struct Libibverbs {
         cq_context: *mut *mut ::core::ffi::c_void,
     ) -> ::core::ffi::c_int,
     pub ibv_ack_cq_events: unsafe extern "C" fn(cq: *mut ibv_cq, nevents: ::core::ffi::c_uint),
+    pub ibv_create_srq: unsafe extern "C" fn(pd: *mut ibv_pd, srq_init_attr: *mut ibv_srq_init_attr) -> *mut ibv_srq,
+    pub ibv_destroy_srq: unsafe extern "C" fn(srq: *mut ibv_srq) -> ::core::ffi::c_int,
     pub ibv_create_qp: unsafe extern "C" fn(pd: *mut ibv_pd, qp_init_attr: *mut ibv_qp_init_attr) -> *mut ibv_qp,
     pub ibv_modify_qp: unsafe extern "C" fn(
         qp: *mut ibv_qp,
@@ -989,6 +1021,8 @@ pub struct Libibverbs {
     pub ibv_destroy_qp: unsafe extern "C" fn(qp: *mut ibv_qp) -> ::core::ffi::c_int,
     pub ibv_create_ah: unsafe extern "C" fn(pd: *mut ibv_pd, attr: *mut ibv_ah_attr) -> *mut ibv_ah,
     pub ibv_destroy_ah: unsafe extern "C" fn(ah: *mut ibv_ah) -> ::core::ffi::c_int,
+    pub ibv_attach_mcast: unsafe extern "C" fn(qp: *mut ibv_qp, gid: *const ibv_gid, lid: u16) -> ::core::ffi::c_int,
+    pub ibv_detach_mcast: unsafe extern "C" fn(qp: *mut ibv_qp, gid: *const ibv_gid, lid: u16) -> ::core::ffi::c_int,
 }
 impl Libibverbs {
     pub unsafe fn new<P>(path: P) -> Result<Self, ::libloading::Error>
@@ -1013,6 +1047,7 @@ impl Libibverbs {
         let ibv_query_device = __library.get(b"ibv_query_device\0").map(|sym| *sym)?;
         let ibv_query_port = __library.get(b"ibv_query_port\0").map(|sym| *sym)?;
         let ibv_query_gid = __library.get(b"ibv_query_gid\0").map(|sym| *sym)?;
+        let ibv_query_pkey = __library.get(b"ibv_query_pkey\0").map(|sym| *sym)?;
         let ibv_alloc_pd = __library.get(b"ibv_alloc_pd\0").map(|sym| *sym)?;
         let ibv_dealloc_pd = __library.get(b"ibv_dealloc_pd\0").map(|sym| *sym)?;
         let ibv_reg_mr = __library.get(b"ibv_reg_mr\0").map(|sym| *sym)?;
@@ -1023,11 +1058,15 @@ impl Libibverbs {
         let ibv_destroy_cq = __library.get(b"ibv_destroy_cq\0").map(|sym| *sym)?;
         let ibv_get_cq_event = __library.get(b"ibv_get_cq_event\0").map(|sym| *sym)?;
         let ibv_ack_cq_events = __library.get(b"ibv_ack_cq_events\0").map(|sym| *sym)?;
+        let ibv_create_srq = __library.get(b"ibv_create_srq\0").map(|sym| *sym)?;
+        let ibv_destroy_srq = __library.get(b"ibv_destroy_srq\0").map(|sym| *sym)?;
         let ibv_create_qp = __library.get(b"ibv_create_qp\0").map(|sym| *sym)?;
         let ibv_modify_qp = __library.get(b"ibv_modify_qp\0").map(|sym| *sym)?;
         let ibv_destroy_qp = __library.get(b"ibv_destroy_qp\0").map(|sym| *sym)?;
         let ibv_create_ah = __library.get(b"ibv_create_ah\0").map(|sym| *sym)?;
         let ibv_destroy_ah = __library.get(b"ibv_destroy_ah\0").map(|sym| *sym)?;
+        let ibv_attach_mcast = __library.get(b"ibv_attach_mcast\0").map(|sym| *sym)?;
+        let ibv_detach_mcast = __library.get(b"ibv_detach_mcast\0").map(|sym| *sym)?;
         Ok(Libibverbs {
             __library,
             ibv_get_device_list,
@@ -1040,6 +1079,7 @@ impl Libibverbs {
             ibv_query_device,
             ibv_query_port,
             ibv_query_gid,
+            ibv_query_pkey,
             ibv_alloc_pd,
             ibv_dealloc_pd,
             ibv_reg_mr,
@@ -1050,11 +1090,15 @@ impl Libibverbs {
             ibv_destroy_cq,
             ibv_get_cq_event,
             ibv_ack_cq_events,
+            ibv_create_srq,
+            ibv_destroy_srq,
             ibv_create_qp,
             ibv_modify_qp,
             ibv_destroy_qp,
             ibv_create_ah,
             ibv_destroy_ah,
+            ibv_attach_mcast,
+            ibv_detach_mcast,
         })
     }
     pub unsafe fn ibv_get_device_list(&self, num_devices: *mut ::core::ffi::c_int) -> *mut *mut ibv_device {
@@ -1106,6 +1150,15 @@ impl Libibverbs {
     ) -> ::core::ffi::c_int {
         (self.ibv_query_gid)(context, port_num, index, gid)
     }
+    pub unsafe fn ibv_query_pkey(
+        &self,
+        context: *mut ibv_context,
+        port_num: u8,
+        index: ::core::ffi::c_int,
+        pkey: *mut __be16,
+    ) -> ::core::ffi::c_int {
+        (self.ibv_query_pkey)(context, port_num, index, pkey)
+    }
     pub unsafe fn ibv_alloc_pd(&self, context: *mut ibv_context) -> *mut ibv_pd {
         (self.ibv_alloc_pd)(context)
     }
@@ -1154,6 +1207,12 @@ impl Libibverbs {
     pub unsafe fn ibv_ack_cq_events(&self, cq: *mut ibv_cq, nevents: ::core::ffi::c_uint) -> () {
         (self.ibv_ack_cq_events)(cq, nevents)
     }
+    pub unsafe fn ibv_create_srq(&self, pd: *mut ibv_pd, srq_init_attr: *mut ibv_srq_init_attr) -> *mut ibv_srq {
+        (self.ibv_create_srq)(pd, srq_init_attr)
+    }
+    pub unsafe fn ibv_destroy_srq(&self, srq: *mut ibv_srq) -> ::core::ffi::c_int {
+        (self.ibv_destroy_srq)(srq)
+    }
     pub unsafe fn ibv_create_qp(&self, pd: *mut ibv_pd, qp_init_attr: *mut ibv_qp_init_attr) -> *mut ibv_qp {
         (self.ibv_create_qp)(pd, qp_init_attr)
     }
@@ -1173,5 +1232,11 @@ impl Libibverbs {
     }
     pub unsafe fn ibv_destroy_ah(&self, ah: *mut ibv_ah) -> ::core::ffi::c_int {
         (self.ibv_destroy_ah)(ah)
+    }
+    pub unsafe fn ibv_attach_mcast(&self, qp: *mut ibv_qp, gid: *const ibv_gid, lid: u16) -> ::core::ffi::c_int {
+        (self.ibv_attach_mcast)(qp, gid, lid)
+    }
+    pub unsafe fn ibv_detach_mcast(&self, qp: *mut ibv_qp, gid: *const ibv_gid, lid: u16) -> ::core::ffi::c_int {
+        (self.ibv_detach_mcast)(qp, gid, lid)
     }
 }

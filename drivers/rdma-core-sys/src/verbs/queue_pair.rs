@@ -44,6 +44,14 @@ impl QueuePair {
         // SAFETY: the pair is live, and the attributes hold no pointer.
         checked(unsafe { self.domain.context.library.ibv_modify_qp(self.object.get(), &mut attributes, mask as i32) })
     }
+
+    /// To a multicast group.
+    pub fn set_attached(&self, gid: u128, lid: u16, is_attached: bool) -> io::Result<()> {
+        let (library, gid) = (&self.domain.context.library, ibv_gid { raw: gid.to_be_bytes() });
+        let change = if is_attached { Libibverbs::ibv_attach_mcast } else { Libibverbs::ibv_detach_mcast };
+        // SAFETY: the pair is live.
+        checked(unsafe { change(library, self.object.get(), &gid, lid) })
+    }
 }
 
 impl Drop for QueuePair {

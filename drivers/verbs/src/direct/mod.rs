@@ -17,7 +17,7 @@ use self::events::Events;
 use crate::provider::{self, CompletionRing, Handle, Identity, NewQueuePair, Provider, QpInitAttr, Region, Route};
 use crate::{Access, Device, Error, Event, PortAddress, PortInfo, Result};
 
-/// For packets that need a GRH only to name a virtual port of our subnet.
+/// For packets that need a GRH only to name a group or a virtual port of our subnet.
 const HOP_LIMIT: u8 = 1;
 
 /// Opens a context on a card, with no quota but the card's own limits. `owner` is dropped after it.
@@ -91,8 +91,11 @@ unsafe impl Provider for Direct {
                  kernel's driver"
             )));
         }
-        let global =
-            attr.is_grh_required.then(|| GlobalRoute { gid: to.gid, hop_limit: HOP_LIMIT, ..GlobalRoute::default() });
+        let global = (attr.is_grh_required || to.is_group()).then(|| GlobalRoute {
+            gid: to.gid,
+            hop_limit: HOP_LIMIT,
+            ..GlobalRoute::default()
+        });
         Ok(Path { port, dlid: to.lid, sl, path_bits: 0, global })
     }
 

@@ -19,7 +19,7 @@ use crate::provider::{
     self, CompletionRing, Finished, Handle, NewQueuePair, QpInitAttr, ReceiveRing, Request, SGES, SendRing,
     WorkCompletion,
 };
-use crate::{Error, Result, Sender, Status};
+use crate::{Error, PortAddress, Result, Sender, Status};
 
 /// The longest send WQE: control, a remote address with an atomic's operands, and 64 bytes inline in two pieces. A
 /// datagram has an address of 48 bytes in the place of the 32.
@@ -159,6 +159,15 @@ impl provider::QueuePair for Qp {
 
     fn modify(&self, attr: &QpAttr, mask: QpAttrMask) -> Result<()> {
         Ok(self.open.context.modify_qp(self.number, attr, mask)?)
+    }
+
+    fn set_attached(&self, group: PortAddress, is_attached: bool) -> Result<()> {
+        let context = &self.open.context;
+        Ok(if is_attached {
+            context.attach_mcast(self.number, group.gid)
+        } else {
+            context.detach_mcast(self.number, group.gid)
+        }?)
     }
 
     fn receive_all_frames(&self) -> Result<()> {

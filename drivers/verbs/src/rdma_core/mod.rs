@@ -103,7 +103,7 @@ unsafe impl Provider for Library {
 
     fn path(&self, &Route { port, to, sl }: &Route) -> Result<Path> {
         let attr = self.context.port(port).map_err(failure("query a port"))?;
-        let global = (attr.link_layer == ETHERNET).then(|| {
+        let global = (attr.link_layer == ETHERNET || to.is_group()).then(|| {
             let gid_index = own_gid(&self.context, port, &attr).0;
             GlobalRoute { gid: to.gid, gid_index, hop_limit: HOP_LIMIT, ..GlobalRoute::default() }
         });

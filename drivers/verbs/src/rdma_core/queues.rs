@@ -13,7 +13,7 @@ use crate::provider::{
     self, CompletionRing, Finished, NewQueuePair, Operation, Payload, QpInitAttr, ReceiveRing, Request, SendRing, Sge,
     WorkCompletion,
 };
-use crate::{Error, RemoteAddress, Result, Sender, Status};
+use crate::{Error, PortAddress, RemoteAddress, Result, Sender, Status};
 
 /// After an error only a completion's id says what it was of. A send's is its sequence number.
 const RECEIVE_ID: u64 = u64::MAX;
@@ -79,6 +79,11 @@ impl provider::QueuePair for Arc<sys::QueuePair> {
             ..Default::default()
         };
         sys::QueuePair::modify(self, attributes, mask.bits()).map_err(failure("change a queue pair's state"))
+    }
+
+    fn set_attached(&self, group: PortAddress, is_attached: bool) -> Result<()> {
+        sys::QueuePair::set_attached(self, group.gid, group.lid, is_attached)
+            .map_err(failure("change a multicast group"))
     }
 
     fn receive_all_frames(&self) -> Result<()> {

@@ -51,6 +51,10 @@ pub struct CardConfig {
     pub unsafe_no_iommu: bool,
     /// Whether each Ethernet port under our driver gets a network interface.
     pub tap: bool,
+    /// Whether each InfiniBand port under our driver gets one.
+    pub ipoib: bool,
+    /// The partitions in which those ports get a further one. Each has the bit of full membership.
+    pub ipoib_pkeys: Vec<u16>,
 }
 
 impl CardConfig {
@@ -144,18 +148,20 @@ impl Config {
         self.cards.iter().filter(absent).map(|entry| self.error(entry, entry.matches.not_among(cards))).collect()
     }
 
-    /// The entries whose `tap = true` gives no interface. `is_ours` says whether our driver has an entry's cards.
-    pub fn idle_taps(&self, cards: &[Card], is_ours: impl Fn(&CardConfig) -> bool) -> Vec<ConfigError> {
-        let idle = |entry: &CardConfig| {
+    /// The entries whose `tap` or `ipoib` gives no interface. `is_ours` says whether our driver has an entry's cards.
+    pub fn idle_interfaces(&self, cards: &[Card], is_ours: impl Fn(&CardConfig) -> bool) -> Vec<ConfigError> {
+        let idle = |(entry, key, kind): (&CardConfig, &str, PortType)| {
             let mut ports = cards.iter().filter(|card| self.card(card) == Some(entry)).flat_map(|card| &card.ports);
             let cause = match is_ours(entry) {
-                false => "it is for driver = \"vfio\"; the kernel makes its own interfaces",
-                true if ports.any(|port| port.current == PortType::Eth) => return None,
-                true => "only an eth port gets an interface, and this card has none",
+                false => "it is for driver = \"vfio\"; the kernel makes its own interfaces".into(),
+                true if ports.any(|port| port.current == kind) => return None,
+                true => format!("only an {kind} port gets an interface, and this card has none"),
             };
-            Some(self.error(entry, format!("tap = true has no effect on {}: {cause}", entry.matches)))
+            Some(self.error(entry, format!("{key} = true has no effect on {}: {cause}", entry.matches)))
         };
-        self.cards.iter().filter(|entry| entry.tap).filter_map(idle).collect()
+        let taps = self.cards.iter().filter(|entry| entry.tap).map(|entry| (entry, "tap", PortType::Eth));
+        let ipoibs = self.cards.iter().filter(|entry| entry.ipoib).map(|entry| (entry, "ipoib", PortType::Ib));
+        taps.chain(ipoibs).filter_map(idle).collect()
     }
 
     /// An error that points at an entry.

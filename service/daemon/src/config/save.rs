@@ -110,6 +110,13 @@ fn append_table(text: &mut String, card: &Card, inherited: &CardConfig, ports: &
     if inherited.tap {
         *text += "tap = true\n";
     }
+    if inherited.ipoib {
+        *text += "ipoib = true\n";
+    }
+    if inherited.ipoib && !inherited.ipoib_pkeys.is_empty() {
+        let keys: Vec<_> = inherited.ipoib_pkeys.iter().map(|key| format!("{key:#x}")).collect();
+        *text += &format!("ipoib_pkeys = [{}]\n", keys.join(", "));
+    }
     if inherited.unsafe_no_iommu {
         *text += "unsafe_no_iommu = true\n";
     }

@@ -10,7 +10,7 @@ use super::{CardConfig, CardMatch, Config, Driver, check_port_count, port_type};
 
 /// Each table and its keys.
 const TABLES: [(&str, &[&str]); 3] = [
-    ("card", &["match", "driver", "ports", "tap", "unsafe_no_iommu"]),
+    ("card", &["match", "driver", "ports", "tap", "ipoib", "ipoib_pkeys", "unsafe_no_iommu"]),
     ("sm", &["enabled", "config"]),
     ("service", &["socket_group", "verbs_group"]),
 ];
@@ -53,10 +53,17 @@ fn parse_card(line: usize, entries: &[KeyValue]) -> Result<CardConfig, LineError
             "driver" => card.driver = entry.driver()?,
             "ports" => card.ports = entry.ports()?,
             "tap" => card.tap = entry.boolean()?,
+            "ipoib" => card.ipoib = entry.boolean()?,
+            "ipoib_pkeys" => card.ipoib_pkeys = entry.p_keys()?,
             _ => card.unsafe_no_iommu = entry.boolean()?,
         }
     }
-    Ok(card)
+    match entries.iter().find(|entry| entry.key == "ipoib_pkeys") {
+        Some(keys) if !entries.iter().any(|entry| entry.key == "ipoib") => {
+            Err(LineError::new(keys.line, "\"ipoib_pkeys\" adds to a port's first interface; set ipoib = true too"))
+        }
+        _ => Ok(card),
+    }
 }
 
 /// A known key and its value.
@@ -142,6 +149,16 @@ impl<'a> KeyValue<'a> {
                 Err(LineError::unknown(self.line, "driver", word, guess, "kernel or vfio"))
             }
         }
+    }
+
+    fn p_keys(&self) -> Result<Vec<u16>, LineError> {
+        let expected = || self.expected("a list of up to 127 P_Keys, such as [0x8001, 0x8002]");
+        let key = |value: &toml_edit::Value| {
+            let key = value.as_integer().and_then(|key| u16::try_from(key).ok()).filter(|key| key & 0x7fff != 0);
+            key.map(|key| key | 0x8000).ok_or_else(expected)
+        };
+        let values = self.item.as_array().filter(|values| values.len() < 128).ok_or_else(expected)?;
+        Ok(values.iter().map(key).collect::<Result<std::collections::BTreeSet<_>, _>>()?.into_iter().collect())
     }
 
     fn ports(&self) -> Result<Vec<PortType>, LineError> {

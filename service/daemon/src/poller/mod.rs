@@ -128,6 +128,10 @@ impl Poller {
         self.run(|server| server.listen(socket))
     }
 
+    pub fn networks(&self) -> io::Result<crate::network::Networks> {
+        self.run(|server| server.networks())
+    }
+
     pub fn connect(&self) -> io::Result<Client> {
         self.handle.connect("")
     }

@@ -46,6 +46,11 @@ pub trait Backend {
         Err(PortError::Refused("this service has no verbs".into()))
     }
 
+    /// The IP network of a simulated host.
+    fn simulated_host(&mut self, _host: &str) -> Result<Option<crate::network::SimulatedHost>, PortError> {
+        Ok(None)
+    }
+
     /// Whether its cards are models in this process, which any client may use.
     fn is_modelled(&self) -> bool {
         false

@@ -31,6 +31,7 @@ use self::handle::Handoff;
 pub use self::handle::{DeferredRequest, PendingReply, ServerHandle};
 use self::served_port::ServedPort;
 use crate::listener::{ListenError, Listener};
+use crate::network::Networks;
 
 const WAKE: Token = Token(0);
 const LISTENER: Token = Token(1);
@@ -58,6 +59,7 @@ pub struct Server<B> {
     connections: HashMap<usize, Connection>,
     #[cfg(target_os = "linux")]
     contexts: crate::contexts::Contexts,
+    networks: Networks,
     last_id: usize,
     events: Vec<ServerEvent>,
     last_busy: Time,
@@ -70,10 +72,12 @@ impl<B: Backend> Server<B> {
     pub fn new(backend: B) -> io::Result<Self> {
         let poll = Poll::new()?;
         let (sender, handoffs) = mpsc::channel();
+        let handle = ServerHandle { waker: Arc::new(Waker::new(poll.registry(), WAKE)?), handoffs: sender };
         Ok(Self {
             ports: HashMap::new(),
             backend,
-            handle: ServerHandle { waker: Arc::new(Waker::new(poll.registry(), WAKE)?), handoffs: sender },
+            networks: Networks::new(handle.clone()),
+            handle,
             poll,
             readiness: Events::with_capacity(256),
             handoffs,
@@ -97,6 +101,10 @@ impl<B: Backend> Server<B> {
 
     pub fn handle(&self) -> ServerHandle {
         self.handle.clone()
+    }
+
+    pub fn networks(&self) -> Networks {
+        self.networks.clone()
     }
 
     /// Puts the socket under its name, and serves it.
@@ -300,7 +308,7 @@ impl<B: Backend> Server<B> {
 
 #[cfg(not(target_os = "linux"))]
 impl<B: Backend> Server<B> {
-    fn open_verbs(&mut self, _: &Connection, _: &str, _: Descriptors) -> Result<Descriptors, Refusal> {
+    fn open_verbs(&mut self, _: &Connection, _: &protocol::Request, _: Descriptors) -> Result<Descriptors, Refusal> {
         let reason = "on this system verbs stay with one process; stop the service, and let the program take the card";
         Err(Refusal::new(nix::libc::EOPNOTSUPP, reason))
     }

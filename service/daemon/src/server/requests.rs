@@ -39,7 +39,7 @@ impl<B: Backend> Server<B> {
                     break;
                 }
             };
-            let (mut deferred, mut verbs_device) = (None, None);
+            let mut with_descriptors = None;
             if client.host.is_none() {
                 match Hello::read(body) {
                     Some(hello) => client.host = Some(hello.host.into()),
@@ -55,8 +55,9 @@ impl<B: Backend> Server<B> {
                             break;
                         }
                     }
-                    Some(Request::Deferred(request)) => deferred = Some(request),
-                    Some(Request::OpenVerbs(device)) => verbs_device = Some(device),
+                    Some(Request::Deferred(request)) => with_descriptors = Some(Request::Deferred(request)),
+                    Some(Request::OpenVerbs(device)) => with_descriptors = Some(Request::OpenVerbs(device)),
+                    Some(Request::OpenCm) => with_descriptors = Some(Request::OpenCm),
                     request => {
                         let reply = self.answer(id, client, request).unwrap_or_else(Reply::Refused);
                         client.send(&reply);
@@ -64,13 +65,13 @@ impl<B: Backend> Server<B> {
                 }
             }
             let descriptors = unread.pop();
-            let result = match (deferred, verbs_device) {
-                (Some(request), _) => self.defer(id, client, request, descriptors),
-                (_, Some(device)) => self.open_verbs(client, &device, descriptors).map(|sockets| {
+            let result = match with_descriptors {
+                Some(Request::Deferred(request)) => self.defer(id, client, request, descriptors),
+                Some(request) => self.open_verbs(client, &request, descriptors).map(|sockets| {
                     client.unsent.push_with(&Reply::Done, sockets);
                     client.write();
                 }),
-                _ => Ok(()),
+                None => Ok(()),
             };
             result.unwrap_or_else(|refusal| client.send(&Reply::Refused(refusal)));
             served = true;
@@ -94,6 +95,7 @@ impl<B: Backend> Server<B> {
             }
             Some(Request::VerbsDevices) => Ok(Reply::VerbsDevices(VerbsDevices {
                 devices: self.backend.verbs_devices(host).map_err(refused_with(ENODEV))?,
+                address: self.backend.simulated_host(host).map_err(refused_with(ENODEV))?.map(|host| host.address),
                 are_modelled: self.backend.is_modelled(),
                 kernel_too: self.backend.leaves_cards_to_the_kernel(),
             })),
@@ -121,10 +123,12 @@ impl<B: Backend> Server<B> {
             Some(Request::WriteModel { offset, word }) => {
                 self.in_model(|space| space.set_config32(offset, word).map(|()| Reply::Done))
             }
-            None | Some(Request::Send { .. } | Request::Deferred(_) | Request::OpenVerbs(_)) => Err(Refusal::new(
-                EPROTO,
-                "this service does not know that request; if qpzero was upgraded, restart the service",
-            )),
+            None | Some(Request::Send { .. } | Request::Deferred(_) | Request::OpenVerbs(_) | Request::OpenCm) => {
+                Err(Refusal::new(
+                    EPROTO,
+                    "this service does not know that request; if qpzero was upgraded, restart the service",
+                ))
+            }
         }
     }
 
@@ -255,6 +259,6 @@ impl<B: Backend> Server<B> {
 }
 
 /// A port's refusal gets this errno, and its failure `EIO`.
-fn refused_with(errno: i32) -> impl Fn(PortError) -> Refusal {
+pub(super) fn refused_with(errno: i32) -> impl Fn(PortError) -> Refusal {
     move |error| Refusal::new(if matches!(error, PortError::Failed(_)) { EIO } else { errno }, error.to_string())
 }

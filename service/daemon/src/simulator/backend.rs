@@ -1,17 +1,34 @@
 //! The simulator's nodes, as the devices of the service's clients.
 
-#[cfg(target_os = "linux")]
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use cards::{Family, Profile};
 use fabric::{NodeId, PortId, text};
+use mad::sa::Gid;
 use mad::{DeviceStatus, NodeKind, PortError, Wire};
 use protocol::VerbsDevice;
 use sim::Simulator;
 
 #[cfg(target_os = "linux")]
 use super::host_cards::HostCards;
+use crate::network::SimulatedHost;
 use crate::server::{Backend, PortKey};
+
+/// 127.0.0.0/16 is left to mean each host itself. No address ends in 0 or 255, which some programs refuse.
+const FIRST_NETWORK: u32 = 0x7f_0100;
+const HOSTS_IN_NETWORK: u32 = 250;
+
+fn address_of(node: NodeId) -> Ipv4Addr {
+    Ipv4Addr::from_bits((FIRST_NETWORK + node.0 / HOSTS_IN_NETWORK) << 8 | (node.0 % HOSTS_IN_NETWORK + 1))
+}
+
+fn node_with(simulator: &Simulator, address: Ipv4Addr) -> Option<NodeId> {
+    let (network, host) =
+        ((address.to_bits() >> 8).checked_sub(FIRST_NETWORK)?, (address.to_bits() & 0xff).checked_sub(1)?);
+    let node = NodeId(network * HOSTS_IN_NETWORK + host);
+    (host < HOSTS_IN_NETWORK && (node.0 as usize) < simulator.node_count()).then_some(node)
+}
 
 pub struct SimulatedHosts {
     simulator: Simulator,
@@ -36,7 +53,14 @@ impl SimulatedHosts {
 
     /// The node that `SIM_HOST` names, or else the first.
     fn node(&self, host: &str) -> Result<NodeId, PortError> {
+        if let Some(place) = host.strip_prefix('#').and_then(|place| place.parse::<usize>().ok()) {
+            let adapters = self.simulator.adapters();
+            let too_few =
+                || PortError::Refused(format!("the fabric has {} hosts, so none for rank {place}", adapters.len()));
+            return adapters.get(place).copied().ok_or_else(too_few);
+        }
         let found = if host.is_empty() { Some(NodeId(0)) } else { self.simulator.find(host) };
+        let found = found.or_else(|| node_with(&self.simulator, host.parse().ok()?));
         found.ok_or_else(|| {
             let host = text::printable(host);
             PortError::Refused(format!("SIM_HOST \"{host}\" is not the id, description or GUID of a simulated node"))
@@ -94,6 +118,16 @@ impl Backend for SimulatedHosts {
             VerbsDevice { status, is_mlx5: self.profile.family == Family::Mlx5, device_id, board_id, pci_address: None }
         };
         Ok(adapters.map(listed).collect())
+    }
+
+    fn simulated_host(&mut self, host: &str) -> Result<Option<SimulatedHost>, PortError> {
+        let simulator = self.simulator.clone();
+        let port_with = move |address| {
+            let device = simulator.device(node_with(&simulator, address)?);
+            let port = SimulatedHost::port_among(device.ports.iter()).filter(|_| device.kind == NodeKind::Adapter)?;
+            Some(Gid::new(port.gid_prefix, port.guid))
+        };
+        Ok(Some(SimulatedHost { address: address_of(self.node(host)?), port_with: Arc::new(port_with) }))
     }
 
     fn is_modelled(&self) -> bool {

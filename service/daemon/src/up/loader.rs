@@ -10,6 +10,7 @@ use super::devices::{Load, LocalDevice, without_qp0};
 use super::owned_card::{LONGEST_PAUSE, OwnedCard};
 use crate::config::{CardConfig, Config};
 use crate::machine::Machine;
+use crate::network::IpInterfaces;
 use crate::poller::Poller;
 use crate::port_types;
 
@@ -17,13 +18,13 @@ pub struct Loader<'a> {
     machine: &'a dyn Machine,
     poller: &'a Poller,
     owned: Vec<OwnedCard>,
-    /// The warnings about `tap = true` that have been logged. They lack line numbers, so an edit does not repeat them.
-    idle_taps: Vec<String>,
+    /// The warnings about `tap` and `ipoib` that have been logged. They lack line numbers, so an edit does not repeat them.
+    idle_interfaces: Vec<String>,
 }
 
 impl<'a> Loader<'a> {
     pub fn new(machine: &'a dyn Machine, poller: &'a Poller) -> Self {
-        Self { machine, poller, owned: Vec::new(), idle_taps: Vec::new() }
+        Self { machine, poller, owned: Vec::new(), idle_interfaces: Vec::new() }
     }
 
     /// Makes the cards what the config says. What can be known to fail is refused before anything changes.
@@ -63,9 +64,9 @@ impl<'a> Loader<'a> {
         if !failures.is_empty() {
             bail!(failures.join("\n"));
         }
-        let idle = config.idle_taps(&self.cards(), |entry| self.machine.is_ours(Some(entry)));
-        idle.iter().filter(|tap| !self.idle_taps.contains(&tap.cause)).for_each(|tap| tracing::warn!("{tap}"));
-        self.idle_taps = idle.into_iter().map(|tap| tap.cause).collect();
+        let idle = config.idle_interfaces(&self.cards(), |entry| self.machine.is_ours(Some(entry)));
+        idle.iter().filter(|tap| !self.idle_interfaces.contains(&tap.cause)).for_each(|tap| tracing::warn!("{tap}"));
+        self.idle_interfaces = idle.into_iter().map(|tap| tap.cause).collect();
         Ok(())
     }
 
@@ -148,13 +149,15 @@ impl<'a> Loader<'a> {
     fn load_or_update(&mut self, card: &Card, entry: Option<&CardConfig>, cards: &[Card]) -> anyhow::Result<()> {
         let wanted = entry.map_or(&[][..], |entry| entry.types_for(card));
         let tap = self.machine.is_real() && entry.is_some_and(|entry| entry.tap);
+        let p_keys = entry.filter(|entry| self.machine.is_real() && entry.ipoib).map(|entry| &entry.ipoib_pkeys[..]);
         if let Some(owned) = self.owned.iter_mut().find(|owned| owned.card.address == card.address) {
             owned.change_types(self.poller, wanted)?;
-            return owned.want_interfaces(tap);
+            return owned.want_interfaces(tap, p_keys);
         }
         let name = card.name.clone().unwrap_or_else(|| self.free_name(card, cards));
         let mut owned = OwnedCard {
             card: Card { name: Some(name.clone()), ..card.clone() },
+            ipoib: IpInterfaces::new(self.poller.networks()?, &name),
             name,
             claim: self.machine.take(card, entry)?,
             types: wanted.into(),
@@ -165,7 +168,7 @@ impl<'a> Loader<'a> {
             pause: Duration::ZERO,
             loaded_at: Time::ZERO,
         };
-        let loaded = owned.load(self.poller).and_then(|()| owned.want_interfaces(tap));
+        let loaded = owned.load(self.poller).and_then(|()| owned.want_interfaces(tap, p_keys));
         self.owned.push(owned);
         loaded
     }

@@ -9,6 +9,7 @@ use sysfs::{Card, PortType};
 
 use super::devices::without_qp0;
 use crate::machine::ClaimedCard;
+use crate::network::IpInterfaces;
 use crate::poller::Poller;
 use crate::tap::Interfaces;
 
@@ -24,6 +25,7 @@ pub struct OwnedCard {
     pub types: Vec<PortType>,
     /// If the config asks for them.
     pub interfaces: Option<Interfaces>,
+    pub ipoib: IpInterfaces,
     /// While it is loaded.
     pub verbs: Option<verbs::Device>,
     /// From the last load.
@@ -59,6 +61,7 @@ impl OwnedCard {
         (self.facts, self.due, self.loaded_at) = (Some(facts), None, Time::now());
         // Without its interfaces, the card's InfiniBand ports are still of use.
         self.attach_interfaces().unwrap_or_else(|error| tracing::error!("{error}"));
+        self.ipoib.attach(self.verbs.as_ref()).unwrap_or_else(|error| tracing::error!("{error}"));
         Ok(())
     }
 
@@ -66,7 +69,9 @@ impl OwnedCard {
         self.interfaces.as_mut().zip(self.verbs.as_ref()).map_or(Ok(()), |(interfaces, verbs)| interfaces.attach(verbs))
     }
 
-    pub fn want_interfaces(&mut self, wanted: bool) -> anyhow::Result<()> {
+    /// `wanted` is for Ethernet ports. With `p_keys`, InfiniBand ports get one, and one more for each key.
+    pub fn want_interfaces(&mut self, wanted: bool, p_keys: Option<&[u16]>) -> anyhow::Result<()> {
+        self.ipoib.want(p_keys, self.verbs.as_ref())?;
         if wanted == self.interfaces.is_some() {
             return Ok(());
         }
@@ -78,6 +83,7 @@ impl OwnedCard {
     pub fn unload(&mut self, poller: &Poller) -> anyhow::Result<()> {
         self.due = Some(Time::now());
         self.interfaces.iter_mut().for_each(Interfaces::detach);
+        self.ipoib.detach();
         self.verbs = None;
         Ok(poller.remove(&self.name)?.map_or(Ok(()), |card| card.unload())?)
     }

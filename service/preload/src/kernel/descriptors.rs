@@ -1,6 +1,6 @@
 //! The program's descriptors that stand for devices.
 //!
-//! Each is a sparse file in memory. So `mmap` works on it even where a library such as UCX has patched that call.
+//! That of a verbs device is a sparse file in memory. So `mmap` works on it even where a library such as UCX has patched that call.
 
 use std::ffi::c_int;
 use std::fs::File;
@@ -9,9 +9,11 @@ use std::os::fd::{AsRawFd, BorrowedFd, IntoRawFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
-use uverbs::CommandFile;
+use uverbs::ucma::Channel;
+use uverbs::{CommandFile, LONGEST_COMMAND, ProgramMemory};
 
 use super::process::{Process, lock};
 use super::program_memory::CheckedMemory;
@@ -53,12 +55,29 @@ pub fn device_file() -> io::Result<File> {
 pub struct OpenDevice {
     pub id: (u64, u64),
     pub memory: Arc<CheckedMemory>,
-    pub commands: CommandFile,
+    pub commands: Commands,
+}
+
+pub enum Commands {
+    Verbs(Box<CommandFile>),
+    Cm(Channel),
+}
+
+impl OpenDevice {
+    /// Fails with EAGAIN if it waits for an event.
+    pub fn write(&self, address: u64, length: usize) -> uverbs::Result<()> {
+        let mut command = vec![0; if length <= LONGEST_COMMAND { length } else { return Err(Errno::EINVAL.into()) }];
+        self.memory.read(address, &mut command)?;
+        match &self.commands {
+            Commands::Verbs(file) => file.write(&command),
+            Commands::Cm(channel) => channel.write(&command, &*self.memory),
+        }
+    }
 }
 
 /// Hands the file to the program.
 pub fn give_out(file: File, device: OpenDevice) -> io::Result<c_int> {
-    let (word, bit) = mark_of(file.as_raw_fd()).ok_or(nix::errno::Errno::EMFILE)?;
+    let (word, bit) = mark_of(file.as_raw_fd()).ok_or(Errno::EMFILE)?;
     let stale = lock(&Process::current().open).insert(file.as_raw_fd(), Arc::new(device));
     drop(stale);
     word.fetch_or(bit, Ordering::Relaxed);

@@ -10,7 +10,7 @@ use libc::{AF_NETLINK, ENOTTY, EPROTONOSUPPORT, NETLINK_RDMA, O_PATH};
 use nix::errno::Errno;
 use rustix::fs::{Mode, OFlags};
 
-use super::{descriptors, paths, verbs_device};
+use super::{cm_device, descriptors, paths, verbs_device};
 use crate::connection::explain;
 use crate::hidden::hidden;
 use crate::os::{fail, without_cancellation};
@@ -35,7 +35,9 @@ unsafe fn with_path<T>(path: *const c_char, real: impl FnOnce(*const c_char, Opt
 
 /// The result of `open`, where `real` is the C library's.
 pub unsafe fn open_path(path: *const c_char, flags: c_int, real: impl FnOnce(*const c_char) -> c_int) -> c_int {
-    let open = |path, device: Option<&str>| match device.filter(|_| flags & O_PATH == 0).map(verbs_device::open) {
+    let open_device =
+        |name: &str| if name == uverbs::ucma::FILE_NAME { cm_device::open(flags) } else { verbs_device::open(name) };
+    let open = |path, device: Option<&str>| match device.filter(|_| flags & O_PATH == 0).map(open_device) {
         None => real(path),
         Some(Ok(descriptor)) => descriptor,
         Some(Err(error)) => {
@@ -112,23 +114,33 @@ fstats!(fstat[] fstat64[] __fxstat[version] __fxstat64[version]);
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn write(descriptor: c_int, bytes: *const c_void, length: usize) -> isize {
     let real = hidden!(write: fn(c_int, *const c_void, usize) -> isize);
-    if descriptors::may_be_ours(descriptor)
+    while descriptors::may_be_ours(descriptor)
         && let Some(result) = without_cancellation(|| command(descriptor, bytes, length))
     {
-        return result;
+        // Reading blocks, restarts and is cancelled just as the kernel's wait for an event is.
+        // SAFETY: there is room for the byte.
+        if result != WAITS || unsafe { libc::read(descriptor, [0u8].as_mut_ptr().cast(), 1) } < 0 {
+            return result.max(-1);
+        }
     }
     // SAFETY: it gets the caller's arguments.
     unsafe { real(descriptor, bytes, length) }
 }
+
+/// The result of a command that is to be repeated once its descriptor has a byte.
+const WAITS: isize = -2;
 
 #[inline(never)]
 fn command(descriptor: c_int, bytes: *const c_void, length: usize) -> Option<isize> {
     // rdma-core's own switch for its messages.
     static IS_VERBOSE: LazyLock<bool> =
         LazyLock::new(|| std::env::var_os("VERBS_LOG_LEVEL").is_some_and(|level| level != "0"));
-    let Err(error) = descriptors::find(descriptor)?.write(bytes as u64, length) else {
-        return Some(length.cast_signed());
-    };
+    let device = descriptors::find(descriptor)?;
+    let Err(error) = device.write(bytes as u64, length) else { return Some(length.cast_signed()) };
+    if error.errno == Errno::EAGAIN && matches!(device.commands, descriptors::Commands::Cm(_)) {
+        return Some(WAITS);
+    }
+    drop(device);
     // A limit has a remedy that no errno tells.
     if error.errno == Errno::ENOMEM || *IS_VERBOSE {
         explain(&error.reason);

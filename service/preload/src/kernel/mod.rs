@@ -1,5 +1,6 @@
-//! What libibverbs expects of the kernel: its files in sysfs, and its devices.
+//! What libibverbs and librdmacm expect of the kernel: its files in sysfs, and its devices.
 
+mod cm_device;
 mod descriptors;
 mod hooks;
 mod paths;

@@ -54,7 +54,8 @@ pub fn stand_in(path: &CStr) -> Option<StandIn> {
 }
 
 fn device_file(file: &str) -> Result<StandIn> {
-    let device = sysfs::device_of(&tree(&*Process::current().devices().map_err(refused)?)?, file)?;
+    let list = Process::current().devices().map_err(refused)?;
+    let device = if file == uverbs::ucma::FILE_NAME { file.into() } else { sysfs::device_of(&tree(&list)?, file)? };
     Ok(StandIn { path: sysfs::STAND_IN_DEVICE.into(), device: Some(device), _content: None })
 }
 

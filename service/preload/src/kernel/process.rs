@@ -25,6 +25,7 @@ static CURRENT: AtomicPtr<Process> = AtomicPtr::new(std::ptr::null_mut());
 pub struct Process {
     id: u32,
     pub open: Mutex<HashMap<c_int, Arc<OpenDevice>>>,
+    pub manager: Mutex<Option<super::cm_device::Manager>>,
     listing: Mutex<Option<Listing>>,
     /// With the names of the devices that it was made for.
     pub tree: Mutex<Option<(Vec<String>, PathBuf)>>,

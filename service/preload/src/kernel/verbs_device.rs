@@ -11,9 +11,9 @@ use control::{Control, ErrorKind};
 use hw::{PAGE_SIZE, SharedPage, UserPages};
 use nix::errno::Errno;
 use protocol::{Refusal, Reply, Request};
-use uverbs::{Card, CommandFile, Error, Events, LONGEST_COMMAND, ProgramMemory, Result};
+use uverbs::{Card, CommandFile, Error, Events, Result};
 
-use super::descriptors::{OpenDevice, device_file, file_id, give_out};
+use super::descriptors::{Commands, OpenDevice, device_file, file_id, give_out};
 use super::process::Process;
 use super::program_memory::CheckedMemory;
 use crate::connection::with_connection;
@@ -88,13 +88,6 @@ pub fn open(name: &str) -> Result<c_int> {
     let events = Events::new(memory.clone());
     let card = ServedCard { context: RemoteContext::new(sockets, events.clone())?, file: id };
     let pkeys = status.ports.iter().map(|port| port.pkeys.len()).max().unwrap_or(0);
-    Ok(give_out(file, OpenDevice { id, memory, commands: CommandFile::new(Arc::new(card), events, pkeys as u16)? })?)
-}
-
-impl OpenDevice {
-    pub fn write(&self, address: u64, length: usize) -> Result<()> {
-        let mut command = vec![0; if length <= LONGEST_COMMAND { length } else { return Err(Errno::EINVAL.into()) }];
-        self.memory.read(address, &mut command)?;
-        self.commands.write(&command)
-    }
+    let commands = Commands::Verbs(CommandFile::new(Arc::new(card), events, pkeys as u16)?.into());
+    Ok(give_out(file, OpenDevice { id, memory, commands })?)
 }

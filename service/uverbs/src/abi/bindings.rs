@@ -402,6 +402,63 @@ pub struct ib_uverbs_destroy_cq_resp {
 }
 #[repr(C)]
 #[derive(FromBytes, IntoBytes, Immutable, Default, Copy, Clone)]
+pub struct ib_uverbs_global_route {
+    pub dgid: [__u8; 16usize],
+    pub flow_label: __u32,
+    pub sgid_index: __u8,
+    pub hop_limit: __u8,
+    pub traffic_class: __u8,
+    pub reserved: __u8,
+}
+#[repr(C)]
+#[derive(FromBytes, IntoBytes, Immutable, Default, Copy, Clone)]
+pub struct ib_uverbs_ah_attr {
+    pub grh: ib_uverbs_global_route,
+    pub dlid: __u16,
+    pub sl: __u8,
+    pub src_path_bits: __u8,
+    pub static_rate: __u8,
+    pub is_global: __u8,
+    pub port_num: __u8,
+    pub reserved: __u8,
+}
+#[repr(C)]
+#[derive(FromBytes, IntoBytes, Immutable, Default, Copy, Clone)]
+pub struct ib_uverbs_qp_attr {
+    pub qp_attr_mask: __u32,
+    pub qp_state: __u32,
+    pub cur_qp_state: __u32,
+    pub path_mtu: __u32,
+    pub path_mig_state: __u32,
+    pub qkey: __u32,
+    pub rq_psn: __u32,
+    pub sq_psn: __u32,
+    pub dest_qp_num: __u32,
+    pub qp_access_flags: __u32,
+    pub ah_attr: ib_uverbs_ah_attr,
+    pub alt_ah_attr: ib_uverbs_ah_attr,
+    pub max_send_wr: __u32,
+    pub max_recv_wr: __u32,
+    pub max_send_sge: __u32,
+    pub max_recv_sge: __u32,
+    pub max_inline_data: __u32,
+    pub pkey_index: __u16,
+    pub alt_pkey_index: __u16,
+    pub en_sqd_async_notify: __u8,
+    pub sq_draining: __u8,
+    pub max_rd_atomic: __u8,
+    pub max_dest_rd_atomic: __u8,
+    pub min_rnr_timer: __u8,
+    pub port_num: __u8,
+    pub timeout: __u8,
+    pub retry_cnt: __u8,
+    pub rnr_retry: __u8,
+    pub alt_port_num: __u8,
+    pub alt_timeout: __u8,
+    pub reserved: [__u8; 5usize],
+}
+#[repr(C)]
+#[derive(FromBytes, IntoBytes, Immutable, Default, Copy, Clone)]
 pub struct ib_uverbs_create_qp {
     pub response: __u64,
     pub user_handle: __u64,
@@ -826,4 +883,243 @@ pub struct mlx5_ib_create_qp {
     pub ece_options: __u32,
     pub dci_streams: mlx5_ib_create_qp_dci_streams,
     pub reserved: __u16,
+}
+pub const RDMA_USER_CM_CMD_CREATE_ID: _bindgen_ty_11 = 0;
+pub const RDMA_USER_CM_CMD_DESTROY_ID: _bindgen_ty_11 = 1;
+pub const RDMA_USER_CM_CMD_BIND_IP: _bindgen_ty_11 = 2;
+pub const RDMA_USER_CM_CMD_RESOLVE_IP: _bindgen_ty_11 = 3;
+pub const RDMA_USER_CM_CMD_RESOLVE_ROUTE: _bindgen_ty_11 = 4;
+pub const RDMA_USER_CM_CMD_QUERY_ROUTE: _bindgen_ty_11 = 5;
+pub const RDMA_USER_CM_CMD_CONNECT: _bindgen_ty_11 = 6;
+pub const RDMA_USER_CM_CMD_LISTEN: _bindgen_ty_11 = 7;
+pub const RDMA_USER_CM_CMD_ACCEPT: _bindgen_ty_11 = 8;
+pub const RDMA_USER_CM_CMD_REJECT: _bindgen_ty_11 = 9;
+pub const RDMA_USER_CM_CMD_DISCONNECT: _bindgen_ty_11 = 10;
+pub const RDMA_USER_CM_CMD_INIT_QP_ATTR: _bindgen_ty_11 = 11;
+pub const RDMA_USER_CM_CMD_GET_EVENT: _bindgen_ty_11 = 12;
+pub const RDMA_USER_CM_CMD_GET_OPTION: _bindgen_ty_11 = 13;
+pub const RDMA_USER_CM_CMD_SET_OPTION: _bindgen_ty_11 = 14;
+pub const RDMA_USER_CM_CMD_NOTIFY: _bindgen_ty_11 = 15;
+pub const RDMA_USER_CM_CMD_JOIN_IP_MCAST: _bindgen_ty_11 = 16;
+pub const RDMA_USER_CM_CMD_LEAVE_MCAST: _bindgen_ty_11 = 17;
+pub const RDMA_USER_CM_CMD_MIGRATE_ID: _bindgen_ty_11 = 18;
+pub const RDMA_USER_CM_CMD_QUERY: _bindgen_ty_11 = 19;
+pub const RDMA_USER_CM_CMD_BIND: _bindgen_ty_11 = 20;
+pub const RDMA_USER_CM_CMD_RESOLVE_ADDR: _bindgen_ty_11 = 21;
+pub const RDMA_USER_CM_CMD_JOIN_MCAST: _bindgen_ty_11 = 22;
+pub type _bindgen_ty_11 = ::core::ffi::c_uint;
+#[repr(C)]
+#[derive(FromBytes, IntoBytes, Immutable, Copy, Clone)]
+pub struct rdma_ucm_cmd_hdr {
+    pub cmd: __u32,
+    pub in_: __u16,
+    pub out: __u16,
+}
+#[repr(C)]
+#[derive(FromBytes, IntoBytes, Immutable, Copy, Clone)]
+pub struct rdma_ucm_create_id {
+    pub uid: __u64,
+    pub response: __u64,
+    pub ps: __u16,
+    pub qp_type: __u8,
+    pub reserved: [__u8; 5usize],
+}
+#[repr(C)]
+#[derive(FromBytes, IntoBytes, Immutable, Copy, Clone)]
+pub struct rdma_ucm_create_id_resp {
+    pub id: __u32,
+}
+#[repr(C)]
+#[derive(FromBytes, IntoBytes, Immutable, Copy, Clone)]
+pub struct rdma_ucm_destroy_id {
+    pub response: __u64,
+    pub id: __u32,
+    pub reserved: __u32,
+}
+#[repr(C)]
+#[derive(FromBytes, IntoBytes, Immutable, Copy, Clone)]
+pub struct rdma_ucm_destroy_id_resp {
+    pub events_reported: __u32,
+}
+#[repr(C)]
+#[derive(FromBytes, IntoBytes, Immutable, Copy, Clone)]
+pub struct rdma_ucm_bind {
+    pub id: __u32,
+    pub addr_size: __u16,
+    pub reserved: __u16,
+    pub addr: [__u8; 128usize],
+}
+#[repr(C)]
+#[derive(FromBytes, IntoBytes, Immutable, Copy, Clone)]
+pub struct rdma_ucm_resolve_addr {
+    pub id: __u32,
+    pub timeout_ms: __u32,
+    pub src_size: __u16,
+    pub dst_size: __u16,
+    pub reserved: __u32,
+    pub src_addr: [__u8; 128usize],
+    pub dst_addr: [__u8; 128usize],
+}
+#[repr(C)]
+#[derive(FromBytes, IntoBytes, Immutable, Copy, Clone)]
+pub struct rdma_ucm_resolve_route {
+    pub id: __u32,
+    pub timeout_ms: __u32,
+}
+pub const RDMA_USER_CM_QUERY_ADDR: _bindgen_ty_12 = 0;
+pub const RDMA_USER_CM_QUERY_PATH: _bindgen_ty_12 = 1;
+pub const RDMA_USER_CM_QUERY_GID: _bindgen_ty_12 = 2;
+pub type _bindgen_ty_12 = ::core::ffi::c_uint;
+#[repr(C)]
+#[derive(FromBytes, IntoBytes, Immutable, Copy, Clone)]
+pub struct rdma_ucm_query {
+    pub response: __u64,
+    pub id: __u32,
+    pub option: __u32,
+}
+#[repr(C)]
+#[derive(FromBytes, IntoBytes, Immutable, Copy, Clone)]
+pub struct rdma_ucm_query_addr_resp {
+    pub node_guid: __u64,
+    pub port_num: __u8,
+    pub reserved: __u8,
+    pub pkey: __u16,
+    pub src_size: __u16,
+    pub dst_size: __u16,
+    pub src_addr: [__u8; 128usize],
+    pub dst_addr: [__u8; 128usize],
+    pub ibdev_index: __u32,
+    pub reserved1: __u32,
+}
+#[repr(C)]
+#[derive(FromBytes, IntoBytes, Immutable, Copy, Clone)]
+pub struct rdma_ucm_conn_param {
+    pub qp_num: __u32,
+    pub qkey: __u32,
+    pub private_data: [__u8; 256usize],
+    pub private_data_len: __u8,
+    pub srq: __u8,
+    pub responder_resources: __u8,
+    pub initiator_depth: __u8,
+    pub flow_control: __u8,
+    pub retry_count: __u8,
+    pub rnr_retry_count: __u8,
+    pub valid: __u8,
+}
+#[repr(C)]
+#[derive(FromBytes, IntoBytes, Immutable, Copy, Clone)]
+pub struct rdma_ucm_ud_param {
+    pub qp_num: __u32,
+    pub qkey: __u32,
+    pub ah_attr: ib_uverbs_ah_attr,
+    pub private_data: [__u8; 256usize],
+    pub private_data_len: __u8,
+    pub reserved: [__u8; 7usize],
+}
+#[repr(C)]
+#[derive(FromBytes, IntoBytes, Immutable, Copy, Clone)]
+pub struct rdma_ucm_ece {
+    pub vendor_id: __u32,
+    pub attr_mod: __u32,
+}
+#[repr(C)]
+#[derive(FromBytes, IntoBytes, Immutable, Copy, Clone)]
+pub struct rdma_ucm_connect {
+    pub conn_param: rdma_ucm_conn_param,
+    pub id: __u32,
+    pub reserved: __u32,
+    pub ece: rdma_ucm_ece,
+}
+#[repr(C)]
+#[derive(FromBytes, IntoBytes, Immutable, Copy, Clone)]
+pub struct rdma_ucm_listen {
+    pub id: __u32,
+    pub backlog: __u32,
+}
+#[repr(C)]
+#[derive(FromBytes, IntoBytes, Immutable, Copy, Clone)]
+pub struct rdma_ucm_accept {
+    pub uid: __u64,
+    pub conn_param: rdma_ucm_conn_param,
+    pub id: __u32,
+    pub reserved: __u32,
+    pub ece: rdma_ucm_ece,
+}
+#[repr(C)]
+#[derive(FromBytes, IntoBytes, Immutable, Copy, Clone)]
+pub struct rdma_ucm_reject {
+    pub id: __u32,
+    pub private_data_len: __u8,
+    pub reason: __u8,
+    pub reserved: [__u8; 2usize],
+    pub private_data: [__u8; 256usize],
+}
+#[repr(C)]
+#[derive(FromBytes, IntoBytes, Immutable, Copy, Clone)]
+pub struct rdma_ucm_init_qp_attr {
+    pub response: __u64,
+    pub id: __u32,
+    pub qp_state: __u32,
+}
+#[repr(C)]
+#[derive(FromBytes, IntoBytes, Immutable, Copy, Clone)]
+pub struct rdma_ucm_notify {
+    pub id: __u32,
+    pub event: __u32,
+}
+pub const RDMA_MC_JOIN_FLAG_FULLMEMBER: _bindgen_ty_13 = 0;
+pub const RDMA_MC_JOIN_FLAG_SENDONLY_FULLMEMBER: _bindgen_ty_13 = 1;
+pub const RDMA_MC_JOIN_FLAG_RESERVED: _bindgen_ty_13 = 2;
+pub type _bindgen_ty_13 = ::core::ffi::c_uint;
+#[repr(C)]
+#[derive(FromBytes, IntoBytes, Immutable, Copy, Clone)]
+pub struct rdma_ucm_join_mcast {
+    pub response: __u64,
+    pub uid: __u64,
+    pub id: __u32,
+    pub addr_size: __u16,
+    pub join_flags: __u16,
+    pub addr: [__u8; 128usize],
+}
+#[repr(C)]
+#[derive(FromBytes, IntoBytes, Immutable, Copy, Clone)]
+pub struct rdma_ucm_get_event {
+    pub response: __u64,
+}
+#[repr(C)]
+#[derive(FromBytes, IntoBytes, Immutable, Copy, Clone)]
+pub struct rdma_ucm_event_resp {
+    pub uid: __u64,
+    pub id: __u32,
+    pub event: __u32,
+    pub status: __u32,
+    pub param: rdma_ucm_ud_param,
+    pub reserved: __u32,
+    pub ece: rdma_ucm_ece,
+}
+pub const RDMA_OPTION_ID: _bindgen_ty_14 = 0;
+pub const RDMA_OPTION_IB: _bindgen_ty_14 = 1;
+pub type _bindgen_ty_14 = ::core::ffi::c_uint;
+pub const RDMA_OPTION_ID_TOS: _bindgen_ty_15 = 0;
+pub const RDMA_OPTION_ID_REUSEADDR: _bindgen_ty_15 = 1;
+pub const RDMA_OPTION_ID_AFONLY: _bindgen_ty_15 = 2;
+pub const RDMA_OPTION_ID_ACK_TIMEOUT: _bindgen_ty_15 = 3;
+pub type _bindgen_ty_15 = ::core::ffi::c_uint;
+pub const RDMA_OPTION_IB_PATH: _bindgen_ty_16 = 1;
+pub type _bindgen_ty_16 = ::core::ffi::c_uint;
+#[repr(C)]
+#[derive(FromBytes, IntoBytes, Immutable, Copy, Clone)]
+pub struct rdma_ucm_set_option {
+    pub optval: __u64,
+    pub id: __u32,
+    pub level: __u32,
+    pub optname: __u32,
+    pub optlen: __u32,
+}
+#[repr(C)]
+#[derive(FromBytes, IntoBytes, Immutable, Copy, Clone)]
+pub struct rdma_ucm_migrate_id {
+    pub response: __u64,
+    pub id: __u32,
+    pub fd: __u32,
 }

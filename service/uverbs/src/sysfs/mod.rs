@@ -21,7 +21,9 @@ fn file_name(index: usize) -> String {
 
 /// Whether this name in `/dev/infiniband` is of the kind that our devices get.
 pub fn is_ours(file: &str) -> bool {
-    file.strip_prefix("uverbs")
-        .and_then(|number| number.parse::<usize>().ok())
-        .is_some_and(|number| number >= FIRST_NUMBER)
+    file == crate::ucma::FILE_NAME
+        || file
+            .strip_prefix("uverbs")
+            .and_then(|number| number.parse::<usize>().ok())
+            .is_some_and(|number| number >= FIRST_NUMBER)
 }

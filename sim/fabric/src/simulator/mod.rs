@@ -191,6 +191,15 @@ impl Simulator {
         self.lock().topology.find(name)
     }
 
+    pub fn node_count(&self) -> usize {
+        self.lock().topology.len()
+    }
+
+    /// In the order of the topology's file.
+    pub fn adapters(&self) -> Vec<NodeId> {
+        self.lock().topology.nodes().filter(|(_, node)| node.kind == mad::NodeKind::Adapter).map(|(id, _)| id).collect()
+    }
+
     /// The fabric as it is now: its LIDs, and the links that are up. Nodes keep their ids.
     pub fn topology(&self) -> Topology {
         let network = self.lock();

@@ -88,7 +88,7 @@ fn a_doorbell_counts_only_on_the_page_in_the_context_while_that_is_allocated() {
 
     let has_event = [qp_page, cq_page].map(|page| {
         rig.registers.write64(page as usize * PAGE + 0x20, u64::from(rig.cq).to_be_bytes());
-        rig.queues.read_be32(EVENTS + 0x38) == rig.cq
+        (0..8).any(|index| rig.queues.read_be32(EVENTS + 64 * index + 0x38) == rig.cq)
     });
     assert_eq!(has_event, [false, true]);
 
