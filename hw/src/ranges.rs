@@ -25,10 +25,20 @@ impl RangeAllocator {
             let last = first.checked_add(count).filter(|&last| last <= end)?;
             Some((start..end, first..last))
         })?;
+        Some(self.cut(hole, taken))
+    }
+
+    /// This very number, if it is free.
+    pub fn allocate_at(&mut self, number: u64) -> Option<Range<u64>> {
+        let (&start, &end) = self.free.range(..=number).next_back().filter(|&(_, &end)| number < end)?;
+        Some(self.cut(start..end, number..number + 1))
+    }
+
+    fn cut(&mut self, hole: Range<u64>, taken: Range<u64>) -> Range<u64> {
         self.free.remove(&hole.start);
         self.release(hole.start..taken.start);
         self.release(taken.end..hole.end);
-        Some(taken)
+        taken
     }
 
     /// Makes numbers available that are not so now.

@@ -94,6 +94,7 @@ impl Client {
             user_index,
             srq: None,
             blocks_loopback: false,
+            page_offset: 0,
         };
         let number = self.context.create_qp(&init)?.number;
         let (sends, receives) = self.rings(number, &init, &memory);
@@ -102,7 +103,15 @@ impl Client {
 
     fn region(&self, iova: u64, length: u64, pages: &[&Dma], access: Access) -> Result<u32> {
         let pages = pages.iter().map(|page| page.address()).collect();
-        self.context.reg_mr(&MrInit { pd: self.pd, access, iova, length, page_size: PAGE_SIZE, pages })
+        self.context.reg_mr(&MrInit {
+            pd: self.pd,
+            access,
+            iova,
+            length,
+            page_size: PAGE_SIZE,
+            pages,
+            former_key: None,
+        })
     }
 
     /// Connects a reliable pair to itself, and returns its attributes.

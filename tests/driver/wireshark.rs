@@ -23,12 +23,17 @@ fn erf(packets: &[Vec<u8>]) -> Vec<u8> {
 
 #[track_caller]
 fn assert_decodes(packet: &[u8], expected: &[(&str, &str)]) {
+    assert_fields(packet, "infiniband.", expected);
+}
+
+#[track_caller]
+fn assert_fields(packet: &[u8], prefix: &str, expected: &[(&str, &str)]) {
     let folder = support::tempdir().unwrap();
     let file = folder.path().join("packet.erf");
     std::fs::write(&file, erf(&[packet.into()])).unwrap();
     let mut tshark = Command::new("tshark");
     tshark.arg("-r").arg(&file).args(["-T", "fields", "-e", "_ws.malformed"]);
-    tshark.args(expected.iter().flat_map(|(field, _)| ["-e".into(), format!("infiniband.{field}")]));
+    tshark.args(expected.iter().flat_map(|(field, _)| ["-e".into(), format!("{prefix}{field}")]));
     let output = tshark.run().ok();
     let mut values = output.trim_end_matches('\n').split('\t');
     assert_eq!(values.next(), Some(""), "malformed");
@@ -93,4 +98,60 @@ fn tshark_reads_the_fields_that_we_meant() {
         ("mad.mgmtclass", "0x03"), ("mad.classversion", "0x02"), ("mad.method", "0x12"), ("mad.attributeid", "0x0035"),
         ("sa.componentmask", "0x0000000000000030"),
     ]);
+}
+
+#[derive(Default)]
+struct IpoibWire {
+    packets: Vec<Vec<u8>>,
+    requests: Vec<ipoib::Request>,
+}
+
+impl ipoib::Io for IpoibWire {
+    /// As a card sends it: a local route header, a UD send, and IPoIB's header.
+    fn send(&mut self, to: &ipoib::Destination, kind: u16, payload: &[u8]) {
+        let words = ((8 + 12 + 8 + 4 + payload.len() + 4) / 4) as u16;
+        let local = [[0, 2], to.lid.to_be_bytes(), words.to_be_bytes(), [0, 1]].concat();
+        let transport =
+            [[0x64, 0, 0xff, 0xff], to.qpn.to_be_bytes(), [0; 4], [0, 0, 0x0b, 0x1b], [0, 0, 0, 0x48]].concat();
+        self.packets.push([&local[..], &transport, &kind.to_be_bytes(), &[0; 2], payload].concat());
+    }
+
+    fn deliver(&mut self, _: [u8; 14], _: &[u8]) {}
+
+    fn ask(&mut self, request: ipoib::Request) {
+        self.requests.push(request);
+    }
+}
+
+#[test]
+fn tshark_reads_ipoibs_questions_for_addresses() {
+    use mad::sa::{Gid, McMemberRecord, SaAnswer};
+    if !support::have(&["tshark"]) {
+        return;
+    }
+    let (mut interface, mut wire, now) = (ipoib::Interface::new([2; 6]), IpoibWire::default(), mad::Time::ZERO);
+    interface.set_port(&mut wire, Some((Gid::new(0xfe80 << 48, 0x0102), 0xffff)));
+    let grant_joins = |interface: &mut ipoib::Interface, wire: &mut IpoibWire| {
+        interface.advance(now, wire);
+        while let Some(ipoib::Request::Join(user, join)) = wire.requests.pop() {
+            let record = McMemberRecord::default().with_mgid(join.mgid).with_mlid(0xc000).with_mtu(4);
+            interface.take_answer(now, wire, user, SaAnswer::Joined(Ok(record)));
+        }
+    };
+    grant_joins(&mut interface, &mut wire);
+    interface.start(now, 0x48);
+    for [source, wanted] in [["10.0.0.1", "10.0.0.2"], ["fd00::1", "fd00::2"]] {
+        interface.resolve(now, &mut wire, source.parse().unwrap(), wanted.parse().unwrap());
+        grant_joins(&mut interface, &mut wire);
+    }
+    let address = "00000048fe800000000000000000000000000102";
+    let arp = [("arp.hw.type", "32"), ("arp.src.hw", address), ("arp.dst.proto_ipv4", "10.0.0.2")];
+    assert_fields(&wire.packets[0], "", &arp);
+    let solicitation = [
+        ("icmpv6.checksum.status", "1"),
+        ("icmpv6.nd.ns.target_address", "fd00::2"),
+        ("icmpv6.opt.length", "3"),
+        ("icmpv6.opt.linkaddr", &format!("0000{address}")),
+    ];
+    assert_fields(&wire.packets[1], "", &solicitation);
 }

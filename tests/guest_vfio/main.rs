@@ -1,6 +1,7 @@
 //! Our driver on a stock kernel's VFIO, in a guest with an IOMMU and the modelled card.
 
 mod differences;
+mod ip;
 mod mlx5;
 mod traces;
 mod verbs;

@@ -2,9 +2,11 @@
 #![cfg(target_os = "linux")]
 
 mod cases;
+mod connections;
 mod fabric;
 mod library;
 mod lives;
+mod middleware;
 mod stock;
 
 use std::path::PathBuf;

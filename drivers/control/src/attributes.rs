@@ -149,6 +149,8 @@ pub struct MrInit {
     pub page_size: usize,
     /// The device address of each page that the region touches.
     pub pages: Vec<u64>,
+    /// A key that has just been freed, and is wanted again. On mlx5, firmware decides whether its index is reused.
+    pub former_key: Option<u32>,
 }
 
 /// A completion queue.

@@ -58,6 +58,8 @@ pub struct QpInit {
     pub srq: Option<u32>,
     /// The device address of each 4 KiB of the [`queues::QpBuffer`].
     pub pages: Vec<u64>,
+    /// How far into the first page the rings start. Only on mlx5 need it not be zero: there it is a multiple of 64.
+    pub page_offset: u16,
     /// The device address of the doorbell record. An mlx4 card needs one only for a receive queue.
     pub record: u64,
     pub uar: u32,

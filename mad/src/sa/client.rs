@@ -13,15 +13,14 @@ const MOST_QUERIES: usize = 4096;
 const MOST_MEMBERS: usize = 8192;
 const JOIN_TRIES: u32 = 5;
 
-/// What a group has in common with its partition's broadcast group (Linux ipoib_multicast.c `ipoib_mcast_join`).
-const INHERITED: u64 = McMemberRecord::Q_KEY
-    | McMemberRecord::MTU_SELECTOR
+/// What any group has in common with its partition's broadcast group (Linux core/cma.c `cma_join_ib_multicast`).
+const INHERITED: u64 =
+    McMemberRecord::Q_KEY | McMemberRecord::TRAFFIC_CLASS | McMemberRecord::SL | McMemberRecord::FLOW_LABEL;
+/// One of IPoIB's has these too (Linux ipoib_multicast.c `ipoib_mcast_join`).
+const INHERITED_BY_IPOIB: u64 = McMemberRecord::MTU_SELECTOR
     | McMemberRecord::MTU
-    | McMemberRecord::TRAFFIC_CLASS
     | McMemberRecord::RATE_SELECTOR
     | McMemberRecord::RATE
-    | McMemberRecord::SL
-    | McMemberRecord::FLOW_LABEL
     | McMemberRecord::HOP_LIMIT;
 const MEMBERSHIP: u64 =
     McMemberRecord::MGID | McMemberRecord::PORT_GID | McMemberRecord::P_KEY | McMemberRecord::JOIN_STATE;
@@ -47,7 +46,7 @@ pub struct Join {
     /// With zero, the SA makes a new group.
     pub mgid: Gid,
     pub p_key: u16,
-    /// Instead of the broadcast group's.
+    /// Instead of the broadcast group's, for a group that is not IPoIB's.
     pub q_key: Option<u32>,
     pub is_send_only: bool,
 }
@@ -208,7 +207,8 @@ impl<U: Copy + PartialEq> SaClient<U> {
                 _ if is_template => (McMemberRecord::default(), MEMBERSHIP),
                 Some(record) => {
                     let record = record.with_q_key(group.join.q_key.unwrap_or(record.q_key())).with_mlid(0);
-                    (record.with_mtu_selector(exactly).with_rate_selector(exactly), MEMBERSHIP | INHERITED)
+                    let more = if group.join.q_key.is_none() { INHERITED_BY_IPOIB } else { 0 };
+                    (record.with_mtu_selector(exactly).with_rate_selector(exactly), MEMBERSHIP | INHERITED | more)
                 }
                 None => return,
             };

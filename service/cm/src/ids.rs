@@ -327,7 +327,8 @@ impl Host {
                         .ok_or(ENETUNREACH)?;
                     (own, at) = (Address::Ip((ip, own.port()).into()), interfaces.local(ip, nearby.interface));
                 }
-                (at, gid_at(interfaces.local(peer.ip(), nearby.destination)))
+                let group = at.filter(|_| peer.ip().is_multicast()).map(|at| Gid::of_ip_group(peer.ip(), at.p_key));
+                (at, group.or_else(|| gid_at(interfaces.local(peer.ip(), nearby.destination))))
             }
         };
         let id = self.id(number)?;

@@ -128,26 +128,34 @@ impl File {
     }
 
     /// Its device addresses are contiguous, so a few large pages describe it, however scattered it is in the host.
-    fn register(&self, region: Region) -> Result<Mr> {
+    fn register(&self, region: Region, former_key: Option<u32>) -> Result<Mr> {
         let Region { pd, start, length, iova, access } = region;
         require(start % PAGE == iova % PAGE, "a region's two addresses differ within a page")?;
         let page_size = length.clamp(PAGE, MAX_DMA_SIZE as u64).next_power_of_two();
         let memory = self.pin((start, length), !(access - Access::REMOTE_READ).is_empty(), page_size, iova)?;
         let first = memory.address - memory.address % page_size;
         let pages = (first..memory.address + memory.length).step_by(page_size as usize).collect();
-        let key = self.control().reg_mr(&MrInit { pd, access, iova, length, page_size: page_size as usize, pages })?;
+        let key = self.control().reg_mr(&MrInit {
+            pd,
+            access,
+            iova,
+            length,
+            page_size: page_size as usize,
+            pages,
+            former_key,
+        })?;
         Ok(Mr { key, region, _memory: memory })
     }
 
     pub(crate) fn reg_mr(&mut self, command: &mut Command) -> Result<()> {
         let ib_uverbs_reg_mr { start, length, hca_va: iova, pd_handle, access_flags, .. } = command.request();
         let region = Region { access: access_of(access_flags)?, pd: self.pd(pd_handle)?, start, length, iova };
-        let mr = self.register(region)?;
+        let mr = self.register(region, None)?;
         command.respond(ib_uverbs_reg_mr_resp { lkey: mr.key, rkey: mr.key, mr_handle: self.objects.add(mr) });
         Ok(())
     }
 
-    /// The region gets a new key, as it may under the kernel.
+    /// Programs expect the key to stay. It is first done under a new one, so that a failure changes nothing.
     pub(crate) fn rereg_mr(&mut self, command: &mut Command) -> Result<()> {
         let request: ib_uverbs_rereg_mr = command.request();
         require(request.flags != 0, "nothing is to change")?;
@@ -162,8 +170,12 @@ impl File {
         if request.flags & CHANGE_PD != 0 {
             region.pd = self.pd(request.pd_handle)?;
         }
-        let new = self.register(region)?;
+        let mut new = self.register(region, None)?;
         self.control().dereg_mr(old).inspect_err(|_| drop(self.control().dereg_mr(new.key)))?;
+        if let Ok(with_old_key) = self.register(region, Some(old)) {
+            let _ = self.control().dereg_mr(new.key);
+            new = with_old_key;
+        }
         command.respond(ib_uverbs_rereg_mr_resp { lkey: new.key, rkey: new.key });
         *self.objects.get(request.mr_handle)? = new;
         Ok(())

@@ -135,7 +135,9 @@ impl File {
             false => self.mlx4_rings(command.providers(), request, receives && srq.is_none()),
         }?;
         let size = QpBuffer::new(self.device.family, false, send, receive).size;
-        let ring = self.pin_ring(buffer, size)?;
+        // The provider lets a program's own allocator align a small ring less (`mlx5_set_custom_qp_alignment`).
+        let page_offset = buffer % hw::PAGE_SIZE as u64;
+        let ring = self.pin_ring(buffer - page_offset, page_offset as usize + size)?;
         let (record_page, record) = record.map(|record| self.pin_record(record)).transpose()?.unzip();
         let (pages, record, uar) = (ring.pages(), record.unwrap_or(0), self.doorbells(has_own_doorbells)?);
         let init = QpInit {
@@ -147,6 +149,7 @@ impl File {
             receive,
             srq,
             pages,
+            page_offset: page_offset as u16,
             record,
             uar,
             user_index,

@@ -107,6 +107,7 @@ impl<Sends> SpecialQps<Sends> {
             uar: self.management.uar,
             user_index: QpInit::NO_USER_INDEX,
             blocks_loopback: false,
+            page_offset: 0,
         };
         let RingMemory { ring, record } = memory;
         let queue =

@@ -194,6 +194,15 @@ impl Hca {
     /// The first of `count` aligned numbers, whose contexts have memory.
     pub fn reserve(&mut self, kind: Numbered, count: u64) -> Result<u32> {
         let block = take(&mut self.numbers[kind as usize], count, kind.name())?;
+        self.back(kind, block)
+    }
+
+    /// `None` if it is not free.
+    pub fn reserve_at(&mut self, kind: Numbered, number: u32) -> Option<Result<u32>> {
+        self.numbers[kind as usize].allocate_at(number.into()).map(|block| self.back(kind, block))
+    }
+
+    fn back(&mut self, kind: Numbered, block: std::ops::Range<u64>) -> Result<u32> {
         let backed =
             kind.tables().iter().try_for_each(|&table| self.icm.back(&mut self.firmware, table, block.clone()));
         backed.inspect_err(|_| self.numbers[kind as usize].release(block.clone()))?;

@@ -79,7 +79,10 @@ impl VerbsDriver for Hca {
             .with_length(init.length)
             .with_mtt_offset(held.translate(self, &init.pages)?)
             .with_log_page_size(init.page_size.ilog2());
-        let index = held.number(self, Numbered::Mr)?;
+        let index = match init.former_key.and_then(|key| self.reserve_at(Numbered::Mr, key >> 8)) {
+            Some(index) => held.number.insert((Numbered::Mr, index?)).1,
+            None => held.number(self, Numbered::Mr)?,
+        };
         let (key, undo) = self.enable_region(index, tag, region)?;
         held.undo = Some(undo);
         Ok(key)

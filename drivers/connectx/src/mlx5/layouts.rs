@@ -209,6 +209,8 @@ mad::layout! {
         atomic_mode: u8 = QPC + 0x48c, 4;
         /// Read, write and atomic.
         remote_access: u8 = QPC + 0x490, 3;
+        /// In 64ths of a page.
+        page_offset: u8 = QPC + 0x494, 6;
         rnr_timer: u8 = QPC + 0x4a3, 5;
         receive_psn: u32 = QPC + 0x4a8, 24;
         xrcd: u32 = QPC + 0x4c8, 24;

@@ -76,6 +76,7 @@ impl Qp {
         // A target is given no ring, so it has no use for a UAR page (`create_xrc_tgt_qp`).
         let is_target = init.qp_type == QpType::XrcTarget;
         let (blocks, pages) = if is_target { (0, &[][..]) } else { (init.send.entries, &init.pages[..]) };
+        let common = common.with_page_offset((init.page_offset / 64) as u8);
         let rings = common
             .with_uar(if is_target { 0 } else { init.uar })
             .with_doorbell_record(init.record)

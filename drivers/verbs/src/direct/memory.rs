@@ -23,8 +23,15 @@ impl Mr {
         let page_size = if length >= MAX_DMA_SIZE { MAX_DMA_SIZE } else { PAGE_SIZE };
         let memory = pd.open.context.allocate(length.next_multiple_of(page_size))?;
         let (iova, pages) = (memory.address(), memory.pages(length, page_size));
-        let init =
-            MrInit { pd: pd.number, access: remote.with_local_write(), iova, length: length as u64, page_size, pages };
+        let init = MrInit {
+            pd: pd.number,
+            access: remote.with_local_write(),
+            iova,
+            length: length as u64,
+            page_size,
+            pages,
+            former_key: None,
+        };
         Ok(Self { key: pd.open.context.reg_mr(&init)?, open: pd.open.clone(), memory })
     }
 }

@@ -207,6 +207,7 @@ pub(super) fn create_qp(pd: &Pd, attr: &QpInitAttr) -> Result<NewQueuePair> {
         uar: open.uar,
         user_index: user_index.as_ref().map_or(QpInit::NO_USER_INDEX, |index| index.taken.start as u32),
         blocks_loopback: false,
+        page_offset: 0,
     })?;
     let RingMemory { ring, record } = memory;
     let queue = SendQueue::new(

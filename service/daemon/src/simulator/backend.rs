@@ -41,7 +41,9 @@ pub struct SimulatedHosts {
 
 impl SimulatedHosts {
     pub fn new(simulator: Simulator, family: Option<Family>) -> std::io::Result<Self> {
-        let profile = Profile::default_of(family.unwrap_or(Family::Mlx4));
+        // Unlike the plain ConnectX-3, the Pro has memory windows.
+        let pro = Profile::named("connectx3-pro").filter(|_| family != Some(Family::Mlx5));
+        let profile = pro.unwrap_or(Profile::default_of(Family::Mlx5));
         Ok(Self {
             #[cfg(target_os = "linux")]
             cards: HostCards::start(simulator.clone(), profile)?,

@@ -114,6 +114,7 @@ fstats!(fstat[] fstat64[] __fxstat[version] __fxstat64[version]);
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn write(descriptor: c_int, bytes: *const c_void, length: usize) -> isize {
     let real = hidden!(write: fn(c_int, *const c_void, usize) -> isize);
+    let mut has_waited = false;
     while descriptors::may_be_ours(descriptor)
         && let Some(result) = without_cancellation(|| command(descriptor, bytes, length))
     {
@@ -122,6 +123,12 @@ pub unsafe extern "C" fn write(descriptor: c_int, bytes: *const c_void, length: 
         if result != WAITS || unsafe { libc::read(descriptor, [0u8].as_mut_ptr().cast(), 1) } < 0 {
             return result.max(-1);
         }
+        has_waited = true;
+    }
+    if has_waited {
+        // Another thread has closed the channel. The kernel goes on waiting too, and rping relies on that.
+        // SAFETY: it takes no argument.
+        return unsafe { libc::pause() } as isize;
     }
     // SAFETY: it gets the caller's arguments.
     unsafe { real(descriptor, bytes, length) }

@@ -3,6 +3,7 @@
 mod cm_device;
 mod descriptors;
 mod hooks;
+mod interfaces;
 mod paths;
 mod process;
 mod program_memory;

@@ -45,7 +45,8 @@ impl Device {
         let (slot, number) = (&mut [0; 16 << 7][..qp.sq.stride], qp.number);
         for index in (0..slots).map(|ahead| first.wrapping_add(ahead)) {
             self.read_pages(&qp.pages, qp.sq.slot(index), slot)?;
-            let stamped = slot.chunks_exact(BLOCK).skip(1).all(|block| be32(block, 0) == STAMP);
+            // The size of a 1 KiB slot overflows its field, so the stock provider stamps none (mlx4/qp.c `stamp_send_wqe`).
+            let stamped = slot.len() >= 1024 || slot.chunks_exact(BLOCK).skip(1).all(|block| be32(block, 0) == STAMP);
             let empty = (stamped || NO_PREFETCH.is_set(&qp.context)) && !is_posted(qp, index, be32(slot, 0));
             require!(empty, Rule::UnstampedQueue, "free send slot {} of QP {number:#x}", index % qp.sq.len);
         }

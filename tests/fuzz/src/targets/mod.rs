@@ -2,7 +2,9 @@
 
 mod cards;
 mod commands;
+mod connections;
 mod flash;
+mod ip;
 mod mads;
 mod manager;
 #[cfg(target_os = "linux")]
@@ -61,6 +63,8 @@ pub const ALL: &[Target] = &[
     target("vfio_user", peers::vfio_user, peers::vfio_user_seeds),
     #[cfg(target_os = "linux")]
     target("verbs_commands", verbs_commands::run, verbs_commands::seeds),
+    target("cm", connections::run, connections::seeds),
+    target("ipoib", ip::run, ip::seeds),
     target("flash", flash::run, flash::seeds),
     target("mlx4_boot", |input| cards::run(Mlx4, Boot, input), || cards::seeds(Mlx4)),
     target("mlx4_rings", |input| cards::run(Mlx4, Rings, input), || cards::seeds(Mlx4)),

@@ -95,7 +95,16 @@ impl Limits {
         let ends_a_block = is_mlx4 || init.receive.bytes().is_multiple_of(BASIC_BLOCK);
         require(ends_a_block, || format!("a receive queue has at least {BASIC_BLOCK} bytes"))?;
         within("the user index", init.user_index, 0..=LARGEST_24_BITS)?;
-        covers(&init.pages, QpBuffer::new(device.family, is_raw, init.send, init.receive).size as u64, PAGE_SIZE)
+        let (offset, step) =
+            (usize::from(init.page_offset), if is_mlx4 || is_raw { PAGE_SIZE } else { PAGE_SIZE / 64 });
+        require(offset < PAGE_SIZE && offset.is_multiple_of(step), || {
+            format!("the rings start at a multiple of {step}")
+        })?;
+        covers(
+            &init.pages,
+            (offset + QpBuffer::new(device.family, is_raw, init.send, init.receive).size) as u64,
+            PAGE_SIZE,
+        )
     }
 
     fn check_port(&self, qp_type: QpType, number: u8) -> Result<&PortLimits> {

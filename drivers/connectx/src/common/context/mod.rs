@@ -220,7 +220,7 @@ impl<D: VerbsDriver> Control for Context<D> {
         let (memory, pages) = (self.memory.pin_region(init)?, init.pages.len());
         let object = Object { memory, pages, ..Object::using([Pd.handle(init.pd)]) };
         self.card.with(|path| {
-            let tag = path.next_tag();
+            let tag = init.former_key.map_or_else(|| path.next_tag(), |key| key as u8);
             path.create((self.id, Mr), object, |driver, new| driver.reg_mr(&mut new.held, init, tag))
         })
     }

@@ -119,6 +119,7 @@ impl<D: VerbsDriver> Context<D> {
             uar: uar.number(),
             user_index: QpInit::NO_USER_INDEX,
             blocks_loopback: false,
+            page_offset: 0,
         };
         let (handle, _) = make_qp(path, object, &init, Some(xrcd))?;
         path.hold(self.id, handle)
