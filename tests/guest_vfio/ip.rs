@@ -14,7 +14,7 @@ fn talks_with_linux(family: &str, profile: &str) {
     }
     assert!(family != "mlx4" || run.section("after a reset") == "reached\n");
     assert_eq!(run.ran.stdout.matches("passed\n").count(), 13, "{}", run.ran.stdout);
-    assert_eq!([run.section("TCP"), run.section("partition")], ["intact\n", "2044\n4092\n"]);
+    assert_eq!([run.section("TCP"), run.section("partition")], ["intact\nintact\n", "2044\n4092\n"]);
     assert_eq!(run.section("afterwards"), "gone\n");
     // Linux warns of these whenever it is in connected mode.
     let is_expected = |line: &str| line.contains("multicast packet drops") || line.contains("too long to send");

@@ -37,11 +37,13 @@ both_ways() {
 
 both_ways 'under our manager'
 section 'TCP'
-head -c 1000000 /dev/urandom >sent
-/opt/guest/busybox/nc -l -p 17000 -e tee copy &
-await listening 17000
-there /opt/guest/busybox/nc 10.0.1.1 17000 -e sh -c 'cat sent & head -c 1000000 >received'
-cmp sent received && echo intact
+network=10.0.1
+transfer
+/opt/guest/busybox/nc -l -p 17001 -e sh -c 'cat >back' &
+await listening 17001
+there /opt/guest/busybox/nc "$network.1" 17001 -e cat sent
+wait $!
+cmp sent back && echo intact
 section groups
 echo 0 >/proc/sys/net/ipv4/icmp_echo_ignore_broadcasts
 ip address add 239.5.5.5/32 dev "$near" autojoin
