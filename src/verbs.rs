@@ -36,12 +36,32 @@
 use std::path::Path;
 
 pub use verbs::{
-    Access, AddressHandle, Buffer, Buffers, Completion, CompletionQueue, Data, Device, Endpoint, Event, Kind,
-    PortAddress, PortInfo, ProtectionDomain, QueuePair, QueuePairOptions, ReceiveQueue, Rejected, RemoteAddress,
-    Retries, SendQueue, Sender, SharedRegion, Status, Transport, Work,
+    Access, AddressHandle, Buffer, Buffers, Completion, CompletionQueue, Connection, ConnectionRequest, Data, Device,
+    Endpoint, Event, Kind, Limits, Listener, PortAddress, PortInfo, ProtectionDomain, QueuePair, QueuePairOptions,
+    ReadOnlyRegion, ReceiveQueue, Rejected, RemoteAddress, Retries, Route, SendQueue, Sender, SharedReceiveQueue,
+    SharedRegion, Status, Transport, Work,
 };
 
 use crate::Error;
+
+/// A device that can be opened.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct DeviceInfo {
+    /// What [`open`] takes.
+    pub name: String,
+    /// What would drive it, as [`Device::provider`] says.
+    pub provider: &'static str,
+}
+
+/// The devices that [`open`] can open with this config file, or else the system's. It opens and changes none of them.
+pub fn devices(config: Option<&Path>) -> Result<Vec<DeviceInfo>, Error> {
+    Ok(daemon::verbs::list(&load(config)?)?.into_iter().map(|(name, provider)| DeviceInfo { name, provider }).collect())
+}
+
+fn load(config: Option<&Path>) -> Result<daemon::config::Config, Error> {
+    daemon::config::Config::load(config).map_err(|error| crate::refused(error.to_string()))
+}
 
 /// Opens the card with this name, PCI address or GUID, as this config file or else the system's says.
 ///
@@ -53,6 +73,5 @@ use crate::Error;
 /// goes through libibverbs. Without a name, the card is the first that is ours, else the kernel's first with an active
 /// port.
 pub fn open(card: Option<&str>, config: Option<&Path>) -> Result<Device, Error> {
-    let config = daemon::config::Config::load(config).map_err(|error| crate::refused(error.to_string()))?;
-    Ok(daemon::verbs::open(&config, card)?.device)
+    Ok(daemon::verbs::open(&load(config)?, card)?.device)
 }

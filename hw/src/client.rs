@@ -54,6 +54,23 @@ pub trait ClientProcess: Send + Sync {
     /// The pages are [valid](UserPages::is_valid).
     fn map(&self, pages: &UserPages) -> Result<ClientDma>;
 
+    /// The same where the client is this very process, which then pins them too.
+    ///
+    /// # Safety
+    ///
+    /// If they are writable, whoever uses them must expect the device's writes.
+    unsafe fn map_own(&self, pages: &UserPages) -> Result<ClientDma> {
+        let mapped = self.map(pages)?;
+        #[cfg(target_os = "linux")]
+        if let Some(container) = self.container() {
+            let failed = |error: std::io::Error| Error::system("lock the memory (see ulimit -l)", error);
+            let container = crate::vfio::Container::from(container.try_clone_to_owned().map_err(failed)?);
+            // SAFETY: our caller's promise.
+            unsafe { container.pin(pages, mapped.addresses.start) }.map_err(|errno| failed(errno.into()))?;
+        }
+        Ok(mapped)
+    }
+
     fn share_page(&self, bar: u8, index: u32) -> Result<SharedPage>;
 }
 

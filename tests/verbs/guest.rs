@@ -87,7 +87,7 @@ fn between_stock_linux_and_our_driver(family: &str) {
     let card = |index: usize| [&up["cards"][index]["driver"], &up["cards"][index]["ports"][0]["state"]];
     assert_eq!([card(0), card(1)], [[family, "Active"], ["kernel", "Active"]], "{up}");
     assert_eq!((up["subnets"].as_array().unwrap().len(), &up["subnets"][0]["active_links"]), (1, &3.into()));
-    assert_passed(&run, "suite", 17);
+    assert_passed(&run, "suite", 23);
     assert_measured(&run, "kernel", "rdma-core", true);
     assert_measured(&run, "ours", family, true);
     assert_measured(&run, "between", family, true);
@@ -99,7 +99,7 @@ fn between_stock_linux_and_our_driver(family: &str) {
 fn on_soft_roce() {
     let Some(guest) = Guest::new().filter(|_| have(&["ibv_devices", "rdma"])) else { return };
     let script = r#"
-        for module in crc32_generic dummy ib_uverbs rdma_rxe; do modprobe $module; done
+        for module in crc32_generic dummy ib_uverbs rdma_rxe rdma_ucm; do modprobe $module; done
         ip link add soft type dummy
         ip address add 192.0.2.1/24 dev soft
         ip link set soft up
@@ -107,10 +107,14 @@ fn on_soft_roce() {
         await grep -rqs 'ffff:c000:0201' /sys/class/infiniband/rxe0/ports/1/gids/0 /sys/class/infiniband/rxe0/ports/1/gids/1
         section suite
         suite "rxe0@1>rxe0@1" suite:: --skip cut_link
+        section connections
+        ip link set lo up
+        QPZERO_ADDRESS=192.0.2.1 suite "rxe0@1>rxe0@1" --ignored a_listener
         section perf
         qpzero perf read --loopback --size 10000 --iters 20 --check --json
     "#;
     let run = guest.run(&with_suite(script)).ok();
-    assert_passed(&run, "suite", 17);
+    assert_passed(&run, "suite", 23);
+    assert_passed(&run, "connections", 1);
     assert_measured(&run, "perf", "rdma-core", false);
 }

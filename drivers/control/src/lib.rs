@@ -102,11 +102,20 @@ pub trait Control: Send + Sync {
 /// - The card touches a request's memory only until a completion has ended that request, or resetting or destroying its
 ///   queue pair has succeeded.
 pub unsafe trait Context: Control {
-    /// Memory for rings or regions. Only such memory may be named to this context.
+    /// Memory for rings or regions. Only such memory, and what is mapped, may be named to this context.
     fn allocate(&self, size: usize) -> Result<Dma>;
 
     /// The doorbells of a page from [`Control::alloc_uar`].
     fn map_uar(&self, uar: u32) -> Result<RegisterPage>;
+
+    /// Lends pages of this process to the card, and returns the device address of the first.
+    ///
+    /// # Safety
+    ///
+    /// If they are writable, whoever uses them must expect the card's writes until they are unmapped.
+    unsafe fn map(&self, pages: &UserPages) -> Result<u64>;
+
+    fn unmap(&self, address: u64) -> Result<()>;
 }
 
 /// A context that the card's owner keeps for another process. Dropping it destroys whatever it still has, and then takes

@@ -1,5 +1,7 @@
 //! Completion queues.
 
+use core::sync::atomic::AtomicU32;
+
 use hw::barrier;
 use serde::{Deserialize, Serialize};
 
@@ -39,7 +41,7 @@ pub struct WorkCompletion {
     /// The number of its queue pair, or its user index, as the [`CqeFormat`] says.
     pub qp: u32,
     pub is_send: bool,
-    /// Where a send was in its ring.
+    /// Where a send was in its ring, or a receive in a shared one.
     pub wqe_index: u16,
     pub error: Option<Syndrome>,
     pub length: u32,
@@ -78,6 +80,47 @@ impl Syndrome {
     }
 }
 
+/// An entry that the card has written. Only what is asked for is read.
+#[derive(Clone, Copy)]
+pub enum Cqe<'a> {
+    Mlx4(&'a [AtomicU32; 8]),
+    /// With whether it goes by the user index.
+    Mlx5(&'a [AtomicU32; 16], bool),
+}
+
+/// The fields are as in a [`WorkCompletion`].
+pub enum Success {
+    Send { qp: u32, wqe_index: u32 },
+    Receive { qp: u32 },
+}
+
+impl Cqe<'_> {
+    #[inline(always)]
+    pub fn success(self) -> Option<Success> {
+        match self {
+            Self::Mlx4(entry) => mlx4::success(entry),
+            Self::Mlx5(entry, by_user_index) => mlx5::success(entry, by_user_index),
+        }
+    }
+
+    /// Of a receive: its length, its immediate data, and whether a write used it up.
+    #[inline(always)]
+    pub fn arrival(self) -> (u32, Option<u32>, bool) {
+        match self {
+            Self::Mlx4(entry) => mlx4::arrival(entry),
+            Self::Mlx5(entry, _) => mlx5::arrival(entry),
+        }
+    }
+
+    #[inline(always)]
+    pub fn completion(self) -> WorkCompletion {
+        match self {
+            Self::Mlx4(entry) => mlx4::completion(entry),
+            Self::Mlx5(entry, by_user_index) => mlx5::completion(entry, by_user_index),
+        }
+    }
+}
+
 pub struct CompletionQueue<M> {
     ring: Ring<M>,
     record: M,
@@ -109,7 +152,7 @@ impl<M: Memory> CompletionQueue<M> {
         self.number
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn is_empty(&self) -> bool {
         self.ring.is_empty()
     }
@@ -129,10 +172,31 @@ impl<M: Memory> CompletionQueue<M> {
         }
     }
 
+    /// The oldest entry, which stays until it is [consumed](Self::consume).
+    #[inline(always)]
+    pub fn oldest(&self) -> Option<Cqe<'_>> {
+        let words = self.ring.peek()?;
+        // Without the barrier, the processor could read the rest of the entry before its owner bit.
+        barrier::from_device();
+        Some(match self.format {
+            CqeFormat::Mlx4 { .. } => Cqe::Mlx4(words.last_chunk()?),
+            CqeFormat::Mlx5 { by_user_index } => Cqe::Mlx5(words.last_chunk()?, by_user_index),
+        })
+    }
+
+    #[inline(always)]
+    pub fn peek(&self) -> Option<WorkCompletion> {
+        self.oldest().map(Cqe::completion)
+    }
+
     /// Gives so many entries back to the card.
     #[inline(always)]
-    fn consume(&mut self, count: u32) {
-        self.ring.consumed = self.ring.consumed.wrapping_add(count);
+    pub fn consume(&mut self, count: u32) {
+        if count == 1 {
+            self.ring.step()
+        } else {
+            self.ring.advance(count)
+        }
         // The card may overwrite an entry as soon as it sees the record.
         barrier::from_device();
         store(&self.record.as_ref()[CONSUMER_INDEX], self.ring.consumer_index());
@@ -140,7 +204,7 @@ impl<M: Memory> CompletionQueue<M> {
 
     #[inline(always)]
     pub fn poll(&mut self) -> Option<WorkCompletion> {
-        self.read(self.ring.consumed).inspect(|_| self.consume(1))
+        self.peek().inspect(|_| self.consume(1))
     }
 
     /// Asks for an event when there is an entry that has not been taken. By the count of its `events` so far, the card
@@ -159,7 +223,7 @@ impl<M: Memory> CompletionQueue<M> {
     /// Removes the completions of a queue pair that is in the reset state, so that its number or its rings can be used
     /// again. The others keep their order. Returns how many there were (Linux hw/mlx4/cq.c `__mlx4_ib_cq_clean`).
     pub fn clean(&mut self, qp: u32) -> u32 {
-        let count_at = |place: u32| self.ring.consumed.wrapping_add(place);
+        let count_at = |place: u32| self.ring.consumed().wrapping_add(place);
         let waiting = (0..self.ring.entries()).take_while(|&place| self.read(count_at(place)).is_some()).count() as u32;
         let mut removed = 0;
         // The card may be adding entries after the newest. So those that stay move towards the newest, and the oldest

@@ -40,13 +40,13 @@ impl<M: Memory> EventQueue<M> {
             return None;
         }
         barrier::from_device();
-        let (entry, mut event) = (self.ring.entry(self.ring.consumed), [0; BYTES]);
+        let (entry, mut event) = (self.ring.entry(self.ring.consumed()), [0; BYTES]);
         for (bytes, word) in event.as_chunks_mut().0.iter_mut().zip(&entry[entry.len() - BYTES / 4..]) {
             *bytes = load(word).to_be_bytes();
         }
         // The doorbell lets the card write the entry again.
         barrier::from_device();
-        self.ring.consumed = self.ring.consumed.wrapping_add(1);
+        self.ring.advance(1);
         self.ring_doorbell(uar, false);
         Some(event)
     }

@@ -38,6 +38,13 @@ impl WqSize {
         Self { entries: entries.next_power_of_two(), stride }
     }
 
+    /// The longest send WQE that has so many pieces, or so many bytes inline. `headers` are its bytes before them.
+    pub fn wqe_size(family: Family, headers: usize, sges: usize, inline: usize) -> usize {
+        // Each run of inline bytes starts with a word, and on mlx4 ends with its block of 64 bytes.
+        let runs = if family == Family::Mlx4 { (headers % 64 + inline).div_ceil(60) } else { 1 };
+        headers + (sges * SEGMENT).max((inline + 4 * runs).next_multiple_of(SEGMENT))
+    }
+
     /// How many such requests a send queue of so many entries holds.
     pub fn sends_within(family: Family, entries: u32, wqe_size: usize) -> u32 {
         match family {

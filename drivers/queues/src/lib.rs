@@ -17,14 +17,16 @@ mod receive;
 mod ring;
 mod segments;
 mod send;
+mod shared_receive;
 #[cfg(test)]
 mod tests;
 mod work;
 
-pub use completion::{CompletionQueue, CqeFormat, Partition, Syndrome, WorkCompletion};
+pub use completion::{CompletionQueue, Cqe, CqeFormat, Partition, Success, Syndrome, WorkCompletion};
 pub use event::EventQueue;
 pub use geometry::{Family, QpBuffer, RECORD_SIZE, WqSize};
 pub use memory::{Memory, Uar};
 pub use receive::ReceiveQueue;
 pub use send::SendQueue;
+pub use shared_receive::SharedReceiveQueue;
 pub use work::{AddressVector, Destination, FRAME_HEADER, Operation, Path, Payload, RemoteAddress, SendRequest, Sge};

@@ -8,7 +8,7 @@ use crate::segments::{self, SEGMENT};
 use crate::{Memory, Sge};
 
 /// Ends a request that has fewer pieces than it has room for (`MLX4_INVALID_LKEY`).
-const END_OF_LIST: Sge = Sge { address: 0, length: 0, key: 0x100 };
+pub(crate) const END_OF_LIST: Sge = Sge { address: 0, length: 0, key: 0x100 };
 
 pub struct ReceiveQueue<M> {
     ring: M,
@@ -19,8 +19,11 @@ pub struct ReceiveQueue<M> {
 }
 
 impl<M: Memory> ReceiveQueue<M> {
-    /// `ring` is a power of two of entries of `stride` bytes. The queue pair must be in the reset state.
+    /// `ring` is a power of two of entries of `stride` bytes, or empty. The queue pair must be in the reset state.
     pub fn new(ring: M, stride: usize, record: M) -> Self {
+        if !ring.as_ref().is_empty() {
+            segments::entries_of(ring.as_ref(), stride, SEGMENT);
+        }
         store(&record.as_ref()[0], 0);
         Self { ring, record, segments_per_wqe: stride / SEGMENT, posted: 0 }
     }
@@ -35,11 +38,13 @@ impl<M: Memory> ReceiveQueue<M> {
     /// # Panics
     ///
     /// If there are more pieces than the stride has room for.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn post(&mut self, sges: &[Sge]) {
         let slots = self.ring.as_ref().as_chunks().0;
-        let wqe = &slots[(usize::from(self.posted) * self.segments_per_wqe) & (slots.len() - 1)..];
-        let (used, unused) = wqe[..self.segments_per_wqe].split_at(sges.len());
+        // SAFETY: a queue with room has a ring, which `new` has checked.
+        let wqe =
+            unsafe { segments::wqe_at(slots, usize::from(self.posted) * self.segments_per_wqe, self.segments_per_wqe) };
+        let (used, unused) = wqe.split_at(sges.len());
         used.iter().zip(sges).for_each(|(slot, sge)| segments::fill(slot, segments::data(sge)));
         if let Some(slot) = unused.first() {
             segments::fill(slot, segments::data(&END_OF_LIST));

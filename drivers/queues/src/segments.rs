@@ -1,4 +1,5 @@
 //! The segments of a WQE that both families lay out alike (`mlx4_wqe_*_seg` and `mlx5_wqe_*_seg` of qp.h).
+#![allow(unsafe_code, reason = "the hot path finds its WQE, and copies into it, as C does")]
 
 use core::sync::atomic::AtomicU32;
 
@@ -23,6 +24,40 @@ pub type Slot = [AtomicU32; 4];
 #[inline(always)]
 pub fn fill(slot: &Slot, segment: Segment) {
     slot.iter().zip(segment).for_each(|(word, value)| store(word, value));
+}
+
+/// How many WQEs of `stride` bytes a ring has. Both must be powers of two, and the stride no less than `least`.
+pub fn entries_of(ring: &[AtomicU32], stride: usize, least: usize) -> u32 {
+    let is_sound = stride.is_power_of_two() && stride >= least && size_of_val(ring).is_power_of_two();
+    assert!(is_sound && size_of_val(ring) >= stride, "a ring is a power of two of WQEs");
+    (size_of_val(ring) / stride) as u32
+}
+
+/// The WQE of `size` segments that starts so many segments into the ring, on any lap.
+///
+/// # Safety
+///
+/// The ring must be as [`entries_of`] demands for that size, and `start` a multiple of it.
+#[inline(always)]
+pub unsafe fn wqe_at(slots: &[Slot], start: usize, size: usize) -> &[Slot] {
+    let first = start & slots.len().wrapping_sub(1);
+    // SAFETY: `first` is a multiple of `size` below the ring's length, which is one too.
+    unsafe { slots.get_unchecked(first..first + size) }
+}
+
+/// Writes an inline segment as [`Wqe::push_inline`] does, where the card reads nothing yet. Returns its size in segments.
+#[inline(always)]
+pub fn fill_inline(slots: &[Slot], bytes: &[u8]) -> usize {
+    let used = &slots[..(bytes.len() + 4).div_ceil(SEGMENT)];
+    let start = used.as_ptr().cast::<u8>().cast_mut();
+    // SAFETY: the slots have room for a word and the bytes, and may be written through a shared reference. Nobody reads
+    // them before the barrier that comes ahead of the owner bit or the doorbell record.
+    unsafe {
+        start.add(size_of_val(used) - SEGMENT).write_bytes(0, SEGMENT);
+        start.cast::<u32>().write((INLINE | bytes.len() as u32).to_be());
+        start.add(4).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
+    }
+    used.len()
 }
 
 #[inline(always)]

@@ -4,5 +4,6 @@
 // Calling C is this crate's job.
 #![allow(unsafe_code)]
 
+pub mod rdma_cma;
 pub mod umad;
 pub mod verbs;

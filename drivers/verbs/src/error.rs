@@ -46,6 +46,11 @@ impl Error {
         error_of(ErrorKind::Failed, text)
     }
 
+    #[cold]
+    pub(crate) fn of_card() -> Self {
+        Self::failed("the card has failed or was unloaded; open it again")
+    }
+
     pub(crate) fn of_completion_queue() -> Self {
         Self::failed("the card reports an error of this completion queue; drop its queue pairs, and make new queues")
     }

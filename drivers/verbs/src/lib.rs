@@ -1,4 +1,4 @@
-//! The safe verbs API, over our driver or rdma-core. All but [`open`], [`open_context`], [`rdma_core`] and [`error_of`] is the `qpzero`
+//! The safe verbs API, over our driver or rdma-core. All but `provider`, [`open`], [`open_context`], [`rdma_core`] and [`error_of`] is the `qpzero`
 //! crate's public API.
 //!
 //! Two rules make it safe. A buffer that is posted moves into its queue, and comes back only in its completion. And
@@ -8,26 +8,42 @@
 // A refused request gives its buffers back, and boxing them would allocate on the hot path.
 #![allow(clippy::result_large_err)]
 
+mod buffers;
 mod completion;
+mod completion_queue;
+mod connection;
 mod device;
 mod direct;
 mod error;
+mod handover;
 mod memory;
-mod provider;
+mod posted;
+#[doc(hidden)]
+pub mod provider;
 mod queue_pair;
 pub mod rdma_core;
+mod receive_queue;
+mod region;
+mod send_queue;
+mod shared_receives;
 #[cfg(test)]
 mod tests;
 mod transitions;
+mod wait;
 mod work;
-mod work_queue;
 
-pub use completion::{Completion, CompletionQueue, Kind, Sender, Status};
-pub use device::{AddressHandle, Device, Event, PortAddress, PortInfo, ProtectionDomain};
+pub use buffers::Buffers;
+pub use completion::{Completion, Kind, Sender, Status};
+pub use completion_queue::CompletionQueue;
+pub use connection::{Connection, ConnectionRequest, Listener, Route};
+pub use device::{AddressHandle, Device, Event, Limits, PortAddress, PortInfo, ProtectionDomain};
 pub use direct::{open, open_context};
 pub use error::{Error, ErrorKind, Rejected, Result, error_of};
-pub use memory::{Access, Buffer, Buffers, SharedRegion};
+pub use memory::Buffer;
 pub use queue_pair::{Endpoint, QueuePair, QueuePairOptions, Retries, Transport};
 pub use queues::RemoteAddress;
+pub use receive_queue::ReceiveQueue;
+pub use region::{Access, ReadOnlyRegion, SharedRegion};
+pub use send_queue::SendQueue;
+pub use shared_receives::SharedReceiveQueue;
 pub use work::{Data, Work};
-pub use work_queue::{ReceiveQueue, SendQueue};

@@ -12,18 +12,20 @@
 #![allow(unsafe_code, reason = "requests and completions pass memory between the program and the card")]
 
 use std::any::Any;
-use std::os::fd::BorrowedFd;
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::ptr::NonNull;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
-use control::{QpAttr, QpAttrMask, QpType};
-pub use queues::{Operation, Path, Payload, Sge};
+use control::{QpAttr, QpAttrMask, QpState, QpType};
+pub use queues::{AddressVector, Operation, Path, Payload, Sge};
 
-use super::{Access, Event, PortAddress, PortInfo, Result, Sender, Status};
+pub use crate::direct::Signal;
+use crate::direct::{Completions, Receives, Sends};
+use crate::{Access, Event, Limits, PortAddress, PortInfo, Result, Sender, Status};
 
-/// The most buffers in one request.
-pub const SGES: usize = 4;
-/// The most bytes sent inline.
-pub const INLINE: usize = 64;
 /// The deepest work queue. Sequence numbers of 16 bits tell its requests apart.
 pub const DEPTH: u32 = 16384;
 
@@ -37,10 +39,7 @@ pub struct Identity {
     /// Our driver's name, or `rdma-core`.
     pub provider: &'static str,
     pub ports: u8,
-    pub has_atomics: bool,
-    /// The most RDMA reads and atomics that a queue pair has in flight, and that it serves.
-    pub max_rd_atomic: u8,
-    pub max_dest_rd_atomic: u8,
+    pub limits: Limits,
 }
 
 /// # Safety
@@ -54,19 +53,50 @@ pub unsafe trait Provider: Send + Sync {
     fn identity(&self) -> &Identity;
     /// The number is one that the device has.
     fn port(&self, number: u8) -> Result<PortInfo>;
+    fn gids(&self, port: u8) -> Result<Vec<u128>>;
+    fn pkeys(&self, port: u8) -> Result<Vec<u16>>;
     fn path(&self, route: &Route) -> Result<Path>;
     /// Never waits. When it returns `None`, the descriptor is no longer readable.
     fn next_event(&self) -> Result<Option<Event>>;
     fn event_descriptor(&self) -> BorrowedFd<'_>;
     fn domain(&self) -> Result<Box<dyn Domain>>;
-    /// With room for at least `depth` completions.
-    fn completion_queue(&self, depth: u32) -> Result<(Handle, Box<dyn CompletionRing>)>;
+    /// With room for at least `depth` completions. Our driver sets `attention` when the queue fails.
+    fn completion_queue(
+        &self,
+        depth: u32,
+        attention: &Arc<AtomicBool>,
+    ) -> Result<(Handle, Ring<Completions, dyn CompletionRing>)>;
 }
+
+/// Our driver's rings are not behind `dyn`, so that their code becomes part of the program's.
+pub enum Ring<D, O: ?Sized> {
+    Direct(D),
+    Other(Box<O>),
+}
+
+/// Calls a method that both kinds of [`Ring`] have.
+macro_rules! on_ring {
+    ($ring:expr, $($call:tt)+) => {
+        match $ring {
+            $crate::provider::Ring::Direct(ring) => ring.$($call)+,
+            $crate::provider::Ring::Other(ring) => ring.$($call)+,
+        }
+    };
+}
+pub(crate) use on_ring;
 
 pub trait Domain: Send + Sync {
     /// Allocates and registers `length` bytes, at least one. The card may always write them for local requests.
     fn allocate(&self, length: usize, remote: Access) -> Result<Box<dyn Region>>;
-    fn address_handle(&self, path: &Path) -> Result<Handle>;
+    /// Registers at least one byte of the program's.
+    ///
+    /// # Safety
+    ///
+    /// Whoever uses them must expect what `access` allows, until the region is revoked.
+    unsafe fn register(&self, bytes: NonNull<[u8]>, access: control::Access) -> Result<Box<dyn Region>>;
+    /// The handle is for [`QpInitAttr::shared`], and outlives the ring and those queue pairs.
+    fn shared_queue(&self, depth: u32, sges: usize) -> Result<(Handle, Box<dyn SharedRing>)>;
+    fn address_handle(&self, path: &Path) -> Result<(Handle, AddressVector)>;
     /// It starts in the reset state.
     fn queue_pair(&self, init: &QpInitAttr) -> Result<NewQueuePair>;
 }
@@ -75,7 +105,7 @@ pub trait Domain: Send + Sync {
 ///
 /// # Safety
 ///
-/// Until the region is dropped, `start` must point to the bytes asked for: zeroed at first, aligned to a page, and
+/// Until the region is dropped, `start` must point to the bytes asked for, zeroed at first if they are new. They are
 /// touched by nothing but its caller and the work requests that name this region's keys.
 pub unsafe trait Region: Send + Sync {
     fn start(&self) -> NonNull<u8>;
@@ -83,6 +113,8 @@ pub unsafe trait Region: Send + Sync {
     fn address(&self) -> u64;
     fn local_key(&self) -> u32;
     fn remote_key(&self) -> u32;
+    /// After `Ok`, the card has lost the memory.
+    fn revoke(&mut self) -> Result<()>;
 }
 
 /// From one of our ports to another port. On InfiniBand the LID counts, and on Ethernet the GID.
@@ -98,14 +130,20 @@ pub struct QpInitAttr<'a> {
     /// From 1 to [`DEPTH`]. No more requests than this are ever posted and not yet polled.
     pub send_depth: u32,
     pub receive_depth: u32,
+    /// The most pieces in a send and in a receive, and the most bytes inline.
+    pub send_sges: usize,
+    pub receive_sges: usize,
+    pub inline: usize,
+    /// With it, the pair has no receive ring.
+    pub shared: Option<&'a dyn Any>,
     pub send_cq: &'a dyn Any,
     pub receive_cq: &'a dyn Any,
 }
 
 pub struct NewQueuePair {
     pub queue_pair: Box<dyn QueuePair>,
-    pub sends: Box<dyn SendRing>,
-    pub receives: Box<dyn ReceiveRing>,
+    pub sends: Ring<Sends, dyn SendRing>,
+    pub receives: Ring<Receives, dyn ReceiveRing>,
 }
 
 pub trait QueuePair: Send + Sync {
@@ -122,7 +160,11 @@ pub trait QueuePair: Send + Sync {
     fn receive_all_frames(&self) -> Result<()>;
 }
 
+#[derive(Clone, Copy)]
 pub struct Destination<'a> {
+    /// For our driver.
+    pub vector: &'a AddressVector,
+    /// For any other.
     pub address_handle: &'a dyn Any,
     pub number: u32,
     pub qkey: u32,
@@ -130,7 +172,7 @@ pub struct Destination<'a> {
 
 pub struct Request<'a> {
     pub operation: Operation,
-    /// Up to [`SGES`] pieces, or from 1 to [`INLINE`] bytes.
+    /// No more than the queue was made for. Bytes inline are at least one.
     pub payload: Payload<'a>,
     /// For datagrams, and only for them.
     pub destination: Option<Destination<'a>>,
@@ -152,7 +194,7 @@ pub trait SendRing: Send + 'static {
 }
 
 pub trait ReceiveRing: Send {
-    /// Up to [`SGES`], and maybe none.
+    /// No more pieces than the queue was made for, and maybe none.
     ///
     /// # Safety
     ///
@@ -161,6 +203,18 @@ pub trait ReceiveRing: Send {
     unsafe fn post(&mut self, sges: &[Sge]);
     /// Offers what was posted since the last call, as [`SendRing::ring_doorbell`] does.
     fn ring_doorbell(&mut self) -> Result<()>;
+}
+
+pub trait SharedRing: Send {
+    /// Returns the number that its completion will have. That is no more than twice the depth.
+    ///
+    /// # Safety
+    ///
+    /// As for [`ReceiveRing::post`], until the request has ended or all the queue's pairs have stopped.
+    unsafe fn post(&mut self, sges: &[Sge]) -> Result<u16>;
+    fn ring_doorbell(&mut self);
+    /// The request with this number has ended.
+    fn free(&mut self, number: u16);
 }
 
 /// A completion as the card reports it.
@@ -176,8 +230,10 @@ pub struct WorkCompletion {
 pub enum Finished {
     /// The unsignalled sends before this one are done too.
     Send { sequence: u16 },
-    /// Receives finish in order. After an error only the status counts.
+    /// Receives finish in order, unless their queue is shared. After an error only the status and `number` count.
     Receive {
+        /// In a shared queue.
+        number: u16,
         /// In a datagram, with the 40 bytes for a global route header. Of a write with immediate data, what it wrote.
         length: u32,
         immediate: Option<u32>,
@@ -188,8 +244,63 @@ pub enum Finished {
 }
 
 pub trait CompletionRing: Send {
-    fn poll(&mut self) -> Result<Option<WorkCompletion>>;
+    /// The oldest, which stays until it is consumed.
+    fn peek(&mut self) -> Result<Option<WorkCompletion>>;
+    fn consume(&mut self);
     /// Makes the descriptor unreadable until the next completion is written.
     fn arm(&mut self) -> Result<()>;
     fn descriptor(&self) -> BorrowedFd<'_>;
+}
+
+/// Makes an id of the connection manager.
+pub type IdSource = Box<dyn Fn() -> io::Result<Box<dyn CmId>> + Send + Sync>;
+
+/// An id of rdma_cm, for a reliable connection. Its descriptor is readable while an event waits. Dropping it rejects or
+/// ends its connection.
+pub trait CmId: AsFd + Send + Sync {
+    fn call(&mut self, call: CmCall) -> io::Result<()>;
+    /// Never waits.
+    fn next_event(&mut self) -> io::Result<Option<CmEvent>>;
+    fn place(&self) -> io::Result<Place>;
+    fn qp_attr(&mut self, state: QpState) -> io::Result<(QpAttr, QpAttrMask)>;
+}
+
+/// As librdmacm's functions of these names. Timeouts are in milliseconds.
+pub enum CmCall {
+    Listen(SocketAddr),
+    ResolveAddress(SocketAddr, i32),
+    ResolveRoute(i32),
+    Connect(Offer),
+    Accept(Offer),
+    Establish,
+    Disconnect,
+}
+
+/// `rdma_conn_param`.
+#[derive(Default)]
+pub struct Offer {
+    pub qpn: u32,
+    pub private_data: Vec<u8>,
+    pub responder_resources: u8,
+    pub initiator_depth: u8,
+    pub retry_count: u8,
+    pub rnr_retry_count: u8,
+    pub has_srq: bool,
+}
+
+pub struct CmEvent {
+    /// An `rdma_cm_event_type`.
+    pub kind: u32,
+    pub status: i32,
+    /// The peer's, as seen from our end.
+    pub offer: Offer,
+    pub request: Option<Box<dyn CmId>>,
+}
+
+pub struct Place {
+    /// Empty until it has one.
+    pub device: String,
+    pub port: u8,
+    /// Ours, and the peer's.
+    pub addresses: [Option<SocketAddr>; 2],
 }

@@ -5,13 +5,14 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use control::QpType;
-use rtrb::{Producer, RingBuffer};
 
-use super::completion::{Outstanding, SharedCq};
+use super::completion_queue::{Outstanding, Reserved, SharedCq};
 use super::device::opaque_debug;
+use super::handover::{self, Producer};
+use super::posted::Posted;
 use super::provider::{self, DEPTH, QpInitAttr};
-use super::work_queue::Posted;
-use super::{CompletionQueue, Error, PortAddress, ProtectionDomain, ReceiveQueue, Result, SendQueue, transitions};
+use super::shared_receives::Srq;
+use super::{Error, Limits, PortAddress, ProtectionDomain, ReceiveQueue, Result, SendQueue, transitions};
 
 /// What a queue pair carries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,18 +58,49 @@ pub struct QueuePairOptions {
     pub sl: u8,
     /// For a reliable pair.
     pub retries: Retries,
+    /// The most bytes that a request carries inline. It starts at 64.
+    pub max_inline: usize,
+    /// The most buffers in a request of the send queue. It starts at 4; with fewer, requests may take less memory.
+    pub send_pieces: usize,
+    /// Likewise, for receives.
+    pub receive_pieces: usize,
+    /// Reads and atomics in flight, each way. It starts at 16, and is lowered to what the device can do. The peer must
+    /// serve as many.
+    pub reads_in_flight: u8,
+    /// The code of the pause that we ask of a sender that finds no receive posted, as `min_rnr_timer` in
+    /// ibv_modify_qp(3): from 1 for 0.01 ms to 31 for 492 ms, or 0 for 655 ms. It starts at 12, or 0.64 ms.
+    pub rnr_timer: u8,
 }
 
 impl QueuePairOptions {
     /// For this transport on the port with this number.
     pub fn new(transport: Transport, port: u8) -> Self {
         let retries = Retries { timeout_exponent: 14, after_timeout: 7, after_not_ready: 7 };
-        Self { transport, port, send_depth: 128, receive_depth: 128, pkey_index: 0, qkey: 0, sl: 0, retries }
+        Self {
+            transport,
+            port,
+            send_depth: 128,
+            receive_depth: 128,
+            pkey_index: 0,
+            qkey: 0,
+            sl: 0,
+            retries,
+            max_inline: 64,
+            send_pieces: 4,
+            receive_pieces: 4,
+            reads_in_flight: 16,
+            rnr_timer: 12,
+        }
     }
 
-    fn check(&self) -> Result<()> {
+    fn check(&self, device: Limits) -> Result<()> {
         let Retries { timeout_exponent, after_timeout, after_not_ready } = self.retries;
+        let small = |number: usize| number.try_into().unwrap_or(u32::MAX);
         let limits = [
+            ("max_inline", small(self.max_inline), 0..=small(device.inline.unwrap_or(4096))),
+            ("send_pieces", small(self.send_pieces), 1..=small(device.pieces)),
+            ("receive_pieces", small(self.receive_pieces), 1..=small(device.pieces)),
+            ("rnr_timer", self.rnr_timer.into(), 0..=31),
             ("send_depth", self.send_depth, 1..=DEPTH),
             ("receive_depth", self.receive_depth, 1..=DEPTH),
             ("timeout_exponent", timeout_exponent.into(), 1..=31),
@@ -104,14 +136,15 @@ pub struct Endpoint {
 pub struct QueuePair {
     sends: SendQueue,
     receives: ReceiveQueue,
-    live: Arc<Live>,
-    options: QueuePairOptions,
+    pub(super) live: Arc<Live>,
+    pub(super) options: QueuePairOptions,
     psn: u32,
 }
 
 /// A provider's queue pair and what it needs, in the order of their destruction.
 pub(super) struct Core {
-    inner: Box<dyn provider::QueuePair>,
+    pub inner: Box<dyn provider::QueuePair>,
+    pub shared: Option<Arc<Srq>>,
     completions: [Arc<SharedCq>; 2],
     pub domain: ProtectionDomain,
 }
@@ -136,15 +169,17 @@ impl Drop for Live {
         let groups = self.groups.get_mut().unwrap_or_else(PoisonError::into_inner);
         groups.iter().for_each(|group| drop(self.core.inner.set_attached(*group, false)));
         let parked = std::mem::take(self.parked.get_mut().unwrap_or_else(PoisonError::into_inner));
+        // The card then gives back the shared receive that it may have begun to fill.
+        let _ = self.core.shared.is_some().then(|| transitions::fail(&*self.core.inner));
         match transitions::stop(&*self.core.inner) {
             Ok(()) => drop(parked),
             // Nothing says that the card has let go, so buffers that it still has are never given back or freed.
-            Err(_) => parked
-                .into_iter()
-                .filter(|posted| posted.slots() < posted.buffer().capacity())
-                .for_each(std::mem::forget),
+            Err(_) => {
+                parked.into_iter().filter(|posted| posted.room() < posted.depth).for_each(std::mem::forget);
+                std::mem::forget(self.core.shared.clone());
+            }
         }
-        self.core.completions.iter().for_each(|queue| queue.changed.store(true, Ordering::Release));
+        self.core.completions.iter().for_each(|queue| queue.attention.store(true, Ordering::Release));
     }
 }
 
@@ -152,19 +187,20 @@ impl QueuePair {
     pub(super) fn new(
         domain: &ProtectionDomain,
         options: &QueuePairOptions,
-        queues: [&CompletionQueue; 2],
+        completions: [&Arc<SharedCq>; 2],
+        shared: Option<&Arc<Srq>>,
     ) -> Result<Self> {
-        options.check()?;
+        options.check(domain.0.device.limits())?;
         let port = domain.0.device.port(options.port)?;
         if options.transport == Transport::RawEthernet && !port.is_ethernet {
             return Err(Error::refused("raw Ethernet needs an Ethernet port; `qpzero port set` changes a port's type"));
         }
-        let completions = queues.map(|queue| queue.shared.clone());
         if !completions.iter().all(|queue| queue.device.is(&domain.0.device)) {
             return Err(Error::refused("a completion queue is of another device"));
         }
-        let QueuePairOptions { transport, send_depth, receive_depth, .. } = *options;
-        let reserved = [Reserved::new(&completions[0], send_depth)?, Reserved::new(&completions[1], receive_depth)?];
+        let QueuePairOptions { transport, send_depth, .. } = *options;
+        let receive_depth = if shared.is_some() { 0 } else { options.receive_depth };
+        let reserved = [Reserved::new(completions[0], send_depth)?, Reserved::new(completions[1], receive_depth)?];
         let parts = domain.0.inner.queue_pair(&QpInitAttr {
             qp_type: match transport {
                 Transport::Reliable => QpType::Rc,
@@ -173,19 +209,31 @@ impl QueuePair {
             },
             send_depth,
             receive_depth,
+            send_sges: options.send_pieces,
+            receive_sges: options.receive_pieces,
+            inline: options.max_inline,
+            shared: shared.map(|queue| &*queue.handle as _),
             send_cq: &*completions[0].handle,
             receive_cq: &*completions[1].handle,
         })?;
         transitions::start(&*parts.queue_pair, options)?;
         let number = parts.queue_pair.number();
-        let core = Arc::new(Core { inner: parts.queue_pair, completions: completions.clone(), domain: domain.clone() });
+        let core = Arc::new(Core {
+            inner: parts.queue_pair,
+            shared: shared.cloned(),
+            completions: completions.map(Arc::clone),
+            domain: domain.clone(),
+        });
         let [for_sends, for_receives] = reserved;
         let key = core.inner.completion_key();
-        let (sent, offered) = (for_sends.attach((key, true), &core), for_receives.attach((key, false), &core));
+        let (sent, offered) = (
+            attach(for_sends, (key, true), false, &core),
+            attach(for_receives, (key, false), transport == Transport::Datagram, &core),
+        );
         let live = Arc::new(Live { core, parked: Mutex::default(), groups: Mutex::default() });
         Ok(Self {
             sends: SendQueue::new(parts.sends, sent, live.clone(), options, port.mtu),
-            receives: ReceiveQueue::new(parts.receives, offered, live.clone(), transport),
+            receives: ReceiveQueue::new(parts.receives, offered, live.clone(), options),
             live,
             options: options.clone(),
             psn: RandomState::new().hash_one(number) as u32 & 0xff_ffff,
@@ -205,20 +253,25 @@ impl QueuePair {
 
     /// Connects a reliable pair to its peer, which must do the same before anything is sent.
     pub fn connect(&mut self, peer: &Endpoint) -> Result<()> {
-        if self.sends.is_ready {
-            return Err(Error::refused("only a reliable queue pair is connected, and only once"));
-        }
+        self.check_unconnected()?;
         let mtu = peer.mtu.min(self.endpoint()?.mtu).min(4096);
         if mtu < 256 || peer.number > 0xff_ffff || peer.psn > 0xff_ffff {
             return Err(Error::refused(format!("no queue pair can have this endpoint: {peer:?}")));
         }
         let Core { inner, domain, .. } = &*self.live.core;
         let path = domain.path(self.options.port, peer.address, self.options.sl)?;
-        let (device, peer) =
-            (domain.0.device.provider_object().identity(), Endpoint { mtu: 1 << mtu.ilog2(), ..*peer });
+        let (device, peer) = (domain.0.device.limits(), Endpoint { mtu: 1 << mtu.ilog2(), ..*peer });
         transitions::connect(&**inner, device, &self.options, self.psn, (&peer, path))?;
-        self.sends.is_ready = true;
+        self.sends.set_ready();
         Ok(())
+    }
+
+    pub(super) fn check_unconnected(&self) -> Result<()> {
+        if self.sends.is_ready() {
+            Err(Error::refused("only a reliable queue pair is connected, and only once"))
+        } else {
+            Ok(())
+        }
     }
 
     /// Lets a datagram pair receive a multicast group's packets, its own among them. They reach its port only once that
@@ -246,11 +299,13 @@ impl QueuePair {
     }
 
     /// Its send queue.
+    #[inline]
     pub fn sends(&mut self) -> &mut SendQueue {
         &mut self.sends
     }
 
     /// Its receive queue.
+    #[inline]
     pub fn receives(&mut self) -> &mut ReceiveQueue {
         &mut self.receives
     }
@@ -263,35 +318,8 @@ impl QueuePair {
 
 opaque_debug!(QueuePair);
 
-/// Room in a completion queue, which goes back unless a work queue is attached in it.
-struct Reserved<'a> {
-    queue: &'a SharedCq,
-    depth: u32,
-}
-
-impl<'a> Reserved<'a> {
-    fn new(queue: &'a SharedCq, depth: u32) -> Result<Self> {
-        let room = &mut queue.attached().room;
-        *room = room.checked_sub(depth).ok_or_else(|| {
-            Error::refused(format!(
-                "the completion queue has room for {room} more requests, not {depth}; make it deeper"
-            ))
-        })?;
-        Ok(Self { queue, depth })
-    }
-
-    fn attach(mut self, key: (u32, bool), core: &Arc<Core>) -> Producer<Posted> {
-        let (producer, posted) = RingBuffer::new(std::mem::take(&mut self.depth) as usize);
-        if let Some(arrivals) = &mut self.queue.attached().arrivals {
-            arrivals.push((key, Outstanding { posted, number: core.inner.number(), _core: core.clone() }));
-        }
-        self.queue.changed.store(true, Ordering::Release);
-        producer
-    }
-}
-
-impl Drop for Reserved<'_> {
-    fn drop(&mut self) {
-        self.queue.attached().room += self.depth;
-    }
+fn attach(room: Reserved, key: (u32, bool), is_datagram: bool, core: &Arc<Core>) -> Producer<Posted> {
+    let (producer, posted) = handover::new(room.depth() as usize);
+    room.attach(Outstanding { key, posted, number: core.inner.number(), is_datagram, core: core.clone() });
+    producer
 }

@@ -3,6 +3,7 @@
 
 use std::collections::VecDeque;
 use std::os::fd::BorrowedFd;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
 use super::provider::{self, *};
@@ -46,6 +47,14 @@ unsafe impl Provider for OpenDevice {
         Ok(PortInfo { address: PortAddress { lid: 1, gid: 1 }, mtu: 2048, ..PortInfo::default() })
     }
 
+    fn gids(&self, _: u8) -> Result<Vec<u128>> {
+        Ok(Vec::new())
+    }
+
+    fn pkeys(&self, _: u8) -> Result<Vec<u16>> {
+        Ok(Vec::new())
+    }
+
     fn path(&self, _: &Route) -> Result<Path> {
         Ok(Path::default())
     }
@@ -62,8 +71,12 @@ unsafe impl Provider for OpenDevice {
         Ok(Box::new(self.1.clone()))
     }
 
-    fn completion_queue(&self, _: u32) -> Result<(Handle, Box<dyn CompletionRing>)> {
-        Ok((Box::new(()), Box::new(self.1.clone())))
+    fn completion_queue(
+        &self,
+        _: u32,
+        _: &Arc<AtomicBool>,
+    ) -> Result<(Handle, Ring<crate::direct::Completions, dyn CompletionRing>)> {
+        Ok((Box::new(()), Ring::Other(Box::new(self.1.clone()))))
     }
 }
 
@@ -72,13 +85,21 @@ impl Domain for Library {
         Err(Error::refused("no memory"))
     }
 
-    fn address_handle(&self, _: &Path) -> Result<Handle> {
-        Ok(Box::new(()))
+    unsafe fn register(&self, _: std::ptr::NonNull<[u8]>, _: control::Access) -> Result<Box<dyn Region>> {
+        Err(Error::refused("no memory"))
+    }
+
+    fn shared_queue(&self, _: u32, _: usize) -> Result<(Handle, Box<dyn SharedRing>)> {
+        Err(Error::refused("no memory"))
+    }
+
+    fn address_handle(&self, _: &Path) -> Result<(Handle, AddressVector)> {
+        Ok((Box::new(()), AddressVector::default()))
     }
 
     fn queue_pair(&self, _: &QpInitAttr) -> Result<NewQueuePair> {
         let part = || Box::new(self.clone());
-        Ok(NewQueuePair { queue_pair: part(), sends: part(), receives: part() })
+        Ok(NewQueuePair { queue_pair: part(), sends: Ring::Other(part()), receives: Ring::Other(part()) })
     }
 }
 
@@ -88,6 +109,10 @@ impl provider::QueuePair for Library {
     }
 
     fn modify(&self, _: &control::QpAttr, _: control::QpAttrMask) -> Result<()> {
+        Ok(())
+    }
+
+    fn set_attached(&self, _: PortAddress, _: bool) -> Result<()> {
         Ok(())
     }
 
@@ -113,7 +138,13 @@ impl SendRing for Library {
 
 impl ReceiveRing for Library {
     unsafe fn post(&mut self, _: &[Sge]) {
-        self.list.push(Some(Finished::Receive { length: 0, immediate: None, was_write: false, sender: None }));
+        self.list.push(Some(Finished::Receive {
+            number: 0,
+            length: 0,
+            immediate: None,
+            was_write: false,
+            sender: None,
+        }));
     }
 
     fn ring_doorbell(&mut self) -> Result<()> {
@@ -122,8 +153,12 @@ impl ReceiveRing for Library {
 }
 
 impl CompletionRing for Library {
-    fn poll(&mut self) -> Result<Option<WorkCompletion>> {
-        Ok(self.completions.lock().unwrap().pop_front())
+    fn peek(&mut self) -> Result<Option<WorkCompletion>> {
+        Ok(self.completions.lock().unwrap().front().copied())
+    }
+
+    fn consume(&mut self) {
+        self.completions.lock().unwrap().pop_front();
     }
 
     fn arm(&mut self) -> Result<()> {
@@ -140,9 +175,7 @@ fn connected() -> (super::QueuePair, CompletionQueue) {
         name: "test".into(),
         provider: "test",
         ports: 1,
-        has_atomics: false,
-        max_rd_atomic: 1,
-        max_dest_rd_atomic: 1,
+        limits: crate::Limits { pieces: 4, ..Default::default() },
     };
     let device = super::Device::new(OpenDevice(identity, Library::default()), ());
     let (domain, queue) = (device.protection_domain().unwrap(), device.completion_queue(256).unwrap());

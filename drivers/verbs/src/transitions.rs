@@ -3,13 +3,8 @@
 use control::{Access, AhAttr, QpAttr, QpAttrMask as M, QpState};
 use queues::Path;
 
-use crate::provider::{Identity, QueuePair};
-use crate::{Endpoint, QueuePairOptions, Result, Transport};
-
-/// Reads and atomics in flight, each way, where the card can do as many.
-const READS: u8 = 16;
-/// The pause that we ask of a sender that finds no receive posted: 0.64 ms, as rdma-core's examples do.
-const RNR_TIMER: u8 = 12;
+use crate::provider::QueuePair;
+use crate::{Endpoint, Limits, QueuePairOptions, Result, Transport};
 
 fn enter(qp: &dyn QueuePair, state: QpState, attr: QpAttr, mask: M) -> Result<()> {
     qp.modify(&QpAttr { state, ..attr }, mask | M::STATE)
@@ -34,7 +29,7 @@ pub fn start(qp: &dyn QueuePair, options: &QueuePairOptions) -> Result<()> {
 /// Takes a reliable pair from INIT to RTS. The peer's MTU is that of the connection: a power of two, from 256 to 4096.
 pub fn connect(
     qp: &dyn QueuePair,
-    device: &Identity,
+    device: Limits,
     options: &QueuePairOptions,
     psn: u32,
     (peer, path): (&Endpoint, Path),
@@ -44,10 +39,10 @@ pub fn connect(
         path_mtu: peer.mtu.ilog2() as u8 - 7,
         dest_qp: peer.number,
         rq_psn: peer.psn,
-        max_dest_rd_atomic: READS.min(device.max_dest_rd_atomic),
-        min_rnr_timer: RNR_TIMER,
+        max_dest_rd_atomic: options.reads_in_flight.min(device.reads_served),
+        min_rnr_timer: options.rnr_timer,
         sq_psn: psn,
-        max_rd_atomic: READS.min(device.max_rd_atomic),
+        max_rd_atomic: options.reads_in_flight.min(device.reads_in_flight),
         timeout: options.retries.timeout_exponent,
         retry_count: options.retries.after_timeout,
         rnr_retry: options.retries.after_not_ready,
@@ -61,4 +56,9 @@ pub fn connect(
 /// After `Ok`, the card touches none of its requests' memory and writes no completion for it.
 pub fn stop(qp: &dyn QueuePair) -> Result<()> {
     enter(qp, QpState::Reset, QpAttr::default(), M::empty())
+}
+
+/// Its requests end as flushed.
+pub fn fail(qp: &dyn QueuePair) -> Result<()> {
+    enter(qp, QpState::Error, QpAttr::default(), M::empty())
 }

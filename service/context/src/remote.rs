@@ -60,22 +60,6 @@ impl RemoteContext {
         self.connection.is_inherited()
     }
 
-    /// Lends pages to the card, and returns the device address of the first.
-    ///
-    /// # Safety
-    ///
-    /// If they are writable, whoever uses them must expect the card's writes until they are unmapped.
-    pub unsafe fn map(&self, pages: &UserPages) -> Result<u64> {
-        let address = self.connection.call(Call::Map(*pages))?;
-        // SAFETY: our caller's promise.
-        unsafe { self.connection.pins.pin(pages, address) }.inspect_err(|_| drop(self.unmap(address)))?;
-        Ok(address)
-    }
-
-    pub fn unmap(&self, address: u64) -> Result<()> {
-        unmap(&self.connection, address)
-    }
-
     /// Has `lend` map a page from [`alloc_uar`](control::Control::alloc_uar), and say how to undo that.
     pub fn lend_uar<T>(&self, uar: u32, lend: impl FnOnce(&SharedPage) -> Result<(T, Revocation)>) -> Result<T> {
         let (offset, mut files) = self.connection.call_for_descriptors(Call::ShareUar(uar))?;
@@ -123,6 +107,17 @@ unsafe impl Context for RemoteContext {
         // SAFETY: `HostMemory` is made for a device's writes.
         let address = unsafe { self.map(&UserPages::of(&memory)) }?;
         Ok(Dma::contiguous(memory.clone(), address, Lent { connection: self.connection.clone(), memory, address }))
+    }
+
+    unsafe fn map(&self, pages: &UserPages) -> Result<u64> {
+        let address = self.connection.call(Call::Map(*pages))?;
+        // SAFETY: our caller's promise.
+        unsafe { self.connection.pins.pin(pages, address) }.inspect_err(|_| drop(self.unmap(address)))?;
+        Ok(address)
+    }
+
+    fn unmap(&self, address: u64) -> Result<()> {
+        unmap(&self.connection, address)
     }
 
     fn map_uar(&self, uar: u32) -> Result<RegisterPage> {

@@ -1,5 +1,6 @@
 //! The host as the card sees it: an IOMMU's worth of memory, and interrupt lines.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Write;
@@ -31,9 +32,20 @@ pub(crate) struct Window {
     pub writable: bool,
 }
 
+/// Writes to a client cost a system call each, so those of a long message's packets are joined.
+const JOINED_WRITES: Range<usize> = 1024..64 << 10;
+
+/// Writes that are still on their way, as posted writes are on PCIe. No other access overtakes them.
+#[derive(Default)]
+struct PostedWrites {
+    to: Option<(Arc<dyn Memory>, usize)>,
+    bytes: Vec<u8>,
+}
+
 #[derive(Default)]
 pub(crate) struct Bus {
     windows: BTreeMap<u64, Window>,
+    posted: RefCell<PostedWrites>,
     /// A copy of the bus-master bit of configuration space.
     pub(crate) master: bool,
     /// The eventfd of each MSI-X vector.
@@ -52,6 +64,7 @@ impl Bus {
 
     /// The range need not match what was mapped, and may run past the end of the address space.
     pub fn unmap(&mut self, address: u64, len: u64) {
+        self.flush();
         let end = address.saturating_add(len);
         while let Some((&start, window)) = self.windows.range(..end).next_back() {
             let window_end = start.saturating_add(window.len);
@@ -81,7 +94,7 @@ impl Bus {
         address: u64,
         len: usize,
         write: bool,
-        mut access: impl FnMut(&dyn Memory, usize, Range<usize>) -> Verdict,
+        mut access: impl FnMut(&Arc<dyn Memory>, usize, Range<usize>) -> Verdict,
     ) -> Verdict {
         require!(self.master, Rule::UnmappedDma, "DMA at {address:#x} while bus mastering is off");
         let mut done = 0;
@@ -91,7 +104,7 @@ impl Bus {
             let (start, window) = found.ok_or_else(|| refusal!(Rule::UnmappedDma, "nothing is mapped at {at:#x}"))?;
             require!(window.writable || !write, Rule::UnmappedDma, "{at:#x} is mapped read-only");
             let piece = (window.len - (at - start)).min((len - done) as u64) as usize;
-            access(&*window.memory, window.offset + (at - start) as usize, done..done + piece)?;
+            access(&window.memory, window.offset + (at - start) as usize, done..done + piece)?;
             done += piece;
         }
         Ok(())
@@ -102,14 +115,39 @@ impl Bus {
     }
 
     pub(crate) fn read(&self, address: u64, data: &mut [u8]) -> Verdict {
+        self.flush();
         self.walk(address, data.len(), false, |memory, offset, piece| memory.read(offset, &mut data[piece]))
     }
 
     pub(crate) fn write(&self, address: u64, data: &[u8]) -> Verdict {
         self.walk(address, data.len(), true, |memory, offset, piece| {
-            memory.write(offset, &data[piece]);
+            let posted = self.posted.borrow();
+            let follows = |(to, start): &(_, usize)| Arc::ptr_eq(to, memory) && start + posted.bytes.len() == offset;
+            let may_wait = memory.is_clients() && JOINED_WRITES.contains(&piece.len());
+            let is_joined =
+                may_wait && posted.to.as_ref().is_some_and(follows) && posted.bytes.len() < JOINED_WRITES.end;
+            drop(posted);
+            if !is_joined {
+                self.flush();
+            }
+            if may_wait {
+                let mut posted = self.posted.borrow_mut();
+                posted.to.get_or_insert_with(|| (memory.clone(), offset));
+                posted.bytes.extend_from_slice(&data[piece]);
+            } else {
+                memory.write(offset, &data[piece]);
+            }
             Ok(())
         })
+    }
+
+    /// Finishes the writes that are on their way. Call it before anybody is told of them.
+    pub(crate) fn flush(&self) {
+        let mut posted = self.posted.borrow_mut();
+        if let Some((memory, offset)) = posted.to.take() {
+            memory.write(offset, &posted.bytes);
+            posted.bytes.clear();
+        }
     }
 
     pub(crate) fn is_clients(&self, address: u64) -> bool {

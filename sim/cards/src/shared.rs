@@ -61,6 +61,7 @@ impl Shared {
             }
             device.keep_time();
             device.fail_queue_pairs_that_lost_completions();
+            device.board().bus.flush();
             attended.store(false, SeqCst);
             if !pending.load(SeqCst) {
                 return result;

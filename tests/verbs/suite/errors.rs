@@ -109,7 +109,7 @@ fn mistakes_are_refused_before_the_card_sees_them() {
         let nowhere = RemoteAddress::default();
         let mistakes = [
             (Work::send(b.holding(&[0])), "another protection domain"),
-            (Work::send(Data::inline(&[0; 65])), "64 bytes"),
+            (Work::send(Data::inline(&[0; 65])), "max_inline"),
             (Work::fetch_add(a.holding(&[0; 4]), nowhere, 1), "8 bytes"),
             (Work::read(a.holding(&[0]), nowhere).immediate(1), "immediate"),
         ];

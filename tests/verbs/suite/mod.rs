@@ -3,4 +3,5 @@
 mod datagrams;
 mod errors;
 mod lifetimes;
+mod services;
 mod transfers;

@@ -8,32 +8,50 @@ pub use send::{MlxRequest, SendQueue, headroom};
 pub(crate) use send::{address_vector, stride_for};
 
 use crate::memory::load;
-use crate::{Partition, Syndrome, WorkCompletion};
+use crate::{Partition, Success, Syndrome, WorkCompletion};
 
 /// `MLX4_CQE_OWNER_MASK`. An event has its owner bit in the same place.
 pub(crate) const OWNER: u32 = 0x80;
 /// What Linux fills a new ring with (mlx4/cq.c `mlx4_init_kernel_cqes`).
 pub(crate) const UNWRITTEN: [u32; 2] = [0xcccc_cccc; 2];
 
+// In an entry's last byte.
+const WRITE_WITH_IMMEDIATE: u32 = 0;
+const SEND_WITH_IMMEDIATE: u32 = 2;
+const ERROR: u32 = 0x1e;
+const IS_SEND: u32 = 0x40;
+
+#[inline(always)]
+pub(crate) fn success([qp, .., index, last]: &[AtomicU32; 8]) -> Option<Success> {
+    match (load(qp) & 0xff_ffff, load(last)) {
+        (_, last) if last & 0x1f == ERROR => None,
+        (qp, last) if last & IS_SEND != 0 => Some(Success::Send { qp, wqe_index: load(index) >> 16 }),
+        (qp, _) => Some(Success::Receive { qp }),
+    }
+}
+
+#[inline(always)]
+pub(crate) fn arrival([_, immediate, _, _, _, length, _, last]: &[AtomicU32; 8]) -> (u32, Option<u32>, bool) {
+    let opcode = load(last) & 0x1f;
+    let has_immediate = matches!(opcode, WRITE_WITH_IMMEDIATE | SEND_WITH_IMMEDIATE);
+    (load(length), has_immediate.then(|| load(immediate)), opcode == WRITE_WITH_IMMEDIATE)
+}
+
 /// `mlx4_cqe` and `mlx4_err_cqe` of cq.h, as Linux's hw/mlx4/cq.c `mlx4_ib_poll_one` reads them.
 #[inline(always)]
 pub(crate) fn completion(entry: &[AtomicU32; 8]) -> WorkCompletion {
-    const WRITE_WITH_IMMEDIATE: u32 = 0;
-    const SEND_WITH_IMMEDIATE: u32 = 2;
-    const ERROR: u32 = 0x1e;
-    const IS_SEND: u32 = 0x40;
-    let [qp, immediate, source, address, _, length, index, last] = entry;
+    let [qp, immediate, source, address, _, _, index, last] = entry;
     let (immediate, source, address, index, last) =
         (load(immediate), load(source), load(address), load(index), load(last));
-    let opcode = last & 0x1f;
+    let (opcode, arrival) = (last & 0x1f, arrival(entry));
     WorkCompletion {
         qp: load(qp) & 0xff_ffff,
         is_send: last & IS_SEND != 0,
         wqe_index: (index >> 16) as u16,
         error: (opcode == ERROR).then_some(Syndrome::of(index)),
-        length: load(length),
-        immediate: matches!(opcode, WRITE_WITH_IMMEDIATE | SEND_WITH_IMMEDIATE).then_some(immediate),
-        was_write: opcode == WRITE_WITH_IMMEDIATE,
+        length: arrival.0,
+        immediate: arrival.1,
+        was_write: arrival.2,
         source_qp: source & 0xff_ffff,
         source_lid: address as u16,
         sl: (address >> 28) as u8,

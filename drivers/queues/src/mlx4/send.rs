@@ -67,7 +67,9 @@ pub struct MlxRequest<'a> {
 pub struct SendQueue<M> {
     ring: M,
     entries: u32,
-    stride: usize,
+    segments_per_wqe: usize,
+    /// The [`headroom`], in segments.
+    ahead: usize,
     posted: u32,
     /// How many the last doorbell covered.
     rung: u32,
@@ -95,13 +97,23 @@ impl Writer<'_> {
 
     /// No inline segment may cross into the next block.
     #[inline(always)]
-    fn push_inline_in_blocks(&mut self, mut bytes: &[u8]) {
+    fn push_inline_in_blocks(&mut self, bytes: &[u8]) {
+        if !bytes.is_empty() && self.used * SEGMENT + 4 + bytes.len() <= BLOCK {
+            self.used += segments::fill_inline(&self.slots[self.used..SEGMENTS_PER_BLOCK], bytes);
+        } else {
+            *self = Writer { ..*self }.with_inline_in_blocks(bytes);
+        }
+    }
+
+    #[inline(never)]
+    fn with_inline_in_blocks(mut self, mut bytes: &[u8]) -> Self {
         while !bytes.is_empty() {
             let room = BLOCK - self.used % SEGMENTS_PER_BLOCK * SEGMENT - 4;
             let (piece, rest) = bytes.split_at(bytes.len().min(room));
             self.push_inline(piece);
             bytes = rest;
         }
+        self
     }
 }
 
@@ -120,28 +132,26 @@ impl Wqe for Writer<'_> {
     }
 }
 
+/// Marks each block of a WQE but its first as not yet written.
+#[inline(always)]
+fn stamp(wqe: &[Slot]) {
+    match wqe.len() / SEGMENTS_PER_BLOCK {
+        2 => store(&wqe[SEGMENTS_PER_BLOCK][0], STAMP),
+        _ => wqe.iter().step_by(SEGMENTS_PER_BLOCK).skip(1).for_each(|block| store(&block[0], STAMP)),
+    }
+}
+
 impl<M: Memory> SendQueue<M> {
     /// Marks every entry of `ring`, a power of two of them, as not yet written.
     pub fn new(qp: u32, ring: M, stride: usize) -> Self {
-        let entries = (ring.as_ref().len() * 4 / stride) as u32;
-        let queue = Self { ring, entries, stride, posted: 0, rung: 0, qp };
-        for count in 0..entries {
-            segments::fill(&queue.wqe(count)[0], [OWNER, (stride / SEGMENT) as u32, 0, 0]);
-            queue.stamp(count);
+        let entries = segments::entries_of(ring.as_ref(), stride, BLOCK);
+        let (segments_per_wqe, ahead) = (stride / SEGMENT, headroom(stride) as usize * stride / SEGMENT);
+        let queue = Self { ring, entries, segments_per_wqe, ahead, posted: 0, rung: 0, qp };
+        for wqe in queue.ring.as_ref().as_chunks().0.chunks(segments_per_wqe) {
+            segments::fill(&wqe[0], [OWNER, segments_per_wqe as u32, 0, 0]);
+            stamp(wqe);
         }
         queue
-    }
-
-    #[inline(always)]
-    fn wqe(&self, count: u32) -> &[Slot] {
-        let segments = self.stride / SEGMENT;
-        &self.ring.as_ref().as_chunks().0[(count & (self.entries - 1)) as usize * segments..][..segments]
-    }
-
-    #[inline(always)]
-    fn stamp(&self, count: u32) {
-        let blocks = self.wqe(count).as_chunks::<SEGMENTS_PER_BLOCK>().0;
-        blocks.iter().skip(1).for_each(|block| store(&block[0][0], STAMP));
     }
 
     /// How many requests have been written.
@@ -153,8 +163,15 @@ impl<M: Memory> SendQueue<M> {
     /// Writes the segments that `body` adds, then the control segment, whose last two words are given.
     #[inline(always)]
     fn write(&mut self, opcode: u32, control: [u32; 2], body: impl FnOnce(&mut Writer)) {
-        self.stamp(self.posted.wrapping_add(headroom(self.stride)));
-        let mut writer = Writer { slots: self.wqe(self.posted), used: 1, held_back: 0 };
+        let (slots, size) = (self.ring.as_ref().as_chunks().0, self.segments_per_wqe);
+        let start = (self.posted as usize).wrapping_mul(size);
+        // SAFETY: the ring is a power of two of WQEs, each of at least a block, and both places are multiples of one.
+        let (next, last_free) = unsafe {
+            core::hint::assert_unchecked(size >= SEGMENTS_PER_BLOCK);
+            (segments::wqe_at(slots, start, size), segments::wqe_at(slots, start.wrapping_add(self.ahead), size))
+        };
+        stamp(last_free);
+        let mut writer = Writer { slots: next, used: 1, held_back: 0 };
         body(&mut writer);
         writer.finish_block();
         let [first, rest @ ..] = &writer.slots[0];
@@ -172,23 +189,28 @@ impl<M: Memory> SendQueue<M> {
     pub unsafe fn post(&mut self, request: &SendRequest) {
         let ((opcode, immediate), is_frame) = (segments::opcode(&request.operation), request.frame_header.is_some());
         let flags = if request.signalled { SIGNALLED } else { 0 } | if is_frame { NO_ICRC } else { 0 };
-        self.write(opcode, [flags, immediate], |wqe| {
-            if let Some(to) = &request.destination {
-                to.vector.0.into_iter().chain([[to.qp, to.qkey, 0, 0]]).for_each(|segment| wqe.push(segment));
-            }
-            wqe.push_remote(&request.operation);
-            match request.payload {
-                Payload::Gather(sges) => sges.iter().for_each(|sge| wqe.push(segments::data(sge))),
-                Payload::Inline(bytes) => wqe.push_inline_in_blocks(bytes),
-            }
-            if is_frame {
-                let length = match request.payload {
-                    Payload::Gather(sges) => sges.iter().map(|sge| sge.length as usize).sum(),
-                    Payload::Inline(bytes) => bytes.len(),
-                };
-                wqe.push_inline_in_blocks([0; SHORTEST_FRAME].get(length..).unwrap_or_default());
-            }
-        });
+        self.write(
+            opcode,
+            [flags, immediate],
+            #[inline(always)]
+            |wqe| {
+                if let Some(to) = &request.destination {
+                    to.vector.0.into_iter().chain([[to.qp, to.qkey, 0, 0]]).for_each(|segment| wqe.push(segment));
+                }
+                wqe.push_remote(&request.operation);
+                match request.payload {
+                    Payload::Gather(sges) => sges.iter().for_each(|sge| wqe.push(segments::data(sge))),
+                    Payload::Inline(bytes) => wqe.push_inline_in_blocks(bytes),
+                }
+                if is_frame {
+                    let length = match request.payload {
+                        Payload::Gather(sges) => sges.iter().map(|sge| sge.length as usize).sum(),
+                        Payload::Inline(bytes) => bytes.len(),
+                    };
+                    wqe.push_inline_in_blocks([0; SHORTEST_FRAME].get(length..).unwrap_or_default());
+                }
+            },
+        );
     }
 
     /// Always signalled.

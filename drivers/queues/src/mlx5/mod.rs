@@ -8,7 +8,7 @@ pub use send::{BASIC_BLOCK, SendQueue};
 pub(crate) use send::{address_vector, blocks_for};
 
 use crate::memory::load;
-use crate::{Partition, Syndrome, WorkCompletion};
+use crate::{Partition, Success, Syndrome, WorkCompletion};
 
 /// Of an event or a completion.
 pub const ENTRY_SIZE: usize = 64;
@@ -20,25 +20,44 @@ pub(crate) const UNWRITTEN_CQE: [u32; 2] = [0, 0xf0 | OWNER];
 /// In the doorbell record, a request that firmware cannot take for the first (`MLX5_CQ_INIT_CMD_SN`).
 pub(crate) const NO_ARM_REQUEST: u32 = 2 << 28;
 
+// Opcodes.
+const SENT: u32 = 0;
+const RECEIVED_WRITE: u32 = 1;
+const RECEIVED_IMMEDIATE: u32 = 3;
+const SEND_ERROR: u32 = 13;
+
+#[inline(always)]
+pub(crate) fn success(entry: &[AtomicU32; 16], by_user_index: bool) -> Option<Success> {
+    let (qp, last) = (load(&entry[if by_user_index { 8 } else { 14 }]) & 0xff_ffff, load(&entry[15]));
+    match last >> 4 & 0xf {
+        SENT => Some(Success::Send { qp, wqe_index: last >> 16 }),
+        ..=RECEIVED_IMMEDIATE => Some(Success::Receive { qp }),
+        _ => None,
+    }
+}
+
+#[inline(always)]
+pub(crate) fn arrival([.., immediate, _, length, _, _, _, last]: &[AtomicU32; 16]) -> (u32, Option<u32>, bool) {
+    let opcode = load(last) >> 4 & 0xf;
+    let has_immediate = matches!(opcode, RECEIVED_WRITE | RECEIVED_IMMEDIATE);
+    (load(length), has_immediate.then(|| load(immediate)), opcode == RECEIVED_WRITE)
+}
+
 /// `mlx5_cqe64` and `mlx5_err_cqe` of device.h, as Linux's hw/mlx5/cq.c `mlx5_poll_one` and `handle_responder` read
 /// them. An opcode that we never asked for counts as an error.
 #[inline(always)]
 pub(crate) fn completion(entry: &[AtomicU32; 16], by_user_index: bool) -> WorkCompletion {
-    const SENT: u32 = 0;
-    const RECEIVED_WRITE: u32 = 1;
-    const RECEIVED_IMMEDIATE: u32 = 3;
-    const SEND_ERROR: u32 = 13;
-    let [_, _, _, _, path, lid, source, _, user_index, immediate, _, length, _, syndromes, qp, last] = entry;
+    let [_, _, _, _, path, lid, source, _, user_index, immediate, _, _, _, syndromes, qp, last] = entry;
     let (source, immediate, last) = (load(source), load(immediate), load(last));
-    let opcode = last >> 4 & 0xf;
+    let (opcode, arrival) = (last >> 4 & 0xf, arrival(entry));
     WorkCompletion {
         qp: load(if by_user_index { user_index } else { qp }) & 0xff_ffff,
         is_send: matches!(opcode, SENT | SEND_ERROR),
         wqe_index: (last >> 16) as u16,
         error: (opcode > RECEIVED_IMMEDIATE).then(|| Syndrome::of(load(syndromes))),
-        length: load(length),
-        immediate: matches!(opcode, RECEIVED_WRITE | RECEIVED_IMMEDIATE).then_some(immediate),
-        was_write: opcode == RECEIVED_WRITE,
+        length: arrival.0,
+        immediate: arrival.1,
+        was_write: arrival.2,
         source_qp: source & 0xff_ffff,
         source_lid: load(lid) as u16,
         sl: (source >> 24) as u8 & 0xf,

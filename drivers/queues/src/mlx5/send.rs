@@ -62,6 +62,13 @@ impl Wqe for Writer<'_> {
 }
 
 impl Writer<'_> {
+    /// For inline bytes that go on at the ring's start. Returns the next segment.
+    #[cold]
+    fn push_wrapping(mut self, bytes: &[u8]) -> usize {
+        self.push_inline(bytes);
+        self.next
+    }
+
     /// `mlx5_wqe_eth_seg`. A ConnectX-4 steers a frame by the header in its request, and later cards do not mind it
     /// there. The rest follows without it.
     fn push_frame(&mut self, [first, second, rest @ ..]: &[u8; FRAME_HEADER], payload: Payload) {
@@ -112,7 +119,10 @@ impl<M: Memory> SendQueue<M> {
             (Some(header), payload) => wqe.push_frame(header, payload),
             (None, Payload::Gather(sges)) => sges.iter().for_each(|sge| wqe.push(segments::data(sge))),
             (None, Payload::Inline([])) => {}
-            (None, Payload::Inline(bytes)) => wqe.push_inline(bytes),
+            (None, Payload::Inline(bytes)) => match wqe.slots.get(wqe.next & wqe.slots.len().wrapping_sub(1)..) {
+                Some(rest) if bytes.len() + 4 <= size_of_val(rest) => wqe.next += segments::fill_inline(rest, bytes),
+                _ => wqe.next = Writer { ..wqe }.push_wrapping(bytes),
+            },
         }
         // `mlx5_wqe_ctrl_seg`.
         let (size, (opcode, immediate)) = (wqe.next - start, segments::opcode(&request.operation));

@@ -72,11 +72,16 @@ impl Context {
     /// Zero for an empty entry.
     pub fn gid(&self, port: u8, index: u8) -> io::Result<u128> {
         let mut gid = ibv_gid::default();
-        // SAFETY: the context is open, and every pattern of a GID is valid as bytes.
-        unsafe {
-            checked(self.library.ibv_query_gid(self.object.get(), port, index.into(), &mut gid))?;
-            Ok(u128::from_be_bytes(gid.raw))
-        }
+        // SAFETY: the context is open, and the GID is ours to fill.
+        checked(unsafe { self.library.ibv_query_gid(self.object.get(), port, index.into(), &mut gid) })?;
+        Ok(super::number_of(gid))
+    }
+
+    pub fn pkey(&self, port: u8, index: u16) -> io::Result<u16> {
+        let mut key = 0;
+        // SAFETY: the context is open, and the number is ours to fill.
+        checked(unsafe { self.library.ibv_query_pkey(self.object.get(), port, index.into(), &mut key) })?;
+        Ok(u16::from_be(key))
     }
 
     /// Does not wait.

@@ -5,7 +5,7 @@ use std::ptr::{NonNull, null_mut};
 use std::sync::Arc;
 
 use super::bindings::*;
-use super::{Context, Object};
+use super::{Context, Object, checked};
 
 pub struct Domain {
     pub(super) object: Object<ibv_pd>,
@@ -27,15 +27,19 @@ impl Drop for Domain {
     }
 }
 
-/// Zeroed pages of their own, registered.
+/// Registered memory.
 pub struct Region {
-    object: Object<ibv_mr>,
+    /// Until it is revoked.
+    object: Option<Object<ibv_mr>>,
+    keys: (u32, u32),
     pages: Object<u8>,
+    /// Of pages that are its own, or else zero.
     length: usize,
     domain: Arc<Domain>,
 }
 
 impl Region {
+    /// On zeroed pages of its own.
     pub fn new(domain: &Arc<Domain>, length: usize, access: ibv_access_flags) -> io::Result<Self> {
         let (protection, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
         // SAFETY: a new anonymous mapping overlaps nothing. It is unmapped only if nobody else has it.
@@ -45,10 +49,28 @@ impl Region {
             // Before Linux 5.12 a fork could leave the card with pages that we no longer see (ibv_fork_init(3)).
             #[cfg(target_os = "linux")]
             libc::madvise(start, length, libc::MADV_DONTFORK);
+            let mut region =
+                Self::of(domain, pages.0, length, access).inspect_err(|_| _ = libc::munmap(start, length))?;
+            region.length = length;
+            Ok(region)
+        }
+    }
+
+    /// # Safety
+    /// Whoever uses the memory must expect what `access` allows, until the region is revoked.
+    pub unsafe fn of(
+        domain: &Arc<Domain>,
+        start: NonNull<u8>,
+        length: usize,
+        access: ibv_access_flags,
+    ) -> io::Result<Self> {
+        // SAFETY: the domain is live, and our caller vouches for the memory.
+        unsafe {
+            let library = domain.context.library;
             let object =
-                Object::new(domain.context.library.ibv_reg_mr(domain.object.get(), start, length, access as i32))
-                    .inspect_err(|_| _ = libc::munmap(start, length))?;
-            Ok(Self { object, pages, length, domain: domain.clone() })
+                Object::new(library.ibv_reg_mr(domain.object.get(), start.as_ptr().cast(), length, access as i32))?;
+            let keys = ((*object.get()).lkey, (*object.get()).rkey);
+            Ok(Self { object: Some(object), keys, pages: Object(start), length: 0, domain: domain.clone() })
         }
     }
 
@@ -58,18 +80,25 @@ impl Region {
 
     /// The local key and the remote one.
     pub fn keys(&self) -> (u32, u32) {
-        // SAFETY: the region is registered, and the fields do not change.
-        unsafe { ((*self.object.get()).lkey, (*self.object.get()).rkey) }
+        self.keys
+    }
+
+    /// After `Ok`, the card has lost the memory.
+    pub fn revoke(&mut self) -> io::Result<()> {
+        if let Some(object) = &self.object {
+            // SAFETY: the region is registered.
+            checked(unsafe { self.domain.context.library.ibv_dereg_mr(object.get()) })?;
+        }
+        self.object = None;
+        Ok(())
     }
 }
 
 impl Drop for Region {
     fn drop(&mut self) {
-        // SAFETY: the pages are ours, and are unmapped only once the card has lost them.
-        unsafe {
-            if self.domain.context.library.ibv_dereg_mr(self.object.get()) == 0 {
-                libc::munmap(self.pages.get().cast(), self.length);
-            }
+        if self.revoke().is_ok() && self.length > 0 {
+            // SAFETY: the pages are ours, and the card has lost them.
+            unsafe { libc::munmap(self.pages.get().cast(), self.length) };
         }
     }
 }

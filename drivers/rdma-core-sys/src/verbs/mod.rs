@@ -16,6 +16,7 @@ mod completion;
 mod context;
 mod domain;
 mod queue_pair;
+mod shared_queue;
 
 use std::ffi::c_int;
 use std::io;
@@ -27,6 +28,7 @@ pub use completion::{CompletionQueue, WorkCompletion};
 pub use context::{AsyncEvent, Context};
 pub use domain::{AddressHandle, Domain, Region};
 pub use queue_pair::{QueuePair, ReceiveBatch, SendBatch, Target};
+pub use shared_queue::SharedQueue;
 
 /// The plain structures and constants of `<infiniband/verbs.h>`.
 pub mod c {
@@ -37,7 +39,7 @@ pub mod c {
 const SONAME: &str = "libibverbs.so.1";
 
 /// The library stays loaded until the process ends.
-fn library() -> io::Result<&'static Libibverbs> {
+pub(crate) fn library() -> io::Result<&'static Libibverbs> {
     static LOADED: OnceLock<Result<Libibverbs, libloading::Error>> = OnceLock::new();
     // SAFETY: the library has no initialisers with preconditions, and its soname promises the signatures that the
     // bindings were generated from.
@@ -49,7 +51,7 @@ fn library() -> io::Result<&'static Libibverbs> {
 }
 
 /// An object of the library.
-struct Object<T>(NonNull<T>);
+pub(crate) struct Object<T>(NonNull<T>);
 
 // SAFETY: libibverbs lets any thread use any object.
 unsafe impl<T> Send for Object<T> {}
@@ -58,17 +60,17 @@ unsafe impl<T> Sync for Object<T> {}
 
 impl<T> Object<T> {
     /// From a function that returns null and sets `errno` when it fails.
-    fn new(pointer: *mut T) -> io::Result<Self> {
+    pub fn new(pointer: *mut T) -> io::Result<Self> {
         NonNull::new(pointer).map(Self).ok_or_else(io::Error::last_os_error)
     }
 
-    fn get(&self) -> *mut T {
+    pub fn get(&self) -> *mut T {
         self.0.as_ptr()
     }
 }
 
 /// From a function that returns an error number, or -1 with `errno` set.
-fn checked(code: c_int) -> io::Result<()> {
+pub(crate) fn checked(code: c_int) -> io::Result<()> {
     match code {
         0 => Ok(()),
         ..0 => Err(io::Error::last_os_error()),
@@ -76,9 +78,14 @@ fn checked(code: c_int) -> io::Result<()> {
     }
 }
 
-fn set_nonblocking(descriptor: c_int) -> io::Result<()> {
+pub(crate) fn set_nonblocking(descriptor: c_int) -> io::Result<()> {
     // SAFETY: these commands take and return integers only.
     checked(unsafe {
         libc::fcntl(descriptor, libc::F_SETFL, libc::fcntl(descriptor, libc::F_GETFL) | libc::O_NONBLOCK)
     })
+}
+
+pub fn number_of(gid: c::ibv_gid) -> u128 {
+    // SAFETY: every pattern of a GID is valid as bytes.
+    u128::from_be_bytes(unsafe { gid.raw })
 }

@@ -5,34 +5,31 @@ use std::ptr::null_mut;
 use std::sync::Arc;
 
 use super::bindings::*;
-use super::{AddressHandle, CompletionQueue, Domain, Object, checked};
-
-const SEGMENTS: usize = 4;
-const INLINE: usize = 64;
+use super::{AddressHandle, CompletionQueue, Domain, Object, SharedQueue, checked};
 
 pub struct QueuePair {
     object: Object<ibv_qp>,
     _completions: [Arc<CompletionQueue>; 2],
+    _shared: Option<Arc<SharedQueue>>,
     domain: Arc<Domain>,
 }
 
 impl QueuePair {
-    /// The send queue's completion queue and depth come first. Requests may have four segments, or 64 bytes inline.
+    /// The send queue's completion queue comes first.
     pub fn new(
         domain: &Arc<Domain>,
         qp_type: ibv_qp_type,
         completions: [Arc<CompletionQueue>; 2],
-        [max_send_wr, max_recv_wr]: [u32; 2],
+        cap: ibv_qp_cap,
+        shared: Option<Arc<SharedQueue>>,
     ) -> io::Result<Arc<Self>> {
-        let (segments, max_inline_data) = (SEGMENTS as u32, INLINE as u32);
-        let cap =
-            ibv_qp_cap { max_send_wr, max_recv_wr, max_send_sge: segments, max_recv_sge: segments, max_inline_data };
+        let srq = shared.as_ref().map_or(null_mut(), |queue| queue.object.get());
         let [send_cq, recv_cq] = completions.each_ref().map(|queue| queue.object.get());
-        let mut attributes = ibv_qp_init_attr { send_cq, recv_cq, cap, qp_type, ..Default::default() };
+        let mut attributes = ibv_qp_init_attr { send_cq, recv_cq, srq, cap, qp_type, ..Default::default() };
         // SAFETY: the domain and the queues are live, and outlive the pair.
         let object =
             Object::new(unsafe { domain.context.library.ibv_create_qp(domain.object.get(), &mut attributes) })?;
-        Ok(Arc::new(Self { object, _completions: completions, domain: domain.clone() }))
+        Ok(Arc::new(Self { object, _completions: completions, _shared: shared, domain: domain.clone() }))
     }
 
     pub fn number(&self) -> u32 {
@@ -70,35 +67,49 @@ pub enum Target<'a> {
 }
 
 /// A request with all that it points to. The pointers are set only while it is posted.
+#[derive(Default)]
 struct Listed<R> {
     request: R,
-    segments: [ibv_sge; SEGMENTS],
-    inline: [u8; INLINE],
+    segments: Vec<ibv_sge>,
+    inline: Vec<u8>,
     port: Option<Arc<AddressHandle>>,
 }
 
-// SAFETY: the request's pointers are into the same list, or to a handle that it holds.
-unsafe impl<R> Send for Listed<R> {}
+/// Its entries are reused, so it allocates only when a batch is larger than all before it.
+#[derive(Default)]
+struct List<R> {
+    entries: Vec<Listed<R>>,
+    length: usize,
+}
 
-impl<R> Listed<R> {
-    /// Returns how many segments there are too.
-    fn new(request: R, given: impl Iterator<Item = ibv_sge>) -> (Self, i32) {
-        let mut segments = [ibv_sge::default(); SEGMENTS];
-        let count = segments.iter_mut().zip(given).map(|(slot, segment)| *slot = segment).count();
-        (Self { request, segments, inline: [0; INLINE], port: None }, count as i32)
+// SAFETY: a request's pointers are into the same list, or to a handle that it holds.
+unsafe impl<R> Send for List<R> {}
+
+impl<R: Default> List<R> {
+    fn push(&mut self, request: R, segments: impl Iterator<Item = ibv_sge>) -> &mut Listed<R> {
+        self.length += 1;
+        self.entries.resize_with(self.entries.len().max(self.length), Listed::default);
+        let listed = &mut self.entries[self.length - 1];
+        (listed.request, listed.port) = (request, None);
+        listed.segments.splice(.., segments);
+        listed
+    }
+
+    /// The requests, of which it then has none.
+    fn take(&mut self) -> &mut [Listed<R>] {
+        &mut self.entries[..std::mem::take(&mut self.length)]
     }
 }
 
 /// Send requests that go to the library in one call.
 pub struct SendBatch {
-    list: Vec<Listed<ibv_send_wr>>,
+    list: List<ibv_send_wr>,
     pair: Arc<QueuePair>,
 }
 
 impl SendBatch {
-    /// It allocates nothing while it holds no more than `depth` requests.
-    pub fn new(pair: &Arc<QueuePair>, depth: usize) -> Self {
-        Self { list: Vec::with_capacity(depth), pair: pair.clone() }
+    pub fn new(pair: &Arc<QueuePair>) -> Self {
+        Self { list: List::default(), pair: pair.clone() }
     }
 
     /// `inline` counts instead of `segments` unless it is empty. `immediate` is in the host's byte order.
@@ -114,13 +125,12 @@ impl SendBatch {
         target: Target,
     ) {
         let send_flags = if signalled { IBV_SEND_SIGNALED } else { 0 };
-        let (mut listed, count) =
-            Listed::new(ibv_send_wr { wr_id, opcode, send_flags, ..Default::default() }, segments);
+        let listed = self.list.push(ibv_send_wr { wr_id, opcode, send_flags, ..Default::default() }, segments);
         let request = &mut listed.request;
-        (request.num_sge, request.__bindgen_anon_1.imm_data) = (count, immediate.to_be());
+        (request.num_sge, request.__bindgen_anon_1.imm_data) = (listed.segments.len() as i32, immediate.to_be());
         if !inline.is_empty() {
-            listed.inline[..inline.len()].copy_from_slice(inline);
-            listed.segments[0].length = inline.len() as u32;
+            inline.clone_into(&mut listed.inline);
+            listed.segments.splice(.., [ibv_sge { length: inline.len() as u32, ..Default::default() }]);
             (request.num_sge, request.send_flags) = (1, send_flags | IBV_SEND_INLINE);
         }
         match target {
@@ -137,49 +147,39 @@ impl SendBatch {
                 request.wr.atomic = ibv_send_wr__bindgen_ty_2__bindgen_ty_2 { remote_addr, compare_add, swap, rkey };
             }
         }
-        self.list.push(listed);
     }
 
-    /// # Safety
-    /// On a datagram pair every request must have [`Target::Datagram`], since the library follows its pointer.
-    unsafe fn post_unchecked(&mut self) -> io::Result<()> {
+    /// Posts the requests and forgets them.
+    pub fn post(&mut self) -> io::Result<()> {
+        let list = self.list.take();
         let post = self.pair.domain.context.operations().post_send.ok_or(io::ErrorKind::Unsupported)?;
-        let first = self.list.iter_mut().rev().fold(null_mut(), |next, listed| {
+        // SAFETY: the pair is live, and its type does not change.
+        let is_datagram = unsafe { (*self.pair.object.get()).qp_type } == IBV_QPT_UD;
+        if is_datagram && list.iter().any(|listed| listed.port.is_none()) {
+            return Err(io::ErrorKind::InvalidInput.into());
+        }
+        let first = list.iter_mut().rev().fold(null_mut(), |next, listed| {
             if listed.request.send_flags & IBV_SEND_INLINE != 0 {
                 listed.segments[0].addr = listed.inline.as_ptr().expose_provenance() as u64;
             }
             (listed.request.next, listed.request.sg_list) = (next, listed.segments.as_mut_ptr());
             &raw mut listed.request
         });
-        // SAFETY: the list stays put during the call. Whoever pushed a request vouched for its memory.
+        // SAFETY: the list stays put during the call, and each datagram has its handle. Whoever pushed a request vouched
+        // for its memory.
         checked(unsafe { post(self.pair.object.get(), first, &mut null_mut()) })
-    }
-
-    /// Posts the requests and forgets them.
-    pub fn post(&mut self) -> io::Result<()> {
-        // SAFETY: the pair is live, and its type does not change.
-        let is_datagram = unsafe { (*self.pair.object.get()).qp_type } == IBV_QPT_UD;
-        let result = if is_datagram && self.list.iter().any(|listed| listed.port.is_none()) {
-            Err(io::ErrorKind::InvalidInput.into())
-        } else {
-            // SAFETY: checked just above.
-            unsafe { self.post_unchecked() }
-        };
-        self.list.clear();
-        result
     }
 }
 
 /// Receive requests that go to the library in one call.
 pub struct ReceiveBatch {
-    list: Vec<Listed<ibv_recv_wr>>,
+    list: List<ibv_recv_wr>,
     pair: Arc<QueuePair>,
 }
 
 impl ReceiveBatch {
-    /// It allocates nothing while it holds no more than `depth` requests.
-    pub fn new(pair: &Arc<QueuePair>, depth: usize) -> Self {
-        Self { list: Vec::with_capacity(depth), pair: pair.clone() }
+    pub fn new(pair: &Arc<QueuePair>) -> Self {
+        Self { list: List::default(), pair: pair.clone() }
     }
 
     /// # Safety
@@ -192,21 +192,18 @@ impl ReceiveBatch {
     /// }
     /// ```
     pub unsafe fn push(&mut self, wr_id: u64, segments: impl Iterator<Item = ibv_sge>) {
-        let (mut listed, count) = Listed::new(ibv_recv_wr { wr_id, ..Default::default() }, segments);
-        listed.request.num_sge = count;
-        self.list.push(listed);
+        let listed = self.list.push(ibv_recv_wr { wr_id, ..Default::default() }, segments);
+        listed.request.num_sge = listed.segments.len() as i32;
     }
 
     /// Posts the requests and forgets them.
     pub fn post(&mut self) -> io::Result<()> {
-        let post = self.pair.domain.context.operations().post_recv.ok_or(io::ErrorKind::Unsupported)?;
-        let first = self.list.iter_mut().rev().fold(null_mut(), |next, listed| {
+        let first = self.list.take().iter_mut().rev().fold(null_mut(), |next, listed| {
             (listed.request.next, listed.request.sg_list) = (next, listed.segments.as_mut_ptr());
             &raw mut listed.request
         });
+        let post = self.pair.domain.context.operations().post_recv.ok_or(io::ErrorKind::Unsupported)?;
         // SAFETY: the list stays put during the call. Whoever pushed a request vouched for its memory.
-        let result = checked(unsafe { post(self.pair.object.get(), first, &mut null_mut()) });
-        self.list.clear();
-        result
+        checked(unsafe { post(self.pair.object.get(), first, &mut null_mut()) })
     }
 }

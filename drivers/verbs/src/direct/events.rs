@@ -12,13 +12,14 @@ use control::{EventSink, PortEvent};
 use crate::{Error, Event, Result};
 
 /// A descriptor that one thread makes readable for another.
-struct Signal {
+pub struct Signal {
     sender: UnixDatagram,
     receiver: UnixDatagram,
 }
 
 impl Signal {
-    fn new() -> Result<Self> {
+    /// It starts unreadable.
+    pub fn new() -> Result<Self> {
         let create = || -> io::Result<Self> {
             let (sender, receiver) = UnixDatagram::pair()?;
             sender.set_nonblocking(true)?;
@@ -28,13 +29,21 @@ impl Signal {
         create().map_err(|error| Error::refused(format!("cannot create a descriptor for events: {error}")))
     }
 
-    fn raise(&self) {
+    /// Makes it readable.
+    pub fn raise(&self) {
         // It fails only when the descriptor is readable already.
         let _ = self.sender.send(&[1]);
     }
 
-    fn clear(&self) {
+    /// Makes it unreadable.
+    pub fn clear(&self) {
         while self.receiver.recv(&mut [0]).is_ok() {}
+    }
+}
+
+impl AsFd for Signal {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.receiver.as_fd()
     }
 }
 
@@ -44,6 +53,7 @@ pub struct CqEvents {
     events: AtomicU32,
     /// The queue has failed, or its card.
     has_failed: AtomicBool,
+    attention: Arc<AtomicBool>,
 }
 
 impl CqEvents {
@@ -63,6 +73,7 @@ impl CqEvents {
 
     fn fail(&self) {
         self.has_failed.store(true, SeqCst);
+        self.attention.store(true, SeqCst);
         self.signal.raise();
     }
 
@@ -114,8 +125,8 @@ impl Events {
         self.signal.receiver.as_fd()
     }
 
-    pub fn add_cq(&self, number: u32) -> Result<Arc<CqEvents>> {
-        let cq = Arc::new(CqEvents { signal: Signal::new()?, events: 0.into(), has_failed: false.into() });
+    pub fn add_cq(&self, number: u32, attention: Arc<AtomicBool>) -> Result<Arc<CqEvents>> {
+        let cq = Arc::new(CqEvents { signal: Signal::new()?, events: 0.into(), has_failed: false.into(), attention });
         self.state().completion_queues.insert(number, cq.clone());
         Ok(cq)
     }
@@ -138,11 +149,9 @@ impl Events {
     }
 
     /// Fails once the card has, after which its doorbells must be left alone.
+    #[inline]
     pub fn check_card(&self) -> Result<()> {
-        match self.has_failed.load(SeqCst) {
-            true => Err(Error::failed("the card has failed or was unloaded; open it again")),
-            false => Ok(()),
-        }
+        if self.has_failed.load(SeqCst) { Err(Error::of_card()) } else { Ok(()) }
     }
 }
 

@@ -1,11 +1,15 @@
 //! The provider for cards under our driver: a [`Context`] for the control path, and rings of our own.
 
+mod completions;
 mod events;
 mod memory;
 mod queues;
+mod shared;
 
 use std::any::Any;
 use std::os::fd::BorrowedFd;
+use std::ptr::NonNull;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
 use ::queues::{AddressVector, Family, Path};
@@ -13,9 +17,14 @@ use control::{Context, DeviceAttr, EventSink, QpInit, Quotas, VerbsDevice};
 use hw::{RangeAllocator, RegisterPage};
 use mad::{GlobalRoute, LinkLayer, PortState};
 
+pub use self::completions::Completions;
 use self::events::Events;
-use crate::provider::{self, CompletionRing, Handle, Identity, NewQueuePair, Provider, QpInitAttr, Region, Route};
-use crate::{Access, Device, Error, Event, PortAddress, PortInfo, Result};
+pub use self::events::Signal;
+pub use self::queues::{Receives, Sends};
+use crate::provider::{
+    self, CompletionRing, Handle, Identity, NewQueuePair, Provider, QpInitAttr, Region, Ring, Route, SharedRing,
+};
+use crate::{Access, Device, Error, Event, Limits, PortAddress, PortInfo, Result};
 
 /// For packets that need a GRH only to name a group or a virtual port of our subnet.
 const HOP_LIMIT: u8 = 1;
@@ -37,13 +46,30 @@ pub fn open_context(
         name: attr.name.clone(),
         provider: if attr.family == Family::Mlx4 { "mlx4" } else { "mlx5" },
         ports: attr.ports,
-        has_atomics: attr.has_atomics,
-        max_rd_atomic: attr.max_rd_atomic,
-        max_dest_rd_atomic: attr.max_dest_rd_atomic,
+        limits: limits_of(&attr),
     };
     let user_indexes = Mutex::new(RangeAllocator::new(0..QpInit::NO_USER_INDEX.into()));
     let open = OpenContext { doorbells: context.map_uar(uar)?, context, attr, uar, events, user_indexes };
     Ok(Device::new(Direct { open: Arc::new(open), identity }, owner))
+}
+
+fn limits_of(attr: &DeviceAttr) -> Limits {
+    // The longest headers are a datagram's. On mlx4, each block of inline bytes has a word of its own.
+    let (room, quota) =
+        (attr.max_send_wqe - queues::DATAGRAM_HEADERS, |count| u32::try_from(count).unwrap_or(u32::MAX));
+    Limits {
+        queue_pairs: quota(attr.quotas.qps),
+        completion_queues: quota(attr.quotas.cqs),
+        regions: quota(attr.quotas.mrs),
+        depth: attr.max_wq_entries.min(provider::DEPTH),
+        completion_depth: attr.max_cq_entries - 1,
+        shared_depth: attr.max_srq_entries.saturating_sub(1).min(provider::DEPTH),
+        pieces: room.min(attr.max_receive_wqe - 16) / 16,
+        inline: Some(room - 4 * room.div_ceil(64)),
+        reads_in_flight: attr.max_rd_atomic,
+        reads_served: attr.max_dest_rd_atomic,
+        has_atomics: attr.has_atomics,
+    }
 }
 
 /// What every object needs.
@@ -83,6 +109,14 @@ unsafe impl Provider for Direct {
         })
     }
 
+    fn gids(&self, port: u8) -> Result<Vec<u128>> {
+        Ok(self.open.context.query_gids(port)?)
+    }
+
+    fn pkeys(&self, port: u8) -> Result<Vec<u16>> {
+        Ok(self.open.context.query_pkeys(port)?)
+    }
+
     fn path(&self, &Route { port, to, sl }: &Route) -> Result<Path> {
         let attr = self.open.context.query_port(port)?;
         if attr.status.link_layer == LinkLayer::Ethernet {
@@ -111,8 +145,12 @@ unsafe impl Provider for Direct {
         Ok(Box::new(Pd { number: self.open.context.alloc_pd()?, open: self.open.clone() }))
     }
 
-    fn completion_queue(&self, depth: u32) -> Result<(Handle, Box<dyn CompletionRing>)> {
-        queues::create_cq(&self.open, depth)
+    fn completion_queue(
+        &self,
+        depth: u32,
+        attention: &Arc<AtomicBool>,
+    ) -> Result<(Handle, Ring<Completions, dyn CompletionRing>)> {
+        completions::create(&self.open, depth, attention).map(|(handle, ring)| (handle, Ring::Direct(ring)))
     }
 }
 
@@ -133,8 +171,18 @@ impl provider::Domain for Pd {
         Ok(Box::new(memory::Mr::new(self, length, remote)?))
     }
 
-    fn address_handle(&self, path: &Path) -> Result<Handle> {
-        Ok(Box::new(AddressVector::new(self.open.attr.family, self.number, path)))
+    #[allow(unsafe_code, reason = "it lends the program's memory to the card")]
+    unsafe fn register(&self, bytes: NonNull<[u8]>, access: control::Access) -> Result<Box<dyn Region>> {
+        // SAFETY: our caller's promise.
+        Ok(Box::new(unsafe { memory::Mr::of(self, bytes, access) }?))
+    }
+
+    fn shared_queue(&self, depth: u32, sges: usize) -> Result<(Handle, Box<dyn SharedRing>)> {
+        shared::create(self, depth, sges)
+    }
+
+    fn address_handle(&self, path: &Path) -> Result<(Handle, AddressVector)> {
+        Ok((Box::new(()), AddressVector::new(self.open.attr.family, self.number, path)))
     }
 
     fn queue_pair(&self, init: &QpInitAttr) -> Result<NewQueuePair> {

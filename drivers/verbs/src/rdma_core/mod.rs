@@ -1,17 +1,21 @@
 //! The verbs provider for cards under the kernel's driver: rdma-core's libibverbs.
 
+mod connections;
 mod queues;
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::ptr::NonNull;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use mad::GlobalRoute;
 use rdma_core_sys::verbs::{self as sys, Context, c};
 
-use crate::provider::{self, CompletionRing, Handle, Identity, NewQueuePair, Path, Provider, QpInitAttr, Route};
-use crate::{Access, Error, ErrorKind, Event, PortAddress, PortInfo, Result, error_of};
+use crate::provider::{
+    self, CompletionRing, Handle, Identity, NewQueuePair, Path, Provider, QpInitAttr, Ring, Route, SharedRing,
+};
+use crate::{Access, Error, ErrorKind, Event, Limits, PortAddress, PortInfo, Result, error_of};
 
 /// `IBV_LINK_LAYER_ETHERNET`, of an enumeration without a name.
 const ETHERNET: u8 = 2;
@@ -28,12 +32,23 @@ pub fn names() -> Result<Vec<String>> {
 pub fn open(name: &str) -> Result<crate::Device> {
     let context = Context::open(name).map_err(failure("open the device"))?;
     let attributes = context.attributes().map_err(failure("query the device"))?;
-    let (ports, has_atomics) = (attributes.phys_port_cnt, attributes.atomic_cap != c::IBV_ATOMIC_NONE);
-    let [max_rd_atomic, max_dest_rd_atomic] =
-        [attributes.max_qp_init_rd_atom, attributes.max_qp_rd_atom].map(|most| most.clamp(0, 255) as u8);
-    let identity =
-        Identity { name: name.into(), provider: "rdma-core", ports, has_atomics, max_rd_atomic, max_dest_rd_atomic };
-    Ok(crate::Device::new(Library { context, identity }, ()))
+    let count = |most: i32| most.max(0).cast_unsigned();
+    let limits = Limits {
+        queue_pairs: count(attributes.max_qp),
+        completion_queues: count(attributes.max_cq),
+        regions: count(attributes.max_mr),
+        depth: count(attributes.max_qp_wr).min(provider::DEPTH),
+        completion_depth: count(attributes.max_cqe),
+        shared_depth: count(attributes.max_srq_wr).min(provider::DEPTH),
+        pieces: count(attributes.max_sge) as usize,
+        inline: None,
+        reads_in_flight: attributes.max_qp_init_rd_atom.clamp(0, 255) as u8,
+        reads_served: attributes.max_qp_rd_atom.clamp(0, 255) as u8,
+        has_atomics: attributes.atomic_cap != c::IBV_ATOMIC_NONE,
+    };
+    let identity = Identity { name: name.into(), provider: "rdma-core", ports: attributes.phys_port_cnt, limits };
+    let new_id = || Ok(Box::new(rdma_core_sys::rdma_cma::Id::new()?) as _);
+    Ok(crate::Device::new(Library { context, identity }, ()).with_ids(Box::new(new_id)))
 }
 
 fn failure(action: &'static str) -> impl Fn(io::Error) -> Error {
@@ -101,6 +116,19 @@ unsafe impl Provider for Library {
         })
     }
 
+    fn gids(&self, port: u8) -> Result<Vec<u128>> {
+        let count = self.context.port(port).map_err(failure("query a port"))?.gid_tbl_len;
+        (0..=u8::MAX)
+            .take(count as usize)
+            .map(|index| self.context.gid(port, index).map_err(failure("query a GID")))
+            .collect()
+    }
+
+    fn pkeys(&self, port: u8) -> Result<Vec<u16>> {
+        let count = self.context.port(port).map_err(failure("query a port"))?.pkey_tbl_len;
+        (0..count).map(|index| self.context.pkey(port, index).map_err(failure("query a P_Key"))).collect()
+    }
+
     fn path(&self, &Route { port, to, sl }: &Route) -> Result<Path> {
         let attr = self.context.port(port).map_err(failure("query a port"))?;
         let global = (attr.link_layer == ETHERNET || to.is_group()).then(|| {
@@ -140,10 +168,14 @@ unsafe impl Provider for Library {
         Ok(Box::new(Domain { inner }))
     }
 
-    fn completion_queue(&self, depth: u32) -> Result<(Handle, Box<dyn CompletionRing>)> {
+    fn completion_queue(
+        &self,
+        depth: u32,
+        _: &Arc<AtomicBool>,
+    ) -> Result<(Handle, Ring<crate::direct::Completions, dyn CompletionRing>)> {
         let queue =
             sys::CompletionQueue::new(&self.context, depth as i32).map_err(failure("make a completion queue"))?;
-        Ok((Box::new(queue.clone()), Box::new(queues::Completions(queue))))
+        Ok((Box::new(queue.clone()), Ring::Other(Box::new(queues::Completions { queue, oldest: None }))))
     }
 }
 
@@ -157,9 +189,25 @@ impl provider::Domain for Domain {
         Ok(Box::new(sys::Region::new(&self.inner, length, access).map_err(failure("register memory"))?))
     }
 
-    fn address_handle(&self, path: &Path) -> Result<Handle> {
+    #[allow(unsafe_code, reason = "it lends the program's memory to the card")]
+    unsafe fn register(&self, bytes: NonNull<[u8]>, access: control::Access) -> Result<Box<dyn provider::Region>> {
+        // SAFETY: our caller's promise.
+        let region = unsafe { sys::Region::of(&self.inner, bytes.cast(), bytes.len(), access.bits()) };
+        Ok(Box::new(region.map_err(failure("register memory"))?))
+    }
+
+    fn shared_queue(&self, depth: u32, sges: usize) -> Result<(Handle, Box<dyn SharedRing>)> {
+        let queue =
+            sys::SharedQueue::new(&self.inner, depth, sges as u32).map_err(failure("make a shared receive queue"))?;
+        Ok((
+            Box::new(queue.clone()),
+            Box::new(queues::SharedReceives { queue, free: (0..depth as u16).collect(), sges: Vec::new() }),
+        ))
+    }
+
+    fn address_handle(&self, path: &Path) -> Result<(Handle, provider::AddressVector)> {
         let handle = sys::AddressHandle::new(&self.inner, ah_attr(path));
-        Ok(Box::new(handle.map_err(failure("make an address handle"))?))
+        Ok((Box::new(handle.map_err(failure("make an address handle"))?), Default::default()))
     }
 
     fn queue_pair(&self, init: &QpInitAttr) -> Result<NewQueuePair> {
@@ -167,7 +215,7 @@ impl provider::Domain for Domain {
     }
 }
 
-// SAFETY: a region has fresh anonymous pages of its own, which it frees only after the card has lost them.
+// SAFETY: a region frees pages of its own only after the card has lost them.
 #[allow(unsafe_code)]
 unsafe impl provider::Region for sys::Region {
     fn start(&self) -> NonNull<u8> {
@@ -184,5 +232,9 @@ unsafe impl provider::Region for sys::Region {
 
     fn remote_key(&self) -> u32 {
         self.keys().1
+    }
+
+    fn revoke(&mut self) -> Result<()> {
+        self.revoke().map_err(failure("deregister memory"))
     }
 }

@@ -10,13 +10,13 @@ use rdma_core_sys::verbs::{self as sys, Target, c};
 
 use super::{Domain, ah_attr, failure};
 use crate::provider::{
-    self, CompletionRing, Finished, NewQueuePair, Operation, Payload, QpInitAttr, ReceiveRing, Request, SendRing, Sge,
-    WorkCompletion,
+    self, CompletionRing, Finished, NewQueuePair, Operation, Payload, QpInitAttr, ReceiveRing, Request, Ring, SendRing,
+    Sge, SharedRing, WorkCompletion,
 };
 use crate::{Error, PortAddress, RemoteAddress, Result, Sender, Status};
 
-/// After an error only a completion's id says what it was of. A send's is its sequence number.
-const RECEIVE_ID: u64 = u64::MAX;
+/// After an error only a completion's id says what it was of. Its low bits are a send's or a shared receive's number.
+const RECEIVE_ID: u64 = 1 << 16;
 
 fn no_raw_frames() -> Error {
     Error::refused("the kernel has this port's frames; use its network interface, or set driver = \"vfio\"")
@@ -33,11 +33,24 @@ pub(super) fn queue_pair(domain: &Domain, init: &QpInitAttr) -> Result<NewQueueP
         queue.downcast_ref().cloned().ok_or_else(|| Error::refused("a completion queue is of another device"))
     };
     let completions = [own(init.send_cq)?, own(init.receive_cq)?];
-    let inner = sys::QueuePair::new(&domain.inner, kind, completions, [init.send_depth, init.receive_depth])
-        .map_err(failure("make a queue pair"))?;
+    let cap = c::ibv_qp_cap {
+        max_send_wr: init.send_depth,
+        max_recv_wr: init.receive_depth,
+        max_send_sge: init.send_sges as u32,
+        max_recv_sge: if init.shared.is_some() { 0 } else { init.receive_sges as u32 },
+        max_inline_data: init.inline as u32,
+    };
+    let inner = sys::QueuePair::new(
+        &domain.inner,
+        kind,
+        completions,
+        cap,
+        init.shared.and_then(<dyn Any>::downcast_ref).cloned(),
+    )
+    .map_err(failure("make a queue pair"))?;
     Ok(NewQueuePair {
-        sends: Box::new(Sends { batch: sys::SendBatch::new(&inner, init.send_depth as usize), sequence: 0 }),
-        receives: Box::new(sys::ReceiveBatch::new(&inner, init.receive_depth as usize)),
+        sends: Ring::Other(Box::new(Sends { batch: sys::SendBatch::new(&inner), sequence: 0 })),
+        receives: Ring::Other(Box::new(sys::ReceiveBatch::new(&inner))),
         queue_pair: Box::new(inner),
     })
 }
@@ -164,22 +177,55 @@ impl ReceiveRing for sys::ReceiveBatch {
     }
 }
 
-pub(super) struct Completions(pub Arc<sys::CompletionQueue>);
+pub(super) struct SharedReceives {
+    pub queue: Arc<sys::SharedQueue>,
+    pub free: Vec<u16>,
+    pub sges: Vec<c::ibv_sge>,
+}
+
+impl SharedRing for SharedReceives {
+    unsafe fn post(&mut self, sges: &[Sge]) -> Result<u16> {
+        let number = self.free.pop().ok_or_else(|| Error::failed("the shared receive queue has no entry left"))?;
+        self.sges.splice(.., listed(sges));
+        // SAFETY: our caller vouches for the pieces.
+        let posted = unsafe { self.queue.post(RECEIVE_ID | u64::from(number), &mut self.sges) };
+        posted.map(|()| number).map_err(failure("post a shared receive")).inspect_err(|_| self.free.push(number))
+    }
+
+    fn ring_doorbell(&mut self) {}
+
+    fn free(&mut self, number: u16) {
+        self.free.push(number);
+    }
+}
+
+pub(super) struct Completions {
+    pub queue: Arc<sys::CompletionQueue>,
+    pub oldest: Option<WorkCompletion>,
+}
 
 impl Completions {
     fn check(&self) -> Result<()> {
-        if self.0.has_failed() { Err(Error::of_completion_queue()) } else { Ok(()) }
+        if self.queue.has_failed() { Err(Error::of_completion_queue()) } else { Ok(()) }
     }
 }
 
 impl CompletionRing for Completions {
-    fn poll(&mut self) -> Result<Option<WorkCompletion>> {
-        let Some(sys::WorkCompletion { fields, immediate }) = self.0.poll().map_err(failure("poll"))? else {
+    fn consume(&mut self) {
+        self.oldest = None;
+    }
+
+    fn peek(&mut self) -> Result<Option<WorkCompletion>> {
+        if self.oldest.is_some() {
+            return Ok(self.oldest);
+        }
+        let Some(sys::WorkCompletion { fields, immediate }) = self.queue.poll().map_err(failure("poll"))? else {
             return self.check().map(|()| None);
         };
         let has_grh = fields.wc_flags & c::IBV_WC_GRH != 0;
         let finished = match fields.wr_id {
-            RECEIVE_ID => Finished::Receive {
+            id @ RECEIVE_ID.. => Finished::Receive {
+                number: id as u16,
                 length: fields.byte_len,
                 immediate,
                 was_write: fields.opcode == c::IBV_WC_RECV_RDMA_WITH_IMM,
@@ -199,15 +245,16 @@ impl CompletionRing for Completions {
             c::IBV_WC_RNR_RETRY_EXC_ERR => Status::ReceiverNotReady,
             _ => Status::Other,
         };
-        Ok(Some(WorkCompletion { queue_pair: fields.qp_num, status, finished }))
+        self.oldest = Some(WorkCompletion { queue_pair: fields.qp_num, status, finished });
+        Ok(self.oldest)
     }
 
     fn arm(&mut self) -> Result<()> {
         self.check()?;
-        self.0.arm().map_err(failure("arm a completion queue"))
+        self.queue.arm().map_err(failure("arm a completion queue"))
     }
 
     fn descriptor(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+        self.queue.as_fd()
     }
 }

@@ -1,6 +1,8 @@
 //! Opening a card for verbs: through the service if it has the card, else with our driver if the config says so, else through libibverbs.
 
 #[cfg(target_os = "linux")]
+mod connections;
+#[cfg(target_os = "linux")]
 mod served;
 
 use std::any::Any;
@@ -70,6 +72,27 @@ pub fn open(config: &Config, wanted: Option<&str>) -> Result<Opened> {
         tracing::warn!("{mismatch}");
     }
     Ok(opened)
+}
+
+/// What [`open`] can open: each name, with what would drive it.
+pub fn list(config: &Config) -> Result<Vec<(String, &'static str)>> {
+    let service = client::service(None).map_err(refused)?.filter(|_| cfg!(target_os = "linux"));
+    let served = service.map(|mut client| client.verbs_devices()).transpose().map_err(refused)?;
+    let of_service =
+        |device: &protocol::VerbsDevice| (device.status.name.clone(), if device.is_mlx5 { "mlx5" } else { "mlx4" });
+    let mut found: Vec<_> = served.iter().flat_map(|list| list.devices.iter().map(of_service)).collect();
+    if served.as_ref().is_some_and(|list| !list.kernel_too) {
+        return Ok(found);
+    }
+    for card in binding::cards(&System::host()).iter().filter(|_| served.is_none()) {
+        if config.card(card).is_some_and(|entry| entry.driver == Driver::Vfio) {
+            found.push((card.name.clone().unwrap_or_else(|| card.address.to_string()), card.family.as_str()));
+        }
+    }
+    // Without libibverbs, the kernel's devices cannot be opened.
+    let mut kernels = verbs::rdma_core::names().unwrap_or_default();
+    kernels.retain(|name| found.iter().all(|(ours, _)| ours != name));
+    Ok(found.into_iter().chain(kernels.into_iter().map(|name| (name, "rdma-core"))).collect())
 }
 
 /// Loads a card and starts the thread that keeps its ports answering. `claim` is dropped after the card is unloaded.

@@ -30,6 +30,7 @@ pub(super) fn open(wanted: Option<&str>) -> Result<Option<Opened>> {
     let reply = client.call_with(&request, memory, |reply| (reply == Reply::Done).then_some(()));
     let ((), sockets) = reply.map_err(refused)?.map_err(refused)?;
     let device = verbs::open_context(|sink| Ok(Box::new(RemoteContext::new(sockets, sink)?)), ())?;
+    let device = device.with_ids(super::connections::source(client, list.address.is_some()));
     Ok(Some(Opened { device, owner: None, board_id: Some(listed.board_id.clone()) }))
 }
 

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use context::memory_map::{Mapping, mappings};
 use context::{RemoteContext, Revocation, own_memory};
-use control::{Control, ErrorKind};
+use control::{Context, Control, ErrorKind};
 use hw::{PAGE_SIZE, SharedPage, UserPages};
 use nix::errno::Errno;
 use protocol::{Refusal, Reply, Request};

@@ -66,6 +66,7 @@ impl<H: Hca> Endpoint for QpEndpoint<'_, H> {
         let path = AddressVector::from_path(&qp.context[qpc::PRIMARY_PATH..], qp.get(H::LAYOUT.service_level) as u8);
         let (opcode, dest_qp) = (transport as u8 | opcode, qp.get(qpc::REMOTE_QPN));
         let header = Header { opcode, dest_qp, psn, extended, ..path.header(self.hca, qp, payload.len()) };
+        self.hca.bus().flush();
         self.hca.board().card.send(qp.port, &header, payload);
     }
 

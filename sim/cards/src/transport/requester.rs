@@ -15,6 +15,8 @@ const SHORTEST_TIMEOUT: u8 = 16;
 /// Any shorter, and a card that retries for ever would leave its driver no time to post the receive.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
 const RETRY_FOR_EVER: u8 = 7;
+/// So much of a message is read from memory at once.
+const READ_AHEAD: usize = 64 << 10;
 
 struct Pending {
     request: WorkRequest,
@@ -38,6 +40,9 @@ pub(super) struct Requester {
     /// The peer had no receive posted, so nothing is sent until the deadline.
     paused: bool,
     failed: bool,
+    /// The PSN of the next packet that `fetched` has, and where that starts in it.
+    fetched_next: Option<(u64, usize)>,
+    fetched: Vec<u8>,
     pub deadline: Time,
 }
 
@@ -55,6 +60,8 @@ impl Requester {
             recovering: false,
             paused: false,
             failed: false,
+            fetched_next: None,
+            fetched: Vec::new(),
             deadline: Time::NEVER,
         }
     }
@@ -75,6 +82,9 @@ impl Requester {
             }
         }
         while !self.failed && !self.paused && self.send_next(endpoint) {}
+        if self.pending.is_empty() {
+            self.fetched = Vec::new();
+        }
         let timeout = endpoint.retry_policy().timeout;
         if self.deadline == Time::NEVER && self.unanswered < self.next && timeout != 0 {
             self.deadline = endpoint.now() + Duration::from_nanos(4096 << timeout.max(SHORTEST_TIMEOUT));
@@ -123,19 +133,24 @@ impl Requester {
     }
 
     fn send_packet(
-        &self,
+        &mut self,
         endpoint: &mut impl Endpoint,
         request: &WorkRequest,
         done: u64,
         span: u64,
         last: bool,
     ) -> Result<(), WcStatus> {
-        let (mut extended, mut payload) = (request.headers, [0; MAX_MTU]);
+        let mut extended = request.headers;
         let offset = done as usize * self.mtu;
         let len = (extended.length as usize - offset).min(span as usize * self.mtu);
         let (opcode, payload) = match request.operation {
             Operation::Send | Operation::Write => {
-                endpoint.gather(request, offset, &mut payload[..len])?;
+                let start = self.fetched_next.take().filter(|(psn, _)| *psn == self.next).map_or(0, |(_, start)| start);
+                if start == 0 {
+                    self.fetched.resize((extended.length as usize - offset).min(READ_AHEAD), 0);
+                    endpoint.gather(request, offset, &mut self.fetched)?;
+                }
+                self.fetched_next = (start + len < self.fetched.len()).then_some((self.next + 1, start + len));
                 extended.immediate = extended.immediate.filter(|_| last);
                 extended.invalidate = extended.invalidate.filter(|_| last);
                 // First, middle, last, last with immediate data, only, and only with immediate data.
@@ -146,7 +161,7 @@ impl Requester {
                     (Some(_), 0) => SEND_ONLY_INVALIDATE,
                     (Some(_), _) => SEND_LAST_INVALIDATE,
                 };
-                (opcode, &payload[..len])
+                (opcode, &self.fetched[start..][..len])
             }
             Operation::Read => {
                 (extended.address, extended.length) = (extended.address.wrapping_add(offset as u64), len as u32);

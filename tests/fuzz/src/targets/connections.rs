@@ -110,7 +110,7 @@ pub fn run(input: &[u8]) -> bool {
     while let Some(kind) = input.step() {
         match kind % 3 {
             0 => lab.receive(&input.packet()),
-            1 => lab.now += Duration::from_millis(100) * input.byte().into(),
+            1 => lab.now = lab.now + Duration::from_millis(100) * input.byte().into(),
             _ => _ = protocol::decode(input.chunk()).map(|call| lab.call(call)),
         }
         lab.react();
@@ -118,7 +118,7 @@ pub fn run(input: &[u8]) -> bool {
     }
     lab.host.forget(lab.now, 0);
     for _ in 0..64 {
-        lab.now += Duration::from_secs(100_000);
+        lab.now = lab.now + Duration::from_secs(100_000);
         lab.react();
     }
     assert!(lab.host.is_idle(), "a connection outlasts all its timers");

@@ -70,7 +70,7 @@ pub fn run(input: &[u8]) -> bool {
                     _ = interface.transmit(now, &mut ends, frame)
                 })
             }
-            _ => now += Duration::from_secs(input.byte().into()),
+            _ => now = now + Duration::from_secs(input.byte().into()),
         }
         settle(&mut interface, &mut ends, now);
     }

@@ -418,4 +418,18 @@ unsafe impl<D: VerbsDriver> control::Context for Context<D> {
     fn map_uar(&self, uar: u32) -> Result<RegisterPage> {
         self.card.with(|path| Ok(path.find(self.id, Uar.handle(uar))?.1.map_uar(uar)?))
     }
+
+    /// The owner does it as its clients do.
+    unsafe fn map(&self, pages: &hw::UserPages) -> Result<u64> {
+        let own = File::options().read(true).write(true).open("/proc/self/mem").ok();
+        self.card.with(|path| {
+            let process = path.driver.channel().function().admit(own)?;
+            // SAFETY: our caller's promise.
+            Ok(self.memory.add_clients(unsafe { process.map_own(pages) }.map_err(crate::Error::from)?))
+        })
+    }
+
+    fn unmap(&self, address: u64) -> Result<()> {
+        self.memory.remove_clients(address)
+    }
 }
