@@ -1,4 +1,4 @@
-//! Instructions on the drivers' hot paths, counted by callgrind. What runs inside the model is left out.
+//! Instructions for an SMP and its answer, counted by callgrind. What runs inside the model is left out.
 
 use std::process::Command;
 
@@ -10,7 +10,6 @@ use mad::{
 };
 use sim::{Clock, Simulator};
 use support::Run;
-use verbs::{Data, QueuePairOptions, Status, Transport, Work};
 
 use crate::stage::{ROLE, Scale};
 use crate::table::{self, Samples};
@@ -24,20 +23,16 @@ pub fn count(_: &Scale) {
     if !support::have(&["valgrind"]) {
         return;
     }
-    let works =
-        [("mad", "an SMP and its answer"), ("post", "posting an inline RC send"), ("poll", "polling a completion")];
     for (family, profile) in [("mlx4", "connectx3"), ("mlx5", "connectx4")] {
-        for (work, what) in works {
-            let calls = tempfile::NamedTempFile::new().unwrap();
-            let mut valgrind = Command::new("valgrind");
-            valgrind.args(["--tool=callgrind", "--toggle-collect=*instructions::counted*", "--compress-strings=no"]);
-            valgrind.arg(format!("--callgrind-out-file={}", calls.path().display()));
-            valgrind.arg(std::env::current_exe().unwrap()).args([ROLE, "instructions", profile, work]).run().ok();
-            let calls = std::fs::read_to_string(&calls).unwrap();
-            assert!(work == "poll" || calls.contains(MODEL), "a doorbell did not reach {MODEL}");
-            let each = outside_the_model(&calls) / (BATCH * BATCHES) as f64;
-            table::alone(&format!("Instructions for {what}, {family}"), &Samples::new("", [each]), None);
-        }
+        let calls = tempfile::NamedTempFile::new().unwrap();
+        let mut valgrind = Command::new("valgrind");
+        valgrind.args(["--tool=callgrind", "--toggle-collect=*instructions::counted*", "--compress-strings=no"]);
+        valgrind.arg(format!("--callgrind-out-file={}", calls.path().display()));
+        valgrind.arg(std::env::current_exe().unwrap()).args([ROLE, "instructions", profile]).run().ok();
+        let calls = std::fs::read_to_string(&calls).unwrap();
+        assert!(calls.contains(MODEL), "a doorbell did not reach {MODEL}");
+        let each = outside_the_model(&calls) / (BATCH * BATCHES) as f64;
+        table::alone(&format!("Instructions for an SMP and its answer, {family}"), &Samples::new("", [each]), None);
     }
 }
 
@@ -57,8 +52,7 @@ fn counted(work: &mut dyn FnMut()) {
     std::hint::black_box(());
 }
 
-pub fn role(profile: &str, work: &str) {
-    let count_if = |name: &str, step: &mut dyn FnMut()| if name == work { counted(step) } else { step() };
+pub fn role(profile: &str) {
     let topology = fabric::generate("demo").unwrap();
     let (host, _) = topology.nodes().find(|(_, node)| !node.is_switch()).unwrap();
     let simulator = Simulator::new(&topology, sim::Options { clock: Clock::Real, ..Default::default() });
@@ -73,30 +67,13 @@ pub fn role(profile: &str, work: &str) {
     let patience = Patience { timeout: std::time::Duration::from_secs(60), retries: 0 };
     let mut message = Message::default();
     for _ in 0..BATCHES {
-        count_if("mad", &mut || {
+        counted(&mut || {
             for tid in 0..BATCH as u64 {
                 port.send(agent, &Address::DIRECTED, &request.with_tid(tid).0, patience).unwrap();
             }
             (0..BATCH).for_each(|_| while !port.receive(&mut message, Time::ZERO).unwrap() {});
         });
         assert!(!message.timed_out);
-    }
-
-    let device = verbs::open(&*card.verbs_device(), ()).unwrap();
-    let (domain, mut queue) = (device.protection_domain().unwrap(), device.completion_queue(256).unwrap());
-    let mut pair = domain.queue_pair(&QueuePairOptions::new(Transport::Reliable, 1), &queue, &queue).unwrap();
-    pair.connect(&pair.endpoint().unwrap()).unwrap();
-    for _ in 0..BATCHES {
-        pair.receives().post_all((0..BATCH).map(|_| (domain.buffer(64).unwrap(), 0))).unwrap();
-        count_if("post", &mut || {
-            pair.sends().post_all((0..BATCH).map(|_| Work::send(Data::inline(b"counted")))).unwrap();
-        });
-        // Each send completes twice, once at each end, and half of the completions are counted.
-        let mut taken = Vec::with_capacity(2 * BATCH);
-        let mut take_batch = || taken.extend(std::iter::repeat_with(|| queue.poll().unwrap()).flatten().take(BATCH));
-        count_if("poll", &mut take_batch);
-        take_batch();
-        assert!(taken.iter().all(|completion| completion.status == Status::Success));
     }
 }
 

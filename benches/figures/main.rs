@@ -42,7 +42,7 @@ fn main() -> ExitCode {
         [stage::ROLE, "judge", routes] => judge::role(routes),
         [stage::ROLE, "paths", by, count] => paths::role(by, count.parse().unwrap()),
         [stage::ROLE, "smps", path] => driver::role(path),
-        [stage::ROLE, "instructions", profile, work] => instructions::role(profile, work),
+        [stage::ROLE, "instructions", profile] => instructions::role(profile),
         ref words => return run(words),
     }
     ExitCode::SUCCESS

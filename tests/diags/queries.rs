@@ -106,8 +106,10 @@ fn from_a_switch(simulator: Simulator) {
     lab.host = Some("dual");
     lab.same("ibaddr\nibnetdiscover -s -m\niblinkinfo");
     if simulator == Simulator::Ours {
-        // Stock learns of FDR10 from sysfs alone.
-        assert_eq!(lab.ours("ibstat").ok(), lab.stock("ibstat").ok().replacen("Rate: 40", "Rate: 40 (FDR10)", 1));
+        // Stock learns of FDR10 from sysfs alone, which ibsim does not show.
+        let stock = lab.stock("ibstat").ok();
+        assert!(stock.contains("Rate: 40 (FDR10)\n"), "{stock}");
+        assert_eq!(lab.ours("ibstat").ok(), stock);
     }
 }
 

@@ -46,7 +46,9 @@ fn programs_share_the_card(family: &str, profile: &str) {
     assert_has(&run, "kills", &["ok kills"]);
     assert_eq!(run.section("the service dies"), "running\nsurvived\n");
     assert_has(&run, "the service ends", &["running\nsurvived\n"]);
-    assert_eq!((run.section("pinned"), run.section("complaints")), ("0\n", ""));
+    assert_eq!(run.section("pinned"), "0\n");
+    let complaints: Vec<_> = run.section("complaints").lines().collect();
+    assert!(matches!(complaints[..], [only] if only.ends_with("RLIMIT_MEMLOCK (32768) exceeded")), "{complaints:?}");
 
     let mut loads = Command::parse_trace(&run.trace).unwrap();
     loads.retain(|commands| commands.iter().any(|command| command.name() == "RTR2RTS_QP"));

@@ -19,9 +19,14 @@ pair() {
     qpzero exec -- "$@" -p $port 127.0.0.1
     wait $!
 }
+pinned() {
+    # The counters lag until they are refreshed (Linux, Documentation/admin-guide/sysctl/vm.rst).
+    echo 1 >/proc/sys/vm/stat_refresh
+    awk '/^nr_foll_pin_acquired/ { n += $2 } /^nr_foll_pin_released/ { n -= $2 } END { print n }' /proc/vmstat
+}
 # Pinned pages, and the service's threads, descriptors and mappings of the card.
 holdings() {
-    awk '/^nr_foll_pin_acquired/ { n += $2 } /^nr_foll_pin_released/ { n -= $2 } END { print n }' /proc/vmstat
+    pinned
     find "/proc/${service:?}/task" "/proc/$service/fd" -maxdepth 1 | wc -l
     grep -c vfio "/proc/$service/maps"
 }
@@ -61,6 +66,7 @@ status_of as_user 4001 qpzero exec -- ibv_devinfo
 section 'in verbs_group'
 as_user 4002 qpzero exec -- "$verbs" "$name" "$name" every_byte
 section 'over the limit on locked memory'
+# shellcheck disable=SC3045 # The guest's shell has it.
 (ulimit -l 32 && status_of as_user 4002 qpzero exec -- "$verbs" "$name" "$name" every_byte)
 
 section kills
@@ -82,4 +88,4 @@ driver
 kill "$program"
 wait "$program"
 section pinned
-awk '/^nr_foll_pin_acquired/ { n += $2 } /^nr_foll_pin_released/ { n -= $2 } END { print n }' /proc/vmstat
+pinned

@@ -144,13 +144,15 @@ fn inline_bytes_and_pieces_go_as_far_as_was_chosen() {
 }
 
 #[test]
+#[allow(unsafe_code)]
 fn a_completion_queue_wakes_tokio() {
     on_each_link(|from, to| {
         let (mut a, mut b) = connected(from, to);
         let buffer = b.holding(&[0]);
         b.pair.receives().post(buffer, 9).unwrap();
         let received = tokio::runtime::Builder::new_current_thread().enable_io().build().unwrap().block_on(async {
-            let mut queue = tokio::io::unix::AsyncFd::new(b.completions).unwrap();
+            // SAFETY: a completion queue owns its descriptor, which stays the same until it is dropped.
+            let mut queue = unsafe { tokio::io::unix::AsyncFd::register(b.completions) }.unwrap();
             queue.get_mut().arm().unwrap();
             a.post(Work::send(Data::inline(b"!")));
             queue.readable_mut().await.unwrap().get_inner_mut().poll().unwrap()

@@ -31,7 +31,7 @@ pub(crate) fn success(entry: &[AtomicU32; 16], by_user_index: bool) -> Option<Su
     let (qp, last) = (load(&entry[if by_user_index { 8 } else { 14 }]) & 0xff_ffff, load(&entry[15]));
     match last >> 4 & 0xf {
         SENT => Some(Success::Send { qp, wqe_index: last >> 16 }),
-        ..=RECEIVED_IMMEDIATE => Some(Success::Receive { qp }),
+        RECEIVED_WRITE..=RECEIVED_IMMEDIATE => Some(Success::Receive { qp }),
         _ => None,
     }
 }

@@ -8,6 +8,8 @@ match = "0000:0b:00.0"    # slot 2
 driver = "vfio"
 ports = ["ib", "eth"]     # fabric, office
 unsafe_no_iommu = true
+ipoib = true
+ipoib_pkeys = [0x8002, 1, 0x8001]
 
 [sm]
 enabled = false
@@ -41,6 +43,8 @@ fn every_key_is_read() {
         ports: vec![Ib, Eth],
         unsafe_no_iommu: true,
         tap: false,
+        ipoib: true,
+        ipoib_pkeys: vec![0x8001, 0x8002],
     };
     let sm = SmConfig { is_present: true, enabled: false, config: Some("/etc/opensm.conf".into()) };
     let expected = Config {
@@ -51,6 +55,15 @@ fn every_key_is_read() {
         verbs_group: Some("mpi".into()),
     };
     assert_eq!(parse(FULL).unwrap(), expected);
+}
+
+#[test]
+fn what_is_no_list_of_p_keys_is_refused() {
+    let cause = |keys: &str| parse(format!("[[card]]\nmatch = \"*\"\n{keys}\n")).unwrap_err().to_string();
+    for keys in ["[0]", "[0x8000]", "[0x10000]", "[-1]", "[\"0x8001\"]", "0x8001"] {
+        assert!(cause(&format!("ipoib = true\nipoib_pkeys = {keys}")).contains("[0x8001, 0x8002]"), "{keys}");
+    }
+    assert!(cause("ipoib_pkeys = [1]").contains("set ipoib = true too"));
 }
 
 #[test]

@@ -134,7 +134,7 @@ impl Channel {
         let is_send_only = u32::from(request.join_flags) == RDMA_MC_JOIN_FLAG_SENDONLY_FULLMEMBER;
         self.state().groups.insert(group, Subject { uid: request.uid, owner: request.id, reported: 0 });
         let joined = self.call(request.id, Call::Join { group, address, is_send_only });
-        joined.map(|_| group).inspect_err(|_| drop(self.state().groups.remove(&group)))
+        joined.map(|_| group).inspect_err(|_| _ = self.state().groups.remove(&group))
     }
 
     fn query(&self, command: &Command) -> Result<()> {
