@@ -258,11 +258,12 @@ impl Supervisor {
 
     /// Whether the port may be on the subnet of one of our managers, and only a survey can tell.
     fn needs_a_survey(&self, port: &LocalPort) -> bool {
-        let is_in_doubt = |instance: &Instance| {
-            instance.is_serving()
-                || !instance.port.is(port) && instance.control.remembers_any(&[port.guid()]) == Some(false)
+        let is_in_doubt = |instance: &Instance| match instance.is_serving() {
+            true => self.has_settled,
+            // Its cable may have moved here, even during the first round.
+            false => !instance.port.is(port) && instance.control.remembers_any(&[port.guid()]) == Some(false),
         };
-        self.has_settled && !self.is_once() && self.instances.iter().any(is_in_doubt)
+        !self.is_once() && self.instances.iter().any(is_in_doubt)
     }
 
     /// Starts a survey. Returns `false`, which [`arrange`](Self::arrange) passes on.
