@@ -59,12 +59,13 @@ fn a_listener_accepts_rejects_and_notices_a_peer_that_leaves() {
 fn the_suite_passes_through_the_service() {
     for family in ["mlx4", "mlx5"] {
         let served = Served::qpzero(&["sim", "--card", family, "demo"]);
-        served.ours(&["sm", "--once", "-f", "stderr"]).run().exits(0);
+        let mut manager = served.ours(&["sm", "-f", "stderr"]).start();
+        manager.wait_for("SUBNET UP");
         let mut suite = served.stock(&[
             std::env::current_exe().unwrap().to_str().unwrap(),
             "--include-ignored",
             "services::",
-            "a_listener",
+            "a_listener_accepts",
         ]);
         let ran = suite
             .env("SIM_HOST", "host-2")

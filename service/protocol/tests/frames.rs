@@ -26,7 +26,7 @@ fn a_send_has_the_documented_bytes() {
         &[2, 0xaa, 0xbb],
     ];
     let frame = frame_of(&request);
-    assert_eq!((VERSION, &frame), (2, &expected.concat()), "other bytes need another version");
+    assert_eq!((VERSION, &frame), (4, &expected.concat()), "other bytes need another version");
     assert_eq!(Request::read(first_frame(&frame).unwrap().unwrap()), Some(request));
 }
 

@@ -8,8 +8,6 @@ match = "0000:0b:00.0"    # slot 2
 driver = "vfio"
 ports = ["ib", "eth"]     # fabric, office
 unsafe_no_iommu = true
-ipoib = true
-ipoib_pkeys = [0x8002, 1, 0x8001]
 
 [sm]
 enabled = false
@@ -43,8 +41,8 @@ fn every_key_is_read() {
         ports: vec![Ib, Eth],
         unsafe_no_iommu: true,
         tap: false,
-        ipoib: true,
-        ipoib_pkeys: vec![0x8001, 0x8002],
+        ipoib: false,
+        ipoib_pkeys: vec![],
     };
     let sm = SmConfig { is_present: true, enabled: false, config: Some("/etc/opensm.conf".into()) };
     let expected = Config {
@@ -58,7 +56,9 @@ fn every_key_is_read() {
 }
 
 #[test]
-fn what_is_no_list_of_p_keys_is_refused() {
+fn p_keys_are_those_of_full_members_and_anything_else_is_refused() {
+    let config = parse("[[card]]\nmatch = \"*\"\nipoib = true\nipoib_pkeys = [0x8002, 1, 0x8001]\n").unwrap();
+    assert_eq!((config.cards[0].ipoib, &config.cards[0].ipoib_pkeys[..]), (true, &[0x8001, 0x8002][..]));
     let cause = |keys: &str| parse(format!("[[card]]\nmatch = \"*\"\n{keys}\n")).unwrap_err().to_string();
     for keys in ["[0]", "[0x8000]", "[0x10000]", "[-1]", "[\"0x8001\"]", "0x8001"] {
         assert!(cause(&format!("ipoib = true\nipoib_pkeys = {keys}")).contains("[0x8001, 0x8002]"), "{keys}");
