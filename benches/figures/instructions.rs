@@ -32,7 +32,11 @@ pub fn count(_: &Scale) {
         let calls = std::fs::read_to_string(&calls).unwrap();
         assert!(calls.contains(MODEL), "a doorbell did not reach {MODEL}");
         let each = outside_the_model(&calls) / (BATCH * BATCHES) as f64;
-        table::alone(&format!("Instructions for an SMP and its answer, {family}"), &Samples::new("", [each]), None);
+        table::alone(
+            &format!("Instructions for an SMP and its answer, {family}"),
+            &Samples::new("", [each]),
+            Some(2000.0),
+        );
     }
 }
 

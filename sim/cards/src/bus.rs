@@ -35,7 +35,7 @@ pub(crate) struct Window {
 /// Writes to a client cost a system call each, so those of a long message's packets are joined.
 const JOINED_WRITES: Range<usize> = 1024..64 << 10;
 
-/// Writes that are still on their way, as posted writes are on PCIe. No other access overtakes them.
+/// Writes that are still on their way, as posted writes are on PCIe. Only a read of the driver's memory overtakes them.
 #[derive(Default)]
 struct PostedWrites {
     to: Option<(Arc<dyn Memory>, usize)>,
@@ -115,8 +115,12 @@ impl Bus {
     }
 
     pub(crate) fn read(&self, address: u64, data: &mut [u8]) -> Verdict {
-        self.flush();
-        self.walk(address, data.len(), false, |memory, offset, piece| memory.read(offset, &mut data[piece]))
+        self.walk(address, data.len(), false, |memory, offset, piece| {
+            if memory.is_clients() {
+                self.flush();
+            }
+            memory.read(offset, &mut data[piece])
+        })
     }
 
     pub(crate) fn write(&self, address: u64, data: &[u8]) -> Verdict {

@@ -74,11 +74,11 @@ impl CardPorts {
     }
 
     fn on_port<T: Default>(&self, number: u8, action: impl FnOnce(&mut Network, PortId) -> T) -> T {
-        if (1..=self.identity.ports).contains(&number) {
-            action(&mut self.simulator.lock(), self.node().port(self.first.number + (number - 1)))
-        } else {
-            T::default()
-        }
+        self.port_id(number).map(|port| action(&mut self.simulator.lock(), port)).unwrap_or_default()
+    }
+
+    fn port_id(&self, number: u8) -> Option<PortId> {
+        (1..=self.identity.ports).contains(&number).then(|| self.node().port(self.first.number + (number - 1)))
     }
 
     /// An overlay leaves the settings of a port to its host.
@@ -109,7 +109,7 @@ impl CardPorts {
     }
 
     pub fn pkey(&self, port: u8, index: u16) -> u16 {
-        self.on_port(port, |network, port| network[port].pkey(index))
+        self.port_id(port).map_or(0, |port| self.simulator.lock_untimed()[port].pkey(index))
     }
 
     /// Opens or closes a port. An open port with a live cable is in Init at once.
@@ -183,7 +183,7 @@ impl CardPorts {
 
     /// Takes the next packet that arrived on any port, in exchange for the buffer in `frame`.
     pub fn receive(&self, frame: &mut Frame) -> bool {
-        let mut network = self.simulator.lock();
+        let mut network = self.simulator.lock_untimed();
         let Some(mut next) = network.cards.get_mut(&self.first).and_then(|card| card.frames.pop_front()) else {
             return false;
         };

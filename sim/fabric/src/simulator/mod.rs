@@ -142,6 +142,11 @@ impl Simulator {
         Locked { inner, state }
     }
 
+    /// For a caller that schedules nothing, and so can spare the look at the clock.
+    pub(crate) fn lock_untimed(&self) -> Locked<'_> {
+        Locked { inner: self.inner(), state: self.inner().state() }
+    }
+
     /// Fails on the thread of a program that has been killed.
     pub(crate) fn lock_if_alive(&self) -> Result<Locked<'_>, PortError> {
         let locked = self.lock();
