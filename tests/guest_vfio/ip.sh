@@ -106,7 +106,7 @@ echo reached
 printf '[sm]\nenabled = false\n' >>ours.toml
 kill -HUP "${service:?}"
 await grep 'is reloaded' up.log
-echo "$(qpzero ibstat -p "$name" 1) 0x00c8 0x00c8" >guid2lid
+echo "$(qpzero ibstat -p "$name" | head -n 1) 0x00c8 0x00c8" >guid2lid
 printf 'Default=0x7fff,ipoib:ALL=full;\nred=0x0001,ipoib,mtu=5:ALL=full;\n' >partitions.conf
 OSM_CACHE_DIR=$PWD opensm -f /tmp/opensm.log -P partitions.conf -g "$(ibstat -p "$theirs" 1)" >/dev/null &
 await sh -c "qpzero ibstat $name 1 | grep 'Base lid: 200'"
