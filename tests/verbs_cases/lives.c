@@ -55,6 +55,8 @@ void until_fatal(void) {
     for (int polled = 1; polled >= 0; polled = ibv_poll_cq(near.cq, 1, &wc)) {
         if (polled) post(pair.near, near.mr, 64, rdma(IBV_WR_RDMA_WRITE, far.memory, far.mr->rkey));
         ibv_req_notify_cq(idle, 0);
+        /* QEMU queues doorbells without a bound, and the service's next read would wait for them all. */
+        usleep(1000);
     }
     alarm(DEADLINE_SECONDS);
     EQUAL(next_event(&near).event_type, IBV_EVENT_DEVICE_FATAL);
