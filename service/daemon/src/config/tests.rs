@@ -116,7 +116,7 @@ fn a_fault_gets_its_line_and_a_suggestion() {
         (FULL.replace("[sm]\n", ""), 8, "belongs under [sm]"),
         (FULL.replace("match", "#"), 2, "has no \"match\""),
         (FULL.replace("unsafe_no_iommu = true", "Driver = \"kernel\""), 6, "already set, on line 4"),
-        (format!("{FULL}[[card]]\nmatch = \"b:0.0\"\n"), 15, "already has an entry, on line 3"),
+        (format!("{FULL}[[card]]\nmatch = \"b:0.0\"\n"), 16, "already has an entry, on line 3"),
         ("\n0000:0b:00.0 ib ehternet\n".into(), 2, "did you mean \"ethernet\"?"),
         ("0000:0b:00.0\n".into(), 1, "0 port types"),
     ];
