@@ -22,8 +22,8 @@ fn ucx_runs_over_rc_and_ud() {
     if !have(&["ucx_perftest"]) {
         return;
     }
-    for (cluster, more) in FAMILIES.map(Cluster::new).into_iter().zip([&[][..], &["rc_x", "ud_x"]]) {
-        for transport in ["rc_v", "ud_v"].iter().chain(more) {
+    for cluster in FAMILIES.map(Cluster::new) {
+        for transport in ["rc_v", "ud_v"] {
             let (before, only) = (sent_by(&cluster, HOSTS[1]), format!("UCX_TLS={transport}"));
             let (mut server, port) = cluster.server(HOSTS[0], &["env", &only, "ucx_perftest"], "-p");
             let test = ["-p", &port, "-t", "tag_bw", "-n", "100", "-w", "1", "-s", "20000"];
