@@ -3,6 +3,7 @@
 //! They are written from Linux's drivers and share no layout with ours, so that the two cannot agree on a mistake.
 //! They refuse what a card would refuse or choke on, and keep a record of that. They carry MADs, UD, UC, RC
 //! and XRC, and Ethernet frames.
+#![cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "only on Linux do other processes share a card"))]
 
 mod board;
 mod bus;
