@@ -18,4 +18,5 @@ jobs:
       - uses: actions/checkout@v4
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
       - run: rustup component add clippy rustfmt
+      - run: tests/obtain python3-pip
       - run: .ci/run

@@ -14,6 +14,8 @@ use crate::table::{self, Samples};
 struct Costs {
     time: Samples,
     memory: Samples,
+    /// The time, divided by the CPU time that the simulator took meanwhile.
+    overhead: Samples,
 }
 
 impl Costs {
@@ -21,17 +23,22 @@ impl Costs {
         Self {
             time: Samples::new("s", runs.iter().map(|run| run.seconds)),
             memory: Samples::new("MB", runs.iter().map(|run| run.megabytes)),
+            overhead: Samples::default(),
         }
     }
 }
 
 fn cold(scale: &Scale, fabric: &Fabric, simulator: fn(&Fabric) -> Served, manager: Manager) -> Costs {
-    Costs::of(&scale.repeat(|| {
+    let mut overheads = Vec::new();
+    let runs = scale.repeat(|| {
         let served = simulator(fabric);
+        let loading = cpu_time(&served.daemon);
         let cost = cost(&manager.command(&served, &["--once"]));
+        overheads.push(cost.seconds / (cpu_time(&served.daemon) - loading).as_secs_f64());
         assert_sound(&served, manager, fabric.topology.links().count());
         cost
-    }))
+    });
+    Costs { overhead: Samples::new("times", overheads), ..Costs::of(&runs) }
 }
 
 pub fn compare(scale: &Scale) {
@@ -39,7 +46,8 @@ pub fn compare(scale: &Scale) {
     let stock = scale.of_peer(|| cold(scale, &fabric, Fabric::on_ibsim, OPENSM));
     let ours = cold(scale, &fabric, Fabric::on_ibsim, OURS);
     let size = fabric.size();
-    table::compare(&format!("Cold bring-up, {size}, both on stock ibsim"), &stock.time, &ours.time, Some(4.0));
+    table::compare(&format!("Cold bring-up, {size}, both on stock ibsim"), &stock.time, &ours.time, Some(6.0));
+    table::alone("… against ibsim's own CPU time", &ours.overhead, Some(1.5));
     table::compare("… the manager's peak memory", &stock.memory, &ours.memory, Some(5.0));
     let ours = cold(scale, &fabric, Fabric::on_our_simulator, OURS);
     table::compare("… each on its own simulator", &stock.time, &ours.time, Some(15.0));

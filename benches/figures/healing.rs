@@ -10,6 +10,8 @@ use crate::table::{self, Samples};
 
 /// A manager has finished once it has neither sent nor computed for this long.
 const QUIET: Duration = Duration::from_millis(1500);
+/// A single MAD after this much silence is no work: our master reads its own port twice a second.
+const SILENCE: Duration = Duration::from_millis(400);
 
 #[derive(Default)]
 struct Healing {
@@ -39,9 +41,9 @@ fn heal(scale: &Scale, fabric: &Fabric, manager: Manager) -> Healing {
         await_quiet(&served, &daemon);
         let (start, before) = (Instant::now(), reads(&served));
         served.daemon.type_line(&format!("Unlink \"{}\"[{uplink}]", topology[leaf].id));
-        let last_smp = await_quiet(&served, &daemon);
+        let (last_smp, after) = await_quiet(&served, &daemon);
         // One read was of the console.
-        let smps = reads(&served) - before - 1;
+        let smps = after - before - 1;
         assert_sound(&served, manager, topology.links().count() - 1);
         ((last_smp - start).as_secs_f64(), smps as f64)
     });
@@ -57,18 +59,23 @@ fn reads(served: &Served) -> u64 {
     counts.lines().find_map(|line| line.strip_prefix("syscr: ")).unwrap().parse().unwrap()
 }
 
-/// Returns when the last MAD was seen.
-fn await_quiet(served: &Served, manager: &support::Daemon) -> Instant {
-    let (mut count, mut last_mad) = (reads(served), Instant::now());
-    let (mut cpu, mut last_work) = (cpu_time(manager), last_mad);
-    while last_mad.max(last_work).elapsed() < QUIET {
+/// Returns when the last MAD of the work was seen, and ibsim's count then.
+fn await_quiet(served: &Served, manager: &support::Daemon) -> (Instant, u64) {
+    let (mut last_mad, mut count) = (Instant::now(), reads(served));
+    let (mut cpu, mut last_work, mut end) = (cpu_time(manager), last_mad, (last_mad, count));
+    while end.0.max(last_work).elapsed() < QUIET {
         std::thread::sleep(Duration::from_millis(1));
-        if reads(served) != count {
-            (count, last_mad) = (reads(served), Instant::now());
+        let new = reads(served) - count;
+        if new != 0 {
+            let is_work = new > 1 || last_mad.elapsed() < SILENCE;
+            (last_mad, count) = (Instant::now(), count + new);
+            if is_work {
+                end = (last_mad, count);
+            }
         }
         if cpu_time(manager) > cpu + QUIET / 10 {
             (cpu, last_work) = (cpu_time(manager), Instant::now());
         }
     }
-    last_mad
+    end
 }

@@ -1,6 +1,8 @@
 //! Standard configuration space. Offsets are those of Linux's include/uapi/linux/pci_regs.h.
 
+use std::fs::File;
 use std::io::ErrorKind;
+use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
 use crate::{Error, PciDevice, Result};
@@ -26,6 +28,20 @@ pub const EXPRESS_LINK_CONTROL: u16 = 0x10;
 /// Function Level Reset, in Device Capabilities and in Device Control.
 pub const CAN_RESET_FUNCTION: u32 = 1 << 28;
 pub const RESET_FUNCTION: u16 = 1 << 15;
+
+/// Max Payload Size and Max Read Request Size in Device Control, and what a reset leaves there: 128 and 512 bytes.
+pub const PAYLOAD_SIZE: u16 = 0x00e0;
+pub const READ_REQUEST_SIZE: u16 = 0x7000;
+pub const DEFAULT_SIZES: u16 = 0x2000;
+
+/// For a kernel that does not let us put those sizes back.
+pub const LOCKDOWN_REMEDY: &str = "turn off kernel lockdown, which comes with Secure Boot, or boot with \
+                                   pci=pcie_bus_peer2peer, or leave the card with the kernel's driver";
+
+/// Whether a device works with the `actual` Device Control where the kernel chose another. Shorter reads only cost speed.
+pub fn can_replace_sizes(actual: u16, chosen: u16) -> bool {
+    (actual ^ chosen) & PAYLOAD_SIZE == 0 && actual & READ_REQUEST_SIZE <= chosen & READ_REQUEST_SIZE
+}
 
 /// How long a device may take to answer again after the pause that follows a reset.
 const RETURN_TIMEOUT_MILLISECONDS: u32 = 2000;
@@ -82,6 +98,19 @@ pub trait ConfigSpace {
             offset = u16::from(next & 0xfc);
         }
         Ok(None)
+    }
+}
+
+/// A function's `config` file in Linux's sysfs.
+pub struct ConfigFile(pub File);
+
+impl ConfigSpace for ConfigFile {
+    fn read_config(&mut self, offset: u16, data: &mut [u8]) -> Result<()> {
+        self.0.read_exact_at(data, offset.into()).map_err(|error| Error::system("read configuration space", error))
+    }
+
+    fn write_config(&mut self, offset: u16, data: &[u8]) -> Result<()> {
+        self.0.write_all_at(data, offset.into()).map_err(|error| Error::system("write configuration space", error))
     }
 }
 

@@ -76,6 +76,11 @@ pub unsafe trait PciDevice: ConfigSpace + Send + Sync {
         })
     }
 
+    /// Fails if the system has interfered with the function. Only a backend that cannot keep it out needs to look.
+    fn check_undisturbed(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Resets the function by the bus's own means, keeping its configuration space.
     fn reset(&mut self) -> Result<()>;
 

@@ -127,17 +127,28 @@ impl Dma {
         self.as_ref()[offset / 4].store(value.to_be(), Relaxed);
     }
 
-    /// As [`Self::read`], for whole words. Their known number makes it quicker.
+    /// As [`Self::read`], in the widest accesses that the processor has.
+    ///
+    /// # Safety
+    ///
+    /// Neither the device nor another handle may write to these bytes meanwhile.
     #[inline]
-    pub fn read_words<const BYTES: usize>(&self, offset: usize, data: &mut [u8; BYTES]) {
-        let words = &self.as_ref()[offset / 4..][..BYTES / 4];
-        words.iter().zip(data.as_chunks_mut().0).for_each(|(word, bytes)| *bytes = word.load(Relaxed).to_ne_bytes());
+    pub unsafe fn copy_out(&self, offset: usize, data: &mut [u8]) {
+        self.place(offset, data.len());
+        // SAFETY: `place` found the bytes to lie within this run, and the caller has them to itself.
+        unsafe { self.start.add(offset).as_ptr().copy_to_nonoverlapping(data.as_mut_ptr(), data.len()) };
     }
 
+    /// As [`Self::write`], in the widest accesses that the processor has.
+    ///
+    /// # Safety
+    ///
+    /// Neither the device nor another handle may touch these bytes meanwhile.
     #[inline]
-    pub fn write_words<const BYTES: usize>(&self, offset: usize, data: &[u8; BYTES]) {
-        let words = &self.as_ref()[offset / 4..][..BYTES / 4];
-        words.iter().zip(data.as_chunks().0).for_each(|(word, bytes)| word.store(u32::from_ne_bytes(*bytes), Relaxed));
+    pub unsafe fn copy_in(&self, offset: usize, data: &[u8]) {
+        self.place(offset, data.len());
+        // SAFETY: as in `copy_out`.
+        unsafe { self.start.add(offset).as_ptr().copy_from_nonoverlapping(data.as_ptr(), data.len()) };
     }
 
     pub(crate) fn zero(&self) {

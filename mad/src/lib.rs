@@ -5,6 +5,8 @@ pub mod attr;
 mod device;
 pub mod layout;
 mod link;
+pub mod mellanox;
+pub mod module;
 mod mux;
 pub mod number;
 mod outbox;

@@ -57,6 +57,11 @@ impl Outbox {
         queue.push_back((to, packet, counts));
     }
 
+    /// Whether the MAD would be the next of its queue.
+    pub fn is_clear_for(&self, packet: &Packet) -> bool {
+        self.queues[queue_of(packet)].is_empty()
+    }
+
     pub fn is_busy_for(&self, packet: &Packet) -> bool {
         self.queues[queue_of(packet)].len() >= BUSY_AT
     }

@@ -157,6 +157,7 @@ impl Packet {
     }
 
     /// Whether this MAD keeps the transaction id of one received (Linux core/mad.c `ib_response_mad`).
+    #[inline]
     pub fn is_response(&self) -> bool {
         self.method() & method::RESPONSE != 0
             || self.method() == method::TRAP_REPRESS

@@ -12,10 +12,10 @@ LICENSE_FILE_APACHE20=	${WRKSRC}/LICENSE-APACHE
 LICENSE_FILE_MIT=	${WRKSRC}/LICENSE-MIT
 
 ONLY_FOR_ARCHS=	amd64
-ONLY_FOR_ARCHS_REASON=	only amd64 has been type-checked
+ONLY_FOR_ARCHS_REASON=	only amd64 has been linked
 
 USES=		cargo
-USE_RC_SUBR=	qpzero qpzero_ports
+USE_RC_SUBR=	qpzero qpzero_monitor qpzero_ports
 
 GENERATED=	${WRKDIR}/generated
 STOCK_LINKS=	libexec/qpzero
@@ -24,10 +24,11 @@ post-install:
 	${STRIP_CMD} ${STAGEDIR}${PREFIX}/bin/qpzero
 	${STAGEDIR}${PREFIX}/bin/qpzero generate ${GENERATED}
 .for folder in etc/devd share/bash-completion/completions share/fish/vendor_completions.d \
-	share/zsh/site-functions ${STOCK_LINKS}
+	share/qpzero share/zsh/site-functions ${STOCK_LINKS}
 	${MKDIR} ${STAGEDIR}${PREFIX}/${folder}
 .endfor
 	${INSTALL_DATA} ${WRKSRC}/packaging/qpzero.toml ${STAGEDIR}${PREFIX}/etc/qpzero.toml.sample
+	${INSTALL_DATA} ${WRKSRC}/packaging/monitoring/* ${STAGEDIR}${PREFIX}/share/qpzero
 	${INSTALL_DATA} ${FILESDIR}/devd.conf ${STAGEDIR}${PREFIX}/etc/devd/qpzero.conf
 	${INSTALL_DATA} ${GENERATED}/qpzero.bash ${STAGEDIR}${PREFIX}/share/bash-completion/completions/qpzero
 	${INSTALL_DATA} ${GENERATED}/qpzero.fish ${STAGEDIR}${PREFIX}/share/fish/vendor_completions.d

@@ -62,7 +62,8 @@ fn failures_have_stocks_lines_on_standard_error() {
         let tool = line.split(' ').next().unwrap();
         // On a loaded machine a short timeout can also catch a query that has an answer.
         let run = || [lab.stock(line), lab.ours(line)].map(|ran| stock_lines(tool, &ran.stderr));
-        let [stock, ours] = std::iter::repeat_with(run).take(3).find(|[stock, ours]| stock == ours).unwrap_or_else(run);
+        let agree = |[stock, ours]: &[Vec<String>; 2]| stock == ours && !stock.is_empty();
+        let [stock, ours] = std::iter::repeat_with(run).take(3).find(agree).unwrap_or_else(run);
         assert!(!stock.is_empty(), "{line}");
         assert_eq!(ours, stock, "{line}");
     }

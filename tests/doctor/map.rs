@@ -64,6 +64,41 @@ fn a_real_fabric_of_1407_nodes_has_its_tiers_and_can_be_searched() {
 }
 
 #[test]
+fn what_is_missing_and_the_manager_are_marked() {
+    let mut patient = Patient::up("demo");
+    patient.write("saved.topo", &patient.ours("ibnetdiscover").run().ok());
+    patient.console("Unlink \"host-6\"\nUnlink \"leaf-3\"[5]");
+    let _manager = patient.manage(patient.ours("sm -f sm.log"));
+    patient.write("now.topo", &patient.ours("ibnetdiscover").run().ok());
+    for (source, date) in [("--interval 0", "links. Read on 2"), ("now.topo", "links. now.topo, saved on 2")] {
+        let svg = patient.ours(&format!("map {source} --expect saved.topo --format svg")).run().ok();
+        let line = |node: &str| svg.lines().find(|line| line.contains(&format!("<title>{node} "))).unwrap();
+        assert!(svg.contains("6 switches, 15 hosts, 31 links") && svg.contains(date), "{svg}");
+        assert!(svg.contains(">4xFDR: 31 links<") && svg.contains(">missing: 1 node, 2 links<"), "{svg}");
+        assert!(line("host-6").contains("class=\"missing\"") && !line("host-7").contains("missing"));
+        assert_eq!(svg.lines().filter(|line| line.starts_with("<path") && line.contains("missing")).count(), 1);
+        assert_eq!(line("host-1").contains(">SM<"), source != "now.topo");
+    }
+}
+
+#[test]
+fn an_aggregation_node_is_no_host_under_any_name() {
+    let mut topology = fabric::generate("demo").unwrap();
+    let [by_id, by_name] = ["host-2", "host-3"].map(|name| topology.find(name).unwrap());
+    topology[by_id].device_id = 0xcf09;
+    topology[by_name].description = "Mellanox Technologies Aggregation Node".into();
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, fabric::write(&topology)).unwrap();
+    assert!(
+        qpzero(&["map"])
+            .arg(file.path())
+            .run()
+            .ok()
+            .contains("<h1>6 switches, 14 hosts, 2 aggregation nodes, 33 links")
+    );
+}
+
+#[test]
 fn an_unknown_format_is_refused_and_nothing_is_written() {
     let folder = tempdir().unwrap();
     let ran = qpzero(&["map", "demo", "-o", "map.png"]).current_dir(&folder).run().exits(2);

@@ -2,6 +2,7 @@
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::process::Command;
 use std::time::Duration;
 
 use support::{Daemon, Run, wait_until};
@@ -56,6 +57,42 @@ fn every_port_is_reported_from_one_discovery() {
     let (mut endless, mut refusal) = (TcpStream::connect(&monitor.address).unwrap(), String::new());
     endless.write_all(&[b'a'; 8192]).and_then(|()| endless.read_to_string(&mut refusal)).unwrap();
     assert!(refusal.starts_with("HTTP/1.1 431"), "{refusal}");
+}
+
+#[test]
+fn a_scraper_gets_the_format_that_it_asks_for() {
+    let patient = Patient::up("demo");
+    let monitor = Monitor::start(&patient, &["--no-hardware"]);
+    let (classic, open) =
+        (monitor.scrape(), monitor.request("GET /metrics HTTP/1.1\r\nAccept: application/openmetrics-text"));
+    assert!(
+        classic.contains("text/plain; version=0.0.4")
+            && classic.contains("# TYPE qpzero_port_link_flaps_total counter")
+    );
+    assert!(open.contains("openmetrics-text; version=1.0.0") && open.contains("# TYPE qpzero_port_link_flaps counter"));
+
+    let (mut stream, mut response) = (TcpStream::connect(&monitor.address).unwrap(), Vec::new());
+    stream.write_all(b"GET /metrics HTTP/1.1\r\nAccept-Encoding: gzip\r\n\r\n").unwrap();
+    stream.read_to_end(&mut response).unwrap();
+    let (head, body) = response.split_at(response.windows(4).position(|bytes| bytes == b"\r\n\r\n").unwrap() + 4);
+    assert!(String::from_utf8_lossy(head).contains("Content-Encoding: gzip\r\n") && body.len() < classic.len() / 8);
+    std::fs::write(patient.served.folder().join("metrics.gz"), body).unwrap();
+    let unpacked = Command::new("gzip").args(["-dc", "metrics.gz"]).current_dir(patient.served.folder()).run().ok();
+    assert!(unpacked.ends_with("# EOF\n") && sample(&unpacked, "port_state", PORT) == Some(4));
+}
+
+#[test]
+fn hardware_is_read_at_its_own_pace_and_after_sighup_under_new_names() {
+    let mut patient = Patient::up("demo");
+    patient.write("names", "");
+    let monitor = Monitor::start(&patient, &["--node-name-map", "names"]);
+    let rpm = |node: &str| sample(&monitor.scrape(), "node_fan_rpm", &format!("node=\"{node}\",fan=\"2\""));
+    wait_until("the fans are read", || rpm("leaf-1") == Some(6200));
+    patient.console("Fan \"leaf-1\" 2 100");
+    assert_eq!([rpm("leaf-1"), rpm("leaf-1")], [Some(6200); 2]);
+    patient.write("names", "0x0200000000200000 \"rack-7\"\n");
+    monitor.daemon.signal(nix::sys::signal::SIGHUP);
+    wait_until("they are read again", || rpm("rack-7") == Some(100));
 }
 
 #[test]

@@ -211,6 +211,26 @@ fn a_region_is_any_list_of_pages_at_any_address() {
     }
 }
 
+/// The chunks that a load maps for firmware's own entries have room for the first 512 to 4,096 of ours.
+#[test]
+fn mlx4_objects_beyond_the_first_chunk_of_each_table_get_context_memory() {
+    let rig = Rig::new("connectx3");
+    let card = rig.load();
+    let client = Client::new(&*card, Quotas::NONE);
+    let page = client.context.allocate(PAGE_SIZE).unwrap();
+    let cqs: Vec<_> = (0..2100).map(|_| client.cq().unwrap()).collect();
+    let pairs = cqs.iter().cycle().take(4200).map(|cq| {
+        client.region(0, 1, &[&page], Access::empty()).unwrap();
+        let pair = client.qp(QpType::Rc, cq.number()).unwrap();
+        let attr = QpAttr { state: QpState::Init, port: 1, ..QpAttr::default() };
+        client.context.modify_qp(pair.number, &attr, TO_INIT).unwrap();
+        pair
+    });
+    let _pairs: Vec<_> = pairs.collect();
+    card.unload().unwrap();
+    assert_eq!(rig.model.refusals(), []);
+}
+
 #[test]
 fn a_queue_pair_that_is_reset_and_cleaned_starts_afresh() {
     for rig in CARDS.map(Rig::new) {

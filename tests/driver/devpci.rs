@@ -93,8 +93,12 @@ impl ConfigSpace for Process {
 // SAFETY: the device and its pages are the model's, and the kernel only keeps the pages alive.
 #[allow(unsafe_code, reason = "a device vouches for its DMA")]
 unsafe impl System for Process {
-    fn has_driver(&mut self) -> io::Result<bool> {
+    fn has_driver(&self) -> io::Result<bool> {
         Ok(self.enter()?.has_driver)
+    }
+
+    fn command(&self) -> io::Result<u16> {
+        self.enter()?.device.config16(config::COMMAND).map_err(io::Error::other)
     }
 
     /// Refuses a BAR that is not enabled, as `pci_bar_mmap` of sys/dev/pci/pci_user.c does.
@@ -186,6 +190,39 @@ fn an_attached_driver_and_a_lack_of_large_pages_get_their_remedies() {
     let error = connectx::load(process.open().unwrap(), &types(&[])).err().unwrap();
     assert!(error.to_string().starts_with("cannot get 2 MiB of contiguous memory"), "{error}");
     rig.assert_clean("after running out");
+}
+
+#[test]
+fn a_card_whose_command_register_the_kernel_restored_fails_and_loads_again() {
+    for (profile, restored) in [("connectx3", 0), ("connectx6", 0), ("connectx6", config::COMMAND_MEMORY)] {
+        let rig = Rig::new(profile);
+        let kernel = Kernel::boot(&rig);
+        let process = Process::start(&kernel);
+        let mut card = bring_up(&process, &types(&[]));
+        card.check_health().unwrap();
+        kernel.lock().unwrap().device.set_config16(config::COMMAND, restored).unwrap();
+        let failure = card.check_health().unwrap_err().to_string();
+        assert!(failure.contains("when any PCI driver is loaded"), "{failure}");
+        card.unload().unwrap();
+        bring_up(&process, &types(&[])).unload().unwrap();
+        assert!(kernel.lock().unwrap().pages.is_empty());
+    }
+}
+
+#[test]
+fn a_card_that_a_kernel_driver_has_attached_to_is_left_running_with_its_memory() {
+    for profile in ["connectx3", "connectx6"] {
+        let rig = Rig::new(profile);
+        let kernel = Kernel::boot(&rig);
+        let mut card = bring_up(&Process::start(&kernel), &types(&[]));
+        kernel.lock().unwrap().has_driver = true;
+        assert!(card.check_health().unwrap_err().to_string().contains("a kernel driver is attached"));
+        let before = rig.model.counts();
+        card.unload().unwrap_err();
+        let after = rig.model.counts();
+        assert_eq!((after.firmware_bytes, after.dma_bytes), (before.firmware_bytes, before.dma_bytes));
+        assert!(kernel.lock().unwrap().command_has(config::COMMAND_BUS_MASTER));
+    }
 }
 
 #[test]

@@ -148,6 +148,20 @@ fn firmware_answers_the_peer_and_reports_a_wrong_m_key_in_a_trap() {
 
         peer.set_is_sm(true).unwrap();
         send(&mut peer, &Address::qp0(CARD_LID), &subnet_get(PortInfo::ID).with_m_key(0xbad));
+        if rig.is_mlx5() {
+            // Linux never names the sender (hw/mlx5/cmd.c `mlx5_cmd_mad_ifc`), and without one the model only counts.
+            let is_rejection = |command: &cards::Command| command.name() == "MAD_IFC" && command.status != 0;
+            support::wait_until("the rejection", || {
+                poll(&mut port);
+                rig.model.commands().iter().any(is_rejection)
+            });
+            let query = Packet::directed(method::GET, PortInfo::ID, 1, &mad::DirectedPath::LOCAL).with_m_key(0x5ec7e7);
+            assert_eq!(ask(&mut port, Address::DIRECTED, query).payload::<PortInfo>().m_key_violations(), 1);
+            let mut relayed = rig.model.commands().into_iter().filter(|command| command.name() == "MAD_IFC");
+            assert!(relayed.all(|command| command.input[8..10] == [0, 0]), "{profile} set remote_lid");
+            assert_eq!(rig.model.refusals(), []);
+            continue;
+        }
         let trap =
             std::iter::repeat_with(|| next_mad(&mut peer, || poll(&mut port))).find(|(from, _)| from.lid == CARD_LID);
         let trap = trap.unwrap().1;
@@ -174,7 +188,7 @@ fn a_packet_of_the_wrong_size_or_class_neither_leaks_nor_stops_the_port() {
             qkey: mad::QP1_QKEY,
             ..Default::default()
         };
-        let inject = |payload| rig.model.inject(&sim::Frame { port: 1, header, pkey_index: 0, payload });
+        let inject = |payload| rig.model.inject(&sim::Frame { port: 1, header, payload, ..Default::default() });
         for _ in 0..512 {
             inject(vec![0xee; 256]);
             next_mad(port.wire(), || ());
@@ -184,8 +198,8 @@ fn a_packet_of_the_wrong_size_or_class_neither_leaks_nor_stops_the_port() {
         rig.model.inject(&sim::Frame {
             port: 1,
             header: sim::Header { src_qp: 0, ..header },
-            pkey_index: 0,
             payload: smp,
+            ..Default::default()
         });
         inject(vec![3; 32]);
         assert_eq!(next_mad(port.wire(), || ()).1.0, std::array::from_fn(|index| 3 * u8::from(index < 32)));

@@ -14,7 +14,9 @@ fn the_report_has_the_capabilities_the_commands_and_the_checks() {
         "ok      port 1 neighbour",
         "ok      port 1 interrupt",
         "ok      port 2 QP0 loopback",
-        "skipped port 1 QP1 loopback: no subnet manager",
+        "ok      port 1 QP1 loopback",
+        "ok      port 1 RC loopback: 80 each of sends, writes, reads and atomics",
+        "ok      port 2 UD loopback",
         "ok      unload",
         "No check failed.",
     ] {
@@ -33,10 +35,15 @@ fn an_mlx5_card_is_tested_as_far_as_its_function_allows() {
                 "\nDISABLE_HCA ",
                 "ok      port 1 neighbour",
                 "ok      port 1 interrupt",
+                "ok      port 1 RC loopback",
+                "ok      port 1 UD loopback",
             ][..],
         ),
-        ("connectx6", &["ok      port 1 agent", "skipped port 1 QP0 loopback: no subnet manager"]),
-        ("connectx6-vf", &["skipped port 1 QP0: this virtual function"]),
+        ("connectx6", &["ok      port 1 agent", "ok      port 1 QP0 loopback", "ok      port 1 RC loopback"]),
+        (
+            "connectx6-vf",
+            &["skipped port 1 QP0: this virtual function", "skipped port 1 RDMA loopback: no subnet manager"],
+        ),
     ] {
         let report = qpzero(&["selftest", "--sim", "--profile", profile]).run().ok();
         for expected in expected.iter().chain(&["ok      unload", "No check failed."]) {
@@ -45,11 +52,26 @@ fn an_mlx5_card_is_tested_as_far_as_its_function_allows() {
     }
 }
 
-#[test]
-fn the_config_gives_the_port_types() {
+fn with_config(text: &str, profile: &str) -> String {
     let folder = support::tempdir().unwrap();
     let config = folder.path().join("qpzero.toml");
-    std::fs::write(&config, "[[card]]\nmatch = \"*\"\nports = [\"ib\", \"eth\"]\n").unwrap();
-    let report = qpzero(&["selftest", "--sim", "--config"]).arg(&config).run().ok();
+    std::fs::write(&config, text).unwrap();
+    qpzero(&["selftest", "--sim", "--profile", profile, "--config"]).arg(&config).run().ok()
+}
+
+#[test]
+fn the_config_gives_the_port_types() {
+    let report = with_config("[[card]]\nmatch = \"*\"\nports = [\"ib\", \"eth\"]\n", "connectx3");
     assert!(report.contains("port 2 is eth, and supports ib and eth") && !report.contains("port 2 agent"), "{report}");
+    assert!(report.contains("skipped port 2 RDMA loopback: the port is Ethernet"), "{report}");
+}
+
+#[test]
+fn a_port_in_init_carries_only_smps() {
+    for (profile, qp0) in [("connectx2", "ok      port 1 QP0 loopback"), ("connectx6", "skipped port 1 QP0 loopback")] {
+        let report = with_config("[sm]\nenabled = false\n", profile);
+        for expected in [qp0, "skipped port 1 QP1 loopback: no subnet", "skipped port 1 RDMA loopback: no subnet"] {
+            assert!(report.contains(expected), "no {expected:?} in\n{report}");
+        }
+    }
 }

@@ -10,8 +10,12 @@ use Place::{InputModifier, OnlyLinux, OnlyOurs, Parameter};
 pub enum Place {
     OnlyOurs,
     OnlyLinux,
+    /// How often it is sent.
+    Count,
     OpcodeModifier,
     InputModifier,
+    /// Its nine highest bits, which are apart from any number in it.
+    ModifierFlags,
     /// The immediate input.
     Parameter,
     /// The offset and width of a field of the input mailbox, from the top bit of its first byte.
@@ -37,9 +41,12 @@ impl fmt::Display for Place {
 }
 
 pub struct Difference {
+    /// Their names, or a kind of them that `traces::kind` tells apart.
     pub commands: &'static [&'static str],
     pub place: Place,
     pub reason: &'static str,
+    /// It is a number or an address, which the two drivers may happen to choose alike.
+    pub may_agree: bool,
 }
 
 pub const fn bytes(offset: usize, count: usize) -> Place {
@@ -47,7 +54,11 @@ pub const fn bytes(offset: usize, count: usize) -> Place {
 }
 
 pub const fn differs(commands: &'static [&'static str], place: Place, reason: &'static str) -> Difference {
-    Difference { commands, place, reason }
+    Difference { commands, place, reason, may_agree: false }
+}
+
+pub const fn varies(commands: &'static [&'static str], place: Place, reason: &'static str) -> Difference {
+    Difference { commands, place, reason, may_agree: true }
 }
 
 const TRANSITIONS: &[&str] = &["RST2INIT_QP", "INIT2RTR_QP", "RTR2RTS_QP"];

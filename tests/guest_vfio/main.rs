@@ -4,10 +4,12 @@ mod differences;
 mod ip;
 mod mlx5;
 mod traces;
+mod two_hosts;
 mod verbs;
+mod verbs_differences;
 
 use serde_json::Value;
-use support::{Guest, GuestRun};
+use support::{Guest, GuestRun, VerbsCases};
 
 const HELPERS: &str = r#"
 device=/sys/bus/pci/devices/$card
@@ -21,6 +23,14 @@ serve() { qpzero up --config ours.toml "$@" >up.log 2>&1 & service=$!; await tes
 
 fn run(guest: Guest, script: &str) -> GuestRun {
     guest.run(&format!("{HELPERS}{script}\nsection complaints\nkernel_complaints\n")).ok()
+}
+
+/// Defines `firmware_commands`, which runs that case on a device. Its arguments go before the program.
+fn with_firmware_commands(cases: &VerbsCases, device: &str, script: &str) -> String {
+    format!(
+        "firmware_commands() {{ \"$@\" '/host{}' {device} {device} firmware_commands >&2; }}\n{script}",
+        cases.path()
+    )
 }
 
 #[track_caller]
@@ -71,9 +81,10 @@ fn a_connectx2_is_taken_and_handed_back() {
     take_from_the_kernel_and_hand_back("connectx2");
 }
 
+/// Both drivers have the card in turn, so this also compares their verbs, on the profile that has memory windows.
 #[test]
 fn a_card_in_use_is_refused_and_a_killed_service_leaves_it_stopped_and_recoverable() {
-    let Some(guest) = Guest::new() else { return };
+    let Some((guest, cases)) = Guest::new().zip(VerbsCases::build()) else { return };
     let script = r#"
         modprobe mlx4_ib; modprobe ib_umad
         await port_is 1 INIT
@@ -100,12 +111,14 @@ fn a_card_in_use_is_refused_and_a_killed_service_leaves_it_stopped_and_recoverab
         rm /run/qpzero/socket
         serve
         await sh -c 'qpzero ibstat | grep Active'
+        firmware_commands qpzero exec --
         kill -9 $service; wait $service || true
         section released
         qpzero port release
         kernel_driver_works
+        firmware_commands
     "#;
-    let run = run(guest, script);
+    let run = run(guest.profile("connectx3-pro"), &with_firmware_commands(&cases, "mlx4_0", script));
     assert_has(&run, "busy", &["is in use: sleep (process ", "has umad0 open", "--force", "status 2"]);
     assert_has(&run, "memlock", &["locked memory is 64 KiB", "ulimit -l", "status 2\nmlx4_core\n"]);
     assert_eq!(run.section("running"), "vfio-pci 1\n");
@@ -113,29 +126,61 @@ fn a_card_in_use_is_refused_and_a_killed_service_leaves_it_stopped_and_recoverab
     assert_eq!(run.section("killed"), "vfio-pci 0\n");
     assert_has(&run, "released", &["given back to mlx4_core\nmlx4_core\n"]);
     assert_eq!(run.section("complaints"), "");
+    traces::assert_verbs_differ_only_as_listed(&run.trace, verbs_differences::MLX4);
 }
 
 #[test]
-fn packet_sizes_outlast_the_reset_or_a_locked_down_kernel_is_named() {
+fn packet_sizes_outlast_the_reset_and_a_restart_and_a_locked_down_kernel_is_found_beforehand() {
     let Some(guest) = Guest::new() else { return };
     let script = r#"
         # Device Control of the model: payloads of 256 bytes, reads of 4,096.
         printf '\040\120' | dd of=$device/config bs=2 seek=52 count=1 conv=notrunc 2>/dev/null
+        section dry
+        status_of qpzero selftest --dry-run
+        test -e /sys/module/vfio || test -e /run/qpzero-cards || echo untouched
         config $card
         serve --no-sm
         section running
         od -An -tx2 -j104 -N2 $device/config
-        kill $service; wait $service
 
+        section restart
+        kill -USR2 $service; wait $service
+        driver
+        # VFIO works although its module neither shows nor loads, as where iommufd stands in for it.
+        mkdir broken; ln -s /bin/false broken/modprobe
+        mount -t tmpfs none /sys/module
+        PATH=$PWD/broken:$PATH serve --no-sm
+        umount /sys/module
+        : >ours.toml
+        kill -USR2 $service; wait $service
+        driver
+
+        modprobe mlx4_core
         mount -t securityfs none /sys/kernel/security
         echo integrity >/sys/kernel/security/lockdown
+        config $card
         section locked
         status_of qpzero up --config ours.toml --once
         driver
+        section all
+        echo 'ipoib = true' >>ours.toml
+        (ulimit -l 64; status_of setpriv --bounding-set -ipc_lock qpzero selftest --dry-run --config ours.toml $card)
+        section user
+        cp "$(command -v qpzero)" .
+        status_of setpriv --reuid 65534 ./qpzero selftest --dry-run
     "#;
     let run = run(guest, script);
+    assert_eq!(run.section("dry"), "0000:01:00.0 can be taken.\nstatus 0\nuntouched\n");
     assert_eq!(run.section("running").trim(), "5020");
-    assert_has(&run, "locked", &["turn off kernel lockdown", "status 2\nnone\n"]);
+    // The second successor's config no longer wants the card.
+    assert_eq!(run.section("restart"), "vfio-pci\nnone\n");
+    assert_has(&run, "locked", &["resetting 0000:01:00.0", "turn off kernel lockdown", "status 2\nmlx4_core\n"]);
+    assert_has(
+        &run,
+        "all",
+        &["cannot be taken", "remedy:  turn off kernel lockdown", "ulimit -l", "modprobe tun", "status 1"],
+    );
+    assert_has(&run, "user", &["remedy:  run as root, who", "status 1"]);
 }
 
 /// On the profile with 32-byte entries, and a card that has never had a driver.

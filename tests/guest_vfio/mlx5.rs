@@ -1,11 +1,11 @@
 //! An mlx5 card, in one boot: taken from stock `mlx5_core`, driven, killed, released and handed back.
 
 use serde_json::Value;
-use support::Guest;
+use support::{Guest, VerbsCases};
 
 use crate::differences::Place::{Bits, OnlyLinux};
 use crate::differences::{Difference, differs};
-use crate::{assert_has, run, traces};
+use crate::{assert_has, run, traces, verbs_differences, with_firmware_commands};
 
 const RINGS: &[&str] = &["CREATE_EQ", "CREATE_CQ", "CREATE_QP"];
 const QP_CONTEXTS: &[&str] = &["CREATE_QP", "RST2INIT_QP", "INIT2RTR_QP", "RTR2RTS_QP"];
@@ -51,7 +51,7 @@ const DIFFERENCES: &[Difference] = &[
 
 #[test]
 fn a_connectx4_brings_a_fabric_up_is_driven_like_linux_and_survives_a_kill() {
-    let Some(guest) = Guest::new() else { return };
+    let Some((guest, cases)) = Guest::new().zip(VerbsCases::build()) else { return };
     let script = r#"
         load_core mlx5; modprobe mlx5_ib; modprobe ib_umad
         await port_is 1 INIT
@@ -62,30 +62,38 @@ fn a_connectx4_brings_a_fabric_up_is_driven_like_linux_and_survives_a_kill() {
         await test -e /sys/class/infiniband/mlx5_0
         serve
         await sh -c 'qpzero ibstat | grep Active'
+        firmware_commands qpzero exec --
         section running
         echo "$(driver) $(bus_master)"
         kill -9 $service; wait $service || true
         section killed
         echo "$(driver) $(bus_master)"
         section selftest
-        qpzero selftest $card | sed -n '/^Checks/,$p'
+        qpzero selftest --sweep $card | sed -n '/^Checks/,$p'
         section released
         qpzero port release
         await port_is 1 'INIT\|ACTIVE'
         driver
+        await test -c /dev/infiniband/uverbs0
+        firmware_commands
     "#;
     let guest = match support::field("fabrics/ufm-lab.topo") {
         Some(fabric) => guest.option("--fabric", fabric),
         None => guest,
     };
-    let run = run(guest.profile("connectx4"), script);
+    let run = run(guest.profile("connectx4"), &with_firmware_commands(&cases, "mlx5_0", script));
     let report: Value = serde_json::from_str(run.section("ours")).unwrap();
     let (card, subnet) = (&report["cards"][0], &report["subnets"][0]);
     assert_eq!([&card["driver"], &card["ports"][0]["state"]], ["mlx5", "Active"], "{report}");
     assert!(subnet["switches"].as_u64() > Some(1) && subnet["active_links"] == subnet["links"], "{report}");
     assert_eq!([run.section("running"), run.section("killed")], ["vfio-pci 1\n", "vfio-pci 0\n"]);
-    assert_has(&run, "selftest", &["ok      port 1 interrupt", "ok      port 1 neighbour", "No check failed."]);
+    assert_has(
+        &run,
+        "selftest",
+        &["ok      port 1 interrupt", "ok      port 1 neighbour", "ok      port 1 RC loopback", "No check failed."],
+    );
     assert_has(&run, "released", &["mlx5_core\n"]);
     assert_eq!(run.section("complaints"), "");
     traces::assert_only_listed_differences(&run.trace, DIFFERENCES);
+    traces::assert_verbs_differ_only_as_listed(&run.trace, verbs_differences::MLX5);
 }

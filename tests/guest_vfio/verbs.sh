@@ -87,5 +87,8 @@ wait "$service"
 driver
 kill "$program"
 wait "$program"
+# The count is the whole guest's, so a passing pin can show in it. A leak stays.
+none_pinned() { [ "$(pinned)" = 0 ]; }
+await none_pinned
 section pinned
 pinned

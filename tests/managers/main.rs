@@ -2,6 +2,7 @@
 
 mod control;
 mod failover;
+mod operating;
 mod ports;
 
 use std::collections::BTreeMap;

@@ -14,6 +14,7 @@ fn every_case_passes_and_a_quota_ends_in_its_context() {
     let Some(cases) = VerbsCases::build() else { return };
     for cluster in FAMILIES.map(Cluster::new) {
         run_all(&cluster, &cases);
+        assert!(cluster.case(&cases, &["firmware_commands"]).run().ok().ends_with("ok firmware_commands\n"));
         assert!(cluster.case(&cases, &["quotas"]).run().exits(0).stderr.contains("at most 2048 completion queues"));
         cluster.end();
     }

@@ -23,7 +23,8 @@ fn ucx_runs_over_rc_and_ud() {
         return;
     }
     for cluster in FAMILIES.map(Cluster::new) {
-        for transport in ["rc_v", "ud_v"] {
+        let accelerated = if cluster.device.starts_with("mlx5") { &["rc_x", "ud_x"][..] } else { &[] };
+        for transport in [&["rc_v", "ud_v"], accelerated].concat() {
             let (before, only) = (sent_by(&cluster, HOSTS[1]), format!("UCX_TLS={transport}"));
             let (mut server, port) = cluster.server(HOSTS[0], &["env", &only, "ucx_perftest"], "-p");
             let test = ["-p", &port, "-t", "tag_bw", "-n", "100", "-w", "1", "-s", "20000"];

@@ -42,7 +42,7 @@ impl Write for Log {
 }
 
 pub struct Fabric {
-    _manager: Program<()>,
+    manager: Option<Program<()>>,
     pub sim: Simulator,
     control: sm::Control,
     log: Log,
@@ -73,29 +73,40 @@ impl Site<'_> {
             self.config
         );
         let (config, _) = sm::Config::parse("opensm.conf", &text).unwrap();
-        sm::Setup { policy: sm::Policy::load(config).unwrap(), cache: None, dumps: None, once: false }
+        sm::Setup {
+            policy: sm::Policy::load(config).unwrap(),
+            cache: Some(folder.path().into()),
+            dumps: None,
+            once: false,
+        }
     }
 
     /// Brings the fabric up, from `host-1`.
     pub fn start(&self) -> Fabric {
         let topology = if self.topology.is_empty() { demo() } else { fabric::generate(self.topology).unwrap() };
         let sim = Simulator::new(&topology, sim::Options::default());
-        self.commands.iter().for_each(|command| drop(sim.command(command).unwrap()));
         let (folder, log, control) = (support::tempdir().unwrap(), Log::default(), sm::Control::default());
-        let mut port = sim.open(sim.find("host-1").unwrap(), 1).unwrap();
-        let (setup, writer, shared) = (self.setup(&folder), log.clone(), control.clone());
-        let manager = sim.spawn(move || {
-            let logger = tracing_subscriber::fmt().with_writer(move || writer.clone()).finish();
-            tracing::subscriber::with_default(logger, || drop(sm::run(&mut port, &setup, &shared)));
-        });
-        let fabric = Fabric { _manager: manager, sim, control, log, folder };
-        fabric.settle();
+        let mut fabric = Fabric { manager: None, sim, control, log, folder };
+        fabric.restart(*self, self.commands);
         assert_eq!(fabric.sim.inactive_ports(), [], "{}", fabric.log());
         fabric
     }
 }
 
 impl Fabric {
+    /// Kills the manager, runs these console commands, and starts another.
+    pub fn restart(&mut self, site: Site, commands: &[&str]) {
+        (self.manager, self.control) = (None, sm::Control::default());
+        commands.iter().for_each(|command| drop(self.sim.command(command).unwrap()));
+        let mut port = self.sim.open(self.sim.find("host-1").unwrap(), 1).unwrap();
+        let (setup, writer, shared) = (site.setup(&self.folder), self.log.clone(), self.control.clone());
+        self.manager = Some(self.sim.spawn(move || {
+            let logger = tracing_subscriber::fmt().with_writer(move || writer.clone()).finish();
+            tracing::subscriber::with_default(logger, || drop(sm::run(&mut port, &setup, &shared)));
+        }));
+        self.settle();
+    }
+
     /// Lets the manager finish what it has been given to do.
     pub fn settle(&self) {
         self.sim.run_for(Duration::from_secs(15));

@@ -10,6 +10,7 @@ mod multicast;
 mod paths;
 mod records;
 mod registrations;
+mod restart;
 mod saquery;
 mod served;
 mod shared_port;

@@ -87,9 +87,9 @@ fn the_preload_library_replaces_every_function_of_libibumad_that_touches_a_devic
     // It reorders the caller's list, and neither allocates nor frees its nodes.
     assert_eq!(left, ["umad_sort_ca_device_list"]);
     let others: Vec<_> = ours.iter().filter(|name| !name.starts_with("umad_")).map(String::as_str).collect();
-    // Through these, libibverbs and librdmacm find the kernel's devices and speak to them.
-    let of_libc = "__fxstat __fxstat64 __lxstat __lxstat64 __open64_2 __open_2 __xstat __xstat64 access close faccessat \
-        fopen fopen64 fstat fstat64 fstatat fstatat64 getifaddrs ioctl lstat lstat64 open open64 openat openat64 opendir \
-        scandir scandir64 socket stat stat64 statx write";
+    // Through these, libibverbs, librdmacm and UCX find the kernel's devices and speak to them.
+    let of_libc = "__fxstat __fxstat64 __lxstat __lxstat64 __open64_2 __open_2 __realpath_chk __xstat __xstat64 access \
+        close faccessat fopen fopen64 fstat fstat64 fstatat fstatat64 getifaddrs ioctl lstat lstat64 open open64 openat \
+        openat64 opendir realpath scandir scandir64 socket stat stat64 statx write";
     assert_eq!(others.join(" "), of_libc, "it would replace these in every program");
 }

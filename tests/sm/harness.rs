@@ -47,6 +47,10 @@ impl Manager {
         self.control.outcomes().remove(0)
     }
 
+    pub fn status(&self) -> Arc<sm::status::Status> {
+        self.control.status().unwrap()
+    }
+
     pub fn role(&self) -> Role {
         self.outcome().role
     }
@@ -127,6 +131,16 @@ impl Fabric {
     pub fn bring_up(&self, config: &str) {
         assert!(self.once(config).is_up(), "{}", self.log());
         self.assert_sound();
+    }
+
+    /// Returns as soon as the order has its answer.
+    pub fn order(&self, manager: &Manager, order: sm::Order) -> sm::Answer {
+        let ticket = manager.control.order(order);
+        let answer = |_| {
+            self.sim.run_for(Duration::from_millis(1));
+            ticket.answer(Duration::ZERO)
+        };
+        (0..20_000).find_map(answer).unwrap_or_else(|| panic!("no answer:\n{}", self.log()))
     }
 
     pub fn pass(&self, seconds: u64) {

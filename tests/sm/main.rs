@@ -12,6 +12,7 @@ mod harness;
 mod isolation;
 mod keys;
 mod multicast;
+mod operating;
 mod qos;
 mod quirks;
 mod repair;

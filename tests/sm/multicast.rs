@@ -19,7 +19,7 @@ fn mask(write: &Packet) -> u16 {
 }
 
 /// Every host joins the IPoIB broadcast group.
-fn join_all(fabric: &Fabric) {
+pub fn join_all(fabric: &Fabric) {
     fabric.pass(1);
     let topology = fabric.sim.topology();
     for host in topology.end_ports().filter(|port| port.number != 0) {

@@ -252,3 +252,29 @@ fn the_host_routes_of_opensm_stay_at_a_takeover() {
         assert!(to_hosts() == (routes, true), "{engine}");
     }
 }
+
+#[test]
+fn opensm_keeps_a_subnet_that_it_was_handed_though_ours_outranks_it() {
+    if !support::have(&["opensm", "sminfo"]) {
+        return;
+    }
+    for (priority, shown) in [("3", "SMINFO_STANDBY"), ("0", "SMINFO_NOTACT")] {
+        let served = Served::qpzero(&["sim", SMALL]);
+        let mut manager = sm(&served, &["-p", "9", "-s", "1"]).start();
+        manager.wait_for("SUBNET UP");
+        fs::write(served.folder().join("stock.conf"), "force_log_flush TRUE\n").unwrap();
+        let mut command = served.stock(&["opensm", "-F", "stock.conf", "-P", "none", "-f", "osm.log", "-p", priority]);
+        let mut stock = command.env("SIM_HOST", "host-8").start();
+        let ctl = |command| served.ours(&["ctl", command]).run();
+        wait_until("OpenSM stands by", || ctl("status").stdout.contains(": standby"));
+        assert!(ctl("handover").ok().contains("host-8"));
+
+        let sweeps = || fs::read_to_string(served.folder().join("osm.log")).unwrap().matches("SUBNET UP").count();
+        stock.wait_until("OpenSM has it up", |_| sweeps() > 0);
+        let before = sweeps();
+        stock.signal(Signal::SIGHUP);
+        stock.wait_until("OpenSM has swept again", |_| sweeps() > before);
+        assert!(ctl("status").ok().contains("standby, priority 9; it has handed over"));
+        assert!(served.stock(&["sminfo", "-D", "0"]).run().ok().contains(shown));
+    }
+}

@@ -38,9 +38,7 @@ fn a_reroute_routes_afresh_and_counts_what_moved() {
     let (fabric, manager) = after_a_repair();
     for moves in [true, false] {
         let tables = fabric.tables();
-        manager.control.reroute();
-        fabric.pass(1);
-        assert_eq!(manager.control.rerouted(), Some(Ok(fabric.moved_since(&tables))));
+        assert_eq!(fabric.order(&manager, sm::Order::Reroute).unwrap().moved, fabric.moved_since(&tables));
         assert_eq!(fabric.moved_since(&tables) > 0, moves);
     }
     assert_eq!(fabric.tables(), routing::route(&fabric.sim.topology(), &Default::default(), None).unwrap().tables);

@@ -77,8 +77,7 @@ static uint32_t bind_type_1(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_
     return mw->rkey;
 }
 
-/* A ConnectX-3 has none, unless it is a Pro. */
-static int lacks_windows(void) {
+int lacks_windows(void) {
     struct ibv_device_attr device;
     EQUAL(ibv_query_device(near.context, &device), 0);
     if (device.device_cap_flags & IBV_DEVICE_MEM_WINDOW) return 0;

@@ -46,7 +46,7 @@ static const struct {
     CASE(windows_type_1, ALWAYS), CASE(windows_type_2, ALWAYS), CASE(every_byte, ALWAYS), CASE(any_memory, ALWAYS),
     CASE(forking, ALWAYS), CASE(no_system_calls, ALWAYS), CASE(completion_events, ALWAYS), CASE(wrong_commands, ALWAYS),
     CASE(quotas, BY_NAME), CASE(streaming, BY_NAME), CASE(until_fatal, BY_NAME), CASE(costs, BY_NAME),
-    CASE(kills, OPENS_ITSELF),
+    CASE(firmware_commands, BY_NAME), CASE(kills, OPENS_ITSELF),
 };
 
 int main(int count, char **arguments) {

@@ -74,9 +74,13 @@ struct ibv_send_wr plain_send(void);
 struct ibv_send_wr rdma(enum ibv_wr_opcode opcode, const void *address, uint32_t rkey);
 struct ibv_send_wr datagram(struct side *from, struct side *to, struct ibv_qp *qp);
 
+/* A ConnectX-3 has none, unless it is a Pro. */
+int lacks_windows(void);
+
 void attributes(void), draining(void), send_errors(void), flushing(void);
 void shared_receives(void), unreliable(void), extended(void), resizing(void), multicast(void);
 void any_alignment(void), registering_again(void), windows_type_1(void), windows_type_2(void);
 void every_byte(void), any_memory(void), forking(void), no_system_calls(void);
 void completion_events(void), wrong_commands(void), quotas(void);
+void firmware_commands(void);
 void streaming(void), until_fatal(void), kills(void), costs(void);

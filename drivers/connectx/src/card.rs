@@ -37,7 +37,8 @@ pub struct Facts {
     pub board_id: String,
     /// Whether one port may be InfiniBand while another is Ethernet.
     pub mixed_types: bool,
-    /// Whether firmware keeps a port up, and its LID, when the driver has gone.
+    /// Whether firmware may keep a port up, and its LID, when the driver has gone. On mlx5 that is the flash setting
+    /// `KEEP_IB_LINK_UP`, which is off by default.
     pub keeps_ports_up: bool,
     pub ports: Vec<PortFacts>,
     /// The firmware's limits and features by name, for people to read.

@@ -14,6 +14,7 @@ pub use control::{PortChanges, PortEvent};
 pub use error::{Error, Result};
 use hw::PciDevice;
 use hw::config;
+pub use mlx5::START_TIMEOUT as FIRMWARE_START_TIMEOUT;
 use sysfs::Family;
 pub use trace::{Trace, TracedCommand};
 

@@ -3,8 +3,9 @@
 use std::fmt;
 use std::sync::{Arc, Mutex, PoisonError};
 
-/// Far more than a load and an unload take. Later commands are not recorded.
-const MAX_COMMANDS: usize = 4096;
+/// Far more than a self-test takes. Later commands are not recorded, and MADs get only half, so that they cannot crowd
+/// out the unload.
+const MAX_COMMANDS: usize = 16_384;
 
 /// One firmware command and its outcome.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -52,12 +53,13 @@ impl Trace {
     }
 
     pub(crate) fn record(&self, mut command: TracedCommand) {
-        if command.name == "MAD_IFC" {
+        let is_mad = command.name == "MAD_IFC";
+        if is_mad {
             hide_keys(&mut command.input);
             hide_keys(&mut command.output);
         }
         let mut commands = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if commands.len() < MAX_COMMANDS {
+        if commands.len() < if is_mad { MAX_COMMANDS / 2 } else { MAX_COMMANDS } {
             commands.push(command);
         }
     }

@@ -1,7 +1,7 @@
 //! FreeBSD's structures and request numbers for /dev/pci and /dev/mem, on 64-bit systems.
 //!
 //! They are compiled on every system, so that every build checks them against the sizes, offsets and numbers that
-//! FreeBSD's sys/pciio.h, sys/memrange.h and sys/ioccom.h give.
+//! FreeBSD's sys/pciio.h, sys/memrange.h and sys/ioccom.h give. `.ci/freebsd-abi` checks them against the headers.
 
 use std::ffi::{c_int, c_ulong, c_void};
 use std::mem::offset_of;

@@ -107,8 +107,12 @@ impl ConfigSpace for FreeBsd {
 
 // SAFETY: the function is the kernel's own, and each object is created exclusively, with mode 0600.
 unsafe impl System for FreeBsd {
-    fn has_driver(&mut self) -> io::Result<bool> {
+    fn has_driver(&self) -> io::Result<bool> {
         Ok(self.config_request(ConfigRequest::Attached, 0, 0, 0)? != 0)
+    }
+
+    fn command(&self) -> io::Result<u16> {
+        Ok(self.config_request(ConfigRequest::Read, crate::config::COMMAND, 2, 0)? as u16)
     }
 
     fn map_bar(&mut self, register: u16) -> io::Result<Box<dyn Registers>> {

@@ -3,6 +3,9 @@
 //! Nothing confines the device, and nothing stops it if the process dies. So its memory lives in named shared-memory
 //! objects, which outlast the process, and a name is removed only after bus mastering has been seen to be off. The
 //! next owner of the device clears up what a killed one left. There are no interrupts.
+//!
+//! The kernel takes the device for unused. Whenever any PCI driver is loaded, it writes back the command register that
+//! it saved at the detach, and offers the device to every driver (sys/dev/pci/pci.c `pci_driver_added`).
 
 pub mod abi;
 #[cfg(target_os = "freebsd")]
@@ -27,7 +30,10 @@ use crate::{Dma, Error, Interrupt, MAX_DMA_SIZE, PAGE_SIZE, PciDevice, RangeAllo
 #[allow(unsafe_code, reason = "a device writes to memory behind the compiler's back")]
 pub unsafe trait System: ConfigSpace + Send + Sync {
     /// PCIOCATTACHED.
-    fn has_driver(&mut self) -> io::Result<bool>;
+    fn has_driver(&self) -> io::Result<bool>;
+
+    /// PCIOCREAD of the command register.
+    fn command(&self) -> io::Result<u16>;
 
     /// PCIOCBARMMAP. The BAR is named by its place in configuration space, and memory decoding must be on.
     fn map_bar(&mut self, register: u16) -> io::Result<Box<dyn Registers>>;
@@ -49,6 +55,8 @@ pub struct DevPci<S: System> {
     objects: Mutex<Objects>,
     /// Whether the device is ours to stop.
     owned: bool,
+    /// What we last wrote to the command register.
+    command: u16,
 }
 
 /// The shared-memory objects. They are numbered without gaps, so that the next owner finds them all.
@@ -80,19 +88,22 @@ impl Page {
 
 impl<S: System> DevPci<S> {
     /// Takes the function at `address`, which `system` stands for.
-    pub fn open(address: &str, mut system: S) -> Result<Self> {
-        if system.has_driver().map_err(|error| Error::system(format!("find {address} in /dev/pci"), error))? {
-            let name = abi::Selector::parse(address).map_or_else(|| address.into(), |selector| selector.to_string());
-            let remedy = format!("run `devctl detach {name}`");
-            return Err(Error::Setup { problem: format!("a kernel driver is attached to {address}"), remedy });
-        }
-        let mut device = Self { address: address.into(), system, objects: Mutex::default(), owned: false };
+    pub fn open(address: &str, system: S) -> Result<Self> {
+        let mut device = Self { address: address.into(), system, objects: Mutex::default(), owned: false, command: 0 };
+        device.check_no_driver()?;
         device.stop_and_remove_pages()?;
         device.owned = true;
-        let command = device.config16(config::COMMAND)?;
-        // An interrupt on a shared line, which nobody would clear, is not wanted either.
-        device.set_config16(config::COMMAND, command | config::COMMAND_MEMORY | config::COMMAND_NO_INTX)?;
         Ok(device)
+    }
+
+    fn check_no_driver(&self) -> Result<()> {
+        let address = &self.address;
+        if !self.system.has_driver().map_err(|error| Error::system(format!("find {address} in /dev/pci"), error))? {
+            return Ok(());
+        }
+        let name = abi::Selector::parse(address).map_or_else(|| address.clone(), |selector| selector.to_string());
+        let remedy = format!("run `devctl detach {name}`");
+        Err(Error::Setup { problem: format!("a kernel driver is attached to {address}"), remedy })
     }
 
     fn page_name(&self, index: usize) -> String {
@@ -141,7 +152,13 @@ impl<S: System> ConfigSpace for DevPci<S> {
     }
 
     fn write_config(&mut self, offset: u16, data: &[u8]) -> Result<()> {
-        self.system.write_config(offset, data)
+        // A reset, or the end of DMA, would strike the kernel's driver. Our memory stays reserved instead.
+        self.check_no_driver()?;
+        let (config::COMMAND, &[low, high]) = (offset, data) else { return self.system.write_config(offset, data) };
+        // The kernel may have turned memory decoding off. An interrupt on a shared line, which nobody would clear, is
+        // not wanted either.
+        self.command = u16::from_le_bytes([low, high]) | config::COMMAND_MEMORY | config::COMMAND_NO_INTX;
+        self.system.set_config16(offset, self.command)
     }
 }
 
@@ -183,6 +200,18 @@ unsafe impl<S: System> PciDevice for DevPci<S> {
         let region = self.create(&objects, len.div_ceil(MAX_DMA_SIZE))?;
         objects.regions.push(region.clone());
         Ok(region.guarded(()))
+    }
+
+    fn check_undisturbed(&self) -> Result<()> {
+        self.check_no_driver()?;
+        let command = self.system.command().map_err(|error| Error::system("read the PCI command register", error))?;
+        if self.command & !command & (config::COMMAND_MEMORY | config::COMMAND_BUS_MASTER) == 0 {
+            return Ok(());
+        }
+        Err(Error::Setup {
+            problem: format!("the kernel has turned off {}, as it does when any PCI driver is loaded", self.address),
+            remedy: "load kernel modules before qpzero starts".into(),
+        })
     }
 
     fn reset(&mut self) -> Result<()> {

@@ -7,7 +7,7 @@
 use std::fs::File;
 use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use nix::errno::Errno;
 
@@ -42,6 +42,13 @@ impl ClientProcess for Client {
     }
 }
 
+/// Before Linux 6.2, a pin for reading may get a page that the program leaves at its next write, such as the zero page.
+/// So `ib_umem_get` of those kernels pins every region for writing (drivers/infiniband/core/umem.c, `FOLL_FORCE`).
+fn read_pins_go_stale(release: &str) -> bool {
+    let mut numbers = release.split(|letter: char| !letter.is_ascii_digit()).map(|digits| digits.parse().unwrap_or(0));
+    (numbers.next(), numbers.next()) < (Some(6), Some(2u32))
+}
+
 /// The client's handle of the owner's container.
 pub struct Container(File);
 
@@ -64,12 +71,26 @@ impl Container {
     ///
     /// If they are writable, whoever uses them must expect the device's writes.
     pub unsafe fn pin(&self, pages: &UserPages, address: u64) -> nix::Result<()> {
-        // SAFETY: our caller's promise.
-        unsafe { sys::map_pages(&self.0, pages, address) }
+        static GO_STALE: LazyLock<bool> = LazyLock::new(|| {
+            read_pins_go_stale(&std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default())
+        });
+        // SAFETY: our caller's promise. The card writes to no region whose access forbids that, however it is pinned.
+        let pin = |is_writable| unsafe { sys::map_pages(&self.0, &UserPages { is_writable, ..*pages }, address) };
+        if !pages.is_writable && *GO_STALE { pin(true).or_else(|_| pin(false)) } else { pin(pages.is_writable) }
     }
 
     /// For when the owner has died without doing so.
     pub fn unpin(&self, addresses: &Range<u64>) -> nix::Result<()> {
         sys::unmap_dma(&self.0, addresses)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_a_kernel_that_is_known_to_be_recent_is_trusted_with_a_pin_for_reading() {
+        let releases =
+            ["", "4.18.0-553.el8.x86_64", "5.15.0-91-generic", "6.1.0-40-amd64\n", "6.2-rc1", "6.12.9", "7.0"];
+        assert_eq!(releases.map(super::read_pins_go_stale), [true, true, true, true, false, false, false]);
     }
 }

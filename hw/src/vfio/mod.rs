@@ -24,7 +24,7 @@ use nix::unistd::{SysconfVar, sysconf};
 use vfio_bindings::bindings::vfio::{VFIO_PCI_CONFIG_REGION_INDEX, VFIO_REGION_INFO_FLAG_MMAP};
 
 pub use self::client::Container;
-use crate::config::{self, ConfigSpace};
+use crate::config::{self, ConfigSpace, PAYLOAD_SIZE, READ_REQUEST_SIZE};
 use crate::mapping::{Bar, HostMemory, Mapping};
 use crate::{ClientProcess, Dma, Error, Interrupt, PAGE_SIZE, PciDevice, RangeAllocator, Registers, Result};
 
@@ -32,9 +32,6 @@ use crate::{ClientProcess, Dma, Error, Interrupt, PAGE_SIZE, PciDevice, RangeAll
 const LOWEST_ADDRESS: u64 = 1 << 32;
 /// What every IOMMU can translate, for kernels that do not say.
 const FALLBACK_ADDRESSES: Range<u64> = LOWEST_ADDRESS..1 << 36;
-/// Max Payload Size and Max Read Request Size in the Device Control register.
-const PAYLOAD_SIZE: u16 = 0x00e0;
-const READ_REQUEST_SIZE: u16 = 0x7000;
 
 /// A PCI function that is bound to vfio-pci.
 pub struct Vfio {
@@ -79,14 +76,23 @@ fn open_node(path: &Path) -> Result<File> {
     })
 }
 
+/// Fails unless VFIO has a driver for the IOMMU that we can use. It involves no device.
+pub fn open_container(path: &Path) -> Result<File> {
+    let container = open_node(path)?;
+    if !sys::is_usable(&container).map_err(|error| Error::system("query VFIO", error))? {
+        return Err(setup(
+            "VFIO has no type 1 driver for the IOMMU",
+            "run `modprobe vfio_iommu_type1`; POWER has none, so leave the card with the kernel's driver there",
+        ));
+    }
+    Ok(container)
+}
+
 fn open_domain(address: &str) -> Result<Domain> {
     let link = fs::read_link(sysfs_folder(address).join("iommu_group"))
         .map_err(|error| Error::system(format!("find the IOMMU group of {address}"), error))?;
     let group = open_node(&Path::new("/dev/vfio").join(link.file_name().unwrap_or_default()))?;
-    let container = open_node(Path::new("/dev/vfio/vfio"))?;
-    if !sys::is_usable(&container).map_err(|error| Error::system("query VFIO", error))? {
-        return Err(setup("VFIO has no driver for the IOMMU", "run `modprobe vfio_iommu_type1`"));
-    }
+    let container = open_container(Path::new("/dev/vfio/vfio"))?;
     if !sys::is_viable(&group).map_err(|error| Error::system("query the IOMMU group", error))? {
         return Err(setup(
             format!("another device in the IOMMU group of {address} has a kernel driver"),
@@ -151,13 +157,11 @@ impl Vfio {
         }
         let space = File::options().write(true).open(&path);
         match space.and_then(|space| space.write_all_at(&(actual ^ lost).to_le_bytes(), offset.into())) {
-            // Shorter reads only cost speed.
-            Err(_) if lost & PAYLOAD_SIZE == 0 && actual & READ_REQUEST_SIZE < original & READ_REQUEST_SIZE => Ok(()),
+            Err(_) if config::can_replace_sizes(actual, original) => Ok(()),
             // drivers/pci/pci-sysfs.c `pci_write_config`.
             Err(error) if error.kind() == ErrorKind::PermissionDenied => Err(setup(
                 "the reset has cleared the card's PCI Express packet sizes, and the kernel does not let us restore them",
-                "turn off kernel lockdown, which comes with Secure Boot, or boot with pci=pcie_bus_peer2peer, or leave \
-                 the card with the kernel's driver",
+                config::LOCKDOWN_REMEDY,
             )),
             written => written.map_err(failed),
         }

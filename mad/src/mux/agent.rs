@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
-use crate::{Address, Packet, Patience, Registration, Time, class};
+use crate::{Address, Layout, Packet, Patience, Registration, Time, class};
 
 /// Requests of one agent in flight. Each agent has its own, so that one that talks to silent nodes delays no other.
 pub const WINDOW: usize = 128;
@@ -15,6 +15,7 @@ pub const BACKLOG: usize = 4096;
 /// Bytes of RMPP requests among those.
 const BACKLOG_BYTES: usize = 1 << 20;
 
+#[derive(Default)]
 pub(super) struct Request {
     pub to: Address,
     /// As it goes on the wire, or the headers of `whole`.
@@ -24,6 +25,8 @@ pub(super) struct Request {
     /// A directed route without hops never reaches the wire.
     pub is_local: bool,
     pub patience: Patience,
+    /// When its present try ends.
+    deadline: Time,
 }
 
 /// What a request needs from the mux.
@@ -35,17 +38,20 @@ pub(super) enum Step<'a> {
 
 pub(super) struct Agent {
     pub registration: Registration,
-    backlog: VecDeque<Request>,
+    backlog: VecDeque<Box<Request>>,
     backlog_bytes: usize,
-    in_flight: FxHashMap<(u32, u8), (Request, Time)>,
+    in_flight: FxHashMap<(u32, u8), Box<Request>>,
+    /// Requests that have ended, to be filled anew. Queues move a pointer, and not a whole MAD.
+    #[expect(clippy::vec_box, reason = "the boxes are what is kept")]
+    spares: Vec<Box<Request>>,
     /// No request in flight expires before this.
     earliest: Time,
 }
 
 impl Agent {
     pub fn new(registration: Registration) -> Self {
-        let (backlog, in_flight) = Default::default();
-        Self { registration, backlog, backlog_bytes: 0, in_flight, earliest: Time::NEVER }
+        let (backlog, in_flight, spares) = Default::default();
+        Self { registration, backlog, backlog_bytes: 0, in_flight, spares, earliest: Time::NEVER }
     }
 
     /// Whether this agent asked for requests like this one (Linux core/mad.c `find_mad_agent`).
@@ -60,25 +66,43 @@ impl Agent {
         self.backlog.len() < BACKLOG && self.backlog_bytes < BACKLOG_BYTES
     }
 
-    pub fn enqueue(&mut self, request: Request) {
+    /// A request with the start of a message, padded with zeros. Its other fields are left from an earlier one.
+    #[inline]
+    pub fn draft(&mut self, mad: &[u8]) -> Box<Request> {
+        let mut request = self.spares.pop().unwrap_or_default();
+        match mad.first_chunk() {
+            Some(bytes) => request.packet.0 = *bytes,
+            None => request.packet = Packet::from_bytes(mad),
+        }
+        request
+    }
+
+    #[inline]
+    pub fn recycle(&mut self, request: Box<Request>) {
+        self.spares.push(request);
+    }
+
+    #[inline]
+    pub fn enqueue(&mut self, request: Box<Request>) {
         self.backlog_bytes += request.whole.as_ref().map_or(0, Vec::len);
         self.backlog.push_back(request);
     }
 
     /// The method of the request in flight that `packet` answers.
     pub fn awaited_method(&self, packet: &Packet) -> Option<u8> {
-        self.in_flight.get(&key(packet)).map(|(request, _)| request.packet.method())
+        self.in_flight.get(&key(packet)).map(|request| request.packet.method())
     }
 
     /// Ends the request that `response` answers, if there is one.
+    #[inline]
     pub fn complete(&mut self, response: &Packet) -> bool {
-        self.in_flight.remove(&key(response)).is_some()
+        self.in_flight.remove(&key(response)).map(|request| self.recycle(request)).is_some()
     }
 
     /// Keeps a request alive while an RMPP transfer that belongs to it makes progress.
     pub fn extend(&mut self, packet: &Packet, now: Time, at_least: Duration) {
-        if let Some((request, deadline)) = self.in_flight.get_mut(&key(packet)) {
-            *deadline = now + request.patience.timeout.max(at_least);
+        if let Some(request) = self.in_flight.get_mut(&key(packet)) {
+            request.deadline = now + request.patience.timeout.max(at_least);
         }
     }
 
@@ -97,17 +121,17 @@ impl Agent {
             return;
         }
         self.earliest = Time::NEVER;
-        self.in_flight.retain(|_, (request, deadline)| {
-            if *deadline <= now {
+        self.in_flight.retain(|_, request| {
+            if request.deadline <= now {
                 let Some(retries) = request.patience.retries.checked_sub(1) else {
                     step(Step::GiveUp(request));
                     return false;
                 };
                 request.patience.retries = retries;
-                *deadline = now + request.patience.timeout;
+                request.deadline = now + request.patience.timeout;
                 step(Step::Resend(request));
             }
-            self.earliest = self.earliest.min(*deadline);
+            self.earliest = self.earliest.min(request.deadline);
             true
         });
     }
@@ -122,10 +146,9 @@ impl Agent {
                 // Its response could not be told from the other's.
                 Entry::Occupied(_) => step(Step::GiveUp(&request)),
                 Entry::Vacant(slot) => {
-                    let deadline = now + request.patience.timeout;
-                    self.earliest = self.earliest.min(deadline);
-                    step(Step::Send(&mut request));
-                    slot.insert((request, deadline));
+                    request.deadline = now + request.patience.timeout;
+                    self.earliest = self.earliest.min(request.deadline);
+                    step(Step::Send(slot.insert(request)));
                 }
             }
         }

@@ -37,6 +37,8 @@ pub struct Mux<W: Wire> {
     last_agent: u32,
     is_sm: bool,
     full_polls: u8,
+    /// The wire has MADs that wait for their doorbell.
+    owes_flush: bool,
     outbox: Outbox,
     /// Directed SMPs from our port to itself.
     local: VecDeque<Packet>,
@@ -53,6 +55,7 @@ impl<W: Wire> Mux<W> {
             last_agent: 0,
             is_sm: false,
             full_polls: 0,
+            owes_flush: false,
             outbox: Outbox::default(),
             local: VecDeque::new(),
             inbox: Inbox::default(),
@@ -74,17 +77,18 @@ impl<W: Wire> Mux<W> {
         {
             received += 1;
             if !packet.is_directed() || directed::arrive(&mut packet, self.wire.port_number()) {
-                self.dispatch(now, from, packet)?;
+                self.dispatch(now, &from, &packet)?;
             }
         }
         // An answer may still be in a ring, so requests expire only once the rings are empty or, in a flood, each lap.
         self.full_polls = if received < RECEIVE_BUDGET { 0 } else { (self.full_polls + 1) % POLLS_PER_LAP };
-        self.advance_requests(now, self.full_polls == 0);
+        self.advance_requests(now, self.full_polls == 0)?;
         self.receiver.expire(now, &mut self.outbox);
         Ok(self.transmit(now)? || received > 0)
     }
 
     /// Takes a message that a poll has made ready.
+    #[inline]
     pub fn take(&mut self, message: &mut Message) -> bool {
         self.inbox.take(message)
     }
@@ -98,8 +102,8 @@ impl<W: Wire> Mux<W> {
         self.agents.values().map(Agent::deadline).fold(transfers.min(self.outbox.deadline()), Time::min)
     }
 
-    fn advance_requests(&mut self, now: Time, may_expire: bool) {
-        let may_start = !self.inbox.is_full();
+    fn advance_requests(&mut self, now: Time, may_expire: bool) -> Result<(), PortError> {
+        let (may_start, mut outcome) = (!self.inbox.is_full(), Ok(()));
         for (&id, agent) in &mut self.agents {
             let splits = agent.registration.rmpp;
             let mut step = |step: Step| match step {
@@ -108,9 +112,16 @@ impl<W: Wire> Mux<W> {
                 Step::Send(request) | Step::Resend(request) => match request.whole.take() {
                     Some(whole) => self.sender.start(request.to, whole, request.patience),
                     None if request.is_local => self.local.push_back(request.packet),
-                    None => self.outbox.push(request.to, request.packet),
+                    None if !self.outbox.is_clear_for(&request.packet) => self.outbox.push(request.to, request.packet),
+                    None => match self.wire.send(&request.to, &request.packet) {
+                        Ok(true) => self.owes_flush = true,
+                        refused => {
+                            self.outbox.push(request.to, request.packet);
+                            outcome = refused.map(drop);
+                        }
+                    },
                 },
-                Step::GiveUp(&Request { to: peer, packet, .. }) => {
+                Step::GiveUp(Request { to: peer, packet, .. }) => {
                     self.inbox.push(Delivery { agent: id, peer, timed_out: true, packet, whole: None });
                 }
             };
@@ -121,25 +132,23 @@ impl<W: Wire> Mux<W> {
                 agent.start(now, &mut step);
             }
         }
+        outcome
     }
 
     fn transmit(&mut self, now: Time) -> Result<bool, PortError> {
         let local = self.local.len().min(LOCAL_BUDGET);
         for _ in 0..local {
             if let Some(packet) = self.local.pop_front() {
-                self.dispatch(now, Address::DIRECTED, packet)?;
+                self.dispatch(now, &Address::DIRECTED, &packet)?;
             }
         }
         self.sender.advance(now, &mut self.outbox);
         let sent = self.outbox.drain(now, |to, packet| self.wire.send(to, packet))?;
+        let sent = std::mem::take(&mut self.owes_flush) || sent;
         if sent {
             self.wire.flush()?;
         }
         Ok(sent || local > 0)
-    }
-
-    fn next_hop(&self, packet: &mut Packet) -> Next {
-        if packet.is_directed() { directed::leave(packet, self.wire.port_number()) } else { Next::Wire }
     }
 
     /// Queues a MAD that waits for no answer.
@@ -178,12 +187,13 @@ impl<W: Wire> MadPort for Mux<W> {
     }
 
     fn send(&mut self, id: AgentId, to: &Address, mad: &[u8], patience: Patience) -> Result<(), PortError> {
-        let mut packet = Packet::from_bytes(mad);
+        let agent = self.agents.get_mut(&id).ok_or_else(|| unknown(id))?;
+        let mut request = agent.draft(mad);
+        let packet = &mut request.packet;
         if let Some(reason) = self.wire.without_qp0().filter(|_| class::is_subnet_management(packet.class())) {
             return Err(PortError::Refused(reason.into()));
         }
-        let next = self.next_hop(&mut packet);
-        let agent = self.agents.get_mut(&id).ok_or_else(|| unknown(id))?;
+        let next = next_hop(&self.wire, packet);
         let is_split = agent.registration.rmpp && packet.is_rmpp();
         check_length(mad, agent.registration.rmpp)?;
         // The CM's answers are Sends too, and carry the id of their request.
@@ -194,27 +204,33 @@ impl<W: Wire> MadPort for Mux<W> {
         let awaits_answer = !patience.timeout.is_zero() && !packet.is_response();
 
         // A response is never refused as Busy. Otherwise a host's flood of requests could hold up the sender's SMPs.
-        let is_crowded = !packet.is_response() && self.outbox.is_busy_for(&packet);
+        let is_crowded = !packet.is_response() && self.outbox.is_busy_for(packet);
         if (awaits_answer && !agent.has_room()) || (!awaits_answer && is_crowded) {
             return Err(PortError::Busy);
         }
         match (awaits_answer, next, whole) {
             (true, Next::Nowhere, _) if self.inbox.is_full() => return Err(PortError::Busy),
             (true, Next::Nowhere, _) => {
-                self.inbox.push(Delivery { agent: id, peer: *to, timed_out: true, packet, whole: None });
+                self.inbox.push(Delivery { agent: id, peer: to, timed_out: true, packet, whole: None });
             }
             (true, next, whole) => {
-                agent.enqueue(Request { to: *to, packet, whole, is_local: next == Next::ThisPort, patience });
+                (request.to, request.whole, request.patience) = (*to, whole, patience);
+                request.is_local = next == Next::ThisPort;
+                agent.enqueue(request);
             }
             (false, _, Some(whole)) => self.sender.start(*to, whole, patience),
-            (false, next, None) => self.post(*to, packet, next),
+            (false, next, None) => {
+                let mad = *packet;
+                agent.recycle(request);
+                self.post(*to, mad, next);
+            }
         }
         Ok(())
     }
 
     fn flush(&mut self) -> Result<(), PortError> {
         let now = self.wire.now();
-        self.advance_requests(now, false);
+        self.advance_requests(now, false)?;
         self.transmit(now).map(drop)
     }
 
@@ -260,6 +276,7 @@ impl<W: Wire> Drop for Mux<W> {
 }
 
 /// Refuses a message that is too short, or too long for an agent with or without RMPP.
+#[inline]
 pub fn check_length(mad: &[u8], rmpp: bool) -> Result<(), PortError> {
     if (COMMON_HEADER_SIZE..=MAD_SIZE).contains(&mad.len()) {
         return Ok(());
@@ -274,6 +291,10 @@ pub fn check_length(mad: &[u8], rmpp: bool) -> Result<(), PortError> {
         return Ok(());
     }
     Err(PortError::Refused(format!("this MAD has {} bytes; it may have 24 to {longest}", mad.len())))
+}
+
+fn next_hop(wire: &impl Wire, packet: &mut Packet) -> Next {
+    if packet.is_directed() { directed::leave(packet, wire.port_number()) } else { Next::Wire }
 }
 
 fn unknown(agent: AgentId) -> PortError {

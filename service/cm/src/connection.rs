@@ -70,6 +70,8 @@ pub(crate) struct Connection {
     retries_left: u8,
     max_retries: u8,
     patience: Duration,
+    /// What an MRA has asked for instead, for the last message.
+    extended_patience: Option<Duration>,
     qpn: u32,
     service_id: u64,
     /// The queue pair's attributes, as far as they are settled.
@@ -107,6 +109,7 @@ impl Connection {
             retries_left: 0,
             max_retries: MAX_RETRIES,
             patience,
+            extended_patience: None,
             qpn: 0,
             service_id: 0,
             attr,
@@ -125,6 +128,7 @@ impl Connection {
     /// Sends a message until the state changes.
     fn ask(&mut self, effects: &mut Effects, message: &impl Attribute, state: State) {
         self.answer(effects, message);
+        self.extended_patience = None;
         (self.state, self.retries_left, self.deadline) = (state, self.max_retries, effects.now + self.patience);
     }
 
@@ -142,7 +146,7 @@ impl Connection {
     }
 
     /// `request` has its service id, path and private data.
-    pub fn connect(ends: Ends, effects: &mut Effects, request: Req, param: &ConnParam) -> Self {
+    pub fn connect(ends: Ends, effects: &mut Effects, request: Req, packet_life: u8, param: &ConnParam) -> Self {
         let tid = ends.id.into();
         let mut this = Self::new(ends, State::ReqSent, tid);
         let is_xrc = this.ends.service == Service::XrcInitiator;
@@ -164,7 +168,9 @@ impl Connection {
             .with_rnr_retry_count(param.rnr_retry_count.min(7))
             .with_has_srq(param.has_srq);
         (this.qpn, this.attr.retry_count) = (param.qpn, param.retry_count.min(7));
-        (this.attr.path_mtu, this.attr.timeout) = (request.mtu(), request.ack_timeout());
+        // A round trip. The reply adds the delay of the peer's card (`cm_init_av_by_path`, `ib_send_cm_req`).
+        (this.attr.path_mtu, this.attr.timeout) = (request.mtu(), (packet_life + 1).min(31));
+        this.patience += time_of(this.attr.timeout);
         this.attr.max_dest_rd_atomic = param.responder_resources;
         this.ask(effects, if is_xrc { &request } else { &receiving }, State::ReqSent);
         this
@@ -331,7 +337,8 @@ impl Connection {
     pub fn expire(&mut self, effects: &mut Effects) {
         let (kind, next) = match self.state {
             State::ReqSent | State::RepSent | State::SidrSent | State::DreqSent if self.retries_left > 0 => {
-                (self.retries_left, self.deadline) = (self.retries_left - 1, effects.now + self.patience);
+                self.retries_left -= 1;
+                self.deadline = effects.now + self.extended_patience.unwrap_or(self.patience);
                 return self.send(effects, self.last);
             }
             State::ReqSent | State::RepSent | State::SidrSent => (EventKind::Unreachable, State::Over),
@@ -365,11 +372,12 @@ impl Connection {
             (Rep::ID, State::ReqSent) => self.take_reply(effects, &message.payload()),
             (Rep::ID, _) if is_peers => self.repeat(effects),
             (Rtu::ID, _) if is_peers => _ = self.establish(effects),
-            (Mra::ID, State::ReqSent | State::RepSent) => {
+            // Only the first counts, or a peer that never answers could keep us waiting (`cm_mra_handler`).
+            (Mra::ID, State::ReqSent | State::RepSent) if self.extended_patience.is_none() => {
                 let wait: Mra = message.payload();
                 if wait.message() == u8::from(self.state == State::RepSent) {
-                    self.patience = time_of(wait.service_timeout()) + time_of(self.attr.timeout);
-                    self.deadline = effects.now + self.patience;
+                    let patience = time_of(wait.service_timeout()) + time_of(self.attr.timeout);
+                    (self.extended_patience, self.deadline) = (Some(patience), effects.now + patience);
                 }
             }
             (
@@ -410,8 +418,13 @@ impl Connection {
         }
     }
 
+    /// The peer's queue pair (`cm_rep_get_qpn`).
+    pub fn qpn_in(&self, reply: &Rep) -> u32 {
+        if self.ends.service == Service::XrcInitiator { reply.eecn() } else { reply.qpn() }
+    }
+
     fn take_reply(&mut self, effects: &mut Effects, reply: &Rep) {
-        let qpn = if self.ends.service == Service::XrcInitiator { reply.eecn() } else { reply.qpn() };
+        let qpn = self.qpn_in(reply);
         self.peer = Peer { id: reply.local_id(), guid: reply.ca_guid(), qpn };
         self.attr = QpAttr {
             dest_qp: qpn,

@@ -6,7 +6,7 @@ use mad::GlobalRoute;
 use mad::sa::{Gid, Join, McMemberRecord, SaError};
 use queues::Path;
 
-use crate::ids::{Stage, errno_of};
+use crate::ids::{Stage, UDP_Q_KEY, errno_of};
 use crate::{Address, Event, EventKind, Host, Output, Param, SaUser, Service, UdParam, space};
 
 const MULTICAST_QPN: u32 = 0xff_ffff;
@@ -35,7 +35,7 @@ impl Host {
             return Err(EINVAL);
         }
         id.groups.insert(group, None);
-        let q_key = (id.space != space::IPOIB).then(|| id.q_key());
+        let q_key = (id.space != space::IPOIB).then_some(UDP_Q_KEY);
         let join = Join { mgid: mgid_of(address, id.space, at.p_key), p_key: at.p_key, q_key, is_send_only };
         self.out.push(Output::Join { port: at.port, user: SaUser(number, group), join });
         Ok(())

@@ -41,6 +41,11 @@ pub trait Interfaces {
     /// The host's address, where the program's own stack cannot tell.
     fn source(&self) -> Option<IpAddr>;
 
+    /// That of the broadcast group, once an interface there has joined it.
+    fn q_key(&self, _: Attachment) -> Option<u32> {
+        None
+    }
+
     /// The port that has an address, or `None` while that is being asked.
     fn neighbour(&mut self, now: Time, at: Attachment, source: IpAddr, address: IpAddr) -> Result<Option<Gid>, i32>;
 }
@@ -187,10 +192,12 @@ impl Host {
 
     pub(crate) fn keep(&mut self, connection: Connection) {
         let (number, peer, state) = (connection.ends.id, connection.peer, connection.state);
-        let is_live = matches!(
-            state,
-            State::ReqReceived | State::RepSent | State::RepReceived | State::Established | State::DreqSent
-        );
+        // Once its id is destroyed, the peer's queue pair is free for another connection (`cm_destroy_id`).
+        let is_live = self.ids.contains_key(&number)
+            && matches!(
+                state,
+                State::ReqReceived | State::RepSent | State::RepReceived | State::Established | State::DreqSent
+            );
         let is_known = !matches!(state, State::ReqSent | State::SidrSent | State::Over);
         for (table, key, is_listed) in
             [(&mut self.by_peer, peer.id, is_known), (&mut self.by_peers_qp, peer.qpn, is_live)]

@@ -22,8 +22,9 @@ use crate::{
 pub(crate) const MOST_IDS: usize = 1 << 16;
 /// Linux's default `ip_local_port_range`.
 const EPHEMERAL: RangeInclusive<u16> = 32_768..=60_999;
-/// `RDMA_UDP_QKEY`, and for IPoIB's port space the Q_Key that managers give broadcast groups (RFC 4391, 4.1).
-const UDP_Q_KEY: u32 = 0x0123_4567;
+/// `RDMA_UDP_QKEY`.
+pub(crate) const UDP_Q_KEY: u32 = 0x0123_4567;
+/// What managers give a broadcast group unless they are told otherwise (RFC 4391, 4.1).
 const IPOIB_Q_KEY: u32 = 0x0b1b;
 /// How often an address is asked for again.
 const NEIGHBOUR_INTERVAL: Duration = Duration::from_millis(250);
@@ -66,8 +67,12 @@ pub(crate) struct Id {
 }
 
 impl Id {
-    pub fn q_key(&self) -> u32 {
-        if self.space == space::IPOIB { IPOIB_Q_KEY } else { UDP_Q_KEY }
+    /// `cma_set_default_qkey`.
+    fn q_key(&self, interfaces: &dyn Interfaces) -> u32 {
+        match self.space {
+            space::IPOIB => self.attachment.and_then(|at| interfaces.q_key(at)).unwrap_or(IPOIB_Q_KEY),
+            _ => UDP_Q_KEY,
+        }
     }
 
     /// An IPv6 id takes IPv4 peers too, unless it says otherwise.
@@ -151,7 +156,7 @@ impl Host {
                 require(connection.establish(effects), errno)
             }),
             Call::Accept(mut param) => {
-                let q_key = self.id(number)?.q_key();
+                let q_key = self.id(number)?.q_key(interfaces);
                 param.iter_mut().filter(|param| param.q_key == 0).for_each(|param| param.q_key = q_key);
                 self.with_connection(now, number, |connection, effects| connection.accept(effects, param.as_ref()))
                     .ok_or(EINVAL)?
@@ -180,7 +185,7 @@ impl Host {
             Call::Listen => self.listen(number, interfaces),
             Call::Connect(param) => self.connect(now, number, &param),
             Call::QpAttr(state) => {
-                return self.qp_attr(number, state).map(|(attr, mask)| Answer::QpAttr(attr.into(), mask));
+                return self.qp_attr(number, state, interfaces).map(|(attr, mask)| Answer::QpAttr(attr.into(), mask));
             }
             Call::Join { group, address, is_send_only } => self.join(number, group, address, is_send_only),
             Call::Leave { group } => self.leave(number, group),
@@ -419,14 +424,15 @@ impl Host {
         } else {
             require(service != Service::XrcTarget, EINVAL)?;
             let request = Req::default().with_service_id(service_id).with_path(&path);
-            Connection::connect(ends, effects, request.with_private_data(padded(&data).ok_or(EINVAL)?), param)
+            let request = request.with_private_data(padded(&data).ok_or(EINVAL)?);
+            Connection::connect(ends, effects, request, path.packet_life(), param)
         };
         self.id(number)?.stage = Stage::Connecting;
         self.keep(connection);
         Ok(())
     }
 
-    fn qp_attr(&self, number: u32, state: QpState) -> Result<(QpAttr, M), i32> {
+    fn qp_attr(&self, number: u32, state: QpState, interfaces: &dyn Interfaces) -> Result<(QpAttr, M), i32> {
         let ((at, port), id) = (self.port_of(number)?, &self.ids[&number]);
         if let Some(connection) = self.connections.get(&number).filter(|_| id.service != Service::Ud) {
             return connection
@@ -436,7 +442,7 @@ impl Host {
         let (pkey_index, port) = (pkey_index(&port.status, at.p_key).ok_or(ENOENT)?, port.status.number);
         let own = if id.service == Service::Ud { M::QKEY } else { M::ACCESS_FLAGS };
         Ok((
-            QpAttr { state, pkey_index, port, qkey: id.q_key(), rq_psn: id.psn, ..QpAttr::default() },
+            QpAttr { state, pkey_index, port, qkey: id.q_key(interfaces), rq_psn: id.psn, ..QpAttr::default() },
             M::STATE | M::PKEY_INDEX | M::PORT | own,
         ))
     }

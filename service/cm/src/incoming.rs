@@ -3,7 +3,7 @@
 use mad::sa::{Gid, PathRecord};
 use mad::{Attribute, Layout, Packet, Time, lid};
 
-use crate::connection::{Connection, Ends};
+use crate::connection::{Connection, Ends, State};
 use crate::ids::Stage;
 use crate::route::{address_of, pkey_index};
 use crate::wire::{Drep, Dreq, IpHeader, Rej, Rep, Req, Rtu, SidrRep, SidrReq, about, packet, reason, sidr};
@@ -58,12 +58,14 @@ impl Host {
         // No other host may end a connection. The peer's port may have several LIDs, of which the low seven bits differ.
         let is_peers =
             |connection: &Connection| connection.ends.port == port && connection.ends.to.lid >> 7 == from.lid >> 7;
-        if !self.connections.get(&number).is_some_and(is_peers) {
+        let Some(connection) = self.connections.get(&number).filter(|connection| is_peers(connection)) else {
             let reply = Drep::default().with_local_id(ids.remote_id()).with_remote_id(ids.local_id());
             return (message.attribute() == Dreq::ID).then(|| packet(&reply, message.tid()));
-        }
-        let reply: Rep = message.payload();
-        if message.attribute() == Rep::ID && self.end_stale(now, (reply.ca_guid(), reply.qpn()), number) {
+        };
+        // A late copy of a reply says nothing of what its queue pair is connected to now (`cm_rep_handler`).
+        let (reply, is_awaited) = (message.payload::<Rep>(), connection.state == State::ReqSent);
+        let peers_qp = (reply.ca_guid(), connection.qpn_in(&reply));
+        if message.attribute() == Rep::ID && is_awaited && self.end_stale(now, peers_qp) {
             let reject = Rej::default().with_local_id(number).with_remote_id(reply.local_id()).with_message(about::REP);
             return Some(packet(&reject.with_reason(reason::STALE_CONNECTION), message.tid()));
         }
@@ -72,8 +74,8 @@ impl Host {
     }
 
     /// A peer that offers a queue pair which it has connected before has forgotten that connection.
-    fn end_stale(&mut self, now: Time, peers_qp: (u64, u32), own: u32) -> bool {
-        let stale = self.by_peers_qp.get(&peers_qp).copied().filter(|other| *other != own && peers_qp.1 != 0);
+    fn end_stale(&mut self, now: Time, peers_qp: (u64, u32)) -> bool {
+        let stale = self.by_peers_qp.get(&peers_qp).copied().filter(|_| peers_qp.1 != 0);
         stale.and_then(|stale| self.with_connection(now, stale, Connection::disconnect)).is_some()
     }
 
@@ -84,7 +86,7 @@ impl Host {
             self.with_connection(now, known, Connection::repeat);
             return None;
         }
-        if self.end_stale(now, (request.ca_guid(), request.qpn()), 0) {
+        if self.end_stale(now, (request.ca_guid(), request.qpn())) {
             return Some(reason::STALE_CONNECTION);
         }
         let service = match (request.transport(), request.extended_transport()) {

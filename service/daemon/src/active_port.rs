@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
-use mad::{PortState, Time};
+use mad::{MadPort, PortState, Time};
 use verbs::Device;
 
 use crate::config::Config;
@@ -95,11 +95,14 @@ fn manage(Owner { poller, facts, .. }: &Owner, wanted: Option<u8>) -> anyhow::Re
     let is_waiting =
         |port: &mad::PortStatus| port.state == PortState::Init && wanted.is_none_or(|number| number == port.number);
     let Some(port) = ports.find(|port| is_waiting(port) && has_qp0(port.number)) else { return Ok(false) };
-    let mut client = poller.connect()?.open(None, Some(port.number))?;
+    sweep_once(&mut poller.connect()?.open(None, Some(port.number))?).map(|_| true)
+}
+
+/// As an unconfigured manager, which yields to any other.
+pub(crate) fn sweep_once(port: &mut dyn MadPort) -> anyhow::Result<sm::Outcome> {
     let policy = sm::Policy { unconfigured: true, ..sm::Policy::default() };
     let setup = sm::Setup { policy, once: true, ..sm::Setup::default() };
-    sm::run(&mut client, &setup, &sm::Control::default()).context("the subnet manager failed")?;
-    Ok(true)
+    sm::run(port, &setup, &sm::Control::default()).context("the subnet manager failed")
 }
 
 /// In a guest the model is a PCI device like any other, but its board id says what it is.

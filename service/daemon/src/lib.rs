@@ -11,6 +11,7 @@
 //! | [`network`] | IPoIB's interfaces, and the connection manager |
 //! | `control` | Serves a manager's control socket |
 //! | [`listener`] | Creates either socket safely |
+//! | [`http`] | Serves Prometheus metrics |
 //! | [`machine`] | Where cards come from: this host, or a simulated fabric |
 //! | [`binding`] | Takes a card from the kernel's driver, and gives it back |
 //! | [`port_types`] | Reads and sets whether ports are InfiniBand or Ethernet |
@@ -25,6 +26,7 @@ pub mod config;
 #[cfg(target_os = "linux")]
 pub mod contexts;
 mod control;
+pub mod http;
 pub mod listener;
 pub mod machine;
 pub mod manager;

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Write;
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
 use super::record::{Rule, Verdict, refusal, require};
@@ -32,8 +32,9 @@ pub(crate) struct Window {
     pub writable: bool,
 }
 
-/// Writes to a client cost a system call each, so those of a long message's packets are joined.
-const JOINED_WRITES: Range<usize> = 1024..64 << 10;
+/// Writes to a client cost a system call each, so those of a long message's packets are joined, up to a limit.
+const JOINED_WRITES: RangeInclusive<usize> = 1024..=4096;
+const MOST_JOINED: usize = 64 << 10;
 
 /// Writes that are still on their way, as posted writes are on PCIe. Only a read of the driver's memory overtakes them.
 #[derive(Default)]
@@ -128,8 +129,7 @@ impl Bus {
             let posted = self.posted.borrow();
             let follows = |(to, start): &(_, usize)| Arc::ptr_eq(to, memory) && start + posted.bytes.len() == offset;
             let may_wait = memory.is_clients() && JOINED_WRITES.contains(&piece.len());
-            let is_joined =
-                may_wait && posted.to.as_ref().is_some_and(follows) && posted.bytes.len() < JOINED_WRITES.end;
+            let is_joined = may_wait && posted.to.as_ref().is_some_and(follows) && posted.bytes.len() < MOST_JOINED;
             drop(posted);
             if !is_joined {
                 self.flush();

@@ -145,6 +145,12 @@ impl CardPorts {
         });
     }
 
+    /// Sends `payload` as packets of `size` bytes each, which have this header but for a rising PSN. They may arrive as one
+    /// frame with [followers](Frame::followers).
+    pub fn send_run(&self, port: u8, header: &Header, payload: &[u8], size: usize) {
+        self.on_port(port, |network, port| network.transmit_run(port, header, payload, size));
+    }
+
     /// Hands the card a packet of its own, which never reaches the link and is not counted.
     pub fn loop_back(&self, port: u8, header: &Header, pkey_index: u16, payload: &[u8]) {
         self.on_port(port, |network, port| {

@@ -19,6 +19,7 @@ impl Counter {
     pub const TRANSMIT_CONSTRAINT: Self = Self(PortCounters::ID, 7);
     pub const RECEIVE_CONSTRAINT: Self = Self(PortCounters::ID, 8);
     pub const VL15_DROPPED: Self = Self(PortCounters::ID, 11);
+    pub const TRANSMIT_WAIT: Self = Self(PortCounters::ID, 16);
 
     pub const DLID_MAPPING: Self = Self(groups::RECEIVE_ERROR_DETAILS.id, 3);
     pub const VL_MAPPING: Self = Self(groups::RECEIVE_ERROR_DETAILS.id, 4);
@@ -56,12 +57,23 @@ pub(crate) struct Counters {
 }
 
 impl Counters {
-    pub fn count_packet(&mut self, direction: Direction, words: u64, multicast: bool) {
-        let side = direction as usize;
+    /// Each of the packets has so many words.
+    pub fn count_packets(&mut self, direction: Direction, packets: u64, words: u64, multicast: bool) {
+        let (side, words) = (direction as usize, packets * words);
         self.traffic[side] = self.traffic[side].saturating_add(words as u32);
-        self.traffic[2 + side] = self.traffic[2 + side].saturating_add(1);
-        for (index, amount) in [(0, words), (2, 1), (if multicast { 6 } else { 4 }, 1)] {
+        self.traffic[2 + side] = self.traffic[2 + side].saturating_add(packets as u32);
+        for (index, amount) in [(0, words), (2, packets), (if multicast { 6 } else { 4 }, packets)] {
             self.extended[index + side] = self.extended[index + side].saturating_add(amount);
+        }
+    }
+
+    /// Counts this much data, as unicast packets of 4 KiB.
+    pub fn count_stream(&mut self, direction: Direction, words: u64) {
+        let (side, packets) = (direction as u8, words / 1024);
+        self.add(Counter(PortCounters::ID, FIRST_TRAFFIC + side), words);
+        self.add(Counter(PortCounters::ID, FIRST_TRAFFIC + 2 + side), packets);
+        for (index, amount) in [(0, words), (2, packets), (4, packets)] {
+            self.add(Counter(EXTENDED, index + side), amount);
         }
     }
 

@@ -159,7 +159,7 @@ impl Network {
             return false;
         }
         let (words, multicast) = (frame.words(), frame.header.is_multicast());
-        self[out].counters.count_packet(Direction::Transmit, words, multicast);
+        self[out].counters.count_packets(Direction::Transmit, 1, words, multicast);
         *delay += self.latency(HOP_TIME);
         if let Some(faults) = &self.nodes[peer.node.index()].ports[usize::from(peer.number)].faults {
             *delay += faults.delay + faults.jitter.mul_f64(self.random.f64());
@@ -173,8 +173,9 @@ impl Network {
                 return false;
             }
         }
-        self[peer].counters.count_packet(Direction::Receive, words, multicast);
+        self[peer].counters.count_packets(Direction::Receive, 1, words, multicast);
         *at = peer;
+        self.trail.iter_mut().for_each(|trail| trail.push([out, peer]));
         !is_data || self.admit_inbound(peer, frame)
     }
 

@@ -80,6 +80,8 @@ pub struct Frame {
     pub pkey_index: u16,
     /// What follows the headers, up to the checksums.
     pub payload: Vec<u8>,
+    /// How many packets of a [run](crate::CardPorts::send_run) follow this one. `payload` then has theirs too.
+    pub followers: u32,
 }
 
 impl Frame {

@@ -11,6 +11,7 @@ mod counters;
 mod error;
 mod forward;
 mod frame;
+mod hardware;
 mod host;
 #[cfg(target_os = "linux")]
 mod ibsim;
@@ -19,6 +20,7 @@ mod listeners;
 mod network;
 mod node;
 mod options;
+mod packet_run;
 mod queue;
 mod simulator;
 mod vl15_queue;

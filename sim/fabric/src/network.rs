@@ -9,6 +9,7 @@ use mad::{Speed, Time};
 use rustc_hash::FxHashMap;
 
 use crate::card_queues::CardQueues;
+use crate::hardware::{Board, Module};
 use crate::listeners::Listeners;
 use crate::node::{MELLANOX, NodeState, Port};
 use crate::queue::{Event, EventQueue};
@@ -65,11 +66,16 @@ pub(crate) struct Network {
     pub leases: FxHashMap<PortId, Time>,
     /// The port that each unplugged port was last cabled to.
     pub former_peers: FxHashMap<PortId, PortId>,
+    /// What the console has changed of nodes and of the ends of cables.
+    pub boards: FxHashMap<NodeId, Board>,
+    pub modules: FxHashMap<PortId, Module>,
     pub listeners: Listeners,
     /// By each card's first port.
     pub cards: FxHashMap<PortId, CardQueues>,
     /// The cards' ports that are up on the one Ethernet segment.
     pub ethernet: Vec<PortId>,
+    /// While it is `Some`, the exit and the entry of each link that a packet crosses are noted here.
+    pub trail: Option<Vec<[PortId; 2]>>,
     /// Numbers traps and series of flaps.
     serial: u64,
     #[expect(clippy::vec_box, reason = "frames move between queues by pointer")]
@@ -94,9 +100,12 @@ impl Network {
             traps: FxHashMap::default(),
             leases: FxHashMap::default(),
             former_peers: FxHashMap::default(),
+            boards: FxHashMap::default(),
+            modules: FxHashMap::default(),
             listeners: Listeners::default(),
             cards: FxHashMap::default(),
             ethernet: Vec::new(),
+            trail: None,
             serial: 0,
             spare_frames: Vec::new(),
         };
@@ -133,13 +142,18 @@ impl Network {
     pub fn frame(&mut self, header: Header, payload: &[u8]) -> Box<Frame> {
         let mut frame = self.spare_frames.pop().unwrap_or_default();
         frame.header = header;
-        frame.pkey_index = 0;
+        (frame.pkey_index, frame.followers) = (0, 0);
         frame.payload.clear();
         frame.payload.extend_from_slice(payload);
         frame
     }
 
-    pub fn recycle(&mut self, frame: Box<Frame>) {
+    pub fn recycle(&mut self, mut frame: Box<Frame>) {
+        // Otherwise every buffer would in time grow to the size of a run.
+        if self.spare_frames.len() >= 64 {
+            frame.payload.clear();
+            frame.payload.shrink_to(4096);
+        }
         self.spare_frames.push(frame);
     }
 

@@ -11,7 +11,7 @@ use crate::counters::Counters;
 use crate::frame::DEFAULT_PKEY;
 use crate::vl15_queue::Vl15Queue;
 
-pub(crate) const MELLANOX: u32 = 0x2c9;
+pub(crate) const MELLANOX: u32 = mad::mellanox::VENDOR_ID;
 const DEFAULT_GID_PREFIX: u64 = 0xfe80 << 48;
 /// The entries in each of a port's two arbitration tables.
 pub(crate) const ARBITRATION_ENTRIES: usize = 8;
@@ -40,9 +40,19 @@ pub(crate) struct Faults {
     pub cable_limit: Option<Rate>,
     /// Symbol errors per second, and the time up to which they have been counted.
     pub noise: Option<(u64, Time)>,
+    pub traffic: Option<Traffic>,
     pub flapping: Option<Flapping>,
     /// A flap has the link down just now.
     pub dark: bool,
+}
+
+/// A steady load that exists only in the counters.
+#[derive(Clone, Copy)]
+pub(crate) struct Traffic {
+    pub since: Time,
+    /// Words sent and ticks waited: how many in a second, and how many have been counted.
+    pub per_second: [f64; 2],
+    pub counted: [u64; 2],
 }
 
 #[derive(Clone, Copy)]

@@ -5,6 +5,7 @@ pub mod discovery;
 mod file;
 pub mod forwarding;
 mod generate;
+pub mod names;
 pub mod query;
 pub mod store;
 pub mod text;

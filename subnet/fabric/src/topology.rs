@@ -108,6 +108,11 @@ impl Node {
         self.kind == NodeKind::Switch
     }
 
+    /// Whether it is the adapter that a switch with SHARP has inside, and so no host. Not every file has device ids.
+    pub fn is_aggregation_node(&self) -> bool {
+        !self.is_switch() && (self.device_id == 0xcf09 || self.description.contains("Aggregation Node"))
+    }
+
     /// The number of external ports, which count from 1.
     pub fn port_count(&self) -> u8 {
         (self.ports.len() - 1) as u8

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::ops::ControlFlow;
+use std::time::Duration;
 
 use fabric::PortId;
 use fabric::counters::Capabilities;
@@ -37,13 +38,15 @@ impl PortQuery {
         Self { class: class::SUBNET_LID, ..self }
     }
 
-    fn request(&self, fabric: &Discovered, pkey_index: u16) -> (Address, Packet) {
+    pub fn request(&self, fabric: &Discovered, pkey_index: u16) -> (Address, Packet) {
         let end = fabric.node(self.port.node).end_port(self.port.number);
         let lid = end.map_or(0, |end| end.info.lid());
-        if self.class == class::PERFORMANCE {
-            let selection = PortCounters::default().with_port_select(self.port.number);
-            let request = Packet::request(self.class, method::GET, self.attribute, self.modifier);
-            return (Address { pkey_index, ..Address::qp1(lid) }, request.with_payload(&selection));
+        if !class::is_subnet_management(self.class) {
+            let mut request = Packet::request(self.class, method::GET, self.attribute, self.modifier);
+            if self.class == class::PERFORMANCE {
+                request = request.with_payload(&PortCounters::default().with_port_select(self.port.number));
+            }
+            return (Address { pkey_index, ..Address::qp1(lid) }, request);
         }
         let (to, request) = if self.class == class::SUBNET_LID {
             (Address::qp0(lid), Packet::request(self.class, method::GET, self.attribute, self.modifier))
@@ -69,6 +72,12 @@ pub fn has_performance_agent(fabric: &Discovered, port: PortId) -> bool {
 pub fn default_partition(local: &PortStatus) -> u16 {
     let index = |wanted| local.pkeys.iter().position(|&key| key == wanted);
     index(0xffff).or_else(|| index(0x7fff)).unwrap_or(0) as u16
+}
+
+/// A patience, and a time for sending, with which the last query has had all its tries within `allowed`.
+pub fn fit(Patience { timeout, retries }: Patience, allowed: Duration) -> (Patience, Duration) {
+    let patience = Patience { timeout: timeout.min(allowed / 4 / (retries + 1)), retries };
+    (patience, allowed.saturating_sub(patience.timeout * (retries + 1)))
 }
 
 /// What the performance agents of these end ports have. Those that do not say are left out.

@@ -3,6 +3,7 @@
 //! [`route`] takes a graph whose ports have LIDs and returns tables that [`is_sound`] has checked.
 //! Nothing here opens a file or reads a clock, and the same input always gives the same tables.
 
+mod avoid;
 mod engine;
 mod files;
 mod lids;
@@ -13,6 +14,7 @@ mod tables;
 mod verify;
 mod writes;
 
+pub use avoid::{Avoided, hosts_cut_off};
 pub use engine::Installed;
 pub use files::{MOST_ENTRIES, ParseError, TableDump, dump, read_guids};
 pub use lids::{OutOfLids, assign_lids};

@@ -1,24 +1,30 @@
 //! What passes between a running manager and other threads.
 
+use std::collections::VecDeque;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use crate::order::{Answer, Forecast, NotDone, Order};
 use crate::outcome::Outcome;
 use crate::policy::Policy;
+use crate::status::{Counters, Status};
 use crate::store::PortDb;
+
+/// The orders that may wait for their turn. Whoever gave one may have left since.
+const MOST_ORDERS: usize = 64;
 
 /// Steers one manager from other threads. Clones share everything.
 #[derive(Clone, Default)]
-pub struct Control(Arc<(Mutex<Shared>, Condvar)>);
+pub struct Control(Arc<Mutex<Shared>>);
 
-/// Stands for one call of [`Control::reroute`].
-#[derive(Clone, Copy)]
-pub struct Ticket(u64);
+/// Where the answer to one [`Order`] arrives.
+#[derive(Clone, Default)]
+pub struct Ticket(Arc<(Mutex<Option<Answer>>, Condvar)>);
 
 pub(crate) enum Command {
     Stop,
     Reload(Box<Policy>),
-    Reroute,
+    Order(Order),
 }
 
 #[derive(Default)]
@@ -29,24 +35,25 @@ struct Shared {
     policy: Option<Policy>,
     outcome: Option<Outcome>,
     port_db: Option<PortDb>,
-    reroutes: Reroutes,
+    status: Option<Arc<Status>>,
+    counters: Counters,
+    orders: VecDeque<(Order, Ticket)>,
+    /// The manager gets the next order only when it has answered this one.
+    under_way: Option<Ticket>,
 }
 
-/// Counts of requests. The manager gets all that wait as one command, and the next command only after its answer.
-#[derive(Default)]
-struct Reroutes {
-    asked: u64,
-    taken: u64,
-    answered: u64,
-    answer: Option<Result<usize, String>>,
-}
+impl Ticket {
+    /// Waits for the answer, in real time.
+    pub fn answer(&self, longest: Duration) -> Option<Answer> {
+        let (answer, changed) = &*self.0;
+        let answer = answer.lock().unwrap_or_else(PoisonError::into_inner);
+        let waited = changed.wait_timeout_while(answer, longest, |answer| answer.is_none());
+        waited.unwrap_or_else(PoisonError::into_inner).0.clone()
+    }
 
-impl Shared {
-    fn answer_to(&self, Ticket(number): Ticket) -> Option<Result<usize, String>> {
-        if self.reroutes.answered >= number {
-            return self.reroutes.answer.clone();
-        }
-        self.ended.then(|| Err("the manager stopped before it had written the tables".into()))
+    fn give(&self, answer: Answer) {
+        *self.0.0.lock().unwrap_or_else(PoisonError::into_inner) = Some(answer);
+        self.0.1.notify_all();
     }
 }
 
@@ -60,24 +67,23 @@ impl Control {
         self.shared().policy = Some(policy);
     }
 
-    /// Asks for fresh routes.
-    pub fn reroute(&self) -> Ticket {
-        let mut shared = self.shared();
-        shared.reroutes.asked += 1;
-        Ticket(shared.reroutes.asked)
+    /// Orders are carried out one at a time, in turn.
+    pub fn order(&self, order: Order) -> Ticket {
+        let (mut shared, ticket) = (self.shared(), Ticket::default());
+        match order {
+            _ if shared.ended => ticket.give(Err(NotDone::Refused("the manager has stopped".into()))),
+            Order::Leave => shared.orders.push_front((order, ticket.clone())),
+            _ if shared.orders.len() < MOST_ORDERS => shared.orders.push_back((order, ticket.clone())),
+            _ => ticket.give(Err(NotDone::Refused(format!("{MOST_ORDERS} commands wait already; try later")))),
+        }
+        ticket
     }
 
-    /// The answer to the latest [`reroute`](Self::reroute), once the tables are written: how many entries moved, or why
-    /// the subnet was not routed afresh.
-    pub fn rerouted(&self) -> Option<Result<usize, String>> {
-        let shared = self.shared();
-        shared.answer_to(Ticket(shared.reroutes.asked))
-    }
-
-    /// Waits for that answer, in real time.
-    pub fn await_rerouted(&self, ticket: Ticket, longest: Duration) -> Option<Result<usize, String>> {
-        let waited = self.0.1.wait_timeout_while(self.shared(), longest, |shared| shared.answer_to(ticket).is_none());
-        waited.unwrap_or_else(PoisonError::into_inner).0.answer_to(ticket)
+    /// What an order would do to the subnet as last swept, under `policy` if there is one. It is worked out on this
+    /// thread, and sends nothing.
+    pub fn forecast(&self, order: &Order, policy: Option<&Policy>) -> Result<Forecast, NotDone> {
+        let status = self.status().ok_or(NotDone::Refused("the manager is still in its first sweep".into()))?;
+        crate::manager::forecast_order(&status, self.port_db().unwrap_or_default(), order, policy)
     }
 
     /// The latest outcome, once there is one.
@@ -85,8 +91,18 @@ impl Control {
         self.shared().outcome.iter().cloned().collect()
     }
 
+    /// `None` until the first sweep has ended.
+    pub fn status(&self) -> Option<Arc<Status>> {
+        self.shared().status.clone()
+    }
+
+    /// They are a tenth of a second old at most.
+    pub fn counters(&self) -> Counters {
+        self.shared().counters
+    }
+
     fn shared(&self) -> MutexGuard<'_, Shared> {
-        self.0.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -129,11 +145,12 @@ impl Control {
         } else if let Some(policy) = shared.policy.take() {
             return Some(Command::Reload(policy.into()));
         }
-        let reroutes = &mut shared.reroutes;
-        (reroutes.taken == reroutes.answered && reroutes.asked > reroutes.taken).then(|| {
-            reroutes.taken = reroutes.asked;
-            Command::Reroute
-        })
+        if shared.under_way.is_some() {
+            return None;
+        }
+        let (order, ticket) = shared.orders.pop_front()?;
+        shared.under_way = Some(ticket);
+        Some(Command::Order(order))
     }
 
     pub(crate) fn port_db(&self) -> Option<PortDb> {
@@ -146,8 +163,11 @@ impl Control {
     }
 
     pub(crate) fn note_end(&self) {
-        self.shared().ended = true;
-        self.0.1.notify_all();
+        let shared = &mut *self.shared();
+        shared.ended = true;
+        for ticket in shared.under_way.take().into_iter().chain(shared.orders.drain(..).map(|(_, ticket)| ticket)) {
+            ticket.give(Err(NotDone::Failed("the manager stopped before it had finished".into())));
+        }
     }
 
     pub(crate) fn note_port_db(&self, port_db: PortDb) {
@@ -158,29 +178,36 @@ impl Control {
         self.shared().outcome = Some(outcome);
     }
 
-    pub(crate) fn note_rerouted(&self, answer: Result<usize, String>) {
-        let reroutes = &mut self.shared().reroutes;
-        (reroutes.answered, reroutes.answer) = (reroutes.taken, Some(answer));
-        self.0.1.notify_all();
+    pub(crate) fn note_status(&self, status: Arc<Status>) {
+        self.shared().status = Some(status);
+    }
+
+    pub(crate) fn note_counters(&self, counters: Counters) {
+        self.shared().counters = counters;
+    }
+
+    pub(crate) fn note_answer(&self, answer: Answer) {
+        self.shared().under_way.take().into_iter().for_each(|ticket| ticket.give(answer.clone()));
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::order::Done;
 
     #[test]
-    fn a_request_made_during_a_reroute_waits_for_the_next() {
+    fn an_order_given_during_another_waits_for_its_own_answer() {
         let control = Control::default();
-        let answer = |ticket| control.await_rerouted(ticket, Duration::ZERO);
-        let early = [control.reroute(), control.reroute()];
-        assert!(matches!(control.next_command(), Some(Command::Reroute)));
-        let late = control.reroute();
+        let early = control.order(Order::Reroute);
+        assert!(matches!(control.next_command(), Some(Command::Order(Order::Reroute))));
+        let late = control.order(Order::Reroute);
         assert!(control.next_command().is_none());
-        control.note_rerouted(Ok(7));
-        assert_eq!((early.map(answer), answer(late)), ([Some(Ok(7)), Some(Ok(7))], None));
-        assert!(matches!(control.next_command(), Some(Command::Reroute)));
+        let done = Done { moved: 7, successor: None };
+        control.note_answer(Ok(done.clone()));
+        assert_eq!([&early, &late].map(|ticket| ticket.answer(Duration::ZERO)), [Some(Ok(done)), None]);
+        assert!(matches!(control.next_command(), Some(Command::Order(Order::Reroute))));
         control.note_end();
-        assert!(answer(late).unwrap().unwrap_err().contains("stopped"));
+        assert!(late.answer(Duration::ZERO).unwrap().unwrap_err().to_string().contains("stopped"));
     }
 }

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
-use std::thread::{self, JoinHandle};
+use std::sync::Arc;
 
 use fabric::text;
 use mad::{NodeKind, lid};
 use routing::{MulticastTree, dump};
 
+use crate::background::Background;
 use crate::config::Config;
 use crate::store;
 use crate::subnet::Subnet;
@@ -24,24 +24,16 @@ struct Extent {
     lanes: bool,
 }
 
-#[derive(Default)]
-struct Work {
-    /// Only the latest subnet is worth writing.
-    next: Option<(Arc<Subnet>, Extent)>,
-    writing: bool,
-}
-
 /// Finishes its writing when dropped.
 pub(crate) struct Dumper {
     folder: Option<PathBuf>,
     extent: Extent,
-    work: Arc<Mutex<Work>>,
-    writer: Option<JoinHandle<()>>,
+    writer: Background,
 }
 
 impl Dumper {
     pub fn new(folder: Option<PathBuf>, config: &Config) -> Self {
-        Self { folder, extent: Extent::of(config), work: Arc::default(), writer: None }
+        Self { folder, extent: Extent::of(config), writer: Background::default() }
     }
 
     pub fn configure(&mut self, config: &Config) {
@@ -49,38 +41,13 @@ impl Dumper {
     }
 
     pub fn dump(&mut self, subnet: Arc<Subnet>) {
-        let Some(folder) = self.folder.clone() else { return };
-        let mut work = self.work.lock().unwrap_or_else(PoisonError::into_inner);
-        work.next = Some((subnet, self.extent));
-        if work.writing {
-            return;
-        }
-        let (shared, log) = (self.work.clone(), tracing::dispatcher::get_default(Clone::clone));
-        let take = move || {
-            let mut work = shared.lock().unwrap_or_else(PoisonError::into_inner);
-            work.writing = work.next.is_some();
-            work.next.take()
-        };
-        let writer = thread::Builder::new().name("dump".into()).spawn(move || {
-            let _log = tracing::dispatcher::set_default(&log);
-            while let Some((subnet, extent)) = take() {
-                if let Err(error) = write_all(&folder, &subnet, extent) {
-                    tracing::warn!(
-                        "cannot write the dump files in {}: {error}; dump_files_dir or \
-                         OSM_TMP_DIR names another folder",
-                        folder.display()
-                    );
-                }
+        let (Some(folder), extent) = (self.folder.clone(), self.extent) else { return };
+        self.writer.run(move || {
+            if let Err(error) = write_all(&folder, &subnet, extent) {
+                let folder = folder.display();
+                tracing::warn!("cannot write the dump files in {folder}: {error}; dump_files_dir or OSM_TMP_DIR names another folder");
             }
         });
-        self.writer = writer.ok();
-        work.writing = self.writer.is_some();
-    }
-}
-
-impl Drop for Dumper {
-    fn drop(&mut self) {
-        let _ = self.writer.take().map(JoinHandle::join);
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use fabric::discovery::Discovered;
 use fabric::{NodeId, PortId};
 use mad::PortState;
-use routing::{BlockWrite, Installed, NO_ROUTE, Options, Routes, Tables};
+use routing::{Avoided, BlockWrite, Installed, NO_ROUTE, Options, Routes, Tables};
 
 use crate::subnet::{Subnet, linear_fdb_top};
 
@@ -43,6 +43,7 @@ impl Routed {
 pub(crate) struct RoutingJob {
     fabric: Arc<Discovered>,
     options: Options,
+    avoided: Avoided,
     basis: Basis,
     installed: Tables,
     /// By node, whether some of its table is unknown. `installed` has no routes there.
@@ -56,7 +57,14 @@ impl RoutingJob {
             node.is_switch() && (known.unicast_blocks == 0 || known.has_refused_a_read)
         };
         let (installed, unread) = (subnet.installed.clone(), subnet.topology().nodes().map(is_unread).collect());
-        Self { fabric: subnet.fabric.clone(), options: options.clone(), basis, installed, unread }
+        Self {
+            fabric: subnet.fabric.clone(),
+            options: options.clone(),
+            avoided: subnet.avoided.clone(),
+            basis,
+            installed,
+            unread,
+        }
     }
 
     /// Routes, verifies and orders the writes. Not even a panic in an engine stops the manager.
@@ -66,7 +74,8 @@ impl RoutingJob {
     }
 
     fn route(&self) -> Result<Arc<Routes>, routing::Error> {
-        let (topology, options) = (&self.fabric.topology, &self.options);
+        let rest = (!self.avoided.links.is_empty()).then(|| self.avoided.rest_of(&self.fabric.topology));
+        let (topology, options) = (rest.as_ref().unwrap_or(&self.fabric.topology), &self.options);
         let installed = Installed { tables: &self.installed, in_service: &|port| self.in_service(port) };
         match &self.basis {
             Basis::Nothing => routing::route(topology, options, None).map(Arc::new),

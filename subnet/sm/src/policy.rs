@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use fabric::names::NodeNames;
 use fabric::text;
 
 use crate::config::{Config, Error, Source, places, read_text};
@@ -18,6 +19,7 @@ pub struct Policy {
     pub partitions: Arc<Partitions>,
     pub qos: Option<Arc<QosPolicy>>,
     pub routing: routing::Options,
+    pub names: Arc<NodeNames>,
     /// Nobody asked for this manager, so it serves only while no configured one answers.
     pub unconfigured: bool,
     pub sources: Sources,
@@ -31,6 +33,13 @@ pub struct Sources {
     roots: Option<Source>,
     /// The name and last line of a dump of tables that has no last line end. Its text is too large to keep.
     cut_in_tables: Option<(String, usize)>,
+}
+
+impl Sources {
+    /// The partitions, the QoS policy and the root GUIDs.
+    pub(crate) fn files(&self) -> [Source; 3] {
+        [&self.partitions, &self.qos, &self.roots].map(|source| source.clone().unwrap_or_default())
+    }
 }
 
 impl Policy {
@@ -69,7 +78,12 @@ impl Policy {
             engines,
         };
         let partitions = Arc::new(partitions.unwrap_or_default());
-        Ok(Self { config, partitions, qos: qos.map(Arc::new), routing, unconfigured: false, sources })
+        // As in OpenSM, a faulty map does not stop a manager.
+        let load = |file: &Path| NodeNames::load(Some(file), |warning| tracing::warn!("{warning}"));
+        let names = config.node_name_map_name.as_deref().map(load).transpose();
+        let names = names.inspect_err(|error| tracing::warn!("{error}; no name of that map is used"));
+        let names = Arc::new(names.ok().flatten().unwrap_or_default());
+        Ok(Self { config, partitions, qos: qos.map(Arc::new), routing, names, unconfigured: false, sources })
     }
 
     /// Whether a running manager may take `next` in place of this policy. It may not if a file that gave settings

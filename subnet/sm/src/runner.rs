@@ -12,9 +12,10 @@ use crate::control::{Command, Control};
 use crate::dump::Dumper;
 use crate::job::Routed;
 use crate::manager::{Action, Manager};
+use crate::order::NotDone;
 use crate::outcome::Outcome;
 use crate::policy::Policy;
-use crate::store::{PortDb, Store};
+use crate::store::{PortDb, SaDump, Store};
 
 /// How soon a stop or a reload is noticed.
 const CONTROL_POLL: Duration = Duration::from_millis(100);
@@ -86,6 +87,7 @@ struct Runner<'a> {
     manager: Manager,
     once: bool,
     store: Option<Store>,
+    sa_dump: SaDump,
     dumper: Dumper,
     routing: Option<Receiver<Result<Routed, String>>>,
     unsent: VecDeque<Unsent>,
@@ -104,12 +106,25 @@ impl<'a> Runner<'a> {
         };
         let port_db = port_db.unwrap_or_default();
         control.note_port_db(port_db.clone());
+        let sa_dump = SaDump::new(setup.cache.as_deref());
         let dumper = Dumper::new(setup.dumps, &setup.policy.config);
         let manager = Manager::new(setup.policy, guid, port_db, port.now());
         let problems = vec!["stopped before the first sweep had ended".into()];
         let outcome = Outcome { local_guid: guid, problems, ..Outcome::default() };
         let (unsent, refused) = Default::default();
-        Self { port, agents, manager, once: setup.once, store, dumper, routing: None, unsent, refused, outcome }
+        Self {
+            port,
+            agents,
+            manager,
+            once: setup.once,
+            store,
+            sa_dump,
+            dumper,
+            routing: None,
+            unsent,
+            refused,
+            outcome,
+        }
     }
 
     fn run(mut self, control: &Control) -> Result<Outcome, PortError> {
@@ -119,21 +134,22 @@ impl<'a> Runner<'a> {
         loop {
             if now >= next_look || self.manager.awaits_routes() {
                 next_look = now + CONTROL_POLL;
+                control.note_counters(self.manager.counters(now));
                 while let Some(command) = control.next_command() {
                     match command {
-                        Command::Stop => return Ok(self.outcome),
+                        Command::Stop => return Ok(self.finish(now)),
                         Command::Reload(policy) => {
                             self.dumper.configure(&policy.config);
                             self.manager.reload(*policy);
                         }
-                        Command::Reroute => self.manager.reroute(),
+                        Command::Order(order) => self.manager.order(order),
                     }
                 }
             }
             self.resend()?;
             while let Some(action) = self.manager.poll(now) {
                 if self.perform(action, control)? {
-                    return Ok(self.outcome);
+                    return Ok(self.finish(now));
                 }
             }
             let waiting = self.manager.awaits_routes();
@@ -149,6 +165,11 @@ impl<'a> Runner<'a> {
                 self.manager.receive(now, &message);
             }
         }
+    }
+
+    fn finish(mut self, now: Time) -> Outcome {
+        self.manager.take_registrations(now).into_iter().for_each(|changed| self.sa_dump.save(changed));
+        self.outcome
     }
 
     /// Tells whether the run is over.
@@ -176,7 +197,17 @@ impl<'a> Runner<'a> {
                 port_db.into_iter().for_each(|port_db| self.manager.remember(port_db));
             }
             Action::Dump(subnet) => self.dumper.dump(subnet),
-            Action::Rerouted(result) => control.note_rerouted(result),
+            Action::SaveRegistrations(registrations) => self.sa_dump.save(registrations),
+            Action::Restore(sa_db_file) => self.manager.restore(self.sa_dump.load(sa_db_file.as_deref())),
+            Action::Status(status) => {
+                control.note_counters(self.manager.counters(self.port.now()));
+                control.note_status(status);
+            }
+            Action::Answer(answer) => control.note_answer(answer),
+            Action::AnswerIfStored(done, drains) => {
+                let stored = self.store.as_ref().map_or(Ok(()), |store| store.check_drains(&drains));
+                control.note_answer(stored.map(|()| done).map_err(NotDone::Failed));
+            }
             Action::Report { outcome, settled } => {
                 if settled || !self.once {
                     control.note_outcome(outcome.clone());

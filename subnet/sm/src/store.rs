@@ -2,6 +2,7 @@
 //! (osm_db_files.c, `dump_tbl_entry`; osm_db_pack.c, `pack_lids` and `pack_mkey`).
 
 mod routing_settings;
+mod sa_dump;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -10,12 +11,15 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 pub(crate) use fabric::store::replace;
+pub(crate) use sa_dump::SaDump;
 
 use crate::config::{Config, number};
+use crate::drains::{Drain, MOST_DRAINS};
 use crate::lids::{self, Guid2Lid};
 
 const LIDS: &str = "guid2lid";
 const KEYS: &str = "guid2mkey";
+const DRAINS: &str = "drains";
 /// Thirty times what a full LID space needs.
 const LARGEST_FILE: u64 = 64 << 20;
 
@@ -27,6 +31,7 @@ pub(crate) struct PortDb {
     pub m_keys: BTreeMap<u64, u64>,
     /// As [`routing::Options::settings`] gave them when the switches last got their tables.
     pub routing: Option<String>,
+    pub drains: Vec<Drain>,
 }
 
 impl PortDb {
@@ -51,14 +56,15 @@ impl PortDb {
 /// The cache folder, and what its files hold.
 pub(crate) struct Store {
     folder: PathBuf,
-    lids: Contents<(u16, u16)>,
-    m_keys: Contents<u64>,
+    lids: Contents<Guid2Lid>,
+    m_keys: Contents<BTreeMap<u64, u64>>,
+    drains: Contents<Vec<Drain>>,
     routing: Option<String>,
 }
 
 /// What is in a file.
 enum Contents<T> {
-    Entries(BTreeMap<u64, T>),
+    Entries(T),
     /// It is to be replaced at the next chance.
     Damage,
     /// It could not be read. It may be sound, so it is never replaced.
@@ -66,7 +72,7 @@ enum Contents<T> {
 }
 
 impl<T: PartialEq> Contents<T> {
-    fn is_outdated_by(&self, new: &BTreeMap<u64, T>) -> bool {
+    fn is_outdated_by(&self, new: &T) -> bool {
         match self {
             Self::Entries(old) => old != new,
             Self::Damage => true,
@@ -78,8 +84,23 @@ impl<T: PartialEq> Contents<T> {
 impl Store {
     /// Reads the folder's files. A damaged one is reported and kept aside; its sound lines count.
     pub fn open(folder: &Path) -> (Self, PortDb) {
+        // OpenSM leaves this file for all to read, and it is rewritten only when a key changes.
+        if let Ok(file) = fs::File::open(folder.join(KEYS))
+            && let Err(error) = fabric::store::keep_private(file)
+        {
+            tracing::warn!("{}: {error}", folder.join(KEYS).display());
+        }
+        Self::read(folder, set_aside)
+    }
+
+    /// The same, without any change to the folder.
+    pub fn peek(folder: &Path) -> PortDb {
+        Self::read(folder, |_, cause| tracing::warn!("{cause}; the file's sound lines are used")).1
+    }
+
+    fn read(folder: &Path, on_damage: OnDamage) -> (Self, PortDb) {
         let mut taken = vec![false; usize::from(lids::TOP) + 1];
-        let (lids, held_lids) = read(&folder.join(LIDS), |values| {
+        let (lids, held_lids) = read_numbers(&folder.join(LIDS), on_damage, |values| {
             let &[first, last] = values else { return Err("expected a GUID and two LIDs") };
             if first == 0 || first > last || last > lids::TOP.into() {
                 return Err("not a range of unicast LIDs");
@@ -91,13 +112,7 @@ impl Store {
             range.fill(true);
             Ok((first as u16, last as u16))
         });
-        // OpenSM leaves this file for all to read, and it is rewritten only when a key changes.
-        if let Ok(file) = fs::File::open(folder.join(KEYS))
-            && let Err(error) = fabric::store::keep_private(file)
-        {
-            tracing::warn!("{}: {error}", folder.join(KEYS).display());
-        }
-        let (mut m_keys, held_keys) = read(&folder.join(KEYS), |values| match *values {
+        let (mut m_keys, held_keys) = read_numbers(&folder.join(KEYS), on_damage, |values| match *values {
             [key] => Ok(key),
             _ => Err("expected a GUID and a key"),
         });
@@ -105,8 +120,23 @@ impl Store {
         let held_keys =
             if let Contents::Entries(_) = held_keys { Contents::Entries(m_keys.clone()) } else { held_keys };
         let routing = routing_settings::read(folder);
-        let store = Self { folder: folder.into(), lids: held_lids, m_keys: held_keys, routing: routing.clone() };
-        (store, PortDb { lids, m_keys, routing })
+        let (drains, held_drains) =
+            read(&folder.join(DRAINS), on_damage, |drains: &mut Vec<Drain>, line| match Drain::from_line(line) {
+                Some(_) if drains.len() == MOST_DRAINS => Err("too many drains"),
+                Some(drain) => {
+                    drains.push(drain);
+                    Ok(())
+                }
+                None => Err("expected a switch's GUID, or GUID[PORT]"),
+            });
+        let store = Self {
+            folder: folder.into(),
+            lids: held_lids,
+            m_keys: held_keys,
+            drains: held_drains,
+            routing: routing.clone(),
+        };
+        (store, PortDb { lids, m_keys, routing, drains })
     }
 
     /// Reads the files again; another host's manager may have shared its own. `None` if the LIDs cannot be read.
@@ -138,10 +168,30 @@ impl Store {
                 self.m_keys = Contents::Entries(port_db.m_keys);
             }
         }
+        if self.drains.is_outdated_by(&port_db.drains)
+            && self.write(DRAINS, 0o644, port_db.drains.iter().map(Drain::to_line))
+        {
+            self.drains = Contents::Entries(port_db.drains);
+        }
         if let Some(settings) = port_db.routing.filter(|settings| self.routing.as_ref() != Some(settings))
             && self.write(routing_settings::FILE, 0o644, settings.lines().map(String::from))
         {
             self.routing = Some(settings);
+        }
+    }
+
+    /// Says so if these are not in the file.
+    pub fn check_drains(&self, drains: &[Drain]) -> Result<(), String> {
+        match &self.drains {
+            Contents::Entries(stored)
+                if stored.iter().map(|it| it.place.key()).eq(drains.iter().map(|it| it.place.key())) =>
+            {
+                Ok(())
+            }
+            _ => Err(format!(
+                "it is in effect, but a restart would undo it: {} cannot be written",
+                self.folder.join(DRAINS).display()
+            )),
         }
     }
 
@@ -157,12 +207,32 @@ impl Store {
     }
 }
 
-/// The sound entries of a file.
-fn read<T: Clone>(
+/// Is told of a damaged file, and of what is wrong with it.
+type OnDamage = fn(&Path, &str);
+
+/// The sound entries of a file whose lines are a GUID and some numbers.
+fn read_numbers<T: Clone>(
     path: &Path,
+    on_damage: OnDamage,
     mut entry: impl FnMut(&[u64]) -> Result<T, &'static str>,
-) -> (BTreeMap<u64, T>, Contents<T>) {
-    let (mut entries, mut bytes) = (BTreeMap::new(), Vec::new());
+) -> (BTreeMap<u64, T>, Contents<BTreeMap<u64, T>>) {
+    read(path, on_damage, |entries: &mut BTreeMap<u64, T>, line| {
+        let words = line.split('#').next().unwrap_or_default().split_whitespace();
+        match words.map(number).collect::<Option<Vec<_>>>().as_deref() {
+            Some([guid, ..]) if entries.contains_key(guid) => Err("the GUID has an earlier line"),
+            Some([guid, values @ ..]) => entry(values).map(|value| _ = entries.insert(*guid, value)),
+            _ => Err("expected only numbers"),
+        }
+    })
+}
+
+/// What `add` makes of a file's lines, but for the blank ones and the comments.
+fn read<T: Clone + Default>(
+    path: &Path,
+    on_damage: OnDamage,
+    mut add: impl FnMut(&mut T, &str) -> Result<(), &'static str>,
+) -> (T, Contents<T>) {
+    let (mut entries, mut bytes) = (T::default(), Vec::new());
     match fs::File::open(path).and_then(|file| file.take(LARGEST_FILE).read_to_end(&mut bytes)) {
         Err(error) if !matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
             let path = path.display();
@@ -174,18 +244,12 @@ fn read<T: Clone>(
     let text = fabric::text::decode(&bytes);
     // A loss of power can leave zeros in place of lines, and `lines` takes those for padding.
     let mut damage = text.split_once('\0').map(|(before, _)| (fabric::text::lines(before).count(), "zero bytes"));
-    for (line_number, line) in fabric::text::lines(&text) {
-        let words = line.split('#').next().unwrap_or_default().split_whitespace();
-        let fault = match words.map(number).collect::<Option<Vec<_>>>().as_deref() {
-            None => Some("expected only numbers"),
-            Some([]) => None,
-            Some([guid, ..]) if entries.contains_key(guid) => Some("the GUID has an earlier line"),
-            Some([guid, values @ ..]) => entry(values).map(|v| entries.insert(*guid, v)).err(),
-        };
-        damage = damage.or(fault.map(|cause| (line_number, cause)));
+    for (line_number, line) in fabric::text::lines(&text).filter(|(_, line)| !line.is_empty() && !line.starts_with('#'))
+    {
+        damage = damage.or(add(&mut entries, line).err().map(|cause| (line_number, cause)));
     }
     let Some((line, cause)) = damage else { return (entries.clone(), Contents::Entries(entries)) };
-    set_aside(path, &format!("{}:{line}: {cause}", path.display()));
+    on_damage(path, &format!("{}:{line}: {cause}", path.display()));
     (entries, Contents::Damage)
 }
 
@@ -215,6 +279,7 @@ mod tests {
             lids: [(0x2c9, (4, 7))].into(),
             m_keys: [(0x2c9, 0xabc)].into(),
             routing: Some("routing_engine updn\nroot 0x00000000000002c9\n".into()),
+            drains: Vec::from_iter(Drain::from_line(r#"0x2c9[3] "leaf" 0x2ca[1] "spine""#)),
         };
         Store::open(folder.path()).0.save(port_db.clone());
         let text = |name| fs::read_to_string(folder.path().join(name)).unwrap();

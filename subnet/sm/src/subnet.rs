@@ -9,7 +9,7 @@ use mad::attr::{
     LinearForwardingTable, MulticastForwardingTable, PKeyTable, PortInfo, SlToVlTable, SmInfo, VlArbitrationTable,
 };
 use mad::{Attribute, PortState};
-use routing::{Routes, Tables};
+use routing::{Avoided, Routes, Tables};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::qos_tables::QosTables;
@@ -70,6 +70,8 @@ pub struct Subnet {
     /// The installed tables are still to be adopted: routing has failed, or some could not be read.
     pub(crate) must_adopt: bool,
     pub(crate) installed: Tables,
+    /// The links that the routes are to stay off.
+    pub(crate) avoided: Avoided,
     /// Set if the subnet is partitioned, and the policy has no rules: the partitions that its ports are in.
     pub(crate) found_partitions: Option<BTreeSet<u16>>,
     /// The switch ports whose links this sweep brings into service. Cleared once a later sweep finds nothing changed.
@@ -100,6 +102,7 @@ impl Subnet {
             routes: None,
             routes_are_current: false,
             must_adopt: false,
+            avoided: Avoided::default(),
             by_lid: Vec::new(),
             by_guid: FxHashMap::default(),
         };

@@ -11,24 +11,25 @@ use routing::Tables;
 use sm::Policy;
 
 use crate::files::STORAGE;
-use crate::host::{Host, Kill};
+use crate::host::Host;
 use crate::judge::{Record, require};
 use crate::site::{Site, end_of, quoted};
 
 /// Longer than a failover takes.
-const A_WHILE: Duration = Duration::from_secs(4);
+pub const A_WHILE: Duration = Duration::from_secs(4);
 
 /// What a drill may disturb.
 #[derive(PartialEq)]
-enum MayDisturb {
+pub enum MayDisturb {
     Nothing,
     Routes,
     RoutesAndLinks,
 }
 
-struct Drill<'a> {
-    site: &'a mut Site,
-    random: &'a mut Rng,
+pub struct Drill<'a> {
+    pub site: &'a mut Site,
+    pub random: &'a mut Rng,
+    pub before: &'a Record,
     /// The tables that are to stay.
     tables: Tables,
 }
@@ -38,21 +39,23 @@ pub fn run(site: &mut Site, before: &Record, random: &mut Rng) -> Result<(), Str
         let dropped = site.simulator.statistics().links_dropped;
         site.command(random.choice(["Delay 0", "Delay 0.05 0.2", "Delay 1 3", "Loss 1"]).unwrap());
         site.referee.watch_loops(Some(&site.simulator));
-        let mut drill = Drill { tables: site.tables(), site, random };
-        let (name, act): (_, fn(&mut Drill) -> _) = match drill.random.u8(..10) {
+        let mut drill = Drill { tables: site.tables(), site, random, before };
+        let (name, act): (_, fn(&mut Drill) -> _) = match drill.random.u8(..14) {
             0 => ("reloads", |drill| drill.reload()),
             1 | 2 => ("restarts and failovers", |drill| drill.restart()),
             3 => ("starts without files", |drill| drill.start_without_files()),
             4 => ("managers that nobody asked for", |drill| drill.start_unconfigured()),
             5 | 6 => ("takeovers from other tables", |drill| drill.take_over()),
             7 => ("degraded links", |drill| drill.degrade()),
+            8 | 9 => ("drills of drains", |drill| drill.drain()),
+            10 => ("drills of handovers", |drill| drill.hand_over()),
+            11 => ("flapping links", |drill| drill.flap()),
             _ => ("cuts", |drill| drill.cut()),
         };
         tracing::info!("drill: {name}");
         let verdict = act(&mut drill).and_then(|may_disturb| {
             drill.site.pass(Duration::from_secs(1));
-            ["Delay 0", "Loss 0"].into_iter().for_each(|cure| drill.site.command(cure));
-            drill.site.settle(Some(before))?;
+            drill.site.cure_and_settle(before)?;
             let (moved, now) = (drill.tables.moved_entries(&drill.site.tables()), drill.site.simulator.statistics());
             require!(moved == 0 || may_disturb != MayDisturb::Nothing, "{moved} entries moved");
             require!(now.links_dropped == dropped || may_disturb == MayDisturb::RoutesAndLinks, "a link was restarted");
@@ -76,8 +79,7 @@ impl Drill<'_> {
 
     fn restart(&mut self) -> Result<MayDisturb, String> {
         let absence = self.random.choice([Duration::from_millis(50), A_WHILE]).unwrap();
-        let kill = Kill { after_sends: 0, by: Time::ZERO, with_card: false, absence };
-        self.site.hosts[self.site.master()].state().kill = Some(kill);
+        self.site.restart_manager(self.site.master(), absence);
         self.site.pass(absence);
         Ok(MayDisturb::Nothing)
     }
@@ -182,7 +184,7 @@ impl Drill<'_> {
         assert!(Pipeline::new(&mut port).ask_all(sets).unwrap().iter().all(Option::is_some));
     }
 
-    fn any_switch_link(&mut self) -> Option<PortId> {
+    pub fn any_switch_link(&mut self) -> Option<PortId> {
         let cabling = &self.site.cabling;
         let joins_switches =
             |(a, b): &(PortId, PortId)| a.node != b.node && cabling[a.node].is_switch() && cabling[b.node].is_switch();
@@ -191,15 +193,10 @@ impl Drill<'_> {
 
     fn degrade(&mut self) -> Result<MayDisturb, String> {
         let Some(port) = self.any_switch_link() else { return Ok(MayDisturb::Nothing) };
-        let load = |site: &Site| {
-            let loads = routing::verify(&site.simulator.topology(), &site.tables()).link_loads;
-            let is_its = |end: &PortId| *end == port || site.cabling.peer(port) == Some(*end);
-            loads.iter().filter(|(end, _)| is_its(end)).map(|(_, load)| load).sum::<u64>()
-        };
-        let (before, end) = (load(self.site), end_of(&self.site.cabling, port));
+        let (before, end) = (self.site.load_on(&[port]), end_of(&self.site.cabling, port));
         self.site.command(&format!("Degrade {end} 1xSDR"));
         self.site.pass(2 * A_WHILE);
-        let after = load(self.site);
+        let after = self.site.load_on(&[port]);
         self.site.count("host routes taken off degraded links", before.saturating_sub(after));
         self.site.command(&format!("Degrade {end} off"));
         Ok(MayDisturb::RoutesAndLinks)

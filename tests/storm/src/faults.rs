@@ -6,6 +6,7 @@ use cards::Fault;
 use fabric::{NodeId, PortId};
 use fastrand::Rng;
 use mad::Time;
+use sm::Order;
 
 use crate::host::Kill;
 use crate::site::{Site, end_of, quoted};
@@ -56,7 +57,7 @@ impl Storm<'_> {
     }
 
     fn inject_one(&mut self) {
-        match self.random.u8(2..23) {
+        match self.random.u8(2..25) {
             ..=2 => {
                 let host = self.any_host();
                 self.site.reload_damaged(host, self.random);
@@ -80,6 +81,7 @@ impl Storm<'_> {
                 tracing::info!("freezing manager {host} until {until:?}");
                 self.site.hosts[host].state().frozen_until = until;
             }
+            21 | 22 => self.give_an_order(),
             _ => self.spoil_firmware(),
         }
     }
@@ -151,8 +153,32 @@ impl Storm<'_> {
         }
     }
 
+    /// Nobody waits for the answer, and a drain may stay.
+    fn give_an_order(&mut self) {
+        let host = self.site.master();
+        let (control, port) =
+            (self.site.control(host), self.random.choice(Vec::from_iter(self.site.cabling.links())).unwrap().0);
+        let name =
+            if self.random.bool() { end_of(&self.site.cabling, port) } else { quoted(&self.site.cabling, port.node) };
+        let drains = Vec::from_iter(control.status().and_then(|status| status.find(&name).ok()));
+        let order =
+            self.random.choice([Order::Drain(drains.clone()), Order::Undrain(drains), Order::Handover]).unwrap();
+        tracing::info!("manager {host}: {order:?}");
+        // Only a restart lets it be master again, as the judge expects.
+        if order == Order::Handover {
+            self.kill_manager(host);
+        }
+        control.order(order);
+        self.site.count("orders during storms", 1);
+    }
+
     fn kill(&mut self) {
-        let (host, by, absence) = (self.any_host(), self.later(), self.span());
+        let host = self.any_host();
+        self.kill_manager(host);
+    }
+
+    fn kill_manager(&mut self, host: usize) {
+        let (by, absence) = (self.later(), self.span());
         let kill = Kill { after_sends: self.random.u32(..200), by, with_card: self.random.bool(), absence };
         tracing::info!("manager {host}: {kill:?}");
         self.site.hosts[host].state().kill = Some(kill);

@@ -10,6 +10,7 @@ mod files;
 mod host;
 mod judge;
 mod log;
+mod operations;
 mod referee;
 mod regressions;
 mod site;

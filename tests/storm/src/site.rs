@@ -51,7 +51,7 @@ fn plain_hosts(topology: &Topology) -> impl Iterator<Item = (NodeId, &fabric::No
     topology.nodes().filter(|(_, node)| !node.is_switch() && node.cables().map(|(number, _)| number).eq([1]))
 }
 
-fn is_connected(topology: &Topology) -> bool {
+pub fn is_connected(topology: &Topology) -> bool {
     let (mut reached, mut next) = (vec![topology.switches().next().unwrap().0], 0);
     while let Some(&node) = reached.get(next) {
         for (_, peer) in topology[node].cables().filter(|_| topology[node].is_switch()) {
@@ -115,7 +115,7 @@ impl Design {
 const MANAGING_CARDS: [&str; 5] = ["connectx2", "connectx3", "connectx3-pro", "connectx4", "connectx6"];
 
 /// The events that the drills and the storm count themselves, since the simulator's statistics lack them.
-const COUNTED: [&str; 14] = [
+const COUNTED: [&str; 21] = [
     "switch reboots",
     "host reboots",
     "failovers",
@@ -130,6 +130,13 @@ const COUNTED: [&str; 14] = [
     "degraded links",
     "host routes taken off degraded links",
     "cuts",
+    "drills of drains",
+    "drains",
+    "drills of handovers",
+    "handovers",
+    "flapping links",
+    "links damped",
+    "orders during storms",
 ];
 
 pub struct Site {

@@ -57,6 +57,8 @@ commands! {
     Doctor => crate::doctor,
     Map => crate::map,
     Monitor => crate::monitor,
+    Top => crate::top,
+    Diff => crate::diff,
 
     // The stock diagnostics.
     Ibstat => diags::ibstat,

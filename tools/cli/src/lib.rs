@@ -3,13 +3,15 @@
 mod capture;
 mod cli;
 mod ctl;
+mod diff;
 mod doctor;
 mod exec;
 mod exit;
 mod logging;
 mod manager;
 mod map;
-pub mod monitor;
+mod monitor;
+mod names;
 mod perf;
 mod port;
 mod port_args;
@@ -17,6 +19,7 @@ mod route;
 mod selftest;
 mod sim;
 mod simulation;
+mod top;
 mod up;
 
 pub use cli::{command, main, run};

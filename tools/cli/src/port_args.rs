@@ -1,4 +1,4 @@
-//! The flags by which `doctor`, `map` and `monitor` choose a port and query through it.
+//! The flags by which `doctor`, `map`, `monitor` and `top` choose a port and query through it.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -40,6 +40,16 @@ pub fn seconds(word: &str) -> Result<Duration, &'static str> {
 impl PortArgs {
     pub fn selector(&self) -> client::Selector {
         client::Selector { socket: self.socket.clone(), device: self.device.clone(), port: self.port }
+    }
+
+    /// The flags that chose the port, as a shell reads them, each after a space.
+    pub fn as_flags(&self) -> String {
+        let socket = self.socket.as_ref().map(|socket| socket.to_string_lossy().into_owned());
+        let given = [("-C", self.device.clone()), ("-P", self.port.map(|port| port.to_string())), ("--socket", socket)];
+        given
+            .into_iter()
+            .filter_map(|(flag, value)| Some(format!(" {flag} {}", shlex::try_quote(&value?).ok()?)))
+            .collect()
     }
 
     pub fn m_key(&self) -> u64 {

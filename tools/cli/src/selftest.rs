@@ -29,6 +29,12 @@ pub struct Args {
     /// Take the card even if it is in use or its ownership lock is held
     #[arg(long, conflicts_with = "sim")]
     force: bool,
+    /// Change nothing, and list all that keeps the card from being taken; without a name, every card
+    #[arg(long, conflicts_with = "sim")]
+    dry_run: bool,
+    /// If no subnet manager runs, let ours sweep once, so that data can be moved. Without switches, that is the default
+    #[arg(long, conflicts_with = "sim")]
+    sweep: bool,
     /// Test the modelled card, in the built-in fabric
     #[arg(long)]
     sim: bool,
@@ -37,15 +43,30 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    if args.dry_run {
+        return dry_run(&args);
+    }
     let subject = match args.sim {
         true => Subject::Modelled(args.model.in_demo()?),
-        false => Subject::Real { name: args.card, force: args.force },
+        false => Subject::Real { name: args.card, force: args.force, sweep: args.sweep },
     };
     let record = selftest::run(&subject, args.config.as_deref())?;
     let mut out = BufWriter::new(io::stdout().lock());
     write(&mut out, &record)?;
     out.flush()?;
     Ok(if record.checks.failures() == 0 { ExitCode::SUCCESS } else { FOUND_A_PROBLEM.into() })
+}
+
+fn dry_run(args: &Args) -> anyhow::Result<ExitCode> {
+    let cards = selftest::dry_run(args.card.as_ref(), args.force, args.config.as_deref())?;
+    let mut out = io::stdout().lock();
+    for (card, obstacles) in &cards {
+        writeln!(out, "{card} {} be taken.", if obstacles.is_empty() { "can" } else { "cannot" })?;
+        for obstacle in obstacles {
+            writeln!(out, "  problem: {}\n  remedy:  {}", obstacle.problem, obstacle.remedy)?;
+        }
+    }
+    Ok(if cards.iter().all(|(_, obstacles)| obstacles.is_empty()) { ExitCode::SUCCESS } else { FOUND_A_PROBLEM.into() })
 }
 
 fn write(out: &mut impl Write, TestRecord { card, facts, commands, checks }: &TestRecord) -> io::Result<()> {

@@ -28,6 +28,9 @@ pub struct Args {
     /// Where to listen [default: $QPZERO_SOCKET, else the system's socket; with --sim, a path that is printed]
     #[arg(long, value_name = "PATH")]
     socket: Option<PathBuf>,
+    /// Serve the managers' Prometheus metrics here, such as 127.0.0.1:9316 [default: the config's [sm] metrics]
+    #[arg(long, value_name = "ADDRESS:PORT", conflicts_with = "once")]
+    metrics: Option<std::net::SocketAddr>,
     /// Take a card from the kernel even though it is in use
     #[arg(long)]
     force: bool,
@@ -40,8 +43,8 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let Args { config, once, no_sm, json, socket, force, simulation, console } = args;
-    let options = Options { config, once, no_sm, socket, force, simulation: simulation.simulation(console)? };
+    let Args { config, once, no_sm, json, socket, metrics, force, simulation, console } = args;
+    let options = Options { config, once, no_sm, socket, metrics, force, simulation: simulation.simulation(console)? };
     up::run(&options, |service| {
         if !once {
             if json && let Some(report) = service.first_sweep()? {

@@ -8,6 +8,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::ArgAction;
+use fabric::names::default_file;
 use fabric::text;
 use mad::MadPort;
 use mad::number::stock;
@@ -15,11 +16,6 @@ use nix::sys::termios::{LocalFlags, SetArg, tcgetattr, tcsetattr};
 
 use super::address::Form;
 use super::output::{self, OrFail, Outcome, Output, ToolError};
-
-/// A stock tool's file under /etc, or under /usr/local/etc, where rdma-core built from source has it.
-pub fn default_file(name: &str) -> Option<PathBuf> {
-    ["/etc", "/usr/local/etc"].into_iter().map(|folder| Path::new(folder).join(name)).find(|path| path.exists())
-}
 
 // The flags of every tool. As with getopt, a flag may be repeated and a long one shortened.
 #[derive(clap::Args)]

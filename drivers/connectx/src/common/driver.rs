@@ -127,6 +127,11 @@ pub trait VerbsDriver: Send + 'static {
     /// Either end of XRC comes with a domain, and with a placeholder for its SRQ.
     fn create_qp(&mut self, held: &mut Self::Held, init: &QpInit, xrcd: Option<u32>) -> Result<(Self::Qp, CreatedQp)>;
 
+    /// What an [`AsyncEvent`] calls a queue pair.
+    fn number_in_events(&self, qp: u32) -> u32 {
+        qp
+    }
+
     /// Attaches a queue pair to a multicast group, or detaches it. That is a change.
     fn set_membership(&mut self, qp: &Self::Qp, gid: u128, is_member: bool) -> Result<()>;
 

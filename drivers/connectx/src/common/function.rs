@@ -156,6 +156,12 @@ impl Function {
         self.failure.get().map_or(Ok(()), |cause| Err(Error::Fatal(cause.clone())))
     }
 
+    /// Gives up on a card that the system has interfered with, too.
+    pub fn check_undisturbed(&self) -> Result<()> {
+        self.check_not_failed()?;
+        self.shared_device().check_undisturbed().map_err(|error| self.fail(error.to_string()))
+    }
+
     /// Ends the card's DMA. If that cannot be done, its memory is never freed.
     pub fn stop(&self) -> Result<()> {
         let stopped = self.device().set_bus_master(false);

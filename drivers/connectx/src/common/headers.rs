@@ -73,28 +73,19 @@ impl GlobalHeader {
     }
 }
 
-/// All that goes before a MAD.
-pub struct Headers {
-    bytes: [u8; LocalRoute::SIZE + GlobalHeader::SIZE + Transport::SIZE],
-    len: usize,
-}
+/// All that goes before a MAD that has no GRH.
+pub const LOCAL_HEADERS: usize = LocalRoute::SIZE + Transport::SIZE;
+pub const GLOBAL_HEADERS: usize = LOCAL_HEADERS + GlobalHeader::SIZE;
 
-impl Headers {
-    /// Joins the headers, and fills in the lengths, the opcode and which header follows which.
-    pub fn new(local: LocalRoute, global: Option<GlobalHeader>, transport: Transport) -> Self {
-        let global = global.as_ref().map_or(&[][..], Layout::as_bytes);
-        let local = local
-            .with_next_header(if global.is_empty() { NEXT_HEADER_LOCAL } else { NEXT_HEADER_GLOBAL })
-            .with_length_in_words(((LocalRoute::SIZE + global.len() + PAYLOAD_LENGTH) / 4) as u16);
-        let mut headers = Self { bytes: [0; _], len: 0 };
-        for part in [&local.0[..], global, &transport.with_opcode(UD_SEND_ONLY).0] {
-            headers.bytes[headers.len..][..part.len()].copy_from_slice(part);
-            headers.len += part.len();
-        }
-        headers
-    }
-
-    pub fn as_bytes(&self) -> &[u8] {
-        &self.bytes[..self.len]
-    }
+/// Joins the headers, and fills in the lengths, the opcode and which header follows which. `global` is a GRH or empty.
+#[inline(always)]
+pub fn join<const SIZE: usize>(local: LocalRoute, global: &[u8], transport: Transport) -> [u8; SIZE] {
+    let local = local
+        .with_next_header(if global.is_empty() { NEXT_HEADER_LOCAL } else { NEXT_HEADER_GLOBAL })
+        .with_length_in_words(((LocalRoute::SIZE + global.len() + PAYLOAD_LENGTH) / 4) as u16);
+    let mut bytes = [0; SIZE];
+    bytes[..LocalRoute::SIZE].copy_from_slice(&local.0);
+    bytes[LocalRoute::SIZE..SIZE - Transport::SIZE].copy_from_slice(global);
+    bytes[SIZE - Transport::SIZE..].copy_from_slice(&transport.with_opcode(UD_SEND_ONLY).0);
+    bytes
 }

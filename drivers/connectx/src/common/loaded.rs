@@ -161,7 +161,8 @@ impl<D: MadDriver> Wire for PortWire<D> {
     }
 
     fn receive(&mut self, packet: &mut Packet) -> WireResult<Option<Address>> {
-        Ok(self.mads.with(|path| path.receive(self.number, packet))?)
+        let mut from = Address::default();
+        Ok(self.mads.with(|path| path.receive(self.number, &mut from, packet))?.then_some(from))
     }
 
     fn ask_firmware(&mut self, from: &Address, packet: &mut Packet) -> WireResult<bool> {

@@ -77,16 +77,17 @@ impl<D: MadDriver> MadPath<D> {
     }
 
     /// Also does the port's housekeeping, whenever nothing has arrived.
-    pub fn receive(&mut self, number: u8, packet: &mut Packet) -> Result<Option<Address>> {
+    #[inline]
+    pub fn receive(&mut self, number: u8, from: &mut Address, packet: &mut Packet) -> Result<bool> {
         // A change of P_Keys or of the SL-to-VL table must be seen before the MAD that follows it is answered.
         self.drain_events()?;
         let (port, driver) = self.port(number)?;
-        let from = port.receive(driver, packet)?;
-        if from.is_none() {
+        let has_arrived = port.receive(driver, from, packet)?;
+        if !has_arrived {
             port.reap_sends(driver)?;
             driver.serve_firmware()?;
         }
-        Ok(from)
+        Ok(has_arrived)
     }
 
     pub fn ask_firmware(&mut self, number: u8, from: &Address, packet: &mut Packet) -> Result<bool> {
@@ -135,9 +136,15 @@ impl<D: MadDriver> MadPath<D> {
     }
 
     /// It runs no command.
-    #[inline]
+    #[inline(always)]
     pub fn drain_events(&mut self) -> Result<()> {
-        for _ in 0..EVENT_ENTRIES {
+        self.driver.next_event().map_or(Ok(()), |first| self.drain_from(first))
+    }
+
+    #[cold]
+    fn drain_from(&mut self, first: AsyncEvent) -> Result<()> {
+        self.handle(first)?;
+        for _ in 1..EVENT_ENTRIES {
             let Some(event) = self.driver.next_event() else { break };
             self.handle(event)?;
         }

@@ -26,6 +26,7 @@ impl<D: MadDriver> Port<D> {
     }
 
     /// Queues a MAD, or returns `false` if there is no room. One that cannot be addressed is dropped.
+    #[inline]
     pub fn send(&mut self, driver: &mut D, to: &Address, packet: &Packet) -> Result<bool> {
         let is_smp = class::is_subnet_management(packet.class());
         let qp = if is_smp { Some(0) } else { driver.gsi_sender(&mut self.qps, &mut self.tables, to.pkey_index)? };
@@ -78,7 +79,9 @@ impl<D: MadDriver> Port<D> {
         Ok(())
     }
 
-    pub fn receive(&mut self, driver: &mut D, packet: &mut Packet) -> Result<Option<Address>> {
+    /// Returns whether a MAD had arrived.
+    #[inline]
+    pub fn receive(&mut self, driver: &mut D, from: &mut Address, packet: &mut Packet) -> Result<bool> {
         for _ in 0..RECEIVE_COMPLETIONS {
             let Some(completion) = self.qps.receive_cq.poll() else { break };
             let qp = self.qps.all.iter_mut().find(|qp| qp.number == completion.qp);
@@ -98,32 +101,36 @@ impl<D: MadDriver> Port<D> {
             }
             // The rest of a short packet's buffer holds an earlier MAD.
             let length = (completion.length as usize).saturating_sub(GlobalHeader::SIZE);
-            packet.0.get_mut(length..).unwrap_or_default().fill(0);
+            if length < MAD_SIZE {
+                packet.0[length..].fill(0);
+            }
             // Linux core/mad.c `validate_mad`. What the packet says of its source is the sender's choice.
             let fits_its_queue_pair = class::is_subnet_management(packet.class()) == (role == 0);
             if fits_its_queue_pair && (COMMON_HEADER_SIZE..=MAD_SIZE).contains(&length) {
-                let from = self.sender(driver, role, &completion, global)?;
-                if !D::is_echo(&from, packet) {
-                    return Ok(Some(from));
+                self.find_sender(driver, role, &completion, global.as_ref(), from)?;
+                if !D::is_echo(from, packet) {
+                    return Ok(true);
                 }
             }
         }
-        Ok(None)
+        Ok(false)
     }
 
-    fn sender(
+    #[inline]
+    fn find_sender(
         &mut self,
         driver: &mut D,
         role: u32,
         from: &WorkCompletion,
-        global: Option<GlobalHeader>,
-    ) -> Result<Address> {
+        global: Option<&GlobalHeader>,
+        address: &mut Address,
+    ) -> Result<()> {
         let pkey_index = match from.partition {
             Partition::Index(index) => index,
             Partition::Key(_) if role == 0 => 0,
             Partition::Key(key) => self.tables.pkey_index(driver.channel(), key)?,
         };
-        let mut address = Address {
+        *address = Address {
             lid: from.source_lid,
             qp: if role == 0 { 0 } else { from.source_qp },
             qkey: qkey_of(role),
@@ -137,7 +144,7 @@ impl<D: MadDriver> Port<D> {
             let index = self.tables.gids(driver.channel())?.iter().position(|&gid| gid == header.destination());
             address.global = Some(header.reply_route(index.unwrap_or(0) as u8));
         }
-        Ok(address)
+        Ok(())
     }
 
     /// Firmware's answer to a request, and what the request changed of the port, if anything (Linux hw/mlx4/mad.c

@@ -197,10 +197,12 @@ impl Outgoing {
     /// # Panics
     ///
     /// If the queue has no room.
+    #[inline]
     pub fn stage(&mut self, packet: &Packet) -> Sge {
         assert!(self.has_room(), "room was checked");
         let offset = (self.posted % SEND_ENTRIES) as usize * MAD_SIZE;
-        self.buffers.write_words(offset, &packet.0);
+        // SAFETY: the last send from this buffer has completed, and the card is told of the next one afterwards.
+        unsafe { self.buffers.copy_in(offset, &packet.0) };
         self.posted = self.posted.wrapping_add(1);
         Sge { address: self.buffers.address_of(offset), length: MAD_SIZE as u32, key: self.key }
     }
@@ -238,12 +240,14 @@ impl Incoming {
     }
 
     /// Copies the oldest receive out, and gives its buffer back. Receives complete in order.
+    #[inline]
     pub fn take(&mut self, global: Option<&mut GlobalHeader>, packet: &mut Packet) {
         let offset = (self.received % RECEIVE_ENTRIES) as usize * RECEIVE_BUFFER_STRIDE;
         if let Some(global) = global {
-            self.buffers.read_words(offset, &mut global.0);
+            self.buffers.read(offset, &mut global.0);
         }
-        self.buffers.read_words(offset + GlobalHeader::SIZE, &mut packet.0);
+        // SAFETY: the receive has completed, so the card leaves its buffer alone until it is posted again.
+        unsafe { self.buffers.copy_out(offset + GlobalHeader::SIZE, &mut packet.0) };
         // The next MAD may land in the buffer as soon as it is posted.
         barrier::from_device();
         self.received = self.received.wrapping_add(1);

@@ -2,28 +2,24 @@
 
 use std::fs::{File, TryLockError};
 use std::io;
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 
-use hw::config::ConfigSpace;
+use hw::config::{ConfigFile, ConfigSpace};
 use sysfs::{Card, Family, System};
 
-/// Linux's `config` file.
-struct ConfigFile {
-    file: File,
+/// Linux's `config` file, while mstflint is kept out.
+struct Locked {
+    space: ConfigFile,
     _mstflint_lock: Option<File>,
 }
 
-impl ConfigSpace for ConfigFile {
+impl ConfigSpace for Locked {
     fn read_config(&mut self, offset: u16, data: &mut [u8]) -> hw::Result<()> {
-        self.file
-            .read_exact_at(data, offset.into())
-            .map_err(|error| hw::Error::system("read configuration space", error))
+        self.space.read_config(offset, data)
     }
 
     fn write_config(&mut self, offset: u16, data: &[u8]) -> hw::Result<()> {
-        self.file
-            .write_all_at(data, offset.into())
-            .map_err(|error| hw::Error::system("write configuration space", error))
+        self.space.write_config(offset, data)
     }
 }
 
@@ -38,7 +34,7 @@ pub(super) fn open(system: &System, card: &Card) -> io::Result<Box<dyn ConfigSpa
     }
     let file = File::options().read(true).write(true).open(system.path(&card.node).join("config"))?;
     if card.family == Family::Mlx5 {
-        return Ok(Box::new(ConfigFile { file, _mstflint_lock: None }));
+        return Ok(Box::new(ConfigFile(file)));
     }
     // mstflint makes this file when it opens a card (mtcr_ul_com.c `_create_lock`). Anybody can write there.
     let mstflint = system.path(&format!("/tmp/mstflint_lockfiles/{}_config", card.address));
@@ -51,5 +47,5 @@ pub(super) fn open(system: &System, card: &Card) -> io::Result<Box<dyn ConfigSpa
             TryLockError::Error(error) => error,
         })?;
     }
-    Ok(Box::new(ConfigFile { file, _mstflint_lock: mstflint }))
+    Ok(Box::new(Locked { space: ConfigFile(file), _mstflint_lock: mstflint }))
 }

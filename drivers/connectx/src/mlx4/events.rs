@@ -65,6 +65,7 @@ pub struct Events {
     queue: EventQueue<Dma>,
     doorbells: RegisterPage,
     has_interrupt: bool,
+    qp_table_size: u32,
 }
 
 impl Events {
@@ -81,12 +82,12 @@ impl Events {
         .chain(hca.capabilities.port_management_events().then_some(PORT_MANAGEMENT))
         .chain(hca.capabilities.cable_events().then_some(BAD_CABLE));
         let (queue, doorbells) = create(hca, hca.first_eq, EVENT_ENTRIES, has_interrupt, types)?;
-        Ok(Self { queue, doorbells, has_interrupt })
+        Ok(Self { queue, doorbells, has_interrupt, qp_table_size: hca.qp_table_size() })
     }
 
     #[inline]
     pub fn pop(&mut self, card: &str) -> Option<AsyncEvent> {
-        self.queue.pop(&self.doorbells).map(|entry| interpret(&EventEntry(entry), card))
+        self.queue.pop(&self.doorbells).map(|entry| interpret(&EventEntry(entry), self.qp_table_size, card))
     }
 
     /// Asks for an interrupt when there is an entry that has not been taken, and says whether there is none.
@@ -98,10 +99,10 @@ impl Events {
     }
 }
 
-/// `mlx4_eq_int`.
-fn interpret(entry: &EventEntry, card: &str) -> AsyncEvent {
+/// `mlx4_eq_int`. Only the low bits of a queue pair's number count in an event (qp.h `__mlx4_qp_lookup`).
+fn interpret(entry: &EventEntry, qp_table_size: u32, card: &str) -> AsyncEvent {
     match (entry.kind(), qp_event(entry.kind())) {
-        (_, Some(event)) => return AsyncEvent::Qp(QueueId::Qp(entry.queue()), event),
+        (_, Some(event)) => return AsyncEvent::Qp(QueueId::Qp(entry.queue() % qp_table_size), event),
         (COMPLETION, _) => return AsyncEvent::Completion(entry.queue()),
         (CQ_ERROR, _) => return AsyncEvent::CqError(entry.queue()),
         (SRQ_ERROR, _) => return AsyncEvent::SrqError(entry.queue()),
@@ -127,5 +128,22 @@ fn changes(entry: &EventEntry) -> PortChanges {
         0x15 => (0..).zip(of_port_info).filter(has_changed).map(|(_, change)| change).collect(),
         0x16 => PortChanges::PKEYS,
         _ => PortChanges::empty(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use control::QpEvent;
+
+    use super::*;
+
+    #[test]
+    fn an_event_finds_its_queue_pair_with_or_without_the_high_bits_of_the_number() {
+        for high in [0, 0x03, 0x83] {
+            let mut entry = [0; 32];
+            entry[..8].copy_from_slice(&[0, 0x13, 0, 0, 0, high, 0x01, 0x48]);
+            let event = interpret(&EventEntry(entry), 1 << 16, "card");
+            assert!(matches!(event, AsyncEvent::Qp(QueueId::Qp(0x148), QpEvent::LastWqeReached)));
+        }
     }
 }

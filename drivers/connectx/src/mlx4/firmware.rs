@@ -202,7 +202,7 @@ impl Firmware {
     }
 
     pub fn check_health(&self) -> Result<()> {
-        self.check_not_failed()?;
+        self.check_undisturbed()?;
         let Some(ErrorBuffer { registers, offset, words }) = &self.error_buffer else {
             return Ok(());
         };

@@ -113,7 +113,8 @@ impl Hca {
         let regions = icm.free_entries(TableKind::Mpt);
         let domains = u64::from(capabilities.reserved_pds()) + 1..1 << capabilities.log_max_pds().min(LOG_MAX_DOMAINS);
         let regions = regions.start.max(FIRST_USABLE_MPT)..regions.end;
-        let xrcds = capabilities.reserved_xrcds().into()..1 << capabilities.log_max_xrcds().min(16);
+        // The first after firmware's is that of every SRQ without XRC (Linux mlx4/pd.c `mlx4_init_xrcd_table`).
+        let xrcds = u64::from(capabilities.reserved_xrcds()) + 1..1 << capabilities.log_max_xrcds().min(16);
         let numbers = [
             domains,
             regions,
@@ -157,7 +158,7 @@ impl Hca {
             has_windows,
             has_user_index: false,
             quotas: Quotas { uars, pds, mrs, mws, xrcds, srqs, cqs, qps, ..Quotas::NONE },
-            qp_table_size: self.icm.free_entries(TableKind::Qp).end as u32,
+            qp_table_size: self.qp_table_size(),
             max_multicast_groups: multicast::BUCKETS,
             max_group_members: multicast::MAX_MEMBERS as u32,
             max_message: 1 << card.log_max_message(),
@@ -212,8 +213,11 @@ impl Hca {
     /// The card finds a context by a number's low bits. The bits above them change, so that a packet for a destroyed
     /// queue pair does not fit its successor (Linux mlx4/alloc.c `mlx4_bitmap_alloc`).
     pub fn qp_number(&self, index: u32) -> u32 {
-        let entries = self.icm.free_entries(TableKind::Qp).end as u32;
-        (self.qp_generation.wrapping_mul(entries) | index) % XRC_TARGET
+        (self.qp_generation.wrapping_mul(self.qp_table_size()) | index) % XRC_TARGET
+    }
+
+    pub fn qp_table_size(&self) -> u32 {
+        self.icm.free_entries(TableKind::Qp).end as u32
     }
 
     pub fn release_number(&mut self, kind: Numbered, number: u32) {

@@ -280,6 +280,8 @@ mad::layout! {
         log_rra_max: u8 = bit(0x98, 23), 3;
         /// Read, write and atomic.
         remote_access: u8 = bit(0x98, 15), 3;
+        /// `MLX4_QP_BIT_RIC`: its acknowledgements tell the peer not to count on credits for receives.
+        invalid_credits: bool = bit(0x98, 4), 1;
         rnr_timer: u8 = byte(0x9c) + 3, 5;
         receive_psn: u32 = byte(0x9d), 24;
         keep_vlan_tags: bool = bit(0xc8, 30), 1;

@@ -33,7 +33,7 @@ impl MadDriver for Mads {
         self.firmware.check_health()
     }
 
-    #[inline]
+    #[inline(always)]
     fn next_event(&mut self) -> Option<AsyncEvent> {
         self.events.pop(self.firmware.name())
     }

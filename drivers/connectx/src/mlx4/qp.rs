@@ -43,6 +43,8 @@ pub struct Qp {
     /// Where its rings are, which the first transition tells.
     record: u64,
     mtt_offset: u64,
+    /// Of an XRC target. The first transition tells this too.
+    xrcd: u16,
     /// The last counter, which counts nothing.
     sink_counter: u8,
     log_max_message: u8,
@@ -72,6 +74,7 @@ impl Qp {
             .with_protection_domain(init.pd)
             .with_rq_size_stride(rq.unwrap_or(NO_RQ))
             .with_has_srq(srq.is_some())
+            .with_invalid_credits(srq.is_some())
             .with_srq(srq.unwrap_or(0))
             .with_log_send_entries(init.send.entries.ilog2() as u8)
             .with_log_send_stride(log_stride(init.send))
@@ -99,6 +102,7 @@ impl Qp {
             common,
             record,
             mtt_offset,
+            xrcd: 0,
             sink_counter,
             log_max_message,
             rates,
@@ -107,7 +111,7 @@ impl Qp {
 
     #[must_use]
     pub fn in_xrcd(self, xrcd: u32) -> Self {
-        Self { common: self.common.with_xrcd(xrcd as u16), ..self }
+        Self { xrcd: xrcd as u16, ..self }
     }
 
     pub fn number(&self) -> u32 {
@@ -160,6 +164,7 @@ impl Qp {
         }
         if transition.is(Reset, Init) {
             context = (context.with_doorbell_record(self.record).with_mtt_offset(self.mtt_offset))
+                .with_xrcd(self.xrcd)
                 .with_reserved_lkey(matches!(self.qp_type, QpType::Smi | QpType::Gsi))
                 .with_keep_vlan_tags(self.qp_type == QpType::RawPacket);
         }
@@ -170,12 +175,13 @@ impl Qp {
         let attr = &transition.attr;
         let path = match self.qp_type {
             _ if transition.mask.contains(M::AV) => self.path(&attr.address, attr.port),
-            _ if !transition.is(Init, Rtr) && !moves_to_another_port => AddressPath::default(),
+            // `mlx4_set_sched`.
+            _ if moves_to_another_port => AddressPath::default().with_schedule_queue((attr.port - 1) << 6),
+            _ if !transition.is(Init, Rtr) => AddressPath::default(),
             QpType::Smi => AddressPath::default().with_schedule_queue(QP0_SCHEDULE_QUEUE | (attr.port - 1) << 6),
             _ => AddressPath::default().with_schedule_queue(schedule_queue(attr.port, 0)),
         };
-        // A new address replaces the whole path, which has the P_Key's index in it.
-        path.with_pkey_index(transition.given(M::PKEY_INDEX | M::AV, attr.pkey_index as u8))
+        path.with_pkey_index(transition.given(M::PKEY_INDEX, attr.pkey_index as u8))
             .with_ack_timeout(transition.given(M::TIMEOUT, attr.timeout))
             .with_counter_index(if transition.is(Init, Rtr) { self.sink_counter } else { 0 })
             .with_is_ethernet(self.qp_type == QpType::RawPacket)

@@ -11,7 +11,7 @@ use super::firmware::Firmware;
 use super::hca::Hca;
 use super::qp::{self, Qp};
 use crate::Result;
-use crate::common::headers::{GlobalHeader, Headers, LocalRoute, Transport};
+use crate::common::headers::{self, GLOBAL_HEADERS, GlobalHeader, LOCAL_HEADERS, LocalRoute, Transport};
 use crate::common::port_tables::PortTables;
 use crate::common::special_qp::{Outgoing, Rings, SEND_ENTRIES, SpecialQp, SpecialQps, qkey_of};
 
@@ -78,16 +78,19 @@ pub fn post(
         .with_sequence_number(qp.sends.queue.posted())
         .with_qkey(if to.qkey & OWN_QKEY == 0 { to.qkey } else { qkey_of(qp.role) })
         .with_source_qp(qp.role);
-    let (headers, payload) = (Headers::new(local, global, transport), qp.outgoing.stage(packet));
-    let request = MlxRequest {
-        headers: headers.as_bytes(),
-        payload,
-        dlid: to.lid,
-        sl: to.sl,
-        is_vl15: vl == VL15,
-        keeps_source_lid,
-    };
+    let payload = qp.outgoing.stage(packet);
+    let request = MlxRequest { headers: &[], payload, dlid: to.lid, sl: to.sl, is_vl15: vl == VL15, keeps_source_lid };
+    let queue = &mut qp.sends.queue;
     // SAFETY: `stage` found room, and the buffer is this request's until it completes. The stride fits any headers.
-    unsafe { qp.sends.queue.post_mlx(&request) };
+    unsafe {
+        match global {
+            None => queue
+                .post_mlx(&MlxRequest { headers: &headers::join::<LOCAL_HEADERS>(local, &[], transport), ..request }),
+            Some(global) => queue.post_mlx(&MlxRequest {
+                headers: &headers::join::<GLOBAL_HEADERS>(local, &global.0, transport),
+                ..request
+            }),
+        }
+    }
     Ok(true)
 }

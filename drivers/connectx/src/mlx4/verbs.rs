@@ -166,6 +166,10 @@ impl VerbsDriver for Hca {
         Ok((qp, CreatedQp { number, sq_number: number }))
     }
 
+    fn number_in_events(&self, qp: u32) -> u32 {
+        qp % self.qp_table_size()
+    }
+
     fn set_membership(&mut self, qp: &Qp, gid: u128, is_member: bool) -> Result<()> {
         let member = qp.number() | if qp.blocks_loopback { super::multicast::BLOCKS_LOOPBACK } else { 0 };
         self.groups.set_membership(&mut self.firmware, member, gid, is_member)

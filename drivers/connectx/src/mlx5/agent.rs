@@ -3,7 +3,7 @@
 
 use control::LinkAttr;
 use mad::attr::{GuidInfo, NodeInfo, PortInfo, capability};
-use mad::{Address, LinkLayer, Packet, PortState, PortStatus, Rate, Speed, Width};
+use mad::{LinkLayer, Packet, PortState, PortStatus, Rate, Speed, Width};
 
 use super::boot::can_have_planes;
 use super::command::{Command, HEADER_SIZE};
@@ -51,9 +51,10 @@ impl Agent for Firmware {
     }
 }
 
-/// Hands a request over with its keys checked and its sender named, so that firmware can report a violation.
-pub fn relay(firmware: &mut Firmware, port: u8, from: &Address, request: &Packet) -> Result<Packet> {
-    let input = RelayedMad::default().with_port(port).with_remote_lid(from.lid).with_packet(*request);
+/// Hands a request over with its keys checked. The command has a field for the sender's LID, which Linux leaves zero
+/// (hw/mlx5/cmd.c `mlx5_cmd_mad_ifc`), so nothing says what firmware would do with one.
+pub fn relay(firmware: &mut Firmware, port: u8, request: &Packet) -> Result<Packet> {
+    let input = RelayedMad::default().with_port(port).with_packet(*request);
     Ok(firmware.query::<RelayedMad>(&Command::with(MAD_IFC, &input))?.packet())
 }
 

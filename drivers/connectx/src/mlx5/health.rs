@@ -25,7 +25,7 @@ const INTERFACE_DISABLED: u32 = 1;
 const INTERFACE_IN_RESET: u32 = 7;
 const INTERFACE_REVISION: u32 = 5;
 /// core/lib/tout.c `tout_def_sw_val`, and `MAX_MISSES`.
-const START_TIMEOUT: Duration = Duration::from_secs(120);
+pub const START_TIMEOUT: Duration = Duration::from_secs(120);
 const START_PAUSE: Duration = Duration::from_millis(2);
 const COUNTER_INTERVAL: Duration = Duration::from_secs(2);
 const MAX_MISSES: u32 = 3;

@@ -255,7 +255,6 @@ mad::layout! {
 
     /// `mad_ifc_in` and `mad_ifc_out`.
     pub struct RelayedMad[272] {
-        remote_lid: u16 = 0x40, 16;
         port: u8 = 0x58, 8;
         packet: mad::Packet = BODY, 2048;
     }

@@ -86,7 +86,7 @@ impl MadDriver for Mads {
         self.hca.firmware.run_last_first(&mut undo)
     }
 
-    #[inline]
+    #[inline(always)]
     fn next_event(&mut self) -> Option<AsyncEvent> {
         self.events.pop(self.hca.firmware.name())
     }
@@ -108,8 +108,8 @@ impl MadDriver for Mads {
         self.hca.set_is_sm(port, is_sm)
     }
 
-    fn relay(&mut self, port: u8, from: &Address, _: Option<GlobalHeader>, request: &Packet) -> Result<Packet> {
-        agent::relay(&mut self.hca.firmware, port, from, request)
+    fn relay(&mut self, port: u8, _: &Address, _: Option<GlobalHeader>, request: &Packet) -> Result<Packet> {
+        agent::relay(&mut self.hca.firmware, port, request)
     }
 
     /// A queue pair sends on one partition, so each gets its own when it is first needed. Where firmware cannot do

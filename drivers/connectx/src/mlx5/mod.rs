@@ -33,6 +33,7 @@ use self::ethernet::Ethernet;
 use self::events::Events;
 use self::firmware::{Firmware, write_register};
 use self::hca::Hca;
+pub use self::health::START_TIMEOUT;
 use self::layouts::{Capabilities, MkeyContext};
 use self::mads::Mads;
 use self::opcodes::register;
@@ -134,7 +135,7 @@ fn prepare_management(hca: &mut Hca, uar: u32) -> Result<Management> {
     Ok(Management { pd, key, uar, doorbells: hca.firmware.map_uar(uar)? })
 }
 
-/// No command opens the port: firmware has trained its link and answers for it from the start.
+/// No command opens the port: firmware trains its link by itself, once INIT_HCA has run.
 fn open_infiniband(
     hca: &mut Hca,
     port: u8,

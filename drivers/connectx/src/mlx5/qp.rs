@@ -149,8 +149,10 @@ impl Qp {
                 .with_flow_label(global.flow_label)
                 .with_remote_gid(global.gid)
         };
-        let path =
-            path_of(&transition.given(M::AV, attr.address)).with_port(attr.port).with_pkey_index(attr.pkey_index);
+        let is_special = matches!(self.qp_type, QpType::Smi | QpType::Gsi);
+        let names_port = is_special || transition.from == Reset || transition.mask.intersects(M::PORT | M::AV);
+        let path = (path_of(&transition.given(M::AV, attr.address)).with_port(if names_port { attr.port } else { 0 }))
+            .with_pkey_index(transition.given(M::PKEY_INDEX, attr.pkey_index));
         let alt_path = path_of(&transition.given(M::ALT_PATH, attr.alt_address));
         let alt_path = alt_path.with_pkey_index(attr.alt_pkey_index).with_ack_timeout(attr.alt_timeout);
         let access = transition.access_bits() & if card.atomic() { u8::MAX } else { !ATOMIC };

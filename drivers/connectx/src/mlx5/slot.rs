@@ -71,7 +71,7 @@ impl Slot {
 
     /// Fails the card if its registers say that it is beyond use.
     pub fn check_sensors(&self) -> Result<()> {
-        self.function.check_not_failed()?;
+        self.function.check_undisturbed()?;
         health::failure(&*self.registers).map_or(Ok(()), |cause| Err(self.function.fail(cause)))
     }
 

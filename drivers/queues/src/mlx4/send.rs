@@ -218,16 +218,21 @@ impl<M: Memory> SendQueue<M> {
     /// # Safety
     ///
     /// As for [`Self::post`].
-    #[inline]
+    #[inline(always)]
     pub unsafe fn post_mlx(&mut self, request: &MlxRequest) {
         let flags = if request.is_vl15 { VL15 } else { 0 } | if request.keeps_source_lid { KEEP_SOURCE_LID } else { 0 };
         let control = [flags | u32::from(request.sl & 0xf) << 8 | SIGNALLED, u32::from(request.dlid) << 16];
-        self.write(OPCODE_SEND, control, |wqe| {
-            wqe.push_inline_in_blocks(request.headers);
-            wqe.push(segments::data(&request.payload));
-            // The card fills in the ICRC (`set_mlx_icrc_seg`).
-            wqe.push_inline(&[0; 4]);
-        });
+        self.write(
+            OPCODE_SEND,
+            control,
+            #[inline(always)]
+            |wqe| {
+                wqe.push_inline_in_blocks(request.headers);
+                wqe.push(segments::data(&request.payload));
+                // The card fills in the ICRC (`set_mlx_icrc_seg`).
+                wqe.push_inline(&[0; 4]);
+            },
+        );
     }
 
     #[inline]

@@ -29,8 +29,12 @@ fn library() -> io::Result<&'static Librdmacm> {
     static LOADED: OnceLock<Result<Librdmacm, libloading::Error>> = OnceLock::new();
     // SAFETY: as for libibverbs.
     let loaded = LOADED.get_or_init(|| unsafe { Librdmacm::new("librdmacm.so.1") }).as_ref();
-    loaded
-        .map_err(|error| io::Error::other(format!("cannot load librdmacm ({error}); install it (Debian: librdmacm1)")))
+    let remedy = match cfg!(target_os = "freebsd") {
+        // Its librdmacm.map has neither `rdma_establish` nor `rdma_init_qp_attr`.
+        true => "FreeBSD's is too old, so exchange the queue pairs' endpoints by other means",
+        false => "install it (Debian: librdmacm1)",
+    };
+    loaded.map_err(|error| io::Error::other(format!("cannot load librdmacm ({error}); {remedy}")))
 }
 
 struct Channel(&'static Librdmacm, Object<rdma_event_channel>);

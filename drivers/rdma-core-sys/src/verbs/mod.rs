@@ -38,16 +38,27 @@ pub mod c {
 /// rdma-core and FreeBSD's base system give it the same name.
 const SONAME: &str = "libibverbs.so.1";
 
+/// FreeBSD's libibverbs looks for providers only under names that its base system does not install
+/// (contrib/ofed/libibverbs/init.c `load_driver`; lib/ofed/libmlx4/Makefile). One registers itself when it is loaded.
+const PROVIDERS: &[&str] = if cfg!(target_os = "freebsd") { &["libmlx4.so.1", "libmlx5.so.1"] } else { &[] };
+
 /// The library stays loaded until the process ends.
 pub(crate) fn library() -> io::Result<&'static Libibverbs> {
     static LOADED: OnceLock<Result<Libibverbs, libloading::Error>> = OnceLock::new();
     // SAFETY: the library has no initialisers with preconditions, and its soname promises the signatures that the
     // bindings were generated from.
-    LOADED.get_or_init(|| unsafe { Libibverbs::new(SONAME) }).as_ref().map_err(|error| {
+    let load = || unsafe { Libibverbs::new(SONAME) }.inspect(|_| load_providers(PROVIDERS));
+    LOADED.get_or_init(load).as_ref().map_err(|error| {
         io::Error::other(format!(
             "cannot load libibverbs ({error}); install it (Debian: libibverbs1 and ibverbs-providers)"
         ))
     })
+}
+
+/// For good, since libibverbs keeps pointers into them. One that is absent only hides its own cards.
+fn load_providers(names: &[&str]) {
+    // SAFETY: a provider's initialiser only adds it to the list of libibverbs, which is not yet in use.
+    names.iter().filter_map(|name| unsafe { libloading::Library::new(name) }.ok()).for_each(std::mem::forget);
 }
 
 /// An object of the library.
@@ -88,4 +99,16 @@ pub(crate) fn set_nonblocking(descriptor: c_int) -> io::Result<()> {
 pub fn number_of(gid: c::ibv_gid) -> u128 {
     // SAFETY: every pattern of a GID is valid as bytes.
     u128::from_be_bytes(unsafe { gid.raw })
+}
+
+#[cfg(all(test, target_os = "linux", target_env = "gnu"))]
+mod tests {
+    #[test]
+    fn a_provider_stays_loaded_and_an_absent_one_is_passed_over() {
+        // A part of the C library stands in for it.
+        let is_loaded = || std::fs::read_to_string("/proc/self/maps").unwrap().contains("libresolv");
+        assert!(!is_loaded());
+        super::load_providers(&["libabsent.so.1", "libresolv.so.2"]);
+        assert!(is_loaded());
+    }
 }

@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub const LONGEST_REQUEST: u64 = 4 << 10;
-pub const LONGEST_REPLY: u64 = 16 << 20;
+pub const LONGEST_REPLY: u64 = 64 << 20;
 /// How long either side may take to send a message that it has ready.
 pub const SEND_TIMEOUT: Duration = Duration::from_secs(5);
 

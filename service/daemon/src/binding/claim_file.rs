@@ -7,9 +7,10 @@ use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
 
+use nix::unistd::{AccessFlags, eaccess};
 use sysfs::{Card, Os, System};
 
-use super::{Result, failed, setup};
+use super::{Obstacle, Result, failed, obstacle};
 
 /// Which driver has a card.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -51,7 +52,23 @@ impl FormerState {
     }
 }
 
+fn held_by_another(card: &Card) -> Obstacle {
+    obstacle(format!("another qpzero process has {card}"), "stop it, and it gives the card back")
+}
+
 impl ClaimFile {
+    /// Why [`lock`](Self::lock) would fail.
+    pub fn obstacle(system: &System, card: &Card) -> Option<Obstacle> {
+        let path = folder(system).join(card.address.to_string());
+        if File::open(&path).is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock))) {
+            return Some(held_by_another(card));
+        }
+        let nearest = path.ancestors().find(|path| path.exists())?;
+        let error = eaccess(nearest, AccessFlags::W_OK).err()?;
+        let problem = format!("cannot record the claim on {card} in {}: {}", nearest.display(), error.desc());
+        Some(obstacle(problem, "run as root, who also sees all of the card's users and settings"))
+    }
+
     pub fn lock(system: &System, card: &Card) -> Result<Self> {
         let folder = folder(system);
         let path = folder.join(card.address.to_string());
@@ -63,9 +80,7 @@ impl ClaimFile {
         match file.try_lock() {
             // A file without a name was removed by its holder just now.
             Ok(()) if file.metadata().is_ok_and(|metadata| metadata.nlink() > 0) => Ok(Self { path, file }),
-            Ok(()) | Err(TryLockError::WouldBlock) => {
-                Err(setup(format!("another qpzero process has {card}"), "stop it, and it gives the card back"))
-            }
+            Ok(()) | Err(TryLockError::WouldBlock) => Err(held_by_another(card).into()),
             Err(TryLockError::Error(error)) => Err(failed(format!("lock {}", path.display()))(error)),
         }
     }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use sysfs::{Card, PciAddress};
 
 use super::claim_file::Binding;
-use super::{Binder, Consent, Result, names_in, run, setup};
+use super::{Binder, Consent, Obstacle, Result, names_in, obstacle, run};
 
 pub struct FreeBsd {
     pub root: PathBuf,
@@ -25,6 +25,11 @@ impl FreeBsd {
 
     fn devctl(&self, command: &str) -> Result<()> {
         run(&self.root.join("usr/sbin/devctl"), &[command, &self.selector()]).map(drop)
+    }
+
+    /// What sysctl(8) or kenv(1) says, if it knows the name.
+    fn setting(&self, program: &str, arguments: &[&str]) -> Option<String> {
+        run(&self.root.join(program), arguments).ok().map(|value| value.trim().into())
     }
 
     /// The lines of fstat(1) after its heading start with the user, the command and its process id.
@@ -55,14 +60,45 @@ impl FreeBsd {
 }
 
 impl Binder for FreeBsd {
-    fn check(&self, consent: &Consent) -> Result<()> {
-        if consent.no_iommu {
-            return Ok(());
-        }
-        Err(setup(
-            format!("on FreeBSD no IOMMU confines {}, so it could write anywhere in memory", self.card),
-            "set unsafe_no_iommu = true in its [[card]] entry to accept that",
-        ))
+    fn obstacles(&self, consent: &Consent) -> Vec<Obstacle> {
+        let card = &self.card;
+        let sysctl = |name| self.setting("sbin/sysctl", &["-n", name]);
+        let is_positive = |value: Option<String>| value.and_then(|value| value.parse::<i32>().ok()) > Some(0);
+        let checks = [
+            (
+                !consent.no_iommu,
+                format!("on FreeBSD no IOMMU confines {card}, so it could write anywhere in memory"),
+                "set unsafe_no_iommu = true in its [[card]] entry to accept that",
+            ),
+            // sys/dev/pci/pci_user.c `pci_open`.
+            (
+                is_positive(sysctl("kern.securelevel")),
+                "kern.securelevel is above 0, so /dev/pci cannot be written".into(),
+                "set kern_securelevel_enable=\"NO\" in /etc/rc.conf, and reboot",
+            ),
+            (
+                is_positive(self.setting("bin/kenv", &["-q", "hw.dmar.enable"])),
+                format!("DMA remapping is on, and we can give {card} only physical addresses"),
+                "set hw.dmar.enable=0 in /boot/loader.conf, and reboot",
+            ),
+            (
+                sysctl("hw.pagesizes").is_some_and(|sizes| !sizes.contains(&hw::MAX_DMA_SIZE.to_string())),
+                "the kernel offers no 2 MiB pages".into(),
+                "set vm.pmap.pg_ps_enabled=1 in /boot/loader.conf, and reboot",
+            ),
+            // sys/dev/pci/pci.c `pci_child_detached` and `pci_cfg_save`.
+            (
+                is_positive(sysctl("hw.pci.do_power_nodriver")),
+                format!("the kernel powers {card} down while it has no driver"),
+                "set hw.pci.do_power_nodriver=0 in /boot/loader.conf, and reboot",
+            ),
+        ];
+        checks.into_iter().filter_map(|(applies, problem, remedy)| applies.then(|| obstacle(problem, remedy))).collect()
+    }
+
+    /// /dev/pci does not tell.
+    fn other_owner(&self) -> Option<Obstacle> {
+        None
     }
 
     /// The users of every card count, since FreeBSD does not say which card an interface belongs to. Its only

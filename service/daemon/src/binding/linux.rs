@@ -4,30 +4,22 @@ use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use sysfs::{Card, Family};
+use sysfs::Card;
 
 use super::claim_file::Binding;
-use super::{Binder, Consent, Result, failed, names_in, run, setup, text_of, users};
+use super::{Binder, Consent, Obstacle, Result, failed, modules, obstacle, text_of, users};
 
-const VFIO: &str = "vfio-pci";
-/// Drivers that leave DMA to VFIO, so that their devices may share its IOMMU group (`driver_managed_dma`).
-const HARMLESS_DRIVERS: [&str; 4] = [VFIO, "mlx5_vfio_pci", "pci-stub", "pcieport"];
-/// The bit of the capability that lifts the limit on locked memory.
-const CAP_IPC_LOCK: u64 = 1 << 14;
+pub const VFIO: &str = "vfio-pci";
+/// VFIO's driver for the IOMMUs of x86 and Arm.
+pub const TYPE1: &str = "vfio_iommu_type1";
 
 pub struct Linux {
     pub root: PathBuf,
     pub card: Card,
 }
 
-fn driver_of(device: &Path) -> Option<String> {
+pub fn driver_of(device: &Path) -> Option<String> {
     Some(fs::read_link(device.join("driver")).ok()?.file_name()?.to_str()?.into())
-}
-
-/// Enough for the firmware's areas, the tables and the rings, with room to spare. A ConnectX-4 asks for 50 MiB of pages.
-fn locked_memory(family: Family) -> u64 {
-    if family == Family::Mlx5 { 128 << 20 } else { 32 << 20 }
 }
 
 /// One write, since sysfs acts on each.
@@ -36,66 +28,30 @@ fn store(path: &Path, value: &str) -> std::io::Result<()> {
 }
 
 impl Linux {
-    fn device(&self) -> PathBuf {
+    pub fn device(&self) -> PathBuf {
         self.root.join("sys/bus/pci/devices").join(self.card.address.to_string())
     }
 
-    fn driver_folder(&self, driver: &str) -> PathBuf {
+    pub fn driver_folder(&self, driver: &str) -> PathBuf {
         self.root.join("sys/bus/pci/drivers").join(driver)
     }
 
-    fn check_iommu(&self) -> Result<()> {
-        let (card, group) = (&self.card, self.device().join("iommu_group"));
-        if !group.exists() || text_of(&group.join("name")) == "vfio-noiommu" {
-            return Err(setup(
-                format!("{card} is not behind an IOMMU, which VFIO needs"),
-                "enable VT-d or AMD-Vi in the machine's firmware, and on Intel boot with intel_iommu=on",
-            ));
+    /// The modules come before the card, so that a kernel without them costs it nothing.
+    fn load_vfio(&self) -> Result<()> {
+        if !self.driver_folder(VFIO).exists() {
+            modules::load(&self.root, VFIO)?;
         }
-        let mut others = names_in(&group.join("devices"));
-        others.retain(|address| *address != card.address.to_string());
-        let with_driver = |address: &String| {
-            let driver = driver_of(&group.join("devices").join(address))?;
-            (!HARMLESS_DRIVERS.contains(&driver.as_str())).then(|| format!("{address} ({driver})"))
-        };
-        let sharers: Vec<_> = others.iter().filter_map(with_driver).collect();
-        if sharers.is_empty() {
+        if modules::is_loaded(&self.root, TYPE1) {
             return Ok(());
         }
-        Err(setup(
-            format!("{card} shares its IOMMU group with {}", sharers.join(", ")),
-            "move the card to a slot with a group of its own, or unbind the others from their drivers",
-        ))
-    }
-
-    /// Raises the limit as far as it may go first.
-    fn check_locked_memory(&self) -> Result<()> {
-        if let Ok((_, hard)) = getrlimit(Resource::RLIMIT_MEMLOCK) {
-            // A failure shows in the limit that is read next.
-            let _ = setrlimit(Resource::RLIMIT_MEMLOCK, hard, hard);
+        // iommufd can stand in for the module (drivers/vfio/Kconfig, `VFIO_CONTAINER`), so VFIO has the last word.
+        let Err(failure) = modules::load(&self.root, TYPE1) else { return Ok(()) };
+        #[cfg(target_os = "linux")]
+        if hw::vfio::open_container(&self.root.join("dev/vfio/vfio")).is_ok() {
+            return Ok(());
         }
-        let value = |file: &str, label: &str| {
-            let text = text_of(&self.root.join("proc/self").join(file));
-            Some(text.lines().find_map(|line| line.strip_prefix(label))?.split_whitespace().next()?.to_owned())
-        };
-        let needed = locked_memory(self.card.family);
-        let capabilities = value("status", "CapEff:").and_then(|digits| u64::from_str_radix(&digits, 16).ok());
-        match value("limits", "Max locked memory").and_then(|bytes| bytes.parse::<u64>().ok()) {
-            Some(limit) if limit < needed && capabilities.unwrap_or(0) & CAP_IPC_LOCK == 0 => Err(setup(
-                format!("the limit on locked memory is {} KiB, and a card needs {} KiB", limit >> 10, needed >> 10),
-                "run as root, or raise it with `ulimit -l unlimited` or with LimitMEMLOCK=infinity in the service's unit",
-            )),
-            _ => Ok(()),
-        }
-    }
-
-    fn load_module(&self, module: &str) -> Result<()> {
-        // A service's PATH may lack /sbin, and not every system has the program there.
-        let usual = self.root.join("sbin/modprobe");
-        let on_path = std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())
-            .map(|folder| self.root.join(folder.strip_prefix("/").unwrap_or(&folder)).join("modprobe"))
-            .find(|program| program.is_file());
-        run(&on_path.unwrap_or(usual), &[module]).map(drop)
+        let problem = format!("VFIO has no driver for the IOMMU: {failure}");
+        Err(obstacle(problem, "boot a kernel that has CONFIG_VFIO_IOMMU_TYPE1").into())
     }
 
     fn set_override(&self, driver: Option<&str>) -> Result<()> {
@@ -111,35 +67,36 @@ impl Linux {
 
     fn bind(&self, driver: &str) -> Result<()> {
         if !self.driver_folder(driver).exists() {
-            self.load_module(driver)?;
+            modules::load(&self.root, driver)?;
         }
         // A driver that has just been loaded takes its devices by itself.
         if driver_of(&self.device()).as_deref() == Some(driver) {
             return Ok(());
         }
         store(&self.driver_folder(driver).join("bind"), &self.card.address.to_string()).map_err(|error| {
-            setup(format!("{driver} does not take {}: {error}", self.card), "see the kernel's log for its reason")
+            let problem = format!("{driver} does not take {}: {error}", self.card);
+            obstacle(problem, "see the kernel's log for its reason").into()
         })
     }
 
     /// Unbinding vfio-pci would wait for as long as anyone has the device open.
     fn check_not_open(&self) -> Result<()> {
-        let Ok(group) = fs::read_link(self.device().join("iommu_group")) else { return Ok(()) };
-        let node = self.root.join("dev/vfio").join(group.file_name().unwrap_or_default());
-        match File::open(&node) {
-            Err(error) if error.kind() == ErrorKind::ResourceBusy => Err(setup(
-                format!("a process has {} open through {}", self.card, node.display()),
-                "stop that service or virtual machine",
-            )),
-            _ => Ok(()),
-        }
+        self.other_owner().map_or(Ok(()), |owner| Err(owner.into()))
     }
 }
 
 impl Binder for Linux {
-    fn check(&self, _: &Consent) -> Result<()> {
-        self.check_iommu()?;
-        self.check_locked_memory()
+    fn obstacles(&self, _: &Consent) -> Vec<Obstacle> {
+        self.host_obstacles()
+    }
+
+    fn other_owner(&self) -> Option<Obstacle> {
+        let group = fs::read_link(self.device().join("iommu_group")).ok()?;
+        let node = self.root.join("dev/vfio").join(group.file_name()?);
+        File::open(&node).is_err_and(|error| error.kind() == ErrorKind::ResourceBusy).then(|| {
+            let problem = format!("a process has {} open through {}", self.card, node.display());
+            obstacle(problem, "stop that service or virtual machine")
+        })
     }
 
     fn users(&self) -> Vec<String> {
@@ -167,13 +124,7 @@ impl Binder for Linux {
     }
 
     fn detach(&self) -> Result<()> {
-        // The modules come first, so that a kernel without them costs the card nothing.
-        if !self.driver_folder(VFIO).exists() {
-            self.load_module(VFIO)?;
-        }
-        if !self.root.join("sys/module/vfio_iommu_type1").exists() {
-            self.load_module("vfio_iommu_type1")?;
-        }
+        self.load_vfio()?;
         if self.is_detached() {
             return Ok(());
         }

@@ -5,6 +5,8 @@
 mod claim_file;
 mod freebsd;
 mod linux;
+mod linux_obstacles;
+mod modules;
 #[cfg(test)]
 mod tests;
 mod users;
@@ -21,10 +23,9 @@ use self::claim_file::{Binding, ClaimFile, FormerState};
 /// Why a card was not taken or given back.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("{card} is in use: {}; stop that, or use --force to take the card regardless", .users.join("; "))]
-    InUse { card: String, users: Vec<String> },
-    #[error("{problem}; {remedy}")]
-    Setup { problem: String, remedy: String },
+    /// One on each line.
+    #[error("{}", .0.iter().map(Obstacle::to_string).collect::<Vec<_>>().join("\n"))]
+    Refused(Vec<Obstacle>),
     #[error("cannot {action}: {cause}{}", if .cause.kind() == io::ErrorKind::PermissionDenied { "; run as root" } else { "" })]
     System { action: String, cause: io::Error },
     #[error(transparent)]
@@ -35,8 +36,22 @@ pub enum Error {
 
 type Result<T> = std::result::Result<T, Error>;
 
-fn setup(problem: impl Into<String>, remedy: impl Into<String>) -> Error {
-    Error::Setup { problem: problem.into(), remedy: remedy.into() }
+/// A reason why a card cannot be taken or given back.
+#[derive(Debug, thiserror::Error)]
+#[error("{problem}; {remedy}")]
+pub struct Obstacle {
+    pub problem: String,
+    pub remedy: String,
+}
+
+impl From<Obstacle> for Error {
+    fn from(obstacle: Obstacle) -> Self {
+        Self::Refused(vec![obstacle])
+    }
+}
+
+fn obstacle(problem: impl Into<String>, remedy: impl Into<String>) -> Obstacle {
+    Obstacle { problem: problem.into(), remedy: remedy.into() }
 }
 
 fn failed(action: impl Into<String>) -> impl FnOnce(io::Error) -> Error {
@@ -54,8 +69,11 @@ pub struct Consent {
 
 /// How an operating system moves a card between drivers.
 trait Binder: Send {
-    /// Refuses, before anything has changed, a host on which our driver could not run.
-    fn check(&self, consent: &Consent) -> Result<()>;
+    /// What would keep our driver from running on this host. Looking changes nothing.
+    fn obstacles(&self, consent: &Consent) -> Vec<Obstacle>;
+
+    /// A process that drives the card already, such as a virtual machine.
+    fn other_owner(&self) -> Option<Obstacle>;
 
     /// The card's users, each as a clause for an error message.
     fn users(&self) -> Vec<String>;
@@ -115,21 +133,34 @@ pub fn users_of_ports(system: &System, card: &Card, ports: &[u8]) -> Vec<String>
     binder(system, card).users_of_ports(ports)
 }
 
-/// Checks the host and the card's users, then takes the card from the kernel's driver. A failure changes nothing.
-pub fn take(system: &System, card: &Card, consent: &Consent) -> Result<Claim> {
+/// Every reason why [`take`] would refuse the card, or the host would keep it from loading. Looking changes nothing.
+pub fn obstacles(system: &System, card: &Card, consent: &Consent) -> Vec<Obstacle> {
+    let binder = binder(system, card);
+    let mut found = Vec::new();
     if !connectx::supports(card.device_id) {
         let problem =
             format!("{card} has PCI device id {:#06x}, and our drivers run ConnectX to ConnectX-7", card.device_id);
-        return Err(setup(problem, "set driver = \"kernel\" for it"));
+        found.push(obstacle(problem, "set driver = \"kernel\" for it"));
     }
+    found.extend(ClaimFile::obstacle(system, card).or_else(|| binder.other_owner()));
+    found.extend(binder.obstacles(consent));
+    let users = if consent.force || binder.is_detached() { Vec::new() } else { binder.users() };
+    if !users.is_empty() {
+        let problem = format!("{card} is in use: {}", users.join("; "));
+        found.push(obstacle(problem, "stop that, or use --force to take the card regardless"));
+    }
+    found
+}
+
+/// Fails with all of these, if there are any.
+pub fn refuse(obstacles: Vec<Obstacle>) -> Result<()> {
+    if obstacles.is_empty() { Ok(()) } else { Err(Error::Refused(obstacles)) }
+}
+
+/// Takes the card from the kernel's driver, unless there are [`obstacles`]. A failure changes nothing.
+pub fn take(system: &System, card: &Card, consent: &Consent) -> Result<Claim> {
+    refuse(obstacles(system, card, consent))?;
     let binder = binder(system, card);
-    binder.check(consent)?;
-    if !consent.force && !binder.is_detached() {
-        let users = binder.users();
-        if !users.is_empty() {
-            return Err(Error::InUse { card: card.to_string(), users });
-        }
-    }
     let file = ClaimFile::lock(system, card)?;
     // A process may have been killed between two drivers.
     let left_behind =
@@ -149,6 +180,10 @@ pub fn take(system: &System, card: &Card, consent: &Consent) -> Result<Claim> {
 impl Claim {
     /// Opens the card for [`connectx::load`]. It can be opened again after each unload.
     pub fn open(&mut self) -> Result<Box<dyn PciDevice>> {
+        // FreeBSD attaches its driver again whenever any PCI driver is loaded.
+        if !self.binder.is_detached() {
+            self.binder.detach()?;
+        }
         let device = open_device(self.address)?;
         self.abandoned = false;
         Ok(device)
@@ -162,6 +197,11 @@ impl Claim {
     /// Puts the card back with the driver that it had, if any.
     pub fn give_back(mut self) -> Result<()> {
         self.restore()
+    }
+
+    /// Leaves the card and its record for the next process to take, as a killed one would.
+    pub fn pass_on(mut self) {
+        self.file = None;
     }
 
     fn restore(&mut self) -> Result<()> {

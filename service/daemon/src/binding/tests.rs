@@ -30,6 +30,29 @@ impl Tree {
         self
     }
 
+    /// A shell script that runs in the tree. A child writes it, since a descriptor of ours that another test's fork
+    /// copied would make it busy.
+    fn program(&self, name: &str, body: &str) -> &Self {
+        let root = self.0.path().display();
+        self.file("script", &format!("#!/bin/sh\ncd '{root}'\n{body}\n"));
+        run(Path::new("cp"), &[&format!("{root}/script"), &self.path(name).to_string_lossy()]).unwrap();
+        fs::set_permissions(self.path(name), fs::Permissions::from_mode(0o755)).unwrap();
+        self
+    }
+
+    /// Configuration space with a PCI Express capability that has this Device Control.
+    fn device_control(&self, value: u16) -> &Self {
+        let mut space = [0; 256];
+        (space[0x34], space[0x60]) = (0x60, 0x10);
+        space[0x68..0x6a].copy_from_slice(&value.to_le_bytes());
+        fs::write(self.path("DEVICE/config"), space).unwrap();
+        self
+    }
+
+    fn obstacles(&self) -> Vec<Obstacle> {
+        obstacles(&System::linux_at(self.0.path()), &card(), &Consent::default())
+    }
+
     fn text(&self, name: &str) -> String {
         text_of(&self.path(name))
     }
@@ -92,7 +115,9 @@ fn an_active_port_and_users_of_other_cards_are_no_obstacle() {
 fn an_mlx5_function_is_refused_if_it_has_subfunctions_or_our_driver_does_not_know_it() {
     let tree = Tree::linux();
     tree.file("DEVICE/mlx5_core.sf.2/sfnum", "88\n");
-    for (device_id, words) in [(0x1017, "it has subfunctions"), (0x1011, "0x1011"), (0x1023, "0x1023")] {
+    for (device_id, words) in
+        [(0x1017, "it has subfunctions"), (0x1011, "0x1011"), (0x1023, "0x1023"), (0x1017, "no way to reset")]
+    {
         let card = Card { family: sysfs::Family::Mlx5, device_id, ..card() };
         let refusal = take(&System::linux_at(tree.0.path()), &card, &Consent::default()).err().unwrap().to_string();
         assert!(refusal.contains(words), "{refusal}");
@@ -207,16 +232,82 @@ fn a_kernel_without_vfio_keeps_the_card() {
     assert!(!tree.path("run/qpzero-cards/0000:0b:00.0").exists());
 }
 
+const LOCKED_DOWN: &str = "none [integrity] confidentiality\n";
+const NOT_REMAPPED: &str = "  0:  12  IO-APIC   2-edge  timer\n 24:  0  PCI-MSIX-0000:0b:00.0  0-edge  mlx4-async\n";
+
+#[test]
+fn every_obstacle_is_named_at_once() {
+    let tree = Tree::linux();
+    fs::remove_dir_all(tree.path("sys/bus/pci/drivers/vfio-pci")).unwrap();
+    tree.link("sys/kernel/iommu_groups/7/devices/0000:0c:00.0/driver", "../ahci")
+        .file("DEVICE/iommu_group/reserved_regions", "0x00000000bdf6e000 0x00000000bdf6efff direct\n")
+        .file("proc/interrupts", NOT_REMAPPED)
+        .file("sys/kernel/security/lockdown", LOCKED_DOWN)
+        .device_control(0x2020)
+        .file("proc/self/limits", "Max locked memory         65536                65536                bytes\n")
+        .file("DEVICE/net/ib0/flags", "0x1003\n");
+    let expected = ["ahci", "RMRR", "remap interrupts", "no vfio-pci", "lockdown", "locked memory", "ib0 is up"];
+    let message = tree.refusal();
+    assert_eq!(message.lines().count(), expected.len(), "{message}");
+    assert!(message.lines().zip(expected).all(|(line, words)| line.contains(words)), "{message}");
+    assert!(!tree.0.path().join("run").exists());
+}
+
+#[test]
+fn regions_that_vfio_accepts_are_no_obstacle() {
+    let tree = Tree::linux();
+    let regions = "0x00000000000e8000 0x00000000000e8fff direct-relaxable\n0x00000000fee00000 0x00000000feefffff msi\n";
+    assert!(tree.file("DEVICE/iommu_group/reserved_regions", regions).obstacles().is_empty());
+}
+
+#[test]
+fn lockdown_matters_only_where_the_reset_would_lose_a_packet_size() {
+    let tree = Tree::linux();
+    tree.file("sys/kernel/security/lockdown", LOCKED_DOWN);
+    // Payloads of 128 bytes with reads of 512, 4,096 and 256; then payloads of 256.
+    for (control, count) in [(0x2000, 0), (0x5000, 0), (0x1000, 1), (0x2020, 1)] {
+        assert_eq!(tree.device_control(control).obstacles().len(), count, "{control:#x}");
+    }
+    assert!(tree.file("sys/kernel/security/lockdown", "[none] integrity confidentiality\n").obstacles().is_empty());
+}
+
+#[test]
+fn interrupts_need_remapping_unless_the_module_is_told_otherwise() {
+    let tree = Tree::linux();
+    assert!(tree.file("proc/interrupts", &NOT_REMAPPED.replace("IO-", "IR-IO-")).obstacles().is_empty());
+    tree.file("proc/interrupts", NOT_REMAPPED);
+    assert!(tree.file("sys/module/vfio_iommu_type1/parameters/allow_unsafe_interrupts", "Y\n").obstacles().is_empty());
+    fs::remove_dir_all(tree.path("sys/module/vfio_iommu_type1")).unwrap();
+    tree.program("sbin/modprobe", r#"echo "insmod $2.ko $(cat options)""#);
+    for (options, count) in [("", 1), ("allow_unsafe_interrupts=0", 1), ("allow_unsafe_interrupts=1", 0)] {
+        assert_eq!(tree.file("options", options).obstacles().len(), count, "{options}");
+    }
+}
+
+#[test]
+fn a_kernel_without_the_type_1_iommu_keeps_the_card_and_power_is_named() {
+    let tree = Tree::linux();
+    fs::remove_dir_all(tree.path("sys/module/vfio_iommu_type1")).unwrap();
+    tree.program("sbin/modprobe", r#"[ "$*" = "-D $(cat module)" ]"#);
+    assert!(tree.file("module", "none").refusal().starts_with("VFIO has no driver for the IOMMU"));
+    let message = tree.file("module", "vfio_iommu_spapr_tce").refusal();
+    assert!(message.contains("POWER") && !message.contains("modprobe"), "{message}");
+}
+
+#[test]
+fn a_card_that_is_passed_on_goes_back_when_the_successor_ends() {
+    let tree = Tree::linux();
+    tree.take(Consent::default()).unwrap().pass_on();
+    assert_eq!(tree.text("DEVICE/driver_override"), "vfio-pci");
+    fs::remove_file(tree.path("DEVICE/driver")).unwrap();
+    tree.take(Consent::default()).unwrap().give_back().unwrap();
+    assert_eq!(tree.text("sys/bus/pci/drivers/mlx4_core/bind"), "0000:0b:00.0");
+}
+
 #[test]
 fn freebsd_needs_consent_and_an_idle_card_and_gets_it_back() {
     let tree = Tree(tempfile::tempdir().unwrap());
-    let root = tree.0.path().display();
-    // Written by a child, since a descriptor of ours that another test's fork copied would make them busy.
-    let program = |name: &str, body: &str| {
-        tree.file("script", &format!("#!/bin/sh\ncd '{root}'\n{body}\n"));
-        run(Path::new("cp"), &[&format!("{root}/script"), &tree.path(name).to_string_lossy()]).unwrap();
-        fs::set_permissions(tree.path(name), fs::Permissions::from_mode(0o755)).unwrap();
-    };
+    let program = |name, body| tree.program(name, body);
     program("usr/sbin/pciconf", r#"echo "$(cat unit)@$2: class=0x028000""#);
     program(
         "usr/sbin/devctl",
@@ -233,6 +324,23 @@ fn freebsd_needs_consent_and_an_idle_card_and_gets_it_back() {
     let message = attempt(true).err().unwrap().to_string();
     assert!(message.contains("opensm (process 812) has umad0 open; the interface ib0 is up;"), "{message}");
     tree.file("holders", "").file("up", "igb0 lo0");
-    attempt(true).unwrap().give_back().unwrap();
-    assert_eq!(tree.text("log"), "detach pci0:11:0:0\nattach pci0:11:0:0");
+    program("sbin/sysctl", r#"cat "$2""#);
+    program("bin/kenv", r#"cat "$2""#);
+    let settings = [
+        ("kern.securelevel", "1", "-1"),
+        ("hw.dmar.enable", "1", "0"),
+        ("hw.pagesizes", "{ 4096 }", "{ 4096, 2097152, 1073741824 }"),
+        ("hw.pci.do_power_nodriver", "3", "0"),
+    ];
+    settings.iter().for_each(|(name, bad, _)| _ = tree.file(name, bad));
+    assert_eq!(attempt(true).err().unwrap().to_string().lines().count(), settings.len());
+    settings.iter().for_each(|(name, _, good)| _ = tree.file(name, good));
+
+    let mut claim = attempt(true).unwrap();
+    // As after any PCI driver has been loaded. No host has the device to open.
+    tree.file("unit", "mlx4_core0");
+    claim.address = "ffff:ff:1f.7".parse().unwrap();
+    assert!(claim.open().is_err());
+    claim.give_back().unwrap();
+    assert_eq!(tree.text("log"), "detach pci0:11:0:0\ndetach pci0:11:0:0\nattach pci0:11:0:0");
 }

@@ -94,11 +94,13 @@ pub struct SmConfig {
     pub enabled: bool,
     /// An opensm.conf. A relative name has been resolved against the file's folder.
     pub config: Option<PathBuf>,
+    /// Where to serve the managers' Prometheus metrics.
+    pub metrics: Option<std::net::SocketAddr>,
 }
 
 impl Default for SmConfig {
     fn default() -> Self {
-        Self { is_present: false, enabled: true, config: None }
+        Self { is_present: false, enabled: true, config: None, metrics: None }
     }
 }
 

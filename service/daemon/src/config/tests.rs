@@ -44,7 +44,7 @@ fn every_key_is_read() {
         ipoib: false,
         ipoib_pkeys: vec![],
     };
-    let sm = SmConfig { is_present: true, enabled: false, config: Some("/etc/opensm.conf".into()) };
+    let sm = SmConfig { is_present: true, enabled: false, config: Some("/etc/opensm.conf".into()), metrics: None };
     let expected = Config {
         path: "/etc/q.toml".into(),
         cards: vec![entry],

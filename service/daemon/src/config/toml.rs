@@ -11,7 +11,7 @@ use super::{CardConfig, CardMatch, Config, Driver, check_port_count, port_type};
 /// Each table and its keys.
 const TABLES: [(&str, &[&str]); 3] = [
     ("card", &["match", "driver", "ports", "tap", "ipoib", "ipoib_pkeys", "unsafe_no_iommu"]),
-    ("sm", &["enabled", "config"]),
+    ("sm", &["enabled", "config", "metrics"]),
     ("service", &["socket_group", "verbs_group"]),
 ];
 
@@ -31,6 +31,11 @@ pub(super) fn parse(text: &str) -> Result<Config, LineError> {
             match entry.key {
                 "enabled" => config.sm.enabled = entry.boolean()?,
                 "config" => config.sm.config = Some(entry.text()?.into()),
+                "metrics" => {
+                    let address = entry.text()?.trim().parse();
+                    config.sm.metrics =
+                        Some(address.map_err(|_| entry.expected("an address and a port, such as \"127.0.0.1:9316\""))?);
+                }
                 "verbs_group" => config.verbs_group = Some(entry.text()?.into()),
                 _ => config.socket_group = Some(entry.text()?.into()),
             }

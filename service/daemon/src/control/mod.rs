@@ -1,6 +1,8 @@
 //! The manager's side of the control socket. Each client has a thread, so none can hold up the manager or another.
 
 mod commands;
+mod reload;
+mod status;
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
@@ -20,6 +22,8 @@ use nix::poll::{PollFd, PollFlags, poll};
 use protocol::control::Reply;
 use sm::supervisor::Roster;
 
+pub use self::commands::result_of_forecast;
+pub use self::reload::{ReloadRequest, Reloaded, Reloader};
 use crate::listener::{ListenError, Listener};
 
 const MOST_CLIENTS: usize = 64;
@@ -30,6 +34,13 @@ const LINGER: Duration = Duration::from_millis(500);
 /// For a connection that cannot be accepted, as without free descriptors.
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
+/// What the commands act on.
+#[derive(Clone)]
+pub struct Managers {
+    pub roster: Roster,
+    pub reloader: Reloader,
+}
+
 /// Serves until it is dropped.
 pub struct ControlServer {
     /// Closing it ends the thread.
@@ -39,7 +50,7 @@ pub struct ControlServer {
 
 impl ControlServer {
     /// Fails only if the path in `QPZERO_CONTROL` is unusable. A default path's failure is logged, and the manager runs on.
-    pub fn start(socket: Option<&Path>, roster: Roster) -> anyhow::Result<Self> {
+    pub fn start(socket: Option<&Path>, managers: Managers) -> anyhow::Result<Self> {
         let mut control = ControlSocket { paths: ControlPaths::new(socket), socket: None, failure: None };
         match (control.open(), &control.paths.named) {
             (Err(OpenError::Failed(cause)), Some(_)) => return Err(anyhow!("{}", OpenError::Failed(cause))),
@@ -47,7 +58,7 @@ impl ControlServer {
         }
         let (stopped, stop) = io::pipe()?;
         let log = tracing::dispatcher::get_default(Clone::clone);
-        let serve = move || tracing::dispatcher::with_default(&log, || serve(control, &stopped, &roster));
+        let serve = move || tracing::dispatcher::with_default(&log, || serve(control, &stopped, &managers));
         Ok(Self { stop: Some(stop), thread: Some(thread::Builder::new().name("control".into()).spawn(serve)?) })
     }
 }
@@ -123,7 +134,7 @@ struct ClientThread {
     thread: JoinHandle<()>,
 }
 
-fn serve(mut control: ControlSocket, stopped: &io::PipeReader, roster: &Roster) {
+fn serve(mut control: ControlSocket, stopped: &io::PipeReader, managers: &Managers) {
     let mut clients = VecDeque::new();
     loop {
         let descriptors = [stopped.as_fd()].into_iter().chain(control.socket.as_ref().map(Listener::as_fd));
@@ -133,7 +144,7 @@ fn serve(mut control: ControlSocket, stopped: &io::PipeReader, roster: &Roster) 
         }
         clients.retain(|client: &ClientThread| !client.thread.is_finished());
         match control.socket.as_ref().filter(|socket| socket.is_published()).map(Listener::accept) {
-            Some(Ok(stream)) => drop(admit(stream, &mut clients, roster)),
+            Some(Ok(stream)) => drop(admit(stream, &mut clients, managers)),
             Some(Err(error)) if error.kind() == ErrorKind::WouldBlock => {}
             Some(Err(_)) => thread::sleep(ACCEPT_RETRY),
             None => control.note(control.open()),
@@ -149,7 +160,7 @@ fn serve(mut control: ControlSocket, stopped: &io::PipeReader, roster: &Roster) 
 }
 
 /// When there are too many clients, the oldest that has not sent its request is disconnected.
-fn admit(stream: UnixStream, clients: &mut VecDeque<ClientThread>, roster: &Roster) -> io::Result<()> {
+fn admit(stream: UnixStream, clients: &mut VecDeque<ClientThread>, managers: &Managers) -> io::Result<()> {
     stream.set_nonblocking(false)?;
     if clients.len() >= MOST_CLIENTS {
         let stalled = clients.iter().position(|client| !client.has_asked.load(Ordering::SeqCst));
@@ -159,12 +170,12 @@ fn admit(stream: UnixStream, clients: &mut VecDeque<ClientThread>, roster: &Rost
         let _ = stalled.stream.shutdown(Shutdown::Both);
     }
     let (stream, has_asked) = (Arc::new(stream), Arc::new(AtomicBool::new(false)));
-    let (theirs, asked, roster) = (Arc::clone(&stream), Arc::clone(&has_asked), roster.clone());
+    let (theirs, asked, managers) = (Arc::clone(&stream), Arc::clone(&has_asked), managers.clone());
     let thread = thread::Builder::new().name("control client".into()).spawn(move || {
         let reply = match lines::receive(&theirs, LONGEST_REQUEST, SEND_TIMEOUT) {
             Ok(request) => {
                 asked.store(true, Ordering::SeqCst);
-                commands::carry_out(&request, &roster)
+                commands::carry_out(&request, &managers)
             }
             Err(error) if error.kind() == ErrorKind::InvalidData => {
                 Reply::Refused("the manager does not know that request; if qpzero was upgraded, restart it".into())

@@ -13,6 +13,7 @@ use sysfs::Card;
 
 pub use self::real::RealMachine;
 pub use self::simulated::{SimulatedMachine, Simulation};
+use crate::binding::Obstacle;
 use crate::config::{CardConfig, Config};
 
 /// A host with cards.
@@ -21,6 +22,9 @@ pub trait Machine {
 
     /// Whether our driver is to run a card that has this entry in the config.
     fn is_ours(&self, entry: Option<&CardConfig>) -> bool;
+
+    /// Every reason why [`take`](Self::take) would be refused. Looking changes nothing.
+    fn obstacles(&self, card: &Card, entry: Option<&CardConfig>) -> Vec<Obstacle>;
 
     fn take(&self, card: &Card, entry: Option<&CardConfig>) -> anyhow::Result<Box<dyn ClaimedCard>>;
 
@@ -55,4 +59,7 @@ pub trait ClaimedCard {
     fn description(&self, name: &str) -> Option<String>;
 
     fn give_back(self: Box<Self>) -> anyhow::Result<()>;
+
+    /// Leaves it for the process that follows this one.
+    fn pass_on(self: Box<Self>) {}
 }

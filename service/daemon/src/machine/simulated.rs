@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use cards::{Model, Profile, Setup};
 use connectx::flash::{Firmware, FirmwareError};
 use fabric::text::printable;
@@ -18,6 +18,7 @@ use sim::{Clock, Simulator};
 use sysfs::{Card, Family};
 
 use super::{ClaimedCard, Machine};
+use crate::binding::Obstacle;
 use crate::config::{CardConfig, Config};
 use crate::simulator::{next_lines, replaced_host};
 
@@ -120,6 +121,10 @@ impl Machine for SimulatedMachine {
         true
     }
 
+    fn obstacles(&self, _: &Card, _: Option<&CardConfig>) -> Vec<Obstacle> {
+        Vec::new()
+    }
+
     fn take(&self, _: &Card, _: Option<&CardConfig>) -> anyhow::Result<Box<dyn ClaimedCard>> {
         Ok(Box::new(self.clone()))
     }
@@ -168,11 +173,12 @@ impl ClaimedCard for SimulatedMachine {
 
     /// The model is strict, and whatever it refused is a fault of our driver, unless a client may have caused it.
     fn give_back(self: Box<Self>) -> anyhow::Result<()> {
-        match self.model.refusals().first().filter(|_| !self.model.has_had_clients()) {
-            Some(refusal) => {
-                bail!("the model refused what our driver did: {refusal:?}; please report this")
-            }
-            None => Ok(()),
+        if let Some(refusal) = self.model.refusals().first().filter(|_| !self.model.has_had_clients()) {
+            bail!("the model refused what our driver did: {refusal:?}; please report this");
         }
+        let held = self.model.counts().firmware_bytes;
+        ensure!(held == 0, "our driver left {held} bytes of host memory with the firmware; please report this");
+        ensure!(!self.model.is_owned(), "our driver left the card owned or enabled; please report this");
+        Ok(())
     }
 }

@@ -67,19 +67,25 @@ impl LoadedConfig {
         &self.policy
     }
 
-    /// Reads everything again. After an error, nothing has changed.
-    pub(super) fn reload(&mut self) -> anyhow::Result<Policy> {
+    /// Reads everything again, and also gives what has changed. After an error or a dry run, nothing has.
+    pub(super) fn reload(&mut self, is_dry_run: bool) -> anyhow::Result<(Policy, Vec<String>)> {
         let (config, ignored) = self.source.read()?;
         let policy = Policy::load(config)?;
         self.policy.check_reload(&policy)?;
-        Ignored::report(&ignored, &self.ignored);
+        let mut changes = self.policy.changes(&policy);
+        changes.extend(Ignored::newly(&ignored, &self.ignored));
         let changed = policy.config.differences(&self.policy.config);
         for change @ (key, _) in &policy.config.differences(&self.at_start) {
             if READ_AT_START.contains(&key.as_str()) && changed.contains(change) {
-                tracing::warn!("the new {key} has no effect until a restart");
+                let line = format!("the new {key} has no effect until a restart");
+                tracing::warn!("{line}");
+                changes.push(line);
             }
         }
-        (self.policy, self.ignored) = (policy.clone(), ignored);
-        Ok(policy)
+        if !is_dry_run {
+            Ignored::report(&ignored, &self.ignored);
+            (self.policy, self.ignored) = (policy.clone(), ignored);
+        }
+        Ok((policy, changes))
     }
 }

@@ -49,6 +49,10 @@ impl Interfaces for Addresses<'_> {
         self.simulated.map(|host| host.address.into())
     }
 
+    fn q_key(&self, at: Attachment) -> Option<u32> {
+        self.links.iter().find(|link| link.attachment == Some(at))?.q_key()
+    }
+
     fn neighbour(&mut self, now: Time, at: Attachment, source: IpAddr, address: IpAddr) -> Result<Option<Gid>, i32> {
         if let Some((host, IpAddr::V4(address))) = self.simulated.zip(Some(address)) {
             let gid = (host.port_with)(address).ok_or(EHOSTUNREACH)?;

@@ -25,8 +25,8 @@ use super::{Networks, Order, SimulatedHost};
 const PORT_INTERVAL: Duration = Duration::from_secs(1);
 /// The most MADs that are taken from a port in one turn.
 const MADS: usize = 256;
-/// Longer than a peer repeats its requests, which is 69 s.
-const LINGER: Duration = Duration::from_secs(90);
+/// Longer than a peer repeats its requests, which is 103 s with the usual packet lifetime.
+const LINGER: Duration = Duration::from_secs(120);
 
 struct Host<'a> {
     networks: &'a Networks,

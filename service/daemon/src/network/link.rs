@@ -98,6 +98,10 @@ impl IpLink {
         }
     }
 
+    pub fn q_key(&self) -> Option<u32> {
+        self.interface.link().map(|link| link.q_key)
+    }
+
     pub fn doubt(&mut self) {
         self.interface.doubt();
     }

@@ -5,11 +5,13 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use connectx::Card;
 use mad::attr::{ClassPortInfo, NodeInfo, PortInfo};
-use mad::{
-    Address, Attribute, DirectedPath, LinkLayer, MadPort, Mux, Packet, Patience, Pipeline, PortState, Registration,
-};
-use mad::{Wire, class, lid, method};
+use mad::{Address, Attribute, DirectedPath, LinkLayer, MadPort, NodeKind, Packet, Patience, Pipeline, PortState};
+use mad::{PortStatus, Registration, Wire, class, lid, method};
 use nix::poll::{PollFd, PollFlags, poll};
+
+use super::ports::{Ports, TestedPort};
+use super::rdma;
+use crate::active_port::sweep_once;
 
 /// Training an FDR link can take many seconds.
 const LINK_TIMEOUT: Duration = Duration::from_secs(30);
@@ -20,6 +22,17 @@ const LINK_POLL: Duration = Duration::from_millis(100);
 const LOOPBACK_MADS: usize = 1100;
 const INTERRUPT_TIMEOUT_MILLISECONDS: u16 = 5000;
 const PATIENCE: Patience = Patience { timeout: Duration::from_secs(1), retries: 2 };
+const NOT_ACTIVE: &str = "no subnet manager has made the port Active; run one on another host, or see --sweep";
+
+/// How a port may become Active, which it must be to carry anything but SMPs.
+pub struct Activation {
+    /// Whether our manager may sweep a subnet that is only our cable. Its links leave service again with the unload.
+    pub sweep_a_cable: bool,
+    /// Whether it may sweep any subnet that has no manager.
+    pub sweep_a_fabric: bool,
+    /// How long another manager gets.
+    pub wait: Duration,
+}
 
 pub enum Verdict {
     Passed(String),
@@ -40,33 +53,87 @@ impl Checks {
     }
 }
 
-type TestedPort = Mux<Box<dyn Wire>>;
-
-pub fn exercise(card: &mut dyn Card, checks: &mut Checks) {
-    checks.note("links", await_links(card));
-    for number in card.facts().ports.iter().map(|port| port.number).collect::<Vec<_>>() {
-        let Some(wire) = card.take_wire(number) else { continue };
-        let port = &mut Mux::new(wire);
+pub fn exercise(card: &mut dyn Card, activation: &Activation, checks: &mut Checks) {
+    let mut ports = Ports::of(card);
+    checks.note("links", ports.answering(|| await_links(card)));
+    ports.each(|port| {
+        let number = port.wire().port_number();
         let mut note = |name: &str, result| checks.note(format!("port {number} {name}"), result);
         if let Some(reason) = port.wire().without_qp0() {
-            note("QP0", Ok(Verdict::Skipped(reason)));
-            note("QP1 loopback", general_loopback(port));
-            continue;
+            return note("QP0", Ok(Verdict::Skipped(reason)));
         }
         note("agent", own_node(port, card.facts().node_guid));
-        if port.status().is_ok_and(|status| status.state == PortState::Down) {
-            note("loopback", Ok(Verdict::Skipped("no link")));
-            continue;
+        if has_link(port) {
+            note("neighbour", neighbour(port));
+            note("interrupt", interrupt(card, port));
+            sweep(port, activation).transpose().into_iter().for_each(|result| note("sweep", result));
         }
-        note("neighbour", neighbour(port));
-        note("interrupt", interrupt(card, port));
-        note("QP0 loopback", subnet_loopback(port, card.facts().keeps_ports_up));
-        note("QP1 loopback", general_loopback(port));
+    });
+    ports.answering(|| await_manager(card, activation.wait));
+    ports.each(|port| {
+        let number = port.wire().port_number();
+        let mut note = |name: &str, result| checks.note(format!("port {number} {name}"), result);
+        if has_link(port) {
+            if port.wire().without_qp0().is_none() {
+                note("QP0 loopback", subnet_loopback(port, card.facts().keeps_ports_up));
+            }
+            note("QP1 loopback", general_loopback(port));
+        }
+    });
+    if let Err(error) = ports.answering(|| move_data(card, checks)) {
+        checks.note("verbs", Err(error));
     }
     checks.note(
         "health",
         card.check_health().map(|()| Verdict::Passed("no catastrophic error".into())).map_err(Into::into),
     );
+}
+
+fn has_link(port: &mut TestedPort) -> bool {
+    !port.status().is_ok_and(|status| status.state == PortState::Down)
+}
+
+/// `None` if the port needs no sweep, or may not have one.
+fn sweep(port: &mut TestedPort, activation: &Activation) -> Result<Option<Verdict>> {
+    let is_a_cable =
+        |port: &mut TestedPort| neighbour_of(port).is_ok_and(|node| node.kind() == Some(NodeKind::Adapter));
+    let is_allowed = activation.sweep_a_fabric || activation.sweep_a_cable && is_a_cable(port);
+    if !is_allowed || port.status()?.state == PortState::Active {
+        return Ok(None);
+    }
+    let outcome = sweep_once(port)?;
+    if outcome.role != sm::Role::Master {
+        return Ok(Some(Verdict::Skipped("the subnet has a manager")));
+    }
+    let faults = [outcome.inactive, outcome.problems].concat();
+    ensure!(port.status()?.state == PortState::Active, "the port is not Active: {}", faults.join("; "));
+    Ok(Some(Verdict::Passed("our subnet manager made the port Active".into())))
+}
+
+fn await_manager(card: &mut dyn Card, longest: Duration) {
+    let deadline = Instant::now() + longest;
+    let is_waiting = |port: &PortStatus| ![PortState::Down, PortState::Active].contains(&port.state);
+    while Instant::now() < deadline && card.status().is_ok_and(|status| status.ports.iter().any(is_waiting)) {
+        std::thread::sleep(LINK_POLL);
+    }
+}
+
+/// Only on an Active port is a card known to deliver data, even to itself.
+fn move_data(card: &mut dyn Card, checks: &mut Checks) -> Result<()> {
+    let device = verbs::open(&*card.verbs_device(), ())?;
+    for PortStatus { number, link_layer, state, .. } in card.status()?.ports {
+        let mut note = |name: &str, result| checks.note(format!("port {number} {name}"), result);
+        match (link_layer, state) {
+            (LinkLayer::InfiniBand, PortState::Active) => {
+                note("RC loopback", rdma::reliable(&device, number));
+                note("UD loopback", rdma::datagrams(&device, number));
+            }
+            (LinkLayer::InfiniBand, PortState::Down) => note("loopback", Ok(Verdict::Skipped("no link"))),
+            (LinkLayer::InfiniBand, _) => note("RDMA loopback", Ok(Verdict::Skipped(NOT_ACTIVE))),
+            _ => note("RDMA loopback", Ok(Verdict::Skipped("the port is Ethernet, and our driver has no RoCE"))),
+        }
+    }
+    Ok(())
 }
 
 fn await_links(card: &mut dyn Card) -> Result<Verdict> {
@@ -78,7 +145,7 @@ fn await_links(card: &mut dyn Card) -> Result<Verdict> {
             deadline = deadline.min(Instant::now() + LINK_GRACE);
         }
         if infiniband.all(|port| port.state != PortState::Down) || Instant::now() >= deadline {
-            let describe = |port: &mad::PortStatus| match port.rate.filter(|_| port.state != PortState::Down) {
+            let describe = |port: &PortStatus| match port.rate.filter(|_| port.state != PortState::Down) {
                 Some(rate) => format!("port {} {} at {rate}", port.number, port.state.name()),
                 None => format!("port {} {}", port.number, port.state.name()),
             };
@@ -112,10 +179,13 @@ fn own_node(port: &mut TestedPort, guid: u64) -> Result<Verdict> {
     Ok(Verdict::Passed("firmware answers a relayed SMP".into()))
 }
 
-fn neighbour(port: &mut TestedPort) -> Result<Verdict> {
+fn neighbour_of(port: &mut TestedPort) -> Result<NodeInfo> {
     let query = node_query(&[port.wire().port_number()]);
-    let node: NodeInfo =
-        ask(port, Address::DIRECTED, query, 1).context("a directed SMP, sent without an M_Key")?.payload();
+    Ok(ask(port, Address::DIRECTED, query, 1).context("a directed SMP, sent without an M_Key")?.payload())
+}
+
+fn neighbour(port: &mut TestedPort) -> Result<Verdict> {
+    let node = neighbour_of(port)?;
     Ok(Verdict::Passed(format!("node {:#018x}, its port {}", node.node_guid(), node.local_port())))
 }
 
@@ -165,7 +235,7 @@ fn subnet_loopback(port: &mut TestedPort, would_keep_a_lid: bool) -> Result<Verd
 fn general_loopback(port: &mut TestedPort) -> Result<Verdict> {
     let status = port.status()?;
     if status.state != PortState::Active {
-        return Ok(Verdict::Skipped("no subnet manager has made the port Active"));
+        return Ok(Verdict::Skipped(NOT_ACTIVE));
     }
     let request = Packet::request(class::PERFORMANCE, method::GET, ClassPortInfo::ID, 0);
     ask(port, Address::qp1(status.lid), request, LOOPBACK_MADS)?;

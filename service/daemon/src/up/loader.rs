@@ -12,7 +12,7 @@ use crate::config::{CardConfig, Config};
 use crate::machine::Machine;
 use crate::network::IpInterfaces;
 use crate::poller::Poller;
-use crate::port_types;
+use crate::{binding, port_types};
 
 pub struct Loader<'a> {
     machine: &'a dyn Machine,
@@ -42,6 +42,9 @@ impl<'a> Loader<'a> {
                 facts.check(wanted).map_err(|error| config.error(entry, error.to_string()))?;
             }
         }
+
+        let new = ours.iter().filter(|(card, _)| self.find(card).is_none());
+        binding::refuse(new.flat_map(|(card, entry)| self.machine.obstacles(card, *entry)).collect())?;
 
         let known = self.owned.len();
         let result = ours.iter().try_for_each(|(card, entry)| self.load_or_update(card, *entry, &cards));
@@ -136,8 +139,19 @@ impl<'a> Loader<'a> {
         results.into_iter().collect()
     }
 
+    /// Unloads the cards that a successor with this config will take, and leaves them to it. Given back, they would
+    /// have their links brought up by the kernel's driver, only to lose them again.
+    pub fn pass_on(&mut self, config: &Config) {
+        let is_wanted = |owned: &mut OwnedCard| self.machine.is_ours(config.card(&owned.card));
+        for mut owned in self.owned.extract_if(.., is_wanted) {
+            owned.unload(self.poller).unwrap_or_else(|error| tracing::error!("{}: {error:#}", owned.card));
+            tracing::info!("{} is kept for the restart; without one, run `qpzero port release`", owned.card);
+            owned.claim.pass_on();
+        }
+    }
+
     /// The host forgets the name and GUID of a card that we have, but the config may still use them.
-    fn cards(&self) -> Vec<Card> {
+    pub fn cards(&self) -> Vec<Card> {
         let remembered = |card: Card| self.find(&card).map_or(card, |owned| owned.card.clone());
         self.machine.cards().into_iter().map(remembered).collect()
     }

@@ -15,6 +15,8 @@ pub struct Options {
     pub no_sm: bool,
     /// Without it, `QPZERO_SOCKET` counts.
     pub socket: Option<PathBuf>,
+    /// Where to serve the managers' metrics. It overrules the config.
+    pub metrics: Option<std::net::SocketAddr>,
     /// Take cards even if they are in use.
     pub force: bool,
     /// Instead of this host's cards.

@@ -15,7 +15,7 @@ use super::options::Options;
 use super::report::Report;
 use super::settings::Settings;
 use super::systemd;
-use crate::control::ControlServer;
+use crate::control::{ControlServer, Managers, ReloadRequest, Reloaded, Reloader};
 use crate::listener::{self, Listener};
 use crate::machine::Machine;
 use crate::poller::{Features, Poller, PollerEvent};
@@ -36,7 +36,8 @@ pub fn run<T>(options: &Options, work: impl FnOnce(&mut Service) -> anyhow::Resu
     let socket = options.socket_path()?.map(|path| Listener::bind(&path, &groups)).transpose()?;
 
     let (wake, inbox) = mpsc::channel();
-    let (on_signal, on_event) = (wake.clone(), wake.clone());
+    let (on_signal, on_event, on_request) = (wake.clone(), wake.clone(), wake.clone());
+    let (reloader, reloads) = Reloader::new(move || drop(on_request.send(None)));
     let signals = Signals::catch(move || drop(on_signal.send(None)))?;
     let features = Features {
         kernel_too: !options.is_simulated(),
@@ -49,6 +50,8 @@ pub fn run<T>(options: &Options, work: impl FnOnce(&mut Service) -> anyhow::Resu
     let mut service = Service {
         managers: managers::Supervisor::new(move || drop(wake.send(None))),
         control: None,
+        reloader,
+        reloads,
         socket: socket.as_ref().map(|socket| socket.path().into()),
         loader,
         mismatches: Vec::new(),
@@ -60,6 +63,8 @@ pub fn run<T>(options: &Options, work: impl FnOnce(&mut Service) -> anyhow::Resu
         inbox,
     };
     machine.model().map(|space| poller.show_model(space)).transpose()?;
+    let metrics = options.metrics.or(settings.config.sm.metrics).filter(|_| !options.once);
+    metrics.map(|address| crate::manager::metrics::serve(address, service.managers.roster())).transpose()?;
     service.configure(settings)?;
     if let Some(socket) = socket {
         poller.listen(socket)??;
@@ -67,7 +72,14 @@ pub fn run<T>(options: &Options, work: impl FnOnce(&mut Service) -> anyhow::Resu
     systemd::notify("READY=1");
     let result = work(&mut service)?;
     systemd::notify("STOPPING=1");
-    service.managers.stop();
+    service.managers.hand_over_and_stop();
+    // A successor would not start on faulty files.
+    if service.signals.restart_follows()
+        && let Ok(next) = Settings::read(options)
+        && next.config.unmatched(&service.loader.cards()).is_empty()
+    {
+        service.loader.pass_on(&next.config);
+    }
     service.loader.release()?;
     Ok(result)
 }
@@ -78,6 +90,8 @@ pub struct Service<'a> {
     managers: managers::Supervisor,
     /// While managers are to run.
     control: Option<ControlServer>,
+    reloader: Reloader,
+    reloads: mpsc::Receiver<ReloadRequest>,
     socket: Option<PathBuf>,
     loader: Loader<'a>,
     /// As of the last time that the config was read.
@@ -200,7 +214,7 @@ impl Service<'_> {
         match self.inbox.recv_timeout(longest.min(next_due - Time::now())).ok().flatten() {
             Some(PollerEvent::Deferred(DeferredRequest { request: Deferred::Reload, reply, .. })) => {
                 let refused = |reason| Reply::Refused(Refusal::new(nix::libc::EINVAL, reason));
-                reply.send(self.reload().map_or_else(refused, |()| Reply::Done), Descriptors::new());
+                reply.send(self.reload().map_or_else(refused, |_| Reply::Done), Descriptors::new());
             }
             Some(PollerEvent::CardFailed { name, cause, at }) => self.loader.failed(&name, &cause, at),
             Some(PollerEvent::Ended(error)) => return Err(error).context("the polling thread failed"),
@@ -210,19 +224,28 @@ impl Service<'_> {
             // The log has the failure.
             let _ = self.reload();
         }
+        while let Ok(request) = self.reloads.try_recv() {
+            let answer = if request.is_dry_run { self.reread().map(|(_, reloaded)| reloaded) } else { self.reload() };
+            request.answer(answer);
+        }
         self.loader.load_due();
         Ok(())
     }
 
-    fn reload(&mut self) -> Result<(), String> {
+    fn reread(&self) -> Result<(Settings, Reloaded), String> {
+        let next = self.in_force.reread(self.options).map_err(|error| format!("{error:#}"))?;
+        let policy = next.manager.as_ref().map(|setup| setup.policy.clone());
+        let changes = self.in_force.changes(&next);
+        Ok((next, Reloaded { changes, policy }))
+    }
+
+    fn reload(&mut self) -> Result<Reloaded, String> {
         systemd::notify("RELOADING=1");
         let result = self
-            .in_force
-            .reread(self.options)
-            .and_then(|settings| self.configure(settings))
-            .map_err(|error| format!("{error:#}"));
+            .reread()
+            .and_then(|(next, reloaded)| self.configure(next).map(|()| reloaded).map_err(|error| format!("{error:#}")));
         match &result {
-            Ok(()) => tracing::info!("the config is reloaded"),
+            Ok(_) => tracing::info!("the config is reloaded"),
             Err(error) => tracing::error!("the config is not reloaded: {error}"),
         }
         systemd::notify("READY=1");
@@ -231,7 +254,8 @@ impl Service<'_> {
 
     fn configure(&mut self, settings: Settings) -> anyhow::Result<()> {
         let is_wanted = settings.manager.is_some() && !self.options.once;
-        let start = || ControlServer::start(self.socket.as_deref(), self.managers.roster());
+        let managers = Managers { roster: self.managers.roster(), reloader: self.reloader.clone() };
+        let start = || ControlServer::start(self.socket.as_deref(), managers);
         let opened = (is_wanted && self.control.is_none()).then(start).transpose()?;
         self.loader.configure(&settings.config)?;
         self.control = opened.or(self.control.take()).filter(|_| is_wanted);

@@ -36,12 +36,20 @@ impl Settings {
             old.policy.check_reload(&new.policy)?;
         }
         Ignored::report(&next.ignored, &self.ignored);
-        if (&next.config.socket_group, &next.config.verbs_group)
-            != (&self.config.socket_group, &self.config.verbs_group)
-        {
-            tracing::warn!("a change of socket_group or verbs_group has no effect until a restart");
+        let read_at_start =
+            |config: &Config| (config.socket_group.clone(), config.verbs_group.clone(), config.sm.metrics);
+        if read_at_start(&next.config) != read_at_start(&self.config) {
+            tracing::warn!("a change of socket_group, verbs_group or metrics has no effect until a restart");
         }
         Ok(next)
+    }
+
+    /// What `next` has otherwise, a line for each.
+    pub fn changes(&self, next: &Self) -> Vec<String> {
+        let mut changes = self.source.changes(&next.source);
+        changes.extend(self.manager.iter().zip(&next.manager).flat_map(|(old, new)| old.policy.changes(&new.policy)));
+        changes.extend(Ignored::newly(&next.ignored, &self.ignored));
+        changes
     }
 
     fn load(options: &Options) -> anyhow::Result<Self> {

@@ -74,6 +74,19 @@ with_paths! {
     statx: [folder: c_int] [flags: c_int, mask: c_uint, status: Pointer] -> c_int;
 }
 
+#[cfg(target_env = "gnu")]
+with_paths! {
+    __realpath_chk: [] [resolved: *mut c_char, room: usize] -> *mut c_char;
+}
+
+/// glibc has two versions of it, and `dlsym` may find the old one, which takes no null. The checked one has one version.
+#[cfg(target_env = "gnu")]
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn realpath(path: *const c_char, resolved: *mut c_char) -> *mut c_char {
+    // SAFETY: the caller passes a C string, and null or room for the longest path.
+    unsafe { __realpath_chk(path, resolved, libc::PATH_MAX as usize) }
+}
+
 macro_rules! opens {
     ($($name:ident[$($folder:ident)?])*) => {$(
         #[unsafe(no_mangle)]

@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 use std::num::NonZeroUsize;
 use std::os::fd::AsFd;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Once};
 
 use context::memory_map::{Mapping, mappings};
 use context::{RemoteContext, Revocation, own_memory};
@@ -70,6 +70,13 @@ pub fn refused(refusal: Refusal) -> Error {
     Error { errno: Errno::from_raw(refusal.errno()), reason: refusal.reason.into() }
 }
 
+/// A program that polls a modelled card only takes time from the simulator that it waits for. Seven steps leave it a
+/// sixth of a core that the two share (Linux kernel/sched/core.c `sched_prio_to_weight`).
+fn give_way_to_the_simulator() {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| _ = rustix::process::nice(7));
+}
+
 pub fn open(name: &str) -> Result<c_int> {
     if rustix::param::page_size() != PAGE_SIZE {
         return Err(Error {
@@ -83,6 +90,9 @@ pub fn open(name: &str) -> Result<c_int> {
     let opened =
         with_connection(|mut service| service.call_with(&request, ours, |reply| (reply == Reply::Done).then_some(())));
     let ((), sockets) = opened.map_err(refused)?;
+    if list.are_modelled {
+        give_way_to_the_simulator();
+    }
     let file = device_file()?;
     let (id, memory) = (file_id(file.as_fd())?, Arc::new(CheckedMemory(Mutex::new(file.try_clone()?))));
     let events = Events::new(memory.clone());

@@ -16,6 +16,9 @@ use crate::abi::{IB_USER_VERBS_ABI_VERSION, MLX4_IB_UVERBS_ABI_VERSION, MLX5_IB_
 const MELLANOX: u16 = 0x15b3;
 const CLASSES: [&str; 2] = ["infiniband", "infiniband_verbs"];
 
+/// What UCX reads in the folder of a PCI function.
+const OF_FUNCTION: [&str; 5] = ["vendor", "device", "numa_node", "current_link_speed", "current_link_width"];
+
 #[derive(Hash)]
 enum Entry {
     File(String),
@@ -23,21 +26,31 @@ enum Entry {
 }
 
 /// What libibverbs reads to find a device and its provider (rdma-core libibverbs/init.c `setup_sysfs_dev`).
+///
+/// As in sysfs, the device's folder lies two levels below its function's, and its class links to it. UCX finds the
+/// function that way (`ucs_topo_resolve_sysfs_path`), and without it does not know the card for an mlx5.
 fn entries_of(file: &str, device: &VerbsDevice, is_modelled: bool, number: u64) -> Vec<(String, Entry)> {
     let (name, id) = (&device.status.name, device.device_id);
     let version = if device.is_mlx5 { MLX5_IB_UVERBS_ABI_VERSION } else { MLX4_IB_UVERBS_ABI_VERSION };
+    let address = device.pci_address.as_ref().filter(|_| !is_modelled);
+    let function = format!("devices/{}", address.unwrap_or(name));
+    let own = format!("{function}/infiniband/{name}");
     let line = |path: String, text: String| (path, Entry::File(text + "\n"));
     let mut entries = vec![
         line(format!("infiniband_verbs/{file}/ibdev"), name.clone()),
         line(format!("infiniband_verbs/{file}/abi_version"), version.to_string()),
         line(format!("infiniband_verbs/{file}/dev"), format!("{}:{}", major(number), minor(number))),
         (format!("infiniband_verbs/{file}/device"), Entry::Link(format!("../../infiniband/{name}/device").into())),
-        line(format!("infiniband/{name}/node_type"), "1: CA".into()),
+        (format!("infiniband/{name}"), Entry::Link(format!("../{own}").into())),
+        line(format!("{own}/node_type"), "1: CA".into()),
     ];
-    let function = format!("infiniband/{name}/device");
-    match device.pci_address.as_ref().filter(|_| !is_modelled) {
-        Some(address) => entries.push((function, Entry::Link(Path::new("/sys/bus/pci/devices").join(address)))),
+    match address.map(|address| Path::new("/sys/bus/pci/devices").join(address)) {
+        Some(real) => {
+            entries.extend(OF_FUNCTION.map(|file| (format!("{function}/{file}"), Entry::Link(real.join(file)))));
+            entries.push((format!("{own}/device"), Entry::Link(real)));
+        }
         None => entries.extend([
+            (format!("{own}/device"), Entry::Link("../..".into())),
             line(format!("{function}/vendor"), format!("{MELLANOX:#06x}")),
             line(format!("{function}/device"), format!("{id:#06x}")),
             line(format!("{function}/numa_node"), "-1".into()),
@@ -47,9 +60,7 @@ fn entries_of(file: &str, device: &VerbsDevice, is_modelled: bool, number: u64) 
             ),
         ]),
     }
-    entries.extend(
-        attributes::paths(device).iter().map(|path| (format!("infiniband/{name}/{path}"), Entry::File(String::new()))),
-    );
+    entries.extend(attributes::paths(device).iter().map(|path| (format!("{own}/{path}"), Entry::File(String::new()))));
     entries
 }
 

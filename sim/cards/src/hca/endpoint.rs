@@ -31,6 +31,14 @@ impl<H: Hca> QpEndpoint<'_, H> {
         verdict.map_err(|refusal| self.qp.blame(&mut self.hca.board().record, refusal))
     }
 
+    fn outgoing_header(&mut self, opcode: u8, psn: u32, extended: Extended, payload_len: usize) -> Header {
+        let qp = &*self.qp;
+        let transport = if let Service::Connected(transport) = qp.service { transport } else { Transport::Rc };
+        let path = AddressVector::from_path(&qp.context[qpc::PRIMARY_PATH..], qp.get(H::LAYOUT.service_level) as u8);
+        let (opcode, dest_qp) = (transport as u8 | opcode, qp.get(qpc::REMOTE_QPN));
+        Header { opcode, dest_qp, psn, extended, ..path.header(self.hca, qp, payload_len) }
+    }
+
     /// The PD of the SRQ that an XRC packet names, if that SRQ is in the QP's XRC domain.
     fn xrc_pd(&self) -> Option<u32> {
         let srq = srq::find(self.hca, self.header.extended.xrc_srq).ok()?;
@@ -61,13 +69,15 @@ impl<H: Hca> Endpoint for QpEndpoint<'_, H> {
     }
 
     fn transmit(&mut self, opcode: u8, psn: u32, extended: Extended, payload: &[u8]) {
-        let qp = &*self.qp;
-        let transport = if let Service::Connected(transport) = qp.service { transport } else { Transport::Rc };
-        let path = AddressVector::from_path(&qp.context[qpc::PRIMARY_PATH..], qp.get(H::LAYOUT.service_level) as u8);
-        let (opcode, dest_qp) = (transport as u8 | opcode, qp.get(qpc::REMOTE_QPN));
-        let header = Header { opcode, dest_qp, psn, extended, ..path.header(self.hca, qp, payload.len()) };
+        let header = self.outgoing_header(opcode, psn, extended, payload.len());
         self.hca.bus().flush();
-        self.hca.board().card.send(qp.port, &header, payload);
+        self.hca.board().card.send(self.qp.port, &header, payload);
+    }
+
+    fn transmit_run(&mut self, opcode: u8, psn: u32, extended: Extended, payload: &[u8], size: usize) {
+        let header = self.outgoing_header(opcode, psn, extended, size);
+        self.hca.bus().flush();
+        self.hca.board().card.send_run(self.qp.port, &header, payload, size);
     }
 
     fn next_request(&mut self) -> Option<WorkRequest> {

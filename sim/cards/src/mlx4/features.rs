@@ -57,6 +57,7 @@ pub(super) const RESERVED_QPS: u32 = 64;
 pub(super) const RESERVED_SRQS: u32 = 64;
 pub(super) const RESERVED_CQS: u32 = 128;
 pub(super) const RESERVED_PDS: u32 = 4;
+pub(super) const RESERVED_XRCDS: u32 = 0;
 /// The event queues that `recent` firmware shares out among PCI functions.
 pub(super) const SYSTEM_EQS: u32 = 1024;
 pub(super) const PORTS: u8 = 2;

@@ -3,7 +3,7 @@
 use super::commands::Request;
 use super::features::{
     COUNTERS, Features, LOG_MAX_CQES, LOG_MAX_OBJECTS, LOG_MAX_WORK_REQUESTS, PORTS, RESERVED_CQS, RESERVED_PDS,
-    RESERVED_QPS, RESERVED_SRQS, SYSTEM_EQS,
+    RESERVED_QPS, RESERVED_SRQS, RESERVED_XRCDS, SYSTEM_EQS,
 };
 use super::icm::{FIRMWARE_PAGES, MAX_ICM, Table};
 use super::{CLEAR_INTERRUPT, CLOCK, Device, ERROR_BUFFER, PAGE, UARS};
@@ -80,6 +80,7 @@ impl Device {
             (0x63, 17),   // and of groups.
             (0x64, (RESERVED_PDS as u8) << 4),
             (0x65, log2(features.max_pds)),
+            (0x66, (RESERVED_XRCDS as u8) << 4),
             (0x67, 16), // Log of XRC domains.
         ] {
             out[offset] = value;

@@ -27,6 +27,8 @@ pub(super) const NO_PREFETCH: Field = Field(0x50, 1);
 /// In units of 16 bytes.
 const LOG_SQ_STRIDE: Field = Field(0x55, 3);
 const LINK_TYPE: Field = Field(0x105, 3);
+/// `MLX4_QP_BIT_RIC`: the responder's acknowledgements have no count of posted receives.
+const INVALID_CREDITS: Field = Field(0x49b, 1);
 const HAS_SRQ: Field = Field(0x567, 1);
 
 // These are in bytes.
@@ -169,6 +171,9 @@ impl Device {
         let srq = HAS_SRQ.is_set(context).then(|| qpc::SRQ.of(context));
         let has_srq = |number| self.hca.queues.srqs.get(&number).is_some_and(|srq| srq.xrcd.is_none());
         require!(srq.is_none_or(has_srq), Rule::OutOfOrder, "no SRQ {srq:?} that a QP can be attached to");
+        // The peer would wait for credits of a receive queue that is not there.
+        let counts_credits = service == Service::Connected(Transport::Rc) && !INVALID_CREDITS.is_set(context);
+        require!(srq.is_none() || !counts_credits, Rule::BadParameter, "a QP on an SRQ has no credits to count");
         // mlx4_en makes QPs that only send, and leaves nonsense where their doorbell record would be.
         let receives = service != Service::XRC && (service.is_infiniband() || context[RQ_SHAPE] != 0);
         let record =

@@ -2,7 +2,7 @@
 
 use super::Device;
 use super::commands::Request;
-use super::features::LOG_MAX_WORK_REQUESTS;
+use super::features::{LOG_MAX_WORK_REQUESTS, RESERVED_XRCDS};
 use super::icm::Table;
 use super::mtt::MttRange;
 use crate::bytes::{KnownBits, be16, be24, be64, only_known_bits, put16};
@@ -43,6 +43,10 @@ impl Device {
         let mut srq = Srq::new(mtts, queue, pd, self.require_doorbell_record(be64(context, 0x28), 4)?, context)?;
         self.require_pages(&mtts, queue.size())?;
         srq.xrcd = (cq != 0).then(|| be16(context, 6).into());
+        // Every other SRQ is in the first domain after firmware's, where XRC would reach them (mlx4/pd.c
+        // `mlx4_init_xrcd_table`).
+        let is_apart = srq.xrcd.is_none_or(|xrcd| xrcd > RESERVED_XRCDS);
+        require!(is_apart, Rule::ReservedNumber, "XRC domain {} is that of plain SRQs", be16(context, 6));
         srq.arm(be16(context, LIMIT).into())?;
         self.hca.queues.srqs.insert(number, srq);
         Ok(())

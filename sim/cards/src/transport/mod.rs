@@ -163,6 +163,8 @@ pub(crate) trait Endpoint {
     fn min_rnr_timer(&self) -> u8;
     /// `opcode` lacks the bits of the transport.
     fn transmit(&mut self, opcode: u8, psn: u32, extended: Extended, payload: &[u8]);
+    /// The same for middle packets of `size` bytes each, from `psn` on.
+    fn transmit_run(&mut self, opcode: u8, psn: u32, extended: Extended, payload: &[u8], size: usize);
 
     /// Takes the next request off the send queue.
     fn next_request(&mut self) -> Option<WorkRequest>;

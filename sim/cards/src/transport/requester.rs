@@ -104,7 +104,11 @@ impl Requester {
             return place == 0 && self.finish_without_sending(endpoint, &request);
         }
         let (done, left) = (self.next - psns.start, psns.end - self.next);
-        let span = if request.operation == Operation::Read { left.min(BURST - done % BURST) } else { 1 };
+        let span = if request.operation == Operation::Read {
+            left.min(BURST - done % BURST)
+        } else {
+            self.run_length(done, left)
+        };
         let fenced = request.fenced && self.pending.range(..place).any(|earlier| earlier.request.operation.fetches());
         if fenced || self.next + span - self.unanswered > WINDOW {
             return false;
@@ -118,6 +122,15 @@ impl Requester {
             self.advance(endpoint, self.next);
         }
         true
+    }
+
+    /// How many packets of a send or a write go at once: the middle ones that have been fetched, up to the next that asks
+    /// for an acknowledgement.
+    fn run_length(&self, done: u64, left: u64) -> u64 {
+        let fetched = self.fetched_next.filter(|(psn, _)| *psn == self.next);
+        let fetched = fetched.map_or(0, |(_, start)| (self.fetched.len() - start) / self.mtu) as u64;
+        let room = WINDOW.saturating_sub(self.next - self.unanswered);
+        fetched.min(left - 1).min(BURST - 1 - done % BURST).min(room).max(1)
     }
 
     /// Completes the oldest request, which is faulty or local and so takes no PSN. Says whether it succeeded.
@@ -150,7 +163,7 @@ impl Requester {
                     self.fetched.resize((extended.length as usize - offset).min(READ_AHEAD), 0);
                     endpoint.gather(request, offset, &mut self.fetched)?;
                 }
-                self.fetched_next = (start + len < self.fetched.len()).then_some((self.next + 1, start + len));
+                self.fetched_next = (start + len < self.fetched.len()).then_some((self.next + span, start + len));
                 extended.immediate = extended.immediate.filter(|_| last);
                 extended.invalidate = extended.invalidate.filter(|_| last);
                 // First, middle, last, last with immediate data, only, and only with immediate data.
@@ -172,7 +185,12 @@ impl Requester {
             Operation::Local => return Err(WcStatus::LocalOperation),
         };
         extended.ack_request = self.reliable && (last || (done + 1).is_multiple_of(BURST));
-        endpoint.transmit(opcode, self.next as u32 & PSN_MASK, extended, payload);
+        let psn = self.next as u32 & PSN_MASK;
+        if payload.len() > self.mtu {
+            endpoint.transmit_run(opcode, psn, extended, payload, self.mtu);
+        } else {
+            endpoint.transmit(opcode, psn, extended, payload);
+        }
         Ok(())
     }
 

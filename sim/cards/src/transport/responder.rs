@@ -56,9 +56,11 @@ impl Responder {
     }
 
     pub fn receive(&mut self, endpoint: &mut impl Endpoint, frame: &Frame) {
-        let psn = frame.header.psn;
+        // A repeated run may start with packets that have been carried out. They ask for no answer.
+        let repeated = Some(self.expected.wrapping_sub(frame.header.psn) & PSN_MASK).filter(|&n| n <= frame.followers);
+        let psn = frame.header.psn + repeated.unwrap_or(0);
         let outcome = match psn.wrapping_sub(self.expected) & PSN_MASK {
-            0 => self.execute(endpoint, frame).map(|packets| {
+            0 => self.execute(endpoint, frame, repeated.unwrap_or(0)).map(|packets| {
                 (self.expected, self.waiting) = ((psn + packets) & PSN_MASK, false);
             }),
             ahead if ahead <= PSN_MASK / 2 => {
@@ -96,10 +98,12 @@ impl Responder {
     /// the next.
     pub fn receive_unreliable(&mut self, endpoint: &mut impl Endpoint, frame: &Frame) {
         let psn = frame.header.psn;
-        if std::mem::replace(&mut self.expected, (psn + 1) & PSN_MASK) != psn || is_first(base_opcode(frame)) {
+        if std::mem::replace(&mut self.expected, (psn + 1 + frame.followers) & PSN_MASK) != psn
+            || is_first(base_opcode(frame))
+        {
             self.message = None;
         }
-        match self.take_data(endpoint, frame) {
+        match self.take_data(endpoint, frame, 0) {
             Ok(()) => {}
             Err(Rejection::Receive(status)) => {
                 endpoint.complete_receive(Err(status));
@@ -109,10 +113,10 @@ impl Responder {
         }
     }
 
-    /// Gives the count of sequence numbers that the packet took.
-    fn execute(&mut self, endpoint: &mut impl Endpoint, frame: &Frame) -> Result<u32, Rejection> {
+    /// Passes over the first `skipped` packets of the frame. Gives the count of sequence numbers that the others took.
+    fn execute(&mut self, endpoint: &mut impl Endpoint, frame: &Frame, skipped: u32) -> Result<u32, Rejection> {
         match base_opcode(frame) {
-            ..READ_REQUEST => self.take_data(endpoint, frame).map(|()| 1),
+            ..READ_REQUEST => self.take_data(endpoint, frame, skipped).map(|()| 1 + frame.followers - skipped),
             _ if self.message.is_some() => Err(INVALID),
             READ_REQUEST => self.read(endpoint, frame),
             _ => self.atomic(endpoint, frame).map(|()| 1),
@@ -133,8 +137,10 @@ impl Responder {
         Ok(())
     }
 
-    fn take_data(&mut self, endpoint: &mut impl Endpoint, frame: &Frame) -> Result<(), Rejection> {
-        let (opcode, extended, data) = (base_opcode(frame), frame.header.extended, &frame.payload[..]);
+    fn take_data(&mut self, endpoint: &mut impl Endpoint, frame: &Frame, skipped: u32) -> Result<(), Rejection> {
+        let size = frame.payload.len() / (1 + frame.followers as usize);
+        let (opcode, extended, data) =
+            (base_opcode(frame), frame.header.extended, &frame.payload[skipped as usize * size..]);
         let operation = if opcode < WRITE_FIRST { Operation::Send } else { Operation::Write };
         let (first, last) = (is_first(opcode), opcode % WRITE_FIRST >= 2);
         let mut message = match self.message {
@@ -143,7 +149,7 @@ impl Responder {
             _ => return Err(INVALID),
         };
         // Ends that disagree about the MTU are found out here.
-        if data.len() > self.mtu || !last && data.len() != self.mtu {
+        if size > self.mtu || !last && size != self.mtu {
             return Err(INVALID);
         }
         require_accepted(endpoint, operation)?;

@@ -50,6 +50,11 @@ impl Endpoint for End {
         self.sent.push_back(Frame { header, payload: payload.to_vec(), ..Frame::default() });
     }
 
+    fn transmit_run(&mut self, opcode: u8, psn: u32, extended: Extended, payload: &[u8], size: usize) {
+        self.transmit(opcode, psn, extended, payload);
+        self.sent.back_mut().unwrap().followers = (payload.len() / size - 1) as u32;
+    }
+
     fn next_request(&mut self) -> Option<WorkRequest> {
         self.posted.pop_front()
     }
@@ -116,6 +121,19 @@ impl Endpoint for End {
     }
 }
 
+/// Any packet of a run may be lost, which leaves shorter runs.
+fn survivors(frame: &Frame, lost: &mut impl FnMut() -> bool) -> Vec<Frame> {
+    let size = frame.payload.len() / (1 + frame.followers as usize);
+    let arrived: Vec<_> = (0..=frame.followers).filter(|_| !lost()).collect();
+    let run = |packets: &[u32]| Frame {
+        header: Header { psn: (frame.header.psn + packets[0]) & PSN_MASK, ..frame.header },
+        payload: frame.payload[packets[0] as usize * size..][..packets.len() * size].into(),
+        followers: packets.len() as u32 - 1,
+        ..Frame::default()
+    };
+    arrived.chunk_by(|a, b| a + 1 == *b).map(run).collect()
+}
+
 /// Runs until the first end has nothing left to wait for. The sequence numbers wrap on the way.
 fn run(transport: Transport, near: &mut End, far: &mut End, mut lost: impl FnMut() -> bool) {
     let psn = PSN_MASK - 100;
@@ -124,9 +142,11 @@ fn run(transport: Transport, near: &mut End, far: &mut End, mut lost: impl FnMut
     for _ in 0..100_000 {
         requester.run(near);
         while let Some(frame) = near.sent.pop_front() {
-            if !lost() && !far.failed {
-                far.immediate = frame.header.extended.immediate;
-                responder.receive(far, &frame);
+            for frame in survivors(&frame, &mut lost) {
+                if !far.failed {
+                    far.immediate = frame.header.extended.immediate;
+                    responder.receive(far, &frame);
+                }
             }
         }
         if far.sent.is_empty() {

@@ -1,9 +1,10 @@
-//! Each node's firmware: the subnet-management and performance agents.
+//! Each node's firmware: the subnet-management and performance agents, and Mellanox's.
 
 mod performance;
 mod port_info;
 mod tables;
 mod traps;
+mod vendor;
 
 use std::time::Duration;
 
@@ -13,6 +14,7 @@ use mad::attr::{
     PortInfo, SlToVlTable, SmInfo, SwitchInfo, VlArbitrationTable,
 };
 use mad::layout::copy_prefix;
+use mad::mellanox::CableInfo;
 use mad::{Attribute, Layout, Packet, class, lid, method, status};
 
 use crate::network::Network;
@@ -35,6 +37,8 @@ struct Request<'a> {
     modifier: u32,
     /// The attribute to write, in a Set.
     data: Option<&'a [u8]>,
+    /// What came in the attribute's place, also in a Get.
+    sent: &'a [u8],
     /// Whether the sender may see the M_Key.
     trusted: bool,
 }
@@ -61,7 +65,7 @@ pub(crate) fn is_for_agent(packet: &Packet) -> bool {
     if class::is_subnet_management(packet.class()) {
         (is_query || packet.method() == method::TRAP_REPRESS) && packet.attribute() != SmInfo::ID
     } else {
-        is_query && packet.class() == class::PERFORMANCE
+        is_query && (packet.class() == class::PERFORMANCE || vendor::is_vendors(packet))
     }
 }
 
@@ -91,6 +95,8 @@ impl Network {
             self.manage(at, packet, trusted)
         } else if packet.class() == class::PERFORMANCE {
             self.measure(at, packet).err().unwrap_or(0)
+        } else if vendor::is_vendors(packet) {
+            self.answer_vendor(at, packet).err().unwrap_or(0)
         } else {
             status::UNSUPPORTED_ATTRIBUTE
         };
@@ -131,7 +137,8 @@ impl Network {
     /// attribute as it stands.
     fn manage(&mut self, at: PortId, packet: &mut Packet, trusted: bool) -> u16 {
         let (attribute, is_set) = (packet.attribute(), packet.method() == method::SET);
-        let request = Request { at, modifier: packet.modifier(), data: is_set.then(|| packet.data()), trusted };
+        let sent = packet.data();
+        let request = Request { at, modifier: packet.modifier(), data: is_set.then_some(sent), sent, trusted };
         let (bytes, status) = match self.access(attribute, &request) {
             Ok(bytes) => (bytes, 0),
             Err(status) => (self.access(attribute, &Request { data: None, ..request }).unwrap_or([0; 64]), status),
@@ -152,6 +159,7 @@ impl Network {
             SwitchInfo::ID => self.access_switch_info(request),
             PortInfo::ID => self.access_port_info(request),
             MellanoxPortInfo::ID => self.access_mellanox_port_info(request),
+            CableInfo::ID => self.access_cable_info(request),
             GuidInfo::ID => self.access_guids(request),
             PKeyTable::ID => self.access_pkeys(request),
             SlToVlTable::ID => self.access_sl_to_vl(request),

@@ -11,7 +11,7 @@ use mad::perf::{ALL_PORTS, PortCounters, PortCountersExtended};
 use mad::{Attribute, Packet, method, status};
 
 use super::require;
-use crate::counters::{COUNTER_SETS, Counter, EXTENDED_TRAFFIC, ceiling};
+use crate::counters::{COUNTER_SETS, Counter, Direction, EXTENDED_TRAFFIC, ceiling};
 use crate::network::Network;
 
 impl Network {
@@ -53,6 +53,7 @@ impl Network {
         }
         for port in ports.clone() {
             self.count_noise(port);
+            [port].into_iter().chain(self.topology.peer(port)).for_each(|end| self.count_traffic(end));
             if packet.method() == method::SET {
                 let selected = counters.iter().enumerate().filter(|(bit, _)| cleared >> bit & 1 != 0);
                 selected.for_each(|(_, (counter, _))| self[port].counters.set(*counter, 0));
@@ -65,6 +66,20 @@ impl Network {
             write_bits(data, field.offset, field.width, sum.min(ceiling(field.width)));
         }
         Ok(())
+    }
+
+    /// Brings the counters up to date with the load that the console has given a port.
+    pub fn count_traffic(&mut self, port: PortId) {
+        let now = self.now;
+        let Some(traffic) = self[port].faults.as_mut().and_then(|faults| faults.traffic.as_mut()) else { return };
+        let due = traffic.per_second.map(|rate| (rate * (now - traffic.since).as_secs_f64()) as u64);
+        let before = std::mem::replace(&mut traffic.counted, due);
+        if let Some(peer) = self.topology.peer(port).filter(|_| self[port].has_link()) {
+            let words = due[0].saturating_sub(before[0]);
+            self[port].counters.count_stream(Direction::Transmit, words);
+            self[peer].counters.count_stream(Direction::Receive, words);
+            self[port].counters.add(Counter::TRANSMIT_WAIT, due[1].saturating_sub(before[1]));
+        }
     }
 
     /// Brings the symbol errors of a noisy cable up to date.

@@ -24,7 +24,8 @@ fn plug(network: &mut Network, port: PortId, peer: PortId) -> Outcome {
 pub fn link(network: &mut Network, words: &mut Words) -> Outcome {
     let (port, peer) = (words.external_port(network)?, words.external_port(network)?);
     words.finish()?;
-    plug(network, port, peer)
+    // This is a new cable.
+    plug(network, port, peer).inspect(|_| network.modules.retain(|end, _| ![port, peer].contains(end)))
 }
 
 pub fn unlink(network: &mut Network, words: &mut Words) -> Outcome {

@@ -7,7 +7,7 @@ use mad::physical_state;
 use super::words::{milliseconds, percentage};
 use super::{CommandError, Outcome, Words};
 use crate::network::Network;
-use crate::node::Flapping;
+use crate::node::{Flapping, Traffic};
 use crate::vl15_queue::Vl15Queue;
 
 /// Every external port of every switch.
@@ -88,7 +88,7 @@ pub fn silent(network: &mut Network, words: &mut Words) -> Outcome {
 }
 
 /// A port and the other end of its cable.
-fn cable(network: &Network, words: &mut Words) -> Result<[PortId; 2], CommandError> {
+pub(super) fn cable(network: &Network, words: &mut Words) -> Result<[PortId; 2], CommandError> {
     let port = words.external_port(network)?;
     let peer = network.topology.peer(port);
     Ok([port, peer.ok_or_else(|| CommandError(format!("{} is not linked", network.topology.port_name(port))))?])
@@ -135,6 +135,18 @@ pub fn noise(network: &mut Network, words: &mut Words) -> Outcome {
     words.finish()?;
     network.count_noise(port);
     network[port].faults_mut().noise = (per_second != 0).then_some((per_second.into(), network.now));
+    Ok(String::new())
+}
+
+pub fn traffic(network: &mut Network, words: &mut Words) -> Outcome {
+    let [port, _] = cable(network, words)?;
+    let up_to = |most: f64| move |word: &str| word.parse().ok().filter(|rate| (0.0..=most).contains(rate));
+    let gbps: f64 = words.value("a rate of up to 10000 Gb/s", up_to(1e4))?;
+    let waits = words.optional("a number of ticks", up_to(1e12))?.unwrap_or(0.0);
+    words.finish()?;
+    network.count_traffic(port);
+    let traffic = Traffic { since: network.now, per_second: [gbps * 1e9 / 32.0, waits], counted: [0; 2] };
+    network[port].faults_mut().traffic = Some(traffic);
     Ok(String::new())
 }
 

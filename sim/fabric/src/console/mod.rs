@@ -3,6 +3,7 @@
 mod dump;
 mod edit;
 mod faults;
+mod hardware;
 mod words;
 
 use fabric::text;
@@ -66,6 +67,11 @@ impl Command {
         "Limit" r#""node"[[port]] vls COUNT|mtu BYTES"# "change what ports can do" Some(edit::limit);
         "Duplicate" "PERCENT" "deliver packets twice, drawn at every switch" Some(faults::duplicate);
         "Queue" r#"["node"] DEPTH SERVICE-MS [TRANSIT-MS]|off"# "make SMPs queue and overflow; by default at every switch" Some(faults::queue);
+        "Traffic" r#""node"[port] GBIT-PER-SECOND [WAITS-PER-SECOND]"# "count data sent, and ticks spent waiting" Some(faults::traffic);
+        "Cable" r#""node"[port] vendor|part|serial "text"|length METERS|temperature CELSIUS|rx DBM|tx DBM|copper|optical|none ..."# "set what a cable reports" Some(hardware::module);
+        "Temperature" r#""node" CELSIUS"# "set a chip's temperature" Some(hardware::temperature);
+        "Fan" r#""node" FAN RPM"# "set the speed of a switch's fan" Some(hardware::fan);
+        "Firmware" r#""node" VERSION|none"# "set a firmware version, or take Mellanox's attributes away" Some(hardware::firmware);
     };
 
     /// The command that a line starts with, in any case and abbreviated or not, and the rest of the line.

@@ -2,7 +2,7 @@
 
 use mad::attr::{MulticastForwardingTable, NodeInfo, Notice, PortInfo};
 use mad::{Attribute, Layout, Packet, PortState, Wire, method};
-use qpzero_sim::{CardIdentity, CardPorts, Change, Frame, Header, MadSource};
+use qpzero_sim::{CardIdentity, CardPorts, Change, Clock, Frame, Header, MadSource, Options};
 
 use crate::bench::*;
 
@@ -88,4 +88,32 @@ fn multicast_follows_the_tables_and_does_not_return_to_its_sender() {
         (router.receive(&mut Packet::default()).unwrap().is_some(), card.receive(&mut Frame::default()))
     };
     assert_eq!([0b0010, 0b0110].map(&mut deliveries), [(false, false), (true, false)]);
+}
+
+#[test]
+fn a_run_is_counted_as_its_packets_and_travels_singly_past_a_fault() {
+    let mut bench = Bench::with(Options { clock: Clock::Real, ..Options::default() });
+    bench.address();
+    bench.activate();
+    let [left, right] =
+        ["left", "right"].map(|name| bench.sim.overlay_card(bench.node(name).port(1), &IDENTITY).unwrap());
+    let header = Header { dlid: 4, slid: 1, opcode: 7, pkey: 0xffff, dest_qp: 9, psn: 0xff_fffe, ..Header::default() };
+    let payload: Vec<u8> = (0..=255).cycle().take(4 * 256).collect();
+    let send = |bench: &mut Bench| {
+        let before = bench.counters(3, 1).unwrap();
+        left.send_run(1, &header, &payload, 256);
+        let after = bench.counters(3, 1).unwrap();
+        assert_eq!(after.transmit_packets() - before.transmit_packets(), 4);
+        assert_eq!(after.transmit_data() - before.transmit_data(), 4 * (32 + 256) / 4);
+        let (mut frame, mut arrived, mut bytes) = (Frame::default(), Vec::new(), Vec::<u8>::new());
+        while right.receive(&mut frame) {
+            arrived.push((frame.header.psn, frame.followers));
+            bytes.extend(&frame.payload);
+        }
+        assert_eq!(bytes, payload);
+        arrived
+    };
+    assert_eq!(send(&mut bench), [(0xff_fffe, 3)]);
+    bench.command(r#"Error "b"[3] 0"#);
+    assert_eq!(send(&mut bench), [(0xff_fffe, 0), (0xff_ffff, 0), (0, 0), (1, 0)]);
 }

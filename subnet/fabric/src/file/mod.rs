@@ -1,9 +1,11 @@
-//! Topology files: `ibnetdiscover` output in all its forms, and ibsim's hand-written dialect.
+//! Topology files: the output of `ibnetdiscover` and `iblinkinfo`, `.lst` files, and ibsim's hand-written dialect.
 
 mod cursor;
+mod link_info;
 mod port_list;
 mod rate;
 mod records;
+mod subnet_list;
 mod wiring;
 mod write;
 
@@ -11,7 +13,7 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::{SpecError, Topology, generate, text};
+use crate::{NodeId, SpecError, Topology, generate, text};
 pub use rate::parse_rate;
 pub use write::write;
 
@@ -23,6 +25,8 @@ pub struct Loaded {
     pub warnings: Vec<String>,
     /// The simulator console commands of the file's `do` lines.
     pub commands: Vec<String>,
+    /// The node of the master subnet manager, if the file says.
+    pub manager: Option<NodeId>,
 }
 
 /// Why a topology could not be loaded.
@@ -54,13 +58,17 @@ pub fn parse(file: &str, content: &str) -> Result<Loaded, LoadError> {
     let file: Arc<str> = file.into();
     let mut reader = records::Reader::default();
     reader.read(&file, content, 0)?;
-    let draft = match reader.finish() {
-        draft if draft.topology.is_empty() => port_list::read(&file, content)?,
-        draft => draft,
-    };
+    let mut draft = reader.finish();
+    for read in [port_list::read, link_info::read, subnet_list::read] {
+        if draft.topology.is_empty() {
+            draft = read(&file, content)?;
+        }
+    }
     if draft.topology.is_empty() {
-        return Err(Location { file, line: 1 }
-            .error("no nodes found; expected the output of ibnetdiscover, or records such as: Switch 8 \"name\""));
+        return Err(Location { file, line: 1 }.error(
+            "no nodes found; expected the output of ibnetdiscover or iblinkinfo, a .lst file, \
+             or records such as: Switch 8 \"name\"",
+        ));
     }
     draft.wire()
 }

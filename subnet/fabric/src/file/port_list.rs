@@ -14,29 +14,29 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::cursor::Cursor;
 use super::rate::{DEFAULT_RATE, StatedRate};
-use super::wiring::{CableEnd, Draft, assigned_lid};
+use super::wiring::{CableEnd, Draft, assigned_lid, external_port, nonzero_guid};
 use super::{LoadError, Location};
-use crate::{MOST_PORTS, Node, NodeId, text};
+use crate::{Node, NodeId, text};
 
 #[derive(Clone, Copy)]
-struct End {
-    kind: NodeKind,
-    lid: u16,
-    number: u8,
-    guid: u64,
+pub struct End {
+    pub kind: NodeKind,
+    pub lid: u16,
+    pub number: u8,
+    pub guid: u64,
 }
 
-struct Row {
-    location: Location,
-    local: End,
-    remote: Option<End>,
-    rate: StatedRate,
+pub struct Row {
+    pub location: Location,
+    pub local: End,
+    pub remote: Option<End>,
+    pub rate: StatedRate,
     /// `own' - 'peer`, or the node's own description alone.
-    descriptions: String,
+    pub descriptions: String,
 }
 
 /// Stands between the two descriptions of a row, and possibly inside them.
-const SEPARATOR: &str = "' - '";
+pub const SEPARATOR: &str = "' - '";
 
 pub fn read(file: &Arc<str>, content: &str) -> Result<Draft, LoadError> {
     let mut rows = Vec::new();
@@ -50,11 +50,15 @@ pub fn read(file: &Arc<str>, content: &str) -> Result<Draft, LoadError> {
             rows.push(row(Cursor(&line), &location).map_err(|cause| location.error(cause))?);
         }
     }
+    assemble(&rows, &announced)
+}
 
+/// Makes nodes of rows. `announced` are GUIDs that are known to be nodes', the first that of the capturing node.
+pub fn assemble(rows: &[Row], announced: &[u64]) -> Result<Draft, LoadError> {
     let mut draft = Draft::default();
     draft.origin = announced.first().map(|&guid| (guid, 0));
-    let owners = add_nodes(&mut draft, &rows, &announced.into_iter().collect())?;
-    for row in &rows {
+    let owners = add_nodes(&mut draft, rows, &announced.iter().copied().collect())?;
+    for row in rows {
         let local = owners[&row.local.guid].port(row.local.number);
         let addressed = draft.topology.end_port(local);
         draft.topology[addressed].lid = row.local.lid;
@@ -95,10 +99,8 @@ fn end(line: &mut Cursor<'_>) -> Result<End, String> {
     Ok(End {
         kind: kind_named(kind).ok_or_else(|| format!("unknown node type \"{kind}\"; expected SW, CA or RT"))?,
         lid: assigned_lid(lid)?,
-        number: number::decimal(number)
-            .filter(|number| (1..=MOST_PORTS).contains(number))
-            .ok_or_else(|| format!("bad port number \"{number}\""))?,
-        guid: number::hexadecimal(guid).filter(|&guid| guid != 0).ok_or_else(|| format!("bad port GUID \"{guid}\""))?,
+        number: external_port(number, number::decimal(number))?,
+        guid: nonzero_guid(guid)?,
     })
 }
 

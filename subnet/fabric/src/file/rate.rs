@@ -10,6 +10,12 @@ pub fn parse_rate(word: &str) -> Option<Rate> {
     Rate::parse(word)
 }
 
+/// The speed whose lanes carry this many Gb/s, nominally (`14`) or with their coding (`14.0625`). 10 is QDR.
+pub fn speed_of_lane(gbps: &str) -> Option<Speed> {
+    let mbps = gbps.parse::<f64>().ok()? * 1000.0;
+    Speed::ALL.into_iter().find(|speed| (1.0..1.07).contains(&(mbps / f64::from(speed.lane_mbps()))))
+}
+
 /// As much of a rate as one line states.
 #[derive(Clone, Copy, Default)]
 pub struct StatedRate {

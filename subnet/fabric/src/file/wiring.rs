@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 
 use super::rate::StatedRate;
 use super::{LoadError, Loaded, Location};
-use crate::{LAST_UNICAST_LID, Node, NodeId, PortId, Topology, text};
+use crate::{LAST_UNICAST_LID, MOST_PORTS, Node, NodeId, PortId, Topology, text};
 
 /// What one line says about a cable.
 pub struct CableEnd {
@@ -31,6 +31,7 @@ pub struct Draft {
     /// The node GUID and port GUID that the file was captured from.
     pub origin: Option<(u64, u64)>,
     pub commands: Vec<String>,
+    pub manager: Option<NodeId>,
     warnings: Vec<String>,
     ids: FxHashMap<String, NodeId>,
     guids: FxHashMap<u64, NodeId>,
@@ -44,7 +45,25 @@ pub fn assigned_lid(word: &str) -> Result<u16, String> {
     Ok(if lid > LAST_UNICAST_LID { 0 } else { lid })
 }
 
+/// The number of a port that can take a cable, which was read from `word`.
+pub fn external_port(word: &str, number: Option<u64>) -> Result<u8, String> {
+    let number = number.and_then(|number| u8::try_from(number).ok()).filter(|number| (1..=MOST_PORTS).contains(number));
+    number.ok_or_else(|| format!("bad port number \"{word}\""))
+}
+
+pub fn nonzero_guid(word: &str) -> Result<u64, String> {
+    number::hexadecimal(word).filter(|&guid| guid != 0).ok_or_else(|| format!("bad GUID \"{word}\""))
+}
+
 impl Draft {
+    pub fn node_with(&self, guid: u64) -> Option<NodeId> {
+        self.guids.get(&guid).copied()
+    }
+
+    pub fn warn_of_unknown_speed(&mut self, first: &Location) {
+        self.warnings.push(format!("{first}: this link's speed is not known; all such links count as SDR"));
+    }
+
     pub fn has_guid(&self, guid: u64) -> bool {
         self.guids.contains_key(&guid)
     }
@@ -102,7 +121,7 @@ impl Draft {
         }
         self.check_port_guids()?;
         self.topology.origin = self.origin_port();
-        Ok(Loaded { topology: self.topology, warnings, commands: self.commands })
+        Ok(Loaded { topology: self.topology, warnings, commands: self.commands, manager: self.manager })
     }
 
     fn name(&self, port: PortId) -> String {

@@ -27,7 +27,7 @@ pub const LIST: Kind = Kind { name: "a policy, list or script", most_bytes: 16 *
 pub const TOPOLOGY: Kind = Kind { name: "a topology", most_bytes: 256 * MIB, may_be_a_log: true, heading: None };
 /// Forwarding tables, which take a line for each LID on each switch.
 pub const TABLES: Kind =
-    Kind { name: "a dump of tables", most_bytes: 4096 * MIB, may_be_a_log: true, heading: Some("lids") };
+    Kind { name: "a dump of tables", most_bytes: 4096 * MIB, may_be_a_log: true, heading: Some("lid") };
 
 /// Reads and [`decode`]s a file. The no-break spaces of text that was copied from a web page become plain ones.
 pub fn read(path: impl AsRef<Path>, kind: Kind) -> io::Result<String> {

@@ -26,6 +26,11 @@ impl Reading {
         Some((field, field.number(&self.bytes)))
     }
 
+    /// Whether these are the 64-bit counters.
+    pub fn is_long(&self) -> bool {
+        self.bytes.len() == PortCountersExtended::SIZE
+    }
+
     pub fn count(&self, name: &str) -> u64 {
         self.get(name).map_or(0, |(_, count)| count)
     }

@@ -24,6 +24,10 @@ pub enum Check {
     Ipoib,
     LinkDegraded,
     LinkErrors,
+    Cable,
+    Temperature,
+    Fan,
+    Firmware,
     Cabling,
 }
 
@@ -46,6 +50,10 @@ impl Check {
             Self::Ipoib => "ipoib",
             Self::LinkDegraded => "link-degraded",
             Self::LinkErrors => "link-errors",
+            Self::Cable => "cable",
+            Self::Temperature => "temperature",
+            Self::Fan => "fan",
+            Self::Firmware => "firmware",
             Self::Cabling => "cabling",
         }
     }
@@ -75,10 +83,12 @@ impl Severity {
 /// A port of the fabric, or of the saved topology that it is compared with.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct NamedPort {
-    /// The node's description, safe to print.
+    /// The node's mapped name or description, safe to print.
     pub node: String,
     pub node_guid: String,
     pub port: u8,
+    /// The LID that the port answers to, or 0.
+    pub lid: u16,
     /// `None` if the fabric does not have the node.
     #[serde(skip)]
     pub found: Option<NodeId>,
@@ -91,6 +101,7 @@ impl NamedPort {
             node: text::quotable(&node.description).into(),
             node_guid: format!("{:#018x}", node.guid),
             port: port.number,
+            lid: topology.port(topology.end_port(port)).map_or(0, |end| end.lid),
             found: Some(port.node),
         }
     }
@@ -109,7 +120,10 @@ pub struct Finding {
     pub summary: String,
     pub ports: Vec<NamedPort>,
     pub evidence: Vec<String>,
+    /// A command in it is the one for the first port.
     pub remedy: String,
+    /// The commands for all the ports.
+    pub commands: Vec<String>,
 }
 
 impl Finding {
@@ -121,6 +135,7 @@ impl Finding {
             ports: Vec::new(),
             evidence: Vec::new(),
             remedy: remedy.into(),
+            commands: Vec::new(),
         }
     }
 
@@ -133,6 +148,16 @@ impl Finding {
     #[must_use]
     pub fn because(mut self, evidence: impl IntoIterator<Item = String>) -> Self {
         self.evidence.extend(evidence);
+        self
+    }
+
+    /// Adds the commands that cure it. The first takes the place of `{}` in the remedy.
+    #[must_use]
+    pub fn cured_by(mut self, commands: impl IntoIterator<Item = String>) -> Self {
+        self.commands.extend(commands);
+        if let Some(first) = self.commands.first() {
+            self.remedy = self.remedy.replacen("{}", first, 1);
+        }
         self
     }
 }
@@ -150,17 +175,19 @@ impl Findings {
             Some(old) => {
                 old.ports.extend(new.ports);
                 old.evidence.extend(new.evidence);
+                old.commands.extend(new.commands);
             }
             None => self.0.push(new),
         }
     }
 
-    /// The worst first, and causes before their effects. No port or piece of evidence stands twice in a finding.
+    /// The worst first, and causes before their effects. No port, evidence or command stands twice in a finding.
     pub fn sorted(mut self) -> Vec<Finding> {
         for finding in &mut self.0 {
             let mut seen = std::collections::HashSet::new();
             finding.ports.retain(|place| seen.insert(format!("{place}{:?}", place.found)));
             finding.evidence.retain(|line| seen.insert(line.clone()));
+            finding.commands.retain(|line| seen.insert(line.clone()));
         }
         self.0.sort_by_key(|finding| (finding.severity, finding.check));
         self.0

@@ -1,6 +1,7 @@
 //! Reading a fabric once, and naming what is wrong with it.
 
 mod checks;
+mod commands;
 mod counters;
 mod finding;
 mod survey;
@@ -15,10 +16,13 @@ use serde::Serialize;
 pub use self::checks::local;
 pub use self::checks::managers::Manager;
 use self::checks::{
-    cabling, disabled, drift, errors, identities, ipoib, managers, partitions, prefixes, rates, routes, vls,
+    cabling, disabled, drift, errors, hardware, identities, ipoib, managers, partitions, prefixes, rates, routes, vls,
 };
+use self::commands::Commands;
 pub use self::finding::{Check, Finding, Findings, NamedPort, Severity, count};
 use self::survey::Survey;
+use crate::hardware::{Hardware, LONGEST_READING};
+use crate::traffic::{Loads, Meter};
 
 /// Starts to show some work with its total and unit. The result is told how much is done, and is dropped at the end.
 pub type StartProgress = fn(&str, usize, &str) -> Box<dyn Fn(usize)>;
@@ -30,6 +34,11 @@ pub type OpenLocalPort<'a> = &'a dyn Fn(&str, u8) -> Option<Box<dyn MadPort>>;
 pub struct Examination<'a> {
     pub patience: Patience,
     pub m_key: u64,
+    /// The flags that choose the same local port in another command, each after a space.
+    pub port_flags: &'a str,
+    /// Whether to read cables, sensors and firmware versions.
+    pub reads_hardware: bool,
+    pub measures_traffic: bool,
     /// The least time between the two readings of the counters.
     pub interval: Duration,
     /// The SLs that applications use, beyond those that the SA hands out.
@@ -46,7 +55,11 @@ pub struct Examination<'a> {
 impl Examination<'_> {
     /// Examines the `fabric` that was discovered through `port`. `findings` are those of the [`local`] checks.
     pub fn run(&self, port: &mut dyn MadPort, fabric: Discovered, mut findings: Findings) -> Result<Report, PortError> {
+        let meter = self.measures_traffic.then(|| Meter::start(port, &fabric, self.patience)).transpose()?;
         let survey = Survey::take(port, fabric, self.patience, self.interval, self.progress)?;
+        let loads = meter.map(|mut meter| meter.read(port, &survey.fabric)).transpose()?;
+        let hardware = self.read_hardware(port, &survey.fabric)?;
+        let commands = Commands::new(&survey, self);
         identities::check(&survey, &mut findings);
         managers::check(&survey, &mut findings);
         vls::check(&survey, self.service_levels, &mut findings);
@@ -58,15 +71,31 @@ impl Examination<'_> {
         partitions::check(&survey, &mut findings);
         ipoib::check(&survey, &mut findings);
         prefixes::check(&survey, self, &mut findings);
-        disabled::check(&survey, self.expected.is_some(), &mut findings);
-        rates::check(&survey, &mut findings);
-        errors::check(&survey, &mut findings);
+        disabled::check(&survey, self.expected.is_some(), &commands, &mut findings);
+        rates::check(&survey, &hardware, &commands, &mut findings);
+        errors::check(&survey, &hardware, &commands, &mut findings);
+        hardware::check(&survey.fabric.topology, &hardware, &mut findings);
         if let Some(expected) = self.expected {
             cabling::check(expected, &survey.fabric.topology, &mut findings);
         }
         let managers = managers::list(&survey);
-        Ok(Report::new(survey.fabric.topology, managers, findings))
+        Ok(Report { hardware, loads, ..Report::new(survey.fabric.topology, managers, findings) })
     }
+
+    fn read_hardware(&self, port: &mut dyn MadPort, fabric: &Discovered) -> Result<Hardware, PortError> {
+        if !self.reads_hardware {
+            return Ok(Hardware::default());
+        }
+        let progress = (self.progress)("reading cables and sensors", Hardware::STEPS, "steps");
+        Hardware::read(port, fabric, (self.patience, LONGEST_READING), &progress)
+    }
+}
+
+/// The findings of the `cabling` check alone, which needs no fabric.
+pub fn compare_cabling(expected: &Topology, found: &Topology) -> Vec<Finding> {
+    let mut findings = Findings::default();
+    cabling::check(expected, found, &mut findings);
+    findings.sorted()
 }
 
 /// The field names are the JSON keys.
@@ -80,12 +109,25 @@ pub struct Report {
     pub links: usize,
     pub managers: Vec<Manager>,
     pub findings: Vec<Finding>,
+    pub hardware: Hardware,
+    /// If traffic was measured.
+    #[serde(skip)]
+    pub loads: Option<Loads>,
 }
 
 impl Report {
     pub fn new(topology: Topology, managers: Vec<Manager>, findings: Findings) -> Self {
         let (nodes, switches, links) = (topology.len(), topology.switches().count(), topology.links().count());
-        Self { topology, nodes, switches, links, managers, findings: findings.sorted() }
+        Self {
+            topology,
+            nodes,
+            switches,
+            links,
+            managers,
+            findings: findings.sorted(),
+            hardware: Hardware::default(),
+            loads: None,
+        }
     }
 
     pub fn is_sound(&self) -> bool {

@@ -4,6 +4,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use fabric::discovery::{Discovered, discover};
+use fabric::names::NodeNames;
 use mad::Failure;
 use mad::{Address, Packet, Pipeline, method};
 
@@ -25,6 +26,7 @@ pub struct Snapshot {
 
 struct State {
     snapshot: Snapshot,
+    names: NodeNames,
     is_stale: bool,
     fresh_starts: u64,
 }
@@ -33,9 +35,10 @@ struct State {
 pub struct TopologyCache(Arc<(Mutex<State>, Condvar)>);
 
 impl TopologyCache {
-    pub fn new(fabric: Discovered) -> Self {
+    pub fn new(mut fabric: Discovered, names: NodeNames) -> Self {
+        names.rename(&mut fabric.topology);
         let snapshot = Snapshot { fabric: Arc::new(fabric), taken: Instant::now(), discoveries: 1, fresh_starts: 0 };
-        Self(Arc::new((Mutex::new(State { snapshot, is_stale: false, fresh_starts: 0 }), Condvar::new())))
+        Self(Arc::new((Mutex::new(State { snapshot, names, is_stale: false, fresh_starts: 0 }), Condvar::new())))
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -53,7 +56,10 @@ impl TopologyCache {
     }
 
     /// Asks for a discovery soon, after which the ports that have left the fabric are forgotten.
-    pub fn start_afresh(&self) {
+    pub fn start_afresh(&self, new_names: Option<NodeNames>) {
+        if let Some(names) = new_names {
+            self.state().names = names;
+        }
         self.state().fresh_starts += 1;
         self.mark_stale();
     }
@@ -78,8 +84,9 @@ impl TopologyCache {
             let (started, fresh_starts) = (Instant::now(), self.state().fresh_starts);
             let opened = (access.open)().map_err(Into::into);
             match opened.and_then(|mut port| discover(&mut *port, &access.discovery, |_| ())) {
-                Ok(fabric) => {
-                    let snapshot = &mut self.state().snapshot;
+                Ok(mut fabric) => {
+                    let State { snapshot, names, .. } = &mut *self.state();
+                    names.rename(&mut fabric.topology);
                     *snapshot = Snapshot {
                         fabric: Arc::new(fabric),
                         taken: Instant::now(),

@@ -2,6 +2,7 @@
 
 mod cache;
 mod history;
+mod inventory;
 mod roster;
 mod scrape;
 
@@ -12,6 +13,7 @@ use mad::{MadPort, PortError};
 
 pub use cache::{Snapshot, TopologyCache};
 pub use history::{EXPORTED, Exported, History, Total};
+pub use inventory::{Inventory, InventoryCache};
 pub use roster::{Key, KnownPort};
 pub use scrape::{Sample, Scrape, Scraper};
 

@@ -100,10 +100,7 @@ impl Scraper {
         allowed: Duration,
         infos: &mut HashMap<PortId, PortInfo>,
     ) -> Result<(), PortError> {
-        // The last query must have had all its tries by the deadline.
-        let Patience { timeout, retries } = self.access.discovery.pace.patience;
-        let patience = Patience { timeout: timeout.min(allowed / 4 / (retries + 1)), retries };
-        let (now, sending) = (port.now(), allowed.saturating_sub(patience.timeout * (retries + 1)));
+        let (now, (patience, sending)) = (port.now(), query::fit(self.access.discovery.pace.patience, allowed));
         let is_active = port.status()?.state == PortState::Active;
         let is_routed = |port| is_active && has_performance_agent(fabric, port);
         let routed = |query: PortQuery| {

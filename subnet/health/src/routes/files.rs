@@ -11,7 +11,7 @@ use routing::{MOST_ENTRIES, TableDump, Tables, dump};
 /// More than one for each switch.
 const MOST_FILES: usize = 1 << 16;
 
-/// Reads files, and folders of them. A folder that OpenSM dumped into stands for its dump of tables.
+/// Reads files, and folders of them. A folder that OpenSM or ibdiagnet dumped into stands for its dump of tables.
 pub fn read_tables(paths: &[PathBuf]) -> anyhow::Result<TableDump> {
     let mut all = TableDump::default();
     let mut pending: Vec<_> = paths.iter().rev().cloned().collect();
@@ -25,6 +25,10 @@ pub fn read_tables(paths: &[PathBuf]) -> anyhow::Result<TableDump> {
             let entries = path.read_dir().and_then(Iterator::collect::<Result<Vec<_>, _>>);
             let mut entries = entries.with_context(|| format!("cannot list {}", path.display()))?;
             entries.retain(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
+            let is_fdbs = |entry: &std::fs::DirEntry| entry.path().extension().is_some_and(|ending| ending == "fdbs");
+            if entries.iter().any(is_fdbs) {
+                entries.retain(is_fdbs);
+            }
             entries.sort_by_key(|entry| std::cmp::Reverse(entry.file_name()));
             pending.extend(entries.iter().map(|entry| entry.path()));
         } else {

@@ -10,15 +10,16 @@ pub struct Outage {
 }
 
 impl Outage {
-    /// Removes what `names` name, if they name anything.
-    pub fn of(whole: &Topology, names: &[String]) -> anyhow::Result<Option<Self>> {
+    /// Removes what `names` name, if they name anything. `described` is `whole` before the node-name map renamed it.
+    pub fn of(whole: &Topology, described: &Topology, names: &[String]) -> anyhow::Result<Option<Self>> {
         if names.is_empty() {
             return Ok(None);
         }
         let mut remaining = whole.clone();
         let mut removed = Vec::new();
         for name in names {
-            match part(whole, name).with_context(|| text::printable(name).into_owned())? {
+            let named = part(whole, name).or_else(|error| part(described, name).map_err(|_| error));
+            match named.with_context(|| text::printable(name).into_owned())? {
                 Part::Cable(port) => _ = remaining.disconnect(port),
                 Part::Node(node) => {
                     whole[node].cables().for_each(|(number, _)| _ = remaining.disconnect(node.port(number)));
@@ -28,8 +29,7 @@ impl Outage {
         }
         // A switch's aggregation node is part of the switch, and goes with it.
         let inside_removed = |id: NodeId| {
-            whole[id].description.ends_with("Aggregation Node")
-                && whole[id].cables().all(|(_, peer)| removed.contains(&peer.node))
+            whole[id].is_aggregation_node() && whole[id].cables().all(|(_, peer)| removed.contains(&peer.node))
         };
         let cabled = |topology: &Topology, id: NodeId| topology[id].cables().next().is_some();
         let cut_off = whole

@@ -5,6 +5,14 @@
 //! Unicast lids [0x0-0x91] of switch Lid 2 guid 0x000b8cffff004939 (name):
 //! 0x0001 015 : (Channel Adapter portguid 0x0002c9030002da23: 'host')
 //! ```
+//!
+//! And as `opensm.fdbs` and ibdiagnet's `.fdbs` have them (OpenSM, osm_dump.c: `dump_ucast_routes`):
+//!
+//! ```text
+//! dump_ucast_routes: Switch 0x000b8cffff004939
+//! 0x0001 : 015  : 02   : yes
+//! 0x0002 : UNREACHABLE
+//! ```
 
 use mad::number;
 use std::collections::BTreeMap;
@@ -36,19 +44,23 @@ impl TableDump {
         for (number, line) in text::lines(content) {
             let invalid = |cause: &str| ParseError::new(file, number, cause);
             let line = text::without_terminal_codes(line);
-            let mut words = line.split_whitespace();
+            let mut words = line.split(|c: char| c.is_whitespace() || c == ':').filter(|word| !word.is_empty());
             let first = words.next().unwrap_or_default();
-            if first.eq_ignore_ascii_case("Unicast") {
-                let guid = guid_after("guid", words).ok_or_else(|| invalid("this heading lacks the switch's GUID"))?;
+            let is_fdbs = !first.starts_with('0') && first.to_ascii_lowercase().ends_with("dump_ucast_routes");
+            if is_fdbs || first.eq_ignore_ascii_case("Unicast") {
+                let guid = guid_after(if is_fdbs { "Switch" } else { "guid" }, words);
+                let guid = guid.ok_or_else(|| invalid("this heading lacks the switch's GUID"))?;
                 dump.tables.insert(guid, Vec::new());
                 (switch, in_multicast) = (Some(guid), false);
             } else if first.eq_ignore_ascii_case("Multicast") {
                 in_multicast = true;
             } else if !in_multicast && (first.starts_with("0x") || first.starts_with("0X")) {
-                let switch = switch.ok_or_else(|| invalid("this entry follows no \"Unicast lids\" heading"))?;
+                let switch = switch.ok_or_else(|| invalid("this entry follows no heading of a unicast table"))?;
                 let lid = number::decimal(first).filter(|&lid| lid <= LAST_UNICAST_LID);
                 let lid = lid.ok_or_else(|| invalid(&format!("\"{first}\" is not a unicast LID")))?;
-                let port = words.next().and_then(|port| port.parse().ok());
+                let port = words.next().and_then(|port| {
+                    port.parse().ok().or_else(|| port.eq_ignore_ascii_case("UNREACHABLE").then_some(NO_ROUTE))
+                });
                 entries += dump.set(switch, lid, port.ok_or_else(|| invalid("expected a port number after the LID"))?);
                 if !dump.owners.contains_key(&lid) {
                     dump.owners.extend(guid_after("portguid", words).map(|guid| (lid, guid)));
@@ -59,7 +71,7 @@ impl TableDump {
             }
         }
         if dump.tables.is_empty() {
-            let cause = "no tables found; expected the output of ibroute or dump_fts, or opensm-lfts.dump";
+            let cause = "no tables found; expected the output of ibroute or dump_fts, opensm-lfts.dump or a .fdbs file";
             return Err(ParseError::new(file, 1, cause));
         }
         Ok(dump)
@@ -112,5 +124,5 @@ impl TableDump {
 
 fn guid_after<'a>(key: &str, words: impl Iterator<Item = &'a str>) -> Option<u64> {
     let value = words.skip_while(|word| !word.trim_start_matches('(').eq_ignore_ascii_case(key)).nth(1)?;
-    number::hexadecimal(value.trim_end_matches([':', ')']))
+    number::hexadecimal(value.trim_end_matches(')'))
 }

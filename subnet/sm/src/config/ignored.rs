@@ -62,6 +62,14 @@ enum Relevance {
 }
 
 impl Ignored {
+    /// A line for each of `now` that is not as it was `before`.
+    pub fn newly(now: &[Self], before: &[Self]) -> impl Iterator<Item = String> {
+        let is_new = |new: &&Self| before.iter().all(|old| (&old.key, &old.value) != (&new.key, &new.value));
+        now.iter()
+            .filter(is_new)
+            .map(|Self { key, place, .. }| printable(&format!("{place}: {key} has no effect")).into())
+    }
+
     fn relevance(&self) -> Relevance {
         let Self { key, value, .. } = self;
         let default_of = |(owner, defaults): (_, &'static str)| {

@@ -132,7 +132,7 @@ keys! {
         consolidate_ipv6_snm_req: bool = false;
         /// Do not ask hosts to register again after a change of master
         no_clients_rereg: bool = false;
-        /// Never read; if one is named, hosts are asked to register again in spite of no_clients_rereg
+        /// Multicast groups and services to restore, as OpenSM dumps them; it overrules no_clients_rereg
         sa_db_file: Option<PathBuf> = None;
         /// The partitions; the default file may be absent
         partition_config_file: Option<PathBuf> = Some(places::first(places::PARTITIONS));
@@ -150,6 +150,8 @@ keys! {
         force_heavy_sweep: bool = false;
         /// Sweep when a trap reports a change; trap 128 always does
         sweep_on_trap: bool = true;
+        /// Keep a link between switches out of the routes once it has dropped five times in a minute
+        flap_damping: bool = true;
         /// Engines to try in turn, with commas between; the default is auto
         routing_engine: Option<String> = None;
         /// Give updn and ftree routes between all switches
@@ -190,6 +192,8 @@ keys! {
         accum_log_file: bool = true;
         /// Text at the start of each log message
         log_prefix: Option<String> = None;
+        /// Lines of GUID "name" that replace node descriptions in the log and in qpzero ctl
+        node_name_map_name: Option<PathBuf> = None;
         /// Folder for opensm-subnet.lst and the route dumps; the default is OSM_TMP_DIR or /var/log
         dump_files_dir: Option<PathBuf> = None;
         /// Apply the qos_ keys and the policy file, instead of the default tables

@@ -243,7 +243,7 @@ fn statement(key: &str, value: &str) -> String {
 }
 
 /// Whether a key's value must stay out of messages, since logs are for all to read.
-fn is_secret(key: &str) -> bool {
+pub(crate) fn is_secret(key: &str) -> bool {
     let name = key.split(['=', ':']).next().unwrap_or(key);
     name.ends_with("key") || name == "key_mgr_seed"
 }

@@ -8,6 +8,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use fabric::text;
+use rustc_hash::FxHashSet;
 
 use super::Error;
 
@@ -35,6 +36,27 @@ impl Source {
 
     pub fn path(&self) -> &Path {
         Path::new(&self.name)
+    }
+
+    /// The statements that `next` lacks, and those that it adds, as lines that name the file.
+    pub fn changes(&self, next: &Self) -> Vec<String> {
+        const MOST_LINES: usize = 100;
+        let only_in = |sign, file: &Self, other: &Self| -> Vec<String> {
+            let others: FxHashSet<_> = text::statements(&other.text).map(|(_, line)| line).collect();
+            let own = text::statements(&file.text).filter(|(_, line)| !others.contains(line));
+            own.map(|(number, line)| text::printable(&format!("{}:{number}: {sign} {line}", file.name)).into())
+                .collect()
+        };
+        let mut lines = [only_in('-', self, next), only_in('+', next, self)].concat();
+        let [old, new] = [self, next].map(|file| text::statements(&file.text).map(|(_, line)| line));
+        let name = text::printable(&next.name);
+        if lines.len() > MOST_LINES {
+            let more = lines.split_off(MOST_LINES).len();
+            lines.push(format!("{name}: and {more} more lines"));
+        } else if lines.is_empty() && old.ne(new) {
+            lines.push(format!("{name}: lines have moved, or are repeated"));
+        }
+        lines
     }
 
     /// Refuses `next` in place of this file if it has lost every setting, or stops inside one of our lines.

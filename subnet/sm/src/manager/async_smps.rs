@@ -88,7 +88,7 @@ impl Manager {
     /// When to read our own port. Never while the subnet is incomplete, since sweeps then follow anyway.
     pub(super) fn own_port_is_due(&self) -> Time {
         let is_at_rest = matches!(self.activity, Activity::Idle) && self.subnet.is_some() && self.progress.was_up();
-        if is_at_rest { self.async_smps.next_own_port } else { Time::NEVER }
+        if is_at_rest || self.awaits_successor() { self.async_smps.next_own_port } else { Time::NEVER }
     }
 
     fn own_port_read(&mut self, now: Time, info: PortInfo) {
@@ -108,7 +108,7 @@ impl Manager {
             return None;
         }
         // OpenSM takes an acknowledgement only from a standby (`smi_rcv_check_set_req_legality`).
-        let as_standby = self.extended_sm_info().as_if(Role::Standby);
+        let as_standby = self.extended_sm_info().as_if(Role::Standby).extension();
         self.async_smps.queue.poll(now, |smp| match smp {
             AsyncSmp::OwnPort => {
                 let fabric = self.subnet.as_ref().map(|subnet| &subnet.fabric);
@@ -117,7 +117,7 @@ impl Manager {
                 let m_key = fabric.and_then(|fabric| fabric.port(fabric.origin)).map_or(0, |port| port.m_key);
                 Packet::directed(method::GET, PortInfo::ID, modifier, &DirectedPath::LOCAL).with_m_key(m_key)
             }
-            AsyncSmp::Poll(peer) => peer.get(),
+            AsyncSmp::Poll(peer) => peer.get_sm_info(),
             AsyncSmp::Acknowledge(peer) => peer.set(ACKNOWLEDGE, as_standby),
             AsyncSmp::Guids(guid, block) => {
                 let guids = self.async_smps.guids.get_mut(&(guid, block)).map(|block| {
@@ -150,6 +150,7 @@ impl Manager {
         match task {
             AsyncSmp::OwnPort => {
                 self.async_smps.next_own_port = now + OWN_PORT_PERIOD;
+                self.look_for_successor(now, answer.ok().map(Packet::payload));
                 if let Ok(answer) = answer {
                     self.own_port_read(now, answer.payload());
                 }

@@ -18,6 +18,7 @@ use super::standby::trap_144;
 use super::{Manager, addresses};
 use crate::Config;
 use crate::outcome::{Outcome, Role};
+use crate::status::Peer;
 use crate::subnet::Subnet;
 
 impl Manager {
@@ -25,13 +26,34 @@ impl Manager {
         SmInfo::default()
             .with_guid(self.guid)
             .with_sm_key(self.policy.config.sm_key)
-            .with_activity_count(self.activity_count)
+            .with_activity_count(self.counters.smps as u32)
             .with_priority(self.policy.config.sm_priority)
             .with_state(self.role as u8)
     }
 
     pub(super) fn extended_sm_info(&self) -> ExtendedSmInfo {
-        ExtendedSmInfo { info: self.sm_info(), unconfigured: self.policy.unconfigured }
+        ExtendedSmInfo {
+            info: self.sm_info(),
+            is_qpzero: true,
+            unconfigured: self.policy.unconfigured,
+            has_yielded: self.yielded_to.is_some(),
+            drains_digest: self.drains_digest(),
+        }
+    }
+
+    fn note_peers(&mut self, queries: &SmQueries) {
+        let mut managers = queries.managers.clone();
+        managers.sort_by_key(|(_, other)| other.rank());
+        let peer = |(place, (port, other)): (usize, (PortId, ExtendedSmInfo))| Peer {
+            port_guid: other.guid(),
+            name: queries.fabric.topology.port_name(port),
+            role: other.role(),
+            priority: other.info.priority(),
+            is_qpzero: other.is_qpzero,
+            shares_our_key: self.shares_our_key(other),
+            precedence: self.is_fit_successor(other).then_some(place),
+        };
+        self.peers = managers.into_iter().enumerate().rev().map(peer).collect();
     }
 
     pub(super) fn shares_our_key(&self, other: ExtendedSmInfo) -> bool {
@@ -62,6 +84,23 @@ impl Manager {
 
     /// Decides our role, from the managers that a sweep found.
     pub(super) fn elect(&mut self, now: Time, mut queries: SmQueries, depth: Depth) {
+        self.note_peers(&queries);
+        if self.role == Role::Master && !std::mem::replace(&mut queries.has_shared_drains, true) {
+            self.apply_order(&queries.fabric.topology);
+            if self.share_drains(&mut queries) {
+                self.activity = Activity::QueryingSms(Box::new(queries), depth);
+                return;
+            }
+        }
+        if let Some((port, true)) = queries.handover {
+            tracing::warn!("the manager on {} refuses to take over", queries.fabric.topology.port_name(port));
+            queries.refusers.push(port);
+            queries.handover = None;
+        }
+        if self.role == Role::Master && queries.handover.is_none() && self.ask_a_standby(&mut queries) {
+            self.activity = Activity::QueryingSms(Box::new(queries), depth);
+            return;
+        }
         let (others, strangers): (Vec<_>, Vec<_>) =
             queries.managers.iter().partition(|&&(_, other)| self.shares_our_key(other));
         let stranger = self.stranger_to_defer_to(&queries.fabric, &strangers);
@@ -111,11 +150,12 @@ impl Manager {
             self.enter(Role::Master, now);
             (self.next_depth, self.next_sweep) = (Depth::Light, Time::NEVER);
             return self.clear_port_state_changes(queries, depth);
-        } else if let Some((port, refused)) = queries.handover {
-            if !refused {
-                return self.stand_by(now, queries, port, depth);
-            }
-            tracing::warn!("the manager on {} refuses to take over", name(port));
+        } else if let Some((port, _)) = queries.handover {
+            self.handed_over(now, &queries, port);
+            self.peers.iter_mut().filter(|peer| peer.name == name(port)).for_each(|peer| peer.role = Role::Master);
+            return self.stand_by(now, queries, port, depth);
+        } else if !queries.refusers.is_empty() {
+            // The subnet must be managed meanwhile. The next sweep asks again.
         } else if let Some((port, other)) = successor {
             tracing::info!("handing over to {}, of priority {}", name(port), other.info.priority());
             queries.ask(port, Query::Handover);
@@ -127,11 +167,11 @@ impl Manager {
             self.reply(Address::qp0(peer.lid), trap_144(&queries.fabric, peer));
             if self.progress.failed_sweeps > 1 {
                 // It may not know of us: our trap needs routes, and we have cleared the switches' PortStateChange.
-                self.reply(Address::DIRECTED, peer.set(DISCOVER, self.extended_sm_info()));
+                self.reply(Address::DIRECTED, peer.set(DISCOVER, self.extended_sm_info().extension()));
             }
             let mut outcome = Outcome::of(&queries.fabric, self.role);
             outcome.problems.push(format!("waiting for the master on {} to hand over", name(port)));
-            (self.newly_master, self.subnet) = (true, None);
+            (self.newly_master, self.subnet, self.published) = (true, None, None);
             return self.conclude(now, outcome);
         }
         if let Some(port) = self.port_with_another_master(&queries.fabric) {
@@ -140,7 +180,8 @@ impl Manager {
         }
         let will_displace_us =
             |&(_, other): &(PortId, ExtendedSmInfo)| other.is(Role::Discovering) && self.yields_to(other);
-        if starting.is_some() || strangers.iter().any(will_displace_us) {
+        let will_need_drains = |&(_, other): &(PortId, ExtendedSmInfo)| other.is(Role::Discovering) && other.is_qpzero;
+        if starting.is_some() || others.iter().any(will_need_drains) || strangers.iter().any(will_displace_us) {
             // It will be a standby or a master soon, and no trap says when.
             self.sweep_by(now + Duration::from_secs(1));
         }

@@ -5,10 +5,15 @@
 mod activity;
 mod addresses;
 mod async_smps;
+mod avoidance;
 mod election;
+mod handover;
 mod log;
+mod orders;
 mod programming;
+mod rehearsal;
 mod remote_sm;
+mod shared_drains;
 mod sm_info;
 mod sm_info_requests;
 mod standby;
@@ -19,25 +24,39 @@ mod traps;
 mod verdict;
 
 use std::collections::VecDeque;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use activity::{Activity, Cost, Depth};
 use async_smps::AsyncSmps;
+use avoidance::Avoidances;
 use mad::attr::{Notice, PortInfo, SmInfo};
 use mad::{Address, Attribute, Experience, Message, Pace, Packet, Patience, Time, class, method, status};
+use orders::PendingOrder;
+pub(crate) use rehearsal::{forecast_order, forecast_start};
 use rustc_hash::FxHashSet;
+use shared_drains::ArrivingDrains;
+use sm_info::ExtendedSmInfo;
 use standby::PolledSm;
 use traps::TrapCounts;
 use verdict::Progress;
 
+use crate::damping::Damping;
+use crate::drains::Drain;
 use crate::job::{Routed, RoutingJob};
 use crate::late_sets::LateSets;
+use crate::order::{Answer, Done};
 use crate::outcome::{Outcome, Role};
 use crate::policy::Policy;
-use crate::sa::{Output, Sa};
+use crate::program::Rehearsal;
+use crate::sa::{Output, Registrations, Sa};
+use crate::status::{Counters, Peer, Status};
 use crate::store::PortDb;
 use crate::subnet::Subnet;
+
+/// A change of the groups or services is stored after so long, together with those that have followed it.
+const SAVE_DELAY: Duration = Duration::from_secs(1);
 
 /// What the manager asks of the world. Each must be done before the next is taken.
 #[expect(clippy::large_enum_variant, reason = "nearly every action is an SMP")]
@@ -51,8 +70,14 @@ pub(crate) enum Action {
     /// Pass what is saved to [`Manager::remember`].
     Recall,
     Dump(Arc<Subnet>),
-    /// Answers [`Manager::reroute`]: the entries that moved, or why the new tables are not all in the switches.
-    Rerouted(Result<usize, String>),
+    SaveRegistrations(Registrations),
+    /// Pass what those were, or what this `sa_db_file` has, to [`Manager::restore`].
+    Restore(Option<PathBuf>),
+    Status(Arc<Status>),
+    /// Answers [`Manager::order`].
+    Answer(Answer),
+    /// The same, unless these drains could not be saved.
+    AnswerIfStored(Done, Vec<Drain>),
     /// A sweep has ended. Unless the outcome is `settled`, another follows soon.
     Report {
         outcome: Outcome,
@@ -72,6 +97,8 @@ pub(crate) struct Manager {
     sa: Sa,
     /// Only a master has one.
     subnet: Option<Subnet>,
+    /// The same, as the last sweep left it.
+    published: Option<Arc<Subnet>>,
     activity: Activity,
     cost: Cost,
     actions: VecDeque<Action>,
@@ -88,9 +115,18 @@ pub(crate) struct Manager {
 
     next_sweep: Time,
     next_depth: Depth,
-    /// Whether the next sweep is to route afresh, and whether the present one does.
-    reroute_asked: bool,
-    rerouting: bool,
+    next_save: Time,
+    order: Option<PendingOrder>,
+    damping: Damping,
+    avoidances: Avoidances,
+    arriving_drains: ArrivingDrains,
+    /// The other managers, as of the last sweep.
+    peers: Vec<Peer>,
+    /// The master to which the subnet was handed on request. While it lives, ours ranks below it.
+    yielded_to: Option<ExtendedSmInfo>,
+    counters: Counters,
+    /// Set in a manager that only plans.
+    rehearsal: Option<Rehearsal>,
     /// Nodes to read again in the next sweep, by GUID.
     suspects: FxHashSet<u64>,
     /// Hosts have yet to be told that their registrations are lost.
@@ -110,7 +146,6 @@ pub(crate) struct Manager {
     /// Whether the GUIDs that the policy names are yet to be looked for, and those already logged as absent.
     policy_is_new: bool,
     absent_guids: FxHashSet<u64>,
-    activity_count: u32,
     channel: u8,
     experience: Experience,
 }
@@ -129,6 +164,7 @@ impl Manager {
             local_port: None,
             port_db,
             subnet: None,
+            published: None,
             activity: Activity::Idle,
             cost: Cost::default(),
             actions: VecDeque::new(),
@@ -140,8 +176,15 @@ impl Manager {
             spot_checks: 0,
             next_sweep: now,
             next_depth: Depth::Heavy,
-            reroute_asked: false,
-            rerouting: false,
+            next_save: Time::NEVER,
+            order: None,
+            damping: Damping::default(),
+            avoidances: Avoidances::default(),
+            arriving_drains: ArrivingDrains::default(),
+            peers: Vec::new(),
+            yielded_to: None,
+            counters: Counters::default(),
+            rehearsal: None,
             suspects: FxHashSet::default(),
             newly_master: false,
             reregistration_due: FxHashSet::default(),
@@ -153,7 +196,6 @@ impl Manager {
             looks_for_partitions: true,
             policy_is_new: true,
             absent_guids: FxHashSet::default(),
-            activity_count: 0,
             channel: 0,
             experience: Experience::default(),
         };
@@ -161,6 +203,7 @@ impl Manager {
             manager.enter(Role::Inactive, now);
             let problems = vec!["sm_inactive is set, so the subnet was not swept".into()];
             let outcome = Outcome { local_guid: guid, role: Role::Inactive, problems, ..Outcome::default() };
+            manager.show_status(now, &outcome);
             manager.actions.push_back(Action::Report { outcome, settled: true });
         }
         manager
@@ -172,21 +215,18 @@ impl Manager {
         self.next_policy = Some(policy);
     }
 
-    /// Routes afresh in the next sweep. Do not ask again before [`Action::Rerouted`] has answered.
-    pub fn reroute(&mut self) {
-        self.reroute_asked = true;
-        if self.role == Role::Master {
-            self.sweep_by(Time::ZERO);
-        }
-        self.refuse_reroute_unless_master();
+    pub fn counters(&self, now: Time) -> Counters {
+        Counters { now, role: self.role, ..self.counters }
     }
 
-    fn refuse_reroute_unless_master(&mut self) {
-        if self.role != Role::Master && (self.reroute_asked || self.rerouting) {
-            (self.reroute_asked, self.rerouting) = (false, false);
-            let cause = format!("this manager is {}, and only the master routes", self.role.name());
-            self.actions.push_back(Action::Rerouted(Err(cause)));
-        }
+    /// Takes the result of [`Action::Restore`].
+    pub fn restore(&mut self, registrations: Registrations) {
+        self.sa.restore(registrations);
+    }
+
+    /// The groups and services, if they have changed since they were last to be saved.
+    pub fn take_registrations(&mut self, now: Time) -> Option<Registrations> {
+        self.sa.take_changes(now)
     }
 
     pub fn remember(&mut self, port_db: PortDb) {
@@ -201,6 +241,7 @@ impl Manager {
             if message.timed_out || packet.is_response() {
                 self.sa.report_ended(&packet);
             } else if self.role == Role::Master {
+                self.counters.sa_requests += 1;
                 self.sa.receive(now, &message.peer, &message.bytes);
             }
         } else if message.timed_out || packet.is_response() {
@@ -235,6 +276,12 @@ impl Manager {
         if self.sa.deadline() <= now {
             self.sa.tick(now);
         }
+        if self.next_save == Time::NEVER && self.sa.has_changes() {
+            self.next_save = now + SAVE_DELAY;
+        } else if self.next_save <= now {
+            self.next_save = Time::NEVER;
+            self.actions.extend(self.sa.take_changes(now).map(Action::SaveRegistrations));
+        }
         self.poll_remote_sm(now);
         if self.actions.is_empty() {
             self.advance(now);
@@ -256,7 +303,7 @@ impl Manager {
             }
         }
         let (packet, patience) = self.next_async_smp(now).or_else(|| self.next_sweep_smp(now))?;
-        self.activity_count = self.activity_count.wrapping_add(1);
+        self.counters.smps += 1;
         Some(Action::Smp(Address::DIRECTED, packet, patience))
     }
 
@@ -268,7 +315,7 @@ impl Manager {
             Activity::Discovering(..) | Activity::QueryingSms(..) => Time::NEVER,
         };
         let watch = self.polled_sm.as_ref().map_or(Time::NEVER, |polled_sm| polled_sm.next_poll);
-        sweep.min(watch).min(self.sa.deadline()).min(self.own_port_is_due())
+        sweep.min(watch).min(self.sa.deadline()).min(self.own_port_is_due()).min(self.next_save)
     }
 
     fn reply(&mut self, to: Address, packet: Packet) {
@@ -280,6 +327,15 @@ impl Manager {
         if role != self.role {
             tracing::info!("Entering {} state", role.name().to_ascii_uppercase());
             self.sa = self.policy.new_sa();
+            match role {
+                Role::Master => self.actions.push_back(Action::Restore(self.policy.config.sa_db_file.clone())),
+                // Hosts register with the other master from now on, so ours would be out of date.
+                Role::Standby => self.actions.push_back(Action::SaveRegistrations(Registrations::default())),
+                Role::Discovering | Role::Inactive => {}
+            }
+        }
+        if role != Role::Standby {
+            self.yielded_to = None;
         }
         if self.role == Role::Standby && role != Role::Standby && self.policy.config.honor_guid2lid_file {
             self.actions.push_back(Action::Recall);
@@ -289,11 +345,10 @@ impl Manager {
             self.provisional_members.clear();
         }
         self.role = role;
-        self.reroute_asked |= std::mem::take(&mut self.rerouting);
-        self.refuse_reroute_unless_master();
+        self.order_meets_role(role);
         self.newly_master = role == Role::Master;
         self.activity = Activity::Idle;
-        self.subnet = None;
+        (self.subnet, self.published) = (None, None);
         self.polled_sm = None;
         self.next_depth = Depth::Heavy;
         let sweeps = matches!(role, Role::Discovering | Role::Master);

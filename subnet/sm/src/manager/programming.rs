@@ -12,6 +12,7 @@ use rustc_hash::FxHashSet;
 use super::activity::{Activity, Depth, Programming};
 use super::verdict::FIRST_RETRY;
 use super::{Action, Manager, addresses, log};
+use crate::damping::Damping;
 use crate::job::{Basis, Routed, RoutingJob};
 use crate::outcome::Outcome;
 use crate::program::{Context, Need, NewPorts, Program};
@@ -22,10 +23,20 @@ impl Manager {
     pub(super) fn manage(&mut self, now: Time, mut fabric: Discovered, others: Vec<(PortId, SmInfo)>, depth: Depth) {
         let managers: Vec<_> = [(fabric.origin, self.sm_info())].into_iter().chain(others).collect();
         let identity = |&(port, info): &(PortId, SmInfo)| (port, info.with_activity_count(0));
+        if !self.policy.config.flap_damping {
+            self.damping = Damping::default();
+        } else if let Some(before) = &self.published {
+            self.damping.note_drops(now, &before.fabric, &fabric);
+        }
+        self.damping.expire(now);
+        let (avoided, avoidances) = self.avoid(&fabric.topology);
+        self.note_avoidances(avoidances);
+        let has_order = self.order_in_hand().is_some();
         if let Some(subnet) = &mut self.subnet
             && let Some(outcome) = self.progress.outcome.as_ref().filter(|outcome| outcome.is_up())
             && depth == Depth::Light
-            && !self.rerouting
+            && !has_order
+            && subnet.avoided == avoided
             && subnet.managers.iter().map(identity).eq(managers.iter().map(identity))
             && is_unchanged(&subnet.fabric, &fabric)
         {
@@ -41,7 +52,7 @@ impl Manager {
         {
             // Chance would decide which ports get LIDs, and guid2lid would make that choice permanent.
             let problems = vec![format!("{shortage}. Nothing was programmed")];
-            self.subnet = None;
+            (self.subnet, self.published) = (None, None);
             self.progress.give_up();
             return self.conclude(now, Outcome { problems, inactive: Vec::new(), ..outcome });
         }
@@ -52,7 +63,7 @@ impl Manager {
         let problems = shortage.into_iter().chain(without_lid.into_iter().map(no_lid)).collect();
 
         let mut subnet = Subnet::new(fabric);
-        subnet.managers = managers;
+        (subnet.managers, subnet.avoided) = (managers, avoided);
         let reregister = self.ports_to_reregister(&subnet);
         let earlier = self.subnet.take();
         log::log_link_changes(earlier.as_ref().map(|earlier| &*earlier.fabric), &subnet.fabric);
@@ -67,12 +78,15 @@ impl Manager {
             Depth::Heavy => subnet.doubt_settings(),
             Depth::Reload => subnet.doubt_policy(),
         }
-        let is_as_routed = earlier.is_some_and(|old| old.routes_are_current && old.topology() == subnet.topology());
+        let is_as_routed = earlier.is_some_and(|old| {
+            old.routes_are_current && old.avoided.links == subnet.avoided.links && old.topology() == subnet.topology()
+        });
         let basis = self.basis_of_routes(&subnet, is_as_routed);
         subnet.must_adopt = matches!(basis, Basis::Installed);
         let (pace, channel) = self.new_channel();
         let new_ports = NewPorts { provisional: self.provisional_members(&subnet, &newcomers), newcomers };
-        let program = Program::whole(&subnet, reregister, new_ports, pace, channel);
+        let mut program = Program::whole(&subnet, reregister, new_ports, pace, channel);
+        self.rehearsal.into_iter().for_each(|rehearsal| program.rehearse(rehearsal));
         self.subnet = Some(subnet);
         let rerouted = !matches!(basis, Basis::Current(_));
         let programming =
@@ -90,7 +104,7 @@ impl Manager {
             switches.any(|(id, node)| !routes.knows(node.guid) && addresses::is_in_service(&subnet.fabric, id.port(0)))
         };
         match subnet.routes.clone() {
-            _ if self.rerouting => Basis::Nothing,
+            _ if self.is_rerouting() => Basis::Nothing,
             Some(routes) if routes.follow(options) && (subnet.must_adopt || has_found_more(&routes)) => {
                 Basis::Installed
             }
@@ -177,11 +191,10 @@ impl Manager {
     pub(super) fn programmed(&mut self, now: Time, programming: Programming) {
         let Some(subnet) = &self.subnet else { return };
         let topology = subnet.topology();
-        if let Some(moved) = programming.program.moved_entries() {
+        let (moved, has_routes) = (programming.program.moved_entries(), programming.program.has_written_routes());
+        self.counters.moved += moved as u64;
+        if has_routes {
             self.port_db.routing = Some(self.policy.routing.settings());
-            if std::mem::take(&mut self.rerouting) {
-                self.actions.push_back(Action::Rerouted(Ok(moved)));
-            }
         }
         let has_met_a_change = programming.program.has_met_a_change();
         let failures = programming.program.into_failures();
@@ -199,6 +212,8 @@ impl Manager {
         if subnet.found_partitions.is_some() && failures.is_empty() {
             self.provisional_members.retain(|&guid| subnet.by_guid(guid).is_none());
         }
+        let (has_failures, has_trees) =
+            (!failures.is_empty(), subnet.nodes.iter().all(|node| !node.has_unknown_multicast()));
         let mut outcome = Outcome::of(&subnet.fabric, self.role);
         outcome.problems.extend(problems);
         let describe = |(port, failure)| format!("{}: {failure}", topology.port_name(port));
@@ -213,6 +228,8 @@ impl Manager {
         self.actions.push_back(Action::Save(self.port_db.clone()));
         let published = Arc::new(subnet.clone());
         self.sa.publish(now, published.clone());
+        self.published = Some(published.clone());
+        self.order_programmed(moved, has_routes && has_trees, has_failures);
         if programming.rerouted {
             self.actions.push_back(Action::Dump(published));
         }

@@ -5,7 +5,8 @@ use fabric::discovery::Discovered;
 use mad::attr::{PKeyTable, PortInfo, SmInfo, SwitchInfo, capability};
 use mad::{Attribute, DirectedPath, Failure, Pace, Packet, Patience, Queue, Time, method};
 
-use super::sm_info::ExtendedSmInfo;
+use super::shared_drains::FIRST_PAGE;
+use super::sm_info::{ExtendedSmInfo, Extension};
 use crate::partitions::is_partitioned;
 
 /// The modifiers of Set(SMInfo) (OpenSM's ib_types.h, `IB_SMINFO_ATTR_MOD_*`).
@@ -31,12 +32,16 @@ impl RemoteSm {
         Self { guid, lid, path: fabric.path_to(port), m_key }
     }
 
-    pub fn get(self) -> Packet {
+    fn get(self) -> Packet {
         Packet::directed(method::GET, SmInfo::ID, 0, &self.path).with_m_key(self.m_key)
     }
 
-    pub fn set(self, command: u32, ours: ExtendedSmInfo) -> Packet {
-        ours.written_into(self.get().with_method(method::SET).with_modifier(command))
+    pub fn get_sm_info(self) -> Packet {
+        self.get().with_payload(&Extension::question())
+    }
+
+    pub fn set(self, command: u32, ours: Extension) -> Packet {
+        self.get().with_method(method::SET).with_modifier(command).with_payload(&ours)
     }
 }
 
@@ -45,6 +50,8 @@ pub(super) enum Query {
     SmInfo(PortId),
     /// Set(SMInfo) with [`HANDOVER`].
     Handover(PortId),
+    /// Set(SMInfo) with a page of our drains.
+    Drains(PortId, u8),
     /// The PortInfo of a switch's port 0, for the master that it names.
     MasterSmLid(PortId),
     /// Clears a switch's PortStateChange.
@@ -62,6 +69,9 @@ pub(super) struct SmQueries {
     pub has_partitions: bool,
     /// The manager that was asked to take over, and whether it refused.
     pub handover: Option<(PortId, bool)>,
+    /// Those that have refused in this sweep.
+    pub refusers: Vec<PortId>,
+    pub has_shared_drains: bool,
     /// The GUIDs of switches on which a late Set may yet clear PortStateChange.
     pub late_clears: Vec<u64>,
 }
@@ -74,10 +84,20 @@ impl SmQueries {
                 queue.push(port.node.index(), Query::SmInfo(port));
             }
         }
-        Self { fabric, queue, managers: Vec::new(), has_partitions: false, handover: None, late_clears: Vec::new() }
+        let (managers, refusers, late_clears) = Default::default();
+        Self {
+            fabric,
+            queue,
+            managers,
+            has_partitions: false,
+            handover: None,
+            refusers,
+            has_shared_drains: false,
+            late_clears,
+        }
     }
 
-    pub fn ask(&mut self, port: PortId, query: fn(PortId) -> Query) {
+    pub fn ask(&mut self, port: PortId, query: impl FnOnce(PortId) -> Query) {
         self.queue.push(port.node.index(), query(port));
     }
 
@@ -85,10 +105,14 @@ impl SmQueries {
         self.queue.is_empty()
     }
 
-    pub fn poll(&mut self, now: Time, ours: ExtendedSmInfo) -> Option<(Packet, Patience)> {
+    /// `ours` gives the data of a Set(SMInfo).
+    pub fn poll(&mut self, now: Time, ours: impl Fn(Query) -> Extension) -> Option<(Packet, Patience)> {
         self.queue.poll(now, |query| match query {
-            Query::SmInfo(port) => RemoteSm::at(&self.fabric, port).get(),
-            Query::Handover(port) => RemoteSm::at(&self.fabric, port).set(HANDOVER, ours),
+            Query::SmInfo(port) => RemoteSm::at(&self.fabric, port).get_sm_info(),
+            Query::Handover(port) => RemoteSm::at(&self.fabric, port).set(HANDOVER, ours(query)),
+            Query::Drains(port, page) => {
+                RemoteSm::at(&self.fabric, port).set(FIRST_PAGE + u32::from(page), ours(query))
+            }
             Query::MasterSmLid(port) => RemoteSm::at(&self.fabric, port).get().with_attribute(PortInfo::ID),
             Query::PKeyTable(port) => RemoteSm::at(&self.fabric, port).get().with_attribute(PKeyTable::ID),
             Query::ClearPortStateChange(port) => {
@@ -130,6 +154,8 @@ impl SmQueries {
                 Query::SmInfo(_) | Query::MasterSmLid(_) | Query::ClearPortStateChange(_) | Query::PKeyTable(_),
                 Err(_),
             ) => {}
+            // The next sweep sees whether they have arrived.
+            (Query::Drains(..), _) => {}
             // Without an answer the other may well be master by now, and polling will tell.
             (Query::Handover(port), answer) => {
                 self.handover = Some((port, matches!(answer, Err(Failure::Refused(_)))));

@@ -1,10 +1,11 @@
 //! Answering Get(SMInfo), and obeying the commands of Set(SMInfo).
 
-use mad::{Address, Packet, Patience, Time, method, status};
+use mad::{Address, Layout, Packet, Patience, Time, method, status};
 
 use super::async_smps::AsyncSmp;
 use super::remote_sm::{ACKNOWLEDGE, DISABLE, DISCOVER, HANDOVER, STANDBY};
-use super::sm_info::ExtendedSmInfo;
+use super::shared_drains::{FIRST_PAGE, LAST_PAGE};
+use super::sm_info::{ExtendedSmInfo, Extension};
 use super::{Action, Manager};
 use crate::outcome::Role;
 
@@ -42,15 +43,21 @@ impl Manager {
         if wrong_key && protection == 1 || is_set && !self.shares_our_key(theirs) {
             ours.info.set_sm_key(0);
         }
+        let extension = Extension::of(&request);
+        if let Some(master) = self.yielded_to.filter(|master| !master.is_qpzero) {
+            ours = ours.below(master.info);
+        }
         let is_refused = cannot_take_over && request.modifier() == HANDOVER;
-        let obeyed = !is_set || !is_refused && self.obey(now, request.modifier(), theirs);
+        let obeyed =
+            !is_set || !is_refused && self.obey(now, request.modifier(), theirs, &extension.unwrap_or_default());
         let status = if obeyed { 0 } else { status::INVALID_VALUE };
         // The response goes before any SMP that the command has caused.
-        let response = ours.written_into(request.into_response(status));
+        let response = if extension.is_some() { ours.extension() } else { Extension::from_bytes(&ours.plain().0) };
+        let response = request.into_response(status).with_payload(&response);
         self.actions.push_front(Action::Smp(from, response, Patience::NO_RESPONSE));
     }
 
-    fn obey(&mut self, now: Time, command: u32, sender: ExtendedSmInfo) -> bool {
+    fn obey(&mut self, now: Time, command: u32, sender: ExtendedSmInfo, extension: &Extension) -> bool {
         if !self.shares_our_key(sender) {
             return false;
         } else if command == ACKNOWLEDGE {
@@ -59,9 +66,18 @@ impl Manager {
         } else if !sender.is(Role::Master) {
             return false;
         }
-        // An unconfigured manager takes a handover only when two such masters meet, and one of them must go.
-        let accepts_handover = !self.policy.unconfigured || sender.unconfigured && self.role == Role::Master;
+        // An unconfigured manager takes a handover only when two such masters meet, or one is told to hand over.
+        let accepts_handover =
+            !self.policy.unconfigured || sender.unconfigured && (self.role == Role::Master || extension.is_ordered());
+        let has_another_policy = || extension.policy_digest() != 0 && extension.policy_digest() != self.policy.digest();
         match (self.role, command) {
+            (Role::Standby, FIRST_PAGE..=LAST_PAGE) if sender.is_qpzero => self.take_page_of_drains(command, extension),
+            (Role::Standby, HANDOVER) if has_another_policy() => {
+                tracing::warn!(
+                    "the master is stopping, and its policy is not ours; ours takes over only once it is missed"
+                );
+                return false;
+            }
             (_, HANDOVER) if !accepts_handover => {
                 // OpenSM steps down all the same. A sweep finds it, and hands the subnet back.
                 if self.role == Role::Master {

@@ -1,4 +1,4 @@
-//! ExtendedSmInfo by: polling the master, and keeping a copy of its LIDs.
+//! Standing by: polling the master, and keeping a copy of its LIDs.
 
 use std::time::Duration;
 
@@ -51,6 +51,7 @@ impl Manager {
         let fabric = &queries.fabric;
         let peer = RemoteSm::at(fabric, leader);
         let earlier = self.polled_sm.take().filter(|polled_sm| polled_sm.peer.guid == peer.guid);
+        self.yielded_to.take_if(|master| master.guid() != peer.guid);
         self.enter(Role::Standby, now);
         if earlier.is_none() {
             tracing::info!("standing by for the manager on {}", fabric.topology.port_name(leader));

@@ -8,7 +8,9 @@ use mad::{Attribute, Layout, Packet, Patience, Time};
 
 use super::Manager;
 use super::activity::{Activity, Cost, Depth, Programming};
+use super::orders::Stage;
 use super::remote_sm::SmQueries;
+use crate::drains;
 use crate::late_sets::Undone;
 use crate::outcome::{Outcome, Role};
 use crate::program::{Context, Program};
@@ -68,16 +70,17 @@ impl Manager {
     }
 
     pub(super) fn next_sweep_smp(&mut self, now: Time) -> Option<(Packet, Patience)> {
-        let ours = self.extended_sm_info();
-        let next = match &mut self.activity {
+        let mut activity = std::mem::replace(&mut self.activity, Activity::Idle);
+        let next = match &mut activity {
             Activity::Idle => None,
             Activity::Discovering(discovery, _) => discovery.poll(now),
-            Activity::QueryingSms(queries, _) => queries.poll(now, ours),
-            Activity::Programming(programming) => {
-                let (subnet, policy, sa) = (self.subnet.as_mut()?, &self.policy, &mut self.sa);
+            Activity::QueryingSms(queries, _) => queries.poll(now, |query| self.extension_for(query)),
+            Activity::Programming(programming) => self.subnet.as_mut().and_then(|subnet| {
+                let (policy, sa) = (&self.policy, &mut self.sa);
                 programming.program.poll(now, &mut Context { subnet, policy, sa, late_sets: &mut self.late_sets })
-            }
+            }),
         };
+        self.activity = activity;
         self.cost.smps += u64::from(next.is_some());
         next
     }
@@ -150,10 +153,17 @@ impl Manager {
         let depth = std::mem::replace(&mut self.next_depth, Depth::Light);
         self.next_sweep = Time::NEVER;
         self.progress.link_has_changed = false;
-        self.rerouting |= std::mem::take(&mut self.reroute_asked);
+        self.advance_order(Stage::Waiting, Stage::Discovering);
         let suspects = std::mem::take(&mut self.suspects);
         let earlier = self.subnet.as_ref().filter(|_| depth == Depth::Light);
         let earlier = earlier.map(|subnet| Earlier { fabric: subnet.fabric.clone(), suspects });
+        let (options, channel) = self.discovery_options();
+        tracing::debug!("sweep begins: {depth:?}");
+        self.activity = Activity::Discovering(Box::new(Discovery::new(options, earlier, channel)), depth);
+    }
+
+    /// With the channel for its SMPs.
+    pub(super) fn discovery_options(&mut self) -> (discovery::Options, u8) {
         let (pace, channel) = self.new_channel();
         let options = discovery::Options {
             pace,
@@ -162,12 +172,11 @@ impl Manager {
             acknowledge_changes: self.role == Role::Master,
             ..discovery::Options::default()
         };
-        tracing::debug!("sweep begins: {depth:?}");
-        self.activity = Activity::Discovering(Box::new(Discovery::new(options, earlier, channel)), depth);
+        (options, channel)
     }
 
     fn discovered(&mut self, now: Time, found: Result<Discovered, discovery::Error>, depth: Depth) {
-        let fabric = match found {
+        let mut fabric = match found {
             Ok(fabric) => fabric,
             Err(error) => {
                 self.next_depth = self.next_depth.max(depth).max(Depth::Heavy);
@@ -175,6 +184,8 @@ impl Manager {
                 return self.conclude(now, Outcome { local_guid, role, problems, ..Outcome::default() });
             }
         };
+        self.policy.names.rename(&mut fabric.topology);
+        drains::refresh(&mut self.port_db.drains, &fabric.topology);
         self.local_port = fabric.port(fabric.origin).map(|data| data.info);
         if fabric.origin.number != 0 && fabric.topology.peer(fabric.origin).is_none() {
             self.enter(Role::Discovering, now);

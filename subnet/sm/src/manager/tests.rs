@@ -59,7 +59,7 @@ fn requests_are_answered_however_long_routing_takes() {
         manager.routed(job.run());
         assert!(drive(&mut manager, &mut port).is_none());
         assert_eq!(sim.inactive_ports(), []);
-        manager.reroute();
+        manager.order(crate::Order::Reroute);
     }
 }
 

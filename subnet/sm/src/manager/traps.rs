@@ -67,6 +67,7 @@ impl TrapCounts {
 impl Manager {
     pub(super) fn take_trap(&mut self, now: Time, from: Address, trap: Packet) {
         let mut notice: Notice = trap.payload();
+        self.counters.traps += 1;
         let number = if notice.is_generic() { notice.trap_number() } else { 0 };
         // After a restart the switches still send their traps here, while the first sweep decides who is master.
         self.progress.link_has_changed |= number == LINK_STATE;

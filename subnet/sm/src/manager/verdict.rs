@@ -1,5 +1,6 @@
 //! The end of a sweep: what is said of the subnet, and when it is swept again.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use mad::Time;
@@ -7,6 +8,7 @@ use mad::Time;
 use super::activity::Depth;
 use super::{Action, Manager};
 use crate::outcome::{Outcome, Role};
+use crate::status::{Avoidance, LastSweep, Status};
 
 /// The pause before an incomplete subnet is swept again. It doubles each time, up to the longest.
 pub(super) const FIRST_RETRY: Duration = Duration::from_millis(100);
@@ -80,15 +82,15 @@ impl Progress {
 impl Manager {
     /// Reports a sweep, and sets the time of the next.
     pub(super) fn conclude(&mut self, now: Time, mut outcome: Outcome) {
-        if std::mem::take(&mut self.rerouting) {
-            let cause = outcome.problems.first().map_or("the subnet is incomplete", String::as_str);
-            self.actions.push_back(Action::Rerouted(Err(format!("not every switch has the new tables: {cause}"))));
-        }
+        self.counters.sweeps += 1;
         let is_news = self.progress.outcome.as_ref() != Some(&outcome);
         if let Some(pause) = self.progress.note(&outcome) {
             self.sweep_by(now + pause);
         }
         self.sweep_by(self.after_interval(now));
+        if self.published.is_some() && self.progress.failed_sweeps == 0 {
+            self.sweep_by(self.damping.deadline());
+        }
         self.next_spot_check = self.next_spot_check.min(self.after_interval(now));
         if self.policy.config.force_heavy_sweep {
             self.next_depth = self.next_depth.max(Depth::Heavy);
@@ -105,7 +107,8 @@ impl Manager {
         if changing > 0 && outcome.is_up() {
             self.sweep_by(now + super::traps::THROTTLED_SWEEP_DELAY);
             if changing <= MOST_CHANGING {
-                return;
+                self.show_status(now, &outcome);
+                return self.conclude_order(&outcome, false);
             }
             let remedy = "`qpzero doctor` names those that flap";
             outcome.problems.push(format!("links keep changing state faster than they are swept; {remedy}"));
@@ -124,6 +127,26 @@ impl Manager {
             outcome.log();
             self.progress.logged = Some(outcome.clone());
         }
-        self.actions.push_back(Action::Report { outcome, settled });
+        self.show_status(now, &outcome);
+        self.actions.push_back(Action::Report { outcome: outcome.clone(), settled });
+        self.conclude_order(&outcome, settled);
+    }
+
+    pub(super) fn show_status(&mut self, now: Time, outcome: &Outcome) {
+        let (drained, damped) = match self.published {
+            Some(_) => (self.avoidances.drained.clone(), self.avoidances.damped.clone()),
+            None => (self.port_db.drains.iter().map(|drain| (drain.clone(), Avoidance::Unknown)).collect(), Vec::new()),
+        };
+        self.actions.push_back(Action::Status(Arc::new(Status {
+            outcome: outcome.clone(),
+            last_sweep: LastSweep { ended: now, took: now - self.cost.began, smps: self.cost.smps },
+            peers: self.peers.clone(),
+            drained,
+            damped,
+            has_yielded: self.yielded_to.is_some(),
+            policy: self.policy.clone(),
+            damping: self.damping.clone(),
+            subnet: self.published.clone(),
+        })));
     }
 }

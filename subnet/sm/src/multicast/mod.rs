@@ -69,6 +69,8 @@ pub(crate) struct Groups {
     /// The MLIDs whose tree no longer fits their members.
     stale: BTreeSet<u16>,
     events: Vec<Event>,
+    /// Whether a membership has changed since this was last cleared.
+    pub has_changed: bool,
     tables: MulticastTables,
 }
 
@@ -139,6 +141,7 @@ impl Groups {
             self.by_mlid.remove(&mlid);
         }
         self.stale.insert(mlid);
+        self.has_changed = true;
     }
 
     /// Adds, changes or, with a join state of zero, removes a member. A group that a join created
@@ -158,6 +161,7 @@ impl Groups {
         }
         if before.map_or(0, |before| before.join_state) != member.join_state {
             self.stale.insert(group.record.mlid());
+            self.has_changed = true;
         }
         let alive = group.full_members > 0;
         if alive != was_alive {

@@ -6,6 +6,7 @@ mod answers;
 mod check;
 mod multicast;
 mod p_keys;
+mod rehearsal;
 mod steps;
 mod task;
 mod unicast;
@@ -16,11 +17,13 @@ use fabric::PortId;
 use mad::attr::{LinearForwardingTable, MulticastForwardingTable, PortInfo};
 use mad::{Attribute, Pace, Packet, Patience, Queue, Time, method};
 pub(crate) use p_keys::NewPorts;
+pub(crate) use rehearsal::Rehearsal;
 use rustc_hash::{FxHashMap, FxHashSet};
 use task::Task;
 
 use crate::job::Routed;
 use crate::late_sets::LateSets;
+use crate::order::Forecast;
 use crate::policy::Policy;
 use crate::port_settings::PortSettings;
 use crate::sa::Sa;
@@ -58,6 +61,8 @@ enum Step {
     Reregister,
     /// Asks whether a link has changed meanwhile. A trap from a switch without routes has gone nowhere.
     AskForChanges,
+    /// In a dry run, in place of all that writes.
+    NoteChanges,
 }
 
 /// What a [`Program`] needs from its owner before it can go on.
@@ -112,6 +117,14 @@ const MULTICAST_ONLY: &[Stage] = &[
     Stage::Do(Step::AddBranches),
 ];
 
+const READING_REHEARSAL: &[Stage] = &[
+    Stage::Do(Step::ReadUnicast),
+    Stage::Do(Step::ReadPKeys),
+    Stage::Ask(Need::Routing),
+    Stage::Do(Step::NoteChanges),
+    Stage::Ask(Need::Routes),
+];
+
 /// What a program works on.
 pub(crate) struct Context<'a> {
     pub subnet: &'a mut Subnet,
@@ -145,6 +158,7 @@ struct Plan {
     /// The switches that have got their first routes.
     new_switches: Vec<fabric::NodeId>,
     has_met_a_change: bool,
+    forecast: Forecast,
     unicast: unicast::Writes,
     multicast: multicast::Writes,
 }
@@ -173,6 +187,18 @@ impl Program {
         program.plan.unfit.extend(topology.end_ports().filter(|&port| topology[port].lid == 0));
         (program.plan.reregister, program.plan.new_ports) = (reregister, new_ports);
         program
+    }
+
+    /// Turns a whole program into a dry run.
+    pub fn rehearse(&mut self, rehearsal: Rehearsal) {
+        self.stages = if rehearsal == Rehearsal::Reading { READING_REHEARSAL } else { &READING_REHEARSAL[2..] };
+    }
+
+    pub fn take_forecast(&mut self) -> Forecast {
+        Forecast {
+            moved: self.has_written_routes().then(|| self.moved_entries()),
+            ..std::mem::take(&mut self.plan.forecast)
+        }
     }
 
     /// Programs only the multicast tables.
@@ -257,6 +283,10 @@ impl Program {
         }
     }
 
+    pub fn is_idle(&self) -> bool {
+        self.queue.is_empty()
+    }
+
     /// When to [`poll`](Self::poll) if nothing arrives.
     pub fn deadline(&self) -> Time {
         self.held_until.unwrap_or(Time::NEVER)
@@ -290,9 +320,14 @@ impl Program {
         self.plan.has_met_a_change
     }
 
-    /// How many entries the routes moved, if every switch holds them now.
-    pub fn moved_entries(&self) -> Option<usize> {
-        self.plan.unicast.moved_entries()
+    /// How many entries the routes move.
+    pub fn moved_entries(&self) -> usize {
+        self.plan.unicast.moved
+    }
+
+    /// Whether every switch holds the routes now.
+    pub fn has_written_routes(&self) -> bool {
+        self.plan.unicast.top_lid.is_some() && self.plan.unicast.stuck.is_empty()
     }
 
     /// The first failure on each port.

@@ -8,7 +8,7 @@ use mad::PortState;
 use rustc_hash::FxHashMap;
 
 use super::task::{Inputs, Task, wanted_switch};
-use super::{Context, MOST_QOS_SILENCES, Plan, Step, p_keys, unicast};
+use super::{Context, MOST_QOS_SILENCES, Plan, Step, p_keys, rehearsal, unicast};
 use crate::port_settings::PortSettings;
 use crate::qos_tables;
 use crate::subnet::Subnet;
@@ -64,6 +64,7 @@ pub(super) fn plan(step: Step, context: &mut Context, plan: &mut Plan, tasks: &m
             tasks.extend(plan.reregister.iter().copied().filter(able).map(Task::Reregister));
         }
         Step::AskForChanges => tasks.extend(plan.new_switches.drain(..).map(Task::ReadSwitch)),
+        Step::NoteChanges => rehearsal::note_changes(context, plan),
     }
     ControlFlow::Break(())
 }
@@ -73,14 +74,19 @@ pub(super) fn holds_its_lid(subnet: &Subnet, port: PortId) -> bool {
     topology.end_port(port) != port || subnet.port_info(port).is_some_and(|info| info.lid() == topology[port].lid)
 }
 
-fn restart_links(context: &mut Context, plan: &mut Plan, tasks: &mut Vec<Task>) {
+/// Each by its two ends, the nearer first.
+pub(super) fn links_to_restart(context: &Context) -> Vec<(PortId, PortId)> {
     let subnet = &*context.subnet;
     let changing = context.ports().filter(|(_, port)| port.must_leave_service());
     let links = changing.filter_map(|(id, _)| subnet.peer(id).map(|peer| (id.min(peer), id.max(peer))));
     let mut links: Vec<_> = links.collect();
     links.sort_unstable();
     links.dedup();
-    for (near, far) in links {
+    links
+}
+
+fn restart_links(context: &mut Context, plan: &mut Plan, tasks: &mut Vec<Task>) {
+    for (near, far) in links_to_restart(context) {
         tracing::info!(
             "restarting {}, whose lanes or MTU cannot stay as they are",
             context.subnet.fabric.link_name(near)

@@ -29,7 +29,7 @@ pub(super) struct Writes {
     unread: FxHashSet<NodeId>,
     /// The entries that were taken out of their writes, by switch and LID.
     held_back: FxHashSet<(NodeId, u16)>,
-    moved: usize,
+    pub moved: usize,
     blanking: Vec<BlockWrite>,
     blank_switches: Vec<NodeId>,
     later_waves: std::vec::IntoIter<Vec<BlockWrite>>,
@@ -83,11 +83,6 @@ impl Writes {
         (self.moved, self.blanking, self.blank_switches) = (routed.moved, routed.blanking, routed.blank_switches);
         self.later_waves = routed.waves.into_iter();
         subnet.set_routes(routed.routes);
-    }
-
-    /// How many entries the routes moved, if every switch holds them now.
-    pub fn moved_entries(&self) -> Option<usize> {
-        (self.top_lid.is_some() && self.stuck.is_empty()).then_some(self.moved)
     }
 
     /// Blanks the stale entries that would close a loop once links open and tops rise.

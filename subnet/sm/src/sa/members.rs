@@ -265,7 +265,7 @@ fn check_mgid(request: &Request, asked: &MemberRequest, groups: &Groups) -> SaRe
     Ok(mgid)
 }
 
-fn mlid_for(view: &View, groups: &Groups, mgid: Gid, wanted: u16) -> Option<u16> {
+pub fn mlid_for(view: &View, groups: &Groups, mgid: Gid, wanted: u16) -> Option<u16> {
     // IPv6 has a solicited-node group for each address: ff1x:601b:P_Key::1:ffxx:xxxx.
     let is_solicited_node = mgid.signature() == 0x601b && (mgid.0 << 48) >> 72 == 0x01ff;
     if is_solicited_node && view.policy.settings.consolidate_ipv6_snm_req {

@@ -13,6 +13,7 @@ mod paths;
 mod reports;
 mod request;
 mod services;
+mod stored;
 mod subscriptions;
 mod trace;
 mod trust;
@@ -34,6 +35,7 @@ use aliases::Aliases;
 use limits::RateLimits;
 use request::{Answer, Rejection, Request, SaResult};
 use services::Services;
+pub use stored::{Registrations, StoredGroup, StoredMember};
 use subscriptions::{Audience, SaTrap, Subscriptions};
 use view::View;
 
@@ -106,6 +108,8 @@ pub struct Sa {
     registry: Registry,
     /// Whether the groups of the partition file are yet to be made from the present policy.
     presets_due: bool,
+    /// What to take in when the first subnet is published.
+    to_restore: Option<Registrations>,
     /// The GUIDs of ports that have come, of which subscribers have yet to hear.
     unannounced: BTreeSet<u64>,
     rate_limits: RateLimits,
@@ -121,6 +125,7 @@ impl Sa {
             view: None,
             registry: Registry::default(),
             presets_due: true,
+            to_restore: None,
             unannounced: BTreeSet::new(),
             rate_limits: RateLimits::default(),
             held: VecDeque::new(),
@@ -133,6 +138,23 @@ impl Sa {
     pub fn configure(&mut self, settings: Settings, partitions: Arc<Partitions>, qos_policy: Option<Arc<QosPolicy>>) {
         self.policy = SaPolicy { settings, partitions, qos_policy };
         self.presets_due = true;
+    }
+
+    /// Starts with what an earlier manager had. Call it before the first [`publish`](Self::publish).
+    pub(crate) fn restore(&mut self, registrations: Registrations) {
+        self.to_restore = Some(registrations).filter(|stored| self.view.is_none() && !stored.is_empty());
+    }
+
+    /// Whether [`take_changes`](Self::take_changes) has anything.
+    pub(crate) fn has_changes(&self) -> bool {
+        self.view.is_some() && (self.registry.groups.has_changed || self.registry.services.has_changed)
+    }
+
+    /// All groups and services, if any has changed since the last call.
+    pub(crate) fn take_changes(&mut self, now: Time) -> Option<Registrations> {
+        let stored = self.view.as_ref().filter(|_| self.has_changes()).map(|view| self.registry.stored(now, view))?;
+        (self.registry.groups.has_changed, self.registry.services.has_changed) = (false, false);
+        Some(stored)
     }
 
     /// Answers from `subnet` from now on. Ports that are gone lose what they had registered,
@@ -155,6 +177,11 @@ impl Sa {
     /// at once, and only once.
     pub(crate) fn publish_unrouted(&mut self, now: Time, subnet: Arc<Subnet>) {
         let view = View::new(subnet, self.policy.clone());
+        if let Some(stored) = self.to_restore.take() {
+            self.registry.restore(now, &view, stored);
+            // What was left out must not come back at the next start.
+            self.registry.groups.has_changed = true;
+        }
         let Registry { groups, aliases, subscriptions, .. } = &mut self.registry;
         aliases.retain(&view);
         subscriptions.retain(&view);

@@ -29,6 +29,8 @@ pub struct Services {
     all: BTreeMap<Identity, Service>,
     by_expiry: BTreeSet<(Time, Identity)>,
     counts: FxHashMap<u64, usize>,
+    /// Whether any has come or gone since this was last cleared.
+    pub has_changed: bool,
 }
 
 fn identity(record: &ServiceRecord) -> Identity {
@@ -104,15 +106,38 @@ impl Services {
         if earlier.is_none() && self.all.len() >= ALL_SERVICES {
             return Err(Rejection::new(status::NO_RESOURCES, format!("the subnet has {ALL_SERVICES} services")));
         }
-        self.remove(identity);
         let expires = match record.lease() {
             FOR_EVER => Time::NEVER,
             seconds => request.now + Duration::from_secs(seconds.into()),
         };
-        self.all.insert(identity, Service { record, registrar, expires });
-        self.by_expiry.insert((expires, identity));
-        *self.counts.entry(registrar).or_default() += 1;
+        self.insert(Service { record, registrar, expires });
         show(request, answer, record)
+    }
+
+    fn insert(&mut self, service: Service) {
+        let identity = identity(&service.record);
+        self.remove(identity);
+        self.by_expiry.insert((service.expires, identity));
+        *self.counts.entry(service.registrar).or_default() += 1;
+        self.all.insert(identity, service);
+        self.has_changed = true;
+    }
+
+    /// Each with what is left of its lease.
+    pub fn stored(&self, now: Time) -> impl Iterator<Item = (ServiceRecord, Option<Duration>)> {
+        self.all
+            .values()
+            .map(move |service| (service.record, (service.expires != Time::NEVER).then(|| service.expires - now)))
+    }
+
+    /// The service's own port is taken to have registered it. Returns whether there was room.
+    pub fn restore(&mut self, now: Time, record: ServiceRecord, lease_left: Option<Duration>) -> bool {
+        let has_room = self.all.len() < ALL_SERVICES;
+        if has_room {
+            let expires = lease_left.map_or(Time::NEVER, |left| now + left);
+            self.insert(Service { record, registrar: record.gid().guid(), expires });
+        }
+        has_room
     }
 
     pub fn delete(&mut self, request: &Request, answer: &mut Answer, aliases: &Aliases) -> SaResult {
@@ -127,6 +152,7 @@ impl Services {
     fn remove(&mut self, identity: Identity) -> Option<ServiceRecord> {
         let service = self.all.remove(&identity)?;
         self.by_expiry.remove(&(service.expires, identity));
+        self.has_changed = true;
         match self.counts.get_mut(&service.registrar) {
             Some(count @ 2..) => *count -= 1,
             _ => drop(self.counts.remove(&service.registrar)),

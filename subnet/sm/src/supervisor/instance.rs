@@ -96,6 +96,6 @@ impl Drop for Instance {
     }
 }
 
-pub(super) fn subfolder_name(guid: u64) -> String {
+pub(crate) fn subfolder_name(guid: u64) -> String {
     format!("{guid:#018x}")
 }

@@ -14,12 +14,13 @@ use std::time::Duration;
 use mad::Pace;
 use mad::{PortError, PortState, Time};
 
-use self::instance::{Instance, subfolder_name};
+use self::instance::Instance;
+pub(crate) use self::instance::subfolder_name;
 use self::ports::Ports;
 pub use self::ports::{LocalPort, Open};
 use self::survey::Survey;
 use crate::store::Store;
-use crate::{Control, Outcome, Setup};
+use crate::{Control, Order, Outcome, Role, Setup};
 
 /// How often to call [`Supervisor::tend`], and how often to ask [`Supervisor::is_busy`] while it is.
 pub const RESCAN: Duration = Duration::from_secs(1);
@@ -30,11 +31,20 @@ const SURVEYED_RETRY: Duration = Duration::from_secs(30);
 /// How long two managers of ours may share a subnet. Their election settles who stays.
 const ELECTION: Duration = Duration::from_secs(2);
 
+/// How long a stop may wait for the sweep that hands over.
+const LEAVING: Duration = Duration::from_secs(10);
+
 type Wake = Arc<dyn Fn() + Send + Sync>;
 
 /// The managers that run, for other threads.
 #[derive(Clone, Default)]
-pub struct Roster(Arc<Mutex<Option<Vec<Member>>>>);
+pub struct Roster(Arc<Mutex<Members>>);
+
+#[derive(Default)]
+struct Members {
+    running: Vec<Member>,
+    is_settled: bool,
+}
 
 #[derive(Clone)]
 pub struct Member {
@@ -45,10 +55,16 @@ pub struct Member {
 impl Roster {
     /// `None` while a manager is being started.
     pub fn members(&self) -> Option<Vec<Member>> {
-        self.lock().clone()
+        let members = self.lock();
+        members.is_settled.then(|| members.running.clone())
     }
 
-    fn lock(&self) -> MutexGuard<'_, Option<Vec<Member>>> {
+    /// Those that run now, though more may follow.
+    pub fn running(&self) -> Vec<Member> {
+        self.lock().running.clone()
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Members> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -140,7 +156,7 @@ impl Supervisor {
         self.has_settled |= is_settled && self.is_enabled();
         let running = self.instances.iter().filter(|instance| instance.is_running());
         let members = running.map(|instance| Member { port: instance.port.clone(), control: instance.control.clone() });
-        *self.roster.lock() = is_settled.then(|| members.collect());
+        *self.roster.lock() = Members { running: members.collect(), is_settled };
         is_settled
     }
 
@@ -171,6 +187,26 @@ impl Supervisor {
             )),
         };
         self.failures().filter_map(problem).collect()
+    }
+
+    /// Stops, after each master has handed over to a qpzero standby with the same policy, if it knows of one. Otherwise
+    /// the subnet would be without a master until a standby missed ours.
+    pub fn hand_over_and_stop(&mut self) {
+        let has_standby = |instance: &&Instance| {
+            let status = instance.control.status().filter(|_| instance.is_running() && instance.is_master());
+            status.is_some_and(|status| status.peers.iter().any(|peer| peer.is_qpzero && peer.role != Role::Inactive))
+        };
+        let leaving = self.instances.iter().filter(|_| !self.is_once()).filter(has_standby);
+        let (tickets, deadline) =
+            (leaving.map(|it| it.control.order(Order::Leave)).collect::<Vec<_>>(), Time::now() + LEAVING);
+        for ticket in tickets {
+            match ticket.answer(deadline - Time::now()) {
+                Some(Ok(_)) => {}
+                Some(Err(cause)) => tracing::warn!("stopping without a handover: {cause}"),
+                None => tracing::warn!("stopping without a handover: the sweep took too long"),
+            }
+        }
+        self.stop();
     }
 
     pub fn stop(&mut self) {
@@ -370,7 +406,7 @@ impl Supervisor {
     /// `None` for the main folder, unless that is taken or an earlier run kept this port's subnet in a subfolder.
     fn free_subfolder(&self, port: &LocalPort, setup: &Setup) -> Option<u64> {
         let is_free = |subfolder| self.instances.iter().all(|instance| instance.subfolder != subfolder);
-        let lists_it = |folder: &std::path::Path| Store::open(folder).1.lids.contains_key(&port.guid());
+        let lists_it = |folder: &std::path::Path| Store::peek(folder).lids.contains_key(&port.guid());
         let has_its_own = setup
             .cache
             .as_ref()

@@ -17,7 +17,7 @@ fn run(line: &str, content: &[u8]) -> bool {
     cli::run(arguments) == ExitCode::SUCCESS
 }
 
-const ASKING: [&str; 21] = [
+const ASKING: [&str; 23] = [
     "ibnetdiscover -g",
     "ibnetdiscover --json -p",
     "iblinkinfo",
@@ -36,9 +36,11 @@ const ASKING: [&str; 21] = [
     "saquery",
     "saquery PIR 1",
     "saquery -p",
-    "doctor --interval 0",
+    "doctor --interval 0 --inventory",
     "map --interval 0 --format svg",
     "monitor --once",
+    "top --interval 0",
+    "map --format slurm",
 ];
 
 pub fn answers_seeds() -> Vec<Vec<u8>> {

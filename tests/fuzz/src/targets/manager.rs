@@ -169,22 +169,30 @@ pub fn manager(input: &[u8]) -> bool {
 
 pub fn policy_seeds() -> Vec<Vec<u8>> {
     let (lids, keys) = ("0x0200000000100005 0x0010 0x0011\n\n0x0200000000200000 4 4\n", "0x0200000000100005 0x12\n");
-    [[OPENSM_CONF, PARTITIONS, QOS_POLICY, "", ""], ["lmc 1\nm_key 7", "Default=0x7fff:ALL;", "", lids, keys]]
-        .map(|files| files.join("\x0c").into())
-        .into()
+    let drains = "0x0200000000200000[3] \"leaf\" 0x0200000000200002[1] \"spine\"\n";
+    let gid = "port_gid=0xfe80000000000000:0x0200000000100005";
+    let groups = format!(
+        "MC Group 0xc005 : mgid=0xff12abcdffff0000:0x42 {gid} qkey=0xb1b mlid=0xc005 mtu=0x84 tclass=0x0 pkey=0xffff \
+         rate=0x83 pkt_life=0x92 sl_flow_hop=0x0 scope_state=0x21 proxy_join=0x0\n\
+         mcm_port: {gid} scope_state=0x21 proxy_join=0x0\n"
+    );
+    let stored = ["lmc 1\nm_key 7", "Default=0x7fff:ALL;", "", lids, keys, drains, &groups];
+    [&[OPENSM_CONF, PARTITIONS, QOS_POLICY][..], &stored].map(|files| files.join("\x0c").into()).into()
 }
 
-/// The manager at work under `opensm.conf`, `partitions.conf`, `qos-policy.conf`, `guid2lid` and `guid2mkey`, which
-/// form feeds separate. No two ports may end up with one LID.
+/// The manager at work under `opensm.conf`, `partitions.conf`, `qos-policy.conf` and its stored files, which form
+/// feeds separate. No two ports may end up with one LID.
 pub fn policy(input: &[u8]) -> bool {
     let mut files = input.split(|&byte| byte == 0x0c);
-    let [config, partitions, qos, lids, keys] = [(); 5].map(|()| text::decode(files.next().unwrap_or_default()));
+    let [config, partitions, qos, lids, keys, drains, groups] =
+        [(); 7].map(|()| text::decode(files.next().unwrap_or_default()));
     let (Ok((config, _)), Ok(partitions)) = (sm::Config::parse("", &config), Partitions::parse("", &partitions)) else {
         return false;
     };
     let qos = QosPolicy::parse("", &qos).ok().map(Arc::new);
     let cache = tempfile::tempdir_in(lab::path("")).unwrap();
-    for (name, content) in [("guid2lid", &lids), ("guid2mkey", &keys)] {
+    for (name, content) in [("guid2lid", &lids), ("guid2mkey", &keys), ("drains", &drains), ("opensm-sa.dump", &groups)]
+    {
         std::fs::write(cache.path().join(name), &**content).unwrap();
     }
     // Not `Policy::load`, which would open the files that the config names.

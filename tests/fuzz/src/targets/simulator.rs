@@ -18,6 +18,8 @@ pub fn console_seeds() -> Vec<Vec<u8>> {
         "Loss 1\nDelay \"switch-1\" 1 2\nSilent \"host-3\" on\nDegrade \"host-1\"[1] 1xSDR\nFlap \"host-2\"[1] 10 2\n",
         "Noise \"host-1\"[1] 100\nReboot \"switch-3\"\nDescribe \"host-1\" \"a\"\nLimit \"host-1\"[1] vls 4\n",
         "PerformanceSet \"host-1\"[1] PortCounters.SymbolErrorCounter=3\nBaselid \"host-1\"[1] 4\nRoute 4 4\n",
+        "Traffic \"host-1\"[1] 10 5\nCable \"host-1\"[1] part \"a\" length 99 rx -3\nFan \"switch-1\" 1 0\n",
+        "Temperature \"switch-1\" -5\nFirmware \"host-1\" 2.4.7\nFirmware \"host-2\" none\n",
     ])
 }
 
@@ -41,10 +43,12 @@ pub fn agents_seeds() -> Vec<Vec<u8>> {
     let directed = |method, attribute, modifier, path: &[u8]| {
         Packet::directed(method, attribute, modifier, &DirectedPath::from_ports(path).unwrap()).with_hop_pointer(1)
     };
-    let smps = [0x10, 0x12, 0x14, 0x16, 0x17, 0x18, 0x19, 0x1b, 0xff90].map(|attribute| {
+    let smps = [0x10, 0x12, 0x14, 0x16, 0x17, 0x18, 0x19, 0x1b, 0xff60, 0xff90].map(|attribute| {
         [method::SET, method::GET].map(|method| mad_step(&[0], &directed(method, attribute, 0, &[1]))).concat()
     });
+    let register = |id| mad_step(&[1], &Packet::request(class::MELLANOX_2, method::GET, 0x51, id));
     let others = [
+        [0x5002, 0x500a, 0x9003, 0x900a, 0x9014].map(register).concat(),
         mad_step(&[0], &directed(method::GET, NodeInfo::ID, 0, &[1, 2, 1])),
         mad_step(&[0], &directed(method::SET, PortInfo::ID, 1, &[1]).with_payload(&port_info)),
         [0x01, 0x12, 0x1d].map(|id| mad_step(&[1], &Packet::request(class::PERFORMANCE, method::GET, id, 0))).concat(),

@@ -136,13 +136,15 @@ pub fn client(input: &[u8]) -> bool {
 }
 
 pub fn http_seeds() -> Vec<Vec<u8>> {
-    texts(&["GET /metrics?a=b HTTP/1.1\r\nHost: monitor\r\nX-Prometheus-Scrape-Timeout-Seconds: 1.5e1\r\n\r\n"])
+    texts(&[
+        "GET /metrics?a=b HTTP/1.1\r\nAccept: text/plain;q=0.5\r\nAccept-Encoding: gzip\r\nX-Prometheus-Scrape-Timeout-Seconds: 1.5e1\r\n\r\n",
+    ])
 }
 
 /// Nothing of the request comes back, and the length is the body's.
 pub fn http(input: &[u8]) -> bool {
-    let Some(request) = cli::monitor::http::Request::parse(input) else { return false };
-    let (head, body) = request.respond(&|_| "# EOF\n".into());
-    assert!(head.lines().count() == 6 && head.contains(&format!("Content-Length: {}\r\n", body.len())));
+    let Some(request) = daemon::http::Request::parse(input) else { return false };
+    let (head, body) = request.respond(|_| Some(b"# EOF\n".as_slice().into()));
+    assert!((7..=8).contains(&head.lines().count()) && head.contains(&format!("Content-Length: {}\r\n", body.len())));
     head.contains("200 OK")
 }

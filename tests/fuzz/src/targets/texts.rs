@@ -52,6 +52,11 @@ fn parsed<T, E: Display>(input: &[u8], parse: impl Fn(&str, &str) -> Result<T, E
 fn check(mut topology: Topology) {
     let written = fabric::write(&topology);
     assert_eq!(fabric::write(&fabric::parse("written", &written).unwrap().topology), written);
+    assert_printable(health::map::slurm::topology_conf(&topology).text);
+    health::cabling::Comparison::new(lab::ring(), &topology)
+        .named()
+        .iter()
+        .for_each(|one| assert_printable(&one.summary));
     let is_small = topology.len() < 40 && topology.end_ports().all(|port| topology[port].lid < 500);
     if is_small && routing::assign_lids(&mut topology, Some(0)).is_ok() {
         drop(sim::Simulator::new(&topology, sim::Options::default()));
@@ -65,7 +70,14 @@ pub fn topology_seeds() -> Vec<Vec<u8>> {
          Hca 1 \"a\"\n[1] \"s\"[1]\n\nRt 2 \"r\" # \"router\"\n[2](7) \"s\"[2] # lid 3 lmc 1 4xQDR\ndo Dump\n",
         "CA 2 1 0x0000000000000011 4x QDR - SW 1 3 0x0000000000000020 ( 'host' - 'switch' )\n\
          SW 1 3 0x0000000000000020 4x QDR - CA 2 1 0x0000000000000011 ( 'switch' - 'host' )\n",
+        "CA: host:\n 0x11 2 1[  ] ==( 4X 10.0 Gbps (FDR10) Active/ LinkUp)==> 1 3[  ] \"s\" ( )\nSwitch: 0x20 s:\n\
+         1 2[  ] ==( Down/ Polling)==> [  ] \"\" ( )\n1 3[ 7] ==( 4X 10.0 Gbps Active/ LinkUp)==> 2 1[  ] \"host\" ( )\n",
+        "0x11 \"  a\" 2 1[  ] ==( 1X 2.5 Gbps Active/ LinkUp) (HOQ:0 VL_Stall:0)==> 0x21 1 1[  ] \"b\" (Could be 4X )\n\
+         0x21 \"  b\" 1 1[  ] ==( 1X 2.5 Gbps Active/ LinkUp)==> 0x11 2 1[  ] \"a\" ( )\n",
     ]);
+    let mut list = Vec::new();
+    routing::dump::subnet_list(&fabric::generate("torus:2,hosts=1").unwrap(), &mut list).unwrap();
+    seeds.push(list);
     seeds.push(fabric::write(&fabric::generate("torus:2,hosts=1").unwrap()).into());
     seeds
 }
@@ -150,7 +162,9 @@ static ADDRESSED: LazyLock<Topology> = LazyLock::new(|| {
 pub fn routing_files_seeds() -> Vec<Vec<u8>> {
     let (routes, mut dump) = (routing::route(&ADDRESSED, &Default::default(), None).unwrap(), Vec::new());
     routing::dump::lfts(&ADDRESSED, &routes.tables, &mut dump).unwrap();
-    vec![dump, b"0x0200000000200000 # root\n0200000000200001\n".into()]
+    let mut fdbs = Vec::new();
+    routing::dump::fdbs(&ADDRESSED, &routes.tables, &mut fdbs).unwrap();
+    vec![dump, fdbs, b"0x0200000000200000 # root\n0200000000200001\n".into()]
 }
 
 /// Table dumps and root GUIDs, each given to the engine that uses it.

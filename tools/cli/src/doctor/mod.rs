@@ -1,5 +1,6 @@
 //! `qpzero doctor`: reads a fabric, and names what is wrong with it.
 
+mod inventory;
 mod report;
 
 use std::io::{BufWriter, Write};
@@ -10,12 +11,14 @@ use std::time::Duration;
 use daemon::config::Config;
 use diags::progress::Progress;
 use fabric::Topology;
+use fabric::names::NodeNames;
 use health::doctor::{Examination, Findings, Report, local};
 use mad::{DeviceStatus, MadPort};
 use sysfs::{Card, System};
 
 pub use self::report::Text;
 use crate::exit::FOUND_A_PROBLEM;
+use crate::names::{NameArgs, load_topology};
 use crate::port_args::{PortArgs, seconds};
 
 /// Check a fabric, and name each fault with its evidence and remedy
@@ -26,6 +29,9 @@ pub struct Args {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
+    /// List every device with its firmware and sensors, and every cable
+    #[arg(long, conflicts_with = "no_hardware")]
+    inventory: bool,
     #[command(flatten)]
     examination: ExaminationArgs,
 }
@@ -47,24 +53,39 @@ pub struct ExaminationArgs {
     /// The least time between the two readings of the error counters
     #[arg(long, value_name = "SECONDS", default_value = "1", value_parser = seconds)]
     interval: Duration,
+    /// Do not read cables, sensors and firmware versions
+    #[arg(long)]
+    no_hardware: bool,
     #[command(flatten)]
-    port_args: PortArgs,
+    pub names: NameArgs,
+    #[command(flatten)]
+    pub port_args: PortArgs,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let report = args.examination.run()?;
+    let names = args.examination.names.load()?;
+    let report = args.examination.run(&names, args.examination.expected(&names)?.as_ref(), false)?;
     let mut out = BufWriter::new(std::io::stdout().lock());
     if args.json {
         writeln!(out, "{}", serde_json::to_string_pretty(&report)?)?;
     } else {
-        write!(out, "{}", Text(&report))?;
+        write!(out, "{}", Text { report: &report, has_inventory: args.inventory })?;
     }
     out.flush()?;
     Ok(if report.is_sound() { ExitCode::SUCCESS } else { FOUND_A_PROBLEM.into() })
 }
 
 impl ExaminationArgs {
-    pub fn run(&self) -> anyhow::Result<Report> {
+    pub fn expected(&self, names: &NodeNames) -> anyhow::Result<Option<Topology>> {
+        self.expect.as_ref().map(|file| Ok(load_topology(file, names)?.topology)).transpose()
+    }
+
+    pub fn run(
+        &self,
+        names: &NodeNames,
+        expected: Option<&Topology>,
+        measures_traffic: bool,
+    ) -> anyhow::Result<Report> {
         let socket = client::named_socket(self.port_args.selector().socket.as_deref());
         // A named socket may lead to a simulator, which this host's settings say nothing about.
         let config = if socket.is_none() || self.config.is_some() {
@@ -74,8 +95,6 @@ impl ExaminationArgs {
         };
         let sm_config =
             self.sm_config.as_ref().or(config.sm.config.as_ref()).map(|file| sm::Config::read(file)).transpose()?;
-        let expected = self.expect.as_ref().map(fabric::load).transpose()?;
-        expected.iter().flat_map(|loaded| &loaded.warnings).for_each(|warning| tracing::warn!("{warning}"));
 
         let mut findings = Findings::default();
         let selector = self.port_args.selector();
@@ -86,10 +105,13 @@ impl ExaminationArgs {
         let examination = Examination {
             patience: self.port_args.patience(),
             m_key: self.port_args.m_key(),
+            port_flags: &self.port_args.as_flags(),
+            reads_hardware: !self.no_hardware,
+            measures_traffic,
             interval: self.interval,
             service_levels: &self.levels,
             sm_config: sm_config.as_ref().map(|(config, _)| config),
-            expected: expected.as_ref().map(|loaded| &loaded.topology),
+            expected,
             devices: &devices,
             open: &|device, port| {
                 client::open(&client::Selector {
@@ -104,7 +126,8 @@ impl ExaminationArgs {
                 Box::new(move |done| progress.set(done))
             },
         };
-        let fabric = self.port_args.discover(&mut *port)?;
+        let mut fabric = self.port_args.discover(&mut *port)?;
+        names.rename(&mut fabric.topology);
         Ok(examination.run(&mut *port, fabric, findings)?)
     }
 

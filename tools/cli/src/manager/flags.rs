@@ -59,6 +59,7 @@ const FLAGS: &[(char, &str, &str, Takes)] = &[
     ('v', "verbose", "log_flags", Louder),
     ('V', "V", "log_flags", Nothing("0xff")),
     (' ', "dump_files_dir", "dump_files_dir", Value("FOLDER")),
+    (' ', "node-name-map", "node_name_map_name", FILE),
     ('A', "ucast_cache", "use_ucast_cache", ON),
     ('d', "debug", "debug", NUMBER),
     ('i', "ignore_guids", "port_prof_ignore_file", FILE),
@@ -95,7 +96,7 @@ const DEBUG_KEYS: [&str; 4] = ["ignore_other_sm", "single_thread", "force_log_fl
 /// Whether OpenSM has this long flag too.
 pub(super) fn is_opensms(long: &str) -> bool {
     ["once", "config", "create-config", "pidfile", "help", "version"].contains(&long)
-        || FLAGS.iter().any(|flag| flag.1 == long)
+        || FLAGS.iter().any(|flag| flag.1 == long && long != "node-name-map")
 }
 
 /// The flags that set keys, in the order given.
@@ -170,6 +171,15 @@ pub struct Args {
     /// Check the configuration, write what would run, and exit
     #[arg(short, long, value_name = "FILE")]
     pub(super) create_config: Option<PathBuf>,
+    /// Write nothing, and tell which links would restart, which P_Keys would change and how many routes would move
+    #[arg(long, conflicts_with = "create_config")]
+    pub(super) dry_run: bool,
+    /// Print that as JSON
+    #[arg(long, requires = "dry_run")]
+    pub(super) json: bool,
+    /// Serve Prometheus metrics here, such as 127.0.0.1:9316
+    #[arg(long, value_name = "ADDRESS:PORT", conflicts_with = "once")]
+    pub(super) metrics: Option<std::net::SocketAddr>,
     /// Leave SL-to-VL and arbitration tables as they are
     #[arg(long)]
     pub(super) keep_qos: bool,

@@ -10,6 +10,7 @@ use std::process::ExitCode;
 use anyhow::bail;
 use daemon::manager::{self, ConfigSource, LoadedConfig, Options, background};
 use diags::progress::Progress;
+use protocol::control::Results;
 use sm::Outcome;
 
 pub use self::flags::Args;
@@ -24,6 +25,13 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         manager::create_config(file, args.pidfile.as_deref(), config, &ignored)?;
         return Ok(ExitCode::SUCCESS);
     }
+    let options = Options { once: args.once, pid_file: args.pidfile, socket: args.socket, metrics: args.metrics };
+    if args.dry_run {
+        let (config, progress) = (LoadedConfig::load(source, config, ignored)?, Progress::timing("reading the subnet"));
+        let subnets = manager::dry_run(&options, &config)?;
+        drop(progress);
+        return Ok(crate::ctl::results::print(&Results { subnets, ..Results::default() }, false, args.json)?);
+    }
     if config.daemon && !background::is_child() {
         let ended = background::start_child()?;
         return Ok(ended.map_or(0, |status| status.code().map_or(COULD_NOT_RUN, |code| code as u8)).into());
@@ -31,7 +39,6 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let log = Log::open(&config)?;
     let _log = tracing::dispatcher::set_default(&log.dispatch());
     let config = LoadedConfig::load(source, config, ignored)?;
-    let options = Options { once: args.once, pid_file: args.pidfile, socket: args.socket };
     let progress = args.once.then(|| Progress::timing("sweeping"));
     let (outcomes, problems) = manager::run(&options, config, &*log)?;
     drop(progress);

@@ -1,14 +1,13 @@
 //! Where each node is drawn.
 
 use fabric::{NodeId, Topology};
-
-use super::tiers::{home, natural_key, tiers};
+use health::map::{home, natural_key, short_name, tiers};
 
 /// The width to fill. A fabric that needs more gets more.
 const PAGE_WIDTH: f32 = 1400.0;
 const MARGIN: f32 = 24.0;
 /// Room for the legend.
-const TOP: f32 = 56.0;
+const TOP: f32 = 68.0;
 /// The width of one character of a label, at most.
 const CHARACTER: f32 = 6.7;
 const LONGEST_LABEL: usize = 26;
@@ -46,17 +45,9 @@ pub struct Layout {
     pub height: f32,
 }
 
-/// Leaves out what all managed Mellanox switches say, as in `MF0;leaf-1:MQM8700/U1`, and then the middle if need be.
-fn label(node: &fabric::Node) -> String {
-    let description = fabric::text::printable(&node.description);
-    let name = match description.strip_prefix("MF0;").and_then(|rest| rest.split_once(':')) {
-        Some((name, model)) if model.matches('/').count() > 1 => {
-            format!("{name}{}", &model[model.find('/').unwrap_or(0)..])
-        }
-        Some((name, _)) => name.into(),
-        None if description.trim().is_empty() => format!("{:#x}", node.guid),
-        None => description.into(),
-    };
+/// A long name loses its middle.
+pub fn label(node: &fabric::Node) -> String {
+    let name = if node.is_aggregation_node() { "aggregation node".into() } else { short_name(node) };
     let characters: Vec<_> = name.chars().collect();
     if characters.len() <= LONGEST_LABEL {
         return name;
@@ -72,7 +63,9 @@ impl Layout {
         for (id, _) in topology.nodes().filter(|(_, node)| !node.is_switch()) {
             home(topology, id).map_or(&mut loose, |switch| &mut hosts[switch.index()]).push(id);
         }
-        hosts.iter_mut().for_each(|list| list.sort_by_cached_key(|&id| natural_key(&topology[id].description)));
+        hosts.iter_mut().for_each(|list| {
+            list.sort_by_cached_key(|&id| (topology[id].is_aggregation_node(), natural_key(&topology[id].description)))
+        });
         let widest = tiers.iter().map(Vec::len).max().unwrap_or(0);
         let mut layout = Self {
             nodes: topology.nodes().map(|(_, node)| Placed { label: label(node), ..Placed::default() }).collect(),

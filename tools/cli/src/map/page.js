@@ -3,7 +3,7 @@
 
 const MOST_LISTED = 100;
 const byId = (id) => document.getElementById(id);
-const { nodes, findings } = JSON.parse(byId("data").textContent);
+const { nodes, findings, legends, colouring } = JSON.parse(byId("data").textContent);
 const svg = document.querySelector("#map svg");
 const shapes = [...byId("nodes").children];
 const lines = [...byId("links").children];
@@ -68,16 +68,20 @@ function listed(items, render) {
 }
 
 function showNode(index) {
-  const { name, guid, lids, ports } = nodes[index];
+  const { name, guid, lids, ports, role } = nodes[index];
   light([index], ports.map(([, peer]) => peer), (a, b) => a === index || b === index);
   const row = (tag, cells) => element("tr", {}, ...cells.map((cell) => element(tag, {}, cell)));
-  const rows = ports.map(([port, peer, peerPort, rate]) => row("td", [String(port), nodeButton(peer, ` [${peerPort}]`), rate]));
+  const columns = ["Port", "Leads to", "Rate", ...(legends.load ? ["Sends"] : [])];
+  const cells = ([port, peer, peerPort, ...rest]) => [String(port), nodeButton(peer, ` [${peerPort}]`), ...rest];
+  const rows = ports.map((port) => row("td", cells(port).slice(0, columns.length)));
+  const note = role === "missing" ? "Missing from the fabric" : `Subnet manager: ${role}`;
   const own = (findings ?? []).filter((finding) => finding.ports.some(([node]) => node === index));
   byId("details").replaceChildren(
     element("h2", {}, name),
     element("p", { className: "quiet" }, guid + lids.map((lid) => `, LID ${lid}`).join("")),
+    ...(role ? [element("p", {}, element("b", {}, note))] : []),
     ...own.map((finding) => findingBox(finding, index)),
-    element("table", {}, row("th", ["Port", "Leads to", "Rate"]), ...rows),
+    element("table", {}, row("th", columns), ...rows),
   );
 }
 
@@ -98,6 +102,7 @@ function findingBox(finding, only) {
     { className: finding.severity },
     element("summary", {}, element("b", {}, `${finding.severity} ${finding.check}: `), finding.summary),
     element("p", {}, element("b", {}, "Remedy: "), finding.remedy),
+    ...listed(finding.commands, (command) => element("code", {}, command)),
     ...listed(ports, ([node, port]) => nodeButton(node, ` [${port}]`)),
     ...listed(finding.evidence, (line) => element("span", { className: "quiet" }, line)),
   );
@@ -110,6 +115,7 @@ function matches(node, query) {
   const digits = query.replace(/^0x0*|:/g, "");
   return (
     node.name.toLowerCase().includes(query) ||
+    node.role === query ||
     (lid !== null && node.lids.includes(Number(lid[1]))) ||
     (digits.length >= 5 && [node.guid, ...node.portGuids].some((guid) => guid.includes(digits))) ||
     node.ports.some((port) => port[3].toLowerCase() === query)
@@ -159,15 +165,28 @@ function watchPointer() {
   };
 }
 
-for (const swatch of byId("legend").querySelectorAll("rect")) {
-  const text = swatch.nextElementSibling.textContent;
-  const mark = element("i", {});
-  mark.style.background = swatch.getAttribute("fill");
-  byId("rates").append(element("button", { className: "link", onclick: () => search(text.split(":")[0]) }, mark, text));
+function colourBy(name) {
+  byId("colouring").value = name;
+  Object.keys(legends).forEach((other) => svg.classList.toggle(`by-${other}`, other === name));
+  const entries = legends[name].map(([colour, text, query]) => {
+    const mark = element("i", {});
+    mark.style.background = colour;
+    if (!query) return element("span", {}, mark, text);
+    return element("button", { className: "link", onclick: () => search(query) }, mark, text);
+  });
+  byId("rates").replaceChildren(...entries);
 }
+
+const TITLES = { rate: "Rates", load: "Load", wait: "Blocking" };
+byId("colouring").append(...Object.keys(legends).map((name) => new Option(TITLES[name], name)));
+byId("colouring").hidden = !legends.load;
+byId("colouring").onchange = (event) => colourBy(event.target.value);
+colourBy(colouring);
 if (findings) {
   const boxes = findings.map((finding) => findingBox(finding));
-  byId("findings").append(element("h2", {}, boxes.length ? "Findings" : "The doctor found nothing wrong."), ...boxes);
+  // Only a live fabric has loads.
+  const none = legends.load ? "The doctor found nothing wrong." : "The cabling is as expected.";
+  byId("findings").append(element("h2", {}, boxes.length ? "Findings" : none), ...boxes);
 }
 watchPointer();
 byId("zoom-in").onclick = () => zoom(1 / 1.5);

@@ -1,9 +1,10 @@
 //! A scrape in the OpenMetrics text format.
 
 use std::fmt;
+use std::sync::Arc;
 
-use fabric::text;
-use health::monitor::{EXPORTED, Key, Sample, Scrape};
+use daemon::http::{self, label_value};
+use health::monitor::{EXPORTED, Inventory, Key, Sample, Scrape};
 use mad::{NodeKind, physical_state};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric};
@@ -11,27 +12,19 @@ use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 
-pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+pub type Labels = Vec<(&'static str, String)>;
 
-type Labels = Vec<(&'static str, String)>;
-
-pub fn encode(scrape: Scrape) -> Result<String, fmt::Error> {
+pub fn encode(scrape: Scrape, inventory: Option<Arc<Inventory>>) -> Option<String> {
     let mut registry = Registry::with_prefix("qpzero");
-    registry.register_collector(Box::new(Metrics(scrape)));
-    let mut text = String::new();
-    prometheus_client::encoding::text::encode(&mut text, &registry).map(|()| text)
-}
-
-/// The encoder writes label values as they are, and a description is whatever its host chose.
-fn escaped(description: &str) -> String {
-    text::printable(description).replace('\\', "\\\\").replace('"', "\\\"")
+    registry.register_collector(Box::new(Metrics(scrape, inventory)));
+    http::open_metrics(&registry)
 }
 
 fn labels((guid, number): Key, description: &str, names: [&'static str; 3]) -> Labels {
-    names.into_iter().zip([format!("{guid:#018x}"), escaped(description), number.to_string()]).collect()
+    names.into_iter().zip([format!("{guid:#018x}"), label_value(description), number.to_string()]).collect()
 }
 
-fn family<M: EncodeMetric + Default, L: AsRef<[(&'static str, String)]>>(
+pub fn family<M: EncodeMetric + Default, L: AsRef<[(&'static str, String)]>>(
     encoder: &mut DescriptorEncoder,
     (name, help): (&str, &str),
     samples: impl Iterator<Item = (L, M)>,
@@ -43,11 +36,11 @@ fn family<M: EncodeMetric + Default, L: AsRef<[(&'static str, String)]>>(
     Ok(())
 }
 
-fn single(encoder: &mut DescriptorEncoder, name: &str, help: &str, sample: impl EncodeMetric) -> fmt::Result {
+pub fn single(encoder: &mut DescriptorEncoder, name: &str, help: &str, sample: impl EncodeMetric) -> fmt::Result {
     sample.encode(encoder.encode_descriptor(name, help, None, sample.metric_type())?)
 }
 
-struct Metrics(Scrape);
+struct Metrics(Scrape, Option<Arc<Inventory>>);
 
 impl fmt::Debug for Metrics {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -77,7 +70,8 @@ impl Collector for Metrics {
         let own = |sample: &Sample| labels(sample.key, &sample.entry.description, ["node_guid", "node", "port"]);
         let ports: Vec<_> = self.0.samples.iter().map(|sample| (own(sample), sample)).collect();
         self.encode_states(encoder, &ports)?;
-        self.encode_counters(encoder, &ports)
+        self.encode_counters(encoder, &ports)?;
+        self.1.as_ref().map_or(Ok(()), |inventory| super::hardware::encode(encoder, inventory))
     }
 }
 

@@ -8,16 +8,18 @@ use std::sync::Arc;
 
 use anyhow::{Context, anyhow, bail};
 use diags::progress::Progress;
-use fabric::text;
+use fabric::names::NodeNames;
+use fabric::{Topology, text};
 use health::routes::{Outage, check_memory, judge_engines, judge_tables, read_tables, write_dumps};
 use routing::{Engine, Options};
 
 use crate::exit::FOUND_A_PROBLEM;
+use crate::names::{NameArgs, load_topology};
 
 /// Route a topology offline and verify the result, or verify existing tables
 #[derive(clap::Args)]
 pub struct Args {
-    /// A topology file, or a generated fabric such as fat-tree:36,2
+    /// The output of ibnetdiscover or iblinkinfo, a .lst file, or a generated fabric such as fat-tree:36,2
     topology: PathBuf,
     /// Engines to try in turn: auto, minhop, updn, dnup, ftree, file; no_fallback [default: auto]
     #[arg(short = 'R', long, alias = "routing_engine", value_name = "LIST", value_delimiter = ',')]
@@ -34,7 +36,7 @@ pub struct Args {
     /// What if NODE, or the cable at NODE[PORT] or NODE:PORT, failed; may be repeated
     #[arg(long, value_name = "LINK-OR-SWITCH")]
     without: Vec<String>,
-    /// Verify the output of ibroute or dump_fts in these files or folders instead of routing
+    /// Verify the output of ibroute or dump_fts, or .fdbs files, in these files or folders instead of routing
     #[arg(long, value_name = "PATH", num_args = 1.., conflicts_with_all = ["engine", "root_guid_file", "lfts_file"])]
     tables: Vec<PathBuf>,
     /// Write the fabric and its tables into this folder in OpenSM's formats
@@ -43,18 +45,22 @@ pub struct Args {
     /// Print the verdict as JSON
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    names: NameArgs,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let loaded = fabric::load(&args.topology)?;
-    loaded.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    let names = args.names.load()?;
+    let loaded = load_topology(&args.topology, &NodeNames::default())?;
     if !loaded.commands.is_empty() {
         tracing::warn!("the file's \"do\" lines are for the simulator, and have no effect here");
     }
+    let described = if args.without.is_empty() { Topology::new() } else { loaded.topology.clone() };
     let mut whole = loaded.topology;
+    names.rename(&mut whole);
     routing::assign_lids(&mut whole, args.lmc)?;
     check_memory(&whole)?;
-    let outage = Outage::of(&whole, &args.without).map_err(|error| anyhow!("--without {error:#}"))?;
+    let outage = Outage::of(&whole, &described, &args.without).map_err(|error| anyhow!("--without {error:#}"))?;
     let topology = outage.as_ref().map_or(&whole, |outage| &outage.remaining);
 
     let progress = Progress::timing("routing and verifying");

@@ -5,11 +5,12 @@ use std::path::Path;
 
 use clap::{Arg, ArgAction, ArgMatches, Command};
 use fabric::counters::{is_counter, traffic_fields};
+use fabric::names::default_file;
 use mad::number::stock;
 use mad::perf::PortCounters;
 use mad::{Field, Layout};
 
-use crate::options::{default_file, read_assignments};
+use crate::options::read_assignments;
 use crate::output::Output;
 
 /// The names from `-s` and `-c`. The summary lists them in the order given, which a derived parser would lose.

@@ -141,7 +141,7 @@ fn make_qp<D: VerbsDriver>(
     let handle = path.make(ObjectKind::Qp, object, |driver, new| {
         let (inner, created) = driver.create_qp(&mut new.held, init, xrcd)?;
         new.qp = Some(Qp { inner, qp_type: init.qp_type, attr: QpAttr::default(), groups: Vec::new() });
-        new.queues.push(QueueId::Qp(created.number));
+        new.queues.push(QueueId::Qp(driver.number_in_events(created.number)));
         new.queues.extend((init.qp_type == QpType::RawPacket).then_some(QueueId::RawSq(created.sq_number)));
         sq_number = created.sq_number;
         Ok(created.number)

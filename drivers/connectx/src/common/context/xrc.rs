@@ -5,9 +5,8 @@
 //! hw/mlx5/main.c `mlx5_ib_dev_res_srq_init`).
 
 use control::{ErrorKind, QpInit, QpType, Result, RingMemory, SrqInit, XrcSrq, XrcdFile};
-use hw::PAGE_SIZE;
 use queues::mlx5::BASIC_BLOCK;
-use queues::{CompletionQueue, WqSize};
+use queues::{CompletionQueue, Family, WqSize};
 
 use super::{Context, make_qp};
 use crate::common::control_path::ControlPath;
@@ -100,9 +99,11 @@ impl<D: VerbsDriver> Context<D> {
         Ok(make_qp(path, object, &init, Some(xrcd.number()))?)
     }
 
-    /// An mlx4 card wants a send queue of one entry even here.
+    /// An mlx4 card wants a send queue even here, as long as it may read ahead (Linux hw/mlx4/qp.c `set_kernel_sq_size`).
     pub(super) fn create_target(&self, path: &mut ControlPath<D>, xrcd: u32) -> Result<u32> {
-        let (mut object, memory) = with_ring(path, PAGE_SIZE / 2, &[ObjectKind::Xrcd.handle(xrcd)])?;
+        let send = WqSize::for_sends(Family::Mlx4, 0, BASIC_BLOCK);
+        let (mut object, memory) = with_ring(path, send.bytes(), &[ObjectKind::Xrcd.handle(xrcd)])?;
+        let _marked_as_empty = queues::mlx4::SendQueue::new(0, memory.ring.clone(), send.stride);
         path.admit(self.id, ObjectKind::Qp, &object)?;
         let Placeholders { uar, pd, cq, srq, .. } = self.placeholders(path)?;
         object.uses.push(srq);
@@ -111,7 +112,7 @@ impl<D: VerbsDriver> Context<D> {
             pd: pd.number(),
             send_cq: cq.number(),
             receive_cq: cq.number(),
-            send: WqSize { entries: 1, stride: BASIC_BLOCK },
+            send,
             receive: WqSize::NONE,
             srq: Some(srq.number()),
             pages: memory.pages(),

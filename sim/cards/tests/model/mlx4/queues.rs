@@ -116,6 +116,18 @@ fn a_shared_receive_queue_is_checked_and_outlives_its_qps() {
 }
 
 #[test]
+fn a_reliable_qp_on_an_srq_counts_no_credits_and_xrc_keeps_out_of_that_srq_s_domain() {
+    let mut rig = card().with_queues();
+    let for_xrc = |rig: &Rig, xrcd: u32| with(with(srq(rig), 8, CQ), 4, 1 << 24 | xrcd);
+    assert_ne!(rig.command(SW2HW_SRQ, SRQ, for_xrc(&rig, 0)), 0);
+    assert_eq!([rig.command(SW2HW_SRQ, SRQ, for_xrc(&rig, 1)), rig.immediate(HW2SW_SRQ, SRQ, 0)], [0, 0]);
+    assert_eq!(rig.command(SW2HW_SRQ, SRQ, srq(&rig)), 0);
+    let reliable = with(with(rig.qp(), 8, 0), 0xb4, 1 << 24 | SRQ);
+    assert_eq!([0, 1 << 4].map(|ric| rig.command(RST2INIT, QP0 + 8, with(reliable.clone(), 0x98, ric))), [3, 0]);
+    rig.broke(&[ReservedNumber, BadParameter]);
+}
+
+#[test]
 fn a_resize_needs_room_for_the_unread_completions() {
     let mut rig = card().ready();
     (0..3).for_each(|slot| rig.send(slot, rig.request()));

@@ -1,16 +1,17 @@
 //! `link-errors`.
 
+use crate::doctor::commands::Commands;
 use crate::doctor::counters::Reading;
 use crate::doctor::finding::{Check, Finding, Findings, Severity};
 use crate::doctor::survey::Survey;
+use crate::hardware::Hardware;
 
 const CABLE: &str = "Clean and reseat the cable, then swap it; if the errors stay with the port, suspect the port.";
 const CONGESTION: &str = "The port drops what it cannot send in time. Look for congestion behind it, \
                           and at the findings on lanes and routes.";
-const CLEAR: &str = "Note the values, clear them with `qpzero perfquery -R LID PORT` (and -x for 64-bit counters), \
-                     and run the doctor again.";
+const CLEAR: &str = "Note the values, clear them with `{}`, and run the doctor again.";
 const FLAPS: &str = "Unless restarts of the node explain it, clean and reseat the cable, then swap it. Afterwards clear \
-                     the counter with `qpzero perfquery -R LID PORT` (and -x for 64-bit counters).";
+                     the counter with `{}`.";
 /// Bring-up and a few restarts take a sound link down fewer times than this.
 const MANY_DROPS: u64 = 5;
 
@@ -58,7 +59,7 @@ fn judge(
     })
 }
 
-pub fn check(survey: &Survey, findings: &mut Findings) {
+pub fn check(survey: &Survey, hardware: &Hardware, commands: &Commands, findings: &mut Findings) {
     let topology = &survey.fabric.topology;
     for (&port, readings) in &survey.counters {
         let has_link = survey.has_link(port);
@@ -70,9 +71,14 @@ pub fn check(survey: &Survey, findings: &mut Findings) {
                 None if has_link => "the cable leads to a node that does not answer".into(),
                 None => "the link was down when the doctor began".into(),
             };
-            let evidence = format!("{}: {value}; {cable}", topology.port_name(port));
+            let module = hardware.cable(port).map(|module| format!(", and is {module}")).unwrap_or_default();
+            let evidence = format!("{}: {value}; {cable}{module}", topology.port_name(port));
+            let clear = [CLEAR, FLAPS].contains(&remedy).then(|| commands.clear_counters(port, readings[1].is_long()));
             findings.add(
-                Finding::new(Check::LinkErrors, severity, summary, remedy).at(topology, [port]).because([evidence]),
+                Finding::new(Check::LinkErrors, severity, summary, remedy)
+                    .at(topology, [port])
+                    .because([evidence])
+                    .cured_by(clear),
             );
         }
     }

@@ -16,7 +16,6 @@ use crate::doctor::survey::{MASTER, Survey};
 pub struct Manager {
     #[serde(flatten)]
     pub place: NamedPort,
-    pub lid: u16,
     pub state: &'static str,
     pub priority: Option<u8>,
     /// Why it has this role.
@@ -25,7 +24,7 @@ pub struct Manager {
 
 impl std::fmt::Display for Manager {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}, LID {}: {}", self.place, self.lid, self.state)?;
+        write!(f, "{}, LID {}: {}", self.place, self.place.lid, self.state)?;
         self.priority.iter().try_for_each(|priority| write!(f, ", priority {priority}"))?;
         write!(f, " ({})", self.reason)
     }
@@ -55,7 +54,6 @@ fn describe(survey: &Survey, port: PortId, info: Option<&SmInfo>) -> Manager {
     };
     Manager {
         place: NamedPort::new(&survey.fabric.topology, port),
-        lid: survey.info(port).map_or(0, |info| info.lid()),
         state: info.map_or("silent", |info| STATES.get(usize::from(info.state())).unwrap_or(&"unknown")),
         priority: info.map(SmInfo::priority),
         reason,

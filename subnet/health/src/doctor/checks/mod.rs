@@ -4,6 +4,7 @@ pub mod cabling;
 pub mod disabled;
 pub mod drift;
 pub mod errors;
+pub mod hardware;
 pub mod identities;
 pub mod ipoib;
 pub mod local;

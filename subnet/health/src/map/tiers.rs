@@ -9,15 +9,13 @@ pub fn home(topology: &Topology, host: NodeId) -> Option<NodeId> {
     topology[host].cables().map(|(_, peer)| peer.node).find(|&peer| topology[peer].is_switch())
 }
 
-fn neighbours(topology: &Topology, switch: NodeId) -> BTreeSet<NodeId> {
+pub(super) fn neighbours(topology: &Topology, switch: NodeId) -> BTreeSet<NodeId> {
     let peers = topology[switch].cables().map(|(_, peer)| peer.node);
     peers.filter(|&peer| peer != switch && topology[peer].is_switch()).collect()
 }
 
-/// A switch with SHARP has an adapter inside, which says nothing about its tier.
 fn host_count(topology: &Topology, switch: NodeId) -> usize {
-    let peers = topology[switch].cables().map(|(_, peer)| &topology[peer.node]);
-    peers.filter(|peer| !peer.is_switch() && !peer.description.contains("Aggregation Node")).count()
+    topology[switch].cables().filter(|(_, peer)| super::is_host(&topology[peer.node])).count()
 }
 
 /// Sorts `leaf-9` before `leaf-10`.

@@ -94,7 +94,7 @@ impl Client<'_> {
         self.update(|connection| connection.idle_since = Some(Instant::now()));
     }
 
-    pub fn starts_on(&self, body: &str) {
+    pub fn starts_on(&self, body: &[u8]) {
         self.made_progress();
         self.update(|connection| connection.body = Some((body.as_ptr().addr(), body.len())));
         self.clients.table().shed_bodies();
