@@ -29,6 +29,9 @@ const GENERATED: [&str; 12] = [
 /// The most that our busiest link may carry, relative to the best of OpenSM's usable tables.
 const LIMIT: f64 = 1.05;
 
+/// What OpenSM logs when the engine that was asked for has failed.
+const FALL_BACK: &str = "minhop tables configured";
+
 fn main() -> ExitCode {
     if !support::have(&opensm::PROGRAMS) {
         return ExitCode::FAILURE;
@@ -38,7 +41,8 @@ fn main() -> ExitCode {
         sources.extend(FIELD.iter().map_while(|name| support::field(&format!("fabrics/{name}"))));
         sources.extend(GENERATED.map(Into::into));
     }
-    println!("| Fabric | {} | auto | Ratio |\n|---{}|", opensm::ENGINES.join(" | "), "|--:".repeat(7));
+    let engines = opensm::ENGINES.join(" | ");
+    println!("| Fabric | {engines} | auto | Ratio | dfsssp -Q | Lanes | Ratio |\n|---{}|", "|--:".repeat(10));
     let misses = sources.iter().filter(|source| print_row(source).is_some_and(|ratio| ratio > LIMIT)).count();
     ExitCode::from(u8::from(misses > 0))
 }
@@ -50,8 +54,7 @@ fn print_row(source: &Path) -> Option<f64> {
     for engine in opensm::ENGINES {
         let stock = opensm::route(&topology, engine);
         let report = routing::verify(&stock.topology, &stock.tables);
-        let log = std::fs::read_to_string(stock.served.folder().join("osm.log")).unwrap();
-        let fell_back = engine != "minhop" && log.contains("minhop tables configured");
+        let fell_back = engine != "minhop" && log(&stock).contains(FALL_BACK);
         cells.push(if fell_back { "falls back".to_owned() } else { cell(&report) });
         peaks.extend(opensm::usable_peak(&report));
     }
@@ -60,12 +63,33 @@ fn print_row(source: &Path) -> Option<f64> {
     let ratio = opensm::usable_peak(&ours).zip(peaks.into_iter().min()).map(|(ours, best)| ours as f64 / best as f64);
     let name = source.file_name().unwrap().display();
     println!(
-        "| `{name}` | {} | {} | {} |",
+        "| `{name}` | {} | {} | {} | {} |",
         cells.join(" | "),
         cell(&ours),
-        ratio.map_or("".into(), |r| format!("{r:.2}"))
+        ratio.map_or("".into(), |r| format!("{r:.2}")),
+        on_several_lanes(&topology, &ours)
     );
     ratio
+}
+
+/// `dfsssp` avoids credit loops by giving paths different lanes. Its tables do not show those, so its log is believed.
+fn on_several_lanes(topology: &fabric::Topology, ours: &Report) -> String {
+    let stock = opensm::route(topology, "dfsssp -Q");
+    let log = log(&stock);
+    if log.contains(FALL_BACK) {
+        return "falls back | |".into();
+    }
+    let lanes = log.lines().find_map(|line| line.split_once("Virtual Lanes needed: ")).expect("dfsssp has run").1;
+    let theirs = peak(&routing::verify(&stock.topology, &stock.tables));
+    format!("{theirs} | {lanes} | {:.2}", peak(ours) as f64 / theirs as f64)
+}
+
+fn log(stock: &opensm::Stock) -> String {
+    std::fs::read_to_string(stock.served.folder().join("osm.log")).unwrap()
+}
+
+fn peak(report: &Report) -> u64 {
+    report.busiest_link().map_or(0, |(_, load)| load)
 }
 
 fn cell(report: &Report) -> String {
@@ -75,5 +99,5 @@ fn cell(report: &Report) -> String {
         (0, 1..) => " U",
         (0, 0) => "",
     };
-    format!("{}{looping}{missing}", report.busiest_link().map_or(0, |(_, load)| load))
+    format!("{}{looping}{missing}", peak(report))
 }

@@ -61,10 +61,14 @@ pub fn compare(scale: &Scale) {
 
 pub fn with_qos(scale: &Scale) {
     let fabric = Fabric::fat_tree(scale.medium);
-    let stock = scale.of_peer(|| cold(scale, &fabric, Fabric::on_ibsim, Manager::OpenSm(&["-Q"])));
-    let ours = cold(scale, &fabric, Fabric::on_ibsim, Manager::Ours(&[]));
-    let work = format!("Cold bring-up, {}, our default against `opensm -Q`, on stock ibsim", fabric.size());
-    table::compare(&work, &stock.time, &ours.time, None);
+    let opensm = |flags| scale.of_peer(|| cold(scale, &fabric, Fabric::on_ibsim, Manager::OpenSm(flags))).time;
+    let ours = |simulator| cold(scale, &fabric, simulator, Manager::Ours(&[])).time;
+    let (stock, on_ibsim) = (opensm(&[]), ours(Fabric::on_ibsim));
+    let work = format!("Cold bring-up, {}, both at their defaults, on stock ibsim", fabric.size());
+    table::compare(&work, &stock, &on_ibsim, None);
+    table::compare("… each on its own simulator", &stock, &ours(Fabric::on_our_simulator), None);
+    let work = "… on stock ibsim, against OpenSM at its fastest with `-Q`";
+    table::compare(work, &opensm(&["-R", "ftree", "-n", "64", "-Q"]), &on_ibsim, None);
 }
 
 pub fn growth(scale: &Scale) {

@@ -11,7 +11,7 @@ use crate::table::{self, Samples};
 /// A manager has finished once it has neither sent nor computed for this long.
 const QUIET: Duration = Duration::from_millis(1500);
 /// A single MAD after this much silence is no work: our master reads its own port twice a second.
-const SILENCE: Duration = Duration::from_millis(400);
+const SILENCE: Duration = Duration::from_millis(20);
 
 #[derive(Default)]
 struct Healing {
@@ -22,7 +22,8 @@ struct Healing {
 pub fn compare(scale: &Scale) {
     let fabric = Fabric::fat_tree(scale.medium);
     let ours = heal(scale, &fabric, OURS);
-    for (manager, flag) in [(OPENSM, ""), (Manager::OpenSm(&["--ucast_cache"]), ", against `--ucast_cache`")] {
+    let caching = Manager::OpenSm(&["-R", "ftree", "-n", "64", "--ucast_cache"]);
+    for (manager, flag) in [(OPENSM, ""), (caching, ", against `--ucast_cache`")] {
         let stock = scale.of_peer(|| heal(scale, &fabric, manager));
         let work = format!("Healing one cut link, {}, on stock ibsim{flag}", fabric.size());
         table::compare(&work, &stock.time, &ours.time, Some(20.0));

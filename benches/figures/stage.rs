@@ -97,19 +97,20 @@ impl Fabric {
 /// A subnet manager's command line.
 #[derive(Clone, Copy)]
 pub enum Manager {
-    /// At its fastest settings, and with these flags.
+    /// With these flags.
     OpenSm(&'static [&'static str]),
     Ours(&'static [&'static str]),
 }
 
-pub const OPENSM: Manager = Manager::OpenSm(&[]);
+/// At its fastest.
+pub const OPENSM: Manager = Manager::OpenSm(&["-R", "ftree", "-n", "64"]);
 /// OpenSM leaves the QoS tables alone unless it is told otherwise.
 pub const OURS: Manager = Manager::Ours(&["--keep-qos"]);
 
 impl Manager {
     pub fn command(self, served: &Served, flags: &[&str]) -> Command {
         let (mut command, own) = match self {
-            Self::OpenSm(own) => (served.stock(&["opensm", "-R", "ftree", "-n", "64"]), own),
+            Self::OpenSm(own) => (served.stock(&["opensm"]), own),
             Self::Ours(own) => (served.ours(&["sm"]), own),
         };
         command.args(own).args(["-f", "stdout"]).args(flags);

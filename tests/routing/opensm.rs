@@ -17,7 +17,7 @@ pub struct Stock {
     pub tables: Tables,
 }
 
-/// Runs one sweep with `engine` and its flags, on one lane.
+/// Runs one sweep with `engine` and its flags.
 pub fn route(topology: &Topology, engine: &str) -> Stock {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, fabric::write(topology)).unwrap();
