@@ -1,6 +1,7 @@
 //! What the verbs provider holds of the card, and gives back. tests/verbs has the data path.
 
 use std::os::fd::AsFd;
+use std::time::Duration;
 
 use cards::{Cable, Command, Fault, Model, Setup};
 use nix::poll::{PollFd, PollFlags, poll};
@@ -127,11 +128,12 @@ fn a_failed_card_wakes_its_users_and_is_reset_under_their_objects() {
         queue.arm().unwrap();
         while device.next_event().unwrap().is_some() {}
         assert!(!is_readable(&device) && !is_readable(&queue));
+        assert_eq!(device.wait_for_event(Duration::from_millis(1)).unwrap(), None);
 
         rig.model.fail_catastrophically();
         await_failure(&mut *card);
         assert!(is_readable(&device) && is_readable(&queue));
-        assert_eq!(device.next_event().unwrap(), Some(Event::DeviceFailed));
+        assert_eq!(device.wait_for_event(Duration::ZERO).unwrap(), Some(Event::DeviceFailed));
         assert_eq!(queue.poll().unwrap_err().kind(), ErrorKind::Failed);
         card.unload().unwrap();
         let writes = rig.model.counts().register_writes;

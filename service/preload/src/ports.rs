@@ -21,6 +21,8 @@ const USER_RMPP: u32 = 1;
 /// How often a program may read a port whose service has gone, and the pause after each read.
 const MOST_FAILED_READS: u32 = 20;
 const FAILED_READ_PAUSE: Duration = Duration::from_millis(100);
+/// The longest tick of Linux's clock (kernel/Kconfig.hz `HZ_100`).
+const TICK_US: u64 = 10_000;
 
 /// Two connections, so that one thread can wait for MADs while others send and register.
 struct OpenPort {
@@ -205,7 +207,10 @@ pub unsafe extern "C" fn umad_send(
     // SAFETY: the caller's buffer holds a header and `length` bytes after it.
     let (header, mad) = unsafe { (&mut *buffer, std::slice::from_raw_parts(umad_get_mad(buffer).cast(), length)) };
     (header.agent, header.timeout_ms, header.retries) = (slot.into(), timeout_ms as u32, retries as u32);
-    let (to, timeout_us) = (header.address.peer(), u64::from(header.timeout_ms) * 1000);
+    // Linux counts whole ticks, from the send's completion (core/mad.c `wait_for_response`). So a program that then
+    // waits for as long, as libibmad does (rpc.c `_do_madrpc`), gives up before it hears of the timeout.
+    let timeout_us = if timeout_ms == 0 { 0 } else { u64::from(header.timeout_ms) * 1000 + TICK_US };
+    let to = header.address.peer();
     let request = Request::Send { agent: slot, to, timeout_us, retries: header.retries, mad };
     with_port(fd, |port| lock(&port.requests).send(&request).map_or_else(|_| fail(EIO), |()| 0))
 }
