@@ -1,6 +1,7 @@
 //! The graph of nodes, ports and cables.
 
 use std::ops::{Index, IndexMut, RangeInclusive};
+use std::sync::Arc;
 
 use mad::{NodeKind, Rate, Speed, Width, number};
 use rustc_hash::FxHashMap;
@@ -156,7 +157,8 @@ pub enum ConnectError {
 /// GUIDs and LIDs need not be unique, because on a faulty fabric they are not.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Topology {
-    nodes: Vec<Node>,
+    /// Clones share them until one changes.
+    nodes: Arc<Vec<Node>>,
     /// The port that the fabric was captured or discovered from.
     pub origin: Option<PortId>,
 }
@@ -169,7 +171,7 @@ impl Topology {
     /// Adds a node, without any cables that it had in another topology.
     pub fn add(&mut self, mut node: Node) -> NodeId {
         node.ports.iter_mut().for_each(|port| port.peer = None);
-        self.nodes.push(node);
+        Arc::make_mut(&mut self.nodes).push(node);
         NodeId(self.nodes.len() as u32 - 1)
     }
 
@@ -305,7 +307,7 @@ impl Index<NodeId> for Topology {
 
 impl IndexMut<NodeId> for Topology {
     fn index_mut(&mut self, id: NodeId) -> &mut Node {
-        &mut self.nodes[id.index()]
+        &mut Arc::make_mut(&mut self.nodes)[id.index()]
     }
 }
 

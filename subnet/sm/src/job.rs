@@ -3,8 +3,8 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use fabric::discovery::Discovered;
-use fabric::{NodeId, PortId};
+use fabric::discovery::NodeData;
+use fabric::{NodeId, PortId, Topology};
 use mad::PortState;
 use routing::{Avoided, BlockWrite, Installed, NO_ROUTE, Options, Routes, Tables};
 
@@ -40,8 +40,13 @@ impl Routed {
     }
 }
 
+/// It has copies of what it needs. Sharing the whole fabric would make the sweep's next write copy all of that.
 pub(crate) struct RoutingJob {
-    fabric: Arc<Discovered>,
+    topology: Topology,
+    /// By node, its LinearFDBTop.
+    tops: Vec<u16>,
+    /// By node, a bit for each port that is Active.
+    active: Vec<[u64; 4]>,
     options: Options,
     avoided: Avoided,
     basis: Basis,
@@ -57,8 +62,18 @@ impl RoutingJob {
             node.is_switch() && (known.unicast_blocks == 0 || known.has_refused_a_read)
         };
         let (installed, unread) = (subnet.installed.clone(), subnet.topology().nodes().map(is_unread).collect());
+        let active_ports = |node: &NodeData| {
+            let mut bits = [0; 4];
+            for (number, port) in node.ports.iter().enumerate() {
+                let is_active = port.as_ref().is_some_and(|port| port.info.state() == PortState::Active);
+                bits[number / 64] |= u64::from(is_active) << (number % 64);
+            }
+            bits
+        };
         Self {
-            fabric: subnet.fabric.clone(),
+            topology: subnet.topology().clone(),
+            tops: subnet.fabric.nodes.iter().map(linear_fdb_top).collect(),
+            active: subnet.fabric.nodes.iter().map(active_ports).collect(),
             options: options.clone(),
             avoided: subnet.avoided.clone(),
             basis,
@@ -74,8 +89,8 @@ impl RoutingJob {
     }
 
     fn route(&self) -> Result<Arc<Routes>, routing::Error> {
-        let rest = (!self.avoided.links.is_empty()).then(|| self.avoided.rest_of(&self.fabric.topology));
-        let (topology, options) = (rest.as_ref().unwrap_or(&self.fabric.topology), &self.options);
+        let rest = (!self.avoided.links.is_empty()).then(|| self.avoided.rest_of(&self.topology));
+        let (topology, options) = (rest.as_ref().unwrap_or(&self.topology), &self.options);
         let installed = Installed { tables: &self.installed, in_service: &|port| self.in_service(port) };
         match &self.basis {
             Basis::Nothing => routing::route(topology, options, None).map(Arc::new),
@@ -86,7 +101,7 @@ impl RoutingJob {
     }
 
     fn order_writes(&self, routes: Arc<Routes>) -> Routed {
-        let (topology, mut installed) = (&self.fabric.topology, self.installed.clone());
+        let (topology, mut installed) = (&self.topology, self.installed.clone());
         let moved = self.tables_in_effect().moved_entries(&routes.tables);
         let dormant = topology.switches().flat_map(|(id, _)| self.dormant_lids(id).map(move |lid| (id, lid)));
         let blanking = routing::blank_loops(topology, &mut installed, dormant, |id| self.unread[id.index()]);
@@ -110,8 +125,8 @@ impl RoutingJob {
     /// The installed tables without the entries above their tops.
     fn tables_in_effect(&self) -> Tables {
         let mut tables = self.installed.clone();
-        for (id, _) in self.fabric.topology.switches() {
-            let length = usize::from(linear_fdb_top(self.fabric.node(id))) + 1;
+        for (id, _) in self.topology.switches() {
+            let length = usize::from(self.tops[id.index()]) + 1;
             if let Some((below, above)) = self.installed.table(id).split_at_checked(length)
                 && above.iter().any(|&port| port != NO_ROUTE)
             {
@@ -122,17 +137,18 @@ impl RoutingJob {
     }
 
     fn in_service(&self, port: PortId) -> bool {
-        let is_active = |end| self.fabric.port(end).is_some_and(|data| data.info.state() == PortState::Active);
-        is_active(port) && self.fabric.topology.peer(port).is_some_and(is_active)
+        let is_active =
+            |end: PortId| self.active[end.node.index()][usize::from(end.number / 64)] >> (end.number % 64) & 1 != 0;
+        is_active(port) && self.topology.peer(port).is_some_and(is_active)
     }
 
     /// The LIDs whose entries have no effect yet: they are above the table's top, or their link is not in service.
     fn dormant_lids(&self, switch: NodeId) -> impl Iterator<Item = u16> {
-        let top = linear_fdb_top(self.fabric.node(switch));
+        let top = self.tops[switch.index()];
         let mut is_idle = [false; 256];
-        for (number, peer) in self.fabric.topology[switch].cables() {
+        for (number, peer) in self.topology[switch].cables() {
             is_idle[usize::from(number)] =
-                self.fabric.node(peer.node).is_switch() && !self.in_service(switch.port(number));
+                self.topology[peer.node].is_switch() && !self.in_service(switch.port(number));
         }
         let first = if is_idle.contains(&true) { 0 } else { usize::from(top) };
         let entries = (0..=u16::MAX).zip(self.installed.table(switch)).skip(first);

@@ -240,7 +240,7 @@ impl Task {
         let config = &context.policy.config;
         let m_key = if configured && end == id && !config.keeps_m_keys() { config.m_key } else { m_key };
         let new_key = is_set && context.subnet.fabric.port(end).is_some_and(|port| port.m_key != m_key);
-        // The SA and the routing may share the fabric, and then the first change copies it.
+        // The SA may share the fabric, and then the first change copies it.
         if !new_key && ![SwitchInfo::ID, PortInfo::ID, MellanoxPortInfo::ID].contains(&answer.attribute()) {
             return;
         }
