@@ -120,4 +120,10 @@ pub trait MadPort: Send {
     fn now(&self) -> Time {
         Time::now()
     }
+
+    /// Lets other threads have the present or next [`receive`](Self::receive) return `false` before its deadline.
+    /// Not every port can.
+    fn waker(&mut self) -> Option<std::task::Waker> {
+        None
+    }
 }

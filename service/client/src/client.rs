@@ -5,6 +5,8 @@ use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
+use std::sync::Arc;
+use std::task::Waker;
 use std::time::Duration;
 
 use hw::config::ConfigSpace;
@@ -13,6 +15,8 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use protocol::{
     Deferred, Descriptors, FrameError, FrameReader, FrameWriter, Hello, PortChoice, Refusal, Reply, Request, Scratch,
 };
+
+use crate::bell::Bell;
 
 /// Longer than a firmware command may take (60 s), which is the longest that the service ever leaves a request waiting.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(90);
@@ -42,6 +46,8 @@ pub struct Client {
     scratch: Scratch,
     /// Deliveries that arrived while we waited for a reply.
     early: VecDeque<Message>,
+    /// Once a waker has been asked for.
+    bell: Option<Arc<Bell>>,
 }
 
 impl Client {
@@ -53,7 +59,7 @@ impl Client {
     pub fn over(socket: UnixStream, host: &str) -> io::Result<Self> {
         socket.set_nonblocking(true)?;
         let (unsent, unread, scratch, early) = Default::default();
-        let mut client = Self { socket, unsent, unread, scratch, early };
+        let mut client = Self { socket, unsent, unread, scratch, early, bell: None };
         client.unsent.push(&Hello { host });
         Ok(client)
     }
@@ -93,7 +99,7 @@ impl Client {
     }
 
     pub fn next_captured(&mut self, deadline: Time) -> Result<Option<Captured>, PortError> {
-        let captured = self.next(deadline, |reply| match reply {
+        let captured = self.next(deadline, None, |reply| match reply {
             Reply::Captured { unix_ns, outbound, lid, peer, missed, mad } => Ok(Captured {
                 unix_time: Duration::from_nanos(unix_ns),
                 outbound,
@@ -120,7 +126,7 @@ impl Client {
         let (deadline, mut notice) = (Time::now() + REPLY_TIMEOUT, Time::now() + NOTICE_AFTER);
         loop {
             let mut early = Message::default();
-            let answer = self.next(deadline.min(notice), |reply| match reply {
+            let answer = self.next(deadline.min(notice), None, |reply| match reply {
                 Reply::Refused(refusal) => Ok(Some(Err(refusal))),
                 Reply::Delivery { .. } => deliver(reply, &mut early).map(|()| None),
                 _ => expect(reply).map(|answer| Some(Ok(answer))).ok_or_else(garbled),
@@ -142,10 +148,11 @@ impl Client {
         answer.map(|(answer, _)| answer).map_err(|refusal| PortError::Refused(refusal.reason))
     }
 
-    /// Hands the next frame to `take`. While there is none, it writes what is unsent and waits.
+    /// Hands the next frame to `take`. While there is none, it writes what is unsent and waits, unless `bell` rings.
     fn next<T>(
         &mut self,
-        deadline: Time,
+        mut deadline: Time,
+        bell: Option<&Bell>,
         take: impl FnOnce(Reply) -> Result<T, PortError>,
     ) -> Result<Option<(T, Descriptors)>, PortError> {
         loop {
@@ -154,21 +161,29 @@ impl Client {
                 let descriptors = self.unread.pop();
                 return taken.map(|taken| Some((taken, descriptors)));
             }
-            if !self.exchange(deadline)? && Time::now() >= deadline {
+            if !self.exchange(&mut deadline, bell)? && Time::now() >= deadline {
                 return Ok(None);
             }
         }
     }
 
-    /// Writes, waits for the socket, and reads. Returns whether anything was read.
-    fn exchange(&mut self, deadline: Time) -> Result<bool, PortError> {
+    /// Writes, waits for the socket, and reads. Returns whether anything was read. A ring ends the deadline.
+    fn exchange(&mut self, deadline: &mut Time, bell: Option<&Bell>) -> Result<bool, PortError> {
         // After a failed write the service's reason for closing may still be there to read.
         let all_sent = self.unsent.write_to(&self.socket).unwrap_or(true);
         let events = if all_sent { PollFlags::POLLIN } else { PollFlags::POLLIN | PollFlags::POLLOUT };
-        let milliseconds = (deadline - Time::now()).as_micros().div_ceil(1000);
-        match poll(&mut [PollFd::new(self.socket.as_fd(), events)], milliseconds.try_into().unwrap_or(PollTimeout::MAX))
-        {
+        let timeout = (*deadline - Time::now()).as_micros().div_ceil(1000).try_into().unwrap_or(PollTimeout::MAX);
+        let socket = self.socket.as_fd();
+        let mut watched =
+            [PollFd::new(socket, events), PollFd::new(bell.map_or(socket, Bell::as_fd), PollFlags::POLLIN)];
+        match poll(&mut watched[..1 + usize::from(bell.is_some())], timeout) {
             Ok(0) | Err(nix::Error::EINTR) => Ok(false),
+            // While the socket has something, the bell goes on ringing.
+            Ok(_) if watched[0].any() == Some(false) => {
+                bell.into_iter().for_each(Bell::reset);
+                *deadline = Time::ZERO;
+                Ok(false)
+            }
             Ok(_) => self.unread.read_from(&self.socket, &mut self.scratch).map_err(lost),
             Err(error) => Err(lost(error.into())),
         }
@@ -208,7 +223,7 @@ impl MadPort for Client {
             if Time::now() >= deadline {
                 return Err(silent());
             }
-            self.exchange(deadline.min(Time::now() + Duration::from_millis(1)))?;
+            self.exchange(&mut deadline.min(Time::now() + Duration::from_millis(1)), None)?;
         }
         Ok(())
     }
@@ -218,7 +233,8 @@ impl MadPort for Client {
             *message = early;
             return Ok(true);
         }
-        Ok(self.next(deadline, |reply| deliver(reply, message))?.is_some())
+        let bell = self.bell.clone();
+        Ok(self.next(deadline, bell.as_deref(), |reply| deliver(reply, message))?.is_some())
     }
 
     fn set_is_sm(&mut self, is_sm: bool) -> Result<(), PortError> {
@@ -227,6 +243,11 @@ impl MadPort for Client {
 
     fn status(&mut self) -> Result<PortStatus, PortError> {
         self.call(&Request::Status, |reply| if let Reply::Status(port) = reply { Some(port) } else { None })
+    }
+
+    fn waker(&mut self) -> Option<Waker> {
+        self.bell = self.bell.take().or_else(|| Bell::new().ok().map(Arc::new));
+        self.bell.clone().map(Waker::from)
     }
 }
 

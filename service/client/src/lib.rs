@@ -1,6 +1,7 @@
 //! Finding and opening a port: through the service's socket, or through libibumad and the kernel's driver. Also the
 //! client of a manager's control socket, and the environment in which stock programs reach the service.
 
+mod bell;
 mod choice;
 mod client;
 pub mod control;

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::task::Waker;
 use std::time::Duration;
 
 use crate::order::{Answer, Forecast, NotDone, Order};
@@ -40,6 +41,14 @@ struct Shared {
     orders: VecDeque<(Order, Ticket)>,
     /// The manager gets the next order only when it has answered this one.
     under_way: Option<Ticket>,
+    waker: Option<Waker>,
+}
+
+impl Shared {
+    /// Has the manager look for its next command.
+    fn wake(&self) {
+        self.waker.iter().for_each(Waker::wake_by_ref);
+    }
 }
 
 impl Ticket {
@@ -59,12 +68,16 @@ impl Ticket {
 
 impl Control {
     pub fn stop(&self) {
-        self.shared().stop = true;
+        let mut shared = self.shared();
+        shared.stop = true;
+        shared.wake();
     }
 
     /// Applies a policy and sweeps in full, as SIGHUP asks.
     pub fn reload(&self, policy: Policy) {
-        self.shared().policy = Some(policy);
+        let mut shared = self.shared();
+        shared.policy = Some(policy);
+        shared.wake();
     }
 
     /// Orders are carried out one at a time, in turn.
@@ -76,6 +89,7 @@ impl Control {
             _ if shared.orders.len() < MOST_ORDERS => shared.orders.push_back((order, ticket.clone())),
             _ => ticket.give(Err(NotDone::Refused(format!("{MOST_ORDERS} commands wait already; try later")))),
         }
+        shared.wake();
         ticket
     }
 
@@ -157,14 +171,14 @@ impl Control {
         self.shared().port_db.clone()
     }
 
-    pub(crate) fn note_start(&self) {
+    pub(crate) fn note_start(&self, waker: Option<Waker>) {
         let mut shared = self.shared();
-        (shared.started, shared.ended) = (true, false);
+        (shared.started, shared.ended, shared.waker) = (true, false, waker);
     }
 
     pub(crate) fn note_end(&self) {
         let shared = &mut *self.shared();
-        shared.ended = true;
+        (shared.ended, shared.waker) = (true, None);
         for ticket in shared.under_way.take().into_iter().chain(shared.orders.drain(..).map(|(_, ticket)| ticket)) {
             ticket.give(Err(NotDone::Failed("the manager stopped before it had finished".into())));
         }
@@ -187,7 +201,9 @@ impl Control {
     }
 
     pub(crate) fn note_answer(&self, answer: Answer) {
-        self.shared().under_way.take().into_iter().for_each(|ticket| ticket.give(answer.clone()));
+        let mut shared = self.shared();
+        shared.under_way.take().into_iter().for_each(|ticket| ticket.give(answer.clone()));
+        shared.wake();
     }
 }
 

@@ -17,8 +17,9 @@ use crate::outcome::Outcome;
 use crate::policy::Policy;
 use crate::store::{PortDb, SaDump, Store};
 
-/// How soon a stop or a reload is noticed.
+/// How soon a command is noticed while MADs keep coming, or on a port that cannot be woken.
 const CONTROL_POLL: Duration = Duration::from_millis(100);
+const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 /// How long a request may wait while only routing is under way.
 const ROUTING_POLL: Duration = Duration::from_millis(1);
 /// Messages that may wait for room in the port. Beyond that the SA's are dropped, and asked again.
@@ -40,8 +41,10 @@ pub struct Setup {
 pub fn run(port: &mut dyn MadPort, setup: &Setup, control: &Control) -> Result<Outcome, PortError> {
     let mut agents = Vec::new();
     let result = attach(port, &mut agents).and_then(|guid| {
-        control.note_start();
-        let result = Runner::new(port, &agents, guid, setup.clone(), control).run(control);
+        let waker = port.waker();
+        let can_be_woken = waker.is_some();
+        control.note_start(waker);
+        let result = Runner::new(port, &agents, guid, setup.clone(), control).run(control, can_be_woken);
         // A port that has failed has released everything already.
         let _ = port.flush().and_then(|()| port.set_is_sm(false));
         result
@@ -127,14 +130,14 @@ impl<'a> Runner<'a> {
         }
     }
 
-    fn run(mut self, control: &Control) -> Result<Outcome, PortError> {
+    fn run(mut self, control: &Control, can_be_woken: bool) -> Result<Outcome, PortError> {
         let mut message = Message::default();
         let mut next_look = Time::ZERO;
         let mut now = self.port.now();
         loop {
             if now >= next_look || self.manager.awaits_routes() {
                 next_look = now + CONTROL_POLL;
-                control.note_counters(self.manager.counters(now));
+                control.note_counters(self.manager.counters());
                 while let Some(command) = control.next_command() {
                     match command {
                         Command::Stop => return Ok(self.finish(now)),
@@ -153,7 +156,14 @@ impl<'a> Runner<'a> {
                 }
             }
             let waiting = self.manager.awaits_routes();
-            let soon = if self.unsent.is_empty() { next_look } else { now + ROUTING_POLL };
+            let soon = if !self.unsent.is_empty() {
+                now + ROUTING_POLL
+            } else if can_be_woken {
+                control.note_counters(self.manager.counters());
+                now + LONGEST_SLEEP
+            } else {
+                next_look
+            };
             let deadline = if waiting { Time::ZERO } else { self.manager.deadline().min(soon) };
             let refused = self.refused.pop_front().map(|timeout| message = timeout);
             let received = refused.is_some() || self.port.receive(&mut message, deadline)?;
@@ -163,6 +173,8 @@ impl<'a> Runner<'a> {
             now = self.port.now();
             if received {
                 self.manager.receive(now, &message);
+            } else if can_be_woken {
+                next_look = now;
             }
         }
     }
@@ -200,7 +212,7 @@ impl<'a> Runner<'a> {
             Action::SaveRegistrations(registrations) => self.sa_dump.save(registrations),
             Action::Restore(sa_db_file) => self.manager.restore(self.sa_dump.load(sa_db_file.as_deref())),
             Action::Status(status) => {
-                control.note_counters(self.manager.counters(self.port.now()));
+                control.note_counters(self.manager.counters());
                 control.note_status(status);
             }
             Action::Answer(answer) => control.note_answer(answer),

@@ -15,8 +15,6 @@ use crate::subnet::Subnet;
 /// What changes all the time. The counts start with the manager.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Counters {
-    /// When they were read.
-    pub now: Time,
     pub role: Role,
     pub sweeps: u64,
     pub smps: u64,

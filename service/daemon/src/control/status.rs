@@ -1,5 +1,6 @@
 //! A manager's status, as `qpzero ctl status` gets it.
 
+use mad::Time;
 use protocol::control::{KeptOut, LastSweep, OtherManager, Routes, SubnetStatus};
 use sm::Drain;
 use sm::status::{Avoidance, Damped, Peer};
@@ -22,7 +23,7 @@ pub fn status_of(Member { port, control }: &Member) -> SubnetStatus {
         kept_out(
             link,
             *state,
-            &format!("it has dropped {drops} times, and is damped for {} s more", (*until - counters.now).as_secs()),
+            &format!("it has dropped {drops} times, and is damped for {} s more", (*until - Time::now()).as_secs()),
         )
     };
     SubnetStatus {
@@ -37,7 +38,7 @@ pub fn status_of(Member { port, control }: &Member) -> SubnetStatus {
         inactive: outcome.inactive.clone(),
         problems: outcome.problems.clone(),
         last_sweep: Some(LastSweep {
-            seconds_ago: (counters.now - sweep.ended).as_secs_f64(),
+            seconds_ago: (Time::now() - sweep.ended).as_secs_f64(),
             seconds: sweep.took.as_secs_f64(),
             smps: sweep.smps,
         }),

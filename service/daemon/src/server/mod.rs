@@ -37,6 +37,8 @@ const WAKE: Token = Token(0);
 const LISTENER: Token = Token(1);
 /// How soon to try again when `accept` fails, as it does without free descriptors.
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+/// A pause that ends a spell of work.
+const LULL: Duration = Duration::from_millis(10);
 
 /// What the server leaves to its owner.
 pub enum ServerEvent {
@@ -63,6 +65,8 @@ pub struct Server<B> {
     last_id: usize,
     events: Vec<ServerEvent>,
     last_busy: Time,
+    /// When the work began that has gone on since, without a lull.
+    busy_since: Time,
     ids: Vec<usize>,
     scratch: Scratch,
     message: Message,
@@ -89,6 +93,7 @@ impl<B: Backend> Server<B> {
             last_id: LISTENER.0,
             events: Vec::new(),
             last_busy: Time::ZERO,
+            busy_since: Time::ZERO,
             ids: Vec::new(),
             scratch: Scratch::default(),
             message: Message::default(),
@@ -147,8 +152,11 @@ impl<B: Backend> Server<B> {
         let now = Time::now();
         let mut sleep = Duration::ZERO;
         if self.work(now) {
+            if now - self.last_busy >= LULL {
+                self.busy_since = now;
+            }
             self.last_busy = now;
-        } else if now - self.last_busy >= self.backend.spin() && self.events.is_empty() {
+        } else if now - self.last_busy >= self.spin() && self.events.is_empty() {
             let allowed = self.backend.before_sleep(now - self.last_busy).min(if self.may_accept {
                 ACCEPT_RETRY
             } else {
@@ -162,6 +170,11 @@ impl<B: Backend> Server<B> {
         }
         self.wait(sleep)?;
         Ok(std::mem::take(&mut self.events))
+    }
+
+    /// How long to poll before sleeping. That is no longer than the work has lasted, since a lone MAD announces no others.
+    fn spin(&self) -> Duration {
+        self.backend.spin().min(self.last_busy - self.busy_since)
     }
 
     fn work(&mut self, now: Time) -> bool {

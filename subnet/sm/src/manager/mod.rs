@@ -215,8 +215,8 @@ impl Manager {
         self.next_policy = Some(policy);
     }
 
-    pub fn counters(&self, now: Time) -> Counters {
-        Counters { now, role: self.role, ..self.counters }
+    pub fn counters(&self) -> Counters {
+        Counters { role: self.role, ..self.counters }
     }
 
     /// Takes the result of [`Action::Restore`].
