@@ -10,6 +10,7 @@ use context::{RemoteContext, Revocation, own_memory};
 use control::{Context, Control, ErrorKind};
 use hw::{PAGE_SIZE, SharedPage, UserPages};
 use nix::errno::Errno;
+use nix::unistd::{SysconfVar, sysconf};
 use protocol::{Refusal, Reply, Request};
 use uverbs::{Card, CommandFile, Error, Events, Result};
 
@@ -78,7 +79,8 @@ fn give_way_to_the_simulator() {
 }
 
 pub fn open(name: &str) -> Result<c_int> {
-    if rustix::param::page_size() != PAGE_SIZE {
+    // rustix would read the vDSO for this, which valgrind has unmapped.
+    if sysconf(SysconfVar::PAGE_SIZE) != Ok(Some(PAGE_SIZE as _)) {
         return Err(Error {
             errno: Errno::EOPNOTSUPP,
             reason: "our driver shares cards only on hosts with pages of 4 KiB".into(),
