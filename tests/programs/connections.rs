@@ -24,7 +24,10 @@ impl Cluster {
     /// Nothing shows that a server listens, so its client is run until it is no longer refused.
     pub fn connect(&self, server: &str, client: &str) -> String {
         let (mut server, mut ran) = (self.on(HOSTS[0], &words(server)).start(), None);
-        wait_until(client, || ran.insert(self.client(client).run()).status == Some(0));
+        server.wait_until(client, |_| {
+            ran = ran.take().or_else(|| Some(self.client(client).run()).filter(|ran| ran.status == Some(0)));
+            ran.is_some()
+        });
         server.finish().exits(0);
         ran.unwrap().stdout
     }
@@ -55,8 +58,12 @@ fn the_stock_programs_of_librdmacm_pass() {
         cluster.connect("rdma_server", "rdma_client -s @");
         cluster.connect("rstream -S 9000 -C 20 -T v", "rstream -S 9000 -C 20 -T v -s @");
         assert!(cluster.connect("ib_read_bw -R -F -n 20", "ib_read_bw -R -F -n 20 @").contains("65536      20"));
+        // When its peer has left, rxm closes the queue pair before it reads the last completions (rxm_conn.c
+        // `rxm_close_conn`), and then waits for them. So it should seldom look for that event.
+        let patiently = "env FI_OFI_RXM_CM_PROGRESS_INTERVAL=1000000";
         for kind in ["msg", "rdm", "dgram"] {
-            let (program, port) = (format!("fi_pingpong -p verbs -e {kind} -c -S 1024"), crate::free_port());
+            let (program, port) =
+                (format!("{patiently} fi_pingpong -p verbs -e {kind} -c -S 1024"), crate::free_port());
             assert!(
                 cluster.connect(&format!("{program} -B {port}"), &format!("{program} -P {port} @")).contains("=10")
             );
