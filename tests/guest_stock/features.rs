@@ -6,7 +6,8 @@ use crate::{both_families, count, lines, with_two_cards};
 
 #[test]
 fn stock_linux_uses_every_kind_of_queue_and_key_on_both_families() {
-    let Some((guest, cases)) = both_families().zip(VerbsCases::build()) else { return };
+    let Some(guest) = both_families() else { return };
+    let Some(cases) = VerbsCases::build() else { return };
     let script = format!("verbs='/host{}'\n{}", cases.path(), include_str!("features.sh"));
     let run = guest.run(&with_two_cards(&script)).ok();
     assert_eq!(run.section("complaints"), "");

@@ -84,7 +84,8 @@ fn a_connectx2_is_taken_and_handed_back() {
 /// Both drivers have the card in turn, so this also compares their verbs, on the profile that has memory windows.
 #[test]
 fn a_card_in_use_is_refused_and_a_killed_service_leaves_it_stopped_and_recoverable() {
-    let Some((guest, cases)) = Guest::new().zip(VerbsCases::build()) else { return };
+    let Some(guest) = Guest::new() else { return };
+    let Some(cases) = VerbsCases::build() else { return };
     let script = r#"
         modprobe mlx4_ib; modprobe ib_umad
         await port_is 1 INIT

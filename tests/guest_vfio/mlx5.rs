@@ -51,7 +51,8 @@ const DIFFERENCES: &[Difference] = &[
 
 #[test]
 fn a_connectx4_brings_a_fabric_up_is_driven_like_linux_and_survives_a_kill() {
-    let Some((guest, cases)) = Guest::new().zip(VerbsCases::build()) else { return };
+    let Some(guest) = Guest::new() else { return };
+    let Some(cases) = VerbsCases::build() else { return };
     let script = r#"
         load_core mlx5; modprobe mlx5_ib; modprobe ib_umad
         await port_is 1 INIT

@@ -26,7 +26,8 @@ fn objects(commands: &[Command]) -> [usize; 9] {
 }
 
 fn programs_share_the_card(family: &str, profile: &str) {
-    let Some((guest, cases)) = Guest::new().zip(VerbsCases::build()) else { return };
+    let Some(guest) = Guest::new() else { return };
+    let Some(cases) = VerbsCases::build() else { return };
     let kills = std::env::var("QPZERO_KILLS").unwrap_or("20".into());
     let script = format!(
         "family={family} kills={kills} verbs=/tmp/verbs\ncp '/host{}' $verbs\n{}",

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::LazyLock;
 
 use tempfile::TempDir;
 
@@ -21,20 +22,27 @@ impl VerbsCases {
             skip("libibverbs-dev is not installed");
             return None;
         }
+        static COMPILED: LazyLock<PathBuf> = LazyLock::new(compile);
         let built = have(&["gcc"]).then(|| Self(tempfile::tempdir().unwrap()))?;
-        let files = std::fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("../verbs_cases")).unwrap();
-        let sources = files.map(|file| file.unwrap().path()).filter(|path| path.extension() == Some("c".as_ref()));
-        Command::new("gcc")
-            .args(sources)
-            .args(["-Wall", "-Werror", "-O1", "-libverbs", "-lpthread", "-o", &built.path()])
-            .run()
-            .exits(0);
+        // A guest's other users may not reach the build folder. A copy that we wrote ourselves could still be open in
+        // another test's fork, and then would not run.
+        Command::new("cp").arg(&*COMPILED).arg(built.path()).run().exits(0);
         Some(built)
     }
 
     pub fn path(&self) -> String {
         self.0.path().join("verbs").display().to_string()
     }
+}
+
+/// Puts the program beside the running test.
+fn compile() -> PathBuf {
+    let program = std::env::current_exe().unwrap().with_extension("verbs");
+    let files = std::fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("../verbs_cases")).unwrap();
+    let sources = files.map(|file| file.unwrap().path()).filter(|path| path.extension() == Some("c".as_ref()));
+    let flags = ["-Wall", "-Werror", "-O1", "-libverbs", "-lpthread", "-o"];
+    Command::new("gcc").args(sources).args(flags).arg(&program).run().exits(0);
+    program
 }
 
 /// Where `.ci/run` puts conda-forge's rdma-core. Without it the test says so, and should return.
