@@ -47,9 +47,11 @@ static void *await_completion_events(void *channel) {
 void until_fatal(void) {
     struct ibv_comp_channel *channel = ibv_create_comp_channel(near.context);
     struct ibv_cq *idle = ibv_create_cq(near.context, 8, NULL, channel, 0);
-    struct pair pair = connected(IBV_QPT_RC);
+    struct pair pair = connected(IBV_QPT_RC), stalled = connected(IBV_QPT_RC);
     struct ibv_wc wc;
     pthread_t waiter;
+    /* It finds no receive, so the card reads this memory again and again, for as long as it runs. */
+    post(stalled.near, near.mr, SIZE / 64, plain_send());
     CHECK(idle && !pthread_create(&waiter, NULL, await_completion_events, channel));
     puts("running");
     for (int polled = 1; polled >= 0; polled = ibv_poll_cq(near.cq, 1, &wc)) {
@@ -62,7 +64,8 @@ void until_fatal(void) {
     EQUAL(next_event(&near).event_type, IBV_EVENT_DEVICE_FATAL);
     post(pair.near, near.mr, 64, plain_send());
     CHECK(!ibv_alloc_pd(near.context) && errno == EIO);
-    CHECK(!pthread_join(waiter, NULL) && !ibv_destroy_qp(pair.near) && !ibv_destroy_cq(idle) && !ibv_destroy_cq(near.cq));
+    CHECK(!pthread_join(waiter, NULL) && !ibv_destroy_qp(pair.near) && !ibv_destroy_qp(stalled.near));
+    CHECK(!ibv_destroy_cq(idle) && !ibv_destroy_cq(near.cq));
     CHECK(!ibv_dereg_mr(near.mr) && !ibv_dealloc_pd(near.pd) && !ibv_close_device(near.context));
     /* It lives on, and must not keep the service from starting again. */
     puts("survived");

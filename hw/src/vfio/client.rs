@@ -81,6 +81,9 @@ impl Container {
 
     /// For when the owner has died without doing so.
     pub fn unpin(&self, addresses: &Range<u64>) -> nix::Result<()> {
+        // The last user's close may be freeing the container's state. This request waits for that, and an unmap does not
+        // (drivers/vfio/container.c, `vfio_fops_unl_ioctl`).
+        sys::is_usable(&self.0)?;
         sys::unmap_dma(&self.0, addresses)
     }
 }

@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use control::{ErrorKind, Result};
 use hw::UserPages;
@@ -11,6 +12,9 @@ use hw::vfio::Container;
 use nix::errno::Errno;
 
 use crate::memory_map;
+
+/// Time for every client of a dead service to close the card, and for the kernel to reset it. A bus reset takes a second.
+const TIME_TO_STOP: Duration = Duration::from_secs(3);
 
 pub struct Pins(Mutex<State>);
 
@@ -78,14 +82,15 @@ impl Pins {
         self.state().is_stopped = true;
     }
 
-    /// A service that has died has left our pages pinned, and the card running.
+    /// A service that has died has left our pages pinned, and the card running. The kernel stops the card and unpins
+    /// everything once its last user has closed it. Unpinning before that makes the card's DMA fault in the IOMMU, so it
+    /// is only for when somebody keeps the card open.
     pub fn end(&self, service_has_unpinned: bool) {
-        let mut state = self.state();
-        if let Some(container) = state.container.take().filter(|_| !service_has_unpinned) {
-            for (&start, &(end, _)) in &state.pinned {
-                // It fails once the last user has closed the device, which unpins everything.
-                let _ = container.unpin(&(start..end));
-            }
+        let Some(container) = self.state().container.take().filter(|_| !service_has_unpinned) else { return };
+        std::thread::sleep(TIME_TO_STOP);
+        for (&start, &(end, _)) in &self.state().pinned {
+            // It fails if the kernel has been first.
+            let _ = container.unpin(&(start..end));
         }
     }
 }
