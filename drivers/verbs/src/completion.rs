@@ -91,7 +91,8 @@ pub struct Completion {
     pub kind: Kind,
     /// How it ended.
     pub status: Status,
-    /// The bytes moved. A datagram starts 40 bytes into its buffers, and those count.
+    /// The bytes moved. A datagram starts 40 bytes into its buffers, and those count. For [`Kind::WriteReceived`] they
+    /// are the write's, and may exceed the buffers.
     pub length: usize,
     /// What the peer sent with it.
     pub immediate: Option<u32>,

@@ -136,7 +136,9 @@ fn move_data(pass: &dyn Fn(Duration), card: &mut dyn Card) -> anyhow::Result<()>
         pass(MOMENT);
         if let Some(completion) = queue.poll()? {
             assert!(!std::mem::replace(&mut completed[completion.tag as usize], true), "{completion:?}");
-            assert!(completion.tag > 1 || completion.length <= 100, "{completion:?}");
+            // A write with immediate data reports its own length, and leaves the receive's buffer alone.
+            let has_filled_buffer = completion.tag <= 1 && completion.kind != verbs::Kind::WriteReceived;
+            assert!(!has_filled_buffer || completion.length <= 100, "{completion:?}");
         }
     }
     queue.arm()?;
