@@ -51,10 +51,7 @@ fn every_report(simulator: Simulator) {
 #[test]
 fn scans_around_a_port_guid() {
     let Some(mut lab) = Lab::managed(Simulator::Ours, "") else { return };
-    lab.console("Degrade \"leaf1\"[7] 1xQDR\nDegrade \"leaf1\"[2] 4xQDR");
-    support::wait_until("the links are up again", || {
-        lab.stock("iblinkinfo -D 0,1").stdout.matches("Active/").count() == 6
-    });
+    lab.degrade_leaf1(&[(7, "1xQDR"), (2, "4xQDR")]);
     assert!(lab.ours("iblinkinfo").ok().contains("Could be"));
     lab.same(&combinations(&[
         &["iblinkinfo"],

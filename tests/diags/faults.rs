@@ -42,7 +42,7 @@ fn stock_lines(tool: &str, stderr: &str) -> Vec<String> {
 #[test]
 fn failures_have_stocks_lines_on_standard_error() {
     let Some(mut lab) = Lab::managed(Simulator::Ours, "") else { return };
-    lab.console("Degrade \"leaf1\"[6] 1xSDR");
+    lab.degrade_leaf1(&[(6, "1xSDR")]);
     lab.ours("ibnetdiscover --cache fabric").ok();
     lab.console("Silent \"twin1\"\nError \"slow\" 100 0x12\nError \"gateway\" 100 0x1d\nError \"spine1\" 100 0x19");
     for line in [

@@ -142,6 +142,14 @@ impl Lab {
         self.served.daemon.wait_for(&checkpoint);
     }
 
+    /// Limits the cables on these ports of `leaf1`, and waits until the manager has them Active again.
+    pub fn degrade_leaf1(&mut self, cables: &[(u8, &str)]) {
+        cables.iter().for_each(|(port, rate)| self.console(&format!("Degrade \"leaf1\"[{port}] {rate}")));
+        support::wait_until("the links are up again", || {
+            self.stock("iblinkinfo -D {leaf1.path}").stdout.matches("Active/").count() == 6
+        });
+    }
+
     /// Each line gives the same standard output and exit status from both, and valid JSON with that status from ours.
     #[track_caller]
     pub fn same(&self, lines: &str) {
