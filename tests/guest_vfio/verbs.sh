@@ -87,8 +87,8 @@ wait "$service"
 driver
 kill "$program"
 wait "$program"
-# The count is the whole guest's, so a passing pin can show in it. A leak stays.
-none_pinned() { [ "$(pinned)" = 0 ]; }
-await none_pinned
+# The count is the whole guest's, and each line of our output pins a page on its way through 9p. A leak stays.
+none_pinned() { left=$(pinned) && [ "$left" = 0 ]; }
+await none_pinned || true
 section pinned
-pinned
+echo "$left"
