@@ -153,3 +153,13 @@ fn a_policy_full_of_doubts_does_not_flood_the_log() {
     let said = folder.sm("-F /dev/null -P p -c /dev/null").exits(0).stderr;
     assert!(said.lines().count() == 101 && said.ends_with("p:101: further warnings are not shown\n"), "{said}");
 }
+
+#[test]
+fn create_config_refuses_a_value_that_would_not_read_back() {
+    let folder = Folder::new(&[("out", "lmc 1\n")]);
+    for read in ["/dev/null", "out"] {
+        let said = folder.sm(&format!("-F {read} -f log#1 -c out")).exits(2).stderr;
+        assert!(said.contains("log_file has a # or a line break"), "{said}");
+    }
+    assert!(folder.sm("-F out -c /dev/stdout").ok().contains("\nlmc 1\n"));
+}

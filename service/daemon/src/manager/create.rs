@@ -18,6 +18,14 @@ pub fn create_config(
 ) -> anyhow::Result<()> {
     let policy = check(pid_file, &config).context("a manager would not start with this configuration")?;
     let engines = engines_that_run(&policy);
+    let settings = config.keys().into_iter().map(|(key, _, value)| (key, value));
+    for (key, value) in settings.chain(ignored.iter().map(|it| (it.key.clone(), it.value.clone()))) {
+        ensure!(
+            sm::config::is_writable(&key, &value),
+            "{key} has a # or a line break, which a configuration file cannot hold; \
+             choose another value, or give it as a flag at each start"
+        );
+    }
     Ignored::report(ignored, &[]);
     let content = if is_same_file(file, config.source.path()) {
         edited(file, &config, ignored)?

@@ -238,8 +238,17 @@ fn key_and_value(statement: &str) -> (String, &str) {
 }
 
 fn statement(key: &str, value: &str) -> String {
-    let quote = if unquote(value.trim()) == value { "" } else { "\"" };
-    format!("{key} {quote}{value}{quote}")
+    let plain = format!("{key} {value}");
+    if reads_as(&plain, value) { plain } else { format!("{key} \"{value}\"") }
+}
+
+fn reads_as(line: &str, value: &str) -> bool {
+    text::statements(line).next().is_some_and(|(_, statement)| key_and_value(statement).1 == value)
+}
+
+/// Whether a file can hold this value. A flag can give one that it cannot: no quoting protects `#` or a line's end.
+pub fn is_writable(key: &str, value: &str) -> bool {
+    reads_as(&statement(key, value), value)
 }
 
 /// Whether a key's value must stay out of messages, since logs are for all to read.

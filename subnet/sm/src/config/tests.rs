@@ -67,8 +67,9 @@ fn the_manual_has_every_key() {
 }
 
 #[test]
-fn a_text_with_outer_spaces_or_quotes_is_written_so_that_it_reads_back() {
-    for line in ["log_prefix \"sm \"", "log_prefix \"'sm'\""] {
+fn a_text_with_outer_padding_or_quotes_is_written_so_that_it_reads_back() {
+    for value in ["\"sm \"", "\"'sm'\"", "sm\x1a # DOS", "\"sm\0\"", "'sm\u{feff}'"] {
+        let line = &format!("log_prefix {value}");
         let config = Config::parse("f", line).unwrap().0;
         assert_eq!(Config::parse("f", &config.to_text()).unwrap().0.keys(), config.keys());
     }
@@ -87,4 +88,10 @@ fn only_m_key_itself_sets_the_ports_keys_also_in_a_written_file() {
 fn a_file_has_settings_once_it_has_any_key() {
     let has_settings = |text| parse(text).unwrap().0.source.has_settings;
     assert_eq!(["", "# m_key 1\n", "m_key 0", "perfmgr TRUE"].map(has_settings), [false, false, true, true]);
+}
+
+#[test]
+fn no_file_can_hold_a_comment_sign_or_a_line_break_in_a_value() {
+    let values = ["a b", " a", "", "a#b", "a\nlmc 1", "a\r"];
+    assert_eq!(values.map(|value| super::is_writable("log_prefix", value)), [true, true, true, false, false, false]);
 }
