@@ -36,6 +36,8 @@ fn a_bad_value_is_named_with_its_line() {
         ("lmc=2", "opensm.conf:1: \"lmc=2\" is not a key"),
         ("log_file {{ log }}", "opensm.conf:1: log_file is \"{{ log }}\", a template placeholder"),
         ("qos_vlarb_low 15:1", "opensm.conf:1: qos_vlarb_low is \"15:1\", but must be up to 64"),
+        ("qos_vlarb_low ,", "opensm.conf:1: qos_vlarb_low is \",\", but must be up to 64"),
+        ("qos_sl2vl , ,", "opensm.conf:1: qos_sl2vl is \", ,\", but must be up to 16"),
     ] {
         let error = parse(text).unwrap_err();
         assert!(error.starts_with(message), "{error}");

@@ -129,8 +129,10 @@ impl Value for Enforcement {
     }
 }
 
-fn items(text: &str) -> impl Iterator<Item = &str> {
-    text.split(',').map(str::trim).filter(|item| !item.is_empty())
+/// The items of a list, if it has any.
+fn items(text: &str) -> Option<impl Iterator<Item = &str>> {
+    let mut items = text.split(',').map(str::trim).filter(|item| !item.is_empty()).peekable();
+    items.peek().is_some().then_some(items)
 }
 
 /// `qos_*sl2vl`: the virtual lane of each service level. Lane 15 drops the level's packets.
@@ -142,7 +144,7 @@ impl Value for SlToVl {
     fn parse(text: &str) -> Result<Self, String> {
         let expected = || "up to 16 lanes from 0 to 15, with commas between".to_string();
         let mut lanes = [0; 16];
-        for (level, item) in items(text).enumerate() {
+        for (level, item) in items(text).ok_or_else(expected)?.enumerate() {
             let lane = number_up_to(item, 15).map_err(|_| expected())?;
             *lanes.get_mut(level).ok_or_else(expected)? = lane as u8;
         }
@@ -163,7 +165,7 @@ impl Value for VlArbitration {
             let (lane, weight) = item.split_once(':')?;
             Some((number_up_to(lane.trim(), 14).ok()? as u8, u8::parse(weight.trim()).ok()?))
         };
-        let pairs: Option<Vec<_>> = items(text).map(pair).collect();
+        let pairs: Option<Vec<_>> = items(text).and_then(|items| items.map(pair).collect());
         pairs
             .filter(|pairs| pairs.len() <= 64)
             .map(Self)
