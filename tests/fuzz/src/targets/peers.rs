@@ -91,7 +91,9 @@ pub fn vfio_user(input: &[u8]) -> bool {
     });
     let (memory, mut input) = (MEMORY.as_raw_fd(), Input(input));
     let family = Family::ALL[usize::from(input.byte()) % Family::ALL.len()];
-    let mut guest = ::vfio_user::Client::new(&lab::path(family.name())).unwrap();
+    // The signal of libFuzzer's timer can interrupt the crate's handshake, which does not retry.
+    let connect = || ::vfio_user::Client::new(&lab::path(family.name()));
+    let mut guest = connect().or_else(|_| connect()).unwrap();
     let number = |input: &mut Input| u64::from_le_bytes(input.array());
     while let Some(step) = input.step() {
         let done = match step % 5 {
